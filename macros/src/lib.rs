@@ -1,0 +1,1 @@
+//! The `#[worker]` attribute. Depend on `procworker`, which re-exports it.

@@ -1,0 +1,277 @@
+//! The one error type, and how it is shown.
+
+use crate::line::Line;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::panic::UnwindSafe;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a worker could not be started or a call gave no value.
+///
+/// `Display` is one line with the worker, the method and the cause. `Debug`, which is what
+/// `fn main() -> Result<()>` prints, is a report with the worker's stack and last output.
+///
+/// ```
+/// use procworker::{ErrorKind, worker};
+///
+/// #[worker]
+/// struct Solver;
+///
+/// #[worker]
+/// impl Solver {
+///     pub fn new() -> Self { Self }
+///     pub fn solve(&self) { std::process::exit(3) }
+/// }
+///
+/// let error = SolverProxy::new().spawn()?.solve().unwrap_err();
+/// assert_eq!(error.to_string(), "Solver died in `solve`: exit code 3");
+/// assert_eq!((error.kind(), error.exit_code(), error.signal()), (ErrorKind::Died, Some(3), None));
+/// assert_eq!((error.worker(), error.method()), (Some("Solver"), Some("solve")));
+/// assert!(error.may_have_run() && error.state_lost());
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The process could not be started.
+    Spawn,
+    /// A constructor or a flattened method returned `Err`.
+    Failed,
+    /// A constructor, method or task panicked.
+    Panicked,
+    /// The process ended unasked: by a signal, or by any exit, code 0 included.
+    Died,
+    /// A limit passed. [`Error::state_lost`] tells whether the worker was killed.
+    Timeout,
+    /// The worker was shut down, killed or restarted on request.
+    Stopped,
+    /// A value could not be encoded or decoded. The worker lives on.
+    Codec,
+    /// A message is past the stated size or nesting. The worker lives on.
+    TooLarge,
+    /// The transport was corrupted, or the two sides do not match.
+    Protocol,
+    /// A remote host cannot be reached, or refused us.
+    Unreachable,
+    /// The options or arguments make no sense.
+    Config,
+}
+
+#[derive(Clone)]
+struct Inner {
+    kind: ErrorKind,
+    cause: String,
+    worker: Option<Arc<str>>,
+    method: Option<&'static str>,
+    signal: Option<i32>,
+    exit_code: Option<i32>,
+    backtrace: Option<Arc<LazyText>>,
+    output: Vec<Line>,
+    may_have_run: bool,
+    state_lost: bool,
+    /// The call was a bystander: the failure came before its turn.
+    bystander: bool,
+    /// Shared by all errors that derive from one failure.
+    heard: Arc<AtomicBool>,
+}
+
+type LazyText = LazyLock<String, Box<dyn FnOnce() -> String + Send + UnwindSafe>>;
+
+/// How many of the newest output lines the `Debug` report shows.
+const REPORTED_LINES: usize = 20;
+
+impl Error {
+    /// The class of the failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The name of the worker that failed.
+    pub fn worker(&self) -> Option<&str> {
+        self.0.worker.as_deref()
+    }
+
+    /// The method or constructor whose call failed.
+    pub fn method(&self) -> Option<&str> {
+        self.0.method
+    }
+
+    /// The signal that ended the worker.
+    pub fn signal(&self) -> Option<i32> {
+        self.0.signal
+    }
+
+    /// The code that the worker exited with.
+    pub fn exit_code(&self) -> Option<i32> {
+        self.0.exit_code
+    }
+
+    /// The worker's stack at the panic, crash or overrun.
+    ///
+    /// The first use looks the symbols up, which can take some hundred milliseconds.
+    pub fn backtrace(&self) -> Option<&str> {
+        self.0.backtrace.as_ref().map(|text| text.as_str())
+    }
+
+    /// What the worker had printed, if its output was collected.
+    pub fn output(&self) -> &[Line] {
+        &self.0.output
+    }
+
+    /// Whether the call may have had an effect. If not, it is safe to send again.
+    pub fn may_have_run(&self) -> bool {
+        self.0.may_have_run
+    }
+
+    /// Whether the worker's state is gone, so that a later call finds a fresh worker or none.
+    pub fn state_lost(&self) -> bool {
+        self.0.state_lost
+    }
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
+        Self(Arc::new(Inner {
+            kind,
+            cause: cause.into(),
+            worker: None,
+            method: None,
+            signal: None,
+            exit_code: None,
+            backtrace: None,
+            output: Vec::new(),
+            may_have_run: false,
+            state_lost: false,
+            bystander: false,
+            heard: Arc::default(),
+        }))
+    }
+
+    /// The message, without the worker and the method.
+    pub(crate) fn cause(&self) -> &str {
+        &self.0.cause
+    }
+
+    #[cold]
+    fn edit(mut self, change: impl FnOnce(&mut Inner)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+
+    pub(crate) fn with_cause(self, cause: impl Into<String>) -> Self {
+        self.edit(|inner| inner.cause = cause.into())
+    }
+
+    pub(crate) fn with_worker(self, name: impl Into<Arc<str>>) -> Self {
+        self.edit(|inner| inner.worker = Some(name.into()))
+    }
+
+    pub(crate) fn with_method(self, name: &'static str) -> Self {
+        self.edit(|inner| inner.method = Some(name))
+    }
+
+    pub(crate) fn with_status(self, signal: Option<i32>, exit_code: Option<i32>) -> Self {
+        self.edit(|inner| (inner.signal, inner.exit_code) = (signal, exit_code))
+    }
+
+    /// Adds a stack that `render` turns into text when somebody asks for it.
+    pub(crate) fn with_backtrace(
+        self,
+        render: impl FnOnce() -> String + Send + UnwindSafe + 'static,
+    ) -> Self {
+        self.edit(|inner| inner.backtrace = Some(Arc::new(LazyLock::new(Box::new(render)))))
+    }
+
+    pub(crate) fn with_output(self, output: Vec<Line>) -> Self {
+        self.edit(|inner| inner.output = output)
+    }
+
+    pub(crate) fn with_may_have_run(self, may_have_run: bool) -> Self {
+        self.edit(|inner| inner.may_have_run = may_have_run)
+    }
+
+    pub(crate) fn with_state_lost(self) -> Self {
+        self.edit(|inner| inner.state_lost = true)
+    }
+
+    /// The same failure, as told to a call of `method` whose turn never came.
+    pub(crate) fn for_bystander(&self, method: &'static str) -> Self {
+        self.clone().edit(|inner| {
+            if let Some(culprit) = inner.method.filter(|_| !inner.bystander) {
+                inner.cause = format!("{} (in `{culprit}`)", inner.cause);
+            }
+            (inner.method, inner.may_have_run, inner.bystander) = (Some(method), false, true);
+        })
+    }
+
+    /// Notes that the user has been told of this failure. True if they had not been before.
+    pub(crate) fn mark_heard(&self) -> bool {
+        !self.0.heard.swap(true, Relaxed)
+    }
+
+    pub(crate) fn is_heard(&self) -> bool {
+        self.0.heard.load(Relaxed)
+    }
+
+    pub(crate) fn is_same_failure(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0.heard, &other.0.heard)
+    }
+
+    fn write_subject(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(worker) = self.worker() else { return Ok(()) };
+        let verb = match self.kind() {
+            ErrorKind::Spawn => "could not start",
+            ErrorKind::Panicked => "panicked",
+            ErrorKind::Died => "died",
+            ErrorKind::Timeout => "timed out",
+            ErrorKind::Stopped => "was stopped",
+            ErrorKind::Unreachable => "became unreachable",
+            _ => "failed",
+        };
+        write!(f, "{worker} {verb}")?;
+        match self.method() {
+            Some(method) if self.0.bystander => write!(f, " before `{method}` ran: "),
+            Some(method) => write!(f, " in `{method}`: "),
+            None => f.write_str(": "),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_subject(f)?;
+        f.write_str(&self.cause().lines().map(str::trim).collect::<Vec<_>>().join("; "))
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_subject(f)?;
+        f.write_str(self.cause())?;
+        write!(f, "\n  kind: {:?}", self.kind())?;
+        if self.worker().is_some() {
+            let answer = |yes| if yes { "yes" } else { "no" };
+            let (ran, lost) = (answer(self.may_have_run()), answer(self.state_lost()));
+            write!(f, ", may have run: {ran}, state lost: {lost}")?;
+        }
+        if let Some(backtrace) = self.backtrace() {
+            write!(f, "\n\nThe worker's stack:\n{}", backtrace.trim_end())?;
+        }
+        let newest = &self.output()[self.output().len().saturating_sub(REPORTED_LINES)..];
+        if !newest.is_empty() {
+            f.write_str("\n\nThe last output:")?;
+        }
+        newest.iter().try_for_each(|line| write!(f, "\n  {line}"))
+    }
+}
+
+impl std::error::Error for Error {}

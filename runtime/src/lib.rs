@@ -1,0 +1,9 @@
+//! Run a struct's methods in a child process.
+#![deny(unsafe_code)]
+
+mod deadline;
+mod error;
+mod line;
+
+pub use error::{Error, ErrorKind, Result};
+pub use line::{Line, OutputStream};

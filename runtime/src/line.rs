@@ -1,0 +1,43 @@
+//! One line of a worker's captured output.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// A line that a worker printed. It displays as `[worker]: text`.
+///
+/// ```
+/// use procworker::{Output, OutputStream, Task};
+///
+/// let task = Task::new((), |()| assert_eq!(std::io::Write::write(&mut std::io::stderr(), b"hi\n").unwrap(), 3))
+///     .output(Output::Collect)
+///     .spawn()?;
+/// assert!(task.wait(std::time::Duration::MAX));
+/// let line = &task.output()[0];
+/// assert_eq!((line.stream, line.text.as_str()), (OutputStream::Stderr, "hi"));
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Line {
+    /// The name of the worker that printed it.
+    pub worker: String,
+    /// Where it was printed.
+    pub stream: OutputStream,
+    /// The line without its ending. Bytes that are not UTF-8 are replaced.
+    pub text: String,
+}
+
+/// The descriptor that a [`Line`] was printed to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum OutputStream {
+    /// Descriptor 1.
+    Stdout,
+    /// Descriptor 2.
+    Stderr,
+}
+
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}]: {}", self.worker, self.text)
+    }
+}
