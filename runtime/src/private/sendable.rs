@@ -1,0 +1,74 @@
+//! The demands on a user's types, each with a compile error that fits the place of the type.
+
+use crate::call::Worker;
+use crate::wire::Message;
+use std::ffi::{CStr, CString, OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+/// Compiles if `T` can be an argument.
+pub fn argument<T: Argument + ?Sized>() {}
+
+/// Compiles if `T` can be a method's result.
+pub fn result<T: Returned + ?Sized>() {}
+
+/// Compiles if a field of type `T` can have a getter.
+pub fn getter<T: Gettable + ?Sized>() {}
+
+/// Compiles if some impl of `W` has the attribute.
+pub const fn has_impl<W: Worker + ?Sized>() {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be sent to a worker",
+    label = "an argument must be `Serialize + DeserializeOwned + Send + 'static`",
+    note = "derive `Serialize` and `Deserialize` for a type of your own, and wrap a file or socket in `procworker::Fd`",
+    note = "or keep this function off the proxy with `#[worker(skip)]`"
+)]
+pub trait Argument {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Message> Argument for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be sent back from a worker",
+    label = "a result must be `Serialize + DeserializeOwned + Send + 'static`",
+    note = "if it is a `Result` whose error cannot be sent, mark the method `#[worker(flatten)]`",
+    note = "derive `Serialize` and `Deserialize` for a type of your own, and wrap a file or socket in `procworker::Fd`",
+    note = "or keep this method off the proxy with `#[worker(skip)]`"
+)]
+pub trait Returned {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Message> Returned for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "a getter cannot send `{Self}` back from a worker",
+    label = "this field must be `Serialize + DeserializeOwned + Send + 'static`",
+    note = "derive `Serialize` and `Deserialize` for a type of your own, and wrap a file or socket in `procworker::Fd`",
+    note = "or remove `#[worker(get)]`, and write a method that returns the part you need"
+)]
+pub trait Gettable {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Message> Gettable for T {}
+
+/// What a `&Self` arrives as. A macro cannot tell std's `Path` from a user's type of that name.
+pub trait Lend {
+    /// The type that decodes from what `Self` encodes to.
+    type Owned;
+}
+
+impl<T> Lend for T {
+    type Owned = T;
+}
+
+impl Lend for Path {
+    type Owned = PathBuf;
+}
+
+impl Lend for OsStr {
+    type Owned = OsString;
+}
+
+impl Lend for CStr {
+    type Owned = CString;
+}
