@@ -4,6 +4,8 @@
 mod deadline;
 mod error;
 mod line;
+mod wire;
 
 pub use error::{Error, ErrorKind, Result};
 pub use line::{Line, OutputStream};
+pub use wire::Message;

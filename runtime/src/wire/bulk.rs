@@ -1,0 +1,165 @@
+//! Spots vectors of plain numbers behind serde's generic calls, so that they move in one copy.
+//!
+//! Serde has no call for such a vector, so this compares type ids. An optimized build folds the
+//! comparisons away.
+#![allow(unsafe_code)]
+
+use super::Blob;
+use super::token::Token;
+use serde::de::{self, Deserialize, Visitor};
+use std::alloc::Layout;
+use std::any::TypeId;
+use std::mem::MaybeUninit;
+use std::{fmt, slice};
+
+macro_rules! numbers {
+    ($($tag:literal $name:ident: $type:ty => $token:ident,)*) => {
+        /// The element type of a run. Its tag fits in four bits, and is neither 0 nor 15.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub(super) enum Number {
+            /// The bytes of a string.
+            Text = 1,
+            /// A byte string, which serde tells from a sequence of `u8`.
+            Bytes = 2,
+            $($name = $tag,)*
+        }
+
+        impl Number {
+            #[inline]
+            pub(super) fn from_tag(tag: u8) -> Option<Self> {
+                match tag {
+                    1 => Some(Self::Text),
+                    2 => Some(Self::Bytes),
+                    $($tag => Some(Self::$name),)*
+                    _ => None,
+                }
+            }
+
+            #[inline]
+            pub(super) fn layout(self) -> Layout {
+                match self {
+                    Self::Text | Self::Bytes => Layout::new::<u8>(),
+                    $(Self::$name => Layout::new::<$type>(),)*
+                }
+            }
+
+            /// The element that is made of these bytes.
+            #[inline]
+            pub(super) fn read(self, bytes: &[u8]) -> Token<'static> {
+                match self {
+                    Self::Text | Self::Bytes => Token::Unsigned(bytes[0].into()),
+                    $(Self::$name => Token::$token(bytemuck::pod_read_unaligned::<$type>(bytes) as _),)*
+                }
+            }
+
+            /// The id of the visitor with which serde itself reads a `Vec` of these.
+            #[inline]
+            fn vec_visitor(self) -> Option<TypeId> {
+                match self {
+                    Self::Text | Self::Bytes => None,
+                    $(Self::$name => Vec::<$type>::deserialize(Probe(TypeId::of::<Vec<$type>>())).err()?.0,)*
+                }
+            }
+        }
+
+        /// # Safety
+        /// `items` must point to a value that lives for `'a`, of the type that has this `id`.
+        #[inline]
+        unsafe fn read_slice<'a>(id: TypeId, items: *const ()) -> Option<(Number, &'a [u8])> {
+            $(if id == TypeId::of::<slice::Iter<'static, $type>>() {
+                // SAFETY: the types differ at most in their lifetime, which outlives `'a`.
+                let items = unsafe { &*items.cast::<slice::Iter<'a, $type>>() };
+                return Some((Number::$name, bytemuck::cast_slice(items.as_slice())));
+            })*
+            None
+        }
+
+        /// # Safety
+        /// `place` must be valid for writing a `Vec` of `number`s.
+        #[inline]
+        unsafe fn write_vec(number: Number, blob: Blob, place: *mut ()) {
+            match number {
+                Number::Text | Number::Bytes => unreachable!("no `Vec` holds these"),
+                // SAFETY: the caller vouches for the place.
+                $(Number::$name => unsafe { place.cast::<Vec<$type>>().write(blob.into_vec()) },)*
+            }
+        }
+    };
+}
+
+numbers! {
+    3 U8: u8 => Unsigned,
+    4 U16: u16 => Unsigned,
+    5 U32: u32 => Unsigned,
+    6 U64: u64 => Unsigned,
+    7 Usize: usize => Unsigned,
+    8 I8: i8 => Signed,
+    9 I16: i16 => Signed,
+    10 I32: i32 => Signed,
+    11 I64: i64 => Signed,
+    12 Isize: isize => Signed,
+    13 F32: f32 => F32,
+    14 F64: f64 => F64,
+}
+
+/// The bytes behind `items`, if it is the iterator of a slice of plain numbers.
+#[inline]
+pub(super) fn as_run<I>(items: &I) -> Option<(Number, &[u8])> {
+    // SAFETY: the id is that of `I`, and the result borrows from `items`.
+    unsafe { read_slice(typeid::of::<I>(), (&raw const *items).cast()) }
+}
+
+/// Whether all that `V` would do with a run of `number`s is to collect them in a `Vec`.
+///
+/// The type of its value would not tell: a user's visitor may check or change what it collects.
+#[inline]
+pub(super) fn only_collects<'de, V: Visitor<'de>>(number: Number) -> bool {
+    size_of::<V::Value>() == size_of::<Vec<u8>>() && number.vec_visitor() == Some(typeid::of::<V>())
+}
+
+/// What `V` would make of the `number`s in `blob`. Panics unless it [`only_collects`] them.
+#[inline]
+pub(super) fn collect<'de, V: Visitor<'de>>(number: Number, blob: Blob) -> V::Value {
+    assert!(only_collects::<V>(number));
+    let mut value = MaybeUninit::<V::Value>::uninit();
+    // SAFETY: `V` is the visitor whose value is a `Vec` of `number`s.
+    unsafe {
+        write_vec(number, blob, value.as_mut_ptr().cast());
+        value.assume_init()
+    }
+}
+
+/// A deserializer that fails with the id of its visitor, a type that serde gives no name.
+/// It holds the id that the visitor's value must have.
+struct Probe(TypeId);
+
+#[derive(Debug)]
+struct Found(Option<TypeId>);
+
+impl<'de> de::Deserializer<'de> for Probe {
+    type Error = Found;
+
+    #[inline]
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Found> {
+        Err(Found((typeid::of::<V::Value>() == self.0).then(typeid::of::<V>)))
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
+        unit_struct newtype_struct seq tuple tuple_struct map struct enum identifier ignored_any
+    }
+}
+
+impl de::Error for Found {
+    fn custom<T>(_: T) -> Self {
+        Self(None)
+    }
+}
+
+impl fmt::Display for Found {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Found {}

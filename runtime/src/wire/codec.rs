@@ -1,0 +1,102 @@
+//! Encodes and decodes whole messages.
+
+use super::attachment::{Current, Scope};
+use super::decoder::Decoder;
+use super::encoder::Encoder;
+use super::{Blob, Buffer, Extras, Packet};
+use crate::error::{Error, ErrorKind, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// A value that can be sent to or from a worker.
+///
+/// Every type that is `Serialize + DeserializeOwned + Send + 'static` is one; there is nothing to
+/// implement.
+///
+/// ```
+/// use procworker::{Message, Spec, worker};
+///
+/// #[worker]
+/// struct Cell<T: Message>(Option<T>);
+///
+/// #[worker]
+/// impl<T: Message> Cell<T> {
+///     pub fn replace(&mut self, value: T) -> Option<T> { self.0.replace(value) }
+/// }
+///
+/// let cell = Spec::from_fn((), |()| Cell(Some(vec![0.5f32]))).spawn()?;
+/// assert_eq!(cell.replace(vec![])?, Some(vec![0.5]));
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be sent to or from a worker",
+    label = "not `Serialize + DeserializeOwned + Send + 'static`",
+    note = "derive `serde::Serialize` and `serde::Deserialize` for it, wrap a file or a socket in \
+            `procworker::Fd`, or mark the method `#[worker(skip)]`",
+    note = "for the error type of a `Result`, mark the method `#[worker(flatten)]`"
+)]
+pub trait Message: Serialize + DeserializeOwned + Send + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + DeserializeOwned + Send + 'static> Message for T {}
+
+/// How a message is laid out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Codec {
+    /// Postcard: the reader's type says what comes next.
+    Compact,
+    /// MessagePack: the bytes do.
+    SelfDescribing,
+}
+
+/// Encodes a value of at most `limit` bytes.
+#[inline]
+pub(crate) fn encode<T: Serialize + ?Sized>(
+    codec: Codec,
+    value: &T,
+    limit: usize,
+) -> Result<Packet> {
+    let mut blobs = Vec::new();
+    let mut keep = |number, run: &[u8]| blobs.push(Blob::copy_of(number, run));
+    let mut packet = encode_streaming(codec, value, limit, &mut keep)?;
+    if !blobs.is_empty() {
+        packet.extras_mut().blobs = all_allocated(blobs)?;
+    }
+    Ok(packet)
+}
+
+fn all_allocated(blobs: Vec<Option<Blob>>) -> Result<Vec<Blob>> {
+    let blobs = blobs.into_iter().collect::<Option<_>>();
+    blobs.ok_or_else(|| Error::new(ErrorKind::TooLarge, "no memory for a copy of the message"))
+}
+
+/// Like [`encode`], but lends each blob to `sink`, in order, with the tag of its element type.
+///
+/// After an error, what the sink was given belongs to no message.
+#[inline]
+pub(crate) fn encode_streaming<T: Serialize + ?Sized>(
+    codec: Codec,
+    value: &T,
+    limit: usize,
+    sink: &mut dyn FnMut(u8, &[u8]),
+) -> Result<Packet> {
+    let mut bytes = Buffer::take();
+    let scope = Scope::enter(Current::Encoding(Vec::new()));
+    let mut encoder = Encoder::new(codec, &mut bytes, limit, sink);
+    let written = value.serialize(&mut encoder).and_then(|()| encoder.check_size());
+    written.map_err(|fault| fault.into_error("encode"))?;
+    let extras =
+        scope.attached().map(|attachments| Box::new(Extras { blobs: Vec::new(), attachments }));
+    Ok(Packet { bytes, extras })
+}
+
+/// Decodes a packet that may hold anything at all.
+#[inline]
+pub(crate) fn decode<T: DeserializeOwned>(codec: Codec, packet: Packet) -> Result<T> {
+    let Extras { blobs, attachments } =
+        packet.extras.map_or_else(Extras::default, |extras| *extras);
+    let _scope = Scope::enter(Current::Decoding(attachments));
+    let mut decoder = Decoder::new(codec, &packet.bytes, blobs);
+    let value = T::deserialize(&mut decoder).and_then(|value| decoder.check_end().map(|()| value));
+    value.map_err(|fault| fault.into_error("decode"))
+}

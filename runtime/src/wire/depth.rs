@@ -1,0 +1,52 @@
+//! Bounds nesting, so that no value overflows a stack.
+
+use super::fault::{Fault, Result};
+
+/// How deep the codec is in a value.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Depth {
+    steps: usize,
+    /// Where the stack was when the value stopped being shallow.
+    stack_mark: usize,
+}
+
+/// The steps that a sequence, map, tuple, struct or variant takes.
+pub(super) const LEVEL: usize = 4;
+/// The steps that an `Option` or a newtype takes. Few would call these levels, but they recurse.
+pub(super) const WRAPPER: usize = 1;
+
+/// Enough for a tree 128 deep whose nodes take two levels each, as a struct with a `Vec` does.
+pub(super) const MAX_LEVELS: usize = 300;
+const SHALLOW_LEVELS: usize = 8;
+/// Half of a thread's default stack. A debug build's frames for a wide struct reach this first.
+const MAX_STACK: usize = 1 << 20;
+
+impl Depth {
+    #[inline]
+    pub(super) fn enter(&mut self, steps: usize) -> Result<()> {
+        self.steps += steps;
+        if self.steps > SHALLOW_LEVELS * LEVEL { self.check() } else { Ok(()) }
+    }
+
+    #[inline]
+    pub(super) fn leave(&mut self, steps: usize) {
+        self.steps -= steps;
+    }
+
+    #[inline(never)]
+    fn check(&mut self) -> Result<()> {
+        let local = 0u8;
+        let here = (&raw const local).addr();
+        if self.stack_mark == 0 {
+            self.stack_mark = here;
+        }
+        if self.steps <= MAX_LEVELS * LEVEL && here.abs_diff(self.stack_mark) <= MAX_STACK {
+            return Ok(());
+        }
+        Err(Fault::too_large(format_args!(
+            "its nesting is past the limit of {MAX_LEVELS} levels or {} MiB of stack; \
+             send a flat form of it, such as a `Vec` of nodes",
+            MAX_STACK >> 20
+        )))
+    }
+}

@@ -1,0 +1,249 @@
+//! Hands a visitor the parts of a sequence, map, struct or variant, and checks that it took them all.
+
+use super::bulk::Number;
+use super::decoder::Decoder;
+use super::depth::LEVEL;
+use super::fault::{Fault, Result};
+use super::{Codec, compact};
+use serde::de::{self, Deserialize, DeserializeSeed, IntoDeserializer, Visitor};
+use std::slice::ChunksExact;
+
+/// The items of a sequence, or the entries of a map.
+pub(super) struct Items<'a, 'de> {
+    decoder: &'a mut Decoder<'de>,
+    left: usize,
+}
+
+impl<'de> Items<'_, 'de> {
+    #[inline]
+    pub(super) fn visit<T>(
+        decoder: &mut Decoder<'de>,
+        len: usize,
+        visit: impl FnOnce(&mut Items<'_, 'de>) -> Result<T>,
+    ) -> Result<T> {
+        // Every item takes a byte, so a false length can neither reserve much nor loop for long.
+        if len > decoder.rest.len() {
+            return Err(Fault::cut_short());
+        }
+        decoder.nested(LEVEL, |decoder| {
+            let mut items = Items { decoder, left: len };
+            let value = visit(&mut items);
+            if items.left > 0 && value.is_ok() { Err(unread(items.left)) } else { value }
+        })
+    }
+
+    #[inline]
+    fn take<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
+        let before = self.decoder.rest.len();
+        let item = seed.deserialize(&mut *self.decoder);
+        if self.decoder.rest.len() == before && item.is_ok() {
+            self.decoder.rest.split_off_first().ok_or_else(Fault::cut_short)?;
+        }
+        item
+    }
+}
+
+impl<'de> de::SeqAccess<'de> for Items<'_, 'de> {
+    type Error = Fault;
+
+    #[inline]
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
+        self.left = left;
+        self.take(seed).map(Some)
+    }
+
+    #[inline]
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.left)
+    }
+}
+
+impl<'de> de::MapAccess<'de> for Items<'_, 'de> {
+    type Error = Fault;
+
+    #[inline]
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        de::SeqAccess::next_element_seed(self, seed)
+    }
+
+    #[inline]
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
+        self.take(seed)
+    }
+
+    #[inline]
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.left)
+    }
+}
+
+#[cold]
+fn unread(count: usize) -> Fault {
+    Fault::malformed(format_args!("{count} items of a sequence or a map were not read"))
+}
+
+/// Fields that are known by their position.
+pub(super) struct Fields<'a, 'de> {
+    decoder: &'a mut Decoder<'de>,
+    owner: &'a str,
+    left: usize,
+    /// For a struct, the names that may still come.
+    names: Option<&'static [&'static str]>,
+}
+
+impl<'de> Fields<'_, 'de> {
+    #[inline]
+    pub(super) fn visit<V: Visitor<'de>>(
+        decoder: &mut Decoder<'de>,
+        owner: &str,
+        len: usize,
+        names: Option<&'static [&'static str]>,
+        visitor: V,
+    ) -> Result<V::Value> {
+        decoder.nested(LEVEL, |decoder| {
+            let mut fields = Fields { decoder, owner, left: len, names };
+            let value = visitor.visit_seq(&mut fields);
+            if fields.left > 0 && names.is_some() && value.is_ok() {
+                Err(lopsided(owner))
+            } else {
+                value
+            }
+        })
+    }
+}
+
+impl<'de> de::SeqAccess<'de> for Fields<'_, 'de> {
+    type Error = Fault;
+
+    #[inline]
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        match &mut self.names {
+            None | Some([]) if self.left == 0 => return Ok(None),
+            None => {}
+            // To answer `None` for a missing field would put a default in the last one, whichever it was.
+            Some(names) => {
+                if self.left == 0 || !compact::take_field(&mut self.decoder.rest, names)? {
+                    return Err(lopsided(self.owner));
+                }
+            }
+        }
+        self.left -= 1;
+        seed.deserialize(&mut *self.decoder).map(Some)
+    }
+}
+
+#[cold]
+fn lopsided(owner: &str) -> Fault {
+    Fault::needs_description(format_args!(
+        "`{owner}` writes other fields than it reads (by `skip_serializing`, `skip_deserializing` \
+         or `tag`)"
+    ))
+}
+
+/// The elements of a run, for a visitor that wants them one by one.
+pub(super) struct Numbers<'a, 'de> {
+    number: Number,
+    elements: ChunksExact<'a, u8>,
+    /// Has no bytes, and is given each element as a token.
+    decoder: Decoder<'de>,
+}
+
+impl<'de> Numbers<'_, 'de> {
+    pub(super) fn visit<V: Visitor<'de>>(
+        number: Number,
+        run: &[u8],
+        visitor: V,
+    ) -> Result<V::Value> {
+        let elements = run.chunks_exact(number.layout().size());
+        if !elements.remainder().is_empty() {
+            return Err(Fault::cut_short());
+        }
+        let decoder = Decoder::new(Codec::SelfDescribing, &[], Vec::new());
+        let mut numbers = Numbers { number, elements, decoder };
+        let value = visitor.visit_seq(&mut numbers);
+        let left = numbers.elements.len();
+        if left > 0 && value.is_ok() { Err(unread(left)) } else { value }
+    }
+}
+
+impl<'de> de::SeqAccess<'de> for Numbers<'_, 'de> {
+    type Error = Fault;
+
+    #[inline]
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        let Some(element) = self.elements.next() else { return Ok(None) };
+        self.decoder.ahead = Some(self.number.read(element));
+        seed.deserialize(&mut self.decoder).map(Some)
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.elements.len())
+    }
+}
+
+/// A variant whose name has been read.
+pub(super) struct Variant<'a, 'de> {
+    pub(super) decoder: &'a mut Decoder<'de>,
+    pub(super) name: &'de str,
+    /// No content follows the name.
+    pub(super) is_bare: bool,
+}
+
+impl<'a, 'de> Variant<'a, 'de> {
+    #[inline]
+    fn content(self) -> Result<&'a mut Decoder<'de>> {
+        if self.is_bare {
+            return Err(Fault::malformed(format_args!("`{}` has no content", self.name)));
+        }
+        Ok(self.decoder)
+    }
+}
+
+impl<'de> de::EnumAccess<'de> for Variant<'_, 'de> {
+    type Error = Fault;
+    type Variant = Self;
+
+    #[inline]
+    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self)> {
+        Ok((seed.deserialize(IntoDeserializer::<Fault>::into_deserializer(self.name))?, self))
+    }
+}
+
+impl<'de> de::VariantAccess<'de> for Variant<'_, 'de> {
+    type Error = Fault;
+
+    #[inline]
+    fn unit_variant(self) -> Result<()> {
+        match self.decoder.codec {
+            Codec::Compact => self.decoder.take_count(0, self.name),
+            Codec::SelfDescribing if self.is_bare => Ok(()),
+            // The reader skips this variant's field, or takes it for `#[serde(other)]`.
+            Codec::SelfDescribing => de::IgnoredAny::deserialize(self.decoder).map(drop),
+        }
+    }
+
+    #[inline]
+    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value> {
+        if self.decoder.is_compact() {
+            self.decoder.take_count(1, self.name)?;
+        }
+        self.content()?.nested(LEVEL, |decoder| seed.deserialize(decoder))
+    }
+
+    #[inline]
+    fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
+        let name = self.name;
+        self.content()?.visit_tuple_struct(name, len, visitor)
+    }
+
+    #[inline]
+    fn struct_variant<V: Visitor<'de>>(
+        self,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        let name = self.name;
+        self.content()?.visit_struct(name, fields, visitor)
+    }
+}

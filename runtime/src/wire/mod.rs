@@ -1,0 +1,24 @@
+//! How values become packets, and packets values.
+
+mod attachment;
+mod blob;
+mod buffer;
+mod bulk;
+mod codec;
+mod compact;
+mod compound;
+mod decoder;
+mod depth;
+mod encoder;
+mod fault;
+mod items;
+mod msgpack;
+mod packet;
+mod token;
+
+pub(crate) use attachment::{Attachment, MAX_ATTACHMENTS};
+pub(crate) use blob::Blob;
+pub(crate) use buffer::Buffer;
+pub use codec::{Codec, Message};
+pub(crate) use codec::{decode, encode, encode_streaming};
+pub(crate) use packet::{Extras, Packet};
