@@ -2,7 +2,7 @@
 
 use super::attachment::{Current, Scope};
 use super::decoder::Decoder;
-use super::encoder::Encoder;
+use super::encoder::{Encoder, Sink};
 use super::{Blob, Buffer, Extras, Packet};
 use crate::error::{Error, ErrorKind, Result};
 use serde::Serialize;
@@ -80,11 +80,26 @@ pub(crate) fn encode_streaming<T: Serialize + ?Sized>(
     limit: usize,
     sink: &mut dyn FnMut(u8, &[u8]),
 ) -> Result<Packet> {
+    encode_message(codec, value, limit, Some(sink))
+}
+
+/// Like [`encode`], but makes no blobs. The `limit` must fit in 32 bits.
+pub(crate) fn encode_flat<T: Serialize>(codec: Codec, value: &T, limit: usize) -> Result<Packet> {
+    encode_message(codec, value, limit, None)
+}
+
+#[inline]
+fn encode_message<T: Serialize + ?Sized>(
+    codec: Codec,
+    value: &T,
+    limit: usize,
+    sink: Option<Sink<'_>>,
+) -> Result<Packet> {
     let mut bytes = Buffer::take();
     let scope = Scope::enter(Current::Encoding(Vec::new()));
-    let mut encoder = Encoder::new(codec, &mut bytes, limit, sink);
-    let written = value.serialize(&mut encoder).and_then(|()| encoder.check_size());
-    written.map_err(|fault| fault.into_error("encode"))?;
+    // The cast shortens the sink's lifetime to that of the bytes.
+    let encoder = Encoder::new(codec, &mut bytes, limit, sink.map(|sink| sink as Sink<'_>));
+    encoder.put_all(value).map_err(|fault| fault.into_error("encode"))?;
     let extras =
         scope.attached().map(|attachments| Box::new(Extras { blobs: Vec::new(), attachments }));
     Ok(Packet { bytes, extras })
@@ -96,7 +111,5 @@ pub(crate) fn decode<T: DeserializeOwned>(codec: Codec, packet: Packet) -> Resul
     let Extras { blobs, attachments } =
         packet.extras.map_or_else(Extras::default, |extras| *extras);
     let _scope = Scope::enter(Current::Decoding(attachments));
-    let mut decoder = Decoder::new(codec, &packet.bytes, blobs);
-    let value = T::deserialize(&mut decoder).and_then(|value| decoder.check_end().map(|()| value));
-    value.map_err(|fault| fault.into_error("decode"))
+    Decoder::new(codec, &packet.bytes, blobs).take_all().map_err(|fault| fault.into_error("decode"))
 }

@@ -61,7 +61,7 @@ impl<'e, 'a> Compound<'e, 'a> {
             self.encoder.bytes.push(0);
         }
         self.count += counts_as;
-        self.encoder.check_size()
+        self.encoder.check_room(0)
     }
 
     #[inline]

@@ -26,11 +26,10 @@ impl<'de> Decoder<'de> {
     }
 
     #[inline]
-    pub(super) fn check_end(&self) -> Result<()> {
-        if self.rest.is_empty() && self.blobs.len() == 0 && self.ahead.is_none() {
-            return Ok(());
-        }
-        Err(Fault::malformed("bytes are left over"))
+    pub(super) fn take_all<T: de::Deserialize<'de>>(mut self) -> Result<T> {
+        let value = T::deserialize(&mut self);
+        let is_done = self.rest.is_empty() && self.blobs.len() == 0 && self.ahead.is_none();
+        if is_done || value.is_err() { value } else { Err(Fault::malformed("bytes are left over")) }
     }
 
     #[inline]

@@ -16,12 +16,15 @@ pub(super) const BLOB_SIZE: usize = 4096;
 pub(super) struct Encoder<'a> {
     pub(super) codec: Codec,
     pub(super) bytes: &'a mut Vec<u8>,
-    sink: &'a mut dyn FnMut(u8, &[u8]),
+    /// Takes the blobs. Without one, long runs stay in the bytes.
+    sink: Option<Sink<'a>>,
     /// How many bytes went to the sink.
     sunk: usize,
     limit: usize,
     pub(super) depth: Depth,
 }
+
+pub(super) type Sink<'a> = &'a mut dyn FnMut(u8, &[u8]);
 
 impl<'a> Encoder<'a> {
     #[inline]
@@ -29,14 +32,20 @@ impl<'a> Encoder<'a> {
         codec: Codec,
         bytes: &'a mut Vec<u8>,
         limit: usize,
-        sink: &'a mut dyn FnMut(u8, &[u8]),
+        sink: Option<Sink<'a>>,
     ) -> Self {
         Self { codec, bytes, sink, sunk: 0, limit, depth: Depth::default() }
     }
 
     #[inline]
-    pub(super) fn check_size(&self) -> Result<()> {
-        let size = self.bytes.len() + self.sunk;
+    pub(super) fn put_all<T: Serialize + ?Sized>(mut self, value: &T) -> Result<()> {
+        value.serialize(&mut self)?;
+        self.check_room(0)
+    }
+
+    #[inline]
+    pub(super) fn check_room(&self, more: usize) -> Result<()> {
+        let size = self.bytes.len() + self.sunk + more;
         if size <= self.limit { Ok(()) } else { Err(past_the_limit(size, self.limit)) }
     }
 
@@ -72,14 +81,16 @@ impl<'a> Encoder<'a> {
     }
 
     pub(super) fn put_run(&mut self, number: Number, run: &[u8]) -> Result<()> {
-        if run.len() < BLOB_SIZE {
-            self.put_head(Token::Run(number, run));
-            return Ok(());
+        if run.len() >= BLOB_SIZE {
+            self.check_room(run.len())?;
+            if let Some(sink) = &mut self.sink {
+                sink(number as u8, run);
+                self.sunk += run.len();
+                self.put_head(Token::Blob);
+                return Ok(());
+            }
         }
-        self.put_head(Token::Blob);
-        self.sunk += run.len();
-        self.check_size()?;
-        (self.sink)(number as u8, run);
+        self.put_head(Token::Run(number, run));
         Ok(())
     }
 

@@ -90,6 +90,8 @@ pub(super) struct Fields<'a, 'de> {
     left: usize,
     /// For a struct, the names that may still come.
     names: Option<&'static [&'static str]>,
+    /// There are more names than fields: the rest are aliases, or were not written.
+    may_lack_some: bool,
 }
 
 impl<'de> Fields<'_, 'de> {
@@ -102,7 +104,8 @@ impl<'de> Fields<'_, 'de> {
         visitor: V,
     ) -> Result<V::Value> {
         decoder.nested(LEVEL, |decoder| {
-            let mut fields = Fields { decoder, owner, left: len, names };
+            let may_lack_some = names.is_some_and(|names| names.len() > len);
+            let mut fields = Fields { decoder, owner, left: len, names, may_lack_some };
             let value = visitor.visit_seq(&mut fields);
             if fields.left > 0 && names.is_some() && value.is_ok() {
                 Err(lopsided(owner))
@@ -118,15 +121,14 @@ impl<'de> de::SeqAccess<'de> for Fields<'_, 'de> {
 
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        match &mut self.names {
-            None | Some([]) if self.left == 0 => return Ok(None),
-            None => {}
-            // To answer `None` for a missing field would put a default in the last one, whichever it was.
-            Some(names) => {
-                if self.left == 0 || !compact::take_field(&mut self.decoder.rest, names)? {
-                    return Err(lopsided(self.owner));
-                }
-            }
+        if self.left == 0 {
+            // `None` would put a default in the last field, whichever one is missing.
+            return if self.may_lack_some { Err(lopsided(self.owner)) } else { Ok(None) };
+        }
+        if let Some(names) = &mut self.names
+            && !compact::take_field(&mut self.decoder.rest, names)?
+        {
+            return Err(lopsided(self.owner));
         }
         self.left -= 1;
         seed.deserialize(&mut *self.decoder).map(Some)

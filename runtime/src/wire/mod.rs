@@ -9,16 +9,20 @@ mod compact;
 mod compound;
 mod decoder;
 mod depth;
+mod embedded;
 mod encoder;
 mod fault;
 mod items;
 mod msgpack;
 mod packet;
+#[cfg(test)]
+mod tests;
 mod token;
 
 pub(crate) use attachment::{Attachment, MAX_ATTACHMENTS};
 pub(crate) use blob::Blob;
 pub(crate) use buffer::Buffer;
 pub use codec::{Codec, Message};
-pub(crate) use codec::{decode, encode, encode_streaming};
+pub(crate) use codec::{decode, encode, encode_flat, encode_streaming};
+pub(crate) use embedded::Embedded;
 pub(crate) use packet::{Extras, Packet};
