@@ -5,9 +5,10 @@ mod sendable;
 mod shown;
 mod typed;
 
-pub use crate::call::{Base, Declared, Fields, Mode};
+pub use crate::call::{Base, Declared, Fields, Handle, Mode, Pending, Proxy, Spec, Worker};
+pub use crate::error::Result;
 pub use crate::serve::Incoming;
-pub use crate::wire::{Codec, Method};
+pub use crate::wire::{Codec, Message, Method};
 pub use failure::{Failure, Outcome};
 pub use procworker_macros::PlainData;
 pub use sendable::{Lend, argument, getter, has_impl, result};

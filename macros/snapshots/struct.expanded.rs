@@ -1,0 +1,221 @@
+pub struct Env {
+    steps: u64,
+}
+/// Calls a [`Env`] that runs as a worker.
+///
+/// Clones call the same worker, and dropping the last one shuts it down. Beside the methods
+/// below it has `send()`, `with_timeout(limit)` and `handle()`, from `procworker::Proxy`.
+pub struct EnvProxy(::procworker::__private::Base<Env>);
+#[allow(private_bounds, private_interfaces, rustdoc::broken_intra_doc_links)]
+const _: () = {
+    use ::procworker::__private as __rt;
+    __rt::has_impl::<Env>();
+    impl __rt::Declared for Env {
+        const NAME: &'static str = "Env";
+    }
+    #[automatically_derived]
+    impl ::core::clone::Clone for EnvProxy {
+        fn clone(&self) -> Self {
+            Self(::core::clone::Clone::clone(&self.0))
+        }
+    }
+    #[automatically_derived]
+    impl ::core::fmt::Debug for EnvProxy {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+            f.debug_tuple("EnvProxy").field(&self.0).finish()
+        }
+    }
+    impl ::core::ops::Deref for EnvProxy {
+        type Target = __rt::Base<Env>;
+        fn deref(&self) -> &Self::Target {
+            &self.0
+        }
+    }
+    const __GETTER_32768: &__rt::Method = &__rt::Method {
+        id: 32768,
+        name: "steps",
+        signature: "() -> u64",
+        timeout: ::core::option::Option::None,
+    };
+    pub struct __Getters<__M>(__M);
+    impl EnvProxy {
+        /// Reads `Env::steps` in the worker.
+        pub fn steps(&self) -> __rt::Result<u64> {
+            __rt::Caller::<Env, (), u64>::NEW
+                .block(__rt::Base::handle(self), __GETTER_32768, &())
+        }
+    }
+    impl<__M: __rt::Mode<Worker = Env>> __Getters<__M> {
+        /// Reads `Env::steps` in the worker.
+        pub fn steps(&self) -> __M::Output<u64> {
+            __rt::Caller::<Env, (), u64>::NEW.call(self.0, __GETTER_32768, &())
+        }
+    }
+    impl __rt::Fields<Env> for EnvProxy {
+        type View<__M> = __Getters<__M>;
+        fn wrap(base: __rt::Base<Env>) -> Self {
+            Self(base)
+        }
+        fn view<__M>(mode: __M) -> __Getters<__M> {
+            __Getters(mode)
+        }
+        fn get(
+            worker: &Env,
+            id: u16,
+            call: &mut __rt::Incoming<'_>,
+        ) -> __rt::Result<()> {
+            match id {
+                32768 => {
+                    __rt::getter::<u64>();
+                    let callee = __rt::Callee::<(), u64>::NEW;
+                    let () = callee.args(call)?;
+                    callee.reply(call, &worker.steps)
+                }
+                _ => ::core::result::Result::Err(__rt::unknown(id)),
+            }
+        }
+        fn getters() -> ::std::vec::Vec<&'static __rt::Method> {
+            ::std::vec![__GETTER_32768,]
+        }
+    }
+};
+impl Env {
+    pub fn new(steps: u64) -> Self {
+        Self { steps }
+    }
+    /// Takes one step.
+    pub fn step(&mut self, action: &str) -> u64 {
+        self.steps += action.len() as u64;
+        self.steps
+    }
+}
+/// A call to `Env` as a value, for `Handle::request`.
+#[derive(::procworker::__private::PlainData)]
+#[plain_data(::procworker)]
+#[allow(private_bounds, private_interfaces)]
+pub enum EnvRequest {
+    /// Calls `step`.
+    Step {
+        /// The argument `action`.
+        action: ::std::string::String,
+    },
+}
+/// The result of a [`EnvRequest`], in the variant of the same name.
+#[derive(::procworker::__private::PlainData)]
+#[plain_data(::procworker)]
+#[allow(private_bounds, private_interfaces)]
+pub enum EnvResponse {
+    /// What `step` returned.
+    Step(u64),
+}
+#[allow(private_bounds, private_interfaces, rustdoc::broken_intra_doc_links)]
+const _: () = {
+    use ::procworker::__private as __rt;
+    const __CONSTRUCTOR_0: &__rt::Method = &__rt::Method {
+        id: 0,
+        name: "new",
+        signature: "(u64) -> Self",
+        timeout: ::core::option::Option::None,
+    };
+    const __METHOD_0: &__rt::Method = &__rt::Method {
+        id: 0,
+        name: "step",
+        signature: "(String) -> u64",
+        timeout: ::core::option::Option::None,
+    };
+    impl EnvProxy {
+        /// The spec of a worker that `Env::new` builds.
+        #[must_use = "a spec starts nothing until `spawn` is called on it"]
+        pub fn new(steps: u64) -> __rt::Spec<Env> {
+            __rt::Caller::<Env, (u64,), ()>::NEW.spec(__CONSTRUCTOR_0, &(steps,))
+        }
+        /// Takes one step.
+        pub fn step(&self, action: &str) -> __rt::Result<u64> {
+            __rt::Caller::<Env, (::std::string::String,), u64>::NEW
+                .block(__rt::Base::handle(self), __METHOD_0, &(action,))
+        }
+    }
+    pub struct __View<__M, __G>(__M, __G);
+    impl<__M: __rt::Mode<Worker = Env>, __G> __View<__M, __G> {
+        /// Takes one step.
+        pub fn step(&self, action: &str) -> __M::Output<u64> {
+            __rt::Caller::<Env, (::std::string::String,), u64>::NEW
+                .call(self.0, __METHOD_0, &(action,))
+        }
+    }
+    impl<__M, __G> ::core::ops::Deref for __View<__M, __G> {
+        type Target = __G;
+        fn deref(&self) -> &__G {
+            &self.1
+        }
+    }
+    impl __rt::Proxy for EnvProxy {
+        type Worker = Env;
+        fn handle(&self) -> &__rt::Handle<Env> {
+            __rt::Base::handle(self)
+        }
+        fn from_handle(handle: __rt::Handle<Env>) -> Self {
+            <Self as __rt::Fields<Env>>::wrap(::core::convert::From::from(handle))
+        }
+    }
+    impl __rt::Worker for Env {
+        type Proxy = EnvProxy;
+        type Request = EnvRequest;
+        type Response = EnvResponse;
+        type View<__M> = __View<__M, <EnvProxy as __rt::Fields<Self>>::View<__M>>;
+        const NAME: &'static str = <Env as __rt::Declared>::NAME;
+        const CODEC: __rt::Codec = __rt::Codec::Compact;
+        fn view<__M: ::core::marker::Copy>(mode: __M) -> Self::View<__M> {
+            __View(mode, <EnvProxy as __rt::Fields<Self>>::view(mode))
+        }
+        fn dispatch(
+            &mut self,
+            id: u16,
+            call: &mut __rt::Incoming<'_>,
+        ) -> __rt::Result<()> {
+            match id {
+                0 => {
+                    __rt::argument::<::std::string::String>();
+                    __rt::result::<u64>();
+                    let callee = __rt::Callee::<(::std::string::String,), u64>::NEW;
+                    let (arg0,) = callee.args(call)?;
+                    let value: u64 = Self::step(self, &arg0);
+                    callee.reply(call, &value)
+                }
+                _ => <EnvProxy as __rt::Fields<Self>>::get(self, id, call),
+            }
+        }
+        fn construct(
+            id: u16,
+            call: &mut __rt::Incoming<'_>,
+        ) -> __rt::Result<::std::boxed::Box<Self>> {
+            match id {
+                0 => {
+                    __rt::argument::<u64>();
+                    let callee = __rt::Callee::<(u64,), ()>::NEW;
+                    let (arg0,) = callee.args(call)?;
+                    ::core::result::Result::Ok(::std::boxed::Box::new(Self::new(arg0)))
+                }
+                _ => ::core::result::Result::Err(__rt::unknown(id)),
+            }
+        }
+        fn request(
+            handle: &__rt::Handle<Self>,
+            request: EnvRequest,
+        ) -> __rt::Pending<EnvResponse> {
+            match request {
+                EnvRequest::Step { action: arg0 } => {
+                    __rt::Caller::<Env, (::std::string::String,), u64>::NEW
+                        .request(handle, __METHOD_0, &(arg0,), EnvResponse::Step)
+                }
+            }
+        }
+        fn methods() -> ::std::vec::Vec<&'static __rt::Method> {
+            [::std::vec![__METHOD_0,], <EnvProxy as __rt::Fields<Self>>::getters()]
+                .concat()
+        }
+        fn constructors() -> ::std::vec::Vec<&'static __rt::Method> {
+            ::std::vec![__CONSTRUCTOR_0,]
+        }
+    }
+};

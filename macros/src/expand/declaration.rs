@@ -1,0 +1,128 @@
+//! Writes what a struct or a trait gives: the proxy type and its getters.
+
+use super::function::{each, sound, stubs};
+use super::types::with_mode;
+use super::unnamed_scope;
+use crate::model::{Declaration, Function, Subject};
+use crate::syntax::suffixed;
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::ext::IdentExt;
+
+pub fn expand(subject: &Subject, declaration: &Declaration) -> TokenStream {
+    let Subject { krate, generics, allows, .. } = subject;
+    let (vis, ty, name) = (&declaration.vis, subject.ty(), suffixed(&subject.name, "Proxy"));
+    let (parameters, _, bounds) = generics.split_for_impl();
+    let bare_name = subject.name.unraw().to_string();
+    let declared = quote! {
+        impl #parameters __rt::Declared for #ty #bounds {
+            const NAME: &'static str = #bare_name;
+        }
+    };
+    if let Some(mistake) = &declaration.mistake {
+        // With the error as its type, no use of the proxy gives a further one.
+        let error = mistake.to_compile_error();
+        let declared = (!subject.is_trait).then(|| unnamed_scope(subject, &declared));
+        return quote! {
+            #[allow(type_alias_bounds)]
+            #vis type #name #generics = #error;
+            #declared
+        };
+    }
+
+    let summary = format!(" Calls a [`{bare_name}`] that runs as a worker.");
+    let has_impl = generics.params.is_empty().then(|| quote!(__rt::has_impl::<#ty>();));
+    let (standard, getters) = (standard_traits(subject), getters(subject, &declaration.getters));
+    let scope = unnamed_scope(subject, &quote!(#has_impl #declared #standard #getters));
+    quote! {
+        #[doc = #summary]
+        ///
+        /// Clones call the same worker, and dropping the last one shuts it down. Beside the methods
+        /// below it has `send()`, `with_timeout(limit)` and `handle()`, from `procworker::Proxy`.
+        #(#allows)*
+        #vis struct #name #generics (#krate::__private::Base<#ty>) #bounds;
+        #scope
+    }
+}
+
+/// A derive would ask the same traits of the worker's type parameters.
+fn standard_traits(subject: &Subject) -> TokenStream {
+    let (ty, proxy) = (subject.ty(), subject.proxy());
+    let name = suffixed(&subject.name, "Proxy").to_string();
+    let (parameters, _, bounds) = subject.generics.split_for_impl();
+    quote! {
+        #[automatically_derived]
+        impl #parameters ::core::clone::Clone for #proxy #bounds {
+            fn clone(&self) -> Self {
+                Self(::core::clone::Clone::clone(&self.0))
+            }
+        }
+
+        #[automatically_derived]
+        impl #parameters ::core::fmt::Debug for #proxy #bounds {
+            fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+                f.debug_tuple(#name).field(&self.0).finish()
+            }
+        }
+
+        impl #parameters ::core::ops::Deref for #proxy #bounds {
+            type Target = __rt::Base<#ty>;
+
+            fn deref(&self) -> &Self::Target {
+                &self.0
+            }
+        }
+    }
+}
+
+fn getters(subject: &Subject, all: &[Function]) -> TokenStream {
+    let (ty, proxy, getters) = (subject.ty(), subject.proxy(), sound(all));
+    let (parameters, _, bounds) = subject.generics.split_for_impl();
+    let view_generics = with_mode(&subject.generics, subject);
+    let (view_parameters, ..) = view_generics.split_for_impl();
+    let impl_proxy = quote!(impl #parameters #proxy #bounds);
+    let impl_view = quote!(impl #view_parameters __Getters<__M> #bounds);
+    let stubs = stubs(all, &impl_proxy, &impl_view);
+
+    let descriptions = each(&getters, Function::description);
+    let callers = (!getters.is_empty()).then(|| {
+        let on_proxy = each(&getters, |getter| getter.on_proxy(subject));
+        let on_view = each(&getters, |getter| getter.on_view(subject));
+        quote!(#impl_proxy { #on_proxy } #impl_view { #on_view })
+    });
+    let arms = each(&getters, |getter| getter.worker_arm(subject));
+    let constants = each(&getters, Function::list_entry);
+    let sendable = subject.generics_to_send(&getters).where_clause;
+    // Behind a reference, a bare `dyn Sim` would take the lifetime of the reference.
+    let path = &subject.path;
+    let worker = if subject.is_trait { quote!((dyn #path + 'static)) } else { quote!(#path) };
+    quote! {
+        #descriptions
+        pub struct __Getters<__M>(__M);
+        #callers
+        #stubs
+
+        impl #parameters __rt::Fields<#ty> for #proxy #sendable {
+            type View<__M> = __Getters<__M>;
+
+            fn wrap(base: __rt::Base<#ty>) -> Self {
+                Self(base)
+            }
+
+            fn view<__M>(mode: __M) -> __Getters<__M> {
+                __Getters(mode)
+            }
+
+            fn get(worker: &#worker, id: u16, call: &mut __rt::Incoming<'_>) -> __rt::Result<()> {
+                match id {
+                    #arms
+                    _ => ::core::result::Result::Err(__rt::unknown(id)),
+                }
+            }
+
+            fn getters() -> ::std::vec::Vec<&'static __rt::Method> {
+                ::std::vec![#constants]
+            }
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Writes the pieces that each method, constructor or getter adds to the expansion.
+
+use super::types::tuple;
+use crate::model::{Argument, Form, Function, Role, Subject};
+use crate::syntax::{generated, variant_name};
+use proc_macro2::{Ident, Literal, Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
+
+/// The functions that have no mistake.
+pub fn sound(functions: &[Function]) -> Vec<&Function> {
+    functions.iter().filter(|function| function.mistake.is_none()).collect()
+}
+
+/// One piece for each function.
+pub fn each(functions: &[&Function], piece: impl Fn(&Function) -> TokenStream) -> TokenStream {
+    let with_cfgs = |function: &&Function| {
+        let (cfgs, piece) = (&function.attrs.cfgs, piece(function));
+        quote!(#(#cfgs)* #piece)
+    };
+    functions.iter().map(with_cfgs).collect()
+}
+
+/// Reports each mistake, and stands in for its function so that calls to it give no more errors.
+///
+/// The report is written where a type belongs. The compiler checks nothing that has such a type.
+pub fn stubs(functions: &[Function], proxy: &TokenStream, view: &TokenStream) -> TokenStream {
+    let stub = |function: &Function| {
+        let error = function.mistake.as_ref()?.to_compile_error();
+        let (cfgs, vis, name) = (&function.attrs.cfgs, &function.vis, &function.name);
+        let receiver = (function.role != Role::Constructor).then(|| quote!(&self,));
+        let arguments = function.args.iter().map(|_| quote!(_: Mistake));
+        let stub = quote!(#vis fn #name(#receiver #(#arguments),*) -> Mistake { loop {} });
+        Some(quote! {
+            #(#cfgs)*
+            const _: () = {
+                type Mistake = #error;
+                #proxy { #stub }
+                #view { #stub }
+            };
+        })
+    };
+    functions.iter().filter_map(stub).collect()
+}
+
+impl Function {
+    /// The name of the constant that describes it to the runtime.
+    fn constant(&self) -> Ident {
+        let role = match self.role {
+            Role::Method => "METHOD",
+            Role::Constructor => "CONSTRUCTOR",
+            Role::Getter => "GETTER",
+        };
+        format_ident!("__{role}_{}", self.id)
+    }
+
+    /// That constant, as an element of a list.
+    pub(super) fn list_entry(&self) -> TokenStream {
+        let constant = self.constant();
+        quote!(#constant,)
+    }
+
+    /// The definition of that constant.
+    pub(super) fn description(&self) -> TokenStream {
+        let (constant, id) = (self.constant(), Literal::u16_unsuffixed(self.id));
+        let name = self.name.unraw().to_string();
+        let arguments: Vec<_> = self.args.iter().map(|it| it.ty.description()).collect();
+        let result = match self.role {
+            Role::Constructor => "Self".into(),
+            _ => self.result.description(),
+        };
+        let signature = format!("({}) -> {result}", arguments.join(", "));
+        let timeout = self.timeout.map_or(quote!(None), |limit| {
+            let (seconds, nanos) = (limit.as_secs(), limit.subsec_nanos());
+            quote!(Some(::core::time::Duration::new(#seconds, #nanos)))
+        });
+        quote! {
+            const #constant: &__rt::Method = &__rt::Method {
+                id: #id,
+                name: #name,
+                signature: #signature,
+                timeout: ::core::option::Option::#timeout,
+            };
+        }
+    }
+
+    /// The function on the proxy.
+    pub(super) fn on_proxy(&self, subject: &Subject) -> TokenStream {
+        let (caller, constant, values) = (self.caller(subject), self.constant(), self.values());
+        let (docs, ty, result) = (self.docs(subject), subject.ty(), self.result.owned(subject));
+        if self.role == Role::Constructor {
+            let header = self.header(subject, &quote!(__rt::Spec<#ty>));
+            return quote! {
+                #docs
+                #[must_use = "a spec starts nothing until `spawn` is called on it"]
+                #header { #caller.spec(#constant, &#values) }
+            };
+        }
+        let header = self.header(subject, &quote!(__rt::Result<#result>));
+        quote! {
+            #docs
+            #header { #caller.block(__rt::Base::handle(self), #constant, &#values) }
+        }
+    }
+
+    /// The method on the view, which keeps its mode in its first field.
+    pub(super) fn on_view(&self, subject: &Subject) -> TokenStream {
+        let (caller, constant, values) = (self.caller(subject), self.constant(), self.values());
+        let (docs, result) = (self.docs(subject), self.result.owned(subject));
+        let header = self.header(subject, &quote!(__M::Output<#result>));
+        quote!(#docs #header { #caller.call(self.0, #constant, &#values) })
+    }
+
+    /// The arm of `Worker::request` that sends it.
+    pub(super) fn request_arm(&self, subject: &Subject, enums: [&Ident; 2]) -> TokenStream {
+        let (caller, constant, [request, response]) =
+            (self.caller(subject), self.constant(), enums);
+        let (variant, locals) = (variant_name(&self.name), self.locals());
+        let fields = self.args.iter().map(|argument| &argument.name);
+        let pattern = (!locals.is_empty()).then(|| quote!({ #(#fields: #locals),* }));
+        let values = tuple(&locals);
+        quote! {
+            #request::#variant #pattern => {
+                #caller.request(handle, #constant, &#values, #response::#variant)
+            }
+        }
+    }
+
+    /// The arm of the worker's `match` that runs it.
+    pub(super) fn worker_arm(&self, subject: &Subject) -> TokenStream {
+        let (id, locals) = (Literal::u16_unsuffixed(self.id), tuple(self.locals()));
+        let (arguments, result) = (self.owned_arguments(subject), self.result.owned(subject));
+        let (demands, run, written) =
+            (self.demands(subject), self.run(subject), self.result.written());
+        let allows = &self.attrs.allows;
+        let deprecated = self.attrs.deprecated.as_ref().map(|_| quote!(#[allow(deprecated)]));
+        let diverges = self.diverges.then(|| quote!(#[allow(unreachable_code, unused_variables)]));
+        let finish = match self.role {
+            Role::Constructor => quote!(::core::result::Result::Ok(::std::boxed::Box::new(#run))),
+            Role::Getter => quote!(callee.reply(call, &#run)),
+            Role::Method => quote! {
+                let value: #written = #run;
+                callee.reply(call, &value)
+            },
+        };
+        quote! {
+            #(#allows)* #deprecated #diverges
+            #id => {
+                #demands
+                let callee = __rt::Callee::<#arguments, #result>::NEW;
+                let #locals = callee.args(call)?;
+                #finish
+            }
+        }
+    }
+
+    /// The expression that calls the user's function or reads the user's field.
+    fn run(&self, subject: &Subject) -> TokenStream {
+        let (name, path) = (self.generated_name(), &subject.path);
+        let lend = |(argument, local): (&Argument, Ident)| match argument.ty.form {
+            Form::Owned => quote!(#local),
+            _ => quote!(&#local),
+        };
+        let arguments = self.args.iter().zip(self.locals()).map(lend);
+        let call = match self.role {
+            Role::Getter => quote!(worker.#name),
+            Role::Constructor => quote!(Self::#name(#(#arguments),*)),
+            Role::Method if subject.is_trait => {
+                quote!(<Self as #path>::#name(self #(, #arguments)*))
+            }
+            Role::Method => quote!(Self::#name(self #(, #arguments)*)),
+        };
+        let Some(place) = self.flattened else { return call };
+        quote_spanned! {generated(place)=>
+            #call.map_err(|error| __rt::Failure::new(error).to_error())?
+        }
+    }
+
+    /// The one place where a type that cannot be sent gives an error.
+    fn demands(&self, subject: &Subject) -> TokenStream {
+        let arguments = self.args.iter().map(|argument| argument.ty.message(subject));
+        let result = self.result.message(subject);
+        let result = match self.role {
+            Role::Method => quote!(__rt::result::<#result>();),
+            Role::Getter => quote!(__rt::getter::<#result>();),
+            Role::Constructor => quote!(),
+        };
+        quote!(#(__rt::argument::<#arguments>();)* #result)
+    }
+
+    fn header(&self, subject: &Subject, output: &TokenStream) -> TokenStream {
+        let (vis, name) = (&self.vis, self.generated_name());
+        let (allows, deprecated) = (&self.attrs.allows, &self.attrs.deprecated);
+        let receiver = (self.role != Role::Constructor).then(|| quote!(&self,));
+        let names = self.args.iter().map(|argument| &argument.name);
+        let types = self.args.iter().map(|argument| argument.ty.written());
+        // The struct cannot see the impl's bounds, so a getter states what it needs.
+        let bounds =
+            (self.role == Role::Getter && !subject.generics.params.is_empty()).then(|| {
+                let (ty, sent) = (subject.ty(), self.generic_types(subject));
+                quote!(where #ty: __rt::Worker #(, #sent: __rt::Message)*)
+            });
+        quote! {
+            #(#allows)* #deprecated
+            #vis fn #name(#receiver #(#names: #types),*) -> #output #bounds
+        }
+    }
+
+    fn docs(&self, subject: &Subject) -> TokenStream {
+        let (docs, item) = (&self.attrs.docs, format!("`{}::{}`", subject.name, self.name));
+        let summary = match self.role {
+            _ if !docs.is_empty() => return quote!(#(#docs)*),
+            Role::Method => format!(" Calls {item} in the worker."),
+            Role::Constructor => format!(" The spec of a worker that {item} builds."),
+            Role::Getter => format!(" Reads {item} in the worker."),
+        };
+        quote!(#[doc = #summary])
+    }
+
+    fn generated_name(&self) -> Ident {
+        let mut name = self.name.clone();
+        name.set_span(generated(name.span()));
+        name
+    }
+
+    fn caller(&self, subject: &Subject) -> TokenStream {
+        let (ty, arguments) = (subject.ty(), self.owned_arguments(subject));
+        let result = self.result.owned(subject);
+        quote!(__rt::Caller::<#ty, #arguments, #result>::NEW)
+    }
+
+    fn owned_arguments(&self, subject: &Subject) -> TokenStream {
+        tuple(self.args.iter().map(|argument| argument.ty.owned(subject)))
+    }
+
+    fn values(&self) -> TokenStream {
+        tuple(self.args.iter().map(|argument| &argument.name))
+    }
+
+    /// Names for the arguments that cannot collide with the locals around them.
+    fn locals(&self) -> Vec<Ident> {
+        let local = |index| Ident::new(&format!("arg{index}"), Span::mixed_site());
+        (0..self.args.len()).map(local).collect()
+    }
+}

@@ -1,0 +1,154 @@
+//! Writes what an impl or a trait gives: the proxy's methods, its view and `impl Worker`.
+
+use super::function::{each, sound, stubs};
+use super::types::with_mode;
+use super::{enums, unnamed_scope};
+use crate::model::{Function, Interface, Role, Subject};
+use crate::syntax::suffixed;
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::{Generics, parse_quote};
+
+pub fn expand(subject: &Subject, interface: &Interface) -> TokenStream {
+    let functions = sound(&interface.functions);
+    let (methods, constructors): (Vec<_>, Vec<_>) =
+        functions.iter().partition(|function| function.role == Role::Method);
+    let generics = generics(subject, &functions);
+    let (ty, proxy) = (subject.ty(), subject.proxy());
+    let (parameters, _, bounds) = generics.split_for_impl();
+    let mut view_generics = with_mode(&generics, subject);
+    view_generics.params.push(parse_quote!(__G));
+    let (view_parameters, ..) = view_generics.split_for_impl();
+    let impl_proxy = quote!(impl #parameters #proxy #bounds);
+    let impl_view = quote!(impl #view_parameters __View<__M, __G> #bounds);
+
+    let descriptions = each(&functions, Function::description);
+    let from_fn = subject.is_trait.then(|| from_fn(subject));
+    let on_proxy = each(&functions, |function| function.on_proxy(subject));
+    let on_view = each(&methods, |method| method.on_view(subject));
+    let stubs = stubs(&interface.functions, &impl_proxy, &impl_view);
+    let worker = worker_items(subject, interface, &methods, &constructors);
+    let items = quote! {
+        #descriptions
+        #impl_proxy { #from_fn #on_proxy }
+
+        pub struct __View<__M, __G>(__M, __G);
+        #impl_view { #on_view }
+        #stubs
+
+        impl<__M, __G> ::core::ops::Deref for __View<__M, __G> {
+            type Target = __G;
+
+            fn deref(&self) -> &__G {
+                &self.1
+            }
+        }
+
+        impl #parameters __rt::Proxy for #proxy #bounds {
+            type Worker = #ty;
+
+            fn handle(&self) -> &__rt::Handle<#ty> {
+                __rt::Base::handle(self)
+            }
+
+            fn from_handle(handle: __rt::Handle<#ty>) -> Self {
+                <Self as __rt::Fields<#ty>>::wrap(::core::convert::From::from(handle))
+            }
+        }
+
+        impl #parameters __rt::Worker for #ty #bounds { #worker }
+    };
+    let (enums, scope) = (enums::expand(subject, &methods), unnamed_scope(subject, &items));
+    quote!(#enums #scope)
+}
+
+/// The generics under which the subject is a worker.
+fn generics(subject: &Subject, functions: &[&Function]) -> Generics {
+    let mut generics = subject.generics_to_send(functions);
+    if !generics.params.is_empty() {
+        let (ty, proxy) = (subject.ty(), subject.proxy());
+        let bounds = &mut generics.make_where_clause().predicates;
+        for name in subject.generics.type_params().map(|parameter| &parameter.ident) {
+            bounds.push(parse_quote!(#name: 'static));
+        }
+        bounds.push(parse_quote!(#proxy: __rt::Fields<#ty>));
+    }
+    generics
+}
+
+fn from_fn(subject: &Subject) -> TokenStream {
+    let path = &subject.path;
+    quote! {
+        /// The spec of a worker that `build(args)` builds, of any type that has the trait.
+        #[must_use = "a spec starts nothing until `spawn` is called on it"]
+        pub fn from_fn<__A: __rt::Message, __S: #path + 'static>(
+            args: __A,
+            build: fn(__A) -> __S,
+        ) -> __rt::Spec<dyn #path> {
+            __rt::from_fn::<dyn #path, _, _>(args, build, |worker| ::std::boxed::Box::new(worker))
+        }
+    }
+}
+
+fn worker_items(
+    subject: &Subject,
+    interface: &Interface,
+    methods: &[&Function],
+    constructors: &[&Function],
+) -> TokenStream {
+    let (ty, proxy) = (subject.ty(), subject.proxy());
+    let fields = quote!(<#proxy as __rt::Fields<Self>>);
+    let [request, response] = ["Request", "Response"].map(|end| suffixed(&subject.name, end));
+    let (_, arguments, _) = subject.generics.split_for_impl();
+    let codec = if interface.self_describing { quote!(SelfDescribing) } else { quote!(Compact) };
+    let method_arms = each(methods, |method| method.worker_arm(subject));
+    let constructor_arms = each(constructors, |constructor| constructor.worker_arm(subject));
+    let request_arms = each(methods, |method| method.request_arm(subject, [&request, &response]));
+    let method_list = each(methods, Function::list_entry);
+    let constructor_list = each(constructors, Function::list_entry);
+    quote! {
+        type Proxy = #proxy;
+        type Request = #request #arguments;
+        type Response = #response #arguments;
+        type View<__M> = __View<__M, #fields::View<__M>>;
+
+        const NAME: &'static str = <#ty as __rt::Declared>::NAME;
+        const CODEC: __rt::Codec = __rt::Codec::#codec;
+
+        fn view<__M: ::core::marker::Copy>(mode: __M) -> Self::View<__M> {
+            __View(mode, #fields::view(mode))
+        }
+
+        fn dispatch(&mut self, id: u16, call: &mut __rt::Incoming<'_>) -> __rt::Result<()> {
+            match id {
+                #method_arms
+                _ => #fields::get(self, id, call),
+            }
+        }
+
+        fn construct(
+            id: u16,
+            call: &mut __rt::Incoming<'_>,
+        ) -> __rt::Result<::std::boxed::Box<Self>> {
+            match id {
+                #constructor_arms
+                _ => ::core::result::Result::Err(__rt::unknown(id)),
+            }
+        }
+
+        fn request(
+            handle: &__rt::Handle<Self>,
+            request: #request #arguments,
+        ) -> __rt::Pending<#response #arguments> {
+            match request { #request_arms }
+        }
+
+        fn methods() -> ::std::vec::Vec<&'static __rt::Method> {
+            [::std::vec![#method_list], #fields::getters()].concat()
+        }
+
+        fn constructors() -> ::std::vec::Vec<&'static __rt::Method> {
+            ::std::vec![#constructor_list]
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Writes the code for a checked item.
+//!
+//! Only the proxy and the two enums get names in the user's module. All else is in an unnamed
+//! constant, where `__rt` is the runtime's hidden module.
+
+mod declaration;
+mod enums;
+mod function;
+mod interface;
+mod types;
+
+use crate::model::{Item, Subject};
+use proc_macro2::TokenStream;
+use quote::quote;
+
+pub fn item(item: &Item) -> TokenStream {
+    let subject = &item.subject;
+    let declared = item.declaration.as_ref().map(|it| declaration::expand(subject, it));
+    let implemented = item.interface.as_ref().map(|it| interface::expand(subject, it));
+    quote!(#declared #implemented)
+}
+
+fn unnamed_scope(subject: &Subject, items: &TokenStream) -> TokenStream {
+    let Subject { krate, allows, .. } = subject;
+    quote! {
+        #(#allows)*
+        #[allow(private_bounds, private_interfaces, rustdoc::broken_intra_doc_links)]
+        const _: () = {
+            use #krate::__private as __rt;
+            #items
+        };
+    }
+}

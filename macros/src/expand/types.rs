@@ -1,0 +1,104 @@
+//! Spells the types and bounds that generated code needs.
+
+use crate::model::{Carried, Form, Function, Subject};
+use crate::syntax::{is_generic, suffixed, text};
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::{Generics, Path, parse_quote};
+
+impl Subject {
+    /// `Stack<T>` or `dyn Sim`.
+    pub(super) fn ty(&self) -> TokenStream {
+        let path = &self.path;
+        if self.is_trait { quote!(dyn #path) } else { quote!(#path) }
+    }
+
+    /// `StackProxy<T>`, found the way the user found `Stack<T>`.
+    pub(super) fn proxy(&self) -> Path {
+        let mut path = self.path.clone();
+        if let Some(last) = path.segments.last_mut() {
+            last.ident = suffixed(&self.name, "Proxy");
+        }
+        path
+    }
+
+    /// The user's generics, with what it takes to send the arguments and results of `functions`.
+    pub(super) fn generics_to_send(&self, functions: &[&Function]) -> Generics {
+        let mut generics = self.generics.clone();
+        // A bound cannot have a `cfg`, and the types of a function that is off may not exist.
+        let certain = functions.iter().filter(|function| function.attrs.cfgs.is_empty());
+        let mut sent: Vec<_> = certain.flat_map(|function| function.generic_types(self)).collect();
+        sent.sort_by_key(|ty| text(ty));
+        sent.dedup_by_key(|ty| text(ty));
+        for ty in sent {
+            generics.make_where_clause().predicates.push(parse_quote!(#ty: __rt::Message));
+        }
+        generics
+    }
+}
+
+impl Function {
+    /// The types it sends that depend on the worker's parameters.
+    pub(super) fn generic_types(&self, subject: &Subject) -> Vec<TokenStream> {
+        let all = self.args.iter().map(|argument| &argument.ty).chain([&self.result]);
+        let generic = all.filter(|carried| is_generic(&carried.ty, &subject.generics));
+        generic.map(|carried| carried.message(subject)).collect()
+    }
+}
+
+impl Carried {
+    /// The type as a function takes or returns it.
+    pub(super) fn written(&self) -> TokenStream {
+        let ty = &self.ty;
+        match self.form {
+            Form::Owned => quote!(#ty),
+            Form::Slice => quote!(&[#ty]),
+            Form::Borrowed | Form::Str | Form::Lent => quote!(&#ty),
+        }
+    }
+
+    /// The type that the other side decodes.
+    pub(super) fn owned(&self, subject: &Subject) -> TokenStream {
+        let (ty, krate) = (&self.ty, &subject.krate);
+        match self.form {
+            Form::Owned | Form::Borrowed => quote!(#ty),
+            Form::Slice => quote!(::std::vec::Vec<#ty>),
+            Form::Str => quote!(::std::string::String),
+            Form::Lent => quote!(<#ty as #krate::__private::Lend>::Owned),
+        }
+    }
+
+    /// The type that must be a `Message` for both of those to be sent.
+    pub(super) fn message(&self, subject: &Subject) -> TokenStream {
+        if self.form == Form::Slice { self.ty.to_token_stream() } else { self.owned(subject) }
+    }
+
+    /// The text by which two builds compare it. A borrow reads as the value, for it encodes so.
+    pub(super) fn description(&self) -> String {
+        let ty = text(&self.ty);
+        match self.form {
+            Form::Owned | Form::Borrowed => ty,
+            Form::Slice => format!("Vec<{ty}>"),
+            Form::Str => "String".into(),
+            Form::Lent => format!("&{ty}"),
+        }
+    }
+}
+
+/// `generics` and the parameter `__M`, a mode that calls the subject.
+pub fn with_mode(generics: &Generics, subject: &Subject) -> Generics {
+    let (mut generics, ty) = (generics.clone(), subject.ty());
+    generics.params.push(parse_quote!(__M: __rt::Mode<Worker = #ty>));
+    generics
+}
+
+/// A tuple of types, values or patterns, nested where it is longer than serde's longest.
+pub fn tuple(items: impl IntoIterator<Item: ToTokens>) -> TokenStream {
+    const LONGEST: usize = 16;
+    let items: Vec<_> = items.into_iter().map(ToTokens::into_token_stream).collect();
+    match items.as_slice() {
+        [only] => quote!((#only,)),
+        _ if items.len() <= LONGEST => quote!((#(#items),*)),
+        _ => tuple(items.chunks(LONGEST).map(|chunk| tuple(chunk.to_vec())).collect::<Vec<_>>()),
+    }
+}

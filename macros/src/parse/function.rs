@@ -1,0 +1,233 @@
+//! Decides which functions and fields go on the proxy, and reads their types.
+
+use super::members::Member;
+use super::options::{Options, Place};
+use crate::model::{Argument, Attrs, Carried, Form, Function, Interface, Role, Subject};
+use crate::syntax::{
+    field_name, find_ident, first_type_argument, is_named, last_segment, peel, spell_out_self, text,
+};
+use quote::{ToTokens, format_ident};
+use syn::spanned::Spanned;
+use syn::{Attribute, Error, Fields, FnArg, Meta, Pat, ReturnType, Signature, Type, Visibility};
+use syn::{Ident, WherePredicate, parse_quote};
+
+/// Getters are numbered from here, because the struct cannot know how many methods there are.
+const FIRST_GETTER: u16 = 0x8000;
+
+/// Adds `member` to `interface`, if it belongs on the proxy.
+pub fn add(member: Member, subject: &Subject, interface: &mut Interface, errors: &mut Vec<Error>) {
+    let options = Options::of_member(&member.attrs, Place::Function, errors);
+    let Member { attrs, vis, signature } = member;
+    let role = match role(&vis, &signature, &options, subject) {
+        Ok(role) => role,
+        Err(reason) => {
+            let private = reason == PRIVATE && signature.receiver().is_some();
+            match options.span("flatten").or(options.span("timeout")) {
+                Some(span) => {
+                    errors.push(Error::new(span, format!("this has no effect, because {reason}")));
+                }
+                None if private => drop(interface.first_private.get_or_insert(signature.ident)),
+                None => {}
+            }
+            return;
+        }
+    };
+
+    let declared = match &signature.output {
+        ReturnType::Type(_, ty) => peel(ty).clone(),
+        ReturnType::Default => parse_quote!(()),
+    };
+    let diverges = matches!(declared, Type::Never(_));
+    let mut mistake = None;
+    let (result, flattened) = match (role, options.span("flatten")) {
+        (Role::Constructor, _) => (None, !is_self(&declared, subject)),
+        (_, Some(option)) => {
+            let value = ok_type(&declared, subject);
+            if value.is_none() {
+                let message = "`flatten` needs a method that returns `Result<T, E>`: \
+                               change the return type, or remove the option";
+                mistake = Some(Error::new(option, message));
+            }
+            (value, true)
+        }
+        _ => ((!diverges).then(|| declared.clone()), false),
+    };
+    if let (Role::Constructor, Some(option)) = (role, options.span("timeout")) {
+        let message = "`timeout` is for methods: limit a constructor with `Spec::start_timeout`";
+        errors.push(Error::new(option, message));
+    }
+
+    let earlier = interface.functions.iter().filter(|function| function.role == role).count();
+    let id = u16::try_from(earlier).unwrap_or(FIRST_GETTER);
+    if id >= FIRST_GETTER {
+        mistake = Some(Error::new(signature.ident.span(), "too many methods: split this worker"));
+    }
+    interface.functions.push(Function {
+        role,
+        id,
+        name: signature.ident.clone(),
+        vis: if subject.is_trait { parse_quote!(pub) } else { vis },
+        attrs: repeated(&attrs),
+        args: arguments(&signature, subject),
+        result: carried(&result.unwrap_or_else(|| parse_quote!(())), subject),
+        flattened: flattened.then(|| declared.span()),
+        diverges,
+        timeout: options.timeout.filter(|_| role == Role::Method),
+        signature: Some(signature),
+        mistake,
+    });
+}
+
+const PRIVATE: &str = "a private function is not on the proxy: make it `pub`";
+
+/// What the function is to the proxy, or why it is not on it.
+fn role(
+    vis: &Visibility,
+    signature: &Signature,
+    options: &Options,
+    subject: &Subject,
+) -> Result<Role, &'static str> {
+    if options.span("skip").is_some() {
+        Err("`skip` keeps the function off the proxy: remove one of the two")
+    } else if subject.is_trait && needs_sized(signature) {
+        Err("`where Self: Sized` keeps the function off the proxy: remove one of the two")
+    } else if subject.is_trait {
+        Ok(Role::Method)
+    } else if matches!(vis, Visibility::Inherited) {
+        Err(PRIVATE)
+    } else if signature.receiver().is_some() {
+        Ok(Role::Method)
+    } else if constructs(signature, options, subject) {
+        Ok(Role::Constructor)
+    } else {
+        Err("the function is not on the proxy: take `&self`, or return `Self` or `Result<Self, E>`")
+    }
+}
+
+fn needs_sized(signature: &Signature) -> bool {
+    let mut predicates = signature.generics.where_clause.iter().flat_map(|all| &all.predicates);
+    predicates.any(|predicate| {
+        matches!(predicate, WherePredicate::Type(predicate)
+            if is_named(&predicate.bounded_ty, &["Self"])
+                && find_ident(&predicate.bounds, &|bound| bound == "Sized").is_some())
+    })
+}
+
+fn constructs(signature: &Signature, options: &Options, subject: &Subject) -> bool {
+    let ReturnType::Type(_, ty) = &signature.output else { return false };
+    let wraps_self = last_segment(ty).is_some_and(|last| {
+        (is_result(&last.ident) || options.span("flatten").is_some())
+            && first_type_argument(last).is_some_and(|value| is_self(value, subject))
+    });
+    wraps_self || is_self(ty, subject)
+}
+
+fn is_self(ty: &Type, subject: &Subject) -> bool {
+    let spelled = text(peel(ty));
+    spelled == "Self"
+        || spelled == text(&subject.path)
+        || spelled == text(&subject.path.segments.last())
+}
+
+/// Whether a type of this name is taken for a `Result`. A macro sees no more than the name.
+fn is_result(name: &Ident) -> bool {
+    name == "Fallible" || name.to_string().ends_with("Result")
+}
+
+/// The `T` of a `Result<T, E>`, or of an alias for one.
+fn ok_type(ty: &Type, subject: &Subject) -> Option<Type> {
+    let last = last_segment(ty).filter(|_| !is_named(ty, &["Option", "Vec", "Box"]))?;
+    let krate = &subject.krate;
+    match first_type_argument(last) {
+        Some(value) => Some(value.clone()),
+        None => {
+            is_result(&last.ident).then(|| parse_quote!(<#ty as #krate::__private::Outcome>::Value))
+        }
+    }
+}
+
+fn arguments(signature: &Signature, subject: &Subject) -> Vec<Argument> {
+    let mut arguments: Vec<Argument> = Vec::new();
+    for input in &signature.inputs {
+        let FnArg::Typed(input) = input else { continue };
+        let own = match &*input.pat {
+            Pat::Ident(pattern) => field_name(&pattern.ident),
+            _ => None,
+        };
+        let mut name = own.unwrap_or_else(|| format_ident!("arg{}", arguments.len()));
+        while arguments.iter().any(|earlier| earlier.name == name) {
+            name = format_ident!("{name}_");
+        }
+        arguments.push(Argument { name, ty: carried(&input.ty, subject) });
+    }
+    arguments
+}
+
+/// The getters that the fields ask for, each as visible as the struct.
+pub fn getters(
+    fields: &Fields,
+    vis: &Visibility,
+    subject: &Subject,
+    errors: &mut Vec<Error>,
+) -> Vec<Function> {
+    let mut getters = Vec::new();
+    for (field, id) in fields.iter().zip(FIRST_GETTER..=u16::MAX) {
+        let options = Options::of_member(&field.attrs, Place::Field, errors);
+        let Some(option) = options.span("get") else { continue };
+        let Some(name) = field.ident.clone() else {
+            let message = "a getter takes its field's name: name the fields, or write a method";
+            errors.push(Error::new(option, message));
+            continue;
+        };
+        getters.push(Function {
+            role: Role::Getter,
+            id,
+            name,
+            vis: vis.clone(),
+            attrs: repeated(&field.attrs),
+            args: Vec::new(),
+            result: carried(&field.ty, subject),
+            flattened: None,
+            diverges: false,
+            timeout: None,
+            signature: None,
+            mistake: None,
+        });
+    }
+    getters
+}
+
+fn carried(ty: &Type, subject: &Subject) -> Carried {
+    let (form, ty) = match peel(ty) {
+        Type::Reference(reference) => match peel(&reference.elem) {
+            Type::Slice(slice) => (Form::Slice, &*slice.elem),
+            ty if is_named(ty, &["str"]) => (Form::Str, ty),
+            ty if is_named(ty, &["Path", "OsStr", "CStr"]) => (Form::Lent, ty),
+            ty => (Form::Borrowed, ty),
+        },
+        ty => (Form::Owned, ty),
+    };
+    let spelled = spell_out_self(ty.to_token_stream(), &subject.path.to_token_stream());
+    Carried { form, ty: syn::parse2(spelled).unwrap_or_else(|_| ty.clone()) }
+}
+
+fn repeated(attrs: &[Attribute]) -> Attrs {
+    let named = |name| attrs.iter().filter(move |attr| attr.path().is_ident(name)).cloned();
+    Attrs {
+        cfgs: named("cfg").collect(),
+        docs: named("doc").collect(),
+        allows: allows(attrs),
+        deprecated: named("deprecated").next(),
+    }
+}
+
+/// Each `allow` and `expect`, as an `allow`: the copy of a signature may or may not meet the lint.
+pub fn allows(attrs: &[Attribute]) -> Vec<Attribute> {
+    let lints = attrs.iter().filter_map(|attr| match &attr.meta {
+        Meta::List(list) if list.path.is_ident("allow") || list.path.is_ident("expect") => {
+            Some(&list.tokens)
+        }
+        _ => None,
+    });
+    lints.map(|lints| parse_quote!(#[allow(#lints)])).collect()
+}
