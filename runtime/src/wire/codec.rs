@@ -99,7 +99,7 @@ fn encode_message<T: Serialize + ?Sized>(
     let scope = Scope::enter(Current::Encoding(Vec::new()));
     // The cast shortens the sink's lifetime to that of the bytes.
     let encoder = Encoder::new(codec, &mut bytes, limit, sink.map(|sink| sink as Sink<'_>));
-    encoder.put_all(value).map_err(|fault| fault.into_error("encode"))?;
+    encoder.put_all(value).map_err(|refusal| refusal.into_error("encode"))?;
     let extras =
         scope.attached().map(|attachments| Box::new(Extras { blobs: Vec::new(), attachments }));
     Ok(Packet { bytes, extras })
@@ -111,5 +111,7 @@ pub(crate) fn decode<T: DeserializeOwned>(codec: Codec, packet: Packet) -> Resul
     let Extras { blobs, attachments } =
         packet.extras.map_or_else(Extras::default, |extras| *extras);
     let _scope = Scope::enter(Current::Decoding(attachments));
-    Decoder::new(codec, &packet.bytes, blobs).take_all().map_err(|fault| fault.into_error("decode"))
+    Decoder::new(codec, &packet.bytes, blobs)
+        .take_all()
+        .map_err(|refusal| refusal.into_error("decode"))
 }

@@ -9,7 +9,7 @@
 //! | variant | four bytes of its name's hash follow the index |
 
 use super::bulk::Number;
-use super::fault::{Fault, Result};
+use super::refusal::{Refusal, Result};
 use super::token::Token;
 use serde::{Deserialize, Serialize};
 
@@ -27,8 +27,8 @@ pub(super) fn put(bytes: &mut Vec<u8>, scalar: impl Serialize) {
 pub(super) fn take<'de, T: Deserialize<'de>>(rest: &mut &'de [u8]) -> Result<T> {
     let scalar;
     (scalar, *rest) = postcard::take_from_bytes(rest).map_err(|error| match error {
-        postcard::Error::DeserializeUnexpectedEnd => Fault::cut_short(),
-        _ => Fault::malformed(format_args!("a `{}` is invalid", std::any::type_name::<T>())),
+        postcard::Error::DeserializeUnexpectedEnd => Refusal::cut_short(),
+        _ => Refusal::malformed(format_args!("a `{}` is invalid", std::any::type_name::<T>())),
     })?;
     Ok(scalar)
 }
@@ -55,7 +55,7 @@ pub(super) fn take_head<'de>(rest: &mut &'de [u8]) -> Result<Token<'de>> {
     let len = usize::try_from(head >> KIND_BITS).unwrap_or(usize::MAX);
     let kind = (head % (1 << KIND_BITS)) as u8;
     Ok(match Number::from_tag(kind) {
-        Some(number) => Token::Run(number, rest.split_off(..len).ok_or_else(Fault::cut_short)?),
+        Some(number) => Token::Run(number, rest.split_off(..len).ok_or_else(Refusal::cut_short)?),
         None if kind == ITEMS => Token::Seq(len),
         None => Token::Blob,
     })
@@ -71,7 +71,7 @@ pub(super) fn put_field(bytes: &mut Vec<u8>, name: &str) {
 /// Serde lists a field's aliases beside its name, so some of `names` are never written.
 #[inline(always)]
 pub(super) fn take_field(rest: &mut &[u8], names: &mut &[&str]) -> Result<bool> {
-    let written = rest.split_off(..2).ok_or_else(Fault::cut_short)?;
+    let written = rest.split_off(..2).ok_or_else(Refusal::cut_short)?;
     while let Some(name) = names.split_off_first() {
         if hash(name)[..2] == *written {
             return Ok(true);
@@ -90,10 +90,10 @@ pub(super) fn put_variant(bytes: &mut Vec<u8>, index: u32, name: &str) {
 #[inline]
 pub(super) fn take_variant(rest: &mut &[u8], names: &[&'static str]) -> Result<&'static str> {
     let index = take::<u32>(rest)? as usize;
-    let written = rest.split_off(..4).ok_or_else(Fault::cut_short)?;
+    let written = rest.split_off(..4).ok_or_else(Refusal::cut_short)?;
     let found = names.get(index).into_iter().chain(names).find(|name| hash(name) == written);
     found.copied().ok_or_else(|| {
-        Fault::malformed(format_args!("variant number {index} is none of {names:?}"))
+        Refusal::malformed(format_args!("variant number {index} is none of {names:?}"))
     })
 }
 

@@ -14,13 +14,13 @@ impl Embedded {
     pub(crate) fn of(value: &impl Serialize) -> Result<Self, String> {
         let mut bytes = Vec::new();
         let encoder = Encoder::new(Codec::SelfDescribing, &mut bytes, u32::MAX as usize, None);
-        encoder.put_all(value).map_err(|fault| fault.to_string())?;
+        encoder.put_all(value).map_err(|refusal| refusal.to_string())?;
         Ok(Self(bytes))
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(&self) -> Result<T, String> {
         let decoder = Decoder::new(Codec::SelfDescribing, &self.0, Vec::new());
-        decoder.take_all().map_err(|fault| fault.to_string())
+        decoder.take_all().map_err(|refusal| refusal.to_string())
     }
 }
 

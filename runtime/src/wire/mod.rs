@@ -11,10 +11,10 @@ mod decoder;
 mod depth;
 mod embedded;
 mod encoder;
-mod fault;
 mod items;
 mod msgpack;
 mod packet;
+mod refusal;
 #[cfg(test)]
 mod tests;
 mod token;

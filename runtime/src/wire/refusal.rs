@@ -5,11 +5,11 @@ use std::fmt::{self, Display};
 
 /// Why a value could not be encoded or decoded.
 #[derive(Debug)]
-pub(super) struct Fault(Box<(ErrorKind, String)>);
+pub(super) struct Refusal(Box<(ErrorKind, String)>);
 
-pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
+pub(super) type Result<T, E = Refusal> = std::result::Result<T, E>;
 
-impl Fault {
+impl Refusal {
     #[cold]
     pub(super) fn new(cause: impl Display) -> Self {
         Self(Box::new((ErrorKind::Codec, cause.to_string())))
@@ -46,21 +46,21 @@ impl Fault {
     }
 }
 
-impl Display for Fault {
+impl Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.1)
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for Refusal {}
 
-impl serde::ser::Error for Fault {
+impl serde::ser::Error for Refusal {
     fn custom<T: Display>(cause: T) -> Self {
         Self::new(cause)
     }
 }
 
-impl serde::de::Error for Fault {
+impl serde::de::Error for Refusal {
     fn custom<T: Display>(cause: T) -> Self {
         Self::new(cause)
     }
