@@ -7,6 +7,7 @@ struct StackProxy<T>(pw::__private::Base<Stack<T>>);
 #[allow(private_bounds, private_interfaces, rustdoc::broken_intra_doc_links)]
 const _: () = {
     use pw::__private as __rt;
+    #[doc(hidden)]
     impl<T> __rt::Declared for Stack<T> {
         const NAME: &'static str = "Stack";
     }
@@ -29,6 +30,7 @@ const _: () = {
         }
     }
     pub struct __Getters<__M>(__M);
+    #[doc(hidden)]
     impl<T> __rt::Fields<Stack<T>> for StackProxy<T> {
         type View<__M> = __Getters<__M>;
         fn wrap(base: __rt::Base<Stack<T>>) -> Self {
@@ -66,7 +68,7 @@ impl<T: Clone> Stack<T> {
 /// A call to `Stack` as a value, for `Handle::request`.
 #[derive(pw::__private::PlainData)]
 #[plain_data(pw)]
-#[allow(private_bounds, private_interfaces)]
+#[allow(private_bounds, private_interfaces, clippy::exhaustive_enums)]
 pub enum StackRequest<T: Clone> {
     /// Calls `extend`.
     Extend {
@@ -83,7 +85,7 @@ pub enum StackRequest<T: Clone> {
 /// The result of a [`StackRequest`], in the variant of the same name.
 #[derive(pw::__private::PlainData)]
 #[plain_data(pw)]
-#[allow(private_bounds, private_interfaces)]
+#[allow(private_bounds, private_interfaces, clippy::exhaustive_enums)]
 pub enum StackResponse<T: Clone> {
     /// What `extend` returned.
     Extend(()),

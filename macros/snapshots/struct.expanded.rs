@@ -10,6 +10,7 @@ pub struct EnvProxy(::procworker::__private::Base<Env>);
 const _: () = {
     use ::procworker::__private as __rt;
     __rt::has_impl::<Env>();
+    #[doc(hidden)]
     impl __rt::Declared for Env {
         const NAME: &'static str = "Env";
     }
@@ -51,6 +52,7 @@ const _: () = {
             __rt::Caller::<Env, (), u64>::NEW.call(self.0, __GETTER_32768, &())
         }
     }
+    #[doc(hidden)]
     impl __rt::Fields<Env> for EnvProxy {
         type View<__M> = __Getters<__M>;
         fn wrap(base: __rt::Base<Env>) -> Self {
@@ -92,7 +94,7 @@ impl Env {
 /// A call to `Env` as a value, for `Handle::request`.
 #[derive(::procworker::__private::PlainData)]
 #[plain_data(::procworker)]
-#[allow(private_bounds, private_interfaces)]
+#[allow(private_bounds, private_interfaces, clippy::exhaustive_enums)]
 pub enum EnvRequest {
     /// Calls `step`.
     Step {
@@ -103,7 +105,7 @@ pub enum EnvRequest {
 /// The result of a [`EnvRequest`], in the variant of the same name.
 #[derive(::procworker::__private::PlainData)]
 #[plain_data(::procworker)]
-#[allow(private_bounds, private_interfaces)]
+#[allow(private_bounds, private_interfaces, clippy::exhaustive_enums)]
 pub enum EnvResponse {
     /// What `step` returned.
     Step(u64),

@@ -10,6 +10,7 @@ pub struct SimProxy(::procworker::__private::Base<dyn Sim>);
 const _: () = {
     use ::procworker::__private as __rt;
     __rt::has_impl::<dyn Sim>();
+    #[doc(hidden)]
     impl __rt::Declared for dyn Sim {
         const NAME: &'static str = "Sim";
     }
@@ -32,6 +33,7 @@ const _: () = {
         }
     }
     pub struct __Getters<__M>(__M);
+    #[doc(hidden)]
     impl __rt::Fields<dyn Sim> for SimProxy {
         type View<__M> = __Getters<__M>;
         fn wrap(base: __rt::Base<dyn Sim>) -> Self {
@@ -57,7 +59,7 @@ const _: () = {
 /// A call to `Sim` as a value, for `Handle::request`.
 #[derive(::procworker::__private::PlainData)]
 #[plain_data(::procworker)]
-#[allow(private_bounds, private_interfaces)]
+#[allow(private_bounds, private_interfaces, clippy::exhaustive_enums)]
 pub enum SimRequest {
     /// Calls `step`.
     Step {
@@ -68,7 +70,7 @@ pub enum SimRequest {
 /// The result of a [`SimRequest`], in the variant of the same name.
 #[derive(::procworker::__private::PlainData)]
 #[plain_data(::procworker)]
-#[allow(private_bounds, private_interfaces)]
+#[allow(private_bounds, private_interfaces, clippy::exhaustive_enums)]
 pub enum SimResponse {
     /// What `step` returned.
     Step(f32),

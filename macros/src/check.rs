@@ -122,6 +122,9 @@ impl Checker<'_> {
         arguments.chain([&self.function.result]).try_for_each(|carried| {
             let mut search = Unsendable(None);
             search.visit_type(&carried.ty);
+            if let Type::TraitObject(object) = &carried.ty {
+                search.found(object, "a trait object cannot be sent: name a concrete type");
+            }
             search.0.map_or(Ok(()), |(tokens, advice)| self.fail(&tokens, advice))
         })
     }

@@ -17,7 +17,87 @@ mod syntax;
 use proc_macro2::TokenStream;
 use syn::{DeriveInput, Error, parse_macro_input};
 
-/// This attribute is defined in `procworker-macros`, whose version `procworker` pins.
+/// Makes a struct, or any type behind a trait, able to run in a child process.
+///
+/// Write it on the struct and on one of its impls:
+///
+/// ```
+/// use procworker::worker;
+///
+/// #[worker]
+/// pub struct Env {
+///     #[worker(get)]
+///     steps: u64,
+/// }
+///
+/// #[worker]
+/// impl Env {
+///     pub fn new(steps: u64) -> Self {
+///         Self { steps }
+///     }
+///
+///     pub fn step(&mut self, action: &str) -> u64 {
+///         self.steps += action.len() as u64;
+///         self.steps
+///     }
+/// }
+///
+/// let env = EnvProxy::new(40).spawn()?;
+/// assert_eq!(env.step("up")?, 42);
+/// assert_eq!(env.send().steps().recv()?, 42);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+///
+/// # What it generates
+///
+/// | On | Result |
+/// |---|---|
+/// | `struct Env` | `EnvProxy`, as visible as the struct, with a getter for each `#[worker(get)]` field |
+/// | `impl Env` | `impl Worker for Env`, the enums `EnvRequest` and `EnvResponse`, and the proxy's methods and constructors |
+/// | `trait Sim` | all of these for `dyn Sim`, and `SimProxy::from_fn(args, build)` |
+///
+/// Each method that has some `pub` and takes `&self` or `&mut self` is on the proxy, where it takes
+/// `&self` and returns `procworker::Result`. Each such function that returns `Self` or
+/// `Result<Self, E>` is there too, and returns a `Spec`.
+///
+/// Arguments and results are any `Message`. A `&T`, `&str`, `&[T]` or `&Path` is encoded from the
+/// borrow and arrives as the owned value. The struct itself needs neither `Send` nor serde.
+///
+/// # Options
+///
+/// | Option | On | Effect |
+/// |---|---|---|
+/// | `get` | a field | The proxy gets a method that reads it. |
+/// | `skip` | a function | It stays off the proxy. |
+/// | `flatten` | a method | Its `Err(e)` becomes `ErrorKind::Failed`; `e` needs only `Display`. |
+/// | `timeout = "250ms"` | a method | A call that runs for longer kills the worker. |
+/// | `codec = "self-describing"` | an impl or a trait | For types such as `serde_json::Value` and untagged enums. |
+/// | `crate = path` | a struct, an impl or a trait | Where `procworker` is, if it was renamed. |
+///
+/// ```
+/// use procworker::{ErrorKind, worker};
+///
+/// #[worker]
+/// trait Parser {
+///     #[worker(flatten, timeout = "1min")]
+///     fn parse(&self, text: &str) -> Result<u32, std::num::ParseIntError>;
+/// }
+///
+/// struct Radix(u32);
+///
+/// impl Parser for Radix {
+///     fn parse(&self, text: &str) -> Result<u32, std::num::ParseIntError> {
+///         u32::from_str_radix(text, self.0)
+///     }
+/// }
+///
+/// let parser = ParserProxy::from_fn(16, Radix).spawn()?;
+/// assert_eq!(parser.parse("ff")?, 255);
+/// assert_eq!(parser.parse("zz").unwrap_err().kind(), ErrorKind::Failed);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+///
+/// `docs/macro.md` in the repository has the full rules.
 #[proc_macro_attribute]
 pub fn worker(
     options: proc_macro::TokenStream,

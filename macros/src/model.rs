@@ -31,7 +31,7 @@ pub struct Subject {
 pub struct Declaration {
     pub vis: Visibility,
     pub getters: Vec<Function>,
-    /// Why this type can have no proxy.
+    /// Why this type cannot be a worker.
     pub mistake: Option<Error>,
 }
 

@@ -1,4 +1,4 @@
-//! Gives the request and response enums `Debug`, `Clone` and `PartialEq`, as far as their fields go.
+//! Gives the request and response enums `Debug`, `Clone` and equality, as far as their fields go.
 //!
 //! Std's derives would demand these of the user's types. This is a derive too, and not part of
 //! `expand`, because a derive sees the enum after the compiler has applied each `cfg`.
@@ -25,6 +25,7 @@ pub fn derive(item: &DeriveInput) -> Result<TokenStream> {
     let debug = header(item, &quote!(::core::fmt::Debug), &generic);
     let clone = header(item, &quote!(::core::clone::Clone), &types);
     let equal = header(item, &quote!(::core::cmp::PartialEq), &types);
+    let total = header(item, &quote!(::core::cmp::Eq), &types);
     let debug_arms = variants.iter().map(|variant| debug_arm(variant, &krate));
     let clone_arms = variants.iter().map(|variant| clone_arm(variant));
     let equal_arms = variants.iter().map(|variant| equal_arm(variant));
@@ -44,6 +45,7 @@ pub fn derive(item: &DeriveInput) -> Result<TokenStream> {
                 match *self { #(#equal_arms)* }
             }
         }
+        #total {}
     })
 }
 

@@ -1,7 +1,7 @@
 //! Writes what a struct or a trait gives: the proxy type and its getters.
 
 use super::function::{each, sound, stubs};
-use super::types::with_mode;
+use super::types::{erroneous, with_mode};
 use super::unnamed_scope;
 use crate::model::{Declaration, Function, Subject};
 use crate::syntax::suffixed;
@@ -15,13 +15,14 @@ pub fn expand(subject: &Subject, declaration: &Declaration) -> TokenStream {
     let (parameters, _, bounds) = generics.split_for_impl();
     let bare_name = subject.name.unraw().to_string();
     let declared = quote! {
+        #[doc(hidden)]
         impl #parameters __rt::Declared for #ty #bounds {
             const NAME: &'static str = #bare_name;
         }
     };
-    if let Some(mistake) = &declaration.mistake {
-        // With the error as its type, no use of the proxy gives a further one.
-        let error = mistake.to_compile_error();
+    let can_have_proxy = !subject.is_trait && generics.lifetimes().next().is_none();
+    if let Some(mistake) = declaration.mistake.as_ref().filter(|_| !can_have_proxy) {
+        let error = erroneous(mistake);
         let declared = (!subject.is_trait).then(|| unnamed_scope(subject, &declared));
         return quote! {
             #[allow(type_alias_bounds)]
@@ -31,9 +32,13 @@ pub fn expand(subject: &Subject, declaration: &Declaration) -> TokenStream {
     }
 
     let summary = format!(" Calls a [`{bare_name}`] that runs as a worker.");
-    let has_impl = generics.params.is_empty().then(|| quote!(__rt::has_impl::<#ty>();));
+    let verdict = match &declaration.mistake {
+        Some(mistake) => Some(mistake.to_compile_error()),
+        // A generic struct may be a worker for some arguments only.
+        None => generics.params.is_empty().then(|| quote!(__rt::has_impl::<#ty>();)),
+    };
     let (standard, getters) = (standard_traits(subject), getters(subject, &declaration.getters));
-    let scope = unnamed_scope(subject, &quote!(#has_impl #declared #standard #getters));
+    let scope = unnamed_scope(subject, &quote!(#verdict #declared #standard #getters));
     quote! {
         #[doc = #summary]
         ///
@@ -102,6 +107,7 @@ fn getters(subject: &Subject, all: &[Function]) -> TokenStream {
         #callers
         #stubs
 
+        #[doc(hidden)]
         impl #parameters __rt::Fields<#ty> for #proxy #sendable {
             type View<__M> = __Getters<__M>;
 

@@ -52,7 +52,7 @@ fn definition(
         #[derive(#krate::__private::PlainData)]
         #[plain_data(#krate)]
         #(#allows)*
-        #[allow(private_bounds, private_interfaces)]
+        #[allow(private_bounds, private_interfaces, clippy::exhaustive_enums)]
         pub enum #name #generics #bounds { #variants #marker }
     }
 }

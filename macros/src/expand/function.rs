@@ -1,6 +1,6 @@
 //! Writes the pieces that each method, constructor or getter adds to the expansion.
 
-use super::types::tuple;
+use super::types::{erroneous, tuple};
 use crate::model::{Argument, Form, Function, Role, Subject};
 use crate::syntax::{generated, variant_name};
 use proc_macro2::{Ident, Literal, Span, TokenStream};
@@ -22,11 +22,9 @@ pub fn each(functions: &[&Function], piece: impl Fn(&Function) -> TokenStream) -
 }
 
 /// Reports each mistake, and stands in for its function so that calls to it give no more errors.
-///
-/// The report is written where a type belongs. The compiler checks nothing that has such a type.
 pub fn stubs(functions: &[Function], proxy: &TokenStream, view: &TokenStream) -> TokenStream {
     let stub = |function: &Function| {
-        let error = function.mistake.as_ref()?.to_compile_error();
+        let error = erroneous(function.mistake.as_ref()?);
         let (cfgs, vis, name) = (&function.attrs.cfgs, &function.vis, &function.name);
         let receiver = (function.role != Role::Constructor).then(|| quote!(&self,));
         let arguments = function.args.iter().map(|_| quote!(_: Mistake));
@@ -134,7 +132,9 @@ impl Function {
             (self.demands(subject), self.run(subject), self.result.written());
         let allows = &self.attrs.allows;
         let deprecated = self.attrs.deprecated.as_ref().map(|_| quote!(#[allow(deprecated)]));
-        let diverges = self.diverges.then(|| quote!(#[allow(unreachable_code, unused_variables)]));
+        let diverges = self
+            .diverges
+            .then(|| quote!(#[allow(unreachable_code, clippy::diverging_sub_expression)]));
         let finish = match self.role {
             Role::Constructor => quote!(::core::result::Result::Ok(::std::boxed::Box::new(#run))),
             Role::Getter => quote!(callee.reply(call, &#run)),

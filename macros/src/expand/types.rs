@@ -4,7 +4,7 @@ use crate::model::{Carried, Form, Function, Subject};
 use crate::syntax::{is_generic, suffixed, text};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
-use syn::{Generics, Path, parse_quote};
+use syn::{Error, Generics, Path, parse_quote};
 
 impl Subject {
     /// `Stack<T>` or `dyn Sim`.
@@ -90,6 +90,12 @@ pub fn with_mode(generics: &Generics, subject: &Subject) -> Generics {
     let (mut generics, ty) = (generics.clone(), subject.ty());
     generics.params.push(parse_quote!(__M: __rt::Mode<Worker = #ty>));
     generics
+}
+
+/// A type that reports `mistake`. The compiler finds no further fault with code that uses it.
+pub fn erroneous(mistake: &Error) -> TokenStream {
+    let error = mistake.to_compile_error();
+    quote!([(); #error])
 }
 
 /// A tuple of types, values or patterns, nested where it is longer than serde's longest.
