@@ -3,7 +3,7 @@
 //! Only syntax is judged here. Whether a type can be sent is asked of the compiler.
 
 use crate::model::{Function, Interface, Item, Role, Subject};
-use crate::syntax::{find_ident, is_named, peel, variant_name};
+use crate::syntax::{find_ident, is_named, peel, text, variant_name};
 use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
@@ -250,6 +250,8 @@ fn fail(tokens: &dyn ToTokens, message: String) -> Result<()> {
 /// Searches a type for the first part that cannot be sent, whatever its names stand for.
 struct Unsendable(Option<(proc_macro2::TokenStream, &'static str)>);
 
+const BORROWS: &str = "a type that borrows cannot be sent: use one that owns its data";
+
 impl Unsendable {
     fn found(&mut self, tokens: &dyn ToTokens, advice: &'static str) {
         self.0.get_or_insert_with(|| (tokens.to_token_stream(), advice));
@@ -270,6 +272,10 @@ impl Visit<'_> for Unsendable {
             Type::TraitObject(_) | Type::FnPtr(_) if is_function(ty) => {
                 "a function cannot be sent as it is: use `procworker::Func`"
             }
+            // The usual type to be written without its lifetime.
+            _ if is_named(ty, &["Cow"]) && text(ty).contains('<') && !text(ty).contains('\'') => {
+                BORROWS
+            }
             // A crate such as typetag can make `Box<dyn Trait>` a message.
             Type::TraitObject(_) => return,
             _ => return visit::visit_type(self, ty),
@@ -279,7 +285,7 @@ impl Visit<'_> for Unsendable {
 
     fn visit_lifetime(&mut self, lifetime: &Lifetime) {
         if lifetime.ident != "static" {
-            self.found(lifetime, "a type that borrows cannot be sent: use one that owns its data");
+            self.found(lifetime, BORROWS);
         }
     }
 }

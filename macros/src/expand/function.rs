@@ -4,7 +4,7 @@ use super::types::{erroneous, tuple};
 use crate::model::{Argument, Form, Function, Role, Subject};
 use crate::syntax::{generated, variant_name};
 use proc_macro2::{Ident, Literal, Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 
 /// The functions that have no mistake.
@@ -87,14 +87,14 @@ impl Function {
         let (caller, constant, values) = (self.caller(subject), self.constant(), self.values());
         let (docs, ty, result) = (self.docs(subject), subject.ty(), self.result.owned(subject));
         if self.role == Role::Constructor {
-            let header = self.header(subject, &quote!(__rt::Spec<#ty>));
+            let header = self.header(subject, quote!(__rt::Spec), &ty);
             return quote! {
                 #docs
                 #[must_use = "a spec starts nothing until `spawn` is called on it"]
                 #header { #caller.spec(#constant, &#values) }
             };
         }
-        let header = self.header(subject, &quote!(__rt::Result<#result>));
+        let header = self.header(subject, quote!(__rt::Result), &result);
         quote! {
             #docs
             #header { #caller.block(__rt::Base::handle(self), #constant, &#values) }
@@ -105,7 +105,7 @@ impl Function {
     pub(super) fn on_view(&self, subject: &Subject) -> TokenStream {
         let (caller, constant, values) = (self.caller(subject), self.constant(), self.values());
         let (docs, result) = (self.docs(subject), self.result.owned(subject));
-        let header = self.header(subject, &quote!(__M::Output<#result>));
+        let header = self.header(subject, quote!(__M::Output), &result);
         quote!(#docs #header { #caller.call(self.0, #constant, &#values) })
     }
 
@@ -131,7 +131,6 @@ impl Function {
         let (demands, run, written) =
             (self.demands(subject), self.run(subject), self.result.written());
         let allows = &self.attrs.allows;
-        let deprecated = self.attrs.deprecated.as_ref().map(|_| quote!(#[allow(deprecated)]));
         let diverges = self
             .diverges
             .then(|| quote!(#[allow(unreachable_code, clippy::diverging_sub_expression)]));
@@ -144,7 +143,7 @@ impl Function {
             },
         };
         quote! {
-            #(#allows)* #deprecated #diverges
+            #(#allows)* #diverges
             #id => {
                 #demands
                 let callee = __rt::Callee::<#arguments, #result>::NEW;
@@ -188,8 +187,13 @@ impl Function {
         quote!(#(__rt::argument::<#arguments>();)* #result)
     }
 
-    fn header(&self, subject: &Subject, output: &TokenStream) -> TokenStream {
-        let (vis, name) = (&self.vis, self.generated_name());
+    /// The signature, which returns `wrapper<value>`. Errors and editors place it at the user's name.
+    fn header(&self, subject: &Subject, wrapper: TokenStream, value: &TokenStream) -> TokenStream {
+        let name = self.generated_name();
+        let vis = self.vis.to_token_stream().into_iter().map(|mut token| {
+            token.set_span(name.span());
+            token
+        });
         let (allows, deprecated) = (&self.attrs.allows, &self.attrs.deprecated);
         let receiver = (self.role != Role::Constructor).then(|| quote!(&self,));
         let names = self.args.iter().map(|argument| &argument.name);
@@ -200,9 +204,9 @@ impl Function {
                 let (ty, sent) = (subject.ty(), self.generic_types(subject));
                 quote!(where #ty: __rt::Worker #(, #sent: __rt::Message)*)
             });
-        quote! {
+        quote_spanned! {name.span()=>
             #(#allows)* #deprecated
-            #vis fn #name(#receiver #(#names: #types),*) -> #output #bounds
+            #(#vis)* fn #name(#receiver #(#names: #types),*) -> #wrapper<#value> #bounds
         }
     }
 

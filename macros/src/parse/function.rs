@@ -6,7 +6,7 @@ use crate::model::{Argument, Attrs, Carried, Form, Function, Interface, Role, Su
 use crate::syntax::{
     field_name, find_ident, first_type_argument, is_named, last_segment, peel, spell_out_self, text,
 };
-use quote::{ToTokens, format_ident};
+use quote::{ToTokens, format_ident, quote};
 use syn::spanned::Spanned;
 use syn::{Attribute, Error, Fields, FnArg, Meta, Pat, ReturnType, Signature, Type, Visibility};
 use syn::{Ident, WherePredicate, parse_quote};
@@ -221,13 +221,14 @@ fn repeated(attrs: &[Attribute]) -> Attrs {
     }
 }
 
-/// Each `allow` and `expect`, as an `allow`: the copy of a signature may or may not meet the lint.
+/// The lints to allow in code that repeats or uses the item that has `attrs`.
 pub fn allows(attrs: &[Attribute]) -> Vec<Attribute> {
     let lints = attrs.iter().filter_map(|attr| match &attr.meta {
+        // An `expect` is not repeated as one, because the copy may not meet the lint.
         Meta::List(list) if list.path.is_ident("allow") || list.path.is_ident("expect") => {
-            Some(&list.tokens)
+            Some(list.tokens.clone())
         }
-        _ => None,
+        meta => meta.path().is_ident("deprecated").then(|| quote!(deprecated)),
     });
     lints.map(|lints| parse_quote!(#[allow(#lints)])).collect()
 }

@@ -39,6 +39,12 @@ pub fn item(options: TokenStream, tokens: TokenStream, errors: &mut Vec<Error>) 
             let subject = (item.vis, item.ident, item.generics);
             Some(of_other_type(&item.union_token, subject, options, errors))
         }
+        syn::Item::Fn(_) if !options.is_empty() => {
+            let message = "nothing reads these options: write `#[worker]` above this function's \
+                           impl, and keep them out of `cfg_attr`";
+            errors.push(Error::new_spanned(options, message));
+            None
+        }
         syn::Item::Fn(item) => {
             let message = "`#[worker]` cannot go on a function alone: write it above the struct \
                            and its impl, or run a free function with `procworker::spawn`";
