@@ -213,6 +213,12 @@ impl Error {
         })
     }
 
+    /// A stop that this failure led to. To hear of either is to hear of both.
+    pub(crate) fn consequence(&self, cause: String) -> Self {
+        let stop = Self::new(ErrorKind::Stopped, cause).with_state_lost();
+        stop.edit(|inner| inner.heard = self.0.heard.clone())
+    }
+
     /// Notes that the user has been told of this failure. True if they had not been before.
     pub(crate) fn mark_heard(&self) -> bool {
         !self.0.heard.swap(true, Relaxed)

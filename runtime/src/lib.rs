@@ -1,11 +1,28 @@
 //! Run a struct's methods in a child process.
 #![deny(unsafe_code)]
 
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+compile_error!("procworker runs only on Linux with glibc (a `*-linux-gnu` target)");
+
+mod call;
 mod deadline;
 mod error;
+mod launch;
 mod line;
+mod private;
+mod serve;
+mod sys;
+mod transport;
 mod wire;
 
+pub use call::{Handle, Pending, Proxy, Restart, Spec, Worker};
 pub use error::{Error, ErrorKind, Result};
+pub use launch::Output;
 pub use line::{Line, OutputStream};
+pub use procworker_macros::worker;
 pub use wire::Message;
+
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::private::*;
+}

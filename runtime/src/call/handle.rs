@@ -1,0 +1,208 @@
+//! Control over one worker, apart from its methods.
+
+use super::{Core, Pending, Worker};
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::stack::Stack;
+use crate::wire::{self, Message, Method};
+use serde::Serialize;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Watches, restarts and stops a worker. `proxy.handle()` gives it.
+///
+/// A clone keeps the worker alive as a proxy does. Dropping the last of them is a
+/// [`shutdown`](Self::shutdown) with the grace of [`Spec::grace`](crate::Spec::grace).
+///
+/// ```
+/// use procworker::{ErrorKind, worker};
+/// use std::time::Duration;
+///
+/// #[worker]
+/// struct Sim;
+///
+/// #[worker]
+/// impl Sim {
+///     pub fn new() -> Self { Self }
+///     pub fn ping(&self) {}
+///     pub fn fail(&self) { panic!("no licence") }
+/// }
+///
+/// let sim = SimProxy::new().spawn()?;
+/// let handle = sim.handle();
+/// sim.send().fail().detach();
+/// sim.ping()?;
+/// assert_eq!(handle.watch().unwrap_err().kind(), ErrorKind::Panicked);
+///
+/// handle.kill();
+/// assert_eq!((handle.is_alive(), handle.pid()), (false, None));
+/// assert_eq!(sim.ping().unwrap_err().kind(), ErrorKind::Stopped);
+///
+/// handle.restart()?;
+/// assert_eq!(handle.restarts(), 1);
+/// handle.shutdown(Duration::from_secs(60))?;
+/// # Ok::<(), procworker::Error>(())
+/// ```
+pub struct Handle<W: ?Sized> {
+    owner: Arc<Owner>,
+    /// The limit of `with_timeout`.
+    limit: Option<Duration>,
+    worker: PhantomData<fn(&W)>,
+}
+
+/// Shared by handles only. Tickets hold the core too, but do not keep the worker alive.
+struct Owner(Arc<Core>);
+
+impl<W: ?Sized> Handle<W> {
+    pub(super) fn new(core: Arc<Core>) -> Self {
+        Self { owner: Arc::new(Owner(core)), limit: None, worker: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.owner.0
+    }
+
+    pub(crate) fn limited(&self, limit: Duration) -> Self {
+        Self { limit: Some(limit), ..self.clone() }
+    }
+
+    /// Whether dropping this handle would shut the worker down.
+    pub(crate) fn is_last(&self) -> bool {
+        Arc::strong_count(&self.owner) == 1
+    }
+
+    /// The name that its errors and its output carry.
+    #[must_use]
+    pub fn name(&self) -> &str {
+        self.core().name()
+    }
+
+    /// Its process. `None` in a thread, on another host, or while no process runs.
+    #[must_use]
+    pub fn pid(&self) -> Option<u32> {
+        self.core().lock().pid()
+    }
+
+    /// Whether it is starting or running, as far as is known.
+    #[must_use]
+    pub fn is_alive(&self) -> bool {
+        self.core().lock().is_alive()
+    }
+
+    /// Tells of failures that no caller has heard of. It never blocks.
+    ///
+    /// # Errors
+    /// Once each, oldest first: the failure of a detached call, and a crash that no call reported.
+    /// Up to 1,024 are kept. After those, for as long as the worker stays dead, what killed it.
+    /// A kill or shutdown on request is no failure.
+    pub fn watch(&self) -> Result<()> {
+        self.core().lock().watch()
+    }
+
+    /// Kills it and the processes it started, and returns once it is gone.
+    ///
+    /// Its calls get `Stopped`, and no policy restarts it. A thread is abandoned instead.
+    pub fn kill(&self) {
+        self.core().kill().wait(Deadline::Never);
+    }
+
+    /// Builds it anew from its spec, also after a death or a shutdown, and waits for that.
+    ///
+    /// An idle worker is shut down first, so its `Drop` runs. A busy one is killed, and its calls
+    /// get `Stopped`; call [`shutdown`](Self::shutdown) first to let them finish. The restart
+    /// policy's count begins again.
+    ///
+    /// # Errors
+    /// As [`Spec::spawn`](crate::Spec::spawn). The worker is then dead.
+    pub fn restart(&self) -> Result<()> {
+        Pending::empty(self.core().restart()).recv()
+    }
+
+    /// How many times it has been restarted, on request or by a policy.
+    #[must_use]
+    pub fn restarts(&self) -> u32 {
+        self.core().lock().restarts()
+    }
+
+    /// Lets its queued calls finish and its `Drop` run, and returns once it is gone.
+    ///
+    /// After `grace` it gets SIGTERM, and one second later SIGKILL. The processes that it started
+    /// go with it.
+    ///
+    /// # Errors
+    /// `Timeout` if it had to be forced, or its failure if it crashed or panicked on the way.
+    pub fn shutdown(&self, grace: Duration) -> Result<()> {
+        self.stop(grace).recv()
+    }
+
+    /// Begins a [`shutdown`](Self::shutdown), without blocking.
+    pub fn stop(&self, grace: Duration) -> Pending<()> {
+        Pending::empty(self.core().stop(grace))
+    }
+
+    /// Where its main thread is now, with symbols.
+    ///
+    /// It is asked by a signal, SIGURG, so a blocking call in C code may return `EINTR`.
+    ///
+    /// # Errors
+    /// `Timeout` if it is frozen or blocks the signal, `Config` in a thread, and otherwise why it
+    /// is not running.
+    pub fn stack_trace(&self) -> Result<String> {
+        let packet = self.core().request_stack().take(Deadline::Never).expect("no deadline")?;
+        let stack = postcard::from_bytes::<Stack>(&packet.bytes);
+        stack.map(Stack::render).map_err(|error| Error::new(ErrorKind::Protocol, error.to_string()))
+    }
+
+    #[inline]
+    pub(crate) fn send<A: Serialize + ?Sized, T: Message>(
+        &self,
+        method: &'static Method,
+        args: &A,
+    ) -> Pending<T> {
+        let (core, options) = (self.core(), &self.core().options);
+        let settings = &options.plan.settings;
+        let args = wire::encode(settings.codec, args, settings.max_message);
+        Pending::decoding(core.send(
+            method,
+            self.limit.or(method.timeout).or(options.timeout),
+            args,
+        ))
+    }
+
+    #[inline]
+    pub(crate) fn call<A: Serialize + ?Sized, T: Message>(
+        &self,
+        method: &'static Method,
+        args: &A,
+    ) -> Result<T> {
+        self.send(method, args).recv()
+    }
+}
+
+impl<W: Worker + ?Sized> Handle<W> {
+    /// Sends a call that was chosen at run time.
+    pub fn request(&self, request: W::Request) -> Pending<W::Response> {
+        W::request(self, request)
+    }
+}
+
+impl<W: ?Sized> Clone for Handle<W> {
+    fn clone(&self) -> Self {
+        Self { owner: self.owner.clone(), limit: self.limit, worker: PhantomData }
+    }
+}
+
+impl<W: ?Sized> fmt::Debug for Handle<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").field("name", &self.name()).field("pid", &self.pid()).finish()
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.release();
+    }
+}

@@ -1,0 +1,148 @@
+//! One reply on its way.
+
+use super::ticket::{Look, Ticket};
+use crate::deadline::Deadline;
+use crate::error::Result;
+use crate::wire::{self, Codec, Message, Packet};
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+/// The reply to a call that has been sent: block on it, poll it, or await it on any executor.
+///
+/// To stop waiting is not to cancel. If a `Pending` is dropped the call still runs, its reply is
+/// discarded, and its failure shows in [`Handle::watch`](crate::Handle::watch).
+///
+/// ```
+/// use procworker::worker;
+/// use std::time::Duration;
+///
+/// #[worker]
+/// struct Counter(u32);
+///
+/// #[worker]
+/// impl Counter {
+///     pub fn new() -> Self { Self(0) }
+///     pub fn add(&mut self, n: u32) -> u32 { self.0 += n; self.0 }
+/// }
+///
+/// let counter = CounterProxy::new().spawn()?;
+/// counter.send().add(1).detach();
+/// let second = counter.send().add(10);
+/// let third = counter.send().add(100).map(|sum| sum.to_string());
+/// assert_eq!(third.recv_timeout(Duration::from_secs(60))?, "111");
+/// assert!(second.is_ready());
+/// assert_eq!(second.recv()?, 11);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[must_use = "the call runs either way; `recv` or await its reply, or say `detach()`"]
+pub struct Pending<T> {
+    pub(crate) ticket: Ticket,
+    finish: Finish<T>,
+}
+
+/// How a packet becomes the value. A plain call needs no allocation for it.
+enum Finish<T> {
+    Plain(fn(Codec, Packet) -> Result<T>),
+    Mapped(Box<dyn FnOnce(Codec, Packet) -> Result<T> + Send>),
+}
+
+impl<T: Message> Pending<T> {
+    /// For a ticket whose packet holds a `T`.
+    #[inline]
+    pub(crate) fn decoding(ticket: Ticket) -> Self {
+        Self { ticket, finish: Finish::Plain(wire::decode) }
+    }
+}
+
+impl Pending<()> {
+    /// For a ticket whose packet holds nothing.
+    pub(crate) fn empty(ticket: Ticket) -> Self {
+        Self { ticket, finish: Finish::Plain(|_, _| Ok(())) }
+    }
+}
+
+impl<T> Pending<T> {
+    /// Blocks until the reply is there.
+    ///
+    /// # Errors
+    /// If the call failed, for any of the reasons in [`ErrorKind`](crate::ErrorKind).
+    #[inline]
+    pub fn recv(mut self) -> Result<T> {
+        let outcome = self.ticket.take(Deadline::Never).expect("only a deadline ends the wait");
+        self.finish(outcome)
+    }
+
+    /// Blocks for at most `limit`. This never kills the worker; `with_timeout` does.
+    ///
+    /// # Errors
+    /// As [`recv`](Self::recv), and `Timeout` without `state_lost()` when the time is up.
+    pub fn recv_timeout(mut self, limit: Duration) -> Result<T> {
+        let outcome = self.ticket.take(Deadline::after(limit));
+        let outcome = outcome.ok_or_else(|| self.ticket.gave_up(limit))?;
+        self.finish(outcome)
+    }
+
+    /// Blocks for at most `limit`, and keeps the reply. True once `recv` would not block.
+    pub fn wait(&self, limit: Duration) -> bool {
+        self.ticket.wait(Deadline::after(limit))
+    }
+
+    /// Whether `recv` would return at once.
+    #[must_use]
+    pub fn is_ready(&self) -> bool {
+        self.ticket.is_ready()
+    }
+
+    /// Has `f` applied to the value, by the thread that receives it.
+    pub fn map<U: 'static>(self, f: impl FnOnce(T) -> U + Send + 'static) -> Pending<U>
+    where
+        T: 'static,
+    {
+        let Self { ticket, finish } = self;
+        let mapped = move |codec, packet| finish.apply(codec, packet).map(f);
+        Pending { ticket, finish: Finish::Mapped(Box::new(mapped)) }
+    }
+
+    /// Lets the call run with nobody waiting, as dropping it does.
+    pub fn detach(self) {}
+
+    /// Makes the value of what the ticket gave.
+    #[inline]
+    pub(crate) fn finish(&mut self, outcome: Result<Packet>) -> Result<T> {
+        let finish = std::mem::replace(&mut self.finish, Finish::Plain(|_, _| unreachable!()));
+        let (core, method) = (self.ticket.core(), self.ticket.method());
+        let value = finish.apply(core.options.plan.settings.codec, outcome?);
+        value.map_err(|error| core.blame(error, method).with_may_have_run(true))
+    }
+}
+
+impl<T> Finish<T> {
+    #[inline]
+    fn apply(self, codec: Codec, packet: Packet) -> Result<T> {
+        match self {
+            Self::Plain(decode) => decode(codec, packet),
+            Self::Mapped(finish) => finish(codec, packet),
+        }
+    }
+}
+
+impl<T> Future for Pending<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        if let Look::Found(outcome) = self.ticket.try_take() {
+            return Poll::Ready(self.finish(outcome));
+        }
+        self.ticket.listen(context.waker().clone(), true);
+        Poll::Pending
+    }
+}
+
+impl<T> fmt::Debug for Pending<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (worker, method) = (self.ticket.core().name(), self.ticket.method().name);
+        f.debug_struct("Pending").field("worker", worker).field("method", &method).finish()
+    }
+}

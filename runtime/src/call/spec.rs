@@ -1,0 +1,274 @@
+//! The recipe for a worker, with its options.
+
+use super::{Core, Handle, Pending, Proxy, Restart, Worker};
+use crate::error::{Error, ErrorKind, Result};
+use crate::launch::{InProcess, InThread, Launcher, Output, Plan};
+use crate::serve::{Built, Incoming, Recipe, Service, Settings};
+use crate::wire::{self, Codec, Message, Method, Packet};
+use serde::Serialize;
+use std::convert::identity;
+use std::ffi::OsString;
+use std::fmt;
+use std::marker::PhantomData;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// How to build and run a worker. Each spawn and each restart builds from it anew.
+///
+/// A generated constructor such as `EnvProxy::new(40)` gives one, and so do
+/// [`from_fn`](Self::from_fn) and [`from_value`](Self::from_value).
+///
+/// ```
+/// use procworker::{Restart, Spec, worker};
+/// use std::time::Duration;
+///
+/// #[worker]
+/// struct Greeter(String);
+///
+/// #[worker]
+/// impl Greeter {
+///     pub fn greet(&self) -> String { format!("{}, {}", self.0, std::env::var("WHO").unwrap()) }
+/// }
+///
+/// let spec = Spec::from_fn("hello".to_string(), Greeter)
+///     .name("greeter")
+///     .env("WHO", "world")
+///     .timeout(Duration::from_secs(60))
+///     .restart(Restart::on_crash());
+/// let (one, other) = (spec.spawn()?, spec.start());
+/// assert_eq!(one.greet()?, "hello, world");
+/// assert_ne!(one.handle().pid(), other.recv()?.handle().pid());
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[must_use = "nothing runs until `spawn` is called"]
+pub struct Spec<W: ?Sized> {
+    pub(crate) options: Options,
+    worker: PhantomData<fn(&W)>,
+}
+
+/// A [`Spec`] without its type.
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub(crate) plan: Plan,
+    pub(crate) launcher: Arc<dyn Launcher>,
+    /// The constructor's arguments, or why they could not be encoded.
+    args: Result<Arc<Packet>>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) start_timeout: Duration,
+    pub(crate) grace: Duration,
+    pub(crate) restart: Restart,
+    /// The worker's place in its supervisor.
+    pub(crate) index: usize,
+}
+
+impl<W: Worker + ?Sized> Spec<W> {
+    pub(crate) fn from_constructor<A: Serialize + ?Sized>(
+        constructor: &'static Method,
+        args: &A,
+    ) -> Self {
+        let mut spec = Self::from_recipe(W::NAME, Self::generated_recipe(), W::CODEC, args);
+        spec.options.plan.constructor = Some(constructor);
+        spec
+    }
+
+    /// Builds the worker by the generated constructor that the first request names.
+    pub(crate) fn generated_recipe() -> Recipe {
+        Recipe::new(identity::<()>, identity::<()>, |_, _, call| {
+            Ok(Box::new(W::construct(call.method(), call)?))
+        })
+    }
+
+    pub(crate) fn from_fn_boxed<A: Message, S>(
+        args: A,
+        build: fn(A) -> S,
+        boxed: fn(S) -> Box<W>,
+    ) -> Self {
+        let recipe = Recipe::new(build, boxed, |build, boxed, call| -> Built {
+            Ok(Box::new(boxed(build(call.args()?))))
+        });
+        Self::from_recipe(W::NAME, recipe, W::CODEC, &args)
+    }
+
+    /// Starts a worker, and returns once its constructor has.
+    ///
+    /// # Errors
+    /// `Spawn` or `Config` if it cannot be started as specified. `Failed`, `Panicked`, `Died` or
+    /// `Timeout` if its constructor does not give a value; no restart policy tries that again.
+    pub fn spawn(&self) -> Result<W::Proxy> {
+        self.start().recv()
+    }
+
+    /// Begins a [`spawn`](Self::spawn), without waiting for the constructor.
+    pub fn start(&self) -> Pending<W::Proxy> {
+        let (handle, started) = self.launch();
+        started.map(move |()| W::Proxy::from_handle(handle))
+    }
+}
+
+impl<W: Worker> Spec<W> {
+    /// Builds the worker by calling `build(args)` in it.
+    ///
+    /// `build` is a function, or a closure that captures nothing.
+    pub fn from_fn<A: Message>(args: A, build: fn(A) -> W) -> Self {
+        Self::from_fn_boxed(args, build, Box::new)
+    }
+
+    /// Gives each worker a copy of `value`.
+    pub fn from_value(value: W) -> Self
+    where
+        W: Message,
+    {
+        Self::from_fn(value, identity)
+    }
+}
+
+impl<W: ?Sized> Spec<W> {
+    pub(crate) fn from_recipe<A: Serialize + ?Sized>(
+        name: &str,
+        recipe: Recipe,
+        codec: Codec,
+        args: &A,
+    ) -> Self {
+        let plan = Plan {
+            name: name.into(),
+            settings: Settings { recipe, codec, max_message: 1 << 30, end_on_panic: false },
+            constructor: None,
+            env: Vec::new(),
+            current_dir: None,
+            memory_limit: None,
+            output: Output::Inherit,
+        };
+        let options = Options {
+            plan,
+            launcher: Arc::new(InProcess),
+            args: wire::encode(codec, args, usize::MAX).map(Arc::new),
+            timeout: None,
+            start_timeout: Duration::from_secs(60),
+            grace: Duration::from_secs(5),
+            restart: Restart::never(),
+            index: 0,
+        };
+        Self { options, worker: PhantomData }
+    }
+
+    /// Gives the handle at once, beside the wait for the constructor.
+    pub(crate) fn launch(&self) -> (Handle<W>, Pending<()>) {
+        let (core, started) = Core::start(self.options.clone());
+        (Handle::new(core), Pending::empty(started))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        change(&mut self.options);
+        self
+    }
+
+    /// Names it in errors, in output and in `ps`. The default is the type's name.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        self.with(|options| options.plan.name = name.into().into())
+    }
+
+    /// Sets a variable in its process, beside those of this one.
+    pub fn env(self, key: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.with(|options| options.plan.env.push((key.into(), value.into())))
+    }
+
+    /// Sets the working directory of its process.
+    pub fn current_dir(self, dir: impl Into<PathBuf>) -> Self {
+        self.with(|options| options.plan.current_dir = Some(dir.into()))
+    }
+
+    /// Kills it if any call runs for longer than `limit`. The default is no limit.
+    ///
+    /// A call's time starts when it reaches the head of the queue, and runs whether or not anyone
+    /// waits. `#[worker(timeout)]` and `with_timeout` outrank this.
+    pub fn timeout(self, limit: Duration) -> Self {
+        self.with(|options| options.timeout = Some(limit))
+    }
+
+    /// Kills it if its constructor has not returned within `limit`. The default is 60 s.
+    pub fn start_timeout(self, limit: Duration) -> Self {
+        self.with(|options| options.start_timeout = limit)
+    }
+
+    /// Gives it this long to finish when its last proxy is dropped. The default is 5 s.
+    pub fn grace(self, limit: Duration) -> Self {
+        self.with(|options| options.grace = limit)
+    }
+
+    /// Sets what happens after a crash. The default is [`Restart::never`].
+    pub fn restart(self, policy: Restart) -> Self {
+        self.with(|options| {
+            options.restart = policy;
+            options.plan.settings.end_on_panic = policy.on_panic;
+        })
+    }
+
+    /// Makes its allocations fail past `bytes`, which in Rust aborts it.
+    ///
+    /// This is `RLIMIT_DATA`: the heap, thread stacks and other private, writable memory count,
+    /// whether touched or not. Code and shared buffers do not.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        self.with(|options| options.plan.memory_limit = Some(bytes))
+    }
+
+    /// Refuses arguments and results that encode to more than `bytes`. The default is 1 GiB.
+    pub fn max_message(self, bytes: usize) -> Self {
+        self.with(|options| options.plan.settings.max_message = bytes)
+    }
+
+    /// Sets what becomes of its stdout and stderr. The default is [`Output::Inherit`].
+    pub fn output(self, mode: Output) -> Self {
+        self.with(|options| options.plan.output = mode)
+    }
+
+    /// Runs it on a thread of this process, behind the same API: for a debugger, or in a cdylib.
+    ///
+    /// A segfault then ends the whole program. A thread cannot be killed, so an overrun or a forced
+    /// stop abandons it. `env`, `current_dir`, `memory_limit` and `output` are refused.
+    pub fn in_thread(self) -> Self {
+        self.with(|options| options.launcher = Arc::new(InThread::new()))
+    }
+}
+
+impl Options {
+    /// The constructor's arguments, for one more start.
+    pub(super) fn args(&self) -> Result<Packet> {
+        // Each start gets an error of its own, since an error remembers being heard.
+        let args = self.args.as_ref().map_err(|error| Error::new(error.kind(), error.cause()))?;
+        let (size, limit) = (args.size(), self.plan.settings.max_message);
+        if size > limit {
+            let cause =
+                format!("its arguments take {size} bytes; raise `max_message` from {limit}");
+            return Err(Error::new(ErrorKind::TooLarge, cause));
+        }
+        Ok(Packet::clone(args))
+    }
+}
+
+impl<W: Worker + ?Sized> Service for Box<W> {
+    #[inline]
+    fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()> {
+        self.dispatch(call.method(), call)
+    }
+}
+
+impl<W: ?Sized> Clone for Spec<W> {
+    fn clone(&self) -> Self {
+        Self { options: self.options.clone(), worker: PhantomData }
+    }
+}
+
+impl<W: ?Sized> fmt::Debug for Spec<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Options { plan, launcher, timeout, restart, .. } = &self.options;
+        // The values of variables are left out: they are where secrets are kept.
+        f.debug_struct("Spec")
+            .field("name", &plan.name)
+            .field("runs", launcher)
+            .field("timeout", timeout)
+            .field("restart", restart)
+            .field("output", &plan.output)
+            .finish_non_exhaustive()
+    }
+}

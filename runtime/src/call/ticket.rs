@@ -1,0 +1,158 @@
+//! The claim on one outcome, and the ways to wait for it.
+
+use super::core::Core;
+use super::life::State;
+use super::sleeper::Sleeper;
+use super::slots::{Key, Listener};
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind, Result};
+use crate::transport::Patience;
+use crate::wire::{Method, Packet};
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+/// A `Pending` without its type. Dropping it leaves a failure to `watch`.
+pub(crate) struct Ticket {
+    core: Arc<Core>,
+    /// `None` once the outcome is taken.
+    key: Option<Key>,
+    method: &'static Method,
+}
+
+/// What one look at a worker found.
+pub(crate) enum Look<T> {
+    Found(T),
+    /// Data moved, so another look is worth it soon.
+    Busy,
+    Idle,
+}
+
+impl Ticket {
+    #[inline]
+    pub(super) fn new(core: Arc<Core>, key: Key, method: &'static Method) -> Self {
+        Self { core, key: Some(key), method }
+    }
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.core
+    }
+
+    pub(crate) fn method(&self) -> &'static Method {
+        self.method
+    }
+
+    #[inline]
+    fn key(&self) -> Key {
+        self.key.expect("a `Pending` was used after it had given its outcome")
+    }
+
+    /// Reads what has come from the worker, and calls `found` if the outcome is there.
+    #[inline]
+    fn look<T>(&self, found: impl FnOnce(&mut State, Key) -> T) -> Look<T> {
+        let (key, mut state) = (self.key(), self.core.lock());
+        let moved = !state.slots.is_done(key) && state.pump();
+        match (state.slots.is_done(key), moved) {
+            (true, _) => Look::Found(found(&mut state, key)),
+            (false, true) => Look::Busy,
+            (false, false) => Look::Idle,
+        }
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        matches!(self.look(|_, _| ()), Look::Found(()))
+    }
+
+    #[inline]
+    pub(crate) fn try_take(&mut self) -> Look<Result<Packet>> {
+        match self.look(|state, key| state.slots.take(key)) {
+            Look::Found(outcome) => Look::Found(self.deliver(outcome)),
+            Look::Busy => Look::Busy,
+            Look::Idle => Look::Idle,
+        }
+    }
+
+    /// True once the outcome is there.
+    pub(crate) fn wait(&self, deadline: Deadline) -> bool {
+        self.wait_for(deadline, |_, _| ()).is_some()
+    }
+
+    /// Waits for the outcome, and takes it.
+    #[inline]
+    pub(crate) fn take(&mut self, deadline: Deadline) -> Option<Result<Packet>> {
+        let outcome = self.wait_for(deadline, |state, key| state.slots.take(key))?;
+        Some(self.deliver(outcome))
+    }
+
+    #[inline]
+    fn deliver(&mut self, outcome: Result<Packet>) -> Result<Packet> {
+        self.key = None;
+        outcome.inspect_err(|error| _ = error.mark_heard())
+    }
+
+    #[inline]
+    fn wait_for<T>(&self, deadline: Deadline, found: impl Fn(&mut State, Key) -> T) -> Option<T> {
+        Sleeper::prepare();
+        let mut patience = Patience::default();
+        loop {
+            let idle = match self.look(&found) {
+                Look::Found(value) => return Some(value),
+                look => matches!(look, Look::Idle),
+            };
+            if !(idle && patience.is_spinning()) && deadline.has_passed() {
+                return None;
+            }
+            if !idle {
+                patience = Patience::default();
+            } else if !patience.pause() && self.sleep(&Sleeper::current(), deadline) {
+                patience = Patience::default();
+            }
+        }
+    }
+
+    /// Sleeps until this outcome comes, `sleeper` is woken or `deadline` passes, at the longest.
+    /// True if data moved.
+    #[inline(never)]
+    pub(crate) fn sleep(&self, sleeper: &Arc<Sleeper>, deadline: Deadline) -> bool {
+        let (key, mut state) = (self.key(), self.core.lock());
+        let mut seat = state.bell().and_then(|bell| bell.take_seat());
+        let mut moved = state.pump();
+        if !moved && !state.slots.is_done(key) {
+            let listener = Listener { waker: sleeper.clone().into(), eager: seat.is_none() };
+            let before = state.slots.listen(key, Some(listener));
+            drop(state);
+            sleeper.sleep(seat.as_ref(), deadline);
+            seat = None;
+            state = self.core.lock();
+            state.slots.listen(key, before);
+        }
+        // The worker may have left it to this thread, not the monitor, to make room for it.
+        drop(seat);
+        moved |= state.pump_or_come_back();
+        moved
+    }
+
+    /// Has `waker` woken when the outcome is there. Unless `eager`, that waits for someone to look,
+    /// which for a failure the monitor does anyway.
+    pub(crate) fn listen(&self, waker: Waker, eager: bool) {
+        let before = self.core.lock().slots.listen(self.key(), Some(Listener { waker, eager }));
+        drop(before);
+    }
+
+    /// The error for a caller who has stopped waiting.
+    #[cold]
+    pub(crate) fn gave_up(&self, limit: Duration) -> Error {
+        let cause = format!("no reply within {limit:?}; the call was not cancelled");
+        self.core.blame(Error::new(ErrorKind::Timeout, cause), self.method).with_may_have_run(true)
+    }
+}
+
+impl Drop for Ticket {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            let listener = self.core.lock().slots.abandon(key);
+            drop(listener);
+        }
+    }
+}

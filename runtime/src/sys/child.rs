@@ -1,0 +1,153 @@
+//! A child process that leads a process group of its own, held by a pidfd.
+
+use super::signal::TRACE;
+use super::{lift, retry};
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+
+/// A running child. Its descriptor becomes readable when it ends, whoever holds its sockets.
+#[derive(Debug)]
+pub(crate) struct Child {
+    pid: Pid,
+    pidfd: OwnedFd,
+    /// Once it is reaped, its number may be somebody else's.
+    reaped: bool,
+}
+
+/// How a child ended. Both are `None` if the host reaped it and the kernel kept no record.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Status {
+    pub(crate) signal: Option<i32>,
+    pub(crate) code: Option<i32>,
+}
+
+impl Child {
+    /// Starts `command`. With no `pre_exec` hook that is a `posix_spawn`, quick in a large parent.
+    pub(crate) fn spawn(command: &mut Command) -> io::Result<Self> {
+        let mut child = command.process_group(0).spawn()?;
+        let pid = Pid::from_raw(child.id() as i32);
+        // SAFETY: the call takes two integers.
+        let opened = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) });
+        // SAFETY: the descriptor is new, so nobody else owns it.
+        let opened = opened.map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) });
+        match opened.map_err(io::Error::from).and_then(lift) {
+            Ok(pidfd) => Ok(Self { pid, pidfd, reaped: false }),
+            Err(error) => {
+                let _ = (child.kill(), child.wait());
+                Err(match error.raw_os_error() {
+                    Some(libc::ESRCH) => io::Error::other("the process ended as soon as it began"),
+                    Some(libc::EPERM) => io::Error::other("a seccomp profile forbids `pidfd_open`"),
+                    _ => error,
+                })
+            }
+        }
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.pid.as_raw() as u32
+    }
+
+    pub(crate) fn terminate(&self) {
+        self.signal(Signal::SIGTERM);
+    }
+
+    pub(crate) fn kill(&self) {
+        self.signal(Signal::SIGKILL);
+    }
+
+    /// Signals the group, and the child on its own if it has moved to another.
+    fn signal(&self, signal: Signal) {
+        if !self.reaped {
+            let _ = killpg(self.pid, signal);
+            if nix::unistd::getpgid(Some(self.pid)).is_ok_and(|group| group != self.pid) {
+                let _ = kill(self.pid, signal);
+            }
+        }
+    }
+
+    /// Asks the main thread for its stack. False if it is frozen, or cannot get the signal.
+    pub(crate) fn request_trace(&self) -> bool {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid));
+        let status = status.unwrap_or_default();
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        let in_mask = |name| {
+            let mask = field(name).and_then(|hex| u128::from_str_radix(hex, 16).ok());
+            mask.map(|mask| mask >> (TRACE - 1) & 1 == 1)
+        };
+        let frozen = field("State:").is_some_and(|state| state.starts_with(['T', 't']));
+        if self.reaped || frozen || in_mask("SigBlk:") == Some(true) {
+            return false;
+        }
+        let pid = self.pid.as_raw();
+        // SAFETY: the call takes three integers.
+        in_mask("SigCgt:") != Some(false) && unsafe { libc::tgkill(pid, pid, TRACE) } == 0
+    }
+
+    /// If the child has ended, kills what is left of its group and reaps it.
+    pub(crate) fn try_reap(&mut self) -> Option<Status> {
+        // Look without reaping first: the zombie keeps the group's number from being reused.
+        let status = match self.wait(libc::WNOHANG | libc::WNOWAIT) {
+            Ok(status) => status?,
+            Err(_) => self.status_after_foreign_reap(),
+        };
+        self.kill();
+        let _ = self.wait(libc::WNOHANG);
+        self.reaped = true;
+        Some(status)
+    }
+
+    /// Kills the child and waits for it.
+    pub(crate) fn abort(mut self) {
+        self.kill();
+        let _ = self.wait(0);
+        self.reaped = true;
+    }
+
+    // Not through nix, which fails on a death by a real-time signal.
+    fn wait(&self, flags: libc::c_int) -> io::Result<Option<Status>> {
+        // SAFETY: zeroes are a valid `siginfo_t`, and say "no child" if `waitid` leaves them.
+        let mut info: libc::siginfo_t = unsafe { std::mem::zeroed() };
+        let (id, flags) = (self.pidfd.as_raw_fd() as libc::id_t, libc::WEXITED | flags);
+        // SAFETY: `info` is live and writable.
+        retry(|| Errno::result(unsafe { libc::waitid(libc::P_PIDFD, id, &mut info, flags) }))?;
+        // SAFETY: these are the fields that `waitid` sets.
+        let (pid, status) = unsafe { (info.si_pid(), Some(info.si_status())) };
+        Ok((pid != 0).then_some(match info.si_code {
+            libc::CLD_EXITED => Status { signal: None, code: status },
+            _ => Status { signal: status, code: None },
+        }))
+    }
+
+    /// For a host that ignores SIGCHLD or reaps everything. Linux 6.15 and later keep the status.
+    fn status_after_foreign_reap(&self) -> Status {
+        // The status is recorded a moment after the child stops being waitable.
+        for _ in 0..100 {
+            // SAFETY: zeroes are a valid `pidfd_info`.
+            let mut info: libc::pidfd_info = unsafe { std::mem::zeroed() };
+            info.mask = libc::PIDFD_INFO_EXIT.into();
+            // SAFETY: the request states the size of `info`, which is live and writable.
+            if unsafe { libc::ioctl(self.pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &mut info) } != 0
+            {
+                break;
+            }
+            if info.mask & u64::from(libc::PIDFD_INFO_EXIT) != 0 {
+                let status = ExitStatus::from_raw(info.exit_code);
+                return Status { signal: status.signal(), code: status.code() };
+            }
+            std::thread::sleep(std::time::Duration::from_micros(100));
+        }
+        Status::default()
+    }
+}
+
+impl AsFd for Child {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pidfd.as_fd()
+    }
+}

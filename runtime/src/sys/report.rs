@@ -1,0 +1,129 @@
+//! The signal handlers of a worker process, which tell the parent where it crashed or is stuck.
+//!
+//! Nothing here allocates. A report is one message on the worker's socket: a tag, then its body.
+
+use super::poller::Doorbell;
+use super::signal::{self, TRACE};
+use super::socket::{Socket, Wait};
+use super::stack;
+use nix::libc::{self, c_int, c_void, siginfo_t};
+use nix::sys::resource::{Resource, getrlimit};
+use std::fmt;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+/// The body is the signal, whether the stack overflowed, and whether a panic was under way.
+pub(crate) const CRASH: u8 = b'C';
+/// The body is a raw stack, of the crash or overrun that ends the worker.
+pub(crate) const LAST_STACK: u8 = b'L';
+/// The body is a raw stack, of a worker that carries on.
+pub(crate) const STACK: u8 = b'S';
+/// The longest message that either side sends on the socket.
+pub(crate) const MAX_LEN: usize = 16 << 10;
+
+/// What the handlers need to reach the parent.
+pub(crate) struct Reporter {
+    pub(crate) socket: Arc<Socket>,
+    pub(crate) doorbell: Arc<Doorbell>,
+    /// Whether the parent has given up on the worker. It is called in a signal handler.
+    pub(crate) is_closed: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+struct Installed {
+    reporter: Reporter,
+    /// A fork inherits the handlers and the socket, but must not speak for the worker.
+    pid: u32,
+    /// A fault at one of these addresses is the main thread's stack running out.
+    stack: Range<usize>,
+}
+
+static INSTALLED: OnceLock<Installed> = OnceLock::new();
+
+const FATAL: [c_int; 7] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGILL,
+    libc::SIGFPE,
+    libc::SIGABRT,
+    libc::SIGTRAP,
+    libc::SIGSYS,
+];
+
+/// Takes the signals that no library has taken. It must run on the main thread, near its start.
+pub(crate) fn install(reporter: Reporter) {
+    /// The kernel keeps this much unmapped below a stack.
+    const GUARD: usize = 1 << 20;
+    let top = (&raw const reporter).addr();
+    let size = getrlimit(Resource::RLIMIT_STACK).map_or(0, |(soft, _)| soft.min(1 << 30) as usize);
+    let stack = top.saturating_sub(size + GUARD)..top;
+    INSTALLED.get_or_init(|| Installed { reporter, pid: std::process::id(), stack });
+    signal::use_alternate_stack();
+    for fatal in FATAL {
+        signal::handle_if_free(fatal, on_fatal);
+    }
+    signal::handle_if_free(TRACE, on_trace);
+}
+
+fn installed() -> Option<&'static Installed> {
+    INSTALLED.get().filter(|installed| installed.pid == std::process::id())
+}
+
+/// Sends `message` to the parent, if this is a worker process and there is room.
+pub(crate) fn send(message: &[u8]) {
+    if let Some(Installed { reporter, .. }) = installed() {
+        let _ = reporter.socket.send(message, &[], Wait::No);
+        reporter.doorbell.ring();
+    }
+}
+
+fn send_stack(tag: u8) {
+    let mut message = Message { bytes: [tag; MAX_LEN], len: 1 };
+    stack::write_current(&mut message, true);
+    send(&message.bytes[..message.len]);
+}
+
+extern "C" fn on_fatal(fatal: c_int, info: *mut siginfo_t, _: *mut c_void) {
+    signal::restore_default(fatal);
+    if let Some(installed) = installed() {
+        // SAFETY: the kernel passes a valid `siginfo_t`, with an address if its code is positive.
+        let fault = unsafe { ((*info).si_code > 0).then(|| (*info).si_addr().addr()) };
+        let overflow =
+            fatal == libc::SIGSEGV && fault.is_some_and(|at| installed.stack.contains(&at));
+        send(&[CRASH, fatal as u8, overflow.into(), std::thread::panicking().into()]);
+        // Walking a damaged process can hang. The parent knows the true signal by now.
+        signal::restore_default(libc::SIGALRM);
+        nix::unistd::alarm::set(1);
+        send_stack(LAST_STACK);
+    }
+    // SAFETY: `raise` is async-signal-safe.
+    unsafe { libc::raise(fatal) };
+}
+
+extern "C" fn on_trace(_: c_int, info: *mut siginfo_t, _: *mut c_void) {
+    // SAFETY: the kernel passes a valid `siginfo_t`.
+    let asked = unsafe { (*info).si_code } == libc::SI_TKILL;
+    let Some(installed) = installed().filter(|_| asked) else { return };
+    let errno = nix::errno::Errno::last_raw();
+    if (installed.reporter.is_closed)() {
+        send_stack(LAST_STACK);
+        // Returning would make a blocked call fail with EINTR, and its method carry on.
+        // SAFETY: `raise` is async-signal-safe.
+        unsafe { libc::raise(libc::SIGKILL) };
+    }
+    send_stack(STACK);
+    nix::errno::Errno::set_raw(errno);
+}
+
+struct Message {
+    bytes: [u8; MAX_LEN],
+    len: usize,
+}
+
+impl fmt::Write for Message {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let room = self.bytes.get_mut(self.len..self.len + text.len()).ok_or(fmt::Error)?;
+        room.copy_from_slice(text.as_bytes());
+        self.len += text.len();
+        Ok(())
+    }
+}

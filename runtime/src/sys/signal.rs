@@ -1,0 +1,118 @@
+//! Signal dispositions, masks and names.
+
+use super::memory::Mapping;
+use nix::libc::{self, c_int, c_void, siginfo_t};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// Asks a worker for its stack. A process with no handler for it ignores it.
+pub(super) const TRACE: c_int = libc::SIGURG;
+
+pub(crate) const ABORT: i32 = libc::SIGABRT;
+
+/// The trampoline that handlers return to, where glibc tells it; else zero.
+pub(super) static HANDLER_RETURN: AtomicUsize = AtomicUsize::new(0);
+
+pub(super) type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
+
+fn action(signal: c_int) -> libc::sigaction {
+    // SAFETY: zeroes are a valid `sigaction`, and a null new action only reads the present one.
+    unsafe {
+        let mut action = std::mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        action
+    }
+}
+
+/// Installs `handler`, unless the signal is handled or ignored already. True if it did.
+pub(super) fn handle_if_free(signal: c_int, handler: Handler) -> bool {
+    let mut new = action(signal);
+    if new.sa_sigaction != libc::SIG_DFL {
+        return false;
+    }
+    new.sa_sigaction = handler as usize;
+    new.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART | libc::SA_NODEFER;
+    // SAFETY: the handler has the type that `SA_SIGINFO` calls for.
+    let installed = unsafe { libc::sigaction(signal, &new, ptr::null_mut()) } == 0;
+    HANDLER_RETURN.store(action(signal).sa_restorer.map_or(0, |at| at as usize), Relaxed);
+    installed
+}
+
+/// Gives `signal` its default effect, and unblocks it on this thread. Safe in a signal handler.
+pub(super) fn restore_default(signal: c_int) {
+    // SAFETY: the default disposition runs no code of ours.
+    unsafe { libc::signal(signal, libc::SIG_DFL) };
+    if let Ok(signal) = Signal::try_from(signal) {
+        let _ = SigSet::from(signal).thread_unblock();
+    }
+}
+
+/// Undoes what a new process inherited, and ignores SIGPIPE as Rust does before `main`.
+pub(crate) fn reset_inherited() {
+    for signal in 1..=libc::SIGRTMAX() {
+        if action(signal).sa_sigaction == libc::SIG_IGN {
+            restore_default(signal);
+        }
+    }
+    // A worker is a background job, which SIGTTOU would freeze for printing under `stty tostop`.
+    for ignored in [libc::SIGPIPE, libc::SIGTTOU] {
+        // SAFETY: ignoring a signal runs no code of ours.
+        unsafe { libc::signal(ignored, libc::SIG_IGN) };
+    }
+    let _ = SigSet::empty().thread_set_mask();
+}
+
+/// Gives this thread a second stack, for good, so that a handler can run when the first is full.
+pub(super) fn use_alternate_stack() {
+    const SIZE: usize = 256 << 10;
+    if let Ok(memory) = Mapping::private(SIZE) {
+        let stack = libc::stack_t { ss_sp: memory.start().cast(), ss_flags: 0, ss_size: SIZE };
+        std::mem::forget(memory);
+        // SAFETY: the memory is never unmapped, and has no other use.
+        unsafe { libc::sigaltstack(&stack, ptr::null_mut()) };
+    }
+}
+
+/// The signals that a thread blocks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mask(SigSet);
+
+impl Mask {
+    pub(crate) fn current() -> Self {
+        Self(SigSet::thread_get_mask().unwrap_or(SigSet::empty()))
+    }
+
+    pub(crate) fn apply(self) {
+        let _ = self.0.thread_set_mask();
+    }
+}
+
+/// Starts a thread that blocks every signal, so that it takes none that the host waits for.
+pub(crate) fn spawn_background(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> std::io::Result<std::thread::JoinHandle<()>> {
+    let before = Mask(SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?);
+    let thread = std::thread::Builder::new().name(name.into()).spawn(body);
+    before.apply();
+    thread
+}
+
+/// A signal's name and meaning, as in `SIGSEGV (invalid memory access)`.
+pub(crate) fn describe(number: i32) -> String {
+    let Ok(signal) = Signal::try_from(number) else { return format!("signal {number}") };
+    let meaning = match signal {
+        Signal::SIGSEGV => "invalid memory access",
+        Signal::SIGBUS => "access to memory that is not backed",
+        Signal::SIGILL => "illegal instruction",
+        Signal::SIGFPE => "arithmetic fault",
+        Signal::SIGABRT => "aborted",
+        Signal::SIGKILL => "killed from outside, or by the kernel for lack of memory",
+        Signal::SIGTERM => "told to end",
+        Signal::SIGINT => "interrupted",
+        Signal::SIGSYS => "forbidden system call",
+        _ => return signal.as_str().into(),
+    };
+    format!("{signal} ({meaning})")
+}

@@ -1,0 +1,123 @@
+//! A thread's stack: noted cheaply where it is, and given its symbols later, in any process.
+
+use super::code::{executable, find_image};
+use nix::libc;
+use serde::{Deserialize, Serialize};
+use std::ffi::{CStr, c_void};
+use std::fmt::{self, Write};
+
+/// A stack on its way from a worker to an error.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Stack {
+    /// What [`write_current`] wrote. Only a process of the same build can render it.
+    Raw(String),
+    /// Ready to be read.
+    Text(String),
+}
+
+const MAX_FRAMES: usize = 100;
+
+/// Writes a line for each frame of this thread: `offset TAB library TAB nearest symbol`.
+///
+/// It does not allocate. It may wait for the loader's lock, so a signal handler that calls it must
+/// be under a time limit. There, `in_handler` leaves out the handler's own frames.
+pub(crate) fn write_current(out: &mut dyn Write, in_handler: bool) {
+    let (mut addresses, mut count, mut skipping) = ([0; MAX_FRAMES], 0, in_handler);
+    let note = |frame: &backtrace::Frame| {
+        addresses[count] = frame.ip().addr();
+        count += 1;
+        if skipping && is_signal_return(frame.ip().addr()) {
+            (count, skipping) = (0, false);
+        }
+        count < MAX_FRAMES
+    };
+    // SAFETY: on Linux this is `_Unwind_Backtrace`, which needs no lock of ours.
+    unsafe { backtrace::trace_unsynchronized(note) };
+    for (index, &address) in addresses[..count].iter().enumerate().filter(|(_, at)| **at != 0) {
+        // Lookups step back from a return address into the call. An interrupted one is exact.
+        let exact = index == 0 && in_handler && !skipping;
+        let _ = write_frame(out, address + usize::from(exact));
+    }
+}
+
+/// Whether `address` is where the signal handlers of this process return to.
+fn is_signal_return(address: usize) -> bool {
+    address == super::signal::HANDLER_RETURN.load(std::sync::atomic::Ordering::Relaxed)
+}
+
+fn write_frame(out: &mut dyn Write, address: usize) -> fmt::Result {
+    if executable().code.contains(&address) {
+        return writeln!(out, "{:x}\t\t", address - executable().base);
+    }
+    // SAFETY: zeroes are a valid `Dl_info`. `dladdr` leaves its strings null or points them into
+    // a library that stays loaded, since it has a frame on this stack.
+    let (base, library, symbol) = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(address as *const c_void, &mut info);
+        let text = |text: *const libc::c_char| (!text.is_null()).then(|| CStr::from_ptr(text));
+        (info.dli_fbase.addr(), text(info.dli_fname), text(info.dli_sname))
+    };
+    let [library, symbol] = [library, symbol].map(|text| text?.to_str().ok());
+    writeln!(out, "{:x}\t{}\t{}", address - base, library.unwrap_or("?"), symbol.unwrap_or(""))
+}
+
+impl Stack {
+    pub(crate) fn current() -> Self {
+        let mut raw = String::new();
+        write_current(&mut raw, false);
+        Self::Raw(raw)
+    }
+
+    /// Numbered frames with their files and lines, less the machinery at both ends. It is slow.
+    pub(crate) fn render(self) -> String {
+        let raw = match self {
+            Self::Text(text) => return text,
+            Self::Raw(raw) => raw,
+        };
+        let frames: Vec<Frame> = raw.lines().filter_map(resolve).flatten().collect();
+        let marked = |marker| frames.iter().position(|frame| frame.name.contains(marker));
+        // std's markers enclose the user's frames. The serving loop puts the outer one there too.
+        let start = marked("__rust_end_short_backtrace").map_or(0, |index| index + 1);
+        let end = marked("__rust_begin_short_backtrace").filter(|&end| end > start);
+        let mut text = String::new();
+        for (index, frame) in frames[start..end.unwrap_or(frames.len())].iter().enumerate() {
+            let _ = writeln!(text, "{index:4}: {}", frame.name);
+            if let Some(place) = &frame.place {
+                let _ = writeln!(text, "        at {place}");
+            }
+        }
+        text
+    }
+}
+
+struct Frame {
+    name: String,
+    place: Option<String>,
+}
+
+/// The frames of one raw line: several where calls were inlined.
+fn resolve(line: &str) -> Option<Vec<Frame>> {
+    let mut fields = line.split('\t');
+    let offset = usize::from_str_radix(fields.next()?, 16).ok()?;
+    let (library, symbol) = (fields.next()?, fields.next()?);
+    let image = find_image(&|path| library.is_empty() || path.to_bytes() == library.as_bytes());
+    let unnamed =
+        format!("{}+{offset:#x}", if library.is_empty() { "executable" } else { library });
+    let mut frames = Vec::new();
+    if let Some(image) = image {
+        backtrace::resolve(image.base.wrapping_add(offset) as *mut c_void, |found| {
+            let place = found.filename().zip(found.lineno());
+            frames.extend(found.name().map(|name| Frame {
+                name: format!("{name:#}"),
+                place: place.map(|(file, line)| format!("{}:{line}", file.display())),
+            }));
+        });
+    }
+    if frames.is_empty() {
+        frames.push(match symbol {
+            "" => Frame { name: unnamed, place: None },
+            _ => Frame { name: symbol.into(), place: Some(unnamed) },
+        });
+    }
+    Some(frames)
+}

@@ -1,0 +1,80 @@
+//! What Rust's runtime and the loader would have done, for a process that never reaches `main`.
+
+use super::code::executable;
+use super::socket::Socket;
+use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
+use nix::libc::{self, c_char, c_int};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::Mode;
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+/// An entry of `.init_array`. glibc passes it `argc`, `argv` and the environment.
+pub(crate) type Initializer =
+    unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char);
+
+/// Whether the program has more rights than its caller, whose variables then count for nothing.
+pub(crate) fn is_privileged() -> bool {
+    // SAFETY: `getauxval` only reads.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+/// The entries of the executable's `.init_array` that come after `ours`.
+pub(crate) fn initializers_after(ours: &'static Initializer) -> &'static [Initializer] {
+    const DT_INIT_ARRAY: usize = 25;
+    const DT_INIT_ARRAYSZ: usize = 27;
+    // Read from the dynamic section: a shared library has no `__init_array_end` to link against.
+    let Some(dynamic) = executable().dynamic else { return &[] };
+    let dynamic = std::ptr::with_exposed_provenance::<[usize; 2]>(dynamic);
+    // SAFETY: the section is a list of tags and values that ends with a tag of zero.
+    let entries =
+        (0..).map(|index| unsafe { *dynamic.add(index) }).take_while(|[tag, _]| *tag != 0);
+    let value =
+        |wanted| entries.clone().find(|[tag, _]| *tag == wanted).map_or(0, |[_, value]| value);
+    let end = executable().base + value(DT_INIT_ARRAY) + value(DT_INIT_ARRAYSZ);
+    let next = std::ptr::from_ref(ours).addr() + size_of::<Initializer>();
+    let count = end.saturating_sub(next) / size_of::<Initializer>();
+    // SAFETY: `ours` lies in the array, whose entries are relocated by now and never change.
+    unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(next), count) }
+}
+
+/// Takes the parent's socket from stdin, and leaves `/dev/null` there and on any closed output.
+pub(crate) fn take_socket_from_stdin() -> io::Result<Socket> {
+    let socket = Socket(io::stdin().as_fd().try_clone_to_owned()?);
+    if socket.maker()? != std::os::unix::process::parent_id() {
+        return Err(io::Error::other("the socket on stdin is not from the parent process"));
+    }
+    let null = super::lift(open(c"/dev/null", OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::empty())?)?;
+    nix::unistd::dup2_stdin(&null)?;
+    for output in [io::stdout().as_fd(), io::stderr().as_fd()] {
+        if fcntl(output, FcntlArg::F_GETFD).is_err() {
+            let standin = fcntl(&null, FcntlArg::F_DUPFD(output.as_raw_fd()))?;
+            debug_assert_eq!(standin, output.as_raw_fd());
+        }
+    }
+    Ok(socket)
+}
+
+/// Sets the name that `ps` and `top` show. The kernel keeps 15 bytes of it.
+pub(crate) fn set_process_name(name: &str) {
+    if let Ok(name) = CString::new(name) {
+        let _ = nix::sys::prctl::set_name(&name);
+    }
+}
+
+/// Limits the heap and all other private, writable memory. Code and shared memory do not count.
+pub(crate) fn limit_memory(bytes: u64) -> io::Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_DATA)?;
+    let bytes = bytes.try_into().unwrap_or(hard).min(hard);
+    Ok(setrlimit(Resource::RLIMIT_DATA, bytes, bytes)?)
+}
+
+/// Makes C's stdout write each line at once, so that a crash loses none.
+pub(crate) fn line_buffer_c_stdout() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: `stdout` is valid for the life of the process, and glibc lets its mode change.
+    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
+}

@@ -1,0 +1,121 @@
+//! The layout of the memory that a caller shares with one worker.
+#![allow(unsafe_code)]
+
+use super::Damage;
+use super::ring::Ring;
+use crate::sys::memory::{self, Mapping};
+use std::io;
+use std::ops::Deref;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+/// One side's view of the memory. The worker may overwrite any of it, so all of it is input.
+#[derive(Clone, Debug)]
+pub(crate) struct Region(Arc<Mapping>);
+
+/// Any bytes are valid here, and zeroes are the starting state.
+#[repr(C)]
+pub(crate) struct Layout {
+    /// [`OPEN`] or [`CLOSED`].
+    state: Apart<AtomicU64>,
+    /// How many requests the worker has begun, beside its complement as a check.
+    taken: Apart<AtomicU64>,
+    pub(super) yield_ban: Apart<AtomicU64>,
+    pub(super) caller_flag: Apart<AtomicU32>,
+    pub(super) worker_awaits_request: Apart<AtomicU32>,
+    pub(super) worker_awaits_room: Apart<AtomicU32>,
+    pub(super) rings: [Ring; 2],
+}
+
+/// A value with a pair of cache lines to itself, since processors fetch them in pairs.
+#[repr(C, align(128))]
+pub(super) struct Apart<T>(T);
+
+const OPEN: u64 = u64::from_le_bytes(*b"pw: open");
+const CLOSED: u64 = u64::from_le_bytes(*b"pw: shut");
+
+impl Region {
+    /// Makes the memory. The descriptor is for [`Self::open`] in the worker.
+    pub(crate) fn create() -> io::Result<(Self, OwnedFd)> {
+        let memory = memory::create(c"procworker", size_of::<Layout>())?;
+        let region = Self(Arc::new(Mapping::new(&memory, size_of::<Layout>())?));
+        Ok((region.prepared(), memory))
+    }
+
+    /// Makes memory for two sides that are both in this process.
+    pub(crate) fn private() -> io::Result<Self> {
+        Ok(Self(Arc::new(Mapping::private(size_of::<Layout>())?)).prepared())
+    }
+
+    pub(crate) fn open(memory: OwnedFd) -> io::Result<Self> {
+        let mapping = Mapping::new(memory, size_of::<Layout>())?;
+        // A fork that returned into the serving loop would answer calls a second time.
+        mapping.hide_from_forks()?;
+        Ok(Self(Arc::new(mapping)))
+    }
+
+    fn prepared(self) -> Self {
+        self.state.store(OPEN, Relaxed);
+        self.taken.store(checked(0), Relaxed);
+        self
+    }
+}
+
+impl Layout {
+    /// From now on the worker begins no request that [`Self::taken`] does not count.
+    pub(super) fn close(&self) {
+        let _ = self.state.compare_exchange(OPEN, CLOSED, SeqCst, SeqCst);
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.state.load(SeqCst) == CLOSED
+    }
+
+    /// Counts the worker's `count`th request as begun. False if it must not begin.
+    pub(super) fn begin(&self, count: u32) -> bool {
+        // The first look keeps the count exact. The second decides a race with `close`.
+        if self.is_closed() {
+            return false;
+        }
+        self.taken.store(checked(count), SeqCst);
+        !self.is_closed()
+    }
+
+    /// How many requests the worker has begun, wrapping; `None` if that was overwritten.
+    pub(super) fn taken(&self) -> Option<u32> {
+        let word = self.taken.load(SeqCst);
+        (word == checked(word as u32)).then_some(word as u32)
+    }
+
+    pub(super) fn audit(&self) -> Result<(), Damage> {
+        match self.state.load(Relaxed) {
+            OPEN | CLOSED => Ok(()),
+            _ => Err(Damage("its header was overwritten")),
+        }
+    }
+}
+
+fn checked(count: u32) -> u64 {
+    u64::from(!count) << 32 | u64::from(count)
+}
+
+impl Deref for Region {
+    type Target = Layout;
+
+    #[inline]
+    fn deref(&self) -> &Layout {
+        // SAFETY: the mapping is page-aligned and as long as a `Layout`, which is made of atomics
+        // and `UnsafeCell`s of bytes only.
+        unsafe { &*self.0.start().cast() }
+    }
+}
+
+impl<T> Deref for Apart<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}

@@ -1,0 +1,270 @@
+//! A queue of tagged chunks in shared memory, with one writer and one reader.
+//!
+//! Each chunk takes one cell, the size of a cache line. The cell's stamp says that it is new, and a
+//! small chunk lies right beside the stamp, so that it crosses to the other core in one transfer. A
+//! larger chunk lies in the bulk area. Each side keeps its own position and checks what it reads.
+#![allow(unsafe_code)]
+
+use super::Damage;
+use super::region::{Apart, Region};
+use crate::wire::Blob;
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+pub(super) const CELLS: usize = 256;
+pub(super) const INLINE: usize = 56;
+pub(super) const BULK: usize = 256 << 10;
+/// A fraction of the bulk area, so that one side copies in while the other copies out.
+pub(super) const MAX_CHUNK: usize = 32 << 10;
+
+/// In place of a length: the chunk is in the bulk area, and the cell holds its length.
+const IN_BULK: u8 = u8::MAX;
+
+#[repr(C)]
+pub(super) struct Ring {
+    /// The writer's count of cells. Only an audit reads it.
+    written: Apart<AtomicU32>,
+    /// The reader's [`Position`]. The writer reads it only when it has run out of room.
+    consumed: Apart<AtomicU64>,
+    cells: [Cell; CELLS],
+    bulk: UnsafeCell<[u8; BULK]>,
+}
+
+#[repr(C, align(64))]
+struct Cell {
+    /// A stamp of four bytes, a length of one and a [`Tag`] of three.
+    header: AtomicU64,
+    data: UnsafeCell<[u8; INLINE]>,
+}
+
+/// What a chunk is. The ring only carries it.
+pub(super) type Tag = (u8, u16);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Direction {
+    Requests,
+    Replies,
+}
+
+/// Wrapping counts of cells and of bulk bytes.
+#[derive(Clone, Copy, Debug, Default)]
+struct Position {
+    cells: u32,
+    bulk: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct Writer {
+    region: Region,
+    direction: Direction,
+    at: Position,
+    /// Where the reader was when we last looked.
+    reader: Position,
+}
+
+impl Writer {
+    pub(super) fn new(region: Region, direction: Direction) -> Self {
+        Self { region, direction, at: Position::default(), reader: Position::default() }
+    }
+
+    /// Appends a chunk of at most [`MAX_CHUNK`] bytes. False if there is no room for it.
+    #[inline]
+    pub(super) fn push(&mut self, tag: Tag, data: &[u8]) -> Result<bool, Damage> {
+        assert!(data.len() <= MAX_CHUNK);
+        if !self.has_room(data.len()) {
+            self.look_at_reader()?;
+            if !self.has_room(data.len()) {
+                return Ok(false);
+            }
+        }
+        let ring = &self.region.rings[self.direction as usize];
+        let cell = &ring.cells[self.at.cells as usize % CELLS];
+        // SAFETY: the reader is done with this cell and with this part of the bulk area, and the
+        // lengths were checked above.
+        let len = unsafe {
+            if data.len() <= INLINE {
+                cell.data.get().cast::<u8>().copy_from_nonoverlapping(data.as_ptr(), data.len());
+                data.len() as u8
+            } else {
+                let [(first, head), (second, tail)] = ring.bulk_parts(self.at.bulk, data.len());
+                first.copy_from_nonoverlapping(data.as_ptr(), head);
+                second.copy_from_nonoverlapping(data.as_ptr().add(head), tail);
+                cell.data.get().cast::<u32>().write(data.len() as u32);
+                IN_BULK
+            }
+        };
+        self.at.advance(data.len());
+        let rest = u32::from(len) | u32::from(tag.0) << 8 | u32::from(tag.1) << 16;
+        cell.header.store(u64::from(self.at.cells) | u64::from(rest) << 32, Release);
+        ring.written.store(self.at.cells, Release);
+        Ok(true)
+    }
+
+    /// Whether the reader has consumed everything.
+    pub(super) fn is_drained(&mut self) -> Result<bool, Damage> {
+        self.look_at_reader()?;
+        Ok(self.at.cells == self.reader.cells)
+    }
+
+    #[inline]
+    fn has_room(&self, len: usize) -> bool {
+        let (cells, bulk) = self.at.since(self.reader);
+        cells < CELLS && bulk + bulk_size(len) <= BULK
+    }
+
+    fn look_at_reader(&mut self) -> Result<(), Damage> {
+        let word = self.region.rings[self.direction as usize].consumed.load(Acquire);
+        let reader = Position { cells: word as u32, bulk: (word >> 32) as u32 };
+        let (now, before) = (self.at.since(reader), self.at.since(self.reader));
+        if now.0 > before.0 || now.1 > before.1 {
+            return Err(Damage("a reader's position is out of range"));
+        }
+        self.reader = reader;
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Reader {
+    region: Region,
+    direction: Direction,
+    at: Position,
+    /// Whether every cell has been used, so that none holds its first zeroes.
+    lapped: bool,
+}
+
+/// A chunk that is still in the ring. Its bytes may change, so they can only be copied out.
+pub(super) struct Chunk<'a> {
+    pub(super) tag: Tag,
+    parts: [(*mut u8, usize); 2],
+    ring: PhantomData<&'a Ring>,
+}
+
+impl Reader {
+    pub(super) fn new(region: Region, direction: Direction) -> Self {
+        Self { region, direction, at: Position::default(), lapped: false }
+    }
+
+    /// Lends the next chunk, if there is one, to `consume`, and then frees its room.
+    #[inline]
+    pub(super) fn pop<T>(
+        &mut self,
+        consume: impl FnOnce(Chunk<'_>) -> T,
+    ) -> Result<Option<T>, Damage> {
+        let Some(chunk) = self.peek()? else { return Ok(None) };
+        let len = chunk.len();
+        let outcome = consume(chunk);
+        self.at.advance(len);
+        self.lapped |= self.at.cells as usize == CELLS;
+        self.publish();
+        Ok(Some(outcome))
+    }
+
+    /// Finds a chunk that was erased, which both sides would otherwise wait for without end.
+    pub(super) fn audit(&self) -> Result<(), Damage> {
+        self.publish();
+        let ahead = self.ring().written.load(Acquire).wrapping_sub(self.at.cells).cast_signed();
+        if ahead > 0 && self.peek()?.is_none() {
+            return Err(Damage("a message was erased"));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn peek(&self) -> Result<Option<Chunk<'_>>, Damage> {
+        let cell = &self.ring().cells[self.at.cells as usize % CELLS];
+        let header = cell.header.load(Acquire);
+        let fresh = self.at.cells.wrapping_add(1);
+        if header as u32 != fresh {
+            let stale = if self.lapped { fresh.wrapping_sub(CELLS as u32) } else { 0 };
+            return if header as u32 == stale { Ok(None) } else { Err(Damage("a stamp is wrong")) };
+        }
+        let data = cell.data.get().cast::<u8>();
+        let parts = match (header >> 32) as u8 {
+            len if usize::from(len) <= INLINE => [(data, len.into()), (data, 0)],
+            // SAFETY: the cell's data is aligned and in bounds. It is read once, then checked.
+            IN_BULK => match unsafe { data.cast::<u32>().read_volatile() } as usize {
+                len if len > INLINE && len <= MAX_CHUNK => {
+                    self.ring().bulk_parts(self.at.bulk, len)
+                }
+                _ => return Err(Damage("a length is out of range")),
+            },
+            _ => return Err(Damage("a length is out of range")),
+        };
+        let tag = ((header >> 40) as u8, (header >> 48) as u16);
+        Ok(Some(Chunk { tag, parts, ring: PhantomData }))
+    }
+
+    #[inline]
+    fn publish(&self) {
+        let word = u64::from(self.at.cells) | u64::from(self.at.bulk) << 32;
+        self.ring().consumed.store(word, Release);
+    }
+
+    #[inline]
+    fn ring(&self) -> &Ring {
+        &self.region.rings[self.direction as usize]
+    }
+}
+
+impl Chunk<'_> {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.parts[0].1 + self.parts[1].1
+    }
+
+    /// False if there is no memory for it.
+    #[inline]
+    pub(super) fn append_to(&self, bytes: &mut Vec<u8>) -> bool {
+        if bytes.try_reserve(self.len()).is_err() {
+            return false;
+        }
+        for (from, len) in self.parts.into_iter().filter(|&(_, len)| len > 0) {
+            // SAFETY: the part lies within the ring, and the room for it was just reserved.
+            unsafe {
+                bytes.as_mut_ptr().add(bytes.len()).copy_from_nonoverlapping(from, len);
+                bytes.set_len(bytes.len() + len);
+            }
+        }
+        true
+    }
+
+    /// Panics if the blob has no room for it.
+    pub(super) fn append_to_blob(&self, blob: &mut Blob) {
+        for (from, len) in self.parts {
+            // SAFETY: the part lies within the ring.
+            unsafe { blob.append(from, len) };
+        }
+    }
+}
+
+impl Ring {
+    /// Where `len` bytes lie, from the count `start` on: up to the end, then from the beginning.
+    fn bulk_parts(&self, start: u32, len: usize) -> [(*mut u8, usize); 2] {
+        let (bulk, start) = (self.bulk.get().cast::<u8>(), start as usize % BULK);
+        let head = len.min(BULK - start);
+        [(bulk.wrapping_add(start), head), (bulk, len - head)]
+    }
+}
+
+impl Position {
+    #[inline]
+    fn advance(&mut self, len: usize) {
+        self.cells = self.cells.wrapping_add(1);
+        self.bulk = self.bulk.wrapping_add(bulk_size(len) as u32);
+    }
+
+    #[inline]
+    fn since(self, earlier: Self) -> (usize, usize) {
+        let cells = self.cells.wrapping_sub(earlier.cells);
+        (cells as usize, self.bulk.wrapping_sub(earlier.bulk) as usize)
+    }
+}
+
+/// The room that a chunk takes in the bulk area: whole cache lines.
+#[inline]
+fn bulk_size(len: usize) -> usize {
+    if len <= INLINE { 0 } else { len.next_multiple_of(64) }
+}

@@ -1,0 +1,132 @@
+//! What passes between a caller and its worker.
+//!
+//! The first request runs the constructor. Each request gets one answer, in order, so no frame
+//! needs a number.
+
+use super::{Buffer, Packet};
+use crate::error::{Error, ErrorKind};
+use crate::sys::stack::Stack;
+use serde::{Deserialize, Serialize};
+
+/// One request, answer or log record.
+#[derive(Debug)]
+pub(crate) struct Frame {
+    pub(crate) kind: Kind,
+    /// The id of the method or constructor, in a [`Kind::Call`].
+    pub(crate) method: u16,
+    pub(crate) packet: Packet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    /// A request to run a method. The packet holds its arguments.
+    Call,
+    /// A request to drop the struct and end.
+    Stop,
+    /// An answer. The packet holds the result.
+    Reply,
+    /// An answer that holds a [`Fault`]. It also stands in for a frame that could not be carried;
+    /// a worker that gets one as a request sends it back.
+    Failure,
+    /// A log record, which may come at any time and answers nothing.
+    Log,
+}
+
+impl Kind {
+    pub(crate) fn from_byte(byte: u8) -> Option<Self> {
+        [Self::Call, Self::Stop, Self::Reply, Self::Failure, Self::Log]
+            .get(usize::from(byte))
+            .copied()
+    }
+}
+
+impl Frame {
+    pub(crate) fn new(kind: Kind, packet: Packet) -> Self {
+        Self { kind, method: 0, packet }
+    }
+
+    pub(crate) fn call(method: u16, packet: Packet) -> Self {
+        Self { kind: Kind::Call, method, packet }
+    }
+
+    /// About how much memory the frame holds while it waits in a queue.
+    pub(crate) fn weight(&self) -> usize {
+        size_of::<Self>() + self.packet.size()
+    }
+}
+
+/// An [`Error`] in the form in which it travels.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Fault {
+    pub(crate) kind: ErrorKind,
+    pub(crate) cause: String,
+    pub(crate) signal: Option<i32>,
+    pub(crate) exit_code: Option<i32>,
+    pub(crate) stack: Option<Stack>,
+    pub(crate) may_have_run: bool,
+}
+
+impl Fault {
+    /// The longest cause. With the stack it stays within the slack that readers allow for faults.
+    const MAX_CAUSE: usize = 64 << 10;
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
+        let fault = Self {
+            kind,
+            cause: cause.into(),
+            signal: None,
+            exit_code: None,
+            stack: None,
+            may_have_run: true,
+        };
+        fault.shortened(Self::MAX_CAUSE)
+    }
+
+    /// Cuts the cause to about `len` bytes.
+    pub(crate) fn shortened(mut self, len: usize) -> Self {
+        if self.cause.len() > len {
+            self.cause.truncate(self.cause.floor_char_boundary(len));
+            self.cause.push('…');
+        }
+        self
+    }
+
+    pub(crate) fn with_may_have_run(self, may_have_run: bool) -> Self {
+        Self { may_have_run, ..self }
+    }
+
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("a fault is plain data")
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Self {
+        postcard::from_bytes(bytes).unwrap_or_else(|_| {
+            Self::new(ErrorKind::Protocol, "the worker's account of a failure was damaged")
+        })
+    }
+
+    pub(crate) fn to_frame(&self) -> Frame {
+        let mut bytes = Buffer::default();
+        *bytes = self.to_bytes();
+        Frame::new(Kind::Failure, Packet { bytes, extras: None })
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::new(error.kind(), error.cause())
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        let error = Self::new(fault.kind, fault.cause)
+            .with_status(fault.signal, fault.exit_code)
+            .with_may_have_run(fault.may_have_run);
+        match fault.stack {
+            Some(stack) => error.with_backtrace(|| stack.render()),
+            None => error,
+        }
+    }
+}

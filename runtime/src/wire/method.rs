@@ -1,0 +1,23 @@
+//! What the macro records about each method, getter and constructor.
+
+use std::time::Duration;
+
+/// One thing that a worker can be asked to do.
+#[derive(Debug)]
+pub struct Method {
+    /// What a request carries in place of the name.
+    pub id: u16,
+    /// The name, as errors show it.
+    pub name: &'static str,
+    /// The argument and result types as text, by which two builds are compared.
+    pub signature: &'static str,
+    /// The limit from `#[worker(timeout)]`.
+    pub timeout: Option<Duration>,
+}
+
+impl Method {
+    /// A method of the runtime's own workers.
+    pub(crate) const fn named(name: &'static str) -> Self {
+        Self { id: 0, name, signature: "", timeout: None }
+    }
+}
