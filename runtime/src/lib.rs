@@ -5,6 +5,7 @@
 compile_error!("procworker runs only on Linux with glibc (a `*-linux-gnu` target)");
 
 mod call;
+mod data;
 mod deadline;
 mod error;
 mod launch;
@@ -16,6 +17,8 @@ mod transport;
 mod wire;
 
 pub use call::{Handle, Pending, Proxy, Restart, Spec, Worker};
+pub use data::{Fd, Func, ReadGuard, Receiver, Sender, Shared, Values, WriteGuard};
+pub use data::{channel, self_describing_channel};
 pub use error::{Error, ErrorKind, Result};
 pub use launch::Output;
 pub use line::{Line, OutputStream};

@@ -5,11 +5,13 @@ pub(crate) mod child;
 pub(crate) mod code;
 pub(crate) mod futex;
 pub(crate) mod lifeline;
+pub(crate) mod locks;
 pub(crate) mod memory;
 pub(crate) mod poller;
 pub(crate) mod report;
 pub(crate) mod signal;
 pub(crate) mod socket;
+pub(crate) mod spool;
 pub(crate) mod stack;
 pub(crate) mod startup;
 

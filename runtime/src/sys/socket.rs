@@ -3,9 +3,11 @@
 use super::{lift, retry};
 use nix::errno::Errno;
 use nix::libc;
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::socket::{self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Duration;
 
 /// One end of a connected pair. Sending never raises SIGPIPE.
 #[derive(Debug)]
@@ -75,9 +77,24 @@ impl Socket {
         })
     }
 
+    /// Sleeps until there is something to receive, for at most `limit`. A signal may end it sooner.
+    pub(crate) fn wait_readable(&self, limit: Option<Duration>) -> io::Result<()> {
+        let mut socket = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
+        match ppoll(&mut socket, limit.map(Into::into), None) {
+            Ok(_) | Err(Errno::EINTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     /// The process that made the pair.
     pub(crate) fn maker(&self) -> io::Result<u32> {
         Ok(socket::getsockopt(&self.0, socket::sockopt::PeerCredentials)?.pid() as u32)
+    }
+}
+
+impl From<OwnedFd> for Socket {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd)
     }
 }
 

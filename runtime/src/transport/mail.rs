@@ -8,19 +8,13 @@ use crate::sys::socket::{Socket, Wait};
 use crate::wire::Attachment;
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 const ATTACHMENTS: u8 = b'A';
-
-/// An attachment's kind, its words, and whether a descriptor goes with it.
-type Label = (u64, [u64; 2], bool);
+const _: () = assert!(Attachment::MAX_PACKED < MAX_LEN);
 
 pub(super) fn post(socket: &Socket, attachments: &[Attachment]) -> io::Result<()> {
-    let labels: Vec<Label> =
-        attachments.iter().map(|a| (a.kind, a.words, a.fd.is_some())).collect();
-    let bytes = postcard::to_stdvec(&(ATTACHMENTS, labels)).expect("labels are plain data");
-    let fds: Vec<_> = attachments.iter().filter_map(|a| Some(a.fd.as_ref()?.as_fd())).collect();
+    let (bytes, fds) = Attachment::pack(&[ATTACHMENTS], attachments);
     socket.send(&bytes, &fds, Wait::No)
 }
 
@@ -59,17 +53,11 @@ impl Mailbox {
         let Ok(received) = self.socket.receive(&mut buffer, Wait::No) else { return false };
         match &buffer[..received.len] {
             [] => self.hung_up = true,
-            [ATTACHMENTS, labels @ ..] => self.attachments.push_back(unpack(labels, received.fds)),
+            [ATTACHMENTS, labels @ ..] => {
+                self.attachments.push_back(Attachment::unpack(labels, received.fds))
+            }
             [tag, body @ ..] => drop(self.reports.insert(*tag, body.to_vec())),
         }
         !self.hung_up
     }
-}
-
-fn unpack(labels: &[u8], fds: Vec<OwnedFd>) -> Option<Vec<Attachment>> {
-    let mut fds = fds.into_iter().map(Arc::new);
-    let attach = |(kind, words, has_fd): Label| {
-        Some(Attachment { kind, words, fd: if has_fd { Some(fds.next()?) } else { None } })
-    };
-    postcard::from_bytes::<Vec<Label>>(labels).ok()?.into_iter().map(attach).collect()
 }

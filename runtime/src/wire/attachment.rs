@@ -8,7 +8,7 @@ use std::any::{TypeId, type_name};
 use std::cell::RefCell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::mem;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 /// What a value sends that is not plain data.
@@ -19,6 +19,9 @@ pub(crate) struct Attachment {
     pub(crate) words: [u64; 2],
     pub(crate) fd: Option<Arc<OwnedFd>>,
 }
+
+/// An attachment's kind, its words, and whether a descriptor goes with it.
+type Label = [u64; 4];
 
 /// The kernel passes 253 descriptors at a time.
 pub(crate) const MAX_ATTACHMENTS: usize = 250;
@@ -36,10 +39,10 @@ impl Attachment {
                 Ok(list.len() - 1)
             }
             Current::Encoding(_) => Err(format!(
-                "it holds more than {MAX_ATTACHMENTS} descriptors, buffers, functions and channel \
-                 ends; send them in several calls"
+                "it holds more than {MAX_ATTACHMENTS} descriptors and functions (a `Shared` has one, \
+                 a channel's end three); send them in several calls"
             )),
-            _ => Err(out_of_place::<T>()),
+            _ => Err(OUT_OF_PLACE.into()),
         });
         index.map_err(ser::Error::custom)?.serialize(serializer)
     }
@@ -54,9 +57,39 @@ impl Attachment {
                 Some(attachment) if attachment.kind == kind_of::<T>() => Ok(attachment.clone()),
                 _ => Err(format!("no `{}` was sent with it", type_name::<T>())),
             },
-            _ => Err(out_of_place::<T>()),
+            _ => Err(OUT_OF_PLACE.into()),
         });
         claimed.map_err(de::Error::custom)
+    }
+
+    /// Like [`Attachment::claim`], for a `T` that attaches a descriptor.
+    pub(crate) fn claim_fd<'de, T: 'static, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<([u64; 2], Arc<OwnedFd>), D::Error> {
+        let Self { words, fd, .. } = Self::claim::<T, D>(from)?;
+        Ok((words, fd.ok_or_else(|| de::Error::custom("a descriptor in it did not arrive"))?))
+    }
+
+    /// The most bytes that [`Attachment::pack`] adds to its prefix.
+    pub(crate) const MAX_PACKED: usize = MAX_ATTACHMENTS * size_of::<Label>();
+
+    /// What to send on a socket for `list`: bytes that start with `prefix`, and descriptors.
+    pub(crate) fn pack<'a>(prefix: &[u8], list: &'a [Self]) -> (Vec<u8>, Vec<BorrowedFd<'a>>) {
+        let label = |one: &Self| [one.kind, one.words[0], one.words[1], one.fd.is_some().into()];
+        let labels: Vec<Label> = list.iter().map(label).collect();
+        let fds = list.iter().filter_map(|one| Some(one.fd.as_ref()?.as_fd())).collect();
+        ([prefix, bytemuck::cast_slice(&labels)].concat(), fds)
+    }
+
+    /// Undoes [`Attachment::pack`], given the bytes after the prefix. `None` if `fds` are too few.
+    pub(crate) fn unpack(labels: &[u8], fds: Vec<OwnedFd>) -> Option<Vec<Self>> {
+        let mut fds = fds.into_iter().map(Arc::new);
+        let attachment = |label| {
+            let [kind, first, second, has_fd]: Label = bytemuck::pod_read_unaligned(label);
+            let fd = if has_fd == 0 { None } else { Some(fds.next()?) };
+            Some(Self { kind, words: [first, second], fd })
+        };
+        labels.chunks_exact(size_of::<Label>()).map(attachment).collect()
     }
 }
 
@@ -65,9 +98,8 @@ fn kind_of<T: 'static>() -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(TypeId::of::<T>())
 }
 
-fn out_of_place<T>() -> String {
-    format!("a `{}` can only travel in a message to or from a worker", type_name::<T>())
-}
+const OUT_OF_PLACE: &str = "an `Fd`, a `Shared`, a `Func` or a channel's end can only travel in a \
+                            message to or from a worker";
 
 /// What the codec is doing on this thread.
 pub(super) enum Current {

@@ -5,8 +5,8 @@ use super::decoder::Decoder;
 use super::encoder::{Encoder, Sink};
 use super::{Blob, Buffer, Extras, Packet};
 use crate::error::{Error, ErrorKind, Result};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 /// A value that can be sent to or from a worker.
 ///
@@ -41,7 +41,7 @@ pub trait Message: Serialize + DeserializeOwned + Send + 'static {}
 impl<T: Serialize + DeserializeOwned + Send + 'static> Message for T {}
 
 /// How a message is laid out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Codec {
     /// Postcard: the reader's type says what comes next.
     Compact,

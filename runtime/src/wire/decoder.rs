@@ -1,7 +1,7 @@
 //! The serde deserializer, for both formats. It trusts nothing that it reads.
 
 use super::bulk::{self, Number};
-use super::depth::{Depth, LEVEL, WRAPPER};
+use super::depth::{Depth, WRAPPER};
 use super::items::{Fields, Items, Numbers, Variant};
 use super::refusal::{Refusal, Result};
 use super::token::Token;

@@ -21,7 +21,7 @@ mod refusal;
 mod tests;
 mod token;
 
-pub(crate) use attachment::{Attachment, MAX_ATTACHMENTS};
+pub(crate) use attachment::Attachment;
 pub(crate) use blob::Blob;
 pub(crate) use buffer::Buffer;
 pub use codec::{Codec, Message};

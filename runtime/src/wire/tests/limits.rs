@@ -2,8 +2,9 @@
 
 use super::*;
 use crate::error::ErrorKind;
+use crate::wire::attachment::MAX_ATTACHMENTS;
 use crate::wire::depth::MAX_LEVELS;
-use crate::wire::{Attachment, MAX_ATTACHMENTS, encode_streaming};
+use crate::wire::{Attachment, encode_streaming};
 use serde::{Deserialize, Deserializer, Serializer};
 
 #[test]

@@ -1,0 +1,251 @@
+//! A channel whose ends are messages.
+
+use super::cannot;
+use super::queue::{MAX_PACKET, Queue};
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire::{self, Codec, Message};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{any, fmt};
+
+/// Makes a channel like that of [`std::sync::mpsc`], whose ends can be sent to and from workers.
+///
+/// It is unbounded, each sender's values arrive in order, and a sender's death never leaves half a
+/// value. A [`Spec`](crate::Spec) keeps its constructor's arguments for restarts, so an end that
+/// is among them stays open for as long as the spec or a proxy of its worker lives.
+///
+/// # Errors
+/// `Config` if no descriptors are left.
+///
+/// ```
+/// use procworker::{Sender, worker};
+///
+/// #[worker]
+/// struct Trainer;
+///
+/// #[worker]
+/// impl Trainer {
+///     pub fn new() -> Self { Self }
+///     pub fn train(&self, losses: Sender<f32>) {
+///         [0.9, 0.5, 0.1].into_iter().for_each(|loss| losses.send(loss).unwrap());
+///     }
+/// }
+///
+/// let trainer = TrainerProxy::new().spawn()?;
+/// let (sender, losses) = procworker::channel()?;
+/// let training = trainer.send().train(sender);
+/// assert_eq!(losses.iter().collect::<Vec<_>>(), [0.9, 0.5, 0.1]);
+/// training.recv()?;
+/// # Ok::<(), procworker::Error>(())
+/// ```
+pub fn channel<T: Message>() -> Result<(Sender<T>, Receiver<T>)> {
+    with_codec(Codec::Compact)
+}
+
+/// Like [`channel`], with the codec that untagged enums, `flatten` and the like need.
+///
+/// # Errors
+/// `Config` if no descriptors are left.
+///
+/// ```
+/// let (sender, receiver) = procworker::self_describing_channel()?;
+/// sender.send(serde_json::json!({"epoch": 3}))?;
+/// assert_eq!(receiver.recv()?["epoch"], 3);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+pub fn self_describing_channel<T: Message>() -> Result<(Sender<T>, Receiver<T>)> {
+    with_codec(Codec::SelfDescribing)
+}
+
+fn with_codec<T>(codec: Codec) -> Result<(Sender<T>, Receiver<T>)> {
+    let (sending, receiving) = Queue::pair().map_err(|error| cannot("make a channel", error))?;
+    let end = |queue| Arc::new(End { queue, codec });
+    Ok((Sender(end(sending), PhantomData), Receiver(end(receiving), PhantomData)))
+}
+
+#[derive(Serialize, Deserialize)]
+struct End {
+    queue: Queue,
+    codec: Codec,
+}
+
+/// The sending end of a [`channel`]. Clone it, or send it to several workers, for more senders.
+///
+/// ```
+/// let (first, receiver) = procworker::channel()?;
+/// let second = first.clone();
+/// first.send(1)?;
+/// second.send(2)?;
+/// drop((first, second));
+/// assert_eq!(receiver.into_iter().collect::<Vec<u8>>(), [1, 2]);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+pub struct Sender<T>(Arc<End>, PhantomData<fn(T) -> T>);
+
+impl<T: Message> Sender<T> {
+    /// Sends a value without waiting for the receiver.
+    ///
+    /// Only a value that holds a descriptor or a [`Func`](crate::Func) can block: the kernel
+    /// keeps a few hundred of those unreceived, and no more.
+    ///
+    /// # Errors
+    /// `Stopped` if the receiver is gone. `Codec` or `TooLarge` (past 1 GiB) if the value cannot
+    /// be encoded.
+    pub fn send(&self, value: T) -> Result<()> {
+        self.0.queue.push(&wire::encode_flat(self.0.codec, &value, MAX_PACKET)?)
+    }
+}
+
+impl<T> Clone for Sender<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0), PhantomData)
+    }
+}
+
+/// The receiving end of a [`channel`].
+///
+/// If it is sent to several workers, each value goes to one of them.
+///
+/// ```
+/// use procworker::ErrorKind;
+///
+/// let (sender, receiver) = procworker::channel()?;
+/// assert_eq!(receiver.try_recv().unwrap_err().kind(), ErrorKind::Timeout);
+/// sender.send('a')?;
+/// drop(sender);
+/// assert_eq!(receiver.recv()?, 'a');
+/// assert_eq!(receiver.recv().unwrap_err().kind(), ErrorKind::Stopped);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+pub struct Receiver<T>(Arc<End>, PhantomData<fn(T) -> T>);
+
+impl<T: Message> Receiver<T> {
+    /// Waits for the next value.
+    ///
+    /// # Errors
+    /// `Stopped` once every sender is gone and every value is taken. `Codec` if this value cannot
+    /// be decoded; the next one may be.
+    pub fn recv(&self) -> Result<T> {
+        self.recv_timeout(Duration::MAX)
+    }
+
+    /// Like [`Receiver::recv`], but waits for at most `limit`.
+    ///
+    /// # Errors
+    /// `Timeout`, or as for [`Receiver::recv`].
+    pub fn recv_timeout(&self, limit: Duration) -> Result<T> {
+        match self.0.queue.pop(Deadline::after(limit))? {
+            Some(packet) => wire::decode(self.0.codec, packet),
+            None => Err(Error::new(
+                ErrorKind::Timeout,
+                format!("the channel was still empty after {limit:?}"),
+            )),
+        }
+    }
+
+    /// Takes a value that is already there.
+    ///
+    /// # Errors
+    /// `Timeout` if there is none, or as for [`Receiver::recv`].
+    pub fn try_recv(&self) -> Result<T> {
+        self.recv_timeout(Duration::ZERO)
+    }
+
+    /// Waits for each value, until every sender is gone.
+    pub fn iter(&self) -> Values<T> {
+        Values { receiver: Self(Arc::clone(&self.0), PhantomData), limit: Duration::MAX }
+    }
+
+    /// The values that are already there.
+    pub fn try_iter(&self) -> Values<T> {
+        Values { limit: Duration::ZERO, ..self.iter() }
+    }
+}
+
+/// An iterator over what a [`Receiver`] gets.
+///
+/// # Panics
+/// On a value that cannot be decoded, which it could otherwise only lose in silence.
+/// [`Receiver::recv`] returns that as an error.
+///
+/// ```
+/// let (sender, receiver) = procworker::channel()?;
+/// (1..=3).try_for_each(|n| sender.send(n))?;
+/// assert_eq!(receiver.try_iter().sum::<u32>(), 6);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[must_use = "iterators are lazy"]
+pub struct Values<T> {
+    receiver: Receiver<T>,
+    limit: Duration,
+}
+
+impl<T: Message> Iterator for Values<T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        match self.receiver.recv_timeout(self.limit) {
+            Ok(value) => Some(value),
+            Err(error) => match error.kind() {
+                ErrorKind::Stopped | ErrorKind::Timeout => None,
+                // Another process's stray write is no reason to crash this one.
+                ErrorKind::Protocol => {
+                    log::error!("{error}");
+                    None
+                }
+                _ => panic!("a channel lost a value: {error}"),
+            },
+        }
+    }
+}
+
+impl<T: Message> IntoIterator for Receiver<T> {
+    type Item = T;
+    type IntoIter = Values<T>;
+
+    fn into_iter(self) -> Values<T> {
+        self.iter()
+    }
+}
+
+impl<T: Message> IntoIterator for &Receiver<T> {
+    type Item = T;
+    type IntoIter = Values<T>;
+
+    fn into_iter(self) -> Values<T> {
+        self.iter()
+    }
+}
+
+macro_rules! debug_as_its_name {
+    ($($type:ident)*) => {$(
+        impl<T> fmt::Debug for $type<T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}<{}>", stringify!($type), any::type_name::<T>())
+            }
+        }
+    )*};
+}
+
+debug_as_its_name!(Sender Receiver Values);
+
+macro_rules! travel_as_its_end {
+    ($($type:ident)*) => {$(
+        impl<T> Serialize for $type<T> {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                End::serialize(&self.0, serializer)
+            }
+        }
+
+        impl<'de, T> Deserialize<'de> for $type<T> {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                Ok(Self(End::deserialize(deserializer)?.into(), PhantomData))
+            }
+        }
+    )*};
+}
+
+travel_as_its_end!(Sender Receiver);

@@ -1,0 +1,28 @@
+//! Messages that are more than bytes: buffers, descriptors, functions and channels.
+
+mod channel;
+mod fd;
+mod func;
+mod guard;
+mod holders;
+mod queue;
+mod region;
+mod shared;
+mod waiters;
+
+pub use channel::{Receiver, Sender, Values, channel, self_describing_channel};
+pub use fd::Fd;
+pub use func::Func;
+pub use guard::{ReadGuard, WriteGuard};
+pub use shared::Shared;
+
+use crate::error::{Error, ErrorKind};
+use std::io;
+
+/// The error for a system call that failed while we tried to do `what`.
+#[cold]
+fn cannot(what: &str, error: io::Error) -> Error {
+    let is_size = error.kind() == io::ErrorKind::OutOfMemory;
+    let kind = if is_size { ErrorKind::TooLarge } else { ErrorKind::Config };
+    Error::new(kind, format!("cannot {what}: {}", crate::sys::explain(&error)))
+}

@@ -1,0 +1,224 @@
+//! A buffer that several processes see at once.
+#![allow(unsafe_code)]
+
+use super::region::{HEADER, Region};
+use super::{ReadGuard, WriteGuard, cannot};
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::locks::Access;
+use bytemuck::Pod;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::marker::PhantomData;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{any, fmt, ptr};
+
+/// A fixed number of `T`s in shared memory. It is a [`Message`](crate::Message) that is never
+/// copied.
+///
+/// Clones, here and in other processes, are handles to one buffer, which lives as long as any of
+/// them. Each range of it is locked like an `RwLock`; ranges that do not overlap are independent,
+/// and a holder's death frees its locks. A `Shared` can be serialized only in a message to or from
+/// a worker on this machine.
+///
+/// `T` is a number, an array of numbers, or any other [`bytemuck::Pod`].
+///
+/// ```
+/// use procworker::{Shared, worker};
+///
+/// #[worker]
+/// struct Painter;
+///
+/// #[worker]
+/// impl Painter {
+///     pub fn new() -> Self { Self }
+///     pub fn paint(&self, canvas: Shared<u8>, row: usize) {
+///         canvas.write(row * 3..row * 3 + 3).unwrap().fill(9);
+///     }
+/// }
+///
+/// let canvas = Shared::zeroed(6)?;
+/// PainterProxy::new().spawn()?.paint(canvas.clone(), 1)?;
+/// assert_eq!(*canvas.read(..)?, [0, 0, 0, 9, 9, 9]);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+pub struct Shared<T> {
+    region: Arc<Region>,
+    elements: PhantomData<T>,
+}
+
+impl<T: Pod> Shared<T> {
+    /// Makes a buffer of `len` zeroed elements. Its pages take memory once they are touched.
+    ///
+    /// # Errors
+    /// `TooLarge` if the size overflows or cannot be mapped. `Config` if no descriptor is left, or
+    /// if `T` has no size or is aligned to more than 4,096 bytes.
+    pub fn zeroed(len: usize) -> Result<Self> {
+        let name = any::type_name::<T>();
+        if size_of::<T>() == 0 || align_of::<T>() > HEADER {
+            let cause = format!(
+                "`{name}` needs a size, and an alignment of at most {HEADER}, to be shared"
+            );
+            return Err(Error::new(ErrorKind::Config, cause));
+        }
+        let Some(bytes) = len.checked_mul(size_of::<T>()).filter(|&bytes| bytes < usize::MAX / 4)
+        else {
+            let cause = format!("the size of {len} elements of `{name}` overflows");
+            return Err(Error::new(ErrorKind::TooLarge, cause));
+        };
+        let region = Region::create(bytes)
+            .map_err(|error| cannot(&format!("share {bytes} bytes"), error))?;
+        Ok(Self { region, elements: PhantomData })
+    }
+
+    /// Makes a buffer that holds a copy of `values`.
+    ///
+    /// # Errors
+    /// As for [`Shared::zeroed`].
+    pub fn from_slice(values: &[T]) -> Result<Self> {
+        let shared = Self::zeroed(values.len())?;
+        // SAFETY: the buffer has just this length, and nobody else has a handle to it yet.
+        unsafe { shared.as_ptr().copy_from_nonoverlapping(values.as_ptr(), values.len()) };
+        Ok(shared)
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.region.len() / size_of::<T>()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Waits until nobody writes `range`, and keeps writers out of it.
+    ///
+    /// # Errors
+    /// `Config` if the range is out of bounds, or if this thread's own guard is in the way.
+    ///
+    /// ```
+    /// let shared = procworker::Shared::from_slice(&[1.0, 2.0, 3.0])?;
+    /// assert_eq!(*shared.read(1..)?, [2.0, 3.0]);
+    /// assert!(shared.read(1..4).is_err());
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn read(&self, range: impl RangeBounds<usize>) -> Result<ReadGuard<'_, T>> {
+        self.read_timeout(range, Duration::MAX)
+    }
+
+    /// Like [`Shared::read`], but waits for at most `limit`.
+    ///
+    /// # Errors
+    /// `Timeout`, or as for [`Shared::read`].
+    pub fn read_timeout(
+        &self,
+        range: impl RangeBounds<usize>,
+        limit: Duration,
+    ) -> Result<ReadGuard<'_, T>> {
+        self.lock(self.resolve(range)?, Access::Read, limit)
+    }
+
+    /// Waits until nobody reads or writes `range`, and keeps everyone else out of it.
+    ///
+    /// # Errors
+    /// `Config` if the range is out of bounds, or if this thread's own guard is in the way.
+    ///
+    /// ```
+    /// let shared = procworker::Shared::from_slice(&[1, 2, 3, 4])?;
+    /// let (mut front, mut back) = (shared.write(..2)?, shared.write(2..)?);
+    /// front.swap_with_slice(&mut back);
+    /// assert_eq!(*front, [3, 4]);
+    /// assert!(shared.write(..).is_err());
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn write(&self, range: impl RangeBounds<usize>) -> Result<WriteGuard<'_, T>> {
+        self.write_timeout(range, Duration::MAX)
+    }
+
+    /// Like [`Shared::write`], but waits for at most `limit`.
+    ///
+    /// # Errors
+    /// `Timeout`, or as for [`Shared::write`].
+    pub fn write_timeout(
+        &self,
+        range: impl RangeBounds<usize>,
+        limit: Duration,
+    ) -> Result<WriteGuard<'_, T>> {
+        let guard = self.lock(self.resolve(range)?, Access::Write, limit)?;
+        // SAFETY: the lock is one for writing.
+        unsafe { WriteGuard::new(guard) }
+    }
+
+    /// The first element, for a caller that has its own way of keeping readers and writers apart.
+    pub(crate) fn as_ptr(&self) -> *mut T {
+        self.region.data().cast()
+    }
+
+    fn resolve(&self, range: impl RangeBounds<usize>) -> Result<Range<usize>> {
+        // No buffer has `usize::MAX` elements, so a bound that saturates is still out of range.
+        let start = match range.start_bound() {
+            Bound::Included(start) => *start,
+            Bound::Excluded(start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(end) => end.saturating_add(1),
+            Bound::Excluded(end) => *end,
+            Bound::Unbounded => self.len(),
+        };
+        if start <= end && end <= self.len() {
+            return Ok(start..end);
+        }
+        let cause =
+            format!("{start}..{end} is out of bounds for a `Shared` of {} elements", self.len());
+        Err(Error::new(ErrorKind::Config, cause))
+    }
+
+    fn lock(
+        &self,
+        range: Range<usize>,
+        access: Access,
+        limit: Duration,
+    ) -> Result<ReadGuard<'_, T>> {
+        let mut lock = None;
+        if !range.is_empty() {
+            let [start, end] =
+                [range.start, range.end].map(|index| (index * size_of::<T>()) as u64);
+            lock = self.region.lock(start..end, access, Deadline::after(limit))?;
+            if lock.is_none() {
+                let cause = format!("{range:?} of a `Shared` was still locked after {limit:?}");
+                return Err(Error::new(ErrorKind::Timeout, cause));
+            }
+        }
+        let values =
+            ptr::slice_from_raw_parts_mut(self.as_ptr().wrapping_add(range.start), range.len());
+        // SAFETY: the range is in bounds and locked, the data is aligned, and any bytes are a `T`.
+        unsafe { ReadGuard::new(values, lock) }
+    }
+}
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        Self { region: Arc::clone(&self.region), elements: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for Shared<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Shared<[{}; {}]>", any::type_name::<T>(), self.region.len() / size_of::<T>())
+    }
+}
+
+impl<T: Pod> Serialize for Shared<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.region.attach::<Self, S>(serializer)
+    }
+}
+
+impl<'de, T: Pod> Deserialize<'de> for Shared<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self { region: Region::claim::<Self, D>(deserializer)?, elements: PhantomData })
+    }
+}
