@@ -127,6 +127,8 @@ impl<W: ?Sized, A, T> Rejected<W, A, T> {
 }
 
 /// Fails the build of any program that could reach it.
+// Inlined, the constant would be evaluated in release builds of this crate itself.
+#[inline(never)]
 fn rejected<R>() -> R {
     const { panic!("a `#[worker]` method has an argument or a result that is not a `Message`") }
 }
