@@ -49,7 +49,7 @@ impl<E: Display + Deref<Target: StdError>> Pointer<E> {
 impl<E> Text<E> {
     pub fn to_error(&self) -> Error
     where
-        E: Printable,
+        E: Reportable,
     {
         failed(self.0.print(), None)
     }
@@ -88,12 +88,12 @@ fn failed(mut text: String, source: Option<&(dyn StdError + 'static)>) -> Error 
     label = "this error reaches the caller as text",
     note = "implement `Display` for it, or return an error that has it, such as `String`"
 )]
-pub trait Printable {
+pub trait Reportable {
     fn print(&self) -> String;
 }
 
 #[diagnostic::do_not_recommend]
-impl<E: Display> Printable for E {
+impl<E: Display> Reportable for E {
     fn print(&self) -> String {
         // Reports that keep their causes to themselves print them in the alternate form.
         format!("{self:#}")

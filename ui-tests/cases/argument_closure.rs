@@ -1,0 +1,11 @@
+use procworker::worker;
+
+#[worker]
+pub struct Env;
+
+#[worker]
+impl Env {
+    pub fn each(&self, _visit: &dyn Fn(u8)) {}
+}
+
+fn main() {}

@@ -1,0 +1,11 @@
+use procworker::worker;
+
+#[worker]
+pub struct Env;
+
+#[worker]
+impl Env {
+    pub fn step(&self, _action: std::borrow::Cow<str>) {}
+}
+
+fn main() {}

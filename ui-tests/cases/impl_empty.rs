@@ -1,0 +1,9 @@
+use procworker::worker;
+
+#[worker]
+pub struct Env;
+
+#[worker]
+impl Env {}
+
+fn main() {}

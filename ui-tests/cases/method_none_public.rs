@@ -1,0 +1,11 @@
+use procworker::worker;
+
+#[worker]
+pub struct Env;
+
+#[worker]
+impl Env {
+    fn step(&self) {}
+}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use procworker::worker;
+
+#[worker]
+fn step() {}
+
+fn main() {}

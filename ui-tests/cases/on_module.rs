@@ -1,0 +1,6 @@
+use procworker::worker;
+
+#[worker]
+mod env {}
+
+fn main() {}

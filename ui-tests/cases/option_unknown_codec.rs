@@ -1,0 +1,11 @@
+use procworker::worker;
+
+#[worker]
+pub struct Env;
+
+#[worker(codec = "json")]
+impl Env {
+    pub fn step(&self) {}
+}
+
+fn main() {}
