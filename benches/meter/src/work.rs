@@ -1,0 +1,55 @@
+//! The messages that every contender sends, and the checks on what comes back.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, Turn, check, repeat};
+
+/// A small message: 16 bytes in every encoding, as floats are never packed.
+pub type Small = [f32; 4];
+
+/// A large vector inside a struct.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Frame<T> {
+    pub number: u32,
+    pub camera: String,
+    pub pixels: Vec<T>,
+}
+
+/// An operation that has `echo` return a small message, never the same one twice running.
+pub fn small(mut echo: impl FnMut(Small) -> Result<Small>) -> impl FnMut() -> Result {
+    let mut number = 0u16;
+    move || {
+        number = number.wrapping_add(1);
+        let message = [f32::from(number); 4];
+        check(echo(message)? == message)
+    }
+}
+
+/// Measures `echo`. Each reply is the next request, so the measurement holds no copy of its own.
+pub fn large<T>(message: T, mut echo: impl FnMut(T) -> Result<T>) -> Result<Turn>
+where
+    T: Clone + Default + PartialEq,
+{
+    let mut latest = message.clone();
+    let turn = repeat(|| {
+        latest = echo(std::mem::take(&mut latest))?;
+        Ok(())
+    })?;
+    check(latest == message)?;
+    Ok(turn)
+}
+
+/// `size` bytes.
+pub fn bytes(size: usize) -> Vec<u8> {
+    (0..size).map(|index| index as u8).collect()
+}
+
+/// `size` bytes of floats.
+pub fn floats(size: usize) -> Vec<f32> {
+    (0..size / size_of::<f32>()).map(|index| index as f32).collect()
+}
+
+/// `pixels`, inside a struct.
+pub fn frame<T>(pixels: Vec<T>) -> Frame<T> {
+    Frame { number: 7, camera: "front".to_owned(), pixels }
+}

@@ -1,0 +1,76 @@
+//! Describes a case: one piece of work, who does it, and the targets that it is held to.
+
+use meter::{Result, Turn};
+
+use crate::program::Program;
+use crate::target::Target;
+
+/// The name of procworker's contender; that of any variant of it starts the same.
+pub const OURS: &str = "procworker";
+
+pub struct Case {
+    /// What the filter on the command line matches.
+    pub name: String,
+    pub title: String,
+    pub contenders: Vec<Contender>,
+    pub targets: Vec<Target>,
+    pub turns: usize,
+    pub cores: Cores,
+    pub charted: bool,
+}
+
+pub struct Contender {
+    pub name: String,
+    pub program: Program,
+}
+
+/// How much of the machine the contenders get.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cores {
+    All,
+    One,
+    /// All, but another program spins on each.
+    Busy,
+}
+
+impl Case {
+    pub fn new(name: impl Into<String>, title: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            title: title.into(),
+            contenders: Vec::new(),
+            targets: Vec::new(),
+            turns: 7,
+            cores: Cores::All,
+            charted: false,
+        }
+    }
+
+    /// Adds a contender that `turn` sets up and measures, in a fresh process each time.
+    pub fn contender(self, name: &str, turn: impl Fn() -> Result<Turn> + 'static) -> Self {
+        self.program(name, Program::Harness(Box::new(turn)))
+    }
+
+    /// Adds a contender that lives in another program.
+    pub fn program(mut self, name: &str, program: Program) -> Self {
+        self.contenders.push(Contender { name: name.to_owned(), program });
+        self
+    }
+
+    pub fn target(mut self, target: Target) -> Self {
+        self.targets.push(target);
+        self
+    }
+
+    pub fn turns(self, turns: usize) -> Self {
+        Self { turns, ..self }
+    }
+
+    pub fn cores(self, cores: Cores) -> Self {
+        Self { cores, ..self }
+    }
+
+    pub fn charted(self, charted: bool) -> Self {
+        Self { charted, ..self }
+    }
+}

@@ -1,0 +1,18 @@
+//! Lists the cases. To add some, write a file with `pub fn cases() -> Vec<Case>` and name it here.
+
+macro_rules! files {
+    ($($(#[$condition:meta])? $file:ident,)*) => {
+        $($(#[$condition])? mod $file;)*
+
+        pub fn all() -> Vec<crate::case::Case> {
+            [$($(#[$condition])? $file::cases()),*].into_iter().flatten().collect()
+        }
+    };
+}
+
+files! {
+    small,
+    echo,
+    spawn,
+    build,
+}

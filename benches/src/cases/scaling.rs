@@ -1,0 +1,69 @@
+//! Ten times the workers, the calls in flight and the message, in time and memory.
+
+use meter::{Result, Turn, check, work};
+use procworker::Supervisor;
+
+use crate::case::Case;
+use crate::mirror::MirrorProxy;
+use crate::target::{Target, Verdict};
+use crate::units::{self, MIB};
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        tenfold("workers", "Spawn a group, step it 100 times", "workers", 30, workers),
+        tenfold("calls", "Send every call, then receive", "calls", 100_000, calls),
+        tenfold("message", "Echo one `Vec<u8>`", "MiB", 25, message).target(Target::new(
+            "< 16 MiB held after 250 MiB",
+            ["250 MiB"],
+            |[large]| Verdict {
+                measured: units::memory(large.held),
+                met: Some(large.held < (16 * MIB) as f64),
+            },
+        )),
+    ]
+}
+
+fn tenfold(
+    name: &str,
+    title: &str,
+    unit: &str,
+    base: usize,
+    turn: fn(usize) -> Result<Turn>,
+) -> Case {
+    let [less, more] = [base, 10 * base].map(|size| format!("{size} {unit}"));
+    let in_step = |what, figure| {
+        Target::ratio(format!("≤ 15× the {what} for 10× the {name}"), [&more, &less], figure, 15.0)
+    };
+    Case::new(format!("scale-{name}"), title)
+        .contender(&less, move || turn(base))
+        .contender(&more, move || turn(10 * base))
+        .target(in_step("time", |figures| figures.time))
+        .target(in_step("peak memory", |figures| figures.peak))
+        .turns(3)
+}
+
+fn workers(count: usize) -> Result<Turn> {
+    meter::once(|| {
+        let mirrors = Supervisor::spawn((0..count).map(|_| MirrorProxy::new()))?;
+        for step in 0..100u8 {
+            let message = [f32::from(step); 4];
+            check(mirrors.all().small(message)? == vec![message; count])?;
+        }
+        Ok(mirrors)
+    })
+}
+
+fn calls(count: usize) -> Result<Turn> {
+    let mirror = MirrorProxy::new().spawn()?;
+    let messages = (0..count).map(|number| [number as f32; 4]);
+    meter::once(|| {
+        let calls: Vec<_> = messages.clone().map(|message| mirror.send().small(message)).collect();
+        calls.into_iter().zip(messages).try_for_each(|(call, sent)| check(call.recv()? == sent))
+    })
+}
+
+fn message(mib: usize) -> Result<Turn> {
+    let mirror = MirrorProxy::new().spawn()?;
+    let message = work::bytes(mib * MIB);
+    meter::once(|| check(mirror.bytes(message)?.len() == mib * MIB))
+}

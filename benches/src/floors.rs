@@ -1,0 +1,91 @@
+//! The bare mechanisms, with no framing, codec or care for failure.
+
+use std::hint::{black_box, spin_loop};
+use std::io::{Read, Write};
+use std::num::NonZeroUsize;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use meter::{Result, Turn, check, work};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
+
+pub const SOCKET: &str = "a socket pair";
+
+/// Sends 16 bytes to each of `count` processes over a Unix socket, then reads every echo.
+pub fn sockets(count: usize, pause: Duration) -> Result<Turn> {
+    let mut workers = Vec::new();
+    for _ in 0..count {
+        let (near, mut far) = UnixStream::pair()?;
+        let child = meter::fork(move || {
+            let mut message = [0; 16];
+            loop {
+                far.read_exact(&mut message)?;
+                far.write_all(&message)?;
+            }
+        })?;
+        workers.push((child, near));
+    }
+    let (mut number, mut reply) = (0u128, [0; 16]);
+    meter::repeat_after(pause, || {
+        number += 1;
+        for (_, socket) in &mut workers {
+            socket.write_all(&number.to_ne_bytes())?;
+        }
+        workers.iter_mut().try_for_each(|(_, socket)| {
+            socket.read_exact(&mut reply)?;
+            check(reply == number.to_ne_bytes())
+        })
+    })
+}
+
+/// One direction of the ping-pong, on cache lines of its own.
+#[repr(align(128))]
+struct Slot {
+    number: AtomicU64,
+    message: [AtomicU64; 2],
+}
+
+impl Slot {
+    fn send(&self, number: u64, message: [u64; 2]) {
+        self.message.iter().zip(message).for_each(|(word, value)| word.store(value, Relaxed));
+        self.number.store(number, Release);
+    }
+
+    fn recv(&self, number: u64) -> [u64; 2] {
+        while self.number.load(Acquire) != number {
+            spin_loop();
+        }
+        self.message.each_ref().map(|word| word.load(Relaxed))
+    }
+}
+
+/// Passes 16 bytes there and back through shared memory, with both sides spinning for ever.
+pub fn ping_pong() -> Result<Turn> {
+    let size = const { NonZeroUsize::new(size_of::<[Slot; 2]>()).unwrap() };
+    let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+    // SAFETY: the mapping is new, page-aligned and never unmapped, and zeroes are valid atomics.
+    let [ping, pong] = unsafe {
+        mmap_anonymous(None, size, access, MapFlags::MAP_SHARED)?.cast::<[Slot; 2]>().as_ref()
+    };
+    let _child = meter::fork(|| {
+        (1..u64::MAX).for_each(|number| pong.send(number, ping.recv(number)));
+        Ok(())
+    })?;
+    let mut number = 0;
+    meter::repeat(|| {
+        number += 1;
+        ping.send(number, [number; 2]);
+        check(pong.recv(number) == [number; 2])
+    })
+}
+
+/// Copies `size` bytes between two buffers that are already mapped.
+pub fn memcpy(size: usize) -> Result<Turn> {
+    let (from, mut to) = (work::bytes(size), work::bytes(size));
+    meter::repeat(|| {
+        black_box(&mut to).copy_from_slice(black_box(&from));
+        Ok(())
+    })
+}

@@ -1,0 +1,72 @@
+//! Runs the contenders of a case in turns, so that a slow spell of the machine hits them all.
+
+use std::hint::black_box;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+
+use meter::{Result, Turn};
+use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use nix::unistd::Pid;
+
+use crate::case::{Case, Cores};
+use crate::figures::Figures;
+use crate::program;
+
+/// What a case came to.
+pub struct Outcome<'a> {
+    pub case: &'a Case,
+    pub figures: Vec<Figures>,
+    /// A sentence on each contender that could not run.
+    pub skipped: Vec<String>,
+}
+
+pub fn run(case: &Case) -> Result<Outcome<'_>> {
+    eprintln!("running {}", case.name);
+    let (mut runners, mut skipped) = (Vec::new(), Vec::new());
+    for contender in &case.contenders {
+        match contender.program.lack() {
+            Some(lack) => skipped.push(format!("Skipped {}: {lack}.", contender.name)),
+            None => runners.push((contender, program::command(case, contender)?, Vec::new())),
+        }
+    }
+    with_cores(case.cores, || {
+        for _ in 0..case.turns {
+            for (_, command, turns) in &mut runners {
+                turns.push(program::output(command)?.parse::<Turn>()?);
+            }
+        }
+        Ok(())
+    })?;
+    let figures = runners.iter().map(|(contender, _, turns)| Figures::new(&contender.name, turns));
+    Ok(Outcome { case, figures: figures.collect(), skipped })
+}
+
+fn with_cores(cores: Cores, work: impl FnOnce() -> Result) -> Result {
+    match cores {
+        Cores::All => work(),
+        Cores::One => {
+            let this_thread = Pid::from_raw(0);
+            let (all, mut one) = (sched_getaffinity(this_thread)?, CpuSet::new());
+            one.set(sched_getcpu()?)?;
+            sched_setaffinity(this_thread, &one)?;
+            work()?;
+            Ok(sched_setaffinity(this_thread, &all)?)
+        }
+        Cores::Busy => {
+            let (count, done) = (thread::available_parallelism()?.get(), AtomicBool::new(false));
+            thread::scope(|scope| {
+                for _ in 0..count {
+                    // Not `spin_loop`: a hypervisor takes that as leave to pause the core.
+                    scope.spawn(|| {
+                        while !done.load(Relaxed) {
+                            black_box(());
+                        }
+                    });
+                }
+                let outcome = work();
+                done.store(true, Relaxed);
+                outcome
+            })
+        }
+    }
+}
