@@ -7,6 +7,7 @@ pub(crate) mod futex;
 pub(crate) mod lifeline;
 pub(crate) mod locks;
 pub(crate) mod memory;
+pub(crate) mod overrun;
 pub(crate) mod poller;
 pub(crate) mod report;
 pub(crate) mod signal;

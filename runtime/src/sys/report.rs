@@ -3,12 +3,12 @@
 //! Nothing here allocates. A report is one message on the worker's socket: a tag, then its body.
 
 use super::poller::Doorbell;
-use super::signal::{self, TRACE};
+use super::signal::{self, HandlerStack, TRACE};
 use super::socket::{Socket, Wait};
-use super::stack;
+use super::stack::{self, Buffer};
 use nix::libc::{self, c_int, c_void, siginfo_t};
 use nix::sys::resource::{Resource, getrlimit};
-use std::fmt;
+use std::fmt::Write;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -59,9 +59,9 @@ pub(crate) fn install(reporter: Reporter) {
     INSTALLED.get_or_init(|| Installed { reporter, pid: std::process::id(), stack });
     signal::use_alternate_stack();
     for fatal in FATAL {
-        signal::handle_if_free(fatal, on_fatal);
+        signal::handle_if_free(fatal, on_fatal, HandlerStack::Alternate);
     }
-    signal::handle_if_free(TRACE, on_trace);
+    signal::handle_if_free(TRACE, on_trace, HandlerStack::Alternate);
 }
 
 fn installed() -> Option<&'static Installed> {
@@ -77,9 +77,10 @@ pub(crate) fn send(message: &[u8]) {
 }
 
 fn send_stack(tag: u8) {
-    let mut message = Message { bytes: [tag; MAX_LEN], len: 1 };
+    let mut message = Buffer::new();
+    let _ = message.write_char(tag.into());
     stack::write_current(&mut message, true);
-    send(&message.bytes[..message.len]);
+    send(message.bytes());
 }
 
 extern "C" fn on_fatal(fatal: c_int, info: *mut siginfo_t, _: *mut c_void) {
@@ -112,18 +113,4 @@ extern "C" fn on_trace(_: c_int, info: *mut siginfo_t, _: *mut c_void) {
     }
     send_stack(STACK);
     nix::errno::Errno::set_raw(errno);
-}
-
-struct Message {
-    bytes: [u8; MAX_LEN],
-    len: usize,
-}
-
-impl fmt::Write for Message {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        let room = self.bytes.get_mut(self.len..self.len + text.len()).ok_or(fmt::Error)?;
-        room.copy_from_slice(text.as_bytes());
-        self.len += text.len();
-        Ok(())
-    }
 }

@@ -16,6 +16,13 @@ pub(super) static HANDLER_RETURN: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 
+/// Where a handler runs.
+#[derive(Clone, Copy)]
+pub(super) enum HandlerStack {
+    Own = 0,
+    Alternate = libc::SA_ONSTACK as isize,
+}
+
 fn action(signal: c_int) -> libc::sigaction {
     // SAFETY: zeroes are a valid `sigaction`, and a null new action only reads the present one.
     unsafe {
@@ -26,16 +33,16 @@ fn action(signal: c_int) -> libc::sigaction {
 }
 
 /// Installs `handler`, unless the signal is handled or ignored already. True if it did.
-pub(super) fn handle_if_free(signal: c_int, handler: Handler) -> bool {
+pub(super) fn handle_if_free(signal: c_int, handler: Handler, stack: HandlerStack) -> bool {
     let mut new = action(signal);
     if new.sa_sigaction != libc::SIG_DFL {
         return false;
     }
     new.sa_sigaction = handler as usize;
-    new.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART | libc::SA_NODEFER;
+    new.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_NODEFER | stack as c_int;
     // SAFETY: the handler has the type that `SA_SIGINFO` calls for.
     let installed = unsafe { libc::sigaction(signal, &new, ptr::null_mut()) } == 0;
-    HANDLER_RETURN.store(action(signal).sa_restorer.map_or(0, |at| at as usize), Relaxed);
+    HANDLER_RETURN.fetch_max(action(signal).sa_restorer.map_or(0, |at| at as usize), Relaxed);
     installed
 }
 

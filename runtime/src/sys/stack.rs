@@ -90,6 +90,35 @@ impl Stack {
     }
 }
 
+/// Room for a raw stack that needs no allocation. It fits in one report to the parent.
+pub(super) struct Buffer {
+    bytes: [u8; super::report::MAX_LEN],
+    len: usize,
+}
+
+impl Buffer {
+    pub(super) const fn new() -> Self {
+        Self { bytes: [0; _], len: 0 }
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.len = 0;
+    }
+}
+
+impl Write for Buffer {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let room = self.bytes.get_mut(self.len..self.len + text.len()).ok_or(fmt::Error)?;
+        room.copy_from_slice(text.as_bytes());
+        self.len += text.len();
+        Ok(())
+    }
+}
+
 struct Frame {
     name: String,
     place: Option<String>,

@@ -1,0 +1,93 @@
+//! A time limit on a stretch of code, in any process.
+
+mod overrun;
+mod watcher;
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+use watcher::Lane;
+
+/// Ends the process, with a report, unless it is dropped in time.
+///
+/// It is the last resort for code that cannot be moved into a worker, and works inside one too.
+/// When the limit passes:
+///
+/// 1. The limit, the pid, the place where it was armed and the stack of the thread that armed it go
+///    to stderr. That gets at most 2 s, even if stderr is blocked or locked.
+/// 2. The process gets SIGINT, once, as if from Ctrl-C.
+/// 3. If the process is still there a grace later, it exits with code 1 and runs no exit handlers.
+///    Dropping the guard no longer prevents that.
+///
+/// Arming and dropping read the monotonic clock once and make no system call, so a guard can wrap
+/// every step of a loop. Guards may nest and be dropped in any order, on any thread. One background
+/// thread serves them all. To get the stack, an overrun takes the highest free real-time signal.
+///
+/// ```
+/// use procworker::TimeoutGuard;
+/// use std::time::Duration;
+///
+/// let _whole_run = TimeoutGuard::new(Duration::from_secs(3600));
+/// let mut total = 0;
+/// for step in 1..=1000 {
+///     let _one_step = TimeoutGuard::new(Duration::from_secs(60));
+///     total += step;
+/// }
+/// assert_eq!(total, 500_500);
+/// ```
+#[must_use = "dropping it disarms it; keep it with `let _guard = …`"]
+pub struct TimeoutGuard {
+    lane: Arc<Lane>,
+    key: usize,
+    terms: Terms,
+}
+
+/// What a guard was armed with.
+#[derive(Clone, Copy)]
+struct Terms {
+    limit: Duration,
+    grace: Duration,
+    place: &'static Location<'static>,
+}
+
+impl TimeoutGuard {
+    /// Arms a guard with a grace of 10 s.
+    ///
+    /// # Panics
+    /// If this is the first guard of the process, and no thread can be started.
+    #[inline]
+    #[track_caller]
+    pub fn new(limit: Duration) -> Self {
+        Self::with_grace(limit, Duration::from_secs(10))
+    }
+
+    /// Arms a guard that leaves the process `grace` to act on the SIGINT.
+    ///
+    /// # Panics
+    /// As [`new`](Self::new).
+    #[inline]
+    #[track_caller]
+    pub fn with_grace(limit: Duration, grace: Duration) -> Self {
+        let (lane, terms) = (Lane::current(), Terms { limit, grace, place: Location::caller() });
+        Self { key: lane.arm(terms), lane, terms }
+    }
+}
+
+impl Drop for TimeoutGuard {
+    #[inline]
+    fn drop(&mut self) {
+        self.lane.disarm(self.key);
+    }
+}
+
+impl fmt::Debug for TimeoutGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Terms { limit, grace, place } = &self.terms;
+        f.debug_struct("TimeoutGuard")
+            .field("limit", limit)
+            .field("grace", grace)
+            .field("armed_at", &format_args!("{place}"))
+            .finish()
+    }
+}
