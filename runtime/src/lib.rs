@@ -9,11 +9,13 @@ mod data;
 mod deadline;
 mod error;
 mod guard;
+mod group;
 mod launch;
 mod line;
 mod private;
 mod serve;
 mod sys;
+mod task;
 mod transport;
 mod wire;
 
@@ -22,9 +24,11 @@ pub use data::{Fd, Func, ReadGuard, Receiver, Sender, Shared, Values, WriteGuard
 pub use data::{channel, self_describing_channel};
 pub use error::{Error, ErrorKind, Result};
 pub use guard::TimeoutGuard;
+pub use group::{Batch, OnCrash, RecvAll, Reply, Supervisor, recv_all};
 pub use launch::Output;
 pub use line::{Line, OutputStream};
 pub use procworker_macros::worker;
+pub use task::{Task, join_all, spawn};
 pub use wire::Message;
 
 #[doc(hidden)]

@@ -28,10 +28,12 @@ pub(crate) struct Core {
 /// The locked state. Releasing it tends to the state, and wakes whoever has got an outcome.
 pub(super) struct Guard<'a>(Option<MutexGuard<'a, State>>);
 
+static START: Method = Method::named("start");
+static STOP: Method = Method::named("stop");
+
 impl Core {
     /// Launches a worker. The ticket resolves when its constructor has returned.
     pub(super) fn start(options: Options) -> (Arc<Self>, Ticket) {
-        static START: Method = Method::named("start");
         let options = Arc::new(options);
         let core = Arc::new_cyclic(|core: &Weak<Self>| {
             let watch = Watch::new(core.clone());
@@ -111,13 +113,12 @@ impl Core {
         let grace = Some(self.options.grace).filter(|_| {
             let mut state = self.lock();
             state.pump();
-            !state.is_unborn()
+            !state.is_unborn() && !self.options.kill_on_drop
         });
         self.end("its last proxy was dropped", grace, Occasion::Gone)
     }
 
     fn end(self: &Arc<Self>, cause: &str, grace: Option<Duration>, occasion: Occasion) -> Ticket {
-        static STOP: Method = Method::named("stop");
         let cause = Error::new(ErrorKind::Stopped, cause).with_worker(self.name().clone());
         self.ticket(&STOP, |state| {
             let key = state.slots.open_for(occasion);
@@ -131,7 +132,7 @@ impl Core {
 
     /// Shuts down as the last handle goes, and waits for that wherever waiting is possible.
     pub(super) fn release(self: &Arc<Self>) {
-        if self.watch.is_inherited() {
+        if self.is_inherited() {
             // The worker is the parent's, and so are the descriptors that a drop would close.
             return std::mem::forget(self.clone());
         }
@@ -169,7 +170,7 @@ impl Core {
     pub(crate) fn join_pool(&self) {
         let mut state = self.lock();
         state.pools += 1;
-        if state.is_dead() && state.spread == Spread::None {
+        if state.cause_of_death().is_some() && state.spread == Spread::None {
             state.restart();
         }
     }
@@ -178,9 +179,30 @@ impl Core {
         self.lock().pools -= 1;
     }
 
-    /// Whether a call could run, now or after a restart that is under way.
-    pub(crate) fn has_a_future(&self) -> bool {
-        self.lock().has_a_future()
+    pub(crate) fn is_running(&self) -> bool {
+        self.lock().is_running()
+    }
+
+    /// The ticket resolves once the worker runs, or with the reason why it never will.
+    pub(crate) fn running(self: &Arc<Self>) -> Ticket {
+        self.ticket(&START, State::await_running)
+    }
+
+    /// The ticket resolves, never with an error, once the worker has ended for good.
+    pub(crate) fn over(self: &Arc<Self>) -> Ticket {
+        self.ticket(&STOP, State::await_over)
+    }
+
+    /// What `watch` says of `cores`. One that stays dead does not hide the news of the others.
+    pub(crate) fn watch<'a>(mut cores: impl Iterator<Item = &'a Arc<Self>> + Clone) -> Result<()> {
+        // Deaths are looked for first, so that one which comes in between is not told out of turn.
+        let death = cores.clone().find_map(|core| core.lock().cause_of_death());
+        cores.find_map(|core| core.lock().next_unheard()).or(death).map_or(Ok(()), Err)
+    }
+
+    /// Whether this process is a fork of the one that the worker belongs to.
+    pub(super) fn is_inherited(&self) -> bool {
+        self.watch.is_inherited()
     }
 
     pub(crate) fn name(&self) -> &Arc<str> {

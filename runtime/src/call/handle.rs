@@ -69,9 +69,11 @@ impl<W: ?Sized> Handle<W> {
         Self { limit: Some(limit), ..self.clone() }
     }
 
-    /// Whether dropping this handle would shut the worker down.
-    pub(crate) fn is_last(&self) -> bool {
-        Arc::strong_count(&self.owner) == 1
+    /// Begins what dropping this handle will do, so that many can share one wait.
+    pub(crate) fn begin_release(&self) {
+        if Arc::strong_count(&self.owner) == 1 && !self.core().is_inherited() {
+            self.core().retire();
+        }
     }
 
     /// The name that its errors and its output carry.
@@ -99,7 +101,7 @@ impl<W: ?Sized> Handle<W> {
     /// Up to 1,024 are kept. After those, for as long as the worker stays dead, what killed it.
     /// A kill or shutdown on request is no failure.
     pub fn watch(&self) -> Result<()> {
-        self.core().lock().watch()
+        Core::watch([self.core()].into_iter())
     }
 
     /// Kills it and the processes it started, and returns once it is gone.

@@ -1,6 +1,6 @@
 //! One reply on its way.
 
-use super::ticket::{Look, Ticket};
+use super::ticket::Ticket;
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::wire::{self, Codec, Message, Packet};
@@ -112,9 +112,7 @@ impl<T> Pending<T> {
     #[inline]
     pub(crate) fn finish(&mut self, outcome: Result<Packet>) -> Result<T> {
         let finish = std::mem::replace(&mut self.finish, Finish::Plain(|_, _| unreachable!()));
-        let (core, method) = (self.ticket.core(), self.ticket.method());
-        let value = finish.apply(core.options.plan.settings.codec, outcome?);
-        value.map_err(|error| core.blame(error, method).with_may_have_run(true))
+        self.ticket.decode(outcome, |codec, packet| finish.apply(codec, packet))
     }
 }
 
@@ -132,11 +130,7 @@ impl<T> Future for Pending<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        if let Look::Found(outcome) = self.ticket.try_take() {
-            return Poll::Ready(self.finish(outcome));
-        }
-        self.ticket.listen(context.waker().clone(), true);
-        Poll::Pending
+        self.ticket.poll(context).map(|outcome| self.finish(outcome))
     }
 }
 

@@ -47,6 +47,8 @@ pub(super) enum Occasion {
     ShutDown,
     /// The worker has ended, never mind how.
     Gone,
+    /// It has ended, and no restart follows.
+    Over,
     Stack,
     /// There is room for more unsent data.
     Room,
@@ -102,6 +104,10 @@ impl Slots {
         matches!(self.slots[key], Slot::Done(_))
     }
 
+    pub(super) fn failure(&self, key: Key) -> Option<Error> {
+        if let Slot::Done(Err(error)) = &self.slots[key] { Some(error.clone()) } else { None }
+    }
+
     /// Frees a slot that is done.
     #[inline]
     pub(super) fn take(&mut self, key: Key) -> Result<Packet> {
@@ -122,6 +128,12 @@ impl Slots {
         }
         let listener = self.listen(key, None);
         self.slots[key] = Slot::Abandoned;
+        // A caller who polls for an occasion must not leave a slot behind each time.
+        let polled = |&(occasion, awaiting): &_| awaiting == key && occasion == Occasion::Over;
+        if let Some(index) = self.waiting.iter().position(polled) {
+            self.waiting.swap_remove(index);
+            self.slots.remove(key);
+        }
         listener
     }
 

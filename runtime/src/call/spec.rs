@@ -57,6 +57,8 @@ pub(crate) struct Options {
     pub(crate) timeout: Option<Duration>,
     pub(crate) start_timeout: Duration,
     pub(crate) grace: Duration,
+    /// Dropping the last handle gives no grace.
+    pub(crate) kill_on_drop: bool,
     pub(crate) restart: Restart,
     /// The worker's place in its supervisor.
     pub(crate) index: usize,
@@ -146,6 +148,7 @@ impl<W: ?Sized> Spec<W> {
             timeout: None,
             start_timeout: Duration::from_secs(60),
             grace: Duration::from_secs(5),
+            kill_on_drop: false,
             restart: Restart::never(),
             index: 0,
         };

@@ -7,9 +7,9 @@ use super::slots::{Key, Listener};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::Patience;
-use crate::wire::{Method, Packet};
+use crate::wire::{Codec, Method, Packet};
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 /// A `Pending` without its type. Dropping it leaves a failure to `watch`.
@@ -65,11 +65,7 @@ impl Ticket {
 
     #[inline]
     pub(crate) fn try_take(&mut self) -> Look<Result<Packet>> {
-        match self.look(|state, key| state.slots.take(key)) {
-            Look::Found(outcome) => Look::Found(self.deliver(outcome)),
-            Look::Busy => Look::Busy,
-            Look::Idle => Look::Idle,
-        }
+        self.look(|state, key| state.slots.take(key)).map(|outcome| self.deliver(outcome))
     }
 
     /// True once the outcome is there.
@@ -139,11 +135,49 @@ impl Ticket {
         drop(before);
     }
 
+    pub(crate) fn poll(&mut self, context: &Context<'_>) -> Poll<Result<Packet>> {
+        if let Look::Found(outcome) = self.try_take() {
+            return Poll::Ready(outcome);
+        }
+        self.listen(context.waker().clone(), true);
+        Poll::Pending
+    }
+
+    /// The outcome, if it is there and is a failure. It stays to be taken.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        let Look::Found(failure) = self.look(|state, key| state.slots.failure(key)) else {
+            return None;
+        };
+        failure
+    }
+
+    /// Makes a value of the outcome that this ticket gave.
+    #[inline]
+    pub(crate) fn decode<T>(
+        &self,
+        outcome: Result<Packet>,
+        decode: impl FnOnce(Codec, Packet) -> Result<T>,
+    ) -> Result<T> {
+        let value = decode(self.core.options.plan.settings.codec, outcome?);
+        value.map_err(|error| self.core.blame(error, self.method).with_may_have_run(true))
+    }
+
     /// The error for a caller who has stopped waiting.
     #[cold]
     pub(crate) fn gave_up(&self, limit: Duration) -> Error {
         let cause = format!("no reply within {limit:?}; the call was not cancelled");
         self.core.blame(Error::new(ErrorKind::Timeout, cause), self.method).with_may_have_run(true)
+    }
+}
+
+impl<T> Look<T> {
+    #[inline]
+    pub(crate) fn map<U>(self, f: impl FnOnce(T) -> U) -> Look<U> {
+        match self {
+            Self::Found(value) => Look::Found(f(value)),
+            Self::Busy => Look::Busy,
+            Self::Idle => Look::Idle,
+        }
     }
 }
 

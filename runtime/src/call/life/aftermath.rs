@@ -145,6 +145,7 @@ impl State {
                 let cause = self.recovery.take().map_or(cause, Recovery::give_up);
                 self.refuse_held(&cause);
                 self.life = Life::Dead(cause);
+                self.slots.announce(Occasion::Over, &Ok(Packet::default()));
             }
         }
     }

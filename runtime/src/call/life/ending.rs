@@ -203,6 +203,7 @@ impl State {
         self.refuse_held(&cause);
         self.recovery = None;
         self.life = Life::Stopped(cause);
+        self.slots.announce(Occasion::Over, &Ok(Packet::default()));
     }
 
     /// Fails all that waits for a worker which will not come.

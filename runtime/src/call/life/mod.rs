@@ -208,14 +208,37 @@ impl State {
         self.slots.announce(Occasion::Stack, outcome);
     }
 
-    /// The next failure that nobody has heard of, or else why the worker is dead.
-    pub(super) fn watch(&mut self) -> Result<()> {
-        self.pump();
-        match (self.slots.next_unheard(), &self.life) {
-            (Some(error), _) => Err(error),
-            (None, Life::Dead(error)) => Err(error.clone()),
-            (None, _) => Ok(()),
+    /// Opens a slot for the worker to be running, or to be past running.
+    pub(super) fn await_running(&mut self) -> Key {
+        let key = self.slots.open_for(Occasion::Started);
+        let outcome = match &self.life {
+            Life::Running => Some(Ok(Packet::default())),
+            Life::Stopped(error) | Life::Dead(error) => Some(Err(error.clone())),
+            Life::Ending(ending) => ending.stop_cause().cloned().map(Err),
+            Life::Starting | Life::Resting(_) => None,
+        };
+        outcome.inspect(|outcome| self.slots.announce(Occasion::Started, outcome));
+        key
+    }
+
+    /// Opens a slot for the worker to have ended with no restart to follow.
+    pub(super) fn await_over(&mut self) -> Key {
+        let key = self.slots.open_for(Occasion::Over);
+        if matches!(self.life, Life::Stopped(_) | Life::Dead(_)) {
+            self.slots.announce(Occasion::Over, &Ok(Packet::default()));
         }
+        key
+    }
+
+    /// The next failure that nobody has heard of.
+    pub(super) fn next_unheard(&mut self) -> Option<Error> {
+        self.pump();
+        self.slots.next_unheard()
+    }
+
+    /// Why the worker is dead, if it is.
+    pub(super) fn cause_of_death(&self) -> Option<Error> {
+        if let Life::Dead(error) = &self.life { Some(error.clone()) } else { None }
     }
 
     pub(super) fn pid(&self) -> Option<u32> {
@@ -227,7 +250,7 @@ impl State {
     }
 
     /// Whether a call could run, now or after a restart that is under way.
-    pub(super) fn has_a_future(&self) -> bool {
+    fn has_a_future(&self) -> bool {
         match &self.life {
             Life::Stopped(_) | Life::Dead(_) => false,
             Life::Ending(ending) => ending.stop_cause().is_none(),
@@ -235,8 +258,8 @@ impl State {
         }
     }
 
-    pub(super) fn is_dead(&self) -> bool {
-        matches!(self.life, Life::Dead(_))
+    pub(super) fn is_running(&self) -> bool {
+        matches!(self.life, Life::Running)
     }
 
     /// Whether no constructor has returned yet, so that nobody has had the worker.

@@ -1,0 +1,190 @@
+//! One function, run in a worker of its own.
+
+use crate::call::{Handle, Pending, Spec, Ticket};
+use crate::deadline::Deadline;
+use crate::error::{ErrorKind, Result};
+use crate::group::Batch;
+use crate::serve::{Built, Incoming, Recipe, Service};
+use crate::wire::{Codec, Message, Method};
+use std::fmt;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+/// A function that runs in a child process. Join it or await it; dropping it kills it.
+///
+/// ```
+/// use procworker::{ErrorKind, Task};
+/// use std::time::Duration;
+///
+/// let sum = procworker::spawn(vec![1, 2, 3], |numbers| numbers.iter().sum::<i32>())?;
+/// assert_eq!(sum.join()?, 6);
+///
+/// let stuck = Task::new((), |()| std::thread::sleep(Duration::MAX));
+/// let error = stuck.timeout(Duration::from_millis(50)).spawn()?.join().unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Timeout);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[must_use = "dropping a task kills it"]
+pub struct Task<T> {
+    /// The function's outcome.
+    pub(crate) outcome: Ticket,
+    /// The end of the last process that runs it.
+    over: Ticket,
+    pub(crate) handle: Handle<Self>,
+    value: PhantomData<fn() -> T>,
+}
+
+/// Runs `function(args)` in a child process. It is short for `Task::new(args, function).spawn()`.
+///
+/// `function` is a function or a closure that captures nothing: pass what it needs in `args`.
+///
+/// # Errors
+/// If the process cannot be started, or `args` cannot be sent.
+pub fn spawn<A: Message, T: Message>(args: A, function: fn(A) -> T) -> Result<Task<T>> {
+    Task::new(args, function).spawn()
+}
+
+/// Waits for all tasks, and gives their values in order.
+///
+/// # Errors
+/// The first failure, as soon as it happens. The other tasks have been killed by then.
+///
+/// ```
+/// let tasks: Result<Vec<_>, _> = (0..3).map(|n| procworker::spawn(n, |n: u32| n * n)).collect();
+/// assert_eq!(procworker::join_all(tasks?)?, [0, 1, 4]);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+pub fn join_all<T: Message>(tasks: impl IntoIterator<Item = Task<T>>) -> Result<Vec<T>> {
+    let split =
+        |task: Task<T>| (Pending::decoding(task.outcome), (Pending::empty(task.over), task.handle));
+    let (outcomes, (ends, handles)): (Batch<T>, (Batch<()>, Vec<_>)) =
+        tasks.into_iter().map(split).unzip();
+    let values =
+        outcomes.recv_all().inspect_err(|_| handles.iter().for_each(Handle::begin_release));
+    ends.recv_each();
+    values
+}
+
+impl<T: Message> Task<T> {
+    /// The spec of a task, which takes the options of any worker.
+    ///
+    /// `timeout` limits one run of the function, and a `restart` policy runs it again. Arguments
+    /// and results use the self-describing codec.
+    pub fn new<A: Message>(args: A, function: fn(A) -> T) -> Spec<Self> {
+        Self::adapted(args, function, |(args, function)| function(args))
+    }
+
+    /// A task that runs `run((args, body))`, for layers that call the user's function their way.
+    pub(crate) fn adapted<A: Message, C: 'static, D: 'static>(
+        args: A,
+        body: fn(C) -> D,
+        run: fn((A, fn(C) -> D)) -> T,
+    ) -> Spec<Self> {
+        let recipe = Recipe::new(body, run, |body, run, call| -> Built {
+            Ok(Box::new(Job { input: Some((call.args()?, body)), run }))
+        });
+        let mut spec = Spec::from_recipe("task", recipe, Codec::SelfDescribing, &args);
+        spec.options.kill_on_drop = true;
+        spec
+    }
+
+    /// Waits until the function has returned and its process is gone.
+    ///
+    /// # Errors
+    /// If it panicked, died, overran its `timeout` or was killed, or its result cannot be sent.
+    pub fn join(self) -> Result<T> {
+        self.over.wait(Deadline::Never);
+        Pending::decoding(self.outcome).recv()
+    }
+}
+
+impl<T> Task<T> {
+    /// Blocks for at most `limit`. True once [`join`](Self::join) would not block.
+    pub fn wait(&self, limit: Duration) -> bool {
+        self.handle.core().over().wait(Deadline::after(limit))
+    }
+
+    /// Never blocks.
+    ///
+    /// # Errors
+    /// What [`join`](Self::join) will fail with, if that is known, unless the task was killed.
+    pub fn watch(&self) -> Result<()> {
+        self.outcome
+            .failure()
+            .filter(|error| error.kind() != ErrorKind::Stopped)
+            .map_or(Ok(()), Err)
+    }
+
+    /// Whether it is still running, or is about to be restarted.
+    #[must_use]
+    pub fn is_alive(&self) -> bool {
+        !self.handle.core().over().is_ready()
+    }
+
+    /// Its process, while one runs.
+    #[must_use]
+    pub fn pid(&self) -> Option<u32> {
+        self.handle.pid()
+    }
+
+    /// Kills it and the processes it started, and returns once it is gone.
+    pub fn kill(&self) {
+        self.handle.kill();
+    }
+
+    /// Where it is now.
+    ///
+    /// # Errors
+    /// As [`Handle::stack_trace`].
+    pub fn stack_trace(&self) -> Result<String> {
+        self.handle.stack_trace()
+    }
+}
+
+impl<T: Message> Spec<Task<T>> {
+    /// Starts the task, and returns once its process has the arguments.
+    ///
+    /// # Errors
+    /// If the process cannot be started, or the arguments cannot be sent.
+    pub fn spawn(&self) -> Result<Task<T>> {
+        self.start().recv()
+    }
+
+    /// Begins a [`spawn`](Self::spawn), without blocking.
+    pub fn start(&self) -> Pending<Task<T>> {
+        static RUN: Method = Method::named("run");
+        let (handle, started) = self.launch();
+        let (outcome, over) = (handle.core().send_job(&RUN), handle.core().over());
+        started.map(move |()| Task { outcome, over, handle, value: PhantomData })
+    }
+}
+
+impl<T: Message> Future for Task<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        ready!(self.over.poll(context))?;
+        let outcome = self.outcome.take(Deadline::Never).expect("only a deadline ends the wait");
+        Poll::Ready(self.outcome.decode(outcome, crate::wire::decode))
+    }
+}
+
+impl<T> fmt::Debug for Task<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Task").field("name", &self.handle.name()).field("pid", &self.pid()).finish()
+    }
+}
+
+/// The worker behind a task.
+struct Job<I, T> {
+    input: Option<I>,
+    run: fn(I) -> T,
+}
+
+impl<I, T: Message> Service for Job<I, T> {
+    fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()> {
+        call.reply(&(self.run)(self.input.take().expect("a task is called once")))
+    }
+}
