@@ -5,7 +5,7 @@ pub struct Env;
 
 #[worker]
 impl Env {
-    pub fn step(&self, _action: Action) {}
+    pub fn step(&self, _action: Telemetry) {}
 }
 
 fn main() {}

@@ -3,7 +3,7 @@
 use std::fmt::{self, Debug};
 use std::ops::Deref;
 
-/// A value that `debug` prints if it can. If not, method lookup goes on to [`Opaque`].
+/// A value that `debug` prints if it can. If not, method lookup goes on to `Opaque`.
 #[derive(Debug)]
 pub struct Shown<'a, T>(pub &'a T);
 

@@ -1,6 +1,6 @@
 //! Generic structs, `where` clauses and traits.
 
-use procworker::{Spec, worker};
+use procworker::{Spec, Supervisor, worker};
 use serde::{Deserialize, Serialize};
 use std::fmt::Display;
 use std::rc::Rc;
@@ -156,4 +156,16 @@ fn a_generic_trait_has_one_proxy_for_all_its_types() {
     let value = serde_json::json!({"reward": [1.5, null]});
     assert_eq!(policies[0].echo(value.clone()).unwrap(), value);
     assert!(policies[1].save().unwrap_err().to_string().starts_with("Policy failed in `save`"));
+}
+
+#[test]
+fn a_supervisor_has_the_methods_and_getters_of_generic_structs_and_traits() {
+    let windows = Supervisor::spawn([[1u8], [2]].map(|items| WindowProxy::<u8>::new(&items)));
+    let windows = windows.unwrap();
+    assert_eq!(windows.all().push(&9).unwrap(), [None, None]);
+    assert_eq!(windows.send_all().items().recv_all().unwrap(), [[1, 9], [2, 9]]);
+
+    let specs =
+        [PolicyProxy::from_fn(1u8, Constant::build), PolicyProxy::from_fn(4u8, Counting::build)];
+    assert_eq!(Supervisor::spawn(specs).unwrap().all().act(&[0.0]).unwrap(), [2, 5]);
 }
