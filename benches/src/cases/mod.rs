@@ -12,7 +12,11 @@ macro_rules! files {
 
 files! {
     small,
+    step,
     echo,
+    shared,
     spawn,
+    guard,
+    scaling,
     build,
 }
