@@ -88,8 +88,8 @@ pub struct Sender<T>(Arc<End>, PhantomData<fn(T) -> T>);
 impl<T: Message> Sender<T> {
     /// Sends a value without waiting for the receiver.
     ///
-    /// Only a value that holds a descriptor or a [`Func`](crate::Func) can block: the kernel
-    /// keeps a few hundred of those unreceived, and no more.
+    /// It blocks only while a few hundred values that hold a descriptor or a
+    /// [`Func`](crate::Func) are unreceived, since the kernel keeps no more of those.
     ///
     /// # Errors
     /// `Stopped` if the receiver is gone. `Codec` or `TooLarge` (past 1 GiB) if the value cannot

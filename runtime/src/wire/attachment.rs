@@ -5,9 +5,9 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use std::any::{TypeId, type_name};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
@@ -33,33 +33,36 @@ impl Attachment {
         fd: Option<Arc<OwnedFd>>,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
-        let index = CURRENT.with_borrow_mut(|current| match &mut **current {
-            Current::Encoding(list) if list.len() < MAX_ATTACHMENTS => {
-                list.push(Self { kind: kind_of::<T>(), words, fd });
-                Ok(list.len() - 1)
-            }
-            Current::Encoding(_) => Err(format!(
+        let Current { role, count } = CURRENT.get();
+        if role != Role::Encoding {
+            return Err(ser::Error::custom(OUT_OF_PLACE));
+        }
+        if count as usize == MAX_ATTACHMENTS {
+            return Err(ser::Error::custom(format_args!(
                 "it holds more than {MAX_ATTACHMENTS} descriptors and functions (a `Shared` has one, \
                  a channel's end three); send them in several calls"
-            )),
-            _ => Err(OUT_OF_PLACE.into()),
-        });
-        index.map_err(ser::Error::custom)?.serialize(serializer)
+            )));
+        }
+        STACK.with_borrow_mut(|stack| stack.push(Self { kind: kind_of::<T>(), words, fd }));
+        CURRENT.set(Current { role, count: count + 1 });
+        count.serialize(serializer)
     }
 
     /// Deserializes what a `T` attached to the message that this thread is decoding.
     ///
     /// It stays in the message, since an untagged enum may read the same bytes several times.
     pub(crate) fn claim<'de, T: 'static, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let index = usize::deserialize(from)?;
-        let claimed = CURRENT.with_borrow(|current| match &**current {
-            Current::Decoding(list) => match list.get(index) {
-                Some(attachment) if attachment.kind == kind_of::<T>() => Ok(attachment.clone()),
-                _ => Err(format!("no `{}` was sent with it", type_name::<T>())),
-            },
-            _ => Err(OUT_OF_PLACE.into()),
-        });
-        claimed.map_err(de::Error::custom)
+        let index = u32::deserialize(from)? as usize;
+        let Current { role, count } = CURRENT.get();
+        if role != Role::Decoding {
+            return Err(de::Error::custom(OUT_OF_PLACE));
+        }
+        let found =
+            STACK.with_borrow(|stack| stack[stack.len() - count as usize..].get(index).cloned());
+        let found = found.filter(|attachment| attachment.kind == kind_of::<T>());
+        found.ok_or_else(|| {
+            de::Error::custom(format_args!("no `{}` came with it", type_name::<T>()))
+        })
     }
 
     /// Like [`Attachment::claim`], for a `T` that attaches a descriptor.
@@ -101,17 +104,27 @@ fn kind_of<T: 'static>() -> u64 {
 const OUT_OF_PLACE: &str = "an `Fd`, a `Shared`, a `Func` or a channel's end can only travel in a \
                             message to or from a worker";
 
-/// What the codec is doing on this thread.
-pub(super) enum Current {
+/// The message in hand. Every call pays for this, so it is one word.
+#[derive(Clone, Copy)]
+struct Current {
+    role: Role,
+    /// How many attachments at the top of [`STACK`] are its own.
+    count: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
     Idle,
-    Encoding(Vec<Attachment>),
-    Decoding(Vec<Attachment>),
+    Encoding,
+    Decoding,
 }
 
 thread_local! {
-    // It is `Idle` outside a scope, and with no destructor it also serves those of other locals.
-    static CURRENT: RefCell<mem::ManuallyDrop<Current>> =
-        const { RefCell::new(mem::ManuallyDrop::new(Current::Idle)) };
+    static CURRENT: Cell<Current> = const { Cell::new(Current { role: Role::Idle, count: 0 }) };
+    /// The attachments of the message in hand, above those of any that it interrupted. It owns no
+    /// memory between messages, and with no destructor it also serves those of other locals.
+    static STACK: RefCell<ManuallyDrop<Vec<Attachment>>> =
+        const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
 /// Makes a message the one in hand, and puts the one before it back when dropped.
@@ -121,24 +134,43 @@ pub(super) struct Scope {
 
 impl Scope {
     #[inline]
-    pub(super) fn enter(mut current: Current) -> Self {
-        CURRENT.with_borrow_mut(|slot| mem::swap(&mut **slot, &mut current));
-        Self { outer: current }
+    pub(super) fn encoding() -> Self {
+        Self { outer: CURRENT.replace(Current { role: Role::Encoding, count: 0 }) }
     }
 
-    /// What has been attached, if anything.
+    /// Takes the `attachments` of the message to be decoded.
     #[inline]
-    pub(super) fn attached(self) -> Option<Vec<Attachment>> {
-        CURRENT.with_borrow_mut(|current| match &mut **current {
-            Current::Encoding(list) if !list.is_empty() => Some(mem::take(list)),
-            _ => None,
-        })
+    pub(super) fn decoding(attachments: Option<&mut Vec<Attachment>>) -> Self {
+        let count = attachments.map_or(0, push_all);
+        Self { outer: CURRENT.replace(Current { role: Role::Decoding, count }) }
+    }
+
+    /// Takes the attachments of the message in hand, if it has any.
+    #[inline]
+    pub(super) fn attached(&self) -> Option<Vec<Attachment>> {
+        (CURRENT.get().count > 0).then(pop_all)
     }
 }
 
 impl Drop for Scope {
     #[inline]
     fn drop(&mut self) {
-        CURRENT.with_borrow_mut(|slot| mem::swap(&mut **slot, &mut self.outer));
+        drop(self.attached());
+        CURRENT.set(self.outer);
     }
+}
+
+fn push_all(attachments: &mut Vec<Attachment>) -> u32 {
+    let count = attachments.len() as u32;
+    STACK.with_borrow_mut(|stack| stack.append(attachments));
+    count
+}
+
+#[cold]
+fn pop_all() -> Vec<Attachment> {
+    let Current { count, .. } = CURRENT.replace(Current { count: 0, ..CURRENT.get() });
+    STACK.with_borrow_mut(|stack| match stack.len() - count as usize {
+        0 => mem::take(&mut **stack),
+        start => stack.split_off(start),
+    })
 }

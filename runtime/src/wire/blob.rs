@@ -94,6 +94,17 @@ impl Blob {
     }
 }
 
+impl Default for Blob {
+    fn default() -> Self {
+        Self {
+            number: Number::U8,
+            start: NonNull::dangling(),
+            layout: Layout::new::<()>(),
+            filled: 0,
+        }
+    }
+}
+
 impl Clone for Blob {
     fn clone(&self) -> Self {
         let mut blob = Self::with_capacity(self.number(), self.layout.size())

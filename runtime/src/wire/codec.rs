@@ -1,6 +1,6 @@
 //! Encodes and decodes whole messages.
 
-use super::attachment::{Current, Scope};
+use super::attachment::Scope;
 use super::decoder::Decoder;
 use super::encoder::{Encoder, Sink};
 use super::{Blob, Buffer, Extras, Packet};
@@ -96,7 +96,7 @@ fn encode_message<T: Serialize + ?Sized>(
     sink: Option<Sink<'_>>,
 ) -> Result<Packet> {
     let mut bytes = Buffer::take();
-    let scope = Scope::enter(Current::Encoding(Vec::new()));
+    let scope = Scope::encoding();
     // The cast shortens the sink's lifetime to that of the bytes.
     let encoder = Encoder::new(codec, &mut bytes, limit, sink.map(|sink| sink as Sink<'_>));
     encoder.put_all(value).map_err(|refusal| refusal.into_error("encode"))?;
@@ -107,10 +107,9 @@ fn encode_message<T: Serialize + ?Sized>(
 
 /// Decodes a packet that may hold anything at all.
 #[inline]
-pub(crate) fn decode<T: DeserializeOwned>(codec: Codec, packet: Packet) -> Result<T> {
-    let Extras { blobs, attachments } =
-        packet.extras.map_or_else(Extras::default, |extras| *extras);
-    let _scope = Scope::enter(Current::Decoding(attachments));
+pub(crate) fn decode<T: DeserializeOwned>(codec: Codec, mut packet: Packet) -> Result<T> {
+    let _scope = Scope::decoding(packet.extras.as_mut().map(|extras| &mut extras.attachments));
+    let blobs = packet.extras.as_mut().map_or(&mut [][..], |extras| &mut extras.blobs);
     Decoder::new(codec, &packet.bytes, blobs)
         .take_all()
         .map_err(|refusal| refusal.into_error("decode"))

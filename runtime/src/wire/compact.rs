@@ -17,20 +17,28 @@ const KIND_BITS: u32 = 4;
 const ITEMS: u8 = 0;
 const BLOB: u8 = 15;
 
-#[inline]
+#[inline(always)]
 pub(super) fn put(bytes: &mut Vec<u8>, scalar: impl Serialize) {
     let written = scalar.serialize(&mut postcard::Serializer { output: Append(bytes) });
     debug_assert!(written.is_ok(), "only a full output refuses a scalar");
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn take<'de, T: Deserialize<'de>>(rest: &mut &'de [u8]) -> Result<T> {
-    let scalar;
-    (scalar, *rest) = postcard::take_from_bytes(rest).map_err(|error| match error {
-        postcard::Error::DeserializeUnexpectedEnd => Refusal::cut_short(),
-        _ => Refusal::malformed(format_args!("a `{}` is invalid", std::any::type_name::<T>())),
-    })?;
-    Ok(scalar)
+    let mut postcard = postcard::Deserializer::from_bytes(rest);
+    match (T::deserialize(&mut postcard), postcard.finalize()) {
+        (Ok(scalar), Ok(after)) => {
+            *rest = after;
+            Ok(scalar)
+        }
+        (Err(postcard::Error::DeserializeUnexpectedEnd), _) => Err(Refusal::cut_short()),
+        _ => Err(invalid(std::any::type_name::<T>())),
+    }
+}
+
+#[cold]
+fn invalid(scalar: &str) -> Refusal {
+    Refusal::malformed(format_args!("a `{scalar}` is invalid"))
 }
 
 /// Writes the head of a sequence or a map, a run, or the marker of a blob.
@@ -97,11 +105,16 @@ pub(super) fn take_variant(rest: &mut &[u8], names: &[&'static str]) -> Result<&
     })
 }
 
-/// FNV-1a. Names are constants, so an optimized build works most of these out as it compiles.
-#[inline(always)]
+/// Goes a word at a time, since a reader hashes the name of every field that it reads.
+#[inline]
 fn hash(name: &str) -> [u8; 4] {
-    let mix = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    name.bytes().fold(0x811c_9dc5, mix).to_le_bytes()
+    let mix =
+        |hash: u64, word: u64| (hash.rotate_left(32) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let (words, bytes) = name.as_bytes().as_chunks();
+    let last = bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    let hash = words.iter().fold(mix(0, last), |hash, &word| mix(hash, u64::from_le_bytes(word)));
+    // A product's high bits are the ones that depend on all the others.
+    ((hash >> 32) as u32).to_be_bytes()
 }
 
 struct Append<'a>(&'a mut Vec<u8>);
@@ -127,5 +140,19 @@ impl postcard::ser_flavors::Flavor for Append<'_> {
 
     fn finalize(self) -> postcard::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn names_that_differ_by_little_hash_apart() {
+        let forms =
+            |n| [format!("V{n}"), format!("Variant{n}"), format!("Layer{n}WeightsAndBiases")];
+        let hashes: BTreeSet<_> =
+            (0..1000).flat_map(forms).map(|name| super::hash(&name)).collect();
+        assert_eq!(hashes.len(), 3000);
     }
 }

@@ -7,7 +7,7 @@ use super::refusal::{Refusal, Result};
 use super::token::Token;
 use super::{Blob, Codec, compact, msgpack};
 use serde::de::{self, Visitor};
-use std::vec;
+use std::mem;
 
 /// Reads one message.
 pub(super) struct Decoder<'de> {
@@ -15,20 +15,20 @@ pub(super) struct Decoder<'de> {
     pub(super) rest: &'de [u8],
     /// A self-describing token that comes before `rest`.
     pub(super) ahead: Option<Token<'de>>,
-    blobs: vec::IntoIter<Blob>,
+    blobs: &'de mut [Blob],
     depth: Depth,
 }
 
 impl<'de> Decoder<'de> {
     #[inline]
-    pub(super) fn new(codec: Codec, rest: &'de [u8], blobs: Vec<Blob>) -> Self {
-        Self { codec, rest, ahead: None, blobs: blobs.into_iter(), depth: Depth::default() }
+    pub(super) fn new(codec: Codec, rest: &'de [u8], blobs: &'de mut [Blob]) -> Self {
+        Self { codec, rest, ahead: None, blobs, depth: Depth::default() }
     }
 
     #[inline]
     pub(super) fn take_all<T: de::Deserialize<'de>>(mut self) -> Result<T> {
         let value = T::deserialize(&mut self);
-        let is_done = self.rest.is_empty() && self.blobs.len() == 0 && self.ahead.is_none();
+        let is_done = self.rest.is_empty() && self.blobs.is_empty() && self.ahead.is_none();
         if is_done || value.is_err() {
             value
         } else {
@@ -150,7 +150,7 @@ impl<'de> Decoder<'de> {
             Token::Seq(len) => Items::visit(self, len, |items| visitor.visit_seq(items)),
             Token::Map(len) => Items::visit(self, len, |items| visitor.visit_map(items)),
             Token::Run(number, run) => visit_run(shown(number), run, visitor),
-            Token::Blob => match self.blobs.next() {
+            Token::Blob => match self.blobs.split_off_first_mut().map(mem::take) {
                 Some(blob) if blob.missing() == 0 => {
                     visit_blob(shown(blob.element()), blob, visitor)
                 }

@@ -19,7 +19,7 @@ impl Embedded {
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(&self) -> Result<T, String> {
-        let decoder = Decoder::new(Codec::SelfDescribing, &self.0, Vec::new());
+        let decoder = Decoder::new(Codec::SelfDescribing, &self.0, &mut []);
         decoder.take_all().map_err(|refusal| refusal.to_string())
     }
 }

@@ -138,8 +138,8 @@ impl<'de> de::SeqAccess<'de> for Fields<'_, 'de> {
 #[cold]
 fn lopsided(owner: &str) -> Refusal {
     Refusal::needs_description(format_args!(
-        "`{owner}` writes other fields than it reads (by `skip_serializing`, `skip_deserializing` \
-         or `tag`)"
+        "`{owner}` writes other fields than it reads (by `skip_serializing`, `skip_deserializing`, \
+         `tag` or a one-way `rename`)"
     ))
 }
 
@@ -161,7 +161,7 @@ impl<'de> Numbers<'_, 'de> {
         if !elements.remainder().is_empty() {
             return Err(Refusal::cut_short());
         }
-        let decoder = Decoder::new(Codec::SelfDescribing, &[], Vec::new());
+        let decoder = Decoder::new(Codec::SelfDescribing, &[], &mut []);
         let mut numbers = Numbers { number, elements, decoder };
         let value = visitor.visit_seq(&mut numbers);
         let left = numbers.elements.len();
