@@ -1,0 +1,169 @@
+//! Serde's attributes and the codecs' limits, through real workers.
+
+use procworker::{Error, ErrorKind, Message, Spec, worker};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt::Debug;
+
+#[worker]
+struct Compact<T: Message>(Option<T>);
+
+#[worker]
+impl<T: Message> Compact<T> {
+    pub fn echo(&self, value: T) -> T {
+        value
+    }
+    pub fn take(&mut self) -> Option<T> {
+        self.0.take()
+    }
+}
+
+#[worker]
+struct Described<T: Message>(Option<T>);
+
+#[worker(codec = "self-describing")]
+impl<T: Message> Described<T> {
+    pub fn echo(&self, value: T) -> T {
+        value
+    }
+    pub fn take(&mut self) -> Option<T> {
+        self.0.take()
+    }
+}
+
+fn compact<T: Message>() -> CompactProxy<T> {
+    Spec::from_fn((), |()| Compact(None)).spawn().unwrap()
+}
+
+fn described<T: Message>() -> DescribedProxy<T> {
+    Spec::from_fn((), |()| Described(None)).spawn().unwrap()
+}
+
+#[track_caller]
+fn assert_both_carry<T: Message + Clone + PartialEq>(value: T) {
+    assert!(compact().echo(value.clone()).unwrap() == value, "compact");
+    assert!(described().echo(value.clone()).unwrap() == value, "self-describing");
+}
+
+#[track_caller]
+fn assert_needs_description<T: Message + Clone + Debug + PartialEq>(value: T, cause: &str) {
+    let worker = compact();
+    let error = worker.echo(value.clone()).unwrap_err();
+    assert_eq!((error.kind(), error.method()), (ErrorKind::Codec, Some("echo")));
+    let text = error.to_string();
+    assert!(text.contains(cause) && text.contains("self-describing"), "{text}");
+    assert!(!error.may_have_run() && !error.state_lost(), "{error:?}");
+    assert_eq!(worker.take().unwrap(), None);
+    assert_eq!(described().echo(value.clone()).unwrap(), value);
+}
+
+macro_rules! messages {
+    ($($item:item)*) => { $(#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)] $item)* };
+}
+
+messages! {
+    struct Point { x: u8, y: Option<Option<u8>> }
+    #[serde(untagged)] enum Untagged { Number(u8), Point(Point) }
+    #[serde(tag = "type")] enum Internal { Point(Point) }
+    #[serde(tag = "type", content = "of")] enum Adjacent { At { point: Point } }
+    #[serde(tag = "type")] struct Tagged { name: String }
+    struct Flat { id: u8, #[serde(flatten)] point: Point }
+    struct Sparse { #[serde(default, skip_serializing_if = "Option::is_none")] note: Option<u8>, id: u8 }
+    struct Derived { #[serde(skip_deserializing)] sum: u8, id: u8 }
+    enum Gap { First, #[serde(skip)] #[expect(dead_code)] Local, Third(u8), Fourth(u8) }
+    struct Frame { pixels: Vec<u8>, depths: Option<Vec<f32>>, ids: VecDeque<u64>, label: String }
+    struct Tree(Vec<Tree>);
+    #[serde(try_from = "u8")] struct Even(u8);
+}
+
+impl TryFrom<u8> for Even {
+    type Error = String;
+
+    fn try_from(number: u8) -> Result<Self, String> {
+        if number.is_multiple_of(2) { Ok(Self(number)) } else { Err(format!("{number} is odd")) }
+    }
+}
+
+#[test]
+fn what_the_compact_codec_refuses_the_self_describing_one_carries() {
+    let point = || Point { x: 1, y: Some(None) };
+    assert_needs_description(Untagged::Point(point()), "untagged");
+    assert_needs_description(Internal::Point(point()), "tagged");
+    assert_needs_description(Adjacent::At { point: point() }, "tagged");
+    assert_needs_description(Tagged { name: "a".into() }, "`tag`");
+    assert_needs_description(Flat { id: 2, point: point() }, "`flatten`");
+    assert_needs_description(Sparse { note: None, id: 3 }, "`note` has `skip_serializing_if`");
+    assert_needs_description(Derived { sum: 0, id: 4 }, "`skip_deserializing`");
+    assert_needs_description(serde_json::json!({"a": [null, 0.5]}), "`serde_json::Value`");
+}
+
+#[test]
+fn variants_after_a_skipped_one_and_nested_options_keep_their_meaning() {
+    assert_both_carry(vec![Gap::First, Gap::Third(3), Gap::Fourth(4)]);
+    assert_both_carry(vec![None, Some(None), Some(Some(()))]);
+}
+
+#[test]
+fn long_and_short_vectors_cross_wherever_they_sit() {
+    let frame = |len: usize| Frame {
+        pixels: (0..len).map(|n| (n % 251) as u8).collect(),
+        depths: Some((0..len).map(|n| n as f32).collect()),
+        ids: (0..len.min(5000) as u64).collect(),
+        label: "é".repeat(len),
+    };
+    assert_both_carry(BTreeMap::from([0, 3, 1024, 4096, 300_001].map(|len| (len, frame(len)))));
+}
+
+#[test]
+fn a_reply_that_cannot_be_read_fails_only_its_call() {
+    let worker = Spec::from_fn((), |()| Compact(Some(Even(7)))).spawn().unwrap();
+    let error = worker.take().unwrap_err();
+    assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::Codec, true));
+    assert!(error.to_string().ends_with("7 is odd"), "{error}");
+    assert!(worker.echo(Even(9)).unwrap_err().to_string().ends_with("9 is odd"));
+    assert_eq!(worker.echo(Even(8)).unwrap(), Even(8));
+}
+
+fn tree(depth: usize) -> Tree {
+    (0..depth).fold(Tree(Vec::new()), |tree, _| Tree(vec![tree]))
+}
+
+#[test]
+fn nesting_is_bounded_in_both_directions() {
+    assert_both_carry(tree(200));
+    let worker = Spec::from_fn(1000, |depth| Described(Some(tree(depth)))).spawn().unwrap();
+    for error in [worker.echo(tree(1000)).unwrap_err(), worker.take().unwrap_err()] {
+        assert_eq!(error.kind(), ErrorKind::TooLarge);
+        assert!(error.to_string().contains("nesting"), "{error}");
+    }
+    assert_eq!(worker.echo(tree(1)).unwrap(), tree(1));
+}
+
+#[test]
+fn a_message_that_fails_after_its_first_long_vector_leaves_nothing_behind() {
+    let long = || vec![vec![1u8; 60_000]; 2];
+    let spec = Spec::from_fn((), |()| Compact(Some(vec![vec![1u8; 60_000]; 2])));
+    let worker = spec.max_message(100_000).spawn().unwrap();
+    let check = |error: Error| {
+        assert_eq!(error.kind(), ErrorKind::TooLarge);
+        assert!(error.to_string().contains("`max_message` is 100000"), "{error}");
+        assert!(worker.echo(vec![vec![2; 60_000]]).unwrap() == [[2; 60_000]]);
+    };
+    check(worker.echo(long()).unwrap_err());
+    check(worker.take().unwrap_err());
+}
+
+#[test]
+fn serializing_an_argument_may_itself_call_a_worker() {
+    #[derive(Deserialize)]
+    #[serde(transparent)]
+    struct Relayed(Vec<u8>);
+
+    impl Serialize for Relayed {
+        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            compact().echo(self.0.clone()).unwrap().serialize(serializer)
+        }
+    }
+    let (before, relayed) = compact().echo((vec![1u8; 50_000], Relayed(vec![2; 50_000]))).unwrap();
+    assert!(before == [1; 50_000] && relayed.0 == [2; 50_000]);
+}
