@@ -2,7 +2,7 @@
 
 use crate::{MOMENT, RunnerProxy, runner};
 use procworker::{ErrorKind, Func, Shared, channel};
-use procworker_tests::{PATIENCE, forever};
+use procworker_tests::{PATIENCE, forever, isolated};
 use std::ops::{Bound, Range};
 use std::thread;
 use std::time::Duration;
@@ -105,6 +105,26 @@ fn a_dead_holders_own_child_does_not_keep_its_lock() {
     });
     assert_eq!(worker.run(job).unwrap_err().kind(), ErrorKind::Died);
     assert!(shared.write_timeout(.., PATIENCE).unwrap().interrupted());
+}
+
+#[test]
+fn a_fork_neither_shares_nor_frees_its_parents_locks() {
+    isolated(|()| {
+        let shared = Shared::zeroed(2).unwrap();
+        let guard = shared.read(..1).unwrap();
+        // SAFETY: no other thread of this process holds a lock that the fork takes.
+        let fork = unsafe { libc::fork() };
+        if fork == 0 {
+            drop(guard);
+            let is_right = !can_write(&shared, 0..1) && can_write(&shared, 1..2);
+            // SAFETY: `_exit` takes an integer.
+            unsafe { libc::_exit(if is_right { 0 } else { 1 }) };
+        }
+        let mut status = -1;
+        // SAFETY: the status outlives the call.
+        let reaped = unsafe { libc::waitpid(fork, &mut status, 0) };
+        assert_eq!((reaped, status), (fork, 0));
+    });
 }
 
 #[test]
