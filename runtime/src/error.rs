@@ -74,7 +74,7 @@ struct Inner {
     signal: Option<i32>,
     exit_code: Option<i32>,
     backtrace: Option<Arc<LazyText>>,
-    output: Vec<Line>,
+    output: Arc<[Line]>,
     may_have_run: bool,
     state_lost: bool,
     /// The call was a bystander: the failure came before its turn.
@@ -121,7 +121,8 @@ impl Error {
         self.0.backtrace.as_ref().map(|text| text.as_str())
     }
 
-    /// What the worker had printed, if its output was collected.
+    /// The last 1,000 lines that the worker had printed, if its output was collected. The error of
+    /// a cluster has all that was kept of every member's.
     pub fn output(&self) -> &[Line] {
         &self.0.output
     }
@@ -148,7 +149,7 @@ impl Error {
             signal: None,
             exit_code: None,
             backtrace: None,
-            output: Vec::new(),
+            output: Arc::default(),
             may_have_run: false,
             state_lost: false,
             bystander: false,
@@ -191,7 +192,7 @@ impl Error {
         self.edit(|inner| inner.backtrace = Some(Arc::new(LazyLock::new(Box::new(render)))))
     }
 
-    pub(crate) fn with_output(self, output: Vec<Line>) -> Self {
+    pub(crate) fn with_output(self, output: Arc<[Line]>) -> Self {
         self.edit(|inner| inner.output = output)
     }
 

@@ -7,13 +7,13 @@ use std::fmt;
 ///
 /// ```
 /// use procworker::{Output, OutputStream, Task};
+/// use std::time::Duration;
 ///
-/// let task = Task::new((), |()| assert_eq!(std::io::Write::write(&mut std::io::stderr(), b"hi\n").unwrap(), 3))
-///     .output(Output::Collect)
-///     .spawn()?;
-/// assert!(task.wait(std::time::Duration::MAX));
+/// let task = Task::new((), |()| eprintln!("hi")).output(Output::Collect).spawn()?;
+/// task.wait(Duration::MAX);
 /// let line = &task.output()[0];
 /// assert_eq!((line.stream, line.text.as_str()), (OutputStream::Stderr, "hi"));
+/// assert_eq!(line.to_string(), "[task]: hi");
 /// # Ok::<(), procworker::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -23,7 +23,8 @@ pub struct Line {
     pub worker: String,
     /// Where it was printed.
     pub stream: OutputStream,
-    /// The line without its ending. Bytes that are not UTF-8 are replaced.
+    /// The line without its ending. Bytes that are not UTF-8 are replaced. A line of more than
+    /// 1 MiB comes as several.
     pub text: String,
 }
 

@@ -4,6 +4,7 @@ use crate::call::{Handle, Pending, Spec, Ticket};
 use crate::deadline::Deadline;
 use crate::error::{ErrorKind, Result};
 use crate::group::Batch;
+use crate::line::Line;
 use crate::serve::{Built, Incoming, Recipe, Service};
 use crate::wire::{Codec, Message, Method};
 use std::fmt;
@@ -132,6 +133,12 @@ impl<T> Task<T> {
     /// Kills it and the processes it started, and returns once it is gone.
     pub fn kill(&self) {
         self.handle.kill();
+    }
+
+    /// What it has printed so far, as [`Handle::output`] gives it.
+    #[must_use]
+    pub fn output(&self) -> Vec<Line> {
+        self.handle.output()
     }
 
     /// Where it is now.

@@ -8,7 +8,7 @@ use super::spec::Options;
 use super::ticket::Ticket;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{Watch, Watched, on_monitor_thread};
+use crate::launch::{Console, Watch, Watched, on_monitor_thread};
 use crate::wire::{Method, Packet};
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -34,7 +34,7 @@ static STOP: Method = Method::named("stop");
 impl Core {
     /// Launches a worker. The ticket resolves when its constructor has returned.
     pub(super) fn start(options: Options) -> (Arc<Self>, Ticket) {
-        let options = Arc::new(options);
+        let options = Arc::new(options.with_console());
         let core = Arc::new_cyclic(|core: &Weak<Self>| {
             let watch = Watch::new(core.clone());
             let state = Mutex::new(State::new(options.clone(), watch));
@@ -196,8 +196,31 @@ impl Core {
     /// What `watch` says of `cores`. One that stays dead does not hide the news of the others.
     pub(crate) fn watch<'a>(mut cores: impl Iterator<Item = &'a Arc<Self>> + Clone) -> Result<()> {
         // Deaths are looked for first, so that one which comes in between is not told out of turn.
-        let death = cores.clone().find_map(|core| core.lock().cause_of_death());
-        cores.find_map(|core| core.lock().next_unheard()).or(death).map_or(Ok(()), Err)
+        let death = cores.clone().find_map(|core| Some((core, core.lock().cause_of_death()?)));
+        let news = cores.find_map(|core| Some((core, core.lock().next_unheard()?)));
+        let Some((core, error)) = news.or(death) else { return Ok(()) };
+        core.settle(Deadline::Never);
+        Err(core.annotate(error))
+    }
+
+    #[inline]
+    pub(crate) fn console(&self) -> Option<&Console> {
+        self.options.console.as_deref()
+    }
+
+    /// Lets what the worker has printed and logged get out, before its caller hears what followed.
+    /// The lock must not be held.
+    #[inline]
+    pub(super) fn settle(&self, deadline: Deadline) {
+        if let Some(console) = self.console() {
+            console.settle(deadline);
+        }
+    }
+
+    /// Adds the collected output to an error that is about to be told.
+    #[cold]
+    pub(super) fn annotate(&self, error: Error) -> Error {
+        self.console().into_iter().fold(error, |error, console| console.annotate(error))
     }
 
     /// Whether this process is a fork of the one that the worker belongs to.

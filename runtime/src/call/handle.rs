@@ -3,6 +3,8 @@
 use super::{Core, Pending, Worker};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
+use crate::launch::Console;
+use crate::line::Line;
 use crate::sys::stack::Stack;
 use crate::wire::{self, Message, Method};
 use serde::Serialize;
@@ -156,6 +158,14 @@ impl<W: ?Sized> Handle<W> {
         let packet = self.core().request_stack().take(Deadline::Never).expect("no deadline")?;
         let stack = postcard::from_bytes::<Stack>(&packet.bytes);
         stack.map(Stack::render).map_err(|error| Error::new(ErrorKind::Protocol, error.to_string()))
+    }
+
+    /// What it has printed so far, over all its restarts, if its [`Output`](crate::Output) collects.
+    ///
+    /// The newest 8 MiB are kept. If there was more, the first line says how many were dropped.
+    #[must_use]
+    pub fn output(&self) -> Vec<Line> {
+        Console::lines(self.core().console())
     }
 
     #[inline]

@@ -2,9 +2,9 @@
 
 use super::{Core, Handle, Pending, Proxy, Restart, Worker};
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{InProcess, InThread, Launcher, Output, Plan};
+use crate::launch::{Console, InProcess, InThread, Launcher, Output, Plan};
 use crate::serve::{Built, Incoming, Recipe, Service, Settings};
-use crate::wire::{self, Codec, Message, Method, Packet};
+use crate::wire::{self, Codec, Levels, Message, Method, Packet};
 use serde::Serialize;
 use std::convert::identity;
 use std::ffi::OsString;
@@ -62,6 +62,9 @@ pub(crate) struct Options {
     pub(crate) restart: Restart,
     /// The worker's place in its supervisor.
     pub(crate) index: usize,
+    forward_logs: bool,
+    /// Only the options of a running worker have one, and only if it needs it.
+    pub(crate) console: Option<Arc<Console>>,
 }
 
 impl<W: Worker + ?Sized> Spec<W> {
@@ -134,12 +137,19 @@ impl<W: ?Sized> Spec<W> {
     ) -> Self {
         let plan = Plan {
             name: name.into(),
-            settings: Settings { recipe, codec, max_message: 1 << 30, end_on_panic: false },
+            settings: Settings {
+                recipe,
+                codec,
+                max_message: 1 << 30,
+                end_on_panic: false,
+                logs: Levels::default(),
+            },
             constructor: None,
             env: Vec::new(),
             current_dir: None,
             memory_limit: None,
             output: Output::Inherit,
+            sink: None,
         };
         let options = Options {
             plan,
@@ -151,6 +161,8 @@ impl<W: ?Sized> Spec<W> {
             kill_on_drop: false,
             restart: Restart::never(),
             index: 0,
+            forward_logs: true,
+            console: None,
         };
         Self { options, worker: PhantomData }
     }
@@ -225,6 +237,14 @@ impl<W: ?Sized> Spec<W> {
         self.with(|options| options.plan.output = mode)
     }
 
+    /// Sets whether its `log` records go to this process's logger, and with the feature `tracing`
+    /// its events to the subscriber. The default is true; a worker that installs its own needs false.
+    ///
+    /// The worker sends what passes the maximum level that is set here when it is spawned.
+    pub fn forward_logs(self, forward: bool) -> Self {
+        self.with(|options| options.forward_logs = forward)
+    }
+
     /// Runs it on a thread of this process, behind the same API: for a debugger, or in a cdylib.
     ///
     /// A segfault then ends the whole program. A thread cannot be killed, so an overrun or a forced
@@ -235,6 +255,15 @@ impl<W: ?Sized> Spec<W> {
 }
 
 impl Options {
+    /// The options of one worker. A failure here is that of its start.
+    pub(super) fn with_console(mut self) -> Self {
+        match Console::open(&mut self.plan, self.forward_logs && !self.launcher.shares_logger()) {
+            Ok(console) => self.console = console,
+            Err(error) => self.args = Err(error),
+        }
+        self
+    }
+
     /// The constructor's arguments, for one more start.
     pub(super) fn args(&self) -> Result<Packet> {
         // Each start gets an error of its own, since an error remembers being heard.

@@ -65,7 +65,10 @@ impl Ticket {
 
     #[inline]
     pub(crate) fn try_take(&mut self) -> Look<Result<Packet>> {
-        self.look(|state, key| state.slots.take(key)).map(|outcome| self.deliver(outcome))
+        self.look(|state, key| state.slots.take(key)).map(|outcome| {
+            self.core.settle(Deadline::Never);
+            self.deliver(outcome)
+        })
     }
 
     /// True once the outcome is there.
@@ -83,7 +86,9 @@ impl Ticket {
     #[inline]
     fn deliver(&mut self, outcome: Result<Packet>) -> Result<Packet> {
         self.key = None;
-        outcome.inspect_err(|error| _ = error.mark_heard())
+        outcome
+            .inspect_err(|error| _ = error.mark_heard())
+            .map_err(|error| self.core.annotate(error))
     }
 
     #[inline]
@@ -92,7 +97,10 @@ impl Ticket {
         let mut patience = Patience::default();
         loop {
             let idle = match self.look(&found) {
-                Look::Found(value) => return Some(value),
+                Look::Found(value) => {
+                    self.core.settle(deadline);
+                    return Some(value);
+                }
                 look => matches!(look, Look::Idle),
             };
             if !(idle && patience.is_spinning()) && deadline.has_passed() {
@@ -145,10 +153,11 @@ impl Ticket {
 
     /// The outcome, if it is there and is a failure. It stays to be taken.
     pub(crate) fn failure(&self) -> Option<Error> {
-        let Look::Found(failure) = self.look(|state, key| state.slots.failure(key)) else {
+        let Look::Found(Some(failure)) = self.look(|state, key| state.slots.failure(key)) else {
             return None;
         };
-        failure
+        self.core.settle(Deadline::Never);
+        Some(self.core.annotate(failure))
     }
 
     /// Makes a value of the outcome that this ticket gave.
@@ -166,7 +175,8 @@ impl Ticket {
     #[cold]
     pub(crate) fn gave_up(&self, limit: Duration) -> Error {
         let cause = format!("no reply within {limit:?}; the call was not cancelled");
-        self.core.blame(Error::new(ErrorKind::Timeout, cause), self.method).with_may_have_run(true)
+        let error = self.core.blame(Error::new(ErrorKind::Timeout, cause), self.method);
+        self.core.annotate(error.with_may_have_run(true))
     }
 }
 

@@ -7,6 +7,7 @@ mod thread;
 
 pub(crate) use monitor::{Watch, Watched, on_monitor_thread};
 pub use output::Output;
+pub(crate) use output::{Console, Sink};
 pub(crate) use process::InProcess;
 pub(crate) use thread::InThread;
 
@@ -25,6 +26,11 @@ pub(crate) trait Launcher: fmt::Debug + Send + Sync {
     /// Starts a worker that waits for its first request. It must not wait for the worker, since
     /// the monitor calls it for restarts. The link has `watch` look at it whenever it has news.
     fn launch(&self, plan: &Plan, watch: Watch) -> Result<Box<dyn Link>>;
+
+    /// Whether its workers log straight to this process's logger.
+    fn shares_logger(&self) -> bool {
+        false
+    }
 }
 
 /// The connection to one life of a worker. No method blocks. Dropping it ends the worker.
@@ -91,6 +97,8 @@ pub(crate) struct Plan {
     pub(crate) current_dir: Option<PathBuf>,
     pub(crate) memory_limit: Option<u64>,
     pub(crate) output: Output,
+    /// There is one if output is captured or records are forwarded.
+    pub(crate) sink: Option<Arc<dyn Sink>>,
 }
 
 /// The error for a step of a launch that the system refused.

@@ -1,5 +1,6 @@
 //! A worker in a child process, which runs this same executable.
 
+use super::output::Taps;
 use super::{Exit, Launcher, Link, News, Order, Output, Plan, Watch, refused};
 use crate::error::{Error, ErrorKind, Result};
 use crate::serve::{self, Boot, LAST_WORDS, PANIC_REPORT};
@@ -22,11 +23,12 @@ use std::sync::Arc;
 pub(crate) struct InProcess;
 
 /// It holds three descriptors: the socket, the pidfd and the lifeline. The doorbell stays in the
-/// monitor's epoll for as long as the worker holds it open.
+/// monitor's epoll for as long as the worker holds it open. Captured output takes two more.
 struct Process {
     end: CallerEnd,
     child: Child,
     _lifeline: Lifeline,
+    taps: Option<Taps>,
     memory_limit: Option<u64>,
     /// For how many audits the worker has lived on without its socket.
     cut_off: u8,
@@ -38,7 +40,10 @@ impl Launcher for InProcess {
     fn launch(&self, plan: &Plan, watch: Watch) -> Result<Box<dyn Link>> {
         check(plan)?;
         let (socket, theirs) = Socket::pair().map_err(refused("making its socket"))?;
-        let child = Child::spawn(&mut command(plan, theirs)).map_err(|error| {
+        let mut command = command(plan, theirs);
+        let taps = Taps::open(plan, watch, &mut command).map_err(refused("making its pipes"))?;
+        // The child's ends are closed with the command.
+        let child = Child::spawn(&mut { command }).map_err(|error| {
             match plan.current_dir.as_deref().filter(|dir| !dir.join(".").is_dir()) {
                 Some(dir) => Error::new(
                     ErrorKind::Spawn,
@@ -53,6 +58,7 @@ impl Launcher for InProcess {
                 end: CallerEnd::new(region, socket, plan.settings.max_message),
                 child,
                 _lifeline,
+                taps,
                 memory_limit: plan.memory_limit,
                 cut_off: 0,
                 verdict: None,
@@ -114,7 +120,9 @@ fn connect(
     watch.add(&doorbell.0)?;
     watch.add(child)?;
     let name = plan.name[..plan.name.floor_char_boundary(15)].into();
-    let boot = Boot { name, memory_limit: plan.memory_limit, settings: plan.settings.clone() };
+    let captured = plan.output.is_captured();
+    let boot =
+        Boot { name, memory_limit: plan.memory_limit, captured, settings: plan.settings.clone() };
     let boot = postcard::to_stdvec(&boot).expect("a boot message is plain data");
     match socket.send(
         &boot,
@@ -134,8 +142,14 @@ impl Link for Process {
     }
 
     fn poll(&mut self) -> Step<Frame> {
+        if self.taps.as_ref().is_some_and(Taps::is_holding) {
+            return Step::Idle;
+        }
         let step = self.end.poll();
         self.kill_if_damaged();
+        if let (Some(taps), Step::Done(frame)) = (&mut self.taps, &step) {
+            taps.precede(frame);
+        }
         step
     }
 
@@ -182,6 +196,7 @@ impl Link for Process {
     fn news(&mut self) -> Option<News> {
         let status = self.child.try_reap();
         self.end.fetch_reports();
+        self.taps.iter_mut().for_each(if status.is_some() { Taps::finish } else { Taps::attend });
         match status {
             Some(status) => Some(News::Exit(self.post_mortem(status))),
             None => self.take_stack(report::STACK).map(News::Stack),

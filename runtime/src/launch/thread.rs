@@ -71,6 +71,10 @@ impl Launcher for InThread {
         }
         Ok(Box::new(self.start(plan, watch).map_err(refused("starting its thread"))?))
     }
+
+    fn shares_logger(&self) -> bool {
+        true
+    }
 }
 
 fn needs_a_process(what: &str) -> Error {

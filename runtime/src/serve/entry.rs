@@ -25,6 +25,8 @@ pub(crate) const MARKER: &str = "PROCWORKER_ENTRY";
 pub(crate) struct Boot {
     pub(crate) name: String,
     pub(crate) memory_limit: Option<u64>,
+    /// Whether the parent reads its stdout and stderr.
+    pub(crate) captured: bool,
     pub(crate) settings: Settings,
 }
 
@@ -79,7 +81,7 @@ fn connect(socket: &Arc<Socket>) -> io::Result<(WorkerEnd, Boot)> {
     let is_closed = Box::new(move || region.is_closed());
     report::install(Reporter { socket: socket.clone(), doorbell, is_closed });
     startup::set_process_name(&boot.name);
-    startup::line_buffer_c_stdout();
+    startup::unbuffer_c_stdout(boot.captured);
     if let Some(bytes) = boot.memory_limit {
         startup::limit_memory(bytes)?;
     }

@@ -1,6 +1,9 @@
 //! The worker's side: the entry before `main`, the loop, and reports of panics.
 
 mod entry;
+#[cfg(feature = "tracing")]
+mod events;
+mod logs;
 mod panic;
 mod recipe;
 mod server;

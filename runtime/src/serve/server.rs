@@ -1,11 +1,12 @@
 //! The loop that a worker runs, in a process or on a thread.
 
-use super::{Recipe, panic};
+use super::{Recipe, logs, panic};
 use crate::error::{ErrorKind, Result};
 use crate::transport::{Damage, Ended, Replies, Requests, WorkerEnd};
-use crate::wire::{self, Codec, Fault, Frame, Kind, Packet};
+use crate::wire::{self, Codec, Fault, Frame, Kind, Levels, Packet};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 use std::{fmt, mem};
 
 /// The user's struct, as the loop sees it.
@@ -22,6 +23,7 @@ pub(crate) struct Settings {
     pub(crate) max_message: usize,
     /// A panic is a crash, so the calls behind it must not run.
     pub(crate) end_on_panic: bool,
+    pub(crate) logs: Levels,
 }
 
 /// One call, on the worker's side.
@@ -77,6 +79,10 @@ impl fmt::Debug for Incoming<'_> {
 pub(crate) fn serve(end: WorkerEnd, settings: &Settings, own_process: bool) -> Result<(), Damage> {
     panic::watch_this_thread(own_process);
     let (mut requests, replies) = end.split(settings.max_message);
+    let replies = Arc::new(replies);
+    if own_process {
+        logs::forward(&replies, settings.logs);
+    }
     let mut service = None;
     let outcome = run(&mut requests, &replies, settings, &mut service);
     if own_process {

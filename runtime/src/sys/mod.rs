@@ -8,6 +8,7 @@ pub(crate) mod lifeline;
 pub(crate) mod locks;
 pub(crate) mod memory;
 pub(crate) mod overrun;
+pub(crate) mod pipe;
 pub(crate) mod poller;
 pub(crate) mod report;
 pub(crate) mod signal;

@@ -70,11 +70,13 @@ pub(crate) fn limit_memory(bytes: u64) -> io::Result<()> {
     Ok(setrlimit(Resource::RLIMIT_DATA, bytes, bytes)?)
 }
 
-/// Makes C's stdout write each line at once, so that a crash loses none.
-pub(crate) fn line_buffer_c_stdout() {
+/// Makes C's stdout write each line at once, so that a crash loses none. If it is `captured`, the
+/// parent puts the lines together, and so even a part of one need not wait.
+pub(crate) fn unbuffer_c_stdout(captured: bool) {
+    let mode = if captured { libc::_IONBF } else { libc::_IOLBF };
     unsafe extern "C" {
         static stdout: *mut libc::FILE;
     }
     // SAFETY: `stdout` is valid for the life of the process, and glibc lets its mode change.
-    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
+    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), mode, 0) };
 }

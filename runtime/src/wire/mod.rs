@@ -16,6 +16,7 @@ mod items;
 mod method;
 mod msgpack;
 mod packet;
+mod record;
 mod refusal;
 #[cfg(test)]
 mod tests;
@@ -30,3 +31,6 @@ pub(crate) use embedded::Embedded;
 pub(crate) use frame::{Fault, Frame, Kind};
 pub use method::Method;
 pub(crate) use packet::{Extras, Packet};
+#[cfg(feature = "tracing")]
+pub(crate) use record::{Field, Level, TRACING_LEVELS, tracing_level};
+pub(crate) use record::{Levels, Record, Site};

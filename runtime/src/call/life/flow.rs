@@ -118,7 +118,11 @@ impl State {
     #[inline(never)]
     fn on_rare_frame(&mut self, frame: Frame) {
         if frame.kind == Kind::Log {
-            return;
+            return self
+                .options
+                .console
+                .iter()
+                .for_each(|console| console.log(&frame.packet.bytes));
         }
         // The moment of an overrun counts as the worker's death, whatever it still gets done.
         if matches!(&self.life, Life::Ending(ending) if ending.crash.is_some()) {

@@ -1,0 +1,96 @@
+//! Replays a worker's `tracing` events, each from a call site made to match its own.
+
+use crate::wire::{self, Field, Level, Site, TRACING_LEVELS};
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
+use tracing_core::field::{self, FieldSet, Value};
+use tracing_core::subscriber::NoSubscriber;
+use tracing_core::{Callsite, Dispatch, Event, Interest, Kind, LevelFilter, Metadata};
+use tracing_core::{callsite, dispatcher};
+
+#[derive(Debug)]
+pub(super) struct Subscriber(Dispatch);
+
+/// The field that is added to each event, with the worker's name.
+const MARK: &str = "procworker";
+/// A call site must live for ever. No program has this many, so only damage reaches the limit.
+const MOST_SITES: usize = 1 << 16;
+
+impl Subscriber {
+    pub(super) fn current() -> Self {
+        Self(dispatcher::get_default(Dispatch::clone))
+    }
+
+    pub(super) fn level(&self) -> Level {
+        if self.0.is::<NoSubscriber>() { 0 } else { wire::tracing_level(LevelFilter::current()) }
+    }
+
+    /// `None` if the event makes no sense.
+    pub(super) fn emit(
+        &self,
+        worker: &str,
+        site: Site<'static>,
+        fields: &[Option<Field>],
+    ) -> Option<()> {
+        let metadata = metadata(Some(site).filter(|site| site.fields.len() == fields.len())?)?;
+        let owned: Vec<_> = fields.iter().map(|field| field.as_ref().map(value)).collect();
+        let values = owned.iter().map(Option::as_deref).chain([Some(&worker as &dyn Value)]);
+        let values: Vec<_> = values.collect();
+        if self.0.enabled(metadata) {
+            self.0.event(&Event::new(metadata, &metadata.fields().value_set_all(&values)));
+        }
+        Some(())
+    }
+
+    pub(super) fn warn(&self, worker: &str, notice: &str) {
+        let (target, name, fields) = ("procworker".into(), "notice".into(), vec!["message".into()]);
+        let site = Site { level: 2, target, module: None, file: None, line: None, name, fields };
+        self.emit(worker, site, &[Some(Field::Formatted(notice.into()))]);
+    }
+}
+
+fn value(field: &Field) -> Box<dyn Value + '_> {
+    match field {
+        Field::Bool(value) => Box::new(value),
+        Field::Signed(value) => Box::new(value),
+        Field::Unsigned(value) => Box::new(value),
+        Field::Float(value) => Box::new(value),
+        Field::Text(text) => Box::new(text),
+        Field::Formatted(text) => Box::new(field::display(text)),
+    }
+}
+
+#[derive(Default)]
+struct Replica(OnceLock<Metadata<'static>>);
+
+impl Callsite for Replica {
+    fn set_interest(&self, _: Interest) {}
+
+    fn metadata(&self) -> &Metadata<'_> {
+        self.0.get().expect("it is set before the site is registered")
+    }
+}
+
+fn metadata(site: Site<'static>) -> Option<&'static Metadata<'static>> {
+    static KNOWN: LazyLock<Mutex<HashMap<&Site<'_>, &Metadata<'_>>>> =
+        LazyLock::new(Mutex::default);
+    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(metadata) = known.get(&site) {
+        return Some(metadata);
+    }
+    let level = *TRACING_LEVELS.get(usize::from(site.level).checked_sub(1)?)?;
+    if known.len() == MOST_SITES {
+        return None;
+    }
+    let (site, replica): (&Site<'_>, &Replica) =
+        (Box::leak(site.into()), Box::leak(Box::default()));
+    let names = site.fields.iter().map(|name| &**name).chain([MARK]).collect::<Vec<_>>().leak();
+    let fields = FieldSet::new(names, tracing_core::identify_callsite!(replica));
+    let (file, module) = (site.file.as_deref(), site.module.as_deref());
+    let metadata = replica.0.get_or_init(|| {
+        Metadata::new(&site.name, &site.target, level, file, site.line, module, fields, Kind::EVENT)
+    });
+    callsite::register(replica);
+    known.insert(site, metadata);
+    Some(metadata)
+}

@@ -1,0 +1,264 @@
+//! `log` records and `tracing` events on their way to the parent. A logger is global, so each test
+//! is a process of its own.
+
+use log::{Level, LevelFilter};
+use procworker::{Restart, Task, worker};
+use procworker_tests::{count, eventually, isolated};
+use std::sync::{Arc, Mutex};
+
+#[worker]
+struct Trainer;
+
+#[worker]
+impl Trainer {
+    pub fn new() -> Self {
+        Self
+    }
+
+    pub fn say(&self, text: &str) {
+        log::info!("{text}");
+    }
+
+    pub fn say_and_die(&self, text: &str) {
+        log::error!("{text}");
+        procworker_tests::signal(std::process::id(), libc::SIGKILL);
+    }
+
+    pub fn flood(&self, count: usize, width: usize) {
+        (0..count).for_each(|number| log::info!("{number:<width$}"));
+    }
+
+    pub fn chatter(&self) {
+        std::thread::spawn(|| Self.flood(2000, 0));
+    }
+
+    pub fn echo(&self, bytes: Vec<u8>) -> Vec<u8> {
+        bytes
+    }
+}
+
+#[derive(Debug, PartialEq)]
+struct Seen {
+    level: Level,
+    target: String,
+    file: Option<String>,
+    text: String,
+}
+
+static SEEN: Mutex<Vec<Seen>> = Mutex::new(Vec::new());
+
+/// It calls its function before it keeps a record.
+struct Logger(fn(&str));
+
+impl log::Log for Logger {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        let (text, file) = (record.args().to_string(), record.file().map(Into::into));
+        self.0(&text);
+        let seen = Seen { level: record.level(), target: record.target().into(), file, text };
+        SEEN.lock().unwrap().push(seen);
+    }
+
+    fn flush(&self) {}
+}
+
+fn install(before: fn(&str)) {
+    log::set_logger(Box::leak(Box::new(Logger(before)))).unwrap();
+    log::set_max_level(LevelFilter::Info);
+}
+
+fn texts() -> Vec<String> {
+    SEEN.lock().unwrap().iter().map(|seen| seen.text.clone()).collect()
+}
+
+fn number(text: &str) -> Option<usize> {
+    text.strip_prefix("[Trainer]: ")?.trim_end().parse().ok()
+}
+
+fn trainer() -> TrainerProxy {
+    TrainerProxy::new().spawn().unwrap()
+}
+
+#[test]
+fn a_record_keeps_its_level_target_and_place_and_is_filtered_in_the_child() {
+    isolated(|()| {
+        install(|_| ());
+        let task = procworker::spawn((), |()| {
+            log::warn!(target: "loss", "is {}", 3);
+            log::debug!("{}", (|| -> u8 { panic!("it was formatted") })());
+        });
+        task.unwrap().join().unwrap();
+        let (target, file, text) = ("loss".into(), Some(file!().into()), "[task]: is 3".into());
+        assert_eq!(*SEEN.lock().unwrap(), [Seen { level: Level::Warn, target, file, text }]);
+    });
+}
+
+#[test]
+fn a_record_is_logged_before_the_reply_or_the_death_that_follows_it() {
+    isolated(|()| {
+        install(|_| std::thread::yield_now());
+        let trainer = TrainerProxy::new().restart(Restart::on_crash()).spawn().unwrap();
+        for round in 1..=200 {
+            trainer.say("step").unwrap();
+            assert_eq!(texts().len(), round);
+        }
+        trainer.say_and_die("last").unwrap_err();
+        assert_eq!(texts()[200..], ["[Trainer]: last"]);
+        trainer.say("back").unwrap();
+        assert_eq!(texts()[201..], ["[Trainer]: back"]);
+    });
+}
+
+#[test]
+fn records_of_other_threads_come_unasked_and_tear_no_reply() {
+    isolated(|()| {
+        install(|_| ());
+        let (trainer, bytes) = (trainer(), vec![7; 1 << 20]);
+        trainer.chatter().unwrap();
+        (0..10).for_each(|_| assert!(trainer.echo(bytes.clone()).unwrap() == bytes));
+        trainer.chatter().unwrap();
+        eventually("all are logged", || texts().len() == 4000);
+    });
+}
+
+#[test]
+fn a_flood_is_slowed_to_the_pace_of_the_logger_and_loses_nothing() {
+    isolated(|()| {
+        install(|_| std::thread::sleep(procworker_tests::ms(1)));
+        trainer().flood(600, 50_000).unwrap();
+        assert!(texts().iter().map(|text| number(text).unwrap()).eq(0..600));
+    });
+}
+
+#[test]
+fn a_stuck_logger_stops_no_call_and_the_loss_is_told() {
+    static GATE: Mutex<()> = Mutex::new(());
+    isolated(|()| {
+        install(|_| drop(GATE.lock()));
+        let (closed, trainer) = (GATE.lock(), trainer());
+        trainer.flood(600, 50_000).unwrap();
+        drop(closed);
+        eventually("the newest comes", || texts().last().and_then(|it| number(it)) == Some(599));
+        let kept = texts().iter().filter_map(|text| number(text)).count();
+        assert!(kept < 200);
+        assert!(texts()[1].contains(&format!("dropped {} record", 600 - kept)), "{}", texts()[1]);
+    });
+}
+
+#[test]
+fn a_logger_that_panics_misses_only_that_record() {
+    let parent = Task::new((), |()| {
+        install(|text| assert!(!text.ends_with("bad")));
+        let trainer = trainer();
+        ["bad", "good"].into_iter().for_each(|text| trainer.say(text).unwrap());
+        texts()
+    });
+    let texts = parent.output(procworker::Output::Discard).spawn().unwrap().join().unwrap();
+    assert_eq!(texts, ["[Trainer]: good"]);
+}
+
+#[test]
+fn a_huge_record_is_cut_and_says_so() {
+    isolated(|()| {
+        install(|_| ());
+        let task = Task::new((), |()| log::info!("{}", "x".repeat(3 << 20))).max_message(100);
+        task.spawn().unwrap().join().unwrap();
+        assert!(texts() == [format!("[task]: {}… (2621440 more bytes)", "x".repeat(512 << 10))]);
+    });
+}
+
+#[test]
+fn a_worker_can_install_its_own_logger() {
+    isolated(|()| {
+        install(|_| ());
+        let task = Task::new((), |()| {
+            install(|_| ());
+            log::info!("mine");
+            texts()
+        });
+        assert_eq!(task.forward_logs(false).spawn().unwrap().join().unwrap(), ["mine"]);
+        assert_eq!(texts().len(), 0);
+    });
+}
+
+#[test]
+fn records_pass_through_a_worker_in_between_and_a_thread_logs_directly() {
+    isolated(|()| {
+        install(|_| ());
+        procworker::spawn((), |()| trainer().say("deep").unwrap()).unwrap().join().unwrap();
+        TrainerProxy::new().in_thread().spawn().unwrap().say("here").unwrap();
+        assert_eq!(texts(), ["[task]: [Trainer]: deep", "here"]);
+    });
+}
+
+#[test]
+fn a_fork_of_the_worker_leaves_the_transport_alone() {
+    isolated(|()| {
+        install(|_| ());
+        let task = procworker::spawn((), |()| {
+            // SAFETY: the worker has one thread, and the fork ends without returning.
+            unsafe {
+                if libc::fork() == 0 {
+                    (0..3).for_each(|_| log::info!("from the fork"));
+                    libc::_exit(0);
+                }
+                libc::wait(std::ptr::null_mut());
+            }
+            log::info!("from the worker");
+        });
+        task.unwrap().join().unwrap();
+        assert_eq!(texts(), ["[task]: from the worker"]);
+    });
+}
+
+#[test]
+fn forwarding_costs_no_descriptor_and_one_thread_for_all() {
+    isolated(|()| {
+        drop(trainer());
+        install(|_| ());
+        let (threads, descriptors) = (count("task"), count("fd"));
+        let _trainers = [(); 4].map(|()| trainer());
+        assert_eq!((count("task"), count("fd")), (threads + 1, descriptors + 4 * 3));
+    });
+}
+
+#[derive(Clone, Default)]
+struct Page(Arc<Mutex<Vec<u8>>>);
+
+impl std::io::Write for Page {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn events_reach_the_spawning_threads_subscriber_with_their_fields_even_before_a_death() {
+    isolated(|()| {
+        let page = Page::default();
+        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::INFO);
+        let subscriber = subscriber.without_time().with_writer({
+            let page = page.clone();
+            move || page.clone()
+        });
+        let _default = tracing::subscriber::set_default(subscriber.finish());
+        let task = procworker::spawn((), |()| {
+            assert!(!tracing::event_enabled!(tracing::Level::DEBUG));
+            let _span = tracing::info_span!("epoch").entered();
+            for step in [-1, 2] {
+                tracing::warn!(target: "loss", step, size = 3u8, at = 0.5, ok = true, by = "me", all = ?[1], "is {}", 4);
+            }
+            procworker_tests::signal(std::process::id(), libc::SIGKILL);
+        });
+        assert_eq!(task.unwrap().join().unwrap_err().signal(), Some(libc::SIGKILL));
+        let rest = r#"size=3 at=0.5 ok=true by="me" all=[1] procworker="task""#;
+        let expected = [-1, 2].map(|step| format!(" WARN loss: is 4 step={step} {rest}\n"));
+        assert_eq!(String::from_utf8_lossy(&page.0.lock().unwrap()), expected.concat());
+    });
+}
