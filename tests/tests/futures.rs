@@ -1,0 +1,143 @@
+//! Calls and batches in async code, on both of Tokio's runtimes and on a bare executor.
+
+use futures_lite::{StreamExt, future};
+use procworker::{Batch, ErrorKind, Fd, Supervisor, Task, worker};
+use procworker_tests::*;
+use std::io::PipeReader;
+use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
+use tokio::runtime::Builder;
+
+#[worker]
+struct Env(u64);
+
+#[worker]
+impl Env {
+    pub fn new() -> Self {
+        Self(0)
+    }
+    pub fn after(gate: Fd<PipeReader>) -> Self {
+        pass(gate.0.try_clone().unwrap());
+        Self(0)
+    }
+    pub fn broken() -> Self {
+        panic!("no licence")
+    }
+    pub fn step(&mut self) -> u64 {
+        self.0 += 1;
+        self.0
+    }
+    pub fn hold(&self, gate: Fd<PipeReader>) -> u64 {
+        pass(gate.0);
+        0
+    }
+    pub fn echo(&self, bytes: Vec<u8>) -> Vec<u8> {
+        bytes
+    }
+}
+
+/// Spawning the future also shows that it is `Send`.
+fn on_every_executor<F: Future<Output = ()> + Send + 'static>(test: impl Fn() -> F) {
+    for mut builder in [Builder::new_current_thread(), Builder::new_multi_thread()] {
+        let runtime = builder.build().unwrap();
+        runtime.block_on(runtime.spawn(test())).unwrap();
+    }
+    future::block_on(test());
+}
+
+#[test]
+fn a_group_lives_its_whole_life_without_blocking() {
+    in_both_modes(|place| {
+        on_every_executor(|| async move {
+            let envs = Supervisor::start(vec![place(EnvProxy::new()); 3]).await.unwrap();
+            assert_eq!(envs[1].send().step().await.unwrap(), 1);
+            assert_eq!(envs.send_all().step().await.unwrap(), [1, 2, 1]);
+            assert!(envs[0].send().echo(vec![7; 5 << 20]).await.unwrap() == vec![7; 5 << 20]);
+            let sum = envs.send_all().step().fold(0, |sum, reply| sum + reply.result.unwrap());
+            assert_eq!(sum.await, 7);
+            envs.stop(PATIENCE).await.unwrap();
+            assert!(envs.iter().all(|env| !env.handle().is_alive()));
+        });
+    });
+}
+
+#[test]
+fn polling_does_not_block_and_a_dropped_future_leaves_the_worker_usable() {
+    on_every_executor(|| async {
+        let (env, (held, release)) = (EnvProxy::new().start().await.unwrap(), gate());
+        assert!(future::poll_once(env.send().hold(Fd(held))).await.is_none());
+        assert!(future::poll_once(env.send().echo(vec![1; 2 << 20])).await.is_none());
+        assert!(
+            future::poll_once(Batch::from_iter([env.send().step()]).into_future()).await.is_none()
+        );
+        let (step, ()) = future::zip(env.send().step(), async { drop(release) }).await;
+        assert_eq!(step.unwrap(), 2);
+    });
+}
+
+#[test]
+fn a_start_can_be_dropped_or_fail() {
+    on_every_executor(|| async {
+        let (held, _release) = gate();
+        let stuck = EnvProxy::after(Fd(held)).grace(std::time::Duration::MAX);
+        assert!(future::poll_once(stuck.start()).await.is_none());
+        let error = Supervisor::start([stuck, EnvProxy::broken()]).await.unwrap_err();
+        assert_eq!((error.kind(), error.worker()), (ErrorKind::Panicked, Some("Env-1")));
+    });
+}
+
+#[test]
+fn a_batch_has_its_deadline_without_a_timer_of_the_executors() {
+    on_every_executor(|| async {
+        let (env, (held, _release)) = (EnvProxy::new().start().await.unwrap(), gate());
+        let error =
+            Batch::from_iter([env.send().hold(Fd(held))]).timeout(ms(20)).await.unwrap_err();
+        assert_eq!((error.kind(), error.state_lost()), (ErrorKind::Timeout, false));
+    });
+}
+
+#[test]
+fn a_task_can_be_awaited() {
+    on_every_executor(|| async {
+        let task = Task::new(6, |n: u32| n * 7).start().await.unwrap();
+        assert_eq!(task.await.unwrap(), 42);
+    });
+}
+
+#[test]
+fn many_tasks_and_a_blocking_thread_share_one_worker() {
+    let (env, runtime) =
+        (EnvProxy::new().spawn().unwrap(), Builder::new_multi_thread().build().unwrap());
+    let spawn = |env: EnvProxy| {
+        runtime.spawn(async move {
+            for _ in 0..200 {
+                env.send().step().await.unwrap();
+            }
+        })
+    };
+    let tasks: Vec<_> = vec![env.clone(); 20].into_iter().map(spawn).collect();
+    (0..1000).for_each(|_| _ = env.step().unwrap());
+    tasks.into_iter().for_each(|task| runtime.block_on(task).unwrap());
+    assert_eq!(env.step().unwrap(), 5001);
+}
+
+#[test]
+fn a_waker_may_own_the_last_proxy() {
+    struct Owner(#[expect(dead_code)] EnvProxy);
+    impl Wake for Owner {
+        fn wake(self: Arc<Self>) {}
+    }
+    let (env, (held, release)) = (EnvProxy::new().spawn().unwrap(), gate());
+    let (pid, mut call) = (env.handle().pid().unwrap(), Box::pin(env.send().hold(Fd(held))));
+    assert!(
+        call.as_mut()
+            .poll(&mut Context::from_waker(&Waker::from(Arc::new(Owner(env)))))
+            .is_pending()
+    );
+    drop(release);
+    eventually("the monitor has shut the worker down", || reaped(pid));
+    assert_eq!(
+        call.as_mut().poll(&mut Context::from_waker(Waker::noop())).map(Result::unwrap),
+        0.into()
+    );
+}
