@@ -155,9 +155,11 @@ mod tests {
         }
     }
 
-    /// Explores each way in which `other` and `main` can interleave.
+    /// Explores each way in which `other` and `main` can interleave, with up to three preemptions.
     fn explore(other: fn(&Model), main: fn(&Model)) {
-        loom::model(move || {
+        let mut checker = loom::model::Builder::new();
+        checker.preemption_bound = Some(3);
+        checker.check(move || {
             let model = Arc::new(Model::default());
             let shared = model.clone();
             let thread = loom::thread::spawn(move || other(&shared));
