@@ -1,4 +1,52 @@
 //! Run a struct's methods in a child process.
+//!
+//! ```
+//! use procworker::worker;
+//!
+//! #[worker]
+//! pub struct Env { #[worker(get)] steps: u64 }
+//!
+//! #[worker]
+//! impl Env {
+//!     pub fn new(steps: u64) -> Self { Self { steps } }
+//!     pub fn step(&mut self, action: &str) -> u64 { self.steps += action.len() as u64; self.steps }
+//! }
+//!
+//! let env = EnvProxy::new(40).spawn()?; // Env is built in a child process
+//! assert_eq!(env.step("up")?, 42);      // and step runs there
+//! assert_eq!(env.steps()?, 42);
+//! # Ok::<(), procworker::Error>(())
+//! ```
+//!
+//! A worker is this same executable, started again and taken over before `main`. So nothing that
+//! `main` sets up is there: pass what a worker needs to its constructor.
+//!
+//! | To | See |
+//! |---|---|
+//! | declare a worker | [`#[worker]`](macro@worker), [`Proxy`] |
+//! | start one, with limits and a restart policy | [`Spec`], [`Restart`] |
+//! | call without blocking, or from async code | [`Pending`], [`Batch`] |
+//! | watch, restart or stop one | [`Handle`], [`Error`] |
+//! | drive many as one, or as a pool | [`Supervisor`] |
+//! | run one function | [`spawn`], [`Task`] |
+//! | test a system of several processes | [`Cluster`] |
+//! | pass more than values | [`Shared`], [`Fd`], [`Func`], [`channel`] |
+//! | step reinforcement-learning environments | [`vec_env`] |
+//! | bound a stretch of code in any process | [`TimeoutGuard`] |
+//!
+//! # Guarantees
+//!
+//! - Every call resolves exactly once, with its own reply or an error. No failure ends in a hang.
+//! - Calls to one worker run one at a time, in the order sent, at most once.
+//! - State that a crash has lost is never lost silently.
+//! - No worker outlives its owner, even after `kill -9` of the parent.
+//! - A worker that overwrites its memory cannot crash the parent. But this is no sandbox: workers
+//!   are walled off against accidents, not against hostile code.
+//!
+//! # Features
+//!
+//! - `net`: the module `net`, with workers on other machines and a bus between nodes.
+//! - `tracing`: a worker's `tracing` events reach the parent, as its `log` records always do.
 #![deny(unsafe_code)]
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
