@@ -87,6 +87,8 @@ type LazyText = LazyLock<String, Box<dyn FnOnce() -> String + Send + UnwindSafe>
 
 /// How many of the newest output lines the `Debug` report shows.
 const REPORTED_LINES: usize = 20;
+/// Ends a chain of sources that loops.
+const MOST_CAUSES: usize = 64;
 
 impl Error {
     /// The class of the failure.
@@ -155,6 +157,22 @@ impl Error {
             bystander: false,
             heard: Arc::default(),
         }))
+    }
+
+    /// For an error of the user's, with this message and this chain of causes.
+    #[cold]
+    pub(crate) fn failed(
+        mut text: String,
+        source: Option<&(dyn std::error::Error + 'static)>,
+    ) -> Self {
+        for cause in std::iter::successors(source, |&cause| cause.source()).take(MOST_CAUSES) {
+            let cause = cause.to_string();
+            // Many errors print their source themselves.
+            if !text.ends_with(&cause) {
+                text = format!("{text}: {cause}");
+            }
+        }
+        Self::new(ErrorKind::Failed, text)
     }
 
     /// The message, without the worker and the method.

@@ -17,6 +17,7 @@ pub(crate) use self::core::{Core, Spread};
 pub use handle::Handle;
 pub use pending::Pending;
 pub use proxy::{Base, Mode, Proxy, View};
+pub(crate) use restart::Budget;
 pub use restart::Restart;
 pub(crate) use sleeper::Sleeper;
 pub use spec::Spec;

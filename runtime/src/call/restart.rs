@@ -33,7 +33,7 @@ use std::time::{Duration, Instant};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Restart {
-    pub(super) on_crash: bool,
+    pub(crate) on_crash: bool,
     pub(super) on_panic: bool,
     count: u32,
     window: Duration,
@@ -84,11 +84,11 @@ impl Default for Restart {
 
 /// The recent restarts of one worker.
 #[derive(Debug, Default)]
-pub(super) struct Budget(VecDeque<Instant>);
+pub(crate) struct Budget(VecDeque<Instant>);
 
 impl Budget {
     /// Counts a restart and gives the pause before it, or `None` past the limit.
-    pub(super) fn spend(&mut self, policy: Restart, now: Instant) -> Option<Duration> {
+    pub(crate) fn spend(&mut self, policy: Restart, now: Instant) -> Option<Duration> {
         while self.0.pop_front_if(|then| now - *then >= policy.window).is_some() {}
         let earlier = u32::try_from(self.0.len()).ok().filter(|&earlier| earlier < policy.count)?;
         self.0.push_back(now);

@@ -3,10 +3,9 @@
 //! `Failure::new(error).to_error()` must find the causes of whichever kind of error it is given.
 //! Each kind has a type here that derefs to the next, so method lookup takes the first that fits.
 
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use std::error::Error as StdError;
 use std::fmt::Display;
-use std::iter;
 use std::ops::Deref;
 
 /// An error that may implement `std::error::Error`.
@@ -21,9 +20,6 @@ pub struct Pointer<E>(Text<E>);
 #[derive(Debug)]
 pub struct Text<E>(E);
 
-/// Ends a chain of sources that loops.
-const MOST_CAUSES: usize = 64;
-
 impl<E> Failure<E> {
     /// Wraps `error`.
     pub fn new(error: E) -> Self {
@@ -35,14 +31,14 @@ impl<E: StdError> Failure<E> {
     /// The message and the causes.
     pub fn to_error(&self) -> Error {
         let error = &self.0.0.0;
-        failed(error.to_string(), error.source())
+        Error::failed(error.to_string(), error.source())
     }
 }
 
 impl<E: Display + Deref<Target: StdError>> Pointer<E> {
     pub fn to_error(&self) -> Error {
         let error = &self.0.0;
-        failed(error.to_string(), error.source())
+        Error::failed(error.to_string(), error.source())
     }
 }
 
@@ -51,7 +47,7 @@ impl<E> Text<E> {
     where
         E: Reportable,
     {
-        failed(self.0.print(), None)
+        Error::failed(self.0.print(), None)
     }
 }
 
@@ -69,18 +65,6 @@ impl<E> Deref for Pointer<E> {
     fn deref(&self) -> &Text<E> {
         &self.0
     }
-}
-
-#[cold]
-fn failed(mut text: String, source: Option<&(dyn StdError + 'static)>) -> Error {
-    for cause in iter::successors(source, |&cause| cause.source()).take(MOST_CAUSES) {
-        let cause = cause.to_string();
-        // Many errors print their source themselves.
-        if !text.ends_with(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    Error::new(ErrorKind::Failed, text)
 }
 
 #[diagnostic::on_unimplemented(

@@ -9,6 +9,7 @@ mod recipe;
 mod server;
 
 pub(crate) use entry::{Boot, MARKER, marker};
+pub(crate) use panic::catch;
 pub(crate) use recipe::{Built, Recipe};
 pub use server::Incoming;
 pub(crate) use server::{Service, Settings, serve};

@@ -56,7 +56,7 @@ fn record(info: &PanicHookInfo<'_>) {
 
 /// Runs the user's code.
 #[inline]
-pub(super) fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Box<Fault>> {
+pub(crate) fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Box<Fault>> {
     panic::catch_unwind(AssertUnwindSafe(|| __rust_begin_short_backtrace(body))).map_err(fault_of)
 }
 

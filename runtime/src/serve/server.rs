@@ -63,6 +63,11 @@ impl Incoming<'_> {
         Ok(())
     }
 
+    /// The arguments, while they have not been read.
+    pub(crate) fn packet(&self) -> &Packet {
+        &self.packet
+    }
+
     /// The id of the method or constructor.
     pub(crate) fn method(&self) -> u16 {
         self.method

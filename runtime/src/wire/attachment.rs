@@ -59,7 +59,7 @@ impl Attachment {
         }
         let found =
             STACK.with_borrow(|stack| stack[stack.len() - count as usize..].get(index).cloned());
-        let found = found.filter(|attachment| attachment.kind == kind_of::<T>());
+        let found = found.filter(Self::is_of::<T>);
         found.ok_or_else(|| {
             de::Error::custom(format_args!("no `{}` came with it", type_name::<T>()))
         })
@@ -71,6 +71,11 @@ impl Attachment {
     ) -> Result<([u64; 2], Arc<OwnedFd>), D::Error> {
         let Self { words, fd, .. } = Self::claim::<T, D>(from)?;
         Ok((words, fd.ok_or_else(|| de::Error::custom("a descriptor in it did not arrive"))?))
+    }
+
+    /// Whether a `T` attached it.
+    pub(crate) fn is_of<T: 'static>(&self) -> bool {
+        self.kind == kind_of::<T>()
     }
 
     /// The most bytes that [`Attachment::pack`] adds to its prefix.
