@@ -65,6 +65,7 @@ mod serve;
 mod sys;
 mod task;
 mod transport;
+pub mod vec_env;
 mod wire;
 
 pub use call::{Handle, Pending, Proxy, Restart, Spec, Worker};

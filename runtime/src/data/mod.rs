@@ -5,8 +5,10 @@ mod fd;
 mod func;
 mod guard;
 mod holders;
+mod pointer;
 mod queue;
 mod region;
+mod rows;
 mod shared;
 mod waiters;
 
@@ -14,6 +16,8 @@ pub use channel::{Receiver, Sender, Values, channel, self_describing_channel};
 pub use fd::Fd;
 pub use func::Func;
 pub use guard::{ReadGuard, WriteGuard};
+pub(crate) use pointer::Pointer;
+pub(crate) use rows::{LentRows, Rows};
 pub use shared::Shared;
 
 use crate::error::{Error, ErrorKind};

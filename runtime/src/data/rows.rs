@@ -1,0 +1,82 @@
+//! A shared table whose rows are lent to workers for the length of a call, in place of a lock.
+//!
+//! Two promises, which `vec_env` keeps, make this sound. The owner takes a row back only when the
+//! call that it was lent for can no longer write: it was answered, or its process is gone. And a
+//! worker touches only the rows that the call in hand names.
+#![allow(unsafe_code)]
+
+use super::Shared;
+use crate::error::Result;
+use bytemuck::Pod;
+use serde::{Deserialize, Serialize};
+use std::{ptr, slice};
+
+/// The owner's side. It gives no access to a row that is lent.
+pub(crate) struct Rows<T> {
+    table: LentRows<T>,
+    lent: Vec<bool>,
+    lent_count: usize,
+}
+
+/// A worker's side.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "T: Pod")]
+pub(crate) struct LentRows<T> {
+    buffer: Shared<T>,
+    width: usize,
+}
+
+impl<T: Pod> Rows<T> {
+    pub(crate) fn zeroed(count: usize, width: usize) -> Result<Self> {
+        let buffer = Shared::zeroed(count.saturating_mul(width))?;
+        Ok(Self { table: LentRows { buffer, width }, lent: vec![false; count], lent_count: 0 })
+    }
+
+    /// What a worker is sent, once in each of its lives.
+    pub(crate) fn table(&self) -> &LentRows<T> {
+        &self.table
+    }
+
+    pub(crate) fn lend(&mut self, index: usize) {
+        self.lent_count += usize::from(!std::mem::replace(&mut self.lent[index], true));
+    }
+
+    pub(crate) fn take_back(&mut self, index: usize) {
+        self.lent_count -= usize::from(std::mem::take(&mut self.lent[index]));
+    }
+
+    /// `None` while any row is lent.
+    pub(crate) fn all(&self) -> Option<&[T]> {
+        let buffer = &self.table.buffer;
+        // SAFETY: no worker has a row, and none can be lent one while `self` is borrowed.
+        (self.lent_count == 0)
+            .then(|| unsafe { slice::from_raw_parts(buffer.as_ptr(), buffer.len()) })
+    }
+
+    /// `None` while it is lent.
+    pub(crate) fn row(&self, index: usize) -> Option<&[T]> {
+        // SAFETY: no worker has the row, and none can be lent it while `self` is borrowed.
+        (!self.lent[index]).then(|| unsafe { &*self.table.locate(index) })
+    }
+
+    /// Zeroes a row that is not lent.
+    pub(crate) fn clear(&mut self, index: usize) {
+        assert!(!self.lent[index]);
+        self.table.row(index).fill(T::zeroed());
+    }
+}
+
+impl<T: Pod> LentRows<T> {
+    /// A row that the call in hand names.
+    pub(crate) fn row(&mut self, index: usize) -> &mut [T] {
+        // SAFETY: the owner keeps off the row, and lends it to nobody else, until it is answered.
+        unsafe { &mut *self.locate(index) }
+    }
+
+    /// An aligned part of the buffer, where any bytes are a `T`.
+    fn locate(&self, index: usize) -> *mut [T] {
+        let start = index.saturating_mul(self.width);
+        assert!(start.saturating_add(self.width) <= self.buffer.len(), "there is no row {index}");
+        ptr::slice_from_raw_parts_mut(self.buffer.as_ptr().wrapping_add(start), self.width)
+    }
+}

@@ -1,0 +1,151 @@
+//! The options of a `VecEnv`, and its start.
+
+use super::ledger::Ledger;
+use super::shard::{Outcomes, Shard};
+use super::worker::{Attempt, BUILD, SPACES, Spaces, Worker};
+use super::{Environment, VecEnv};
+use crate::call::{Pending, Restart, Spec};
+use crate::error::{Error, ErrorKind, Result};
+use crate::group::recv_all;
+use crate::launch::Output;
+use crate::wire::{Codec, Message};
+use std::ffi::OsString;
+use std::time::Duration;
+use std::{any, fmt, thread};
+
+/// How to run a [`VecEnv`]. [`VecEnv::new`] gives one, and shows its use.
+// It has no `in_thread`: a thread that overruns is only abandoned, and could go on writing its rows.
+#[must_use = "nothing runs until `spawn` is called"]
+pub struct Builder<E: Environment> {
+    spec: Spec<Worker<E>>,
+    count: usize,
+    workers: Option<usize>,
+}
+
+impl<E: Environment> Builder<E> {
+    pub(super) fn new<A: Message>(count: usize, args: A, build: fn(usize, A) -> E) -> Self {
+        let path = any::type_name::<E>().split('<').next().unwrap_or_default();
+        let name = path.rsplit("::").next().unwrap_or_default();
+        let mut spec = Worker::spec(name, args, build).restart(Restart::on_crash());
+        spec.options.plan.settings.codec = Codec::Compact;
+        Self { spec, count, workers: None }
+    }
+
+    /// Uses this many processes, or one for each environment if that is fewer.
+    ///
+    /// The default is one for each core. Each takes a run of neighbouring environments and steps
+    /// them in turn, so a crash costs the episodes of that run.
+    pub fn workers(self, count: usize) -> Self {
+        Self { workers: Some(count), ..self }
+    }
+
+    /// Kills a process that takes longer than `limit` over its part of a `step`, a `reset` or a
+    /// `call`, or over one environment of a `send`. That is a crash. The default is no limit.
+    pub fn timeout(self, limit: Duration) -> Self {
+        Self { spec: self.spec.timeout(limit), ..self }
+    }
+
+    /// Kills a process that takes longer than `limit` to build or rebuild its environments. The
+    /// default is 60 s.
+    pub fn start_timeout(self, limit: Duration) -> Self {
+        Self { spec: self.spec.start_timeout(limit), ..self }
+    }
+
+    /// Sets when to give up. The default is [`Restart::on_crash`].
+    ///
+    /// Its limit holds for the crashes of each process. It also holds for the rebuilds in a row of
+    /// each environment, which follow an `Err` or a panic with no pause. Under [`Restart::never`]
+    /// the first failure fails its step.
+    pub fn restart(self, policy: Restart) -> Self {
+        Self { spec: self.spec.restart(policy), ..self }
+    }
+
+    /// Sends actions, infos and the values of [`VecEnv::call`] in the self-describing codec, for
+    /// types such as untagged enums and `serde_json::Value`.
+    pub fn self_describing(mut self) -> Self {
+        self.spec.options.plan.settings.codec = Codec::SelfDescribing;
+        self
+    }
+
+    /// Names its processes `name-0`, `name-1` and so on. The default is the environment's type.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { spec: self.spec.name(name), ..self }
+    }
+
+    /// As [`Spec::env`], for each process.
+    pub fn env(self, key: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        Self { spec: self.spec.env(key, value), ..self }
+    }
+
+    /// As [`Spec::memory_limit`], for each process.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { spec: self.spec.memory_limit(bytes), ..self }
+    }
+
+    /// As [`Spec::output`], for each process. What is collected comes with the error of a crash.
+    pub fn output(self, mode: Output) -> Self {
+        Self { spec: self.spec.output(mode), ..self }
+    }
+
+    /// Starts the processes side by side, and returns once every environment is built.
+    ///
+    /// # Errors
+    /// `Config` if there are no environments or no workers, or if the spaces differ. Otherwise as
+    /// [`Spec::spawn`]: a first build that fails is not tried again.
+    pub fn spawn(&self) -> Result<VecEnv<E>> {
+        let cores = || thread::available_parallelism().map_or(1, usize::from);
+        let workers = self.workers.unwrap_or_else(cores).min(self.count);
+        if workers == 0 {
+            let cause = "a `VecEnv` needs at least one environment and one worker";
+            return Err(Error::new(ErrorKind::Config, cause));
+        }
+        let (shards, started): (Vec<_>, Vec<_>) =
+            (0..workers).map(|index| self.launch(index, workers)).unzip();
+        recv_all(started)?;
+        let spaces = build(&shards).inspect_err(|_| {
+            // The others may be in the midst of a long build, which nobody is waiting for.
+            shards.iter().for_each(|shard| shard.handle.kill());
+        })?;
+        let ledger = Ledger::new(self.count, spaces.observation.size(), self.spec.options.restart)?;
+        Ok(VecEnv::assemble(shards, ledger, spaces))
+    }
+
+    fn launch(&self, index: usize, workers: usize) -> (Shard<E>, Pending<()>) {
+        let mut spec = self.spec.clone().name(format!("{}-{index}", self.spec.options.plan.name));
+        spec.options.index = index;
+        let (handle, started) = spec.launch();
+        let first = |index: usize| index * (self.count / workers) + index.min(self.count % workers);
+        (Shard::new(handle, first(index)..first(index + 1), spec.options.start_timeout), started)
+    }
+}
+
+/// Builds all environments, and gives the spaces that they agree on.
+fn build<E: Environment>(shards: &[Shard<E>]) -> Result<Spaces> {
+    let build = |shard: &Shard<E>| -> Pending<Outcomes<E>> {
+        shard.for_building().send(&BUILD, &(None::<()>, Vec::from_iter(shard.ids.clone())))
+    };
+    recv_all(shards.iter().map(build))?;
+    let mut each = shards.iter().map(|shard| {
+        let spaces: Attempt<Spaces> = shard.for_building().call(&SPACES, &shard.ids)?;
+        spaces.map_err(|fault| shard.error(*fault, &BUILD))
+    });
+    let first = each.next().expect("there is a worker")?;
+    each.try_for_each(|other| first.expect(&other?))?;
+    Ok(first)
+}
+
+impl<E: Environment> Clone for Builder<E> {
+    fn clone(&self) -> Self {
+        Self { spec: self.spec.clone(), ..*self }
+    }
+}
+
+impl<E: Environment> fmt::Debug for Builder<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("count", &self.count)
+            .field("workers", &self.workers)
+            .field("spec", &self.spec)
+            .finish()
+    }
+}

@@ -1,0 +1,73 @@
+//! What a simulator implements to run in a `VecEnv`.
+
+use super::Space;
+use crate::wire::Message;
+use bytemuck::Pod;
+use serde::{Deserialize, Serialize};
+
+/// A simulator in the manner of Gymnasium's `Env`. [The module's page](super) has an example.
+///
+/// It is built in its worker and stays there, so it needs neither `Send` nor serde.
+///
+/// An observation is written into `row`, which is shared with the caller. The row has
+/// [`Space::size`] elements, and holds what was written last, or zeros.
+pub trait Environment: 'static {
+    /// What observations are made of, such as `f32` or `u8`.
+    type Element: Pod;
+    /// What `step` is given.
+    type Action: Message;
+    /// Whatever else a reset or a step has to tell. A step that failed has the default.
+    type Info: Message + Default;
+
+    /// The observations that it gives. All environments of a `VecEnv` must agree.
+    fn observation_space(&self) -> Space;
+
+    /// The actions that it takes. All must agree; actions are not checked against it.
+    fn action_space(&self) -> Space;
+
+    /// Starts an episode. Without a `seed` it should go on with the random numbers that it has.
+    ///
+    /// # Errors
+    /// If it cannot go on. It is then dropped and built anew.
+    fn reset(&mut self, seed: Option<u64>, row: &mut [Self::Element]) -> Fallible<Self::Info>;
+
+    /// Takes one action. It is never called before a reset, or once an episode has ended.
+    ///
+    /// # Errors
+    /// If it cannot go on. It is then dropped and built anew.
+    fn step(
+        &mut self,
+        action: &Self::Action,
+        row: &mut [Self::Element],
+    ) -> Fallible<Step<Self::Info>>;
+}
+
+/// A result that takes any error through `?`.
+pub type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// What one step gave, beside its observation.
+///
+/// ```
+/// use procworker::vec_env::Step;
+///
+/// let step = Step::<()> { reward: 1.0, truncated: true, ..Step::default() };
+/// assert!(step.is_last());
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Step<I> {
+    /// The reward for the action. A reset gives 0.
+    pub reward: f32,
+    /// The episode reached an end of its own, so no reward would have followed.
+    pub terminated: bool,
+    /// The episode was cut short, by a limit on its length or by a failure.
+    pub truncated: bool,
+    /// See [`Environment::Info`].
+    pub info: I,
+}
+
+impl<I> Step<I> {
+    /// Whether the episode is over, for either reason.
+    pub fn is_last(&self) -> bool {
+        self.terminated || self.truncated
+    }
+}

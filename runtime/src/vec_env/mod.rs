@@ -1,0 +1,54 @@
+//! Many reinforcement-learning environments, spread over processes and stepped as one.
+//!
+//! Implement [`Environment`], and hand a function that builds it to [`VecEnv::new`].
+//!
+//! ```
+//! use procworker::vec_env::{Environment, Fallible, Space, Step, VecEnv};
+//!
+//! /// Walks along a corridor, to a door at `length`.
+//! struct Corridor { length: u8 }
+//!
+//! impl Environment for Corridor {
+//!     type Element = u8;
+//!     type Action = bool;
+//!     type Info = ();
+//!
+//!     fn observation_space(&self) -> Space { Space::discrete(256) }
+//!     fn action_space(&self) -> Space { Space::discrete(2) }
+//!
+//!     fn reset(&mut self, _seed: Option<u64>, place: &mut [u8]) -> Fallible<()> {
+//!         place[0] = 0;
+//!         Ok(())
+//!     }
+//!
+//!     fn step(&mut self, forward: &bool, place: &mut [u8]) -> Fallible<Step<()>> {
+//!         place[0] += u8::from(*forward);
+//!         Ok(Step { reward: -1.0, terminated: place[0] == self.length, ..Step::default() })
+//!     }
+//! }
+//!
+//! let mut envs = VecEnv::new(3, 1, |index, least: u8| Corridor { length: least + index as u8 })
+//!     .workers(2)
+//!     .spawn()?;
+//! envs.reset(Some(7))?;
+//! assert!(envs.step(&[true, true, false])?[0].terminated);
+//! assert_eq!(envs.observations(), [1, 1, 0]);
+//!
+//! envs.step(&[true; 3])?;
+//! assert_eq!(envs.observations(), [0, 2, 1]);
+//! assert_eq!(envs.starts(), [true, false, false]);
+//! # Ok::<(), procworker::Error>(())
+//! ```
+
+mod builder;
+mod environment;
+mod envs;
+mod ledger;
+mod shard;
+mod space;
+mod worker;
+
+pub use builder::Builder;
+pub use environment::{Environment, Fallible, Step};
+pub use envs::{Ready, VecEnv};
+pub use space::Space;

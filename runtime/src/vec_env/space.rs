@@ -1,0 +1,151 @@
+//! The values that an observation or an action can take.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// A set of observations or actions, as in Gymnasium. Arrays are flat, in row-major order.
+///
+/// ```
+/// use procworker::vec_env::Space;
+///
+/// let screen = Space::bounded(&[84, 84, 3], 0, 255);
+/// assert_eq!((screen.shape(), screen.size()), (vec![84, 84, 3], 21_168));
+/// assert_eq!(screen.to_string(), "Box(0, 255, [84, 84, 3])");
+///
+/// let pad = Space::multi_discrete(&[5, 2]);
+/// assert!(pad.contains(&[4, 1]) && !pad.contains(&[4, 2]));
+/// assert!(matches!(Space::discrete(6), Space::Discrete { n: 6, .. }));
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Space {
+    /// One whole number.
+    #[non_exhaustive]
+    Discrete {
+        /// The number is in `0..n`.
+        n: usize,
+    },
+    /// An array of numbers, each between its bounds, which count as inside.
+    #[non_exhaustive]
+    Box {
+        /// The length of each axis.
+        shape: Vec<usize>,
+        /// The least value of each element.
+        low: Vec<f64>,
+        /// The greatest value of each element.
+        high: Vec<f64>,
+    },
+    /// Several whole numbers.
+    #[non_exhaustive]
+    MultiDiscrete {
+        /// Number `i` is in `0..counts[i]`.
+        counts: Vec<usize>,
+    },
+    /// An array of zeros and ones.
+    #[non_exhaustive]
+    MultiBinary {
+        /// The length of each axis.
+        shape: Vec<usize>,
+    },
+}
+
+impl Space {
+    /// One of `0..n`.
+    ///
+    /// # Panics
+    /// If `n` is 0.
+    #[track_caller]
+    pub fn discrete(n: usize) -> Self {
+        assert!(n > 0, "a discrete space needs at least one value");
+        Self::Discrete { n }
+    }
+
+    /// A box whose elements all have the same bounds, which may be infinite.
+    ///
+    /// # Panics
+    /// Unless `low <= high`.
+    #[track_caller]
+    pub fn bounded<T: Into<f64> + Copy>(shape: &[usize], low: T, high: T) -> Self {
+        Self::bounded_each(shape, &vec![low; product(shape)], &vec![high; product(shape)])
+    }
+
+    /// A box with bounds for each element.
+    ///
+    /// # Panics
+    /// Unless there is a pair of bounds for each element, with `low <= high`.
+    #[track_caller]
+    pub fn bounded_each<T: Into<f64> + Copy>(shape: &[usize], low: &[T], high: &[T]) -> Self {
+        let [low, high] = [low, high].map(|all| Vec::from_iter(all.iter().map(|&one| one.into())));
+        let size = product(shape);
+        assert!(
+            low.len() == size && high.len() == size,
+            "a box of shape {shape:?} needs {size} low and {size} high bounds"
+        );
+        for (low, high) in low.iter().zip(&high) {
+            assert!(low <= high, "a box cannot reach from {low} to {high}");
+        }
+        Self::Box { shape: shape.to_vec(), low, high }
+    }
+
+    /// One of `0..count` for each of `counts`.
+    ///
+    /// # Panics
+    /// If a count is 0.
+    #[track_caller]
+    pub fn multi_discrete(counts: &[usize]) -> Self {
+        assert!(!counts.contains(&0), "each part of a discrete space needs at least one value");
+        Self::MultiDiscrete { counts: counts.to_vec() }
+    }
+
+    /// An array of zeros and ones.
+    pub fn multi_binary(shape: &[usize]) -> Self {
+        Self::MultiBinary { shape: shape.to_vec() }
+    }
+
+    /// The length of each axis of one value. A discrete space has no axes.
+    pub fn shape(&self) -> Vec<usize> {
+        match self {
+            Self::Discrete { .. } => Vec::new(),
+            Self::Box { shape, .. } | Self::MultiBinary { shape } => shape.clone(),
+            Self::MultiDiscrete { counts } => vec![counts.len()],
+        }
+    }
+
+    /// How many elements one value has.
+    pub fn size(&self) -> usize {
+        product(&self.shape())
+    }
+
+    /// Whether these are the elements of one of its values.
+    pub fn contains<T: Into<f64> + Copy>(&self, elements: &[T]) -> bool {
+        let is_below = |x: f64, n: usize| x.fract() == 0.0 && (0.0..n as f64).contains(&x);
+        let fits = |(i, x): (usize, f64)| match self {
+            Self::Discrete { n } => is_below(x, *n),
+            Self::Box { low, high, .. } => (low[i]..=high[i]).contains(&x),
+            Self::MultiDiscrete { counts } => is_below(x, counts[i]),
+            Self::MultiBinary { .. } => is_below(x, 2),
+        };
+        elements.len() == self.size() && elements.iter().map(|&x| x.into()).enumerate().all(fits)
+    }
+}
+
+impl fmt::Display for Space {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let brief = |bounds: &[f64]| match bounds {
+            [first, rest @ ..] if rest.iter().all(|bound| bound == first) => first.to_string(),
+            _ => format!("{bounds:?}"),
+        };
+        match self {
+            Self::Discrete { n } => write!(f, "Discrete({n})"),
+            Self::Box { shape, low, high } => {
+                write!(f, "Box({}, {}, {shape:?})", brief(low), brief(high))
+            }
+            Self::MultiDiscrete { counts } => write!(f, "MultiDiscrete({counts:?})"),
+            Self::MultiBinary { shape } => write!(f, "MultiBinary({shape:?})"),
+        }
+    }
+}
+
+fn product(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |size, &axis| size.saturating_mul(axis))
+}
