@@ -1,5 +1,6 @@
 //! The simulator that several examples and tests share.
 
+use procworker::vec_env::{Environment, Fallible, Space, Step};
 use procworker::worker;
 
 /// The cart's position and speed, then the pole's angle and angular speed.
@@ -11,6 +12,8 @@ pub type Observation = [f32; 4];
 pub struct CartPole {
     state: [f64; 4],
     random: fastrand::Rng,
+    /// The length of the episode so far, as an [`Environment`].
+    steps: u32,
 }
 
 /// `CartPole-v1` cuts an episode off after this many steps.
@@ -29,7 +32,7 @@ const FALLEN: f64 = 12f64.to_radians();
 impl CartPole {
     /// A cart at rest. `seed` decides where its episodes start.
     pub fn new(seed: u64) -> Self {
-        Self { state: [0.0; 4], random: fastrand::Rng::with_seed(seed) }
+        Self { state: [0.0; 4], random: fastrand::Rng::with_seed(seed), steps: 0 }
     }
 
     /// Starts an episode close to upright.
@@ -57,5 +60,37 @@ impl CartPole {
         let next: [f64; 4] =
             std::array::from_fn(|i| [x, speed, angle, spin][i] + TIME_STEP * rates[i]);
         (self.reset_to(next), next[0].abs() > TRACK_END || next[2].abs() > FALLEN)
+    }
+}
+
+impl Environment for CartPole {
+    type Element = f32;
+    /// Whether to push right.
+    type Action = bool;
+    type Info = ();
+
+    fn observation_space(&self) -> Space {
+        let high = [2.0 * TRACK_END, f64::INFINITY, 2.0 * FALLEN, f64::INFINITY];
+        Space::bounded_each(&[4], &high.map(|bound| -bound), &high)
+    }
+
+    fn action_space(&self) -> Space {
+        Space::discrete(2)
+    }
+
+    fn reset(&mut self, seed: Option<u64>, row: &mut [f32]) -> Fallible<()> {
+        if let Some(seed) = seed {
+            self.random.seed(seed);
+        }
+        self.steps = 0;
+        row.copy_from_slice(&CartPole::reset(self));
+        Ok(())
+    }
+
+    fn step(&mut self, right: &bool, row: &mut [f32]) -> Fallible<Step<()>> {
+        let (observation, terminated) = CartPole::step(self, *right);
+        self.steps += 1;
+        row.copy_from_slice(&observation);
+        Ok(Step { reward: 1.0, terminated, truncated: self.steps >= EPISODE_LIMIT, info: () })
     }
 }
