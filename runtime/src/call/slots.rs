@@ -149,6 +149,12 @@ impl Slots {
         mem::replace(present, listener)
     }
 
+    /// Whether all who wait look for answers, and do so by themselves.
+    #[inline]
+    pub(super) fn is_calm(&self) -> bool {
+        self.eager == 0 && self.waiting.is_empty()
+    }
+
     #[inline]
     pub(super) fn has_eager_listeners(&self) -> bool {
         self.eager > 0

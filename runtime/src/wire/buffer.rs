@@ -11,33 +11,41 @@ pub(crate) struct Buffer(Vec<u8>);
 const POOLED_BUFFERS: usize = 8;
 /// A larger buffer is freed, so that memory comes back after a large message.
 const POOLED_CAPACITY: usize = 32 << 10;
+/// The smallest block that glibc's allocator has.
+const FRESH_CAPACITY: usize = 24;
 
 thread_local! {
     static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Buffer {
-    /// An empty buffer, which has capacity if this thread had one to spare.
+    /// An empty buffer with some capacity: a spare one of this thread's, if there is one.
     #[inline]
     pub(crate) fn take() -> Self {
-        Self(POOL.try_with(|pool| pool.borrow_mut().pop()).ok().flatten().unwrap_or_default())
+        let spare = POOL.try_with(|pool| pool.borrow_mut().pop()).ok().flatten();
+        Self(spare.unwrap_or_else(|| Vec::with_capacity(FRESH_CAPACITY)))
     }
 }
 
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        if (1..=POOLED_CAPACITY).contains(&self.0.capacity()) {
-            // A thread that is ending has no pool any more.
-            let _ = POOL.try_with(|pool| {
-                let mut pool = pool.borrow_mut();
-                if pool.len() < POOLED_BUFFERS {
-                    self.0.clear();
-                    pool.push(mem::take(&mut self.0));
-                }
-            });
+        // Most are left empty by a move, and are not worth a call.
+        if self.0.capacity() > 0 {
+            recycle(mem::take(&mut self.0));
         }
     }
+}
+
+fn recycle(mut bytes: Vec<u8>) {
+    // A thread that is ending has no pool any more.
+    let _ = POOL.try_with(|pool| {
+        let mut pool = pool.borrow_mut();
+        if pool.len() < POOLED_BUFFERS && bytes.capacity() <= POOLED_CAPACITY {
+            bytes.clear();
+            pool.push(bytes);
+        }
+    });
 }
 
 impl Deref for Buffer {
@@ -68,7 +76,7 @@ mod tests {
     fn a_small_buffer_comes_back_empty_and_a_large_one_does_not() {
         drop([filled(100), filled(POOLED_CAPACITY + 1)]);
         let (first, second) = (Buffer::take(), Buffer::take());
-        assert_eq!((first.len(), first.capacity(), second.capacity()), (0, 100, 0));
+        assert_eq!((first.len(), first.capacity(), second.capacity()), (0, 100, FRESH_CAPACITY));
     }
 
     #[test]

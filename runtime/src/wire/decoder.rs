@@ -186,7 +186,7 @@ fn visit_blob<'de, V: Visitor<'de>>(number: Number, blob: Blob, visitor: V) -> R
 
 macro_rules! scalars {
     ($($method:ident => $visit:ident,)*) => {$(
-        #[inline]
+        #[inline(always)]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
             match self.codec {
                 Codec::Compact => visitor.$visit(compact::take(&mut self.rest)?),

@@ -116,10 +116,17 @@ impl<'de> Fields<'_, 'de> {
     }
 }
 
-impl<'de> de::SeqAccess<'de> for Fields<'_, 'de> {
+// For the reference, since serde's own forwarding is not inlined.
+impl<'de> de::SeqAccess<'de> for &mut Fields<'_, 'de> {
     type Error = Refusal;
 
-    #[inline]
+    // Inlined into the visitor, the checks below are decided at compile time for an array.
+    #[inline(always)]
+    fn next_element<T: Deserialize<'de>>(&mut self) -> Result<Option<T>> {
+        self.next_element_seed(std::marker::PhantomData)
+    }
+
+    #[inline(always)]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         if self.left == 0 {
             // `None` would put a default in the last field, whichever one is missing.

@@ -161,6 +161,20 @@ impl State {
     /// that the lock is released, so nothing else has to think of it.
     #[inline]
     pub(in crate::call) fn tend(&mut self) {
+        // Between plain calls there is nothing to do: the alarm is set, and early enough.
+        let calm = matches!(self.life, Life::Running)
+            && self.slots.is_calm()
+            && !self.queue.is_urgent()
+            && self.next_audit != Deadline::Never
+            && self.alarm < self.queue.due()
+            && self.unsent() == 0;
+        if !calm {
+            self.arrange();
+        }
+    }
+
+    #[inline(never)]
+    fn arrange(&mut self) {
         let mut heard = Interest::default();
         loop {
             let answer = self.slots.has_eager_listeners() || self.queue.is_urgent();
