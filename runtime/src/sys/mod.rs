@@ -16,6 +16,7 @@ pub(crate) mod socket;
 pub(crate) mod spool;
 pub(crate) mod stack;
 pub(crate) mod startup;
+mod symbols;
 
 use nix::errno::Errno;
 use nix::libc;

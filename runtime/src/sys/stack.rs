@@ -1,6 +1,6 @@
 //! A thread's stack: noted cheaply where it is, and given its symbols later, in any process.
 
-use super::code::{executable, find_image};
+use super::code::executable;
 use nix::libc;
 use serde::{Deserialize, Serialize};
 use std::ffi::{CStr, c_void};
@@ -16,6 +16,8 @@ pub(crate) enum Stack {
 }
 
 const MAX_FRAMES: usize = 100;
+/// The last line of a raw stack that had more frames than were noted.
+pub(super) const CUT_SHORT: &str = "more\n";
 
 /// Writes a line for each frame of this thread: `offset TAB library TAB nearest symbol`.
 ///
@@ -37,6 +39,9 @@ pub(crate) fn write_current(out: &mut dyn Write, in_handler: bool) {
         // Lookups step back from a return address into the call. An interrupted one is exact.
         let exact = index == 0 && in_handler && !skipping;
         let _ = write_frame(out, address + usize::from(exact));
+    }
+    if count == MAX_FRAMES {
+        let _ = out.write_str(CUT_SHORT);
     }
 }
 
@@ -67,27 +72,6 @@ impl Stack {
         write_current(&mut raw, false);
         Self::Raw(raw)
     }
-
-    /// Numbered frames with their files and lines, less the machinery at both ends. It is slow.
-    pub(crate) fn render(self) -> String {
-        let raw = match self {
-            Self::Text(text) => return text,
-            Self::Raw(raw) => raw,
-        };
-        let frames: Vec<Frame> = raw.lines().filter_map(resolve).flatten().collect();
-        let marked = |marker| frames.iter().position(|frame| frame.name.contains(marker));
-        // std's markers enclose the user's frames. The serving loop puts the outer one there too.
-        let start = marked("__rust_end_short_backtrace").map_or(0, |index| index + 1);
-        let end = marked("__rust_begin_short_backtrace").filter(|&end| end > start);
-        let mut text = String::new();
-        for (index, frame) in frames[start..end.unwrap_or(frames.len())].iter().enumerate() {
-            let _ = writeln!(text, "{index:4}: {}", frame.name);
-            if let Some(place) = &frame.place {
-                let _ = writeln!(text, "        at {place}");
-            }
-        }
-        text
-    }
 }
 
 /// Room for a raw stack that needs no allocation. It fits in one report to the parent.
@@ -117,36 +101,4 @@ impl Write for Buffer {
         self.len += text.len();
         Ok(())
     }
-}
-
-struct Frame {
-    name: String,
-    place: Option<String>,
-}
-
-/// The frames of one raw line: several where calls were inlined.
-fn resolve(line: &str) -> Option<Vec<Frame>> {
-    let mut fields = line.split('\t');
-    let offset = usize::from_str_radix(fields.next()?, 16).ok()?;
-    let (library, symbol) = (fields.next()?, fields.next()?);
-    let image = find_image(&|path| library.is_empty() || path.to_bytes() == library.as_bytes());
-    let unnamed =
-        format!("{}+{offset:#x}", if library.is_empty() { "executable" } else { library });
-    let mut frames = Vec::new();
-    if let Some(image) = image {
-        backtrace::resolve(image.base.wrapping_add(offset) as *mut c_void, |found| {
-            let place = found.filename().zip(found.lineno());
-            frames.extend(found.name().map(|name| Frame {
-                name: format!("{name:#}"),
-                place: place.map(|(file, line)| format!("{}:{line}", file.display())),
-            }));
-        });
-    }
-    if frames.is_empty() {
-        frames.push(match symbol {
-            "" => Frame { name: unnamed, place: None },
-            _ => Frame { name: symbol.into(), place: Some(unnamed) },
-        });
-    }
-    Some(frames)
 }

@@ -1,0 +1,164 @@
+//! Turns a raw stack into text for a person: with names, and without machinery or repeats.
+
+use super::code::find_image;
+use super::stack::{CUT_SHORT, Stack};
+use std::ffi::{CStr, c_void};
+use std::fmt::Write;
+use std::path::Path;
+
+#[derive(PartialEq)]
+struct Frame {
+    name: String,
+    place: Option<String>,
+    in_executable: bool,
+}
+
+/// The longest round of recursion that is folded, in frames.
+const LONGEST_CYCLE: usize = 30;
+
+impl Stack {
+    /// Numbered frames with their files and lines. It is slow.
+    pub(crate) fn render(self) -> String {
+        self.show(true)
+    }
+
+    /// Numbered frames with their addresses, for when there is no time to look them up.
+    pub(crate) fn render_addresses(self) -> String {
+        self.show(false)
+    }
+
+    fn show(self, look_up: bool) -> String {
+        let raw = match self {
+            Self::Text(text) => return text,
+            Self::Raw(raw) => raw,
+        };
+        let frames: Vec<_> =
+            raw.lines().filter_map(|line| resolve(line, look_up)).flatten().collect();
+        let (frames, whole) = trim(&frames);
+        let mut text = fold(frames);
+        if !whole && raw.ends_with(CUT_SHORT) {
+            text.push_str("      … and the stack goes on\n");
+        }
+        text
+    }
+}
+
+/// The user's part of a stack, and whether its outer end was found.
+fn trim(mut frames: &[Frame]) -> (&[Frame], bool) {
+    let find = |frames: &[Frame], marker| frames.iter().position(|it| it.name.contains(marker));
+    // std's markers enclose the user's frames. The serving loop puts the outer one there too.
+    if let Some(marker) = find(frames, "__rust_end_short_backtrace") {
+        let raising = frames[marker + 1..].iter().take_while(|frame| frame.raises_panic()).count();
+        frames = &frames[marker + 1 + raising..];
+    }
+    let Some(marker) = find(frames, "__rust_begin_short_backtrace") else { return (frames, false) };
+    // If the user's code was inlined into ours, ours is all there is to show.
+    let end = frames[..marker].iter().rposition(Frame::is_users).map_or(marker, |last| last + 1);
+    (&frames[..end], true)
+}
+
+/// Writes the frames, but only one round of any recursion.
+fn fold(frames: &[Frame]) -> String {
+    let (mut text, mut index) = (String::new(), 0);
+    while let rest @ [_, ..] = &frames[index..] {
+        // How many frames carry on the pattern of the first `len`.
+        let echo = |len| rest.iter().zip(rest.iter().skip(len)).take_while(|(a, b)| a == b).count();
+        let cycle = (1..=LONGEST_CYCLE).map(|len| (len, echo(len))).find(|(len, n)| *n >= 2 * len);
+        let (shown, folded) = cycle.unwrap_or((1, 0));
+        for (number, frame) in (index..).zip(&rest[..shown]) {
+            let _ = writeln!(text, "{number:4}: {}", frame.name);
+            if let Some(place) = &frame.place {
+                let _ = writeln!(text, "        at {place}");
+            }
+        }
+        let _ = match (shown, folded) {
+            (_, 0) => Ok(()),
+            (1, _) => writeln!(text, "      … {folded} more frames like this one"),
+            _ => writeln!(text, "      … {folded} more frames that repeat these {shown}"),
+        };
+        index += shown + folded;
+    }
+    text
+}
+
+// With only line tables an inlined function has a bare name, and with no debug information no frame
+// has a place. So both are looked at.
+impl Frame {
+    fn is_in(&self, path: &str) -> bool {
+        self.place.as_ref().is_some_and(|place| place.contains(path))
+    }
+
+    fn raises_panic(&self) -> bool {
+        ["rust_begin_unwind", "core::panicking::"].iter().any(|name| self.name.contains(name))
+            || self.is_in("/core/src/panicking.rs")
+    }
+
+    fn is_users(&self) -> bool {
+        let is_ours = self.name.contains("procworker::")
+            || self.is_in(file!().trim_end_matches("sys/symbols.rs"));
+        let name = self.name.trim_start_matches('<');
+        let is_stds = ["core::", "alloc::", "std::"].iter().any(|root| name.starts_with(root))
+            || self.is_in(STD);
+        self.in_executable && !is_ours && !is_stds
+    }
+}
+
+/// Stands for the directory that the standard library was built in.
+const STD: &str = "<rust>";
+
+fn shorten(file: &Path) -> String {
+    match file.strip_prefix("/rustc") {
+        Ok(rest) => Path::new(STD).iter().chain(rest.iter().skip(2)).collect(),
+        Err(_) => file.to_path_buf(),
+    }
+    .display()
+    .to_string()
+}
+
+/// The frames of one raw line: several where calls were inlined.
+fn resolve(line: &str, look_up: bool) -> Option<Vec<Frame>> {
+    let mut fields = line.split('\t');
+    let offset = usize::from_str_radix(fields.next()?, 16).ok()?;
+    let (library, symbol) = (fields.next()?, fields.next()?);
+    let in_executable = library.is_empty();
+    let address = format!("{}+{offset:#x}", if in_executable { "executable" } else { library });
+    let mut frames = Vec::new();
+    let is_wanted = |path: &CStr| in_executable || path.to_bytes() == library.as_bytes();
+    if look_up && let Some(image) = find_image(&is_wanted) {
+        backtrace::resolve(image.base.wrapping_add(offset) as *mut c_void, |found| {
+            let place = found.filename().zip(found.lineno());
+            let place = place.map(|(file, line)| format!("{}:{line}", shorten(file)));
+            let place = place.or_else(|| (!in_executable).then(|| address.clone()));
+            let name = found.name().map(|name| format!("{name:#}"));
+            frames.extend(name.map(|name| Frame { name, place, in_executable }));
+        });
+    }
+    if frames.is_empty() {
+        frames.push(match symbol {
+            "" => Frame { name: address, place: None, in_executable },
+            _ => Frame { name: symbol.into(), place: Some(address), in_executable },
+        });
+    }
+    Some(frames)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn folded(names: &str) -> Vec<String> {
+        let frame = |name: char| Frame { name: name.into(), place: None, in_executable: true };
+        let frames: Vec<_> = names.chars().map(frame).collect();
+        fold(&frames).lines().map(|line| line.trim().into()).collect()
+    }
+
+    #[test]
+    fn three_rounds_of_recursion_are_folded_and_two_are_not() {
+        assert_eq!(folded("aab"), ["0: a", "1: a", "2: b"]);
+        assert_eq!(folded("xaaay"), ["0: x", "1: a", "… 2 more frames like this one", "4: y"]);
+        assert_eq!(
+            folded("abababay"),
+            ["0: a", "1: b", "… 5 more frames that repeat these 2", "7: y"]
+        );
+    }
+}
