@@ -18,6 +18,8 @@ use std::time::{Duration, Instant};
 pub(in crate::call) struct Burial {
     /// `None` if the worker ended as it was asked to.
     crash: Option<Error>,
+    /// Whether it had not got past its constructor, or not even been launched.
+    starting: bool,
     taken: Option<u32>,
     /// The pause before a restart, if the policy grants one.
     pause: Option<Duration>,
@@ -63,16 +65,16 @@ impl State {
         self.judge(crash, starting, taken)
     }
 
-    pub(super) fn fail_to_launch(&mut self, error: Error) {
-        let burial = self.judge(Some(error), true, None);
-        self.bury(burial);
-    }
-
-    fn judge(&mut self, crash: Option<Error>, starting: bool, taken: Option<u32>) -> Burial {
+    pub(super) fn judge(
+        &mut self,
+        crash: Option<Error>,
+        starting: bool,
+        taken: Option<u32>,
+    ) -> Burial {
         let ending = self.ending();
         ending.due = Deadline::Never;
         let requested = ending.request.is_some();
-        let mut burial = Burial { crash: None, taken, pause: None, contagion: None };
+        let mut burial = Burial { crash: None, starting, taken, pause: None, contagion: None };
         let Some(crash) = crash.map(|crash| self.named(crash)) else { return burial };
         burial.crash = Some(if self.is_unborn() { crash } else { crash.with_state_lost() });
         // A start that somebody asked for is theirs to try again.
@@ -99,7 +101,8 @@ impl State {
     }
 
     /// Tells everyone who waits on the worker that has ended, and moves on to what follows.
-    pub(in crate::call) fn bury(&mut self, Burial { crash, taken, pause, .. }: Burial) {
+    pub(in crate::call) fn bury(&mut self, burial: Burial) {
+        let Burial { crash, starting, taken, pause, .. } = burial;
         let Life::Ending(mut ending) = mem::replace(&mut self.life, Life::Resting(Deadline::Never))
         else {
             unreachable!("only the monitor leaves `Ending`")
@@ -107,7 +110,6 @@ impl State {
         let request = ending.request.take();
         let cause = crash.as_ref().or(request.as_ref().map(|request| &request.cause));
         let cause = cause.expect("an exit is a crash unless it was requested").clone();
-        let starting = self.queue.first().is_some_and(|call| call.role == Role::Constructor);
         let rerun = self.fail_queue(&cause, taken, pause.is_some() && request.is_none());
         self.answer_stack(&Err(cause.clone()));
 
@@ -133,6 +135,8 @@ impl State {
         }
         match (request, pause) {
             (Some(request), _) if request.then == Then::Stop => self.stay_stopped(request.cause),
+            // The monitor starts it, so that the group learns of a failure to launch.
+            (Some(_), _) if self.recovery.is_some() => self.life = Life::Resting(Deadline::now()),
             (Some(_), _) => self.start(),
             (None, Some(pause)) => {
                 if !starting {
@@ -206,7 +210,10 @@ impl Recovery {
     fn give_up(self) -> Error {
         let Some((first, count)) = self.failed else { return self.crash };
         let (crash, first) = (self.crash.cause(), first.cause());
-        let cause = format!("{crash}; then {count} restart(s) failed, the first with: {first}");
+        let cause = match count {
+            1 => format!("{crash}; then its restart failed with: {first}"),
+            _ => format!("{crash}; then {count} restarts failed, the first with: {first}"),
+        };
         self.crash.with_cause(cause)
     }
 }

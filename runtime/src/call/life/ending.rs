@@ -118,7 +118,8 @@ impl State {
     /// Replaces the worker with a fresh one, on request.
     pub(in crate::call) fn restart(&mut self) {
         (self.lost, self.recovery, self.budget) = (None, None, Budget::default());
-        self.replace(self.error(ErrorKind::Stopped, "it was restarted on request"), Then::Restart);
+        let cause = self.error(ErrorKind::Stopped, "it was restarted on request");
+        self.replace(cause.with_state_lost(), Then::Restart);
     }
 
     /// Shares the fate of another worker of the group.
@@ -131,6 +132,9 @@ impl State {
         if then == Then::Restart {
             self.note_loss(&cause);
             self.recovery.get_or_insert_with(|| Recovery::new(crash.clone()));
+            if matches!(self.life, Life::Resting(_)) {
+                return;
+            }
         }
         self.replace(cause, then);
     }

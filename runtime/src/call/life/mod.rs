@@ -98,8 +98,15 @@ impl State {
         }
     }
 
-    /// Launches a worker and sends it its constructor's arguments.
+    /// Launches a worker, for someone who asked for that.
     pub(super) fn start(&mut self) {
+        if let Some(burial) = self.try_start() {
+            self.bury(burial);
+        }
+    }
+
+    /// Launches a worker and sends it its constructor's arguments. A failure is to be buried.
+    fn try_start(&mut self) -> Option<Burial> {
         static FROM_FN: Method = Method::named("from_fn");
         self.life = Life::Starting;
         match self.launch() {
@@ -111,8 +118,9 @@ impl State {
                     Call { role: Role::Constructor, method, limit },
                     Frame::call(method.id, args),
                 );
+                None
             }
-            Err(error) => self.fail_to_launch(error),
+            Err(error) => Some(self.judge(Some(error), true, None)),
         }
     }
 
@@ -162,11 +170,10 @@ impl State {
             self.on_overrun();
         }
         match self.life {
-            Life::Resting(until) if until.has_passed() => self.start(),
-            Life::Ending(ref ending) if ending.due.has_passed() => return self.escalate(),
-            _ => {}
+            Life::Resting(until) if until.has_passed() => self.try_start(),
+            Life::Ending(ref ending) if ending.due.has_passed() => self.escalate(),
+            _ => None,
         }
-        None
     }
 
     /// The earliest time at which [`Self::attend`] has something to do.
