@@ -73,10 +73,13 @@ fn __rust_begin_short_backtrace<T>(body: impl FnOnce() -> T) -> T {
 fn fault_of(payload: Box<dyn Any + Send>) -> Box<Fault> {
     let message = message(&*payload);
     // The hook has not seen this panic if it was replaced, or if the panic was resumed.
-    Box::new(match LATEST.take() {
+    let fault = match LATEST.take() {
         Some((seen, fault)) if seen == message => fault,
         _ => Fault::new(ErrorKind::Panicked, message),
-    })
+    };
+    // The payload's `Drop` is the user's code too, and nothing above would catch its panic.
+    std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(payload))));
+    Box::new(fault)
 }
 
 fn message(payload: &(dyn Any + Send)) -> &str {
