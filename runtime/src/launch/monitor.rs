@@ -80,6 +80,12 @@ impl Watch {
         poller.add(fd, self.id)
     }
 
+    /// Attends when the other end of `socket` is closed.
+    pub(crate) fn add_hangup(self, socket: impl AsFd) -> io::Result<()> {
+        let poller = monitor().poller()?;
+        poller.add_hangup(socket, self.id)
+    }
+
     /// Attends once at `deadline`, unless it does so earlier by an earlier call of this.
     pub(crate) fn at(self, deadline: Deadline) {
         let monitor = &mut *monitor();

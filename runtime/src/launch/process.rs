@@ -2,11 +2,13 @@
 
 use super::output::Taps;
 use super::{Exit, Launcher, Link, News, Order, Output, Plan, Watch, refused};
+use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::serve::{self, Boot, LAST_WORDS, PANIC_REPORT};
 use crate::sys::child::{Child, Status};
 use crate::sys::lifeline::Lifeline;
 use crate::sys::poller::Doorbell;
+use crate::sys::report::Crash;
 use crate::sys::socket::{Socket, Wait};
 use crate::sys::stack::Stack;
 use crate::sys::{code, report, signal};
@@ -17,6 +19,7 @@ use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// The default launcher.
 #[derive(Debug)]
@@ -30,8 +33,9 @@ struct Process {
     _lifeline: Lifeline,
     taps: Option<Taps>,
     memory_limit: Option<u64>,
-    /// For how many audits the worker has lived on without its socket.
-    cut_off: u8,
+    watch: Watch,
+    /// When a worker that has closed its socket has lived on for too long.
+    cut_off: Deadline,
     /// Why the link itself killed the worker.
     verdict: Option<Fault>,
 }
@@ -60,7 +64,8 @@ impl Launcher for InProcess {
                 _lifeline,
                 taps,
                 memory_limit: plan.memory_limit,
-                cut_off: 0,
+                watch,
+                cut_off: Deadline::Never,
                 verdict: None,
             })),
             Err(error) => {
@@ -119,6 +124,7 @@ fn connect(
     let ((region, memory), doorbell) = (Region::create()?, Doorbell::new()?);
     watch.add(&doorbell.0)?;
     watch.add(child)?;
+    watch.add_hangup(socket)?;
     let name = plan.name[..plan.name.floor_char_boundary(15)].into();
     let captured = plan.output.is_captured();
     let boot =
@@ -185,17 +191,13 @@ impl Link for Process {
     fn audit(&mut self) {
         self.end.audit();
         self.kill_if_damaged();
-        // A process that exits closes its socket a moment before it is seen to have ended.
-        self.cut_off = if self.end.fetch_reports() { 0 } else { self.cut_off.saturating_add(1) };
-        if self.cut_off > 1 {
-            let cause = "the worker closed the descriptors that connect it, or ran another program";
-            self.condemn(Fault::new(ErrorKind::Protocol, cause));
-        }
     }
 
     fn news(&mut self) -> Option<News> {
         let status = self.child.try_reap();
-        self.end.fetch_reports();
+        if !self.end.fetch_reports() && status.is_none() {
+            self.on_hangup();
+        }
         self.taps.iter_mut().for_each(if status.is_some() { Taps::finish } else { Taps::attend });
         match status {
             Some(status) => Some(News::Exit(self.post_mortem(status))),
@@ -219,6 +221,13 @@ impl Process {
         self.child.kill();
     }
 
+    /// A worker without its descriptors has no lifeline either, and would outlive this process.
+    fn on_hangup(&mut self) {
+        // A process that exits closes its socket a moment before it is seen to have ended.
+        self.cut_off = self.cut_off.min(Deadline::after(Duration::from_secs(1)));
+        if self.cut_off.has_passed() { self.child.kill() } else { self.watch.at(self.cut_off) }
+    }
+
     fn take_stack(&mut self, tag: u8) -> Option<Stack> {
         let raw = self.end.take_report(tag).filter(|raw| !raw.is_empty())?;
         Some(Stack::Raw(String::from_utf8_lossy(&raw).into()))
@@ -232,31 +241,42 @@ impl Process {
     }
 
     fn explain(&mut self, status: Status) -> Fault {
+        if status.signal == Some(signal::KILL) && self.cut_off.has_passed() {
+            let cause = "the worker closed the descriptors that connect it, or ran another program";
+            return Fault::new(ErrorKind::Protocol, cause);
+        }
+        let crash = self.end.take_report(report::CRASH).filter(|_| status.code.is_none());
+        let crash = crash.and_then(|bytes| Crash::from_bytes(&bytes)).unwrap_or_default();
         // The worker's own word outranks the status, which may be that of its handler failing.
-        let (signal, overflow, panicking) = match self.end.take_report(report::CRASH).as_deref() {
-            Some(&[signal, overflow, panicking]) if status.code.is_none() => {
-                (Some(signal.into()), overflow == 1, panicking == 1)
-            }
-            _ => (status.signal, false, false),
-        };
-        let aborted = signal == Some(signal::ABORT);
-        let cause = match (signal, status.code, self.memory_limit) {
-            (Some(_), ..) if overflow => "stack overflow (SIGSEGV)".into(),
-            (Some(signal), _, Some(limit)) if aborted => format!(
-                "{}, perhaps for reaching its memory limit of {limit} bytes; see `memory_limit`",
-                signal::describe(signal)
+        let signal = crash.signal.or(status.signal);
+        let panicked = crash.panicking && signal == Some(signal::ABORT);
+        let fault = match (self.end.take_report(PANIC_REPORT), signal, status.code) {
+            (Some(panic), ..) if panicked => Fault::from_bytes(&panic),
+            (_, Some(signal), _) => Fault::new(ErrorKind::Died, self.describe(signal, crash)),
+            (_, None, Some(code)) => Fault::new(ErrorKind::Died, format!("exit code {code}")),
+            (_, None, None) => Fault::new(
+                ErrorKind::Died,
+                "it ended, and the status was lost to this program's SIGCHLD setting",
             ),
-            (Some(signal), ..) => signal::describe(signal),
-            (None, Some(code), _) => format!("exit code {code}"),
-            (None, None, _) => {
-                "it ended, and the status was lost to this program's SIGCHLD setting".into()
-            }
-        };
-        let fault = match self.end.take_report(PANIC_REPORT).filter(|_| aborted && panicking) {
-            Some(panic) => Fault::from_bytes(&panic),
-            None => Fault::new(ErrorKind::Died, cause),
         };
         Fault { signal, exit_code: status.code, ..fault }
+    }
+
+    fn describe(&self, signal: i32, crash: Crash) -> String {
+        let name = signal::describe(signal);
+        let limit = self.memory_limit.map(|bytes| match bytes % (1 << 20) {
+            0 => format!("its memory limit of {} MiB; see `memory_limit`", bytes >> 20),
+            _ => format!("its memory limit of {bytes} bytes; see `memory_limit`"),
+        });
+        match limit {
+            _ if crash.overflow => "stack overflow (SIGSEGV)".into(),
+            Some(limit) if crash.out_of_memory => format!("{name}, after it reached {limit}"),
+            Some(limit) if signal == signal::ABORT => {
+                format!("{name}, perhaps for reaching {limit}")
+            }
+            None if crash.out_of_memory => format!("{name}, after it was refused memory"),
+            _ => name,
+        }
     }
 }
 

@@ -34,6 +34,12 @@ impl Poller {
         Ok(self.epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, token))?)
     }
 
+    /// Reports `token` when the other end of `socket` is closed, but not when it sends.
+    pub(crate) fn add_hangup(&self, socket: impl AsFd, token: u64) -> io::Result<()> {
+        let event = EpollEvent::new(EpollFlags::EPOLLRDHUP | EpollFlags::EPOLLET, token);
+        Ok(self.epoll.add(socket, event)?)
+    }
+
     /// Makes [`Self::wait`] return after `delay`, in place of any earlier alarm.
     pub(crate) fn set_alarm(&self, delay: Duration) {
         // Zero would switch the timer off.

@@ -6,13 +6,14 @@ use super::poller::Doorbell;
 use super::signal::{self, HandlerStack, TRACE};
 use super::socket::{Socket, Wait};
 use super::stack::{self, Buffer};
+use nix::errno::Errno;
 use nix::libc::{self, c_int, c_void, siginfo_t};
 use nix::sys::resource::{Resource, getrlimit};
 use std::fmt::Write;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-/// The body is the signal, whether the stack overflowed, and whether a panic was under way.
+/// The body is a [`Crash`].
 pub(crate) const CRASH: u8 = b'C';
 /// The body is a raw stack, of the crash or overrun that ends the worker.
 pub(crate) const LAST_STACK: u8 = b'L';
@@ -27,6 +28,24 @@ pub(crate) struct Reporter {
     pub(crate) doorbell: Arc<Doorbell>,
     /// Whether the parent has given up on the worker. It is called in a signal handler.
     pub(crate) is_closed: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+/// What a worker knows of its own fatal signal.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Crash {
+    pub(crate) signal: Option<i32>,
+    pub(crate) overflow: bool,
+    pub(crate) panicking: bool,
+    /// The last call to fail on the crashing thread failed for lack of memory.
+    pub(crate) out_of_memory: bool,
+}
+
+impl Crash {
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let [signal, flags @ ..] = <[u8; 4]>::try_from(bytes).ok()?;
+        let [overflow, panicking, out_of_memory] = flags.map(|flag| flag == 1);
+        Some(Self { signal: Some(signal.into()), overflow, panicking, out_of_memory })
+    }
 }
 
 struct Installed {
@@ -84,13 +103,15 @@ fn send_stack(tag: u8) {
 }
 
 extern "C" fn on_fatal(fatal: c_int, info: *mut siginfo_t, _: *mut c_void) {
+    let out_of_memory = Errno::last() == Errno::ENOMEM;
     signal::restore_default(fatal);
     if let Some(installed) = installed() {
         // SAFETY: the kernel passes a valid `siginfo_t`, with an address if its code is positive.
         let fault = unsafe { ((*info).si_code > 0).then(|| (*info).si_addr().addr()) };
         let overflow =
             fatal == libc::SIGSEGV && fault.is_some_and(|at| installed.stack.contains(&at));
-        send(&[CRASH, fatal as u8, overflow.into(), std::thread::panicking().into()]);
+        let panicking = std::thread::panicking();
+        send(&[CRASH, fatal as u8, overflow.into(), panicking.into(), out_of_memory.into()]);
         // Walking a damaged process can hang. The parent knows the true signal by now.
         signal::restore_default(libc::SIGALRM);
         nix::unistd::alarm::set(1);
@@ -104,7 +125,7 @@ extern "C" fn on_trace(_: c_int, info: *mut siginfo_t, _: *mut c_void) {
     // SAFETY: the kernel passes a valid `siginfo_t`.
     let asked = unsafe { (*info).si_code } == libc::SI_TKILL;
     let Some(installed) = installed().filter(|_| asked) else { return };
-    let errno = nix::errno::Errno::last_raw();
+    let errno = Errno::last_raw();
     if (installed.reporter.is_closed)() {
         send_stack(LAST_STACK);
         // Returning would make a blocked call fail with EINTR, and its method carry on.
@@ -112,5 +133,5 @@ extern "C" fn on_trace(_: c_int, info: *mut siginfo_t, _: *mut c_void) {
         unsafe { libc::raise(libc::SIGKILL) };
     }
     send_stack(STACK);
-    nix::errno::Errno::set_raw(errno);
+    Errno::set_raw(errno);
 }

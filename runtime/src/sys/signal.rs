@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 pub(super) const TRACE: c_int = libc::SIGURG;
 
 pub(crate) const ABORT: i32 = libc::SIGABRT;
+pub(crate) const KILL: i32 = libc::SIGKILL;
 
 /// The trampoline that handlers return to, where glibc tells it; else zero.
 pub(super) static HANDLER_RETURN: AtomicUsize = AtomicUsize::new(0);
