@@ -1,0 +1,175 @@
+//! A death is noticed, named and located, and each call learns whether it ran.
+
+use crate::risky::*;
+use procworker::{ErrorKind, Func, Output};
+use procworker_tests::{ended, eventually, forever, reaped, signal};
+use std::hint::black_box;
+
+#[test]
+fn a_segfault_is_named_and_its_stack_begins_at_the_fault() {
+    let error = risky().segfault().unwrap_err();
+    assert_eq!(error.to_string(), "Risky died in `segfault`: SIGSEGV (invalid memory access)");
+    assert_eq!((error.kind(), error.signal()), (ErrorKind::Died, Some(libc::SIGSEGV)));
+    assert_eq!((error.exit_code(), error.may_have_run(), error.state_lost()), (None, true, true));
+    assert_has(stack(&error), "writes_through_a_bad_pointer");
+    assert_has(stack(&error), "Risky::segfault");
+    assert!(!stack(&error).contains("procworker::"), "{error:?}");
+}
+
+#[test]
+fn replies_before_a_crash_are_delivered_and_calls_behind_it_never_ran() {
+    let worker = risky();
+    let (_held, opener) = worker.held();
+    let before: Vec<_> = (0..100).map(|_| worker.send().step()).collect();
+    let crash = worker.send().segfault();
+    let behind: Vec<_> = (0..1000).map(|_| worker.send().step()).collect();
+    drop(opener);
+    eventually("it has died", || !worker.handle().is_alive());
+    assert_eq!(procworker::recv_all(before).unwrap(), Vec::from_iter(1..=100));
+    assert!(crash.recv().unwrap_err().may_have_run());
+    for error in behind.into_iter().map(|call| call.recv().unwrap_err()) {
+        assert_eq!((error.may_have_run(), error.state_lost()), (false, true));
+        let text = "Risky died before `step` ran: SIGSEGV (invalid memory access) (in `segfault`)";
+        assert_eq!(error.to_string(), text);
+    }
+}
+
+#[test]
+fn a_dead_worker_keeps_giving_the_cause_and_its_neighbour_lives_on() {
+    let (worker, neighbour) = (risky(), risky());
+    let pid = worker.pid();
+    neighbour.step().unwrap();
+    worker.exit(3).unwrap_err();
+    assert!(reaped(pid));
+    assert_eq!((worker.handle().is_alive(), worker.handle().pid()), (false, None));
+    for _ in 0..2 {
+        let (call, handle) = (worker.send().step(), worker.handle());
+        assert!(call.is_ready());
+        for error in [call.recv().err(), handle.watch().err(), handle.stack_trace().err()] {
+            assert_eq!(
+                error.map(|it| (it.kind(), it.exit_code())),
+                Some((ErrorKind::Died, Some(3)))
+            );
+        }
+    }
+    assert_eq!(neighbour.step().unwrap(), 2);
+}
+
+#[test]
+fn any_exit_is_a_death() {
+    for code in [0, 1, 255] {
+        let error = risky().exit(code).unwrap_err();
+        assert_eq!(error.to_string(), format!("Risky died in `exit`: exit code {code}"));
+        assert_eq!((error.exit_code(), error.signal()), (Some(code), None));
+    }
+}
+
+#[test]
+fn signals_from_outside_are_named_and_those_of_a_fault_carry_a_stack() {
+    let signals = [
+        (libc::SIGKILL, "SIGKILL", false),
+        (libc::SIGTERM, "SIGTERM", false),
+        (libc::SIGRTMIN() + 1, "signal ", false),
+        (libc::SIGBUS, "SIGBUS", true),
+        (libc::SIGILL, "SIGILL", true),
+        (libc::SIGFPE, "SIGFPE", true),
+        (libc::SIGABRT, "SIGABRT", true),
+    ];
+    for (number, name, has_stack) in signals {
+        let worker = risky();
+        let call = worker.stuck();
+        signal(worker.pid(), number);
+        let error = call.recv().unwrap_err();
+        assert_eq!((error.signal(), error.backtrace().is_some()), (Some(number), has_stack));
+        assert_has(error, name);
+    }
+}
+
+#[test]
+fn an_abort_says_where() {
+    #[inline(never)]
+    fn gives_up((): ()) {
+        std::process::abort();
+    }
+    let error = risky().run(Func::new(gives_up)).unwrap_err();
+    assert_eq!((error.kind(), error.signal()), (ErrorKind::Died, Some(libc::SIGABRT)));
+    assert_has(stack(&error), "gives_up");
+}
+
+#[test]
+fn a_stack_overflow_is_named_and_its_stack_is_short() {
+    fn descends(depth: u64) -> u64 {
+        if black_box(true) { black_box(descends(depth + 1)) } else { depth }
+    }
+    let error = risky().run(Func::new(|()| _ = descends(0))).unwrap_err();
+    assert_eq!(error.to_string(), "Risky died in `run`: stack overflow (SIGSEGV)");
+    assert_has(stack(&error), "descends");
+    assert_has(stack(&error), "more frames like this one\n      … and the stack goes on");
+    assert!(stack(&error).lines().count() < 40, "{error:?}");
+}
+
+#[test]
+fn a_crash_on_another_thread_of_the_worker_shows_that_thread() {
+    let crash = Func::new(|()| std::thread::spawn(writes_through_a_bad_pointer).join().unwrap());
+    assert_has(stack(&risky().run(crash).unwrap_err()), "writes_through_a_bad_pointer");
+}
+
+#[test]
+fn a_memory_limit_is_named_when_it_is_hit() {
+    let spec = RiskyProxy::new().memory_limit(64 << 20).output(Output::Discard);
+    let traced = spec.clone().env("RUST_BACKTRACE", "1").spawn().unwrap();
+    let too_much = || Func::new(|()| drop(black_box(vec![1u8; 128 << 20])));
+    assert_has(traced.run(too_much()).unwrap_err(), "its memory limit of 64 MiB");
+
+    let spec = spec.env("RUST_BACKTRACE", "0");
+    let worker = spec.spawn().unwrap();
+    worker.run(Func::new(|()| drop(black_box(vec![1u8; 8 << 20])))).unwrap();
+    let error = worker.run(too_much()).unwrap_err();
+    assert_eq!((error.kind(), error.signal()), (ErrorKind::Died, Some(libc::SIGABRT)));
+    assert_has(&error, "after it reached its memory limit of 64 MiB");
+    assert_has(stack(&error), "a_memory_limit_is_named");
+
+    // C code tends to use the null pointer that it got.
+    let unchecked = Func::new(|()| {
+        // SAFETY: `malloc` takes any size.
+        if black_box(unsafe { libc::malloc(128 << 20) }).is_null() {
+            writes_through_a_bad_pointer();
+        }
+    });
+    assert_has(spec.spawn().unwrap().run(unchecked).unwrap_err(), "reached its memory limit");
+    assert!(!spec.spawn().unwrap().segfault().unwrap_err().to_string().contains("limit"));
+}
+
+#[test]
+fn a_death_is_seen_although_a_fork_holds_the_descriptors() {
+    let worker = risky();
+    let heir = Func::new(|()| {
+        let pid = fork(|| forever());
+        // SAFETY: the call takes two integers. Outside the group, the fork outlives the worker.
+        assert_eq!(unsafe { libc::setpgid(pid.cast_signed(), 0) }, 0);
+        pid
+    });
+    let heir = worker.ask(heir).unwrap();
+    assert_eq!(worker.exit(4).unwrap_err().exit_code(), Some(4));
+    assert!(!ended(heir));
+    signal(heir, libc::SIGKILL);
+}
+
+#[test]
+fn the_crash_of_a_workers_fork_is_not_taken_for_its_own() {
+    let worker = risky();
+    let status = worker.ask(Func::new(|()| wait_for(fork(writes_through_a_bad_pointer)) as u32));
+    assert_eq!(libc::WTERMSIG(status.unwrap() as i32), libc::SIGSEGV);
+    let call = worker.stuck();
+    signal(worker.pid(), libc::SIGKILL);
+    let error = call.recv().unwrap_err();
+    assert_eq!((error.signal(), error.backtrace()), (Some(libc::SIGKILL), None));
+}
+
+#[test]
+fn a_crash_takes_the_workers_own_processes_with_it() {
+    let worker = risky();
+    let helper = worker.start_helper().unwrap();
+    worker.segfault().unwrap_err();
+    eventually("the helper ends", || ended(helper));
+}

@@ -1,0 +1,140 @@
+//! Workers run whatever the host has done to its signals and descriptors, and leave both alone.
+
+use crate::host::host;
+use crate::risky::*;
+use procworker::{ErrorKind, Func, Restart};
+use procworker_tests::{PATIENCE, ended, eventually, in_both_modes, isolated, ms, signal};
+use std::process::Command;
+
+/// One of each thing that depends on a signal or an exit status.
+fn go_through_a_life() {
+    let worker = RiskyProxy::new().restart(Restart::on_crash()).spawn().unwrap();
+    assert_eq!(worker.step().unwrap(), 1);
+    assert_eq!(worker.exit(0).unwrap_err().kind(), ErrorKind::Died);
+    let error = worker.segfault().unwrap_err();
+    assert_eq!((error.signal(), error.backtrace().is_some()), (Some(libc::SIGSEGV), true));
+    let call = worker.stuck();
+    assert_has(worker.handle().stack_trace().unwrap(), "tell_and_hang");
+    signal(worker.pid(), libc::SIGTERM);
+    assert_eq!(call.recv().unwrap_err().kind(), ErrorKind::Died);
+    assert_eq!(worker.hang_briefly().unwrap_err().kind(), ErrorKind::Timeout);
+    assert_eq!(worker.step().unwrap(), 1);
+    worker.handle().shutdown(PATIENCE).unwrap();
+    let error = RiskyProxy::new().current_dir("/no/such/directory").spawn().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Spawn);
+}
+
+#[test]
+fn a_host_may_ignore_sigchld_and_other_signals() {
+    isolated(|()| {
+        for signal in [libc::SIGCHLD, libc::SIGTERM, libc::SIGURG, libc::SIGSEGV] {
+            set_action(signal, libc::SIG_IGN);
+        }
+        go_through_a_life();
+        let wait = Func::new(|()| assert!(Command::new("true").status().unwrap().success()));
+        risky().run(wait).unwrap();
+    });
+}
+
+#[test]
+fn a_host_may_reap_every_child() {
+    isolated(|()| {
+        std::thread::spawn(|| {
+            loop {
+                // SAFETY: a null status is allowed.
+                if unsafe { libc::wait(std::ptr::null_mut()) } < 0 {
+                    std::thread::sleep(ms(1));
+                }
+            }
+        });
+        go_through_a_life();
+    });
+}
+
+#[test]
+fn a_host_may_block_all_signals() {
+    isolated(|()| {
+        block_all_signals();
+        go_through_a_life();
+    });
+}
+
+#[test]
+fn a_host_may_be_interrupted_by_signals_all_the_time() {
+    extern "C" fn tick(_: i32) {}
+    isolated(|()| {
+        // SAFETY: zeroes are a valid action, without `SA_RESTART`, and the handler does nothing.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            action.sa_sigaction = tick as extern "C" fn(i32) as usize;
+            libc::sigaction(libc::SIGALRM, &action, std::ptr::null_mut());
+            let every = libc::timeval { tv_sec: 0, tv_usec: 300 };
+            let timer = libc::itimerval { it_interval: every, it_value: every };
+            libc::setitimer(libc::ITIMER_REAL, &timer, std::ptr::null_mut());
+        }
+        go_through_a_life();
+    });
+}
+
+#[test]
+fn a_host_may_die_of_sigpipe() {
+    isolated(|()| {
+        set_action(libc::SIGPIPE, libc::SIG_DFL);
+        go_through_a_life();
+        let worker = risky();
+        let pid = worker.pid();
+        signal(pid, libc::SIGKILL);
+        while !ended(pid) {
+            drop(worker.held());
+        }
+        assert_eq!(worker.held().0.recv().unwrap_err().kind(), ErrorKind::Died);
+    });
+}
+
+#[test]
+fn a_host_may_have_closed_stdin_stdout_and_stderr() {
+    isolated(|()| {
+        // SAFETY: std treats a closed standard stream as empty.
+        (0..3).for_each(|fd| _ = unsafe { libc::close(fd) });
+        let workers = [risky(), RiskyProxy::new().in_thread().spawn().unwrap()];
+        for fd in 0..3 {
+            assert!(std::fs::read_link(format!("/proc/self/fd/{fd}")).is_err(), "{fd} was taken");
+            let theirs = std::fs::read_link(format!("/proc/{}/fd/{fd}", workers[0].pid()));
+            assert_eq!(theirs.unwrap().to_str(), Some("/dev/null"));
+        }
+        workers[0].run(Func::new(|()| println!("into the void"))).unwrap();
+        go_through_a_life();
+    });
+}
+
+#[test]
+fn the_host_gets_no_handler_and_keeps_its_mask() {
+    host(|| {
+        let signals = || ["SigCgt", "SigIgn", "SigBlk"].map(|it| status_field("thread-self", it));
+        let before = signals();
+        go_through_a_life();
+        in_both_modes(|place| drop(place(RiskyProxy::new()).spawn().unwrap().panic()));
+        drop(procworker::TimeoutGuard::new(PATIENCE));
+        assert_eq!(signals(), before);
+    })
+    .succeeds_quietly();
+}
+
+#[test]
+fn background_threads_take_no_signal_that_the_host_waits_for() {
+    isolated(|()| {
+        let (_worker, _guard) = (risky(), procworker::TimeoutGuard::new(PATIENCE));
+        block_all_signals();
+        signal(std::process::id(), libc::SIGUSR1);
+        let pending = u64::from_str_radix(&status_field("self", "ShdPnd"), 16).unwrap();
+        assert_eq!(pending, 1 << (libc::SIGUSR1 - 1));
+    });
+}
+
+#[test]
+fn the_hosts_own_children_are_left_for_it_to_reap() {
+    let mut child = Command::new("sh").args(["-c", "exit 6"]).spawn().unwrap();
+    eventually("it has ended", || ended(child.id()));
+    go_through_a_life();
+    assert_eq!(child.wait().unwrap().code(), Some(6));
+}

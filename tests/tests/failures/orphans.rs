@@ -1,0 +1,119 @@
+//! No worker outlives its host, and none ends before it.
+
+use crate::host::{await_finish, host, tell};
+use crate::risky::*;
+use procworker::{Func, Restart};
+use procworker_tests::{ended, eventually, forever, isolated, ms, signal};
+use std::os::unix::process::ExitStatusExt;
+
+/// Workers in each state, and processes of theirs, for as long as the test lets the host live.
+fn keep_workers_of_every_kind() {
+    let [idle, deaf, frozen, nesting] = [(); 4].map(|()| risky());
+    let mut pids = Vec::from([&idle, &deaf, &frozen, &nesting].map(RiskyProxy::pid));
+    deaf.run(Func::new(|()| block_all_signals())).unwrap();
+    pids.extend([&idle, &deaf].map(|worker| worker.start_helper().unwrap()));
+    let _call = deaf.stuck();
+    frozen.freeze();
+    let inner = Func::new(|()| Box::leak(Box::new(risky())).pid());
+    pids.push(nesting.ask(inner).unwrap());
+    tell(&pids);
+    let starting = RiskyProxy::after(Func::new(|()| {
+        tell(&[std::process::id()]);
+        forever()
+    }));
+    let _starting = starting.start();
+    await_finish();
+    std::process::exit(0);
+}
+
+#[test]
+fn workers_and_their_processes_go_quietly_however_the_host_ends() {
+    for ending in [Some(libc::SIGKILL), Some(libc::SIGINT), None] {
+        let mut host = host(|| keep_workers_of_every_kind());
+        let pids = [host.hear(), host.hear()].concat();
+        assert!(!pids.iter().copied().any(ended));
+        ending.inspect(|&signal| host.signal_group(signal));
+        let (status, stderr) = host.finish();
+        assert_eq!((status.signal(), &*stderr), (ending, ""));
+        eventually("all have ended", || pids.iter().copied().all(ended));
+    }
+}
+
+#[test]
+fn a_host_killed_in_the_middle_of_spawning_leaves_nothing() {
+    for _ in 0..20 {
+        let mut host = host(|| {
+            let spawn = || {
+                loop {
+                    std::mem::forget(RiskyProxy::new().start());
+                    tell(&[]);
+                }
+            };
+            std::thread::spawn(spawn);
+            spawn();
+        });
+        host.hear();
+        signal(host.pid(), libc::SIGKILL);
+        // Every worker holds the host's stderr, so this returns only when none is left.
+        assert_eq!(host.finish().1, "");
+    }
+}
+
+#[test]
+fn a_fork_of_the_host_does_not_keep_its_workers_alive() {
+    let mut host = host(|| {
+        let worker = risky();
+        tell(&[worker.pid(), fork(|| forever())]);
+        await_finish();
+    });
+    let [worker, fork] = host.hear()[..] else { panic!("two pids") };
+    signal(host.pid(), libc::SIGKILL);
+    eventually("the worker ends", || ended(worker));
+    assert!(!ended(fork));
+    signal(fork, libc::SIGKILL);
+}
+
+#[test]
+fn a_fork_of_the_host_has_workers_of_its_own_and_leaves_the_hosts_alone() {
+    isolated(|()| {
+        let mut worker = Some(risky());
+        await_sleep_of("procworker");
+        let status = wait_for(fork(|| {
+            let own = risky();
+            drop(worker.take());
+            assert_eq!(own.step().unwrap(), 1);
+            assert_eq!(own.exit(3).unwrap_err().exit_code(), Some(3));
+        }));
+        assert_eq!((status, worker.unwrap().step().unwrap()), (0, 1));
+    });
+}
+
+#[test]
+fn a_host_that_handles_ctrl_c_keeps_its_workers() {
+    extern "C" fn note(_: i32) {}
+    let mut host = host(|| {
+        set_handler(libc::SIGINT, note);
+        let worker = risky();
+        let (held, opener) = worker.held();
+        tell(&[]);
+        await_finish();
+        drop(opener);
+        held.recv().unwrap();
+        assert_eq!(worker.step().unwrap(), 1);
+    });
+    host.hear();
+    host.signal_group(libc::SIGINT);
+    host.succeeds_quietly();
+}
+
+#[test]
+fn a_worker_outlives_the_thread_that_spawned_it() {
+    let spawn = || {
+        let thread = std::fs::canonicalize("/proc/thread-self").unwrap();
+        (RiskyProxy::new().restart(Restart::on_crash()).spawn().unwrap(), thread)
+    };
+    let (worker, thread) = std::thread::spawn(spawn).join().unwrap();
+    eventually("the thread is gone", || !thread.exists());
+    worker.run(Func::new(|()| std::thread::sleep(ms(20)))).unwrap();
+    assert_eq!(worker.handle().restarts(), 0);
+}

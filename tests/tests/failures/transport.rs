@@ -1,0 +1,167 @@
+//! A message cut short, and memory or descriptors that the worker has damaged.
+
+use crate::risky::*;
+use procworker::{ErrorKind, Func, Restart, worker};
+use procworker_tests::{eventually, forever, ms, signal};
+use serde::{Deserialize, Serialize, Serializer};
+use std::os::unix::process::CommandExt;
+
+const LARGE: usize = 8 << 20;
+
+/// Kills the process that encodes it.
+#[derive(Debug, Deserialize)]
+pub struct Fatal;
+
+impl Serialize for Fatal {
+    fn serialize<S: Serializer>(&self, _: S) -> Result<S::Ok, S::Error> {
+        signal(std::process::id(), libc::SIGKILL);
+        forever()
+    }
+}
+
+#[worker]
+struct Camera;
+
+#[worker]
+impl Camera {
+    pub fn new() -> Self {
+        Self
+    }
+
+    pub fn whole(&self) -> Vec<u8> {
+        vec![1; LARGE]
+    }
+
+    /// The vector is streamed to the caller before the rest is encoded.
+    pub fn torn(&self) -> (Vec<u8>, Fatal) {
+        (vec![2; LARGE], Fatal)
+    }
+}
+
+#[test]
+fn half_a_reply_is_no_value_and_no_part_of_the_next() {
+    let camera = CameraProxy::new().restart(Restart::on_crash()).spawn().unwrap();
+    let (before, torn) = (camera.send().whole(), camera.send().torn());
+    let error = torn.recv().unwrap_err();
+    assert_eq!((error.signal(), error.may_have_run()), (Some(libc::SIGKILL), true));
+    assert!(before.recv().unwrap() == vec![1; LARGE] && camera.whole().unwrap() == vec![1; LARGE]);
+}
+
+#[test]
+fn half_a_request_never_runs() {
+    let worker = risky();
+    worker.freeze();
+    let call = worker.send().echo(vec![0; LARGE]);
+    signal(worker.pid(), libc::SIGKILL);
+    let error = call.recv().unwrap_err();
+    assert_eq!((error.signal(), error.may_have_run()), (Some(libc::SIGKILL), false));
+}
+
+#[test]
+fn the_time_limit_covers_sending_to_a_frozen_worker() {
+    let worker = RiskyProxy::new().timeout(ms(200)).spawn().unwrap();
+    worker.freeze();
+    // More than may pile up unsent, so that a `send` blocks.
+    let calls: Vec<_> = (0..12).map(|_| worker.send().echo(vec![0; LARGE])).collect();
+    for error in calls.into_iter().map(|call| call.recv().unwrap_err()) {
+        assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::Timeout, false));
+    }
+}
+
+#[test]
+fn a_message_goes_on_when_its_worker_thaws() {
+    let (worker, bytes) = (risky(), Vec::from_iter((0..251).cycle().take(1 << 20)));
+    worker.freeze();
+    let call = worker.send().echo(bytes.clone());
+    assert!(!call.wait(ms(20)));
+    signal(worker.pid(), libc::SIGCONT);
+    assert!(call.recv().unwrap() == bytes);
+}
+
+/// In a worker: overwrites the words of the shared memory for which `noise` gives a value.
+fn scribble(mut noise: impl FnMut() -> Option<u32>) {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let line = maps.lines().find(|line| line.contains("/memfd:procworker ")).unwrap();
+    let mut bounds = line.split(['-', ' ']).map(|hex| usize::from_str_radix(hex, 16).unwrap());
+    for address in (bounds.next().unwrap()..bounds.next().unwrap()).step_by(4) {
+        if let Some(word) = noise() {
+            // SAFETY: the range is mapped and writable, and any bytes are valid in it.
+            unsafe { std::ptr::with_exposed_provenance_mut::<u32>(address).write_volatile(word) };
+        }
+    }
+}
+
+#[test]
+fn noise_all_over_the_shared_memory_is_a_protocol_error() {
+    let cases = [Some(0), Some(u32::MAX), None].map(|word| [(word, false), (word, true)]);
+    std::thread::scope(|scope| {
+        for &case in cases.as_flattened() {
+            scope.spawn(move || {
+                let worker = RiskyProxy::new().restart(Restart::on_crash()).spawn().unwrap();
+                let damage = Func::with(case, |&(word, then_hang), ()| {
+                    let mut random = fastrand::Rng::with_seed(1);
+                    scribble(|| word.or(Some(random.u32(..))));
+                    if then_hang {
+                        forever();
+                    }
+                });
+                // Zeroes can pass for an unused ring, until the ring has gone round.
+                let calls = || (0..1000).try_for_each(|_| worker.step().map(drop));
+                let error = worker.run(damage).and_then(|()| calls()).unwrap_err();
+                assert_eq!(
+                    (error.kind(), error.state_lost()),
+                    (ErrorKind::Protocol, true),
+                    "{case:?}"
+                );
+                assert_has(error, "corrupted");
+                assert_eq!(worker.step().unwrap(), 1);
+            });
+        }
+    });
+}
+
+#[test]
+fn stray_writes_during_traffic_never_crash_or_hang_the_caller() {
+    std::thread::scope(|scope| {
+        for seed in 0..16 {
+            scope.spawn(move || {
+                let worker = risky();
+                let vandal = Func::with(seed, |&seed, ()| {
+                    let mut random = fastrand::Rng::with_seed(seed);
+                    let odds = 4 << (seed % 8);
+                    let mut noise = move || {
+                        (random.u32(..odds) == 0).then(|| random.u32(..) >> random.u32(..32))
+                    };
+                    std::thread::spawn(move || (0..3).for_each(|_| scribble(&mut noise)));
+                });
+                worker.send().run(vandal).detach();
+                let echo = |size: usize| worker.send().echo(vec![7; size % 50 * size]);
+                let calls: Vec<_> = (0..1000).map(echo).collect();
+                for error in calls.into_iter().filter_map(|call| call.recv().err()) {
+                    assert_eq!(error.worker(), Some("Risky"));
+                }
+                worker.handle().restart().unwrap();
+                assert_eq!(worker.step().unwrap(), 1);
+            });
+        }
+    });
+}
+
+#[test]
+fn a_worker_that_closes_its_descriptors_is_ended_even_if_idle() {
+    let worker = risky();
+    // SAFETY: this is the mistake under test, in a process that is there to make it.
+    let close_all = Func::new(|()| (3..100).for_each(|fd| _ = unsafe { libc::close(fd) }));
+    worker.send().run(close_all).detach();
+    // It has cut the line by which it would go when its host does.
+    eventually("it is ended", || !worker.handle().is_alive());
+    let error = worker.handle().watch().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Protocol);
+    assert_has(error, "closed the descriptors");
+}
+
+#[test]
+fn a_worker_that_runs_another_program_is_ended() {
+    let exec = Func::new(|()| panic!("{}", std::process::Command::new("sleep").arg("600").exec()));
+    assert_has(risky().run(exec).unwrap_err(), "ran another program");
+}
