@@ -97,10 +97,10 @@ impl Mask {
 }
 
 /// Starts a thread that blocks every signal, so that it takes none that the host waits for.
-pub(crate) fn spawn_background(
+pub(crate) fn spawn_background<T: Send + 'static>(
     name: &str,
-    body: impl FnOnce() + Send + 'static,
-) -> std::io::Result<std::thread::JoinHandle<()>> {
+    body: impl FnOnce() -> T + Send + 'static,
+) -> std::io::Result<std::thread::JoinHandle<T>> {
     let before = Mask(SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?);
     let thread = std::thread::Builder::new().name(name.into()).spawn(body);
     before.apply();
