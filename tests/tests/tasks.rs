@@ -1,0 +1,126 @@
+//! Functions in child processes.
+
+use procworker::{ErrorKind, Fd, Output, Restart, Shared, Task, join_all, spawn};
+use procworker_tests::{PATIENCE, eventually, forever, gate, ms, pass, reaped};
+use std::time::Duration;
+
+fn double(number: u32) -> u32 {
+    number * 2
+}
+
+fn endless() -> Task<()> {
+    spawn((), |()| forever()).unwrap()
+}
+
+#[test]
+fn a_function_a_generic_one_and_a_closure_all_run() {
+    assert_eq!(spawn(21, double).unwrap().join().unwrap(), 42);
+    assert_eq!(
+        spawn(Some(None), std::convert::identity::<Option<Option<u8>>>).unwrap().join().unwrap(),
+        Some(None)
+    );
+    let json = spawn("key".to_string(), |key| serde_json::json!({ key: [1, null] }));
+    assert_eq!(json.unwrap().join().unwrap().to_string(), r#"{"key":[1,null]}"#);
+}
+
+#[test]
+fn a_spec_starts_any_number_of_tasks_with_its_options() {
+    let spec =
+        Task::new((), |()| (std::env::var("WHO").unwrap(), std::env::current_dir().unwrap()));
+    let spec = spec.env("WHO", "me").current_dir("/usr");
+    let values = join_all([spec.spawn().unwrap(), spec.start().recv().unwrap()]).unwrap();
+    assert_eq!(values, vec![("me".to_string(), "/usr".into()); 2]);
+    let here = Task::new((), |()| std::process::id()).in_thread().spawn().unwrap();
+    assert_eq!(here.join().unwrap(), std::process::id());
+}
+
+#[test]
+fn limits_on_time_size_and_memory_hold() {
+    let error =
+        Task::<()>::new((), |()| forever()).timeout(ms(30)).spawn().unwrap().join().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Timeout);
+    let large = Task::new((), |()| vec![0u8; 2000]).max_message(1000);
+    assert_eq!(large.spawn().unwrap().join().unwrap_err().kind(), ErrorKind::TooLarge);
+    let greedy = Task::new((), |()| std::hint::black_box(vec![1u8; 1 << 30]).len());
+    let error = greedy.memory_limit(200 << 20).output(Output::Discard).spawn().unwrap().join();
+    assert!(error.unwrap_err().to_string().contains("memory limit"));
+}
+
+#[test]
+fn waiting_is_not_killing() {
+    let (closed, opener) = gate();
+    let task = spawn(Fd(closed), |closed| pass(closed.0)).unwrap();
+    assert!(!task.wait(ms(20)) && task.is_alive() && task.watch().is_ok());
+    drop(opener);
+    assert!(task.wait(PATIENCE) && !task.is_alive());
+    assert_eq!(task.pid(), None);
+    task.join().unwrap();
+}
+
+#[test]
+fn watch_and_join_both_tell_of_a_panic_with_its_name_and_output() {
+    let task = Task::<()>::new((), |()| {
+        print!("no ending");
+        panic!("diverged")
+    });
+    let task = task.name("fit").output(Output::Collect).spawn().unwrap();
+    eventually("watch fails", || task.watch().is_err());
+    assert_eq!(task.watch().unwrap_err().kind(), ErrorKind::Panicked);
+    let error = task.join().unwrap_err();
+    assert!(error.to_string().starts_with("fit panicked in `run`: diverged"), "{error}");
+    assert_eq!(error.output()[0].text, "no ending");
+}
+
+#[test]
+fn an_exit_with_code_zero_is_a_death() {
+    let error = spawn::<(), ()>((), |()| std::process::exit(0)).unwrap().join().unwrap_err();
+    assert_eq!((error.kind(), error.exit_code()), (ErrorKind::Died, Some(0)));
+}
+
+#[test]
+fn a_kill_is_no_failure_to_watch_but_leaves_no_value() {
+    let task = endless();
+    let pid = task.pid().unwrap();
+    task.kill();
+    assert!(reaped(pid) && task.watch().is_ok());
+    assert_eq!(task.join().unwrap_err().kind(), ErrorKind::Stopped);
+}
+
+#[test]
+fn dropping_a_task_kills_it_with_no_grace() {
+    let task = Task::<()>::new((), |()| forever()).grace(Duration::MAX).spawn().unwrap();
+    let pid = task.pid().unwrap();
+    drop(task);
+    assert!(reaped(pid));
+}
+
+#[test]
+fn a_policy_runs_the_function_again_until_its_limit() {
+    let run = |allowed| {
+        let task = Task::new(Shared::<u32>::zeroed(1).unwrap(), |runs| {
+            runs.write(..).unwrap()[0] += 1;
+            let run = runs.read(..).unwrap()[0];
+            println!("run {run}");
+            if run < 3 { std::process::exit(1) } else { run }
+        });
+        let policy = Restart::on_crash().limit(allowed, PATIENCE);
+        task.restart(policy).output(Output::Collect).spawn().unwrap().join()
+    };
+    assert_eq!(run(2).unwrap(), 3);
+    let error = run(1).unwrap_err();
+    assert_eq!((error.exit_code(), error.output().len()), (Some(1), 2));
+}
+
+#[test]
+fn join_all_gives_the_first_failure_with_its_output_and_stops_the_rest() {
+    let failing = Task::new((), |()| {
+        println!("last words");
+        std::process::exit(4)
+    });
+    let tasks = [endless(), failing.output(Output::Collect).spawn().unwrap(), endless()];
+    let pids = [&tasks[0], &tasks[2]].map(|task| task.pid().unwrap());
+    let error = join_all(tasks).unwrap_err();
+    assert_eq!((error.exit_code(), error.output()[0].text.as_str()), (Some(4), "last words"));
+    assert!(pids.into_iter().all(reaped));
+    assert_eq!(join_all(Vec::<Task<u8>>::new()).unwrap(), [0; 0]);
+}
