@@ -53,6 +53,7 @@
 compile_error!("procworker runs only on Linux with glibc (a `*-linux-gnu` target)");
 
 mod call;
+mod cluster;
 mod data;
 mod deadline;
 mod error;
@@ -69,6 +70,7 @@ pub mod vec_env;
 mod wire;
 
 pub use call::{Handle, Pending, Proxy, Restart, Spec, Worker};
+pub use cluster::{Cluster, Member, Report, Run, Value};
 pub use data::{Fd, Func, ReadGuard, Receiver, Sender, Shared, Values, WriteGuard};
 pub use data::{channel, self_describing_channel};
 pub use error::{Error, ErrorKind, Result};

@@ -5,7 +5,7 @@ use crate::deadline::Deadline;
 use crate::error::{ErrorKind, Result};
 use crate::group::Batch;
 use crate::line::Line;
-use crate::serve::{Built, Incoming, Recipe, Service};
+use crate::serve::{Built, Function, Incoming, Recipe, Service};
 use crate::wire::{Codec, Message, Method};
 use std::fmt;
 use std::marker::PhantomData;
@@ -36,6 +36,8 @@ pub struct Task<T> {
     pub(crate) handle: Handle<Self>,
     value: PhantomData<fn() -> T>,
 }
+
+static RUN: Method = Method::named("run");
 
 /// Runs `function(args)` in a child process. It is short for `Task::new(args, function).spawn()`.
 ///
@@ -78,10 +80,10 @@ impl<T: Message> Task<T> {
     }
 
     /// A task that runs `run((args, body))`, for layers that call the user's function their way.
-    pub(crate) fn adapted<A: Message, C: 'static, D: 'static>(
+    pub(crate) fn adapted<A: Message, F: Function + 'static>(
         args: A,
-        body: fn(C) -> D,
-        run: fn((A, fn(C) -> D)) -> T,
+        body: F,
+        run: fn((A, F)) -> T,
     ) -> Spec<Self> {
         let recipe = Recipe::new(body, run, |body, run, call| -> Built {
             Ok(Box::new(Job { input: Some((call.args()?, body)), run }))
@@ -141,6 +143,14 @@ impl<T> Task<T> {
         self.handle.output()
     }
 
+    /// Runs the function again, once the task is over. The result is the wait for its process.
+    pub(crate) fn rerun(&mut self) -> Pending<()> {
+        let core = self.handle.core();
+        let started = core.restart();
+        (self.outcome, self.over) = (core.send_job(&RUN), core.over());
+        Pending::empty(started)
+    }
+
     /// Where it is now.
     ///
     /// # Errors
@@ -161,7 +171,6 @@ impl<T: Message> Spec<Task<T>> {
 
     /// Begins a [`spawn`](Self::spawn), without blocking.
     pub fn start(&self) -> Pending<Task<T>> {
-        static RUN: Method = Method::named("run");
         let (handle, started) = self.launch();
         let (outcome, over) = (handle.core().send_job(&RUN), handle.core().over());
         started.map(move |()| Task { outcome, over, handle, value: PhantomData })

@@ -155,7 +155,7 @@ impl Core {
     }
 
     /// Asks where the worker is. The ticket gets an encoded stack.
-    pub(super) fn request_stack(self: &Arc<Self>) -> Ticket {
+    pub(crate) fn request_stack(self: &Arc<Self>) -> Ticket {
         static STACK_TRACE: Method = Method::named("stack_trace");
         self.ticket(&STACK_TRACE, State::request_stack)
     }
@@ -224,7 +224,7 @@ impl Core {
     }
 
     /// Whether this process is a fork of the one that the worker belongs to.
-    pub(super) fn is_inherited(&self) -> bool {
+    pub(crate) fn is_inherited(&self) -> bool {
         self.watch.is_inherited()
     }
 

@@ -7,6 +7,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::wire::{self, Codec, Message};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::marker::PhantomData;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{any, fmt};
@@ -152,6 +153,11 @@ impl<T: Message> Receiver<T> {
     /// `Timeout` if there is none, or as for [`Receiver::recv`].
     pub fn try_recv(&self) -> Result<T> {
         self.recv_timeout(Duration::ZERO)
+    }
+
+    /// Gets input when a value comes after `try_recv` has found none.
+    pub(crate) fn bell(&self) -> BorrowedFd<'_> {
+        self.0.queue.bell()
     }
 
     /// Waits for each value, until every sender is gone.

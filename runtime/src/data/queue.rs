@@ -16,6 +16,7 @@ use crate::wire::{Attachment, Buffer, Packet};
 use serde::{Deserialize, Serialize};
 use std::io;
 use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -101,6 +102,10 @@ impl Queue {
         let (bytes, fds) = Attachment::pack(&number.to_le_bytes(), attachments);
         self.parcels.send(&bytes, &fds, Wait::Yes)?;
         Ok(number)
+    }
+
+    pub(super) fn bell(&self) -> BorrowedFd<'_> {
+        self.bell.0.0.as_fd()
     }
 
     /// The next packet. `None` if the deadline comes first.

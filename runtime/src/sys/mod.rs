@@ -10,6 +10,7 @@ pub(crate) mod memory;
 pub(crate) mod overrun;
 pub(crate) mod pipe;
 pub(crate) mod poller;
+pub(crate) mod port;
 pub(crate) mod report;
 pub(crate) mod signal;
 pub(crate) mod socket;

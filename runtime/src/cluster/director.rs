@@ -1,0 +1,275 @@
+//! The thread that sees a run through, whether or not the user is waiting for it.
+//!
+//! It sleeps until a member's task has its outcome, the members' channel has an event, the user
+//! gives an order or a limit passes.
+
+use super::barrier::Barrier;
+use super::member::Event;
+use crate::call::{Look, Pending, Ticket};
+use crate::data::Receiver;
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind, Result};
+use crate::launch::{Watch, Watched};
+use crate::sys::stack::Stack;
+use crate::task::Task;
+use crate::wire::{self, Message};
+use std::io;
+use std::ops::{ControlFlow, Range};
+use std::sync::{Arc, mpsc};
+use std::task::Wake;
+use std::time::Duration;
+
+pub(super) struct Director<T> {
+    seats: Vec<Seat<T>>,
+    barrier: Barrier,
+    events: Receiver<Event<T>>,
+    /// The places whose return ends the run.
+    leaders: Option<Range<usize>>,
+    /// The earlier of the two limits, and the timeout if that is the one.
+    limit: (Deadline, Option<Duration>),
+    /// Nobody can be restarted any more.
+    joining: bool,
+    notes: mpsc::Receiver<Note>,
+    doorbell: Arc<Bell>,
+    watch: Watch,
+}
+
+/// When a run ends, apart from a failure or the end of all its members.
+pub(super) struct Rules {
+    pub(super) leaders: Option<Range<usize>>,
+    pub(super) timeout: Option<Duration>,
+    pub(super) max_run_time: Option<Duration>,
+}
+
+/// What wakes the director.
+pub(super) enum Note {
+    /// The task at this place may have its outcome, or with `None` the channel an event.
+    Look(Option<usize>),
+    /// The sender gets the wait for the new process.
+    Restart(usize, mpsc::Sender<Pending<()>>),
+    Join,
+    Abandon,
+}
+
+struct Seat<T> {
+    task: Task<T>,
+    /// `None` while it runs, or is being restarted.
+    end: Option<End>,
+    values: Vec<T>,
+    /// It goes after the values, of which some may still be in the channel.
+    returned: Option<T>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum End {
+    Returned,
+    Killed,
+    Failed,
+}
+
+/// Sends a [`Note::Look`], as a ticket's waker or as what the monitor attends to.
+struct Bell(mpsc::Sender<Note>, Option<usize>);
+
+/// So many events are read between two looks at the clock.
+const EVENTS_AT_A_TIME: usize = 256;
+
+impl<T: Message> Director<T> {
+    /// Also gives the way to send it notes.
+    pub(super) fn new(
+        tasks: Vec<Task<T>>,
+        events: Receiver<Event<T>>,
+        Rules { leaders, timeout, max_run_time }: Rules,
+    ) -> io::Result<(Self, mpsc::Sender<Note>)> {
+        let (sender, notes) = mpsc::channel();
+        let doorbell = Arc::new(Bell(sender.clone(), None));
+        let watch = Watch::new(Arc::<Bell>::downgrade(&doorbell));
+        let timeout = timeout.filter(|timeout| max_run_time.is_none_or(|time| *timeout < time));
+        let limit = (timeout.or(max_run_time).map_or(Deadline::Never, Deadline::after), timeout);
+        let barrier = Barrier::new(tasks.len());
+        let seat = |task| Seat { task, end: None, values: Vec::new(), returned: None };
+        let seats = tasks.into_iter().map(seat).collect();
+        let director =
+            Self { seats, barrier, events, leaders, limit, joining: false, notes, doorbell, watch };
+        watch.add(director.events.bell())?;
+        (0..director.seats.len()).for_each(|place| director.listen(place));
+        Ok((director, sender))
+    }
+
+    /// Gives each member's values, once all members are gone.
+    pub(super) fn run(mut self) -> Result<Vec<Vec<T>>> {
+        let verdict = loop {
+            match self.step() {
+                Ok(ControlFlow::Continue(())) => {}
+                verdict => break verdict.map(drop),
+            }
+        };
+        let running = self.seats.iter().filter(|seat| seat.end.is_none());
+        running.for_each(|seat| drop(seat.task.handle.core().kill()));
+        // The others are on their way out, and may still have a last line to print.
+        self.seats.iter().for_each(|seat| _ = seat.task.wait(Duration::MAX));
+        verdict?;
+        for place in 0..self.seats.len() {
+            // A value that came before the kill counts. A failure that the kills caused does not.
+            let _ = self.collect(place);
+        }
+        while self.read_events()? {}
+        let values = |seat: Seat<T>| seat.values.into_iter().chain(seat.returned).collect();
+        Ok(self.seats.drain(..).map(values).collect())
+    }
+
+    /// Waits for one note or the limit, and acts on it.
+    fn step(&mut self) -> Result<ControlFlow<()>> {
+        let due = if self.running().next().is_some() { self.limit.0 } else { Deadline::Never };
+        if due.has_passed() {
+            return self.on_limit();
+        }
+        match self.notes.recv_timeout(due.left().unwrap_or(Duration::MAX)) {
+            Ok(Note::Look(Some(place))) => self.collect(place)?,
+            Ok(Note::Look(None)) => {
+                if self.read_events()? {
+                    self.doorbell.attend();
+                }
+            }
+            Ok(Note::Restart(place, reply)) => _ = reply.send(self.restart(place)?),
+            Ok(Note::Join) => self.joining = true,
+            Ok(Note::Abandon) => return Ok(ControlFlow::Break(())),
+            Err(_) => {}
+        }
+        if self.is_finished() {
+            return Ok(ControlFlow::Break(()));
+        }
+        if let Some(gone) = self.seats.iter().find(|seat| seat.end.is_some()) {
+            let how = if gone.end == Some(End::Killed) { "was killed" } else { "has returned" };
+            self.barrier.turn_away(&format!("{} {how}", gone.task.handle.name()));
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Until the user joins, a member that was killed may yet be restarted. So may one that has
+    /// returned, unless it is a leader.
+    fn is_finished(&self) -> bool {
+        let awaited = &self.seats[self.leaders.clone().unwrap_or(0..self.seats.len())];
+        let led = self.leaders.is_some();
+        awaited.iter().all(|seat| match seat.end {
+            Some(End::Returned) => self.joining || led,
+            Some(_) => self.joining,
+            None => false,
+        })
+    }
+
+    fn running(&self) -> impl Iterator<Item = &Task<T>> {
+        self.seats.iter().filter(|seat| seat.end.is_none()).map(|seat| &seat.task)
+    }
+
+    fn listen(&self, place: usize) {
+        let waker = Arc::new(Bell(self.doorbell.0.clone(), Some(place))).into();
+        self.seats[place].task.outcome.listen(waker, true);
+    }
+
+    /// Takes a member's outcome, if it is there. An error is the member's failure.
+    fn collect(&mut self, place: usize) -> Result<()> {
+        let Seat { task, end: end @ None, returned, .. } = &mut self.seats[place] else {
+            return Ok(());
+        };
+        let Look::Found(outcome) = task.outcome.try_take() else { return Ok(()) };
+        match task.outcome.decode(outcome, wire::decode) {
+            Ok(value) => (*end, *returned) = (Some(End::Returned), Some(value)),
+            Err(error) if error.kind() == ErrorKind::Stopped => *end = Some(End::Killed),
+            Err(error) => {
+                *end = Some(End::Failed);
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// True if there may be more.
+    fn read_events(&mut self) -> Result<bool> {
+        for _ in 0..EVENTS_AT_A_TIME {
+            match self.events.try_recv() {
+                Ok(Event::Report(place, value)) => {
+                    if let Some(seat) = self.seats.get_mut(place) {
+                        seat.values.push(value);
+                    }
+                }
+                Ok(Event::Arrive(place, arrival)) => {
+                    self.barrier.arrive(place, arrival, |place| self.seats[place].task.pid());
+                }
+                Err(error) if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Stopped) => {
+                    return Ok(false);
+                }
+                Err(error) => {
+                    let cause = format!("a member's report cannot be read: {}", error.cause());
+                    return Err(error.with_cause(cause));
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn restart(&mut self, place: usize) -> Result<Pending<()>> {
+        self.seats[place].task.kill();
+        self.collect(place)?;
+        while self.seats[place].returned.is_some()
+            && !self.limit.0.has_passed()
+            && self.read_events()?
+        {}
+        let seat = &mut self.seats[place];
+        seat.values.extend(seat.returned.take());
+        seat.end = None;
+        let started = seat.task.rerun();
+        self.listen(place);
+        Ok(started)
+    }
+
+    fn on_limit(&mut self) -> Result<ControlFlow<()>> {
+        // A failure outranks the limit, even if its note is still on the way.
+        (0..self.seats.len()).try_for_each(|place| self.collect(place))?;
+        match self.limit.1 {
+            _ if self.is_finished() => Ok(ControlFlow::Break(())),
+            _ if self.running().next().is_none() => Ok(ControlFlow::Continue(())),
+            Some(timeout) => Err(self.overrun(timeout)),
+            None => Ok(ControlFlow::Break(())),
+        }
+    }
+
+    /// The error that says who is still running, and where.
+    fn overrun(&self, timeout: Duration) -> Error {
+        // All are asked before any is waited for.
+        let asked: Vec<_> = self.running().map(|task| task.handle.core().request_stack()).collect();
+        let stack = |mut ticket: Ticket| {
+            let packet = ticket.take(Deadline::Never).expect("only a deadline ends the wait");
+            let stack = packet.ok().and_then(|it| postcard::from_bytes::<Stack>(&it.bytes).ok());
+            (ticket.core().name().clone(), stack)
+        };
+        let stacks: Vec<_> = asked.into_iter().map(stack).collect();
+        let names = stacks.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", ");
+        let cause =
+            format!("the cluster overran its `timeout` of {timeout:?}; still running: {names}");
+        let render = |(name, stack): (Arc<str>, Option<Stack>)| match stack {
+            Some(stack) => format!("{name}:\n{}", stack.render()),
+            None => format!("{name}: no stack could be had\n"),
+        };
+        let error = Error::new(ErrorKind::Timeout, cause).with_may_have_run(true).with_state_lost();
+        error.with_backtrace(move || stacks.into_iter().map(render).collect())
+    }
+}
+
+impl<T> Drop for Director<T> {
+    fn drop(&mut self) {
+        self.watch.cancel();
+    }
+}
+
+impl Watched for Bell {
+    fn attend(&self) {
+        // A director that has ended needs no waking.
+        let _ = self.0.send(Note::Look(self.1));
+    }
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.attend();
+    }
+}

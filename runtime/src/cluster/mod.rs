@@ -1,0 +1,19 @@
+//! Tasks that have roles, know each other's addresses, and end together.
+
+mod barrier;
+mod director;
+mod json;
+mod layout;
+mod member;
+mod plan;
+mod run;
+
+pub use member::Member;
+pub use plan::Cluster;
+pub use run::{Report, Run, Value};
+
+use crate::error::{Error, ErrorKind};
+
+fn mistake(cause: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Config, cause)
+}

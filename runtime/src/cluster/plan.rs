@@ -1,0 +1,242 @@
+//! The recipe for a cluster, with its options.
+
+use super::director::Rules;
+use super::json::{self, Extras};
+use super::layout::Layout;
+use super::{Member, Run, mistake};
+use crate::call::Restart;
+use crate::data::{Shared, self_describing_channel};
+use crate::error::Result;
+use crate::group::recv_all;
+use crate::launch::{Output, refused};
+use crate::sys::port::Port;
+use crate::task::Task;
+use crate::wire::Message;
+use serde::Serialize;
+use std::ffi::OsString;
+use std::fmt;
+use std::time::Duration;
+
+/// Runs one function in several processes, each with a role and an index, as one run.
+///
+/// It is made for tests of distributed programs: any member's failure stops the rest and is named,
+/// and nothing hangs for longer than the [`timeout`](Self::timeout).
+///
+/// ```
+/// use procworker::{Cluster, Member};
+///
+/// let cluster = Cluster::new().role("chief", 1).role("worker", 2);
+/// let run = cluster.spawn(10, |member: Member<usize>, base: usize| {
+///     member.barrier().unwrap();
+///     base + member.index()
+/// })?;
+/// let values: Vec<_> = run.join()?.values.iter().map(|it| it.value).collect();
+/// assert_eq!(values, [10, 10, 11]);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "nothing runs until `spawn` is called"]
+pub struct Cluster {
+    /// The roles of `from_json`. Those of `role` follow them, and get addresses at each spawn.
+    given: Layout,
+    counted: Vec<(String, usize)>,
+    timeout: Option<Duration>,
+    max_run_time: Option<Duration>,
+    leader: Option<String>,
+    restart: Restart,
+    output: Output,
+    forward_logs: bool,
+    env: Vec<(OsString, OsString)>,
+    config_var: Option<OsString>,
+    extras: Result<Extras>,
+}
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(200);
+
+impl Cluster {
+    /// A cluster with no roles yet.
+    pub fn new() -> Self {
+        Self {
+            given: Layout::default(),
+            counted: Vec::new(),
+            timeout: None,
+            max_run_time: None,
+            leader: None,
+            restart: Restart::never(),
+            output: Output::Prefix,
+            forward_logs: true,
+            env: Vec::new(),
+            config_var: None,
+            extras: Ok(Extras::new()),
+        }
+    }
+
+    /// Takes the roles and addresses from `{"worker": ["host:port"]}`, or from a whole `TF_CONFIG`
+    /// value, whose keys beside `cluster` and `task` are passed on to the members.
+    ///
+    /// The roles keep their order. Every member runs on this machine, whatever its address, and no
+    /// port is reserved.
+    ///
+    /// # Errors
+    /// `Config`, with the line and the column, for bad JSON, a repeated role or no members. Also if
+    /// `task.type` is neither one of the roles nor `evaluator`.
+    ///
+    /// ```
+    /// use procworker::{Cluster, Member};
+    ///
+    /// let cluster = Cluster::from_json(r#"{"worker": ["a:1"], "ps": ["b:2"]}"#)?;
+    /// let run = cluster.spawn((), |member: Member<String>, ()| member.address().into())?;
+    /// assert_eq!(run.join()?.values[1].value, "b:2");
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn from_json(spec: &str) -> Result<Self> {
+        let (given, extras) = json::parse(spec)?;
+        Ok(Self { given, extras: Ok(extras), ..Self::new() })
+    }
+
+    /// Adds `count` members called `name-0`, `name-1` and so on.
+    ///
+    /// Each run reserves a loopback TCP port for each of them, until it is joined or dropped. The
+    /// member's server must set `SO_REUSEADDR`, as those of std, Tokio and gRPC do.
+    pub fn role(mut self, name: impl Into<String>, count: usize) -> Self {
+        self.counted.push((name.into(), count));
+        self
+    }
+
+    /// Stops everyone and fails the run if a member still runs this long after the spawn.
+    ///
+    /// The default is 200 s, or none if there is a [`max_run_time`](Self::max_run_time).
+    pub fn timeout(self, limit: Duration) -> Self {
+        Self { timeout: Some(limit), ..self }
+    }
+
+    /// Kills the members that still run this long after the spawn, which is no failure.
+    pub fn max_run_time(self, limit: Duration) -> Self {
+        Self { max_run_time: Some(limit), ..self }
+    }
+
+    /// Kills the other members once all of `role` have returned, which is no failure.
+    pub fn until_exit_of(self, role: impl Into<String>) -> Self {
+        Self { leader: Some(role.into()), ..self }
+    }
+
+    /// Runs a member's function again after a crash. The default is [`Restart::never`].
+    pub fn restart(self, policy: Restart) -> Self {
+        Self { restart: policy, ..self }
+    }
+
+    /// Sets what becomes of the members' stdout and stderr. The default is [`Output::Prefix`].
+    pub fn output(self, mode: Output) -> Self {
+        Self { output: mode, ..self }
+    }
+
+    /// As [`Spec::forward_logs`](crate::Spec::forward_logs), for every member.
+    pub fn forward_logs(self, forward: bool) -> Self {
+        Self { forward_logs: forward, ..self }
+    }
+
+    /// Sets a variable in every member.
+    pub fn env(mut self, key: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.env.push((key.into(), value.into()));
+        self
+    }
+
+    /// Puts each member's configuration in the variable `name`, as well as in `PROCWORKER_CLUSTER`.
+    ///
+    /// It reads `{"cluster": {role: [addresses]}, "task": {"type": role, "index": index}}`.
+    pub fn config_var(self, name: impl Into<OsString>) -> Self {
+        Self { config_var: Some(name.into()), ..self }
+    }
+
+    /// Adds a key to the configuration, beside `cluster` and `task`.
+    pub fn config_value(self, key: impl Into<String>, value: impl Serialize) -> Self {
+        let key = key.into();
+        let refused = |why| mistake(format!("`config_value` cannot set `{key}`: {why}"));
+        let extras = self.extras.and_then(|mut extras| {
+            if key == "cluster" || key == "task" {
+                return Err(refused("it is made from the roles".into()));
+            }
+            let value = serde_json::to_value(value).map_err(|error| refused(error.to_string()))?;
+            extras.insert(key.clone(), value);
+            Ok(extras)
+        });
+        Self { extras, ..self }
+    }
+
+    /// Starts the members side by side, each running `function(member, args)`.
+    ///
+    /// `function` is a function or a closure that captures nothing: pass what it needs in `args`.
+    ///
+    /// # Errors
+    /// `Config` for no members, a repeated role, more than one `chief`, or an unknown role in
+    /// `until_exit_of`. Otherwise as [`spawn`](crate::spawn); no member is then left running.
+    pub fn spawn<A: Message, T: Message>(
+        &self,
+        args: A,
+        function: fn(Member<T>, A) -> T,
+    ) -> Result<Run<T>> {
+        let (extras, (layout, ports)) = (self.extras.clone()?, self.lay_out()?);
+        let leaders = self.leader.as_ref().map(|role| layout.places(role, "until_exit_of"));
+        let rules = Rules {
+            leaders: leaders.transpose()?,
+            timeout: self.timeout.or(self.max_run_time.is_none().then_some(DEFAULT_TIMEOUT)),
+            max_run_time: self.max_run_time,
+        };
+        let (sender, events) = self_describing_channel()?;
+        let args = (sender, Shared::zeroed(layout.members().count())?, args);
+        // All share one copy of the arguments, so a member learns who it is from its variable.
+        let spec = Task::adapted(args, function, |((sender, runs, args), function)| {
+            function(Member::of_this_process(sender, &runs), args)
+        });
+        let mut spec =
+            spec.restart(self.restart).output(self.output).forward_logs(self.forward_logs);
+        spec.options.plan.env.clone_from(&self.env);
+        let tasks = recv_all(layout.members().map(|(role, index)| {
+            let config = json::describe(&layout, (role, index), &extras);
+            let spec = spec.clone().name(format!("{role}-{index}")).env(json::VARIABLE, &config);
+            self.config_var.iter().fold(spec, |spec, name| spec.env(name, &config)).start()
+        }))?;
+        Run::begin(layout, ports, tasks, events, rules)
+    }
+
+    fn lay_out(&self) -> Result<(Layout, Vec<Port>)> {
+        let (mut layout, mut ports) = (self.given.clone(), Vec::new());
+        for (role, count) in &self.counted {
+            if let Some(objection) = layout.objection(role) {
+                return Err(mistake(format!("`role` is refused: {objection}")));
+            }
+            let reserved: Result<Vec<_>, _> = (0..*count).map(|_| Port::reserve()).collect();
+            let reserved = reserved.map_err(refused("reserving a port for each member"))?;
+            layout
+                .0
+                .push((role.clone(), reserved.iter().map(|it| it.address.to_string()).collect()));
+            ports.extend(reserved);
+        }
+        if layout.members().next().is_none() {
+            return Err(mistake("the cluster has no members; add some with `role`"));
+        }
+        match layout.addresses("chief").len() {
+            0 | 1 => Ok((layout, ports)),
+            count => Err(mistake(format!("a cluster has at most one `chief`, not {count}"))),
+        }
+    }
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let given = self.given.0.iter().map(|(role, addresses)| (role, addresses.len()));
+        let roles = given.chain(self.counted.iter().map(|(role, count)| (role, *count)));
+        // Variables and the configuration are left out: they are where secrets are kept.
+        f.debug_struct("Cluster")
+            .field("roles", &roles.collect::<Vec<_>>())
+            .field("restart", &self.restart)
+            .field("output", &self.output)
+            .finish_non_exhaustive()
+    }
+}

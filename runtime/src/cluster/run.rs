@@ -1,0 +1,188 @@
+//! A cluster that has been spawned, and what it leaves behind.
+
+use super::director::{Director, Note, Rules};
+use super::layout::Layout;
+use super::member::Event;
+use crate::call::Handle;
+use crate::data::Receiver;
+use crate::error::{Error, ErrorKind, Result};
+use crate::launch::{Console, on_monitor_thread, refused};
+use crate::line::Line;
+use crate::sys::port::Port;
+use crate::sys::signal::spawn_background;
+use crate::task::Task;
+use crate::wire::Message;
+use std::fmt;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::JoinHandle;
+
+/// The members of a [`Cluster`](crate::Cluster), running. Dropping it kills them.
+///
+/// ```
+/// use procworker::{Cluster, Member};
+///
+/// let run = Cluster::new().role("server", 1).spawn((), |_: Member<()>, ()| loop {
+///     std::thread::park();
+/// })?;
+/// let first = run.pid("server", 0);
+/// run.restart("server", 0)?;
+/// assert_ne!(run.pid("server", 0), first);
+/// run.kill("server", 0)?;
+/// run.watch()?;
+/// assert_eq!(run.join()?.values, []);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[must_use = "dropping a run kills its members"]
+pub struct Run<T> {
+    layout: Layout,
+    /// By place.
+    handles: Vec<Handle<Task<T>>>,
+    notes: mpsc::Sender<Note>,
+    director: Option<JoinHandle<Result<Vec<Vec<T>>>>>,
+    failure: Arc<OnceLock<Error>>,
+    _ports: Vec<Port>,
+}
+
+/// What the members of a run gave.
+///
+/// ```
+/// use procworker::{Cluster, Member, Output};
+///
+/// let cluster = Cluster::new().role("worker", 1).output(Output::Collect);
+/// let report = cluster.spawn((), |_: Member<u8>, ()| { println!("done"); 7 })?.join()?;
+/// let first = &report.values[0];
+/// assert_eq!((first.role.as_str(), first.index, first.value), ("worker", 0, 7));
+/// assert_eq!(report.output[0].to_string(), "[worker-0]: done");
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report<T> {
+    /// In the order of the roles, then by index. A member's reports come before what it returned.
+    pub values: Vec<Value<T>>,
+    /// As [`Run::output`].
+    pub output: Vec<Line>,
+}
+
+/// One value in a [`Report`], which a member reported or returned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Value<T> {
+    /// The member's role.
+    pub role: String,
+    /// The member's index within its role.
+    pub index: usize,
+    /// What it gave.
+    pub value: T,
+}
+
+impl<T: Message> Run<T> {
+    pub(super) fn begin(
+        layout: Layout,
+        ports: Vec<Port>,
+        tasks: Vec<Task<T>>,
+        events: Receiver<Event<T>>,
+        rules: Rules,
+    ) -> Result<Self> {
+        let handles = tasks.iter().map(|task| task.handle.clone()).collect();
+        let refused = refused("starting the thread that directs the cluster");
+        let (director, notes) = Director::new(tasks, events, rules).map_err(&refused)?;
+        let failure = Arc::new(OnceLock::new());
+        let noted = failure.clone();
+        let direct = move || director.run().inspect_err(|error| _ = noted.set(error.clone()));
+        let director = Some(spawn_background("procworker-run", direct).map_err(refused)?);
+        Ok(Self { layout, handles, notes, director, failure, _ports: ports })
+    }
+}
+
+impl<T> Run<T> {
+    /// Waits until the run has ended and all its processes are gone.
+    ///
+    /// # Errors
+    /// The first failure of a member, which names it. Otherwise `Timeout`, which names those who
+    /// were still running and has their stacks. Both carry the [`output`](Self::output).
+    pub fn join(mut self) -> Result<Report<T>> {
+        let _ = self.notes.send(Note::Join);
+        let outcome = self.director.take().expect("only this and the drop take it").join();
+        // The director runs the user's `Deserialize`.
+        let outcome = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let values = outcome.map_err(|error| error.with_output(self.output().into()))?;
+        let values = self.layout.members().zip(values).flat_map(|((role, index), values)| {
+            values.into_iter().map(move |value| Value { role: role.into(), index, value })
+        });
+        Ok(Report { values: values.collect(), output: self.output() })
+    }
+
+    /// Never blocks.
+    ///
+    /// # Errors
+    /// What [`join`](Self::join) will fail with, once the run has failed and been stopped.
+    pub fn watch(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |it| Err(it.clone().with_output(self.output().into())))
+    }
+
+    /// A member's process. `None` while none runs, or if there is no such member.
+    #[must_use]
+    pub fn pid(&self, role: &str, index: usize) -> Option<u32> {
+        self.handles[self.layout.place(role, index, "pid").ok()?].pid()
+    }
+
+    /// The addresses of a role's members, by index. A role that the cluster lacks has none.
+    #[must_use]
+    pub fn addresses(&self, role: &str) -> &[String] {
+        self.layout.addresses(role)
+    }
+
+    /// What the members have printed so far, in the order in which it was read, if the cluster's
+    /// [`Output`](crate::Output) collects.
+    #[must_use]
+    pub fn output(&self) -> Vec<Line> {
+        Console::lines(self.handles.iter().filter_map(|handle| handle.core().console()))
+    }
+
+    /// Kills a member, and returns once it is gone. That is no failure, and no policy restarts it.
+    ///
+    /// The barrier fails until the member is restarted.
+    ///
+    /// # Errors
+    /// `Config` if there is no such member.
+    pub fn kill(&self, role: &str, index: usize) -> Result<()> {
+        self.handles[self.layout.place(role, index, "kill")?].kill();
+        Ok(())
+    }
+
+    /// Runs a member's function again in a new process, and returns once that has started.
+    ///
+    /// If the member is running it is killed first, and the barrier waits for the new one.
+    ///
+    /// # Errors
+    /// `Config` if there is no such member, and `Stopped` if the run has ended. If the process
+    /// cannot be started, the run fails too.
+    pub fn restart(&self, role: &str, index: usize) -> Result<()> {
+        let (reply, started) = mpsc::channel();
+        let _ = self.notes.send(Note::Restart(self.layout.place(role, index, "restart")?, reply));
+        let over = format!("{role}-{index} cannot be restarted: the run has ended; see `join`");
+        started.recv().map_err(|_| Error::new(ErrorKind::Stopped, over))?.recv()
+    }
+}
+
+impl<T> Drop for Run<T> {
+    fn drop(&mut self) {
+        let Some(director) = self.director.take() else { return };
+        if self.handles[0].core().is_inherited() {
+            // A fork of the host has no director.
+            return std::mem::forget(director);
+        }
+        let _ = self.notes.send(Note::Abandon);
+        // The director waits for the monitor.
+        if !on_monitor_thread() {
+            let _ = director.join();
+        }
+    }
+}
+
+impl<T> fmt::Debug for Run<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run").field("members", &self.handles).finish_non_exhaustive()
+    }
+}
