@@ -5,7 +5,7 @@ use crate::deadline::Deadline;
 use crate::error::{ErrorKind, Result};
 use crate::group::Batch;
 use crate::line::Line;
-use crate::serve::{Built, Function, Incoming, Recipe, Service};
+use crate::serve::{Built, Incoming, Recipe, Service};
 use crate::wire::{Codec, Message, Method};
 use std::fmt;
 use std::marker::PhantomData;
@@ -80,10 +80,10 @@ impl<T: Message> Task<T> {
     }
 
     /// A task that runs `run((args, body))`, for layers that call the user's function their way.
-    pub(crate) fn adapted<A: Message, F: Function + 'static>(
+    pub(crate) fn adapted<A: Message, C: 'static, D: 'static>(
         args: A,
-        body: F,
-        run: fn((A, F)) -> T,
+        body: fn(C) -> D,
+        run: fn((A, fn(C) -> D)) -> T,
     ) -> Spec<Self> {
         let recipe = Recipe::new(body, run, |body, run, call| -> Built {
             Ok(Box::new(Job { input: Some((call.args()?, body)), run }))

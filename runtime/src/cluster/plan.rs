@@ -5,7 +5,7 @@ use super::json::{self, Extras};
 use super::layout::Layout;
 use super::{Member, Run, mistake};
 use crate::call::Restart;
-use crate::data::{Shared, self_describing_channel};
+use crate::data::{Pointer, Shared, self_describing_channel};
 use crate::error::Result;
 use crate::group::recv_all;
 use crate::launch::{Output, refused};
@@ -183,10 +183,11 @@ impl Cluster {
             max_run_time: self.max_run_time,
         };
         let (sender, events) = self_describing_channel()?;
-        let args = (sender, Shared::zeroed(layout.members().count())?, args);
+        let args =
+            (Pointer::owning(function), sender, Shared::zeroed(layout.members().count())?, args);
         // All share one copy of the arguments, so a member learns who it is from its variable.
-        let spec = Task::adapted(args, function, |((sender, runs, args), function)| {
-            function(Member::of_this_process(sender, &runs), args)
+        let spec = Task::new(args, |(function, sender, runs, args)| {
+            function.get()(Member::of_this_process(sender, &runs), args)
         });
         let mut spec =
             spec.restart(self.restart).output(self.output).forward_logs(self.forward_logs);
