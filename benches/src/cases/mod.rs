@@ -16,6 +16,7 @@ files! {
     echo,
     shared,
     spawn,
+    vec_env,
     guard,
     scaling,
     build,
