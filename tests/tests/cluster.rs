@@ -350,3 +350,41 @@ fn a_dropped_run_leaves_no_process_descriptor_or_thread() {
         eventually("all is given back", || (count("fd"), count("task")) == before);
     });
 }
+
+#[test]
+fn the_member_that_failed_first_is_named_and_not_one_that_lost_its_connection() {
+    fn fail(how: u8) {
+        match how {
+            0 => panic!("on purpose"),
+            1 => std::process::exit(1),
+            _ => signal(std::process::id(), libc::SIGKILL),
+        }
+    }
+    for ways in [(0, 0), (0, 1), (1, 0), (1, 1), (2, 0), (2, 1)].repeat(5) {
+        let run = cluster().spawn(ways, |member: Member<()>, (cause, effect)| {
+            let listener = TcpListener::bind(member.address()).unwrap();
+            member.barrier().unwrap();
+            if member.index() == 1 {
+                let _peers = [listener.accept(), listener.accept()];
+                member.barrier().unwrap();
+                return fail(cause);
+            }
+            let stream = TcpStream::connect(&member.addresses("worker")[1]).unwrap();
+            member.barrier().unwrap();
+            std::io::read_to_string(stream).unwrap();
+            fail(effect);
+        });
+        assert_eq!(run.unwrap().join().unwrap_err().worker(), Some("worker-1"), "{ways:?}");
+    }
+}
+
+#[test]
+fn a_panic_that_was_caught_is_not_blamed_for_a_later_failure() {
+    let run = cluster().spawn((), |member: Member<()>, ()| {
+        let index = member.index();
+        let _ = std::panic::catch_unwind(|| assert_eq!(index, 1));
+        member.barrier().unwrap();
+        if member.index() == 1 { std::process::exit(1) } else { forever() }
+    });
+    assert_eq!(run.unwrap().join().unwrap_err().worker(), Some("worker-1"));
+}

@@ -4,12 +4,14 @@
 //! gives an order or a limit passes.
 
 use super::barrier::Barrier;
+use super::ledger::Ledger;
 use super::member::Event;
 use crate::call::{Look, Pending, Ticket};
 use crate::data::Receiver;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::{Watch, Watched};
+use crate::sys::child::is_exiting;
 use crate::sys::stack::Stack;
 use crate::task::Task;
 use crate::wire::{self, Message};
@@ -23,6 +25,7 @@ pub(super) struct Director<T> {
     seats: Vec<Seat<T>>,
     barrier: Barrier,
     events: Receiver<Event<T>>,
+    ledger: Ledger,
     /// The places whose return ends the run.
     leaders: Option<Range<usize>>,
     /// The earlier of the two limits, and the timeout if that is the one.
@@ -72,12 +75,16 @@ struct Bell(mpsc::Sender<Note>, Option<usize>);
 
 /// So many events are read between two looks at the clock.
 const EVENTS_AT_A_TIME: usize = 256;
+/// How long a failure waits for that of a member whose trouble began earlier. The wait runs out only
+/// if that member has caught its panic, or is being restarted.
+const INQUEST: Duration = Duration::from_secs(2);
 
 impl<T: Message> Director<T> {
     /// Also gives the way to send it notes.
     pub(super) fn new(
         tasks: Vec<Task<T>>,
         events: Receiver<Event<T>>,
+        ledger: Ledger,
         Rules { leaders, timeout, max_run_time }: Rules,
     ) -> io::Result<(Self, mpsc::Sender<Note>)> {
         let (sender, notes) = mpsc::channel();
@@ -88,8 +95,18 @@ impl<T: Message> Director<T> {
         let barrier = Barrier::new(tasks.len());
         let seat = |task| Seat { task, end: None, values: Vec::new(), returned: None };
         let seats = tasks.into_iter().map(seat).collect();
-        let director =
-            Self { seats, barrier, events, leaders, limit, joining: false, notes, doorbell, watch };
+        let director = Self {
+            seats,
+            barrier,
+            events,
+            ledger,
+            leaders,
+            limit,
+            joining: false,
+            notes,
+            doorbell,
+            watch,
+        };
         watch.add(director.events.bell())?;
         (0..director.seats.len()).for_each(|place| director.listen(place));
         Ok((director, sender))
@@ -124,7 +141,7 @@ impl<T: Message> Director<T> {
             return self.on_limit();
         }
         match self.notes.recv_timeout(due.left().unwrap_or(Duration::MAX)) {
-            Ok(Note::Look(Some(place))) => self.collect(place)?,
+            Ok(Note::Look(Some(place))) => self.review(place)?,
             Ok(Note::Look(None)) => {
                 if self.read_events()? {
                     self.doorbell.attend();
@@ -164,6 +181,29 @@ impl<T: Message> Director<T> {
     fn listen(&self, place: usize) {
         let waker = Arc::new(Bell(self.doorbell.0.clone(), Some(place))).into();
         self.seats[place].task.outcome.listen(waker, true);
+    }
+
+    /// Takes a member's outcome. If that is a failure, the error is the one that came first.
+    fn review(&mut self, place: usize) -> Result<()> {
+        let Err(error) = self.collect(place) else { return Ok(()) };
+        // A death by a signal notes no time. It is seldom the result of another failure.
+        let (mut first, due) =
+            ((self.ledger.trouble_began(place), error), Deadline::after(INQUEST));
+        for other in 0..self.seats.len() {
+            let (Seat { task, end, .. }, began) =
+                (&self.seats[other], self.ledger.trouble_began(other));
+            let suspect = || began.is_some() || task.pid().is_none_or(is_exiting);
+            if end.is_none()
+                && began < first.0
+                && suspect()
+                && task.outcome.wait(due)
+                && let Err(error) = self.collect(other)
+                && self.ledger.trouble_began(other) < first.0
+            {
+                first = (self.ledger.trouble_began(other), error);
+            }
+        }
+        Err(first.1)
     }
 
     /// Takes a member's outcome, if it is there. An error is the member's failure.
@@ -209,7 +249,7 @@ impl<T: Message> Director<T> {
 
     fn restart(&mut self, place: usize) -> Result<Pending<()>> {
         self.seats[place].task.kill();
-        self.collect(place)?;
+        self.review(place)?;
         while self.seats[place].returned.is_some()
             && !self.limit.0.has_passed()
             && self.read_events()?
@@ -224,7 +264,7 @@ impl<T: Message> Director<T> {
 
     fn on_limit(&mut self) -> Result<ControlFlow<()>> {
         // A failure outranks the limit, even if its note is still on the way.
-        (0..self.seats.len()).try_for_each(|place| self.collect(place))?;
+        (0..self.seats.len()).try_for_each(|place| self.review(place))?;
         match self.limit.1 {
             _ if self.is_finished() => Ok(ControlFlow::Break(())),
             _ if self.running().next().is_none() => Ok(ControlFlow::Continue(())),

@@ -3,7 +3,8 @@
 use super::barrier::Arrival;
 use super::json;
 use super::layout::Layout;
-use crate::data::{Sender, Shared};
+use super::ledger::Ledger;
+use crate::data::Sender;
 use crate::error::Result;
 use crate::wire::Message;
 use serde::{Deserialize, Serialize};
@@ -43,12 +44,9 @@ pub(super) enum Event<T> {
 }
 
 impl<T> Member<T> {
-    /// `runs` counts for each place how often the function has begun.
-    pub(super) fn of_this_process(events: Sender<Event<T>>, runs: &Shared<u32>) -> Self {
+    pub(super) fn of_this_process(events: Sender<Event<T>>, ledger: Ledger) -> Self {
         let (layout, place) = json::whereabouts().expect("the cluster has set the variable");
-        let mut runs = runs.write(place..=place).expect("only this process locks its place");
-        let restarts = runs[0];
-        runs[0] = restarts.saturating_add(1);
+        let restarts = ledger.enter(place);
         Self { layout: layout.into(), place, pid: std::process::id(), restarts, events }
     }
 

@@ -4,6 +4,7 @@ mod barrier;
 mod director;
 mod json;
 mod layout;
+mod ledger;
 mod member;
 mod plan;
 mod run;

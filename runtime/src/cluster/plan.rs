@@ -3,9 +3,10 @@
 use super::director::Rules;
 use super::json::{self, Extras};
 use super::layout::Layout;
+use super::ledger::Ledger;
 use super::{Member, Run, mistake};
 use crate::call::Restart;
-use crate::data::{Pointer, Shared, self_describing_channel};
+use crate::data::{Pointer, self_describing_channel};
 use crate::error::Result;
 use crate::group::recv_all;
 use crate::launch::{Output, refused};
@@ -183,11 +184,11 @@ impl Cluster {
             max_run_time: self.max_run_time,
         };
         let (sender, events) = self_describing_channel()?;
-        let args =
-            (Pointer::owning(function), sender, Shared::zeroed(layout.members().count())?, args);
+        let ledger = Ledger::new(layout.members().count())?;
+        let args = (Pointer::owning(function), sender, ledger.clone(), args);
         // All share one copy of the arguments, so a member learns who it is from its variable.
-        let spec = Task::new(args, |(function, sender, runs, args)| {
-            function.get()(Member::of_this_process(sender, &runs), args)
+        let spec = Task::new(args, |(function, sender, ledger, args)| {
+            function.get()(Member::of_this_process(sender, ledger), args)
         });
         let mut spec =
             spec.restart(self.restart).output(self.output).forward_logs(self.forward_logs);
@@ -197,7 +198,7 @@ impl Cluster {
             let spec = spec.clone().name(format!("{role}-{index}")).env(json::VARIABLE, &config);
             self.config_var.iter().fold(spec, |spec, name| spec.env(name, &config)).start()
         }))?;
-        Run::begin(layout, ports, tasks, events, rules)
+        Run::begin(layout, ports, tasks, events, ledger, rules)
     }
 
     fn lay_out(&self) -> Result<(Layout, Vec<Port>)> {

@@ -2,6 +2,7 @@
 
 use super::director::{Director, Note, Rules};
 use super::layout::Layout;
+use super::ledger::Ledger;
 use super::member::Event;
 use crate::call::Handle;
 use crate::data::Receiver;
@@ -82,11 +83,12 @@ impl<T: Message> Run<T> {
         ports: Vec<Port>,
         tasks: Vec<Task<T>>,
         events: Receiver<Event<T>>,
+        ledger: Ledger,
         rules: Rules,
     ) -> Result<Self> {
         let handles = tasks.iter().map(|task| task.handle.clone()).collect();
         let refused = refused("starting the thread that directs the cluster");
-        let (director, notes) = Director::new(tasks, events, rules).map_err(&refused)?;
+        let (director, notes) = Director::new(tasks, events, ledger, rules).map_err(&refused)?;
         let failure = Arc::new(OnceLock::new());
         let noted = failure.clone();
         let direct = move || director.run().inspect_err(|error| _ = noted.set(error.clone()));

@@ -1,5 +1,6 @@
 //! Messages that are more than bytes: buffers, descriptors, functions and channels.
 
+mod atomics;
 mod channel;
 mod fd;
 mod func;
@@ -12,6 +13,7 @@ mod rows;
 mod shared;
 mod waiters;
 
+pub(crate) use atomics::Atomics;
 pub use channel::{Receiver, Sender, Values, channel, self_describing_channel};
 pub use fd::Fd;
 pub use func::Func;

@@ -151,3 +151,12 @@ impl AsFd for Child {
         self.pidfd.as_fd()
     }
 }
+
+/// Whether the kernel has begun to take the process apart, or has done so.
+pub(crate) fn is_exiting(pid: u32) -> bool {
+    const PF_EXITING: u32 = 4;
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let flags =
+        stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(6)?.parse().ok());
+    flags.is_none_or(|flags: u32| flags & PF_EXITING != 0)
+}

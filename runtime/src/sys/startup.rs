@@ -80,3 +80,9 @@ pub(crate) fn unbuffer_c_stdout(captured: bool) {
     // SAFETY: `stdout` is valid for the life of the process, and glibc lets its mode change.
     unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), mode, 0) };
 }
+
+/// Has `handler` called by `exit`, while the process's descriptors are still open.
+pub(crate) fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the handler is a safe function, and lives as long as the program.
+    unsafe { libc::atexit(handler) };
+}
