@@ -89,7 +89,7 @@ impl<T: Message> Task<T> {
             Ok(Box::new(Job { input: Some((call.args()?, body)), run }))
         });
         let mut spec = Spec::from_recipe("task", recipe, Codec::SelfDescribing, &args);
-        spec.options.kill_on_drop = true;
+        (spec.options.kill_on_drop, spec.options.restartable) = (true, false);
         spec
     }
 

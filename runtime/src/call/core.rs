@@ -34,10 +34,11 @@ static STOP: Method = Method::named("stop");
 impl Core {
     /// Launches a worker. The ticket resolves when its constructor has returned.
     pub(super) fn start(options: Options) -> (Arc<Self>, Ticket) {
-        let options = Arc::new(options.with_console());
+        let mut options = options.with_console();
+        let (args, options) = (options.take_args(), Arc::new(options));
         let core = Arc::new_cyclic(|core: &Weak<Self>| {
             let watch = Watch::new(core.clone());
-            let state = Mutex::new(State::new(options.clone(), watch));
+            let state = Mutex::new(State::new(options.clone(), args, watch));
             Self { state, options, watch, group: Mutex::default(), lingering: Mutex::default() }
         });
         let started = core.ticket(&START, |state| {
@@ -137,6 +138,7 @@ impl Core {
             return std::mem::forget(self.clone());
         }
         let gone = self.retire();
+        self.lock().forget_args();
         if !on_monitor_thread() {
             gone.wait(Deadline::Never);
         } else if !gone.is_ready() {

@@ -59,6 +59,8 @@ pub(crate) struct Options {
     pub(crate) grace: Duration,
     /// Dropping the last handle gives no grace.
     pub(crate) kill_on_drop: bool,
+    /// Whether a restart can be asked for, beside those of the policy.
+    pub(crate) restartable: bool,
     pub(crate) restart: Restart,
     /// The worker's place in its supervisor.
     pub(crate) index: usize,
@@ -159,6 +161,7 @@ impl<W: ?Sized> Spec<W> {
             start_timeout: Duration::from_secs(60),
             grace: Duration::from_secs(5),
             kill_on_drop: false,
+            restartable: true,
             restart: Restart::never(),
             index: 0,
             forward_logs: true,
@@ -264,17 +267,16 @@ impl Options {
         self
     }
 
-    /// The constructor's arguments, for one more start.
-    pub(super) fn args(&self) -> Result<Packet> {
-        // Each start gets an error of its own, since an error remembers being heard.
-        let args = self.args.as_ref().map_err(|error| Error::new(error.kind(), error.cause()))?;
+    /// Moves the constructor's arguments out, so that they can be let go of before the options.
+    pub(super) fn take_args(&mut self) -> Result<Arc<Packet>> {
+        let args = std::mem::replace(&mut self.args, Ok(Arc::default()))?;
         let (size, limit) = (args.size(), self.plan.settings.max_message);
         if size > limit {
             let cause =
                 format!("its arguments take {size} bytes; raise `max_message` from {limit}");
             return Err(Error::new(ErrorKind::TooLarge, cause));
         }
-        Ok(Packet::clone(args))
+        Ok(args)
     }
 }
 

@@ -192,6 +192,7 @@ impl Cluster {
         });
         let mut spec =
             spec.restart(self.restart).output(self.output).forward_logs(self.forward_logs);
+        spec.options.restartable = true;
         spec.options.plan.env.clone_from(&self.env);
         let tasks = recv_all(layout.members().map(|(role, index)| {
             let config = json::describe(&layout, (role, index), &extras);

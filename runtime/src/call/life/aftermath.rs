@@ -148,8 +148,7 @@ impl State {
             (None, None) => {
                 let cause = self.recovery.take().map_or(cause, Recovery::give_up);
                 self.refuse_held(&cause);
-                self.life = Life::Dead(cause);
-                self.slots.announce(Occasion::Over, &Ok(Packet::default()));
+                self.come_to_rest(Life::Dead(cause));
             }
         }
     }

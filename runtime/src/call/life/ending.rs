@@ -206,8 +206,7 @@ impl State {
     pub(super) fn stay_stopped(&mut self, cause: Error) {
         self.refuse_held(&cause);
         self.recovery = None;
-        self.life = Life::Stopped(cause);
-        self.slots.announce(Occasion::Over, &Ok(Packet::default()));
+        self.come_to_rest(Life::Stopped(cause));
     }
 
     /// Fails all that waits for a worker which will not come.

@@ -57,6 +57,8 @@ pub(super) struct State {
     queue: Queue,
     pub(super) slots: Slots,
     options: Arc<Options>,
+    /// The constructor's arguments, for as long as another start may need them.
+    args: Result<Arc<Packet>>,
     watch: Watch,
     /// When the monitor has been asked to look next.
     alarm: Deadline,
@@ -78,13 +80,14 @@ pub(super) struct State {
 const STACK_PATIENCE: Duration = Duration::from_secs(2);
 
 impl State {
-    pub(super) fn new(options: Arc<Options>, watch: Watch) -> Self {
+    pub(super) fn new(options: Arc<Options>, args: Result<Arc<Packet>>, watch: Watch) -> Self {
         Self {
             life: Life::Starting,
             link: None,
             queue: Queue::new(),
             slots: Slots::default(),
             options,
+            args,
             watch,
             alarm: Deadline::Never,
             next_audit: Deadline::Never,
@@ -124,10 +127,31 @@ impl State {
         }
     }
 
-    fn launch(&self) -> Result<(Box<dyn Link>, Packet)> {
-        let args = self.options.args()?;
+    fn launch(&mut self) -> Result<(Box<dyn Link>, Packet)> {
+        // Each start gets an error of its own, since an error remembers being heard.
+        let args = self.args.clone().map_err(|error| Error::new(error.kind(), error.cause()))?;
+        if !self.options.restartable && !self.options.restart.on_crash {
+            self.forget_args();
+        }
         self.watch.start().map_err(refused("starting the monitor thread"))?;
-        Ok((self.options.launcher.launch(&self.options.plan, self.watch)?, args))
+        Ok((
+            self.options.launcher.launch(&self.options.plan, self.watch)?,
+            Arc::unwrap_or_clone(args),
+        ))
+    }
+
+    /// Closes the pipes and channels among the arguments, whose other ends may wait for that.
+    pub(super) fn forget_args(&mut self) {
+        self.args = Err(Error::new(ErrorKind::Stopped, "it has ended for good"));
+    }
+
+    /// The worker has ended, and no restart follows unless one is asked for.
+    fn come_to_rest(&mut self, life: Life) {
+        self.life = life;
+        if !self.options.restartable {
+            self.forget_args();
+        }
+        self.slots.announce(Occasion::Over, &Ok(Packet::default()));
     }
 
     fn on_started(&mut self) {

@@ -80,8 +80,14 @@ impl Rig {
         let spec = Spec::<()>::from_recipe("Sim", recipe, Codec::Compact, &());
         let mut options = spec.restart(policy.backoff(Duration::ZERO, Duration::ZERO)).options;
         options.launcher = Arc::new(fake.clone());
-        let mut rig =
-            Self { state: State::new(Arc::new(options), Watch::new(Weak::<Fake>::new())), fake };
+        let mut rig = Self {
+            state: State::new(
+                Arc::new(options),
+                Ok(Arc::default()),
+                Watch::new(Weak::<Fake>::new()),
+            ),
+            fake,
+        };
         rig.state.start();
         rig.reply();
         rig
