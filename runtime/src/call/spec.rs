@@ -260,7 +260,8 @@ impl<W: ?Sized> Spec<W> {
 impl Options {
     /// The options of one worker. A failure here is that of its start.
     pub(super) fn with_console(mut self) -> Self {
-        match Console::open(&mut self.plan, self.forward_logs && !self.launcher.shares_logger()) {
+        let forward_logs = self.forward_logs && !self.launcher.shares_logger();
+        match Console::open(&mut self.plan, forward_logs, self.launcher.shares_output()) {
             Ok(console) => self.console = console,
             Err(error) => self.args = Err(error),
         }

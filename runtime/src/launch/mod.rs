@@ -31,6 +31,11 @@ pub(crate) trait Launcher: fmt::Debug + Send + Sync {
     fn shares_logger(&self) -> bool {
         false
     }
+
+    /// Whether its workers can inherit this process's stdout and stderr.
+    fn shares_output(&self) -> bool {
+        true
+    }
 }
 
 /// The connection to one life of a worker. No method blocks. Dropping it ends the worker.

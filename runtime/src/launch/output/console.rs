@@ -1,10 +1,10 @@
 //! One worker's output and log records on the caller's side, across its restarts.
 
-use super::Sink;
 use super::kept::Kept;
 use super::outbox::{Item, Outbox};
 use super::records::Loggers;
 use super::relay::Relay;
+use super::{Output, Sink};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::launch::{Plan, Watch, refused};
@@ -26,8 +26,17 @@ impl Console {
     /// Makes the console that `plan` needs, if any, and enters it in the plan.
     ///
     /// It must be called on the user's thread, whose output capture and subscriber it takes on.
-    pub(crate) fn open(plan: &mut Plan, forward_logs: bool) -> Result<Option<Arc<Self>>> {
+    pub(crate) fn open(
+        plan: &mut Plan,
+        forward_logs: bool,
+        shares_output: bool,
+    ) -> Result<Option<Arc<Self>>> {
         let (name, loggers) = (plan.name.clone(), Loggers::current());
+        let mut prefix = format!("[{name}]: ");
+        if plan.output == Output::Inherit && !shares_output {
+            // The nearest thing to inheriting is to print its lines as they are.
+            (plan.output, prefix) = (Output::Prefix, String::new());
+        }
         plan.settings.logs = if forward_logs { loggers.levels() } else { Levels::default() };
         let (prefixed, logs) = (plan.output.is_prefixed(), plan.settings.logs != Levels::default());
         if !logs && !plan.output.is_captured() {
@@ -35,7 +44,8 @@ impl Console {
         }
         let relay = (prefixed || logs).then(Relay::of_this_thread).transpose();
         let relay = relay.map_err(refused("starting the thread that relays its output"))?;
-        let relayed = relay.map(|relay| (Outbox::new(name.clone(), loggers, relay.pulse()), relay));
+        let relayed =
+            relay.map(|relay| (Outbox::new(name.clone(), prefix, loggers, relay.pulse()), relay));
         let kept = plan.output.is_collected().then(Mutex::default);
         let console = Arc::new(Self { name, kept, prefixed, relayed });
         plan.sink = Some(console.clone());

@@ -19,6 +19,7 @@ use std::time::Duration;
 #[derive(Debug)]
 pub(super) struct Outbox {
     name: Arc<str>,
+    prefix: String,
     loggers: Loggers,
     pulse: Arc<Pulse>,
     queue: Mutex<Queue>,
@@ -63,9 +64,14 @@ const MOST_WAITING: usize = 8 << 20;
 const STUCK_AFTER: Duration = Duration::from_secs(1);
 
 impl Outbox {
-    pub(super) fn new(name: Arc<str>, loggers: Loggers, pulse: Arc<Pulse>) -> Arc<Self> {
+    pub(super) fn new(
+        name: Arc<str>,
+        prefix: String,
+        loggers: Loggers,
+        pulse: Arc<Pulse>,
+    ) -> Arc<Self> {
         let (queue, progress, busy) = Default::default();
-        Arc::new(Self { name, loggers, pulse, queue, progress, busy })
+        Arc::new(Self { name, prefix, loggers, pulse, queue, progress, busy })
     }
 
     /// True if the relay has to be told.
@@ -168,7 +174,7 @@ impl Outbox {
         static TURN: Mutex<()> = Mutex::new(());
         let (mut lines, mut batch) = (text.lines().peekable(), String::new());
         while let Some(line) = lines.next() {
-            let _ = writeln!(batch, "[{}]: {line}", self.name);
+            let _ = writeln!(batch, "{}{line}", self.prefix);
             if batch.len() >= 2048 || lines.peek().is_none() {
                 let _turn = lock(&TURN);
                 // Only these macros reach libtest's capture.
