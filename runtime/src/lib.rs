@@ -61,6 +61,8 @@ mod group;
 mod guard;
 mod launch;
 mod line;
+#[cfg(feature = "net")]
+pub mod net;
 mod private;
 mod serve;
 mod sys;

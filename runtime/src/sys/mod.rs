@@ -3,6 +3,8 @@
 
 pub(crate) mod child;
 pub(crate) mod code;
+#[cfg(feature = "net")]
+pub(crate) mod foreign;
 pub(crate) mod futex;
 pub(crate) mod lifeline;
 pub(crate) mod locks;

@@ -82,6 +82,13 @@ impl Blob {
         self.filled += len;
     }
 
+    /// Fills the next bytes. Panics if fewer are missing.
+    #[cfg(feature = "net")]
+    pub(crate) fn extend(&mut self, bytes: &[u8]) {
+        // SAFETY: the pointer and the length are those of a slice.
+        unsafe { self.append(bytes.as_ptr(), bytes.len()) };
+    }
+
     /// The allocation as a vector. Panics unless `T` is laid out as the elements are.
     #[inline]
     pub(super) fn into_vec<T: Pod>(self) -> Vec<T> {

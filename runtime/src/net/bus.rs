@@ -1,0 +1,337 @@
+//! One node's circuits to all the others: its barriers, its inbox, and the credit that bounds it.
+
+use super::circuit::{Address, Circuit, Listener, lane};
+use super::node::NodeId;
+use super::parcel::Parcel;
+use super::session::HANDSHAKE;
+use super::{LARGEST_MESSAGE, lock, wait};
+use crate::deadline::Deadline;
+use crate::wire::Packet;
+use crate::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+pub(super) struct Bus {
+    pub(super) id: NodeId,
+    /// Told of a member that was lost, and how. The group cannot go on without it.
+    on_loss: Box<dyn Fn(usize, &str) + Send + Sync>,
+    /// In a star, how long the hub must be silent to take the blame for the loss of a leaf.
+    suspicion: Option<Duration>,
+    state: Mutex<State>,
+    changed: Condvar,
+    delivered: Condvar,
+    handlers: Mutex<HashMap<String, Handler>>,
+}
+
+type Handler = Arc<Mutex<dyn FnMut(NodeId, Packet) -> Result<()> + Send>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub(super) enum Stage {
+    Unmet,
+    Running,
+    Ready,
+    /// Its function has returned, and all that it sent has been handled.
+    Done,
+    Gone,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Note {
+    /// Comes first, and again with every change.
+    Status(NodeId, Stage),
+    Broadcast(String),
+    /// The weight of the broadcasts that were handled since the last such note.
+    Handled(usize),
+}
+
+struct State {
+    /// By index, with this node among them.
+    members: Vec<Stage>,
+    /// By circuit.
+    peers: HashMap<u64, Peer>,
+    met: HashSet<Address>,
+    inbox: VecDeque<Letter>,
+    dispatcher: Option<ThreadId>,
+}
+
+struct Peer {
+    circuit: Arc<Circuit>,
+    status: Option<(NodeId, Stage)>,
+    /// The weight of our broadcasts that it has not handled.
+    unhandled: usize,
+    /// The weight of its broadcasts that we have not handled, and have but not said so.
+    queued: usize,
+    owed: usize,
+}
+
+struct Letter {
+    circuit: u64,
+    from: NodeId,
+    name: String,
+    packet: Packet,
+    weight: usize,
+}
+
+/// How much a peer may have left to handle before a broadcast waits, or fails if it may not.
+const QUEUE: usize = 4 << 20;
+const LONGEST_QUEUE: usize = 16 << 20;
+
+/// As long as a worker may take to start.
+const MEETING: Duration = Duration::from_secs(60);
+
+impl Bus {
+    pub(super) fn new(
+        id: NodeId,
+        size: usize,
+        suspicion: Option<Duration>,
+        on_loss: impl Fn(usize, &str) + Send + Sync + 'static,
+    ) -> Self {
+        let mut members = vec![Stage::Unmet; size];
+        members[id.index] = Stage::Running;
+        let (peers, met, inbox) = Default::default();
+        Self {
+            id,
+            on_loss: Box::new(on_loss),
+            suspicion,
+            state: Mutex::new(State { members, peers, met, inbox, dispatcher: None }),
+            changed: Condvar::new(),
+            delivered: Condvar::new(),
+            handlers: Mutex::default(),
+        }
+    }
+
+    pub(super) fn greet(self: &Arc<Self>, circuit: &Arc<Circuit>) -> Box<dyn Listener> {
+        let mut state = lock(&self.state);
+        let peer =
+            Peer { circuit: circuit.clone(), status: None, unhandled: 0, queued: 0, owed: 0 };
+        peer.tell(&Note::Status(self.id, state.members[self.id.index]));
+        state.peers.insert(circuit.id, peer);
+        Box::new(Ear { bus: self.clone(), circuit: circuit.id })
+    }
+
+    /// Returns once the whole group, and those of `others` that still run, hear this node.
+    pub(super) fn meet(&self, others: &[Address]) {
+        let unmet = |state: &State| state.members.iter().position(|&stage| stage == Stage::Unmet);
+        let state = self.wait(Deadline::after(MEETING), |state| unmet(state).is_none());
+        if let Some(index) = unmet(&state) {
+            (self.on_loss)(index, "it did not join within a minute");
+        }
+        drop(state);
+        let met_all = |state: &State| others.iter().all(|other| state.met.contains(other));
+        if !met_all(&self.wait(Deadline::after(HANDSHAKE), met_all)) {
+            log::warn!("{} goes on without a node that it was to attach to", self.id);
+        }
+    }
+
+    /// Tells everyone that this node has come to `stage`, and waits until its group has.
+    pub(super) fn advance(&self, stage: Stage) -> Result<()> {
+        self.announce(stage);
+        let state = self.wait(Deadline::Never, |state| state.members.iter().all(|&it| it >= stage));
+        self.check_running(&state)
+    }
+
+    fn announce(&self, stage: Stage) {
+        let mut state = lock(&self.state);
+        if state.members[self.id.index] < stage {
+            state.members[self.id.index] = stage;
+            state.peers.values().for_each(|peer| peer.tell(&Note::Status(self.id, stage)));
+            self.changed.notify_all();
+            self.delivered.notify_one();
+        }
+    }
+
+    /// Returns once no node of the group needs this one any more.
+    pub(super) fn finish(&self) {
+        let is_flushed = |state: &State| state.peers.values().all(|peer| peer.unhandled == 0);
+        self.announce(Stage::Ready);
+        drop(self.wait(Deadline::Never, is_flushed));
+        _ = self.advance(Stage::Done);
+        if self.suspicion.is_some() && self.id.index == 0 {
+            // The leaves still hear each other through the hub.
+            drop(
+                self.wait(Deadline::Never, |it| {
+                    it.members[1..].iter().all(|&it| it == Stage::Gone)
+                }),
+            );
+        }
+    }
+
+    /// Ends [`dispatch`](Self::dispatch), and fails what is called later.
+    pub(super) fn stop(&self) {
+        lock(&self.state).members.fill(Stage::Gone);
+        self.changed.notify_all();
+        self.delivered.notify_one();
+    }
+
+    pub(super) fn register(
+        &self,
+        name: String,
+        handler: impl FnMut(NodeId, Packet) -> Result<()> + Send + 'static,
+    ) {
+        let earlier = lock(&self.handlers).insert(name, Arc::new(Mutex::new(handler)));
+        drop(earlier);
+    }
+
+    pub(super) fn broadcast(&self, name: &str, packet: Packet) -> Result<()> {
+        let parcel = Arc::new(Parcel::new(&Note::Broadcast(name.to_owned()), packet));
+        let mut state = self.wait(Deadline::Never, |state| {
+            state.peers.values().all(|peer| peer.unhandled < QUEUE)
+                || state.dispatcher == Some(thread::current().id())
+                || matches!(state.members[self.id.index], Stage::Running | Stage::Gone)
+        });
+        self.check_running(&state)?;
+        if state.peers.values().any(|peer| peer.unhandled >= LONGEST_QUEUE) {
+            let cause = format!(
+                "`{name}` was not broadcast: a node has 16 MiB still to handle, and waiting for it \
+                 could deadlock; broadcast after `ready` and outside handlers, where it can wait"
+            );
+            return Err(Error::new(ErrorKind::TooLarge, cause));
+        }
+        let circuits = state.peers.values_mut().map(|peer| {
+            peer.unhandled += parcel.weight();
+            peer.circuit.clone()
+        });
+        let circuits: Vec<_> = circuits.collect();
+        drop(state);
+        circuits.iter().for_each(|circuit| circuit.send(lane(0), parcel.clone()));
+        Ok(())
+    }
+
+    /// Runs the handlers until [`stop`](Self::stop).
+    pub(super) fn dispatch(&self) {
+        let mut state = lock(&self.state);
+        state.dispatcher = Some(thread::current().id());
+        loop {
+            let letter = match state.members[self.id.index] {
+                Stage::Gone => break,
+                Stage::Ready | Stage::Done => state.inbox.pop_front(),
+                Stage::Unmet | Stage::Running => None,
+            };
+            let Some(Letter { circuit, from, name, packet, weight }) = letter else {
+                state = wait(&self.delivered, state, Deadline::Never);
+                continue;
+            };
+            drop(state);
+            self.handle(from, &name, packet);
+            state = lock(&self.state);
+            if let Some(peer) = state.peers.get_mut(&circuit) {
+                (peer.queued, peer.owed) = (peer.queued - weight, peer.owed + weight);
+                if peer.queued == 0 || peer.owed >= QUEUE / 8 {
+                    let handled = std::mem::take(&mut peer.owed);
+                    peer.tell(&Note::Handled(handled));
+                }
+            }
+        }
+        drop(state);
+        // A handler that broadcasts holds the bus that holds it.
+        let handlers = std::mem::take(&mut *lock(&self.handlers));
+        drop(handlers);
+    }
+
+    fn handle(&self, from: NodeId, name: &str, packet: Packet) {
+        let handler = lock(&self.handlers).get(name).cloned();
+        let run =
+            |handler: Handler| catch_unwind(AssertUnwindSafe(|| lock(&handler)(from, packet)));
+        let fault = match handler.map(run) {
+            Some(Ok(Ok(()))) => return,
+            Some(Ok(Err(error))) => error.to_string(),
+            Some(Err(_)) => "its handler panicked".to_owned(),
+            None => "no handler has that name".to_owned(),
+        };
+        log::warn!("{} dropped {name:?} from {from}: {fault}", self.id);
+    }
+
+    fn check_running(&self, state: &State) -> Result<()> {
+        match state.members[self.id.index] {
+            Stage::Gone => Err(Error::new(ErrorKind::Stopped, "this node's run is over")),
+            _ => Ok(()),
+        }
+    }
+
+    fn wait(&self, deadline: Deadline, holds: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+        let mut state = lock(&self.state);
+        while !holds(&state) && !deadline.has_passed() {
+            state = wait(&self.changed, state, deadline);
+        }
+        state
+    }
+}
+
+impl Peer {
+    fn tell(&self, note: &Note) {
+        self.circuit.send(lane(0), Parcel::bare(note));
+    }
+}
+
+/// Hears one other node.
+struct Ear {
+    bus: Arc<Bus>,
+    circuit: u64,
+}
+
+impl Listener for Ear {
+    fn receive(&mut self, parcel: Parcel) -> Result<(), String> {
+        let (bus, weight, (note, packet)) = (&self.bus, parcel.weight(), parcel.open()?);
+        let State { members, peers, met, inbox, .. } = &mut *lock(&bus.state);
+        let peer = peers.get_mut(&self.circuit).expect("a peer stays until its circuit has ended");
+        match note {
+            Note::Status(id, stage) => {
+                peer.status = Some((id, stage));
+                met.insert(peer.circuit.party);
+                if id.group == bus.id.group && id != bus.id {
+                    let member = members.get_mut(id.index).ok_or("the group has no such node")?;
+                    *member = if stage > *member { stage } else { *member };
+                }
+            }
+            Note::Handled(weight) => peer.unhandled = peer.unhandled.saturating_sub(weight),
+            Note::Broadcast(name) => {
+                let (from, _) = peer.status.ok_or("its sender has not said who it is")?;
+                peer.queued += weight;
+                if peer.queued > LONGEST_QUEUE + Parcel::limit_for(LARGEST_MESSAGE) {
+                    return Err("its sender does not wait for a full queue".into());
+                }
+                inbox.push_back(Letter { circuit: self.circuit, from, name, packet, weight });
+                bus.delivered.notify_one();
+                return Ok(());
+            }
+        }
+        bus.changed.notify_all();
+        Ok(())
+    }
+
+    fn ended(self: Box<Self>, why: &Error) {
+        let bus = &self.bus;
+        let mut state = lock(&bus.state);
+        let peer = state.peers.remove(&self.circuit);
+        bus.changed.notify_all();
+        let Some((id, stage)) = peer.and_then(|peer| peer.status) else { return };
+        let is_member = id.group == bus.id.group && id != bus.id && id.index < state.members.len();
+        if stage >= Stage::Done || state.members[bus.id.index] == Stage::Gone {
+            if is_member {
+                state.members[id.index] = Stage::Gone;
+            }
+        } else if is_member {
+            let is_silent_hub = |peer: &Peer| {
+                peer.status.is_some_and(|(it, _)| it == NodeId { index: 0, ..id })
+                    && bus.suspicion.is_some_and(|limit| peer.circuit.silence() > Some(limit))
+            };
+            let culprit = if state.peers.values().any(is_silent_hub) { 0 } else { id.index };
+            (bus.on_loss)(culprit, why.cause());
+        } else {
+            log::warn!("{} lost {id}: {why}", bus.id);
+        }
+    }
+}
+
+#[test]
+fn mutated_notes_are_read_or_refused() {
+    super::parcel::tests::open_mutants(&[
+        Note::Status(NodeId { group: u64::MAX, index: 1 }, Stage::Ready),
+        Note::Broadcast("name".into()),
+        Note::Handled(QUEUE),
+    ]);
+}

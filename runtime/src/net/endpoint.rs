@@ -1,0 +1,108 @@
+//! Where to listen or connect: the user's spelling, checked, and Zenoh's.
+
+use crate::{Error, ErrorKind, Result};
+use std::fmt;
+use std::net::{SocketAddr, ToSocketAddrs};
+
+/// A checked endpoint. It displays as `tcp://host:port`, `tls://host:port` or `ipc://path`.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Endpoint {
+    pub(super) scheme: Scheme,
+    pub(super) address: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Scheme {
+    Tcp,
+    Tls,
+    Ipc,
+}
+
+/// What fits in `sockaddr_un`.
+const LONGEST_PATH: usize = 107;
+
+impl Endpoint {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let shown = without_options(text);
+        let refuse = |why: &str| {
+            Err(Error::new(ErrorKind::Config, format!("`{shown}` is no endpoint: {why}")))
+        };
+        if shown != text {
+            // They could switch authentication off behind our back, or hold a key.
+            return refuse("Zenoh's options after `#` or `?` are not supported");
+        }
+        let (scheme, address) = match text.split_once("://").or_else(|| text.split_once('/')) {
+            Some(("tcp", address)) => (Scheme::Tcp, address),
+            Some(("tls", address)) => (Scheme::Tls, address),
+            Some(("ipc" | "unixsock-stream", path)) => (Scheme::Ipc, path),
+            _ => return refuse("write `tcp://host:port`, `tls://host:port` or `ipc://path`"),
+        };
+        let has_port = |(host, port): (&str, &str)| !host.is_empty() && port.parse::<u16>().is_ok();
+        if scheme == Scheme::Ipc {
+            if !(1..=LONGEST_PATH).contains(&address.len()) {
+                return refuse("the path of a socket has 1 to 107 bytes");
+            }
+        } else if !address.rsplit_once(':').is_some_and(has_port) {
+            return refuse("it needs a host and a port, such as `127.0.0.1:7447`");
+        }
+        Ok(Self { scheme, address: address.to_owned() })
+    }
+
+    pub(super) fn for_zenoh(&self) -> String {
+        let protocol = match self.scheme {
+            Scheme::Tcp => "tcp",
+            Scheme::Tls => "tls",
+            Scheme::Ipc => "unixsock-stream",
+        };
+        format!("{protocol}/{}", self.address)
+    }
+
+    /// Whether only this machine can reach it. A name that does not resolve might mean anything.
+    pub(super) fn is_local(&self) -> bool {
+        let is_loopback = |address: SocketAddr| address.ip().to_canonical().is_loopback();
+        self.scheme == Scheme::Ipc
+            || self.address.to_socket_addrs().is_ok_and(|mut all| all.all(is_loopback))
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scheme = match self.scheme {
+            Scheme::Tcp => "tcp",
+            Scheme::Tls => "tls",
+            Scheme::Ipc => "ipc",
+        };
+        write!(f, "{scheme}://{}", self.address)
+    }
+}
+
+/// The part of an endpoint that is safe to show.
+pub(super) fn without_options(text: &str) -> &str {
+    text.split(['#', '?']).next().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_spellings_mean_the_same() {
+        for (ours, zenohs) in [
+            ("tcp://[::1]:1", "tcp/[::1]:1"),
+            ("tls://localhost:7447", "tls/localhost:7447"),
+            ("ipc:///run/a", "unixsock-stream//run/a"),
+        ] {
+            assert_eq!(Endpoint::parse(ours).unwrap().for_zenoh(), zenohs);
+            assert_eq!(Endpoint::parse(zenohs).unwrap().to_string(), ours);
+        }
+    }
+
+    #[test]
+    fn only_loopback_and_files_are_local() {
+        let is_local = |text| Endpoint::parse(text).unwrap().is_local();
+        assert!(["tcp://127.0.0.2:1", "tls://[::1]:1", "ipc://a"].into_iter().all(is_local));
+        assert!(
+            !["tcp://0.0.0.0:1", "tcp://[::]:1", "tls://192.0.2.1:1"].into_iter().any(is_local)
+        );
+    }
+}

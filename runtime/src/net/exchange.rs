@@ -1,0 +1,281 @@
+//! One party on the network: its session, its circuits, and the thread that tends them.
+//!
+//! A party announces `procworker/ROLE/ADDRESS/ENDPOINT` and receives at `procworker/to/ADDRESS`.
+
+use super::circuit::{Address, Circuit, Header, Kind, Listener, Post};
+use super::lock;
+use super::network::Settings;
+use super::session::{Sender, Session, key};
+use crate::{Error, ErrorKind, Result};
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::{Duration, Instant};
+
+/// Dropping it ends every circuit and closes the session, in the background.
+pub(super) struct Exchange {
+    board: Arc<Board>,
+    thread: Option<JoinHandle<()>>,
+    /// Where it listens.
+    pub(super) endpoints: Vec<String>,
+    /// How many hosts a remote should expect to hear from at first.
+    pub(super) hosts: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    /// Waits to be dialled.
+    Host,
+    /// Dials every host.
+    Remote,
+    /// Dials every node whose address is greater.
+    Node,
+}
+
+/// Makes the listener of a circuit that has just opened. It must not block.
+pub(super) type Greet = Box<dyn Fn(&Arc<Circuit>) -> Box<dyn Listener> + Send + Sync>;
+
+pub(super) struct Options {
+    pub(super) settings: Settings,
+    pub(super) role: Role,
+    /// The greatest weight of a parcel that it accepts.
+    pub(super) limit: usize,
+    pub(super) window: usize,
+    pub(super) greet: Greet,
+}
+
+struct Board {
+    address: Address,
+    options: Options,
+    sender: Sender,
+    tender: Thread,
+    circuits: Mutex<HashMap<u64, Arc<Circuit>>>,
+    /// The announced parties that we dial, each with the time before which we will not again.
+    wanted: Mutex<HashMap<Address, Instant>>,
+    is_closing: AtomicBool,
+}
+
+/// A router's queue is short, and while one to a frozen party is full, it serves nobody behind it.
+const ROUTED_WINDOW: usize = 96 << 10;
+
+/// As many as Zenoh has connections.
+const MOST_CIRCUITS: usize = 1000;
+
+/// The cause that the other parties hear when this one closes.
+const FAREWELL: &str = "it has shut down";
+
+impl Exchange {
+    pub(super) fn open(options: Options) -> Result<Self> {
+        let (report, opened) = mpsc::channel();
+        let thread = spawn("procworker-net", move || match Board::open(options) {
+            Ok((board, session)) => {
+                let hosts =
+                    if board.options.role == Role::Remote { count_hosts(&session) } else { 0 };
+                _ = report.send(Ok((board.clone(), session.endpoints.clone(), hosts)));
+                board.tend();
+            }
+            Err(error) => _ = report.send(Err(error)),
+        })?;
+        let (board, endpoints, hosts) = opened.recv().map_err(|_| panicked())??;
+        Ok(Self { board, thread: Some(thread), endpoints, hosts })
+    }
+
+    /// Closes, and returns once the endpoints are free.
+    pub(super) fn close(&mut self) {
+        self.start_closing();
+        self.thread.take().map(JoinHandle::join);
+    }
+
+    fn start_closing(&self) {
+        self.board.is_closing.store(true, SeqCst);
+        self.board.tender.unpark();
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.start_closing();
+    }
+}
+
+impl Board {
+    fn open(mut options: Options) -> Result<(Arc<Self>, Session)> {
+        let mut session = Session::open(&options.settings)?;
+        if session.has_router() {
+            options.window = options.window.min(ROUTED_WINDOW);
+        }
+        let (own, watched) = match options.role {
+            Role::Host => ("host", "remote"),
+            Role::Remote => ("remote", "host"),
+            Role::Node => ("node", "node"),
+        };
+        let address = random();
+        let board = Arc::new(Self {
+            address,
+            options,
+            sender: session.sender(),
+            tender: thread::current(),
+            circuits: Mutex::default(),
+            wanted: Mutex::default(),
+            is_closing: AtomicBool::new(false),
+        });
+        // In this order, whoever sees the announcement can already be heard.
+        let (receiver, watcher) = (board.clone(), board.clone());
+        let inbox = key(format!("procworker/to/{address:x}"));
+        session.receive(inbox, move |datagram| receiver.receive(datagram))?;
+        session.watch(key(format!("procworker/{watched}/*/*")), move |key, is_there| {
+            parse(key).into_iter().for_each(|(party, _)| watcher.notice(party, is_there));
+        })?;
+        let endpoint = session.endpoints.first().into_iter().flat_map(|it| it.bytes());
+        let endpoint: String = endpoint.map(|byte| format!("{byte:02x}")).collect();
+        session.announce(key(format!("procworker/{own}/{address:x}/x{endpoint}")))?;
+        Ok((board, session))
+    }
+
+    fn notice(&self, party: Address, is_there: bool) {
+        let role = self.options.role;
+        if !is_there {
+            lock(&self.wanted).remove(&party);
+            // A node waits out the lease: if a member died, its `Parallel` must be first to say how.
+            let is_over =
+                |it: &Circuit| it.party == party && (role != Role::Node || it.silence().is_none());
+            for circuit in self.circuits().iter().filter(|it| is_over(it)) {
+                circuit.end(ErrorKind::Unreachable, "the connection was lost");
+            }
+        } else if role == Role::Remote || (role == Role::Node && self.address < party) {
+            lock(&self.wanted).insert(party, Instant::now());
+            self.tender.unpark();
+        }
+    }
+
+    fn receive(&self, datagram: &[u8]) {
+        let Some((header, body)) = Header::split(datagram) else {
+            return log::warn!("ignoring a malformed datagram of {} bytes", datagram.len());
+        };
+        let mut circuits = lock(&self.circuits);
+        let accepts = header.kind == Kind::Dial && self.options.role != Role::Remote;
+        if accepts && circuits.len() < MOST_CIRCUITS && !self.is_closing.load(SeqCst) {
+            let accept = || self.new_circuit(header.circuit, header.from, false);
+            circuits.entry(header.circuit).or_insert_with(accept);
+            self.tender.unpark();
+        }
+        let circuit = circuits.get(&header.circuit).filter(|it| it.party == header.from).cloned();
+        drop(circuits);
+        if let Some(circuit) = circuit {
+            circuit.receive(&header, body, || (self.options.greet)(&circuit));
+        }
+    }
+
+    fn tend(&self) {
+        loop {
+            let is_closing = self.is_closing.load(SeqCst);
+            let mut next = if is_closing { None } else { self.dial() };
+            for circuit in self.circuits() {
+                if is_closing {
+                    circuit.end(ErrorKind::Unreachable, FAREWELL);
+                }
+                let due = circuit.tend().unwrap_or_else(|| {
+                    lock(&self.circuits).remove(&circuit.id);
+                    Instant::now()
+                });
+                next = Some(next.map_or(due, |next| next.min(due)));
+            }
+            match next {
+                Some(next) => thread::park_timeout(next.saturating_duration_since(Instant::now())),
+                None if is_closing => return,
+                None => thread::park(),
+            }
+        }
+    }
+
+    /// Dials each wanted party that has no circuit. Says when one that must wait will be due.
+    fn dial(&self) -> Option<Instant> {
+        let (mut wanted, mut circuits) = (lock(&self.wanted), lock(&self.circuits));
+        let connected: HashSet<_> = circuits.values().map(|circuit| circuit.party).collect();
+        let missing = wanted.iter_mut().filter(|(party, _)| !connected.contains(party));
+        let now = Instant::now();
+        let waiting = missing.filter_map(|(&party, earliest)| {
+            if now < *earliest {
+                return Some(*earliest);
+            }
+            // A party that ends every circuit at once must not make us spin.
+            *earliest = now + Duration::from_millis(250);
+            let id = random();
+            circuits.insert(id, self.new_circuit(id, party, true));
+            None
+        });
+        waiting.min()
+    }
+
+    fn new_circuit(&self, id: u64, party: Address, dials: bool) -> Arc<Circuit> {
+        let (sender, inbox) = (self.sender.clone(), key(format!("procworker/to/{party:x}")));
+        let post = Post {
+            from: self.address,
+            lease: self.options.settings.lease,
+            limit: self.options.limit,
+            window: self.options.window,
+            transmit: Box::new(move |datagram| sender.send(&inbox, datagram)),
+            tender: self.tender.clone(),
+        };
+        Arc::new(Circuit::new(id, party, post, dials))
+    }
+
+    fn circuits(&self) -> Vec<Arc<Circuit>> {
+        lock(&self.circuits).values().cloned().collect()
+    }
+}
+
+fn count_hosts(session: &Session) -> usize {
+    let announced = session.announced(key("procworker/host/*/*".into()));
+    announced.map_or(0, |keys| keys.len()).max(session.peers())
+}
+
+/// The nodes that can be reached through the one endpoint of `settings`, and where each listens.
+pub(super) fn find_nodes(settings: Settings) -> Result<Vec<(Address, String)>> {
+    let find = move || Session::open(&settings)?.announced(key("procworker/node/*/*".into()));
+    let keys = spawn("procworker-net", find)?.join().map_err(|_| panicked())??;
+    Ok(keys.iter().filter_map(|key| parse(key)).collect())
+}
+
+/// The address and the endpoint in an announcement.
+fn parse(key: &str) -> Option<(Address, String)> {
+    let mut words = key.split('/').skip(2);
+    let address = Address::from_str_radix(words.next()?, 16).ok()?;
+    let digits = words.next()?.strip_prefix('x')?;
+    let bytes = (0..digits.len()).step_by(2);
+    let bytes = bytes.map(|at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok());
+    Some((address, String::from_utf8(bytes.collect::<Option<_>>()?).ok()?))
+}
+
+pub(super) fn random() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+pub(super) fn spawn<T: Send + 'static>(
+    name: &str,
+    run: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let thread = thread::Builder::new().name(name.into()).spawn(run);
+    thread.map_err(|error| Error::new(ErrorKind::Spawn, format!("cannot start a thread: {error}")))
+}
+
+fn panicked() -> Error {
+    Error::new(ErrorKind::Spawn, "Zenoh panicked while it was starting")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::parcel::tests::Dice;
+
+    #[test]
+    fn mutated_announcements_are_read_or_ignored() {
+        let (key, mut dice) = ("procworker/node/1f/x6970633a2f2f61", Dice::new(4));
+        assert_eq!(parse(key), Some((31, "ipc://a".into())));
+        let mutants = (0..20_000).map(|_| dice.mutate(key.into()));
+        let read = mutants.filter_map(|key| parse(&String::from_utf8_lossy(&key))).count();
+        assert!((1..20_000).contains(&read));
+    }
+}

@@ -1,0 +1,61 @@
+//! Workers on other machines, and a bus between nodes. It needs the feature `net`.
+//!
+//! It runs on an embedded [Zenoh](https://zenoh.io), so there is no server to install.
+//!
+//! - A [`Host`] offers worker types, a [`Remote`] connects to hosts, and
+//!   [`Spec::on`](crate::Spec::on) puts a worker there.
+//! - [`Parallel`] runs a function on several [`Node`]s that broadcast to each other.
+//! - A [`Network`] holds the endpoints and credentials for both.
+
+// From the bottom up: `session` is Zenoh, `circuit` is a reliable conversation over it, and
+// `exchange` keeps a party's circuits. The bus and remote workers are what is said on them.
+mod bus;
+mod circuit;
+mod endpoint;
+mod exchange;
+mod host;
+mod network;
+mod node;
+mod parallel;
+mod parcel;
+mod protocol;
+mod relay;
+mod remote;
+mod runner;
+mod session;
+mod sockets;
+mod tunnel;
+
+pub use host::{Host, HostHandle};
+pub use network::{Network, Tls};
+pub use node::{Node, NodeId};
+pub use parallel::{Parallel, Protocol, Topology};
+pub use remote::{HostStatus, Remote};
+
+use crate::deadline::Deadline;
+use crate::wire::Packet;
+use crate::{Error, ErrorKind, Result};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+const LARGEST_MESSAGE: usize = 1 << 30;
+
+/// Refuses what means something only on this machine.
+fn check_portable(packet: &Packet) -> Result<()> {
+    if packet.attachments().is_empty() {
+        return Ok(());
+    }
+    let cause =
+        "an `Fd`, `Shared`, `Func` or channel end cannot cross the network; send plain data";
+    Err(Error::new(ErrorKind::Codec, cause))
+}
+
+fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn wait<'a, T>(changed: &Condvar, guard: MutexGuard<'a, T>, until: Deadline) -> MutexGuard<'a, T> {
+    match until.left() {
+        Some(left) => changed.wait_timeout(guard, left).unwrap_or_else(PoisonError::into_inner).0,
+        None => changed.wait(guard).unwrap_or_else(PoisonError::into_inner),
+    }
+}

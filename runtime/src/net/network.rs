@@ -1,0 +1,237 @@
+//! How a process joins the network: endpoints, credentials and the lease.
+
+use super::endpoint::{Endpoint, Scheme, without_options};
+use crate::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Where to listen, whom to connect to, and how to prove who you are.
+///
+/// Nothing listens or multicasts unless told to. Mistakes show as [`ErrorKind::Config`] when the
+/// network is put to use. `Debug` leaves the password out.
+///
+/// ```
+/// use procworker::ErrorKind;
+/// use procworker::net::{Network, Remote};
+///
+/// let network = Network::new().connect("127.0.0.1:7447").password("trainer", "sesame");
+/// assert!(!format!("{network:?}").contains("sesame"));
+/// assert_eq!(Remote::connect(network).unwrap_err().kind(), ErrorKind::Config); // no `tcp://`
+/// ```
+#[derive(Clone, PartialEq)]
+#[must_use]
+pub struct Network(pub(super) Settings);
+
+/// Apart from [`Network`], so that no public trait can write the password out.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Settings {
+    pub(super) listen: Vec<String>,
+    pub(super) connect: Vec<String>,
+    pub(super) password: Option<(String, String)>,
+    pub(super) authority: Option<PathBuf>,
+    /// A certificate and its key.
+    pub(super) identity: Option<(PathBuf, PathBuf)>,
+    pub(super) lease: Duration,
+    insecure: bool,
+}
+
+/// The PEM files for `tls://` endpoints. They are read whenever a connection is set up.
+///
+/// The side that connects checks the other's certificate against the endpoint's host name. It
+/// trusts the public web authorities as well as the one given here; a listener trusts that alone.
+///
+/// ```
+/// use procworker::net::{Network, Remote, Tls};
+///
+/// let tls = Tls::mutual("no-such-ca.pem", "client.pem", "client.key");
+/// let error = Remote::connect(Network::new().connect("tls://localhost:7447").tls(tls));
+/// assert!(error.unwrap_err().to_string().contains("cannot read `no-such-ca.pem`"));
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tls {
+    authority: Option<PathBuf>,
+    identity: Option<(PathBuf, PathBuf)>,
+}
+
+pub(super) const LEASES: RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
+
+/// Keeps a user and a password within the smallest pipe, through which Zenoh gets them.
+const LONGEST_CREDENTIAL: usize = 1024;
+
+impl Network {
+    /// No endpoints, no credentials and a lease of 3 seconds.
+    pub fn new() -> Self {
+        Self(Settings {
+            listen: Vec::new(),
+            connect: Vec::new(),
+            password: None,
+            authority: None,
+            identity: None,
+            lease: Duration::from_secs(3),
+            insecure: false,
+        })
+    }
+
+    /// Also listens on `tcp://host:port`, `tls://host:port` or `ipc://path`. Port 0 takes any free
+    /// one. Zenoh's spelling, such as `tcp/host:port`, works too.
+    pub fn listen(mut self, endpoint: impl Into<String>) -> Self {
+        self.0.listen.push(endpoint.into());
+        self
+    }
+
+    /// Also connects to a host or a Zenoh router. It must answer at the start; after that, a lost
+    /// connection is made again as soon as it can be.
+    pub fn connect(mut self, endpoint: impl Into<String>) -> Self {
+        self.0.connect.push(endpoint.into());
+        self
+    }
+
+    /// Demands this user and password of whoever connects, and gives them when connecting.
+    ///
+    /// The password is proved and not sent, but only [`tls`](Self::tls) encrypts the traffic.
+    pub fn password(mut self, user: impl Into<String>, secret: impl Into<String>) -> Self {
+        self.0.password = Some((user.into(), secret.into()));
+        self
+    }
+
+    /// Sets the certificates for `tls://` endpoints.
+    pub fn tls(mut self, tls: Tls) -> Self {
+        (self.0.authority, self.0.identity) = (tls.authority, tls.identity);
+        self
+    }
+
+    /// Sets how long the other side may be silent before it counts as lost, from 100 ms to a day.
+    ///
+    /// A long call or a slow handler is no silence: signs of life travel by themselves.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.0.lease = lease;
+        self
+    }
+
+    /// Allows listening beyond loopback with neither a password nor client certificates.
+    pub fn insecure(mut self) -> Self {
+        self.0.insecure = true;
+        self
+    }
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { listen, connect, password, authority, identity, lease, insecure } = &self.0;
+        let [listen, connect] = [listen, connect]
+            .map(|all| all.iter().map(|text| without_options(text)).collect::<Vec<_>>());
+        f.debug_struct("Network")
+            .field("listen", &listen)
+            .field("connect", &connect)
+            .field("user", &password.as_ref().map(|(user, _)| user))
+            .field("authority", authority)
+            .field("identity", identity)
+            .field("lease", lease)
+            .field("insecure", insecure)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Tls {
+    /// For either side: shows `certificate`, and demands one that `authority` has signed.
+    pub fn mutual(
+        authority: impl Into<PathBuf>,
+        certificate: impl Into<PathBuf>,
+        key: impl Into<PathBuf>,
+    ) -> Self {
+        Self { authority: Some(authority.into()), ..Self::server(certificate, key) }
+    }
+
+    /// For a listener that shows `certificate` and asks for none. Add a password to keep others out.
+    pub fn server(certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        Self { authority: None, identity: Some((certificate.into(), key.into())) }
+    }
+
+    /// For connecting, without a certificate, to a listener whose own `authority` has signed.
+    pub fn client(authority: impl Into<PathBuf>) -> Self {
+        Self { authority: Some(authority.into()), identity: None }
+    }
+}
+
+impl Settings {
+    pub(super) fn is_mutual(&self) -> bool {
+        self.authority.is_some() && self.identity.is_some()
+    }
+
+    pub(super) fn check_has_endpoint(&self) -> Result<(), String> {
+        if self.listen.is_empty() && self.connect.is_empty() {
+            return Err("the network has no endpoint; call `listen` or `connect`".into());
+        }
+        Ok(())
+    }
+
+    /// The endpoints to listen on and to connect to, if everything makes sense.
+    pub(super) fn check(&self) -> Result<(Vec<Endpoint>, Vec<Endpoint>)> {
+        let parse = |all: &[String]| -> Result<Vec<_>> {
+            all.iter().map(|text| Endpoint::parse(text)).collect()
+        };
+        let (listen, connect) = (parse(&self.listen)?, parse(&self.connect)?);
+        match self.find_mistake(&listen, &connect) {
+            Some(mistake) => Err(Error::new(ErrorKind::Config, mistake)),
+            None => Ok((listen, connect)),
+        }
+    }
+
+    fn find_mistake(&self, listen: &[Endpoint], connect: &[Endpoint]) -> Option<String> {
+        if !LEASES.contains(&self.lease) {
+            return Some(format!("a lease of {:?} is not between 100 ms and a day", self.lease));
+        }
+        if let Some((user, secret)) = &self.password {
+            // Zenoh reads `user:password` lines and trims both halves.
+            let is_fit = |text: &str| {
+                (1..=LONGEST_CREDENTIAL).contains(&text.len())
+                    && text == text.trim()
+                    && !text.contains(char::is_control)
+            };
+            let rule = "must not be empty, be over 1024 bytes, start or end with a space, \
+                        or hold a line break or other control character";
+            if !is_fit(user) || user.contains(':') {
+                return Some(format!("the user name {rule}, or a `:`"));
+            } else if !is_fit(secret) {
+                return Some(format!("the password {rule}"));
+            }
+        }
+
+        let identity = self.identity.iter().flat_map(|(certificate, key)| [certificate, key]);
+        for path in self.authority.iter().chain(identity) {
+            // Zenoh joins the paths with these separators.
+            if path.to_str().is_none_or(|path| path.contains([';', '#', '?', '|'])) {
+                return Some(format!("{path:?} must be UTF-8, without `;`, `#`, `?` or `|`"));
+            } else if let Err(error) = std::fs::File::open(path) {
+                return Some(format!("cannot read `{}`: {error}", path.display()));
+            } else if listen.iter().chain(connect).all(|endpoint| endpoint.scheme != Scheme::Tls) {
+                return Some("certificates are set, but no endpoint starts with `tls://`".into());
+            }
+        }
+
+        listen.iter().find_map(|endpoint| {
+            let is_tls = endpoint.scheme == Scheme::Tls;
+            let is_guarded = self.password.is_some() || (is_tls && self.is_mutual());
+            if is_tls && self.identity.is_none() {
+                Some(format!("{endpoint} needs a certificate: use `Tls::mutual` or `Tls::server`"))
+            } else if !is_guarded && !self.insecure && !endpoint.is_local() {
+                Some(format!(
+                    "anyone who can reach {endpoint} would be let in: \
+                     set a password, use `tls://` with `Tls::mutual`, or say `.insecure()`"
+                ))
+            } else {
+                None
+            }
+        })
+    }
+}

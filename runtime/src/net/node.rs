@@ -1,0 +1,122 @@
+//! What a node's function sees of the bus.
+
+use super::bus::{Bus, Stage};
+use super::{LARGEST_MESSAGE, check_portable};
+use crate::wire::{self, Codec};
+use crate::{Error, ErrorKind, Message, Result};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::sync::Arc;
+
+/// One node of a [`Parallel`](super::Parallel) group. Its clones are the same node.
+///
+/// ```
+/// use procworker::net::{Node, NodeId, Parallel};
+///
+/// let heard = Parallel::new(2).run((), |node: Node, ()| {
+///     let (sender, inbox) = std::sync::mpsc::channel();
+///     node.register("greet", move |_: NodeId, text: String| sender.send(text).unwrap());
+///     node.ready().unwrap();
+///     node.broadcast("greet", &format!("hello from {}", node.id().index())).unwrap();
+///     inbox.recv().unwrap()
+/// })?;
+/// assert_eq!(heard, ["hello from 1", "hello from 0"]);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Node {
+    pub(super) bus: Arc<Bus>,
+    pub(super) endpoint: Arc<str>,
+}
+
+/// A node's name, which no node of any other group has. It displays as `node-1@5f3a…`.
+///
+/// ```
+/// use procworker::net::Parallel;
+///
+/// let [one, other] = [(); 2].map(|()| Parallel::new(1).run((), |node, ()| node.id()).unwrap()[0]);
+/// assert_eq!((one.index(), other.index()), (0, 0));
+/// assert_ne!(one, other);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId {
+    pub(super) group: u64,
+    pub(super) index: usize,
+}
+
+const LONGEST_NAME: usize = 1024;
+
+impl Node {
+    /// This node's name.
+    pub fn id(&self) -> NodeId {
+        self.bus.id
+    }
+
+    /// Where another group can [attach](super::Parallel::attach_to). A star's leaves give the hub's.
+    pub fn endpoint(&self) -> &str {
+        &self.endpoint
+    }
+
+    /// Calls `handler` with what other nodes broadcast under `name`, in place of any earlier one.
+    ///
+    /// A node's handlers run one at a time, on a thread of their own, from [`ready`](Self::ready)
+    /// on. A panic, or a payload that is no `P`, is logged and costs only that message.
+    pub fn register<P: Message>(
+        &self,
+        name: impl Into<String>,
+        mut handler: impl FnMut(NodeId, P) + Send + 'static,
+    ) {
+        self.bus.register(name.into(), move |from, packet| {
+            wire::decode(Codec::SelfDescribing, packet).map(|payload| handler(from, payload))
+        });
+    }
+
+    /// Starts this node's handlers, and returns once every node of its group has called this too,
+    /// or has returned from its function.
+    ///
+    /// # Errors
+    /// [`Stopped`](ErrorKind::Stopped) if the group's run is over.
+    pub fn ready(&self) -> Result<()> {
+        self.bus.advance(Stage::Ready)
+    }
+
+    /// Sends `payload` to every other node, attached ones included, in order and with none dropped.
+    ///
+    /// It waits while some node has 4 MiB of this one's messages still to handle. In a handler, and
+    /// before [`ready`](Self::ready), waiting could deadlock: there it goes on to 16 MiB, then fails.
+    ///
+    /// # Errors
+    /// No node gets the message after any of these:
+    /// - [`TooLarge`](ErrorKind::TooLarge): the queue is full and it may not wait, the payload is
+    ///   over 1 GiB, or the name over 1024 bytes.
+    /// - [`Codec`](ErrorKind::Codec): it cannot be encoded, or holds a descriptor or a function.
+    /// - [`Stopped`](ErrorKind::Stopped): the group's run is over.
+    pub fn broadcast<P: Serialize + ?Sized>(&self, name: &str, payload: &P) -> Result<()> {
+        if name.len() > LONGEST_NAME {
+            let cause = format!("a handler's name has at most {LONGEST_NAME} bytes");
+            return Err(Error::new(ErrorKind::TooLarge, cause));
+        }
+        let packet = wire::encode(Codec::SelfDescribing, payload, LARGEST_MESSAGE)?;
+        check_portable(&packet)?;
+        self.bus.broadcast(name, packet)
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node").field("id", &self.id()).field("endpoint", &self.endpoint).finish()
+    }
+}
+
+impl NodeId {
+    /// The node's place in its own group: 0, 1, 2 and so on.
+    pub fn index(self) -> usize {
+        self.index
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "node-{}@{:016x}", self.index, self.group)
+    }
+}

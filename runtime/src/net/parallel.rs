@@ -1,0 +1,226 @@
+//! Starts a group of nodes and gathers their results.
+
+use super::endpoint::Endpoint;
+use super::exchange::{find_nodes, random};
+use super::network::{Network, Settings};
+use super::node::{Node, NodeId};
+use super::runner::{Plan, RunnerProxy, Running};
+use super::sockets::Sockets;
+use crate::data::Pointer;
+use crate::{Error, ErrorKind, Message, Result, Supervisor};
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+/// Runs one function on several nodes that [broadcast](Node::broadcast) to each other.
+///
+/// Each node is a process, except that a group of one runs in the caller.
+///
+/// ```
+/// use procworker::net::{Node, Parallel, Protocol, Topology};
+///
+/// let group = Parallel::new(3).topology(Topology::Star).protocol(Protocol::Tcp);
+/// let sums = group.run(10, |node: Node, scale: usize| {
+///     let (sender, inbox) = std::sync::mpsc::channel();
+///     node.register("share", move |_, share: usize| sender.send(share).unwrap());
+///     node.ready().unwrap();
+///     node.broadcast("share", &(scale * node.id().index())).unwrap();
+///     inbox.iter().take(2).sum::<usize>()
+/// })?;
+/// assert_eq!(sums, [30, 20, 10]);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Parallel {
+    size: usize,
+    topology: Topology,
+    protocol: Protocol,
+    address: Option<String>,
+    ports: Option<Vec<u16>>,
+    attach_to: Vec<String>,
+    network: Network,
+}
+
+/// Which nodes of a group are connected. Every node hears every other in both.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Topology {
+    /// Each to each.
+    #[default]
+    Mesh,
+    /// Each to node 0, the hub, which passes messages on. Only the hub listens.
+    Star,
+}
+
+/// What the nodes of a group listen on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// Unix sockets in a private directory, which is removed afterwards.
+    #[default]
+    Ipc,
+    /// TCP, or TLS if the [network](Parallel::network) has certificates.
+    Tcp,
+}
+
+/// Every pair of nodes exchanges heartbeats, so the cost grows with the square.
+const MOST_NODES: usize = 256;
+
+impl Parallel {
+    /// A group of 1 to 256 nodes, in a mesh of Unix sockets.
+    pub fn new(nodes: usize) -> Self {
+        Self {
+            size: nodes,
+            topology: Topology::default(),
+            protocol: Protocol::default(),
+            address: None,
+            ports: None,
+            attach_to: Vec::new(),
+            network: Network::new(),
+        }
+    }
+
+    /// Sets which nodes are connected.
+    pub fn topology(self, topology: Topology) -> Self {
+        Self { topology, ..self }
+    }
+
+    /// Sets what the nodes listen on.
+    pub fn protocol(self, protocol: Protocol) -> Self {
+        Self { protocol, ..self }
+    }
+
+    /// Sets this machine's name or IP address, as other nodes reach it. The default is `127.0.0.1`.
+    pub fn address(self, address: impl Into<String>) -> Self {
+        Self { address: Some(address.into()), ..self }
+    }
+
+    /// Sets the TCP ports, one for each node. By default each takes any free one.
+    pub fn ports(self, ports: impl IntoIterator<Item = u16>) -> Self {
+        Self { ports: Some(ports.into_iter().collect()), ..self }
+    }
+
+    /// Joins the running nodes at these [endpoints](Node::endpoint), and all that they hear.
+    ///
+    /// Each side hears what the other broadcasts from the time that this group's function starts.
+    pub fn attach_to(mut self, endpoints: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.attach_to.extend(endpoints.into_iter().map(Into::into));
+        self
+    }
+
+    /// Takes the password, certificates and lease of `network`, which must name no endpoints.
+    pub fn network(self, network: Network) -> Self {
+        Self { network, ..self }
+    }
+
+    /// Runs `function` on every node, and gives their results by index.
+    ///
+    /// It returns once all have returned and what they broadcast has been handled. Until then a
+    /// node's handlers go on, but what those broadcast at the very end may find nobody left.
+    ///
+    /// # Errors
+    /// A node's panic or death stops the others, and the error names it, as `node-1`. So does a node
+    /// that is silent for the lease, with [`Unreachable`](ErrorKind::Unreachable); that is also the
+    /// kind when attaching fails. Options that make no sense, and a port in use, give
+    /// [`Config`](ErrorKind::Config).
+    ///
+    /// # Panics
+    /// In a group of one, if `function` does.
+    pub fn run<A: Message, T: Message>(
+        &self,
+        args: A,
+        function: fn(Node, A) -> T,
+    ) -> Result<Vec<T>> {
+        self.check()?;
+        let sockets = (self.protocol == Protocol::Ipc).then(Sockets::create).transpose()?;
+        let (mut others, mut endpoints) = (Vec::new(), BTreeSet::new());
+        for endpoint in &self.attach_to {
+            let nodes = find_nodes(self.settings(None, [endpoint]))?;
+            if nodes.is_empty() {
+                return Err(Error::new(
+                    ErrorKind::Unreachable,
+                    format!("no node runs at {endpoint}"),
+                ));
+            }
+            others.extend(nodes.iter().map(|(address, _)| address));
+            endpoints.extend(nodes.into_iter().map(|(_, it)| it).filter(|it| !it.is_empty()));
+        }
+
+        let (group, is_star) = (random(), self.topology == Topology::Star);
+        let plan = |index: usize, earlier: &[String]| Plan {
+            id: NodeId { group, index },
+            size: self.size,
+            is_star,
+            settings: if is_star && index > 0 {
+                self.settings(None, &earlier[..1])
+            } else {
+                let listen =
+                    sockets.as_ref().map_or_else(|| self.tcp(index), |it| it.endpoint(index));
+                self.settings(Some(listen), earlier.iter().chain(&endpoints))
+            },
+            others: others.clone(),
+        };
+        if self.size == 1 {
+            return Ok(vec![Running::open(plan(0, &[]), |_, _| ())?.run(args, function)]);
+        }
+
+        let specs = (0..self.size).map(|_| RunnerProxy::<A, T>::new().name("node"));
+        let nodes = Supervisor::spawn(specs)?;
+        let (report, losses) = crate::channel()?;
+        let mut earlier = Vec::new();
+        // One after another, so that each dials only what already listens.
+        for (index, node) in nodes.iter().enumerate() {
+            let opened = node.open(plan(index, &earlier), report.clone())?;
+            earlier.push(opened.map_err(|(kind, cause)| named(index, kind, cause))?);
+        }
+        nodes.send_all().run(args, Pointer::owning(function)).recv_all().map_err(|error| {
+            let loss = losses.try_recv().ok();
+            nodes.iter().for_each(|node| node.handle().kill());
+            loss.map_or(error, |(index, cause)| named(index, ErrorKind::Unreachable, cause))
+        })
+    }
+
+    fn check(&self) -> Result<()> {
+        let Self { size, ports, address, .. } = self;
+        let is_wildcard = |it: &str| it.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
+        let mistake = if !(1..=MOST_NODES).contains(size) {
+            format!("a group has 1 to {MOST_NODES} nodes, not {size}")
+        } else if self.protocol == Protocol::Ipc && (ports.is_some() || address.is_some()) {
+            "`address` and `ports` need `.protocol(Protocol::Tcp)`".to_owned()
+        } else if let Some(ports) = ports.as_ref().filter(|ports| ports.len() != *size) {
+            format!("{size} nodes need {size} ports, not {}", ports.len())
+        } else if let Some(address) = address.as_ref().filter(|it| is_wildcard(it)) {
+            format!("other nodes cannot dial {address}; give the address that they reach")
+        } else if !(self.network.0.listen.is_empty() && self.network.0.connect.is_empty()) {
+            "a group's network names no endpoints; use `address`, `ports` and `attach_to`"
+                .to_owned()
+        } else {
+            return self.attach_to.iter().try_for_each(|it| Endpoint::parse(it).map(drop));
+        };
+        Err(Error::new(ErrorKind::Config, mistake))
+    }
+
+    fn tcp(&self, index: usize) -> String {
+        let scheme = if self.network.0.identity.is_some() { "tls" } else { "tcp" };
+        let port = self.ports.as_ref().map_or(0, |ports| ports[index]);
+        match self.address.as_deref().unwrap_or("127.0.0.1") {
+            v6 if v6.contains(':') => format!("{scheme}://[{v6}]:{port}"),
+            host => format!("{scheme}://{host}:{port}"),
+        }
+    }
+
+    fn settings<'a>(
+        &self,
+        listen: Option<String>,
+        connect: impl IntoIterator<Item = &'a String>,
+    ) -> Settings {
+        let mut settings = self.network.0.clone();
+        settings.listen.extend(listen);
+        settings.connect.extend(connect.into_iter().cloned());
+        settings
+    }
+}
+
+fn named(index: usize, kind: ErrorKind, cause: String) -> Error {
+    Error::new(kind, cause).with_worker(format!("node-{index}"))
+}

@@ -1,0 +1,106 @@
+//! The life of one node, and the worker that holds it in a group of several.
+
+use super::LARGEST_MESSAGE;
+use super::bus::Bus;
+use super::circuit::{Address, WINDOW};
+use super::exchange::{Exchange, Options, Role, spawn};
+use super::network::Settings;
+use super::node::{Node, NodeId};
+use super::parcel::Parcel;
+use crate::data::Pointer;
+use crate::{ErrorKind, Message, Result, Sender, worker};
+use serde::{Deserialize, Serialize};
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+/// All that a node needs to join its group.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Plan {
+    pub(super) id: NodeId,
+    pub(super) size: usize,
+    pub(super) is_star: bool,
+    pub(super) settings: Settings,
+    /// The nodes that the group attaches to.
+    pub(super) others: Vec<Address>,
+}
+
+/// A node that is on the network, until it is dropped.
+pub(super) struct Running {
+    node: Node,
+    others: Vec<Address>,
+    dispatcher: Option<JoinHandle<()>>,
+    exchange: Exchange,
+}
+
+impl Running {
+    pub(super) fn open(
+        Plan { id, size, is_star, settings, others }: Plan,
+        on_loss: impl Fn(usize, &str) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let bus = Arc::new(Bus::new(id, size, is_star.then(|| settings.lease / 2), on_loss));
+        let hub = settings.connect.first().filter(|_| settings.listen.is_empty()).cloned();
+        let (greeter, dispatcher) = (bus.clone(), bus.clone());
+        let exchange = Exchange::open(Options {
+            settings,
+            role: Role::Node,
+            limit: Parcel::limit_for(LARGEST_MESSAGE),
+            // What all leaves have sent to a frozen one must fit the hub's queue for it.
+            window: if is_star { (WINDOW / size).max(8 << 10) } else { WINDOW },
+            greet: Box::new(move |circuit| greeter.greet(circuit)),
+        })?;
+        let endpoint = exchange.endpoints.first().cloned().or(hub).unwrap_or_default().into();
+        let dispatcher = Some(spawn("procworker-bus", move || dispatcher.dispatch())?);
+        Ok(Self { node: Node { bus, endpoint }, others, dispatcher, exchange })
+    }
+
+    pub(super) fn run<A, T>(&self, args: A, function: fn(Node, A) -> T) -> T {
+        self.node.bus.meet(&self.others);
+        let value = function(self.node.clone(), args);
+        self.node.bus.finish();
+        value
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.node.bus.stop();
+        self.exchange.close();
+        self.dispatcher.take().map(JoinHandle::join);
+    }
+}
+
+type Function<A, T> = Pointer<fn(Node, A) -> T>;
+
+#[worker(crate = crate)]
+pub(super) struct Runner<A: Message, T: Message>(Option<Running>, PhantomData<fn(A) -> T>);
+
+#[worker(crate = crate, codec = "self-describing")]
+impl<A: Message, T: Message> Runner<A, T> {
+    pub(super) fn new() -> Self {
+        Self(None, PhantomData)
+    }
+
+    /// Gives the node's endpoint. `losses` is told which member was lost, and how.
+    pub(super) fn open(
+        &mut self,
+        plan: Plan,
+        losses: Sender<(usize, String)>,
+    ) -> Result<String, (ErrorKind, String)> {
+        let own = plan.id.index;
+        // The function may be waiting for that member, and nothing but an exit can interrupt it.
+        let give_up = move |lost, cause: &str| {
+            _ = losses.send((lost, format!("node-{own} lost it: {cause}")));
+            std::process::exit(1)
+        };
+        let running = Running::open(plan, give_up).map_err(|it| (it.kind(), it.to_string()))?;
+        Ok(self.0.insert(running).node.endpoint().to_owned())
+    }
+
+    pub(super) fn run(&mut self, args: A, function: Function<A, T>) -> T {
+        // A panic leaves the node on the network, so that no other blames it for leaving first.
+        let value = self.0.as_ref().expect("`open` comes first").run(args, function.get());
+        self.0 = None;
+        value
+    }
+}

@@ -1,0 +1,180 @@
+//! The caller's link to a worker on a host.
+
+use super::circuit::{Circuit, URGENT, lane};
+use super::parcel::Parcel;
+use super::protocol::{Command, Start};
+use super::{check_portable, lock};
+use crate::launch::{Link, News, Order, Plan, Sink, Watch, refused};
+use crate::transport::{Bell, Region, Step};
+use crate::wire::{Fault, Frame, Kind, Packet};
+use crate::{Error, ErrorKind, OutputStream, Result};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+pub(super) struct Tunnel {
+    circuit: Arc<Circuit>,
+    id: u64,
+    mailbox: Arc<Mailbox>,
+    /// The host's limit.
+    max_message: usize,
+    /// The weight of each request that has no answer yet, and their sum.
+    requests: VecDeque<usize>,
+    weight: usize,
+    sink: Option<Arc<dyn Sink>>,
+    is_held: bool,
+    has_exited: bool,
+}
+
+/// What has come from the host, and who is to be woken for it.
+pub(super) struct Mailbox {
+    items: Mutex<VecDeque<Item>>,
+    news: Mutex<VecDeque<News>>,
+    bell: Arc<Bell>,
+    watch: Watch,
+}
+
+pub(super) enum Item {
+    Frame(Frame),
+    Lines(OutputStream, Packet),
+}
+
+impl Mailbox {
+    pub(super) fn new(watch: Watch) -> Result<Self> {
+        let bell = Bell::new(Region::private().map_err(refused("making its bell"))?);
+        Ok(Self { items: Mutex::default(), news: Mutex::default(), bell, watch })
+    }
+
+    pub(super) fn post(&self, item: Item) {
+        let is_answer = matches!(&item, Item::Frame(frame) if frame.kind != Kind::Log);
+        lock(&self.items).push_back(item);
+        if self.bell.ring() || !is_answer {
+            self.watch.now();
+        }
+    }
+
+    pub(super) fn tell(&self, news: News) {
+        lock(&self.news).push_back(news);
+        self.watch.now();
+    }
+}
+
+impl Tunnel {
+    pub(super) fn open(
+        circuit: Arc<Circuit>,
+        id: u64,
+        mailbox: Arc<Mailbox>,
+        max_message: usize,
+        offer: &str,
+        plan: &Plan,
+    ) -> Self {
+        let start = Start {
+            offer: offer.into(),
+            name: plan.name[..plan.name.floor_char_boundary(1024)].into(),
+            max_message: plan.settings.max_message,
+            end_on_panic: plan.settings.end_on_panic,
+            memory_limit: plan.memory_limit,
+            output: plan.output,
+            logs: plan.settings.logs,
+        };
+        circuit.send(URGENT, Parcel::bare(&Command::Start(id, start)));
+        let (requests, sink) = (VecDeque::new(), plan.sink.clone());
+        Self {
+            circuit,
+            id,
+            mailbox,
+            max_message,
+            requests,
+            weight: 0,
+            sink,
+            is_held: false,
+            has_exited: false,
+        }
+    }
+
+    fn command(&self, command: &Command) {
+        self.circuit.send(URGENT, Parcel::bare(command));
+    }
+
+    fn check(&self, frame: &Frame) -> Result<()> {
+        let (size, limit) = (frame.packet.size(), self.max_message);
+        if size > limit {
+            let cause =
+                format!("its arguments take {size} bytes; the host's `max_message` is {limit}");
+            return Err(Error::new(ErrorKind::TooLarge, cause));
+        }
+        check_portable(&frame.packet)
+    }
+}
+
+impl Link for Tunnel {
+    fn send(&mut self, frame: Frame) {
+        // The worker sends a failure back, so it is answered in its turn.
+        let Frame { kind, method, packet } = match self.check(&frame) {
+            Ok(()) => frame,
+            Err(error) => Fault::from(error).with_may_have_run(false).to_frame(),
+        };
+        let parcel = Parcel::new(&Command::Frame(self.id, kind, method), packet);
+        self.weight += parcel.weight();
+        self.requests.push_back(parcel.weight());
+        self.circuit.send(lane(self.id), parcel);
+    }
+
+    fn poll(&mut self) -> Step<Frame> {
+        let item = lock(&self.mailbox.items).pop_front();
+        match item {
+            None => Step::Idle,
+            Some(Item::Lines(stream, lines)) => {
+                self.sink
+                    .iter()
+                    .for_each(|it| it.print(stream, &String::from_utf8_lossy(&lines.bytes)));
+                Step::Moved
+            }
+            Some(Item::Frame(frame)) => {
+                if frame.kind != Kind::Log {
+                    self.weight -= self.requests.pop_front().unwrap_or(0);
+                }
+                Step::Done(frame)
+            }
+        }
+    }
+
+    /// All that is behind the running request waits somewhere, here or on the host.
+    fn unsent(&self) -> usize {
+        self.weight - self.requests.front().unwrap_or(&0)
+    }
+
+    fn bell(&self) -> &Arc<Bell> {
+        &self.mailbox.bell
+    }
+
+    fn pid(&self) -> Option<u32> {
+        None
+    }
+
+    fn order(&mut self, order: Order) -> Result<()> {
+        self.command(&Command::Order(self.id, order));
+        Ok(())
+    }
+
+    fn audit(&mut self) {
+        self.command(&Command::Audit(self.id));
+    }
+
+    fn news(&mut self) -> Option<News> {
+        if self.sink.as_ref().is_some_and(|sink| sink.is_full(self.mailbox.watch)) != self.is_held {
+            self.is_held = !self.is_held;
+            self.command(&Command::Hold(self.id, self.is_held));
+        }
+        let news = lock(&self.mailbox.news).pop_front();
+        self.has_exited |= matches!(news, Some(News::Exit(_)));
+        news
+    }
+}
+
+impl Drop for Tunnel {
+    fn drop(&mut self) {
+        if !self.has_exited {
+            _ = self.order(Order::Kill);
+        }
+    }
+}
