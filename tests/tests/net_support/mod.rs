@@ -1,0 +1,224 @@
+//! A worker to offer, and hosts and routers in processes of their own.
+#![allow(dead_code, reason = "each test file uses a part")]
+
+use procworker::net::{Host, Network, Remote};
+use procworker::{Error, ErrorKind, Fd, Func, Result, worker};
+use std::fmt::Debug;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+use zenoh::Wait;
+
+/// Long enough for a loaded machine, and short enough to wait out.
+pub const LEASE: Duration = Duration::from_secs(2);
+
+#[worker]
+pub struct Env {
+    #[worker(get)]
+    steps: u64,
+    diary: Option<PathBuf>,
+}
+
+#[worker]
+impl Env {
+    pub fn new(steps: u64) -> Self {
+        Self { steps, diary: None }
+    }
+
+    /// Writes each step, and its own end, to `diary`.
+    pub fn with_diary(diary: PathBuf) -> Self {
+        Self { steps: 0, diary: Some(diary) }
+    }
+
+    pub fn broken() -> Result<Self, String> {
+        Err("no licence".into())
+    }
+
+    pub fn step(&mut self) -> u64 {
+        self.steps += 1;
+        self.note("step");
+        self.steps
+    }
+
+    pub fn echo(&self, floats: Vec<f32>, text: String) -> (Vec<f32>, String) {
+        (floats, text)
+    }
+
+    pub fn zeros(&self, length: usize) -> Vec<u8> {
+        vec![0; length]
+    }
+
+    pub fn length(&self, bytes: &[u8]) -> usize {
+        bytes.len()
+    }
+
+    #[worker(flatten)]
+    pub fn parse(&self, text: &str) -> Result<u8, std::num::ParseIntError> {
+        text.parse()
+    }
+
+    pub fn process(&self) -> u32 {
+        std::process::id()
+    }
+
+    pub fn parent(&self) -> u32 {
+        std::os::unix::process::parent_id()
+    }
+
+    pub fn nap(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
+
+    pub fn hang(&self) {
+        self.note("hang");
+        std::thread::sleep(Duration::from_secs(600));
+    }
+
+    pub fn trip(&self) {
+        panic!("tripped");
+    }
+
+    pub fn abort(&self) {
+        std::process::abort();
+    }
+
+    pub fn exit(&self, code: i32) {
+        std::process::exit(code);
+    }
+
+    pub fn print(&self, text: &str) {
+        std::io::stdout().write_all(text.as_bytes()).unwrap();
+        std::io::stdout().flush().unwrap();
+    }
+
+    pub fn warn(&self, text: &str) {
+        log::warn!(target: "env", "{text}");
+    }
+
+    pub fn apply(&self, function: Func<u8, u8>) -> u8 {
+        function.call(1)
+    }
+
+    pub fn open(&self) -> Fd<File> {
+        Fd(File::open("/dev/null").unwrap())
+    }
+
+    fn note(&self, word: &str) {
+        if let Some(diary) = &self.diary {
+            let mut file = File::options().create(true).append(true).open(diary).unwrap();
+            file.write_all(format!("{word} ").as_bytes()).unwrap();
+        }
+    }
+}
+
+impl Drop for Env {
+    fn drop(&mut self) {
+        self.note("drop");
+    }
+}
+
+/// A host or a router, as a worker.
+#[worker]
+pub struct Server {
+    #[worker(get)]
+    endpoint: String,
+    _keep: Box<dyn std::any::Any>,
+}
+
+#[worker]
+impl Server {
+    /// Listens on `endpoint`, or connects to it if a router is there.
+    pub fn host(endpoint: String, is_router: bool) -> Self {
+        let network =
+            if is_router { network().connect(endpoint) } else { network().listen(endpoint) };
+        let host = Host::new(network).offer::<Env>().start().unwrap();
+        Self { endpoint: host.endpoints().concat(), _keep: Box::new(host) }
+    }
+
+    /// A router with Zenoh's own defaults, except that it stays on loopback.
+    pub fn router() -> Self {
+        let config = r#"{
+            mode: "router",
+            listen: { endpoints: ["tcp/127.0.0.1:0"] },
+            scouting: { multicast: { enabled: false }, delay: 0 },
+        }"#;
+        let session = zenoh::open(zenoh::Config::from_json5(config).unwrap()).wait().unwrap();
+        Self { endpoint: session.info().locators().wait()[0].to_string(), _keep: Box::new(session) }
+    }
+}
+
+pub const ANY_PORT: &str = "tcp://127.0.0.1:0";
+
+pub fn network() -> Network {
+    Network::new().lease(LEASE)
+}
+
+/// A host in a process of its own.
+pub fn host() -> ServerProxy {
+    ServerProxy::host(ANY_PORT.into(), false).spawn().unwrap()
+}
+
+pub fn connect<'a>(servers: impl IntoIterator<Item = &'a ServerProxy>) -> Remote {
+    let endpoints = servers.into_iter().map(|server| server.endpoint().unwrap());
+    Remote::connect(endpoints.fold(network(), Network::connect)).unwrap()
+}
+
+pub fn pid(server: &ServerProxy) -> u32 {
+    server.handle().pid().unwrap()
+}
+
+#[track_caller]
+pub fn expect<T: Debug>(outcome: Result<T>, kind: ErrorKind, words: &str) -> Error {
+    let error = outcome.unwrap_err();
+    assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
+    error
+}
+
+/// Runs a command line whose words hold no spaces.
+#[track_caller]
+pub fn run(directory: &Path, line: &str) {
+    let words: Vec<_> = line.split_whitespace().collect();
+    let output = Command::new(words[0]).args(&words[1..]).current_dir(directory).output().unwrap();
+    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// A directory that is removed when the test ends.
+pub struct Scratch(pub PathBuf);
+
+impl Scratch {
+    pub fn new() -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let name = format!("net-test-{}-{}", std::process::id(), COUNT.fetch_add(1, Relaxed));
+        let path = std::env::temp_dir().join(name);
+        fs::create_dir(&path).unwrap();
+        Self(path)
+    }
+
+    pub fn diary(&self) -> PathBuf {
+        self.0.join("diary")
+    }
+
+    pub fn read_diary(&self) -> String {
+        fs::read_to_string(self.diary()).unwrap_or_default()
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+/// Stops every thread of the process, and returns once they have stopped.
+pub fn freeze(pid: u32) {
+    procworker_tests::signal(pid, libc::SIGSTOP);
+    procworker_tests::eventually("it is frozen", || {
+        let mut threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+        threads.all(|it| {
+            fs::read_to_string(it.path().join("stat")).is_ok_and(|it| it.contains(") T "))
+        })
+    });
+}
