@@ -20,6 +20,8 @@ pub enum Program {
     Lean(&'static str, String),
     /// A binary of the `peers` package, and its arguments.
     Peer(&'static str, String),
+    /// The arguments of the `net` package's binary.
+    Net(String),
     /// The module that `peers.py` is to use, and further arguments.
     Python(&'static str, String),
 }
@@ -56,6 +58,10 @@ pub fn command(case: &Case, contender: &Contender) -> Result<Command> {
             command = Command::new(harness.with_file_name(binary));
             command.args(args.split_whitespace());
         }
+        Program::Net(args) => {
+            command = Command::new(harness.with_file_name("net"));
+            command.args(args.split_whitespace());
+        }
         Program::Python(module, args) => {
             command = python();
             command.arg(format!("{HOME}/peers/peers.py")).arg(module).args(args.split_whitespace());
@@ -82,6 +88,7 @@ pub fn build(cases: &[Case]) -> Result {
         .filter_map(|contender| match contender.program {
             Program::Lean(binary, _) => Some((env!("CARGO_PKG_NAME"), binary)),
             Program::Peer(binary, _) => Some(("peers", binary)),
+            Program::Net(_) => Some(("net", "net")),
             Program::Harness(_) | Program::Python(..) => None,
         })
         .collect();

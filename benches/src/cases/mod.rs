@@ -15,6 +15,7 @@ files! {
     step,
     echo,
     shared,
+    net,
     spawn,
     vec_env,
     guard,
