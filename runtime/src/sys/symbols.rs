@@ -68,7 +68,7 @@ fn fold(frames: &[Frame]) -> String {
         for (number, frame) in (index..).zip(&rest[..shown]) {
             let _ = writeln!(text, "{number:4}: {}", frame.name);
             if let Some(place) = &frame.place {
-                let _ = writeln!(text, "        at {place}");
+                let _ = writeln!(text, "        at {}", shorten(place));
             }
         }
         let _ = match (shown, folded) {
@@ -98,21 +98,24 @@ impl Frame {
             || self.is_in(file!().trim_end_matches("sys/symbols.rs"));
         let name = self.name.trim_start_matches('<');
         let is_stds = ["core::", "alloc::", "std::"].iter().any(|root| name.starts_with(root))
-            || self.is_in(STD);
+            || self.is_in("/rustc/");
         self.in_executable && !is_ours && !is_stds
     }
 }
 
-/// Stands for the directory that the standard library was built in.
-const STD: &str = "<rust>";
-
-fn shorten(file: &Path) -> String {
-    match file.strip_prefix("/rustc") {
-        Ok(rest) => Path::new(STD).iter().chain(rest.iter().skip(2)).collect(),
-        Err(_) => file.to_path_buf(),
+/// Leaves out the directories that say nothing: the compiler's, the registry's and the current one.
+fn shorten(place: &str) -> String {
+    // Each is followed by a directory that is named by a hash.
+    let after = |root| Some(place.split_once(root)?.1.split_once('/')?.1);
+    if let Some(rest) = after("/rustc/") {
+        format!("<rust>/{rest}")
+    } else if let Some(rest) = after("/registry/src/") {
+        format!("<registry>/{rest}")
+    } else {
+        let (place, here) = (Path::new(place), std::env::current_dir().unwrap_or_default());
+        let relative = place.strip_prefix(&here).ok().filter(|_| here.parent().is_some());
+        relative.unwrap_or(place).display().to_string()
     }
-    .display()
-    .to_string()
 }
 
 /// The frames of one raw line: several where calls were inlined.
@@ -127,7 +130,7 @@ fn resolve(line: &str, look_up: bool) -> Option<Vec<Frame>> {
     if look_up && let Some(image) = find_image(&is_wanted) {
         backtrace::resolve(image.base.wrapping_add(offset) as *mut c_void, |found| {
             let place = found.filename().zip(found.lineno());
-            let place = place.map(|(file, line)| format!("{}:{line}", shorten(file)));
+            let place = place.map(|(file, line)| format!("{}:{line}", file.display()));
             let place = place.or_else(|| (!in_executable).then(|| address.clone()));
             let name = found.name().map(|name| format!("{name:#}"));
             frames.extend(name.map(|name| Frame { name, place, in_executable }));
@@ -150,6 +153,14 @@ mod tests {
         let frame = |name: char| Frame { name: name.into(), place: None, in_executable: true };
         let frames: Vec<_> = names.chars().map(frame).collect();
         fold(&frames).lines().map(|line| line.trim().into()).collect()
+    }
+
+    #[test]
+    fn paths_lose_only_what_says_nothing() {
+        assert_eq!(shorten("/rustc/5980/library/std/lib.rs:1"), "<rust>/library/std/lib.rs:1");
+        assert_eq!(shorten("/u/.cargo/registry/src/x-19/lua-1/a.c:2"), "<registry>/lua-1/a.c:2");
+        assert_eq!(shorten(concat!(env!("CARGO_MANIFEST_DIR"), "/src/a.rs:3")), "src/a.rs:3");
+        assert_eq!(shorten("/lib/libc.so.6+0x10"), "/lib/libc.so.6+0x10");
     }
 
     #[test]
