@@ -1,0 +1,147 @@
+//! What really happened, in memory that the workers write and that outlasts them.
+
+use crate::WORKERS;
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+pub struct Ledger {
+    start: usize,
+    len: usize,
+}
+
+#[repr(C)]
+struct Header {
+    /// How many constructors have run. Each takes the next number for its life.
+    lives: AtomicU64,
+    run_twice: AtomicU64,
+    evidence: [[Evidence; 7]; WORKERS],
+}
+
+/// That a worker was given a cause to fail.
+#[repr(C)]
+struct Evidence {
+    under_way: AtomicU64,
+    /// The newest life that it can have struck.
+    up_to: AtomicU64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Cause {
+    Panic,
+    Exit,
+    Segfault,
+    Abort,
+    Sigkill,
+    Overrun,
+    Request,
+}
+
+/// When a call ran: in which life, and as which of that life's calls, from 1.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+pub struct Turn {
+    pub life: u64,
+    pub number: u64,
+}
+
+/// A cause that stays under way until this is dropped.
+pub struct UnderWay<'a>(&'a Header, &'a Evidence);
+
+impl Ledger {
+    pub fn create(calls: usize) -> (Self, File) {
+        // SAFETY: the descriptor is new, or else -1, which `from_raw_fd` refuses.
+        let file =
+            unsafe { File::from_raw_fd(libc::memfd_create(c"ledger".as_ptr(), libc::MFD_CLOEXEC)) };
+        file.set_len((size_of::<Header>() + calls * size_of::<[AtomicU64; 2]>()) as u64).unwrap();
+        (Self::open(&file), file)
+    }
+
+    pub fn open(file: &File) -> Self {
+        let (len, access) =
+            (file.metadata().unwrap().len() as usize, libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: the kernel chooses the address.
+        let start = unsafe {
+            libc::mmap(std::ptr::null_mut(), len, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
+        };
+        assert_ne!(start, libc::MAP_FAILED);
+        Self { start: start.expose_provenance(), len }
+    }
+
+    fn header(&self) -> &Header {
+        // SAFETY: the mapping begins with a header, which is made of atomics.
+        unsafe { &*std::ptr::with_exposed_provenance(self.start) }
+    }
+
+    /// A call's turn, and whether it is released.
+    fn entry(&self, id: usize) -> &[AtomicU64; 2] {
+        let offset = size_of::<Header>() + id * size_of::<[AtomicU64; 2]>();
+        assert!(offset < self.len);
+        // SAFETY: the entry lies in the mapping, aligned.
+        unsafe { &*std::ptr::with_exposed_provenance(self.start + offset) }
+    }
+
+    pub fn begin_life(&self) -> u64 {
+        self.header().lives.fetch_add(1, SeqCst) + 1
+    }
+
+    pub fn lives(&self) -> u64 {
+        self.header().lives.load(SeqCst)
+    }
+
+    pub fn note_run(&self, id: usize, turn: Turn) {
+        if self.entry(id)[0].swap(turn.life << 32 | turn.number, SeqCst) != 0 {
+            self.header().run_twice.fetch_add(1, SeqCst);
+        }
+    }
+
+    pub fn turn(&self, id: usize) -> Option<Turn> {
+        let word = self.entry(id)[0].load(SeqCst);
+        (word != 0).then_some(Turn { life: word >> 32, number: word & 0xffff_ffff })
+    }
+
+    pub fn run_twice(&self) -> u64 {
+        self.header().run_twice.load(SeqCst)
+    }
+
+    /// Lets a call that hangs return, so that its abandoned thread ends.
+    pub fn release(&self, id: usize) {
+        self.entry(id)[1].store(1, SeqCst);
+    }
+
+    pub fn is_released(&self, id: usize) -> bool {
+        self.entry(id)[1].load(SeqCst) == 1
+    }
+
+    pub fn inflict(&self, worker: usize, cause: Cause) -> UnderWay<'_> {
+        let evidence = &self.header().evidence[worker][cause as usize];
+        evidence.under_way.fetch_add(1, SeqCst);
+        UnderWay(self.header(), evidence)
+    }
+
+    /// For a worker that is about to do it to itself.
+    pub fn confess(&self, worker: usize, cause: Cause, life: u64) {
+        self.header().evidence[worker][cause as usize].up_to.fetch_max(life, SeqCst);
+    }
+
+    /// Whether `cause` can have struck `worker` in the life `since` or a later one.
+    pub fn shows(&self, worker: usize, cause: Cause, since: u64) -> bool {
+        let evidence = &self.header().evidence[worker][cause as usize];
+        evidence.under_way.load(SeqCst) > 0 || evidence.up_to.load(SeqCst) >= since.max(1)
+    }
+}
+
+impl Drop for UnderWay<'_> {
+    fn drop(&mut self) {
+        self.1.up_to.fetch_max(self.0.lives.load(SeqCst), SeqCst);
+        self.1.under_way.fetch_sub(1, SeqCst);
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        // SAFETY: the range is this ledger's own, and every reference into it borrows the ledger.
+        unsafe { libc::munmap(std::ptr::with_exposed_provenance_mut(self.start), self.len) };
+    }
+}

@@ -1,0 +1,96 @@
+//! Random calls and faults from several threads, checked against what the workers really did.
+//!
+//! `CHAOS_CALLS`, `CHAOS_FAULTS` and `CHAOS_SEED` set the size and the seed. The seed fixes what each
+//! thread does, but not how the threads interleave. Pass `--nocapture` to see the figures.
+
+mod caller;
+mod ledger;
+mod model;
+mod victim;
+
+use caller::Caller;
+use ledger::Ledger;
+use model::Tally;
+use procworker::{Fd, OnCrash, Restart, Supervisor, TimeoutGuard};
+use procworker_tests::{PATIENCE, ms};
+use std::time::{Duration, Instant};
+use victim::{Victim, VictimProxy};
+
+const WORKERS: usize = 3;
+
+#[derive(Clone, Copy, Debug)]
+struct Setting {
+    name: &'static str,
+    callers: usize,
+    on_crash: OnCrash,
+    or_panic: bool,
+    in_thread: bool,
+    /// A limit on every call and start, so that a frozen worker can be left frozen.
+    limit: Option<Duration>,
+}
+
+const BASE: Setting = Setting {
+    name: "isolate",
+    callers: 4,
+    on_crash: OnCrash::Isolate,
+    or_panic: false,
+    in_thread: false,
+    limit: None,
+};
+
+const SETTINGS: [Setting; 7] = [
+    BASE,
+    Setting { name: "restart all", on_crash: OnCrash::RestartAll, or_panic: true, ..BASE },
+    Setting { name: "stop all", on_crash: OnCrash::StopAll, ..BASE },
+    Setting { name: "limits", limit: Some(ms(250)), ..BASE },
+    Setting { name: "threads", in_thread: true, or_panic: true, ..BASE },
+    Setting { name: "one caller", callers: 1, ..BASE },
+    Setting { name: "one, restart all", callers: 1, on_crash: OnCrash::RestartAll, ..BASE },
+];
+
+fn variable(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |text| text.parse().expect("a number"))
+}
+
+#[test]
+fn every_call_resolves_once_with_its_own_reply_or_a_truthful_error() {
+    let (calls, faults) = (variable("CHAOS_CALLS", 28_000), variable("CHAOS_FAULTS", 280));
+    let seed = variable("CHAOS_SEED", 1);
+    let (mut random, mut total) = (fastrand::Rng::with_seed(seed as u64), Tally::default());
+    let begun = Instant::now();
+    for setting in SETTINGS {
+        let share = |count: usize| count.div_ceil(SETTINGS.len() * setting.callers);
+        let tally = run(setting, share(calls), share(faults), &mut random);
+        println!("{}: {tally}", setting.name);
+        total.add(&tally);
+    }
+    println!("seed {seed}, in {:.1?}: {total}", begun.elapsed());
+    // SAFETY: a null status is allowed.
+    assert_eq!(unsafe { libc::waitpid(-1, std::ptr::null_mut(), libc::WNOHANG) }, -1);
+}
+
+/// Runs one group, to which each caller sends `calls` with `faults` among them.
+fn run(setting: Setting, calls: usize, faults: usize, random: &mut fastrand::Rng) -> Tally {
+    let (ledger, file) = Ledger::create(setting.callers * calls);
+    let policy = Restart::on_crash().limit(1, Duration::ZERO).backoff(Duration::ZERO, ms(1));
+    let specs = (0..WORKERS).map(|index| {
+        let spec = VictimProxy::new(index, Fd(file.try_clone().unwrap())).grace(ms(100));
+        let spec = spec.restart(if setting.or_panic { policy.or_panic() } else { policy });
+        let spec = if setting.in_thread { spec.in_thread() } else { spec };
+        let Some(limit) = setting.limit else { return spec };
+        spec.timeout(limit).start_timeout(8 * limit)
+    });
+    let group = Supervisor::<Victim>::spawn(specs).unwrap().on_crash(setting.on_crash);
+    let diaries: Vec<_> = std::thread::scope(|scope| {
+        let threads = (0..setting.callers).map(|index| {
+            let ids = index * calls..(index + 1) * calls;
+            let caller = Caller::new(setting, &group, &ledger, ids, faults, random.fork());
+            scope.spawn(|| caller.run())
+        });
+        threads.collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()).collect()
+    });
+    let _guard = TimeoutGuard::new(PATIENCE);
+    // A worker may be frozen, or have a fatal call left, so this may fail.
+    let _ = group.shutdown(ms(100));
+    model::check(setting, &ledger, &diaries)
+}
