@@ -6,8 +6,8 @@ use procworker::{Func, Restart};
 use procworker_tests::{ended, eventually, forever, isolated, ms, signal};
 use std::os::unix::process::ExitStatusExt;
 
-/// Workers in each state, and processes of theirs, for as long as the test lets the host live.
-fn keep_workers_of_every_kind() {
+/// Has workers in each state, with processes of theirs, and drops none of them.
+fn exit_amid_workers_of_every_kind(wait: fn()) {
     let [idle, deaf, frozen, nesting] = [(); 4].map(|()| risky());
     let mut pids = Vec::from([&idle, &deaf, &frozen, &nesting].map(RiskyProxy::pid));
     deaf.run(Func::new(|()| block_all_signals())).unwrap();
@@ -22,14 +22,14 @@ fn keep_workers_of_every_kind() {
         forever()
     }));
     let _starting = starting.start();
-    await_finish();
+    wait();
     std::process::exit(0);
 }
 
 #[test]
 fn workers_and_their_processes_go_quietly_however_the_host_ends() {
     for ending in [Some(libc::SIGKILL), Some(libc::SIGINT), None] {
-        let mut host = host(|| keep_workers_of_every_kind());
+        let mut host = host(|| exit_amid_workers_of_every_kind(await_finish));
         let pids = [host.hear(), host.hear()].concat();
         assert!(!pids.iter().copied().any(ended));
         ending.inspect(|&signal| host.signal_group(signal));

@@ -83,7 +83,6 @@ impl Risky {
         forever();
     }
 
-    #[expect(clippy::zombie_processes, reason = "ending it is what is under test")]
     pub fn start_helper(&self) -> u32 {
         Command::new("sleep").arg("600").spawn().unwrap().id()
     }
