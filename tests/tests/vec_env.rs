@@ -7,6 +7,8 @@ use procworker_examples::CartPole;
 use procworker_tests::{PATIENCE, eventually, forever, gate, ms, pass, reaped, signal};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::io::PipeReader;
 
 /// Observes `[[index, seed], [place, resets since it was built]]`.
@@ -494,4 +496,71 @@ fn values_that_need_the_self_describing_codec_say_so_and_work_under_it() {
     let mut envs = VecEnv::new(1, (), build).self_describing().spawn().unwrap();
     assert_eq!(envs.reset(None).unwrap()[0].info, json!({ "row": 3 }));
     assert_eq!(envs.step(&[()]).unwrap()[0].info, Value::Null);
+}
+
+#[test]
+fn no_step_is_lost_or_repeated_unreported_while_processes_crash() {
+    let policy = Restart::on_crash().limit(u32::MAX, PATIENCE).backoff(ms(0), ms(0));
+    let mut envs = ready(probes(6, 2).restart(policy));
+    let mut random = fastrand::Rng::with_seed(5);
+    // Where each is, or `None` between a failure and the start that must follow it.
+    let mut model = [Some(0); 6];
+    let (mut idle, mut cuts) = (Vec::from_iter(0..6), 0);
+    for _ in 0..300 {
+        let act = |_| if random.u8(..60) == 0 { Abort } else { Move(1) };
+        envs.send(&idle, &Vec::from_iter(idle.iter().map(act))).unwrap();
+        idle.clear();
+        let mut cut = Vec::new();
+        for one in envs.recv(random.usize(1..=6)).unwrap() {
+            let expected = model[one.id].map_or(0, |place| place + 1);
+            if one.step.truncated {
+                assert_eq!(one.row, [0; 4]);
+                cut.push(one.id);
+            } else {
+                assert_eq!((one.row[2], one.start), (expected, model[one.id].is_none()));
+            }
+            model[one.id] = (!one.step.truncated).then_some(expected);
+            idle.push(one.id);
+        }
+        cut.sort_unstable();
+        assert_eq!(Vec::from_iter(envs.failures().iter().map(|(id, _)| *id)), cut);
+        cuts += cut.len();
+    }
+    assert!(cuts > 10);
+}
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: the system's allocator does all the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[test]
+fn a_step_allocates_nothing_for_each_environment_on_either_side() {
+    let mut envs = VecEnv::new(500, 0, |_, seed| CartPole::new(seed)).workers(1).spawn().unwrap();
+    envs.reset(Some(0)).unwrap();
+    let counts = |envs: &mut VecEnv<CartPole>| {
+        [envs.call(&[0], (), |_, ()| ALLOCATIONS.get()).unwrap()[0], ALLOCATIONS.get()]
+    };
+    let before = counts(&mut envs);
+    (0..100).for_each(|_| _ = envs.step(&[true; 500]).unwrap());
+    let after = counts(&mut envs);
+    assert!((0..2).all(|side| after[side] - before[side] < 500), "{before:?} to {after:?}");
 }

@@ -69,7 +69,7 @@ impl<E: Environment> Ledger<E> {
         })
     }
 
-    /// Refuses an environment that cannot be given a step, or unless `to_step`, anything at all.
+    /// Refuses an environment that cannot be given an order. One `to_step` must have been reset.
     #[inline]
     pub(super) fn check(&self, id: usize, to_step: bool) -> Result<()> {
         let cause = match self.records.get(id) {
