@@ -1,7 +1,8 @@
 //! The options of a `VecEnv`, and its start.
 
+use super::columns::Outcomes;
 use super::ledger::Ledger;
-use super::shard::{Outcomes, Shard};
+use super::shard::Shard;
 use super::worker::{Attempt, BUILD, SPACES, Spaces, Worker};
 use super::{Environment, VecEnv};
 use crate::call::{Pending, Restart, Spec};
@@ -121,7 +122,7 @@ impl<E: Environment> Builder<E> {
 
 /// Builds all environments, and gives the spaces that they agree on.
 fn build<E: Environment>(shards: &[Shard<E>]) -> Result<Spaces> {
-    let build = |shard: &Shard<E>| -> Pending<Outcomes<E>> {
+    let build = |shard: &Shard<E>| -> Pending<Outcomes<E::Info>> {
         shard.for_building().send(&BUILD, &(None::<()>, Vec::from_iter(shard.ids.clone())))
     };
     recv_all(shards.iter().map(build))?;

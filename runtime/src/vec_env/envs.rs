@@ -1,8 +1,9 @@
 //! The environments as their user sees them.
 
+use super::columns::{Order, Outcomes};
 use super::ledger::Ledger;
-use super::shard::{Outcomes, Shard};
-use super::worker::{CALL, Order, RESET, STEP, Spaces, Worker};
+use super::shard::Shard;
+use super::worker::{CALL, RESET, STEP, Spaces, Worker};
 use super::{Builder, Environment, Space, Step};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Batch;
@@ -37,7 +38,7 @@ pub struct VecEnv<E: Environment> {
     ledger: Ledger<E>,
     spaces: Spaces,
     /// The oldest open call of each process, while `recv` has work.
-    waiting: Batch<Outcomes<E>>,
+    waiting: Batch<Outcomes<E::Info>>,
 }
 
 /// One environment's answer to a [`send`](VecEnv::send).

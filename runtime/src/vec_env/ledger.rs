@@ -1,6 +1,6 @@
 //! The caller's record of each environment: what it gave last, and what it is to do next.
 
-use super::worker::Order;
+use super::columns::Order;
 use super::{Environment, Step};
 use crate::call::{Budget, Restart};
 use crate::data::Rows;

@@ -41,6 +41,7 @@
 //! ```
 
 mod builder;
+mod columns;
 mod environment;
 mod envs;
 mod ledger;

@@ -1,8 +1,9 @@
 //! One process of a `VecEnv`: sends it orders, and enters what comes back in the ledger.
 
 use super::Environment;
+use super::columns::{Order, Orders, Outcome, Outcomes};
 use super::ledger::Ledger;
-use super::worker::{Attempt, BUILD, CALL, Order, Outcome, Worker};
+use super::worker::{Attempt, BUILD, CALL, Worker};
 use crate::call::{Handle, Pending};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::{Fault, Method};
@@ -28,13 +29,11 @@ pub(super) struct Shard<E: Environment> {
 
 struct Call<E: Environment> {
     /// `None` once somebody is waiting for it.
-    reply: Option<Pending<Outcomes<E>>>,
+    reply: Option<Pending<Outcomes<E::Info>>>,
     method: &'static Method,
     /// How many outcomes are due.
     count: usize,
 }
-
-pub(super) type Outcomes<E> = Vec<Outcome<<E as Environment>::Info>>;
 
 impl<E: Environment> Shard<E> {
     pub(super) fn new(handle: Handle<Worker<E>>, ids: Range<usize>, build_limit: Duration) -> Self {
@@ -54,15 +53,18 @@ impl<E: Environment> Shard<E> {
         method: &'static Method,
         wishes: impl Iterator<Item = (usize, Order<&'a E::Action>)>,
     ) {
-        let mut orders = Vec::with_capacity(wishes.size_hint().0);
-        orders.extend(wishes.filter_map(|(id, wish)| Some((id, ledger.decide(id, wish)?))));
-        if orders.is_empty() {
+        let mut orders = Orders::with_capacity(wishes.size_hint().0);
+        wishes
+            .filter_map(|(id, wish)| Some((id, ledger.decide(id, wish)?)))
+            .for_each(|(id, order)| orders.push(id, order));
+        let count = orders.ids().len();
+        if count == 0 {
             return;
         }
-        self.prepare(ledger, orders.iter().map(|(id, _)| *id));
+        self.prepare(ledger, orders.ids());
         let reply = Some(self.handle.send(method, &orders));
-        self.calls.push_back(Call { reply, method, count: orders.len() });
-        for (id, _) in orders {
+        self.calls.push_back(Call { reply, method, count });
+        for id in orders.ids() {
             ledger.ask(id);
             self.asked.push_back(id);
         }
@@ -80,7 +82,7 @@ impl<E: Environment> Shard<E> {
     }
 
     /// The oldest call's reply, unless it has been taken. Its result must go to [`Self::settle`].
-    pub(super) fn take_reply(&mut self) -> Option<Pending<Outcomes<E>>> {
+    pub(super) fn take_reply(&mut self) -> Option<Pending<Outcomes<E::Info>>> {
         self.calls.front_mut()?.reply.take()
     }
 
@@ -107,11 +109,11 @@ impl<E: Environment> Shard<E> {
         reply?.map(Vec::into_iter).map_err(|fault| self.error(*fault, &CALL))
     }
 
-    pub(super) fn settle(&mut self, ledger: &mut Ledger<E>, result: Result<Outcomes<E>>) {
+    pub(super) fn settle(&mut self, ledger: &mut Ledger<E>, result: Result<Outcomes<E::Info>>) {
         let Call { method, count, .. } = self.calls.pop_front().expect("a reply has its call");
         let error = match result {
-            Ok(outcomes) if outcomes.len() == count => {
-                for outcome in outcomes {
+            Ok(outcomes) if outcomes.holds(count) => {
+                for outcome in outcomes.unpack() {
                     let id = self.asked.pop_front().expect("a call has its environments");
                     match outcome {
                         Outcome::Stepped(step) => ledger.stepped(id, step),

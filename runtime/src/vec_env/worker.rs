@@ -3,7 +3,8 @@
 //! It does as it is told: the caller's [`Ledger`](super::ledger::Ledger) decides when to reset and
 //! with which seed, so nothing depends on which environments share a process.
 
-use super::{Environment, Space, Step};
+use super::columns::{Order, Orders, Outcome, Outcomes};
+use super::{Environment, Space};
 use crate::call::Spec;
 use crate::data::{LentRows, Pointer};
 use crate::error::{Error, ErrorKind, Result};
@@ -17,7 +18,7 @@ use std::ops::Range;
 pub(super) static BUILD: Method = Method { id: 1, ..Method::named("build") };
 /// Takes a range of environments, and gives their [`Spaces`].
 pub(super) static SPACES: Method = Method { id: 2, ..Method::named("spaces") };
-/// Takes environments with an [`Order`] each, and gives an [`Outcome`] for each.
+/// Takes [`Orders`], and gives their [`Outcomes`].
 pub(super) static STEP: Method = Method { id: 3, ..Method::named("step") };
 /// The same, under the name that errors should carry.
 pub(super) static RESET: Method = Method { id: 3, ..Method::named("reset") };
@@ -29,27 +30,13 @@ pub(super) struct Worker<E: Environment> {
     /// By their index in the whole `VecEnv`. One whose build failed keeps the reason.
     envs: Vec<Option<Attempt<Box<E>>>>,
     rows: Option<LentRows<E::Element>>,
-    /// The user's function and its arguments, of which each build decodes a copy of its own.
+    /// A [`Plan`], of which each build decodes a copy of its own.
     plan: Packet,
     build: fn(Packet, usize) -> Result<E>,
 }
 
 /// Unlike an `Error`, a fault keeps its stack on the way to the caller.
 pub(super) type Attempt<T> = Result<T, Box<Fault>>;
-
-#[derive(Serialize, Deserialize)]
-pub(super) enum Order<A> {
-    Step(A),
-    Reset(Option<u64>),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) enum Outcome<I> {
-    Stepped(Step<I>),
-    Started(I),
-    /// The environment has been dropped.
-    Failed(Box<Fault>),
-}
 
 /// The spaces of the environment `id`.
 #[derive(Serialize, Deserialize)]
@@ -59,6 +46,8 @@ pub(super) struct Spaces {
     pub(super) action: Space,
 }
 
+/// The user's function that builds an environment, and its arguments.
+type Plan<E, A> = (Pointer<fn(usize, A) -> E>, A);
 /// The user's function, its arguments and its environments, after the function that knows the types.
 type Visit<E, A, R> = (Pointer<Reader<E>>, Pointer<fn(&mut E, &A) -> R>, A, Vec<usize>);
 /// Picks the handler for a visit of some types.
@@ -68,8 +57,7 @@ impl<E: Environment> Worker<E> {
     pub(super) fn spec<A: Message>(name: &str, args: A, build: fn(usize, A) -> E) -> Spec<Self> {
         let recipe = Recipe::new(identity::<()>, identity::<()>, |_, _, call| -> Built {
             let build = |plan, id| {
-                let (build, args): (Pointer<fn(usize, A) -> E>, A) =
-                    wire::decode(Codec::SelfDescribing, plan)?;
+                let (build, args): Plan<E, A> = wire::decode(Codec::SelfDescribing, plan)?;
                 Ok(build.get()(id, args))
             };
             Ok(Box::new(Self { envs: Vec::new(), rows: None, plan: call.packet().clone(), build }))
@@ -116,18 +104,19 @@ impl<E: Environment> Worker<E> {
         Ok(first)
     }
 
-    fn obey(&mut self, orders: Vec<(usize, Order<E::Action>)>) -> Result<Vec<Outcome<E::Info>>> {
+    fn obey(&mut self, orders: Orders<E::Action>) -> Result<Outcomes<E::Info>> {
         // These orders were meant for an earlier life, and their rows have been taken back.
         if self.rows.is_none() {
             return Err(Error::new(ErrorKind::Stopped, "its environments were lost in a crash"));
         }
-        let obey = |(id, order)| {
-            self.obey_one(id, &order).unwrap_or_else(|fault| {
+        let mut outcomes = Outcomes::with_capacity(orders.ids().len());
+        for (id, order) in orders.unpack() {
+            outcomes.push(self.obey_one(id, &order).unwrap_or_else(|fault| {
                 self.discard(id);
                 Outcome::Failed(fault)
-            })
-        };
-        Ok(orders.into_iter().map(obey).collect())
+            }));
+        }
+        Ok(outcomes)
     }
 
     #[inline]
@@ -157,7 +146,7 @@ impl<E: Environment> Service for Worker<E> {
                 let (rows, ids): (Option<_>, Vec<usize>) = call.args()?;
                 self.rows = rows.or(self.rows.take());
                 ids.into_iter().for_each(|id| self.rebuild(id));
-                call.reply(&Vec::<Outcome<E::Info>>::new())
+                call.reply(&Outcomes::<E::Info>::with_capacity(0))
             }
             method if method == SPACES.id => {
                 let spaces = self.spaces(call.args()?);
