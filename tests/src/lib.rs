@@ -78,3 +78,27 @@ pub fn gate() -> (PipeReader, PipeWriter) {
 pub fn pass(mut gate: PipeReader) {
     gate.read_to_end(&mut Vec::new()).unwrap();
 }
+
+/// Makes each Rust block of the README and the docs a test.
+#[cfg(doctest)]
+mod docs {
+    macro_rules! pages {
+        ($($(#[$attribute:meta])* $name:ident: $path:literal,)*) => {$(
+            $(#[$attribute])*
+            #[doc = include_str!(concat!("../../", $path))]
+            mod $name {}
+        )*};
+    }
+
+    pages! {
+        readme: "README.md",
+        data: "docs/data.md",
+        failures: "docs/failures.md",
+        guide: "docs/guide.md",
+        macro_reference: "docs/macro.md",
+        #[cfg(feature = "net")]
+        many_machines: "docs/many-machines.md",
+        tasks: "docs/tasks.md",
+        vec_env: "docs/vec-env.md",
+    }
+}
