@@ -266,7 +266,7 @@ fn both_limits_act_while_nobody_joins_and_only_the_timeout_fails() {
 #[test]
 fn a_flood_of_reports_does_not_put_off_the_limit() {
     let run = cluster().max_run_time(ms(200)).spawn((), |member: Member<usize>, ()| {
-        (0..).for_each(|number| member.report(number).unwrap());
+        (0..usize::MAX).for_each(|number| member.report(number).unwrap());
         0
     });
     let report = run.unwrap().join().unwrap();

@@ -24,8 +24,9 @@ impl Trainer {
         procworker_tests::signal(std::process::id(), libc::SIGKILL);
     }
 
-    pub fn flood(&self, count: usize, width: usize) {
-        (0..count).for_each(|number| log::info!("{number:<width$}"));
+    pub fn flood(&self, count: usize, spaces: usize) {
+        let padding = " ".repeat(spaces);
+        (0..count).for_each(|number| log::info!("{number}{padding}"));
     }
 
     pub fn chatter(&self) {
@@ -88,7 +89,7 @@ fn a_record_keeps_its_level_target_and_place_and_is_filtered_in_the_child() {
         install(|_| ());
         let task = procworker::spawn((), |()| {
             log::warn!(target: "loss", "is {}", 3);
-            log::debug!("{}", (|| -> u8 { panic!("it was formatted") })());
+            log::debug!("{}", std::fmt::from_fn(|_| panic!("it was formatted")));
         });
         task.unwrap().join().unwrap();
         let (target, file, text) = ("loss".into(), Some(file!().into()), "[task]: is 3".into());
@@ -228,6 +229,20 @@ fn forwarding_costs_no_descriptor_and_one_thread_for_all() {
 #[derive(Clone, Default)]
 struct Page(Arc<Mutex<Vec<u8>>>);
 
+impl Page {
+    /// Has this thread's events written to a page.
+    fn subscribe() -> (Self, tracing::subscriber::DefaultGuard) {
+        let page = Self::default();
+        let (theirs, subscriber) = (page.clone(), tracing_subscriber::fmt().without_time());
+        let subscriber = subscriber.with_writer(move || theirs.clone()).finish();
+        (page, tracing::subscriber::set_default(subscriber))
+    }
+
+    fn text(&self) -> String {
+        String::from_utf8_lossy(&self.0.lock().unwrap()).into()
+    }
+}
+
 impl std::io::Write for Page {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         self.0.lock().unwrap().write(bytes)
@@ -241,13 +256,7 @@ impl std::io::Write for Page {
 #[test]
 fn events_reach_the_spawning_threads_subscriber_with_their_fields_even_before_a_death() {
     isolated(|()| {
-        let page = Page::default();
-        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::INFO);
-        let subscriber = subscriber.without_time().with_writer({
-            let page = page.clone();
-            move || page.clone()
-        });
-        let _default = tracing::subscriber::set_default(subscriber.finish());
+        let (page, _default) = Page::subscribe();
         let task = procworker::spawn((), |()| {
             assert!(!tracing::event_enabled!(tracing::Level::DEBUG));
             let _span = tracing::info_span!("epoch").entered();
@@ -259,6 +268,20 @@ fn events_reach_the_spawning_threads_subscriber_with_their_fields_even_before_a_
         assert_eq!(task.unwrap().join().unwrap_err().signal(), Some(libc::SIGKILL));
         let rest = r#"size=3 at=0.5 ok=true by="me" all=[1] procworker="task""#;
         let expected = [-1, 2].map(|step| format!(" WARN loss: is 4 step={step} {rest}\n"));
-        assert_eq!(String::from_utf8_lossy(&page.0.lock().unwrap()), expected.concat());
+        assert_eq!(page.text(), expected.concat());
+    });
+}
+
+#[test]
+fn a_stuck_subscriber_is_told_of_the_loss() {
+    isolated(|()| {
+        let (page, _default) = Page::subscribe();
+        let stuck = page.0.lock();
+        let task = procworker::spawn((), |()| {
+            (0..300).for_each(|_| tracing::info!("{}", "x".repeat(50_000)))
+        });
+        task.unwrap().join().unwrap();
+        drop(stuck);
+        eventually("it is told", || page.text().contains("WARN procworker: procworker dropped 1"));
     });
 }

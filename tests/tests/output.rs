@@ -29,9 +29,10 @@ impl Printer {
         eprintln!("err");
     }
 
-    pub fn numbers(&self, count: usize, width: usize) {
+    pub fn numbers(&self, count: usize, spaces: usize) {
         let mut out = std::io::BufWriter::new(std::io::stdout());
-        (0..count).for_each(|number| writeln!(out, "{number:<width$}").unwrap());
+        let padding = " ".repeat(spaces);
+        (0..count).for_each(|number| writeln!(out, "{number}{padding}").unwrap());
     }
 
     pub fn flood_for_good(&self) {
@@ -210,7 +211,7 @@ fn prefixed_floods_lose_nothing_and_never_mix() {
     let mut next = [0, 0];
     for line in BufReader::new(reader).lines().take(4000).map(Result::unwrap) {
         let which = usize::from(line.starts_with("[b"));
-        assert!(line == format!("[{}]: {:<9000}", ["a", "b"][which], next[which]));
+        assert!(line == format!("[{}]: {}{}", ["a", "b"][which], next[which], " ".repeat(9000)));
         next[which] += 1;
     }
     parent.unwrap().join().unwrap();
@@ -232,6 +233,19 @@ fn a_blocked_stdout_stops_no_call_and_the_loss_is_told() {
             }
         }
         assert!(lost > 20_000 && seen + lost == 30_000, "{seen} and {lost}");
+    });
+}
+
+#[test]
+fn a_flood_that_nobody_reads_does_not_fill_the_parents_memory() {
+    isolated(|()| {
+        let (_reader, writer) = std::io::pipe().unwrap();
+        redirect(std::io::stdout(), &writer);
+        redirect(std::io::stderr(), &writer);
+        printer(Output::PrefixAndCollect).numbers(3000, 50_000).unwrap();
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let peak = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+        assert!(peak.parse::<u32>().unwrap() < 50_000, "{peak} kB, for a flood of 150 MB");
     });
 }
 
