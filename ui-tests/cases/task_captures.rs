@@ -1,0 +1,4 @@
+fn main() {
+    let rate = 3;
+    let _task = procworker::spawn(2, |steps: u32| steps * rate);
+}
