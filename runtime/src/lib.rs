@@ -65,6 +65,7 @@ mod line;
 pub mod net;
 mod private;
 mod serve;
+mod sync;
 mod sys;
 mod task;
 mod transport;

@@ -7,6 +7,7 @@ use crate::group::Batch;
 use crate::line::Line;
 use crate::serve::{Built, Incoming, Recipe, Service};
 use crate::wire::{Codec, Message, Method};
+use std::convert::identity;
 use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
@@ -76,17 +77,8 @@ impl<T: Message> Task<T> {
     /// `timeout` limits one run of the function, and a `restart` policy runs it again. Arguments
     /// and results use the self-describing codec.
     pub fn new<A: Message>(args: A, function: fn(A) -> T) -> Spec<Self> {
-        Self::adapted(args, function, |(args, function)| function(args))
-    }
-
-    /// A task that runs `run((args, body))`, for layers that call the user's function their way.
-    pub(crate) fn adapted<A: Message, C: 'static, D: 'static>(
-        args: A,
-        body: fn(C) -> D,
-        run: fn((A, fn(C) -> D)) -> T,
-    ) -> Spec<Self> {
-        let recipe = Recipe::new(body, run, |body, run, call| -> Built {
-            Ok(Box::new(Job { input: Some((call.args()?, body)), run }))
+        let recipe = Recipe::new(function, identity::<()>, |function, _, call| -> Built {
+            Ok(Box::new(Job { args: Some(call.args()?), function }))
         });
         let mut spec = Spec::from_recipe("task", recipe, Codec::SelfDescribing, &args);
         (spec.options.kill_on_drop, spec.options.restartable) = (true, false);
@@ -194,13 +186,13 @@ impl<T> fmt::Debug for Task<T> {
 }
 
 /// The worker behind a task.
-struct Job<I, T> {
-    input: Option<I>,
-    run: fn(I) -> T,
+struct Job<A, T> {
+    args: Option<A>,
+    function: fn(A) -> T,
 }
 
-impl<I, T: Message> Service for Job<I, T> {
+impl<A, T: Message> Service for Job<A, T> {
     fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()> {
-        call.reply(&(self.run)(self.input.take().expect("a task is called once")))
+        call.reply(&(self.function)(self.args.take().expect("a task is called once")))
     }
 }

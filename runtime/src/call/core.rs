@@ -9,9 +9,10 @@ use super::ticket::Ticket;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::{Console, Watch, Watched, on_monitor_thread};
+use crate::sync::lock;
 use crate::wire::{Method, Packet};
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 /// A worker, whatever its type.
@@ -269,11 +270,6 @@ impl Drop for Core {
     fn drop(&mut self) {
         self.watch.cancel();
     }
-}
-
-#[inline]
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Deref for Guard<'_> {

@@ -1,8 +1,9 @@
 //! A thread that sleeps on a worker's bell if it can, and that any waker can wake.
 
 use crate::deadline::Deadline;
+use crate::sync::{lock, wait};
 use crate::transport::{Bell, Seat};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::task::Wake;
 
 /// Not `thread::park`, which would use up a wake-up that was meant for the user's own executor.
@@ -40,26 +41,19 @@ impl Sleeper {
 
     /// Returns when woken, when the bell rings, at the deadline, or for no reason.
     pub(super) fn sleep(&self, seat: Option<&Seat>, deadline: Deadline) {
-        let mut spot = self.spot();
+        let mut spot = lock(&self.spot);
         if !matches!(*spot, Spot::Woken) {
             *spot = seat.map_or(Spot::Parked, |seat| Spot::Seated(seat.bell().clone()));
-            spot = match (seat, deadline.left()) {
-                (Some(seat), _) => {
+            spot = match seat {
+                Some(seat) => {
                     drop(spot);
                     seat.sleep(deadline);
-                    self.spot()
+                    lock(&self.spot)
                 }
-                (None, Some(left)) => {
-                    self.parked.wait_timeout(spot, left).unwrap_or_else(PoisonError::into_inner).0
-                }
-                (None, None) => self.parked.wait(spot).unwrap_or_else(PoisonError::into_inner),
+                None => wait(&self.parked, spot, deadline),
             };
         }
         *spot = Spot::Awake;
-    }
-
-    fn spot(&self) -> MutexGuard<'_, Spot> {
-        self.spot.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -69,7 +63,7 @@ impl Wake for Sleeper {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        let before = std::mem::replace(&mut *self.spot(), Spot::Woken);
+        let before = std::mem::replace(&mut *lock(&self.spot), Spot::Woken);
         match before {
             Spot::Parked => self.parked.notify_one(),
             Spot::Seated(bell) => bell.interrupt(),

@@ -106,9 +106,7 @@ impl Ticket {
             if !(idle && patience.is_spinning()) && deadline.has_passed() {
                 return None;
             }
-            if !idle {
-                patience = Patience::default();
-            } else if !patience.pause() && self.sleep(&Sleeper::current(), deadline) {
+            if !idle || (!patience.pause() && self.sleep(&Sleeper::current(), deadline)) {
                 patience = Patience::default();
             }
         }

@@ -8,6 +8,7 @@ use super::holders::{Hold, Holders};
 use super::waiters::Waiters;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
+use crate::sync::lock;
 use crate::sys;
 use crate::sys::locks::{self, Access};
 use crate::sys::memory::{self, Mapping};
@@ -19,7 +20,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 use std::{io, process, thread};
 
@@ -58,7 +59,7 @@ impl Region {
     }
 
     fn find_or_map(id: u64, len: usize, memory: Arc<OwnedFd>) -> io::Result<Arc<Self>> {
-        let mut regions = enter(&REGIONS);
+        let mut regions = lock(&REGIONS);
         if let Some(region) = regions.get(&id).and_then(Weak::upgrade) {
             return Ok(region);
         }
@@ -130,7 +131,7 @@ impl Region {
 
     fn try_lock(&self, wanted: &Hold, defers: bool) -> Result<bool> {
         let failed = |error| cannot("lock shared memory", error);
-        let mut slot = enter(&self.holders);
+        let mut slot = lock(&self.holders);
         let holders = match &mut *slot {
             Some(holders) if !holders.are_inherited() => holders,
             slot => slot.insert(Holders::open(&self.memory).map_err(failed)?),
@@ -155,7 +156,7 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        let mut regions = enter(&REGIONS);
+        let mut regions = lock(&REGIONS);
         // The same region may have arrived again since the last handle to this view went.
         if regions.get(&self.id).is_some_and(|region| region.strong_count() == 0) {
             regions.remove(&self.id);
@@ -178,7 +179,7 @@ const MARKS: u64 = 1 << 62;
 impl Lock<'_> {
     /// Whether a write to any of the range was begun and not ended.
     pub(super) fn is_marked(&self) -> io::Result<bool> {
-        let holders = enter(&self.region.holders);
+        let holders = lock(&self.region.holders);
         let holders = holders.as_ref().expect("taking the lock opened them");
         locks::is_locked(holders.description(), &self.marks())
     }
@@ -198,16 +199,11 @@ impl Lock<'_> {
 
 impl Drop for Lock<'_> {
     fn drop(&mut self) {
-        if let Some(holders) = &mut *enter(&self.region.holders)
+        if let Some(holders) = &mut *lock(&self.region.holders)
             && !holders.are_inherited()
         {
             holders.remove(&self.hold);
         }
         self.region.waiters().wake();
     }
-}
-
-/// No code of the user's runs under these mutexes, so poison means nothing.
-fn enter<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,8 +2,9 @@
 
 use crate::deadline::Deadline;
 use crate::launch::{Watch, Watched};
+use crate::sync::lock;
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Wake, Waker};
 
 #[derive(Default)]
@@ -31,12 +32,12 @@ impl Inbox {
     }
 
     pub(super) fn pop(&self) -> Option<usize> {
-        self.notes().finished.pop_front()
+        lock(&self.notes).finished.pop_front()
     }
 
     /// Has `reader` woken by the next note. False, and nothing is set, if there is one already.
     pub(super) fn subscribe(&self, reader: Waker) -> bool {
-        let mut notes = self.notes();
+        let mut notes = lock(&self.notes);
         let empty = notes.finished.is_empty();
         let before = if empty { notes.reader.replace(reader) } else { Some(reader) };
         // Dropping a waker runs the user's code.
@@ -46,7 +47,7 @@ impl Inbox {
     }
 
     pub(super) fn unsubscribe(&self) -> Option<Waker> {
-        self.notes().reader.take()
+        lock(&self.notes).reader.take()
     }
 
     /// Wakes the reader at `deadline` too.
@@ -54,10 +55,6 @@ impl Inbox {
         if deadline != Deadline::Never {
             self.alarm.get_or_init(|| Watch::new(Arc::<Self>::downgrade(self))).at(deadline);
         }
-    }
-
-    fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -75,7 +72,7 @@ impl Drop for Inbox {
 
 impl Wake for SlotWaker {
     fn wake(self: Arc<Self>) {
-        self.inbox.notes().finished.push_back(self.slot);
+        lock(&self.inbox.notes).finished.push_back(self.slot);
         self.inbox.attend();
     }
 }

@@ -22,12 +22,18 @@ pub(super) struct Pool<'a, P: Proxy, I: Iterator, F, T> {
     free: VecDeque<usize>,
     /// The calls, which give `Some`, and the waits for a restart, which give `None`.
     batch: Batch<Option<T>>,
-    /// The worker of each slot of the batch, with its item unless it is restarting.
-    busy: BTreeMap<usize, (usize, Option<Job<I::Item>>)>,
+    /// What each slot of the batch stands for.
+    busy: BTreeMap<usize, Errand<I::Item>>,
     /// How many items are with a worker.
     running: usize,
     /// Why the last worker to drop out did so.
     loss: Option<Error>,
+}
+
+struct Errand<I> {
+    worker: usize,
+    /// `None` while the worker is restarting.
+    job: Option<Job<I>>,
 }
 
 struct Job<I> {
@@ -99,14 +105,14 @@ where
                 (Pending::empty(core.running()).map(|()| None), None)
             };
             self.free.pop_front();
-            self.busy.insert(self.batch.push(call), (worker, job));
+            self.busy.insert(self.batch.push(call), Errand { worker, job });
         }
     }
 
     /// Waits for one slot. Gives an item's outcome, if that is what it had and it is final.
     fn collect(&mut self) -> Option<(usize, Result<T>)> {
         let reply = self.batch.recv_any()?;
-        let (worker, job) = self.busy.remove(&reply.slot)?;
+        let Errand { worker, job } = self.busy.remove(&reply.slot)?;
         let Some(job) = job else {
             match reply.result {
                 Ok(_) => self.free.push_back(worker),

@@ -2,6 +2,7 @@
 
 use super::Terms;
 use super::overrun::{Overrun, report};
+use crate::sync::lock;
 use crate::sys::overrun::{Tid, exit_now, generation, interrupt};
 use crate::sys::signal::spawn_background;
 use crate::sys::{clock, explain};
@@ -9,7 +10,7 @@ use slab::Slab;
 use std::cell::RefCell;
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -189,9 +190,4 @@ impl Drop for Tenancy {
 #[inline]
 fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(NEVER)
-}
-
-#[inline]
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,7 @@
 //! The one background thread, which notices deaths, deadlines and replies that nobody waits for.
 
 use crate::deadline::Deadline;
+use crate::sync::lock;
 use crate::sys::poller::Poller;
 use crate::sys::signal::spawn_background;
 use std::cell::Cell;
@@ -9,7 +10,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::io;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 /// Something that the monitor looks after.
@@ -51,14 +52,10 @@ pub(crate) fn on_monitor_thread() -> bool {
     IS_MONITOR.get()
 }
 
-fn monitor() -> MutexGuard<'static, Monitor> {
-    MONITOR.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Watch {
     /// Nothing is attended to before [`Self::start`] has succeeded once.
     pub(crate) fn new(watched: Weak<dyn Watched>) -> Self {
-        let (mut monitor, pid) = (monitor(), std::process::id());
+        let (mut monitor, pid) = (lock(&MONITOR), std::process::id());
         if monitor.poller.as_ref().is_some_and(|(_, owner)| *owner != pid) {
             (monitor.poller, monitor.watched) = (None, BTreeMap::new());
             monitor.alarms.clear();
@@ -71,24 +68,24 @@ impl Watch {
 
     /// Starts the monitor's thread, unless it runs already.
     pub(crate) fn start(self) -> io::Result<()> {
-        monitor().poller().map(drop)
+        lock(&MONITOR).poller().map(drop)
     }
 
     /// Attends each time that `fd` gets input, for as long as any process holds it open.
     pub(crate) fn add(self, fd: impl AsFd) -> io::Result<()> {
-        let poller = monitor().poller()?;
+        let poller = lock(&MONITOR).poller()?;
         poller.add(fd, self.id)
     }
 
     /// Attends when the other end of `socket` is closed.
     pub(crate) fn add_hangup(self, socket: impl AsFd) -> io::Result<()> {
-        let poller = monitor().poller()?;
+        let poller = lock(&MONITOR).poller()?;
         poller.add_hangup(socket, self.id)
     }
 
     /// Attends once at `deadline`, unless it does so earlier by an earlier call of this.
     pub(crate) fn at(self, deadline: Deadline) {
-        let monitor = &mut *monitor();
+        let monitor = &mut *lock(&MONITOR);
         let Some((_, due)) = monitor.watched.get_mut(&self.id) else { return };
         if let Deadline::At(moment) = deadline
             && deadline < *due
@@ -107,7 +104,7 @@ impl Watch {
     }
 
     pub(crate) fn cancel(self) {
-        monitor().watched.remove(&self.id);
+        lock(&MONITOR).watched.remove(&self.id);
     }
 
     /// Whether this process is a fork of the one that made the watch.
@@ -158,10 +155,11 @@ fn run(poller: &Poller) -> ! {
     let mut ids = Vec::with_capacity(64);
     loop {
         if poller.wait(&mut ids) {
-            monitor().collect_due(&mut ids);
+            lock(&MONITOR).collect_due(&mut ids);
         }
         for id in ids.drain(..) {
-            let watched = monitor().watched.get(&id).and_then(|(watched, _)| watched.upgrade());
+            let watched =
+                lock(&MONITOR).watched.get(&id).and_then(|(watched, _)| watched.upgrade());
             // A waker is the user's code. Its panic must not end the watch over everyone else.
             let _ = catch_unwind(AssertUnwindSafe(|| watched.inspect(|watched| watched.attend())));
         }

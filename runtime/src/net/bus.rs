@@ -1,11 +1,12 @@
 //! One node's circuits to all the others: its barriers, its inbox, and the credit that bounds it.
 
+use super::LARGEST_MESSAGE;
 use super::circuit::{Address, Circuit, Listener, lane};
 use super::node::NodeId;
 use super::parcel::Parcel;
 use super::session::HANDSHAKE;
-use super::{LARGEST_MESSAGE, lock, wait};
 use crate::deadline::Deadline;
+use crate::sync::{lock, wait};
 use crate::wire::Packet;
 use crate::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};

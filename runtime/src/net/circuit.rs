@@ -6,8 +6,8 @@
 
 use super::network::LEASES;
 use super::parcel::{Cutter, Joiner, Parcel};
-use super::{lock, wait};
 use crate::deadline::Deadline;
+use crate::sync::{lock, wait};
 use crate::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};

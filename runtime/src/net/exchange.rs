@@ -3,9 +3,9 @@
 //! A party announces `procworker/ROLE/ADDRESS/ENDPOINT` and receives at `procworker/to/ADDRESS`.
 
 use super::circuit::{Address, Circuit, Header, Kind, Listener, Post};
-use super::lock;
 use super::network::Settings;
 use super::session::{Sender, Session, key};
+use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};

@@ -1,14 +1,15 @@
 //! Runs workers for other machines.
 
+use super::LARGEST_MESSAGE;
 use super::circuit::{Circuit, Listener, URGENT, WINDOW};
 use super::exchange::{Exchange, Options, Role, spawn};
 use super::network::Network;
 use super::parcel::Parcel;
 use super::protocol::{Command, Interface, Report, Start, Terms, VERSION};
 use super::relay::Relay;
-use super::{LARGEST_MESSAGE, lock, wait};
 use crate::deadline::Deadline;
 use crate::launch::{Exit, News, Order, Plan};
+use crate::sync::{lock, wait};
 use crate::sys::stack::Stack;
 use crate::wire::Frame;
 use crate::{Error, ErrorKind, Result, Spec, Worker};

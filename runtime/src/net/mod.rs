@@ -32,10 +32,8 @@ pub use node::{Node, NodeId};
 pub use parallel::{Parallel, Protocol, Topology};
 pub use remote::{HostStatus, Remote};
 
-use crate::deadline::Deadline;
 use crate::wire::Packet;
 use crate::{Error, ErrorKind, Result};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 const LARGEST_MESSAGE: usize = 1 << 30;
 
@@ -47,15 +45,4 @@ fn check_portable(packet: &Packet) -> Result<()> {
     let cause =
         "an `Fd`, `Shared`, `Func` or channel end cannot cross the network; send plain data";
     Err(Error::new(ErrorKind::Codec, cause))
-}
-
-fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn wait<'a, T>(changed: &Condvar, guard: MutexGuard<'a, T>, until: Deadline) -> MutexGuard<'a, T> {
-    match until.left() {
-        Some(left) => changed.wait_timeout(guard, left).unwrap_or_else(PoisonError::into_inner).0,
-        None => changed.wait(guard).unwrap_or_else(PoisonError::into_inner),
-    }
 }

@@ -1,12 +1,13 @@
 //! A host's side of one worker: an ordinary process, and a thread that passes on what it says.
 
+use super::check_portable;
 use super::circuit::{Circuit, lane};
 use super::exchange::spawn;
 use super::parcel::Parcel;
 use super::protocol::Report;
-use super::{check_portable, lock};
 use crate::deadline::Deadline;
 use crate::launch::{InProcess, Launcher, Link, News, Order, Plan, Sink, Watch, Watched, refused};
+use crate::sync::lock;
 use crate::sys::stack::Stack;
 use crate::transport::{Bell, Interest, Patience, Step};
 use crate::wire::{Fault, Frame, Kind, Packet};

@@ -1,5 +1,6 @@
 //! A connection to hosts, and the choice of one for each worker.
 
+use super::LARGEST_MESSAGE;
 use super::circuit::{Circuit, Listener, WINDOW};
 use super::exchange::{Exchange, Options, Role};
 use super::network::Network;
@@ -7,9 +8,9 @@ use super::parcel::Parcel;
 use super::protocol::{Interface, Report, Terms, VERSION};
 use super::session::HANDSHAKE;
 use super::tunnel::{Item, Mailbox, Tunnel};
-use super::{LARGEST_MESSAGE, lock, wait};
 use crate::deadline::Deadline;
 use crate::launch::{Exit, Launcher, Link, News, Plan, Watch};
+use crate::sync::{lock, wait};
 use crate::wire::{Fault, Frame};
 use crate::{Error, ErrorKind, Result, Spec, Worker};
 use std::collections::{BTreeMap, HashMap};

@@ -1,10 +1,11 @@
 //! The caller's link to a worker on a host.
 
+use super::check_portable;
 use super::circuit::{Circuit, URGENT, lane};
 use super::parcel::Parcel;
 use super::protocol::{Command, Start};
-use super::{check_portable, lock};
 use crate::launch::{Link, News, Order, Plan, Sink, Watch, refused};
+use crate::sync::lock;
 use crate::transport::{Bell, Region, Step};
 use crate::wire::{Fault, Frame, Kind, Packet};
 use crate::{Error, ErrorKind, OutputStream, Result};

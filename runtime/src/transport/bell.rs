@@ -65,7 +65,7 @@ impl Bell {
     }
 
     /// Announces an answer as a worker does. True if the monitor has to be told.
-    #[cfg_attr(not(any(test, feature = "net")), expect(dead_code))]
+    #[cfg(feature = "net")]
     pub(crate) fn ring(&self) -> bool {
         self.region.caller_flag.notify(SLEEPING | ANSWER) & ANSWER != 0
     }

@@ -2,7 +2,7 @@
 
 use super::pieces::{Cutter, Joiner};
 use super::region::Layout;
-use super::ring::{BULK, CELLS, Direction, INLINE, MAX_CHUNK, Reader, Writer};
+use super::ring::{BULK, CELLS, Direction, INLINE, MAX_CHUNK, Reader, Tag, Writer};
 use super::{Damage, Region, Step};
 use crate::sys::socket::Socket;
 use crate::wire::{self, Codec, Frame, Kind};
@@ -33,7 +33,7 @@ fn noise(random: &mut Rng, len: usize) -> Vec<u8> {
     bytes
 }
 
-fn pop(reader: &mut Reader) -> Result<Option<((u8, u16), Vec<u8>)>, Damage> {
+fn pop(reader: &mut Reader) -> Result<Option<(Tag, Vec<u8>)>, Damage> {
     reader.pop(|chunk| {
         let mut bytes = Vec::new();
         assert!(chunk.append_to(&mut bytes));

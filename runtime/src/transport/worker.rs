@@ -5,11 +5,12 @@ use super::flag::{Flag, SLEEPING};
 use super::pieces::{Cutter, Joiner};
 use super::ring::Direction;
 use super::{Damage, Patience, Region, Step, patience};
+use crate::sync::lock;
 use crate::sys::poller::Doorbell;
 use crate::sys::socket::Socket;
 use crate::wire::{Frame, Kind};
 use std::sync::atomic::AtomicU32;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 /// What a worker is given to reach its caller.
 #[derive(Clone, Debug)]
@@ -133,7 +134,7 @@ impl Replies {
         &self,
         mut step: impl FnMut(&mut Cutter) -> Result<Step<()>, Damage>,
     ) -> Result<(), Ended> {
-        let mut cutter = self.cutter.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cutter = lock(&self.cutter);
         self.end.drive(&self.end.region.worker_awaits_room, |last_look| {
             let step = step(&mut cutter)?;
             match step {

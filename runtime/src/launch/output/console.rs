@@ -9,8 +9,9 @@ use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::launch::{Plan, Watch, refused};
 use crate::line::{Line, OutputStream};
+use crate::sync::lock;
 use crate::wire::Levels;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 /// It is fed by whatever link the worker has, and knows nothing of pipes.
 #[derive(Debug)]
@@ -83,7 +84,7 @@ impl Console {
     }
 
     fn kept(&self) -> Option<MutexGuard<'_, Kept>> {
-        Some(self.kept.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner))
+        self.kept.as_ref().map(lock)
     }
 
     fn relay(&self, item: Item) {

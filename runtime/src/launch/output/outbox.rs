@@ -7,12 +7,13 @@ use super::records::Loggers;
 use crate::deadline::Deadline;
 use crate::launch::{Watch, on_monitor_thread};
 use crate::line::OutputStream;
+use crate::sync::{lock, wait};
 use std::collections::VecDeque;
 use std::fmt::{self, Write as _};
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
@@ -113,11 +114,12 @@ impl Outbox {
         let mut queue = lock(&self.queue);
         let last = queue.pushed;
         while queue.passed < last {
-            let left = deadline.min(self.pulse.stuck_at()).left();
-            let Some(left) = left.filter(|left| !left.is_zero()) else { return };
+            let until = deadline.min(self.pulse.stuck_at());
+            if until.has_passed() {
+                return;
+            }
             queue.awaited = Some(queue.awaited.map_or(last, |other| other.min(last)));
-            (queue, _) =
-                self.progress.wait_timeout(queue, left).unwrap_or_else(PoisonError::into_inner);
+            queue = wait(&self.progress, queue, until);
         }
     }
 
@@ -218,8 +220,4 @@ impl fmt::Display for Unfailing<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.0).or(Ok(()))
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

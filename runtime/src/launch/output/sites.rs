@@ -1,8 +1,9 @@
 //! Replays a worker's `tracing` events, each from a call site made to match its own.
 
+use crate::sync::lock;
 use crate::wire::{self, Field, Level, Site, TRACING_LEVELS};
 use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{LazyLock, Mutex, OnceLock};
 use tracing_core::field::{self, FieldSet, Value};
 use tracing_core::subscriber::NoSubscriber;
 use tracing_core::{Callsite, Dispatch, Event, Interest, Kind, LevelFilter, Metadata};
@@ -74,7 +75,7 @@ impl Callsite for Replica {
 fn metadata(site: Site<'static>) -> Option<&'static Metadata<'static>> {
     static KNOWN: LazyLock<Mutex<HashMap<&Site<'_>, &Metadata<'_>>>> =
         LazyLock::new(Mutex::default);
-    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut known = lock(&KNOWN);
     if let Some(metadata) = known.get(&site) {
         return Some(metadata);
     }
