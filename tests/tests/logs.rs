@@ -152,12 +152,14 @@ fn a_stuck_logger_stops_no_call_and_the_loss_is_told() {
 #[test]
 fn a_logger_that_panics_misses_only_that_record() {
     let parent = Task::new((), |()| {
+        // The usual hook can take so long over a stack that the logger would count as stuck.
+        std::panic::set_hook(Box::new(|_| ()));
         install(|text| assert!(!text.ends_with("bad")));
         let trainer = trainer();
         ["bad", "good"].into_iter().for_each(|text| trainer.say(text).unwrap());
         texts()
     });
-    let texts = parent.output(procworker::Output::Discard).spawn().unwrap().join().unwrap();
+    let texts = parent.spawn().unwrap().join().unwrap();
     assert_eq!(texts, ["[Trainer]: good"]);
 }
 
