@@ -103,6 +103,18 @@ fn a_constructor_that_fails_on_every_restart_leaves_the_first_cause() {
 }
 
 #[test]
+fn a_call_waits_out_failed_starts_at_whatever_moment_it_is_sent() {
+    let scratch = Scratch::new("any-moment");
+    let worker = RiskyProxy::flaky(scratch.0.join("tally"), 1).restart(up_to(20)).spawn().unwrap();
+    worker.exit(9).unwrap_err();
+    let mut calls = vec![worker.send().step()];
+    while !calls[0].wait(Duration::from_micros(100)) {
+        calls.push(worker.send().step());
+    }
+    calls.into_iter().for_each(|call| assert_has(call.recv().unwrap_err(), "20 restarts failed"));
+}
+
+#[test]
 fn a_process_that_can_no_longer_be_launched_leaves_the_first_cause() {
     let scratch = Scratch::new("vanishing");
     let worker = RiskyProxy::new().current_dir(&scratch.0).restart(up_to(3)).spawn().unwrap();

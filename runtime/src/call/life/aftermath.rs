@@ -56,7 +56,7 @@ impl State {
             link.bell().interrupt();
         }
         let first = self.queue.first().copied();
-        let starting = first.is_some_and(|call| call.role == Role::Constructor);
+        let starting = self.is_constructing();
         let running = first.filter(|_| starting || self.queue.first_may_have_run(taken));
         let crash = self.ending().crash_behind(fault).map(|crash| match running {
             Some(call) => crash.with_method(call.method.name).with_may_have_run(true),

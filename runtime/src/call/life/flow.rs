@@ -36,7 +36,8 @@ impl State {
     fn submit_in_trouble(&mut self, call: Call, frame: Frame) {
         let refusal = match &self.life {
             Life::Stopped(error) | Life::Dead(error) => Some(error.clone()),
-            Life::Ending(ending) if ending.request.is_none() => {
+            // Behind a start that has failed, a call waits for the next one like those before it.
+            Life::Ending(ending) if ending.request.is_none() && !self.is_constructing() => {
                 return self.queue.push_unsent(call);
             }
             Life::Ending(ending) => ending.stop_cause().cloned(),

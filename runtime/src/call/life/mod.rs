@@ -293,6 +293,10 @@ impl State {
         matches!(self.life, Life::Running)
     }
 
+    fn is_constructing(&self) -> bool {
+        self.queue.first().is_some_and(|call| call.role == Role::Constructor)
+    }
+
     /// Whether no constructor has returned yet, so that nobody has had the worker.
     pub(super) fn is_unborn(&self) -> bool {
         self.starts == 0
