@@ -156,6 +156,37 @@ fn dropping_a_host_ends_its_workers_and_frees_its_endpoint() {
 }
 
 #[test]
+fn a_host_may_be_the_one_that_dials() {
+    let scratch = Scratch::new();
+    let endpoint = format!("ipc://{}/remote", scratch.0.display());
+    let remote = Remote::connect(network().listen(&endpoint)).unwrap();
+    let spec = EnvProxy::new(0).on(&remote);
+    expect(spec.spawn(), ErrorKind::Unreachable, "no host has answered");
+    let _host = Host::new(network().connect(&endpoint)).offer::<Env>().start().unwrap();
+    eventually("the host is known", || remote.hosts().len() == 1);
+    assert_eq!(spec.spawn().unwrap().step().unwrap(), 1);
+}
+
+#[test]
+fn no_connection_lingers_when_it_is_closed() {
+    procworker_tests::isolated(|()| {
+        let host = Host::new(network().listen(ANY_PORT)).offer::<Env>().start().unwrap();
+        let _remote = Remote::connect(network().connect(&host.endpoints()[0])).unwrap();
+        let option = |fd, name| {
+            let (mut value, mut size) = (0i32, 4);
+            // SAFETY: the kernel writes at most `size` bytes, the option's first field.
+            unsafe {
+                libc::getsockopt(fd, libc::SOL_SOCKET, name, (&raw mut value).cast(), &mut size)
+            };
+            value
+        };
+        let sockets = (0..1024).filter(|&fd| option(fd, libc::SO_PROTOCOL) == libc::IPPROTO_TCP);
+        // The listener and the two ends.
+        assert_eq!(sockets.map(|fd| option(fd, libc::SO_LINGER)).collect::<Vec<_>>(), [0; 3]);
+    });
+}
+
+#[test]
 fn everything_works_inside_any_tokio_runtime() {
     use tokio::runtime::Builder;
     for mut builder in [Builder::new_current_thread(), Builder::new_multi_thread()] {

@@ -311,7 +311,9 @@ impl Listener for Ear {
         bus.changed.notify_all();
         let Some((id, stage)) = peer.and_then(|peer| peer.status) else { return };
         let is_member = id.group == bus.id.group && id != bus.id && id.index < state.members.len();
-        if stage >= Stage::Done || state.members[bus.id.index] == Stage::Gone {
+        // A node shuts down only once it is done, but may do so before that news has left.
+        let has_left = stage >= Stage::Done || why.kind() == ErrorKind::Stopped;
+        if has_left || state.members[bus.id.index] == Stage::Gone {
             if is_member {
                 state.members[id.index] = Stage::Gone;
             }

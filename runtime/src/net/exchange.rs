@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
-/// Dropping it ends every circuit and closes the session, in the background.
+/// Dropping it ends every circuit with `Stopped` and closes the session, in the background.
 pub(super) struct Exchange {
     board: Arc<Board>,
     thread: Option<JoinHandle<()>>,
@@ -62,9 +62,6 @@ const ROUTED_WINDOW: usize = 96 << 10;
 
 /// As many as Zenoh has connections.
 const MOST_CIRCUITS: usize = 1000;
-
-/// The cause that the other parties hear when this one closes.
-const FAREWELL: &str = "it has shut down";
 
 impl Exchange {
     pub(super) fn open(options: Options) -> Result<Self> {
@@ -174,7 +171,7 @@ impl Board {
             let mut next = if is_closing { None } else { self.dial() };
             for circuit in self.circuits() {
                 if is_closing {
-                    circuit.end(ErrorKind::Unreachable, FAREWELL);
+                    circuit.end(ErrorKind::Stopped, "it has shut down");
                 }
                 let due = circuit.tend().unwrap_or_else(|| {
                     lock(&self.circuits).remove(&circuit.id);

@@ -235,3 +235,10 @@ impl Settings {
         })
     }
 }
+
+#[test]
+fn a_password_or_saying_insecure_allows_any_address() {
+    let exposed = Network::new().listen("tcp://0.0.0.0:7447");
+    let networks = [exposed.clone(), exposed.clone().password("a", "b"), exposed.insecure()];
+    assert_eq!(networks.map(|network| network.0.check().is_ok()), [false, true, true]);
+}

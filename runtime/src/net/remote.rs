@@ -266,8 +266,10 @@ impl Listener for Ear {
 
     fn ended(self: Box<Self>, why: &Error) {
         let mut state = lock(&self.fleet.state);
-        state.last_loss = Some(why.clone());
-        let fault = Fault::new(why.kind(), format!("its host was lost: {why}"));
+        let kind =
+            if why.kind() == ErrorKind::Protocol { why.kind() } else { ErrorKind::Unreachable };
+        state.last_loss = Some(Error::new(kind, why.cause()));
+        let fault = Fault::new(kind, format!("its host was lost: {why}"));
         for mailbox in
             state.hosts.remove(&self.circuit).into_iter().flat_map(|it| it.workers.into_values())
         {
