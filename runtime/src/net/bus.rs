@@ -18,8 +18,7 @@ use std::time::Duration;
 
 pub(super) struct Bus {
     pub(super) id: NodeId,
-    /// Told of a member that was lost, and how. The group cannot go on without it.
-    on_loss: Box<dyn Fn(usize, &str) + Send + Sync>,
+    on_loss: OnLoss,
     /// In a star, how long the hub must be silent to take the blame for the loss of a leaf.
     suspicion: Option<Duration>,
     state: Mutex<State>,
@@ -27,6 +26,9 @@ pub(super) struct Bus {
     delivered: Condvar,
     handlers: Mutex<HashMap<String, Handler>>,
 }
+
+/// Told of a member that was lost, and how. The group cannot go on without it.
+type OnLoss = Box<dyn Fn(usize, &str) + Send + Sync>;
 
 type Handler = Arc<Mutex<dyn FnMut(NodeId, Packet) -> Result<()> + Send>>;
 
