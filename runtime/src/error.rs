@@ -243,6 +243,11 @@ impl Error {
         !self.0.heard.swap(true, Relaxed)
     }
 
+    /// The same failure as news again, after the runtime itself has been the one to hear of it.
+    pub(crate) fn unheard(self) -> Self {
+        self.edit(|inner| inner.heard = Arc::default())
+    }
+
     pub(crate) fn is_heard(&self) -> bool {
         self.0.heard.load(Relaxed)
     }

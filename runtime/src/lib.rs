@@ -49,8 +49,13 @@
 //! - `tracing`: a worker's `tracing` events reach the parent, as its `log` records always do.
 #![deny(unsafe_code)]
 
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-compile_error!("procworker runs only on Linux with glibc (a `*-linux-gnu` target)");
+#[cfg(not(all(
+    target_os = "linux",
+    target_env = "gnu",
+    target_pointer_width = "64",
+    target_endian = "little"
+)))]
+compile_error!("procworker runs only on 64-bit, little-endian Linux with glibc (`*-linux-gnu`)");
 
 mod call;
 mod cluster;

@@ -141,3 +141,20 @@ fn a_waker_may_own_the_last_proxy() {
         0.into()
     );
 }
+
+#[test]
+fn a_waker_that_panics_holds_up_nobody_else() {
+    struct Faulty;
+    impl Wake for Faulty {
+        fn wake(self: Arc<Self>) {
+            panic!("a bug in an executor");
+        }
+    }
+    let (env, (held, _release)) = (EnvProxy::new().spawn().unwrap(), gate());
+    let mut call = Box::pin(env.send().hold(Fd(held)));
+    let waker = Waker::from(Arc::new(Faulty));
+    assert!(call.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+    let kill = async { signal(env.handle().pid().unwrap(), libc::SIGKILL) };
+    let (behind, ()) = future::block_on(future::zip(env.send().step(), kill));
+    assert_eq!(behind.unwrap_err().kind(), ErrorKind::Died);
+}

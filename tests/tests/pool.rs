@@ -93,6 +93,8 @@ fn an_item_sent_to_a_worker_that_was_already_dead_goes_on() {
         worker.send().square(n, false)
     });
     assert_eq!(squares.collect::<Result<Vec<_>, _>>().unwrap(), [1, 4, 9]);
+    assert_eq!(pool.watch().unwrap_err().signal(), Some(libc::SIGKILL));
+    pool.watch().unwrap();
 }
 
 #[test]

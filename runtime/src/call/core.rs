@@ -93,7 +93,11 @@ impl Core {
     pub(crate) fn send_job(self: &Arc<Self>, method: &'static Method) -> Ticket {
         self.ticket(method, |state| {
             let key = state.slots.open();
-            let call = Call { role: Role::Job(key), method, limit: self.options.timeout };
+            let call = Call {
+                role: Role::Job { key, has_run: false },
+                method,
+                limit: self.options.timeout,
+            };
             state.submit(call, Packet::default());
             key
         })
@@ -182,6 +186,11 @@ impl Core {
         self.lock().pools -= 1;
     }
 
+    /// Leaves to `watch` a failure that was taken and will not be passed on.
+    pub(crate) fn keep_for_watch(&self, error: Error) {
+        self.lock().slots.keep_for_watch(error.unheard());
+    }
+
     pub(crate) fn is_running(&self) -> bool {
         self.lock().is_running()
     }
@@ -202,7 +211,6 @@ impl Core {
         let death = cores.clone().find_map(|core| Some((core, core.lock().cause_of_death()?)));
         let news = cores.find_map(|core| Some((core, core.lock().next_unheard()?)));
         let Some((core, error)) = news.or(death) else { return Ok(()) };
-        core.settle(Deadline::Never);
         Err(core.annotate(error))
     }
 
@@ -214,7 +222,7 @@ impl Core {
     /// Lets what the worker has printed and logged get out, before its caller hears what followed.
     /// The lock must not be held.
     #[inline]
-    pub(super) fn settle(&self, deadline: Deadline) {
+    pub(crate) fn settle(&self, deadline: Deadline) {
         if let Some(console) = self.console() {
             console.settle(deadline);
         }

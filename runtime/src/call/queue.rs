@@ -35,7 +35,10 @@ pub(super) enum Role {
     Constructor,
     Method(Key),
     /// A task's function. A restart runs it again, and the worker ends once it has answered.
-    Job(Key),
+    Job {
+        key: Key,
+        has_run: bool,
+    },
     /// The request to stop.
     Farewell,
 }
@@ -100,7 +103,7 @@ impl Queue {
     #[inline]
     pub(super) fn is_urgent(&self) -> bool {
         self.first().is_some_and(|first| {
-            matches!(first.role, Role::Constructor | Role::Job(_))
+            matches!(first.role, Role::Constructor | Role::Job { .. })
                 || self.timed > usize::from(first.limit.is_some())
         })
     }
@@ -146,7 +149,7 @@ impl Role {
     /// The slot of the caller, if there is one.
     pub(super) fn key(self) -> Option<Key> {
         match self {
-            Self::Method(key) | Self::Job(key) => Some(key),
+            Self::Method(key) | Self::Job { key, .. } => Some(key),
             Self::Constructor | Self::Farewell => None,
         }
     }

@@ -35,7 +35,7 @@ use std::time::{Duration, Instant};
 pub struct Restart {
     pub(crate) on_crash: bool,
     pub(super) on_panic: bool,
-    count: u32,
+    pub(super) count: u32,
     window: Duration,
     first: Duration,
     longest: Duration,
@@ -64,7 +64,8 @@ impl Restart {
         Self { on_panic: true, ..self }
     }
 
-    /// Allows `count` restarts within any `window`. A restart whose constructor fails counts.
+    /// Allows `count` restarts within any `window`. A restart whose constructor fails counts,
+    /// and `count` of those in a row are the end, however long they take.
     pub const fn limit(self, count: u32, window: Duration) -> Self {
         Self { count, window, ..self }
     }

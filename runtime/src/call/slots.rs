@@ -190,6 +190,9 @@ impl Slots {
 
 impl Woken {
     pub(super) fn wake(self) {
-        self.0.into_iter().chain(self.1).for_each(Waker::wake);
+        for waker in self.0.into_iter().chain(self.1) {
+            // One waker's panic must not cost the others their wake-up, or cut a transition short.
+            let _ = std::panic::catch_unwind(|| waker.wake());
+        }
     }
 }

@@ -63,12 +63,10 @@ impl Ticket {
         matches!(self.look(|_, _| ()), Look::Found(()))
     }
 
+    /// It never blocks, and so leaves [`Core::settle`] to its caller.
     #[inline]
     pub(crate) fn try_take(&mut self) -> Look<Result<Packet>> {
-        self.look(|state, key| state.slots.take(key)).map(|outcome| {
-            self.core.settle(Deadline::Never);
-            self.deliver(outcome)
-        })
+        self.look(|state, key| state.slots.take(key)).map(|outcome| self.deliver(outcome))
     }
 
     /// True once the outcome is there.
@@ -154,7 +152,6 @@ impl Ticket {
         let Look::Found(Some(failure)) = self.look(|state, key| state.slots.failure(key)) else {
             return None;
         };
-        self.core.settle(Deadline::Never);
         Some(self.core.annotate(failure))
     }
 

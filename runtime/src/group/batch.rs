@@ -180,7 +180,11 @@ impl<T> Batch<T> {
         let mut patience = Patience::default();
         while self.open > 0 {
             match self.look(order) {
-                Look::Found(reply) => return Some(reply),
+                Look::Found((slot, outcome)) => {
+                    let Entry { call, due } = self.entry(slot);
+                    call.ticket.core().settle(*due);
+                    return Some(self.close(slot, outcome));
+                }
                 Look::Busy => patience = Patience::default(),
                 Look::Idle if patience.pause() => {}
                 Look::Idle => {
@@ -198,8 +202,8 @@ impl<T> Batch<T> {
 
     pub(super) fn poll_any(&mut self, context: &Context<'_>) -> Poll<Option<Reply<T>>> {
         while self.open > 0 {
-            if let Look::Found(reply) = self.look(Order::Finishing) {
-                return Poll::Ready(Some(reply));
+            if let Look::Found((slot, outcome)) = self.look(Order::Finishing) {
+                return Poll::Ready(Some(self.close(slot, outcome)));
             }
             let inbox = self.listen(Order::Finishing);
             if inbox.subscribe(context.waker().clone()) {
@@ -210,8 +214,9 @@ impl<T> Batch<T> {
         Poll::Ready(None)
     }
 
-    /// Tries the slots that are known to have finished, then the oldest, then a few others.
-    fn look(&mut self, order: Order) -> Look<Reply<T>> {
+    /// Tries the slots that are known to have finished, then the oldest, then a few others. A slot
+    /// that it finds must be closed.
+    fn look(&mut self, order: Order) -> Look<(usize, Result<Packet>)> {
         while let Some(slot) = self.inbox.as_ref().and_then(|inbox| inbox.pop()) {
             if let found @ Look::Found(_) = self.try_slot(slot) {
                 return found;
@@ -223,7 +228,7 @@ impl<T> Batch<T> {
         }
         if self.oldest().due.has_passed() {
             let error = self.oldest().call.ticket.gave_up(self.limit.unwrap_or_default());
-            return Look::Found(self.close(self.first, Err(error)));
+            return Look::Found((self.first, Err(error)));
         }
         let others = if order == Order::Finishing { self.entries.len() - 1 } else { 0 };
         for _ in 0..others.min(SWEEP) {
@@ -237,10 +242,10 @@ impl<T> Batch<T> {
         look
     }
 
-    fn try_slot(&mut self, slot: usize) -> Look<Reply<T>> {
+    fn try_slot(&mut self, slot: usize) -> Look<(usize, Result<Packet>)> {
         let entry = self.entries.get_mut(slot.wrapping_sub(self.first)).and_then(Option::as_mut);
         let look = entry.map_or(Look::Idle, |entry| entry.call.ticket.try_take());
-        look.map(|outcome| self.close(slot, outcome))
+        look.map(|outcome| (slot, outcome))
     }
 
     fn close(&mut self, slot: usize, outcome: Result<Packet>) -> Reply<T> {
@@ -279,8 +284,12 @@ impl<T> Batch<T> {
             .unwrap_or(error)
     }
 
+    fn entry(&self, slot: usize) -> &Entry<T> {
+        self.entries[slot - self.first].as_ref().expect("the slot is open")
+    }
+
     fn oldest(&self) -> &Entry<T> {
-        self.entries[0].as_ref().expect("the first entry is open")
+        self.entry(self.first)
     }
 
     fn end(&self) -> usize {

@@ -124,6 +124,7 @@ where
         self.free.push_back(worker);
         match reply.result {
             Err(error) if error.state_lost() && !error.may_have_run() && job.tries < MOST_TRIES => {
+                self.workers[worker].handle().core().keep_for_watch(error);
                 self.waiting.push_back(Job { tries: job.tries + 1, ..job });
                 None
             }

@@ -170,7 +170,9 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     ///
     /// A crash costs only the item that caused it. The worker is replaced whatever its policy, only
     /// failed starts count against its restart limit, and an item that never ran goes to another
-    /// worker. Once no worker can be started, the remaining items get that error.
+    /// worker, while [`watch`](Self::watch) tells of that crash. Once no worker can be started, the
+    /// remaining items get that error. But an [`OnCrash`] other than `Isolate` spreads a crash
+    /// here as anywhere.
     ///
     /// ```
     /// use procworker::{Supervisor, worker};

@@ -23,7 +23,10 @@ pub(super) fn watch_this_thread(own_process: bool) {
     HOOK.call_once(|| {
         let previous = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            record(info);
+            // In a worker's process, any thread's panic may be the one that ends in an abort.
+            if SERVING.get() || own_process {
+                record(info);
+            }
             // A thread that aborts takes its caller with it, and so must say why itself.
             if !SERVING.get() || (cfg!(panic = "abort") && !own_process) {
                 previous(info);
@@ -34,12 +37,11 @@ pub(super) fn watch_this_thread(own_process: bool) {
 }
 
 fn record(info: &PanicHookInfo<'_>) {
-    if !SERVING.get() && !cfg!(panic = "abort") {
-        return;
-    }
     let message = message(info.payload());
     // std's own second panic, on the way to an abort, would hide the one that matters.
-    if message.starts_with("panic in a ") && LATEST.with_borrow(Option::is_some) {
+    if message.starts_with("panic in a ")
+        && LATEST.try_with(|latest| latest.borrow().is_some()) == Ok(true)
+    {
         return;
     }
     let place = info.location().map_or(String::new(), |place| format!(" (at {place})"));

@@ -21,8 +21,8 @@ pub(super) const CUT_SHORT: &str = "more\n";
 
 /// Writes a line for each frame of this thread: `offset TAB library TAB nearest symbol`.
 ///
-/// It does not allocate. It may wait for the loader's lock, so a signal handler that calls it must
-/// be under a time limit. There, `in_handler` leaves out the handler's own frames.
+/// It does not allocate. It takes the loader's lock, so in a signal handler it can deadlock with
+/// another thread's `dlopen`. There, `in_handler` leaves out the handler's own frames.
 pub(crate) fn write_current(out: &mut dyn Write, in_handler: bool) {
     let (mut addresses, mut count, mut skipping) = ([0; MAX_FRAMES], 0, in_handler);
     let note = |frame: &backtrace::Frame| {

@@ -66,8 +66,7 @@ pub(crate) fn set_process_name(name: &str) {
 /// Limits the heap and all other private, writable memory. Code and shared memory do not count.
 pub(crate) fn limit_memory(bytes: u64) -> io::Result<()> {
     let (_, hard) = getrlimit(Resource::RLIMIT_DATA)?;
-    #[allow(clippy::useless_conversion, reason = "a limit has 32 bits on some targets")]
-    let bytes = bytes.try_into().unwrap_or(hard).min(hard);
+    let bytes = bytes.min(hard);
     Ok(setrlimit(Resource::RLIMIT_DATA, bytes, bytes)?)
 }
 

@@ -2,7 +2,7 @@
 
 use super::ending::{Ending, Rung};
 use super::{Life, State, Then};
-use crate::call::queue::Role;
+use crate::call::queue::{Call, Role};
 use crate::call::restart::Restart;
 use crate::call::slots::Occasion;
 use crate::deadline::Deadline;
@@ -97,6 +97,12 @@ impl State {
             Spread::None if !failed_start => return Some(Duration::ZERO),
             Spread::None | Spread::Restart => own.unwrap_or(Restart::on_crash()),
         };
+        // Starts that fail slowly would age out of the window, and go on for ever.
+        let failed_before =
+            self.recovery.as_ref().and_then(|it| it.failed.as_ref()).map_or(0, |it| it.1);
+        if failed_start && failed_before + 1 >= policy.count {
+            return None;
+        }
         self.budget.spend(policy, Instant::now())
     }
 
@@ -123,8 +129,10 @@ impl State {
             }
             (None, None) => ending.farewell.take().unwrap_or(Ok(Packet::default())),
         };
-        self.slots.announce(Occasion::ShutDown, &shutdown);
-        self.slots.announce(Occasion::Gone, &Ok(Packet::default()));
+        if ending.next.is_none() {
+            self.slots.announce(Occasion::ShutDown, &shutdown);
+            self.slots.announce(Occasion::Gone, &Ok(Packet::default()));
+        }
 
         if let Some(crash) = &crash {
             match &mut self.recovery {
@@ -132,6 +140,10 @@ impl State {
                 _ if rerun => {}
                 _ => self.slots.keep_for_watch(crash.clone()),
             }
+        }
+        if let Some(shutdown) = ending.next {
+            self.start();
+            return self.end_now(shutdown);
         }
         match (request, pause) {
             (Some(request), _) if request.then == Then::Stop => self.stay_stopped(request.cause),
@@ -157,16 +169,16 @@ impl State {
     fn fail_queue(&mut self, cause: &Error, taken: Option<u32>, restarting: bool) -> bool {
         let mut rerun = false;
         for (index, (call, may_have_run)) in self.queue.drain(taken).enumerate() {
-            let Some(key) = call.role.key() else { continue };
-            if restarting && matches!(call.role, Role::Job(_)) {
-                self.queue.hold(call, Frame::call(call.method.id, Packet::default()));
-                rerun = true;
-            } else if may_have_run || (index == 0 && cause.method().is_some()) {
-                let error =
-                    cause.clone().with_method(call.method.name).with_may_have_run(may_have_run);
-                self.slots.resolve(key, Err(error));
-            } else {
-                self.fail_unsent(call, cause);
+            match call.role {
+                Role::Job { key, has_run } if restarting => {
+                    let role = Role::Job { key, has_run: has_run || may_have_run };
+                    self.queue.hold(
+                        Call { role, ..call },
+                        Frame::call(call.method.id, Packet::default()),
+                    );
+                    rerun = true;
+                }
+                _ => self.fail(call, cause, may_have_run, index == 0 && cause.method().is_some()),
             }
         }
         rerun

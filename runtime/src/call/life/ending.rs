@@ -17,6 +17,8 @@ pub(super) struct Ending {
     /// When it is time for the next rung.
     pub(super) due: Deadline,
     pub(super) request: Option<Request>,
+    /// A shutdown that waits for the restart under way, so that the held calls can run.
+    pub(super) next: Option<Request>,
     /// A crash that was found on this side, such as an overrun.
     pub(super) crash: Option<Error>,
     /// How the struct's `Drop` went.
@@ -52,7 +54,14 @@ pub(in crate::call) enum Then {
 impl Ending {
     pub(super) fn new() -> Box<Self> {
         let due = Deadline::Never;
-        Box::new(Self { rung: Rung::Grace, due, request: None, crash: None, farewell: None })
+        Box::new(Self {
+            rung: Rung::Grace,
+            due,
+            request: None,
+            next: None,
+            crash: None,
+            farewell: None,
+        })
     }
 
     /// Whether the worker still runs its calls.
@@ -63,7 +72,11 @@ impl Ending {
 
     /// Why no worker will follow this one, if that was asked for.
     pub(super) fn stop_cause(&self) -> Option<&Error> {
-        let request = self.request.as_ref().filter(|request| request.then == Then::Stop)?;
+        let request = self
+            .next
+            .as_ref()
+            .or(self.request.as_ref())
+            .filter(|request| request.then == Then::Stop)?;
         Some(&request.cause)
     }
 }
@@ -83,7 +96,22 @@ impl Rung {
 
 impl State {
     /// Begins to end the worker. The latest request says what follows; the shortest grace holds.
-    pub(in crate::call) fn end(&mut self, mut request: Request) {
+    pub(in crate::call) fn end(&mut self, request: Request) {
+        // Calls that wait for a restart are queued calls too, which a shutdown lets finish.
+        if request.then == Then::Stop && request.grace.is_some() && self.queue.held_weight() > 0 {
+            match &mut self.life {
+                Life::Resting(_) => self.start(),
+                Life::Ending(ending) if ending.request.is_some() => {
+                    ending.next = Some(request);
+                    return;
+                }
+                _ => {}
+            }
+        }
+        self.end_now(request);
+    }
+
+    pub(super) fn end_now(&mut self, mut request: Request) {
         static DROP: Method = Method::named("drop");
         let grace = request.grace;
         if !self.is_alive() {
@@ -105,7 +133,7 @@ impl State {
             // Whether it counts as forced is up to the request that began it.
             request.grace = earlier.grace;
         }
-        ending.request = Some(request);
+        (ending.request, ending.next) = (Some(request), None);
         match grace {
             Some(grace) if ending.is_graceful() => {
                 ending.due = ending.due.min(Deadline::after(grace))

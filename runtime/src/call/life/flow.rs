@@ -50,10 +50,20 @@ impl State {
         }
     }
 
-    pub(super) fn fail_unsent(&mut self, call: Call, error: &Error) {
-        if let Some(key) = call.role.key() {
-            self.slots.resolve(key, Err(error.for_bystander(call.method.name)));
-        }
+    pub(super) fn fail_unsent(&mut self, call: Call, cause: &Error) {
+        self.fail(call, cause, false, false);
+    }
+
+    /// A call that did not run is told so as a bystander, unless it is the `culprit`.
+    pub(super) fn fail(&mut self, call: Call, cause: &Error, may_have_run: bool, culprit: bool) {
+        let Some(key) = call.role.key() else { return };
+        let may_have_run = may_have_run || matches!(call.role, Role::Job { has_run: true, .. });
+        let error = if may_have_run || culprit {
+            cause.clone().with_method(call.method.name).with_may_have_run(may_have_run)
+        } else {
+            cause.for_bystander(call.method.name)
+        };
+        self.slots.resolve(key, Err(error));
     }
 
     #[inline]
@@ -149,7 +159,7 @@ impl State {
         match call.role {
             Role::Constructor => self.on_started(),
             Role::Method(key) => self.slots.resolve(key, outcome),
-            Role::Job(key) => {
+            Role::Job { key, .. } => {
                 self.slots.resolve(key, outcome);
                 let cause = self.error(ErrorKind::Stopped, "it has finished");
                 self.end(Request { cause, then: Then::Stop, grace: Some(self.options.grace) });

@@ -229,3 +229,51 @@ fn an_answer_to_no_call_kills_the_worker() {
     rig.exit(None);
     assert_eq!(rig.state.cause_of_death().unwrap().kind(), ErrorKind::Protocol);
 }
+
+#[test]
+fn restarts_that_fail_too_slowly_for_the_window_are_bounded_too() {
+    let mut rig = Rig::new(Restart::on_crash().limit(3, Duration::ZERO));
+    for _ in 0..4 {
+        assert!(rig.state.cause_of_death().is_none());
+        rig.exit(Some(1));
+        rig.attend();
+    }
+    assert!(rig.state.cause_of_death().is_some());
+    assert_eq!(rig.fake.script().launches, 4);
+}
+
+#[test]
+fn a_shutdown_runs_the_calls_that_wait_for_a_restart() {
+    for crashed in [true, false] {
+        let mut rig = Rig::new(Restart::on_crash());
+        if crashed {
+            rig.exit(Some(1));
+            rig.state.next_unheard().unwrap();
+        } else {
+            rig.state.restart();
+        }
+        let (held, shutdown) = (rig.call(None), rig.stop(Duration::MAX));
+        if !crashed {
+            rig.reply();
+            rig.exit(Some(2));
+        }
+        assert_eq!(rig.fake.script().sent, [Kind::Call, Kind::Call, Kind::Stop]);
+        (0..3).for_each(|_| rig.reply());
+        assert!(!rig.state.slots.is_done(shutdown));
+        rig.exit(Some(3));
+        assert_eq!([held, shutdown].map(|key| rig.take(key)), [None, None]);
+    }
+}
+
+#[test]
+fn a_job_that_ran_in_an_earlier_life_may_have_run() {
+    static RUN: Method = Method::named("run");
+    let mut rig = Rig::new(Restart::on_crash());
+    let key = rig.state.slots.open();
+    let job = Call { role: Role::Job { key, has_run: false }, method: &RUN, limit: None };
+    rig.state.submit(job, Packet::default());
+    rig.exit(Some(2));
+    let cause = Error::new(ErrorKind::Stopped, "killed");
+    rig.state.end(Request { cause, then: Then::Stop, grace: None });
+    assert_eq!(rig.take(key), Some((ErrorKind::Stopped, true)));
+}

@@ -28,7 +28,8 @@ use std::fmt;
 ///
 /// Capture is at descriptor level, so it takes in C code and the processes that the worker starts.
 /// What a worker printed before a reply or its death has been collected and printed by the time
-/// that the caller hears of it; but nobody waits for a stdout that has been blocked for a second.
+/// that the caller hears of it. But futures and `watch` do not wait for the printing, and nobody
+/// waits for a stdout that has been blocked for a second.
 /// A line with no ending arrives when the worker exits.
 ///
 /// ```
