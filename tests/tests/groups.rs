@@ -130,7 +130,7 @@ fn a_batch_of_very_many_calls_keeps_their_order() {
 #[test]
 fn an_empty_group_works() {
     let mut envs = group(0, |spec| spec);
-    assert_eq!(envs.all().step().unwrap(), []);
+    assert!(envs.all().step().unwrap().is_empty());
     assert!(envs.watch().is_ok() && envs.restart().is_ok() && envs.shutdown(ms(0)).is_ok());
     assert_eq!(envs.add(EnvProxy::new().name("late")).unwrap(), 0);
     assert_eq!((envs[0].handle().name(), envs.all().steps().unwrap()), ("late-0", vec![0]));
