@@ -235,7 +235,8 @@ impl Page {
     /// Has this thread's events written to a page.
     fn subscribe() -> (Self, tracing::subscriber::DefaultGuard) {
         let page = Self::default();
-        let (theirs, subscriber) = (page.clone(), tracing_subscriber::fmt().without_time());
+        let (theirs, subscriber) =
+            (page.clone(), tracing_subscriber::fmt().with_ansi(false).without_time());
         let subscriber = subscriber.with_writer(move || theirs.clone()).finish();
         (page, tracing::subscriber::set_default(subscriber))
     }
