@@ -159,6 +159,12 @@ impl Error {
         }))
     }
 
+    /// For a request or an option that makes no sense.
+    #[cold]
+    pub(crate) fn config(cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, cause)
+    }
+
     /// For an error of the user's, with this message and this chain of causes.
     #[cold]
     pub(crate) fn failed(

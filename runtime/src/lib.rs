@@ -79,7 +79,7 @@ mod wire;
 
 pub use call::{Handle, Pending, Proxy, Restart, Spec, Worker};
 pub use cluster::{Cluster, Member, Report, Run, Value};
-pub use data::{Fd, Func, ReadGuard, Receiver, Sender, Shared, Values, WriteGuard};
+pub use data::{Fd, Func, IntoIter, Iter, ReadGuard, Receiver, Sender, Shared, WriteGuard};
 pub use data::{channel, self_describing_channel};
 pub use error::{Error, ErrorKind, Result};
 pub use group::{Batch, OnCrash, RecvAll, Reply, Supervisor, recv_all};

@@ -5,6 +5,7 @@ use procworker_tests::{PATIENCE, count, eventually, forever, isolated, ms, reape
 use serde_json::{Value, json};
 use std::collections::HashSet;
 use std::fmt::Display;
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
@@ -387,4 +388,33 @@ fn a_panic_that_was_caught_is_not_blamed_for_a_later_failure() {
         if member.index() == 1 { std::process::exit(1) } else { forever() }
     });
     assert_eq!(run.unwrap().join().unwrap_err().worker(), Some("worker-1"));
+}
+
+#[test]
+fn a_failure_that_makes_the_leader_return_still_fails_the_run() {
+    /// Keeps a panic from being reported until the chief is gone.
+    struct Outlast(u32);
+    impl Drop for Outlast {
+        fn drop(&mut self) {
+            let stat = || std::fs::read_to_string(format!("/proc/{}/stat", self.0));
+            eventually("the chief exits", || stat().map_or(true, |stat| stat.contains(") Z ")));
+        }
+    }
+    let cluster = Cluster::new().role("chief", 1).role("worker", 1).until_exit_of("chief");
+    let run = cluster.output(Output::Collect).spawn((), |member: Member<()>, ()| {
+        let listener = TcpListener::bind(member.address()).unwrap();
+        member.barrier().unwrap();
+        if member.role() == "chief" {
+            let mut stream = listener.accept().unwrap().0;
+            stream.write_all(&std::process::id().to_le_bytes()).unwrap();
+            return drop(std::io::read_to_string(stream));
+        }
+        let (mut stream, mut pid) =
+            (TcpStream::connect(&member.addresses("chief")[0]).unwrap(), [0; 4]);
+        stream.read_exact(&mut pid).unwrap();
+        let _dropped_in_order = (stream, Outlast(u32::from_le_bytes(pid)));
+        panic!("on purpose");
+    });
+    let error = run.unwrap().join().unwrap_err();
+    assert_eq!((error.kind(), error.worker()), (ErrorKind::Panicked, Some("worker-0")));
 }

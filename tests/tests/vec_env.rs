@@ -573,3 +573,43 @@ fn a_step_allocates_nothing_for_each_environment_on_either_side() {
     let after = counts(&mut envs);
     assert!((0..2).all(|side| after[side] - before[side] < 1000), "{before:?} to {after:?}");
 }
+
+fn crash_in_a_call(envs: &mut VecEnv<Probe>) {
+    let error = envs.call::<(), ()>(&[0], (), |_, ()| std::process::abort()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Died);
+}
+
+#[test]
+fn a_reset_after_a_crash_lists_it_and_starts_from_the_given_seed() {
+    for crash in [crash_in_a_call, |envs: &mut VecEnv<Probe>| kill(envs, 0)] {
+        let mut envs = ready(probes(3, 2));
+        crash(&mut envs);
+        assert!(envs.reset(Some(50)).unwrap().iter().all(|step| !step.truncated));
+        assert_eq!(failures(&envs), [(0, ErrorKind::Died), (1, ErrorKind::Died)]);
+        assert_eq!(envs.starts(), [true; 3]);
+        envs.step(&moves(3)).unwrap();
+        assert_eq!(envs.observations(), [0, 50, 1, 1, 1, 51, 1, 1, 2, 52, 1, 2]);
+        assert_eq!(failures(&envs), []);
+    }
+}
+
+#[test]
+fn settings_made_after_a_crash_are_kept() {
+    for by_reset in [true, false] {
+        let mut envs = ready(probes(1, 1));
+        crash_in_a_call(&mut envs);
+        envs.call(&[0], 77, |env, index| env.index = *index).unwrap();
+        if by_reset { envs.reset(None) } else { envs.step(&moves(1)) }.unwrap();
+        assert_eq!(failures(&envs), [(0, ErrorKind::Died)]);
+        envs.step(&moves(1)).unwrap();
+        assert_eq!(envs.row(0)[0], 77);
+    }
+}
+
+#[test]
+fn a_space_that_lacks_bounds_contains_nothing() {
+    let short = json!({"Box": {"shape": [2], "low": [0.0], "high": []}});
+    let space: Space = serde_json::from_value(short).unwrap();
+    assert!(!space.contains(&[0.0, 0.0]));
+    assert_eq!((space.size(), space.to_string().as_str()), (2, "Box(0, [], [2])"));
+}

@@ -1,6 +1,5 @@
 //! Both sides of the barrier. The parent keeps it, since only the parent knows who is gone.
 
-use super::mistake;
 use crate::data::Fd;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::explain;
@@ -21,7 +20,8 @@ const PASS: &[u8] = b"\0";
 impl Arrival {
     /// Has `announce` send an arrival to the parent, and waits for the answer.
     pub(super) fn wait(pid: u32, announce: impl FnOnce(Self) -> Result<()>) -> Result<()> {
-        let failed = |error| mistake(format!("cannot wait at the barrier: {}", explain(&error)));
+        let failed =
+            |error| Error::config(format!("cannot wait at the barrier: {}", explain(&error)));
         let (ours, theirs) = Socket::pair().map_err(failed)?;
         announce(Self { pid, answer: Fd(theirs) })?;
         let mut answer = [0; 512];

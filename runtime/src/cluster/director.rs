@@ -153,7 +153,7 @@ impl<T: Message> Director<T> {
             Err(_) => {}
         }
         if self.is_finished() {
-            return Ok(ControlFlow::Break(()));
+            return self.conclude();
         }
         if let Some(gone) = self.seats.iter().find(|seat| seat.end.is_some()) {
             let how = if gone.end == Some(End::Killed) { "was killed" } else { "has returned" };
@@ -190,13 +190,9 @@ impl<T: Message> Director<T> {
         let (mut first, due) =
             ((self.ledger.trouble_began(place), error), Deadline::after(INQUEST));
         for other in 0..self.seats.len() {
-            let (Seat { task, end, .. }, began) =
-                (&self.seats[other], self.ledger.trouble_began(other));
-            let suspect = || began.is_some() || task.pid().is_none_or(is_exiting);
-            if end.is_none()
-                && began < first.0
-                && suspect()
-                && task.outcome.wait(due)
+            if self.ledger.trouble_began(other) < first.0
+                && self.is_in_trouble(other)
+                && self.seats[other].task.outcome.wait(due)
                 && let Err(error) = self.collect(other)
                 && self.ledger.trouble_began(other) < first.0
             {
@@ -204,6 +200,30 @@ impl<T: Message> Director<T> {
             }
         }
         Err(first.1)
+    }
+
+    /// Whether a member that has no outcome yet has begun to panic, to exit or to die.
+    fn is_in_trouble(&self, place: usize) -> bool {
+        let Seat { task, end, .. } = &self.seats[place];
+        end.is_none()
+            && (self.ledger.trouble_began(place).is_some() || task.pid().is_none_or(is_exiting))
+    }
+
+    /// Ends the run, unless a member was already failing: that may be why a leader returned.
+    fn conclude(&mut self) -> Result<ControlFlow<()>> {
+        let troubled = (0..self.seats.len()).filter(|&place| self.is_in_trouble(place));
+        let troubled: Vec<_> = troubled.map(|it| (it, self.ledger.trouble_began(it))).collect();
+        (0..self.seats.len()).try_for_each(|place| self.review(place))?;
+        let due = Deadline::after(INQUEST);
+        for (place, began) in troubled {
+            let Seat { task, end, .. } = &self.seats[place];
+            // Trouble that begins during this wait came after the end, and does not count.
+            if end.is_none() && task.outcome.wait(due) && self.ledger.trouble_began(place) == began
+            {
+                self.review(place)?;
+            }
+        }
+        Ok(ControlFlow::Break(()))
     }
 
     /// Takes a member's outcome, if it is there. An error is the member's failure.
@@ -266,10 +286,10 @@ impl<T: Message> Director<T> {
         // A failure outranks the limit, even if its note is still on the way.
         (0..self.seats.len()).try_for_each(|place| self.review(place))?;
         match self.limit.1 {
-            _ if self.is_finished() => Ok(ControlFlow::Break(())),
+            _ if self.is_finished() => self.conclude(),
             _ if self.running().next().is_none() => Ok(ControlFlow::Continue(())),
             Some(timeout) => Err(self.overrun(timeout)),
-            None => Ok(ControlFlow::Break(())),
+            None => self.conclude(),
         }
     }
 

@@ -1,8 +1,7 @@
 //! A cluster's spec as JSON, in the layout of `TF_CONFIG`.
 
 use super::layout::Layout;
-use super::mistake;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
@@ -36,7 +35,7 @@ struct Roles(Layout);
 /// Reads a bare spec, or a whole configuration.
 pub(super) fn parse(text: &str) -> Result<(Layout, Extras)> {
     let text = text.trim_start_matches('\u{feff}');
-    let refused = |error| mistake(format!("the cluster's JSON is refused: {error}"));
+    let refused = |error| Error::config(format!("the cluster's JSON is refused: {error}"));
     // A bare spec may have a role called `cluster`, but that holds a list.
     if !serde_json::from_str::<Value>(text).map_err(refused)?["cluster"].is_object() {
         return Ok((serde_json::from_str::<Roles>(text).map_err(refused)?.0, Extras::new()));

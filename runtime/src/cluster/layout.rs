@@ -1,7 +1,6 @@
 //! The roles of a cluster, and the addresses of their members.
 
-use super::mistake;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use std::ops::Range;
 
 /// Each role with one address for each member. A member's *place* is its position among them all.
@@ -25,7 +24,7 @@ impl Layout {
         let Some(first) = self.members().position(|(name, _)| name == role) else {
             let manned = self.0.iter().filter(|(_, addresses)| !addresses.is_empty());
             let roles = manned.map(|(name, _)| format!("`{name}`")).collect::<Vec<_>>().join(", ");
-            return Err(mistake(format!(
+            return Err(Error::config(format!(
                 "`{asker}` names the role `{role}`, which no member has; the roles are {roles}"
             )));
         };
@@ -36,7 +35,9 @@ impl Layout {
         let mut places = self.places(role, asker)?;
         let last = places.len() - 1;
         places.nth(index).ok_or_else(|| {
-            mistake(format!("`{asker}` names {role}-{index}, but the last one is {role}-{last}"))
+            Error::config(format!(
+                "`{asker}` names {role}-{index}, but the last one is {role}-{last}"
+            ))
         })
     }
 

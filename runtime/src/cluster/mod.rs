@@ -12,9 +12,3 @@ mod run;
 pub use member::Member;
 pub use plan::Cluster;
 pub use run::{Report, Run, Value};
-
-use crate::error::{Error, ErrorKind};
-
-fn mistake(cause: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Config, cause)
-}

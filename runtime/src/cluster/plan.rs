@@ -4,10 +4,10 @@ use super::director::Rules;
 use super::json::{self, Extras};
 use super::layout::Layout;
 use super::ledger::Ledger;
-use super::{Member, Run, mistake};
+use super::{Member, Run};
 use crate::call::Restart;
 use crate::data::{Pointer, self_describing_channel};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::group::recv_all;
 use crate::launch::{Output, refused};
 use crate::sys::port::Port;
@@ -117,6 +117,8 @@ impl Cluster {
     }
 
     /// Kills the other members once all of `role` have returned, which is no failure.
+    ///
+    /// A member that has begun to panic or to exit by then still fails the run.
     pub fn until_exit_of(self, role: impl Into<String>) -> Self {
         Self { leader: Some(role.into()), ..self }
     }
@@ -152,7 +154,7 @@ impl Cluster {
     /// Adds a key to the configuration, beside `cluster` and `task`.
     pub fn config_value(self, key: impl Into<String>, value: impl Serialize) -> Self {
         let key = key.into();
-        let refused = |why| mistake(format!("`config_value` cannot set `{key}`: {why}"));
+        let refused = |why| Error::config(format!("`config_value` cannot set `{key}`: {why}"));
         let extras = self.extras.and_then(|mut extras| {
             if key == "cluster" || key == "task" {
                 return Err(refused("it is made from the roles".into()));
@@ -206,7 +208,7 @@ impl Cluster {
         let (mut layout, mut ports) = (self.given.clone(), Vec::new());
         for (role, count) in &self.counted {
             if let Some(objection) = layout.objection(role) {
-                return Err(mistake(format!("`role` is refused: {objection}")));
+                return Err(Error::config(format!("`role` is refused: {objection}")));
             }
             let reserved: Result<Vec<_>, _> = (0..*count).map(|_| Port::reserve()).collect();
             let reserved = reserved.map_err(refused("reserving a port for each member"))?;
@@ -216,11 +218,11 @@ impl Cluster {
             ports.extend(reserved);
         }
         if layout.members().next().is_none() {
-            return Err(mistake("the cluster has no members; add some with `role`"));
+            return Err(Error::config("the cluster has no members; add some with `role`"));
         }
         match layout.addresses("chief").len() {
             0 | 1 => Ok((layout, ports)),
-            count => Err(mistake(format!("a cluster has at most one `chief`, not {count}"))),
+            count => Err(Error::config(format!("a cluster has at most one `chief`, not {count}"))),
         }
     }
 }

@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{any, fmt};
+use std::{any, fmt, iter};
 
 /// Makes a channel like that of [`std::sync::mpsc`], whose ends can be sent to and from workers.
 ///
@@ -161,39 +161,31 @@ impl<T: Message> Receiver<T> {
     }
 
     /// Waits for each value, until every sender is gone.
-    pub fn iter(&self) -> Values<T> {
-        Values { receiver: Self(Arc::clone(&self.0), PhantomData), limit: Duration::MAX }
+    ///
+    /// # Panics
+    /// The iterator panics on a value that cannot be decoded, which it could otherwise only lose in
+    /// silence. [`Receiver::recv`] returns that as an error.
+    pub fn iter(&self) -> impl Iterator<Item = T> {
+        Iter(self)
     }
 
     /// The values that are already there.
-    pub fn try_iter(&self) -> Values<T> {
-        Values { limit: Duration::ZERO, ..self.iter() }
+    ///
+    /// # Panics
+    /// As for [`Receiver::iter`].
+    ///
+    /// ```
+    /// let (sender, receiver) = procworker::channel()?;
+    /// (1..=3).try_for_each(|n| sender.send(n))?;
+    /// assert_eq!(receiver.try_iter().sum::<u32>(), 6);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn try_iter(&self) -> impl Iterator<Item = T> {
+        iter::from_fn(|| self.next_within(Duration::ZERO))
     }
-}
 
-/// An iterator over what a [`Receiver`] gets.
-///
-/// # Panics
-/// On a value that cannot be decoded, which it could otherwise only lose in silence.
-/// [`Receiver::recv`] returns that as an error.
-///
-/// ```
-/// let (sender, receiver) = procworker::channel()?;
-/// (1..=3).try_for_each(|n| sender.send(n))?;
-/// assert_eq!(receiver.try_iter().sum::<u32>(), 6);
-/// # Ok::<(), procworker::Error>(())
-/// ```
-#[must_use = "iterators are lazy"]
-pub struct Values<T> {
-    receiver: Receiver<T>,
-    limit: Duration,
-}
-
-impl<T: Message> Iterator for Values<T> {
-    type Item = T;
-
-    fn next(&mut self) -> Option<T> {
-        match self.receiver.recv_timeout(self.limit) {
+    fn next_within(&self, limit: Duration) -> Option<T> {
+        match self.recv_timeout(limit) {
             Ok(value) => Some(value),
             Err(error) => match error.kind() {
                 ErrorKind::Stopped | ErrorKind::Timeout => None,
@@ -208,21 +200,62 @@ impl<T: Message> Iterator for Values<T> {
     }
 }
 
-impl<T: Message> IntoIterator for Receiver<T> {
-    type Item = T;
-    type IntoIter = Values<T>;
+/// What a loop over a borrowed [`Receiver`] uses. It waits and panics as [`Receiver::iter`] does.
+///
+/// ```
+/// let (sender, receiver) = procworker::channel()?;
+/// sender.send(7)?;
+/// assert_eq!((&receiver).into_iter().next(), Some(7));
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "iterators are lazy"]
+pub struct Iter<'a, T>(&'a Receiver<T>);
 
-    fn into_iter(self) -> Values<T> {
-        self.iter()
+impl<T: Message> Iterator for Iter<'_, T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        self.0.next_within(Duration::MAX)
     }
 }
 
-impl<T: Message> IntoIterator for &Receiver<T> {
+impl<'a, T: Message> IntoIterator for &'a Receiver<T> {
     type Item = T;
-    type IntoIter = Values<T>;
+    type IntoIter = Iter<'a, T>;
 
-    fn into_iter(self) -> Values<T> {
-        self.iter()
+    fn into_iter(self) -> Iter<'a, T> {
+        Iter(self)
+    }
+}
+
+/// What a loop over an owned [`Receiver`] uses. It waits and panics as [`Receiver::iter`] does.
+///
+/// ```
+/// let (sender, receiver) = procworker::channel()?;
+/// sender.send(7)?;
+/// assert_eq!(receiver.into_iter().next(), Some(7));
+/// assert!(sender.send(8).is_err());
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "iterators are lazy"]
+pub struct IntoIter<T>(Receiver<T>);
+
+impl<T: Message> Iterator for IntoIter<T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        self.0.next_within(Duration::MAX)
+    }
+}
+
+impl<T: Message> IntoIterator for Receiver<T> {
+    type Item = T;
+    type IntoIter = IntoIter<T>;
+
+    fn into_iter(self) -> IntoIter<T> {
+        IntoIter(self)
     }
 }
 
@@ -236,7 +269,7 @@ macro_rules! debug_as_its_name {
     )*};
 }
 
-debug_as_its_name!(Sender Receiver Values);
+debug_as_its_name!(Sender Receiver);
 
 macro_rules! travel_as_its_end {
     ($($type:ident)*) => {$(

@@ -1,12 +1,10 @@
 //! A function as a message.
-#![allow(unsafe_code)]
 
-use crate::sys::code::Code;
-use crate::wire::{Attachment, Embedded, Message};
-use serde::ser::SerializeTuple;
+use super::Pointer;
+use crate::wire::{Embedded, Message};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use std::sync::Arc;
-use std::{any, fmt, mem};
+use std::{any, fmt};
 
 /// A function from `A` to `R` that is a [`Message`].
 ///
@@ -66,28 +64,28 @@ impl<A, R> fmt::Debug for Func<A, R> {
 
 impl<A: 'static, R: 'static> Serialize for Func<A, R> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        // The address goes first, so that the limit on attachments also bounds `Func`s in `Func`s.
-        let mut parts = serializer.serialize_tuple(2)?;
-        parts.serialize_element(&self.0.address())?;
-        parts.serialize_element(&self.0.value().map_err(ser::Error::custom)?)?;
-        parts.end()
+        let parts = self.0.parts().map_err(ser::Error::custom)?;
+        (Pointer::unary(self.0.revive()), parts).serialize(serializer)
     }
 }
 
 impl<'de, A: 'static, R: 'static> Deserialize<'de> for Func<A, R> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (address, value) = <(Address<A, R>, Embedded)>::deserialize(deserializer)?;
-        // SAFETY: an address holds a function and the `revive` that was made for its type.
-        unsafe { (address.revive)(address.function, &value) }.map_err(de::Error::custom)
+        let (revive, parts) = <(Pointer<Revive<A, R>>, Embedded)>::deserialize(deserializer)?;
+        revive.get()(parts).map_err(de::Error::custom)
     }
 }
 
 /// A function whose value's type is forgotten.
 trait Body<A, R>: Send + Sync {
     fn call(&self, argument: A) -> R;
-    fn address(&self) -> Address<A, R>;
-    fn value(&self) -> Result<Embedded, String>;
+    /// The function, and its value if it has one.
+    fn parts(&self) -> Result<Embedded, String>;
+    fn revive(&self) -> Revive<A, R>;
 }
+
+/// Knows the types of a body's parts, and puts them together again.
+type Revive<A, R> = fn(Embedded) -> Result<Func<A, R>, String>;
 
 struct Plain<A, R>(fn(A) -> R);
 
@@ -96,16 +94,12 @@ impl<A: 'static, R: 'static> Body<A, R> for Plain<A, R> {
         self.0(argument)
     }
 
-    fn address(&self) -> Address<A, R> {
-        let revive: Revive<A, R> = |function, _| {
-            // SAFETY: this is only ever called with the function that it is paired with below.
-            Ok(Func::new(unsafe { mem::transmute::<*const (), fn(A) -> R>(function) }))
-        };
-        Address { function: self.0 as *const (), revive }
+    fn parts(&self) -> Result<Embedded, String> {
+        Embedded::of(&Pointer::unary(self.0))
     }
 
-    fn value(&self) -> Result<Embedded, String> {
-        Embedded::of(&())
+    fn revive(&self) -> Revive<A, R> {
+        |parts| Ok(Func::new(parts.decode::<Pointer<fn(A) -> R>>()?.get()))
     }
 }
 
@@ -116,46 +110,14 @@ impl<V: Message + Sync, A: 'static, R: 'static> Body<A, R> for Bound<V, A, R> {
         self.1(&self.0, argument)
     }
 
-    fn address(&self) -> Address<A, R> {
-        let revive: Revive<A, R> = |function, value| {
-            // SAFETY: this is only ever called with the function that it is paired with below.
-            let function = unsafe { mem::transmute::<*const (), fn(&V, A) -> R>(function) };
-            Ok(Func::with(value.decode()?, function))
-        };
-        Address { function: self.1 as *const (), revive }
+    fn parts(&self) -> Result<Embedded, String> {
+        Embedded::of(&(Pointer::borrowing_first(self.1), &self.0))
     }
 
-    fn value(&self) -> Result<Embedded, String> {
-        Embedded::of(&self.0)
-    }
-}
-
-/// A function, and the one that knows its type. They travel in one attachment, and so never part.
-struct Address<A, R> {
-    function: *const (),
-    revive: Revive<A, R>,
-}
-
-type Revive<A, R> = unsafe fn(*const (), &Embedded) -> Result<Func<A, R>, String>;
-
-impl<A: 'static, R: 'static> Serialize for Address<A, R> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let codes = [self.function, self.revive as *const ()].map(Code::of);
-        if !codes.into_iter().all(Code::is_portable) {
-            return Err(ser::Error::custom(
-                "a `Func` in it lies in a shared library; wrap it in a closure in the executable",
-            ));
+    fn revive(&self) -> Revive<A, R> {
+        |parts| {
+            let (function, value) = parts.decode::<(Pointer<fn(&V, A) -> R>, V)>()?;
+            Ok(Func::with(value, function.get()))
         }
-        Attachment::attach::<Func<A, R>, S>(codes.map(|code| code.0), None, serializer)
-    }
-}
-
-impl<'de, A: 'static, R: 'static> Deserialize<'de> for Address<A, R> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let words = Attachment::claim::<Func<A, R>, D>(deserializer)?.words;
-        let [function, revive] = words.map(|word| Code(word).address());
-        // SAFETY: only `serialize` above, in this same executable, makes this kind of attachment.
-        let revive = unsafe { mem::transmute::<*const (), Revive<A, R>>(revive) };
-        Ok(Self { function, revive })
     }
 }

@@ -14,7 +14,7 @@ mod shared;
 mod waiters;
 
 pub(crate) use atomics::Atomics;
-pub use channel::{Receiver, Sender, Values, channel, self_describing_channel};
+pub use channel::{IntoIter, Iter, Receiver, Sender, channel, self_describing_channel};
 pub use fd::Fd;
 pub use func::Func;
 pub use guard::{ReadGuard, WriteGuard};

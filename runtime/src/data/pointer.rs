@@ -1,4 +1,4 @@
-//! A function of two arguments as a message, for the shapes that a `Func` cannot hold.
+//! A function pointer as a message, which can be read only as its own type.
 #![allow(unsafe_code)]
 
 use crate::sys::code::Code;
@@ -11,6 +11,18 @@ use std::mem;
 pub(crate) struct Pointer<F> {
     function: F,
     code: Code,
+}
+
+impl<A, R> Pointer<fn(A) -> R> {
+    pub(crate) fn unary(function: fn(A) -> R) -> Self {
+        Self { function, code: Code::of(function as *const ()) }
+    }
+}
+
+impl<A, B, R> Pointer<fn(&A, B) -> R> {
+    pub(crate) fn borrowing_first(function: fn(&A, B) -> R) -> Self {
+        Self { function, code: Code::of(function as *const ()) }
+    }
 }
 
 impl<A, B, R> Pointer<fn(A, B) -> R> {

@@ -7,7 +7,7 @@ use super::cannot;
 use super::holders::{Hold, Holders};
 use super::waiters::Waiters;
 use crate::deadline::Deadline;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::sync::lock;
 use crate::sys;
 use crate::sys::locks::{self, Access};
@@ -139,7 +139,7 @@ impl Region {
         if holders.of(wanted.thread).any(|hold| hold.excludes(&wanted.range, wanted.access)) {
             let cause = "this thread would wait for ever for its own guard on an overlapping range \
                          of the `Shared`; drop that guard first";
-            return Err(Error::new(ErrorKind::Config, cause));
+            return Err(Error::config(cause));
         }
         // A thread that has a guard never defers: the earlier waiter may be waiting for that guard.
         if defers && holders.of(wanted.thread).next().is_none() {

@@ -22,6 +22,8 @@ pub(crate) struct Rows<T> {
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "T: Pod")]
 pub(crate) struct LentRows<T> {
+    #[serde(serialize_with = "Shared::attach::<LentRows<T>, _>")]
+    #[serde(deserialize_with = "Shared::claim::<LentRows<T>, _>")]
     buffer: Shared<T>,
     width: usize,
 }

@@ -60,7 +60,7 @@ impl<T: Pod> Shared<T> {
             let cause = format!(
                 "`{name}` needs a size, and an alignment of at most {HEADER}, to be shared"
             );
-            return Err(Error::new(ErrorKind::Config, cause));
+            return Err(Error::config(cause));
         }
         let Some(bytes) = len.checked_mul(size_of::<T>()).filter(|&bytes| bytes < usize::MAX / 4)
         else {
@@ -156,6 +156,17 @@ impl<T: Pod> Shared<T> {
         self.region.data().cast()
     }
 
+    /// Serializes it as part of a `K`. One that is used without locks must not travel as a
+    /// `Shared`, or any `Deserialize` in the same message could claim it and race on it.
+    pub(super) fn attach<K: 'static, S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.region.attach::<K, S>(to)
+    }
+
+    /// Deserializes what a `K` attached. Each `K` must hold just one type of `Shared`.
+    pub(super) fn claim<'de, K: 'static, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Ok(Self { region: Region::claim::<K, D>(from)?, elements: PhantomData })
+    }
+
     fn resolve(&self, range: impl RangeBounds<usize>) -> Result<Range<usize>> {
         // No buffer has `usize::MAX` elements, so a bound that saturates is still out of range.
         let start = match range.start_bound() {
@@ -173,7 +184,7 @@ impl<T: Pod> Shared<T> {
         }
         let cause =
             format!("{start}..{end} is out of bounds for a `Shared` of {} elements", self.len());
-        Err(Error::new(ErrorKind::Config, cause))
+        Err(Error::config(cause))
     }
 
     fn lock(
@@ -213,12 +224,12 @@ impl<T> fmt::Debug for Shared<T> {
 
 impl<T: Pod> Serialize for Shared<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.region.attach::<Self, S>(serializer)
+        self.attach::<Self, S>(serializer)
     }
 }
 
 impl<'de, T: Pod> Deserialize<'de> for Shared<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self { region: Region::claim::<Self, D>(deserializer)?, elements: PhantomData })
+        Self::claim::<Self, D>(deserializer)
     }
 }

@@ -6,7 +6,7 @@ use super::shard::Shard;
 use super::worker::{Attempt, BUILD, SPACES, Spaces, Worker};
 use super::{Environment, VecEnv};
 use crate::call::{Pending, Restart, Spec};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::group::recv_all;
 use crate::launch::Output;
 use crate::wire::{Codec, Message};
@@ -98,7 +98,7 @@ impl<E: Environment> Builder<E> {
         let workers = self.workers.unwrap_or_else(cores).min(self.count);
         if workers == 0 {
             let cause = "a `VecEnv` needs at least one environment and one worker";
-            return Err(Error::new(ErrorKind::Config, cause));
+            return Err(Error::config(cause));
         }
         let (shards, started): (Vec<_>, Vec<_>) =
             (0..workers).map(|index| self.launch(index, workers)).unzip();

@@ -5,7 +5,7 @@ use super::ledger::Ledger;
 use super::shard::Shard;
 use super::worker::{CALL, RESET, STEP, Spaces, Worker};
 use super::{Builder, Environment, Space, Step};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::group::Batch;
 use crate::wire::Message;
 use std::{fmt, iter};
@@ -82,6 +82,9 @@ impl<E: Environment> VecEnv<E> {
 
     /// Starts an episode in every environment. Environment `i` gets `seed + i`, wrapping.
     ///
+    /// One whose process has crashed since its last step is built anew and reset like the others,
+    /// and the crash is listed in [`failures`](Self::failures).
+    ///
     /// # Errors
     /// As [`step`](Self::step).
     pub fn reset(&mut self, seed: Option<u64>) -> Result<&[Step<E::Info>]> {
@@ -105,6 +108,12 @@ impl<E: Environment> VecEnv<E> {
     pub fn reset_some(&mut self, ids: &[usize], seed: Option<u64>) -> Result<&[Step<E::Info>]> {
         self.check_idle()?;
         self.check_ids(ids, false)?;
+        self.reset_checked(ids, seed)?;
+        let unserved = self.ledger.reopen_unserved();
+        if unserved.is_empty() { Ok(self.steps()) } else { self.reset_checked(&unserved, seed) }
+    }
+
+    fn reset_checked(&mut self, ids: &[usize], seed: Option<u64>) -> Result<&[Step<E::Info>]> {
         let wish = |id| (id, Order::Reset(seed.map(|seed| seed.wrapping_add(id as u64))));
         for shard in &mut self.shards {
             shard.send(&mut self.ledger, &RESET, share(shard, ids).into_iter().map(wish));
@@ -181,7 +190,9 @@ impl<E: Environment> VecEnv<E> {
     pub fn recv(&mut self, least: usize) -> Result<Vec<Ready<'_, E::Element, E::Info>>> {
         if least > self.unanswered() {
             let open = self.unanswered();
-            return refuse(format!("cannot wait for {least} environments: `send` started {open}"));
+            return Err(Error::config(format!(
+                "cannot wait for {least} environments: `send` started {open}"
+            )));
         }
         self.waiting.extend(self.shards.iter_mut().filter_map(Shard::take_reply));
         while self.ledger.answered.len() < least
@@ -206,7 +217,7 @@ impl<E: Environment> VecEnv<E> {
     ///
     /// # Errors
     /// `Config` as for [`reset_some`](Self::reset_some). `Panicked` if `function` panics, which the
-    /// environment survives. After a crash, the next step reports the episodes that it cost.
+    /// environment survives. After a crash, the next step or reset lists the episodes it cost.
     ///
     /// ```
     #[doc = include_str!("counter.txt")]
@@ -318,7 +329,9 @@ impl<E: Environment> VecEnv<E> {
     fn check_idle(&self) -> Result<()> {
         match self.unanswered() {
             0 => Ok(()),
-            open => refuse(format!("{open} environment(s) have not answered; call `recv` first")),
+            open => Err(Error::config(format!(
+                "{open} environment(s) have not answered; call `recv` first"
+            ))),
         }
     }
 
@@ -327,7 +340,7 @@ impl<E: Environment> VecEnv<E> {
         let mut sorted = ids.to_vec();
         sorted.sort_unstable();
         match sorted.windows(2).find(|pair| pair[0] == pair[1]) {
-            Some(pair) => refuse(format!("environment {} is named twice", pair[0])),
+            Some(pair) => Err(Error::config(format!("environment {} is named twice", pair[0]))),
             None => Ok(()),
         }
     }
@@ -357,10 +370,7 @@ fn check_actions(given: usize, wanted: usize) -> Result<()> {
     if given == wanted {
         return Ok(());
     }
-    refuse(format!("{given} action(s) were given for {wanted} environment(s); give one for each"))
-}
-
-#[cold]
-fn refuse<T>(cause: String) -> Result<T> {
-    Err(Error::new(ErrorKind::Config, cause))
+    Err(Error::config(format!(
+        "{given} action(s) were given for {wanted} environment(s); give one for each"
+    )))
 }

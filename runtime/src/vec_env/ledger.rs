@@ -4,7 +4,7 @@ use super::columns::Order;
 use super::{Environment, Step};
 use crate::call::{Budget, Restart};
 use crate::data::Rows;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use std::mem;
 use std::time::Instant;
 
@@ -85,13 +85,23 @@ impl<E: Environment> Ledger<E> {
             }
             Some(_) => return Ok(()),
         };
-        Err(Error::new(ErrorKind::Config, cause))
+        Err(Error::config(cause))
     }
 
     /// The order that a `wish` of the user's comes to. `None` if it has been answered here.
     #[inline]
     pub(super) fn decide<A>(&mut self, id: usize, wish: Order<A>) -> Option<Order<A>> {
         let record = &mut self.records[id];
+        if let Phase::Lost(crash) = &record.phase {
+            // It is not marked as missing again: a `call` may have rebuilt it and set it up.
+            self.failed.push((id, crash.clone()));
+            record.phase = Phase::Failed;
+            if let Order::Step(_) = wish {
+                self.ask(id);
+                self.truncate(id);
+                return None;
+            }
+        }
         let order = match (&record.phase, wish) {
             (Phase::Failed, Order::Step(_) | Order::Reset(None)) => {
                 Order::Reset(record.seed.map(derive))
@@ -101,12 +111,6 @@ impl<E: Environment> Ledger<E> {
         };
         if let Order::Reset(Some(seed)) = order {
             record.seed = Some(seed);
-        }
-        if let Phase::Lost(crash) = &record.phase {
-            let crash = crash.clone();
-            self.ask(id);
-            self.cut_short(id, crash);
-            return None;
         }
         Some(order)
     }
@@ -150,9 +154,28 @@ impl<E: Environment> Ledger<E> {
     #[cold]
     pub(super) fn cut_short(&mut self, id: usize, error: Error) {
         (self.records[id].phase, self.records[id].is_missing) = (Phase::Failed, true);
+        self.truncate(id);
+        self.failed.push((id, error));
+    }
+
+    #[cold]
+    fn truncate(&mut self, id: usize) {
         self.answer(id, Step { truncated: true, ..Step::default() }, false);
         self.rows.clear(id);
-        self.failed.push((id, error));
+    }
+
+    /// Those whose last order never ran, because their process had crashed unnoticed. If there are
+    /// any, the next delivery lists the last one's failures again.
+    pub(super) fn reopen_unserved(&mut self) -> Vec<usize> {
+        let unserved = self
+            .failures
+            .iter()
+            .filter(|(id, error)| !self.starts[*id] && error.state_lost() && !error.may_have_run());
+        let unserved = Vec::from_iter(unserved.map(|(id, _)| *id));
+        if !unserved.is_empty() {
+            self.failed.append(&mut self.failures);
+        }
+        unserved
     }
 
     /// Notes that its process crashed, after any order of its own was answered.
@@ -193,7 +216,10 @@ impl<E: Environment> Ledger<E> {
         self.asked -= self.answered.len();
         self.answered.drain(..).for_each(|id| self.records[id].is_asked = false);
         self.failures = mem::take(&mut self.failed);
+        // One whose reset failed after a crash is listed once, with the later failure.
+        self.failures.reverse();
         self.failures.sort_by_key(|(id, _)| *id);
+        self.failures.dedup_by_key(|(id, _)| *id);
     }
 }
 

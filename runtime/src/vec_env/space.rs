@@ -5,6 +5,9 @@ use std::fmt;
 
 /// A set of observations or actions, as in Gymnasium. Arrays are flat, in row-major order.
 ///
+/// The constructors refuse nonsense. A space that is edited or deserialized into nonsense does no
+/// harm: no method panics, and an element that lacks a bound has no values.
+///
 /// ```
 /// use procworker::vec_env::Space;
 ///
@@ -121,7 +124,9 @@ impl Space {
         let is_below = |x: f64, n: usize| x.fract() == 0.0 && (0.0..n as f64).contains(&x);
         let fits = |(i, x): (usize, f64)| match self {
             Self::Discrete { n } => is_below(x, *n),
-            Self::Box { low, high, .. } => (low[i]..=high[i]).contains(&x),
+            Self::Box { low, high, .. } => {
+                low.get(i).zip(high.get(i)).is_some_and(|(low, high)| (*low..=*high).contains(&x))
+            }
             Self::MultiDiscrete { counts } => is_below(x, counts[i]),
             Self::MultiBinary { .. } => is_below(x, 2),
         };

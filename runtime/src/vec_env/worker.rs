@@ -176,7 +176,7 @@ impl Spaces {
              all must have the same",
             other.id, self.id
         );
-        Err(Error::new(ErrorKind::Config, cause))
+        Err(Error::config(cause))
     }
 }
 

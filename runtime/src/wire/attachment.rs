@@ -3,9 +3,10 @@
 //! The bytes hold only an index into the packet's attachments. `Serialize` and `Deserialize` get
 //! no context but a generic serializer, so the list of the message in hand is a thread-local.
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde::{Deserialize, Deserializer, Serializer, de, ser};
 use std::any::{TypeId, type_name};
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::mem::{self, ManuallyDrop};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -22,6 +23,10 @@ pub(crate) struct Attachment {
 
 /// An attachment's kind, its words, and whether a descriptor goes with it.
 type Label = [u64; 4];
+
+/// The index is written as a map's one entry, under this key, so that an untagged enum tells it from
+/// a number. A derived struct would not do: it also reads a sequence, or a map with numbers for keys.
+pub(super) const KEY: &str = "$procworker::attachment";
 
 /// The kernel passes 253 descriptors at a time.
 pub(crate) const MAX_ATTACHMENTS: usize = 250;
@@ -40,25 +45,26 @@ impl Attachment {
         if count as usize == MAX_ATTACHMENTS {
             return Err(ser::Error::custom(format_args!(
                 "it holds more than {MAX_ATTACHMENTS} descriptors and functions (a `Shared` has one, \
-                 a channel's end three); send them in several calls"
+                 a `Func` two, a channel's end three); send them in several calls"
             )));
         }
         STACK.with_borrow_mut(|stack| stack.push(Self { kind: kind_of::<T>(), words, fd }));
         CURRENT.set(Current { role, count: count + 1 });
-        count.serialize(serializer)
+        serializer.collect_map([(KEY, count)])
     }
 
     /// Deserializes what a `T` attached to the message that this thread is decoding.
     ///
     /// It stays in the message, since an untagged enum may read the same bytes several times.
     pub(crate) fn claim<'de, T: 'static, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let index = u32::deserialize(from)? as usize;
         let Current { role, count } = CURRENT.get();
         if role != Role::Decoding {
             return Err(de::Error::custom(OUT_OF_PLACE));
         }
-        let found =
-            STACK.with_borrow(|stack| stack[stack.len() - count as usize..].get(index).cloned());
+        let index = BTreeMap::<String, u32>::deserialize(from)?.remove(KEY);
+        let found = STACK.with_borrow(|stack| {
+            stack[stack.len() - count as usize..].get(index? as usize).cloned()
+        });
         let found = found.filter(Self::is_of::<T>);
         found.ok_or_else(|| {
             de::Error::custom(format_args!("no `{}` came with it", type_name::<T>()))

@@ -16,7 +16,7 @@ pub(super) struct Decoder<'de> {
     /// A self-describing token that comes before `rest`.
     pub(super) ahead: Option<Token<'de>>,
     blobs: &'de mut [Blob],
-    depth: Depth,
+    pub(super) depth: Depth,
 }
 
 impl<'de> Decoder<'de> {

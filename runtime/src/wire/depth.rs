@@ -1,6 +1,7 @@
 //! Bounds nesting, so that no value overflows a stack.
 
 use super::refusal::{Refusal, Result};
+use std::cell::Cell;
 
 /// How deep the codec is in a value.
 #[derive(Clone, Copy, Default)]
@@ -33,6 +34,21 @@ impl Depth {
         self.steps -= steps;
     }
 
+    /// Gives `code` the depth at which an embedded value starts.
+    ///
+    /// Serde hides the depth of the codec around it, so values that are embedded in one another
+    /// share one mark on the stack. The outermost starts with half of its stack spent, to leave
+    /// room for the message that holds it.
+    pub(super) fn embed<T>(code: impl FnOnce(Self) -> Result<T>) -> Result<T> {
+        let outer = Restore(EMBEDDED.get());
+        let stack_mark = (&raw const outer).addr() + MAX_STACK / 2;
+        let mut depth = outer.0.unwrap_or(Self { steps: 0, stack_mark });
+        depth.steps += LEVEL;
+        depth.check()?;
+        EMBEDDED.set(Some(depth));
+        code(depth)
+    }
+
     #[inline(never)]
     fn check(&mut self) -> Result<()> {
         let local = 0u8;
@@ -48,5 +64,19 @@ impl Depth {
              send a flat form of it, such as a `Vec` of nodes",
             MAX_STACK >> 20
         )))
+    }
+}
+
+thread_local! {
+    /// Where the embedded value in hand started.
+    static EMBEDDED: Cell<Option<Depth>> = const { Cell::new(None) };
+}
+
+/// Puts [`EMBEDDED`] back, even after a panic.
+struct Restore(Option<Depth>);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        EMBEDDED.set(self.0);
     }
 }

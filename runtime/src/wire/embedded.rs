@@ -2,6 +2,7 @@
 
 use super::Codec;
 use super::decoder::Decoder;
+use super::depth::Depth;
 use super::encoder::Encoder;
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -13,14 +14,22 @@ pub(crate) struct Embedded(Vec<u8>);
 impl Embedded {
     pub(crate) fn of(value: &impl Serialize) -> Result<Self, String> {
         let mut bytes = Vec::new();
-        let encoder = Encoder::new(Codec::SelfDescribing, &mut bytes, u32::MAX as usize, None);
-        encoder.put_all(value).map_err(|refusal| refusal.to_string())?;
+        let mut encoder = Encoder::new(Codec::SelfDescribing, &mut bytes, u32::MAX as usize, None);
+        let written = Depth::embed(|depth| {
+            encoder.depth = depth;
+            encoder.put_all(value)
+        });
+        written.map_err(|refusal| refusal.to_string())?;
         Ok(Self(bytes))
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(&self) -> Result<T, String> {
-        let decoder = Decoder::new(Codec::SelfDescribing, &self.0, &mut []);
-        decoder.take_all().map_err(|refusal| refusal.to_string())
+        let mut decoder = Decoder::new(Codec::SelfDescribing, &self.0, &mut []);
+        let value = Depth::embed(|depth| {
+            decoder.depth = depth;
+            decoder.take_all()
+        });
+        value.map_err(|refusal| refusal.to_string())
     }
 }
 

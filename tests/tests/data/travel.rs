@@ -260,3 +260,55 @@ fn a_functions_value_may_be_large_self_describing_or_another_function() {
     });
     runner().run(job).unwrap();
 }
+
+#[test]
+fn an_untagged_enum_tells_them_from_plain_data_in_either_order() {
+    #[derive(Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Either<L, R> {
+        Left(L),
+        Right(R),
+    }
+    /// The two travel together, so that the plain value has an attachment to be taken for.
+    fn assert_told_apart<L: procworker::Message, R: procworker::Message>(left: L, right: R) {
+        let (sender, receiver) = procworker::self_describing_channel().unwrap();
+        sender.send([Either::Left(left), Either::Right(right)]).unwrap();
+        assert!(matches!(receiver.recv().unwrap(), [Either::Left(_), Either::Right(_)]));
+    }
+    fn in_either_order(plain: impl procworker::Message + Clone) {
+        let shared = Shared::<u8>::zeroed(1).unwrap();
+        assert_told_apart(plain.clone(), shared.clone());
+        assert_told_apart(shared, plain);
+    }
+    in_either_order(0u64);
+    in_either_order((0u32,));
+    in_either_order(std::collections::BTreeMap::from([(0u8, 0u8)]));
+}
+
+#[test]
+fn functions_in_functions_share_one_bound_on_nesting() {
+    #[derive(Serialize, Deserialize)]
+    enum Nest {
+        Deeper(Box<Nest>),
+        Last(Func<(), u32>),
+    }
+    fn depth(nest: &Nest, (): ()) -> u32 {
+        match nest {
+            Nest::Deeper(nest) => depth(nest, ()),
+            Nest::Last(function) => function.call(()) + 1,
+        }
+    }
+    let mut chain = vec![Func::new(|()| 0)];
+    for inner in 0..120 {
+        let nest = Nest::Last(chain[inner].clone());
+        let levels = if inner < 10 { 0 } else { 170 };
+        chain.push(Func::with((0..levels).fold(nest, |nest, _| Nest::Deeper(nest.into())), depth));
+    }
+    let (sender, receiver) = channel().unwrap();
+    let error = sender.send(chain[120].clone()).unwrap_err();
+    assert!(error.kind() == ErrorKind::Codec && error.to_string().contains("nesting"), "{error}");
+    sender.send(chain[10].clone()).unwrap();
+    assert_eq!(receiver.recv().unwrap().call(()), 10);
+    // From the outside in, so that no drop recurses through them all.
+    chain.into_iter().rev().for_each(drop);
+}

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::error::ErrorKind;
-use crate::wire::attachment::MAX_ATTACHMENTS;
+use crate::wire::attachment::{KEY, MAX_ATTACHMENTS};
 use crate::wire::depth::MAX_LEVELS;
 use crate::wire::{Attachment, encode_streaming};
 use serde::{Deserialize, Deserializer, Serializer};
@@ -141,7 +141,9 @@ fn an_attachment_can_be_neither_forged_nor_retyped() {
     assert_round_trip(&vec![Ticket::<0>(5); MAX_ATTACHMENTS]);
     for codec in CODECS {
         assert!(convert::<Ticket<1>>(codec, &Ticket::<0>(5)).is_err());
-        assert!(convert::<Ticket<0>>(codec, &0usize).is_err());
+        let index = std::collections::BTreeMap::from([(KEY, 0u32)]);
+        assert!(convert::<Ticket<0>>(codec, &index).is_err());
+        assert!(convert::<(Ticket<0>, Ticket<0>)>(codec, &(Ticket::<0>(5), &index)).is_ok());
         assert!(encode(codec, &vec![Ticket::<0>(5); MAX_ATTACHMENTS + 1], usize::MAX).is_err());
     }
     assert!(serde_json::to_string(&Ticket::<0>(5)).is_err());
