@@ -4,6 +4,7 @@ use super::LARGEST_MESSAGE;
 use super::circuit::{Address, Circuit, Listener, lane};
 use super::node::NodeId;
 use super::parcel::Parcel;
+use super::protocol::{other_version, version};
 use super::session::HANDSHAKE;
 use crate::deadline::Deadline;
 use crate::sync::{lock, wait};
@@ -44,7 +45,7 @@ pub(super) enum Stage {
 
 #[derive(Serialize, Deserialize)]
 enum Note {
-    /// Comes first, and again with every change.
+    /// Follows the version, and comes again with every change.
     Status(NodeId, Stage),
     Broadcast(String),
     /// The weight of the broadcasts that were handled since the last such note.
@@ -111,9 +112,10 @@ impl Bus {
         let mut state = lock(&self.state);
         let peer =
             Peer { circuit: circuit.clone(), status: None, unhandled: 0, queued: 0, owed: 0 };
+        circuit.send(lane(0), version());
         peer.tell(&Note::Status(self.id, state.members[self.id.index]));
         state.peers.insert(circuit.id, peer);
-        Box::new(Ear { bus: self.clone(), circuit: circuit.id })
+        Box::new(Ear { bus: self.clone(), circuit: circuit.clone(), is_new: true })
     }
 
     /// Returns once the whole group, and those of `others` that still run, hear this node.
@@ -273,14 +275,25 @@ impl Peer {
 /// Hears one other node.
 struct Ear {
     bus: Arc<Bus>,
-    circuit: u64,
+    circuit: Arc<Circuit>,
+    is_new: bool,
 }
 
 impl Listener for Ear {
     fn receive(&mut self, parcel: Parcel) -> Result<(), String> {
+        if std::mem::take(&mut self.is_new) {
+            if let Some(difference) = other_version(parcel)? {
+                log::warn!("{} turns away a node that {difference}", self.bus.id);
+                self.circuit.end(ErrorKind::Protocol, "the versions of procworker differ");
+            }
+            return Ok(());
+        } else if self.circuit.has_ended() {
+            return Ok(());
+        }
         let (bus, weight, (note, packet)) = (&self.bus, parcel.weight(), parcel.open()?);
         let State { members, peers, met, inbox, .. } = &mut *lock(&bus.state);
-        let peer = peers.get_mut(&self.circuit).expect("a peer stays until its circuit has ended");
+        let peer =
+            peers.get_mut(&self.circuit.id).expect("a peer stays until its circuit has ended");
         match note {
             Note::Status(id, stage) => {
                 peer.status = Some((id, stage));
@@ -297,7 +310,7 @@ impl Listener for Ear {
                 if peer.queued > LONGEST_QUEUE + Parcel::limit_for(LARGEST_MESSAGE) {
                     return Err("its sender does not wait for a full queue".into());
                 }
-                inbox.push_back(Letter { circuit: self.circuit, from, name, packet, weight });
+                inbox.push_back(Letter { circuit: self.circuit.id, from, name, packet, weight });
                 bus.delivered.notify_one();
                 return Ok(());
             }
@@ -309,7 +322,7 @@ impl Listener for Ear {
     fn ended(self: Box<Self>, why: &Error) {
         let bus = &self.bus;
         let mut state = lock(&bus.state);
-        let peer = state.peers.remove(&self.circuit);
+        let peer = state.peers.remove(&self.circuit.id);
         bus.changed.notify_all();
         let Some((id, stage)) = peer.and_then(|peer| peer.status) else { return };
         let is_member = id.group == bus.id.group && id != bus.id && id.index < state.members.len();
@@ -339,4 +352,14 @@ fn mutated_notes_are_read_or_refused() {
         Note::Broadcast("name".into()),
         Note::Handled(QUEUE),
     ]);
+}
+
+#[test]
+fn a_node_of_a_later_version_is_turned_away_unread() {
+    let bus = Arc::new(Bus::new(NodeId { group: 1, index: 0 }, 1, None, |_, _| ()));
+    let circuit = super::circuit::tests::unheard();
+    let mut ear = bus.greet(&circuit);
+    ear.receive(Parcel::bare(&"99.0")).unwrap();
+    ear.receive(Parcel::bare(&[u64::MAX; 3])).unwrap();
+    assert!(circuit.has_ended());
 }

@@ -320,4 +320,4 @@ fn cost(length: usize) -> u64 {
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

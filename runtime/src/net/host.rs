@@ -5,7 +5,7 @@ use super::circuit::{Circuit, Listener, URGENT, WINDOW};
 use super::exchange::{Exchange, Options, Role, spawn};
 use super::network::Network;
 use super::parcel::Parcel;
-use super::protocol::{Command, Interface, Report, Start, Terms, VERSION};
+use super::protocol::{Command, Interface, Report, Start, Terms, version};
 use super::relay::Relay;
 use crate::deadline::Deadline;
 use crate::launch::{Exit, News, Order, Plan};
@@ -75,7 +75,7 @@ impl Host {
     /// A host that offers nothing yet.
     pub fn new(network: Network) -> Self {
         let (max_workers, max_message) = (256, LARGEST_MESSAGE);
-        let terms = Terms { version: VERSION.into(), max_workers, max_message, offers: Vec::new() };
+        let terms = Terms { max_workers, max_message, offers: Vec::new() };
         Self { network, terms, plans: Vec::new() }
     }
 
@@ -186,6 +186,7 @@ impl Drop for HostHandle {
 impl Service {
     fn greet(self: &Arc<Self>, circuit: &Arc<Circuit>) -> Box<dyn Listener> {
         let mut clients = lock(&self.clients);
+        circuit.send(URGENT, version());
         circuit.send(URGENT, Parcel::bare(&Report::Load(count(&clients))));
         circuit.send(URGENT, Parcel::bare(&Report::Welcome(self.host.terms.clone())));
         clients.insert(circuit.id, Client { circuit: circuit.clone(), workers: HashMap::new() });

@@ -1,5 +1,6 @@
 //! What a remote and a host say to each other. None of it is an address, a variable or a path.
 
+use super::parcel::Parcel;
 use crate::launch::{News, Order, Output};
 use crate::wire::{Codec, Kind, Levels};
 use crate::{OutputStream, Worker};
@@ -29,7 +30,6 @@ impl Command {
 /// From a host.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Report {
-    /// Comes first.
     Welcome(Terms),
     /// How many workers it runs for others.
     Load(usize),
@@ -53,15 +53,26 @@ pub(super) struct Start {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Terms {
-    pub(super) version: String,
     pub(super) max_workers: usize,
     pub(super) max_message: usize,
     pub(super) offers: Vec<Interface>,
 }
 
 /// Releases that differ only in their patch number speak alike.
-pub(super) const VERSION: &str =
+const VERSION: &str =
     concat!(env!("CARGO_PKG_VERSION_MAJOR"), ".", env!("CARGO_PKG_VERSION_MINOR"));
+
+/// What a host or a node says first. No release may change its form, or that of the datagrams that
+/// carry it, so that each can name the version of any other.
+pub(super) fn version() -> Parcel {
+    Parcel::bare(&VERSION)
+}
+
+/// How the party whose first parcel this is differs from us, if it does.
+pub(super) fn other_version(first: Parcel) -> Result<Option<String>, String> {
+    let (theirs, _): (String, _) = first.open()?;
+    Ok((theirs != VERSION).then(|| format!("has procworker {theirs:.20}, and this one {VERSION}")))
+}
 
 /// A worker type, as far as two builds must agree on it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -149,12 +160,7 @@ mod tests {
         let offers = vec![interface(&["new", "step"])];
         let fault = Fault::new(crate::ErrorKind::Died, "exit code 1");
         open_mutants(&[
-            Report::Welcome(Terms {
-                version: VERSION.into(),
-                max_workers: 1,
-                max_message: 1,
-                offers,
-            }),
+            Report::Welcome(Terms { max_workers: 1, max_message: 1, offers }),
             Report::Frame(1, Kind::Reply),
             Report::News(1, News::Stack(Stack::Text("0: main".into()))),
             Report::News(1, News::Exit(Exit { fault, taken: Some(3) })),

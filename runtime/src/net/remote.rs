@@ -5,7 +5,7 @@ use super::circuit::{Circuit, Listener, WINDOW};
 use super::exchange::{Exchange, Options, Role};
 use super::network::Network;
 use super::parcel::Parcel;
-use super::protocol::{Interface, Report, Terms, VERSION};
+use super::protocol::{Interface, Report, Terms, other_version};
 use super::session::HANDSHAKE;
 use super::tunnel::{Item, Mailbox, Tunnel};
 use crate::deadline::Deadline;
@@ -70,6 +70,8 @@ struct State {
 
 struct Entry {
     circuit: Arc<Circuit>,
+    /// How its version differs, if it does. Then nothing else that it says is read.
+    other_version: Option<String>,
     terms: Option<Terms>,
     /// Ours until the host has reported their exit, and how many others have.
     workers: HashMap<u64, Arc<Mailbox>>,
@@ -82,7 +84,8 @@ impl Remote {
     /// Behind a router there may be none yet, and that is no error.
     ///
     /// # Errors
-    /// [`Unreachable`](ErrorKind::Unreachable) if an endpoint does not answer or refuses us, and
+    /// [`Unreachable`](ErrorKind::Unreachable) if an endpoint does not answer or refuses us,
+    /// [`Protocol`](ErrorKind::Protocol) if every host has another minor version of procworker, and
     /// [`Config`](ErrorKind::Config) if `network` makes no sense.
     pub fn connect(network: Network) -> Result<Self> {
         let (settings, fleet) = (network.0, Arc::new(Fleet::default()));
@@ -93,7 +96,9 @@ impl Remote {
             Exchange::open(Options { settings, role: Role::Remote, limit, window: WINDOW, greet })?;
 
         let (mut state, deadline) = (lock(&fleet.state), Deadline::after(HANDSHAKE));
-        while state.usable().count() < exchange.hosts && !deadline.has_passed() {
+        while state.usable().count() + state.other_versions().count() < exchange.hosts
+            && !deadline.has_passed()
+        {
             state = wait(&fleet.changed, state, deadline);
         }
         if exchange.hosts > 0 && state.usable().next().is_none() {
@@ -183,16 +188,17 @@ impl State {
         open.filter_map(|host| Some((host, host.terms.as_ref()?)))
     }
 
+    fn other_versions(&self) -> impl Iterator<Item = Error> {
+        let differences = self.hosts.values().filter_map(|host| host.other_version.as_ref());
+        differences.map(|it| Error::new(ErrorKind::Protocol, format!("a host {it}")))
+    }
+
     /// The circuit to the best host, and its largest message.
     fn choose(&self, wanted: &Interface) -> Result<(Arc<Circuit>, usize)> {
         let (name, mut mismatch) = (&wanted.name, None);
         let fit = self.usable().filter(|(_, terms)| {
             let Some(offer) = terms.offers.iter().find(|it| it.name == *name) else { return false };
-            let difference = match terms.version.as_str() {
-                VERSION => wanted.difference(offer),
-                version => Some(format!("it has procworker {version}, and this one {VERSION}")),
-            };
-            difference.map(|difference| mismatch = Some(difference)).is_none()
+            wanted.difference(offer).map(|difference| mismatch = Some(difference)).is_none()
         });
         // Whether even the best is full is for it to say: our count of others may be stale.
         let share =
@@ -204,11 +210,16 @@ impl State {
                 Err(Error::new(ErrorKind::Protocol, cause))
             }
             _ if self.usable().next().is_none() => Err(self.none_reachable()),
-            _ => Err(Error::new(ErrorKind::Unreachable, format!("no host offers `{name}`"))),
+            _ => Err(self.other_versions().next().unwrap_or_else(|| {
+                Error::new(ErrorKind::Unreachable, format!("no host offers `{name}`"))
+            })),
         }
     }
 
     fn none_reachable(&self) -> Error {
+        if let Some(error) = self.other_versions().next() {
+            return error;
+        }
         match &self.last_loss {
             Some(why) => Error::new(why.kind(), format!("no host is left: {why}")),
             None => Error::new(ErrorKind::Unreachable, "no host has answered"),
@@ -224,10 +235,15 @@ impl Entry {
 
 impl Fleet {
     fn greet(self: &Arc<Self>, circuit: &Arc<Circuit>) -> Box<dyn Listener> {
-        let entry =
-            Entry { circuit: circuit.clone(), terms: None, workers: HashMap::new(), others: 0 };
+        let entry = Entry {
+            circuit: circuit.clone(),
+            other_version: None,
+            terms: None,
+            workers: HashMap::new(),
+            others: 0,
+        };
         lock(&self.state).hosts.insert(circuit.id, entry);
-        Box::new(Ear { fleet: self.clone(), circuit: circuit.id })
+        Box::new(Ear { fleet: self.clone(), circuit: circuit.id, is_new: true })
     }
 }
 
@@ -235,14 +251,22 @@ impl Fleet {
 struct Ear {
     fleet: Arc<Fleet>,
     circuit: u64,
+    is_new: bool,
 }
 
 impl Listener for Ear {
     fn receive(&mut self, parcel: Parcel) -> Result<(), String> {
-        let (report, packet) = parcel.open()?;
         let mut state = lock(&self.fleet.state);
         let host =
             state.hosts.get_mut(&self.circuit).expect("a host stays until its circuit has ended");
+        if std::mem::take(&mut self.is_new) {
+            host.other_version = other_version(parcel)?;
+            self.fleet.changed.notify_all();
+            return Ok(());
+        } else if host.other_version.is_some() {
+            return Ok(());
+        }
+        let (report, packet) = parcel.open()?;
         let unknown = "it is about a worker that does not run";
         match report {
             Report::Welcome(terms) => {
@@ -276,4 +300,15 @@ impl Listener for Ear {
             mailbox.tell(News::Exit(Exit { fault: fault.clone(), taken: None }));
         }
     }
+}
+
+#[test]
+fn a_later_version_is_named_whatever_else_it_says() {
+    let (fleet, circuit) = (Arc::new(Fleet::default()), super::circuit::tests::unheard());
+    let mut ear = fleet.greet(&circuit);
+    ear.receive(Parcel::bare(&"99.0")).unwrap();
+    ear.receive(Parcel::bare(&[u64::MAX; 3])).unwrap();
+    let error = lock(&fleet.state).none_reachable();
+    assert_eq!(error.kind(), ErrorKind::Protocol);
+    assert!(error.to_string().contains("a host has procworker 99.0"), "{error}");
 }

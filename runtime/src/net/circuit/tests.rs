@@ -40,6 +40,13 @@ impl End {
     }
 }
 
+/// A circuit whose party confirms nothing.
+pub(in crate::net) fn unheard() -> Arc<Circuit> {
+    let mut circuit = End::new().circuit;
+    circuit.post.transmit = Box::new(drop);
+    Arc::new(circuit)
+}
+
 fn three_datagrams() -> Vec<Vec<u8>> {
     let sender = End::new();
     (0..3u8).for_each(|n| sender.circuit.send(lane(0), Parcel::bare(&n)));
