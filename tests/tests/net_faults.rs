@@ -88,7 +88,7 @@ fn hosts_are_reached_through_a_router_and_fail_alone_there_too() {
 #[test]
 fn the_callers_own_lease_counts_and_a_long_call_is_no_silence() {
     let (report, endpoint) = procworker::channel().unwrap();
-    let host = procworker::spawn(report, |report| {
+    let host = procworker::spawn::<_, ()>(report, |report| {
         let network = Network::new().listen(ANY_PORT).lease(10 * PATIENCE);
         let host = Host::new(network).offer::<Env>().start().unwrap();
         report.send(host.endpoints().concat()).unwrap();
@@ -256,7 +256,7 @@ fn a_cut_link_fails_calls_once_and_heals() {
         return std::io::Write::write_all(&mut std::io::stderr(), note).unwrap();
     };
     let (report, started) = procworker::channel().unwrap();
-    let _host = procworker::spawn((namespaces.0[0].clone(), report), |(name, report)| {
+    let _host = procworker::spawn::<_, ()>((namespaces.0[0].clone(), report), |(name, report)| {
         let host = Host::new(enter(&name).listen(ENDPOINT)).offer::<Env>().start().unwrap();
         report.send(()).unwrap();
         host.wait();

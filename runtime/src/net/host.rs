@@ -163,8 +163,8 @@ impl HostHandle {
         count(&lock(&self.service.clients))
     }
 
-    /// Serves until the process ends. It never returns.
-    pub fn wait(&self) {
+    /// Serves until the process ends.
+    pub fn wait(&self) -> ! {
         loop {
             std::thread::park();
         }
