@@ -278,10 +278,15 @@ fn a_secret_shows_in_no_debug_output_error_log_or_process() {
         let to_host = guarded.clone().connect(&host.endpoints()[0]);
         let remote = Remote::connect(to_host.clone()).unwrap();
         let refused = Remote::connect(to_host.password("other", SECRET)).unwrap_err();
-        let keyed = network().connect(format!("tls/localhost:1#connect_private_key_raw={SECRET}"));
+        let endpoint = &host.endpoints()[0];
+        let with_key = format!("{endpoint}#connect_private_key_raw={SECRET}");
+        for unfit in [with_key, endpoint.replace("://", &format!("://trainer:{SECRET}@"))] {
+            let (network, group) = (network().connect(&unfit), Parallel::new(1).attach_to([unfit]));
+            let errors = [Remote::connect(network.clone()).err(), group.run((), |_, ()| ()).err()];
+            shown += &format!("{:?}", (network, group, errors.map(Option::unwrap)));
+        }
         let (spec, group) = (EnvProxy::new(0).on(&remote), Parallel::new(2).network(guarded));
-        let unfit = Remote::connect(keyed.clone()).unwrap_err();
-        shown += &format!("{:?}", (&host, &remote, refused, spec, &group, keyed, unfit));
+        shown += &format!("{:?}", (&host, &remote, refused, spec, &group));
         let nodes = group.run((), |node, ()| {
             let files = ["cmdline", "environ"].map(|it| std::fs::read(format!("/proc/self/{it}")));
             format!("{node:?} {}", String::from_utf8_lossy(&files.map(Result::unwrap).concat()))

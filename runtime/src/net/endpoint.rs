@@ -23,11 +23,13 @@ const LONGEST_PATH: usize = 107;
 
 impl Endpoint {
     pub(super) fn parse(text: &str) -> Result<Self> {
-        let shown = without_options(text);
+        let shown = without_secrets(text);
         let refuse = |why: &str| {
             Err(Error::new(ErrorKind::Config, format!("`{shown}` is no endpoint: {why}")))
         };
-        if shown != text {
+        if has_credentials(text) {
+            return refuse("it takes no `@`; give a user and password to `Network::password`");
+        } else if shown != text {
             // They could switch authentication off behind our back, or hold a key.
             return refuse("Zenoh's options after `#` or `?` are not supported");
         }
@@ -77,8 +79,17 @@ impl fmt::Display for Endpoint {
 }
 
 /// The part of an endpoint that is safe to show.
-pub(super) fn without_options(text: &str) -> &str {
-    text.split(['#', '?']).next().unwrap_or_default()
+pub(super) fn without_secrets(text: &str) -> String {
+    let end = text.find(['#', '?']).unwrap_or(text.len());
+    match text.rfind('@').filter(|_| has_credentials(text)) {
+        // After a `#`, an `@` may end a password or lie within a key, so neither side is safe.
+        Some(at) => format!("…{}", text.get(at..end).unwrap_or_default()),
+        None => text[..end].to_owned(),
+    }
+}
+
+fn has_credentials(text: &str) -> bool {
+    text.contains('@') && !text.starts_with("ipc:") && !text.starts_with("unixsock-stream/")
 }
 
 #[cfg(test)]
@@ -95,6 +106,17 @@ mod tests {
             assert_eq!(Endpoint::parse(ours).unwrap().for_zenoh(), zenohs);
             assert_eq!(Endpoint::parse(zenohs).unwrap().to_string(), ours);
         }
+    }
+
+    #[test]
+    fn credentials_are_refused_and_not_shown() {
+        for text in
+            ["tcp://me:secret@a:1", "tcp/me:secret#@secret@a:1", "tls/a:1#key=secret@secret"]
+        {
+            let error = Endpoint::parse(text).unwrap_err().to_string();
+            assert!(error.contains("Network::password") && !error.contains("secret"), "{error}");
+        }
+        assert_eq!(Endpoint::parse("ipc:///run/user@1/a").unwrap().address, "/run/user@1/a");
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! How a process joins the network: endpoints, credentials and the lease.
 
-use super::endpoint::{Endpoint, Scheme, without_options};
+use super::endpoint::{Endpoint, Scheme, without_secrets};
 use crate::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -129,7 +129,7 @@ impl fmt::Debug for Network {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Settings { listen, connect, password, authority, identity, lease, insecure } = &self.0;
         let [listen, connect] = [listen, connect]
-            .map(|all| all.iter().map(|text| without_options(text)).collect::<Vec<_>>());
+            .map(|all| all.iter().map(|text| without_secrets(text)).collect::<Vec<_>>());
         f.debug_struct("Network")
             .field("listen", &listen)
             .field("connect", &connect)

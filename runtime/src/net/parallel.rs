@@ -1,6 +1,6 @@
 //! Starts a group of nodes and gathers their results.
 
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, without_secrets};
 use super::exchange::{find_nodes, random};
 use super::network::{Network, Settings};
 use super::node::{Node, NodeId};
@@ -9,6 +9,7 @@ use super::sockets::Sockets;
 use crate::data::Pointer;
 use crate::{Error, ErrorKind, Message, Result, Supervisor};
 use std::collections::BTreeSet;
+use std::fmt;
 use std::net::IpAddr;
 
 /// Runs one function on several nodes that [broadcast](Node::broadcast) to each other.
@@ -29,7 +30,7 @@ use std::net::IpAddr;
 /// assert_eq!(sums, [30, 20, 10]);
 /// # Ok::<(), procworker::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 #[must_use]
 pub struct Parallel {
     size: usize,
@@ -218,6 +219,22 @@ impl Parallel {
         settings.listen.extend(listen);
         settings.connect.extend(connect.into_iter().cloned());
         settings
+    }
+}
+
+impl fmt::Debug for Parallel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { size, topology, protocol, address, ports, attach_to, network } = self;
+        let attach_to: Vec<_> = attach_to.iter().map(|text| without_secrets(text)).collect();
+        f.debug_struct("Parallel")
+            .field("size", size)
+            .field("topology", topology)
+            .field("protocol", protocol)
+            .field("address", &address.as_deref().map(without_secrets))
+            .field("ports", ports)
+            .field("attach_to", &attach_to)
+            .field("network", network)
+            .finish()
     }
 }
 
