@@ -10,6 +10,7 @@ use crate::deadline::Deadline;
 use crate::sync::{lock, wait};
 use crate::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
+use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::thread::Thread;
@@ -72,7 +73,7 @@ pub(super) enum Kind {
     Dial,
     Beat,
     Piece {
-        lane: u8,
+        lane: u64,
         wants_report: bool,
     },
     /// The cause follows as text.
@@ -81,8 +82,9 @@ pub(super) enum Kind {
 
 #[derive(Default)]
 struct Outgoing {
-    lanes: [Cutter; LANES],
-    turn: usize,
+    urgent: Cutter,
+    /// The other lanes that have something to send, in the order of their turns.
+    lanes: VecDeque<(u64, Cutter)>,
     sent: u64,
     /// What `sent` was when we last asked for a report.
     asked: u64,
@@ -90,7 +92,8 @@ struct Outgoing {
 
 #[derive(Default)]
 struct Incoming {
-    lanes: [Joiner; LANES],
+    /// The lanes that are in the middle of a parcel.
+    lanes: HashMap<u64, Joiner>,
     listener: Option<Box<dyn Listener>>,
 }
 
@@ -102,10 +105,11 @@ struct Pulse {
 }
 
 /// Parcels keep their order within a lane. Lanes take turns, so a huge parcel delays no other.
-const LANES: usize = 16;
+/// Only this many do at once, which bounds the unfinished parcels that the receiver must hold.
+const MOST_TURNS: usize = 1024;
 
 /// The lane that goes before all others.
-pub(super) const URGENT: usize = 0;
+pub(super) const URGENT: u64 = 0;
 
 /// One piece fits one of Zenoh's batches, and a window fits its queue of 16.
 const PIECE: usize = 48_000;
@@ -113,9 +117,9 @@ pub(super) const WINDOW: usize = 512 << 10;
 
 const CROWDED: usize = 16 << 20;
 
-/// An ordinary lane for everything that has this `number`.
-pub(super) fn lane(number: u64) -> usize {
-    1 + (number % (LANES as u64 - 1)) as usize
+/// The ordinary lane of this `number` alone.
+pub(super) fn lane(number: u64) -> u64 {
+    number.saturating_add(1)
 }
 
 impl Header {
@@ -147,14 +151,17 @@ impl Circuit {
     }
 
     /// Queues `parcel`. A small one leaves at once, which saves waking a thread.
-    pub(super) fn send(&self, lane: usize, parcel: impl Into<Arc<Parcel>>) {
+    pub(super) fn send(&self, lane: u64, parcel: impl Into<Arc<Parcel>>) {
         let parcel = parcel.into();
         let mut outgoing = lock(&self.outgoing);
         if self.end.get().is_some() {
             return;
+        } else if outgoing.urgent.weight > CROWDED {
+            // Nobody waits for room in that lane, so nothing else bounds it.
+            return self.end(ErrorKind::Unreachable, "one side has stopped taking messages");
         }
         let was_idle = self.backlog.fetch_add(parcel.weight(), SeqCst) == 0;
-        outgoing.lanes[lane].push(parcel);
+        outgoing.cutter(lane).push(parcel);
         if was_idle {
             self.send_piece(&mut outgoing);
         }
@@ -164,14 +171,19 @@ impl Circuit {
     }
 
     /// Waits while much is queued in `lane`.
-    pub(super) fn await_room(&self, lane: usize) {
+    pub(super) fn await_room(&self, lane: u64) {
         if self.backlog() <= CROWDED {
             return;
         }
         let mut outgoing = lock(&self.outgoing);
-        while outgoing.lanes[lane].weight > CROWDED {
+        while outgoing.lanes.iter().any(|(it, cutter)| *it == lane && cutter.weight > CROWDED) {
             outgoing = wait(&self.has_room, outgoing, Deadline::Never);
         }
+    }
+
+    /// How many ordinary lanes have something to send.
+    pub(super) fn busy_lanes(&self) -> usize {
+        lock(&self.outgoing).lanes.len()
     }
 
     fn backlog(&self) -> usize {
@@ -223,11 +235,16 @@ impl Circuit {
             self.post.tender.unpark();
         }
         let mut deliver = || {
-            let joiner = lanes.get_mut(usize::from(lane)).ok_or("there is no such lane")?;
+            let joiner = lanes.entry(lane).or_default();
             while let Some(parcel) = joiner.join(&mut body, self.post.limit)? {
                 listener.receive(parcel)?;
             }
-            Ok::<_, String>(())
+            if joiner.is_empty() {
+                lanes.remove(&lane);
+            } else if lanes.len() > MOST_TURNS + 1 {
+                return Err("too many others are unfinished".to_owned());
+            }
+            Ok(())
         };
         if let Err(fault) = deliver() {
             log::warn!("ending a connection that sent a malformed message: {fault}");
@@ -282,8 +299,8 @@ impl Circuit {
     /// False if there is nothing to send, or no room in the window.
     fn send_piece(&self, outgoing: &mut Outgoing) -> bool {
         let in_flight = outgoing.sent.saturating_sub(self.confirmed.load(SeqCst));
-        let others = (1..LANES as u64).map(|step| lane(outgoing.turn as u64 + step - 1));
-        let next = [URGENT].into_iter().chain(others).find(|&it| !outgoing.lanes[it].is_empty());
+        let ordinary = outgoing.lanes.front().map(|(lane, _)| *lane);
+        let next = if outgoing.urgent.is_empty() { ordinary } else { Some(URGENT) };
         let Some(lane) = next.filter(|_| in_flight < self.post.window as u64) else { return false };
         let quarter = self.post.window / 4;
         let (size, wants_report) =
@@ -291,15 +308,17 @@ impl Circuit {
         if wants_report {
             outgoing.asked = outgoing.sent;
         }
-        let kind = Kind::Piece { lane: lane as u8, wants_report };
+        let kind = Kind::Piece { lane, wants_report };
         let mut datagram = self.start_datagram(outgoing, kind, self.backlog().min(size));
         let start = datagram.len();
-        let finished = outgoing.lanes[lane].cut(&mut datagram, start + size);
+        let finished = outgoing.cutter(lane).cut(&mut datagram, start + size);
         if finished > 0 && self.backlog.fetch_sub(finished, SeqCst) > CROWDED {
             self.has_room.notify_all();
         }
         outgoing.sent += cost(datagram.len() - start);
-        outgoing.turn = lane;
+        if lane != URGENT {
+            outgoing.end_turn();
+        }
         (self.post.transmit)(datagram);
         true
     }
@@ -311,6 +330,25 @@ impl Circuit {
         let header =
             Header { from, circuit: self.id, lease_ms, sent: outgoing.sent, received, kind };
         postcard::to_extend(&header, Vec::with_capacity(64 + body)).expect("numbers always encode")
+    }
+}
+
+impl Outgoing {
+    fn cutter(&mut self, lane: u64) -> &mut Cutter {
+        if lane == URGENT {
+            return &mut self.urgent;
+        }
+        let place = self.lanes.iter().position(|(it, _)| *it == lane).unwrap_or_else(|| {
+            self.lanes.push_back((lane, Cutter::default()));
+            self.lanes.len() - 1
+        });
+        &mut self.lanes[place].1
+    }
+
+    fn end_turn(&mut self) {
+        if let Some(lane) = self.lanes.pop_front().filter(|(_, cutter)| !cutter.is_empty()) {
+            self.lanes.insert(self.lanes.len().min(MOST_TURNS - 1), lane);
+        }
     }
 }
 

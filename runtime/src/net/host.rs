@@ -199,6 +199,9 @@ impl Service {
         if count(&clients) >= limit {
             let cause = format!("the host has reached its `max_workers` of {limit}");
             return Err(Error::new(ErrorKind::Unreachable, cause));
+        } else if circuit.busy_lanes() / 2 > limit {
+            let cause = "the host has yet to deliver the last words of too many earlier workers";
+            return Err(Error::new(ErrorKind::Unreachable, cause));
         }
         let (service, client) = (self.clone(), circuit.id);
         let relay = Relay::start(plan, circuit.clone(), id, move || {

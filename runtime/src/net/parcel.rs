@@ -124,6 +124,10 @@ pub(super) struct Joiner {
 }
 
 impl Joiner {
+    pub(super) fn is_empty(&self) -> bool {
+        self.parts == 0
+    }
+
     /// Takes bytes off `piece` until a parcel is whole. None may weigh more than `limit`.
     pub(super) fn join(
         &mut self,

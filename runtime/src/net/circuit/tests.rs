@@ -72,11 +72,35 @@ fn a_gap_ends_the_circuit_even_at_the_tail() {
 #[test]
 fn a_large_parcel_keeps_to_the_window_and_is_overtaken() {
     let (sender, receiver) = (End::new(), End::new());
-    let mut large = crate::wire::Packet::default();
-    large.bytes.resize(4 << 20, 0);
-    sender.circuit.send(lane(0), Parcel::new(&1u8, large));
-    sender.circuit.send(lane(1), Parcel::bare(&2u8));
+    sender.circuit.send(lane(0), parcel(1, 4 << 20));
+    (1..=300).for_each(|worker| sender.circuit.send(lane(worker), Parcel::bare(&2u8)));
     sender.circuit.send(URGENT, Parcel::bare(&3u8));
+    assert_eq!(deliver(&sender, &receiver), [&[3][..], &[2; 300], &[1]].concat());
+}
+
+#[test]
+fn more_lanes_than_take_turns_all_get_through() {
+    let (sender, receiver, large) = (End::new(), End::new(), parcel(1, PIECE));
+    (0..MOST_TURNS as u64 + 50).for_each(|it| sender.circuit.send(lane(it), large.clone()));
+    assert_eq!(deliver(&sender, &receiver).len(), MOST_TURNS + 50);
+    assert!(sender.circuit.busy_lanes() == 0 && lock(&receiver.circuit.incoming).lanes.is_empty());
+}
+
+#[test]
+fn urgent_parcels_that_are_never_confirmed_end_the_circuit() {
+    let (circuit, report) = (unheard(), parcel(1, 1000));
+    (0..2 * CROWDED / 1000).for_each(|_| circuit.send(URGENT, report.clone()));
+    assert!(circuit.has_ended() && circuit.backlog() <= CROWDED + report.weight());
+}
+
+fn parcel(head: u8, size: usize) -> Arc<Parcel> {
+    let mut packet = crate::wire::Packet::default();
+    packet.bytes.resize(size, 0);
+    Arc::new(Parcel::new(&head, packet))
+}
+
+/// Carries all that `sender` has queued, and gives what was heard.
+fn deliver(sender: &End, receiver: &End) -> Vec<u8> {
     let mut heard = Vec::new();
     while sender.circuit.backlog() > 0 {
         let sent = sender.datagrams();
@@ -84,7 +108,7 @@ fn a_large_parcel_keeps_to_the_window_and_is_overtaken() {
         heard.extend(receiver.hear(&sent));
         sender.hear(&receiver.datagrams());
     }
-    assert_eq!(heard, [3, 2, 1]);
+    heard
 }
 
 #[test]
