@@ -134,13 +134,12 @@ impl Bus {
 
     /// Tells everyone that this node has come to `stage`, and waits until its group has.
     pub(super) fn advance(&self, stage: Stage) -> Result<()> {
-        self.announce(stage);
+        self.announce(lock(&self.state), stage);
         let state = self.wait(Deadline::Never, |state| state.members.iter().all(|&it| it >= stage));
         self.check_running(&state)
     }
 
-    fn announce(&self, stage: Stage) {
-        let mut state = lock(&self.state);
+    fn announce(&self, mut state: MutexGuard<'_, State>, stage: Stage) {
         if state.members[self.id.index] < stage {
             state.members[self.id.index] = stage;
             state.peers.values().for_each(|peer| peer.tell(&Note::Status(self.id, stage)));
@@ -152,8 +151,9 @@ impl Bus {
     /// Returns once no node of the group needs this one any more.
     pub(super) fn finish(&self) {
         let is_flushed = |state: &State| state.peers.values().all(|peer| peer.unhandled == 0);
-        self.announce(Stage::Ready);
-        drop(self.wait(Deadline::Never, is_flushed));
+        self.announce(lock(&self.state), Stage::Ready);
+        // Under one lock, or a handler could queue a broadcast ahead and keep `Done` from leaving.
+        self.announce(self.wait(Deadline::Never, is_flushed), Stage::Done);
         _ = self.advance(Stage::Done);
         if self.suspicion.is_some() && self.id.index == 0 {
             // The leaves still hear each other through the hub.
