@@ -104,6 +104,7 @@ impl Parallel {
     /// Joins the running nodes at these [endpoints](Node::endpoint), and all that they hear.
     ///
     /// Each side hears what the other broadcasts from the time that this group's function starts.
+    /// To attach beyond loopback, it needs [`Protocol::Tcp`] and an [`address`](Self::address).
     pub fn attach_to(mut self, endpoints: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.attach_to.extend(endpoints.into_iter().map(Into::into));
         self
@@ -196,9 +197,23 @@ impl Parallel {
             "a group's network names no endpoints; use `address`, `ports` and `attach_to`"
                 .to_owned()
         } else {
-            return self.attach_to.iter().try_for_each(|it| Endpoint::parse(it).map(drop));
+            return self.attach_to.iter().try_for_each(|it| self.check_attachment(it));
         };
         Err(Error::new(ErrorKind::Config, mistake))
+    }
+
+    /// The next group to attach dials every node, so none may hide on a machine of its own.
+    fn check_attachment(&self, endpoint: &str) -> Result<()> {
+        if Endpoint::parse(endpoint)?.is_local()
+            || (self.protocol == Protocol::Tcp && !Endpoint::parse(&self.tcp(0))?.is_local())
+        {
+            return Ok(());
+        }
+        let cause = format!(
+            "a group that attaches to {endpoint} must be within reach of other machines: \
+             set `.protocol(Protocol::Tcp)`, and an `address` that is not loopback"
+        );
+        Err(Error::new(ErrorKind::Config, cause))
     }
 
     fn tcp(&self, index: usize) -> String {
@@ -240,4 +255,15 @@ impl fmt::Debug for Parallel {
 
 fn named(index: usize, kind: ErrorKind, cause: String) -> Error {
     Error::new(kind, cause).with_worker(format!("node-{index}"))
+}
+
+#[test]
+fn a_group_that_attaches_to_another_machine_must_be_within_reach() {
+    // `check` opens nothing.
+    let ipc = Parallel::new(1).attach_to(["tcp://192.0.2.1:1"]);
+    let tcp = ipc.clone().protocol(Protocol::Tcp);
+    for group in [ipc, tcp.clone(), tcp.clone().address("::1")] {
+        assert!(group.check().unwrap_err().to_string().contains("`address`"));
+    }
+    tcp.address("192.0.2.2").check().unwrap();
 }
