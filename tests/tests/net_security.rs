@@ -6,7 +6,7 @@ mod net_support;
 use net_support::*;
 use procworker::net::{Host, HostHandle, Network, Parallel, Protocol, Remote, Tls};
 use procworker::{ErrorKind, Func, Result, Spec, worker};
-use procworker_tests::{PATIENCE, ms};
+use procworker_tests::{PATIENCE, eventually, ms};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Mutex;
 use zenoh::Wait;
@@ -139,6 +139,19 @@ fn a_hosts_socket_file_is_private_and_its_lock_is_not_inherited() {
     let descriptors = String::from_utf8(child.stdout).unwrap();
     assert!(descriptors.contains("pipe:") && !descriptors.contains("host.lock"), "{descriptors}");
     assert_eq!(visit(network().connect(endpoint)).unwrap(), 1);
+}
+
+#[test]
+fn a_socket_file_is_private_while_its_host_still_connects() {
+    let (scratch, mute) = (Scratch::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let path = scratch.0.join("slow");
+    let network = network().listen(format!("ipc://{}", path.display())).lease(10 * PATIENCE);
+    let host = Host::new(network.connect(format!("tcp://{}", mute.local_addr().unwrap())));
+    let starting = std::thread::spawn(|| host.offer::<Env>().start());
+    let connection = mute.accept().unwrap();
+    eventually("mode 0600", || path.metadata().unwrap().permissions().mode() & 0o777 == 0o600);
+    drop((connection, mute));
+    expect(starting.join().unwrap(), ErrorKind::Unreachable, "cannot connect");
 }
 
 #[worker]

@@ -92,7 +92,8 @@ impl Network {
 
     /// Demands this user and password of whoever connects, and gives them when connecting.
     ///
-    /// The password is proved and not sent, but only [`tls`](Self::tls) encrypts the traffic.
+    /// The password is proved and not sent, but only [`tls`](Self::tls) encrypts the traffic. Only
+    /// the side that connects proves it, so a host that connects out needs TLS to know whom it serves.
     pub fn password(mut self, user: impl Into<String>, secret: impl Into<String>) -> Self {
         self.0.password = Some((user.into(), secret.into()));
         self

@@ -8,10 +8,12 @@ use super::network::Settings;
 use crate::{Error, ErrorKind, Result, sys};
 use serde_json::json;
 use std::fs;
+use std::future::poll_fn;
 use std::io::{self, PipeReader, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
+use std::pin::pin;
 use std::time::Duration;
 use zenoh::Wait;
 use zenoh::internal::runtime::{Runtime, RuntimeBuilder, ZRuntime};
@@ -78,7 +80,16 @@ impl Session {
         let mut session =
             Self { runtime, session, token: None, lease: settings.lease, endpoints: Vec::new() };
         session.stop_lingering()?;
-        let started = ZRuntime::Application.block_in_place(session.runtime.start());
+        // Zenoh listens and connects in one step, and the files must not wait for a slow connection.
+        let (mut runtime, mut secured) = (session.runtime.clone(), None);
+        let mut starting = pin!(runtime.start());
+        let started = ZRuntime::Application.block_in_place(poll_fn(|context| {
+            let progress = starting.as_mut().poll(context);
+            if secured.is_none() && !session.runtime.get_locators().is_empty() {
+                secured = Some(files().try_for_each(make_private));
+            }
+            progress
+        }));
 
         let locators = session.runtime.get_locators();
         if let Err(error) = started {
@@ -90,10 +101,7 @@ impl Session {
                 refused(&connect, &tidy(&error))
             });
         }
-        for Endpoint { address, .. } in files() {
-            fs::set_permissions(address, fs::Permissions::from_mode(0o600)).map_err(failed)?;
-            sys::foreign::keep_from_children(Path::new(&format!("{address}.lock")));
-        }
+        secured.transpose().map_err(failed)?;
         let endpoints = locators.iter().filter_map(|it| Endpoint::parse(it.as_str()).ok());
         session.endpoints = endpoints.map(|endpoint| endpoint.to_string()).collect();
         Ok(session)
@@ -243,6 +251,12 @@ fn config(
     // The parser's own message would quote the password.
     zenoh::Config::from_json5(&config.to_string())
         .map_err(|_| Error::new(ErrorKind::Config, "Zenoh does not accept these endpoints"))
+}
+
+/// Keeps other users from a socket file, and our children from holding its lock.
+fn make_private(Endpoint { address, .. }: &Endpoint) -> io::Result<()> {
+    sys::foreign::keep_from_children(Path::new(&format!("{address}.lock")));
+    fs::set_permissions(address, fs::Permissions::from_mode(0o600))
 }
 
 /// Zenoh reads the passwords that it accepts from a file. A pipe keeps them off the disk.
