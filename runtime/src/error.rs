@@ -8,12 +8,24 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 /// A result whose error is [`Error`].
+///
+/// ```
+/// fn double(n: u32) -> procworker::Result<u32> {
+///     procworker::spawn(n, |n| n * 2)?.join()
+/// }
+///
+/// assert_eq!(double(21)?, 42);
+/// # Ok::<(), procworker::Error>(())
+/// ```
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a worker could not be started or a call gave no value.
 ///
 /// `Display` is one line with the worker, the method and the cause. `Debug`, which is what
 /// `fn main() -> Result<()>` prints, is a report with the worker's stack and last output.
+///
+/// A wrapper such as `anyhow::Error` prints only the line. To get the report out of one, use
+/// `downcast_ref::<procworker::Error>()`.
 ///
 /// ```
 /// use procworker::{ErrorKind, worker};
@@ -38,6 +50,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error(Arc<Inner>);
 
 /// The class of an [`Error`].
+///
+/// ```
+/// use procworker::ErrorKind;
+///
+/// let kind_of = |job: fn(())| procworker::spawn((), job).unwrap().join().unwrap_err().kind();
+/// assert_eq!(kind_of(|()| panic!("no licence")), ErrorKind::Panicked);
+/// assert_eq!(kind_of(|()| std::process::exit(0)), ErrorKind::Died);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -92,26 +112,31 @@ const MOST_CAUSES: usize = 64;
 
 impl Error {
     /// The class of the failure.
+    #[must_use]
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
     /// The name of the worker that failed.
+    #[must_use]
     pub fn worker(&self) -> Option<&str> {
         self.0.worker.as_deref()
     }
 
     /// The method or constructor whose call failed.
+    #[must_use]
     pub fn method(&self) -> Option<&str> {
         self.0.method
     }
 
     /// The signal that ended the worker.
+    #[must_use]
     pub fn signal(&self) -> Option<i32> {
         self.0.signal
     }
 
     /// The code that the worker exited with.
+    #[must_use]
     pub fn exit_code(&self) -> Option<i32> {
         self.0.exit_code
     }
@@ -119,22 +144,26 @@ impl Error {
     /// The worker's stack at the panic, crash or overrun.
     ///
     /// The first use looks the symbols up, which can take some hundred milliseconds.
+    #[must_use]
     pub fn backtrace(&self) -> Option<&str> {
         self.0.backtrace.as_ref().map(|text| text.as_str())
     }
 
     /// The last 1,000 lines that the worker had printed, if its output was collected. The error of
     /// a cluster has all that was kept of every member's.
+    #[must_use]
     pub fn output(&self) -> &[Line] {
         &self.0.output
     }
 
     /// Whether the call may have had an effect. If not, it is safe to send again.
+    #[must_use]
     pub fn may_have_run(&self) -> bool {
         self.0.may_have_run
     }
 
     /// Whether the worker's state is gone, so that a later call finds a fresh worker or none.
+    #[must_use]
     pub fn state_lost(&self) -> bool {
         self.0.state_lost
     }

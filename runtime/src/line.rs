@@ -29,6 +29,16 @@ pub struct Line {
 }
 
 /// The descriptor that a [`Line`] was printed to.
+///
+/// ```
+/// use procworker::{Output, OutputStream, Task};
+///
+/// let task = Task::new((), |()| { println!("42"); eprintln!("slow") }).output(Output::Collect).spawn()?;
+/// task.wait(std::time::Duration::MAX);
+/// let warnings = task.output().into_iter().filter(|line| line.stream == OutputStream::Stderr);
+/// assert!(warnings.map(|line| line.text).eq(["slow"]));
+/// # Ok::<(), procworker::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum OutputStream {
     /// Descriptor 1.

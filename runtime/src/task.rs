@@ -46,6 +46,15 @@ static RUN: Method = Method::named("run");
 ///
 /// # Errors
 /// If the process cannot be started, or `args` cannot be sent.
+///
+/// # Examples
+/// ```
+/// let task = procworker::spawn("hello".to_string(), |text| (text.len(), std::process::id()))?;
+/// let (length, pid) = task.join()?;
+/// assert_eq!(length, 5);
+/// assert_ne!(pid, std::process::id());
+/// # Ok::<(), procworker::Error>(())
+/// ```
 pub fn spawn<A: Message, T: Message>(args: A, function: fn(A) -> T) -> Result<Task<T>> {
     Task::new(args, function).spawn()
 }
@@ -55,6 +64,7 @@ pub fn spawn<A: Message, T: Message>(args: A, function: fn(A) -> T) -> Result<Ta
 /// # Errors
 /// The first failure, as soon as it happens. The other tasks have been killed by then.
 ///
+/// # Examples
 /// ```
 /// let tasks: Result<Vec<_>, _> = (0..3).map(|n| procworker::spawn(n, |n: u32| n * n)).collect();
 /// assert_eq!(procworker::join_all(tasks?)?, [0, 1, 4]);
@@ -101,7 +111,7 @@ impl<T> Task<T> {
         self.handle.core().over().wait(Deadline::after(limit))
     }
 
-    /// Never blocks.
+    /// Tells whether it has failed. It never blocks.
     ///
     /// # Errors
     /// What [`join`](Self::join) will fail with, if that is known, unless the task was killed.

@@ -12,7 +12,9 @@ use std::time::Duration;
 /// The reply to a call that has been sent: block on it, poll it, or await it on any executor.
 ///
 /// To stop waiting is not to cancel. If a `Pending` is dropped the call still runs, its reply is
-/// discarded, and its failure shows in [`Handle::watch`](crate::Handle::watch).
+/// discarded, and its failure shows in [`Handle::watch`](crate::Handle::watch). Later calls to that
+/// worker wait behind it; to end a call that takes too long, use
+/// [`with_timeout`](crate::Proxy::with_timeout).
 ///
 /// ```
 /// use procworker::worker;

@@ -225,7 +225,8 @@ impl<W: ?Sized> Spec<W> {
     /// Makes its allocations fail past `bytes`, which in Rust aborts it.
     ///
     /// This is `RLIMIT_DATA`: the heap, thread stacks and other private, writable memory count,
-    /// whether touched or not. Code and shared buffers do not.
+    /// whether touched or not. Code and shared buffers do not. The limit is set just before the
+    /// constructor, so a tiny one shows only once the heap has to grow.
     pub fn memory_limit(self, bytes: u64) -> Self {
         self.with(|options| options.plan.memory_limit = Some(bytes))
     }
@@ -250,8 +251,9 @@ impl<W: ?Sized> Spec<W> {
 
     /// Runs it on a thread of this process, behind the same API: for a debugger, or in a cdylib.
     ///
-    /// A segfault then ends the whole program. A thread cannot be killed, so an overrun or a forced
-    /// stop abandons it. `env`, `current_dir`, `memory_limit` and `output` are refused.
+    /// A segfault then ends the whole program, and all such workers share a C library's globals.
+    /// A thread cannot be killed, so an overrun or a forced stop abandons it. `env`, `current_dir`,
+    /// `memory_limit` and `output` are refused.
     pub fn in_thread(self) -> Self {
         self.with(|options| options.launcher = Arc::new(InThread::new()))
     }

@@ -63,6 +63,16 @@ struct Entry<T> {
 }
 
 /// One outcome of a [`Batch`].
+///
+/// ```
+/// # #[procworker::worker] struct Math;
+/// # #[procworker::worker] impl Math { pub fn new() -> Self { Self } pub fn halve(&self, n: u32) -> u32 { n / 2 } }
+/// let group = procworker::Supervisor::spawn(vec![MathProxy::new(); 2])?;
+/// let mut batch = procworker::Batch::from_iter([group[1].send().halve(8)]);
+/// let reply = batch.recv_any().unwrap();
+/// assert_eq!((reply.slot, reply.worker, reply.method, reply.result?), (0, 1, "halve", 4));
+/// # Ok::<(), procworker::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Reply<T> {
@@ -91,6 +101,7 @@ const SWEEP: usize = 16;
 /// # Errors
 /// The first failure, as soon as it happens.
 ///
+/// # Examples
 /// ```
 /// # #[procworker::worker] struct Math;
 /// # #[procworker::worker] impl Math { pub fn new() -> Self { Self } pub fn halve(&self, n: u32) -> u32 { n / 2 } }

@@ -174,6 +174,8 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     /// remaining items get that error. But an [`OnCrash`] other than `Isolate` spreads a crash
     /// here as anywhere.
     ///
+    /// The iterator blocks, and an error does not name its item: `zip` the outcomes with the items.
+    ///
     /// ```
     /// use procworker::{Supervisor, worker};
     ///
