@@ -62,7 +62,7 @@ impl Core {
         open: impl FnOnce(&mut State) -> Key,
     ) -> Ticket {
         let key = open(&mut self.lock());
-        Ticket::new(self.clone(), key, method)
+        Ticket::new(self.clone(), key, method).slow()
     }
 
     /// Sends a call. It blocks while too much is unsent.

@@ -18,6 +18,8 @@ pub(crate) struct Ticket {
     /// `None` once the outcome is taken.
     key: Option<Key>,
     method: &'static Method,
+    /// It waits for a start, an exit or the like, which no spinning can catch.
+    slow: bool,
 }
 
 /// What one look at a worker found.
@@ -31,7 +33,18 @@ pub(crate) enum Look<T> {
 impl Ticket {
     #[inline]
     pub(super) fn new(core: Arc<Core>, key: Key, method: &'static Method) -> Self {
-        Self { core, key: Some(key), method }
+        Self { core, key: Some(key), method, slow: false }
+    }
+
+    pub(super) fn slow(mut self) -> Self {
+        self.slow = true;
+        self
+    }
+
+    /// How a wait for it begins.
+    #[inline]
+    pub(crate) fn patience(&self) -> Patience {
+        if self.slow { Patience::NONE } else { Patience::default() }
     }
 
     pub(crate) fn core(&self) -> &Arc<Core> {
@@ -51,7 +64,7 @@ impl Ticket {
     #[inline]
     fn look<T>(&self, found: impl FnOnce(&mut State, Key) -> T) -> Look<T> {
         let (key, mut state) = (self.key(), self.core.lock());
-        let moved = !state.slots.is_done(key) && state.pump();
+        let moved = state.pump_for(key);
         match (state.slots.is_done(key), moved) {
             (true, _) => Look::Found(found(&mut state, key)),
             (false, true) => Look::Busy,
@@ -92,7 +105,7 @@ impl Ticket {
     #[inline]
     fn wait_for<T>(&self, deadline: Deadline, found: impl Fn(&mut State, Key) -> T) -> Option<T> {
         Sleeper::prepare();
-        let mut patience = Patience::default();
+        let mut patience = self.patience();
         loop {
             let idle = match self.look(&found) {
                 Look::Found(value) => {

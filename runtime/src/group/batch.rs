@@ -188,7 +188,7 @@ impl<T> Batch<T> {
     }
 
     fn recv_next(&mut self, order: Order) -> Option<Reply<T>> {
-        let mut patience = Patience::default();
+        let mut patience = self.entries.front()?.as_ref()?.call.ticket.patience();
         while self.open > 0 {
             match self.look(order) {
                 Look::Found((slot, outcome)) => {

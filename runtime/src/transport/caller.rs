@@ -77,14 +77,12 @@ impl CallerEnd {
     #[inline]
     fn try_poll(&mut self) -> Result<Step<Frame>, Damage> {
         let wrote = !self.backlog.is_empty() && self.write_backlog()?;
-        match self.answers.read()? {
-            Step::Idle if wrote => Ok(Step::Moved),
-            Step::Idle => Ok(Step::Idle),
-            step => {
-                self.region.worker_awaits_room.notify(SLEEPING);
-                Ok(step)
-            }
+        let step = self.answers.read()?;
+        // No fence is needed: a worker that sleeps for room has summoned a poll that comes later.
+        if self.region.worker_awaits_room.get() & SLEEPING != 0 {
+            self.region.worker_awaits_room.answer(SLEEPING);
         }
+        Ok(if wrote && matches!(step, Step::Idle) { Step::Moved } else { step })
     }
 
     fn write_backlog(&mut self) -> Result<bool, Damage> {

@@ -8,6 +8,7 @@ mod patience;
 mod pieces;
 mod region;
 mod ring;
+mod route;
 #[cfg(test)]
 mod tests;
 mod worker;

@@ -12,10 +12,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 // Times are in nanoseconds.
 const SPIN: u64 = 2_000;
 const YIELD: u64 = 50_000;
+/// Where workers outnumber cores, one yield outlasts [`YIELD`] though it costs almost nothing.
+const FEWEST_YIELDS: u32 = 64;
 /// A yield that takes this long has lost the core to real work.
 const STALL: u64 = 1_000_000;
-/// A ban on yielding lasts this many times the stall, which bounds the time lost to stalls.
+/// A ban on yielding lasts this many times its stall, which bounds the time lost to stalls. A lone
+/// stall, as when a sibling starts, earns a short one.
 const BAN_FACTOR: u64 = 30;
+const LONE_BAN_FACTOR: u64 = 2;
 const LONGEST_BAN: u64 = 1_000_000_000;
 /// Looks between two readings of the clock while spinning.
 const STRIDE: u32 = 16;
@@ -46,11 +50,15 @@ enum Stage {
     Yielding {
         now: u64,
         until: u64,
+        yields: u32,
     },
     Spent,
 }
 
 impl Patience {
+    /// For what is known to take long: straight to sleep.
+    pub(crate) const NONE: Self = Self(Stage::Spent);
+
     /// Lets a moment pass before the next look. False when it is time to sleep instead.
     #[inline]
     pub(crate) fn pause(&mut self) -> bool {
@@ -96,23 +104,36 @@ impl Stage {
                 SKIPS.set((skips, skips));
                 Self::begin_yielding(now)
             }
-            Self::Yielding { now, until } if now < until => Self::yield_once(now, until),
+            Self::Yielding { now, until, yields } if now < until || yields < FEWEST_YIELDS => {
+                Self::yield_once(now, until, yields)
+            }
             Self::Yielding { .. } | Self::Spent => Self::Spent,
         }
     }
 
     fn begin_yielding(now: u64) -> Self {
-        if now < BAN.load(Relaxed) { Self::Spent } else { Self::yield_once(now, now + YIELD) }
+        Self::yield_once(now, now + YIELD, 0)
     }
 
-    fn yield_once(before: u64, until: u64) -> Self {
+    fn yield_once(before: u64, until: u64, yields: u32) -> Self {
+        if before < BAN.load(Relaxed) {
+            return Self::Spent;
+        }
         std::thread::yield_now();
         let now = clock();
         if now - before > STALL {
-            BAN.fetch_max(now + ((now - before) * BAN_FACTOR).min(LONGEST_BAN), Relaxed);
+            ban(before, now);
         }
-        Self::Yielding { now, until }
+        Self::Yielding { now, until, yields: yields + 1 }
     }
+}
+
+#[cold]
+fn ban(stall_began: u64, now: u64) {
+    let stall = now - stall_began;
+    let recurs = stall_began < BAN.load(Relaxed) + 4 * stall;
+    let factor = if recurs { BAN_FACTOR } else { LONE_BAN_FACTOR };
+    BAN.fetch_max(now + (stall * factor).min(LONGEST_BAN), Relaxed);
 }
 
 /// Trades bans with the other side through `shared`, so that one stall warns a whole group.

@@ -5,6 +5,7 @@
 
 use super::mail::{self, Mailbox};
 use super::ring::{Chunk, Direction, MAX_CHUNK, Reader, Writer};
+use super::route::Router;
 use super::{Damage, Region, Step};
 use crate::error::ErrorKind;
 use crate::sys::socket::{self, Socket};
@@ -33,6 +34,7 @@ pub(super) struct Cutter {
     /// How much of the present blob is written, once it has been announced.
     blob_offset: Option<usize>,
     offset: usize,
+    router: Router,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,7 +47,15 @@ enum Attachments {
 impl Cutter {
     pub(super) fn new(region: Region, direction: Direction, socket: Arc<Socket>) -> Self {
         let (ring, attachments) = (Writer::new(region, direction), Attachments::Unsent);
-        Self { ring, socket, blobs: 0, attachments, blob_offset: None, offset: 0 }
+        Self {
+            ring,
+            socket,
+            blobs: 0,
+            attachments,
+            blob_offset: None,
+            offset: 0,
+            router: Router::default(),
+        }
     }
 
     /// Writes the next chunk of `frame`, which becomes a failure if it cannot be carried.
@@ -80,14 +90,21 @@ impl Cutter {
             let pushed =
                 self.ring.push((BLOB, number.into()), &(bytes.len() as u64).to_le_bytes())?;
             self.blob_offset = pushed.then_some(0);
+            if pushed {
+                self.router.begin(bytes.len());
+            }
             return Ok(moved_if(pushed));
         };
         let end = bytes.len().min(offset + MAX_CHUNK);
-        if !self.ring.push((BLOB_BYTES, 0), &bytes[offset..end])? {
+        if !self.ring.push_by(self.router.route(), (BLOB_BYTES, 0), &bytes[offset..end])? {
             return Ok(Step::Idle);
         }
         self.blob_offset = (end < bytes.len()).then_some(end);
-        Ok(if end < bytes.len() { Step::Moved } else { Step::Done(()) })
+        if end < bytes.len() {
+            return Ok(Step::Moved);
+        }
+        self.router.end(bytes.len());
+        Ok(Step::Done(()))
     }
 
     fn write_attachments(&mut self, frame: &mut Frame) -> Result<Step<()>, Damage> {

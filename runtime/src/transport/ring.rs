@@ -7,6 +7,7 @@
 
 use super::Damage;
 use super::region::{Apart, Region};
+use super::route::Route;
 use crate::wire::Blob;
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
@@ -72,6 +73,11 @@ impl Writer {
     /// Appends a chunk of at most [`MAX_CHUNK`] bytes. False if there is no room for it.
     #[inline]
     pub(super) fn push(&mut self, tag: Tag, data: &[u8]) -> Result<bool, Damage> {
+        self.push_by(Route::Caches, tag, data)
+    }
+
+    #[inline]
+    pub(super) fn push_by(&mut self, route: Route, tag: Tag, data: &[u8]) -> Result<bool, Damage> {
         assert!(data.len() <= MAX_CHUNK);
         if !self.has_room(data.len()) {
             self.look_at_reader()?;
@@ -88,9 +94,9 @@ impl Writer {
                 cell.data.get().cast::<u8>().copy_from_nonoverlapping(data.as_ptr(), data.len());
                 data.len() as u8
             } else {
-                let [(first, head), (second, tail)] = ring.bulk_parts(self.at.bulk, data.len());
-                first.copy_from_nonoverlapping(data.as_ptr(), head);
-                second.copy_from_nonoverlapping(data.as_ptr().add(head), tail);
+                let [(first, head), (second, _)] = ring.bulk_parts(self.at.bulk, data.len());
+                route.copy(&data[..head], first);
+                route.copy(&data[head..], second);
                 cell.data.get().cast::<u32>().write(data.len() as u32);
                 IN_BULK
             }

@@ -3,6 +3,7 @@
 use super::pieces::{Cutter, Joiner};
 use super::region::Layout;
 use super::ring::{BULK, CELLS, Direction, INLINE, MAX_CHUNK, Reader, Tag, Writer};
+use super::route::Route;
 use super::{Damage, Region, Step};
 use crate::sys::socket::Socket;
 use crate::wire::{self, Codec, Frame, Kind};
@@ -52,7 +53,8 @@ fn chunks_of_every_size_come_out_as_they_went_in() {
             for _ in 0..random.usize(..2 * CELLS) {
                 let len = near(&mut random, boundaries).min(MAX_CHUNK);
                 let chunk = ((random.u8(..), random.u16(..)), noise(&mut random, len));
-                if !writer.push(chunk.0, &chunk.1).unwrap() {
+                let route = if random.bool() { Route::Caches } else { Route::Memory };
+                if !writer.push_by(route, chunk.0, &chunk.1).unwrap() {
                     assert!(!model.is_empty(), "seed {seed}: an empty ring was full");
                     break;
                 }

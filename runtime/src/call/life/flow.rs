@@ -2,7 +2,7 @@
 
 use super::{Life, Request, State, Then};
 use crate::call::queue::{Call, Role};
-use crate::call::slots::Occasion;
+use crate::call::slots::{Key, Occasion};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
 use crate::transport::{Bell, Interest, Step};
@@ -91,12 +91,18 @@ impl State {
     /// Moves data both ways and hands out the answers. True if anything moved.
     #[inline]
     pub(in crate::call) fn pump(&mut self) -> bool {
-        self.pump_steps() > 0
+        self.pump_while(|_| true) > 0
+    }
+
+    /// Pumps no further than to the outcome of `key`.
+    #[inline]
+    pub(in crate::call) fn pump_for(&mut self, key: Key) -> bool {
+        self.pump_while(|state| !state.slots.is_done(key)) > 0
     }
 
     /// Pumps for someone who will not look again by themselves.
     pub(in crate::call) fn pump_or_come_back(&mut self) -> bool {
-        let steps = self.pump_steps();
+        let steps = self.pump_while(|_| true);
         if steps == PUMP_STEPS {
             self.watch.now();
         }
@@ -104,8 +110,11 @@ impl State {
     }
 
     #[inline]
-    fn pump_steps(&mut self) -> usize {
+    fn pump_while(&mut self, wanted: impl Fn(&Self) -> bool) -> usize {
         for steps in 0..PUMP_STEPS {
+            if !wanted(self) {
+                return steps;
+            }
             match self.link.as_mut().map_or(Step::Idle, |link| link.poll()) {
                 Step::Idle => return steps,
                 Step::Moved => {}
