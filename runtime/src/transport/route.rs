@@ -49,7 +49,9 @@ impl Router {
     fn choose(&mut self) -> Route {
         self.blobs = self.blobs.wrapping_add(1);
         let [caches, memory] = self.costs;
-        let memory_wins = (memory < caches) != self.blobs.is_multiple_of(RETRY_EVERY);
+        // The first figures are of cold memory, and are checked sooner.
+        let retry = self.blobs == 3 || self.blobs.is_multiple_of(RETRY_EVERY);
+        let memory_wins = (memory < caches) != retry;
         if caches > CHEAP && memory_wins { Route::Memory } else { Route::Caches }
     }
 }
@@ -87,7 +89,7 @@ mod tests {
 
     #[test]
     fn the_faster_route_is_taken_and_the_other_is_retried_unless_it_cannot_win() {
-        for (costs, through_memory) in [([50, 10], 0), ([200, 100], 62), ([200, 300], 2)] {
+        for (costs, through_memory) in [([50, 10], 0), ([200, 100], 61), ([200, 300], 3)] {
             let mut router = Router { costs, ..Router::default() };
             assert_eq!(
                 (0..64).filter(|_| router.choose() == Route::Memory).count(),
