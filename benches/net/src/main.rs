@@ -75,7 +75,10 @@ fn main() -> Result {
 fn remotely(measure: impl FnOnce(MirrorProxy) -> Result<Turn>) -> Result<Turn> {
     let server = ServerProxy::new().spawn()?;
     let remote = Remote::connect(Network::new().connect(server.host()?))?;
-    measure(MirrorProxy::new().on(&remote).spawn()?)
+    let mirror = MirrorProxy::new().on(&remote).spawn()?;
+    // A new host loads its symbols in the background. This waits for the end of that.
+    mirror.handle().stack_trace()?;
+    measure(mirror)
 }
 
 fn open(settings: &str) -> zenoh::Session {

@@ -20,6 +20,17 @@ pub(crate) fn create(name: &CStr, len: usize) -> io::Result<OwnedFd> {
     Ok(file.into())
 }
 
+/// Asks for huge pages wherever a whole one fits in memory that is about to be filled.
+pub(crate) fn prefer_huge_pages(start: *mut u8, len: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = start.align_offset(HUGE_PAGE);
+    if let Some(first) = NonNull::new(start.wrapping_add(skipped).cast()) {
+        let len = len.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+        // SAFETY: this advice changes the contents of no memory.
+        let _ = unsafe { mman::madvise(first, len, MmapAdvise::MADV_HUGEPAGE) };
+    }
+}
+
 /// A readable, writable, page-aligned view of shared memory. It outlives its descriptor.
 #[derive(Debug)]
 pub(crate) struct Mapping {

@@ -18,6 +18,9 @@ pub(crate) struct Blob {
     filled: usize,
 }
 
+/// From this size on, faulting fresh memory in page by page would cost more than filling it.
+const HUGE: usize = 4 << 20;
+
 // SAFETY: a blob owns its bytes, as a `Vec<u8>` does.
 unsafe impl Send for Blob {}
 // SAFETY: nothing changes through a shared reference.
@@ -36,6 +39,9 @@ impl Blob {
             // SAFETY: the layout is not empty.
             _ => NonNull::new(unsafe { alloc::alloc(layout) })?,
         };
+        if bytes >= HUGE {
+            crate::sys::memory::prefer_huge_pages(start.as_ptr(), bytes);
+        }
         Some(Self { number, start, layout, filled: 0 })
     }
 
