@@ -82,6 +82,7 @@ impl Cluster {
     /// `Config`, with the line and the column, for bad JSON, a repeated role or no members. Also if
     /// `task.type` is neither one of the roles nor `evaluator`.
     ///
+    /// # Examples
     /// ```
     /// use procworker::{Cluster, Member};
     ///
@@ -169,6 +170,7 @@ impl Cluster {
     /// Starts the members side by side, each running `function(member, args)`.
     ///
     /// `function` is a function or a closure that captures nothing: pass what it needs in `args`.
+    /// It fails the run by panicking; an `Err` that it returns is a value like any other.
     ///
     /// # Errors
     /// `Config` for no members, a repeated role, more than one `chief`, or an unknown role in

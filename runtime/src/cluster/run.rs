@@ -66,6 +66,15 @@ pub struct Report<T> {
 }
 
 /// One value in a [`Report`], which a member reported or returned.
+///
+/// ```
+/// use procworker::{Cluster, Member, Value};
+///
+/// let run = Cluster::new().role("worker", 2).spawn((), |member: Member<usize>, ()| member.index() * 10)?;
+/// let Value { role, index, value, .. } = run.join()?.values.remove(1);
+/// assert_eq!((role.as_str(), index, value), ("worker", 1, 10));
+/// # Ok::<(), procworker::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Value<T> {
@@ -103,6 +112,9 @@ impl<T> Run<T> {
     /// # Errors
     /// The first failure of a member, which names it. Otherwise `Timeout`, which names those who
     /// were still running and has their stacks. Both carry the [`output`](Self::output).
+    ///
+    /// # Panics
+    /// If the `Deserialize` of a member's value does.
     pub fn join(mut self) -> Result<Report<T>> {
         let _ = self.notes.send(Note::Join);
         let outcome = self.director.take().expect("only this and the drop take it").join();
@@ -115,7 +127,7 @@ impl<T> Run<T> {
         Ok(Report { values: values.collect(), output: self.output() })
     }
 
-    /// Never blocks.
+    /// Tells whether the run has failed. It never blocks.
     ///
     /// # Errors
     /// What [`join`](Self::join) will fail with, once the run has failed and been stopped.

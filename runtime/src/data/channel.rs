@@ -21,6 +21,7 @@ use std::{any, fmt, iter};
 /// # Errors
 /// `Config` if no descriptors are left.
 ///
+/// # Examples
 /// ```
 /// use procworker::{Sender, worker};
 ///
@@ -51,6 +52,7 @@ pub fn channel<T: Message>() -> Result<(Sender<T>, Receiver<T>)> {
 /// # Errors
 /// `Config` if no descriptors are left.
 ///
+/// # Examples
 /// ```
 /// let (sender, receiver) = procworker::self_describing_channel()?;
 /// sender.send(serde_json::json!({"epoch": 3}))?;
@@ -165,7 +167,7 @@ impl<T: Message> Receiver<T> {
     /// # Panics
     /// The iterator panics on a value that cannot be decoded, which it could otherwise only lose in
     /// silence. [`Receiver::recv`] returns that as an error.
-    pub fn iter(&self) -> impl Iterator<Item = T> {
+    pub fn iter(&self) -> Iter<'_, T> {
         Iter(self)
     }
 
@@ -174,6 +176,7 @@ impl<T: Message> Receiver<T> {
     /// # Panics
     /// As for [`Receiver::iter`].
     ///
+    /// # Examples
     /// ```
     /// let (sender, receiver) = procworker::channel()?;
     /// (1..=3).try_for_each(|n| sender.send(n))?;
@@ -200,7 +203,7 @@ impl<T: Message> Receiver<T> {
     }
 }
 
-/// What a loop over a borrowed [`Receiver`] uses. It waits and panics as [`Receiver::iter`] does.
+/// The values of a borrowed [`Receiver`]. [`Receiver::iter`] gives it, and says how it waits.
 ///
 /// ```
 /// let (sender, receiver) = procworker::channel()?;

@@ -33,11 +33,13 @@ pub struct Func<A, R>(Arc<dyn Body<A, R>>);
 
 impl<A: 'static, R: 'static> Func<A, R> {
     /// Wraps a function, or a closure that captures nothing.
+    #[must_use]
     pub fn new(function: fn(A) -> R) -> Self {
         Self(Arc::new(Plain(function)))
     }
 
     /// Wraps a function together with a value that each call lends to it.
+    #[must_use]
     pub fn with<V: Message + Sync>(value: V, function: fn(&V, A) -> R) -> Self {
         Self(Arc::new(Bound(value, function)))
     }

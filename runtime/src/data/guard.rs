@@ -44,6 +44,7 @@ impl<'a, T> ReadGuard<'a, T> {
     /// Whether some of the range may be half written, because its writer died or panicked.
     ///
     /// Every guard says so until a [`WriteGuard`] on that part has been dropped in the normal way.
+    #[must_use]
     pub fn interrupted(&self) -> bool {
         self.interrupted
     }
@@ -102,6 +103,7 @@ impl<'a, T> WriteGuard<'a, T> {
     /// Whether some of the range may be half written, because its last writer died or panicked.
     ///
     /// Dropping this guard, other than in a panic, declares the whole range sound again.
+    #[must_use]
     pub fn interrupted(&self) -> bool {
         self.inner.interrupted
     }

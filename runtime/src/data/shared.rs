@@ -84,11 +84,13 @@ impl<T: Pod> Shared<T> {
     }
 
     /// The number of elements.
+    #[must_use]
     pub fn len(&self) -> usize {
         self.region.len() / size_of::<T>()
     }
 
     /// Whether there are no elements.
+    #[must_use]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -98,6 +100,7 @@ impl<T: Pod> Shared<T> {
     /// # Errors
     /// `Config` if the range is out of bounds, or if this thread's own guard is in the way.
     ///
+    /// # Examples
     /// ```
     /// let shared = procworker::Shared::from_slice(&[1.0, 2.0, 3.0])?;
     /// assert_eq!(*shared.read(1..)?, [2.0, 3.0]);
@@ -125,6 +128,7 @@ impl<T: Pod> Shared<T> {
     /// # Errors
     /// `Config` if the range is out of bounds, or if this thread's own guard is in the way.
     ///
+    /// # Examples
     /// ```
     /// let shared = procworker::Shared::from_slice(&[1, 2, 3, 4])?;
     /// let (mut front, mut back) = (shared.write(..2)?, shared.write(2..)?);

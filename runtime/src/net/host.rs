@@ -52,7 +52,18 @@ pub struct Host {
     plans: Vec<Plan>,
 }
 
-/// A running [`Host`], whose example shows it. Dropping it kills its workers and frees its endpoints.
+/// A running [`Host`]. Dropping it kills its workers and frees its endpoints.
+///
+/// ```
+/// use procworker::net::{Host, Network};
+/// # #[procworker::worker] struct Env;
+/// # #[procworker::worker] impl Env { pub fn new() -> Self { Self } }
+///
+/// let host = Host::new(Network::new().listen("tcp://127.0.0.1:0")).offer::<Env>().start()?;
+/// assert!(host.endpoints()[0].starts_with("tcp://127.0.0.1:"));
+/// assert_eq!(host.workers(), 0);
+/// # Ok::<(), procworker::Error>(())
+/// ```
 #[must_use = "the host serves only until this is dropped"]
 pub struct HostHandle {
     service: Arc<Service>,

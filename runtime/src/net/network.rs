@@ -21,12 +21,12 @@ use std::time::Duration;
 /// assert!(!format!("{network:?}").contains("sesame"));
 /// assert_eq!(Remote::connect(network).unwrap_err().kind(), ErrorKind::Config); // no `tcp://`
 /// ```
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Network(pub(super) Settings);
 
 /// Apart from [`Network`], so that no public trait can write the password out.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Settings {
     pub(super) listen: Vec<String>,
     pub(super) connect: Vec<String>,
@@ -50,7 +50,8 @@ pub(super) struct Settings {
 /// let error = Remote::connect(Network::new().connect("tls://localhost:7447").tls(tls));
 /// assert!(error.unwrap_err().to_string().contains("cannot read `no-such-ca.pem`"));
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
 pub struct Tls {
     authority: Option<PathBuf>,
     identity: Option<(PathBuf, PathBuf)>,

@@ -48,11 +48,13 @@ const LONGEST_NAME: usize = 1024;
 
 impl Node {
     /// This node's name.
+    #[must_use]
     pub fn id(&self) -> NodeId {
         self.bus.id
     }
 
     /// Where another group can [attach](super::Parallel::attach_to). A star's leaves give the hub's.
+    #[must_use]
     pub fn endpoint(&self) -> &str {
         &self.endpoint
     }
@@ -110,6 +112,7 @@ impl fmt::Debug for Node {
 
 impl NodeId {
     /// The node's place in its own group: 0, 1, 2 and so on.
+    #[must_use]
     pub fn index(self) -> usize {
         self.index
     }

@@ -31,7 +31,7 @@ use std::net::IpAddr;
 /// # Ok::<(), procworker::Error>(())
 /// ```
 #[derive(Clone, PartialEq)]
-#[must_use]
+#[must_use = "nothing runs until `run` is called"]
 pub struct Parallel {
     size: usize,
     topology: Topology,
@@ -43,6 +43,15 @@ pub struct Parallel {
 }
 
 /// Which nodes of a group are connected. Every node hears every other in both.
+///
+/// ```
+/// use procworker::net::{Parallel, Topology};
+///
+/// let star = Parallel::new(2).topology(Topology::Star);
+/// let endpoints = star.run((), |node, ()| node.endpoint().to_owned())?;
+/// assert_eq!(endpoints[0], endpoints[1]); // the hub's
+/// # Ok::<(), procworker::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Topology {
@@ -54,6 +63,15 @@ pub enum Topology {
 }
 
 /// What the nodes of a group listen on.
+///
+/// ```
+/// use procworker::net::{Parallel, Protocol};
+///
+/// let group = Parallel::new(2).protocol(Protocol::Tcp);
+/// let endpoints = group.run((), |node, ()| node.endpoint().to_owned())?;
+/// assert!(endpoints.iter().all(|endpoint| endpoint.starts_with("tcp://127.0.0.1:")));
+/// # Ok::<(), procworker::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Protocol {

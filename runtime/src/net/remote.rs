@@ -42,7 +42,20 @@ pub struct Remote {
     _exchange: Arc<Exchange>,
 }
 
-/// What a [`Remote`] knows of one host; see its example.
+/// What a [`Remote`] knows of one host.
+///
+/// ```
+/// use procworker::net::{Host, Network, Remote};
+/// # #[procworker::worker] struct Env;
+/// # #[procworker::worker] impl Env { pub fn new() -> Self { Self } }
+///
+/// let host = Host::new(Network::new().listen("tcp://127.0.0.1:0")).offer::<Env>().max_workers(8).start()?;
+/// let remote = Remote::connect(Network::new().connect(&host.endpoints()[0]))?;
+/// let status = remote.hosts().remove(0);
+/// assert_eq!(status.offers, ["Env"]);
+/// assert_eq!((status.workers, status.max_workers), (0, 8));
+/// # Ok::<(), procworker::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HostStatus {

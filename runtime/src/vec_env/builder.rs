@@ -14,7 +14,16 @@ use std::ffi::OsString;
 use std::time::Duration;
 use std::{any, fmt, thread};
 
-/// How to run a [`VecEnv`]. [`VecEnv::new`] gives one, and shows its use.
+/// How to run a [`VecEnv`]. [`VecEnv::new`] gives one.
+///
+/// ```
+#[doc = include_str!("counter.txt")]
+/// let builder = VecEnv::new(4, (), |_, ()| Counter { stride: 1 }).name("counter");
+/// let envs = builder.workers(2).restart(procworker::Restart::never()).spawn()?;
+/// assert_eq!(envs.pid(0), envs.pid(1));
+/// assert_ne!(envs.pid(1), envs.pid(2));
+/// # Ok::<(), procworker::Error>(())
+/// ```
 // It has no `in_thread`: a thread that overruns is only abandoned, and could go on writing its rows.
 #[must_use = "nothing runs until `spawn` is called"]
 pub struct Builder<E: Environment> {

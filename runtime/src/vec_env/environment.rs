@@ -5,12 +5,42 @@ use crate::wire::Message;
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 
-/// A simulator in the manner of Gymnasium's `Env`. [The module's page](super) has an example.
+/// A simulator in the manner of Gymnasium's `Env`. [The module's page](super) runs one.
 ///
 /// It is built in its worker and stays there, so it needs neither `Send` nor serde.
 ///
 /// An observation is written into `row`, which is shared with the caller. The row has
 /// [`Space::size`] elements, and holds what was written last, or zeros.
+///
+/// ```
+/// use procworker::vec_env::{Environment, Fallible, Space, Step};
+///
+/// /// Pays for saying the side that it shows.
+/// struct Coin;
+///
+/// impl Environment for Coin {
+///     type Element = u8;
+///     type Action = u8;
+///     type Info = ();
+///
+///     fn observation_space(&self) -> Space { Space::discrete(2) }
+///     fn action_space(&self) -> Space { Space::discrete(2) }
+///
+///     fn reset(&mut self, seed: Option<u64>, side: &mut [u8]) -> Fallible<()> {
+///         side[0] = (seed.unwrap_or(0) % 2) as u8;
+///         Ok(())
+///     }
+///
+///     fn step(&mut self, said: &u8, side: &mut [u8]) -> Fallible<Step<()>> {
+///         Ok(Step { reward: f32::from(*said == side[0]), terminated: true, ..Step::default() })
+///     }
+/// }
+///
+/// // It can be tested with no process.
+/// let mut side = [0];
+/// Coin.reset(Some(7), &mut side).unwrap();
+/// assert_eq!(Coin.step(&1, &mut side).unwrap().reward, 1.0);
+/// ```
 pub trait Environment: 'static {
     /// What observations are made of, such as `f32` or `u8`.
     type Element: Pod;
@@ -43,6 +73,15 @@ pub trait Environment: 'static {
 }
 
 /// A result that takes any error through `?`.
+///
+/// ```
+/// fn level(name: &str) -> procworker::vec_env::Fallible<u8> {
+///     Ok(name.strip_prefix("level-").ok_or("no such level")?.parse()?)
+/// }
+///
+/// assert_eq!(level("level-3").unwrap(), 3);
+/// assert_eq!(level("menu").unwrap_err().to_string(), "no such level");
+/// ```
 pub type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// What one step gave, beside its observation.
@@ -67,6 +106,7 @@ pub struct Step<I> {
 
 impl<I> Step<I> {
     /// Whether the episode is over, for either reason.
+    #[must_use]
     pub fn is_last(&self) -> bool {
         self.terminated || self.truncated
     }

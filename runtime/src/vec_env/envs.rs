@@ -42,6 +42,16 @@ pub struct VecEnv<E: Environment> {
 }
 
 /// One environment's answer to a [`send`](VecEnv::send).
+///
+/// ```
+#[doc = include_str!("counter.txt")]
+/// let mut envs = VecEnv::new(2, (), |_, ()| Counter { stride: 1 }).spawn()?;
+/// envs.reset(Some(10))?;
+/// envs.send(&[1], &[5])?;
+/// let ready = envs.recv(1)?[0];
+/// assert_eq!((ready.id, ready.step.reward, ready.row, ready.start), (1, 5.0, &[16][..], false));
+/// # Ok::<(), procworker::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Ready<'a, T, I> {
@@ -97,6 +107,7 @@ impl<E: Environment> VecEnv<E> {
     /// # Errors
     /// `Config` if an index is out of range or comes twice. Otherwise as [`step`](Self::step).
     ///
+    /// # Examples
     /// ```
     #[doc = include_str!("counter.txt")]
     /// let mut envs = VecEnv::new(3, (), |_, ()| Counter { stride: 1 }).spawn()?;
@@ -157,6 +168,7 @@ impl<E: Environment> VecEnv<E> {
     /// comes twice, has never been reset or has not been received since its last `send`. Also the
     /// failure of an environment that is past the restart limit.
     ///
+    /// # Examples
     /// ```
     #[doc = include_str!("counter.txt")]
     /// let mut envs = VecEnv::new(3, (), |_, ()| Counter { stride: 1 }).spawn()?;
@@ -219,6 +231,7 @@ impl<E: Environment> VecEnv<E> {
     /// `Config` as for [`reset_some`](Self::reset_some). `Panicked` if `function` panics, which the
     /// environment survives. After a crash, the next step or reset lists the episodes it cost.
     ///
+    /// # Examples
     /// ```
     #[doc = include_str!("counter.txt")]
     /// let mut envs = VecEnv::new(3, (), |_, ()| Counter { stride: 1 }).spawn()?;
@@ -262,6 +275,7 @@ impl<E: Environment> VecEnv<E> {
     /// # Panics
     /// While a [`send`](Self::send) is unanswered, since a worker may be writing.
     #[track_caller]
+    #[must_use]
     pub fn observations(&self) -> &[E::Element] {
         let Some(all) = self.ledger.rows.all().filter(|_| self.unanswered() == 0) else {
             panic!("a worker may be writing its observation; call `recv` first, or use `row`")
@@ -274,6 +288,7 @@ impl<E: Environment> VecEnv<E> {
     /// # Panics
     /// If `id` is out of range, or while its worker may be writing it after a [`send`](Self::send).
     #[track_caller]
+    #[must_use]
     pub fn row(&self, id: usize) -> &[E::Element] {
         let Some(row) = self.ledger.rows.row(id) else {
             panic!("environment {id} may be writing its observation; call `recv` first")
@@ -282,42 +297,50 @@ impl<E: Environment> VecEnv<E> {
     }
 
     /// What each environment's last step or reset gave.
+    #[must_use]
     pub fn steps(&self) -> &[Step<E::Info>] {
         &self.ledger.steps
     }
 
     /// For each environment, whether its row is an episode's first, which no action led to.
+    #[must_use]
     pub fn starts(&self) -> &[bool] {
         &self.ledger.starts
     }
 
     /// The environments that failed in the last `step`, `reset` or `recv`, in order, and why.
+    #[must_use]
     pub fn failures(&self) -> &[(usize, Error)] {
         &self.ledger.failures
     }
 
     /// How many environments there are.
+    #[must_use]
     pub fn count(&self) -> usize {
         self.ledger.steps.len()
     }
 
     /// How many environments have had a [`send`](Self::send) that no `recv` has given back.
+    #[must_use]
     pub fn unanswered(&self) -> usize {
         self.ledger.asked
     }
 
     /// The observations of one environment.
+    #[must_use]
     pub fn observation_space(&self) -> &Space {
         &self.spaces.observation
     }
 
     /// The actions of one environment.
+    #[must_use]
     pub fn action_space(&self) -> &Space {
         &self.spaces.action
     }
 
     /// The process of the environment `id`. `None` if there is no such environment, or while no
     /// process runs.
+    #[must_use]
     pub fn pid(&self, id: usize) -> Option<u32> {
         self.shards.get(self.shard_of(id))?.handle.pid()
     }

@@ -58,6 +58,7 @@ impl Space {
     /// # Panics
     /// If `n` is 0.
     #[track_caller]
+    #[must_use]
     pub fn discrete(n: usize) -> Self {
         assert!(n > 0, "a discrete space needs at least one value");
         Self::Discrete { n }
@@ -68,6 +69,7 @@ impl Space {
     /// # Panics
     /// Unless `low <= high`.
     #[track_caller]
+    #[must_use]
     pub fn bounded<T: Into<f64> + Copy>(shape: &[usize], low: T, high: T) -> Self {
         Self::bounded_each(shape, &vec![low; product(shape)], &vec![high; product(shape)])
     }
@@ -77,6 +79,7 @@ impl Space {
     /// # Panics
     /// Unless there is a pair of bounds for each element, with `low <= high`.
     #[track_caller]
+    #[must_use]
     pub fn bounded_each<T: Into<f64> + Copy>(shape: &[usize], low: &[T], high: &[T]) -> Self {
         let [low, high] = [low, high].map(|all| Vec::from_iter(all.iter().map(|&one| one.into())));
         let size = product(shape);
@@ -95,17 +98,20 @@ impl Space {
     /// # Panics
     /// If a count is 0.
     #[track_caller]
+    #[must_use]
     pub fn multi_discrete(counts: &[usize]) -> Self {
         assert!(!counts.contains(&0), "each part of a discrete space needs at least one value");
         Self::MultiDiscrete { counts: counts.to_vec() }
     }
 
     /// An array of zeros and ones.
+    #[must_use]
     pub fn multi_binary(shape: &[usize]) -> Self {
         Self::MultiBinary { shape: shape.to_vec() }
     }
 
     /// The length of each axis of one value. A discrete space has no axes.
+    #[must_use]
     pub fn shape(&self) -> Vec<usize> {
         match self {
             Self::Discrete { .. } => Vec::new(),
@@ -115,11 +121,13 @@ impl Space {
     }
 
     /// How many elements one value has.
+    #[must_use]
     pub fn size(&self) -> usize {
         product(&self.shape())
     }
 
     /// Whether these are the elements of one of its values.
+    #[must_use]
     pub fn contains<T: Into<f64> + Copy>(&self, elements: &[T]) -> bool {
         let is_below = |x: f64, n: usize| x.fract() == 0.0 && (0.0..n as f64).contains(&x);
         let fits = |(i, x): (usize, f64)| match self {
