@@ -33,10 +33,9 @@ trait Dynamic {
 all_are!([Send + Sync + Unpin + 'static]:
     AwkwardProxy, Handle<Awkward>, Spec<Awkward>, Supervisor<Awkward>,
     DynamicProxy, Handle<dyn Dynamic>, Spec<dyn Dynamic>, Supervisor<dyn Dynamic>,
+    Pending<*mut u8>, Batch<*mut u8>, RecvAll<u8>,
     Task<u8>, Spec<Task<u8>>, Cluster, Run<u8>, Member<u8>, Func<u8, u8>,
 );
-
-all_are!([Send + Unpin + 'static]: Pending<u8>, Batch<u8>, RecvAll<u8>);
 
 all_are!([Send + Sync + Unpin + UnwindSafe + RefUnwindSafe + 'static]:
     Error, Reply<u8>, Report<u8>, Line, Restart, Space, TimeoutGuard,

@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::wire::{self, Codec, Message, Packet};
 use std::fmt;
 use std::pin::Pin;
+use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -47,7 +48,7 @@ pub struct Pending<T> {
 /// How a packet becomes the value. A plain call needs no allocation for it.
 enum Finish<T> {
     Plain(fn(Codec, Packet) -> Result<T>),
-    Mapped(Box<dyn FnOnce(Codec, Packet) -> Result<T> + Send>),
+    Mapped(Box<dyn FnOnce(Codec, Packet) -> Result<T> + Send + Sync>),
 }
 
 impl<T: Message> Pending<T> {
@@ -103,7 +104,11 @@ impl<T> Pending<T> {
         T: 'static,
     {
         let Self { ticket, finish } = self;
-        let mapped = move |codec, packet| finish.apply(codec, packet).map(f);
+        // It is never locked. It makes every `Pending` `Sync`, whatever `f` is.
+        let f = Mutex::new(f);
+        let mapped = move |codec, packet| {
+            finish.apply(codec, packet).map(f.into_inner().unwrap_or_else(PoisonError::into_inner))
+        };
         Pending { ticket, finish: Finish::Mapped(Box::new(mapped)) }
     }
 
