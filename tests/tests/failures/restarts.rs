@@ -19,7 +19,9 @@ fn the_default_policy_restarts_five_times_with_growing_pauses() {
         assert!(start.elapsed() >= ms(10 << restarts));
     }
     worker.exit(4).unwrap_err();
-    assert_eq!(worker.step().unwrap_err().exit_code(), Some(4));
+    let error = worker.step().unwrap_err();
+    assert_eq!(error.exit_code(), Some(4));
+    assert_has(error.to_string(), "past its restart limit; the last crash: exit code 4");
 
     worker.handle().restart().unwrap();
     worker.exit(5).unwrap_err();

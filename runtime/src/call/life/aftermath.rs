@@ -158,7 +158,20 @@ impl State {
                 self.life = Life::Resting(Deadline::after(pause));
             }
             (None, None) => {
-                let cause = self.recovery.take().map_or(cause, Recovery::give_up);
+                let cause = match self.recovery.take() {
+                    Some(recovery) => recovery.give_up(),
+                    None if !starting
+                        && self.options.restart.on_crash
+                        && self.spread != Spread::Stop =>
+                    {
+                        let why = format!(
+                            "it is past its restart limit; the last crash: {}",
+                            cause.cause()
+                        );
+                        cause.with_cause(why)
+                    }
+                    None => cause,
+                };
                 self.refuse_held(&cause);
                 self.come_to_rest(Life::Dead(cause));
             }
