@@ -68,6 +68,27 @@ fn other_items_pass_a_slow_one() {
 }
 
 #[test]
+fn the_least_busy_worker_is_not_behind_an_abandoned_call_nor_down() {
+    in_both_modes(|place| {
+        let resting = Restart::on_crash().or_panic().backoff(PATIENCE * 10, PATIENCE * 10);
+        let pool = Supervisor::spawn(vec![place(SquarerProxy::new().restart(resting)); 3]).unwrap();
+        let (chosen, (held, release)) = (|| pool.least_busy().handle().name(), gate());
+        pool[0].send().square_after(1, Some(Fd(held))).detach();
+        assert_eq!(chosen(), "Squarer-1");
+        drop(release);
+        eventually("its reply is noticed", || chosen() == "Squarer-0");
+
+        pool[0].handle().kill();
+        pool[1].square(1, true).unwrap_err();
+        let (held, _release) = gate();
+        pool[2].send().square_after(1, Some(Fd(held))).detach();
+        assert_eq!(chosen(), "Squarer-2");
+        pool[2].handle().kill();
+        assert_eq!(chosen(), "Squarer-1");
+    });
+}
+
+#[test]
 fn an_endless_input_is_read_one_window_ahead() {
     let (pool, (held, release)) =
         (Supervisor::spawn(vec![SquarerProxy::new(); 2]).unwrap(), gate());

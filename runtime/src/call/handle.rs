@@ -78,6 +78,11 @@ impl<W: ?Sized> Handle<W> {
         }
     }
 
+    /// The less it is, the sooner a new call is likely to run.
+    pub(crate) fn load(&self) -> impl Ord + use<W> {
+        self.core().lock().load()
+    }
+
     /// The name that its errors and its output carry.
     #[must_use]
     pub fn name(&self) -> &str {

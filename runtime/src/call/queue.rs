@@ -94,6 +94,11 @@ impl Queue {
         self.calls.len()
     }
 
+    /// How many calls are unanswered, the held ones included.
+    pub(super) fn backlog(&self) -> usize {
+        self.calls.len() + self.held.len()
+    }
+
     #[inline]
     pub(super) fn due(&self) -> Deadline {
         self.due

@@ -211,6 +211,33 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         std::iter::from_fn(move || pool.next_before(usize::MAX))
     }
 
+    /// The worker with the fewest unanswered calls, for requests that come one by one, as a
+    /// server's do. It never blocks.
+    ///
+    /// Calls that nobody waits for any more count too. A worker that is restarting is chosen only
+    /// if none is running, and a dead one only if all are. Nothing is reserved, so two threads may
+    /// choose the same one. Unlike [`map`](Self::map), this replaces no worker: give the specs a
+    /// [`Restart`](crate::Restart) policy.
+    ///
+    /// # Panics
+    /// If the group is empty.
+    ///
+    /// # Examples
+    /// ```
+    /// # #[procworker::worker] struct Math;
+    /// # #[procworker::worker] impl Math { pub fn new() -> Self { Self } pub fn halve(&self, n: u32) -> u32 { n / 2 } }
+    /// let pool = procworker::Supervisor::spawn(vec![MathProxy::new(); 2])?;
+    /// pool[0].handle().kill();
+    /// assert_eq!(pool.least_busy().halve(8)?, 4);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    #[must_use]
+    #[track_caller]
+    pub fn least_busy(&self) -> &W::Proxy {
+        let least = self.iter().min_by_key(|proxy| proxy.handle().load());
+        least.expect("the group has no workers; give it a spec")
+    }
+
     /// [`Handle::watch`](crate::Handle::watch) for the whole group.
     ///
     /// # Errors

@@ -293,6 +293,12 @@ impl State {
         matches!(self.life, Life::Running)
     }
 
+    /// Orders workers by how soon a new call is likely to run.
+    pub(super) fn load(&mut self) -> impl Ord + use<> {
+        self.pump();
+        (!self.has_a_future(), !self.is_running(), self.queue.backlog())
+    }
+
     fn is_constructing(&self) -> bool {
         self.queue.first().is_some_and(|call| call.role == Role::Constructor)
     }
