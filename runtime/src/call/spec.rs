@@ -2,7 +2,7 @@
 
 use super::{Core, Handle, Pending, Proxy, Restart, Worker};
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{Console, InProcess, InThread, Launcher, Output, Plan};
+use crate::launch::{Console, InChild, InThread, Launcher, Output, Plan};
 use crate::serve::{Built, Incoming, Recipe, Service, Settings};
 use crate::wire::{self, Codec, Levels, Message, Method, Packet};
 use serde::Serialize;
@@ -155,7 +155,7 @@ impl<W: ?Sized> Spec<W> {
         };
         let options = Options {
             plan,
-            launcher: Arc::new(InProcess),
+            launcher: Arc::new(InChild),
             args: wire::encode(codec, args, usize::MAX).map(Arc::new),
             timeout: None,
             start_timeout: Duration::from_secs(60),

@@ -8,7 +8,7 @@ mod thread;
 pub(crate) use monitor::{Watch, Watched, on_monitor_thread};
 pub use output::Output;
 pub(crate) use output::{Console, Sink};
-pub(crate) use process::InProcess;
+pub(crate) use process::InChild;
 pub(crate) use thread::InThread;
 
 use crate::error::{Error, ErrorKind, Result};

@@ -23,7 +23,7 @@ use std::time::Duration;
 
 /// The default launcher.
 #[derive(Debug)]
-pub(crate) struct InProcess;
+pub(crate) struct InChild;
 
 /// It holds three descriptors: the socket, the pidfd and the lifeline. The doorbell stays in the
 /// monitor's epoll for as long as the worker holds it open. Captured output takes two more.
@@ -40,7 +40,7 @@ struct Process {
     verdict: Option<Fault>,
 }
 
-impl Launcher for InProcess {
+impl Launcher for InChild {
     fn launch(&self, plan: &Plan, watch: Watch) -> Result<Box<dyn Link>> {
         check(plan)?;
         let (socket, theirs) = Socket::pair().map_err(refused("making its socket"))?;

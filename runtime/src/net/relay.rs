@@ -6,7 +6,7 @@ use super::exchange::spawn;
 use super::parcel::Parcel;
 use super::protocol::Report;
 use crate::deadline::Deadline;
-use crate::launch::{InProcess, Launcher, Link, News, Order, Plan, Sink, Watch, Watched, refused};
+use crate::launch::{InChild, Launcher, Link, News, Order, Plan, Sink, Watch, Watched, refused};
 use crate::sync::lock;
 use crate::sys::stack::Stack;
 use crate::transport::{Bell, Interest, Patience, Step};
@@ -46,7 +46,7 @@ impl Relay {
         plan.sink = Some(outlet.clone());
         let watch = Watch::new(Arc::<Outlet>::downgrade(&outlet));
         let started = watch.start().map_err(refused("starting the monitor thread"));
-        let link = started.and_then(|()| InProcess.launch(&plan, watch));
+        let link = started.and_then(|()| InChild.launch(&plan, watch));
         let link = link.inspect_err(|_| watch.cancel())?;
         let bell = outlet.bell.get_or_init(|| link.bell().clone()).clone();
         let most_unsent = (128 << 20) + 2 * plan.settings.max_message;
