@@ -30,7 +30,7 @@ use std::net::IpAddr;
 /// assert_eq!(sums, [30, 20, 10]);
 /// # Ok::<(), procworker::Error>(())
 /// ```
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq)]
 #[must_use = "nothing runs until `run` is called"]
 pub struct Parallel {
     size: usize,
