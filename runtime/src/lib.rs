@@ -62,6 +62,9 @@ mod cluster;
 mod data;
 mod deadline;
 mod error;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 mod group;
 mod guard;
 mod launch;

@@ -7,6 +7,8 @@ mod thread;
 
 pub(crate) use monitor::{Watch, Watched, on_monitor_thread};
 pub use output::Output;
+#[cfg(fuzzing)]
+pub(crate) use output::log_record;
 pub(crate) use output::{Console, Sink};
 pub(crate) use process::InChild;
 pub(crate) use thread::InThread;

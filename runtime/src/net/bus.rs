@@ -44,7 +44,7 @@ pub(super) enum Stage {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Note {
+pub(super) enum Note {
     /// Follows the version, and comes again with every change.
     Status(NodeId, Stage),
     Broadcast(String),

@@ -13,6 +13,8 @@ mod bus;
 mod circuit;
 mod endpoint;
 mod exchange;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod host;
 mod network;
 mod node;

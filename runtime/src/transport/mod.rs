@@ -3,6 +3,8 @@
 mod bell;
 mod caller;
 mod flag;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod mail;
 mod patience;
 mod pieces;

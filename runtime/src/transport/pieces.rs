@@ -21,7 +21,7 @@ const BLOB_BYTES: u8 = 18;
 const ATTACHMENTS: u8 = 19;
 
 /// Faults and log records may be this long, whatever the limit on messages.
-const SLACK: usize = 1 << 20;
+pub(super) const SLACK: usize = 1 << 20;
 
 /// Writes one frame at a time. Call it with the same frame until it is done.
 #[derive(Debug)]

@@ -96,3 +96,8 @@ pub(crate) trait Sink: fmt::Debug + Send + Sync {
         false
     }
 }
+
+#[cfg(fuzzing)]
+pub(crate) fn log_record(bytes: &[u8]) {
+    records::Loggers::current().log("fuzz", bytes);
+}

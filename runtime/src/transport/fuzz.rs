@@ -1,0 +1,82 @@
+//! Plays a worker that writes any chunks and scribbles on its memory, against a real caller's end.
+
+use super::pieces::{Joiner, SLACK};
+use super::region::Layout;
+use super::ring::{Direction, MAX_CHUNK, Ring, Tag, Writer};
+use super::{CallerEnd, Region, Step};
+use crate::sys::socket::{Socket, Wait};
+use crate::wire::{Frame, Packet};
+use serde::Deserialize;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+/// A script is a row of these, in postcard, where most bytes mean something.
+#[derive(Deserialize)]
+enum Act<'a> {
+    /// A chunk with these bytes, each of them so many more times.
+    Chunk(Tag, &'a [u8], u8),
+    /// So many chunks of this length, to go round the ring and to reach the limit.
+    Flood(Tag, u16, u8),
+    /// Overwrites memory, counting from the start of the replies' ring or else of it all.
+    Scribble(bool, u16, &'a [u8]),
+    Mail(&'a [u8]),
+    Call(u16, u8),
+    TakeCalls,
+    Poll,
+    Audit,
+}
+
+const LIMIT: usize = 1000;
+const REPLIES: usize = std::mem::offset_of!(Layout, rings) + size_of::<Ring>();
+
+/// Gives `hear` each frame that reaches the caller.
+pub(crate) fn replay(mut script: &[u8], mut hear: impl FnMut(Frame)) {
+    let ((region, memory), (ours, theirs)) = (Region::create().unwrap(), Socket::pair().unwrap());
+    let (memory, socket) = (File::from(memory), Arc::new(theirs));
+    let mut caller = CallerEnd::new(region.clone(), ours, LIMIT);
+    let mut calls = Joiner::new(region.clone(), Direction::Requests, socket.clone(), LIMIT);
+    let mut replies = Writer::new(region, Direction::Replies);
+    let mut poll = |caller: &mut CallerEnd| loop {
+        match caller.poll() {
+            Step::Idle => break,
+            Step::Moved => {}
+            Step::Done(frame) => {
+                assert!(frame.packet.size() <= LIMIT + SLACK);
+                assert!(frame.packet.blobs().iter().all(|blob| blob.missing() == 0));
+                hear(frame);
+            }
+        }
+    };
+    while let Ok((act, rest)) = postcard::take_from_bytes(script) {
+        script = rest;
+        match act {
+            Act::Chunk(tag, bytes, more) => {
+                let bytes = bytes.repeat(1 + usize::from(more));
+                _ = replies.push(tag, &bytes[..bytes.len().min(MAX_CHUNK)]);
+            }
+            Act::Flood(tag, len, count) => {
+                let bytes = vec![1; MAX_CHUNK.min(len.into())];
+                for _ in 0..count {
+                    if replies.push(tag, &bytes) == Ok(false) {
+                        poll(&mut caller);
+                    }
+                }
+            }
+            Act::Scribble(in_replies, offset, bytes) => {
+                let offset = usize::from(in_replies) * REPLIES + usize::from(offset);
+                _ = memory.write_at(bytes, offset as u64);
+            }
+            Act::Mail(bytes) => _ = socket.send(bytes, &[], Wait::No),
+            Act::Call(len, count) => (0..count % 16).for_each(|_| {
+                let mut packet = Packet::default();
+                packet.bytes.resize(len.into(), 1);
+                caller.send(Frame::call(0, packet));
+            }),
+            Act::TakeCalls => while matches!(calls.read(), Ok(Step::Moved | Step::Done(_))) {},
+            Act::Poll => poll(&mut caller),
+            Act::Audit => caller.audit(),
+        }
+    }
+    poll(&mut caller);
+}
