@@ -213,8 +213,10 @@ impl Partial {
                 let len = len[..].try_into().map_or(u64::MAX, u64::from_le_bytes);
                 let len = usize::try_from(len).unwrap_or(usize::MAX);
                 self.check_size(len)?;
+                let number = u8::try_from(number).ok().filter(|&it| Blob::is_possible(it, len));
+                let number = number.ok_or(Damage("a run of numbers has a wrong type or length"))?;
                 self.blob_size += len;
-                match Blob::with_capacity(number as u8, len) {
+                match Blob::with_capacity(number, len) {
                     Some(blob) => self.packet.extras_mut().blobs.push(blob),
                     None => self.skip_for_lack_of_memory(len),
                 }

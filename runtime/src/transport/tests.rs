@@ -176,3 +176,14 @@ fn any_sequence_of_pieces_gives_damage_or_frames_within_the_limit() {
         }
     }
 }
+
+#[test]
+fn an_impossible_blob_is_damage_and_no_lack_of_memory() {
+    const BLOB: u8 = 17;
+    const U32: u16 = 5;
+    for (number, len) in [(0, 8u64), (15, 8), (256 + U32, 8), (U32, 7)] {
+        let (_, mut cutter, mut joiner) = ends(100);
+        cutter.ring.push((BLOB, number), &len.to_le_bytes()).unwrap();
+        assert!(joiner.read().is_err(), "{len} bytes of type {number}");
+    }
+}

@@ -27,6 +27,11 @@ unsafe impl Send for Blob {}
 unsafe impl Sync for Blob {}
 
 impl Blob {
+    /// Whether the tag is that of an element type, and `bytes` the size of whole elements.
+    pub(crate) fn is_possible(number: u8, bytes: usize) -> bool {
+        Number::from_tag(number).is_some_and(|number| bytes.is_multiple_of(number.layout().size()))
+    }
+
     /// Room for exactly `bytes`. `None` if the tag or the size is wrong, or memory is short.
     #[inline]
     pub(crate) fn with_capacity(number: u8, bytes: usize) -> Option<Self> {
