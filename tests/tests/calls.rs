@@ -171,3 +171,17 @@ fn waiting_can_be_given_up_and_taken_up_again() {
         call.recv().unwrap();
     });
 }
+
+#[test]
+fn threads_that_wait_for_one_call_come_and_go_as_they_please() {
+    let (ledger, (held, release)) = (LedgerProxy::new().spawn().unwrap(), gate());
+    let call = ledger.send().hold(Fd(held));
+    std::thread::scope(|scope| {
+        for _ in 0..20 {
+            let impatient = scope.spawn(|| call.wait(ms(5)));
+            scope.spawn(|| assert!(call.wait(std::time::Duration::MAX)));
+            assert!(!impatient.join().unwrap());
+        }
+        drop(release);
+    });
+}

@@ -12,7 +12,9 @@ use std::task::Waker;
 #[derive(Debug, Default)]
 pub(super) struct Slots {
     slots: Slab<Slot>,
-    /// How many listeners are eager.
+    /// Threads that sleep for a slot, beside its listener. Several may share one.
+    sleepers: Vec<(Key, Listener)>,
+    /// How many listeners and sleepers are eager.
     eager: usize,
     /// Slots that wait for something other than an answer.
     waiting: Vec<(Occasion, Key)>,
@@ -62,6 +64,11 @@ pub(super) struct Woken(Option<Waker>, Vec<Waker>);
 const MOST_UNHEARD: usize = 1024;
 
 impl Slots {
+    pub(super) fn new() -> Self {
+        // A call that has to sleep is not to allocate.
+        Self { sleepers: Vec::with_capacity(1), ..Self::default() }
+    }
+
     #[inline]
     pub(super) fn open(&mut self) -> Key {
         self.slots.insert(Slot::Waiting(None))
@@ -88,6 +95,9 @@ impl Slots {
 
     #[inline]
     pub(super) fn resolve(&mut self, key: Key, outcome: Result<Packet>) {
+        while let Some(sleeper) = self.remove_sleeper(key, |_| true) {
+            self.wake(sleeper);
+        }
         match mem::replace(&mut self.slots[key], Slot::Done(outcome)) {
             Slot::Waiting(None) => {}
             Slot::Waiting(Some(listener)) => {
@@ -147,6 +157,24 @@ impl Slots {
         };
         self.eager = self.eager + eager(&listener) - eager(present);
         mem::replace(present, listener)
+    }
+
+    pub(super) fn add_sleeper(&mut self, key: Key, sleeper: Listener) {
+        self.eager += usize::from(sleeper.eager);
+        self.sleepers.push((key, sleeper));
+    }
+
+    #[inline]
+    pub(super) fn remove_sleeper(
+        &mut self,
+        key: Key,
+        which: impl Fn(&Waker) -> bool,
+    ) -> Option<Waker> {
+        let index =
+            self.sleepers.iter().position(|(it, sleeper)| *it == key && which(&sleeper.waker))?;
+        let (_, sleeper) = self.sleepers.swap_remove(index);
+        self.eager -= usize::from(sleeper.eager);
+        Some(sleeper.waker)
     }
 
     /// Whether all who wait look for answers, and do so by themselves.

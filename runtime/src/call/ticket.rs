@@ -132,12 +132,13 @@ impl Ticket {
         let mut moved = state.pump();
         if !moved && !state.slots.is_done(key) {
             let listener = Listener { waker: sleeper.clone().into(), eager: seat.is_none() };
-            let before = state.slots.listen(key, Some(listener));
+            let ours = listener.waker.data();
+            state.slots.add_sleeper(key, listener);
             drop(state);
             sleeper.sleep(seat.as_ref(), deadline);
             seat = None;
             state = self.core.lock();
-            state.slots.listen(key, before);
+            state.slots.remove_sleeper(key, |waker| waker.data() == ours);
         }
         // The worker may have left it to this thread, not the monitor, to make room for it.
         drop(seat);

@@ -85,7 +85,7 @@ impl State {
             life: Life::Starting,
             link: None,
             queue: Queue::new(),
-            slots: Slots::default(),
+            slots: Slots::new(),
             options,
             args,
             watch,
