@@ -72,7 +72,7 @@ fn every_call_resolves_once_with_its_own_reply_or_a_truthful_error() {
 /// Runs one group, to which each caller sends `calls` with `faults` among them.
 fn run(setting: Setting, calls: usize, faults: usize, random: &mut fastrand::Rng) -> Tally {
     let (ledger, file) = Ledger::create(setting.callers * calls);
-    let policy = Restart::on_crash().limit(1, Duration::ZERO).backoff(Duration::ZERO, ms(1));
+    let policy = Restart::on_crash().limit(u32::MAX, Duration::ZERO).backoff(Duration::ZERO, ms(1));
     let specs = (0..WORKERS).map(|index| {
         let spec = VictimProxy::new(index, Fd(file.try_clone().unwrap())).grace(ms(100));
         let spec = spec.restart(if setting.or_panic { policy.or_panic() } else { policy });

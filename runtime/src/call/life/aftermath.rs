@@ -232,12 +232,13 @@ impl Recovery {
 
     /// The first crash, with why no restart mended it.
     fn give_up(self) -> Error {
-        let Some((first, count)) = self.failed else { return self.crash };
-        let (crash, first) = (self.crash.cause(), first.cause());
+        let Some((failure, count)) = self.failed else { return self.crash };
+        let (crash, first) = (self.crash.cause(), failure.cause());
         let cause = match count {
             1 => format!("{crash}; then its restart failed with: {first}"),
             _ => format!("{crash}; then {count} restarts failed, the first with: {first}"),
         };
-        self.crash.with_cause(cause)
+        // A worker that only followed its group has had no crash of its own but this one.
+        if self.crash.kind() == ErrorKind::Stopped { failure } else { self.crash }.with_cause(cause)
     }
 }

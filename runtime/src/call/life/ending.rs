@@ -159,7 +159,7 @@ impl State {
         let cause = self.named(crash.consequence(format!("its group was {fate}, because {crash}")));
         if then == Then::Restart {
             self.note_loss(&cause);
-            self.recovery.get_or_insert_with(|| Recovery::new(crash.clone()));
+            self.recovery.get_or_insert_with(|| Recovery::new(cause.clone()));
             if matches!(self.life, Life::Resting(_)) {
                 return;
             }

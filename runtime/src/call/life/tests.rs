@@ -277,3 +277,17 @@ fn a_job_that_ran_in_an_earlier_life_may_have_run() {
     rig.state.end(Request { cause, then: Then::Stop, grace: None });
     assert_eq!(rig.take(key), Some((ErrorKind::Stopped, true)));
 }
+
+#[test]
+fn a_worker_that_cannot_follow_its_group_is_blamed_for_that_itself() {
+    let mut rig = Rig::new(Restart::on_crash().limit(1, Duration::MAX));
+    rig.state.follow(&Error::new(ErrorKind::Died, "segfault").with_worker("Other"), Then::Restart);
+    rig.reply();
+    rig.exit(Some(2));
+    rig.attend();
+    rig.say(Fault::new(ErrorKind::Failed, "no licence").to_frame());
+    rig.exit(Some(1));
+    let error = rig.state.cause_of_death().unwrap();
+    assert_eq!((error.worker(), error.kind()), (Some("Sim"), ErrorKind::Failed));
+    assert!(error.to_string().contains("Other died: segfault"), "{error}");
+}
