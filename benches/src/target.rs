@@ -34,14 +34,15 @@ impl Target {
 
     /// procworker is at least `times` as fast as `other`.
     pub fn faster(times: f64, other: &str) -> Self {
-        Self::new(
-            format!("≥ {times}× the speed of {other}"),
-            [OURS, other],
-            move |[ours, other]| {
-                let ratio = other.time / ours.time;
-                Verdict { measured: units::ratio(ratio), met: Some(ratio >= times) }
-            },
-        )
+        Self::outruns(format!("≥ {times}× the speed of {other}"), [OURS, other], times)
+    }
+
+    /// The first contender is at least `times` as fast as the second.
+    pub fn outruns(wanted: String, names: [&str; 2], times: f64) -> Self {
+        Self::new(wanted, names, move |[first, second]| {
+            let ratio = second.time / first.time;
+            Verdict { measured: units::ratio(ratio), met: Some(ratio >= times) }
+        })
     }
 
     /// procworker takes at most `times` as long as `other`.

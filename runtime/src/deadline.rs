@@ -18,14 +18,20 @@ impl Deadline {
     }
 
     pub(crate) fn after(limit: Duration) -> Self {
-        if limit < CENTURY { Self::At(Instant::now() + limit) } else { Self::Never }
+        Self::counted_from(Instant::now(), limit)
     }
 
+    pub(crate) fn counted_from(start: Instant, limit: Duration) -> Self {
+        if limit < CENTURY { Self::At(start + limit) } else { Self::Never }
+    }
+
+    #[inline]
     pub(crate) fn has_passed(self) -> bool {
         self.left() == Some(Duration::ZERO)
     }
 
-    /// The time that remains, or `None` for all the time in the world.
+    /// The time that remains, or `None` if there is no limit.
+    #[inline]
     pub(crate) fn left(self) -> Option<Duration> {
         match self {
             Self::At(moment) => Some(moment.saturating_duration_since(Instant::now())),

@@ -4,7 +4,6 @@ use crate::line::Line;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::panic::UnwindSafe;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 /// A result whose error is [`Error`].
@@ -97,10 +96,8 @@ struct Inner {
     output: Arc<[Line]>,
     may_have_run: bool,
     state_lost: bool,
-    /// The call was a bystander: the failure came before its turn.
-    bystander: bool,
-    /// Shared by all errors that derive from one failure.
-    heard: Arc<AtomicBool>,
+    /// True if the failure came before the turn of `method`, which is then not to blame.
+    never_ran: bool,
 }
 
 type LazyText = LazyLock<String, Box<dyn FnOnce() -> String + Send + UnwindSafe>>;
@@ -183,8 +180,7 @@ impl Error {
             output: Arc::default(),
             may_have_run: false,
             state_lost: false,
-            bystander: false,
-            heard: Arc::default(),
+            never_ran: false,
         }))
     }
 
@@ -258,37 +254,13 @@ impl Error {
     }
 
     /// The same failure, as told to a call of `method` whose turn never came.
-    pub(crate) fn for_bystander(&self, method: &'static str) -> Self {
-        self.clone().edit(|inner| {
-            if let Some(culprit) = inner.method.filter(|_| !inner.bystander) {
+    pub(crate) fn before_turn_of(self, method: &'static str) -> Self {
+        self.edit(|inner| {
+            if let Some(culprit) = inner.method.filter(|_| !inner.never_ran) {
                 inner.cause = format!("{} (in `{culprit}`)", inner.cause);
             }
-            (inner.method, inner.may_have_run, inner.bystander) = (Some(method), false, true);
+            (inner.method, inner.may_have_run, inner.never_ran) = (Some(method), false, true);
         })
-    }
-
-    /// A stop that this failure led to. To hear of either is to hear of both.
-    pub(crate) fn consequence(&self, cause: String) -> Self {
-        let stop = Self::new(ErrorKind::Stopped, cause).with_state_lost();
-        stop.edit(|inner| inner.heard = self.0.heard.clone())
-    }
-
-    /// Notes that the user has been told of this failure. True if they had not been before.
-    pub(crate) fn mark_heard(&self) -> bool {
-        !self.0.heard.swap(true, Relaxed)
-    }
-
-    /// The same failure as news again, after the runtime itself has been the one to hear of it.
-    pub(crate) fn unheard(self) -> Self {
-        self.edit(|inner| inner.heard = Arc::default())
-    }
-
-    pub(crate) fn is_heard(&self) -> bool {
-        self.0.heard.load(Relaxed)
-    }
-
-    pub(crate) fn is_same_failure(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0.heard, &other.0.heard)
     }
 
     fn write_subject(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -304,7 +276,7 @@ impl Error {
         };
         write!(f, "{worker} {verb}")?;
         match self.method() {
-            Some(method) if self.0.bystander => write!(f, " before `{method}` ran: "),
+            Some(method) if self.0.never_ran => write!(f, " before `{method}` ran: "),
             Some(method) => write!(f, " in `{method}`: "),
             None => f.write_str(": "),
         }

@@ -19,7 +19,7 @@ pub fn frames(script: &[u8]) {
             assert_eq!(Fault::from_bytes(&fault.to_bytes()), fault);
             std::hint::black_box(format!("{0} {0:?}", Error::from(fault)));
         }
-        Kind::Log => crate::launch::log_record(&frame.packet.bytes),
+        Kind::Log => crate::output::log_record(&frame.packet.bytes),
         _ => {}
     });
 }
@@ -33,8 +33,7 @@ pub fn encode<T: Message>(codec: Codec, value: &T) -> Result<Parts> {
 
 /// Decodes a packet, without the blobs that no transport would deliver.
 pub fn decode<T: Message>(codec: Codec, (bytes, blobs): &Parts) -> Result<T> {
-    let mut packet = Packet::default();
-    packet.bytes.extend_from_slice(bytes);
+    let mut packet = Packet::from(bytes.clone());
     let blobs = blobs.iter().filter_map(|(number, bytes)| Blob::copy_of(*number, bytes));
     packet.extras_mut().blobs.extend(blobs);
     wire::decode(codec, packet)

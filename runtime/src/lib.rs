@@ -59,6 +59,7 @@ compile_error!("procworker runs only on 64-bit, little-endian Linux with glibc (
 
 mod call;
 mod cluster;
+mod connection;
 mod data;
 mod deadline;
 mod error;
@@ -67,10 +68,14 @@ mod error;
 pub mod fuzz;
 mod group;
 mod guard;
+mod incident;
 mod launch;
+mod lifecycle;
 mod line;
+mod monitor;
 #[cfg(feature = "net")]
 pub mod net;
+mod output;
 mod private;
 mod serve;
 mod sync;
@@ -78,17 +83,19 @@ mod sys;
 mod task;
 mod transport;
 pub mod vec_env;
+mod wait;
 mod wire;
 
-pub use call::{Handle, Pending, Proxy, Restart, Spec, Worker};
+pub use call::{Handle, Pending, Proxy, Spec, Worker};
 pub use cluster::{Cluster, Member, Report, Run, Value};
 pub use data::{Fd, Func, IntoIter, Iter, ReadGuard, Receiver, Sender, Shared, WriteGuard};
 pub use data::{channel, self_describing_channel};
 pub use error::{Error, ErrorKind, Result};
 pub use group::{Batch, OnCrash, RecvAll, Reply, Supervisor, recv_all};
 pub use guard::TimeoutGuard;
-pub use launch::Output;
+pub use lifecycle::Restart;
 pub use line::{Line, OutputStream};
+pub use output::Output;
 pub use procworker_macros::worker;
 pub use task::{Task, join_all, spawn};
 pub use wire::Message;

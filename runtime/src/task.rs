@@ -1,7 +1,6 @@
 //! One function, run in a worker of its own.
 
-use crate::call::{Handle, Pending, Spec, Ticket};
-use crate::deadline::Deadline;
+use crate::call::{Handle, Pending, Spec};
 use crate::error::{ErrorKind, Result};
 use crate::group::Batch;
 use crate::line::Line;
@@ -9,7 +8,6 @@ use crate::serve::{Built, Incoming, Recipe, Service};
 use crate::wire::{Codec, Message, Method};
 use std::convert::identity;
 use std::fmt;
-use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -31,11 +29,10 @@ use std::time::Duration;
 #[must_use = "dropping a task kills it"]
 pub struct Task<T> {
     /// The function's outcome.
-    pub(crate) outcome: Ticket,
+    pub(crate) outcome: Pending<T>,
     /// The end of the last process that runs it.
-    over: Ticket,
+    over: Pending<()>,
     pub(crate) handle: Handle<Self>,
-    value: PhantomData<fn() -> T>,
 }
 
 static RUN: Method = Method::named("run");
@@ -71,8 +68,7 @@ pub fn spawn<A: Message, T: Message>(args: A, function: fn(A) -> T) -> Result<Ta
 /// # Ok::<(), procworker::Error>(())
 /// ```
 pub fn join_all<T: Message>(tasks: impl IntoIterator<Item = Task<T>>) -> Result<Vec<T>> {
-    let split =
-        |task: Task<T>| (Pending::decoding(task.outcome), (Pending::empty(task.over), task.handle));
+    let split = |task: Task<T>| (task.outcome, (task.over, task.handle));
     let (outcomes, (ends, handles)): (Batch<T>, (Batch<()>, Vec<_>)) =
         tasks.into_iter().map(split).unzip();
     let values =
@@ -100,15 +96,23 @@ impl<T: Message> Task<T> {
     /// # Errors
     /// If it panicked, died, overran its `timeout` or was killed, or its result cannot be sent.
     pub fn join(self) -> Result<T> {
-        self.over.wait(Deadline::Never);
-        Pending::decoding(self.outcome).recv()
+        self.over.wait(Duration::MAX);
+        self.outcome.recv()
+    }
+
+    /// Runs the function again, once the task is over. The result is the wait for its process.
+    pub(crate) fn rerun(&mut self) -> Pending<()> {
+        let started = self.handle.control().restart();
+        (self.outcome, self.over) =
+            (self.handle.send(&RUN, &()), self.handle.control().when_over());
+        started
     }
 }
 
 impl<T> Task<T> {
     /// Blocks for at most `limit`. True once [`join`](Self::join) would not block.
     pub fn wait(&self, limit: Duration) -> bool {
-        self.handle.core().over().wait(Deadline::after(limit))
+        self.over.wait(limit)
     }
 
     /// Tells whether it has failed. It never blocks.
@@ -116,16 +120,15 @@ impl<T> Task<T> {
     /// # Errors
     /// What [`join`](Self::join) will fail with, if that is known, unless the task was killed.
     pub fn watch(&self) -> Result<()> {
-        self.outcome
-            .failure()
-            .filter(|error| error.kind() != ErrorKind::Stopped)
-            .map_or(Ok(()), Err)
+        let ticket = &self.outcome.ticket;
+        let failure = ticket.failure().filter(|it| it.error.kind() != ErrorKind::Stopped);
+        failure.map_or(Ok(()), |failure| Err(ticket.report(&failure)))
     }
 
     /// Whether it is still running, or is about to be restarted.
     #[must_use]
     pub fn is_alive(&self) -> bool {
-        !self.handle.core().over().is_ready()
+        !self.handle.control().is_over()
     }
 
     /// Its process, while one runs.
@@ -143,14 +146,6 @@ impl<T> Task<T> {
     #[must_use]
     pub fn output(&self) -> Vec<Line> {
         self.handle.output()
-    }
-
-    /// Runs the function again, once the task is over. The result is the wait for its process.
-    pub(crate) fn rerun(&mut self) -> Pending<()> {
-        let core = self.handle.core();
-        let started = core.restart();
-        (self.outcome, self.over) = (core.send_job(&RUN), core.over());
-        Pending::empty(started)
     }
 
     /// Where it is now.
@@ -173,9 +168,11 @@ impl<T: Message> Spec<Task<T>> {
 
     /// Begins a [`spawn`](Self::spawn), without blocking.
     pub fn start(&self) -> Pending<Task<T>> {
-        let (handle, started) = self.launch();
-        let (outcome, over) = (handle.core().send_job(&RUN), handle.core().over());
-        started.map(move |()| Task { outcome, over, handle, value: PhantomData })
+        let mut spec = self.clone();
+        spec.options.policy.single_call = Some(spec.options.grace);
+        let (handle, started) = spec.launch();
+        let (outcome, over) = (handle.send(&RUN, &()), handle.control().when_over());
+        started.map(move |()| Task { outcome, over, handle })
     }
 }
 
@@ -183,9 +180,8 @@ impl<T: Message> Future for Task<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        ready!(self.over.poll(context))?;
-        let outcome = self.outcome.take(Deadline::Never).expect("only a deadline ends the wait");
-        Poll::Ready(self.outcome.decode(outcome, crate::wire::decode))
+        ready!(Pin::new(&mut self.over).poll(context))?;
+        Poll::Ready(self.outcome.take())
     }
 }
 

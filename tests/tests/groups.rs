@@ -265,7 +265,8 @@ fn three_hundred_workers_need_one_thread_and_fit_1024_descriptors() {
         assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit) }, 0);
         let envs = group(300, |spec| spec);
         envs.restart().unwrap();
-        assert_eq!((envs.all().step().unwrap(), count("task")), (vec![1; 300], 2));
+        assert_eq!(envs.all().step().unwrap(), vec![1; 300]);
+        eventually("only this thread and the monitor are left", || count("task") == 2);
     });
 }
 

@@ -1,33 +1,39 @@
 //! Calls of 16 bytes each way to one worker.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use meter::{Result, Turn, check, work};
+use tokio::runtime::Builder;
 
 use crate::case::{Case, Cores, OURS};
 use crate::floors::{self, SOCKET};
 use crate::mirror::MirrorProxy;
 use crate::program::Program;
-use crate::target::{Target, Verdict};
-use crate::units;
+use crate::target::Target;
 
 const LIMITED: &str = "procworker with a time limit";
 const BLOCKING: &str = "procworker, back to back";
 const POLLING: &str = "iceoryx2, polling";
+const BARE: &str = "bare shared memory, spinning";
+const ONE_THREAD: &str = "procworker, current-thread runtime";
+const THREADS: &str = "procworker, multi-thread runtime";
 const IN_FLIGHT: usize = 1000;
 
 pub fn cases() -> Vec<Case> {
     vec![
         sleepers("small", "Small call, back to back", Duration::ZERO)
             .contender(LIMITED, limited)
-            .contender("bare shared memory, spinning", floors::ping_pong)
+            .contender(BARE, floors::ping_pong)
             .program(POLLING, Program::peer("iceoryx2 polling"))
             .program("tarpc", Program::peer("tarpc small"))
             .program("procspawn's pool", Program::peer("procspawn small"))
             .program("multiprocessing", Program::Python("multiprocessing", "16".into()))
             .target(Target::faster(25.0, SOCKET))
             .target(Target::faster(30.0, "ipc-channel"))
-            .target(Target::faster(2.0, POLLING))
+            .target(Target::within(2.2, BARE))
+            .target(Target::faster(4.0, POLLING))
             .target(Target::ratio(
                 "≤ 1.2× as long with a time limit",
                 [LIMITED, OURS],
@@ -43,18 +49,21 @@ pub fn cases() -> Vec<Case> {
             .target(Target::within(1.0, SOCKET)),
         Case::new("pipelined", format!("Small call, {IN_FLIGHT} in flight"))
             .contender(OURS, pipelined)
-            .contender(BLOCKING, || blocking(Duration::ZERO))
-            .target(Target::new(
-                "5 million a second, or 2× back to back",
-                [OURS, BLOCKING],
-                |[pipelined, blocking]| {
-                    let (millions, ratio) = (1e3 / pipelined.time, blocking.time / pipelined.time);
-                    Verdict {
-                        measured: format!("{millions:.2} million, {}", units::ratio(ratio)),
-                        met: Some(millions >= 5.0 || ratio >= 2.0),
-                    }
-                },
-            )),
+            .contender(BARE, floors::ping_pong)
+            .target(Target::within(1.0, BARE)),
+        [ONE_THREAD, THREADS].into_iter().fold(
+            Case::new("awaited", "Small call, awaited under Tokio")
+                .contender(ONE_THREAD, || awaited(Builder::new_current_thread()))
+                .contender(THREADS, || awaited(Builder::new_multi_thread()))
+                .contender(BLOCKING, || blocking(Duration::ZERO))
+                .program("tarpc", Program::peer("tarpc small")),
+            |case, ours| {
+                let (_, runtime) = ours.split_once(", ").expect("the name has its variant");
+                let wanted = format!("≤ 1.5× a blocking call, {runtime}");
+                case.target(Target::ratio(wanted, [ours, BLOCKING], |figures| figures.time, 1.5))
+                    .target(Target::outruns(format!("≥ 30× the speed of tarpc, {runtime}"), [ours, "tarpc"], 30.0))
+            },
+        ),
     ]
 }
 
@@ -88,4 +97,30 @@ fn pipelined() -> Result<Turn> {
         calls.try_for_each(|(call, message)| check(call.recv()? == message))
     })?;
     Ok(turn.per(IN_FLIGHT))
+}
+
+/// A task awaits one call after another, while a second must go on getting its turns.
+fn awaited(mut runtime: Builder) -> Result<Turn> {
+    const CALLS: u16 = 20_000;
+    let (runtime, mirror) = (runtime.enable_all().build()?, MirrorProxy::new().spawn()?);
+    let turns = Arc::new(AtomicUsize::new(0));
+    let counted = turns.clone();
+    runtime.spawn(async move {
+        loop {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            counted.fetch_add(1, Relaxed);
+        }
+    });
+    let turn = meter::repeat(|| {
+        let (mirror, turns) = (mirror.clone(), turns.clone());
+        let calls = runtime.spawn(async move {
+            let (before, mut all_right) = (turns.load(Relaxed), true);
+            for message in (0..CALLS).map(|number| [f32::from(number); 4]) {
+                all_right &= mirror.send().small(message).await? == message;
+            }
+            Ok::<_, procworker::Error>(all_right && turns.load(Relaxed) > before)
+        });
+        check(runtime.block_on(calls)??)
+    })?;
+    Ok(turn.per(CALLS.into()))
 }

@@ -1,12 +1,14 @@
 //! Control over one worker, apart from its methods.
 
-use super::{Core, Pending, Worker};
+use super::control::Control;
+use super::pending::Pending;
+use super::ticket::Ticket;
 use crate::deadline::Deadline;
-use crate::error::{Error, ErrorKind, Result};
-use crate::launch::Console;
+use crate::error::Result;
 use crate::line::Line;
+use crate::output::Console;
 use crate::sys::stack::Stack;
-use crate::wire::{self, Message, Method};
+use crate::wire::{self, Message, Method, Packet};
 use serde::Serialize;
 use std::fmt;
 use std::marker::PhantomData;
@@ -48,23 +50,20 @@ use std::time::Duration;
 /// # Ok::<(), procworker::Error>(())
 /// ```
 pub struct Handle<W: ?Sized> {
-    owner: Arc<Owner>,
+    pub(super) control: Arc<Control>,
     /// The limit of `with_timeout`.
     limit: Option<Duration>,
     worker: PhantomData<fn(&W)>,
 }
 
-/// Shared by handles only. Tickets hold the core too, but do not keep the worker alive.
-struct Owner(Arc<Core>);
-
 impl<W: ?Sized> Handle<W> {
-    pub(super) fn new(core: Arc<Core>) -> Self {
-        Self { owner: Arc::new(Owner(core)), limit: None, worker: PhantomData }
+    pub(super) fn new(control: Control) -> Self {
+        Self { control: Arc::new(control), limit: None, worker: PhantomData }
     }
 
     #[inline]
-    pub(crate) fn core(&self) -> &Arc<Core> {
-        &self.owner.0
+    pub(crate) fn control(&self) -> &Control {
+        &self.control
     }
 
     pub(crate) fn limited(&self, limit: Duration) -> Self {
@@ -73,32 +72,27 @@ impl<W: ?Sized> Handle<W> {
 
     /// Begins what dropping this handle will do, so that many can share one wait.
     pub(crate) fn begin_release(&self) {
-        if Arc::strong_count(&self.owner) == 1 && !self.core().is_inherited() {
-            self.core().retire();
+        if Arc::strong_count(&self.control) == 1 && !self.control.is_inherited() {
+            self.control.retire().detach();
         }
-    }
-
-    /// The less it is, the sooner a new call is likely to run.
-    pub(crate) fn load(&self) -> impl Ord + use<W> {
-        self.core().lock().load()
     }
 
     /// The name that its errors and its output carry.
     #[must_use]
     pub fn name(&self) -> &str {
-        self.core().name()
+        &self.control.options().launch.name
     }
 
     /// Its process. `None` in a thread, on another host, or while no process runs.
     #[must_use]
     pub fn pid(&self) -> Option<u32> {
-        self.core().lock().pid()
+        self.control.0.lock().connection.as_ref()?.pid()
     }
 
     /// Whether it is starting or running, as far as is known.
     #[must_use]
     pub fn is_alive(&self) -> bool {
-        self.core().lock().is_alive()
+        self.control.0.lock().connection.is_some()
     }
 
     /// Tells of failures that no caller has heard of. It never blocks.
@@ -108,14 +102,14 @@ impl<W: ?Sized> Handle<W> {
     /// Up to 1,024 are kept. After those, for as long as the worker stays dead, what killed it.
     /// A kill or shutdown on request is no failure.
     pub fn watch(&self) -> Result<()> {
-        Core::watch([self.core()].into_iter())
+        Control::watch([self.control()].into_iter())
     }
 
     /// Kills it and the processes it started, and returns once it is gone.
     ///
     /// Its calls get `Stopped`, and no policy restarts it. A thread is abandoned instead.
     pub fn kill(&self) {
-        self.core().kill().wait(Deadline::Never);
+        self.control.kill().wait(Duration::MAX);
     }
 
     /// Builds it anew from its spec, also after a death or a shutdown, and waits for that.
@@ -127,13 +121,13 @@ impl<W: ?Sized> Handle<W> {
     /// # Errors
     /// As [`Spec::spawn`](crate::Spec::spawn). The worker is then dead.
     pub fn restart(&self) -> Result<()> {
-        Pending::empty(self.core().restart()).recv()
+        self.control.restart().recv()
     }
 
     /// How many times it has been restarted, on request or by a policy.
     #[must_use]
     pub fn restarts(&self) -> u32 {
-        self.core().lock().restarts()
+        self.control.0.lock().lifecycle.restarts()
     }
 
     /// Lets its queued calls finish and its `Drop` run, and returns once it is gone.
@@ -149,7 +143,7 @@ impl<W: ?Sized> Handle<W> {
 
     /// Begins a [`shutdown`](Self::shutdown), without blocking.
     pub fn stop(&self, grace: Duration) -> Pending<()> {
-        Pending::empty(self.core().stop(grace))
+        self.control.stop(grace)
     }
 
     /// Where its main thread is now, with symbols.
@@ -161,9 +155,7 @@ impl<W: ?Sized> Handle<W> {
     /// `Timeout` if it is frozen or blocks the signal, `Config` in a thread, and otherwise why it
     /// is not running.
     pub fn stack_trace(&self) -> Result<String> {
-        let packet = self.core().request_stack().take(Deadline::Never).expect("no deadline")?;
-        let stack = postcard::from_bytes::<Stack>(&packet.bytes);
-        stack.map(Stack::render).map_err(|error| Error::new(ErrorKind::Protocol, error.to_string()))
+        self.control.request_stack().recv().map(Stack::render)
     }
 
     /// What it has printed so far, over all its restarts, if its [`Output`](crate::Output) collects.
@@ -171,7 +163,7 @@ impl<W: ?Sized> Handle<W> {
     /// The newest 8 MiB are kept. If there was more, the first line says how many were dropped.
     #[must_use]
     pub fn output(&self) -> Vec<Line> {
-        Console::lines(self.core().console())
+        Console::lines(self.control.console())
     }
 
     #[inline]
@@ -180,14 +172,8 @@ impl<W: ?Sized> Handle<W> {
         method: &'static Method,
         args: &A,
     ) -> Pending<T> {
-        let (core, options) = (self.core(), &self.core().options);
-        let settings = &options.plan.settings;
-        let args = wire::encode(settings.codec, args, settings.max_message);
-        Pending::decoding(core.send(
-            method,
-            self.limit.or(method.timeout).or(options.timeout),
-            args,
-        ))
+        let (limit, args) = self.prepare(method, args);
+        Pending::decoding(Ticket::send(self.control.0.clone(), method, limit, args))
     }
 
     #[inline]
@@ -196,31 +182,34 @@ impl<W: ?Sized> Handle<W> {
         method: &'static Method,
         args: &A,
     ) -> Result<T> {
-        self.send(method, args).recv()
+        let (limit, args) = self.prepare(method, args);
+        let mut ticket = Ticket::send(&*self.control.0, method, limit, args);
+        let outcome = ticket.take(Deadline::Never).expect("only a deadline ends the wait");
+        ticket.decode(outcome, wire::decode)
     }
-}
 
-impl<W: Worker + ?Sized> Handle<W> {
-    /// Sends a call that was chosen at run time.
-    pub fn request(&self, request: W::Request) -> Pending<W::Response> {
-        W::request(self, request)
+    /// A call's limit, and its encoded arguments.
+    #[inline]
+    fn prepare<A: Serialize + ?Sized>(
+        &self,
+        method: &Method,
+        args: &A,
+    ) -> (Option<Duration>, Result<Packet>) {
+        let options = self.control.options();
+        let settings = &options.launch.settings;
+        let args = wire::encode(settings.codec, args, settings.max_message);
+        (self.limit.or(method.timeout).or(options.timeout), args)
     }
 }
 
 impl<W: ?Sized> Clone for Handle<W> {
     fn clone(&self) -> Self {
-        Self { owner: self.owner.clone(), limit: self.limit, worker: PhantomData }
+        Self { control: self.control.clone(), limit: self.limit, worker: PhantomData }
     }
 }
 
 impl<W: ?Sized> fmt::Debug for Handle<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Handle").field("name", &self.name()).field("pid", &self.pid()).finish()
-    }
-}
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        self.0.release();
     }
 }

@@ -1,25 +1,24 @@
-//! The caller's side: specs, handles, pending replies, time limits and restarts.
+//! The caller's side: specs, handles, pending replies, and the state that joins a worker's
+//! connection to its lifecycle.
 
+mod control;
 mod core;
 mod handle;
-mod life;
+mod options;
 mod pending;
 mod proxy;
-mod queue;
-mod restart;
-mod sleeper;
-mod slots;
 mod spec;
+mod state;
+#[cfg(test)]
+mod tests;
 mod ticket;
+mod unreported;
 mod worker;
 
-pub(crate) use self::core::{Core, Spread};
+pub(crate) use self::core::Listener;
+pub(crate) use control::{Control, WeakControl};
 pub use handle::Handle;
 pub use pending::Pending;
 pub use proxy::{Base, Mode, Proxy, View};
-pub(crate) use restart::Budget;
-pub use restart::Restart;
-pub(crate) use sleeper::Sleeper;
 pub use spec::Spec;
-pub(crate) use ticket::{Look, Ticket};
 pub use worker::{Declared, Fields, Worker};

@@ -1,6 +1,7 @@
 //! One reply on its way.
 
 use super::ticket::Ticket;
+use crate::connection::Outcome;
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::wire::{self, Codec, Message, Packet};
@@ -54,14 +55,14 @@ enum Finish<T> {
 impl<T: Message> Pending<T> {
     /// For a ticket whose packet holds a `T`.
     #[inline]
-    pub(crate) fn decoding(ticket: Ticket) -> Self {
+    pub(super) fn decoding(ticket: Ticket) -> Self {
         Self { ticket, finish: Finish::Plain(wire::decode) }
     }
 }
 
 impl Pending<()> {
     /// For a ticket whose packet holds nothing.
-    pub(crate) fn empty(ticket: Ticket) -> Self {
+    pub(super) fn empty(ticket: Ticket) -> Self {
         Self { ticket, finish: Finish::Plain(|_, _| Ok(())) }
     }
 }
@@ -73,6 +74,12 @@ impl<T> Pending<T> {
     /// If the call failed, for any of the reasons in [`ErrorKind`](crate::ErrorKind).
     #[inline]
     pub fn recv(mut self) -> Result<T> {
+        self.take()
+    }
+
+    /// [`recv`](Self::recv), for an owner that cannot move it.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Result<T> {
         let outcome = self.ticket.take(Deadline::Never).expect("only a deadline ends the wait");
         self.finish(outcome)
     }
@@ -83,8 +90,7 @@ impl<T> Pending<T> {
     /// As [`recv`](Self::recv), and `Timeout` without `state_lost()` when the time is up.
     pub fn recv_timeout(mut self, limit: Duration) -> Result<T> {
         let outcome = self.ticket.take(Deadline::after(limit));
-        let outcome = outcome.ok_or_else(|| self.ticket.gave_up(limit))?;
-        self.finish(outcome)
+        self.finish(outcome.unwrap_or_else(|| Err(self.ticket.gave_up(limit))))
     }
 
     /// Blocks for at most `limit`, and keeps the reply. True once `recv` would not block.
@@ -117,7 +123,7 @@ impl<T> Pending<T> {
 
     /// Makes the value of what the ticket gave.
     #[inline]
-    pub(crate) fn finish(&mut self, outcome: Result<Packet>) -> Result<T> {
+    pub(crate) fn finish(&mut self, outcome: Outcome) -> Result<T> {
         let finish = std::mem::replace(&mut self.finish, Finish::Plain(|_, _| unreachable!()));
         self.ticket.decode(outcome, |codec, packet| finish.apply(codec, packet))
     }
@@ -136,6 +142,7 @@ impl<T> Finish<T> {
 impl<T> Future for Pending<T> {
     type Output = Result<T>;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         self.ticket.poll(context).map(|outcome| self.finish(outcome))
     }
@@ -143,7 +150,7 @@ impl<T> Future for Pending<T> {
 
 impl<T> fmt::Debug for Pending<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (worker, method) = (self.ticket.core().name(), self.ticket.method().name);
+        let (worker, method) = (self.ticket.worker(), self.ticket.method());
         f.debug_struct("Pending").field("worker", worker).field("method", &method).finish()
     }
 }

@@ -1,6 +1,8 @@
 //! What every generated proxy has in common, and the modes in which its view makes calls.
 
-use super::{Handle, Pending, Worker};
+use super::handle::Handle;
+use super::pending::Pending;
+use super::worker::Worker;
 use crate::wire::{Message, Method};
 use serde::Serialize;
 use std::fmt;

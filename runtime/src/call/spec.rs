@@ -1,10 +1,17 @@
 //! The recipe for a worker, with its options.
 
-use super::{Core, Handle, Pending, Proxy, Restart, Worker};
-use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{Console, InChild, InThread, Launcher, Output, Plan};
+use super::control::Control;
+use super::handle::Handle;
+use super::options::{Args, Options};
+use super::pending::Pending;
+use super::proxy::Proxy;
+use super::worker::Worker;
+use crate::error::Result;
+use crate::launch::{InChild, InThread, LaunchConfig};
+use crate::lifecycle::{Policy, Restart};
+use crate::output::Output;
 use crate::serve::{Built, Incoming, Recipe, Service, Settings};
-use crate::wire::{self, Codec, Levels, Message, Method, Packet};
+use crate::wire::{self, Codec, Levels, Message, Method};
 use serde::Serialize;
 use std::convert::identity;
 use std::ffi::OsString;
@@ -44,29 +51,8 @@ use std::time::Duration;
 #[must_use = "nothing runs until `spawn` is called"]
 pub struct Spec<W: ?Sized> {
     pub(crate) options: Options,
+    args: Args,
     worker: PhantomData<fn(&W)>,
-}
-
-/// A [`Spec`] without its type.
-#[derive(Clone, Debug)]
-pub(crate) struct Options {
-    pub(crate) plan: Plan,
-    pub(crate) launcher: Arc<dyn Launcher>,
-    /// The constructor's arguments, or why they could not be encoded.
-    args: Result<Arc<Packet>>,
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) start_timeout: Duration,
-    pub(crate) grace: Duration,
-    /// Dropping the last handle gives no grace.
-    pub(crate) kill_on_drop: bool,
-    /// Whether a restart can be asked for, beside those of the policy.
-    pub(crate) restartable: bool,
-    pub(crate) restart: Restart,
-    /// The worker's place in its supervisor.
-    pub(crate) index: usize,
-    forward_logs: bool,
-    /// Only the options of a running worker have one, and only if it needs it.
-    pub(crate) console: Option<Arc<Console>>,
 }
 
 impl<W: Worker + ?Sized> Spec<W> {
@@ -75,7 +61,7 @@ impl<W: Worker + ?Sized> Spec<W> {
         args: &A,
     ) -> Self {
         let mut spec = Self::from_recipe(W::NAME, Self::generated_recipe(), W::CODEC, args);
-        spec.options.plan.constructor = Some(constructor);
+        spec.options.launch.constructor = Some(constructor);
         spec
     }
 
@@ -137,7 +123,7 @@ impl<W: ?Sized> Spec<W> {
         codec: Codec,
         args: &A,
     ) -> Self {
-        let plan = Plan {
+        let launch = LaunchConfig {
             name: name.into(),
             settings: Settings {
                 recipe,
@@ -154,26 +140,28 @@ impl<W: ?Sized> Spec<W> {
             sink: None,
         };
         let options = Options {
-            plan,
+            launch,
             launcher: Arc::new(InChild),
-            args: wire::encode(codec, args, usize::MAX).map(Arc::new),
+            policy: Policy::default(),
             timeout: None,
             start_timeout: Duration::from_secs(60),
             grace: Duration::from_secs(5),
             kill_on_drop: false,
             restartable: true,
-            restart: Restart::never(),
             index: 0,
             forward_logs: true,
-            console: None,
         };
-        Self { options, worker: PhantomData }
+        Self {
+            options,
+            args: wire::encode(codec, args, usize::MAX).map(Arc::new),
+            worker: PhantomData,
+        }
     }
 
     /// Gives the handle at once, beside the wait for the constructor.
     pub(crate) fn launch(&self) -> (Handle<W>, Pending<()>) {
-        let (core, started) = Core::start(self.options.clone());
-        (Handle::new(core), Pending::empty(started))
+        let (control, started) = Control::start(self.options.clone(), self.args.clone());
+        (Handle::new(control), started)
     }
 
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
@@ -183,17 +171,17 @@ impl<W: ?Sized> Spec<W> {
 
     /// Names it in errors, in output and in `ps`. The default is the type's name.
     pub fn name(self, name: impl Into<String>) -> Self {
-        self.with(|options| options.plan.name = name.into().into())
+        self.with(|options| options.launch.name = name.into().into())
     }
 
     /// Sets a variable in its process, beside those of this one.
     pub fn env(self, key: impl Into<OsString>, value: impl Into<OsString>) -> Self {
-        self.with(|options| options.plan.env.push((key.into(), value.into())))
+        self.with(|options| options.launch.env.push((key.into(), value.into())))
     }
 
     /// Sets the working directory of its process.
     pub fn current_dir(self, dir: impl Into<PathBuf>) -> Self {
-        self.with(|options| options.plan.current_dir = Some(dir.into()))
+        self.with(|options| options.launch.current_dir = Some(dir.into()))
     }
 
     /// Kills it if any call runs for longer than `limit`. The default is no limit.
@@ -217,8 +205,8 @@ impl<W: ?Sized> Spec<W> {
     /// Sets what happens after a crash. The default is [`Restart::never`].
     pub fn restart(self, policy: Restart) -> Self {
         self.with(|options| {
-            options.restart = policy;
-            options.plan.settings.end_on_panic = policy.on_panic;
+            options.policy.restart = policy;
+            options.launch.settings.end_on_panic = policy.on_panic;
         })
     }
 
@@ -228,17 +216,17 @@ impl<W: ?Sized> Spec<W> {
     /// whether touched or not. Code and shared buffers do not. The limit is set just before the
     /// constructor, so a tiny one shows only once the heap has to grow.
     pub fn memory_limit(self, bytes: u64) -> Self {
-        self.with(|options| options.plan.memory_limit = Some(bytes))
+        self.with(|options| options.launch.memory_limit = Some(bytes))
     }
 
     /// Refuses arguments and results that encode to more than `bytes`. The default is 1 GiB.
     pub fn max_message(self, bytes: usize) -> Self {
-        self.with(|options| options.plan.settings.max_message = bytes)
+        self.with(|options| options.launch.settings.max_message = bytes)
     }
 
     /// Sets what becomes of its stdout and stderr. The default is [`Output::Inherit`].
     pub fn output(self, mode: Output) -> Self {
-        self.with(|options| options.plan.output = mode)
+        self.with(|options| options.launch.output = mode)
     }
 
     /// Sets whether its `log` records go to this process's logger, and with the feature `tracing`
@@ -259,30 +247,6 @@ impl<W: ?Sized> Spec<W> {
     }
 }
 
-impl Options {
-    /// The options of one worker. A failure here is that of its start.
-    pub(super) fn with_console(mut self) -> Self {
-        let forward_logs = self.forward_logs && !self.launcher.shares_logger();
-        match Console::open(&mut self.plan, forward_logs, self.launcher.shares_output()) {
-            Ok(console) => self.console = console,
-            Err(error) => self.args = Err(error),
-        }
-        self
-    }
-
-    /// Moves the constructor's arguments out, so that they can be let go of before the options.
-    pub(super) fn take_args(&mut self) -> Result<Arc<Packet>> {
-        let args = std::mem::replace(&mut self.args, Ok(Arc::default()))?;
-        let (size, limit) = (args.size(), self.plan.settings.max_message);
-        if size > limit {
-            let cause =
-                format!("its arguments take {size} bytes; raise `max_message` from {limit}");
-            return Err(Error::new(ErrorKind::TooLarge, cause));
-        }
-        Ok(args)
-    }
-}
-
 impl<W: Worker + ?Sized> Service for Box<W> {
     #[inline]
     fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()> {
@@ -292,20 +256,20 @@ impl<W: Worker + ?Sized> Service for Box<W> {
 
 impl<W: ?Sized> Clone for Spec<W> {
     fn clone(&self) -> Self {
-        Self { options: self.options.clone(), worker: PhantomData }
+        Self { options: self.options.clone(), args: self.args.clone(), worker: PhantomData }
     }
 }
 
 impl<W: ?Sized> fmt::Debug for Spec<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Options { plan, launcher, timeout, restart, .. } = &self.options;
+        let Options { launch, launcher, timeout, policy, .. } = &self.options;
         // The values of variables are left out: they are where secrets are kept.
         f.debug_struct("Spec")
-            .field("name", &plan.name)
+            .field("name", &launch.name)
             .field("runs", launcher)
             .field("timeout", timeout)
-            .field("restart", restart)
-            .field("output", &plan.output)
+            .field("restart", &policy.restart)
+            .field("output", &launch.output)
             .finish_non_exhaustive()
     }
 }

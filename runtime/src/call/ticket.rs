@@ -1,58 +1,74 @@
 //! The claim on one outcome, and the ways to wait for it.
 
-use super::core::Core;
-use super::life::State;
-use super::sleeper::Sleeper;
-use super::slots::{Key, Listener};
+use super::core::{Core, Guard};
+use super::state::{Awaited, State};
+use crate::connection::{Key, Outcome, Waiter};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
-use crate::transport::Patience;
+use crate::incident::Incident;
+use crate::transport::WaitPermit;
+use crate::wait::{self, Await, SpinPolicy, Step, Wait};
 use crate::wire::{Codec, Method, Packet};
+use std::ops::Deref;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 /// A `Pending` without its type. Dropping it leaves a failure to `watch`.
-pub(crate) struct Ticket {
-    core: Arc<Core>,
+///
+/// A blocking call only borrows its core, which saves it counting references.
+pub(crate) struct Ticket<C: Deref<Target = Core> = Arc<Core>> {
+    core: C,
     /// `None` once the outcome is taken.
     key: Option<Key>,
     method: &'static Method,
     /// It waits for a start, an exit or the like, which no spinning can catch.
-    slow: bool,
+    is_slow: bool,
 }
 
-/// What one look at a worker found.
-pub(crate) enum Look<T> {
-    Found(T),
-    /// Data moved, so another look is worth it soon.
-    Busy,
-    Idle,
-}
-
-impl Ticket {
+impl<C: Deref<Target = Core>> Ticket<C> {
+    /// Sends a call. It blocks while too much is unsent.
     #[inline]
-    pub(super) fn new(core: Arc<Core>, key: Key, method: &'static Method) -> Self {
-        Self { core, key: Some(key), method, slow: false }
+    pub(super) fn send(
+        core: C,
+        method: &'static Method,
+        limit: Option<Duration>,
+        args: Result<Packet>,
+    ) -> Self {
+        let key = match args {
+            Ok(args) => lock_with_room(&core, method).submit(method, limit, args),
+            Err(error) => refuse(&core, method, error),
+        };
+        Self { core, key: Some(key), method, is_slow: false }
     }
 
-    pub(super) fn slow(mut self) -> Self {
-        self.slow = true;
-        self
+    /// For a slot that is not a method's. `open` makes it.
+    pub(super) fn slow(
+        core: C,
+        method: &'static Method,
+        open: impl FnOnce(&mut State) -> Key,
+    ) -> Self {
+        let key = Some(open(&mut core.lock()));
+        Self { core, key, method, is_slow: true }
     }
 
     /// How a wait for it begins.
     #[inline]
-    pub(crate) fn patience(&self) -> Patience {
-        if self.slow { Patience::NONE } else { Patience::default() }
+    pub(crate) fn spin_policy(&self) -> SpinPolicy {
+        if self.is_slow { SpinPolicy::NEVER } else { SpinPolicy::ADAPTIVE }
     }
 
-    pub(crate) fn core(&self) -> &Arc<Core> {
-        &self.core
+    pub(crate) fn worker(&self) -> &Arc<str> {
+        &self.core.context.options.launch.name
     }
 
-    pub(crate) fn method(&self) -> &'static Method {
-        self.method
+    /// The worker's place among those that were started with it.
+    pub(crate) fn worker_index(&self) -> usize {
+        self.core.context.options.index
+    }
+
+    pub(crate) fn method(&self) -> &'static str {
+        self.method.name
     }
 
     #[inline]
@@ -62,150 +78,215 @@ impl Ticket {
 
     /// Reads what has come from the worker, and calls `found` if the outcome is there.
     #[inline]
-    fn look<T>(&self, found: impl FnOnce(&mut State, Key) -> T) -> Look<T> {
+    fn find<T>(&self, found: impl FnOnce(&mut State, Key) -> T) -> Step<T> {
         let (key, mut state) = (self.key(), self.core.lock());
-        let moved = state.pump_for(key);
-        match (state.slots.is_done(key), moved) {
-            (true, _) => Look::Found(found(&mut state, key)),
-            (false, true) => Look::Busy,
-            (false, false) => Look::Idle,
-        }
+        state.pump_for(key).map(|()| found(&mut state, key))
     }
 
     pub(crate) fn is_ready(&self) -> bool {
-        matches!(self.look(|_, _| ()), Look::Found(()))
+        matches!(self.find(|_, _| ()), Step::Done(()))
     }
 
-    /// It never blocks, and so leaves [`Core::settle`] to its caller.
+    /// Whether the outcome has been read from the worker already.
+    pub(crate) fn is_resolved(&self) -> bool {
+        self.core.lock().slots.get(self.key()).is_some()
+    }
+
+    /// The outcome, if it is there and is a failure. It stays to be taken.
+    pub(crate) fn failure(&self) -> Option<Incident> {
+        match self.find(|state, key| state.slots.get(key)?.as_ref().err().cloned()) {
+            Step::Done(failure) => failure,
+            _ => None,
+        }
+    }
+
+    /// It never blocks, and so leaves [`Self::flush_output`] to its caller.
     #[inline]
-    pub(crate) fn try_take(&mut self) -> Look<Result<Packet>> {
-        self.look(|state, key| state.slots.take(key)).map(|outcome| self.deliver(outcome))
+    pub(crate) fn try_take(&mut self) -> Step<Outcome> {
+        let step = self.find(|state, key| state.slots.take(key));
+        if let Step::Done(_) = step {
+            self.key = None;
+        }
+        step
     }
 
-    /// True once the outcome is there.
+    /// True once the outcome is there, or has been taken.
     pub(crate) fn wait(&self, deadline: Deadline) -> bool {
-        self.wait_for(deadline, |_, _| ()).is_some()
+        let mut peek = Peek(self);
+        let is_there =
+            self.key.is_none() || wait::block(&mut peek, self.spin_policy(), deadline).is_some();
+        if is_there {
+            self.flush_output(deadline);
+        }
+        is_there
     }
 
     /// Waits for the outcome, and takes it.
     #[inline]
-    pub(crate) fn take(&mut self, deadline: Deadline) -> Option<Result<Packet>> {
-        let outcome = self.wait_for(deadline, |state, key| state.slots.take(key))?;
-        Some(self.deliver(outcome))
+    pub(crate) fn take(&mut self, deadline: Deadline) -> Option<Outcome> {
+        let spin = self.spin_policy();
+        let outcome = wait::block(self, spin, deadline)?;
+        self.flush_output(deadline);
+        Some(outcome)
     }
 
     #[inline]
-    fn deliver(&mut self, outcome: Result<Packet>) -> Result<Packet> {
-        self.key = None;
-        outcome
-            .inspect_err(|error| _ = error.mark_heard())
-            .map_err(|error| self.core.annotate(error))
+    pub(crate) fn poll(&mut self, context: &Context<'_>) -> Poll<Outcome> {
+        let spin = self.spin_policy();
+        wait::poll(self, spin, context)
     }
 
-    #[inline]
-    fn wait_for<T>(&self, deadline: Deadline, found: impl Fn(&mut State, Key) -> T) -> Option<T> {
-        Sleeper::prepare();
-        let mut patience = self.patience();
-        loop {
-            let idle = match self.look(&found) {
-                Look::Found(value) => {
-                    self.core.settle(deadline);
-                    return Some(value);
-                }
-                look => matches!(look, Look::Idle),
-            };
-            if !(idle && patience.is_spinning()) && deadline.has_passed() {
-                return None;
-            }
-            if !idle || (!patience.pause() && self.sleep(&Sleeper::current(), deadline)) {
-                patience = Patience::default();
-            }
-        }
-    }
-
-    /// Sleeps until this outcome comes, `sleeper` is woken or `deadline` passes, at the longest.
-    /// True if data moved.
+    /// Sleeps until this outcome comes or `deadline` passes, at the longest. `also` gets a waker
+    /// that ends the sleep too, and gives false if there is no need to sleep. True if data moved.
     #[inline(never)]
-    pub(crate) fn sleep(&self, sleeper: &Arc<Sleeper>, deadline: Deadline) -> bool {
+    pub(crate) fn sleep_once(&self, deadline: Deadline, also: impl FnOnce(Waker) -> bool) -> bool {
         let (key, mut state) = (self.key(), self.core.lock());
-        let mut seat = state.bell().and_then(|bell| bell.take_seat());
-        let mut moved = state.pump();
-        if !moved && !state.slots.is_done(key) {
-            let listener = Listener { waker: sleeper.clone().into(), eager: seat.is_none() };
-            let ours = listener.waker.data();
-            state.slots.add_sleeper(key, listener);
+        let permit = state.connection.as_ref().and_then(|it| it.signal()?.try_permit());
+        let needs_monitor = permit.is_none();
+        let permit = permit.unwrap_or_else(WaitPermit::detached);
+        let moved = state.pump();
+        if !moved && state.slots.get(key).is_none() {
+            state.slots.add_sleeper(key, Waiter { waker: permit.waker(), needs_monitor });
             drop(state);
-            sleeper.sleep(seat.as_ref(), deadline);
-            seat = None;
+            if also(permit.waker()) {
+                permit.sleep(deadline);
+            }
             state = self.core.lock();
-            state.slots.remove_sleeper(key, |waker| waker.data() == ours);
+            state.slots.remove_sleeper(&permit.waker());
         }
-        // The worker may have left it to this thread, not the monitor, to make room for it.
-        drop(seat);
-        moved |= state.pump_or_come_back();
-        moved
+        drop(permit);
+        state.pump() || moved
     }
 
-    /// Has `waker` woken when the outcome is there. Unless `eager`, that waits for someone to look,
-    /// which for a failure the monitor does anyway.
-    pub(crate) fn listen(&self, waker: Waker, eager: bool) {
-        let before = self.core.lock().slots.listen(self.key(), Some(Listener { waker, eager }));
+    /// Has `waker` woken when the outcome is there. Unless it `needs_monitor`, a reply waits until
+    /// somebody reads it. The monitor reads a failure anyway.
+    pub(crate) fn set_waker(&self, waker: Waker, needs_monitor: bool) {
+        let waiter = Some(Waiter { waker, needs_monitor });
+        let before = self.core.lock().slots.set_waiter(self.key(), waiter);
         drop(before);
     }
 
-    pub(crate) fn poll(&mut self, context: &Context<'_>) -> Poll<Result<Packet>> {
-        if let Look::Found(outcome) = self.try_take() {
-            return Poll::Ready(outcome);
+    /// Lets what the worker has printed and logged get out, before its caller hears what followed.
+    #[inline]
+    pub(crate) fn flush_output(&self, deadline: Deadline) {
+        if let Some(console) = &self.core.context.console {
+            console.flush(deadline);
         }
-        self.listen(context.waker().clone(), true);
-        Poll::Pending
     }
 
-    /// The outcome, if it is there and is a failure. It stays to be taken.
-    pub(crate) fn failure(&self) -> Option<Error> {
-        let Look::Found(Some(failure)) = self.look(|state, key| state.slots.failure(key)) else {
-            return None;
-        };
-        Some(self.core.annotate(failure))
-    }
-
-    /// Makes a value of the outcome that this ticket gave.
+    /// Makes the user's result of the outcome that this ticket gave.
     #[inline]
     pub(crate) fn decode<T>(
         &self,
-        outcome: Result<Packet>,
+        outcome: Outcome,
         decode: impl FnOnce(Codec, Packet) -> Result<T>,
     ) -> Result<T> {
-        let value = decode(self.core.options.plan.settings.codec, outcome?);
-        value.map_err(|error| self.core.blame(error, self.method).with_may_have_run(true))
-    }
-
-    /// The error for a caller who has stopped waiting.
-    #[cold]
-    pub(crate) fn gave_up(&self, limit: Duration) -> Error {
-        let cause = format!("no reply within {limit:?}; the call was not cancelled");
-        let error = self.core.blame(Error::new(ErrorKind::Timeout, cause), self.method);
-        self.core.annotate(error.with_may_have_run(true))
-    }
-}
-
-impl<T> Look<T> {
-    #[inline]
-    pub(crate) fn map<U>(self, f: impl FnOnce(T) -> U) -> Look<U> {
-        match self {
-            Self::Found(value) => Look::Found(f(value)),
-            Self::Busy => Look::Busy,
-            Self::Idle => Look::Idle,
+        match outcome {
+            Ok(packet) => decode(self.core.context.options.launch.settings.codec, packet)
+                .map_err(|error| blame(&self.core, self.method, error).with_may_have_run(true)),
+            Err(incident) => Err(self.report(&incident)),
         }
     }
+
+    /// The error of `incident` as the user is to get it, which counts as reporting it.
+    #[cold]
+    pub(crate) fn report(&self, incident: &Incident) -> Error {
+        incident.mark_reported();
+        self.with_output(incident.error.clone())
+    }
+
+    pub(crate) fn with_output(&self, error: Error) -> Error {
+        self.core.context.console.iter().fold(error, |error, console| console.annotate(error))
+    }
+
+    /// The failure for a caller who has stopped waiting.
+    #[cold]
+    pub(crate) fn gave_up(&self, limit: Duration) -> Incident {
+        let cause = format!("no reply within {limit:?}; the call was not cancelled");
+        let error = blame(&self.core, self.method, Error::new(ErrorKind::Timeout, cause));
+        error.with_may_have_run(true).into()
+    }
 }
 
-impl Drop for Ticket {
+#[inline]
+fn lock_with_room<'a>(core: &'a Core, method: &'static Method) -> Guard<'a> {
+    #[cold]
+    fn wait_for_room(core: &Core, method: &'static Method) {
+        Ticket::slow(core, method, |state| state.wait_for(Awaited::Room)).take(Deadline::Never);
+    }
+    loop {
+        let state = core.lock();
+        if state.has_room() {
+            return state;
+        }
+        drop(state);
+        wait_for_room(core, method);
+    }
+}
+
+/// Opens the slot of a call whose arguments could not be encoded.
+#[cold]
+fn refuse(core: &Core, method: &'static Method, error: Error) -> Key {
+    let slots = &mut core.lock().slots;
+    let key = slots.open();
+    slots.resolve(key, Err(blame(core, method, error).into()));
+    key
+}
+
+/// Adds the worker and the method to an error that arose on this side.
+#[cold]
+pub(super) fn blame(core: &Core, method: &'static Method, error: Error) -> Error {
+    error.with_worker(core.context.options.launch.name.clone()).with_method(method.name)
+}
+
+impl<C: Deref<Target = Core>> Wait for Ticket<C> {
+    type Output = Outcome;
+
+    #[inline]
+    fn look(&mut self) -> Step<Outcome> {
+        self.try_take()
+    }
+
+    fn sleep(&mut self, deadline: Deadline) -> Step<Outcome> {
+        Step::moved_if(self.sleep_once(deadline, |_| true))
+    }
+}
+
+impl<C: Deref<Target = Core>> Await for Ticket<C> {
+    fn is_settled(&self) -> bool {
+        self.is_resolved()
+    }
+
+    fn register(&mut self, waker: &Waker) {
+        self.set_waker(waker.clone(), true);
+    }
+}
+
+/// A wait that leaves the outcome in its slot.
+struct Peek<'a, C: Deref<Target = Core>>(&'a Ticket<C>);
+
+impl<C: Deref<Target = Core>> Wait for Peek<'_, C> {
+    type Output = ();
+
+    fn look(&mut self) -> Step<()> {
+        self.0.find(|_, _| ())
+    }
+
+    fn sleep(&mut self, deadline: Deadline) -> Step<()> {
+        Step::moved_if(self.0.sleep_once(deadline, |_| true))
+    }
+}
+
+impl<C: Deref<Target = Core>> Drop for Ticket<C> {
     #[inline]
     fn drop(&mut self) {
+        #[inline(never)]
+        fn abandon(core: &Core, key: Key) {
+            let waiter = core.lock().slots.abandon(key);
+            drop(waiter);
+        }
         if let Some(key) = self.key {
-            let listener = self.core.lock().slots.abandon(key);
-            drop(listener);
+            abandon(&self.core, key);
         }
     }
 }

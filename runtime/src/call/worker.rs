@@ -1,6 +1,8 @@
 //! What `#[worker]` implements for a type, and the traits through which its two uses meet.
 
-use super::{Base, Handle, Pending, Proxy};
+use super::handle::Handle;
+use super::pending::Pending;
+use super::proxy::{Base, Proxy};
 use crate::error::Result;
 use crate::serve::Incoming;
 use crate::wire::{Codec, Method};
@@ -75,6 +77,13 @@ pub trait Worker: 'static {
     /// The constructors of this build.
     #[doc(hidden)]
     fn constructors() -> Vec<&'static Method>;
+}
+
+impl<W: Worker + ?Sized> Handle<W> {
+    /// Sends a call that was chosen at run time.
+    pub fn request(&self, request: W::Request) -> Pending<W::Response> {
+        W::request(self, request)
+    }
 }
 
 /// A struct or trait that has the attribute, which its impl cannot otherwise know.

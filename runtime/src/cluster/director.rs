@@ -6,15 +6,16 @@
 use super::barrier::Barrier;
 use super::ledger::Ledger;
 use super::member::Event;
-use crate::call::{Look, Pending, Ticket};
+use crate::call::Pending;
 use crate::data::Receiver;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{Watch, Watched};
+use crate::monitor::{Watch, Watched};
 use crate::sys::child::is_exiting;
 use crate::sys::stack::Stack;
 use crate::task::Task;
-use crate::wire::{self, Message};
+use crate::wait::Step;
+use crate::wire::Message;
 use std::io;
 use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, mpsc};
@@ -22,7 +23,7 @@ use std::task::Wake;
 use std::time::Duration;
 
 pub(super) struct Director<T> {
-    seats: Vec<Seat<T>>,
+    members: Vec<MemberState<T>>,
     barrier: Barrier,
     events: Receiver<Event<T>>,
     ledger: Ledger,
@@ -33,7 +34,7 @@ pub(super) struct Director<T> {
     /// Nobody can be restarted any more.
     joining: bool,
     notes: mpsc::Receiver<Note>,
-    doorbell: Arc<Bell>,
+    channel_waker: Arc<NoteSender>,
     watch: Watch,
 }
 
@@ -54,7 +55,7 @@ pub(super) enum Note {
     Abandon,
 }
 
-struct Seat<T> {
+struct MemberState<T> {
     task: Task<T>,
     /// `None` while it runs, or is being restarted.
     end: Option<End>,
@@ -70,14 +71,14 @@ enum End {
     Failed,
 }
 
-/// Sends a [`Note::Look`], as a ticket's waker or as what the monitor attends to.
-struct Bell(mpsc::Sender<Note>, Option<usize>);
+/// Sends a [`Note::Look`], as a ticket's waker or as what the monitor fires.
+struct NoteSender(mpsc::Sender<Note>, Option<usize>);
 
 /// So many events are read between two looks at the clock.
 const EVENTS_AT_A_TIME: usize = 256;
 /// How long a failure waits for that of a member whose trouble began earlier. The wait runs out only
 /// if that member has caught its panic, or is being restarted.
-const INQUEST: Duration = Duration::from_secs(2);
+const ROOT_CAUSE_WAIT: Duration = Duration::from_secs(2);
 
 impl<T: Message> Director<T> {
     /// Also gives the way to send it notes.
@@ -88,15 +89,15 @@ impl<T: Message> Director<T> {
         Rules { leaders, timeout, max_run_time }: Rules,
     ) -> io::Result<(Self, mpsc::Sender<Note>)> {
         let (sender, notes) = mpsc::channel();
-        let doorbell = Arc::new(Bell(sender.clone(), None));
-        let watch = Watch::new(Arc::<Bell>::downgrade(&doorbell));
+        let channel_waker = Arc::new(NoteSender(sender.clone(), None));
+        let watch = Watch::new(Arc::<NoteSender>::downgrade(&channel_waker));
         let timeout = timeout.filter(|timeout| max_run_time.is_none_or(|time| *timeout < time));
         let limit = (timeout.or(max_run_time).map_or(Deadline::Never, Deadline::after), timeout);
         let barrier = Barrier::new(tasks.len());
-        let seat = |task| Seat { task, end: None, values: Vec::new(), returned: None };
-        let seats = tasks.into_iter().map(seat).collect();
+        let member = |task| MemberState { task, end: None, values: Vec::new(), returned: None };
+        let members = tasks.into_iter().map(member).collect();
         let director = Self {
-            seats,
+            members,
             barrier,
             events,
             ledger,
@@ -104,11 +105,11 @@ impl<T: Message> Director<T> {
             limit,
             joining: false,
             notes,
-            doorbell,
+            channel_waker,
             watch,
         };
-        watch.add(director.events.bell())?;
-        (0..director.seats.len()).for_each(|place| director.listen(place));
+        watch.on_input(director.events.bell())?;
+        (0..director.members.len()).for_each(|place| director.listen(place));
         Ok((director, sender))
     }
 
@@ -120,18 +121,19 @@ impl<T: Message> Director<T> {
                 verdict => break verdict.map(drop),
             }
         };
-        let running = self.seats.iter().filter(|seat| seat.end.is_none());
-        running.for_each(|seat| drop(seat.task.handle.core().kill()));
+        let running = self.members.iter().filter(|member| member.end.is_none());
+        running.for_each(|member| drop(member.task.handle.control().kill()));
         // The others are on their way out, and may still have a last line to print.
-        self.seats.iter().for_each(|seat| _ = seat.task.wait(Duration::MAX));
+        self.members.iter().for_each(|member| _ = member.task.wait(Duration::MAX));
         verdict?;
-        for place in 0..self.seats.len() {
+        for place in 0..self.members.len() {
             // A value that came before the kill counts. A failure that the kills caused does not.
             let _ = self.collect(place);
         }
         while self.read_events()? {}
-        let values = |seat: Seat<T>| seat.values.into_iter().chain(seat.returned).collect();
-        Ok(self.seats.drain(..).map(values).collect())
+        let values =
+            |member: MemberState<T>| member.values.into_iter().chain(member.returned).collect();
+        Ok(self.members.drain(..).map(values).collect())
     }
 
     /// Waits for one note or the limit, and acts on it.
@@ -144,7 +146,7 @@ impl<T: Message> Director<T> {
             Ok(Note::Look(Some(place))) => self.review(place)?,
             Ok(Note::Look(None)) => {
                 if self.read_events()? {
-                    self.doorbell.attend();
+                    self.channel_waker.on_event();
                 }
             }
             Ok(Note::Restart(place, reply)) => _ = reply.send(self.restart(place)?),
@@ -155,7 +157,7 @@ impl<T: Message> Director<T> {
         if self.is_finished() {
             return self.conclude();
         }
-        if let Some(gone) = self.seats.iter().find(|seat| seat.end.is_some()) {
+        if let Some(gone) = self.members.iter().find(|member| member.end.is_some()) {
             let how = if gone.end == Some(End::Killed) { "was killed" } else { "has returned" };
             self.barrier.turn_away(&format!("{} {how}", gone.task.handle.name()));
         }
@@ -165,9 +167,9 @@ impl<T: Message> Director<T> {
     /// Until the user joins, a member that was killed may yet be restarted. So may one that has
     /// returned, unless it is a leader.
     fn is_finished(&self) -> bool {
-        let awaited = &self.seats[self.leaders.clone().unwrap_or(0..self.seats.len())];
+        let awaited = &self.members[self.leaders.clone().unwrap_or(0..self.members.len())];
         let led = self.leaders.is_some();
-        awaited.iter().all(|seat| match seat.end {
+        awaited.iter().all(|member| match member.end {
             Some(End::Returned) => self.joining || led,
             Some(_) => self.joining,
             None => false,
@@ -175,12 +177,12 @@ impl<T: Message> Director<T> {
     }
 
     fn running(&self) -> impl Iterator<Item = &Task<T>> {
-        self.seats.iter().filter(|seat| seat.end.is_none()).map(|seat| &seat.task)
+        self.members.iter().filter(|member| member.end.is_none()).map(|member| &member.task)
     }
 
     fn listen(&self, place: usize) {
-        let waker = Arc::new(Bell(self.doorbell.0.clone(), Some(place))).into();
-        self.seats[place].task.outcome.listen(waker, true);
+        let waker = Arc::new(NoteSender(self.channel_waker.0.clone(), Some(place))).into();
+        self.members[place].task.outcome.ticket.set_waker(waker, true);
     }
 
     /// Takes a member's outcome. If that is a failure, the error is the one that came first.
@@ -188,11 +190,11 @@ impl<T: Message> Director<T> {
         let Err(error) = self.collect(place) else { return Ok(()) };
         // A death by a signal notes no time. It is seldom the result of another failure.
         let (mut first, due) =
-            ((self.ledger.trouble_began(place), error), Deadline::after(INQUEST));
-        for other in 0..self.seats.len() {
+            ((self.ledger.trouble_began(place), error), Deadline::after(ROOT_CAUSE_WAIT));
+        for other in 0..self.members.len() {
             if self.ledger.trouble_began(other) < first.0
                 && self.is_in_trouble(other)
-                && self.seats[other].task.outcome.wait(due)
+                && self.members[other].task.outcome.ticket.wait(due)
                 && let Err(error) = self.collect(other)
                 && self.ledger.trouble_began(other) < first.0
             {
@@ -204,21 +206,23 @@ impl<T: Message> Director<T> {
 
     /// Whether a member that has no outcome yet has begun to panic, to exit or to die.
     fn is_in_trouble(&self, place: usize) -> bool {
-        let Seat { task, end, .. } = &self.seats[place];
+        let MemberState { task, end, .. } = &self.members[place];
         end.is_none()
             && (self.ledger.trouble_began(place).is_some() || task.pid().is_none_or(is_exiting))
     }
 
     /// Ends the run, unless a member was already failing: that may be why a leader returned.
     fn conclude(&mut self) -> Result<ControlFlow<()>> {
-        let troubled = (0..self.seats.len()).filter(|&place| self.is_in_trouble(place));
+        let troubled = (0..self.members.len()).filter(|&place| self.is_in_trouble(place));
         let troubled: Vec<_> = troubled.map(|it| (it, self.ledger.trouble_began(it))).collect();
-        (0..self.seats.len()).try_for_each(|place| self.review(place))?;
-        let due = Deadline::after(INQUEST);
+        (0..self.members.len()).try_for_each(|place| self.review(place))?;
+        let due = Deadline::after(ROOT_CAUSE_WAIT);
         for (place, began) in troubled {
-            let Seat { task, end, .. } = &self.seats[place];
+            let MemberState { task, end, .. } = &self.members[place];
             // Trouble that begins during this wait came after the end, and does not count.
-            if end.is_none() && task.outcome.wait(due) && self.ledger.trouble_began(place) == began
+            if end.is_none()
+                && task.outcome.ticket.wait(due)
+                && self.ledger.trouble_began(place) == began
             {
                 self.review(place)?;
             }
@@ -228,11 +232,11 @@ impl<T: Message> Director<T> {
 
     /// Takes a member's outcome, if it is there. An error is the member's failure.
     fn collect(&mut self, place: usize) -> Result<()> {
-        let Seat { task, end: end @ None, returned, .. } = &mut self.seats[place] else {
+        let MemberState { task, end: end @ None, returned, .. } = &mut self.members[place] else {
             return Ok(());
         };
-        let Look::Found(outcome) = task.outcome.try_take() else { return Ok(()) };
-        match task.outcome.decode(outcome, wire::decode) {
+        let Step::Done(outcome) = task.outcome.ticket.try_take() else { return Ok(()) };
+        match task.outcome.finish(outcome) {
             Ok(value) => (*end, *returned) = (Some(End::Returned), Some(value)),
             Err(error) if error.kind() == ErrorKind::Stopped => *end = Some(End::Killed),
             Err(error) => {
@@ -248,12 +252,12 @@ impl<T: Message> Director<T> {
         for _ in 0..EVENTS_AT_A_TIME {
             match self.events.try_recv() {
                 Ok(Event::Report(place, value)) => {
-                    if let Some(seat) = self.seats.get_mut(place) {
-                        seat.values.push(value);
+                    if let Some(member) = self.members.get_mut(place) {
+                        member.values.push(value);
                     }
                 }
                 Ok(Event::Arrive(place, arrival)) => {
-                    self.barrier.arrive(place, arrival, |place| self.seats[place].task.pid());
+                    self.barrier.arrive(place, arrival, |place| self.members[place].task.pid());
                 }
                 Err(error) if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Stopped) => {
                     return Ok(false);
@@ -268,23 +272,23 @@ impl<T: Message> Director<T> {
     }
 
     fn restart(&mut self, place: usize) -> Result<Pending<()>> {
-        self.seats[place].task.kill();
+        self.members[place].task.kill();
         self.review(place)?;
-        while self.seats[place].returned.is_some()
+        while self.members[place].returned.is_some()
             && !self.limit.0.has_passed()
             && self.read_events()?
         {}
-        let seat = &mut self.seats[place];
-        seat.values.extend(seat.returned.take());
-        seat.end = None;
-        let started = seat.task.rerun();
+        let member = &mut self.members[place];
+        member.values.extend(member.returned.take());
+        member.end = None;
+        let started = member.task.rerun();
         self.listen(place);
         Ok(started)
     }
 
     fn on_limit(&mut self) -> Result<ControlFlow<()>> {
         // A failure outranks the limit, even if its note is still on the way.
-        (0..self.seats.len()).try_for_each(|place| self.review(place))?;
+        (0..self.members.len()).try_for_each(|place| self.review(place))?;
         match self.limit.1 {
             _ if self.is_finished() => self.conclude(),
             _ if self.running().next().is_none() => Ok(ControlFlow::Continue(())),
@@ -296,12 +300,9 @@ impl<T: Message> Director<T> {
     /// The error that says who is still running, and where.
     fn overrun(&self, timeout: Duration) -> Error {
         // All are asked before any is waited for.
-        let asked: Vec<_> = self.running().map(|task| task.handle.core().request_stack()).collect();
-        let stack = |mut ticket: Ticket| {
-            let packet = ticket.take(Deadline::Never).expect("only a deadline ends the wait");
-            let stack = packet.ok().and_then(|it| postcard::from_bytes::<Stack>(&it.bytes).ok());
-            (ticket.core().name().clone(), stack)
-        };
+        let asked: Vec<_> =
+            self.running().map(|task| task.handle.control().request_stack()).collect();
+        let stack = |asked: Pending<Stack>| (asked.ticket.worker().clone(), asked.recv().ok());
         let stacks: Vec<_> = asked.into_iter().map(stack).collect();
         let names = stacks.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", ");
         let cause =
@@ -321,15 +322,15 @@ impl<T> Drop for Director<T> {
     }
 }
 
-impl Watched for Bell {
-    fn attend(&self) {
+impl Watched for NoteSender {
+    fn on_event(&self) {
         // A director that has ended needs no waking.
         let _ = self.0.send(Note::Look(self.1));
     }
 }
 
-impl Wake for Bell {
+impl Wake for NoteSender {
     fn wake(self: Arc<Self>) {
-        self.attend();
+        self.on_event();
     }
 }

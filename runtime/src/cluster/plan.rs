@@ -5,12 +5,13 @@ use super::json::{self, Extras};
 use super::layout::Layout;
 use super::ledger::Ledger;
 use super::{Member, Run};
-use crate::call::Restart;
 use crate::data::{Pointer, self_describing_channel};
 use crate::error::{Error, Result};
 use crate::group::recv_all;
-use crate::launch::{Output, refused};
+use crate::lifecycle::Restart;
+use crate::output::Output;
 use crate::sys::port::Port;
+use crate::sys::refused;
 use crate::task::Task;
 use crate::wire::Message;
 use serde::Serialize;
@@ -197,7 +198,7 @@ impl Cluster {
         let mut spec =
             spec.restart(self.restart).output(self.output).forward_logs(self.forward_logs);
         spec.options.restartable = true;
-        spec.options.plan.env.clone_from(&self.env);
+        spec.options.launch.env.clone_from(&self.env);
         let tasks = recv_all(layout.members().map(|(role, index)| {
             let config = json::describe(&layout, (role, index), &extras);
             let spec = spec.clone().name(format!("{role}-{index}")).env(json::VARIABLE, &config);

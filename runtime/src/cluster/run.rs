@@ -7,10 +7,12 @@ use super::member::Event;
 use crate::call::Handle;
 use crate::data::Receiver;
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{Console, on_monitor_thread, refused};
 use crate::line::Line;
+use crate::monitor::on_monitor_thread;
+use crate::output::Console;
 use crate::sys::port::Port;
-use crate::sys::signal::spawn_background;
+use crate::sys::refused;
+use crate::sys::thread::{self, Role};
 use crate::task::Task;
 use crate::wire::Message;
 use std::fmt;
@@ -101,7 +103,8 @@ impl<T: Message> Run<T> {
         let failure = Arc::new(OnceLock::new());
         let noted = failure.clone();
         let direct = move || director.run().inspect_err(|error| _ = noted.set(error.clone()));
-        let director = Some(spawn_background("procworker-run", direct).map_err(refused)?);
+        let director =
+            Some(thread::spawn("procworker-run", Role::Background, direct).map_err(refused)?);
         Ok(Self { layout, handles, notes, director, failure, _ports: ports })
     }
 }
@@ -151,7 +154,7 @@ impl<T> Run<T> {
     /// [`Output`](crate::Output) collects.
     #[must_use]
     pub fn output(&self) -> Vec<Line> {
-        Console::lines(self.handles.iter().filter_map(|handle| handle.core().console()))
+        Console::lines(self.handles.iter().filter_map(|handle| handle.control().console()))
     }
 
     /// Kills a member, and returns once it is gone. That is no failure, and no policy restarts it.
@@ -183,7 +186,7 @@ impl<T> Run<T> {
 impl<T> Drop for Run<T> {
     fn drop(&mut self) {
         let Some(director) = self.director.take() else { return };
-        if self.handles[0].core().is_inherited() {
+        if self.handles[0].control().is_inherited() {
             // A fork of the host has no director.
             return std::mem::forget(director);
         }

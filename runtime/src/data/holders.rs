@@ -3,17 +3,18 @@
 //! The kernel keeps processes apart. It sees this process as one holder, so threads are kept apart
 //! here.
 
+use crate::sys::fork::Generation;
 use crate::sys::locks::{self, Access};
+use std::io;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::thread::ThreadId;
-use std::{io, process};
 
 /// This process's locks on one region.
 pub(super) struct Holders {
     /// The description that holds them all. No other process has it, so it closes with this one.
     own: OwnedFd,
-    pid: u32,
+    generation: Generation,
     holds: Vec<Hold>,
 }
 
@@ -37,12 +38,16 @@ impl Hold {
 
 impl Holders {
     pub(super) fn open(memory: &OwnedFd) -> io::Result<Self> {
-        Ok(Self { own: locks::reopen(memory)?, pid: process::id(), holds: Vec::new() })
+        Ok(Self {
+            own: locks::reopen(memory)?,
+            generation: Generation::current(),
+            holds: Vec::new(),
+        })
     }
 
     /// Whether a fork copied these from its parent, whose locks it must neither use nor free.
     pub(super) fn are_inherited(&self) -> bool {
-        self.pid != process::id()
+        !self.generation.is_current()
     }
 
     pub(super) fn description(&self) -> &OwnedFd {

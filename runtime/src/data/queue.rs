@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sys::locks::Access;
 use crate::sys::socket::{self, Socket, Wait};
 use crate::sys::spool;
-use crate::wire::{Attachment, Buffer, Packet};
+use crate::wire::{Attachment, Bytes, Packet};
 use serde::{Deserialize, Serialize};
 use std::io;
 use std::ops::Range;
@@ -154,7 +154,7 @@ impl Queue {
             // If the memory cannot be given back now, it goes with the channel.
             let _ = spool::release(self.region.memory(), spent);
         }
-        let mut packet = Packet { bytes, extras: None };
+        let mut packet = Packet::from(bytes);
         if parcel != 0 {
             packet.extras_mut().attachments = self.receive_parcel(parcel)?;
         }
@@ -162,7 +162,7 @@ impl Queue {
     }
 
     /// The bytes at `head` and their parcel's number, unless the cursors make no sense.
-    fn read(&self, head: u64, tail: u64) -> Option<(Buffer, u64)> {
+    fn read(&self, head: u64, tail: u64) -> Option<(Vec<u8>, u64)> {
         let (memory, mut prefix) = (self.region.memory(), Prefix::default());
         spool::read_at(memory, bytemuck::bytes_of_mut(&mut prefix), head.checked_add(PIECE)?)
             .ok()?;
@@ -170,7 +170,7 @@ impl Queue {
         if len > tail.checked_sub(body)?.min(MAX_PACKET as u64) {
             return None;
         }
-        let mut bytes = Buffer::take();
+        let mut bytes = Bytes::spare();
         bytes.resize(len as usize, 0);
         spool::read_at(memory, &mut bytes, body + PIECE).ok()?;
         Some((bytes, parcel))

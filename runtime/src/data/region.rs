@@ -44,7 +44,7 @@ const _: () = assert!(size_of::<Waiters>() <= HEADER);
 
 /// How long a newcomer leaves a free range to an earlier waiter, who may be waiting for more. It
 /// cannot be for ever: that waiter's holder may in turn be waiting for the newcomer.
-const COURTESY: Duration = Duration::from_millis(100);
+const FAIRNESS_WINDOW: Duration = Duration::from_millis(100);
 /// How long a courtesy that came to nothing is not repeated, in nanoseconds.
 const IMPATIENCE: u64 = 1_000_000_000;
 
@@ -105,24 +105,24 @@ impl Region {
         let hold = Hold { range, access, thread: thread::current().id() };
         let (waiters, since) = (self.waiters(), sys::clock());
         let is_patient = since >= self.impatient_until.load(Relaxed);
-        let courtesy = Deadline::after(if is_patient { COURTESY } else { Duration::ZERO });
+        let courtesy = Deadline::after(if is_patient { FAIRNESS_WINDOW } else { Duration::ZERO });
         let mut has_joined = false;
-        let outcome = loop {
-            let (turn, is_last_try) = (waiters.turn(), deadline.has_passed());
+        let outcome = waiters.wait(deadline, || {
+            let is_last_try = deadline.has_passed();
             let is_behind = waiters.has_earlier(&hold, since);
             let defers = is_behind && !is_last_try && !courtesy.has_passed();
             match self.try_lock(&hold, defers) {
                 Ok(false) if !is_last_try => {}
                 Ok(true) if is_behind && is_patient && courtesy.has_passed() => {
                     self.impatient_until.store(sys::clock() + IMPATIENCE, Relaxed);
-                    break Ok(true);
+                    return Some(Ok(true));
                 }
-                outcome => break outcome,
+                outcome => return Some(outcome),
             }
             waiters.join(&hold, since);
             has_joined = true;
-            waiters.sleep(turn, deadline.left());
-        };
+            None
+        });
         if has_joined {
             waiters.leave(since);
         }

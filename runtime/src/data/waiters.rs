@@ -4,21 +4,20 @@
 //! unfair, but can neither grant nor withhold one.
 
 use super::holders::Hold;
+use crate::deadline::Deadline;
+use crate::sys;
 use crate::sys::locks::Access;
-use crate::sys::{self, futex};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use crate::wait::Signal;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 /// The head of a region. Any bytes are a valid value, and zeroes an empty one.
 #[repr(C)]
 pub(super) struct Waiters {
-    /// Moves on whenever waiting may have become needless. Its lowest bit is [`ASLEEP`].
-    turn: AtomicU32,
+    /// It is notified whenever waiting may have become needless.
+    changed: Signal,
     places: [Place; 64],
 }
-
-const ASLEEP: u32 = 1;
 
 /// How often a waiter looks again unasked. A holder that dies wakes nobody.
 const RECHECK: Duration = Duration::from_millis(50);
@@ -37,23 +36,19 @@ struct Place {
 }
 
 impl Waiters {
-    /// To be read before trying a lock, and given to [`Waiters::sleep`] if that fails.
-    pub(super) fn turn(&self) -> u32 {
-        self.turn.load(SeqCst)
-    }
-
-    /// Sleeps for a while, unless there has been a [`Waiters::wake`] since `turn` was read.
-    pub(super) fn sleep(&self, turn: u32, limit: Option<Duration>) {
-        if self.turn.fetch_or(ASLEEP, SeqCst) | ASLEEP == turn | ASLEEP {
-            futex::wait(&self.turn, turn | ASLEEP, Some(limit.unwrap_or(RECHECK).min(RECHECK)));
+    /// Sleeps until `try_lock` gives something, which it must by `deadline`.
+    pub(super) fn wait<T>(&self, deadline: Deadline, mut try_lock: impl FnMut() -> Option<T>) -> T {
+        loop {
+            if let Some(outcome) =
+                self.changed.wait(deadline.min(Deadline::after(RECHECK)), &mut try_lock)
+            {
+                return outcome;
+            }
         }
     }
 
     pub(super) fn wake(&self) {
-        let next = |turn: u32| (turn | ASLEEP).wrapping_add(1);
-        if self.turn.update(SeqCst, SeqCst, next) & ASLEEP != 0 {
-            futex::wake(&self.turn);
-        }
+        self.changed.notify_all();
     }
 
     /// Whether someone who has waited from before `since` would be kept out by `wanted`.

@@ -1,15 +1,16 @@
 //! Many replies on their way, from any workers.
 
-use super::inbox::Inbox;
-use crate::call::{Look, Pending, Sleeper};
+use super::ready::ReadyList;
+use crate::call::Pending;
+use crate::connection::Outcome;
 use crate::deadline::Deadline;
-use crate::error::{Error, ErrorKind, Result};
-use crate::transport::Patience;
-use crate::wire::Packet;
+use crate::error::{ErrorKind, Result};
+use crate::incident::Incident;
+use crate::wait::{self, Await, SpinPolicy, Step, Wait};
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 /// Gathers calls that have been sent, to receive them in order or as they finish.
@@ -50,9 +51,9 @@ pub struct Batch<T> {
     open: usize,
     limit: Option<Duration>,
     /// It is made only when there is a need to sleep.
-    inbox: Option<Arc<Inbox>>,
-    /// The slots below this tell the inbox when they finish, and do so in this manner.
-    listening: (usize, Order),
+    ready: Option<Arc<ReadyList>>,
+    /// The slots below this enter the ready list, and whether that is for [`Wanted::Any`].
+    listening: (usize, bool),
     /// The entry that a sweep looked at last.
     cursor: usize,
 }
@@ -86,12 +87,19 @@ pub struct Reply<T> {
     pub result: Result<T>,
 }
 
+/// Which outcomes a receiver is waiting for.
 #[derive(Clone, Copy, PartialEq)]
-enum Order {
+pub(super) enum Wanted {
+    /// Whichever comes next.
+    Any,
     /// Only failures may overtake. Nobody is woken for a value that is not needed yet.
-    Slots,
-    Finishing,
+    All,
+    /// The same, and a crash is preferred to the stops that it has led to.
+    AllOrFirstFailure,
 }
+
+/// The wait for the next slot. One that it finds must be closed.
+struct Next<'a, T>(&'a mut Batch<T>, Wanted);
 
 /// How many slots one look tries, beside the oldest.
 const SWEEP: usize = 16;
@@ -116,8 +124,8 @@ pub fn recv_all<T>(calls: impl IntoIterator<Item = Pending<T>>) -> Result<Vec<T>
 impl<T> Batch<T> {
     /// An empty batch with no deadline.
     pub fn new() -> Self {
-        let (entries, listening) = (VecDeque::new(), (0, Order::Slots));
-        Self { entries, first: 0, open: 0, limit: None, inbox: None, listening, cursor: 0 }
+        let (entries, listening) = (VecDeque::new(), (0, false));
+        Self { entries, first: 0, open: 0, limit: None, ready: None, listening, cursor: 0 }
     }
 
     /// Adds a call, and gives its slot.
@@ -152,7 +160,7 @@ impl<T> Batch<T> {
 
     /// Waits for the next call to finish. `None` when none is left.
     pub fn recv_any(&mut self) -> Option<Reply<T>> {
-        self.recv_next(Order::Finishing)
+        self.recv_next(Wanted::Any)
     }
 
     /// Waits for all calls that are left, and gives their values in slot order.
@@ -161,15 +169,15 @@ impl<T> Batch<T> {
     /// The first failure, as soon as it happens. The other calls are detached.
     pub fn recv_all(mut self) -> Result<Vec<T>> {
         let mut values = Vec::with_capacity(self.open);
-        while let Some(reply) = self.recv_next(Order::Slots) {
-            values.push((reply.slot, reply.result.map_err(|error| self.root_cause(error))?));
+        while let Some(reply) = self.recv_next(Wanted::AllOrFirstFailure) {
+            values.push((reply.slot, reply.result?));
         }
         Ok(in_slot_order(values))
     }
 
     /// Waits for all calls that are left, and gives each one's outcome in slot order.
     pub fn recv_each(mut self) -> Vec<Result<T>> {
-        let replies = std::iter::from_fn(|| self.recv_next(Order::Slots));
+        let replies = std::iter::from_fn(|| self.recv_next(Wanted::All));
         in_slot_order(replies.map(|reply| (reply.slot, reply.result)).collect())
     }
 
@@ -187,112 +195,102 @@ impl<T> Batch<T> {
         in_slot_order(outcomes)
     }
 
-    fn recv_next(&mut self, order: Order) -> Option<Reply<T>> {
-        let mut patience = self.entries.front()?.as_ref()?.call.ticket.patience();
-        while self.open > 0 {
-            match self.look(order) {
-                Look::Found((slot, outcome)) => {
-                    let Entry { call, due } = self.entry(slot);
-                    call.ticket.core().settle(*due);
-                    return Some(self.close(slot, outcome));
-                }
-                Look::Busy => patience = Patience::default(),
-                Look::Idle if patience.pause() => {}
-                Look::Idle => {
-                    let (sleeper, inbox) = (Sleeper::current(), self.listen(order));
-                    if inbox.subscribe(sleeper.clone().into()) {
-                        let oldest = self.oldest();
-                        oldest.call.ticket.sleep(&sleeper, oldest.due);
-                        inbox.unsubscribe();
-                    }
-                }
-            }
-        }
-        None
+    fn recv_next(&mut self, wanted: Wanted) -> Option<Reply<T>> {
+        let spin = self.spin_policy()?;
+        let found = wait::block(&mut Next(self, wanted), spin, Deadline::Never);
+        let (slot, outcome) = found.expect("a slot that is overdue counts as finished");
+        let Entry { call, due } = self.entry(slot);
+        call.ticket.flush_output(*due);
+        Some(self.close(slot, outcome, wanted))
     }
 
-    pub(super) fn poll_any(&mut self, context: &Context<'_>) -> Poll<Option<Reply<T>>> {
-        while self.open > 0 {
-            if let Look::Found((slot, outcome)) = self.look(Order::Finishing) {
-                return Poll::Ready(Some(self.close(slot, outcome)));
-            }
-            let inbox = self.listen(Order::Finishing);
-            if inbox.subscribe(context.waker().clone()) {
-                inbox.set_alarm(self.oldest().due);
-                return Poll::Pending;
-            }
-        }
-        Poll::Ready(None)
+    pub(super) fn poll_next_of(
+        &mut self,
+        wanted: Wanted,
+        context: &Context<'_>,
+    ) -> Poll<Option<Reply<T>>> {
+        let Some(spin) = self.spin_policy() else { return Poll::Ready(None) };
+        let found = wait::poll(&mut Next(self, Wanted::Any), spin, context);
+        found.map(|(slot, outcome)| Some(self.close(slot, outcome, wanted)))
     }
 
-    /// Tries the slots that are known to have finished, then the oldest, then a few others. A slot
-    /// that it finds must be closed.
-    fn look(&mut self, order: Order) -> Look<(usize, Result<Packet>)> {
-        while let Some(slot) = self.inbox.as_ref().and_then(|inbox| inbox.pop()) {
-            if let found @ Look::Found(_) = self.try_slot(slot) {
+    /// `None` if no slot is open.
+    fn spin_policy(&self) -> Option<SpinPolicy> {
+        Some(self.entries.front()?.as_ref()?.call.ticket.spin_policy())
+    }
+
+    /// Tries the slots that are known to have finished, then the oldest, then a few others.
+    fn look(&mut self, wanted: Wanted) -> Step<(usize, Outcome)> {
+        while let Some(slot) = self.ready.as_ref().and_then(|ready| ready.pop()) {
+            if let found @ Step::Done(_) = self.try_slot(slot) {
                 return found;
             }
         }
         let mut look = self.try_slot(self.first);
-        if matches!(look, Look::Found(_)) {
+        if matches!(look, Step::Done(_)) {
             return look;
         }
         if self.oldest().due.has_passed() {
             let error = self.oldest().call.ticket.gave_up(self.limit.unwrap_or_default());
-            return Look::Found((self.first, Err(error)));
+            return Step::Done((self.first, Err(error)));
         }
-        let others = if order == Order::Finishing { self.entries.len() - 1 } else { 0 };
+        let others = if wanted == Wanted::Any { self.entries.len() - 1 } else { 0 };
         for _ in 0..others.min(SWEEP) {
             self.cursor = self.cursor % others + 1;
             match self.try_slot(self.first + self.cursor) {
-                Look::Idle => {}
-                Look::Busy => look = Look::Busy,
-                found @ Look::Found(_) => return found,
+                Step::Idle => {}
+                Step::Moved => look = Step::Moved,
+                found @ Step::Done(_) => return found,
             }
         }
         look
     }
 
-    fn try_slot(&mut self, slot: usize) -> Look<(usize, Result<Packet>)> {
+    fn try_slot(&mut self, slot: usize) -> Step<(usize, Outcome)> {
         let entry = self.entries.get_mut(slot.wrapping_sub(self.first)).and_then(Option::as_mut);
-        let look = entry.map_or(Look::Idle, |entry| entry.call.ticket.try_take());
+        let look = entry.map_or(Step::Idle, |entry| entry.call.ticket.try_take());
         look.map(|outcome| (slot, outcome))
     }
 
-    fn close(&mut self, slot: usize, outcome: Result<Packet>) -> Reply<T> {
+    fn close(&mut self, slot: usize, outcome: Outcome, wanted: Wanted) -> Reply<T> {
         let mut call = self.entries[slot - self.first].take().expect("the slot is open").call;
         self.open -= 1;
         while self.entries.pop_front_if(|entry| entry.is_none()).is_some() {
             self.first += 1;
         }
-        let (worker, method) = (call.ticket.core().index(), call.ticket.method().name);
-        Reply { slot, worker, method, result: call.finish(outcome) }
+        let (worker, method) = (call.ticket.worker_index(), call.ticket.method());
+        let root = outcome.as_ref().err().filter(|_| wanted == Wanted::AllOrFirstFailure);
+        let result = match root.and_then(|stop| self.root_cause(stop)) {
+            Some((crashed, crash)) => Err(crashed.call.ticket.report(&crash)),
+            None => call.finish(outcome),
+        };
+        Reply { slot, worker, method, result }
     }
 
-    /// Has every open slot tell the inbox when it finishes. Each is told so once.
-    fn listen(&mut self, order: Order) -> Arc<Inbox> {
-        let inbox = self.inbox.get_or_insert_default().clone();
-        let from =
-            if self.listening.1 == order { self.listening.0.max(self.first) } else { self.first };
+    /// Has every open slot enter itself in the ready list when it finishes. Each is told so once.
+    fn listen(&mut self, wanted: Wanted) -> Arc<ReadyList> {
+        let (ready, wants_any) =
+            (self.ready.get_or_insert_default().clone(), wanted == Wanted::Any);
+        let from = if self.listening.1 == wants_any {
+            self.listening.0.max(self.first)
+        } else {
+            self.first
+        };
         for (slot, entry) in (from..).zip(self.entries.range(from - self.first..)) {
             if let Some(entry) = entry {
-                entry.call.ticket.listen(inbox.waker(slot), order == Order::Finishing);
+                entry.call.ticket.set_waker(ready.waker(slot), wants_any);
             }
         }
-        self.listening = (self.end(), order);
-        inbox
+        self.listening = (self.end(), wants_any);
+        ready
     }
 
-    /// Prefers a crash to the stop that it led to in another worker of the group.
-    pub(super) fn root_cause(&self, error: Error) -> Error {
-        let mut failures =
-            self.entries.iter().flatten().filter_map(|entry| entry.call.ticket.failure());
-        let is_root =
-            |other: &Error| other.kind() != ErrorKind::Stopped && other.is_same_failure(&error);
-        (error.kind() == ErrorKind::Stopped)
-            .then(|| failures.find(is_root))
-            .flatten()
-            .unwrap_or(error)
+    /// The crash that led to `stop` in another worker of the group, with the call that it failed.
+    fn root_cause(&self, stop: &Incident) -> Option<(&Entry<T>, Incident)> {
+        let is_stop = |incident: &Incident| incident.error.kind() == ErrorKind::Stopped;
+        let entries = self.entries.iter().flatten().filter(|_| is_stop(stop));
+        let mut failures = entries.filter_map(|entry| Some((entry, entry.call.ticket.failure()?)));
+        failures.find(|(_, other)| !is_stop(other) && other.is_same(stop))
     }
 
     fn entry(&self, slot: usize) -> &Entry<T> {
@@ -305,6 +303,38 @@ impl<T> Batch<T> {
 
     fn end(&self) -> usize {
         self.first + self.entries.len()
+    }
+}
+
+impl<T> Wait for Next<'_, T> {
+    type Output = (usize, Outcome);
+
+    fn look(&mut self) -> Step<Self::Output> {
+        self.0.look(self.1)
+    }
+
+    fn sleep(&mut self, _: Deadline) -> Step<Self::Output> {
+        let ready = self.0.listen(self.1);
+        let Entry { call, due } = self.0.oldest();
+        let moved = call.ticket.sleep_once(*due, |waker| ready.subscribe(waker));
+        ready.unsubscribe();
+        Step::moved_if(moved)
+    }
+}
+
+impl<T> Await for Next<'_, T> {
+    fn is_settled(&self) -> bool {
+        self.0.ready.as_ref().is_some_and(|ready| !ready.is_empty())
+            || self.0.oldest().call.ticket.is_resolved()
+    }
+
+    fn register(&mut self, waker: &Waker) {
+        let ready = self.0.listen(self.1);
+        if ready.subscribe(waker.clone()) {
+            ready.set_alarm(self.0.oldest().due);
+        } else {
+            waker.wake_by_ref();
+        }
     }
 }
 

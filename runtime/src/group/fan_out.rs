@@ -1,6 +1,6 @@
 //! The modes in which a generated view calls every worker of a group.
 
-use super::Batch;
+use super::batch::Batch;
 use crate::call::{Mode, Proxy};
 use crate::error::Result;
 use crate::wire::{Message, Method};

@@ -1,6 +1,6 @@
 //! A batch in async code.
 
-use super::batch::{Batch, Reply, in_slot_order};
+use super::batch::{Batch, Reply, Wanted, in_slot_order};
 use crate::error::Result;
 use futures_core::Stream;
 use std::pin::Pin;
@@ -37,9 +37,9 @@ impl<T> Future for RecvAll<T> {
     type Output = Result<Vec<T>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        while let Some(reply) = ready!(self.batch.poll_any(context)) {
-            let value = reply.result.map_err(|error| self.batch.root_cause(error))?;
-            self.values.push((reply.slot, value));
+        while let Some(reply) = ready!(self.batch.poll_next_of(Wanted::AllOrFirstFailure, context))
+        {
+            self.values.push((reply.slot, reply.result?));
         }
         Poll::Ready(Ok(in_slot_order(mem::take(&mut self.values))))
     }
@@ -58,7 +58,7 @@ impl<T> Stream for Batch<T> {
     type Item = Reply<T>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Reply<T>>> {
-        self.poll_any(context)
+        self.poll_next_of(Wanted::Any, context)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

@@ -1,12 +1,14 @@
 //! Many workers, and many replies, as one.
 
 mod batch;
+mod crashes;
 mod fan_out;
 mod future;
-mod inbox;
-mod pool;
+mod map;
+mod ready;
 mod supervisor;
 
 pub use batch::{Batch, Reply, recv_all};
+pub use crashes::OnCrash;
 pub use future::RecvAll;
-pub use supervisor::{OnCrash, Supervisor};
+pub use supervisor::Supervisor;

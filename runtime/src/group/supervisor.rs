@@ -1,12 +1,12 @@
 //! A group of workers of one type, started, called and stopped together.
 
-use super::Batch;
+use super::batch::Batch;
+use super::crashes::{GroupPolicy, OnCrash};
 use super::fan_out::{All, SendAll};
-use super::pool::{Ordered, Pool};
-use crate::call::{Core, Pending, Proxy, Spec, Spread, Ticket, View, Worker};
+use super::map::{Dispatcher, Ordered};
+use crate::call::{Control, Pending, Proxy, Spec, View, Worker};
 use crate::error::Result;
 use std::ops::Deref;
-use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, slice};
 
@@ -36,44 +36,7 @@ use std::{fmt, slice};
 /// ```
 pub struct Supervisor<W: Worker + ?Sized> {
     proxies: Vec<W::Proxy>,
-    on_crash: OnCrash,
-}
-
-/// What one worker's crash does to the rest of its [`Supervisor`].
-///
-/// The others end as in [`Handle::restart`](crate::Handle::restart): an idle one is shut down, a
-/// busy one is killed and its calls get `Stopped`.
-///
-/// ```
-/// use procworker::{OnCrash, Supervisor, worker};
-///
-/// #[worker]
-/// struct Rank(u32);
-///
-/// #[worker]
-/// impl Rank {
-///     pub fn new() -> Self { Self(0) }
-///     pub fn step(&mut self) -> u32 { self.0 += 1; self.0 }
-///     pub fn crash(&self) { std::process::exit(1) }
-/// }
-///
-/// let ranks = Supervisor::spawn(vec![RankProxy::new(); 2])?.on_crash(OnCrash::RestartAll);
-/// ranks.all().step()?;
-/// ranks[0].crash().unwrap_err();
-/// assert_eq!(ranks.all().step()?, [1, 1]);
-/// # Ok::<(), procworker::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum OnCrash {
-    /// Nothing. The worker follows its own restart policy.
-    #[default]
-    Isolate,
-    /// All are restarted, and whoever hears of the crash has heard of that too. Past the crashed
-    /// worker's restart limit, or the default one if it has no policy, all are stopped.
-    RestartAll,
-    /// All are stopped, whatever their policies.
-    StopAll,
+    policy: GroupPolicy,
 }
 
 impl<W: Worker + ?Sized> Supervisor<W> {
@@ -97,25 +60,25 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         async move {
             let Err(error) = started.await else { return Ok(group) };
             // Waiting here keeps the drop from blocking.
-            group.each(Core::retire).await?;
+            group.each(Control::retire).await?;
             Err(error)
         }
     }
 
     fn launch(specs: impl IntoIterator<Item = Spec<W>>) -> (Self, Batch<()>) {
-        let mut group = Self { proxies: Vec::new(), on_crash: OnCrash::Isolate };
+        let mut group = Self { proxies: Vec::new(), policy: GroupPolicy::default() };
         let mut started = Batch::new();
         for spec in specs {
-            let (handle, constructor) = group.enlist(spec).launch();
+            let (handle, constructor) = group.numbered(spec).launch();
             group.proxies.push(W::Proxy::from_handle(handle));
             started.push(constructor);
         }
         (group, started)
     }
 
-    fn enlist(&self, mut spec: Spec<W>) -> Spec<W> {
+    fn numbered(&self, mut spec: Spec<W>) -> Spec<W> {
         spec.options.index = self.len();
-        let name = format!("{}-{}", spec.options.plan.name, self.len());
+        let name = format!("{}-{}", spec.options.launch.name, self.len());
         spec.name(name)
     }
 
@@ -124,9 +87,9 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     /// # Errors
     /// As [`Spec::spawn`]. The group is then unchanged.
     pub fn add(&mut self, spec: Spec<W>) -> Result<usize> {
-        self.proxies.push(self.enlist(spec).spawn()?);
-        if self.on_crash != OnCrash::Isolate {
-            self.link();
+        self.proxies.push(self.numbered(spec).spawn()?);
+        if self.policy.on_crash != OnCrash::Isolate {
+            self.policy.link(self.controls());
         }
         Ok(self.len() - 1)
     }
@@ -134,19 +97,9 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     /// Sets what a crash does to the rest of the group, from now on.
     #[must_use = "this gives the supervisor back, and dropping it stops the workers"]
     pub fn on_crash(mut self, what: OnCrash) -> Self {
-        self.on_crash = what;
-        self.link();
+        self.policy.on_crash = what;
+        self.policy.link(self.controls());
         self
-    }
-
-    fn link(&self) {
-        let spread = match self.on_crash {
-            OnCrash::Isolate => Spread::None,
-            OnCrash::RestartAll => Spread::Restart,
-            OnCrash::StopAll => Spread::Stop,
-        };
-        let group: Arc<[_]> = self.cores().map(Arc::downgrade).collect();
-        self.cores().for_each(|core| core.join_group(spread, group.clone()));
     }
 
     /// Has the proxy's methods and getters. Each calls all workers, and gives `Result<Vec<T>>` in
@@ -198,7 +151,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         items: I,
         call: impl FnMut(&W::Proxy, I::Item) -> Pending<T>,
     ) -> impl Iterator<Item = Result<T>> {
-        Ordered::new(Pool::new(&self.proxies, items.into_iter(), call))
+        Ordered::new(Dispatcher::new(&self.proxies, &self.policy, items.into_iter(), call))
     }
 
     /// As [`map`](Self::map), but each outcome comes as soon as it is ready, with its item's index.
@@ -207,8 +160,8 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         items: I,
         call: impl FnMut(&W::Proxy, I::Item) -> Pending<T>,
     ) -> impl Iterator<Item = (usize, Result<T>)> {
-        let mut pool = Pool::new(&self.proxies, items.into_iter(), call);
-        std::iter::from_fn(move || pool.next_before(usize::MAX))
+        let mut dispatcher = Dispatcher::new(&self.proxies, &self.policy, items.into_iter(), call);
+        std::iter::from_fn(move || dispatcher.next_before(usize::MAX))
     }
 
     /// The worker with the fewest unanswered calls, for requests that come one by one, as a
@@ -234,7 +187,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     #[must_use]
     #[track_caller]
     pub fn least_busy(&self) -> &W::Proxy {
-        let least = self.iter().min_by_key(|proxy| proxy.handle().load());
+        let least = self.iter().min_by_key(|proxy| proxy.handle().control().load());
         least.expect("the group has no workers; give it a spec")
     }
 
@@ -243,7 +196,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     /// # Errors
     /// A failure of any worker that nobody has heard of, or else why the first dead one is dead.
     pub fn watch(&self) -> Result<()> {
-        Core::watch(self.cores())
+        Control::watch(self.controls())
     }
 
     /// [Restarts](crate::Handle::restart) all workers side by side, also after a shutdown.
@@ -251,7 +204,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     /// # Errors
     /// The first failure to start, once all have been tried.
     pub fn restart(&self) -> Result<()> {
-        self.each(Core::restart).recv_each().into_iter().collect()
+        self.each(Control::restart).recv_each().into_iter().collect()
     }
 
     /// [Shuts down](crate::Handle::shutdown) all workers side by side, with one grace for all.
@@ -264,15 +217,15 @@ impl<W: Worker + ?Sized> Supervisor<W> {
 
     /// Begins a [`shutdown`](Self::shutdown), without blocking. Each worker has its slot.
     pub fn stop(&self, grace: Duration) -> Batch<()> {
-        self.each(|core| core.stop(grace))
+        self.each(|worker| worker.stop(grace))
     }
 
-    fn each(&self, ask: impl Fn(&Arc<Core>) -> Ticket) -> Batch<()> {
-        self.cores().map(ask).map(Pending::empty).collect()
+    fn each(&self, ask: impl Fn(&Control) -> Pending<()>) -> Batch<()> {
+        self.controls().map(ask).collect()
     }
 
-    fn cores(&self) -> impl Iterator<Item = &Arc<Core>> + Clone {
-        self.iter().map(|proxy| proxy.handle().core())
+    fn controls(&self) -> impl Iterator<Item = &Control> + Clone {
+        self.iter().map(|proxy| proxy.handle().control())
     }
 }
 
@@ -301,7 +254,7 @@ impl<W: Worker + ?Sized> Drop for Supervisor<W> {
 
 impl<W: Worker + ?Sized> fmt::Debug for Supervisor<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { proxies, on_crash } = self;
+        let (proxies, on_crash) = (&self.proxies, &self.policy.on_crash);
         f.debug_struct("Supervisor").field("workers", proxies).field("on_crash", on_crash).finish()
     }
 }

@@ -3,7 +3,7 @@
 use super::Terms;
 use crate::deadline::Deadline;
 use crate::sys::overrun::{Tid, write_stderr};
-use crate::sys::signal::spawn_background;
+use crate::sys::thread::{self, Role};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -33,7 +33,7 @@ fn within<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {
     let (sender, outcome) = mpsc::channel();
-    spawn_background("timeout-report", move || _ = sender.send(work())).ok()?;
+    thread::spawn("timeout-report", Role::Background, move || _ = sender.send(work())).ok()?;
     outcome.recv_timeout(limit).ok()
 }
 

@@ -2,16 +2,18 @@
 
 use super::Terms;
 use super::overrun::{Overrun, report};
+use crate::deadline::Deadline;
 use crate::sync::lock;
-use crate::sys::overrun::{Tid, exit_now, generation, interrupt};
-use crate::sys::signal::spawn_background;
+use crate::sys::fork::Generation;
+use crate::sys::overrun::{Tid, exit_now, interrupt};
+use crate::sys::thread::{self, Role};
 use crate::sys::{clock, explain};
+use crate::wait::Signal;
 use slab::Slab;
 use std::cell::RefCell;
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::thread::{self, Thread};
 use std::time::Duration;
 
 /// The guards that one thread has armed. Threads share no lock, so they never wait for each other.
@@ -34,32 +36,32 @@ struct Guards {
 #[derive(Clone)]
 struct Watcher {
     agenda: Arc<Agenda>,
-    thread: Thread,
     /// A fork has none of its parent's threads, and needs a watcher of its own.
-    generation: u32,
+    generation: Generation,
 }
 
 struct Agenda {
     lanes: Mutex<Vec<Arc<Lane>>>,
     /// Only a guard that is due before this has to wake the watcher.
     next_look: AtomicU64,
+    brought_forward: Signal,
 }
 
 /// A thread's hold on its lane.
-struct Tenancy(Arc<Lane>);
+struct ThreadSlot(Arc<Lane>);
 
 const NEVER: u64 = u64::MAX;
 
 thread_local! {
-    static TENANCY: RefCell<Option<Tenancy>> = const { RefCell::new(None) };
+    static THREAD_SLOT: RefCell<Option<ThreadSlot>> = const { RefCell::new(None) };
 }
 
 impl Lane {
     #[inline]
     pub(super) fn current() -> Arc<Self> {
-        let own = TENANCY.try_with(|tenancy| match &mut *tenancy.borrow_mut() {
-            Some(Tenancy(lane)) if lane.watcher.is_ours() => lane.clone(),
-            vacant => vacant.insert(Tenancy(Self::open())).0.clone(),
+        let own = THREAD_SLOT.try_with(|slot| match &mut *slot.borrow_mut() {
+            Some(ThreadSlot(lane)) if lane.watcher.is_ours() => lane.clone(),
+            vacant => vacant.insert(ThreadSlot(Self::open())).0.clone(),
         });
         // The destructor of another thread-local may arm a guard after ours has run.
         own.unwrap_or_else(|_| Self::open())
@@ -68,7 +70,7 @@ impl Lane {
     #[cold]
     fn open() -> Arc<Self> {
         let guards = Guards { armed: Slab::new(), shortest: NEVER, thread: Some(Tid::current()) };
-        let name = thread::current().name().unwrap_or("<unnamed>").into();
+        let name = std::thread::current().name().unwrap_or("<unnamed>").into();
         let lane = Arc::new(Self { guards: Mutex::new(guards), name, watcher: Watcher::get() });
         let mut lanes = lock(&lane.watcher.agenda.lanes);
         // A lane that nobody else holds has neither a thread nor a guard, even a forgotten one.
@@ -89,7 +91,7 @@ impl Lane {
         let next_look = &self.watcher.agenda.next_look;
         if due < next_look.load(SeqCst) {
             next_look.fetch_min(due, SeqCst);
-            self.watcher.thread.unpark();
+            self.watcher.agenda.brought_forward.notify_all();
         }
         key
     }
@@ -127,19 +129,21 @@ impl Watcher {
     }
 
     fn start() -> Self {
-        let agenda = Arc::new(Agenda { lanes: Mutex::default(), next_look: NEVER.into() });
+        let agenda = Arc::new(Agenda {
+            lanes: Mutex::default(),
+            next_look: NEVER.into(),
+            brought_forward: Signal::default(),
+        });
         let shared = agenda.clone();
-        match spawn_background("timeout-guard", move || shared.run()) {
-            Ok(handle) => {
-                Self { agenda, thread: handle.thread().clone(), generation: generation() }
-            }
+        match thread::spawn("timeout-guard", Role::Background, move || shared.run()) {
+            Ok(_) => Self { agenda, generation: Generation::current() },
             Err(error) => panic!("a `TimeoutGuard` needs a thread: {}", explain(&error)),
         }
     }
 
     #[inline]
     fn is_ours(&self) -> bool {
-        self.generation == generation()
+        self.generation.is_current()
     }
 }
 
@@ -153,7 +157,9 @@ impl Agenda {
             if now >= exit {
                 exit_now(1);
             } else if now < next {
-                thread::park_timeout(Duration::from_nanos(next - now));
+                let is_earlier = || (self.next_look.load(SeqCst) < next).then_some(());
+                self.brought_forward
+                    .wait(Deadline::after(Duration::from_nanos(next - now)), is_earlier);
                 continue;
             }
             let overruns = self.look(now);
@@ -179,7 +185,7 @@ impl Agenda {
     }
 }
 
-impl Drop for Tenancy {
+impl Drop for ThreadSlot {
     fn drop(&mut self) {
         if self.0.watcher.is_ours() {
             lock(&self.0.guards).thread = None;

@@ -1,18 +1,21 @@
 //! A worker in a child process, which runs this same executable.
 
-use super::output::Taps;
-use super::{Exit, Launcher, Link, News, Order, Output, Plan, Watch, refused};
+use super::link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
-use crate::serve::{self, Boot, LAST_WORDS, PANIC_REPORT};
+use crate::monitor::Watch;
+use crate::output::{Output, OutputPipes};
+use crate::serve::{self, Boot};
 use crate::sys::child::{Child, Status};
+use crate::sys::control::Tag;
 use crate::sys::lifeline::Lifeline;
 use crate::sys::poller::Doorbell;
 use crate::sys::report::Crash;
 use crate::sys::socket::{Socket, Wait};
 use crate::sys::stack::Stack;
-use crate::sys::{code, report, signal};
-use crate::transport::{Bell, CallerEnd, Region, Step};
+use crate::sys::{code, refused, signal};
+use crate::transport::{CallerEnd, Region, ReplySignal};
+use crate::wait::Step;
 use crate::wire::{Fault, Frame};
 use std::io;
 use std::os::fd::AsFd;
@@ -31,24 +34,28 @@ struct Process {
     end: CallerEnd,
     child: Child,
     _lifeline: Lifeline,
-    taps: Option<Taps>,
+    pipes: Option<OutputPipes>,
     memory_limit: Option<u64>,
     watch: Watch,
     /// When a worker that has closed its socket has lived on for too long.
-    cut_off: Deadline,
+    hangup_due: Deadline,
     /// Why the link itself killed the worker.
-    verdict: Option<Fault>,
+    killed_for: Option<Box<Fault>>,
 }
 
 impl Launcher for InChild {
-    fn launch(&self, plan: &Plan, watch: Watch) -> Result<Box<dyn Link>> {
-        check(plan)?;
+    fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
+        check(config)?;
         let (socket, theirs) = Socket::pair().map_err(refused("making its socket"))?;
-        let mut command = command(plan, theirs);
-        let taps = Taps::open(plan, watch, &mut command).map_err(refused("making its pipes"))?;
+        let mut command = command(config, theirs);
+        let pipes = config
+            .sink
+            .clone()
+            .map(|sink| OutputPipes::open(sink, config.output, watch, &mut command));
+        let pipes = pipes.transpose().map_err(refused("making its pipes"))?;
         // The child's ends are closed with the command.
         let child = Child::spawn(&mut { command }).map_err(|error| {
-            match plan.current_dir.as_deref().filter(|dir| !dir.join(".").is_dir()) {
+            match config.current_dir.as_deref().filter(|dir| !dir.join(".").is_dir()) {
                 Some(dir) => Error::new(
                     ErrorKind::Spawn,
                     format!("its `current_dir` {} cannot be entered: {error}", dir.display()),
@@ -57,16 +64,16 @@ impl Launcher for InChild {
             }
         })?;
         // The rest is made while the child loads.
-        match connect(plan, watch, &child, &socket) {
+        match connect(config, watch, &child, &socket) {
             Ok((region, _lifeline)) => Ok(Box::new(Process {
-                end: CallerEnd::new(region, socket, plan.settings.max_message),
+                end: CallerEnd::new(region, socket, config.settings.max_message),
                 child,
                 _lifeline,
-                taps,
-                memory_limit: plan.memory_limit,
+                pipes,
+                memory_limit: config.memory_limit,
                 watch,
-                cut_off: Deadline::Never,
-                verdict: None,
+                hangup_due: Deadline::Never,
+                killed_for: None,
             })),
             Err(error) => {
                 child.abort();
@@ -76,11 +83,11 @@ impl Launcher for InChild {
     }
 }
 
-fn check(plan: &Plan) -> Result<()> {
+fn check(config: &LaunchConfig) -> Result<()> {
     if let Some(reason) = code::why_not_relaunchable() {
         return Err(Error::new(ErrorKind::Spawn, reason));
     }
-    if !plan.settings.recipe.is_portable() {
+    if !config.settings.recipe.is_portable() {
         let cause = "its function lies in a shared library; wrap it in a closure of this program's";
         return Err(Error::new(ErrorKind::Spawn, cause));
     }
@@ -88,47 +95,54 @@ fn check(plan: &Plan) -> Result<()> {
     let bad = |(key, value): &&(std::ffi::OsString, std::ffi::OsString)| {
         key.is_empty() || has(key, b'=') || has(key, 0) || has(value, 0)
     };
-    if let Some((key, _)) = plan.env.iter().find(bad) {
+    if let Some((key, _)) = config.env.iter().find(bad) {
         let cause =
             format!("{key:?} cannot be set: a variable needs a name without `=`, and no NUL");
         return Err(Error::new(ErrorKind::Config, cause));
     }
-    if plan.name.contains('\0') {
+    if config.name.contains('\0') {
         return Err(Error::new(ErrorKind::Config, "a process cannot have a NUL in its name"));
     }
     Ok(())
 }
 
-fn command(plan: &Plan, socket: Socket) -> Command {
+fn command(config: &LaunchConfig, socket: Socket) -> Command {
     // The literal link still runs this build after the file was replaced or deleted.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0(&*plan.name).envs(plan.env.iter().cloned()).env(serve::MARKER, serve::marker());
+    command
+        .arg0(&*config.name)
+        .envs(config.env.iter().cloned())
+        .env(serve::MARKER, serve::marker());
     // Stdin is the one way to pass a descriptor that needs no `pre_exec` and leaks to no sibling.
     command.stdin(socket.0);
-    if let Some(dir) = &plan.current_dir {
+    if let Some(dir) = &config.current_dir {
         command.current_dir(dir);
     }
-    if plan.output == Output::Discard {
+    if config.output == Output::Discard {
         command.stdout(Stdio::null()).stderr(Stdio::null());
     }
     command
 }
 
 fn connect(
-    plan: &Plan,
+    config: &LaunchConfig,
     watch: Watch,
     child: &Child,
     socket: &Socket,
 ) -> io::Result<(Region, Lifeline)> {
     let (lifeline, their_lifeline) = Lifeline::tie(child.id())?;
     let ((region, memory), doorbell) = (Region::create()?, Doorbell::new()?);
-    watch.add(&doorbell.0)?;
-    watch.add(child)?;
-    watch.add_hangup(socket)?;
-    let name = plan.name[..plan.name.floor_char_boundary(15)].into();
-    let captured = plan.output.is_captured();
-    let boot =
-        Boot { name, memory_limit: plan.memory_limit, captured, settings: plan.settings.clone() };
+    watch.on_input(&doorbell.0)?;
+    watch.on_input(child)?;
+    watch.on_hangup(socket)?;
+    let name = config.name[..config.name.floor_char_boundary(15)].into();
+    let captured = config.output.is_captured();
+    let boot = Boot {
+        name,
+        memory_limit: config.memory_limit,
+        captured,
+        settings: config.settings.clone(),
+    };
     let boot = postcard::to_stdvec(&boot).expect("a boot message is plain data");
     match socket.send(
         &boot,
@@ -142,19 +156,20 @@ fn connect(
 }
 
 impl Link for Process {
-    fn send(&mut self, frame: Frame) {
+    fn send(&mut self, frame: Frame) -> usize {
         self.end.send(frame);
-        self.kill_if_damaged();
+        self.kill_if_corrupted();
+        self.end.unsent()
     }
 
-    fn poll(&mut self) -> Step<Frame> {
-        if self.taps.as_ref().is_some_and(Taps::is_holding) {
+    fn receive(&mut self) -> Step<Frame> {
+        if self.pipes.as_ref().is_some_and(OutputPipes::is_holding) {
             return Step::Idle;
         }
-        let step = self.end.poll();
-        self.kill_if_damaged();
-        if let (Some(taps), Step::Done(frame)) = (&mut self.taps, &step) {
-            taps.precede(frame);
+        let step = self.end.receive();
+        self.kill_if_corrupted();
+        if let (Some(pipes), Step::Done(frame)) = (&mut self.pipes, &step) {
+            pipes.before_frame(frame);
         }
         step
     }
@@ -163,94 +178,97 @@ impl Link for Process {
         self.end.unsent()
     }
 
-    fn bell(&self) -> &Arc<Bell> {
-        self.end.bell()
+    fn signal(&self) -> &Arc<ReplySignal> {
+        self.end.signal()
     }
 
     fn pid(&self) -> Option<u32> {
         Some(self.child.id())
     }
 
-    fn order(&mut self, order: Order) -> Result<()> {
-        if matches!(order, Order::TraceAndDie | Order::Kill) {
-            self.end.close();
+    fn request_stack(&mut self) -> Result<()> {
+        let cause = "it cannot give its stack: it is frozen, still loading, or blocks SIGURG";
+        if self.child.request_trace() { Ok(()) } else { Err(Error::new(ErrorKind::Timeout, cause)) }
+    }
+
+    fn order(&mut self, order: Order) {
+        if order == Order::Terminate {
+            return self.child.terminate();
         }
-        match order {
-            Order::Terminate => self.child.terminate(),
-            Order::Kill => self.child.kill(),
-            Order::Trace | Order::TraceAndDie if self.child.request_trace() => {}
-            Order::Trace | Order::TraceAndDie => {
-                let cause =
-                    "it cannot give its stack: it is frozen, still loading, or blocks SIGURG";
-                return Err(Error::new(ErrorKind::Timeout, cause));
-            }
+        self.end.close();
+        if order == Order::Kill || !self.child.request_trace() {
+            self.child.kill();
         }
-        Ok(())
     }
 
     fn audit(&mut self) {
         self.end.audit();
-        self.kill_if_damaged();
+        self.kill_if_corrupted();
     }
 
-    fn news(&mut self) -> Option<News> {
+    fn next_event(&mut self) -> Option<LinkEvent> {
         let status = self.child.try_reap();
-        if !self.end.fetch_reports() && status.is_none() {
+        if !self.end.read_reports() && status.is_none() {
             self.on_hangup();
         }
-        self.taps.iter_mut().for_each(if status.is_some() { Taps::finish } else { Taps::attend });
-        match status {
-            Some(status) => Some(News::Exit(self.post_mortem(status))),
-            None => self.take_stack(report::STACK).map(News::Stack),
-        }
+        let Some(status) = status else {
+            self.pipes.iter_mut().for_each(OutputPipes::on_event);
+            return self.take_stack(Tag::Stack).map(LinkEvent::Stack);
+        };
+        self.pipes.iter_mut().for_each(OutputPipes::finish);
+        Some(LinkEvent::Exit(self.describe_exit(status)))
     }
 }
 
 impl Process {
     #[inline]
-    fn kill_if_damaged(&mut self) {
-        if let Some(damage) = self.end.damage().filter(|_| self.verdict.is_none()) {
-            self.condemn(damage.into());
+    fn kill_if_corrupted(&mut self) {
+        if let Some(corruption) = self.end.corruption().filter(|_| self.killed_for.is_none()) {
+            self.kill_with(corruption);
         }
     }
 
     #[cold]
-    fn condemn(&mut self, fault: Fault) {
-        self.verdict.get_or_insert(fault);
-        self.end.close();
-        self.child.kill();
+    fn kill_with(&mut self, cause: impl Into<Fault>) {
+        self.killed_for = Some(Box::new(cause.into()));
+        self.order(Order::Kill);
     }
 
     /// A worker without its descriptors has no lifeline either, and would outlive this process.
     fn on_hangup(&mut self) {
         // A process that exits closes its socket a moment before it is seen to have ended.
-        self.cut_off = self.cut_off.min(Deadline::after(Duration::from_secs(1)));
-        if self.cut_off.has_passed() { self.child.kill() } else { self.watch.at(self.cut_off) }
+        self.hangup_due = self.hangup_due.min(Deadline::after(Duration::from_secs(1)));
+        if self.hangup_due.has_passed() {
+            self.child.kill()
+        } else {
+            self.watch.fire_at(self.hangup_due)
+        }
     }
 
-    fn take_stack(&mut self, tag: u8) -> Option<Stack> {
+    fn take_stack(&mut self, tag: Tag) -> Option<Stack> {
         let raw = self.end.take_report(tag).filter(|raw| !raw.is_empty())?;
         Some(Stack::Raw(String::from_utf8_lossy(&raw).into()))
     }
 
-    fn post_mortem(&mut self, status: Status) -> Exit {
-        let last_words = self.end.take_report(LAST_WORDS).map(|bytes| Fault::from_bytes(&bytes));
-        let mut fault = self.verdict.take().or(last_words).unwrap_or_else(|| self.explain(status));
-        fault.stack = self.take_stack(report::LAST_STACK);
+    fn describe_exit(&mut self, status: Status) -> Exit {
+        let gave_up = self.end.take_report(Tag::GaveUp).map(|bytes| Fault::from_bytes(&bytes));
+        let known = self.killed_for.take().map(|fault| *fault).or(gave_up);
+        let mut fault = known.unwrap_or_else(|| self.explain(status));
+        fault.stack = self.take_stack(Tag::LastStack);
         Exit { fault, taken: self.end.taken() }
     }
 
     fn explain(&mut self, status: Status) -> Fault {
-        if status.signal == Some(signal::KILL) && self.cut_off.has_passed() {
+        if status.signal == Some(signal::KILL) && self.hangup_due.has_passed() {
             let cause = "the worker closed the descriptors that connect it, or ran another program";
             return Fault::new(ErrorKind::Protocol, cause);
         }
-        let crash = self.end.take_report(report::CRASH).filter(|_| status.code.is_none());
+        let crash = self.end.take_report(Tag::Crash).filter(|_| status.code.is_none());
         let crash = crash.and_then(|bytes| Crash::from_bytes(&bytes)).unwrap_or_default();
-        // The worker's own word outranks the status, which may be that of its handler failing.
+        // The worker's own report counts first: the status may be that of its handler failing.
         let signal = crash.signal.or(status.signal);
         let panicked = crash.panicking && signal == Some(signal::ABORT);
-        let fault = match (self.end.take_report(PANIC_REPORT), signal, status.code) {
+        let fault = match (self.end.take_report(Tag::Panic), signal, status.code) {
             (Some(panic), ..) if panicked => Fault::from_bytes(&panic),
             (_, Some(signal), _) => Fault::new(ErrorKind::Died, self.describe(signal, crash)),
             (_, None, Some(code)) => Fault::new(ErrorKind::Died, format!("exit code {code}")),

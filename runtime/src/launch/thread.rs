@@ -1,75 +1,70 @@
 //! A worker on a thread of this process, over the same transport.
 
-use super::{Exit, Launcher, Link, News, Order, Output, Plan, Watch, refused};
+use super::link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order};
 use crate::error::{Error, ErrorKind, Result};
+use crate::monitor::Watch;
+use crate::output::Output;
 use crate::serve::serve;
 use crate::sys::poller::Doorbell;
-use crate::sys::signal::Mask;
+use crate::sys::refused;
 use crate::sys::socket::Socket;
-use crate::transport::{Bell, CallerEnd, Region, Step, WorkerEnd};
+use crate::sys::thread::{self, Role};
+use crate::transport::{CallerEnd, Region, ReplySignal, WorkerEnd};
+use crate::wait::Step;
 use crate::wire::{Fault, Frame};
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-/// The launcher of `Spec::in_thread`.
+/// The launcher of `Spec::in_thread`. It keeps the user's signal mask, since a restart happens on
+/// a thread that blocks every signal.
 #[derive(Debug)]
-pub(crate) struct InThread {
-    /// The user's signal mask. A restart would otherwise pass on the monitor's, which blocks all.
-    mask: Mask,
-}
+pub(crate) struct InThread(Role);
 
 struct Thread {
     end: CallerEnd,
-    /// Set when the thread has ended, or has been abandoned.
-    ending: Ending,
+    exit: ThreadExit,
 }
 
+/// Is set when the thread has ended, or has been abandoned.
 #[derive(Clone)]
-struct Ending {
+struct ThreadExit {
     fault: Arc<OnceLock<Fault>>,
     watch: Watch,
 }
 
-/// As much as a main thread has, which is where a worker process runs.
-const STACK_SIZE: usize = 8 << 20;
-
 impl InThread {
     pub(crate) fn new() -> Self {
-        Self { mask: Mask::current() }
+        Self(Role::like_this_thread())
     }
 
-    fn start(&self, plan: &Plan, watch: Watch) -> io::Result<Thread> {
+    fn start(&self, config: &LaunchConfig, watch: Watch) -> io::Result<Thread> {
         let (region, doorbell, (ours, theirs)) =
             (Region::private()?, Doorbell::new()?, Socket::pair()?);
-        watch.add(&doorbell.0)?;
+        watch.on_input(&doorbell.0)?;
         let end =
             WorkerEnd { region: region.clone(), socket: theirs.into(), doorbell: doorbell.into() };
-        let ending = Ending { fault: Arc::default(), watch };
-        let (mask, settings, theirs) = (self.mask, plan.settings.clone(), ending.clone());
-        let builder = std::thread::Builder::new().name(plan.name.replace('\0', ""));
-        builder.stack_size(STACK_SIZE).spawn(move || {
-            mask.apply();
-            if let Err(damage) = serve(end, &settings, false) {
-                theirs.set(damage.into());
-            }
-            theirs.set(Fault::new(ErrorKind::Died, "its thread ended"));
+        let exit = ThreadExit { fault: Arc::default(), watch };
+        let (settings, own_exit) = (config.settings.clone(), exit.clone());
+        thread::spawn(&config.name, self.0, move || {
+            let ended = Fault::new(ErrorKind::Died, "its thread ended");
+            own_exit.set(serve(end, &settings, false).map_or_else(Fault::from, |()| ended));
         })?;
-        Ok(Thread { end: CallerEnd::new(region, ours, plan.settings.max_message), ending })
+        Ok(Thread { end: CallerEnd::new(region, ours, config.settings.max_message), exit })
     }
 }
 
 impl Launcher for InThread {
-    fn launch(&self, plan: &Plan, watch: Watch) -> Result<Box<dyn Link>> {
+    fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
         let options = [
-            ("env", !plan.env.is_empty()),
-            ("current_dir", plan.current_dir.is_some()),
-            ("memory_limit", plan.memory_limit.is_some()),
-            ("output", plan.output != Output::Inherit),
+            ("env", !config.env.is_empty()),
+            ("current_dir", config.current_dir.is_some()),
+            ("memory_limit", config.memory_limit.is_some()),
+            ("output", config.output != Output::Inherit),
         ];
         if let Some((option, _)) = options.into_iter().find(|(_, used)| *used) {
             return Err(needs_a_process(option));
         }
-        Ok(Box::new(self.start(plan, watch).map_err(refused("starting its thread"))?))
+        Ok(Box::new(self.start(config, watch).map_err(refused("starting its thread"))?))
     }
 
     fn shares_logger(&self) -> bool {
@@ -78,59 +73,60 @@ impl Launcher for InThread {
 }
 
 fn needs_a_process(what: &str) -> Error {
-    Error::new(ErrorKind::Config, format!("`{what}` needs a process; drop it or `in_thread()`"))
+    Error::config(format!("`{what}` needs a process; drop it or `in_thread()`"))
 }
 
-impl Ending {
+impl ThreadExit {
     fn set(&self, fault: Fault) {
         if self.fault.set(fault).is_ok() {
-            self.watch.now();
+            self.watch.fire();
         }
     }
 }
 
 impl Link for Thread {
-    fn send(&mut self, frame: Frame) {
+    fn send(&mut self, frame: Frame) -> usize {
         self.end.send(frame);
+        self.end.unsent()
     }
 
-    fn poll(&mut self) -> Step<Frame> {
-        self.end.poll()
+    fn receive(&mut self) -> Step<Frame> {
+        self.end.receive()
     }
 
     fn unsent(&self) -> usize {
         self.end.unsent()
     }
 
-    fn bell(&self) -> &Arc<Bell> {
-        self.end.bell()
+    fn signal(&self) -> &Arc<ReplySignal> {
+        self.end.signal()
     }
 
     fn pid(&self) -> Option<u32> {
         None
     }
 
-    fn order(&mut self, order: Order) -> Result<()> {
-        if order == Order::Trace {
-            return Err(needs_a_process("stack_trace"));
-        }
-        // A thread cannot be killed. It ends by itself if its call ever returns.
+    fn request_stack(&mut self) -> Result<()> {
+        Err(needs_a_process("stack_trace"))
+    }
+
+    /// A thread cannot be killed. It ends by itself if its call ever returns.
+    fn order(&mut self, _: Order) {
         self.end.close();
-        self.ending.set(Fault::new(ErrorKind::Died, "its thread was abandoned"));
-        Ok(())
+        self.exit.set(Fault::new(ErrorKind::Died, "its thread was abandoned"));
     }
 
     fn audit(&mut self) {
         self.end.audit();
-        if let Some(damage) = self.end.damage() {
+        if let Some(corruption) = self.end.corruption() {
             self.end.close();
-            self.ending.set(damage.into());
+            self.exit.set(corruption.into());
         }
     }
 
-    fn news(&mut self) -> Option<News> {
-        let fault = self.ending.fault.get()?.clone();
-        Some(News::Exit(Exit { fault, taken: self.end.taken() }))
+    fn next_event(&mut self) -> Option<LinkEvent> {
+        let fault = self.exit.fault.get()?.clone();
+        Some(LinkEvent::Exit(Exit { fault, taken: self.end.taken() }))
     }
 }
 

@@ -2,18 +2,19 @@
 
 use super::LARGEST_MESSAGE;
 use super::circuit::{Address, Circuit, Listener, lane};
-use super::node::NodeId;
+use super::node_id::NodeId;
 use super::parcel::Parcel;
 use super::protocol::{other_version, version};
 use super::session::HANDSHAKE;
 use crate::deadline::Deadline;
-use crate::sync::{lock, wait};
+use crate::sync::lock;
+use crate::wait::{SLEEPING, Signal};
 use crate::wire::Packet;
 use crate::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
@@ -23,8 +24,8 @@ pub(super) struct Bus {
     /// In a star, how long the hub must be silent to take the blame for the loss of a leaf.
     suspicion: Option<Duration>,
     state: Mutex<State>,
-    changed: Condvar,
-    delivered: Condvar,
+    changed: Signal,
+    delivered: Signal,
     handlers: Mutex<HashMap<String, Handler>>,
 }
 
@@ -102,8 +103,8 @@ impl Bus {
             on_loss: Box::new(on_loss),
             suspicion,
             state: Mutex::new(State { members, peers, met, inbox, dispatcher: None }),
-            changed: Condvar::new(),
-            delivered: Condvar::new(),
+            changed: Signal::default(),
+            delivered: Signal::default(),
             handlers: Mutex::default(),
         }
     }
@@ -115,7 +116,7 @@ impl Bus {
         circuit.send(lane(0), version());
         peer.tell(&Note::Status(self.id, state.members[self.id.index]));
         state.peers.insert(circuit.id, peer);
-        Box::new(Ear { bus: self.clone(), circuit: circuit.clone(), is_new: true })
+        Box::new(PeerHandler { bus: self.clone(), circuit: circuit.clone(), is_new: true })
     }
 
     /// Returns once the whole group, and those of `others` that still run, hear this node.
@@ -144,7 +145,7 @@ impl Bus {
             state.members[self.id.index] = stage;
             state.peers.values().for_each(|peer| peer.tell(&Note::Status(self.id, stage)));
             self.changed.notify_all();
-            self.delivered.notify_one();
+            self.delivered.notify_all();
         }
     }
 
@@ -169,7 +170,7 @@ impl Bus {
     pub(super) fn stop(&self) {
         lock(&self.state).members.fill(Stage::Gone);
         self.changed.notify_all();
-        self.delivered.notify_one();
+        self.delivered.notify_all();
     }
 
     pub(super) fn register(
@@ -217,7 +218,10 @@ impl Bus {
                 Stage::Unmet | Stage::Running => None,
             };
             let Some(Letter { circuit, from, name, packet, weight }) = letter else {
-                state = wait(&self.delivered, state, Deadline::Never);
+                let seen = self.delivered.subscribe(SLEEPING);
+                drop(state);
+                self.delivered.sleep(seen, Deadline::Never);
+                state = lock(&self.state);
                 continue;
             };
             drop(state);
@@ -258,11 +262,7 @@ impl Bus {
     }
 
     fn wait(&self, deadline: Deadline, holds: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let mut state = lock(&self.state);
-        while !holds(&state) && !deadline.has_passed() {
-            state = wait(&self.changed, state, deadline);
-        }
-        state
+        self.changed.lock_when(&self.state, deadline, holds)
     }
 }
 
@@ -273,13 +273,13 @@ impl Peer {
 }
 
 /// Hears one other node.
-struct Ear {
+struct PeerHandler {
     bus: Arc<Bus>,
     circuit: Arc<Circuit>,
     is_new: bool,
 }
 
-impl Listener for Ear {
+impl Listener for PeerHandler {
     fn receive(&mut self, parcel: Parcel) -> Result<(), String> {
         if std::mem::take(&mut self.is_new) {
             if let Some(difference) = other_version(parcel)? {
@@ -311,7 +311,7 @@ impl Listener for Ear {
                     return Err("its sender does not wait for a full queue".into());
                 }
                 inbox.push_back(Letter { circuit: self.circuit.id, from, name, packet, weight });
-                bus.delivered.notify_one();
+                bus.delivered.notify_all();
                 return Ok(());
             }
         }
@@ -358,8 +358,8 @@ fn mutated_notes_are_read_or_refused() {
 fn a_node_of_a_later_version_is_turned_away_unread() {
     let bus = Arc::new(Bus::new(NodeId { group: 1, index: 0 }, 1, None, |_, _| ()));
     let circuit = super::circuit::tests::unheard();
-    let mut ear = bus.greet(&circuit);
-    ear.receive(Parcel::bare(&"99.0")).unwrap();
-    ear.receive(Parcel::bare(&[u64::MAX; 3])).unwrap();
+    let mut handler = bus.greet(&circuit);
+    handler.receive(Parcel::bare(&"99.0")).unwrap();
+    handler.receive(Parcel::bare(&[u64::MAX; 3])).unwrap();
     assert!(circuit.has_ended());
 }

@@ -5,15 +5,15 @@
 //! Zenoh's queues from filling up, and heartbeats hold both sides to the lease.
 
 use super::network::LEASES;
-use super::parcel::{Cutter, Joiner, Parcel};
+use super::parcel::{Parcel, ParcelQueue, ParcelReader};
 use crate::deadline::Deadline;
-use crate::sync::{lock, wait};
+use crate::sync::lock;
+use crate::wait::Signal;
 use crate::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Condvar, Mutex, OnceLock};
-use std::thread::Thread;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 /// A party's random name on the network.
@@ -22,11 +22,11 @@ pub(super) type Address = u64;
 pub(super) struct Circuit {
     pub(super) id: u64,
     pub(super) party: Address,
-    post: Post,
+    config: CircuitConfig,
     outgoing: Mutex<Outgoing>,
-    has_room: Condvar,
+    has_room: Signal,
     incoming: Mutex<Incoming>,
-    pulse: Mutex<Pulse>,
+    heartbeat: Mutex<Heartbeat>,
     /// The weight of the parcels that are not yet sent in full.
     backlog: AtomicUsize,
     /// How far the party has confirmed our bytes, and we have received its own.
@@ -37,7 +37,7 @@ pub(super) struct Circuit {
 }
 
 /// What a circuit needs of its exchange.
-pub(super) struct Post {
+pub(super) struct CircuitConfig {
     pub(super) from: Address,
     pub(super) lease: Duration,
     /// The greatest weight of a parcel that we accept.
@@ -45,8 +45,8 @@ pub(super) struct Post {
     /// How much we may have sent that is not confirmed.
     pub(super) window: usize,
     pub(super) transmit: Box<dyn Fn(Vec<u8>) + Send + Sync>,
-    /// The thread that calls [`Circuit::tend`] when it is unparked.
-    pub(super) tender: Thread,
+    /// Wakes the thread that calls [`Circuit::drive`].
+    pub(super) signal: Arc<Signal>,
 }
 
 /// Hears one circuit. It runs on threads that all circuits share, so it must not block.
@@ -82,9 +82,9 @@ pub(super) enum Kind {
 
 #[derive(Default)]
 struct Outgoing {
-    urgent: Cutter,
+    urgent: ParcelQueue,
     /// The other lanes that have something to send, in the order of their turns.
-    lanes: VecDeque<(u64, Cutter)>,
+    lanes: VecDeque<(u64, ParcelQueue)>,
     sent: u64,
     /// What `sent` was when we last asked for a report.
     asked: u64,
@@ -93,11 +93,11 @@ struct Outgoing {
 #[derive(Default)]
 struct Incoming {
     /// The lanes that are in the middle of a parcel.
-    lanes: HashMap<u64, Joiner>,
+    lanes: HashMap<u64, ParcelReader>,
     listener: Option<Box<dyn Listener>>,
 }
 
-struct Pulse {
+struct Heartbeat {
     /// `None` until a dialled party answers.
     heard: Option<Instant>,
     next_beat: Instant,
@@ -130,18 +130,21 @@ impl Header {
 
 impl Circuit {
     /// A circuit that dials `party` until it answers, or else one that `party` has dialled.
-    pub(super) fn new(id: u64, party: Address, post: Post, dials: bool) -> Self {
+    pub(super) fn new(id: u64, party: Address, config: CircuitConfig, dials: bool) -> Self {
         let now = Instant::now();
-        let pulse =
-            Pulse { heard: (!dials).then_some(now), next_beat: now, shorter_lease: post.lease };
+        let heartbeat = Heartbeat {
+            heard: (!dials).then_some(now),
+            next_beat: now,
+            shorter_lease: config.lease,
+        };
         Self {
             id,
             party,
-            post,
+            config,
             outgoing: Mutex::default(),
-            has_room: Condvar::new(),
+            has_room: Signal::default(),
             incoming: Mutex::default(),
-            pulse: Mutex::new(pulse),
+            heartbeat: Mutex::new(heartbeat),
             backlog: AtomicUsize::new(0),
             confirmed: AtomicU64::new(0),
             received: AtomicU64::new(0),
@@ -161,12 +164,12 @@ impl Circuit {
             return self.end(ErrorKind::Unreachable, "one side has stopped taking messages");
         }
         let was_idle = self.backlog.fetch_add(parcel.weight(), SeqCst) == 0;
-        outgoing.cutter(lane).push(parcel);
+        outgoing.queue(lane).push(parcel);
         if was_idle {
             self.send_piece(&mut outgoing);
         }
         if self.backlog() > 0 {
-            self.post.tender.unpark();
+            self.config.signal.notify_all();
         }
     }
 
@@ -175,10 +178,9 @@ impl Circuit {
         if self.backlog() <= CROWDED {
             return;
         }
-        let mut outgoing = lock(&self.outgoing);
-        while outgoing.lanes.iter().any(|(it, cutter)| *it == lane && cutter.weight > CROWDED) {
-            outgoing = wait(&self.has_room, outgoing, Deadline::Never);
-        }
+        let is_crowded = |(it, queue): &(u64, ParcelQueue)| *it == lane && queue.weight > CROWDED;
+        let has_room = |outgoing: &Outgoing| !outgoing.lanes.iter().any(is_crowded);
+        drop(self.has_room.lock_when(&self.outgoing, Deadline::Never, has_room));
     }
 
     /// How many ordinary lanes have something to send.
@@ -192,13 +194,13 @@ impl Circuit {
 
     /// How long ago the party was last heard, if it ever was.
     pub(super) fn silence(&self) -> Option<Duration> {
-        lock(&self.pulse).heard.map(|heard| heard.elapsed())
+        lock(&self.heartbeat).heard.map(|heard| heard.elapsed())
     }
 
-    /// Drops what is unsent, and has the tender tell the party and the listener.
+    /// Drops what is unsent, and has [`Self::drive`] tell the party and the listener.
     pub(super) fn end(&self, kind: ErrorKind, cause: impl Into<String>) {
         _ = self.end.set(Error::new(kind, cause));
-        self.post.tender.unpark();
+        self.config.signal.notify_all();
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -224,7 +226,7 @@ impl Circuit {
         self.note_sign_of_life(Duration::from_millis(header.lease_ms));
         if self.confirmed.fetch_max(header.received, SeqCst) < header.received && self.backlog() > 0
         {
-            self.post.tender.unpark();
+            self.config.signal.notify_all();
         }
 
         let listener = listener.get_or_insert_with(listen);
@@ -232,14 +234,14 @@ impl Circuit {
         self.received.store(expected + cost(body.len()), SeqCst);
         if wants_report {
             self.owes_report.store(true, SeqCst);
-            self.post.tender.unpark();
+            self.config.signal.notify_all();
         }
         let mut deliver = || {
-            let joiner = lanes.entry(lane).or_default();
-            while let Some(parcel) = joiner.join(&mut body, self.post.limit)? {
+            let reader = lanes.entry(lane).or_insert_with(|| ParcelReader::new(self.config.limit));
+            while let Some(parcel) = reader.read(&mut body)? {
                 listener.receive(parcel)?;
             }
-            if joiner.is_empty() {
+            if reader.is_empty() {
                 lanes.remove(&lane);
             } else if lanes.len() > MOST_TURNS + 1 {
                 return Err("too many others are unfinished".to_owned());
@@ -253,16 +255,16 @@ impl Circuit {
     }
 
     /// Does what is due, and says when more will be. `None` means that the circuit is over.
-    pub(super) fn tend(&self) -> Option<Instant> {
-        let (now, lease) = (Instant::now(), self.post.lease);
-        let mut pulse = lock(&self.pulse);
-        let expiry = pulse.heard.map(|heard| heard + lease);
-        let beats = pulse.next_beat <= now;
+    pub(super) fn drive(&self) -> Option<Instant> {
+        let (now, lease) = (Instant::now(), self.config.lease);
+        let mut heartbeat = lock(&self.heartbeat);
+        let expiry = heartbeat.heard.map(|heard| heard + lease);
+        let beats = heartbeat.next_beat <= now;
         if beats {
-            pulse.next_beat = now + pulse.shorter_lease / 4;
+            heartbeat.next_beat = now + heartbeat.shorter_lease / 4;
         }
-        let next = expiry.map_or(pulse.next_beat, |expiry| expiry.min(pulse.next_beat));
-        drop(pulse);
+        let next = expiry.map_or(heartbeat.next_beat, |expiry| expiry.min(heartbeat.next_beat));
+        drop(heartbeat);
         if expiry.is_some_and(|expiry| expiry <= now) {
             self.end(ErrorKind::Unreachable, format!("nothing got through for {lease:?}"));
         }
@@ -276,23 +278,24 @@ impl Circuit {
             drop(outgoing);
             let incoming = std::mem::take(&mut *lock(&self.incoming));
             incoming.listener.into_iter().for_each(|listener| listener.ended(why));
-            (self.post.transmit)(datagram);
+            (self.config.transmit)(datagram);
             return None;
         } else if self.send_piece(&mut outgoing) {
             return Some(now);
         } else if beats || self.owes_report.load(SeqCst) {
             let kind = if expiry.is_some() { Kind::Beat } else { Kind::Dial };
-            (self.post.transmit)(self.start_datagram(&outgoing, kind, 0));
+            (self.config.transmit)(self.start_datagram(&outgoing, kind, 0));
         }
         Some(next)
     }
 
     fn note_sign_of_life(&self, their_lease: Duration) {
-        let mut pulse = lock(&self.pulse);
-        let (now, shorter) = (Instant::now(), their_lease.clamp(*LEASES.start(), self.post.lease));
-        if pulse.heard.replace(now).is_none() || shorter < pulse.shorter_lease {
-            (pulse.next_beat, pulse.shorter_lease) = (now, shorter);
-            self.post.tender.unpark();
+        let mut heartbeat = lock(&self.heartbeat);
+        let (now, shorter) =
+            (Instant::now(), their_lease.clamp(*LEASES.start(), self.config.lease));
+        if heartbeat.heard.replace(now).is_none() || shorter < heartbeat.shorter_lease {
+            (heartbeat.next_beat, heartbeat.shorter_lease) = (now, shorter);
+            self.config.signal.notify_all();
         }
     }
 
@@ -301,8 +304,10 @@ impl Circuit {
         let in_flight = outgoing.sent.saturating_sub(self.confirmed.load(SeqCst));
         let ordinary = outgoing.lanes.front().map(|(lane, _)| *lane);
         let next = if outgoing.urgent.is_empty() { ordinary } else { Some(URGENT) };
-        let Some(lane) = next.filter(|_| in_flight < self.post.window as u64) else { return false };
-        let quarter = self.post.window / 4;
+        let Some(lane) = next.filter(|_| in_flight < self.config.window as u64) else {
+            return false;
+        };
+        let quarter = self.config.window / 4;
         let (size, wants_report) =
             (PIECE.min(quarter), outgoing.sent - outgoing.asked >= quarter as u64);
         if wants_report {
@@ -311,7 +316,7 @@ impl Circuit {
         let kind = Kind::Piece { lane, wants_report };
         let mut datagram = self.start_datagram(outgoing, kind, self.backlog().min(size));
         let start = datagram.len();
-        let finished = outgoing.cutter(lane).cut(&mut datagram, start + size);
+        let finished = outgoing.queue(lane).cut(&mut datagram, start + size);
         if finished > 0 && self.backlog.fetch_sub(finished, SeqCst) > CROWDED {
             self.has_room.notify_all();
         }
@@ -319,14 +324,14 @@ impl Circuit {
         if lane != URGENT {
             outgoing.end_turn();
         }
-        (self.post.transmit)(datagram);
+        (self.config.transmit)(datagram);
         true
     }
 
     fn start_datagram(&self, outgoing: &Outgoing, kind: Kind, body: usize) -> Vec<u8> {
         self.owes_report.store(false, SeqCst);
         let received = self.received.load(SeqCst);
-        let (from, lease_ms) = (self.post.from, self.post.lease.as_millis() as u64);
+        let (from, lease_ms) = (self.config.from, self.config.lease.as_millis() as u64);
         let header =
             Header { from, circuit: self.id, lease_ms, sent: outgoing.sent, received, kind };
         postcard::to_extend(&header, Vec::with_capacity(64 + body)).expect("numbers always encode")
@@ -334,19 +339,19 @@ impl Circuit {
 }
 
 impl Outgoing {
-    fn cutter(&mut self, lane: u64) -> &mut Cutter {
+    fn queue(&mut self, lane: u64) -> &mut ParcelQueue {
         if lane == URGENT {
             return &mut self.urgent;
         }
         let place = self.lanes.iter().position(|(it, _)| *it == lane).unwrap_or_else(|| {
-            self.lanes.push_back((lane, Cutter::default()));
+            self.lanes.push_back((lane, ParcelQueue::default()));
             self.lanes.len() - 1
         });
         &mut self.lanes[place].1
     }
 
     fn end_turn(&mut self) {
-        if let Some(lane) = self.lanes.pop_front().filter(|(_, cutter)| !cutter.is_empty()) {
+        if let Some(lane) = self.lanes.pop_front().filter(|(_, queue)| !queue.is_empty()) {
             self.lanes.insert(self.lanes.len().min(MOST_TURNS - 1), lane);
         }
     }

@@ -1,22 +1,25 @@
-//! One party on the network: its session, its circuits, and the thread that tends them.
+//! One party on the network: its session, its circuits, and the thread that drives them.
 //!
 //! A party announces `procworker/ROLE/ADDRESS/ENDPOINT` and receives at `procworker/to/ADDRESS`.
 
-use super::circuit::{Address, Circuit, Header, Kind, Listener, Post};
+use super::circuit::{Address, Circuit, CircuitConfig, Header, Kind, Listener};
 use super::network::Settings;
 use super::session::{Sender, Session, key};
+use crate::deadline::Deadline;
 use crate::sync::lock;
+use crate::sys::{self, thread};
+use crate::wait::{SLEEPING, Signal};
 use crate::{Error, ErrorKind, Result};
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
-use std::thread::{self, JoinHandle, Thread};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 /// Dropping it ends every circuit with `Stopped` and closes the session, in the background.
 pub(super) struct Exchange {
-    board: Arc<Board>,
+    table: Arc<CircuitTable>,
     thread: Option<JoinHandle<()>>,
     /// Where it listens.
     pub(super) endpoints: Vec<String>,
@@ -46,11 +49,12 @@ pub(super) struct Options {
     pub(super) greet: Greet,
 }
 
-struct Board {
+struct CircuitTable {
     address: Address,
     options: Options,
     sender: Sender,
-    tender: Thread,
+    /// Wakes the thread in [`Self::drive`].
+    signal: Arc<Signal>,
     circuits: Mutex<HashMap<u64, Arc<Circuit>>>,
     /// The announced parties that we dial, each with the time before which we will not again.
     wanted: Mutex<HashMap<Address, Instant>>,
@@ -66,17 +70,17 @@ const MOST_CIRCUITS: usize = 1000;
 impl Exchange {
     pub(super) fn open(options: Options) -> Result<Self> {
         let (report, opened) = mpsc::channel();
-        let thread = spawn("procworker-net", move || match Board::open(options) {
-            Ok((board, session)) => {
+        let thread = spawn("procworker-net", move || match CircuitTable::open(options) {
+            Ok((table, session)) => {
                 let hosts =
-                    if board.options.role == Role::Remote { count_hosts(&session) } else { 0 };
-                _ = report.send(Ok((board.clone(), session.endpoints.clone(), hosts)));
-                board.tend();
+                    if table.options.role == Role::Remote { count_hosts(&session) } else { 0 };
+                _ = report.send(Ok((table.clone(), session.endpoints.clone(), hosts)));
+                table.drive();
             }
             Err(error) => _ = report.send(Err(error)),
         })?;
-        let (board, endpoints, hosts) = opened.recv().map_err(|_| panicked())??;
-        Ok(Self { board, thread: Some(thread), endpoints, hosts })
+        let (table, endpoints, hosts) = opened.recv().map_err(|_| panicked())??;
+        Ok(Self { table, thread: Some(thread), endpoints, hosts })
     }
 
     /// Closes, and returns once the endpoints are free.
@@ -86,8 +90,8 @@ impl Exchange {
     }
 
     fn start_closing(&self) {
-        self.board.is_closing.store(true, SeqCst);
-        self.board.tender.unpark();
+        self.table.is_closing.store(true, SeqCst);
+        self.table.signal.notify_all();
     }
 }
 
@@ -97,7 +101,7 @@ impl Drop for Exchange {
     }
 }
 
-impl Board {
+impl CircuitTable {
     fn open(mut options: Options) -> Result<(Arc<Self>, Session)> {
         let mut session = Session::open(&options.settings)?;
         if session.has_router() {
@@ -109,17 +113,17 @@ impl Board {
             Role::Node => ("node", "node"),
         };
         let address = random();
-        let board = Arc::new(Self {
+        let table = Arc::new(Self {
             address,
             options,
             sender: session.sender(),
-            tender: thread::current(),
+            signal: Arc::default(),
             circuits: Mutex::default(),
             wanted: Mutex::default(),
             is_closing: AtomicBool::new(false),
         });
         // In this order, whoever sees the announcement can already be heard.
-        let (receiver, watcher) = (board.clone(), board.clone());
+        let (receiver, watcher) = (table.clone(), table.clone());
         let inbox = key(format!("procworker/to/{address:x}"));
         session.receive(inbox, move |datagram| receiver.receive(datagram))?;
         session.watch(key(format!("procworker/{watched}/*/*")), move |key, is_there| {
@@ -128,7 +132,7 @@ impl Board {
         let endpoint = session.endpoints.first().into_iter().flat_map(|it| it.bytes());
         let endpoint: String = endpoint.map(|byte| format!("{byte:02x}")).collect();
         session.announce(key(format!("procworker/{own}/{address:x}/x{endpoint}")))?;
-        Ok((board, session))
+        Ok((table, session))
     }
 
     fn notice(&self, party: Address, is_there: bool) {
@@ -143,7 +147,7 @@ impl Board {
             }
         } else if role == Role::Remote || (role == Role::Node && self.address < party) {
             lock(&self.wanted).insert(party, Instant::now());
-            self.tender.unpark();
+            self.signal.notify_all();
         }
     }
 
@@ -156,7 +160,7 @@ impl Board {
         if accepts && circuits.len() < MOST_CIRCUITS && !self.is_closing.load(SeqCst) {
             let accept = || self.new_circuit(header.circuit, header.from, false);
             circuits.entry(header.circuit).or_insert_with(accept);
-            self.tender.unpark();
+            self.signal.notify_all();
         }
         let circuit = circuits.get(&header.circuit).filter(|it| it.party == header.from).cloned();
         drop(circuits);
@@ -165,24 +169,25 @@ impl Board {
         }
     }
 
-    fn tend(&self) {
+    fn drive(&self) {
         loop {
+            let seen = self.signal.subscribe(SLEEPING);
             let is_closing = self.is_closing.load(SeqCst);
             let mut next = if is_closing { None } else { self.dial() };
             for circuit in self.circuits() {
                 if is_closing {
                     circuit.end(ErrorKind::Stopped, "it has shut down");
                 }
-                let due = circuit.tend().unwrap_or_else(|| {
+                let due = circuit.drive().unwrap_or_else(|| {
                     lock(&self.circuits).remove(&circuit.id);
                     Instant::now()
                 });
                 next = Some(next.map_or(due, |next| next.min(due)));
             }
-            match next {
-                Some(next) => thread::park_timeout(next.saturating_duration_since(Instant::now())),
-                None if is_closing => return,
-                None => thread::park(),
+            match next.map_or(Deadline::Never, Deadline::At) {
+                Deadline::Never if is_closing => return,
+                next if next.has_passed() => {}
+                next => self.signal.sleep(seen, next),
             }
         }
     }
@@ -208,15 +213,15 @@ impl Board {
 
     fn new_circuit(&self, id: u64, party: Address, dials: bool) -> Arc<Circuit> {
         let (sender, inbox) = (self.sender.clone(), key(format!("procworker/to/{party:x}")));
-        let post = Post {
+        let config = CircuitConfig {
             from: self.address,
             lease: self.options.settings.lease,
             limit: self.options.limit,
             window: self.options.window,
             transmit: Box::new(move |datagram| sender.send(&inbox, datagram)),
-            tender: self.tender.clone(),
+            signal: self.signal.clone(),
         };
-        Arc::new(Circuit::new(id, party, post, dials))
+        Arc::new(Circuit::new(id, party, config, dials))
     }
 
     fn circuits(&self) -> Vec<Arc<Circuit>> {
@@ -254,8 +259,7 @@ pub(super) fn spawn<T: Send + 'static>(
     name: &str,
     run: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
-    let thread = thread::Builder::new().name(name.into()).spawn(run);
-    thread.map_err(|error| Error::new(ErrorKind::Spawn, format!("cannot start a thread: {error}")))
+    thread::spawn(name, thread::Role::Background, run).map_err(sys::refused("starting a thread"))
 }
 
 fn panicked() -> Error {

@@ -1,12 +1,11 @@
 //! Plays a party that sends anything at all, against a circuit that has no network.
 
 use super::bus::Note;
-use super::circuit::{Circuit, Header, Listener, Post, lane};
+use super::circuit::{Circuit, CircuitConfig, Header, Listener, lane};
 use super::network::LEASES;
-use super::parcel::{Joiner, Parcel};
+use super::parcel::{Parcel, ParcelReader};
 use super::protocol::{Command, Report};
 use crate::Error;
-use crate::wire::Packet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -18,17 +17,17 @@ enum Act<'a> {
     Head(&'a [u8]),
     /// Sends the party so much, for it to confirm.
     Send(u8, u16),
-    Tend,
+    Drive,
 }
 
 const LIMIT: usize = 1 << 20;
 
 /// Panics if `script` finds a flaw.
 pub fn replay(mut script: &[u8]) {
-    let (lease, tender) = (*LEASES.end(), std::thread::current());
+    let (lease, signal) = (*LEASES.end(), Default::default());
     let transmit = Box::new(|datagram: Vec<u8>| assert!(Header::split(&datagram).is_some()));
-    let post = Post { from: 1, lease, limit: LIMIT, window: 4096, transmit, tender };
-    let (circuit, mut joiner) = (Circuit::new(7, 2, post, true), Joiner::default());
+    let config = CircuitConfig { from: 1, lease, limit: LIMIT, window: 4096, transmit, signal };
+    let (circuit, mut reader) = (Circuit::new(7, 2, config, true), ParcelReader::new(LIMIT));
     while let Ok((act, rest)) = postcard::take_from_bytes(script) {
         script = rest;
         match act {
@@ -38,18 +37,17 @@ pub fn replay(mut script: &[u8]) {
             }
             Act::Piece(mut piece) => {
                 while !piece.is_empty() {
-                    let Ok(parcel) = joiner.join(&mut piece, LIMIT) else { return };
+                    let Ok(parcel) = reader.read(&mut piece) else { return };
                     _ = parcel.map(|parcel| Reader.receive(parcel));
                 }
             }
             Act::Head(head) => read_head(head),
             Act::Send(number, len) => {
-                let mut packet = Packet::default();
-                packet.bytes.resize(len.into(), 1);
+                let packet = vec![1; len.into()].into();
                 circuit.send(lane(number.into()), Parcel::new(&(), packet));
             }
-            Act::Tend if circuit.tend().is_none() => return,
-            Act::Tend => {}
+            Act::Drive if circuit.drive().is_none() => return,
+            Act::Drive => {}
         }
     }
 }
@@ -58,8 +56,8 @@ struct Reader;
 
 impl Listener for Reader {
     fn receive(&mut self, parcel: Parcel) -> Result<(), String> {
-        assert!(parcel.weight() <= LIMIT + Parcel::default().weight());
         let (_, packet): (Command, _) = parcel.open()?;
+        assert!(packet.size() <= LIMIT);
         assert!(packet.blobs().iter().all(|blob| blob.missing() == 0));
         Ok(())
     }

@@ -5,17 +5,18 @@ use super::circuit::{Circuit, Listener, URGENT, WINDOW};
 use super::exchange::{Exchange, Options, Role, spawn};
 use super::network::Network;
 use super::parcel::Parcel;
-use super::protocol::{Command, Interface, Report, Start, Terms, version};
+use super::protocol::{Command, Interface, RemoteOrder, Report, Start, Terms, version};
 use super::relay::Relay;
 use crate::deadline::Deadline;
-use crate::launch::{Exit, News, Order, Plan};
-use crate::sync::{lock, wait};
+use crate::launch::{Exit, LaunchConfig, LinkEvent};
+use crate::sync::lock;
 use crate::sys::stack::Stack;
+use crate::wait::Signal;
 use crate::wire::Frame;
 use crate::{Error, ErrorKind, Result, Spec, Worker};
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 /// Offers worker types to every [`Remote`](super::Remote) that its network lets in.
@@ -48,8 +49,8 @@ use std::time::Duration;
 pub struct Host {
     network: Network,
     terms: Terms,
-    /// For each offer, the plan that a `Start` fills in.
-    plans: Vec<Plan>,
+    /// For each offer, the config that a `Start` fills in.
+    configs: Vec<LaunchConfig>,
 }
 
 /// A running [`Host`]. Dropping it kills its workers and frees its endpoints.
@@ -74,7 +75,7 @@ struct Service {
     host: Host,
     /// By circuit. A lost client stays until its workers are gone.
     clients: Mutex<HashMap<u64, Client>>,
-    changed: Condvar,
+    changed: Signal,
 }
 
 struct Client {
@@ -87,13 +88,13 @@ impl Host {
     pub fn new(network: Network) -> Self {
         let (max_workers, max_message) = (256, LARGEST_MESSAGE);
         let terms = Terms { max_workers, max_message, offers: Vec::new() };
-        Self { network, terms, plans: Vec::new() }
+        Self { network, terms, configs: Vec::new() }
     }
 
     /// Lets remotes start `W` through its constructors.
     pub fn offer<W: Worker + ?Sized>(mut self) -> Self {
         let spec = Spec::<W>::from_recipe(W::NAME, Spec::<W>::generated_recipe(), W::CODEC, &());
-        self.plans.push(spec.options.plan);
+        self.configs.push(spec.options.launch);
         self.terms.offers.push(Interface::of::<W>());
         self
     }
@@ -121,7 +122,7 @@ impl Host {
         self.check().map_err(|mistake| Error::new(ErrorKind::Config, mistake))?;
         let (settings, limit) = (self.network.0.clone(), Parcel::limit_for(self.terms.max_message));
         let service =
-            Arc::new(Service { host: self, clients: Mutex::default(), changed: Condvar::new() });
+            Arc::new(Service { host: self, clients: Mutex::default(), changed: Signal::default() });
         let greeter = service.clone();
         let greet = Box::new(move |circuit: &_| greeter.greet(circuit));
         let exchange =
@@ -145,7 +146,7 @@ impl Host {
         }
     }
 
-    fn plan(&self, start: Start) -> Result<Plan> {
+    fn config(&self, start: Start) -> Result<LaunchConfig> {
         let Start { offer, name, max_message, end_on_panic, memory_limit, output, logs } = start;
         let Some(index) = self.terms.offers.iter().position(|it| it.name == offer) else {
             return Err(Error::new(
@@ -153,11 +154,11 @@ impl Host {
                 format!("the host does not offer `{offer}`"),
             ));
         };
-        let mut plan =
-            Plan { name: name.into(), memory_limit, output, ..self.plans[index].clone() };
-        plan.settings.max_message = max_message.min(self.terms.max_message);
-        (plan.settings.end_on_panic, plan.settings.logs) = (end_on_panic, logs);
-        Ok(plan)
+        let mut config =
+            LaunchConfig { name: name.into(), memory_limit, output, ..self.configs[index].clone() };
+        config.settings.max_message = max_message.min(self.terms.max_message);
+        (config.settings.end_on_panic, config.settings.logs) = (end_on_panic, logs);
+        Ok(config)
     }
 }
 
@@ -187,10 +188,8 @@ impl Drop for HostHandle {
         self.exchange.close();
         // Only a process that is stuck in the kernel outlives SIGKILL.
         let deadline = Deadline::after(Duration::from_secs(30));
-        let mut clients = lock(&self.service.clients);
-        while count(&clients) > 0 && !deadline.has_passed() {
-            clients = wait(&self.service.changed, clients, deadline);
-        }
+        let Service { clients, changed, .. } = &*self.service;
+        drop(changed.lock_when(clients, deadline, |clients| count(clients) == 0));
     }
 }
 
@@ -201,11 +200,11 @@ impl Service {
         circuit.send(URGENT, Parcel::bare(&Report::Load(count(&clients))));
         circuit.send(URGENT, Parcel::bare(&Report::Welcome(self.host.terms.clone())));
         clients.insert(circuit.id, Client { circuit: circuit.clone(), workers: HashMap::new() });
-        Box::new(Ear { service: self.clone(), circuit: circuit.clone() })
+        Box::new(PeerHandler { service: self.clone(), circuit: circuit.clone() })
     }
 
     fn launch(self: &Arc<Self>, circuit: &Arc<Circuit>, id: u64, start: Start) -> Result<()> {
-        let (plan, limit) = (self.host.plan(start)?, self.host.terms.max_workers);
+        let (config, limit) = (self.host.config(start)?, self.host.terms.max_workers);
         let mut clients = lock(&self.clients);
         if count(&clients) >= limit {
             let cause = format!("the host has reached its `max_workers` of {limit}");
@@ -215,7 +214,7 @@ impl Service {
             return Err(Error::new(ErrorKind::Unreachable, cause));
         }
         let (service, client) = (self.clone(), circuit.id);
-        let relay = Relay::start(plan, circuit.clone(), id, move || {
+        let relay = Relay::start(config, circuit.clone(), id, move || {
             let mut clients = lock(&service.clients);
             clients.get_mut(&client).and_then(|client| client.workers.remove(&id));
             service.note_change(&mut clients, client);
@@ -242,12 +241,12 @@ fn count(clients: &HashMap<u64, Client>) -> usize {
 }
 
 /// Hears one remote.
-struct Ear {
+struct PeerHandler {
     service: Arc<Service>,
     circuit: Arc<Circuit>,
 }
 
-impl Listener for Ear {
+impl Listener for PeerHandler {
     fn receive(&mut self, parcel: Parcel) -> Result<(), String> {
         let (command, packet) = parcel.open()?;
         let id = Command::worker(&command);
@@ -259,8 +258,8 @@ impl Listener for Ear {
             (Command::Start(..), Some(_)) => return Err("it starts a worker that runs".into()),
             (Command::Start(_, start), None) => {
                 if let Err(error) = self.service.launch(&self.circuit, id, start) {
-                    let exit = News::Exit(Exit { fault: error.into(), taken: Some(0) });
-                    self.circuit.send(URGENT, Parcel::bare(&Report::News(id, exit)));
+                    let exit = LinkEvent::Exit(Exit { fault: error.into(), taken: Some(0) });
+                    self.circuit.send(URGENT, Parcel::bare(&Report::Event(id, exit)));
                 }
             }
             (Command::Frame(_, kind, method), Some(relay)) => {
@@ -284,7 +283,7 @@ impl Listener for Ear {
         if !orphans.is_empty() {
             log::warn!("killing the {} worker(s) of a remote: {why}", orphans.len());
         }
-        orphans.iter().for_each(|relay| relay.order(Order::Kill));
+        orphans.iter().for_each(|relay| relay.order(RemoteOrder::Kill));
     }
 }
 

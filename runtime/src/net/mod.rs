@@ -18,6 +18,7 @@ pub(crate) mod fuzz;
 mod host;
 mod network;
 mod node;
+mod node_id;
 mod parallel;
 mod parcel;
 mod protocol;
@@ -30,7 +31,8 @@ mod tunnel;
 
 pub use host::{Host, HostHandle};
 pub use network::{Network, Tls};
-pub use node::{Node, NodeId};
+pub use node::Node;
+pub use node_id::NodeId;
 pub use parallel::{Parallel, Protocol, Topology};
 pub use remote::{HostStatus, Remote};
 

@@ -1,10 +1,11 @@
 //! What a node's function sees of the bus.
 
 use super::bus::{Bus, Stage};
+use super::node_id::NodeId;
 use super::{LARGEST_MESSAGE, check_portable};
 use crate::wire::{self, Codec};
 use crate::{Error, ErrorKind, Message, Result};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use std::fmt;
 use std::sync::Arc;
 
@@ -27,21 +28,6 @@ use std::sync::Arc;
 pub struct Node {
     pub(super) bus: Arc<Bus>,
     pub(super) endpoint: Arc<str>,
-}
-
-/// A node's name, which no node of any other group has. It displays as `node-1@5f3a…`.
-///
-/// ```
-/// use procworker::net::Parallel;
-///
-/// let [one, other] = [(); 2].map(|()| Parallel::new(1).run((), |node, ()| node.id()).unwrap()[0]);
-/// assert_eq!((one.index(), other.index()), (0, 0));
-/// assert_ne!(one, other);
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct NodeId {
-    pub(super) group: u64,
-    pub(super) index: usize,
 }
 
 const LONGEST_NAME: usize = 1024;
@@ -107,19 +93,5 @@ impl Node {
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Node").field("id", &self.id()).field("endpoint", &self.endpoint).finish()
-    }
-}
-
-impl NodeId {
-    /// The node's place in its own group: 0, 1, 2 and so on.
-    #[must_use]
-    pub fn index(self) -> usize {
-        self.index
-    }
-}
-
-impl fmt::Display for NodeId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "node-{}@{:016x}", self.index, self.group)
     }
 }

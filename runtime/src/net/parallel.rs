@@ -3,8 +3,9 @@
 use super::endpoint::{Endpoint, without_secrets};
 use super::exchange::{find_nodes, random};
 use super::network::{Network, Settings};
-use super::node::{Node, NodeId};
-use super::runner::{Plan, RunnerProxy, Running};
+use super::node::Node;
+use super::node_id::NodeId;
+use super::runner::{NodeConfig, RunnerProxy, Running};
 use super::sockets::Sockets;
 use crate::data::Pointer;
 use crate::{Error, ErrorKind, Message, Result, Supervisor};
@@ -167,7 +168,7 @@ impl Parallel {
         }
 
         let (group, is_star) = (random(), self.topology == Topology::Star);
-        let plan = |index: usize, earlier: &[String]| Plan {
+        let config = |index: usize, earlier: &[String]| NodeConfig {
             id: NodeId { group, index },
             size: self.size,
             is_star,
@@ -181,7 +182,7 @@ impl Parallel {
             others: others.clone(),
         };
         if self.size == 1 {
-            return Ok(vec![Running::open(plan(0, &[]), |_, _| ())?.run(args, function)]);
+            return Ok(vec![Running::open(config(0, &[]), |_, _| ())?.run(args, function)]);
         }
 
         let specs = (0..self.size).map(|_| RunnerProxy::<A, T>::new().name("node"));
@@ -190,7 +191,7 @@ impl Parallel {
         let mut earlier = Vec::new();
         // One after another, so that each dials only what already listens.
         for (index, node) in nodes.iter().enumerate() {
-            let opened = node.open(plan(index, &earlier), report.clone())?;
+            let opened = node.open(config(index, &earlier), report.clone())?;
             earlier.push(opened.map_err(|(kind, cause)| named(index, kind, cause))?);
         }
         nodes.send_all().run(args, Pointer::owning(function)).recv_all().map_err(|error| {

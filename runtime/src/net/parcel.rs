@@ -1,9 +1,9 @@
-//! Messages of any size, cut into pieces and put together again.
+//! The messages of the network, as pieces in datagrams.
 //!
-//! On the wire a parcel is its head, its packet's bytes and then each blob. Before each of these
-//! parts comes a word with its length, a blob's element type, and whether it is the last.
+//! A parcel's parts are its head, its packet's bytes and then each blob. In a datagram each part's
+//! data follows its header directly.
 
-use crate::wire::{Blob, Packet};
+use crate::wire::{Corruption, FrameReader, FrameWriter, Packet, Part, Piece};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::VecDeque;
@@ -19,10 +19,10 @@ pub(super) struct Parcel {
 /// A head is decoded as it arrives, so it has a limit of its own.
 pub(super) const LARGEST_HEAD: usize = 4 << 20;
 
-/// What a part costs beyond its bytes, so that a limit also bounds a flood of empty ones.
+/// What a part that waits in a queue takes beyond its bytes.
 const PART_OVERHEAD: usize = 96;
 
-const WORD: usize = size_of::<u64>();
+const HEADER: usize = size_of::<u64>();
 
 impl Parcel {
     pub(super) fn new(head: &impl Serialize, packet: Packet) -> Self {
@@ -55,26 +55,25 @@ impl Parcel {
         2 + self.packet.blobs().len()
     }
 
-    fn part(&self, index: usize) -> (u8, &[u8]) {
-        match index {
-            0 => (0, &self.head),
-            1 => (0, &self.packet.bytes),
-            _ => self.packet.blobs().get(index - 2).map(|it| (it.number(), it.as_bytes())).unwrap(),
-        }
+    fn part(&self, index: usize) -> Part<'_> {
+        let part = match index {
+            0 => Part::bytes(&self.head),
+            1 => Part::bytes(&self.packet.bytes),
+            _ => Part::blob(&self.packet.blobs()[index - 2]),
+        };
+        Part { is_last: index + 1 == self.parts(), ..part }
     }
 }
 
 /// Parcels that wait to be sent.
 #[derive(Default)]
-pub(super) struct Cutter {
+pub(super) struct ParcelQueue {
     parcels: VecDeque<Arc<Parcel>>,
     pub(super) weight: usize,
-    part: usize,
-    /// How much of that part is sent, once its word is.
-    sent: Option<usize>,
+    progress: FrameWriter,
 }
 
-impl Cutter {
+impl ParcelQueue {
     pub(super) fn push(&mut self, parcel: Arc<Parcel>) {
         self.weight += parcel.weight();
         self.parcels.push_back(parcel);
@@ -84,27 +83,21 @@ impl Cutter {
         self.parcels.is_empty()
     }
 
-    /// Appends to `piece` until it is about `size` long. Gives the weight of what it finished.
-    pub(super) fn cut(&mut self, piece: &mut Vec<u8>, size: usize) -> usize {
+    /// Appends to `datagram` until it is about `size` long. Gives the weight of what it finished.
+    pub(super) fn cut(&mut self, datagram: &mut Vec<u8>, size: usize) -> usize {
         let mut finished = 0;
-        while let Some(parcel) = self.parcels.front().filter(|_| piece.len() + WORD < size) {
-            let ((number, part), is_last) =
-                (parcel.part(self.part), self.part + 1 == parcel.parts());
-            let sent = self.sent.take().unwrap_or_else(|| {
-                let word = (part.len() as u64) << 9 | u64::from(is_last) << 8 | u64::from(number);
-                piece.extend(word.to_le_bytes());
-                0
-            });
-            let end = part.len().min(sent + size - piece.len());
-            piece.extend_from_slice(&part[sent..end]);
-            if end < part.len() {
-                self.sent = Some(end);
-            } else if is_last {
+        while let Some(parcel) = self.parcels.front().filter(|_| datagram.len() + HEADER < size) {
+            let (piece, next) =
+                self.progress.cut(parcel.part(self.progress.parts), size - datagram.len());
+            match piece {
+                Piece::Header(header) => datagram.extend(header),
+                Piece::Data(data) => datagram.extend_from_slice(data),
+            }
+            self.progress = next;
+            if next.parts == parcel.parts() {
                 finished += parcel.weight();
-                self.part = 0;
+                self.progress = FrameWriter::default();
                 self.parcels.pop_front();
-            } else {
-                self.part += 1;
             }
         }
         self.weight -= finished;
@@ -113,71 +106,64 @@ impl Cutter {
 }
 
 /// The parcel that is arriving.
-#[derive(Default)]
-pub(super) struct Joiner {
-    parcel: Parcel,
-    parts: usize,
-    weight: usize,
-    /// How many bytes the newest part lacks.
-    missing: usize,
+pub(super) struct ParcelReader {
+    reader: FrameReader,
+    /// There is one once the first part is whole.
+    head: Option<Vec<u8>>,
     is_last: bool,
 }
 
-impl Joiner {
+impl ParcelReader {
+    /// No parcel may be larger than `limit`.
+    pub(super) fn new(limit: usize) -> Self {
+        Self { reader: FrameReader::new(limit), head: None, is_last: false }
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        self.parts == 0
+        self.head.is_none() && self.reader.is_empty()
     }
 
-    /// Takes bytes off `piece` until a parcel is whole. None may weigh more than `limit`.
-    pub(super) fn join(
-        &mut self,
-        piece: &mut &[u8],
-        limit: usize,
-    ) -> Result<Option<Parcel>, String> {
-        while !piece.is_empty() {
-            if self.missing == 0 {
-                let (word, rest) = piece.split_first_chunk().ok_or("a length is cut short")?;
-                *piece = rest;
-                self.start_part(u64::from_le_bytes(*word), limit)?;
-            }
-            let (bytes, rest) = piece.split_at(self.missing.min(piece.len()));
-            let Parcel { head, packet } = &mut self.parcel;
-            match self.parts {
-                1 => head.extend_from_slice(bytes),
-                2 => packet.bytes.extend_from_slice(bytes),
-                parts => packet.extras_mut().blobs[parts - 3].extend(bytes),
-            }
-            (*piece, self.missing) = (rest, self.missing - bytes.len());
-            if self.missing == 0 && self.is_last {
-                return Ok(Some(std::mem::take(self).parcel));
-            }
+    /// Takes bytes off `datagram` until a parcel is whole.
+    pub(super) fn read(&mut self, datagram: &mut &[u8]) -> Result<Option<Parcel>, String> {
+        if !self.read_parts(datagram).map_err(|Corruption(sign)| sign)? {
+            return Ok(None);
         }
-        Ok(None)
+        let packet = self.reader.finish().map_err(|Corruption(sign)| sign)?;
+        let head = self.head.take().unwrap_or_default();
+        Ok(Some(Parcel { head, packet: packet.map_err(|fault| fault.cause)? }))
     }
 
-    fn start_part(&mut self, word: u64, limit: usize) -> Result<(), String> {
-        let length = usize::try_from(word >> 9).unwrap_or(usize::MAX);
-        self.weight = self.weight.saturating_add(length).saturating_add(PART_OVERHEAD);
-        if self.weight > limit || (self.parts == 0 && length > LARGEST_HEAD) {
-            return Err(format!("a part of {length} bytes makes it too large"));
-        }
-        let Parcel { head, packet } = &mut self.parcel;
-        let room = match self.parts {
-            0 => head.try_reserve_exact(length).ok(),
-            1 => packet.bytes.try_reserve_exact(length).ok(),
-            _ => {
-                Blob::with_capacity(word as u8, length).map(|it| packet.extras_mut().blobs.push(it))
+    /// True once the last part is whole.
+    fn read_parts(&mut self, datagram: &mut &[u8]) -> Result<bool, Corruption> {
+        while !datagram.is_empty() {
+            if self.reader.missing() == 0 {
+                let (header, rest) =
+                    datagram.split_first_chunk().ok_or(Corruption("a length is cut short"))?;
+                (*datagram, self.is_last) = (rest, self.reader.begin(*header)?);
+                if self.head.is_none() && self.reader.missing() > LARGEST_HEAD {
+                    return Err(Corruption("its head is too large"));
+                }
             }
-        };
-        room.ok_or_else(|| format!("no room can be made for a part of {length} bytes"))?;
-        (self.parts, self.missing, self.is_last) = (self.parts + 1, length, word >> 8 & 1 == 1);
-        Ok(())
+            let (data, rest) = datagram.split_at(self.reader.missing().min(datagram.len()));
+            self.reader.fill(data.into())?;
+            *datagram = rest;
+            if self.reader.missing() == 0 {
+                if self.head.is_none() {
+                    self.head = Some(self.reader.take_bytes()?);
+                }
+                if self.is_last {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 }
 
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
+    use crate::wire::Blob;
 
     pub(in crate::net) struct Dice(fastrand::Rng);
 
@@ -207,18 +193,17 @@ pub(super) mod tests {
             (0..self.below(2) * self.below(12) * 8).map(|_| self.below(256) as u8).collect()
         }
 
-        fn parcels(&mut self) -> Cutter {
-            let mut cutter = Cutter::default();
+        fn parcels(&mut self) -> ParcelQueue {
+            let mut queue = ParcelQueue::default();
             for _ in 0..=self.below(4) {
-                let mut packet = Packet::default();
-                packet.bytes.extend(self.bytes());
+                let mut packet = Packet::from(self.bytes());
                 for _ in 0..self.below(3) {
                     let blob = Blob::copy_of(self.below(8) as u8, &self.bytes());
                     packet.extras_mut().blobs.extend(blob);
                 }
-                cutter.push(Arc::new(Parcel { head: self.bytes(), packet }));
+                queue.push(Arc::new(Parcel { head: self.bytes(), packet }));
             }
-            cutter
+            queue
         }
     }
 
@@ -232,7 +217,7 @@ pub(super) mod tests {
         assert!((100..19_000).contains(&read), "{read}");
     }
 
-    fn parts(parcel: &Parcel) -> Vec<(u8, &[u8])> {
+    fn parts(parcel: &Parcel) -> Vec<Part<'_>> {
         (0..parcel.parts()).map(|index| parcel.part(index)).collect()
     }
 
@@ -240,15 +225,15 @@ pub(super) mod tests {
     fn parcels_survive_any_size_of_piece() {
         let mut dice = Dice::new(1);
         for _ in 0..2000 {
-            let mut cutter = dice.parcels();
-            let sent = cutter.parcels.clone();
-            let (mut joiner, mut joined, mut finished) = (Joiner::default(), Vec::new(), 0);
-            while !cutter.is_empty() {
-                let (mut piece, size) = (Vec::new(), WORD + 1 + dice.below(150));
-                finished += cutter.cut(&mut piece, size);
+            let mut queue = dice.parcels();
+            let sent = queue.parcels.clone();
+            let (mut parcels, mut joined, mut finished) = (ParcelReader::new(1000), Vec::new(), 0);
+            while !queue.is_empty() {
+                let (mut piece, size) = (Vec::new(), HEADER + 1 + dice.below(150));
+                finished += queue.cut(&mut piece, size);
                 assert!(piece.len() <= size);
                 let mut piece = &piece[..];
-                joined.extend(std::iter::from_fn(|| joiner.join(&mut piece, 1000).unwrap()));
+                joined.extend(std::iter::from_fn(|| parcels.read(&mut piece).unwrap()));
             }
             assert!(joined.iter().map(parts).eq(sent.iter().map(|parcel| parts(parcel))));
             assert_eq!(finished, joined.iter().map(Parcel::weight).sum::<usize>());
@@ -261,14 +246,16 @@ pub(super) mod tests {
         for _ in 0..20_000 {
             let mut piece = Vec::new();
             dice.parcels().cut(&mut piece, 4096);
-            let (piece, mut joiner) = (dice.mutate(piece), Joiner::default());
+            let (piece, mut parcels) = (dice.mutate(piece), ParcelReader::new(1000));
             let mut piece = &piece[..];
             while !piece.is_empty() {
-                let Ok(parcel) = joiner.join(&mut piece, 1000) else {
+                let Ok(parcel) = parcels.read(&mut piece) else {
                     refused += 1;
                     break;
                 };
-                assert!(parcel.unwrap_or_default().weight() <= 1000 && joiner.missing <= 1000);
+                assert!(
+                    parcel.unwrap_or_default().packet.size() + parcels.reader.missing() <= 1000
+                );
             }
         }
         assert!(refused > 1000);

@@ -1,7 +1,8 @@
 //! What a remote and a host say to each other. None of it is an address, a variable or a path.
 
 use super::parcel::Parcel;
-use crate::launch::{News, Order, Output};
+use crate::launch::LinkEvent;
+use crate::output::Output;
 use crate::wire::{Codec, Kind, Levels};
 use crate::{OutputStream, Worker};
 use serde::{Deserialize, Serialize};
@@ -12,10 +13,19 @@ use std::collections::BTreeSet;
 pub(super) enum Command {
     Start(u64, Start),
     Frame(u64, Kind, u16),
-    Order(u64, Order),
+    Order(u64, RemoteOrder),
     Audit(u64),
     /// Whether its lines and records are to be left unread, because the caller cannot keep up.
     Hold(u64, bool),
+}
+
+/// An [`Order`](crate::launch::Order), or the request for a stack.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) enum RemoteOrder {
+    Trace,
+    TraceAndDie,
+    Terminate,
+    Kill,
 }
 
 impl Command {
@@ -36,7 +46,7 @@ pub(super) enum Report {
     Frame(u64, Kind),
     /// The packet's bytes are whole lines.
     Print(u64, OutputStream),
-    News(u64, News),
+    Event(u64, LinkEvent),
 }
 
 /// The options of a `Spec` that a host has to know.
@@ -155,15 +165,15 @@ mod tests {
         open_mutants(&[
             Command::Start(1, start),
             Command::Frame(300, Kind::Call, 2),
-            Command::Order(1, Order::Kill),
+            Command::Order(1, RemoteOrder::Kill),
         ]);
         let offers = vec![interface(&["new", "step"])];
         let fault = Fault::new(crate::ErrorKind::Died, "exit code 1");
         open_mutants(&[
             Report::Welcome(Terms { max_workers: 1, max_message: 1, offers }),
             Report::Frame(1, Kind::Reply),
-            Report::News(1, News::Stack(Stack::Text("0: main".into()))),
-            Report::News(1, News::Exit(Exit { fault, taken: Some(3) })),
+            Report::Event(1, LinkEvent::Stack(Stack::Text("0: main".into()))),
+            Report::Event(1, LinkEvent::Exit(Exit { fault, taken: Some(3) })),
         ]);
     }
 }

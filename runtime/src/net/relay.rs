@@ -4,12 +4,15 @@ use super::check_portable;
 use super::circuit::{Circuit, lane};
 use super::exchange::spawn;
 use super::parcel::Parcel;
-use super::protocol::Report;
+use super::protocol::{RemoteOrder, Report};
 use crate::deadline::Deadline;
-use crate::launch::{InChild, Launcher, Link, News, Order, Plan, Sink, Watch, Watched, refused};
+use crate::launch::{Exit, InChild, LaunchConfig, LinkEvent, LinkSlot, Order};
+use crate::monitor::{Watch, Watched};
+use crate::output::Sink;
 use crate::sync::lock;
 use crate::sys::stack::Stack;
-use crate::transport::{Bell, Interest, Patience, Step};
+use crate::transport::{NEEDS_REQUESTS, ReplySignal};
+use crate::wait::{self, SpinPolicy, Step, Wait};
 use crate::wire::{Fault, Frame, Kind, Packet};
 use crate::{OutputStream, Result};
 use std::fmt;
@@ -17,7 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub(super) struct Relay {
-    link: Mutex<Box<dyn Link>>,
+    link: Mutex<LinkSlot>,
     outlet: Arc<Outlet>,
     watch: Watch,
     /// More than a caller that keeps to the rules ever leaves waiting.
@@ -29,33 +32,32 @@ struct Outlet {
     circuit: Arc<Circuit>,
     id: u64,
     is_held: AtomicBool,
-    has_news: AtomicBool,
-    bell: OnceLock<Arc<Bell>>,
+    has_event: AtomicBool,
+    signal: OnceLock<Arc<ReplySignal>>,
 }
 
 impl Relay {
     /// `gone` is called once the process has ended, before the caller can hear of it.
     pub(super) fn start(
-        mut plan: Plan,
+        mut config: LaunchConfig,
         circuit: Arc<Circuit>,
         id: u64,
         gone: impl FnOnce() + Send + 'static,
     ) -> Result<Arc<Self>> {
-        let (is_held, has_news, bell) = Default::default();
-        let outlet = Arc::new(Outlet { circuit, id, is_held, has_news, bell });
-        plan.sink = Some(outlet.clone());
+        let (is_held, has_event, signal) = (false.into(), true.into(), OnceLock::new());
+        let outlet = Arc::new(Outlet { circuit, id, is_held, has_event, signal });
+        config.sink = Some(outlet.clone());
         let watch = Watch::new(Arc::<Outlet>::downgrade(&outlet));
-        let started = watch.start().map_err(refused("starting the monitor thread"));
-        let link = started.and_then(|()| InChild.launch(&plan, watch));
-        let link = link.inspect_err(|_| watch.cancel())?;
-        let bell = outlet.bell.get_or_init(|| link.bell().clone()).clone();
-        let most_unsent = (128 << 20) + 2 * plan.settings.max_message;
+        let most_unsent = (128 << 20) + 2 * config.settings.max_message;
+        let (link, launch) = LinkSlot::new(Arc::new(InChild), config, watch);
         let relay = Arc::new(Self { link: Mutex::new(link), outlet, watch, most_unsent });
         let runner = relay.clone();
+        // The launch runs there too, since this thread carries the orders for every other worker.
         spawn("procworker-relay", move || {
-            let exit = runner.run(&bell);
+            launch();
+            let exit = wait::block(&mut &*runner, SpinPolicy::ADAPTIVE, Deadline::Never);
             gone();
-            runner.outlet.report(&Report::News(id, exit), Packet::default());
+            runner.outlet.report_event(LinkEvent::Exit(exit.expect("there is no deadline")));
         })?;
         Ok(relay)
     }
@@ -73,50 +75,20 @@ impl Relay {
         link.send(frame);
         match link.unsent() {
             0 => {}
-            unsent if unsent <= self.most_unsent => self.outlet.attend(),
+            unsent if unsent <= self.most_unsent => self.outlet.on_event(),
             _ => return Err("its sender does not wait for a full queue".into()),
         }
         Ok(())
     }
 
-    pub(super) fn order(&self, order: Order) {
+    pub(super) fn order(&self, order: RemoteOrder) {
         let mut link = lock(&self.link);
-        if link.order(order).is_err() && order == Order::TraceAndDie {
-            _ = link.order(Order::Kill);
-        }
-    }
-
-    /// Passes everything on, and gives the news of the exit.
-    fn run(&self, bell: &Arc<Bell>) -> News {
-        let mut patience = Patience::default();
-        loop {
-            // Meanwhile the worker's ring and pipes fill up, and so it waits too.
-            self.outlet.circuit.await_room(lane(self.outlet.id));
-            if self.outlet.has_news.swap(false, SeqCst) {
-                for news in std::iter::from_fn(|| lock(&self.link).news()) {
-                    match news {
-                        News::Stack(stack) => {
-                            let news = News::Stack(in_words(stack));
-                            self.outlet
-                                .report(&Report::News(self.outlet.id, news), Packet::default());
-                        }
-                        News::Exit(mut exit) => {
-                            while self.pass_on() {}
-                            exit.fault.stack = exit.fault.stack.map(in_words);
-                            return News::Exit(exit);
-                        }
-                    }
-                }
-            }
-            if self.pass_on() {
-                patience = Patience::default();
-            } else if !patience.pause() {
-                bell.listen(Interest { answer: false, hunger: lock(&self.link).unsent() > 0 });
-                let seat = bell.take_seat().expect("nobody else sleeps on this bell");
-                if !self.pass_on() && !self.outlet.has_news.load(SeqCst) {
-                    seat.sleep(Deadline::Never);
-                }
-            }
+        match order {
+            // The caller gives up on a stack that does not come.
+            RemoteOrder::Trace => drop(link.request_stack()),
+            RemoteOrder::TraceAndDie => link.order(Order::TraceAndDie),
+            RemoteOrder::Terminate => link.order(Order::Terminate),
+            RemoteOrder::Kill => link.order(Order::Kill),
         }
     }
 
@@ -127,23 +99,62 @@ impl Relay {
 
     pub(super) fn hold(&self, is_held: bool) {
         self.outlet.is_held.store(is_held, SeqCst);
-        self.outlet.attend();
+        self.outlet.on_event();
     }
 
     /// False if nothing moved.
     fn pass_on(&self) -> bool {
-        let step = lock(&self.link).poll();
+        let step = lock(&self.link).receive();
         let Step::Done(frame) = step else { return matches!(step, Step::Moved) };
         let Frame { kind, packet, .. } = match check_portable(&frame.packet) {
             Err(error) => Fault::from(error).to_frame(),
             Ok(()) if frame.kind == Kind::Failure => {
                 let fault = Fault::from_bytes(&frame.packet.bytes);
-                Fault { stack: fault.stack.map(in_words), ..fault }.to_frame()
+                Fault { stack: fault.stack.map(rendered), ..fault }.to_frame()
             }
             Ok(()) => frame,
         };
         self.outlet.report(&Report::Frame(self.outlet.id, kind), packet);
         true
+    }
+}
+
+/// The wait for the worker's exit, during which everything is passed on.
+impl Wait for &Relay {
+    type Output = Exit;
+
+    fn look(&mut self) -> Step<Exit> {
+        // Meanwhile the worker's ring and pipes fill up, and so it waits too.
+        self.outlet.circuit.await_room(lane(self.outlet.id));
+        if self.outlet.has_event.swap(false, SeqCst) {
+            for event in std::iter::from_fn(|| lock(&self.link).next_event()) {
+                match event {
+                    LinkEvent::Stack(stack) => {
+                        self.outlet.report_event(LinkEvent::Stack(rendered(stack)))
+                    }
+                    LinkEvent::Exit(mut exit) => {
+                        while self.pass_on() {}
+                        exit.fault.stack = exit.fault.stack.map(rendered);
+                        return Step::Done(exit);
+                    }
+                }
+            }
+        }
+        Step::moved_if(self.pass_on())
+    }
+
+    fn sleep(&mut self, deadline: Deadline) -> Step<Exit> {
+        let link = lock(&self.link);
+        let signal = link.signal().expect("the first look has found the link, or its failure");
+        let signal = self.outlet.signal.get_or_init(|| signal.clone());
+        signal.subscribe_monitor(u32::from(link.unsent() > 0) * NEEDS_REQUESTS);
+        drop(link);
+        let permit = signal.try_permit().expect("nobody else sleeps on this signal");
+        let moved = self.pass_on();
+        if !moved && !self.outlet.has_event.load(SeqCst) {
+            permit.sleep(deadline);
+        }
+        Step::moved_if(moved)
     }
 }
 
@@ -157,20 +168,22 @@ impl Outlet {
     fn report(&self, report: &Report, packet: Packet) {
         self.circuit.send(lane(self.id), Parcel::new(report, packet));
     }
+
+    fn report_event(&self, event: LinkEvent) {
+        self.report(&Report::Event(self.id, event), Packet::default());
+    }
 }
 
 impl Watched for Outlet {
-    fn attend(&self) {
-        self.has_news.store(true, SeqCst);
-        self.bell.get().inspect(|bell| bell.interrupt());
+    fn on_event(&self) {
+        self.has_event.store(true, SeqCst);
+        self.signal.get().inspect(|signal| signal.interrupt());
     }
 }
 
 impl Sink for Outlet {
     fn print(&self, stream: OutputStream, text: &str) {
-        let mut packet = Packet::default();
-        packet.bytes.extend_from_slice(text.as_bytes());
-        self.report(&Report::Print(self.id, stream), packet);
+        self.report(&Report::Print(self.id, stream), text.as_bytes().to_vec().into());
     }
 
     fn is_full(&self, _: Watch) -> bool {
@@ -185,7 +198,7 @@ impl fmt::Debug for Outlet {
 }
 
 /// Addresses mean nothing to another build.
-fn in_words(stack: Stack) -> Stack {
+fn rendered(stack: Stack) -> Stack {
     let mut text = stack.render();
     text.truncate(text.floor_char_boundary(1 << 20));
     Stack::Text(text)

@@ -9,13 +9,15 @@ use super::protocol::{Interface, Report, Terms, other_version};
 use super::session::HANDSHAKE;
 use super::tunnel::{Item, Mailbox, Tunnel};
 use crate::deadline::Deadline;
-use crate::launch::{Exit, Launcher, Link, News, Plan, Watch};
-use crate::sync::{lock, wait};
+use crate::launch::{Exit, LaunchConfig, Launcher, Link, LinkEvent};
+use crate::monitor::Watch;
+use crate::sync::lock;
+use crate::wait::Signal;
 use crate::wire::{Fault, Frame};
 use crate::{Error, ErrorKind, Result, Spec, Worker};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Mutex};
 
 /// A connection to one or more [`Host`](super::Host)s, for [`Spec::on`].
 ///
@@ -70,7 +72,7 @@ pub struct HostStatus {
 #[derive(Default)]
 struct Fleet {
     state: Mutex<State>,
-    changed: Condvar,
+    changed: Signal,
 }
 
 #[derive(Default)]
@@ -108,12 +110,9 @@ impl Remote {
         let exchange =
             Exchange::open(Options { settings, role: Role::Remote, limit, window: WINDOW, greet })?;
 
-        let (mut state, deadline) = (lock(&fleet.state), Deadline::after(HANDSHAKE));
-        while state.usable().count() + state.other_versions().count() < exchange.hosts
-            && !deadline.has_passed()
-        {
-            state = wait(&fleet.changed, state, deadline);
-        }
+        let state = fleet.changed.lock_when(&fleet.state, Deadline::after(HANDSHAKE), |state| {
+            state.usable().count() + state.other_versions().count() >= exchange.hosts
+        });
         if exchange.hosts > 0 && state.usable().next().is_none() {
             return Err(state.none_reachable());
         }
@@ -165,17 +164,17 @@ impl fmt::Debug for OnHost {
 }
 
 impl Launcher for OnHost {
-    fn launch(&self, plan: &Plan, watch: Watch) -> Result<Box<dyn Link>> {
+    fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
         let options = [
-            ("`from_fn` or `from_value`", plan.constructor.is_none()),
-            ("`env`", !plan.env.is_empty()),
-            ("`current_dir`", plan.current_dir.is_some()),
+            ("`from_fn` or `from_value`", config.constructor.is_none()),
+            ("`env`", !config.env.is_empty()),
+            ("`current_dir`", config.current_dir.is_some()),
         ];
         if let Some((option, _)) = options.into_iter().find(|(_, used)| *used) {
             let cause = format!("a host takes no {option}; pass the values to a constructor");
             return Err(Error::new(ErrorKind::Config, cause));
         }
-        let mailbox = Arc::new(Mailbox::new(watch)?);
+        let mailbox = Arc::new(Mailbox::new(watch));
         let mut state = lock(&self.remote.fleet.state);
         let (circuit, max_message) = state.choose(&self.interface)?;
         let id = state.next_worker;
@@ -187,7 +186,7 @@ impl Launcher for OnHost {
             .workers
             .insert(id, mailbox.clone());
         drop(state);
-        Ok(Box::new(Tunnel::open(circuit, id, mailbox, max_message, &self.interface.name, plan)))
+        Ok(Box::new(Tunnel::open(circuit, id, mailbox, max_message, &self.interface.name, config)))
     }
 
     fn shares_output(&self) -> bool {
@@ -256,18 +255,18 @@ impl Fleet {
             others: 0,
         };
         lock(&self.state).hosts.insert(circuit.id, entry);
-        Box::new(Ear { fleet: self.clone(), circuit: circuit.id, is_new: true })
+        Box::new(PeerHandler { fleet: self.clone(), circuit: circuit.id, is_new: true })
     }
 }
 
 /// Hears one host.
-struct Ear {
+struct PeerHandler {
     fleet: Arc<Fleet>,
     circuit: u64,
     is_new: bool,
 }
 
-impl Listener for Ear {
+impl Listener for PeerHandler {
     fn receive(&mut self, parcel: Parcel) -> Result<(), String> {
         let mut state = lock(&self.fleet.state);
         let host =
@@ -293,10 +292,10 @@ impl Listener for Ear {
             Report::Print(id, stream) => {
                 host.workers.get(&id).ok_or(unknown)?.post(Item::Lines(stream, packet))
             }
-            Report::News(id, news @ News::Exit(_)) => {
-                host.workers.remove(&id).ok_or(unknown)?.tell(news)
+            Report::Event(id, event @ LinkEvent::Exit(_)) => {
+                host.workers.remove(&id).ok_or(unknown)?.tell(event)
             }
-            Report::News(id, news) => host.workers.get(&id).ok_or(unknown)?.tell(news),
+            Report::Event(id, event) => host.workers.get(&id).ok_or(unknown)?.tell(event),
         }
         Ok(())
     }
@@ -310,7 +309,7 @@ impl Listener for Ear {
         for mailbox in
             state.hosts.remove(&self.circuit).into_iter().flat_map(|it| it.workers.into_values())
         {
-            mailbox.tell(News::Exit(Exit { fault: fault.clone(), taken: None }));
+            mailbox.tell(LinkEvent::Exit(Exit { fault: fault.clone(), taken: None }));
         }
     }
 }
@@ -318,9 +317,9 @@ impl Listener for Ear {
 #[test]
 fn a_later_version_is_named_whatever_else_it_says() {
     let (fleet, circuit) = (Arc::new(Fleet::default()), super::circuit::tests::unheard());
-    let mut ear = fleet.greet(&circuit);
-    ear.receive(Parcel::bare(&"99.0")).unwrap();
-    ear.receive(Parcel::bare(&[u64::MAX; 3])).unwrap();
+    let mut handler = fleet.greet(&circuit);
+    handler.receive(Parcel::bare(&"99.0")).unwrap();
+    handler.receive(Parcel::bare(&[u64::MAX; 3])).unwrap();
     let error = lock(&fleet.state).none_reachable();
     assert_eq!(error.kind(), ErrorKind::Protocol);
     assert!(error.to_string().contains("a host has procworker 99.0"), "{error}");

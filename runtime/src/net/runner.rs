@@ -3,11 +3,13 @@
 use super::LARGEST_MESSAGE;
 use super::bus::Bus;
 use super::circuit::{Address, WINDOW};
-use super::exchange::{Exchange, Options, Role, spawn};
+use super::exchange::{Exchange, Options, Role};
 use super::network::Settings;
-use super::node::{Node, NodeId};
+use super::node::Node;
+use super::node_id::NodeId;
 use super::parcel::Parcel;
 use crate::data::Pointer;
+use crate::sys::{refused, thread};
 use crate::{ErrorKind, Message, Result, Sender, worker};
 use serde::{Deserialize, Serialize};
 use std::marker::PhantomData;
@@ -16,7 +18,7 @@ use std::thread::JoinHandle;
 
 /// All that a node needs to join its group.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Plan {
+pub(super) struct NodeConfig {
     pub(super) id: NodeId,
     pub(super) size: usize,
     pub(super) is_star: bool,
@@ -35,7 +37,7 @@ pub(super) struct Running {
 
 impl Running {
     pub(super) fn open(
-        Plan { id, size, is_star, settings, others }: Plan,
+        NodeConfig { id, size, is_star, settings, others }: NodeConfig,
         on_loss: impl Fn(usize, &str) + Send + Sync + 'static,
     ) -> Result<Self> {
         let bus = Arc::new(Bus::new(id, size, is_star.then(|| settings.lease / 2), on_loss));
@@ -50,7 +52,9 @@ impl Running {
             greet: Box::new(move |circuit| greeter.greet(circuit)),
         })?;
         let endpoint = exchange.endpoints.first().cloned().or(hub).unwrap_or_default().into();
-        let dispatcher = Some(spawn("procworker-bus", move || dispatcher.dispatch())?);
+        let role = thread::Role::like_this_thread();
+        let dispatcher = thread::spawn("procworker-bus", role, move || dispatcher.dispatch());
+        let dispatcher = Some(dispatcher.map_err(refused("starting the thread of its handlers"))?);
         Ok(Self { node: Node { bus, endpoint }, others, dispatcher, exchange })
     }
 
@@ -84,16 +88,16 @@ impl<A: Message, T: Message> Runner<A, T> {
     /// Gives the node's endpoint. `losses` is told which member was lost, and how.
     pub(super) fn open(
         &mut self,
-        plan: Plan,
+        config: NodeConfig,
         losses: Sender<(usize, String)>,
     ) -> Result<String, (ErrorKind, String)> {
-        let own = plan.id.index;
+        let own = config.id.index;
         // The function may be waiting for that member, and nothing but an exit can interrupt it.
         let give_up = move |lost, cause: &str| {
             _ = losses.send((lost, format!("node-{own} lost it: {cause}")));
             std::process::exit(1)
         };
-        let running = Running::open(plan, give_up).map_err(|it| (it.kind(), it.to_string()))?;
+        let running = Running::open(config, give_up).map_err(|it| (it.kind(), it.to_string()))?;
         Ok(self.0.insert(running).node.endpoint().to_owned())
     }
 

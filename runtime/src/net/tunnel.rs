@@ -3,11 +3,14 @@
 use super::check_portable;
 use super::circuit::{Circuit, URGENT, lane};
 use super::parcel::Parcel;
-use super::protocol::{Command, Start};
-use crate::launch::{Link, News, Order, Plan, Sink, Watch, refused};
+use super::protocol::{Command, RemoteOrder, Start};
+use crate::launch::{LaunchConfig, Link, LinkEvent, Order};
+use crate::monitor::Watch;
+use crate::output::Sink;
 use crate::sync::lock;
-use crate::transport::{Bell, Region, Step};
-use crate::wire::{Fault, Frame, Kind, Packet};
+use crate::transport::ReplySignal;
+use crate::wait::Step;
+use crate::wire::{Fault, Frame, Packet};
 use crate::{Error, ErrorKind, OutputStream, Result};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -29,8 +32,8 @@ pub(super) struct Tunnel {
 /// What has come from the host, and who is to be woken for it.
 pub(super) struct Mailbox {
     items: Mutex<VecDeque<Item>>,
-    news: Mutex<VecDeque<News>>,
-    bell: Arc<Bell>,
+    events: Mutex<VecDeque<LinkEvent>>,
+    signal: Arc<ReplySignal>,
     watch: Watch,
 }
 
@@ -40,22 +43,21 @@ pub(super) enum Item {
 }
 
 impl Mailbox {
-    pub(super) fn new(watch: Watch) -> Result<Self> {
-        let bell = Bell::new(Region::private().map_err(refused("making its bell"))?);
-        Ok(Self { items: Mutex::default(), news: Mutex::default(), bell, watch })
+    pub(super) fn new(watch: Watch) -> Self {
+        Self { items: Mutex::default(), events: Mutex::default(), signal: Arc::default(), watch }
     }
 
     pub(super) fn post(&self, item: Item) {
-        let is_answer = matches!(&item, Item::Frame(frame) if frame.kind != Kind::Log);
+        let is_answer = matches!(&item, Item::Frame(frame) if frame.kind.ends_call());
         lock(&self.items).push_back(item);
-        if self.bell.ring() || !is_answer {
-            self.watch.now();
+        if self.signal.notify() || !is_answer {
+            self.watch.fire();
         }
     }
 
-    pub(super) fn tell(&self, news: News) {
-        lock(&self.news).push_back(news);
-        self.watch.now();
+    pub(super) fn tell(&self, event: LinkEvent) {
+        lock(&self.events).push_back(event);
+        self.watch.fire();
     }
 }
 
@@ -66,19 +68,19 @@ impl Tunnel {
         mailbox: Arc<Mailbox>,
         max_message: usize,
         offer: &str,
-        plan: &Plan,
+        config: &LaunchConfig,
     ) -> Self {
         let start = Start {
             offer: offer.into(),
-            name: plan.name[..plan.name.floor_char_boundary(1024)].into(),
-            max_message: plan.settings.max_message,
-            end_on_panic: plan.settings.end_on_panic,
-            memory_limit: plan.memory_limit,
-            output: plan.output,
-            logs: plan.settings.logs,
+            name: config.name[..config.name.floor_char_boundary(1024)].into(),
+            max_message: config.settings.max_message,
+            end_on_panic: config.settings.end_on_panic,
+            memory_limit: config.memory_limit,
+            output: config.output,
+            logs: config.settings.logs,
         };
         circuit.send(URGENT, Parcel::bare(&Command::Start(id, start)));
-        let (requests, sink) = (VecDeque::new(), plan.sink.clone());
+        let (requests, sink) = (VecDeque::new(), config.sink.clone());
         Self {
             circuit,
             id,
@@ -108,7 +110,7 @@ impl Tunnel {
 }
 
 impl Link for Tunnel {
-    fn send(&mut self, frame: Frame) {
+    fn send(&mut self, frame: Frame) -> usize {
         // The worker sends a failure back, so it is answered in its turn.
         let Frame { kind, method, packet } = match self.check(&frame) {
             Ok(()) => frame,
@@ -118,9 +120,10 @@ impl Link for Tunnel {
         self.weight += parcel.weight();
         self.requests.push_back(parcel.weight());
         self.circuit.send(lane(self.id), parcel);
+        self.unsent()
     }
 
-    fn poll(&mut self) -> Step<Frame> {
+    fn receive(&mut self) -> Step<Frame> {
         let item = lock(&self.mailbox.items).pop_front();
         match item {
             None => Step::Idle,
@@ -131,7 +134,7 @@ impl Link for Tunnel {
                 Step::Moved
             }
             Some(Item::Frame(frame)) => {
-                if frame.kind != Kind::Log {
+                if frame.kind.ends_call() {
                     self.weight -= self.requests.pop_front().unwrap_or(0);
                 }
                 Step::Done(frame)
@@ -144,38 +147,47 @@ impl Link for Tunnel {
         self.weight - self.requests.front().unwrap_or(&0)
     }
 
-    fn bell(&self) -> &Arc<Bell> {
-        &self.mailbox.bell
+    fn signal(&self) -> &Arc<ReplySignal> {
+        &self.mailbox.signal
     }
 
     fn pid(&self) -> Option<u32> {
         None
     }
 
-    fn order(&mut self, order: Order) -> Result<()> {
-        self.command(&Command::Order(self.id, order));
+    fn request_stack(&mut self) -> Result<()> {
+        self.command(&Command::Order(self.id, RemoteOrder::Trace));
         Ok(())
+    }
+
+    fn order(&mut self, order: Order) {
+        let order = match order {
+            Order::TraceAndDie => RemoteOrder::TraceAndDie,
+            Order::Terminate => RemoteOrder::Terminate,
+            Order::Kill => RemoteOrder::Kill,
+        };
+        self.command(&Command::Order(self.id, order));
     }
 
     fn audit(&mut self) {
         self.command(&Command::Audit(self.id));
     }
 
-    fn news(&mut self) -> Option<News> {
+    fn next_event(&mut self) -> Option<LinkEvent> {
         if self.sink.as_ref().is_some_and(|sink| sink.is_full(self.mailbox.watch)) != self.is_held {
             self.is_held = !self.is_held;
             self.command(&Command::Hold(self.id, self.is_held));
         }
-        let news = lock(&self.mailbox.news).pop_front();
-        self.has_exited |= matches!(news, Some(News::Exit(_)));
-        news
+        let event = lock(&self.mailbox.events).pop_front();
+        self.has_exited |= matches!(event, Some(LinkEvent::Exit(_)));
+        event
     }
 }
 
 impl Drop for Tunnel {
     fn drop(&mut self) {
         if !self.has_exited {
-            _ = self.order(Order::Kill);
+            self.order(Order::Kill);
         }
     }
 }

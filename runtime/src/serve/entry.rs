@@ -1,9 +1,10 @@
 //! Takes over a worker process before `main`, so that no program needs an `init()`.
 #![allow(unsafe_code)]
 
-use super::{LAST_WORDS, Settings, serve};
+use super::server::{Settings, serve};
 use crate::error::ErrorKind;
-use crate::sys::code::Code;
+use crate::sys::code::{self, Code};
+use crate::sys::control::Tag;
 use crate::sys::poller::Doorbell;
 use crate::sys::report::{self, Reporter};
 use crate::sys::socket::{Socket, Wait};
@@ -40,7 +41,7 @@ pub(crate) fn marker() -> String {
 }
 
 unsafe extern "C" fn enter(argc: c_int, argv: *const *const c_char, envp: *const *const c_char) {
-    if env::var_os(MARKER).is_none_or(|value| value != *marker()) || startup::is_privileged() {
+    if env::var_os(MARKER).is_none_or(|value| value != *marker()) || code::is_privileged() {
         return;
     }
     // SAFETY: `main` has not begun, so no thread of the program's reads the environment.
@@ -63,7 +64,7 @@ unsafe extern "C" fn enter(argc: c_int, argv: *const *const c_char, envp: *const
     }
     match serve(end, &boot.settings, true) {
         Ok(()) => process::exit(0),
-        Err(damage) => give_up(&socket, &damage.into()),
+        Err(corruption) => give_up(&socket, &corruption.into()),
     }
 }
 
@@ -89,6 +90,6 @@ fn connect(socket: &Arc<Socket>) -> io::Result<(WorkerEnd, Boot)> {
 }
 
 fn give_up(socket: &Socket, fault: &Fault) -> ! {
-    let _ = socket.send(&[&[LAST_WORDS], &fault.to_bytes()[..]].concat(), &[], Wait::No);
+    let _ = socket.send(&Tag::GaveUp.with(&fault.to_bytes()), &[], Wait::No);
     process::exit(1)
 }

@@ -1,29 +1,28 @@
 //! The logger of a worker process, which sends each record to the parent.
 
+use crate::sys::fork::Generation;
 use crate::transport::Replies;
-use crate::wire::{Levels, Record, Site};
+use crate::wire::{Record, Site};
 use std::sync::{Arc, OnceLock};
 
 /// The way to the parent, and the process that may use it. A fork would corrupt the ring.
-static WAY_BACK: OnceLock<(Arc<Replies>, u32)> = OnceLock::new();
+static REPLIES: OnceLock<(Arc<Replies>, Generation)> = OnceLock::new();
 
-/// Takes the place of the logger and the subscriber that `main` would have installed.
-pub(super) fn forward(replies: &Arc<Replies>, levels: Levels) {
-    WAY_BACK.get_or_init(|| (replies.clone(), std::process::id()));
-    let level = log::Level::iter().find(|level| *level as u8 == levels.log);
+/// Takes the place of the logger that `main` would have installed.
+pub(super) fn forward(replies: &Arc<Replies>, limit: u8) {
+    REPLIES.get_or_init(|| (replies.clone(), Generation::current()));
+    let level = log::Level::iter().find(|level| *level as u8 == limit);
     // A library's initializer may have installed a logger, which then stays.
     if let Some(level) = level.filter(|_| log::set_logger(&Forwarder).is_ok()) {
         log::set_max_level(level.to_level_filter());
     }
-    #[cfg(feature = "tracing")]
-    super::events::forward(levels.tracing);
 }
 
 /// Returns once the record is where it outlasts this process.
 pub(super) fn send(record: &Record<'_>) {
-    if let Some((replies, _)) = WAY_BACK.get().filter(|(_, pid)| *pid == std::process::id()) {
+    if let Some((replies, _)) = REPLIES.get().filter(|(_, owner)| owner.is_current()) {
         // If the transport has ended, the loop finds that too.
-        let _ = replies.send(record.to_frame());
+        let _ = replies.send(&mut record.to_frame());
     }
 }
 

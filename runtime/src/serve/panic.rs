@@ -1,7 +1,7 @@
 //! Turns a panic in the user's code into a fault with its message, location and stack.
 
-use super::PANIC_REPORT;
 use crate::error::ErrorKind;
+use crate::sys::control::Tag;
 use crate::sys::report;
 use crate::sys::stack::Stack;
 use crate::wire::Fault;
@@ -51,7 +51,7 @@ fn record(info: &PanicHookInfo<'_>) {
         fault.cause.push_str(&place);
     }
     // If the panic ends in an abort this is all the parent gets, beside the abort's own stack.
-    report::send(&[&[PANIC_REPORT], &brief.to_bytes()[..]].concat());
+    report::send(&Tag::Panic.with(&brief.to_bytes()));
     fault.stack = Some(Stack::current());
     let _ = LATEST.try_with(|latest| latest.replace(Some((message.into(), fault))));
 }

@@ -1,7 +1,7 @@
 //! How a worker is built, as addresses that another process of this build can follow.
 #![allow(unsafe_code)]
 
-use super::{Incoming, Service};
+use super::incoming::{Incoming, Service};
 use crate::error::Result;
 use crate::sys::code::Code;
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,7 @@
 //! A child process that leads a process group of its own, held by a pidfd.
 
 use super::signal::TRACE;
-use super::{lift, retry};
+use super::{move_above_stdio, retry};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{Signal, kill, killpg};
@@ -36,7 +36,7 @@ impl Child {
         let opened = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) });
         // SAFETY: the descriptor is new, so nobody else owns it.
         let opened = opened.map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) });
-        match opened.map_err(io::Error::from).and_then(lift) {
+        match opened.map_err(io::Error::from).and_then(move_above_stdio) {
             Ok(pidfd) => Ok(Self { pid, pidfd, reaped: false }),
             Err(error) => {
                 let _ = (child.kill(), child.wait());

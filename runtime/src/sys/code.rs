@@ -80,6 +80,12 @@ pub(super) fn find_image(wanted: &dyn Fn(&CStr) -> bool) -> Option<Image> {
     search.1
 }
 
+/// Whether the program has more rights than its caller, whose variables then count for nothing.
+pub(crate) fn is_privileged() -> bool {
+    // SAFETY: `getauxval` only reads.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
 /// Why running `/proc/self/exe` would not give a worker, if it would not.
 pub(crate) fn why_not_relaunchable() -> Option<&'static str> {
     // SAFETY: `getauxval` only reads.
@@ -93,7 +99,7 @@ pub(crate) fn why_not_relaunchable() -> Option<&'static str> {
         Some("this program was started through `ld.so`; run it directly, or use `in_thread()`")
     } else if executable().dynamic.is_none() {
         Some("this program is linked statically at a fixed address; link it as a static PIE")
-    } else if super::startup::is_privileged() {
+    } else if is_privileged() {
         Some("this program is setuid, setgid or has file capabilities; use `in_thread()`")
     } else {
         None

@@ -21,7 +21,7 @@ pub(crate) enum Access {
 /// A description of the same file that shares no locks with `file`.
 pub(crate) fn reopen(file: &OwnedFd) -> io::Result<OwnedFd> {
     let path = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
-    super::lift(File::options().read(true).write(true).open(path)?.into())
+    super::move_above_stdio(File::options().read(true).write(true).open(path)?.into())
 }
 
 /// Locks `range`, unless a rival is in the way.

@@ -13,7 +13,7 @@ use std::ptr::NonNull;
 /// Makes `len` zeroed bytes. They can grow, but a seal keeps anyone from cutting them into a SIGBUS.
 pub(crate) fn create(name: &CStr, len: usize) -> io::Result<OwnedFd> {
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
-    let file = File::from(super::lift(memfd_create(name, flags)?)?);
+    let file = File::from(super::move_above_stdio(memfd_create(name, flags)?)?);
     file.set_len(len as u64)?;
     let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_SEAL;
     fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;

@@ -3,8 +3,10 @@
 
 pub(crate) mod child;
 pub(crate) mod code;
+pub(crate) mod control;
 #[cfg(feature = "net")]
 pub(crate) mod foreign;
+pub(crate) mod fork;
 pub(crate) mod futex;
 pub(crate) mod lifeline;
 pub(crate) mod locks;
@@ -20,14 +22,16 @@ pub(crate) mod spool;
 pub(crate) mod stack;
 pub(crate) mod startup;
 mod symbols;
+pub(crate) mod thread;
 
+use crate::error::{Error, ErrorKind};
 use nix::errno::Errno;
 use nix::libc;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 /// Moves `fd` above 2. In a host that has closed its stdout, `println!` would write into it.
-pub(crate) fn lift(fd: OwnedFd) -> io::Result<OwnedFd> {
+pub(crate) fn move_above_stdio(fd: OwnedFd) -> io::Result<OwnedFd> {
     // `try_clone` duplicates to 3 or higher.
     if fd.as_raw_fd() > libc::STDERR_FILENO { Ok(fd) } else { fd.try_clone() }
 }
@@ -54,6 +58,11 @@ pub(crate) fn explain(error: &io::Error) -> String {
         _ => return error.to_string(),
     };
     format!("{error}: {advice}")
+}
+
+/// The error for a step of starting something that the system refused.
+pub(crate) fn refused(step: &'static str) -> impl Fn(io::Error) -> Error {
+    move |error| Error::new(ErrorKind::Spawn, format!("{step}: {}", explain(&error)))
 }
 
 /// Nanoseconds on a clock that all processes of this machine share.

@@ -7,8 +7,8 @@ use crate::deadline::Deadline;
 use nix::libc::{self, c_int, c_void, siginfo_t};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, gettid};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed, Ordering::SeqCst};
-use std::sync::{Mutex, Once, OnceLock};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::{Mutex, OnceLock};
 
 /// A thread of this process, as the kernel numbers it.
 #[derive(Clone, Copy, Debug)]
@@ -78,17 +78,4 @@ pub(crate) fn interrupt() {
 pub(crate) fn exit_now(code: i32) -> ! {
     // SAFETY: it ends the process.
     unsafe { libc::_exit(code) }
-}
-
-/// A number that differs in a fork of this process, and costs no system call.
-#[inline]
-pub(crate) fn generation() -> u32 {
-    static FORKS: AtomicU32 = AtomicU32::new(0);
-    static AT_FORK: Once = Once::new();
-    extern "C" fn count() {
-        FORKS.fetch_add(1, Relaxed);
-    }
-    // SAFETY: the handler uses only an atomic, as the child of a fork may.
-    AT_FORK.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count)) });
-    FORKS.load(Relaxed)
 }

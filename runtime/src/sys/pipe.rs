@@ -1,6 +1,6 @@
 //! A pipe that a child prints to, and that its parent reads without blocking.
 
-use super::lift;
+use super::move_above_stdio;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -14,7 +14,7 @@ impl Pipe {
     pub(crate) fn open() -> io::Result<(Self, OwnedFd)> {
         let (read, write) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
         fcntl(&read, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok((Self(lift(read)?.into()), lift(write)?))
+        Ok((Self(move_above_stdio(read)?.into()), move_above_stdio(write)?))
     }
 
     /// Appends all that is in the pipe now. True if it stopped for a writer that kept adding more.

@@ -1,6 +1,6 @@
 //! Waiting for many descriptors and one timer at once.
 
-use super::{lift, retry};
+use super::{move_above_stdio, retry};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::time::TimeSpec;
@@ -20,7 +20,7 @@ const ALARM: u64 = u64::MAX;
 
 impl Poller {
     pub(crate) fn new() -> io::Result<Self> {
-        let epoll = Epoll(lift(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?.0)?);
+        let epoll = Epoll(move_above_stdio(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?.0)?);
         let alarm = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         // SAFETY: the duplicate, which lies above 2, is a timerfd too.
         let alarm = unsafe { TimerFd::from_owned_fd(alarm.as_fd().try_clone_to_owned()?) };
@@ -66,7 +66,7 @@ pub(crate) struct Doorbell(pub(crate) OwnedFd);
 impl Doorbell {
     pub(crate) fn new() -> io::Result<Self> {
         let eventfd = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        Ok(Self(lift(eventfd.into())?))
+        Ok(Self(move_above_stdio(eventfd.into())?))
     }
 
     /// Safe in a signal handler.

@@ -1,6 +1,6 @@
 //! A loopback port that is kept for one server.
 
-use super::lift;
+use super::move_above_stdio;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrIn, sockopt};
 use std::io;
 use std::net::SocketAddrV4;
@@ -17,7 +17,7 @@ pub(crate) struct Port {
 impl Port {
     pub(crate) fn reserve() -> io::Result<Self> {
         let (family, flags) = (AddressFamily::Inet, SockFlag::SOCK_CLOEXEC);
-        let socket = lift(socket::socket(family, SockType::Stream, flags, None)?)?;
+        let socket = move_above_stdio(socket::socket(family, SockType::Stream, flags, None)?)?;
         socket::bind(socket.as_raw_fd(), &SockaddrIn::new(127, 0, 0, 1, 0))?;
         // Only now, so that the bind could not share a port with another reservation.
         socket::setsockopt(&socket, sockopt::ReuseAddr, &true)?;

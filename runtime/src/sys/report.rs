@@ -1,7 +1,9 @@
 //! The signal handlers of a worker process, which tell the parent where it crashed or is stuck.
 //!
-//! Nothing here allocates. A report is one message on the worker's socket: a tag, then its body.
+//! Nothing here allocates. Each report is one message on the control socket.
 
+use super::control::Tag;
+use super::fork::Generation;
 use super::poller::Doorbell;
 use super::signal::{self, HandlerStack, TRACE};
 use super::socket::{Socket, Wait};
@@ -12,15 +14,6 @@ use nix::sys::resource::{Resource, getrlimit};
 use std::fmt::Write;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-
-/// The body is a [`Crash`].
-pub(crate) const CRASH: u8 = b'C';
-/// The body is a raw stack, of the crash or overrun that ends the worker.
-pub(crate) const LAST_STACK: u8 = b'L';
-/// The body is a raw stack, of a worker that carries on.
-pub(crate) const STACK: u8 = b'S';
-/// The longest message that either side sends on the socket.
-pub(crate) const MAX_LEN: usize = 16 << 10;
 
 /// What the handlers need to reach the parent.
 pub(crate) struct Reporter {
@@ -51,7 +44,7 @@ impl Crash {
 struct Installed {
     reporter: Reporter,
     /// A fork inherits the handlers and the socket, but must not speak for the worker.
-    pid: u32,
+    generation: Generation,
     /// A fault at one of these addresses is the main thread's stack running out.
     stack: Range<usize>,
 }
@@ -75,7 +68,7 @@ pub(crate) fn install(reporter: Reporter) {
     let top = (&raw const reporter).addr();
     let size = getrlimit(Resource::RLIMIT_STACK).map_or(0, |(soft, _)| soft.min(1 << 30) as usize);
     let stack = top.saturating_sub(size + GUARD)..top;
-    INSTALLED.get_or_init(|| Installed { reporter, pid: std::process::id(), stack });
+    INSTALLED.get_or_init(|| Installed { reporter, generation: Generation::current(), stack });
     signal::use_alternate_stack();
     for fatal in FATAL {
         signal::handle_if_free(fatal, on_fatal, HandlerStack::Alternate);
@@ -84,7 +77,7 @@ pub(crate) fn install(reporter: Reporter) {
 }
 
 fn installed() -> Option<&'static Installed> {
-    INSTALLED.get().filter(|installed| installed.pid == std::process::id())
+    INSTALLED.get().filter(|installed| installed.generation.is_current())
 }
 
 /// Sends `message` to the parent, if this is a worker process and there is room.
@@ -95,9 +88,9 @@ pub(crate) fn send(message: &[u8]) {
     }
 }
 
-fn send_stack(tag: u8) {
+fn send_stack(tag: Tag) {
     let mut message = Buffer::new();
-    let _ = message.write_char(tag.into());
+    let _ = message.write_char(char::from(tag as u8));
     stack::write_current(&mut message, true);
     send(message.bytes());
 }
@@ -111,11 +104,12 @@ extern "C" fn on_fatal(fatal: c_int, info: *mut siginfo_t, _: *mut c_void) {
         let overflow =
             fatal == libc::SIGSEGV && fault.is_some_and(|at| installed.stack.contains(&at));
         let panicking = std::thread::panicking();
-        send(&[CRASH, fatal as u8, overflow.into(), panicking.into(), out_of_memory.into()]);
+        let (tag, signal) = (Tag::Crash as u8, fatal as u8);
+        send(&[tag, signal, overflow.into(), panicking.into(), out_of_memory.into()]);
         // Walking a damaged process can hang. The parent knows the true signal by now.
         signal::restore_default(libc::SIGALRM);
         nix::unistd::alarm::set(1);
-        send_stack(LAST_STACK);
+        send_stack(Tag::LastStack);
     }
     // SAFETY: `raise` is async-signal-safe.
     unsafe { libc::raise(fatal) };
@@ -127,11 +121,11 @@ extern "C" fn on_trace(_: c_int, info: *mut siginfo_t, _: *mut c_void) {
     let Some(installed) = installed().filter(|_| asked) else { return };
     let errno = Errno::last_raw();
     if (installed.reporter.is_closed)() {
-        send_stack(LAST_STACK);
+        send_stack(Tag::LastStack);
         // Returning would make a blocked call fail with EINTR, and its method carry on.
         // SAFETY: `raise` is async-signal-safe.
         unsafe { libc::raise(libc::SIGKILL) };
     }
-    send_stack(STACK);
+    send_stack(Tag::Stack);
     Errno::set_raw(errno);
 }

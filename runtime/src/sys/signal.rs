@@ -2,7 +2,7 @@
 
 use super::memory::Mapping;
 use nix::libc::{self, c_int, c_void, siginfo_t};
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signal::{SigSet, Signal};
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -80,31 +80,6 @@ pub(super) fn use_alternate_stack() {
         // SAFETY: the memory is never unmapped, and has no other use.
         unsafe { libc::sigaltstack(&stack, ptr::null_mut()) };
     }
-}
-
-/// The signals that a thread blocks.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Mask(SigSet);
-
-impl Mask {
-    pub(crate) fn current() -> Self {
-        Self(SigSet::thread_get_mask().unwrap_or(SigSet::empty()))
-    }
-
-    pub(crate) fn apply(self) {
-        let _ = self.0.thread_set_mask();
-    }
-}
-
-/// Starts a thread that blocks every signal, so that it takes none that the host waits for.
-pub(crate) fn spawn_background<T: Send + 'static>(
-    name: &str,
-    body: impl FnOnce() -> T + Send + 'static,
-) -> std::io::Result<std::thread::JoinHandle<T>> {
-    let before = Mask(SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?);
-    let thread = std::thread::Builder::new().name(name.into()).spawn(body);
-    before.apply();
-    thread
 }
 
 /// A signal's name and meaning, as in `SIGSEGV (invalid memory access)`.

@@ -1,6 +1,6 @@
 //! Unix sockets that keep message boundaries and carry descriptors.
 
-use super::{lift, retry};
+use super::{move_above_stdio, retry};
 use nix::errno::Errno;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -36,7 +36,7 @@ impl Socket {
     pub(crate) fn pair() -> io::Result<(Self, Self)> {
         let (family, flags) = (AddressFamily::Unix, SockFlag::SOCK_CLOEXEC);
         let (one, other) = socket::socketpair(family, SockType::SeqPacket, None, flags)?;
-        Ok((Self(lift(one)?), Self(lift(other)?)))
+        Ok((Self(move_above_stdio(one)?), Self(move_above_stdio(other)?)))
     }
 
     /// Sends one message, whole or not at all. Without `fds` it is safe in a signal handler.
@@ -73,7 +73,7 @@ impl Socket {
         let fds = unsafe { take_rights(&header) };
         Ok(Received {
             len: len as usize,
-            fds: fds.into_iter().map_while(|fd| lift(fd).ok()).collect(),
+            fds: fds.into_iter().map_while(|fd| move_above_stdio(fd).ok()).collect(),
         })
     }
 

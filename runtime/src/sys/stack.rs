@@ -76,7 +76,7 @@ impl Stack {
 
 /// Room for a raw stack that needs no allocation. It fits in one report to the parent.
 pub(super) struct Buffer {
-    bytes: [u8; super::report::MAX_LEN],
+    bytes: [u8; super::control::MAX_LEN],
     len: usize,
 }
 

@@ -14,12 +14,6 @@ use std::os::fd::{AsFd, AsRawFd};
 pub(crate) type Initializer =
     unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char);
 
-/// Whether the program has more rights than its caller, whose variables then count for nothing.
-pub(crate) fn is_privileged() -> bool {
-    // SAFETY: `getauxval` only reads.
-    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
-}
-
 /// The entries of the executable's `.init_array` that come after `ours`.
 pub(crate) fn initializers_after(ours: &'static Initializer) -> &'static [Initializer] {
     const DT_INIT_ARRAY: usize = 25;
@@ -45,7 +39,11 @@ pub(crate) fn take_socket_from_stdin() -> io::Result<Socket> {
     if socket.maker()? != std::os::unix::process::parent_id() {
         return Err(io::Error::other("the socket on stdin is not from the parent process"));
     }
-    let null = super::lift(open(c"/dev/null", OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::empty())?)?;
+    let null = super::move_above_stdio(open(
+        c"/dev/null",
+        OFlag::O_RDWR | OFlag::O_CLOEXEC,
+        Mode::empty(),
+    )?)?;
     nix::unistd::dup2_stdin(&null)?;
     for output in [io::stdout().as_fd(), io::stderr().as_fd()] {
         if fcntl(output, FcntlArg::F_GETFD).is_err() {

@@ -1,11 +1,13 @@
 //! The caller's end of the transport, which never blocks.
 
-use super::flag::{Flag, SLEEPING};
-use super::pieces::{Cutter, Joiner};
+use super::frames::{RingReceiver, RingSender};
+use super::region::Region;
+use super::reply_signal::ReplySignal;
 use super::ring::Direction;
-use super::{Bell, Damage, Region, Step};
+use crate::sys::control::Tag;
 use crate::sys::socket::Socket;
-use crate::wire::Frame;
+use crate::wait::{SLEEPING, Step};
+use crate::wire::{Corruption, Frame};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -13,42 +15,42 @@ use std::sync::Arc;
 #[derive(Debug)]
 pub(crate) struct CallerEnd {
     region: Region,
-    bell: Arc<Bell>,
-    requests: Cutter,
-    answers: Joiner,
-    /// Requests that the ring has had no room for yet, each with its weight.
+    signal: Arc<ReplySignal>,
+    requests: RingSender,
+    answers: RingReceiver,
+    /// Requests that the ring has had no room for yet, each with its weight, and their sum.
     backlog: VecDeque<(Frame, usize)>,
     unsent: usize,
-    /// The first damage seen. Nothing is read or written after it.
-    damage: Option<Damage>,
+    /// The first corruption seen. Nothing is read or written after it.
+    corruption: Option<Corruption>,
 }
 
 impl CallerEnd {
     pub(crate) fn new(region: Region, socket: Socket, max_message: usize) -> Self {
         let socket = Arc::new(socket);
         Self {
-            bell: Bell::new(region.clone()),
-            requests: Cutter::new(region.clone(), Direction::Requests, socket.clone()),
-            answers: Joiner::new(region.clone(), Direction::Replies, socket, max_message),
+            signal: ReplySignal::in_region(region.clone()),
+            requests: RingSender::new(region.clone(), Direction::Requests, socket.clone()),
+            answers: RingReceiver::new(region.clone(), Direction::Replies, socket, max_message),
             region,
             backlog: VecDeque::new(),
             unsent: 0,
-            damage: None,
+            corruption: None,
         }
     }
 
-    pub(crate) fn bell(&self) -> &Arc<Bell> {
-        &self.bell
+    pub(crate) fn signal(&self) -> &Arc<ReplySignal> {
+        &self.signal
     }
 
-    /// Writes `frame`, or keeps it for [`Self::poll`] to write.
+    /// Writes `frame`, or keeps it for [`Self::receive`] to write.
     #[inline]
     pub(crate) fn send(&mut self, mut frame: Frame) {
-        if self.backlog.is_empty() && self.damage.is_none() {
+        if self.backlog.is_empty() && self.corruption.is_none() {
             match self.requests.write(&mut frame) {
-                Ok(Step::Done(())) => return self.announce_request(),
-                Ok(_) => self.announce_request(),
-                Err(damage) => self.damage = Some(damage),
+                Ok(Step::Done(())) => return self.region.request_signal.notify_all(),
+                Ok(_) => self.region.request_signal.notify_all(),
+                Err(corruption) => self.corruption = Some(corruption),
             }
         }
         let weight = frame.weight();
@@ -64,28 +66,29 @@ impl CallerEnd {
 
     /// Moves at most one chunk each way.
     #[inline]
-    pub(crate) fn poll(&mut self) -> Step<Frame> {
-        if self.damage.is_some() {
+    pub(crate) fn receive(&mut self) -> Step<Frame> {
+        if self.corruption.is_some() {
             return Step::Idle;
         }
-        self.try_poll().unwrap_or_else(|damage| {
-            self.damage = Some(damage);
+        self.try_receive().unwrap_or_else(|corruption| {
+            self.corruption = Some(corruption);
             Step::Idle
         })
     }
 
     #[inline]
-    fn try_poll(&mut self) -> Result<Step<Frame>, Damage> {
+    fn try_receive(&mut self) -> Result<Step<Frame>, Corruption> {
         let wrote = !self.backlog.is_empty() && self.write_backlog()?;
         let step = self.answers.read()?;
-        // No fence is needed: a worker that sleeps for room has summoned a poll that comes later.
-        if self.region.worker_awaits_room.get() & SLEEPING != 0 {
-            self.region.worker_awaits_room.answer(SLEEPING);
+        // This check may miss a worker that is just going to sleep. Such a worker wakes the
+        // caller's side first, so another `receive` follows.
+        if self.region.room_signal.has(SLEEPING) {
+            self.region.room_signal.notify_all();
         }
         Ok(if wrote && matches!(step, Step::Idle) { Step::Moved } else { step })
     }
 
-    fn write_backlog(&mut self) -> Result<bool, Damage> {
+    fn write_backlog(&mut self) -> Result<bool, Corruption> {
         let (frame, weight) = &mut self.backlog[0];
         match self.requests.write(frame)? {
             Step::Idle => return Ok(false),
@@ -98,31 +101,27 @@ impl CallerEnd {
                 }
             }
         }
-        self.announce_request();
+        self.region.request_signal.notify_all();
         Ok(true)
     }
 
     #[inline]
-    fn announce_request(&self) {
-        self.region.worker_awaits_request.notify(SLEEPING);
+    pub(crate) fn corruption(&self) -> Option<Corruption> {
+        self.corruption
     }
 
-    #[inline]
-    pub(crate) fn damage(&self) -> Option<Damage> {
-        self.damage
-    }
-
-    /// Looks for damage that makes both sides wait instead of fail, and has the worker do so too.
+    /// Looks for corruption that makes both sides wait instead of fail, and wakes the worker so
+    /// that it looks too.
     pub(crate) fn audit(&mut self) {
         let sound = self.region.audit().and_then(|()| self.answers.ring.audit());
         match sound.and_then(|()| self.requests.ring.is_drained()) {
             Ok(drained) => {
-                self.region.worker_awaits_room.interrupt();
+                self.region.room_signal.interrupt();
                 if !drained || !self.backlog.is_empty() {
-                    self.region.worker_awaits_request.interrupt();
+                    self.region.request_signal.interrupt();
                 }
             }
-            Err(damage) => self.damage = self.damage.or(Some(damage)),
+            Err(corruption) => self.corruption = self.corruption.or(Some(corruption)),
         }
     }
 
@@ -130,22 +129,21 @@ impl CallerEnd {
     pub(crate) fn close(&mut self) {
         self.region.close();
         (self.backlog, self.unsent) = (VecDeque::new(), 0);
-        self.region.worker_awaits_request.interrupt();
-        self.region.worker_awaits_room.interrupt();
+        self.region.request_signal.interrupt();
+        self.region.room_signal.interrupt();
     }
 
     /// How many requests the worker has begun, wrapping, if that can be trusted.
     pub(crate) fn taken(&self) -> Option<u32> {
-        self.region.taken().filter(|_| self.damage.is_none())
+        self.region.taken().filter(|_| self.corruption.is_none())
     }
 
-    /// Reads the socket. False once the worker has closed its end.
-    pub(crate) fn fetch_reports(&mut self) -> bool {
-        self.answers.mailbox.fetch_all();
-        !self.answers.mailbox.hung_up
+    /// Reads the control socket. False once the worker has closed its end.
+    pub(crate) fn read_reports(&mut self) -> bool {
+        self.answers.control.read_all()
     }
 
-    pub(crate) fn take_report(&mut self, tag: u8) -> Option<Vec<u8>> {
-        self.answers.mailbox.take_report(tag)
+    pub(crate) fn take_report(&mut self, tag: Tag) -> Option<Vec<u8>> {
+        self.answers.control.take_report(tag)
     }
 }

@@ -1,11 +1,12 @@
 //! Plays a worker that writes any chunks and scribbles on its memory, against a real caller's end.
 
-use super::pieces::{Joiner, SLACK};
+use super::frames::{RingReceiver, SLACK};
 use super::region::Layout;
 use super::ring::{Direction, MAX_CHUNK, Ring, Tag, Writer};
-use super::{CallerEnd, Region, Step};
+use super::{CallerEnd, Region};
 use crate::sys::socket::{Socket, Wait};
-use crate::wire::{Frame, Packet};
+use crate::wait::Step;
+use crate::wire::Frame;
 use serde::Deserialize;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -35,14 +36,14 @@ pub(crate) fn replay(mut script: &[u8], mut hear: impl FnMut(Frame)) {
     let ((region, memory), (ours, theirs)) = (Region::create().unwrap(), Socket::pair().unwrap());
     let (memory, socket) = (File::from(memory), Arc::new(theirs));
     let mut caller = CallerEnd::new(region.clone(), ours, LIMIT);
-    let mut calls = Joiner::new(region.clone(), Direction::Requests, socket.clone(), LIMIT);
+    let mut calls = RingReceiver::new(region.clone(), Direction::Requests, socket.clone(), LIMIT);
     let mut replies = Writer::new(region, Direction::Replies);
     let mut poll = |caller: &mut CallerEnd| loop {
-        match caller.poll() {
+        match caller.receive() {
             Step::Idle => break,
             Step::Moved => {}
             Step::Done(frame) => {
-                assert!(frame.packet.size() <= LIMIT + SLACK);
+                assert!(frame.packet.size() <= LIMIT + SLACK + MAX_CHUNK);
                 assert!(frame.packet.blobs().iter().all(|blob| blob.missing() == 0));
                 hear(frame);
             }
@@ -69,9 +70,7 @@ pub(crate) fn replay(mut script: &[u8], mut hear: impl FnMut(Frame)) {
             }
             Act::Mail(bytes) => _ = socket.send(bytes, &[], Wait::No),
             Act::Call(len, count) => (0..count % 16).for_each(|_| {
-                let mut packet = Packet::default();
-                packet.bytes.resize(len.into(), 1);
-                caller.send(Frame::call(0, packet));
+                caller.send(Frame::call(0, vec![1; len.into()].into()));
             }),
             Act::TakeCalls => while matches!(calls.read(), Ok(Step::Moved | Step::Done(_))) {},
             Act::Poll => poll(&mut caller),

@@ -1,15 +1,16 @@
 //! The layout of the memory that a caller shares with one worker.
 #![allow(unsafe_code)]
 
-use super::Damage;
 use super::ring::Ring;
 use crate::sys::memory::{self, Mapping};
+use crate::wait::Signal;
+use crate::wire::Corruption;
 use std::io;
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 /// One side's view of the memory. The worker may overwrite any of it, so all of it is input.
 #[derive(Clone, Debug)]
@@ -22,10 +23,11 @@ pub(crate) struct Layout {
     state: Apart<AtomicU64>,
     /// How many requests the worker has begun, beside its complement as a check.
     taken: Apart<AtomicU64>,
-    pub(super) yield_ban: Apart<AtomicU64>,
-    pub(super) caller_flag: Apart<AtomicU32>,
-    pub(super) worker_awaits_request: Apart<AtomicU32>,
-    pub(super) worker_awaits_room: Apart<AtomicU32>,
+    pub(super) yield_cooldown: Apart<AtomicU64>,
+    /// The caller's side waits on this, and the worker on the next two.
+    pub(super) reply_signal: Apart<Signal>,
+    pub(super) request_signal: Apart<Signal>,
+    pub(super) room_signal: Apart<Signal>,
     pub(super) rings: [Ring; 2],
 }
 
@@ -69,11 +71,13 @@ impl Layout {
         let _ = self.state.compare_exchange(OPEN, CLOSED, SeqCst, SeqCst);
     }
 
+    #[inline]
     pub(crate) fn is_closed(&self) -> bool {
         self.state.load(SeqCst) == CLOSED
     }
 
     /// Counts the worker's `count`th request as begun. False if it must not begin.
+    #[inline]
     pub(super) fn begin(&self, count: u32) -> bool {
         // The first look keeps the count exact. The second decides a race with `close`.
         if self.is_closed() {
@@ -89,14 +93,15 @@ impl Layout {
         (word == checked(word as u32)).then_some(word as u32)
     }
 
-    pub(super) fn audit(&self) -> Result<(), Damage> {
+    pub(super) fn audit(&self) -> Result<(), Corruption> {
         match self.state.load(Relaxed) {
             OPEN | CLOSED => Ok(()),
-            _ => Err(Damage("its header was overwritten")),
+            _ => Err(Corruption("its header was overwritten")),
         }
     }
 }
 
+#[inline]
 fn checked(count: u32) -> u64 {
     u64::from(!count) << 32 | u64::from(count)
 }
@@ -115,6 +120,7 @@ impl Deref for Region {
 impl<T> Deref for Apart<T> {
     type Target = T;
 
+    #[inline]
     fn deref(&self) -> &T {
         &self.0
     }

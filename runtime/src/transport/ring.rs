@@ -5,17 +5,15 @@
 //! larger chunk lies in the bulk area. Each side keeps its own position and checks what it reads.
 #![allow(unsafe_code)]
 
-use super::Damage;
 use super::region::{Apart, Region};
 use super::route::Route;
-use crate::wire::Blob;
+use crate::wire::{Bytes, Corruption, RawBytes};
 use std::cell::UnsafeCell;
-use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 pub(super) const CELLS: usize = 256;
-pub(super) const INLINE: usize = 56;
+pub(super) const INLINE: usize = Bytes::INLINE;
 pub(super) const BULK: usize = 256 << 10;
 /// A fraction of the bulk area, so that one side copies in while the other copies out.
 pub(super) const MAX_CHUNK: usize = 32 << 10;
@@ -72,12 +70,17 @@ impl Writer {
 
     /// Appends a chunk of at most [`MAX_CHUNK`] bytes. False if there is no room for it.
     #[inline]
-    pub(super) fn push(&mut self, tag: Tag, data: &[u8]) -> Result<bool, Damage> {
+    pub(super) fn push(&mut self, tag: Tag, data: &[u8]) -> Result<bool, Corruption> {
         self.push_by(Route::Caches, tag, data)
     }
 
     #[inline]
-    pub(super) fn push_by(&mut self, route: Route, tag: Tag, data: &[u8]) -> Result<bool, Damage> {
+    pub(super) fn push_by(
+        &mut self,
+        route: Route,
+        tag: Tag,
+        data: &[u8],
+    ) -> Result<bool, Corruption> {
         assert!(data.len() <= MAX_CHUNK);
         if !self.has_room(data.len()) {
             self.look_at_reader()?;
@@ -109,7 +112,7 @@ impl Writer {
     }
 
     /// Whether the reader has consumed everything.
-    pub(super) fn is_drained(&mut self) -> Result<bool, Damage> {
+    pub(super) fn is_drained(&mut self) -> Result<bool, Corruption> {
         self.look_at_reader()?;
         Ok(self.at.cells == self.reader.cells)
     }
@@ -120,12 +123,12 @@ impl Writer {
         cells < CELLS && bulk + bulk_size(len) <= BULK
     }
 
-    fn look_at_reader(&mut self) -> Result<(), Damage> {
+    fn look_at_reader(&mut self) -> Result<(), Corruption> {
         let word = self.region.rings[self.direction as usize].consumed.load(Acquire);
         let reader = Position { cells: word as u32, bulk: (word >> 32) as u32 };
         let (now, before) = (self.at.since(reader), self.at.since(self.reader));
         if now.0 > before.0 || now.1 > before.1 {
-            return Err(Damage("a reader's position is out of range"));
+            return Err(Corruption("a reader's position is out of range"));
         }
         self.reader = reader;
         Ok(())
@@ -144,8 +147,9 @@ pub(super) struct Reader {
 /// A chunk that is still in the ring. Its bytes may change, so they can only be copied out.
 pub(super) struct Chunk<'a> {
     pub(super) tag: Tag,
-    parts: [(*mut u8, usize); 2],
-    ring: PhantomData<&'a Ring>,
+    pub(super) len: usize,
+    cell: &'a Cell,
+    reader: &'a Reader,
 }
 
 impl Reader {
@@ -158,9 +162,9 @@ impl Reader {
     pub(super) fn pop<T>(
         &mut self,
         consume: impl FnOnce(Chunk<'_>) -> T,
-    ) -> Result<Option<T>, Damage> {
+    ) -> Result<Option<T>, Corruption> {
         let Some(chunk) = self.peek()? else { return Ok(None) };
-        let len = chunk.len();
+        let len = chunk.len;
         let outcome = consume(chunk);
         self.at.advance(len);
         self.lapped |= self.at.cells as usize == CELLS;
@@ -169,38 +173,39 @@ impl Reader {
     }
 
     /// Finds a chunk that was erased, which both sides would otherwise wait for without end.
-    pub(super) fn audit(&self) -> Result<(), Damage> {
+    pub(super) fn audit(&self) -> Result<(), Corruption> {
         self.publish();
         let ahead = self.ring().written.load(Acquire).wrapping_sub(self.at.cells).cast_signed();
         if ahead > 0 && self.peek()?.is_none() {
-            return Err(Damage("a message was erased"));
+            return Err(Corruption("a message was erased"));
         }
         Ok(())
     }
 
     #[inline]
-    fn peek(&self) -> Result<Option<Chunk<'_>>, Damage> {
+    fn peek(&self) -> Result<Option<Chunk<'_>>, Corruption> {
         let cell = &self.ring().cells[self.at.cells as usize % CELLS];
         let header = cell.header.load(Acquire);
         let fresh = self.at.cells.wrapping_add(1);
         if header as u32 != fresh {
             let stale = if self.lapped { fresh.wrapping_sub(CELLS as u32) } else { 0 };
-            return if header as u32 == stale { Ok(None) } else { Err(Damage("a stamp is wrong")) };
+            return if header as u32 == stale {
+                Ok(None)
+            } else {
+                Err(Corruption("a stamp is wrong"))
+            };
         }
-        let data = cell.data.get().cast::<u8>();
-        let parts = match (header >> 32) as u8 {
-            len if usize::from(len) <= INLINE => [(data, len.into()), (data, 0)],
+        let len = match (header >> 32) as u8 {
+            len if usize::from(len) <= INLINE => len.into(),
             // SAFETY: the cell's data is aligned and in bounds. It is read once, then checked.
-            IN_BULK => match unsafe { data.cast::<u32>().read_volatile() } as usize {
-                len if len > INLINE && len <= MAX_CHUNK => {
-                    self.ring().bulk_parts(self.at.bulk, len)
-                }
-                _ => return Err(Damage("a length is out of range")),
+            IN_BULK => match unsafe { cell.data.get().cast::<u32>().read_volatile() } as usize {
+                len if len > INLINE && len <= MAX_CHUNK => len,
+                _ => return Err(Corruption("a length is out of range")),
             },
-            _ => return Err(Damage("a length is out of range")),
+            _ => return Err(Corruption("a length is out of range")),
         };
         let tag = ((header >> 40) as u8, (header >> 48) as u16);
-        Ok(Some(Chunk { tag, parts, ring: PhantomData }))
+        Ok(Some(Chunk { tag, len, cell, reader: self }))
     }
 
     #[inline]
@@ -215,34 +220,32 @@ impl Reader {
     }
 }
 
-impl Chunk<'_> {
-    #[inline]
-    pub(super) fn len(&self) -> usize {
-        self.parts[0].1 + self.parts[1].1
+impl<'a> Chunk<'a> {
+    /// Its data, of which the second half is empty unless it wraps around the bulk area.
+    pub(super) fn halves(&self) -> [RawBytes<'a>; 2] {
+        let halves = match self.len {
+            ..=INLINE => [self.len, 0].map(|len| (self.cell.data.get().cast(), len)),
+            _ => self.reader.ring().bulk_parts(self.reader.at.bulk, self.len),
+        };
+        // SAFETY: `peek` has checked the length, so both lie within the ring.
+        halves.map(|(start, len)| unsafe { RawBytes::new(start, len) })
     }
 
-    /// False if there is no memory for it.
     #[inline]
-    pub(super) fn append_to(&self, bytes: &mut Vec<u8>) -> bool {
-        if bytes.try_reserve(self.len()).is_err() {
-            return false;
+    pub(super) fn to_bytes(&self) -> Bytes {
+        if self.len <= INLINE {
+            // SAFETY: the cell's data is aligned, and any bytes are valid words.
+            return Bytes::Inline(self.len as u8, unsafe {
+                self.cell.data.get().cast::<[u64; _]>().read()
+            });
         }
-        for (from, len) in self.parts.into_iter().filter(|&(_, len)| len > 0) {
-            // SAFETY: the part lies within the ring, and the room for it was just reserved.
-            unsafe {
-                bytes.as_mut_ptr().add(bytes.len()).copy_from_nonoverlapping(from, len);
-                bytes.set_len(bytes.len() + len);
-            }
-        }
-        true
+        self.to_heap()
     }
 
-    /// Panics if the blob has no room for it.
-    pub(super) fn append_to_blob(&self, blob: &mut Blob) {
-        for (from, len) in self.parts {
-            // SAFETY: the part lies within the ring.
-            unsafe { blob.append(from, len) };
-        }
+    fn to_heap(&self) -> Bytes {
+        let mut bytes = Bytes::spare();
+        self.halves().into_iter().for_each(|half| half.append_to(&mut bytes));
+        Bytes::Heap(bytes)
     }
 }
 

@@ -1,12 +1,13 @@
 //! Seeded properties of the ring, and of frames cut up for it.
 
-use super::pieces::{Cutter, Joiner};
+use super::Region;
+use super::frames::{DATA, HEADER, RingReceiver, RingSender};
 use super::region::Layout;
 use super::ring::{BULK, CELLS, Direction, INLINE, MAX_CHUNK, Reader, Tag, Writer};
 use super::route::Route;
-use super::{Damage, Region, Step};
 use crate::sys::socket::Socket;
-use crate::wire::{self, Codec, Frame, Kind};
+use crate::wait::Step;
+use crate::wire::{self, Codec, Corruption, Frame, Kind};
 use fastrand::Rng;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -17,10 +18,10 @@ fn ring() -> (Region, Writer, Reader) {
     (region.clone(), writer, Reader::new(region, Direction::Requests))
 }
 
-fn ends(limit: usize) -> (Region, Cutter, Joiner) {
+fn ends(limit: usize) -> (Region, RingSender, RingReceiver) {
     let (region, (one, other)) = (Region::private().unwrap(), Socket::pair().unwrap());
-    let cutter = Cutter::new(region.clone(), Direction::Requests, Arc::new(one));
-    (region.clone(), cutter, Joiner::new(region, Direction::Requests, Arc::new(other), limit))
+    let sender = RingSender::new(region.clone(), Direction::Requests, Arc::new(one));
+    (region.clone(), sender, RingReceiver::new(region, Direction::Requests, Arc::new(other), limit))
 }
 
 /// A size within two of one of `boundaries`.
@@ -34,12 +35,8 @@ fn noise(random: &mut Rng, len: usize) -> Vec<u8> {
     bytes
 }
 
-fn pop(reader: &mut Reader) -> Result<Option<(Tag, Vec<u8>)>, Damage> {
-    reader.pop(|chunk| {
-        let mut bytes = Vec::new();
-        assert!(chunk.append_to(&mut bytes));
-        (chunk.tag, bytes)
-    })
+fn pop(reader: &mut Reader) -> Result<Option<(Tag, Vec<u8>)>, Corruption> {
+    reader.pop(|chunk| (chunk.tag, chunk.to_bytes().to_vec()))
 }
 
 #[test]
@@ -88,19 +85,19 @@ fn frames_of_every_size_stream_between_two_threads() {
         let [flags, bytes, words] = [6, 8, 8].map(|count| near(random, &boundaries[..count]));
         (vec![true; flags], noise(random, bytes), vec![seed; words / 8])
     }
-    let (_, mut cutter, mut joiner) = ends(usize::MAX);
+    let (_, mut sender, mut receiver) = ends(usize::MAX);
     let writer = std::thread::spawn(move || {
         for seed in 0..100 {
             let packet = wire::encode(Codec::Compact, &value(seed), usize::MAX).unwrap();
             let mut frame = Frame::call(seed as u16, packet);
-            while !matches!(cutter.write(&mut frame).unwrap(), Step::Done(())) {
+            while !matches!(sender.write(&mut frame).unwrap(), Step::Done(())) {
                 std::thread::yield_now();
             }
         }
     });
     for seed in 0..100 {
         let frame = loop {
-            match joiner.read().unwrap() {
+            match receiver.read().unwrap() {
                 Step::Done(frame) => break frame,
                 _ => std::thread::yield_now(),
             }
@@ -131,27 +128,29 @@ fn an_erased_chunk_is_found_by_an_audit() {
     writer.push((1, 1), b"lost").unwrap();
     scribble(&region, std::mem::offset_of!(Layout, rings) + 256, &[0; 64]);
     assert_eq!(pop(&mut reader), Ok(None));
-    assert_eq!(reader.audit(), Err(Damage("a message was erased")));
+    assert_eq!(reader.audit(), Err(Corruption("a message was erased")));
 }
 
 #[test]
 fn noise_gives_damage_or_frames_but_no_panic_and_no_endless_read() {
     let mut damaged = 0;
     for seed in 0..500 {
-        let (mut random, (region, mut cutter, mut joiner)) = (Rng::with_seed(seed), ends(1 << 20));
+        let (mut random, (region, mut sender, mut receiver)) =
+            (Rng::with_seed(seed), ends(1 << 20));
         for _ in 0..8 {
             let value = vec![1u8; near(&mut random, &[0, INLINE, 4096])];
             let mut frame =
                 Frame::call(0, wire::encode(Codec::Compact, &value, usize::MAX).unwrap());
-            while !matches!(cutter.write(&mut frame).unwrap(), Step::Done(())) {}
+            while !matches!(sender.write(&mut frame).unwrap(), Step::Done(())) {}
         }
         let (at, len) =
             (std::mem::offset_of!(Layout, rings) + random.usize(..1024), random.usize(1..64));
         scribble(&region, at, &noise(&mut random, len));
-        let end =
-            (0..=CELLS).map(|_| joiner.read()).find(|step| matches!(step, Ok(Step::Idle) | Err(_)));
+        let end = (0..=CELLS)
+            .map(|_| receiver.read())
+            .find(|step| matches!(step, Ok(Step::Idle) | Err(_)));
         damaged += usize::from(end.expect("the read ends").is_err());
-        let _ = cutter.ring.is_drained();
+        let _ = sender.ring.is_drained();
     }
     assert!(damaged > 100, "only {damaged} of the scribbles were noticed");
 }
@@ -160,15 +159,16 @@ fn noise_gives_damage_or_frames_but_no_panic_and_no_endless_read() {
 fn any_sequence_of_pieces_gives_damage_or_frames_within_the_limit() {
     const LIMIT: usize = 1 << 16;
     for seed in 0..500 {
-        let (mut random, (_, mut cutter, mut joiner)) = (Rng::with_seed(seed), ends(LIMIT));
+        let (mut random, (_, mut sender, mut receiver)) = (Rng::with_seed(seed), ends(LIMIT));
         for _ in 0..40 {
-            let tag =
-                (random.choice([0, 2, 3, 4, 16, 17, 17, 18, 18, 18]).unwrap(), random.u16(..12));
-            let number = (random.u64(..) >> random.u8(40..64)).to_le_bytes();
+            let tag = (random.choice([0, 2, 3, 4, HEADER, HEADER, DATA, DATA, DATA]).unwrap(), 0);
+            let any = random.u64(..) >> 40;
+            let len = random.choice([0, 8, 16, any]).unwrap();
+            let number = (len << 9 | random.u64(..12)).to_le_bytes();
             assert!(
-                cutter.ring.push(tag, &number[..random.choice([8, 8, 8, 3]).unwrap()]).unwrap()
+                sender.ring.push(tag, &number[..random.choice([8, 8, 8, 3]).unwrap()]).unwrap()
             );
-            match joiner.read() {
+            match receiver.read() {
                 Ok(Step::Done(frame)) => assert!(frame.packet.size() <= LIMIT + (1 << 20)),
                 Ok(step) => assert!(matches!(step, Step::Moved)),
                 Err(_) => break,
@@ -179,11 +179,10 @@ fn any_sequence_of_pieces_gives_damage_or_frames_within_the_limit() {
 
 #[test]
 fn an_impossible_blob_is_damage_and_no_lack_of_memory() {
-    const BLOB: u8 = 17;
-    const U32: u16 = 5;
-    for (number, len) in [(0, 8u64), (15, 8), (256 + U32, 8), (U32, 7)] {
-        let (_, mut cutter, mut joiner) = ends(100);
-        cutter.ring.push((BLOB, number), &len.to_le_bytes()).unwrap();
-        assert!(joiner.read().is_err(), "{len} bytes of type {number}");
+    const U32: u64 = 5;
+    for (number, len) in [(15, 8u64), (16 + U32, 8), (U32, 7)] {
+        let (_, mut sender, mut receiver) = ends(100);
+        sender.ring.push((HEADER, 0), &(len << 9 | number).to_le_bytes()).unwrap();
+        assert!(receiver.read().is_err(), "{len} bytes of type {number}");
     }
 }

@@ -1,15 +1,15 @@
 //! The worker's end of the transport, which blocks.
 
-use super::bell::{ANSWER, HUNGER};
-use super::flag::{Flag, SLEEPING};
-use super::pieces::{Cutter, Joiner};
+use super::frames::{RingReceiver, RingSender};
+use super::region::Region;
+use super::reply_signal::{ANSWER, NEEDS_REQUESTS};
 use super::ring::Direction;
-use super::{Damage, Patience, Region, Step, patience};
+use crate::deadline::Deadline;
 use crate::sync::lock;
 use crate::sys::poller::Doorbell;
 use crate::sys::socket::Socket;
-use crate::wire::{Frame, Kind};
-use std::sync::atomic::AtomicU32;
+use crate::wait::{self, SLEEPING, Signal, SpinPolicy, Step, Wait};
+use crate::wire::{Corruption, Frame, Kind, Part};
 use std::sync::{Arc, Mutex};
 
 /// What a worker is given to reach its caller.
@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex};
 pub(crate) struct WorkerEnd {
     pub(crate) region: Region,
     pub(crate) socket: Arc<Socket>,
+    /// Wakes the caller's monitor.
     pub(crate) doorbell: Arc<Doorbell>,
 }
 
@@ -25,14 +26,14 @@ pub(crate) struct WorkerEnd {
 pub(crate) enum Ended {
     /// The caller has given up on it.
     Closed,
-    Damaged(Damage),
+    Corrupted(Corruption),
 }
 
 /// The requests, for the thread that serves them.
 #[derive(Debug)]
 pub(crate) struct Requests {
     end: WorkerEnd,
-    joiner: Joiner,
+    receiver: RingReceiver,
     taken: u32,
 }
 
@@ -40,52 +41,33 @@ pub(crate) struct Requests {
 #[derive(Debug)]
 pub(crate) struct Replies {
     end: WorkerEnd,
-    cutter: Mutex<Cutter>,
+    sender: Mutex<RingSender>,
 }
 
 impl WorkerEnd {
     pub(crate) fn split(self, max_message: usize) -> (Requests, Replies) {
         let (region, socket) = (&self.region, &self.socket);
-        let joiner = Joiner::new(region.clone(), Direction::Requests, socket.clone(), max_message);
-        let cutter = Mutex::new(Cutter::new(region.clone(), Direction::Replies, socket.clone()));
-        (Requests { end: self.clone(), joiner, taken: 0 }, Replies { end: self, cutter })
+        let receiver =
+            RingReceiver::new(region.clone(), Direction::Requests, socket.clone(), max_message);
+        let sender = RingSender::new(region.clone(), Direction::Replies, socket.clone()).into();
+        (Requests { end: self.clone(), receiver, taken: 0 }, Replies { end: self, sender })
     }
 
-    /// Repeats `step` until it is done, and sleeps on `flag` when it stays idle. `step` is told
-    /// when it is the last look before a sleep.
+    /// Repeats `attempt` until it is done. Its argument is true for the last one before a sleep.
     #[inline]
-    fn drive<T>(
+    fn repeat<T>(
         &self,
-        flag: &AtomicU32,
-        mut step: impl FnMut(bool) -> Result<Step<T>, Damage>,
+        signal: &Signal,
+        attempt: impl FnMut(bool) -> Result<Step<T>, Corruption>,
     ) -> Result<T, Ended> {
-        let (mut patience, mut raised) = (Patience::default(), None);
-        loop {
-            let outcome = step(raised.is_some()).map_err(Ended::Damaged)?;
-            if let Some(seen) = raised.take() {
-                if matches!(outcome, Step::Idle) {
-                    if self.region.is_closed() {
-                        return Err(Ended::Closed);
-                    }
-                    patience::share_ban(&self.region.yield_ban);
-                    flag.sleep(seen, None);
-                    continue;
-                }
-                flag.lower(SLEEPING);
-            }
-            match outcome {
-                Step::Done(value) => return Ok(value),
-                Step::Moved => patience = Patience::default(),
-                Step::Idle if patience.pause() => {}
-                Step::Idle => raised = Some(flag.raise(SLEEPING)),
-            }
-        }
+        let mut transfer = Transfer { region: &self.region, signal, attempt };
+        wait::block(&mut transfer, SpinPolicy::ADAPTIVE, Deadline::Never).expect("no deadline")
     }
 
-    /// Gets a thread of the caller's to move data: one that sleeps on the bell, or the monitor.
-    fn summon(&self) {
-        if self.region.caller_flag.notify(SLEEPING) == 0 {
-            self.region.caller_flag.answer(HUNGER);
+    /// Gets a thread of the caller's to move data: one that sleeps for a reply, or the monitor.
+    fn wake_caller(&self) {
+        if self.region.reply_signal.notify(SLEEPING) == 0 {
+            self.region.reply_signal.notify(NEEDS_REQUESTS);
             self.doorbell.ring();
         }
     }
@@ -95,13 +77,13 @@ impl Requests {
     /// Waits for the next request, and counts it as begun.
     #[inline]
     pub(crate) fn next(&mut self) -> Result<Frame, Ended> {
-        let Self { end, joiner, taken } = self;
-        let frame = end.drive(&end.region.worker_awaits_request, |last_look| {
-            let step = joiner.read()?;
-            if last_look && matches!(step, Step::Idle) {
-                joiner.ring.audit()?;
-                if end.region.caller_flag.look() & HUNGER != 0 {
-                    end.summon();
+        let Self { end, receiver, taken } = self;
+        let frame = end.repeat(&end.region.request_signal, |is_last| {
+            let step = receiver.read()?;
+            if is_last && matches!(step, Step::Idle) {
+                receiver.ring.audit()?;
+                if end.region.reply_signal.has(NEEDS_REQUESTS) {
+                    end.wake_caller();
                 }
             }
             Ok(step)
@@ -114,35 +96,75 @@ impl Requests {
 impl Replies {
     /// Returns once all of `frame` is in the ring, where it outlasts this process.
     #[inline]
-    pub(crate) fn send(&self, mut frame: Frame) -> Result<(), Ended> {
-        self.write(|cutter| cutter.write(&mut frame))?;
-        let told = self.end.region.caller_flag.notify(SLEEPING | ANSWER);
+    pub(crate) fn send(&self, frame: &mut Frame) -> Result<(), Ended> {
+        self.write(|sender| sender.write(frame))?;
+        let subscribers = self.end.region.reply_signal.notify(SLEEPING | ANSWER);
         // Failures and records are always announced: they matter even if nobody waits for them.
-        if told & ANSWER != 0 || frame.kind != Kind::Reply {
+        if subscribers & ANSWER != 0 || frame.kind != Kind::Reply {
             self.end.doorbell.ring();
         }
         Ok(())
     }
 
     /// Sends a blob of the next answer straight from the user's value.
-    pub(crate) fn send_blob(&self, number: u8, bytes: &[u8]) -> Result<(), Ended> {
-        self.write(|cutter| cutter.write_blob(number, bytes))
+    pub(crate) fn send_blob(&self, number: u8, data: &[u8]) -> Result<(), Ended> {
+        self.write(|sender| sender.write_ahead(Part { number, data, is_last: false }))
     }
 
     #[inline]
     fn write(
         &self,
-        mut step: impl FnMut(&mut Cutter) -> Result<Step<()>, Damage>,
+        mut attempt: impl FnMut(&mut RingSender) -> Result<Step<()>, Corruption>,
     ) -> Result<(), Ended> {
-        let mut cutter = lock(&self.cutter);
-        self.end.drive(&self.end.region.worker_awaits_room, |last_look| {
-            let step = step(&mut cutter)?;
+        let mut sender = lock(&self.sender);
+        self.end.repeat(&self.end.region.room_signal, |is_last| {
+            let step = attempt(&mut sender)?;
             match step {
-                Step::Idle if last_look => self.end.summon(),
-                Step::Moved => _ = self.end.region.caller_flag.notify(SLEEPING),
+                Step::Idle if is_last => self.end.wake_caller(),
+                Step::Moved => self.end.region.reply_signal.notify_all(),
                 _ => {}
             }
             Ok(step)
         })
+    }
+}
+
+/// A read or a write that waits for the caller.
+struct Transfer<'a, F> {
+    region: &'a Region,
+    signal: &'a Signal,
+    attempt: F,
+}
+
+impl<T, F: FnMut(bool) -> Result<Step<T>, Corruption>> Transfer<'_, F> {
+    #[inline]
+    fn step(&mut self, is_last: bool) -> Step<Result<T, Ended>> {
+        match (self.attempt)(is_last) {
+            Ok(step) => step.map(Ok),
+            Err(corruption) => Step::Done(Err(Ended::Corrupted(corruption))),
+        }
+    }
+}
+
+impl<T, F: FnMut(bool) -> Result<Step<T>, Corruption>> Wait for Transfer<'_, F> {
+    type Output = Result<T, Ended>;
+
+    #[inline]
+    fn look(&mut self) -> Step<Self::Output> {
+        self.step(false)
+    }
+
+    #[inline(never)]
+    fn sleep(&mut self, deadline: Deadline) -> Step<Self::Output> {
+        let (seen, step) = (self.signal.subscribe(SLEEPING), self.step(true));
+        if !matches!(step, Step::Idle) {
+            self.signal.unsubscribe(SLEEPING);
+        } else if self.region.is_closed() {
+            return Step::Done(Err(Ended::Closed));
+        } else {
+            wait::share_yield_cooldown(&self.region.yield_cooldown);
+            self.signal.sleep(seen, deadline);
+        }
+        step
     }
 }

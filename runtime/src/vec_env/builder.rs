@@ -5,10 +5,11 @@ use super::ledger::Ledger;
 use super::shard::Shard;
 use super::worker::{Attempt, BUILD, SPACES, Spaces, Worker};
 use super::{Environment, VecEnv};
-use crate::call::{Pending, Restart, Spec};
+use crate::call::{Pending, Spec};
 use crate::error::{Error, Result};
 use crate::group::recv_all;
-use crate::launch::Output;
+use crate::lifecycle::Restart;
+use crate::output::Output;
 use crate::wire::{Codec, Message};
 use std::ffi::OsString;
 use std::time::Duration;
@@ -37,7 +38,7 @@ impl<E: Environment> Builder<E> {
         let path = any::type_name::<E>().split('<').next().unwrap_or_default();
         let name = path.rsplit("::").next().unwrap_or_default();
         let mut spec = Worker::spec(name, args, build).restart(Restart::on_crash());
-        spec.options.plan.settings.codec = Codec::Compact;
+        spec.options.launch.settings.codec = Codec::Compact;
         Self { spec, count, workers: None }
     }
 
@@ -73,7 +74,7 @@ impl<E: Environment> Builder<E> {
     /// Sends actions, infos and the values of [`VecEnv::call`] in the self-describing codec, for
     /// types such as untagged enums and `serde_json::Value`.
     pub fn self_describing(mut self) -> Self {
-        self.spec.options.plan.settings.codec = Codec::SelfDescribing;
+        self.spec.options.launch.settings.codec = Codec::SelfDescribing;
         self
     }
 
@@ -116,12 +117,13 @@ impl<E: Environment> Builder<E> {
             // The others may be in the midst of a long build, which nobody is waiting for.
             shards.iter().for_each(|shard| shard.handle.kill());
         })?;
-        let ledger = Ledger::new(self.count, spaces.observation.size(), self.spec.options.restart)?;
+        let ledger =
+            Ledger::new(self.count, spaces.observation.size(), self.spec.options.policy.restart)?;
         Ok(VecEnv::assemble(shards, ledger, spaces))
     }
 
     fn launch(&self, index: usize, workers: usize) -> (Shard<E>, Pending<()>) {
-        let mut spec = self.spec.clone().name(format!("{}-{index}", self.spec.options.plan.name));
+        let mut spec = self.spec.clone().name(format!("{}-{index}", self.spec.options.launch.name));
         spec.options.index = index;
         let (handle, started) = spec.launch();
         let first = |index: usize| index * (self.count / workers) + index.min(self.count % workers);

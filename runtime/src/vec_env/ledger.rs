@@ -2,9 +2,9 @@
 
 use super::columns::Order;
 use super::{Environment, Step};
-use crate::call::{Budget, Restart};
 use crate::data::Rows;
 use crate::error::{Error, Result};
+use crate::lifecycle::{Budget, Restart};
 use std::mem;
 use std::time::Instant;
 
@@ -145,7 +145,7 @@ impl<E: Environment> Ledger<E> {
     pub(super) fn failed(&mut self, id: usize, error: Error) {
         self.cut_short(id, error.clone());
         let rebuilds = &mut self.records[id].rebuilds;
-        if !self.policy.on_crash || rebuilds.spend(self.policy, Instant::now()).is_none() {
+        if rebuilds.spend(self.policy, Instant::now()).is_none() {
             self.give_up(id, &error);
         }
     }

@@ -148,13 +148,13 @@ impl<E: Environment> Shard<E> {
         self.has_rows = false;
         self.asked.drain(..).for_each(|id| ledger.cut_short(id, crash.clone()));
         self.ids.clone().for_each(|id| ledger.lose(id, crash));
-        if self.handle.core().over().is_ready() {
+        if self.handle.control().is_over() {
             self.ids.clone().for_each(|id| ledger.give_up(id, crash));
         }
     }
 
     #[cold]
     pub(super) fn error(&self, fault: Fault, method: &'static Method) -> Error {
-        self.handle.core().blame(fault.into(), method)
+        self.handle.control().blame(method, fault.into())
     }
 }

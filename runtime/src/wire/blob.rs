@@ -4,6 +4,7 @@
 use super::bulk::Number;
 use bytemuck::Pod;
 use std::alloc::{self, Layout};
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::{fmt, slice};
@@ -54,8 +55,7 @@ impl Blob {
     #[inline]
     pub(crate) fn copy_of(number: u8, bytes: &[u8]) -> Option<Self> {
         let mut blob = Self::with_capacity(number, bytes.len())?;
-        // SAFETY: the pointer and the length are those of a slice.
-        unsafe { blob.append(bytes.as_ptr(), bytes.len()) };
+        blob.append(bytes.into());
         Some(blob)
     }
 
@@ -81,23 +81,13 @@ impl Blob {
         self.layout.size() - self.filled
     }
 
-    /// Fills `len` more bytes. Panics if fewer are missing.
-    ///
-    /// # Safety
-    /// `from` must be valid for reading `len` initialized bytes.
+    /// Fills the next bytes. Panics if fewer are missing.
     #[inline]
-    pub(crate) unsafe fn append(&mut self, from: *const u8, len: usize) {
+    pub(crate) fn append(&mut self, RawBytes { start, len, .. }: RawBytes<'_>) {
         assert!(len <= self.missing(), "more bytes than the blob has room for");
         // SAFETY: the room was just checked, and nobody has a pointer into the unfilled part.
-        unsafe { self.start.as_ptr().add(self.filled).copy_from_nonoverlapping(from, len) };
+        unsafe { self.start.as_ptr().add(self.filled).copy_from_nonoverlapping(start, len) };
         self.filled += len;
-    }
-
-    /// Fills the next bytes. Panics if fewer are missing.
-    #[cfg(feature = "net")]
-    pub(crate) fn extend(&mut self, bytes: &[u8]) {
-        // SAFETY: the pointer and the length are those of a slice.
-        unsafe { self.append(bytes.as_ptr(), bytes.len()) };
     }
 
     /// The allocation as a vector. Panics unless `T` is laid out as the elements are.
@@ -127,8 +117,7 @@ impl Clone for Blob {
     fn clone(&self) -> Self {
         let mut blob = Self::with_capacity(self.number(), self.layout.size())
             .unwrap_or_else(|| alloc::handle_alloc_error(self.layout));
-        // SAFETY: `filled` bytes are initialized.
-        unsafe { blob.append(self.start.as_ptr(), self.filled) };
+        blob.append(self.as_bytes().into());
         blob
     }
 }
@@ -145,5 +134,44 @@ impl Drop for Blob {
 impl fmt::Debug for Blob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Blob({:?}, {} of {} bytes)", self.number, self.filled, self.layout.size())
+    }
+}
+
+/// Bytes that another process may be changing. They can be copied out, but not borrowed.
+#[derive(Clone, Copy)]
+pub(crate) struct RawBytes<'a> {
+    start: *const u8,
+    len: usize,
+    memory: PhantomData<&'a [u8]>,
+}
+
+impl RawBytes<'_> {
+    /// # Safety
+    /// `start` must be valid for reading `len` initialized bytes, for the lifetime of the result.
+    #[inline]
+    pub(crate) unsafe fn new(start: *const u8, len: usize) -> Self {
+        Self { start, len, memory: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub(crate) fn append_to(self, bytes: &mut Vec<u8>) {
+        bytes.reserve(self.len);
+        // SAFETY: the room was just reserved, and the copy initializes it.
+        unsafe {
+            bytes.as_mut_ptr().add(bytes.len()).copy_from_nonoverlapping(self.start, self.len);
+            bytes.set_len(bytes.len() + self.len);
+        }
+    }
+}
+
+impl<'a> From<&'a [u8]> for RawBytes<'a> {
+    #[inline]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self { start: bytes.as_ptr(), len: bytes.len(), memory: PhantomData }
     }
 }

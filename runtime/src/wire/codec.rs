@@ -3,7 +3,7 @@
 use super::attachment::Scope;
 use super::decoder::Decoder;
 use super::encoder::{Encoder, Sink};
-use super::{Blob, Buffer, Extras, Packet};
+use super::{Blob, Bytes, Extras, Packet};
 use crate::error::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -95,14 +95,14 @@ fn encode_message<T: Serialize + ?Sized>(
     limit: usize,
     sink: Option<Sink<'_>>,
 ) -> Result<Packet> {
-    let mut bytes = Buffer::take();
+    let mut bytes = Bytes::spare();
     let scope = Scope::encoding();
     // The cast shortens the sink's lifetime to that of the bytes.
     let encoder = Encoder::new(codec, &mut bytes, limit, sink.map(|sink| sink as Sink<'_>));
-    encoder.put_all(value).map_err(|refusal| refusal.into_error("encode"))?;
+    encoder.put_all(value).map_err(|error| error.into_error("encode"))?;
     let extras =
         scope.attached().map(|attachments| Box::new(Extras { blobs: Vec::new(), attachments }));
-    Ok(Packet { bytes, extras })
+    Ok(Packet { bytes: Bytes::Heap(bytes), extras })
 }
 
 /// Decodes a packet that may hold anything at all.
@@ -110,7 +110,5 @@ fn encode_message<T: Serialize + ?Sized>(
 pub(crate) fn decode<T: DeserializeOwned>(codec: Codec, mut packet: Packet) -> Result<T> {
     let _scope = Scope::decoding(packet.extras.as_mut().map(|extras| &mut extras.attachments));
     let blobs = packet.extras.as_mut().map_or(&mut [][..], |extras| &mut extras.blobs);
-    Decoder::new(codec, &packet.bytes, blobs)
-        .take_all()
-        .map_err(|refusal| refusal.into_error("decode"))
+    Decoder::new(codec, &packet.bytes, blobs).take_all().map_err(|error| error.into_error("decode"))
 }

@@ -9,7 +9,7 @@
 //! | variant | four bytes of its name's hash follow the index |
 
 use super::bulk::Number;
-use super::refusal::{Refusal, Result};
+use super::error::{CodecError, Result};
 use super::token::Token;
 use serde::{Deserialize, Serialize};
 
@@ -31,14 +31,14 @@ pub(super) fn take<'de, T: Deserialize<'de>>(rest: &mut &'de [u8]) -> Result<T> 
             *rest = after;
             Ok(scalar)
         }
-        (Err(postcard::Error::DeserializeUnexpectedEnd), _) => Err(Refusal::cut_short()),
+        (Err(postcard::Error::DeserializeUnexpectedEnd), _) => Err(CodecError::cut_short()),
         _ => Err(invalid(std::any::type_name::<T>())),
     }
 }
 
 #[cold]
-fn invalid(scalar: &str) -> Refusal {
-    Refusal::malformed(format_args!("a `{scalar}` is invalid"))
+fn invalid(scalar: &str) -> CodecError {
+    CodecError::malformed(format_args!("a `{scalar}` is invalid"))
 }
 
 /// Writes the head of a sequence or a map, a run, or the marker of a blob.
@@ -63,7 +63,9 @@ pub(super) fn take_head<'de>(rest: &mut &'de [u8]) -> Result<Token<'de>> {
     let len = usize::try_from(head >> KIND_BITS).unwrap_or(usize::MAX);
     let kind = (head % (1 << KIND_BITS)) as u8;
     Ok(match Number::from_tag(kind) {
-        Some(number) => Token::Run(number, rest.split_off(..len).ok_or_else(Refusal::cut_short)?),
+        Some(number) => {
+            Token::Run(number, rest.split_off(..len).ok_or_else(CodecError::cut_short)?)
+        }
         None if kind == ITEMS => Token::Seq(len),
         None => Token::Blob,
     })
@@ -79,7 +81,7 @@ pub(super) fn put_field(bytes: &mut Vec<u8>, name: &str) {
 /// Serde lists a field's aliases beside its name, so some of `names` are never written.
 #[inline(always)]
 pub(super) fn take_field(rest: &mut &[u8], names: &mut &[&str]) -> Result<bool> {
-    let written = rest.split_off(..2).ok_or_else(Refusal::cut_short)?;
+    let written = rest.split_off(..2).ok_or_else(CodecError::cut_short)?;
     while let Some(name) = names.split_off_first() {
         if hash(name)[..2] == *written {
             return Ok(true);
@@ -98,10 +100,10 @@ pub(super) fn put_variant(bytes: &mut Vec<u8>, index: u32, name: &str) {
 #[inline]
 pub(super) fn take_variant(rest: &mut &[u8], names: &[&'static str]) -> Result<&'static str> {
     let index = take::<u32>(rest)? as usize;
-    let written = rest.split_off(..4).ok_or_else(Refusal::cut_short)?;
+    let written = rest.split_off(..4).ok_or_else(CodecError::cut_short)?;
     let found = names.get(index).into_iter().chain(names).find(|name| hash(name) == written);
     found.copied().ok_or_else(|| {
-        Refusal::malformed(format_args!("variant number {index} is none of {names:?}"))
+        CodecError::malformed(format_args!("variant number {index} is none of {names:?}"))
     })
 }
 

@@ -3,7 +3,7 @@
 use super::bulk::Number;
 use super::depth::LEVEL;
 use super::encoder::Encoder;
-use super::refusal::{Refusal, Result};
+use super::error::{CodecError, Result};
 use super::token::Token;
 use super::{Codec, compact};
 use serde::ser::{self, Serialize};
@@ -73,7 +73,7 @@ impl<'e, 'a> Compound<'e, 'a> {
     #[inline]
     pub(super) fn close(self) -> Result<()> {
         if u32::try_from(self.count).is_err() {
-            return Err(Refusal::too_large("a sequence or a map has 2^32 items or more"));
+            return Err(CodecError::too_large("a sequence or a map has 2^32 items or more"));
         }
         if self.count != self.promised && !self.head.is_empty() {
             self.encoder.replace_head(self.head, self.shape.head(self.count));
@@ -89,7 +89,7 @@ macro_rules! compounds {
     (@one $trait:ident { $($methods:tt)* }) => {
         impl ser::$trait for Compound<'_, '_> {
             type Ok = ();
-            type Error = Refusal;
+            type Error = CodecError;
 
             $($methods)*
 
@@ -145,7 +145,7 @@ compounds! {
             if !self.encoder.is_compact() {
                 return Ok(());
             }
-            Err(Refusal::needs_description(format_args!("the field `{name}` has `skip_serializing_if`")))
+            Err(CodecError::needs_description(format_args!("the field `{name}` has `skip_serializing_if`")))
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use super::bulk::{self, Number};
 use super::depth::{Depth, WRAPPER};
+use super::error::{CodecError, Result};
 use super::items::{Fields, Items, Numbers, Variant};
-use super::refusal::{Refusal, Result};
 use super::token::Token;
 use super::{Blob, Codec, compact, msgpack};
 use serde::de::{self, Visitor};
@@ -32,7 +32,7 @@ impl<'de> Decoder<'de> {
         if is_done || value.is_err() {
             value
         } else {
-            Err(Refusal::malformed("bytes are left over"))
+            Err(CodecError::malformed("bytes are left over"))
         }
     }
 
@@ -58,7 +58,7 @@ impl<'de> Decoder<'de> {
         match self.take()? {
             Token::Map(len) => Ok(len),
             Token::Seq(len) if self.is_compact() => Ok(len),
-            _ => Err(Refusal::malformed(format_args!(
+            _ => Err(CodecError::malformed(format_args!(
                 "it has something else in place of {expected}"
             ))),
         }
@@ -69,7 +69,7 @@ impl<'de> Decoder<'de> {
     pub(super) fn take_count(&mut self, len: usize, name: &str) -> Result<()> {
         match self.take()? {
             Token::Seq(written) if written == len => Ok(()),
-            _ => Err(Refusal::new(format_args!(
+            _ => Err(CodecError::new(format_args!(
                 "`{name}` reads {len} unnamed fields but wrote another number; to skip one in only \
                  one direction, name the fields and choose the self-describing codec"
             ))),
@@ -82,9 +82,9 @@ impl<'de> Decoder<'de> {
         let is_bare = !matches!(first, Token::Map(1));
         match if is_bare { first } else { self.take()? } {
             Token::Run(Number::Text, name) => {
-                Ok((str::from_utf8(name).map_err(Refusal::new)?, is_bare))
+                Ok((str::from_utf8(name).map_err(CodecError::new)?, is_bare))
             }
-            _ => Err(Refusal::malformed("it has something else in place of an enum")),
+            _ => Err(CodecError::malformed("it has something else in place of an enum")),
         }
     }
 
@@ -154,7 +154,7 @@ impl<'de> Decoder<'de> {
                 Some(blob) if blob.missing() == 0 => {
                     visit_blob(shown(blob.element()), blob, visitor)
                 }
-                _ => Err(Refusal::cut_short()),
+                _ => Err(CodecError::cut_short()),
             },
         }
     }
@@ -163,11 +163,11 @@ impl<'de> Decoder<'de> {
 #[inline]
 fn visit_run<'de, V: Visitor<'de>>(number: Number, run: &'de [u8], visitor: V) -> Result<V::Value> {
     match number {
-        Number::Text => visitor.visit_borrowed_str(str::from_utf8(run).map_err(Refusal::new)?),
+        Number::Text => visitor.visit_borrowed_str(str::from_utf8(run).map_err(CodecError::new)?),
         Number::Bytes => visitor.visit_borrowed_bytes(run),
         _ if bulk::only_collects::<V>(number) => match Blob::copy_of(number as u8, run) {
             Some(blob) => Ok(bulk::collect::<V>(number, blob)),
-            None => Err(Refusal::cut_short()),
+            None => Err(CodecError::cut_short()),
         },
         _ => Numbers::visit(number, run, visitor),
     }
@@ -176,7 +176,7 @@ fn visit_run<'de, V: Visitor<'de>>(number: Number, run: &'de [u8], visitor: V) -
 fn visit_blob<'de, V: Visitor<'de>>(number: Number, blob: Blob, visitor: V) -> Result<V::Value> {
     match number {
         Number::Text => {
-            visitor.visit_string(String::from_utf8(blob.into_vec()).map_err(Refusal::new)?)
+            visitor.visit_string(String::from_utf8(blob.into_vec()).map_err(CodecError::new)?)
         }
         Number::Bytes => visitor.visit_byte_buf(blob.into_vec()),
         _ if bulk::only_collects::<V>(number) => Ok(bulk::collect::<V>(number, blob)),
@@ -207,7 +207,7 @@ macro_rules! with_heads {
 }
 
 impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
-    type Error = Refusal;
+    type Error = CodecError;
 
     #[inline]
     fn is_human_readable(&self) -> bool {
@@ -217,7 +217,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     #[inline(never)]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         if self.is_compact() {
-            return Err(Refusal::needs_description(
+            return Err(CodecError::needs_description(
                 "a type in it asks what comes next (as untagged and tagged enums, `flatten` and \
                  `serde_json::Value` do)",
             ));

@@ -1,6 +1,6 @@
 //! Bounds nesting, so that no value overflows a stack.
 
-use super::refusal::{Refusal, Result};
+use super::error::{CodecError, Result};
 use std::cell::Cell;
 
 /// How deep the codec is in a value.
@@ -59,7 +59,7 @@ impl Depth {
         if self.steps <= MAX_LEVELS * LEVEL && here.abs_diff(self.stack_mark) <= MAX_STACK {
             return Ok(());
         }
-        Err(Refusal::too_large(format_args!(
+        Err(CodecError::too_large(format_args!(
             "its nesting is past the limit of {MAX_LEVELS} levels or {} MiB of stack; \
              send a flat form of it, such as a `Vec` of nodes",
             MAX_STACK >> 20

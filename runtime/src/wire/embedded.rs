@@ -19,7 +19,7 @@ impl Embedded {
             encoder.depth = depth;
             encoder.put_all(value)
         });
-        written.map_err(|refusal| refusal.to_string())?;
+        written.map_err(|error| error.to_string())?;
         Ok(Self(bytes))
     }
 
@@ -29,7 +29,7 @@ impl Embedded {
             decoder.depth = depth;
             decoder.take_all()
         });
-        value.map_err(|refusal| refusal.to_string())
+        value.map_err(|error| error.to_string())
     }
 }
 

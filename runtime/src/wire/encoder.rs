@@ -3,7 +3,7 @@
 use super::bulk::{self, Number};
 use super::compound::{Compound, Shape};
 use super::depth::{Depth, LEVEL, WRAPPER};
-use super::refusal::{Refusal, Result};
+use super::error::{CodecError, Result};
 use super::token::Token;
 use super::{Codec, compact, msgpack};
 use serde::ser::{self, Serialize};
@@ -115,8 +115,8 @@ impl<'a> Encoder<'a> {
 }
 
 #[cold]
-fn past_the_limit(size: usize, limit: usize) -> Refusal {
-    Refusal::too_large(format_args!(
+fn past_the_limit(size: usize, limit: usize) -> CodecError {
+    CodecError::too_large(format_args!(
         "it has at least {size} bytes, and `max_message` is {limit}; \
          raise that, or send the data in parts or in a `Shared`"
     ))
@@ -133,7 +133,7 @@ macro_rules! scalars {
 
 impl<'e, 'a> ser::Serializer for &'e mut Encoder<'a> {
     type Ok = ();
-    type Error = Refusal;
+    type Error = CodecError;
     type SerializeSeq = Compound<'e, 'a>;
     type SerializeTuple = Compound<'e, 'a>;
     type SerializeTupleStruct = Compound<'e, 'a>;

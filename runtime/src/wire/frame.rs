@@ -1,9 +1,12 @@
 //! What passes between a caller and its worker.
 //!
-//! The first request runs the constructor. Each request gets one answer, in order, so no frame
-//! needs a number.
+//! The first request runs the constructor. Requests are answered in order, so both sides can number
+//! them by counting and no frame carries a number. That count also names a request from outside
+//! the stream of frames, which a worker does not read while it is busy.
+//!
+//! Any number of frames may come before the one that [ends the call](Kind::ends_call).
 
-use super::{Buffer, Packet};
+use super::Packet;
 use crate::error::{Error, ErrorKind};
 use crate::sys::stack::Stack;
 use serde::{Deserialize, Serialize};
@@ -17,6 +20,7 @@ pub(crate) struct Frame {
     pub(crate) packet: Packet,
 }
 
+/// What a frame is. Carriers keep [`Kind::MOST`] numbers free for these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     /// A request to run a method. The packet holds its arguments.
@@ -28,23 +32,33 @@ pub(crate) enum Kind {
     /// An answer that holds a [`Fault`]. It also stands in for a frame that could not be carried;
     /// a worker that gets one as a request sends it back.
     Failure,
-    /// A log record, which may come at any time and answers nothing.
+    /// A log record. It may come at any time, even between the parts of another frame.
     Log,
 }
 
 impl Kind {
+    pub(crate) const MOST: u8 = 16;
+
+    #[inline]
     pub(crate) fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Call, Self::Stop, Self::Reply, Self::Failure, Self::Log]
-            .get(usize::from(byte))
-            .copied()
+        let all = const { &[Self::Call, Self::Stop, Self::Reply, Self::Failure, Self::Log] };
+        all.get(usize::from(byte)).copied()
+    }
+
+    /// Whether a worker that sends this has finished with the oldest request.
+    #[inline]
+    pub(crate) fn ends_call(self) -> bool {
+        matches!(self, Self::Reply | Self::Failure)
     }
 }
 
 impl Frame {
+    #[inline]
     pub(crate) fn new(kind: Kind, packet: Packet) -> Self {
         Self { kind, method: 0, packet }
     }
 
+    #[inline]
     pub(crate) fn call(method: u16, packet: Packet) -> Self {
         Self { kind: Kind::Call, method, packet }
     }
@@ -107,9 +121,7 @@ impl Fault {
     }
 
     pub(crate) fn to_frame(&self) -> Frame {
-        let mut bytes = Buffer::default();
-        *bytes = self.to_bytes();
-        Frame::new(Kind::Failure, Packet { bytes, extras: None })
+        Frame::new(Kind::Failure, self.to_bytes().into())
     }
 }
 
@@ -128,5 +140,18 @@ impl From<Fault> for Error {
             Some(stack) => error.with_backtrace(|| stack.render()),
             None => error,
         }
+    }
+}
+
+/// What arrived is something that the other side would never have written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Corruption(pub(crate) &'static str);
+
+impl From<Corruption> for Fault {
+    fn from(Corruption(sign): Corruption) -> Self {
+        let cause = format!(
+            "the memory shared with the worker was corrupted ({sign}); look for a stray write in it"
+        );
+        Self::new(ErrorKind::Protocol, cause)
     }
 }

@@ -3,7 +3,7 @@
 use super::bulk::Number;
 use super::decoder::Decoder;
 use super::depth::LEVEL;
-use super::refusal::{Refusal, Result};
+use super::error::{CodecError, Result};
 use super::{Codec, compact};
 use serde::de::{self, Deserialize, DeserializeSeed, IntoDeserializer, Visitor};
 use std::slice::ChunksExact;
@@ -23,7 +23,7 @@ impl<'de> Items<'_, 'de> {
     ) -> Result<T> {
         // Every item takes a byte, so a false length can neither reserve much nor loop for long.
         if len > decoder.rest.len() {
-            return Err(Refusal::cut_short());
+            return Err(CodecError::cut_short());
         }
         decoder.nested(LEVEL, |decoder| {
             let mut items = Items { decoder, left: len };
@@ -37,14 +37,14 @@ impl<'de> Items<'_, 'de> {
         let before = self.decoder.rest.len();
         let item = seed.deserialize(&mut *self.decoder);
         if self.decoder.rest.len() == before && item.is_ok() {
-            self.decoder.rest.split_off_first().ok_or_else(Refusal::cut_short)?;
+            self.decoder.rest.split_off_first().ok_or_else(CodecError::cut_short)?;
         }
         item
     }
 }
 
 impl<'de> de::SeqAccess<'de> for Items<'_, 'de> {
-    type Error = Refusal;
+    type Error = CodecError;
 
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
@@ -60,7 +60,7 @@ impl<'de> de::SeqAccess<'de> for Items<'_, 'de> {
 }
 
 impl<'de> de::MapAccess<'de> for Items<'_, 'de> {
-    type Error = Refusal;
+    type Error = CodecError;
 
     #[inline]
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
@@ -79,8 +79,8 @@ impl<'de> de::MapAccess<'de> for Items<'_, 'de> {
 }
 
 #[cold]
-fn unread(count: usize) -> Refusal {
-    Refusal::malformed(format_args!("{count} items of a sequence or a map were not read"))
+fn unread(count: usize) -> CodecError {
+    CodecError::malformed(format_args!("{count} items of a sequence or a map were not read"))
 }
 
 /// Fields that are known by their position.
@@ -118,7 +118,7 @@ impl<'de> Fields<'_, 'de> {
 
 // For the reference, since serde's own forwarding is not inlined.
 impl<'de> de::SeqAccess<'de> for &mut Fields<'_, 'de> {
-    type Error = Refusal;
+    type Error = CodecError;
 
     // Inlined into the visitor, the checks below are decided at compile time for an array.
     #[inline(always)]
@@ -143,8 +143,8 @@ impl<'de> de::SeqAccess<'de> for &mut Fields<'_, 'de> {
 }
 
 #[cold]
-fn lopsided(owner: &str) -> Refusal {
-    Refusal::needs_description(format_args!(
+fn lopsided(owner: &str) -> CodecError {
+    CodecError::needs_description(format_args!(
         "`{owner}` writes other fields than it reads (by `skip_serializing`, `skip_deserializing`, \
          `tag` or a one-way `rename`)"
     ))
@@ -166,7 +166,7 @@ impl<'de> Numbers<'_, 'de> {
     ) -> Result<V::Value> {
         let elements = run.chunks_exact(number.layout().size());
         if !elements.remainder().is_empty() {
-            return Err(Refusal::cut_short());
+            return Err(CodecError::cut_short());
         }
         let decoder = Decoder::new(Codec::SelfDescribing, &[], &mut []);
         let mut numbers = Numbers { number, elements, decoder };
@@ -177,7 +177,7 @@ impl<'de> Numbers<'_, 'de> {
 }
 
 impl<'de> de::SeqAccess<'de> for Numbers<'_, 'de> {
-    type Error = Refusal;
+    type Error = CodecError;
 
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
@@ -203,24 +203,24 @@ impl<'a, 'de> Variant<'a, 'de> {
     #[inline]
     fn content(self) -> Result<&'a mut Decoder<'de>> {
         if self.is_bare {
-            return Err(Refusal::malformed(format_args!("`{}` has no content", self.name)));
+            return Err(CodecError::malformed(format_args!("`{}` has no content", self.name)));
         }
         Ok(self.decoder)
     }
 }
 
 impl<'de> de::EnumAccess<'de> for Variant<'_, 'de> {
-    type Error = Refusal;
+    type Error = CodecError;
     type Variant = Self;
 
     #[inline]
     fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self)> {
-        Ok((seed.deserialize(IntoDeserializer::<Refusal>::into_deserializer(self.name))?, self))
+        Ok((seed.deserialize(IntoDeserializer::<CodecError>::into_deserializer(self.name))?, self))
     }
 }
 
 impl<'de> de::VariantAccess<'de> for Variant<'_, 'de> {
-    type Error = Refusal;
+    type Error = CodecError;
 
     #[inline]
     fn unit_variant(self) -> Result<()> {

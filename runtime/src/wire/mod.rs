@@ -2,8 +2,8 @@
 
 mod attachment;
 mod blob;
-mod buffer;
 mod bulk;
+mod bytes;
 mod codec;
 mod compact;
 mod compound;
@@ -11,26 +11,28 @@ mod decoder;
 mod depth;
 mod embedded;
 mod encoder;
+mod error;
 mod frame;
 mod items;
 mod method;
 mod msgpack;
 mod packet;
+mod pieces;
 mod record;
-mod refusal;
 #[cfg(test)]
 mod tests;
 mod token;
 
 pub(crate) use attachment::Attachment;
-pub(crate) use blob::Blob;
-pub(crate) use buffer::Buffer;
+pub(crate) use blob::{Blob, RawBytes};
+pub(crate) use bytes::Bytes;
 pub use codec::{Codec, Message};
 pub(crate) use codec::{decode, encode, encode_flat, encode_streaming};
 pub(crate) use embedded::Embedded;
-pub(crate) use frame::{Fault, Frame, Kind};
+pub(crate) use frame::{Corruption, Fault, Frame, Kind};
 pub use method::Method;
 pub(crate) use packet::{Extras, Packet};
+pub(crate) use pieces::{FrameReader, FrameWriter, Part, Piece};
 #[cfg(feature = "tracing")]
 pub(crate) use record::{Field, Level, TRACING_LEVELS, tracing_level};
 pub(crate) use record::{Levels, Record, Site};

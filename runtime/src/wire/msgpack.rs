@@ -3,7 +3,7 @@
 //! Structs are maps by field name. A variant is its name, or a map from its name to its content.
 
 use super::bulk::Number;
-use super::refusal::{Refusal, Result};
+use super::error::{CodecError, Result};
 use super::token::Token;
 use rmp::{Marker, encode};
 use std::io;
@@ -72,7 +72,7 @@ pub(super) fn take<'de>(rest: &mut &'de [u8]) -> Result<Token<'de>> {
         _ => 0,
     };
     let run = |number, rest: &mut &'de [u8]| {
-        Ok(Token::Run(number, rest.split_off(..len).ok_or_else(Refusal::cut_short)?))
+        Ok(Token::Run(number, rest.split_off(..len).ok_or_else(CodecError::cut_short)?))
     };
     Ok(match marker {
         Marker::Null => Token::Nil,
@@ -96,15 +96,16 @@ pub(super) fn take<'de>(rest: &mut &'de [u8]) -> Result<Token<'de>> {
             run(Number::Text, rest)?
         }
         Marker::Bin8 | Marker::Bin16 | Marker::Bin32 => run(Number::Bytes, rest)?,
-        Marker::Reserved => return Err(Refusal::new("it is not MessagePack")),
+        Marker::Reserved => return Err(CodecError::new("it is not MessagePack")),
         _extension => match next!(u8) {
             BLOB => Token::Blob,
             SOME => Token::Some(len),
             U128 => Token::U128(take_array(rest)?),
             I128 => Token::I128(take_array(rest)?),
-            tag => {
-                run(Number::from_tag(tag).ok_or_else(|| Refusal::new("unknown extension"))?, rest)?
-            }
+            tag => run(
+                Number::from_tag(tag).ok_or_else(|| CodecError::new("unknown extension"))?,
+                rest,
+            )?,
         },
     })
 }
@@ -116,6 +117,6 @@ pub(super) fn needs_some(mut bytes: &[u8]) -> bool {
 
 fn take_array<const N: usize>(rest: &mut &[u8]) -> Result<[u8; N]> {
     let array;
-    (array, *rest) = rest.split_first_chunk().ok_or_else(Refusal::cut_short)?;
+    (array, *rest) = rest.split_first_chunk().ok_or_else(CodecError::cut_short)?;
     Ok(*array)
 }

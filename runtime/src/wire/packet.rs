@@ -1,11 +1,11 @@
 //! An encoded value.
 
-use super::{Attachment, Blob, Buffer};
+use super::{Attachment, Blob, Bytes};
 
 /// The bytes of one value, and what travels beside them.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Packet {
-    pub(crate) bytes: Buffer,
+    pub(crate) bytes: Bytes,
     /// Boxed, because most packets have none and are moved often.
     pub(crate) extras: Option<Box<Extras>>,
 }
@@ -36,5 +36,11 @@ impl Packet {
 
     pub(crate) fn extras_mut(&mut self) -> &mut Extras {
         self.extras.get_or_insert_default()
+    }
+}
+
+impl From<Vec<u8>> for Packet {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { bytes: Bytes::Heap(bytes), extras: None }
     }
 }

@@ -1,6 +1,6 @@
 //! A log record or a tracing event, as it travels in a `Kind::Log` frame.
 
-use super::{Buffer, Frame, Kind, Packet};
+use super::{Frame, Kind};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::fmt;
@@ -80,11 +80,10 @@ impl Record<'_> {
 
     /// A record whose site alone is too long arrives empty, and is reported as lost.
     pub(crate) fn to_frame(&self) -> Frame {
-        let mut bytes = Buffer::default();
-        *bytes = postcard::to_stdvec(self).expect("a record is plain data");
+        let mut bytes = postcard::to_stdvec(self).expect("a record is plain data");
         if bytes.len() > Self::MAX_LEN {
             bytes.clear();
         }
-        Frame::new(Kind::Log, Packet { bytes, extras: None })
+        Frame::new(Kind::Log, bytes.into())
     }
 }

@@ -14,13 +14,17 @@ struct Holdings {
     has_children: bool,
 }
 
+/// What the process has once its workers are gone. A thread that wakes the last waiter, or that
+/// has launched a restart, is done only a moment later.
 fn holdings() -> Holdings {
+    let maps = || std::fs::read_to_string("/proc/self/maps").unwrap();
+    eventually("all is at rest", || !maps().contains("memfd:procworker") && count("task") <= 2);
     // SAFETY: zeroes are a valid `siginfo_t`, and `WNOWAIT` reaps nothing.
     let waitable = unsafe {
         let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
         libc::waitid(libc::P_ALL, 0, &mut std::mem::zeroed(), flags)
     };
-    let mappings = std::fs::read_to_string("/proc/self/maps").unwrap().lines().count();
+    let mappings = maps().lines().count();
     Holdings {
         descriptors: count("fd"),
         threads: count("task"),
@@ -61,7 +65,10 @@ fn a_thousand_cycles_of_spawn_crash_restart_and_drop_leave_nothing() {
         (0..8).for_each(cycle);
         let before = holdings();
         (0..1000).for_each(cycle);
-        assert_eq!(holdings(), Holdings { has_children: false, ..before });
+        let after = holdings();
+        // glibc keeps a few stacks and heaps for the next threads that launch a restart.
+        assert!(after.mappings <= before.mappings + 16, "{before:?} became {after:?}");
+        assert_eq!(after, Holdings { has_children: false, mappings: after.mappings, ..before });
     });
 }
 

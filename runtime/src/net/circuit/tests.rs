@@ -22,13 +22,14 @@ impl End {
     fn new() -> Self {
         let (sender, wire) = channel();
         let transmit = Box::new(move |datagram| sender.send(datagram).unwrap());
-        let (lease, tender) = (*LEASES.end(), std::thread::current());
-        let post = Post { from: 1, lease, limit: 8 << 20, window: WINDOW, transmit, tender };
-        Self { circuit: Circuit::new(7, 2, post, false), wire, heard: channel() }
+        let (lease, signal) = (*LEASES.end(), Arc::default());
+        let config =
+            CircuitConfig { from: 1, lease, limit: 8 << 20, window: WINDOW, transmit, signal };
+        Self { circuit: Circuit::new(7, 2, config, false), wire, heard: channel() }
     }
 
     fn datagrams(&self) -> Vec<Vec<u8>> {
-        while self.circuit.tend().is_some_and(|next| next <= Instant::now()) {}
+        while self.circuit.drive().is_some_and(|next| next <= Instant::now()) {}
         self.wire.try_iter().collect()
     }
 
@@ -43,7 +44,7 @@ impl End {
 /// A circuit whose party confirms nothing.
 pub(in crate::net) fn unheard() -> Arc<Circuit> {
     let mut circuit = End::new().circuit;
-    circuit.post.transmit = Box::new(drop);
+    circuit.config.transmit = Box::new(drop);
     Arc::new(circuit)
 }
 
@@ -94,9 +95,7 @@ fn urgent_parcels_that_are_never_confirmed_end_the_circuit() {
 }
 
 fn parcel(head: u8, size: usize) -> Arc<Parcel> {
-    let mut packet = crate::wire::Packet::default();
-    packet.bytes.resize(size, 0);
-    Arc::new(Parcel::new(&head, packet))
+    Arc::new(Parcel::new(&head, vec![0; size].into()))
 }
 
 /// Carries all that `sender` has queued, and gives what was heard.
@@ -120,7 +119,7 @@ fn mutated_datagrams_end_the_circuit_at_worst() {
         sent[victim] = dice.mutate(sent[victim].clone());
         assert!(receiver.hear(&sent).len() >= victim.min(3));
         receiver.circuit.send(URGENT, Parcel::bare(&()));
-        ended += usize::from(receiver.circuit.tend().is_none());
+        ended += usize::from(receiver.circuit.drive().is_none());
     }
     assert!((1000..10_000).contains(&ended));
 }

@@ -1,0 +1,59 @@
+//! A spec without its type.
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::launch::{LaunchConfig, Launcher};
+use crate::lifecycle::Policy;
+use crate::output::{Console, Output};
+use crate::wire::Packet;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub(crate) launch: LaunchConfig,
+    pub(crate) launcher: Arc<dyn Launcher>,
+    /// The policy that it starts with.
+    pub(crate) policy: Policy,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) start_timeout: Duration,
+    pub(crate) grace: Duration,
+    /// Dropping the last handle gives no grace.
+    pub(crate) kill_on_drop: bool,
+    /// Whether a restart can be asked for, beside those of the policy.
+    pub(crate) restartable: bool,
+    /// The worker's place among those that were started with it.
+    pub(crate) index: usize,
+    pub(super) forward_logs: bool,
+}
+
+/// A constructor's arguments, or why there are none to start with.
+pub(super) type Args = Result<Arc<Packet>>;
+
+impl Options {
+    /// Makes the console of one worker, if it needs any, and has the worker send to it.
+    pub(super) fn open_console(&mut self) -> Result<Option<Arc<Console>>> {
+        let Self { launch, launcher, .. } = self;
+        let mut prefix = format!("[{}]: ", launch.name);
+        if launch.output == Output::Inherit && !launcher.shares_output() {
+            // The nearest thing to inheriting is to print its lines as they are.
+            (launch.output, prefix) = (Output::Prefix, String::new());
+        }
+        let forward_logs = self.forward_logs && !launcher.shares_logger();
+        let console = Console::open(launch.name.clone(), launch.output, prefix, forward_logs)?;
+        if let Some(console) = &console {
+            launch.settings.logs = console.levels;
+            launch.sink = Some(console.clone());
+        }
+        Ok(console)
+    }
+
+    /// Arguments are encoded before `max_message` can be set, so they are checked only here.
+    pub(super) fn check_size(&self, args: Arc<Packet>) -> Args {
+        let (size, limit) = (args.size(), self.launch.settings.max_message);
+        if size <= limit {
+            return Ok(args);
+        }
+        let cause = format!("its arguments take {size} bytes; raise `max_message` from {limit}");
+        Err(Error::new(ErrorKind::TooLarge, cause))
+    }
+}

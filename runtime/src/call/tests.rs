@@ -1,0 +1,165 @@
+//! A worker's whole state, against a scripted link and a launcher that takes its time.
+
+use super::{Handle, Pending, Spec};
+use crate::error::{ErrorKind, Result};
+use crate::launch::{Exit, InChild, LaunchConfig, Launcher, Link, LinkEvent, Order};
+use crate::lifecycle::Restart;
+use crate::monitor::Watch;
+use crate::sync::lock;
+use crate::task::Task;
+use crate::transport::ReplySignal;
+use crate::wait::Step;
+use crate::wire::{Fault, Frame, Kind, Method, Packet};
+use std::collections::VecDeque;
+use std::sync::{Arc, Barrier, Mutex};
+use std::time::Duration;
+
+/// What the worker has been ordered, and what it is going to say.
+#[derive(Debug, Default)]
+struct Script {
+    orders: Vec<Order>,
+    frames: VecDeque<Frame>,
+    exit: Option<Exit>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Fake(Arc<Mutex<Script>>, Arc<ReplySignal>);
+
+impl Launcher for Fake {
+    fn launch(&self, _: &LaunchConfig, _: Watch) -> Result<Box<dyn Link>> {
+        lock(&self.0).frames = [Frame::new(Kind::Reply, Packet::default())].into();
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl Link for Fake {
+    fn send(&mut self, _: Frame) -> usize {
+        0
+    }
+    fn receive(&mut self) -> Step<Frame> {
+        lock(&self.0).frames.pop_front().map_or(Step::Idle, Step::Done)
+    }
+    fn unsent(&self) -> usize {
+        0
+    }
+    fn signal(&self) -> &Arc<ReplySignal> {
+        &self.1
+    }
+    fn pid(&self) -> Option<u32> {
+        None
+    }
+    fn request_stack(&mut self) -> Result<()> {
+        Ok(())
+    }
+    fn order(&mut self, order: Order) {
+        lock(&self.0).orders.push(order);
+    }
+    fn audit(&mut self) {}
+    fn next_event(&mut self) -> Option<LinkEvent> {
+        lock(&self.0).exit.take().map(LinkEvent::Exit)
+    }
+}
+
+/// A running worker whose link is scripted. It must be dead by the time that it is dropped.
+struct Rig(Handle<Task<()>>, Fake);
+
+impl Rig {
+    fn new() -> Self {
+        let (mut spec, fake) = (Task::new((), drop), Fake::default());
+        spec.options.launcher = Arc::new(fake.clone());
+        let (handle, started) = spec.launch();
+        started.recv().unwrap();
+        Self(handle, fake)
+    }
+
+    fn call(&self, limit: Duration) -> Pending<()> {
+        static STEP: Method = Method::named("step");
+        Pending::empty(self.0.limited(limit).send::<_, ()>(&STEP, &()).ticket)
+    }
+
+    fn reply(&self) {
+        lock(&self.1.0).frames.push_back(Frame::new(Kind::Reply, Packet::default()));
+    }
+
+    /// Ends the worker, which had begun `taken` requests, its constructor's included.
+    fn exit(&self, taken: Option<u32>) {
+        lock(&self.1.0).exit = Some(Exit { fault: Fault::new(ErrorKind::Died, "boom"), taken });
+        self.0.control.0.context.watch.fire();
+    }
+}
+
+/// A failure's kind, and whether the call may have run.
+fn failure(call: Pending<()>) -> Option<(ErrorKind, bool)> {
+    call.recv().err().map(|error| (error.kind(), error.may_have_run()))
+}
+
+#[test]
+fn a_crash_delivers_what_was_answered_and_tells_the_rest_whether_they_ran() {
+    let died = |ran| Some((ErrorKind::Died, ran));
+    for (taken, ran) in [(Some(2), [false, false]), (Some(3), [true, false]), (None, [true, true])]
+    {
+        let rig = Rig::new();
+        let calls = [(); 3].map(|()| rig.call(Duration::MAX));
+        rig.reply();
+        rig.exit(taken);
+        assert_eq!(calls.map(failure), [None, died(ran[0]), died(ran[1])]);
+    }
+}
+
+#[test]
+fn an_answer_that_comes_after_an_overrun_is_not_delivered() {
+    let rig = Rig::new();
+    let late = rig.call(Duration::ZERO);
+    rig.0.control.0.lock().check();
+    let behind = rig.call(Duration::MAX);
+    rig.reply();
+    rig.exit(None);
+    assert_eq!(
+        [late, behind].map(failure),
+        [true, false].map(|ran| Some((ErrorKind::Timeout, ran)))
+    );
+    assert_eq!(lock(&rig.1.0).orders, [Order::TraceAndDie]);
+}
+
+#[test]
+fn an_answer_to_no_call_kills_the_worker() {
+    let rig = Rig::new();
+    rig.reply();
+    rig.exit(None);
+    rig.0.control().when_over().recv().unwrap();
+    assert_eq!(rig.0.watch().unwrap_err().kind(), ErrorKind::Protocol);
+}
+
+/// Launches a process, but from the second on only between two meetings at its barrier.
+#[derive(Debug)]
+struct Slow(Barrier, Mutex<bool>);
+
+impl Launcher for Slow {
+    fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
+        if std::mem::replace(&mut lock(&self.1), true) {
+            _ = (self.0.wait(), self.0.wait());
+        }
+        InChild.launch(config, watch)
+    }
+}
+
+#[test]
+fn a_slow_restart_holds_up_neither_its_own_handle_nor_another_workers_limit_or_restart() {
+    let once = Restart::on_crash().limit(1, Duration::MAX);
+    let hanging = || -> Spec<Task<()>> {
+        let hang = |()| std::thread::sleep(Duration::MAX);
+        Task::new((), hang).timeout(Duration::from_millis(10)).restart(once)
+    };
+    let (mut spec, slow) = (hanging(), Arc::new(Slow(Barrier::new(2), false.into())));
+    spec.options.launcher = slow.clone();
+    let restarting = spec.spawn().unwrap();
+    slow.0.wait();
+
+    assert_eq!((restarting.pid(), restarting.is_alive()), (None, true));
+    assert_eq!(hanging().spawn().unwrap().join().unwrap_err().kind(), ErrorKind::Timeout);
+    let killed = restarting.handle.control().kill();
+    assert!(!killed.is_ready(), "the process that is being launched must go too");
+    slow.0.wait();
+    let error = restarting.join().unwrap_err();
+    assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::Stopped, true));
+}

@@ -1,0 +1,28 @@
+//! What a connection has to say about its worker, as plain values.
+
+use crate::error::{Error, Result};
+
+#[derive(Debug)]
+pub(crate) enum Report {
+    /// The constructor has returned.
+    Started,
+    /// A method's call has its answer.
+    Answered,
+    /// A call has run past its limit. The worker is still there, and must be ended.
+    Overran,
+    /// The worker cannot go on, as after its constructor failed. It must be ended too.
+    Broke,
+    /// The worker is gone. The error is for the case that nobody asked for that.
+    Exited(Error, ExitOutcome),
+}
+
+/// How a worker came to exit.
+#[derive(Debug)]
+pub(crate) enum ExitOutcome {
+    /// It answered the request to stop with how its `Drop` went, and then exited cleanly.
+    Finished(Result<()>),
+    /// It overran or broke first, which is a crash whatever was asked of it.
+    Crashed,
+    /// Anything else: its own doing, or a signal of ours.
+    Died,
+}

@@ -1,0 +1,98 @@
+//! What a group does about crashes: the policy that it gives its workers, and its listener.
+
+use crate::call::{Control, Listener, WeakControl};
+use crate::lifecycle::{AfterExit, Notice, Policy, Restart};
+use crate::sync::lock;
+use std::sync::{Arc, Mutex};
+
+/// What one worker's crash does to the rest of its [`Supervisor`](crate::Supervisor).
+///
+/// The others end as in [`Handle::restart`](crate::Handle::restart): an idle one is shut down, a
+/// busy one is killed and its calls get `Stopped`.
+///
+/// ```
+/// use procworker::{OnCrash, Supervisor, worker};
+///
+/// #[worker]
+/// struct Rank(u32);
+///
+/// #[worker]
+/// impl Rank {
+///     pub fn new() -> Self { Self(0) }
+///     pub fn step(&mut self) -> u32 { self.0 += 1; self.0 }
+///     pub fn crash(&self) { std::process::exit(1) }
+/// }
+///
+/// let ranks = Supervisor::spawn(vec![RankProxy::new(); 2])?.on_crash(OnCrash::RestartAll);
+/// ranks.all().step()?;
+/// ranks[0].crash().unwrap_err();
+/// assert_eq!(ranks.all().step()?, [1, 1]);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OnCrash {
+    /// Nothing. The worker follows its own restart policy.
+    #[default]
+    Isolate,
+    /// All are restarted, and whoever hears of the crash has heard of that too. Past the crashed
+    /// worker's restart limit, or the default one if it has no policy, all are stopped.
+    RestartAll,
+    /// All are stopped, whatever their policies.
+    StopAll,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct GroupPolicy {
+    pub(super) on_crash: OnCrash,
+    /// How many `map`s are under way, each of which needs every worker replaced after a crash.
+    maps: Mutex<usize>,
+}
+
+/// Makes the other workers of a group follow the one at `index`.
+struct Linked {
+    group: Arc<[WeakControl]>,
+    index: usize,
+}
+
+impl GroupPolicy {
+    /// Gives `workers`, which are the whole group, their policies and listeners.
+    pub(super) fn link<'a>(&self, workers: impl Iterator<Item = &'a Control> + Clone) {
+        let group: Arc<[_]> = workers.clone().map(Control::downgrade).collect();
+        for (index, worker) in workers.enumerate() {
+            let linked = || Arc::new(Linked { group: group.clone(), index }) as _;
+            worker.set_listener((self.on_crash != OnCrash::Isolate).then(linked));
+            worker.set_policy(self.policy_of(worker, false));
+        }
+    }
+
+    /// Counts a `map` that begins, with `change` 1, or that ends, with -1.
+    pub(super) fn count_map<'a>(&self, change: isize, workers: impl Iterator<Item = &'a Control>) {
+        let mut maps = lock(&self.maps);
+        *maps = maps.saturating_add_signed(change);
+        workers.for_each(|worker| worker.set_policy(self.policy_of(worker, *maps > 0)));
+    }
+
+    fn policy_of(&self, worker: &Control, is_mapping: bool) -> Policy {
+        let own = worker.options().policy;
+        let restarting = Policy { restart: own.restart.or_on_crash(), ..own };
+        match self.on_crash {
+            OnCrash::Isolate if is_mapping => Policy { always_replace: true, ..restarting },
+            OnCrash::Isolate => own,
+            OnCrash::RestartAll => restarting,
+            OnCrash::StopAll => Policy { restart: Restart::never(), ..own },
+        }
+    }
+}
+
+impl Listener for Linked {
+    fn on_notice(&self, notice: &Notice) {
+        let (crash, then, fate) = match notice {
+            Notice::Restarting(crash) => (crash, AfterExit::Restart, "restarted"),
+            Notice::GaveUp(crash) => (crash, AfterExit::Stop, "stopped"),
+        };
+        let cause = format!("its group was {fate}, because {}", crash.error);
+        let others = self.group.iter().enumerate().filter(|(index, _)| *index != self.index);
+        others.for_each(|(_, worker)| worker.follow(crash, &cause, then));
+    }
+}

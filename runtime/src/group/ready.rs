@@ -1,0 +1,82 @@
+//! Where a batch learns which of its slots have finished, so that it never has to scan them.
+
+use crate::deadline::Deadline;
+use crate::monitor::{Watch, Watched};
+use crate::sync::lock;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Wake, Waker};
+
+#[derive(Default)]
+pub(super) struct ReadyList {
+    state: Mutex<State>,
+    /// The monitor is the timer of a batch that is awaited, which has no executor's to use.
+    alarm: OnceLock<Watch>,
+}
+
+#[derive(Default)]
+struct State {
+    finished: VecDeque<usize>,
+    reader: Option<Waker>,
+}
+
+struct SlotWaker {
+    list: Arc<ReadyList>,
+    slot: usize,
+}
+
+impl ReadyList {
+    /// A waker that adds `slot` to the list.
+    pub(super) fn waker(self: &Arc<Self>, slot: usize) -> Waker {
+        Arc::new(SlotWaker { list: self.clone(), slot }).into()
+    }
+
+    pub(super) fn pop(&self) -> Option<usize> {
+        lock(&self.state).finished.pop_front()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        lock(&self.state).finished.is_empty()
+    }
+
+    /// Has `reader` woken by the next slot. False, and nothing is set, if there is one already.
+    pub(super) fn subscribe(&self, reader: Waker) -> bool {
+        let mut state = lock(&self.state);
+        let empty = state.finished.is_empty();
+        let before = if empty { state.reader.replace(reader) } else { Some(reader) };
+        // Dropping a waker runs the user's code.
+        drop(state);
+        drop(before);
+        empty
+    }
+
+    pub(super) fn unsubscribe(&self) -> Option<Waker> {
+        lock(&self.state).reader.take()
+    }
+
+    /// Wakes the reader at `deadline` too.
+    pub(super) fn set_alarm(self: &Arc<Self>, deadline: Deadline) {
+        if deadline != Deadline::Never {
+            self.alarm.get_or_init(|| Watch::new(Arc::<Self>::downgrade(self))).fire_at(deadline);
+        }
+    }
+}
+
+impl Watched for ReadyList {
+    fn on_event(&self) {
+        self.unsubscribe().into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Drop for ReadyList {
+    fn drop(&mut self) {
+        self.alarm.take().into_iter().for_each(Watch::cancel);
+    }
+}
+
+impl Wake for SlotWaker {
+    fn wake(self: Arc<Self>) {
+        lock(&self.list.state).finished.push_back(self.slot);
+        self.list.on_event();
+    }
+}

@@ -1,0 +1,42 @@
+//! One failure on its way to the user, who is to be told of it at least once.
+
+use crate::error::Error;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// An error, and whether it has been *reported*: returned to the user by any call or by `watch`.
+///
+/// One crash fails many calls, each with its own wording. All of them share the one flag.
+#[derive(Clone, Debug)]
+pub(crate) struct Incident {
+    pub(crate) error: Error,
+    reported: Arc<AtomicBool>,
+}
+
+impl Incident {
+    /// The same incident in other words. To report either is to report both.
+    pub(crate) fn reworded(&self, reword: impl FnOnce(Error) -> Error) -> Self {
+        Self { error: reword(self.error.clone()), reported: self.reported.clone() }
+    }
+
+    /// True if it had not been reported before.
+    pub(crate) fn mark_reported(&self) -> bool {
+        !self.reported.swap(true, Relaxed)
+    }
+
+    pub(crate) fn is_reported(&self) -> bool {
+        self.reported.load(Relaxed)
+    }
+
+    /// Whether the two are wordings of one failure.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.reported, &other.reported)
+    }
+}
+
+impl From<Error> for Incident {
+    #[cold]
+    fn from(error: Error) -> Self {
+        Self { error, reported: Arc::default() }
+    }
+}

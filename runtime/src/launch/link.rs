@@ -1,0 +1,101 @@
+//! What a process, a thread and a remote worker have in common.
+
+use crate::error::Result;
+use crate::monitor::Watch;
+use crate::output::{Output, Sink};
+use crate::serve::Settings;
+use crate::sys::stack::Stack;
+use crate::transport::ReplySignal;
+use crate::wait::Step;
+use crate::wire::{Fault, Frame, Method};
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// The way to one life of a worker. No method blocks. Dropping it ends the worker.
+pub(crate) trait Link: Send {
+    /// Sends a request, or keeps it until there is room. Gives [`Self::unsent`].
+    fn send(&mut self, frame: Frame) -> usize;
+
+    /// Moves some data each way, and gives the next frame from the worker if one is complete.
+    fn receive(&mut self) -> Step<Frame>;
+
+    /// The bytes that [`Self::send`] has had to keep.
+    fn unsent(&self) -> usize;
+
+    /// It is notified when [`Self::receive`] has something to do.
+    fn signal(&self) -> &Arc<ReplySignal>;
+
+    /// The worker's process, if it has one on this machine.
+    fn pid(&self) -> Option<u32>;
+
+    /// Asks for a [`LinkEvent::Stack`]. An error says why there will be none.
+    fn request_stack(&mut self) -> Result<()>;
+
+    fn order(&mut self, order: Order);
+
+    /// Looks for faults that give no sign of themselves. Called each second while calls wait.
+    fn audit(&mut self);
+
+    /// What has happened to the worker. After an exit, the frames that the worker had completed
+    /// can still be received.
+    fn next_event(&mut self) -> Option<LinkEvent>;
+}
+
+/// A way to end a worker that needs no help from its serving loop.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Order {
+    /// Begin no more requests, put the stack in the [`Exit`] if that is possible, and die.
+    TraceAndDie,
+    Terminate,
+    Kill,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum LinkEvent {
+    Stack(Stack),
+    Exit(Exit),
+}
+
+/// The end of a worker, asked for or not.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Exit {
+    /// What to tell the user if nobody asked for it.
+    pub(crate) fault: Fault,
+    /// How many requests it had begun, wrapping; `None` if any that were sent may have run.
+    pub(crate) taken: Option<u32>,
+}
+
+/// A place where workers run.
+pub(crate) trait Launcher: fmt::Debug + Send + Sync {
+    /// Starts a worker that waits for its first request. This may block, so no lock must be held.
+    /// The link fires `watch` whenever it has an event.
+    fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>>;
+
+    /// Whether its workers log straight to this process's logger.
+    fn shares_logger(&self) -> bool {
+        false
+    }
+
+    /// Whether its workers can inherit this process's stdout and stderr.
+    fn shares_output(&self) -> bool {
+        true
+    }
+}
+
+/// What a launcher needs to know of a `Spec`.
+#[derive(Clone, Debug)]
+pub(crate) struct LaunchConfig {
+    pub(crate) name: Arc<str>,
+    pub(crate) settings: Settings,
+    /// The generated constructor that builds the worker; `None` if a function does.
+    pub(crate) constructor: Option<&'static Method>,
+    pub(crate) env: Vec<(OsString, OsString)>,
+    pub(crate) current_dir: Option<PathBuf>,
+    pub(crate) memory_limit: Option<u64>,
+    pub(crate) output: Output,
+    /// There is one if output is captured or records are forwarded.
+    pub(crate) sink: Option<Arc<dyn Sink>>,
+}

@@ -1,0 +1,159 @@
+//! A link that can be used before its launch has finished, so that no launch needs a lock held.
+
+use super::link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order};
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind, Result};
+use crate::monitor::Watch;
+use crate::sync::lock;
+use crate::sys::refused;
+use crate::transport::ReplySignal;
+use crate::wait::Step;
+use crate::wire::Frame;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+/// Stands in for a [`Link`], and has its methods. Until the link is there it keeps what is sent
+/// and ordered. A launch that fails shows as an exit.
+pub(crate) struct LinkSlot {
+    state: SlotState,
+    /// A copy of the link's figure, which every call looks at.
+    unsent: usize,
+}
+
+enum SlotState {
+    Launching(Box<Launching>),
+    Linked(Box<dyn Link>),
+}
+
+struct Launching {
+    outcome: Arc<Mutex<Option<Result<Box<dyn Link>>>>>,
+    frames: Vec<Frame>,
+    order: Option<Order>,
+    watch: Watch,
+    due: Deadline,
+}
+
+/// Only a file system that hangs makes a launch take this long.
+const LONGEST_LAUNCH: Duration = Duration::from_secs(60);
+
+impl LinkSlot {
+    /// Also gives the launch, which blocks. Call [`Self::next_event`] once that has run.
+    pub(crate) fn new(
+        launcher: Arc<dyn Launcher>,
+        config: LaunchConfig,
+        watch: Watch,
+    ) -> (Self, impl FnOnce() + Send) {
+        let (outcome, due) = (Arc::default(), Deadline::after(LONGEST_LAUNCH));
+        let wanted = Arc::downgrade(&outcome);
+        let launching = Launching { outcome, frames: Vec::new(), order: None, watch, due };
+        let launch = move || {
+            let Some(outcome) = wanted.upgrade() else { return };
+            let started = watch.start_monitor().map_err(refused("starting the monitor thread"));
+            let link = started.and_then(|()| launcher.launch(&config, watch));
+            *lock(&outcome) = Some(link);
+        };
+        (Self { state: SlotState::Launching(launching.into()), unsent: 0 }, launch)
+    }
+
+    /// Has `launch` run on a helper thread.
+    pub(crate) fn offload(&mut self, launch: impl FnOnce() + Send + 'static) {
+        let SlotState::Launching(launching) = &self.state else { return };
+        launching.watch.fire_at(launching.due);
+        if let Err(error) = launching.watch.offload(launch) {
+            self.fail(refused("starting the thread that launches it")(error));
+        }
+    }
+
+    /// Gives the launch this outcome, in place of running it.
+    pub(crate) fn fail(&mut self, error: Error) {
+        if let SlotState::Launching(launching) = &self.state {
+            *lock(&launching.outcome) = Some(Err(error));
+            launching.watch.fire();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Option<&dyn Link> {
+        if let SlotState::Linked(link) = &self.state { Some(&**link) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn send(&mut self, frame: Frame) {
+        match &mut self.state {
+            SlotState::Linked(link) => self.unsent = link.send(frame),
+            SlotState::Launching(launching) => {
+                self.unsent += frame.weight();
+                launching.frames.push(frame);
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn receive(&mut self) -> Step<Frame> {
+        let SlotState::Linked(link) = &mut self.state else { return Step::Idle };
+        if self.unsent == 0 {
+            return link.receive();
+        }
+        let step = link.receive();
+        self.unsent = link.unsent();
+        step
+    }
+
+    #[inline]
+    pub(crate) fn unsent(&self) -> usize {
+        self.unsent
+    }
+
+    pub(crate) fn signal(&self) -> Option<&Arc<ReplySignal>> {
+        self.get().map(Link::signal)
+    }
+
+    pub(crate) fn request_stack(&mut self) -> Result<()> {
+        match &mut self.state {
+            SlotState::Linked(link) => link.request_stack(),
+            SlotState::Launching(_) => {
+                Err(Error::new(ErrorKind::Timeout, "it cannot give its stack: it is still loading"))
+            }
+        }
+    }
+
+    pub(crate) fn order(&mut self, order: Order) {
+        match &mut self.state {
+            SlotState::Linked(link) => link.order(order),
+            SlotState::Launching(launching) => launching.order = Some(order),
+        }
+    }
+
+    pub(crate) fn audit(&mut self) {
+        if let SlotState::Linked(link) = &mut self.state {
+            link.audit();
+        }
+    }
+
+    pub(crate) fn next_event(&mut self) -> Option<LinkEvent> {
+        let launching = match &mut self.state {
+            SlotState::Linked(link) => return link.next_event(),
+            SlotState::Launching(launching) => launching,
+        };
+        let outcome = lock(&launching.outcome).take();
+        let error = match outcome {
+            Some(Ok(mut link)) => {
+                // The order goes first, so that a worker which is to be killed runs nothing.
+                launching.order.into_iter().for_each(|order| link.order(order));
+                self.unsent = launching.frames.drain(..).fold(0, |_, frame| link.send(frame));
+                self.state = SlotState::Linked(link);
+                return self.next_event();
+            }
+            Some(Err(error)) => error,
+            None if launching.due.has_passed() => {
+                let cause = format!("its program was not running after {LONGEST_LAUNCH:?}");
+                Error::new(ErrorKind::Spawn, cause + "; look for a file system that hangs")
+            }
+            None => {
+                launching.watch.fire_at(launching.due);
+                return None;
+            }
+        };
+        Some(LinkEvent::Exit(Exit { fault: error.into(), taken: Some(0) }))
+    }
+}

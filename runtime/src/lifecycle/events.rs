@@ -1,0 +1,89 @@
+//! What goes into a lifecycle, and what comes out.
+//!
+//! A call is *sent* once a connection has it. While no worker is ready for it, it is *held*.
+
+use crate::connection::Report;
+use crate::incident::Incident;
+use crate::launch::Order;
+use std::time::Duration;
+
+#[derive(Debug)]
+pub(crate) enum Event {
+    /// From the present life's connection.
+    Report(Report),
+    /// The user wants the worker ended.
+    Stop(StopRequest),
+    /// The user wants the worker replaced by a fresh one, with a fresh budget.
+    Restart(StopRequest),
+    /// The worker is to share in another's crash. That revives none which has ended for good.
+    Follow(StopRequest, AfterExit),
+    /// The listener has had the [`Action::Notify`].
+    Notified,
+    /// Time has passed.
+    Tick,
+}
+
+/// A wish to end the present life.
+#[derive(Debug)]
+pub(crate) struct StopRequest {
+    /// What the calls that it cuts off are told.
+    pub(crate) cause: Incident,
+    /// How long the worker may take to finish. `None` kills it at once.
+    pub(crate) grace: Option<Duration>,
+    /// Whether any calls are held. A stop with a grace lets those run too.
+    pub(crate) has_held_calls: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum AfterExit {
+    Stop,
+    Restart,
+}
+
+/// Actions are to be carried out in order, and all before the next event.
+#[derive(Debug)]
+pub(crate) enum Action {
+    /// Open a new connection, and send it the constructor's call.
+    Launch,
+    SendHeld,
+    /// Send the request to drop the struct and exit.
+    SendStop,
+    Order(Order),
+    /// Have the connection report an exit that it has not seen.
+    Abandon,
+    /// Tell the listener, and then step with [`Event::Notified`]. No caller hears of the crash
+    /// before that, so whoever does finds that the listener has acted on it.
+    Notify(Notice),
+    /// Close the connection, and fail the calls that it leaves.
+    FailSent(Incident),
+    /// Close the connection, and hold the calls that it leaves for the next.
+    HoldSent(Incident),
+    FailHeld(Incident),
+    /// Keep this for `watch`, in case that no call reports it.
+    KeepForWatch(Incident),
+    /// The next call is to fail with this, unless it has been reported by then.
+    LoseState(Incident),
+    Reach(Milestone, Result<(), Incident>),
+}
+
+/// What a listener is told.
+#[derive(Clone, Debug)]
+pub(crate) enum Notice {
+    /// The worker has crashed, and will be restarted.
+    Restarting(Incident),
+    /// It has crashed or has failed to come back, and stays dead.
+    GaveUp(Incident),
+}
+
+/// A point in a worker's life that can be waited for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Milestone {
+    /// A constructor has returned, or none will.
+    Started,
+    /// A life has ended. The outcome tells how its shutdown went.
+    ShutDown,
+    /// The same, for those who do not care how. It never fails.
+    Gone,
+    /// The worker has ended, and no restart follows unless one is asked for. It never fails.
+    Over,
+}

@@ -1,0 +1,468 @@
+//! The states of a worker, and the transitions between them.
+
+use super::events::{Action, AfterExit, Event, Milestone, Notice, StopRequest};
+use super::policy::Policy;
+use super::restart::Budget;
+use crate::connection::{ExitOutcome, Report};
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind};
+use crate::incident::Incident;
+use crate::launch::Order;
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// One worker across its restarts.
+#[derive(Debug)]
+pub(crate) struct Lifecycle {
+    pub(super) state: State,
+    pub(crate) policy: Policy,
+    budget: Budget,
+    /// How many times a constructor has returned.
+    starts: u32,
+    name: Arc<str>,
+}
+
+#[derive(Debug)]
+pub(super) enum State {
+    /// The constructor has not returned yet. Without a recovery, somebody asked for this start.
+    Starting(Option<Recovery>),
+    Running,
+    Stopping(Box<Stopping>),
+    /// It will be started again at this time.
+    Backoff(Deadline, Recovery),
+    /// It was ended on request.
+    Stopped(Incident),
+    /// It crashed for good.
+    Dead(Incident),
+}
+
+/// The way back from one crash, over as many failed starts as the policy allows.
+#[derive(Debug)]
+pub(super) struct Recovery {
+    crash: Incident,
+    first_failed_start: Option<Incident>,
+}
+
+/// A life on its way out, on request or after a crash.
+#[derive(Debug)]
+pub(super) struct Stopping {
+    pub(super) stage: StopStage,
+    /// When it is time for the next stage.
+    due: Deadline,
+    request: Option<(StopRequest, AfterExit)>,
+    /// A stop that waits for the requested restart, so that the held calls can run.
+    deferred: Option<StopRequest>,
+    /// Whether this life's constructor has returned.
+    has_started: bool,
+    recovery: Option<Recovery>,
+    /// Once it has exited: the crash, and the pause before a restart if the policy grants one.
+    crash: Option<(Incident, Option<Duration>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(super) enum StopStage {
+    /// It may finish its calls and drop its struct.
+    Grace,
+    Terminating,
+    /// It is to send its stack and die.
+    Tracing,
+    Killing,
+    /// It has crashed and is gone, and the listener is being told.
+    Exited,
+}
+
+/// What is to become of a new call.
+pub(crate) enum Admission<'a> {
+    Send,
+    Hold,
+    /// It goes to the connection only to fail with the crash that is under way.
+    JoinCrash,
+    Refuse(&'a Incident),
+}
+
+/// A transition's input and output.
+struct Transition {
+    now: Instant,
+    actions: Vec<Action>,
+}
+
+impl Lifecycle {
+    /// A worker whose first [`Action::Launch`] is taken as given.
+    pub(crate) fn new(name: Arc<str>, policy: Policy) -> Self {
+        Self { state: State::Starting(None), policy, budget: Budget::default(), starts: 0, name }
+    }
+
+    pub(crate) fn step(&mut self, event: Event, now: Instant) -> Vec<Action> {
+        let out = &mut Transition { now, actions: Vec::new() };
+        match event {
+            Event::Report(Report::Started) => self.on_started(out),
+            Event::Report(Report::Answered) => self.on_answered(out),
+            Event::Report(Report::Overran) => self.stopping().escalate(StopStage::Tracing, out),
+            Event::Report(Report::Broke) => self.stopping().escalate(StopStage::Killing, out),
+            Event::Report(Report::Exited(error, outcome)) => self.on_exit(error, outcome, out),
+            Event::Stop(request) => self.stop(request, out),
+            Event::Restart(request) => {
+                self.budget = Budget::default();
+                self.recovery().map(Option::take);
+                self.end_life(request, AfterExit::Restart, out);
+            }
+            Event::Follow(..) if self.why_over().is_some() => {}
+            Event::Follow(request, AfterExit::Stop) => self.stop(request, out),
+            Event::Follow(request, AfterExit::Restart) => self.follow_restart(request, out),
+            Event::Notified => self.finish_exit(Ok(()), out),
+            Event::Tick => self.on_tick(out),
+        }
+        mem::take(&mut out.actions)
+    }
+
+    fn on_started(&mut self, out: &mut Transition) {
+        self.starts += 1;
+        self.budget.start_succeeded();
+        if let State::Stopping(stopping) = &mut self.state {
+            (stopping.has_started, stopping.recovery) = (true, None);
+        } else {
+            self.state = State::Running;
+            out.actions.extend([Action::SendHeld, Action::Reach(Milestone::Started, Ok(()))]);
+        }
+    }
+
+    fn on_answered(&mut self, out: &mut Transition) {
+        if let grace @ Some(_) = self.policy.single_call {
+            let cause = self.error(ErrorKind::Stopped, "it has finished").into();
+            self.stop(StopRequest { cause, grace, has_held_calls: false }, out);
+        }
+    }
+
+    fn on_tick(&mut self, out: &mut Transition) {
+        if self.due() > Deadline::At(out.now) {
+            return;
+        }
+        match &mut self.state {
+            State::Stopping(stopping) => match stopping.stage {
+                StopStage::Grace => stopping.escalate(StopStage::Terminating, out),
+                StopStage::Killing => out.actions.push(Action::Abandon),
+                _ => stopping.escalate(StopStage::Killing, out),
+            },
+            _ => self.launch(out),
+        }
+    }
+
+    fn launch(&mut self, out: &mut Transition) {
+        let recovery = match mem::replace(&mut self.state, State::Running) {
+            State::Backoff(_, recovery) => Some(recovery),
+            _ => None,
+        };
+        self.launch_with(recovery, out);
+    }
+
+    fn launch_with(&mut self, recovery: Option<Recovery>, out: &mut Transition) {
+        self.state = State::Starting(recovery);
+        out.actions.push(Action::Launch);
+    }
+
+    fn stop(&mut self, request: StopRequest, out: &mut Transition) {
+        // Held calls are queued calls too, which a grace lets finish.
+        if request.grace.is_some() && request.has_held_calls {
+            match &mut self.state {
+                State::Backoff(..) => self.launch(out),
+                State::Stopping(stopping)
+                    if matches!(stopping.request, Some((_, AfterExit::Restart))) =>
+                {
+                    stopping.deferred = Some(request);
+                    return;
+                }
+                _ => {}
+            }
+        }
+        self.end_life(request, AfterExit::Stop, out);
+    }
+
+    fn follow_restart(&mut self, request: StopRequest, out: &mut Transition) {
+        out.actions.push(Action::LoseState(request.cause.clone()));
+        let recovery = Recovery { crash: request.cause.clone(), first_failed_start: None };
+        if !matches!(self.state, State::Backoff(..)) {
+            self.end_life(request, AfterExit::Restart, out);
+        }
+        self.recovery().map(|present| present.get_or_insert(recovery));
+    }
+
+    /// The latest request says what follows, and the shortest grace holds.
+    fn end_life(&mut self, mut request: StopRequest, then: AfterExit, out: &mut Transition) {
+        match (&self.state, then) {
+            (State::Starting(_), AfterExit::Restart) => return,
+            (State::Starting(_) | State::Running, _) if request.grace.is_some() => {
+                out.actions.extend([Action::SendHeld, Action::SendStop]);
+            }
+            (State::Starting(_) | State::Running | State::Stopping(_), _) => {}
+            (_, AfterExit::Restart) => return self.launch_with(None, out),
+            (_, AfterExit::Stop) => {
+                out.reach_gone(Ok(()));
+                return self.end_for_good(request.cause, State::Stopped, out);
+            }
+        }
+        if then == AfterExit::Stop {
+            out.refuse_held(&request.cause);
+        }
+        let stopping = self.stopping();
+        match request.grace {
+            Some(grace) if stopping.stage == StopStage::Grace => {
+                stopping.due = stopping.due.min(Deadline::counted_from(out.now, grace));
+            }
+            Some(_) => {}
+            None => stopping.escalate(StopStage::Killing, out),
+        }
+        if let Some((earlier, _)) = &stopping.request {
+            // Whether the stop counts as forced is up to the request that began it.
+            request.grace = earlier.grace;
+        }
+        (stopping.request, stopping.deferred) = (Some((request, then)), None);
+    }
+
+    /// Decides whether the exit is a crash, and whether a restart follows that.
+    fn on_exit(&mut self, error: Error, outcome: ExitOutcome, out: &mut Transition) {
+        let never_started = self.never_started();
+        let Stopping { stage, ref request, has_started, ref recovery, .. } = *self.stopping();
+        let grace = request.as_ref().map(|(request, _)| request.grace);
+        // A start that somebody asked for is theirs to try again.
+        let is_up_to_policy = request.is_none() && (has_started || recovery.is_some());
+        match (outcome, grace, stage) {
+            (ExitOutcome::Crashed, ..)
+            | (_, None, _)
+            | (ExitOutcome::Died, _, StopStage::Grace) => {}
+            (ExitOutcome::Finished(dropped), _, StopStage::Grace) => {
+                return self.finish_exit(dropped.map_err(Into::into), out);
+            }
+            (_, Some(None), _) => return self.finish_exit(Ok(()), out),
+            (_, Some(Some(grace)), _) => {
+                let cause = format!("it had not shut down after {grace:?}, and was forced to");
+                let forced = self.error(ErrorKind::Timeout, cause).with_state_lost();
+                return self.finish_exit(Err(forced.into()), out);
+            }
+        }
+        let crash = Incident::from(if never_started { error } else { error.with_state_lost() });
+        let pause = is_up_to_policy.then(|| self.grant_restart(has_started, out.now)).flatten();
+        let stopping = self.stopping();
+        (stopping.stage, stopping.due) = (StopStage::Exited, Deadline::Never);
+        stopping.crash = Some((crash.clone(), pause));
+        match pause {
+            None if is_up_to_policy => out.actions.push(Action::Notify(Notice::GaveUp(crash))),
+            Some(_) if has_started => out.actions.push(Action::Notify(Notice::Restarting(crash))),
+            _ => self.finish_exit(Ok(()), out),
+        }
+    }
+
+    fn grant_restart(&mut self, has_started: bool, now: Instant) -> Option<Duration> {
+        let Policy { restart, always_replace, .. } = self.policy;
+        match (has_started, always_replace) {
+            (true, true) => Some(Duration::ZERO),
+            (true, false) => self.budget.spend(restart, now),
+            (false, _) => self.budget.spend_on_failed_start(restart, now),
+        }
+    }
+
+    /// Tells everyone who waits on the life that has ended, and moves on to what follows. The
+    /// outcome of a shutdown is the crash if there was one, and otherwise `shutdown`.
+    fn finish_exit(&mut self, shutdown: Result<(), Incident>, out: &mut Transition) {
+        let State::Stopping(stopping) = mem::replace(&mut self.state, State::Running) else {
+            unreachable!("an exit leads to `Stopping`")
+        };
+        let Stopping { request, deferred, has_started, mut recovery, crash, .. } = *stopping;
+        let (crash, pause) = crash.map_or((None, None), |(crash, pause)| (Some(crash), pause));
+        let cause = crash.as_ref().or(request.as_ref().map(|(request, _)| &request.cause));
+        let cause = cause.expect("an exit is a crash unless it was requested").clone();
+
+        let sends_again = self.policy.single_call.is_some() && pause.is_some() && request.is_none();
+        let close = if sends_again { Action::HoldSent } else { Action::FailSent };
+        out.actions.push(close(cause.clone()));
+        if deferred.is_none() {
+            out.reach_gone(crash.clone().map_or(shutdown, Err));
+        }
+        match (crash, &mut recovery) {
+            (Some(crash), Some(recovery)) if !has_started => {
+                recovery.first_failed_start.get_or_insert(crash);
+            }
+            (Some(crash), _) if !sends_again => out.actions.push(Action::KeepForWatch(crash)),
+            _ => {}
+        }
+        match (request, pause) {
+            (Some((request, AfterExit::Stop)), _) => {
+                self.end_for_good(request.cause, State::Stopped, out);
+            }
+            (Some(_), _) => {
+                self.launch_with(recovery, out);
+                deferred.into_iter().for_each(|stop| self.end_life(stop, AfterExit::Stop, out));
+            }
+            (None, Some(pause)) => {
+                if has_started && !sends_again {
+                    out.actions.push(Action::LoseState(cause.clone()));
+                }
+                let recovery =
+                    recovery.unwrap_or(Recovery { crash: cause, first_failed_start: None });
+                self.state = State::Backoff(Deadline::counted_from(out.now, pause), recovery);
+            }
+            (None, None) => {
+                let cause = match recovery {
+                    Some(recovery) => recovery.give_up(self.budget.failed_starts()),
+                    None if has_started && self.policy.restart.on_crash => {
+                        cause.reworded(|error| {
+                            let why = "it is past its restart limit; the last crash";
+                            error.clone().with_cause(format!("{why}: {}", error.cause()))
+                        })
+                    }
+                    None => cause,
+                };
+                self.end_for_good(cause, State::Dead, out);
+            }
+        }
+    }
+
+    fn end_for_good(
+        &mut self,
+        cause: Incident,
+        state: fn(Incident) -> State,
+        out: &mut Transition,
+    ) {
+        out.refuse_held(&cause);
+        out.actions.push(Action::Reach(Milestone::Over, Ok(())));
+        self.state = state(cause);
+    }
+
+    /// Moves a life to [`State::Stopping`], unless it is there already.
+    fn stopping(&mut self) -> &mut Stopping {
+        if !matches!(self.state, State::Stopping(_)) {
+            self.state = State::Stopping(Box::new(Stopping {
+                stage: StopStage::Grace,
+                due: Deadline::Never,
+                request: None,
+                deferred: None,
+                has_started: self.is_running(),
+                recovery: self.recovery().and_then(Option::take),
+                crash: None,
+            }));
+        }
+        let State::Stopping(stopping) = &mut self.state else { unreachable!() };
+        stopping
+    }
+
+    /// The recovery of a life that is starting or stopping.
+    fn recovery(&mut self) -> Option<&mut Option<Recovery>> {
+        match &mut self.state {
+            State::Starting(recovery) => Some(recovery),
+            State::Stopping(stopping) => Some(&mut stopping.recovery),
+            _ => None,
+        }
+    }
+
+    fn error(&self, kind: ErrorKind, cause: impl Into<String>) -> Error {
+        Error::new(kind, cause).with_worker(self.name.clone())
+    }
+}
+
+/// Questions, which change nothing.
+impl Lifecycle {
+    pub(crate) fn admission(&self) -> Admission<'_> {
+        match &self.state {
+            State::Running => Admission::Send,
+            State::Stopping(it) if it.request.is_none() && it.has_started => Admission::JoinCrash,
+            _ => self.why_over().map_or(Admission::Hold, Admission::Refuse),
+        }
+    }
+
+    /// When [`Event::Tick`] next has something to do.
+    pub(crate) fn due(&self) -> Deadline {
+        match &self.state {
+            State::Backoff(until, _) => *until,
+            State::Stopping(stopping) => stopping.due,
+            _ => Deadline::Never,
+        }
+    }
+
+    /// Why no call will run any more unless a restart is asked for, if that is so.
+    pub(crate) fn why_over(&self) -> Option<&Incident> {
+        match &self.state {
+            State::Stopped(cause) | State::Dead(cause) => Some(cause),
+            State::Stopping(stopping) => match (&stopping.deferred, &stopping.request) {
+                (Some(stop), _) | (_, Some((stop, AfterExit::Stop))) => Some(&stop.cause),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    pub(crate) fn why_dead(&self) -> Option<&Incident> {
+        if let State::Dead(cause) = &self.state { Some(cause) } else { None }
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        matches!(self.state, State::Stopped(_) | State::Dead(_))
+    }
+
+    #[inline]
+    pub(crate) fn is_running(&self) -> bool {
+        matches!(self.state, State::Running)
+    }
+
+    /// True if it is running, and [`Report::Answered`] would change nothing.
+    #[inline]
+    pub(crate) fn is_steady(&self) -> bool {
+        self.is_running() && self.policy.single_call.is_none()
+    }
+
+    /// Whether the next answer moves it on, and so must be read even if nobody waits for it.
+    pub(crate) fn awaits_answer(&self) -> bool {
+        matches!(self.state, State::Starting(_)) || (self.is_running() && !self.is_steady())
+    }
+
+    /// Whether no constructor has returned yet, so that nobody has had the worker.
+    pub(crate) fn never_started(&self) -> bool {
+        self.starts == 0
+    }
+
+    pub(crate) fn restarts(&self) -> u32 {
+        self.starts.saturating_sub(1)
+    }
+}
+
+impl Stopping {
+    /// Moves on to `stage`, unless the stop is past it.
+    fn escalate(&mut self, stage: StopStage, out: &mut Transition) {
+        let (order, time) = match stage {
+            _ if stage <= self.stage => return,
+            StopStage::Terminating => (Order::Terminate, Duration::from_secs(1)),
+            StopStage::Tracing => (Order::TraceAndDie, Duration::from_millis(500)),
+            // Only a process that is stuck in the kernel outlives being killed.
+            _ => (Order::Kill, Duration::from_secs(30)),
+        };
+        (self.stage, self.due) = (stage, Deadline::counted_from(out.now, time));
+        out.actions.push(Action::Order(order));
+    }
+}
+
+impl Recovery {
+    /// The first crash, with why no restart mended it.
+    fn give_up(self, failed_starts: u32) -> Incident {
+        let Some(failure) = self.first_failed_start else { return self.crash };
+        let (crash, first) = (self.crash.error.cause(), failure.error.cause());
+        let cause = match failed_starts {
+            ..=1 => format!("{crash}; then its restart failed with: {first}"),
+            count => format!("{crash}; then {count} restarts failed, the first with: {first}"),
+        };
+        // A worker that only followed another has had no crash of its own but this one.
+        let own = if self.crash.error.kind() == ErrorKind::Stopped { failure } else { self.crash };
+        own.reworded(|error| error.with_cause(cause))
+    }
+}
+
+impl Transition {
+    /// Fails all that waits for a life which will not come.
+    fn refuse_held(&mut self, cause: &Incident) {
+        let started = Action::Reach(Milestone::Started, Err(cause.clone()));
+        self.actions.extend([Action::FailHeld(cause.clone()), started]);
+    }
+
+    fn reach_gone(&mut self, shutdown: Result<(), Incident>) {
+        let gone = Action::Reach(Milestone::Gone, Ok(()));
+        self.actions.extend([Action::Reach(Milestone::ShutDown, shutdown), gone]);
+    }
+}

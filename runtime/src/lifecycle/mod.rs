@@ -1,0 +1,24 @@
+//! What becomes of a worker from one life to the next: events go in, and actions come out.
+//!
+//! ```text
+//!            ┌──────────── Backoff ◄───────────┐
+//!            ▼                                 │ a crash, within the policy
+//! ──► Starting ──► Running ──► Stopping ───────┼──► Dead      a crash, past it
+//!            ▲                                 ├──► Stopped   on request
+//!            └─────────────────────────────────┘ a restart on request
+//! ```
+//!
+//! It does no I/O, takes no lock and reads no clock, so its tests need no process.
+
+mod events;
+mod machine;
+mod policy;
+mod restart;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use events::{Action, AfterExit, Event, Milestone, Notice, StopRequest};
+pub(crate) use machine::{Admission, Lifecycle};
+pub(crate) use policy::Policy;
+pub(crate) use restart::Budget;
+pub use restart::Restart;

@@ -1,0 +1,206 @@
+//! The one background thread, which notices deaths, deadlines and replies that nobody waits for.
+//!
+//! Every worker's time limit depends on it, so it does only what is short. What may block goes
+//! through [`Watch::offload`].
+
+use crate::deadline::Deadline;
+use crate::sync::lock;
+use crate::sys::fork::Generation;
+use crate::sys::poller::Poller;
+use crate::sys::thread::{self, Role};
+use std::cell::Cell;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::io;
+use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
+
+/// Something that the monitor looks after.
+pub(crate) trait Watched: Send + Sync {
+    /// Deals with whatever has happened, which may be nothing. It must not block.
+    fn on_event(&self);
+}
+
+/// The registration of one [`Watched`]. To *fire* it is to have the monitor call `on_event`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Watch {
+    id: u64,
+    generation: Generation,
+}
+
+struct Monitor {
+    generation: Generation,
+    /// There is one once the thread runs.
+    poller: Option<Arc<Poller>>,
+    next_id: u64,
+    /// Each with the earliest time at which it has asked to be fired.
+    watched: BTreeMap<u64, (Weak<dyn Watched>, Deadline)>,
+    /// An entry counts only if `watched` still has its time.
+    alarms: BinaryHeap<Reverse<(Instant, u64)>>,
+    /// What has been offloaded and not begun, and how many threads are working through it.
+    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
+    helpers: usize,
+}
+
+/// Enough that a few slow launches hold up no other, and so few that a large group's restart needs
+/// hardly more descriptors than the group does.
+const MOST_HELPERS: usize = 4;
+
+thread_local! {
+    static IS_MONITOR: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this is the monitor's thread, which must never wait for the monitor.
+pub(crate) fn on_monitor_thread() -> bool {
+    IS_MONITOR.get()
+}
+
+impl Watch {
+    /// It is not fired before [`Self::start_monitor`] has succeeded once.
+    pub(crate) fn new(watched: Weak<dyn Watched>) -> Self {
+        with_monitor(|monitor| {
+            monitor.next_id += 1;
+            monitor.watched.insert(monitor.next_id, (watched, Deadline::Never));
+            Self { id: monitor.next_id, generation: monitor.generation }
+        })
+    }
+
+    /// Starts the monitor's thread, unless it runs already.
+    pub(crate) fn start_monitor(self) -> io::Result<()> {
+        with_monitor(Monitor::poller).map(drop)
+    }
+
+    /// Fires each time that `fd` gets input, for as long as any process holds it open.
+    pub(crate) fn on_input(self, fd: impl AsFd) -> io::Result<()> {
+        with_monitor(Monitor::poller)?.add(fd, self.id)
+    }
+
+    /// Fires when the other end of `socket` is closed.
+    pub(crate) fn on_hangup(self, socket: impl AsFd) -> io::Result<()> {
+        with_monitor(Monitor::poller)?.add_hangup(socket, self.id)
+    }
+
+    /// Fires once at `deadline`. Of several such requests only the earliest is kept.
+    pub(crate) fn fire_at(self, deadline: Deadline) {
+        let Deadline::At(moment) = deadline else { return };
+        with_monitor(|monitor| {
+            let entry = monitor.watched.get_mut(&self.id).filter(|(_, due)| deadline < *due);
+            let Some((_, due)) = entry else { return };
+            *due = deadline;
+            monitor.alarms.push(Reverse((moment, self.id)));
+            if monitor.alarms.peek() == Some(&Reverse((moment, self.id))) {
+                monitor.set_alarm();
+            }
+        });
+    }
+
+    pub(crate) fn fire(self) {
+        self.fire_at(Deadline::now());
+    }
+
+    /// Runs `job`, which may block, on a helper thread, and then fires.
+    pub(crate) fn offload(self, job: impl FnOnce() + Send + 'static) -> io::Result<()> {
+        with_monitor(|monitor| {
+            if monitor.helpers < MOST_HELPERS {
+                match thread::spawn("procworker-job", Role::Background, run_jobs) {
+                    Ok(_) => monitor.helpers += 1,
+                    Err(error) if monitor.helpers == 0 => return Err(error),
+                    Err(_) => {}
+                }
+            }
+            monitor.jobs.push_back(Box::new(move || {
+                job();
+                self.fire();
+            }));
+            Ok(())
+        })
+    }
+
+    pub(crate) fn cancel(self) {
+        with_monitor(|monitor| monitor.watched.remove(&self.id));
+    }
+
+    /// Whether this process is a fork of the one that made the watch.
+    pub(crate) fn is_inherited(self) -> bool {
+        !self.generation.is_current()
+    }
+}
+
+fn with_monitor<T>(action: impl FnOnce(&mut Monitor) -> T) -> T {
+    static MONITOR: Mutex<Option<Monitor>> = Mutex::new(None);
+    let mut slot = lock(&MONITOR);
+    // A fork has none of its parent's threads, and must not drop what they were working on.
+    let inherited = slot.take_if(|monitor| !monitor.generation.is_current());
+    let next_id = inherited.as_ref().map_or(0, |monitor| monitor.next_id);
+    std::mem::forget(inherited);
+    action(slot.get_or_insert_with(|| Monitor::new(next_id)))
+}
+
+impl Monitor {
+    fn new(next_id: u64) -> Self {
+        let (generation, (watched, alarms, jobs)) = (Generation::current(), Default::default());
+        Self { generation, poller: None, next_id, watched, alarms, jobs, helpers: 0 }
+    }
+
+    fn poller(&mut self) -> io::Result<Arc<Poller>> {
+        if let Some(poller) = &self.poller {
+            return Ok(poller.clone());
+        }
+        let poller = Arc::new(Poller::new()?);
+        let shared = poller.clone();
+        thread::spawn("procworker", Role::Background, move || run(&shared))?;
+        Ok(self.poller.insert(poller).clone())
+    }
+
+    fn set_alarm(&self) {
+        if let (Some(poller), Some(Reverse((moment, _)))) = (&self.poller, self.alarms.peek()) {
+            poller.set_alarm(moment.saturating_duration_since(Instant::now()));
+        }
+    }
+
+    fn collect_due(&mut self, ids: &mut Vec<u64>) {
+        let now = Instant::now();
+        while let Some(&Reverse((moment, id))) = self.alarms.peek() {
+            let entry = self.watched.get_mut(&id).filter(|(_, due)| *due == Deadline::At(moment));
+            match entry {
+                Some(_) if moment > now => break,
+                Some((_, due)) => {
+                    *due = Deadline::Never;
+                    ids.push(id);
+                }
+                None => {}
+            }
+            self.alarms.pop();
+        }
+        self.set_alarm();
+    }
+}
+
+fn run(poller: &Poller) -> ! {
+    IS_MONITOR.set(true);
+    let mut ids = Vec::with_capacity(64);
+    loop {
+        if poller.wait(&mut ids) {
+            with_monitor(|monitor| monitor.collect_due(&mut ids));
+        }
+        for id in ids.drain(..) {
+            let watched = with_monitor(|monitor| monitor.watched.get(&id)?.0.upgrade());
+            // A waker is the user's code. Its panic must not end the watch over everyone else.
+            let _ = catch_unwind(AssertUnwindSafe(|| watched.inspect(|it| it.on_event())));
+        }
+    }
+}
+
+/// A helper ends as soon as no job is left, so an idle program has none.
+fn run_jobs() {
+    let next = |monitor: &mut Monitor| {
+        let job = monitor.jobs.pop_front();
+        monitor.helpers -= usize::from(job.is_none());
+        job
+    };
+    while let Some(job) = with_monitor(next) {
+        let _ = catch_unwind(AssertUnwindSafe(job));
+    }
+}

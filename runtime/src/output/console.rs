@@ -1,0 +1,110 @@
+//! One worker's output and log records on the caller's side, across its restarts.
+
+use super::history::OutputHistory;
+use super::mode::Output;
+use super::outbox::{Item, Outbox};
+use super::pipes::Sink;
+use super::printer::Printer;
+use super::records::Loggers;
+use crate::deadline::Deadline;
+use crate::error::{Error, Result};
+use crate::line::{Line, OutputStream};
+use crate::monitor::Watch;
+use crate::sync::lock;
+use crate::sys::refused;
+use crate::wire::Levels;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+/// It is fed by whatever link the worker has, and knows nothing of pipes.
+#[derive(Debug)]
+pub(crate) struct Console {
+    name: Arc<str>,
+    /// The most verbose records that the worker is to send.
+    pub(crate) levels: Levels,
+    history: Option<Mutex<OutputHistory>>,
+    prints: bool,
+    /// There is one if anything is to be printed or logged.
+    outbox: Option<(Arc<Outbox>, Arc<Printer>)>,
+}
+
+impl Console {
+    /// `None` if nothing is captured or forwarded. Printed lines begin with `prefix`.
+    ///
+    /// It must be called on the user's thread, whose output capture and subscriber it takes on.
+    pub(crate) fn open(
+        name: Arc<str>,
+        mode: Output,
+        prefix: String,
+        forward_logs: bool,
+    ) -> Result<Option<Arc<Self>>> {
+        let loggers = Loggers::current();
+        let levels = if forward_logs { loggers.levels() } else { Levels::default() };
+        let (prints, logs) = (mode.is_prefixed(), levels != Levels::default());
+        if !logs && !mode.is_captured() {
+            return Ok(None);
+        }
+        let printer = (prints || logs).then(Printer::of_this_thread).transpose();
+        let printer = printer.map_err(refused("starting the thread that relays its output"))?;
+        let outbox = printer
+            .map(|printer| (Outbox::new(name.clone(), prefix, loggers, printer.stalls()), printer));
+        let history = mode.is_collected().then(Mutex::default);
+        Ok(Some(Arc::new(Self { name, levels, history, prints, outbox })))
+    }
+
+    /// Takes the bytes of a `Kind::Log` frame.
+    pub(crate) fn log(&self, record: &[u8]) {
+        self.enqueue(Item::Record(record.into()));
+    }
+
+    /// Waits until what has come so far is printed and logged, unless the printer is stuck.
+    #[inline]
+    pub(crate) fn flush(&self, deadline: Deadline) {
+        if let Some((outbox, _)) = self.outbox.as_ref().filter(|(outbox, _)| outbox.is_busy()) {
+            outbox.flush(deadline);
+        }
+    }
+
+    /// The collected lines of `consoles`, in the order in which they were read.
+    pub(crate) fn lines<'a>(consoles: impl IntoIterator<Item = &'a Self>) -> Vec<Line> {
+        let of = |console: &Self| Some(console.history()?.newest(&console.name, usize::MAX));
+        let mut lines: Vec<_> = consoles.into_iter().filter_map(of).flatten().collect();
+        lines.sort_by_key(|(stamp, _)| *stamp);
+        lines.into_iter().map(|(_, line)| line).collect()
+    }
+
+    /// Adds the newest collected lines.
+    #[cold]
+    pub(crate) fn annotate(&self, error: Error) -> Error {
+        match self.history() {
+            Some(mut history) => error.with_output(history.tail(&self.name)),
+            None => error,
+        }
+    }
+
+    fn history(&self) -> Option<MutexGuard<'_, OutputHistory>> {
+        self.history.as_ref().map(lock)
+    }
+
+    fn enqueue(&self, item: Item) {
+        if let Some((outbox, printer)) = &self.outbox
+            && outbox.push(item)
+        {
+            printer.schedule(outbox.clone());
+        }
+    }
+}
+
+impl Sink for Console {
+    fn print(&self, stream: OutputStream, text: &str) {
+        if let Some(mut history) = self.history() {
+            history.push(stream, text);
+        }
+        if self.prints {
+            self.enqueue(Item::Lines(stream, text.into()));
+        }
+    }
+
+    fn is_full(&self, watch: Watch) -> bool {
+        self.outbox.as_ref().is_some_and(|(outbox, _)| outbox.is_full(watch))
+    }
+}

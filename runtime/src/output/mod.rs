@@ -1,0 +1,28 @@
+//! Where a worker's output and log records go.
+//!
+//! ```text
+//! OutputPipes ──────► Console ──► OutputHistory              `Handle::output`, errors
+//! `Kind::Log` frames ──┘  └─────► Outbox ──► Printer thread  `print!`, the logger
+//! ```
+//!
+//! Printing and logging can block, so only the printer does either. All else here can run on the
+//! monitor's thread, or under a worker's lock.
+
+mod console;
+mod history;
+mod mode;
+mod outbox;
+mod pipes;
+mod printer;
+mod records;
+#[cfg(feature = "tracing")]
+mod sites;
+
+pub(crate) use console::Console;
+pub use mode::Output;
+pub(crate) use pipes::{OutputPipes, Sink};
+
+#[cfg(fuzzing)]
+pub(crate) fn log_record(bytes: &[u8]) {
+    records::Loggers::current().log("fuzz", bytes);
+}

@@ -1,0 +1,224 @@
+//! What one worker has waiting to be printed or logged.
+//!
+//! While the printer makes progress a flood is slowed to its pace, and nothing is lost. Once it is
+//! stuck nobody waits for it any more, and the oldest items give way to new ones.
+
+use super::records::Loggers;
+use crate::deadline::Deadline;
+use crate::line::OutputStream;
+use crate::monitor::{Watch, on_monitor_thread};
+use crate::sync::lock;
+use crate::wait::Signal;
+use std::collections::VecDeque;
+use std::fmt::{self, Write as _};
+use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+#[derive(Debug)]
+pub(super) struct Outbox {
+    name: Arc<str>,
+    prefix: String,
+    loggers: Loggers,
+    stalls: Arc<StallDetector>,
+    backlog: Mutex<Backlog>,
+    progress: Signal,
+    /// Whether the printer has it scheduled. It changes only under the lock.
+    busy: AtomicBool,
+}
+
+#[derive(Debug)]
+pub(super) enum Item {
+    Lines(OutputStream, Box<str>),
+    Record(Box<[u8]>),
+}
+
+#[derive(Debug, Default)]
+struct Backlog {
+    items: VecDeque<Item>,
+    weight: usize,
+    /// Items are numbered from 1. These are the latest to be pushed and to be passed on.
+    pushed: u64,
+    passed: u64,
+    /// The lowest number that somebody waits for.
+    awaited: Option<u64>,
+    /// The lines and the records that were dropped since the last notice.
+    dropped: (usize, usize),
+    /// The worker, if it is being held up.
+    held: Option<Watch>,
+}
+
+/// Tells whether a printer is making progress.
+#[derive(Debug, Default)]
+pub(super) struct StallDetector {
+    /// When its present write counts as stuck, if it is in one.
+    stuck_at: Mutex<Option<Deadline>>,
+    thread: OnceLock<ThreadId>,
+}
+
+/// A worker is held up while this much waits.
+const FULL: usize = 64 << 10;
+const MOST_WAITING: usize = 8 << 20;
+/// A printer is stuck when one write or one record has taken this long.
+const STUCK_AFTER: Duration = Duration::from_secs(1);
+
+impl Outbox {
+    pub(super) fn new(
+        name: Arc<str>,
+        prefix: String,
+        loggers: Loggers,
+        stalls: Arc<StallDetector>,
+    ) -> Arc<Self> {
+        let (backlog, progress, busy) = Default::default();
+        Arc::new(Self { name, prefix, loggers, stalls, backlog, progress, busy })
+    }
+
+    /// True if the printer has to be told.
+    pub(super) fn push(&self, item: Item) -> bool {
+        let backlog = &mut *lock(&self.backlog);
+        (backlog.weight, backlog.pushed) = (backlog.weight + item.weight(), backlog.pushed + 1);
+        while let Some(oldest) = backlog.items.pop_front_if(|_| backlog.weight > MOST_WAITING) {
+            backlog.weight -= oldest.weight();
+            match oldest {
+                Item::Lines(_, text) => backlog.dropped.0 += text.lines().count(),
+                Item::Record(_) => backlog.dropped.1 += 1,
+            }
+        }
+        backlog.items.push_back(item);
+        !self.busy.swap(true, Relaxed)
+    }
+
+    /// The worker's lock orders this after the push of whatever came before an answer.
+    #[inline]
+    pub(super) fn is_busy(&self) -> bool {
+        self.busy.load(Relaxed)
+    }
+
+    pub(super) fn is_full(&self, watch: Watch) -> bool {
+        let (mut backlog, stuck_at) = (lock(&self.backlog), self.stalls.stuck_at());
+        let full = backlog.weight > FULL && !stuck_at.has_passed();
+        if full {
+            backlog.held = Some(watch);
+            watch.fire_at(stuck_at);
+        }
+        full
+    }
+
+    /// Waits until all that has been pushed is passed on, unless the printer is stuck.
+    pub(super) fn flush(&self, deadline: Deadline) {
+        // A waker may take a reply, and so may a logger.
+        if on_monitor_thread() || self.stalls.thread.get() == Some(&thread::current().id()) {
+            return;
+        }
+        let last = lock(&self.backlog).pushed;
+        let is_flushed = || {
+            let backlog = &mut *lock(&self.backlog);
+            backlog.awaited = Some(backlog.awaited.map_or(last, |other| other.min(last)));
+            (backlog.passed >= last).then_some(())
+        };
+        // The printer may have moved on since `stuck_at` was read.
+        let until = || deadline.min(self.stalls.stuck_at());
+        while self.progress.wait(until(), is_flushed).is_none() && !until().has_passed() {}
+    }
+
+    /// Prints or logs the oldest item. True if there are more. Only the printer calls it.
+    pub(super) fn pass_one(&self) -> bool {
+        let mut backlog = lock(&self.backlog);
+        let item = backlog.items.pop_front().expect("a busy outbox has an item");
+        let (number, dropped) =
+            (backlog.pushed - backlog.items.len() as u64, mem::take(&mut backlog.dropped));
+        backlog.weight -= item.weight();
+        if backlog.weight <= FULL / 2
+            && let Some(watch) = backlog.held.take()
+        {
+            watch.fire();
+        }
+        drop(backlog);
+
+        // A logger's panic has been reported by the hook, and must not silence other records.
+        let _ = catch_unwind(AssertUnwindSafe(|| self.pass(&item, dropped)));
+        *lock(&self.stalls.stuck_at) = None;
+
+        let mut backlog = lock(&self.backlog);
+        backlog.passed = number;
+        if backlog.awaited.take_if(|awaited| *awaited <= number).is_some() {
+            self.progress.notify_all();
+        }
+        let more = !backlog.items.is_empty();
+        if !more {
+            backlog.items.shrink_to(64);
+        }
+        self.busy.store(more, Relaxed);
+        more
+    }
+
+    fn pass(&self, item: &Item, (lines, records): (usize, usize)) {
+        self.stalls.note_progress();
+        if lines > 0 {
+            let notice = format!("procworker dropped {lines} line(s) while printing was blocked");
+            self.print(OutputStream::Stderr, &notice);
+        }
+        if records > 0 {
+            let notice =
+                format!("procworker dropped {records} record(s) while logging was blocked");
+            self.loggers.warn(&self.name, &notice);
+        }
+        match item {
+            Item::Lines(stream, text) => self.print(*stream, text),
+            Item::Record(bytes) => self.loggers.log(&self.name, bytes),
+        }
+    }
+
+    fn print(&self, stream: OutputStream, text: &str) {
+        /// Stdout and stderr may be one pipe, in which long writes of two printers would mix.
+        static TURN: Mutex<()> = Mutex::new(());
+        let (mut lines, mut batch) = (text.lines().peekable(), String::new());
+        while let Some(line) = lines.next() {
+            let _ = writeln!(batch, "{}{line}", self.prefix);
+            if batch.len() >= 2048 || lines.peek().is_none() {
+                let _turn = lock(&TURN);
+                // Only these macros reach libtest's capture.
+                match stream {
+                    OutputStream::Stdout => print!("{}", Unfailing(&batch)),
+                    OutputStream::Stderr => eprint!("{}", Unfailing(&batch)),
+                }
+                batch.clear();
+                self.stalls.note_progress();
+            }
+        }
+    }
+}
+
+impl Item {
+    fn weight(&self) -> usize {
+        let len = match self {
+            Self::Lines(_, text) => text.len(),
+            Self::Record(bytes) => bytes.len(),
+        };
+        len + 2 * size_of::<Self>()
+    }
+}
+
+impl StallDetector {
+    fn note_progress(&self) {
+        self.thread.get_or_init(|| thread::current().id());
+        *lock(&self.stuck_at) = Some(Deadline::after(STUCK_AFTER));
+    }
+
+    /// The earliest time at which the printer can count as stuck.
+    fn stuck_at(&self) -> Deadline {
+        lock(&self.stuck_at).unwrap_or_else(|| Deadline::after(STUCK_AFTER))
+    }
+}
+
+/// Text that keeps `print!` from panicking when the reader of stdout has gone.
+struct Unfailing<'a>(&'a str);
+
+impl fmt::Display for Unfailing<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0).or(Ok(()))
+    }
+}

@@ -1,0 +1,182 @@
+//! Reads a process's pipes into a sink, and holds the process up while the sink is full.
+
+use super::mode::Output;
+use crate::line::OutputStream;
+use crate::monitor::Watch;
+use crate::sys::pipe::Pipe;
+use crate::wire::{Frame, Kind};
+use std::process::Command;
+use std::sync::Arc;
+use std::{fmt, io};
+
+/// The way from one process to its sink.
+pub(crate) struct OutputPipes {
+    sink: Arc<dyn Sink>,
+    watch: Watch,
+    /// Stdout and stderr, or neither.
+    pipes: Vec<(Pipe, Splitter)>,
+    /// The weight of the records since the sink was last asked whether it is full. `None` once the
+    /// process has ended, and so cannot be held up.
+    logged: Option<usize>,
+    holding: bool,
+}
+
+/// Takes what a worker prints. No method blocks.
+///
+/// A link hands over what was printed before an answer or an exit, before it tells of that.
+pub(crate) trait Sink: fmt::Debug + Send + Sync {
+    /// Takes one or more lines, each with its `\n`.
+    fn print(&self, stream: OutputStream, text: &str);
+
+    /// Whether the worker had better be held up, with its lines and records left unread. If so,
+    /// `watch` is fired when it is time to ask again.
+    fn is_full(&self, _watch: Watch) -> bool {
+        false
+    }
+}
+
+/// A longer line is cut into pieces of this many bytes.
+const LONGEST_LINE: usize = 1 << 20;
+/// This much may be logged between two looks at the sink, so a flood of lines starves no record.
+const LOGGED_AT_A_TIME: usize = 64 << 10;
+
+impl OutputPipes {
+    /// Gives `command` its pipes, if `mode` captures its output.
+    pub(crate) fn open(
+        sink: Arc<dyn Sink>,
+        mode: Output,
+        watch: Watch,
+        command: &mut Command,
+    ) -> io::Result<Self> {
+        let mut pipes = Vec::new();
+        let mut open = |stream| {
+            let (ours, theirs) = Pipe::open()?;
+            watch.on_input(&ours)?;
+            pipes.push((ours, Splitter { stream, unfinished: Vec::new() }));
+            io::Result::Ok(theirs)
+        };
+        if mode.is_captured() {
+            command.stdout(open(OutputStream::Stdout)?).stderr(open(OutputStream::Stderr)?);
+        }
+        Ok(Self { sink, watch, pipes, logged: Some(0), holding: false })
+    }
+
+    /// Whether frames are to be left unread for now.
+    #[inline]
+    pub(crate) fn is_holding(&self) -> bool {
+        self.holding
+    }
+
+    /// Passes on what was printed before `frame` was sent.
+    #[inline]
+    pub(crate) fn before_frame(&mut self, frame: &Frame) {
+        if frame.kind != Kind::Log {
+            return self.drain();
+        }
+        let Some(logged) = &mut self.logged else { return };
+        *logged += frame.weight();
+        if *logged > LOGGED_AT_A_TIME {
+            (*logged, self.holding) = (0, self.sink.is_full(self.watch));
+        }
+    }
+
+    /// Reads what has come, unless the sink is full.
+    pub(crate) fn on_event(&mut self) {
+        if !self.sink.is_full(self.watch) {
+            self.holding = false;
+            self.drain();
+        }
+    }
+
+    /// Passes on the rest, once the process has ended.
+    pub(crate) fn finish(&mut self) {
+        self.drain();
+        (self.logged, self.holding) = (None, false);
+        self.pipes.drain(..).for_each(|(_, splitter)| splitter.finish(&*self.sink));
+    }
+
+    #[inline]
+    fn drain(&mut self) {
+        for (pipe, splitter) in &mut self.pipes {
+            let known = splitter.unfinished.len();
+            if pipe.take_all(&mut splitter.unfinished) {
+                self.watch.fire();
+            }
+            splitter.split(known, &*self.sink);
+        }
+    }
+}
+
+/// Finds the lines in a stream of bytes.
+struct Splitter {
+    stream: OutputStream,
+    unfinished: Vec<u8>,
+}
+
+impl Splitter {
+    /// Passes on the lines that are complete. The first `known` bytes have no line ending.
+    fn split(&mut self, mut known: usize, sink: &dyn Sink) {
+        loop {
+            let window = &self.unfinished[..self.unfinished.len().min(LONGEST_LINE + 1)];
+            let end = match window[known..].iter().rposition(|&byte| byte == b'\n') {
+                Some(newline) => known + newline + 1,
+                None if window.len() <= LONGEST_LINE => break,
+                // Never within a character, which has at most three such bytes.
+                None => (LONGEST_LINE - 3..=LONGEST_LINE)
+                    .rfind(|&at| window[at] & 0xC0 != 0x80)
+                    .unwrap_or(LONGEST_LINE),
+            };
+            self.emit(end, sink);
+            known = 0;
+        }
+        if self.unfinished.is_empty() {
+            self.unfinished.shrink_to(128 << 10);
+        }
+    }
+
+    fn finish(mut self, sink: &dyn Sink) {
+        if !self.unfinished.is_empty() {
+            self.emit(self.unfinished.len(), sink);
+        }
+    }
+
+    fn emit(&mut self, end: usize, sink: &dyn Sink) {
+        let mut text = String::from_utf8_lossy(&self.unfinished[..end]);
+        if !text.ends_with('\n') {
+            text.to_mut().push('\n');
+        }
+        sink.print(self.stream, &text);
+        self.unfinished.drain(..end);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::sync::Mutex;
+
+    impl Sink for Mutex<String> {
+        fn print(&self, _: OutputStream, text: &str) {
+            assert!(text.ends_with('\n'));
+            self.lock().unwrap().push_str(text);
+        }
+    }
+
+    #[test]
+    fn the_lines_do_not_depend_on_how_the_bytes_arrive() {
+        let (longest, wide) = ("a".repeat(LONGEST_LINE), "€".repeat(LONGEST_LINE / 3));
+        let input = format!("é\n\n{longest}\n{longest}b\n{wide}€€\nend");
+        let expected = format!("é\n\n{longest}\n{longest}\nb\n{wide}\n€€\nend\n");
+        for size in [1021, 65_536, LONGEST_LINE + 5, usize::MAX] {
+            let sink = Mutex::new(String::new());
+            let mut splitter = Splitter { stream: OutputStream::Stdout, unfinished: Vec::new() };
+            for piece in input.as_bytes().chunks(size) {
+                let known = splitter.unfinished.len();
+                splitter.unfinished.extend(piece);
+                splitter.split(known, &sink);
+            }
+            splitter.finish(&sink);
+            assert!(sink.into_inner().unwrap() == expected, "in pieces of {size}");
+        }
+    }
+}

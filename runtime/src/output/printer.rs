@@ -1,0 +1,59 @@
+//! The thread that prints and logs for the workers that one thread has spawned.
+//!
+//! A new thread inherits libtest's capture from the one that starts it. So with one printer for each
+//! spawning thread, a worker's output counts as that of its own test.
+
+use super::outbox::{Outbox, StallDetector};
+use crate::sys::fork::Generation;
+use crate::sys::thread::{self, Role};
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Weak};
+
+/// The thread ends once this is dropped and nothing is left to pass on.
+#[derive(Debug)]
+pub(super) struct Printer {
+    busy: Sender<Arc<Outbox>>,
+    stalls: Arc<StallDetector>,
+    /// A fork inherits the printer, but not its thread.
+    generation: Generation,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Weak<Printer>> = const { RefCell::new(Weak::new()) };
+}
+
+impl Printer {
+    pub(super) fn of_this_thread() -> io::Result<Arc<Self>> {
+        let current = CURRENT.try_with(|current| current.borrow().upgrade()).ok().flatten();
+        if let Some(printer) = current.filter(|printer| printer.generation.is_current()) {
+            return Ok(printer);
+        }
+        let (busy, receiver) = mpsc::channel();
+        thread::spawn("procworker-out", Role::Background, move || run(&receiver))?;
+        let printer =
+            Arc::new(Self { busy, stalls: Arc::default(), generation: Generation::current() });
+        let _ = CURRENT.try_with(|current| current.replace(Arc::downgrade(&printer)));
+        Ok(printer)
+    }
+
+    pub(super) fn stalls(&self) -> Arc<StallDetector> {
+        self.stalls.clone()
+    }
+
+    /// Has `outbox` emptied.
+    pub(super) fn schedule(&self, outbox: Arc<Outbox>) {
+        self.busy.send(outbox).expect("the thread outlives its printer");
+    }
+}
+
+/// Takes the outboxes in turn, so that one worker's flood delays the others but little.
+fn run(busy: &Receiver<Arc<Outbox>>) {
+    let mut turns = VecDeque::new();
+    while let Some(outbox) = turns.pop_front().or_else(|| busy.recv().ok()) {
+        let more = outbox.pass_one();
+        turns.extend(busy.try_iter().chain(more.then_some(outbox)));
+    }
+}

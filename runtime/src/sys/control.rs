@@ -1,0 +1,30 @@
+//! The messages on a worker's control socket. Each is one [`Tag`] and a body.
+
+/// What a control message holds. All but the first go only from the worker to its parent.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Tag {
+    /// The attachments of one frame.
+    Attachments,
+    /// A [`Crash`](super::report::Crash).
+    Crash,
+    /// The raw stack of a worker that carries on.
+    Stack,
+    /// The raw stack at the crash or overrun that ends the worker.
+    LastStack,
+    /// The fault of the latest panic, in case it ends in an abort.
+    Panic,
+    /// The fault for which the worker gives up and exits.
+    GaveUp,
+}
+
+/// The longest message, tag included.
+pub(crate) const MAX_LEN: usize = 16 << 10;
+
+impl Tag {
+    pub(crate) const COUNT: usize = Self::GaveUp as usize + 1;
+
+    /// The message with this tag and `body`.
+    pub(crate) fn with(self, body: &[u8]) -> Vec<u8> {
+        [&[self as u8], body].concat()
+    }
+}

@@ -1,0 +1,117 @@
+//! The one way to wait: look, spin for a moment, yield for a while, then sleep on a [`Signal`].
+//!
+//! Threads wait in [`block`], and futures in [`poll`]. What they wait for is a [`Wait`].
+
+mod signal;
+mod spin;
+
+pub(crate) use signal::{SLEEPING, Signal};
+pub(crate) use spin::{SpinPolicy, share_yield_cooldown};
+
+use crate::deadline::Deadline;
+use std::cell::Cell;
+use std::task::{Context, Poll, Waker};
+
+/// The outcome of one attempt that does not block.
+#[derive(Debug)]
+pub(crate) enum Step<T> {
+    /// Nothing can be done until somebody else acts.
+    Idle,
+    /// Some data moved, so another attempt is worth making at once.
+    Moved,
+    Done(T),
+}
+
+/// Something that a thread can wait for.
+pub(crate) trait Wait {
+    type Output;
+
+    /// Makes one attempt, which does not block.
+    fn look(&mut self) -> Step<Self::Output>;
+
+    /// Subscribes to a signal, and looks once more. If that finds nothing, sleeps until the signal
+    /// comes or `deadline` passes. It may also return for no reason.
+    fn sleep(&mut self, deadline: Deadline) -> Step<Self::Output>;
+}
+
+/// Something that a future can wait for too.
+pub(crate) trait Await: Wait {
+    /// Whether [`Wait::look`] is known to succeed, without reading anything from a worker.
+    fn is_settled(&self) -> bool;
+
+    /// Has `waker` woken when another look is worth making, which may be at once.
+    fn register(&mut self, waker: &Waker);
+}
+
+/// A future gives way to other tasks after this many were ready in a row on its thread.
+const READY_STREAK: u8 = 32;
+
+thread_local! {
+    static STREAK: Cell<u8> = const { Cell::new(0) };
+}
+
+/// Blocks until `waited` is done. `None` if `deadline` comes first.
+#[inline]
+pub(crate) fn block<W: Wait>(
+    waited: &mut W,
+    mut spin: SpinPolicy,
+    deadline: Deadline,
+) -> Option<W::Output> {
+    loop {
+        match waited.look() {
+            Step::Done(value) => return Some(value),
+            // A spin is too short to be worth a look at the clock.
+            Step::Idle if spin.is_spinning() => _ = spin.pause(),
+            _ if deadline.has_passed() => return None,
+            Step::Moved => spin = SpinPolicy::ADAPTIVE,
+            Step::Idle if spin.pause() => {}
+            Step::Idle => match waited.sleep(deadline) {
+                Step::Done(value) => return Some(value),
+                Step::Moved => spin = SpinPolicy::ADAPTIVE,
+                Step::Idle => {}
+            },
+        }
+    }
+}
+
+/// Polls `awaited` for a future. It spins for a moment, but never yields the core or sleeps.
+///
+/// A quick call is thus ready at its first poll, so a loop of such calls would never return to its
+/// executor. That is what [`READY_STREAK`] prevents.
+#[inline]
+pub(crate) fn poll<W: Await>(
+    awaited: &mut W,
+    mut spin: SpinPolicy,
+    context: &Context<'_>,
+) -> Poll<W::Output> {
+    let streak = STREAK.replace(0);
+    if streak >= READY_STREAK && !awaited.is_settled() {
+        context.waker().wake_by_ref();
+        return Poll::Pending;
+    }
+    loop {
+        if let Step::Done(value) = awaited.look() {
+            STREAK.set(streak.saturating_add(1));
+            return Poll::Ready(value);
+        } else if !spin.pause_briefly() {
+            awaited.register(context.waker());
+            return Poll::Pending;
+        }
+    }
+}
+
+impl<T> Step<T> {
+    #[inline]
+    pub(crate) fn moved_if(moved: bool) -> Self {
+        if moved { Self::Moved } else { Self::Idle }
+    }
+
+    #[inline]
+    pub(crate) fn map<U>(self, f: impl FnOnce(T) -> U) -> Step<U> {
+        match self {
+            Self::Idle => Step::Idle,
+            Self::Moved => Step::Moved,
+            Self::Done(value) => Step::Done(f(value)),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! How long to keep looking before going to sleep.
+//!
+//! Spinning is fastest when the other side has a core to itself, and useless when it has not.
+//! Yielding is fastest when workers outnumber cores, and ruinous when another program takes the
+//! core for a whole time slice. So a wait spins, then yields, then sleeps, and each of the first
+//! two is left out for a while after it has gone badly.
+
+use crate::sys::clock;
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// How far one wait has got.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SpinPolicy(Stage);
+
+#[derive(Clone, Copy, Debug)]
+enum Stage {
+    Fresh,
+    Spinning { looks: u32, until: Option<u64>, last_skips: u8 },
+    Yielding { now: u64, until: u64, yields: u32 },
+    Spent,
+}
+
+// Times are in nanoseconds.
+const SPIN: u64 = 2_000;
+const YIELD: u64 = 50_000;
+/// Where workers outnumber cores, one yield outlasts [`YIELD`] though it costs almost nothing.
+const FEWEST_YIELDS: u32 = 64;
+/// A yield that takes this long has *stalled*: it has lost the core to real work.
+const STALL: u64 = 1_000_000;
+/// After a stall nobody yields for this many times its length, which bounds the time lost to
+/// stalls. A lone stall, as when another worker starts, gets the smaller factor.
+const COOLDOWN_FACTOR: u64 = 30;
+const LONE_COOLDOWN_FACTOR: u64 = 2;
+const LONGEST_COOLDOWN: u64 = 1_000_000_000;
+/// Looks between two readings of the clock while spinning.
+const STRIDE: u32 = 16;
+/// The most waits that go without spinning after a spin has failed.
+const MOST_SKIPS: u8 = 63;
+
+/// Nobody in this process yields before this time.
+static YIELD_COOLDOWN: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// How many more waits skip spinning, and how many did after the last failure.
+    static SKIPS: Cell<(u8, u8)> = const { Cell::new((0, 0)) };
+}
+
+impl SpinPolicy {
+    pub(crate) const ADAPTIVE: Self = Self(Stage::Fresh);
+    /// For what is known to take long: straight to sleep.
+    pub(crate) const NEVER: Self = Self(Stage::Spent);
+
+    /// Lets a moment pass before the next look. False when it is time to sleep instead.
+    #[inline]
+    pub(super) fn pause(&mut self) -> bool {
+        self.pause_briefly() || self.yield_core()
+    }
+
+    /// As [`Self::pause`], but false as soon as spinning is over.
+    #[inline]
+    pub(super) fn pause_briefly(&mut self) -> bool {
+        match &mut self.0 {
+            Stage::Spinning { looks, .. } if *looks + 1 < STRIDE => {
+                *looks += 1;
+                std::hint::spin_loop();
+            }
+            stage => *stage = stage.after_stride(),
+        }
+        self.is_spinning()
+    }
+
+    #[inline]
+    pub(super) fn is_spinning(&self) -> bool {
+        matches!(self.0, Stage::Spinning { .. })
+    }
+
+    fn yield_core(&mut self) -> bool {
+        let Stage::Yielding { now: before, until, yields } = self.0 else { return false };
+        if (before >= until && yields >= FEWEST_YIELDS) || before < YIELD_COOLDOWN.load(Relaxed) {
+            self.0 = Stage::Spent;
+            return false;
+        }
+        std::thread::yield_now();
+        let now = clock();
+        if now - before > STALL {
+            cool_down(before, now);
+        }
+        self.0 = Stage::Yielding { now, until, yields: yields + 1 };
+        true
+    }
+}
+
+impl Stage {
+    fn after_stride(self) -> Self {
+        let yielding = |now| Self::Yielding { now, until: now + YIELD, yields: 0 };
+        match self {
+            Self::Fresh => match SKIPS.get() {
+                (0, last_skips) => {
+                    // The spin counts as a success until it fails.
+                    SKIPS.set((0, 0));
+                    Self::Spinning { looks: 0, until: None, last_skips }
+                }
+                (left, last_skips) => {
+                    SKIPS.set((left - 1, last_skips));
+                    yielding(clock())
+                }
+            },
+            Self::Spinning { until, last_skips, .. } => {
+                let now = clock();
+                let until = until.unwrap_or(now + SPIN);
+                if now < until {
+                    return Self::Spinning { looks: 0, until: Some(until), last_skips };
+                }
+                let skips = (last_skips * 2 + 1).min(MOST_SKIPS);
+                SKIPS.set((skips, skips));
+                yielding(now)
+            }
+            Self::Yielding { .. } | Self::Spent => self,
+        }
+    }
+}
+
+#[cold]
+fn cool_down(stall_began: u64, now: u64) {
+    let stall = now - stall_began;
+    let recurs = stall_began < YIELD_COOLDOWN.load(Relaxed) + 4 * stall;
+    let factor = if recurs { COOLDOWN_FACTOR } else { LONE_COOLDOWN_FACTOR };
+    YIELD_COOLDOWN.fetch_max(now + (stall * factor).min(LONGEST_COOLDOWN), Relaxed);
+}
+
+/// Trades cooldowns with another process through `shared`, so that one stall warns a whole group.
+pub(crate) fn share_yield_cooldown(shared: &AtomicU64) {
+    let (ours, theirs) = (YIELD_COOLDOWN.load(Relaxed), shared.load(Relaxed));
+    if theirs > ours && theirs <= clock() + LONGEST_COOLDOWN {
+        YIELD_COOLDOWN.fetch_max(theirs, Relaxed);
+    } else if theirs != ours {
+        shared.store(ours, Relaxed);
+    }
+}
