@@ -1,17 +1,20 @@
 //! Control over one worker, apart from its methods.
 
 use super::control::Control;
+use super::core::Core;
 use super::pending::Pending;
 use super::ticket::Ticket;
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::line::Line;
 use crate::output::Console;
+use crate::serve::Settings;
 use crate::sys::stack::Stack;
-use crate::wire::{self, Message, Method, Packet};
+use crate::wire::{self, Frame, Message, Method, SpareFrame};
 use serde::Serialize;
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -172,8 +175,12 @@ impl<W: ?Sized> Handle<W> {
         method: &'static Method,
         args: &A,
     ) -> Pending<T> {
-        let (limit, args) = self.prepare(method, args);
-        Pending::decoding(Ticket::send(self.control.0.clone(), method, limit, args))
+        Pending::decoding(self.submit(
+            self.control.0.clone(),
+            &mut SpareFrame::take(),
+            method,
+            args,
+        ))
     }
 
     #[inline]
@@ -182,23 +189,27 @@ impl<W: ?Sized> Handle<W> {
         method: &'static Method,
         args: &A,
     ) -> Result<T> {
-        let (limit, args) = self.prepare(method, args);
-        let mut ticket = Ticket::send(&*self.control.0, method, limit, args);
-        let outcome = ticket.take(Deadline::Never).expect("only a deadline ends the wait");
-        ticket.decode(outcome, wire::decode)
+        let frame = &mut *SpareFrame::take();
+        let mut ticket = self.submit(&*self.control.0, frame, method, args);
+        let outcome =
+            ticket.take(&mut frame.packet, Deadline::Never).expect("there is no deadline");
+        ticket.decode(outcome, |codec| wire::decode_from(codec, &mut frame.packet))
     }
 
-    /// A call's limit, and its encoded arguments.
     #[inline]
-    fn prepare<A: Serialize + ?Sized>(
+    fn submit<C: Deref<Target = Core>, A: Serialize + ?Sized>(
         &self,
-        method: &Method,
+        core: C,
+        frame: &mut Frame,
+        method: &'static Method,
         args: &A,
-    ) -> (Option<Duration>, Result<Packet>) {
+    ) -> Ticket<C> {
         let options = self.control.options();
-        let settings = &options.launch.settings;
-        let args = wire::encode(settings.codec, args, settings.max_message);
-        (self.limit.or(method.timeout).or(options.timeout), args)
+        let Settings { codec, max_message, .. } = options.launch.settings;
+        frame.method = method.id;
+        let encoded = wire::encode_into(&mut frame.packet, codec, args, max_message);
+        let limit = self.limit.or(method.timeout).or(options.timeout);
+        Ticket::send(core, method, limit, encoded.map(|()| frame))
     }
 }
 

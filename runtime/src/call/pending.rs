@@ -4,7 +4,8 @@ use super::ticket::Ticket;
 use crate::connection::Outcome;
 use crate::deadline::Deadline;
 use crate::error::Result;
-use crate::wire::{self, Codec, Message, Packet};
+use crate::wait::Step;
+use crate::wire::{self, Codec, Message, Packet, SpareFrame};
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
@@ -48,15 +49,15 @@ pub struct Pending<T> {
 
 /// How a packet becomes the value. A plain call needs no allocation for it.
 enum Finish<T> {
-    Plain(fn(Codec, Packet) -> Result<T>),
-    Mapped(Box<dyn FnOnce(Codec, Packet) -> Result<T> + Send + Sync>),
+    Plain(fn(Codec, &mut Packet) -> Result<T>),
+    Mapped(Box<dyn FnOnce(Codec, &mut Packet) -> Result<T> + Send + Sync>),
 }
 
 impl<T: Message> Pending<T> {
     /// For a ticket whose packet holds a `T`.
     #[inline]
     pub(super) fn decoding(ticket: Ticket) -> Self {
-        Self { ticket, finish: Finish::Plain(wire::decode) }
+        Self { ticket, finish: Finish::Plain(wire::decode_from) }
     }
 }
 
@@ -80,8 +81,9 @@ impl<T> Pending<T> {
     /// [`recv`](Self::recv), for an owner that cannot move it.
     #[inline]
     pub(crate) fn take(&mut self) -> Result<T> {
-        let outcome = self.ticket.take(Deadline::Never).expect("only a deadline ends the wait");
-        self.finish(outcome)
+        let packet = &mut SpareFrame::take().packet;
+        let outcome = self.ticket.take(packet, Deadline::Never).expect("there is no deadline");
+        self.finish(outcome, packet)
     }
 
     /// Blocks for at most `limit`. This never kills the worker; `with_timeout` does.
@@ -89,8 +91,9 @@ impl<T> Pending<T> {
     /// # Errors
     /// As [`recv`](Self::recv), and `Timeout` without `state_lost()` when the time is up.
     pub fn recv_timeout(mut self, limit: Duration) -> Result<T> {
-        let outcome = self.ticket.take(Deadline::after(limit));
-        self.finish(outcome.unwrap_or_else(|| Err(self.ticket.gave_up(limit))))
+        let packet = &mut SpareFrame::take().packet;
+        let outcome = self.ticket.take(packet, Deadline::after(limit));
+        self.finish(outcome.unwrap_or_else(|| Err(self.ticket.gave_up(limit))), packet)
     }
 
     /// Blocks for at most `limit`, and keeps the reply. True once `recv` would not block.
@@ -112,7 +115,7 @@ impl<T> Pending<T> {
         let Self { ticket, finish } = self;
         // It is never locked. It makes every `Pending` `Sync`, whatever `f` is.
         let f = Mutex::new(f);
-        let mapped = move |codec, packet| {
+        let mapped = move |codec, packet: &mut Packet| {
             finish.apply(codec, packet).map(f.into_inner().unwrap_or_else(PoisonError::into_inner))
         };
         Pending { ticket, finish: Finish::Mapped(Box::new(mapped)) }
@@ -121,17 +124,24 @@ impl<T> Pending<T> {
     /// Lets the call run with nobody waiting, as dropping it does.
     pub fn detach(self) {}
 
+    /// The result, if it is there. It never blocks.
+    pub(crate) fn try_take(&mut self) -> Option<Result<T>> {
+        let packet = &mut Packet::default();
+        let Step::Done(outcome) = self.ticket.try_take(packet) else { return None };
+        Some(self.finish(outcome, packet))
+    }
+
     /// Makes the value of what the ticket gave.
     #[inline]
-    pub(crate) fn finish(&mut self, outcome: Outcome) -> Result<T> {
+    pub(crate) fn finish(&mut self, outcome: Outcome, packet: &mut Packet) -> Result<T> {
         let finish = std::mem::replace(&mut self.finish, Finish::Plain(|_, _| unreachable!()));
-        self.ticket.decode(outcome, |codec, packet| finish.apply(codec, packet))
+        self.ticket.decode(outcome, |codec| finish.apply(codec, packet))
     }
 }
 
 impl<T> Finish<T> {
     #[inline]
-    fn apply(self, codec: Codec, packet: Packet) -> Result<T> {
+    fn apply(self, codec: Codec, packet: &mut Packet) -> Result<T> {
         match self {
             Self::Plain(decode) => decode(codec, packet),
             Self::Mapped(finish) => finish(codec, packet),
@@ -144,7 +154,8 @@ impl<T> Future for Pending<T> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        self.ticket.poll(context).map(|outcome| self.finish(outcome))
+        let packet = &mut SpareFrame::take().packet;
+        self.ticket.poll(packet, context).map(|outcome| self.finish(outcome, packet))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::options::{Args, Options};
 use super::unreported::Unreported;
-use crate::connection::{Call, Connection, Key, Purpose, Report, Slots};
+use crate::connection::{Call, Connection, Key, Outcome, Purpose, Report, Slots};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
@@ -101,7 +101,7 @@ impl State {
             Err(error) => link.fail(error.clone()),
         }
         let method = options.launch.constructor.unwrap_or(&FROM_FN);
-        let frame = Frame::call(method.id, args.map(Arc::unwrap_or_clone).unwrap_or_default());
+        let frame = &mut Frame::call(method.id, args.map(Arc::unwrap_or_clone).unwrap_or_default());
         let connection =
             self.connection.insert(Connection::new(link, &options.launch, console.clone()));
         connection.send(Call::new(Purpose::Construct, method, Some(options.start_timeout)), frame);
@@ -118,7 +118,7 @@ impl State {
         &mut self,
         method: &'static Method,
         limit: Option<Duration>,
-        args: Packet,
+        frame: &mut Frame,
     ) -> Key {
         let key = self.slots.open();
         let call = Call::new(Purpose::Method(key), method, limit);
@@ -126,18 +126,18 @@ impl State {
             Some(connection)
                 if self.lifecycle.is_running() && self.unreported.lost_state.is_none() =>
             {
-                connection.send(call, Frame::call(method.id, args));
+                connection.send(call, frame);
                 if connection.len().is_multiple_of(PUMP_EVERY) {
                     self.pump();
                 }
             }
-            _ => self.submit_in_trouble(call, Frame::call(method.id, args)),
+            _ => self.submit_in_trouble(call, frame),
         }
         key
     }
 
     #[cold]
-    fn submit_in_trouble(&mut self, call: Call, frame: Frame) {
+    fn submit_in_trouble(&mut self, call: Call, frame: &mut Frame) {
         let refusal = match self.lifecycle.admission() {
             Admission::Refuse(cause) => Some(cause.clone()),
             Admission::JoinCrash => return self.connection().send(call, frame),
@@ -146,7 +146,7 @@ impl State {
         match refusal {
             Some(cause) => self.fail(call, &cause, false),
             None if self.lifecycle.is_running() => self.connection().send(call, frame),
-            None => self.hold(call, frame),
+            None => self.hold(call, mem::take(frame)),
         }
     }
 
@@ -239,12 +239,12 @@ impl State {
         match action {
             Action::Launch => self.connect(LinkSlot::offload),
             Action::SendHeld => {
-                for (call, frame) in mem::take(&mut self.held).calls {
-                    self.connection().send(call, frame);
+                for (call, mut frame) in mem::take(&mut self.held).calls {
+                    self.connection().send(call, &mut frame);
                 }
             }
             Action::SendStop => {
-                let frame = Frame::new(Kind::Stop, Packet::default());
+                let frame = &mut Frame::new(Kind::Stop, Packet::default());
                 self.connection().send(Call::new(Purpose::Stop, &DROP, None), frame);
             }
             Action::Order(order) => self.connection().order(order),
@@ -303,9 +303,9 @@ impl State {
         key
     }
 
-    pub(super) fn announce(&mut self, what: Awaited, outcome: &Result<(), Incident>) {
+    pub(super) fn announce(&mut self, what: Awaited, outcome: &Outcome) {
         for (_, key) in self.awaited.extract_if(.., |(awaited, _)| *awaited == what) {
-            self.slots.resolve(key, outcome.clone().map(|()| Packet::default()));
+            self.slots.resolve(key, outcome.clone());
         }
     }
 

@@ -33,11 +33,11 @@ impl Launcher for Fake {
 }
 
 impl Link for Fake {
-    fn send(&mut self, _: Frame) -> usize {
+    fn send(&mut self, _: &mut Frame) -> usize {
         0
     }
-    fn receive(&mut self) -> Step<Frame> {
-        lock(&self.0).frames.pop_front().map_or(Step::Idle, Step::Done)
+    fn receive(&mut self, frame: &mut Frame) -> Step<()> {
+        lock(&self.0).frames.pop_front().map_or(Step::Idle, |next| Step::Done(*frame = next))
     }
     fn unsent(&self) -> usize {
         0

@@ -8,7 +8,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
 use crate::transport::WaitPermit;
 use crate::wait::{self, Await, SpinPolicy, Step, Wait};
-use crate::wire::{Codec, Method, Packet};
+use crate::wire::{Codec, Frame, Method, Packet};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -33,10 +33,10 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         core: C,
         method: &'static Method,
         limit: Option<Duration>,
-        args: Result<Packet>,
+        frame: Result<&mut Frame>,
     ) -> Self {
-        let key = match args {
-            Ok(args) => lock_with_room(&core, method).submit(method, limit, args),
+        let key = match frame {
+            Ok(frame) => lock_with_room(&core, method).submit(method, limit, frame),
             Err(error) => refuse(&core, method, error),
         };
         Self { core, key: Some(key), method, is_slow: false }
@@ -102,8 +102,8 @@ impl<C: Deref<Target = Core>> Ticket<C> {
 
     /// It never blocks, and so leaves [`Self::flush_output`] to its caller.
     #[inline]
-    pub(crate) fn try_take(&mut self) -> Step<Outcome> {
-        let step = self.find(|state, key| state.slots.take(key));
+    pub(crate) fn try_take(&mut self, packet: &mut Packet) -> Step<Outcome> {
+        let step = self.find(|state, key| state.slots.take(key, packet));
         if let Step::Done(_) = step {
             self.key = None;
         }
@@ -123,17 +123,17 @@ impl<C: Deref<Target = Core>> Ticket<C> {
 
     /// Waits for the outcome, and takes it.
     #[inline]
-    pub(crate) fn take(&mut self, deadline: Deadline) -> Option<Outcome> {
+    pub(crate) fn take(&mut self, packet: &mut Packet, deadline: Deadline) -> Option<Outcome> {
         let spin = self.spin_policy();
-        let outcome = wait::block(self, spin, deadline)?;
+        let outcome = wait::block(&mut Take(self, packet), spin, deadline)?;
         self.flush_output(deadline);
         Some(outcome)
     }
 
     #[inline]
-    pub(crate) fn poll(&mut self, context: &Context<'_>) -> Poll<Outcome> {
+    pub(crate) fn poll(&mut self, packet: &mut Packet, context: &Context<'_>) -> Poll<Outcome> {
         let spin = self.spin_policy();
-        wait::poll(self, spin, context)
+        wait::poll(&mut Take(self, packet), spin, context)
     }
 
     /// Sleeps until this outcome comes or `deadline` passes, at the longest. `also` gets a waker
@@ -161,7 +161,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     /// Has `waker` woken when the outcome is there. Unless it `needs_monitor`, a reply waits until
     /// somebody reads it. The monitor reads a failure anyway.
     pub(crate) fn set_waker(&self, waker: Waker, needs_monitor: bool) {
-        let waiter = Some(Waiter { waker, needs_monitor });
+        let waiter = Waiter { waker, needs_monitor };
         let before = self.core.lock().slots.set_waiter(self.key(), waiter);
         drop(before);
     }
@@ -179,10 +179,10 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     pub(crate) fn decode<T>(
         &self,
         outcome: Outcome,
-        decode: impl FnOnce(Codec, Packet) -> Result<T>,
+        decode: impl FnOnce(Codec) -> Result<T>,
     ) -> Result<T> {
         match outcome {
-            Ok(packet) => decode(self.core.context.options.launch.settings.codec, packet)
+            Ok(()) => decode(self.core.context.options.launch.settings.codec)
                 .map_err(|error| blame(&self.core, self.method, error).with_may_have_run(true)),
             Err(incident) => Err(self.report(&incident)),
         }
@@ -212,7 +212,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
 fn lock_with_room<'a>(core: &'a Core, method: &'static Method) -> Guard<'a> {
     #[cold]
     fn wait_for_room(core: &Core, method: &'static Method) {
-        Ticket::slow(core, method, |state| state.wait_for(Awaited::Room)).take(Deadline::Never);
+        Ticket::slow(core, method, |state| state.wait_for(Awaited::Room)).wait(Deadline::Never);
     }
     loop {
         let state = core.lock();
@@ -239,26 +239,29 @@ pub(super) fn blame(core: &Core, method: &'static Method, error: Error) -> Error
     error.with_worker(core.context.options.launch.name.clone()).with_method(method.name)
 }
 
-impl<C: Deref<Target = Core>> Wait for Ticket<C> {
+/// A wait that takes the outcome, and puts its value in the packet.
+struct Take<'a, C: Deref<Target = Core>>(&'a mut Ticket<C>, &'a mut Packet);
+
+impl<C: Deref<Target = Core>> Wait for Take<'_, C> {
     type Output = Outcome;
 
     #[inline]
     fn look(&mut self) -> Step<Outcome> {
-        self.try_take()
+        self.0.try_take(self.1)
     }
 
     fn sleep(&mut self, deadline: Deadline) -> Step<Outcome> {
-        Step::moved_if(self.sleep_once(deadline, |_| true))
+        Step::moved_if(self.0.sleep_once(deadline, |_| true))
     }
 }
 
-impl<C: Deref<Target = Core>> Await for Ticket<C> {
+impl<C: Deref<Target = Core>> Await for Take<'_, C> {
     fn is_settled(&self) -> bool {
-        self.is_resolved()
+        self.0.is_resolved()
     }
 
     fn register(&mut self, waker: &Waker) {
-        self.set_waker(waker.clone(), true);
+        self.0.set_waker(waker.clone(), true);
     }
 }
 

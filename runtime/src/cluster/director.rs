@@ -14,7 +14,6 @@ use crate::monitor::{Watch, Watched};
 use crate::sys::child::is_exiting;
 use crate::sys::stack::Stack;
 use crate::task::Task;
-use crate::wait::Step;
 use crate::wire::Message;
 use std::io;
 use std::ops::{ControlFlow, Range};
@@ -235,8 +234,8 @@ impl<T: Message> Director<T> {
         let MemberState { task, end: end @ None, returned, .. } = &mut self.members[place] else {
             return Ok(());
         };
-        let Step::Done(outcome) = task.outcome.ticket.try_take() else { return Ok(()) };
-        match task.outcome.finish(outcome) {
+        let Some(result) = task.outcome.try_take() else { return Ok(()) };
+        match result {
             Ok(value) => (*end, *returned) = (Some(End::Returned), Some(value)),
             Err(error) if error.kind() == ErrorKind::Stopped => *end = Some(End::Killed),
             Err(error) => {

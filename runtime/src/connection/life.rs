@@ -2,14 +2,15 @@
 
 use super::in_flight::{Call, InFlight, Purpose};
 use super::report::{ExitOutcome, Report};
-use super::slots::{Key, Outcome, Slots};
+use super::slots::{Key, Slots};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
+use crate::incident::Incident;
 use crate::launch::{Exit, LaunchConfig, LinkEvent, LinkSlot, Order};
 use crate::output::Console;
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::{self, Codec, Fault, Frame, Kind};
+use crate::wire::{self, Codec, Fault, Frame, Kind, Packet};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +19,8 @@ use std::time::Duration;
 pub(crate) struct Connection {
     link: LinkSlot,
     calls: InFlight,
+    /// The latest frame from the worker.
+    frame: Frame,
     health: Health,
     /// How many of the newest calls came after the crash or the exit, and so were never sent.
     never_sent: usize,
@@ -56,6 +59,7 @@ impl Connection {
         Self {
             link,
             calls: InFlight::new(),
+            frame: Frame::default(),
             health: Health::Sound,
             never_sent: 0,
             exit: None,
@@ -71,7 +75,7 @@ impl Connection {
     }
 
     #[inline]
-    pub(crate) fn send(&mut self, call: Call, frame: Frame) {
+    pub(crate) fn send(&mut self, call: Call, frame: &mut Frame) {
         match self.health {
             Health::Sound | Health::Ending => self.link.send(frame),
             Health::Crashed(_) | Health::Gone => self.never_sent += 1,
@@ -82,23 +86,24 @@ impl Connection {
     /// Moves some data each way. A method's answer goes to its slot.
     #[inline]
     pub(crate) fn receive(&mut self, slots: &mut Slots) -> Step<Report> {
-        let frame = match self.link.receive() {
-            Step::Done(frame) => frame,
+        match self.link.receive(&mut self.frame) {
+            Step::Done(()) => {}
             Step::Moved => return Step::Moved,
             Step::Idle => return Step::Idle,
-        };
-        match (frame.kind, self.calls.first(), &self.health) {
+        }
+        match (self.frame.kind, self.calls.first(), &self.health) {
             (Kind::Reply, Some(&Call { purpose: Purpose::Method(key), .. }), Health::Sound) => {
                 self.calls.pop();
-                slots.resolve(key, Ok(frame.packet));
+                slots.reply(key, &mut self.frame.packet);
                 Step::Done(Report::Answered)
             }
-            _ => self.on_other_frame(frame, slots).map_or(Step::Moved, Step::Done),
+            _ => self.on_other_frame(slots).map_or(Step::Moved, Step::Done),
         }
     }
 
     #[inline(never)]
-    fn on_other_frame(&mut self, frame: Frame, slots: &mut Slots) -> Option<Report> {
+    fn on_other_frame(&mut self, slots: &mut Slots) -> Option<Report> {
+        let mut frame = std::mem::take(&mut self.frame);
         if frame.kind == Kind::Log {
             self.console.iter().for_each(|console| console.log(&frame.packet.bytes));
             return None;
@@ -111,7 +116,7 @@ impl Connection {
             return Some(Report::Broke);
         };
         let answer = match frame.kind {
-            Kind::Reply => Ok(frame.packet),
+            Kind::Reply => Ok(()),
             _ => Err(self
                 .named(Fault::from_bytes(&frame.packet.bytes))
                 .with_method(call.method.name)),
@@ -124,11 +129,14 @@ impl Connection {
         match call.purpose {
             Purpose::Construct => Some(Report::Started),
             Purpose::Method(key) => {
-                slots.resolve(key, answer.map_err(Into::into));
+                match answer {
+                    Ok(()) => slots.reply(key, &mut frame.packet),
+                    Err(error) => slots.resolve(key, Err(error.into())),
+                }
                 Some(Report::Answered)
             }
             Purpose::Stop => {
-                self.stopped = Some(answer.map(drop));
+                self.stopped = Some(answer);
                 None
             }
         }
@@ -235,9 +243,14 @@ impl Connection {
         }
     }
 
-    pub(crate) fn answer_stack(&mut self, slots: &mut Slots, outcome: &Outcome) {
+    pub(crate) fn answer_stack(&mut self, slots: &mut Slots, stack: &Result<Packet, Incident>) {
         self.stack_due = Deadline::Never;
-        self.stack_requests.drain(..).for_each(|key| slots.resolve(key, outcome.clone()));
+        for key in self.stack_requests.drain(..) {
+            match stack.clone() {
+                Ok(mut packet) => slots.reply(key, &mut packet),
+                Err(incident) => slots.resolve(key, Err(incident)),
+            }
+        }
     }
 
     /// Ends the connection, and gives the calls that it leaves unanswered.

@@ -2,7 +2,6 @@
 
 use crate::incident::Incident;
 use crate::wire::Packet;
-use slab::Slab;
 use std::mem;
 use std::task::Waker;
 
@@ -12,7 +11,8 @@ use std::task::Waker;
 /// another call.
 #[derive(Debug)]
 pub(crate) struct Slots {
-    slots: Slab<Slot>,
+    slots: Vec<Slot>,
+    free: Vec<Key>,
     /// The threads that sleep for a slot. Several may share one, beside its own waiter.
     sleepers: Vec<(Key, Waiter)>,
     /// How many waiters, sleepers included, need the monitor.
@@ -24,14 +24,29 @@ pub(crate) struct Slots {
 }
 
 pub(crate) type Key = usize;
-pub(crate) type Outcome = Result<Packet, Incident>;
+/// If a call has succeeded, its value is in a packet that is passed beside this.
+pub(crate) type Outcome = Result<(), Incident>;
 
-#[derive(Debug)]
-enum Slot {
-    Open(Option<Waiter>),
+#[derive(Debug, Default)]
+struct Slot {
+    status: Status,
+    /// The reply, or the room for a later one.
+    packet: Packet,
+}
+
+#[derive(Debug, Default)]
+enum Status {
+    /// A free slot is like this too.
+    #[default]
+    Open,
+    Awaited(Waiter),
     Abandoned,
     Done(Outcome),
 }
+
+/// Free slots keep their packets' room for small replies. Past this many, all are dropped.
+const MOST_FREE: usize = 4096;
+const SMALL_REPLY: usize = 256;
 
 #[derive(Debug)]
 pub(crate) struct Waiter {
@@ -44,28 +59,36 @@ impl Slots {
     pub(crate) fn new() -> Self {
         // A call that has to sleep is not to allocate.
         let (sleepers, to_wake) = (Vec::with_capacity(1), Vec::with_capacity(1));
-        Self { slots: Slab::new(), sleepers, need_monitor: 0, to_wake, unclaimed: Vec::new() }
+        let (slots, free, unclaimed) = Default::default();
+        Self { slots, free, sleepers, need_monitor: 0, to_wake, unclaimed }
     }
 
     #[inline]
     pub(crate) fn open(&mut self) -> Key {
-        self.slots.insert(Slot::Open(None))
+        self.free.pop().unwrap_or_else(|| {
+            self.slots.push(Slot::default());
+            self.slots.len() - 1
+        })
     }
 
+    /// Resolves a slot with the value in `packet`, which gets other room in exchange.
     #[inline]
-    pub(crate) fn resolve(&mut self, key: Key, outcome: Outcome) {
-        match &mut self.slots[key] {
-            slot @ Slot::Open(None) if self.sleepers.is_empty() => *slot = Slot::Done(outcome),
-            _ => self.resolve_and_wake(key, outcome),
+    pub(crate) fn reply(&mut self, key: Key, packet: &mut Packet) {
+        let slot = &mut self.slots[key];
+        mem::swap(&mut slot.packet, packet);
+        match slot.status {
+            Status::Open if self.sleepers.is_empty() => slot.status = Status::Done(Ok(())),
+            _ => self.resolve(key, Ok(())),
         }
     }
 
     #[inline(never)]
-    fn resolve_and_wake(&mut self, key: Key, outcome: Outcome) {
-        let waiter = match mem::replace(&mut self.slots[key], Slot::Done(outcome)) {
-            Slot::Open(waiter) => waiter,
-            Slot::Abandoned => self.abandon(key),
-            Slot::Done(_) => unreachable!("a call resolves once"),
+    pub(crate) fn resolve(&mut self, key: Key, outcome: Outcome) {
+        let waiter = match mem::replace(&mut self.slots[key].status, Status::Done(outcome)) {
+            Status::Open => None,
+            Status::Awaited(waiter) => Some(waiter),
+            Status::Abandoned => self.abandon(key),
+            Status::Done(_) => unreachable!("a call resolves once"),
         };
         let sleepers = self.sleepers.extract_if(.., |(awaited, _)| *awaited == key);
         for waiter in sleepers.map(|(_, sleeper)| sleeper).chain(waiter) {
@@ -77,41 +100,50 @@ impl Slots {
     /// The outcome, if it has come.
     #[inline]
     pub(crate) fn get(&self, key: Key) -> Option<&Outcome> {
-        if let Slot::Done(outcome) = &self.slots[key] { Some(outcome) } else { None }
+        if let Status::Done(outcome) = &self.slots[key].status { Some(outcome) } else { None }
     }
 
-    /// Frees a slot whose outcome has come.
+    /// Frees a slot whose outcome has come, and moves its value to `packet`.
     #[inline]
-    pub(crate) fn take(&mut self, key: Key) -> Outcome {
-        let Slot::Done(outcome) = self.slots.remove(key) else { unreachable!("the slot is done") };
-        if self.slots.capacity() > 4096 && self.slots.is_empty() {
-            self.slots = Slab::new();
+    pub(crate) fn take(&mut self, key: Key, packet: &mut Packet) -> Outcome {
+        let slot = &mut self.slots[key];
+        let Status::Done(outcome) = mem::take(&mut slot.status) else { unreachable!("it is done") };
+        packet.clear_to(SMALL_REPLY);
+        mem::swap(&mut slot.packet, packet);
+        self.free.push(key);
+        if self.free.len() > MOST_FREE && self.free.len() == self.slots.len() {
+            (self.slots, self.free) = Default::default();
         }
         outcome
     }
 
     /// Gives up on a slot. Gives its waiter, to be dropped outside the lock.
     pub(crate) fn abandon(&mut self, key: Key) -> Option<Waiter> {
-        if self.get(key).is_some() {
-            let failure = self.take(key).err();
-            self.unclaimed.extend(failure);
-            return None;
+        if self.get(key).is_none() {
+            return self.replace(key, Status::Abandoned);
         }
-        let waiter = self.set_waiter(key, None);
-        self.slots[key] = Slot::Abandoned;
-        waiter
+        let failure = self.take(key, &mut Packet::default()).err();
+        self.unclaimed.extend(failure);
+        None
     }
 
     /// Gives the waiter before, to be dropped outside the lock. If the outcome is there, the new
     /// one is woken at once.
-    pub(crate) fn set_waiter(&mut self, key: Key, waiter: Option<Waiter>) -> Option<Waiter> {
-        let Slot::Open(present) = &mut self.slots[key] else {
-            self.to_wake.extend(waiter.map(|waiter| waiter.waker));
+    pub(crate) fn set_waiter(&mut self, key: Key, waiter: Waiter) -> Option<Waiter> {
+        if self.get(key).is_some() {
+            self.to_wake.push(waiter.waker);
+            return None;
+        }
+        self.need_monitor += usize::from(waiter.needs_monitor);
+        self.replace(key, Status::Awaited(waiter))
+    }
+
+    fn replace(&mut self, key: Key, status: Status) -> Option<Waiter> {
+        let Status::Awaited(before) = mem::replace(&mut self.slots[key].status, status) else {
             return None;
         };
-        let count = |waiter: &Option<Waiter>| waiter.iter().filter(|it| it.needs_monitor).count();
-        self.need_monitor = self.need_monitor + count(&waiter) - count(present);
-        mem::replace(present, waiter)
+        self.need_monitor -= usize::from(before.needs_monitor);
+        Some(before)
     }
 
     pub(crate) fn add_sleeper(&mut self, key: Key, sleeper: Waiter) {

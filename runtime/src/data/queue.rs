@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sys::locks::Access;
 use crate::sys::socket::{self, Socket, Wait};
 use crate::sys::spool;
-use crate::wire::{Attachment, Bytes, Packet};
+use crate::wire::{Attachment, Packet};
 use serde::{Deserialize, Serialize};
 use std::io;
 use std::ops::Range;
@@ -170,8 +170,7 @@ impl Queue {
         if len > tail.checked_sub(body)?.min(MAX_PACKET as u64) {
             return None;
         }
-        let mut bytes = Bytes::spare();
-        bytes.resize(len as usize, 0);
+        let mut bytes = vec![0; len as usize];
         spool::read_at(memory, &mut bytes, body + PIECE).ok()?;
         Some((bytes, parcel))
     }

@@ -7,6 +7,7 @@ use crate::deadline::Deadline;
 use crate::error::{ErrorKind, Result};
 use crate::incident::Incident;
 use crate::wait::{self, Await, SpinPolicy, Step, Wait};
+use crate::wire::Packet;
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
@@ -56,6 +57,8 @@ pub struct Batch<T> {
     listening: (usize, bool),
     /// The entry that a sweep looked at last.
     cursor: usize,
+    /// The value of the slot that was found last.
+    packet: Packet,
 }
 
 struct Entry<T> {
@@ -125,7 +128,16 @@ impl<T> Batch<T> {
     /// An empty batch with no deadline.
     pub fn new() -> Self {
         let (entries, listening) = (VecDeque::new(), (0, false));
-        Self { entries, first: 0, open: 0, limit: None, ready: None, listening, cursor: 0 }
+        Self {
+            entries,
+            first: 0,
+            open: 0,
+            limit: None,
+            ready: None,
+            listening,
+            cursor: 0,
+            packet: Packet::default(),
+        }
     }
 
     /// Adds a call, and gives its slot.
@@ -248,7 +260,7 @@ impl<T> Batch<T> {
 
     fn try_slot(&mut self, slot: usize) -> Step<(usize, Outcome)> {
         let entry = self.entries.get_mut(slot.wrapping_sub(self.first)).and_then(Option::as_mut);
-        let look = entry.map_or(Step::Idle, |entry| entry.call.ticket.try_take());
+        let look = entry.map_or(Step::Idle, |entry| entry.call.ticket.try_take(&mut self.packet));
         look.map(|outcome| (slot, outcome))
     }
 
@@ -262,8 +274,9 @@ impl<T> Batch<T> {
         let root = outcome.as_ref().err().filter(|_| wanted == Wanted::AllOrFirstFailure);
         let result = match root.and_then(|stop| self.root_cause(stop)) {
             Some((crashed, crash)) => Err(crashed.call.ticket.report(&crash)),
-            None => call.finish(outcome),
+            None => call.finish(outcome, &mut self.packet),
         };
+        self.packet.clear();
         Reply { slot, worker, method, result }
     }
 

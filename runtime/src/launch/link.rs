@@ -16,11 +16,11 @@ use std::sync::Arc;
 
 /// The way to one life of a worker. No method blocks. Dropping it ends the worker.
 pub(crate) trait Link: Send {
-    /// Sends a request, or keeps it until there is room. Gives [`Self::unsent`].
-    fn send(&mut self, frame: Frame) -> usize;
+    /// Sends a request, or takes it out of `frame` to wait for room. Gives [`Self::unsent`].
+    fn send(&mut self, frame: &mut Frame) -> usize;
 
-    /// Moves some data each way, and gives the next frame from the worker if one is complete.
-    fn receive(&mut self) -> Step<Frame>;
+    /// Moves some data each way, and overwrites `frame` with the worker's next, if that is whole.
+    fn receive(&mut self, frame: &mut Frame) -> Step<()>;
 
     /// The bytes that [`Self::send`] has had to keep.
     fn unsent(&self) -> usize;

@@ -156,19 +156,19 @@ fn connect(
 }
 
 impl Link for Process {
-    fn send(&mut self, frame: Frame) -> usize {
+    fn send(&mut self, frame: &mut Frame) -> usize {
         self.end.send(frame);
         self.kill_if_corrupted();
         self.end.unsent()
     }
 
-    fn receive(&mut self) -> Step<Frame> {
+    fn receive(&mut self, frame: &mut Frame) -> Step<()> {
         if self.pipes.as_ref().is_some_and(OutputPipes::is_holding) {
             return Step::Idle;
         }
-        let step = self.end.receive();
+        let step = self.end.receive(frame);
         self.kill_if_corrupted();
-        if let (Some(pipes), Step::Done(frame)) = (&mut self.pipes, &step) {
+        if let (Some(pipes), Step::Done(())) = (&mut self.pipes, &step) {
             pipes.before_frame(frame);
         }
         step

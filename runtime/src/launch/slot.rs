@@ -78,23 +78,23 @@ impl LinkSlot {
     }
 
     #[inline]
-    pub(crate) fn send(&mut self, frame: Frame) {
+    pub(crate) fn send(&mut self, frame: &mut Frame) {
         match &mut self.state {
             SlotState::Linked(link) => self.unsent = link.send(frame),
             SlotState::Launching(launching) => {
                 self.unsent += frame.weight();
-                launching.frames.push(frame);
+                launching.frames.push(std::mem::take(frame));
             }
         }
     }
 
     #[inline]
-    pub(crate) fn receive(&mut self) -> Step<Frame> {
+    pub(crate) fn receive(&mut self, frame: &mut Frame) -> Step<()> {
         let SlotState::Linked(link) = &mut self.state else { return Step::Idle };
         if self.unsent == 0 {
-            return link.receive();
+            return link.receive(frame);
         }
-        let step = link.receive();
+        let step = link.receive(frame);
         self.unsent = link.unsent();
         step
     }
@@ -140,7 +140,7 @@ impl LinkSlot {
             Some(Ok(mut link)) => {
                 // The order goes first, so that a worker which is to be killed runs nothing.
                 launching.order.into_iter().for_each(|order| link.order(order));
-                self.unsent = launching.frames.drain(..).fold(0, |_, frame| link.send(frame));
+                self.unsent = launching.frames.iter_mut().fold(0, |_, frame| link.send(frame));
                 self.state = SlotState::Linked(link);
                 return self.next_event();
             }

@@ -85,13 +85,13 @@ impl ThreadExit {
 }
 
 impl Link for Thread {
-    fn send(&mut self, frame: Frame) -> usize {
+    fn send(&mut self, frame: &mut Frame) -> usize {
         self.end.send(frame);
         self.end.unsent()
     }
 
-    fn receive(&mut self) -> Step<Frame> {
-        self.end.receive()
+    fn receive(&mut self, frame: &mut Frame) -> Step<()> {
+        self.end.receive(frame)
     }
 
     fn unsent(&self) -> usize {

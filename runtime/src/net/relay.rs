@@ -63,7 +63,7 @@ impl Relay {
     }
 
     pub(super) fn send(&self, frame: Frame) -> Result<(), String> {
-        let frame = match frame.kind {
+        let mut frame = match frame.kind {
             Kind::Call | Kind::Stop => frame,
             // It will come back, and we must not look up addresses that came from the network.
             Kind::Failure => {
@@ -72,7 +72,7 @@ impl Relay {
             _ => return Err("it is no request".into()),
         };
         let mut link = lock(&self.link);
-        link.send(frame);
+        link.send(&mut frame);
         match link.unsent() {
             0 => {}
             unsent if unsent <= self.most_unsent => self.outlet.on_event(),
@@ -104,8 +104,9 @@ impl Relay {
 
     /// False if nothing moved.
     fn pass_on(&self) -> bool {
-        let step = lock(&self.link).receive();
-        let Step::Done(frame) = step else { return matches!(step, Step::Moved) };
+        let mut frame = Frame::default();
+        let step = lock(&self.link).receive(&mut frame);
+        let Step::Done(()) = step else { return matches!(step, Step::Moved) };
         let Frame { kind, packet, .. } = match check_portable(&frame.packet) {
             Err(error) => Fault::from(error).to_frame(),
             Ok(()) if frame.kind == Kind::Failure => {

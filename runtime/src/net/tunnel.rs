@@ -110,10 +110,10 @@ impl Tunnel {
 }
 
 impl Link for Tunnel {
-    fn send(&mut self, frame: Frame) -> usize {
+    fn send(&mut self, frame: &mut Frame) -> usize {
         // The worker sends a failure back, so it is answered in its turn.
-        let Frame { kind, method, packet } = match self.check(&frame) {
-            Ok(()) => frame,
+        let Frame { kind, method, packet } = match self.check(frame) {
+            Ok(()) => std::mem::take(frame),
             Err(error) => Fault::from(error).with_may_have_run(false).to_frame(),
         };
         let parcel = Parcel::new(&Command::Frame(self.id, kind, method), packet);
@@ -123,7 +123,7 @@ impl Link for Tunnel {
         self.unsent()
     }
 
-    fn receive(&mut self) -> Step<Frame> {
+    fn receive(&mut self, frame: &mut Frame) -> Step<()> {
         let item = lock(&self.mailbox.items).pop_front();
         match item {
             None => Step::Idle,
@@ -133,11 +133,12 @@ impl Link for Tunnel {
                     .for_each(|it| it.print(stream, &String::from_utf8_lossy(&lines.bytes)));
                 Step::Moved
             }
-            Some(Item::Frame(frame)) => {
+            Some(Item::Frame(next)) => {
+                *frame = next;
                 if frame.kind.ends_call() {
                     self.weight -= self.requests.pop_front().unwrap_or(0);
                 }
-                Step::Done(frame)
+                Step::Done(())
             }
         }
     }

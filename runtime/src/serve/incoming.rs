@@ -5,7 +5,7 @@ use crate::transport::Replies;
 use crate::wire::{self, Codec, Frame, Packet};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::{fmt, mem};
+use std::fmt;
 
 /// One call, on the worker's side.
 pub struct Incoming<'a> {
@@ -26,9 +26,10 @@ impl Incoming<'_> {
     #[inline]
     pub fn args<A: DeserializeOwned>(&mut self) -> Result<A> {
         self.begun = false;
-        let args = wire::decode(self.codec, mem::take(&mut self.frame.packet))?;
-        self.begun = true;
-        Ok(args)
+        let args = wire::decode_from(self.codec, &mut self.frame.packet);
+        self.frame.packet.clear();
+        self.begun = args.is_ok();
+        args
     }
 
     /// Sets the result, which is sent when the call returns.
@@ -40,8 +41,8 @@ impl Incoming<'_> {
         let Self { codec, max_message, .. } = *self;
         // If the transport has ended, sending the rest of the reply will find that too.
         let mut sink = |number, bytes: &[u8]| _ = self.replies.send_blob(number, bytes);
-        self.frame.packet = wire::encode_streaming(codec, value, max_message, &mut sink)?;
-        Ok(())
+        self.frame.packet.clear();
+        wire::encode_streaming(&mut self.frame.packet, codec, value, max_message, &mut sink)
     }
 
     /// The arguments, while they have not been read.

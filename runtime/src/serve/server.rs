@@ -5,7 +5,7 @@ use super::recipe::Recipe;
 use super::{logs, panic};
 use crate::error::ErrorKind;
 use crate::transport::{Ended, Replies, Requests, WorkerEnd};
-use crate::wire::{Codec, Corruption, Fault, Kind, Levels};
+use crate::wire::{Codec, Corruption, Fault, Frame, Kind, Levels};
 use serde::{Deserialize, Serialize};
 use std::mem;
 use std::sync::Arc;
@@ -56,14 +56,18 @@ fn run(
     service: &mut Option<Box<dyn Service>>,
 ) -> Result<(), Ended> {
     let Settings { codec, max_message, .. } = *settings;
+    let mut call = Incoming { frame: Frame::default(), begun: true, codec, max_message, replies };
     loop {
-        let mut call =
-            Incoming { frame: requests.next()?, begun: true, codec, max_message, replies };
+        requests.next(&mut call.frame)?;
+        call.begun = true;
         let kind = call.frame.kind;
         let outcome = match (kind, service.as_mut()) {
             (Kind::Call, Some(service)) => panic::catch(|| service.serve(&mut call)),
             (Kind::Call, None) => panic::catch(|| {
-                settings.recipe.build(&mut call).map(|built| *service = Some(built))
+                *service = Some(settings.recipe.build(&mut call)?);
+                // A recipe may leave its arguments unread.
+                call.frame.packet.clear();
+                Ok(())
             }),
             (Kind::Stop, _) => panic::catch(|| {
                 drop(service.take());
@@ -83,6 +87,7 @@ fn run(
             Err(fault) => call.frame = fault.to_frame(),
         }
         replies.send(&mut call.frame)?;
+        call.frame.packet.clear();
         if kind == Kind::Stop || service.is_none() || (panicked && settings.end_on_panic) {
             return Ok(());
         }

@@ -43,19 +43,24 @@ impl CallerEnd {
         &self.signal
     }
 
-    /// Writes `frame`, or keeps it for [`Self::receive`] to write.
+    /// Writes `frame`, or takes it for [`Self::receive`] to write.
     #[inline]
-    pub(crate) fn send(&mut self, mut frame: Frame) {
+    pub(crate) fn send(&mut self, frame: &mut Frame) {
         if self.backlog.is_empty() && self.corruption.is_none() {
-            match self.requests.write(&mut frame) {
+            match self.requests.write(frame) {
                 Ok(Step::Done(())) => return self.region.request_signal.notify_all(),
                 Ok(_) => self.region.request_signal.notify_all(),
                 Err(corruption) => self.corruption = Some(corruption),
             }
         }
+        self.defer(frame);
+    }
+
+    #[inline(never)]
+    fn defer(&mut self, frame: &mut Frame) {
         let weight = frame.weight();
         self.unsent += weight;
-        self.backlog.push_back((frame, weight));
+        self.backlog.push_back((std::mem::take(frame), weight));
     }
 
     /// The memory that waits to be written.
@@ -64,22 +69,22 @@ impl CallerEnd {
         self.unsent
     }
 
-    /// Moves at most one chunk each way.
+    /// Moves at most one chunk each way. `frame` is overwritten when a whole one has come.
     #[inline]
-    pub(crate) fn receive(&mut self) -> Step<Frame> {
+    pub(crate) fn receive(&mut self, frame: &mut Frame) -> Step<()> {
         if self.corruption.is_some() {
             return Step::Idle;
         }
-        self.try_receive().unwrap_or_else(|corruption| {
+        self.try_receive(frame).unwrap_or_else(|corruption| {
             self.corruption = Some(corruption);
             Step::Idle
         })
     }
 
     #[inline]
-    fn try_receive(&mut self) -> Result<Step<Frame>, Corruption> {
+    fn try_receive(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
         let wrote = !self.backlog.is_empty() && self.write_backlog()?;
-        let step = self.answers.read()?;
+        let step = self.answers.read(frame)?;
         // This check may miss a worker that is just going to sleep. Such a worker wakes the
         // caller's side first, so another `receive` follows.
         if self.region.room_signal.has(SLEEPING) {
@@ -88,6 +93,7 @@ impl CallerEnd {
         Ok(if wrote && matches!(step, Step::Idle) { Step::Moved } else { step })
     }
 
+    #[inline(never)]
     fn write_backlog(&mut self) -> Result<bool, Corruption> {
         let (frame, weight) = &mut self.backlog[0];
         match self.requests.write(frame)? {

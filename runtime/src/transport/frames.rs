@@ -10,7 +10,7 @@ use super::route::Router;
 use crate::error::ErrorKind;
 use crate::sys::socket::{self, Socket};
 use crate::wait::Step;
-use crate::wire::{Corruption, Fault, Frame, FrameReader, FrameWriter, Kind, Packet, Part, Piece};
+use crate::wire::{Corruption, Fault, Frame, FrameReader, FrameWriter, Kind, Part, Piece};
 use std::io;
 use std::sync::Arc;
 
@@ -56,6 +56,7 @@ impl RingSender {
         Ok(if pushed { Step::Done(()) } else { Step::Idle })
     }
 
+    #[inline(never)]
     fn write_large(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
         if !frame.packet.attachments().is_empty() && self.attachments != Attachments::Marked {
             return self.write_attachments(frame);
@@ -145,21 +146,24 @@ impl RingReceiver {
         Self { ring: Reader::new(region, direction), control: ControlReader::new(socket), arriving }
     }
 
+    /// `frame` is overwritten when a whole one has come.
     #[inline]
-    pub(super) fn read(&mut self) -> Result<Step<Frame>, Corruption> {
+    pub(super) fn read(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
         let Self { ring, control, arriving } = self;
         let step = ring.pop(|chunk| match Kind::from_byte(chunk.tag.0) {
-            Some(kind) if arriving.is_empty() => {
-                let packet = Packet { bytes: chunk.to_bytes(), extras: None };
-                Ok(Step::Done(Frame { kind, method: chunk.tag.1, packet }))
+            Some(kind) if arriving.is_empty() && frame.packet.extras.is_none() => {
+                (frame.kind, frame.method) = (kind, chunk.tag.1);
+                chunk.copy_to(&mut frame.packet.bytes);
+                Ok(Step::Done(()))
             }
-            Some(kind) => finish_large(arriving, kind, &chunk).map(Step::Done),
+            Some(kind) => finish_large(arriving, kind, &chunk, frame).map(Step::Done),
             None => add_piece(arriving, control, &chunk).map(|()| Step::Moved),
         })?;
         step.unwrap_or(Ok(Step::Idle))
     }
 }
 
+#[inline(never)]
 fn add_piece(
     arriving: &mut FrameReader,
     control: &mut ControlReader,
@@ -167,8 +171,9 @@ fn add_piece(
 ) -> Result<(), Corruption> {
     match chunk.tag.0 {
         HEADER => {
-            let header = chunk.to_bytes()[..].try_into();
-            arriving.begin(header.or(Err(Corruption("a length is out of range")))?)?;
+            let mut header = Vec::new();
+            chunk.copy_to(&mut header);
+            arriving.begin(header.try_into().or(Err(Corruption("a length is out of range")))?)?;
         }
         DATA => chunk.halves().into_iter().try_for_each(|half| arriving.fill(half))?,
         ATTACHMENTS => match control.take_attachments() {
@@ -185,21 +190,26 @@ fn add_piece(
     Ok(())
 }
 
+#[inline(never)]
 fn finish_large(
     arriving: &mut FrameReader,
     kind: Kind,
     last: &Chunk<'_>,
-) -> Result<Frame, Corruption> {
-    // The blobs that have come so far belong to the answer that the record interrupts.
+    frame: &mut Frame,
+) -> Result<(), Corruption> {
+    // The blobs that have come so far belong to the answer that a record interrupts.
     let packet =
         if kind == Kind::Log { Ok(arriving.take_bytes()?.into()) } else { arriving.finish()? };
-    Ok(match packet {
-        Ok(packet) if last.len == 0 => Frame { kind, method: last.tag.1, packet },
-        Ok(Packet { extras, .. }) => {
-            Frame { kind, method: last.tag.1, packet: Packet { bytes: last.to_bytes(), extras } }
+    *frame = match packet {
+        Ok(mut packet) => {
+            if last.len > 0 {
+                last.copy_to(&mut packet.bytes);
+            }
+            Frame { kind, method: last.tag.1, packet }
         }
         Err(fault) => stand_in(kind, fault),
-    })
+    };
+    Ok(())
 }
 
 /// The failure that takes the place of a frame of `kind`.

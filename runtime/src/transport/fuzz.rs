@@ -39,10 +39,11 @@ pub(crate) fn replay(mut script: &[u8], mut hear: impl FnMut(Frame)) {
     let mut calls = RingReceiver::new(region.clone(), Direction::Requests, socket.clone(), LIMIT);
     let mut replies = Writer::new(region, Direction::Replies);
     let mut poll = |caller: &mut CallerEnd| loop {
-        match caller.receive() {
+        let mut frame = Frame::default();
+        match caller.receive(&mut frame) {
             Step::Idle => break,
             Step::Moved => {}
-            Step::Done(frame) => {
+            Step::Done(()) => {
                 assert!(frame.packet.size() <= LIMIT + SLACK + MAX_CHUNK);
                 assert!(frame.packet.blobs().iter().all(|blob| blob.missing() == 0));
                 hear(frame);
@@ -70,9 +71,12 @@ pub(crate) fn replay(mut script: &[u8], mut hear: impl FnMut(Frame)) {
             }
             Act::Mail(bytes) => _ = socket.send(bytes, &[], Wait::No),
             Act::Call(len, count) => (0..count % 16).for_each(|_| {
-                caller.send(Frame::call(0, vec![1; len.into()].into()));
+                caller.send(&mut Frame::call(0, vec![1; len.into()].into()));
             }),
-            Act::TakeCalls => while matches!(calls.read(), Ok(Step::Moved | Step::Done(_))) {},
+            Act::TakeCalls => {
+                while matches!(calls.read(&mut Frame::default()), Ok(Step::Moved | Step::Done(_))) {
+                }
+            }
             Act::Poll => poll(&mut caller),
             Act::Audit => caller.audit(),
         }

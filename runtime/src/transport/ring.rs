@@ -7,13 +7,13 @@
 
 use super::region::{Apart, Region};
 use super::route::Route;
-use crate::wire::{Bytes, Corruption, RawBytes};
+use crate::wire::{Corruption, RawBytes};
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 pub(super) const CELLS: usize = 256;
-pub(super) const INLINE: usize = Bytes::INLINE;
+pub(super) const INLINE: usize = 56;
 pub(super) const BULK: usize = 256 << 10;
 /// A fraction of the bulk area, so that one side copies in while the other copies out.
 pub(super) const MAX_CHUNK: usize = 32 << 10;
@@ -97,9 +97,7 @@ impl Writer {
                 cell.data.get().cast::<u8>().copy_from_nonoverlapping(data.as_ptr(), data.len());
                 data.len() as u8
             } else {
-                let [(first, head), (second, _)] = ring.bulk_parts(self.at.bulk, data.len());
-                route.copy(&data[..head], first);
-                route.copy(&data[head..], second);
+                ring.write_bulk(self.at.bulk, data, route);
                 cell.data.get().cast::<u32>().write(data.len() as u32);
                 IN_BULK
             }
@@ -123,6 +121,7 @@ impl Writer {
         cells < CELLS && bulk + bulk_size(len) <= BULK
     }
 
+    #[inline(never)]
     fn look_at_reader(&mut self) -> Result<(), Corruption> {
         let word = self.region.rings[self.direction as usize].consumed.load(Acquire);
         let reader = Position { cells: word as u32, bulk: (word >> 32) as u32 };
@@ -231,25 +230,40 @@ impl<'a> Chunk<'a> {
         halves.map(|(start, len)| unsafe { RawBytes::new(start, len) })
     }
 
+    /// Puts its data in place of what `bytes` holds.
     #[inline]
-    pub(super) fn to_bytes(&self) -> Bytes {
-        if self.len <= INLINE {
-            // SAFETY: the cell's data is aligned, and any bytes are valid words.
-            return Bytes::Inline(self.len as u8, unsafe {
-                self.cell.data.get().cast::<[u64; _]>().read()
-            });
+    pub(super) fn copy_to(&self, bytes: &mut Vec<u8>) {
+        bytes.clear();
+        if self.len > INLINE || bytes.capacity() < INLINE {
+            return self.append_to(bytes);
         }
-        self.to_heap()
+        // SAFETY: both have room for a whole cell's data, which is quicker to copy than a part.
+        unsafe {
+            bytes.as_mut_ptr().copy_from_nonoverlapping(self.cell.data.get().cast(), INLINE);
+            bytes.set_len(self.len);
+        }
     }
 
-    fn to_heap(&self) -> Bytes {
-        let mut bytes = Bytes::spare();
-        self.halves().into_iter().for_each(|half| half.append_to(&mut bytes));
-        Bytes::Heap(bytes)
+    #[inline(never)]
+    fn append_to(&self, bytes: &mut Vec<u8>) {
+        bytes.reserve(self.len.max(INLINE));
+        self.halves().into_iter().for_each(|half| half.append_to(bytes));
     }
 }
 
 impl Ring {
+    /// # Safety
+    /// The reader must be done with `data.len()` bytes from the count `start` on.
+    #[inline(never)]
+    unsafe fn write_bulk(&self, start: u32, data: &[u8], route: Route) {
+        let [(first, head), (second, _)] = self.bulk_parts(start, data.len());
+        // SAFETY: both parts lie within the bulk area, and the caller vouches for the rest.
+        unsafe {
+            route.copy(&data[..head], first);
+            route.copy(&data[head..], second);
+        }
+    }
+
     /// Where `len` bytes lie, from the count `start` on: up to the end, then from the beginning.
     fn bulk_parts(&self, start: u32, len: usize) -> [(*mut u8, usize); 2] {
         let (bulk, start) = (self.bulk.get().cast::<u8>(), start as usize % BULK);

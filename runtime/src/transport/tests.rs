@@ -36,7 +36,16 @@ fn noise(random: &mut Rng, len: usize) -> Vec<u8> {
 }
 
 fn pop(reader: &mut Reader) -> Result<Option<(Tag, Vec<u8>)>, Corruption> {
-    reader.pop(|chunk| (chunk.tag, chunk.to_bytes().to_vec()))
+    reader.pop(|chunk| {
+        let mut bytes = vec![9; chunk.tag.0.into()];
+        chunk.copy_to(&mut bytes);
+        (chunk.tag, bytes)
+    })
+}
+
+fn read(receiver: &mut RingReceiver) -> Result<Step<Frame>, Corruption> {
+    let mut frame = Frame::default();
+    Ok(receiver.read(&mut frame)?.map(|()| frame))
 }
 
 #[test]
@@ -97,7 +106,7 @@ fn frames_of_every_size_stream_between_two_threads() {
     });
     for seed in 0..100 {
         let frame = loop {
-            match receiver.read().unwrap() {
+            match read(&mut receiver).unwrap() {
                 Step::Done(frame) => break frame,
                 _ => std::thread::yield_now(),
             }
@@ -147,7 +156,7 @@ fn noise_gives_damage_or_frames_but_no_panic_and_no_endless_read() {
             (std::mem::offset_of!(Layout, rings) + random.usize(..1024), random.usize(1..64));
         scribble(&region, at, &noise(&mut random, len));
         let end = (0..=CELLS)
-            .map(|_| receiver.read())
+            .map(|_| read(&mut receiver))
             .find(|step| matches!(step, Ok(Step::Idle) | Err(_)));
         damaged += usize::from(end.expect("the read ends").is_err());
         let _ = sender.ring.is_drained();
@@ -168,7 +177,7 @@ fn any_sequence_of_pieces_gives_damage_or_frames_within_the_limit() {
             assert!(
                 sender.ring.push(tag, &number[..random.choice([8, 8, 8, 3]).unwrap()]).unwrap()
             );
-            match receiver.read() {
+            match read(&mut receiver) {
                 Ok(Step::Done(frame)) => assert!(frame.packet.size() <= LIMIT + (1 << 20)),
                 Ok(step) => assert!(matches!(step, Step::Moved)),
                 Err(_) => break,
@@ -183,6 +192,6 @@ fn an_impossible_blob_is_damage_and_no_lack_of_memory() {
     for (number, len) in [(15, 8u64), (16 + U32, 8), (U32, 7)] {
         let (_, mut sender, mut receiver) = ends(100);
         sender.ring.push((HEADER, 0), &(len << 9 | number).to_le_bytes()).unwrap();
-        assert!(receiver.read().is_err(), "{len} bytes of type {number}");
+        assert!(read(&mut receiver).is_err(), "{len} bytes of type {number}");
     }
 }

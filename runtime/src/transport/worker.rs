@@ -55,11 +55,11 @@ impl WorkerEnd {
 
     /// Repeats `attempt` until it is done. Its argument is true for the last one before a sleep.
     #[inline]
-    fn repeat<T>(
+    fn repeat(
         &self,
         signal: &Signal,
-        attempt: impl FnMut(bool) -> Result<Step<T>, Corruption>,
-    ) -> Result<T, Ended> {
+        attempt: impl FnMut(bool) -> Result<Step<()>, Corruption>,
+    ) -> Result<(), Ended> {
         let mut transfer = Transfer { region: &self.region, signal, attempt };
         wait::block(&mut transfer, SpinPolicy::ADAPTIVE, Deadline::Never).expect("no deadline")
     }
@@ -74,12 +74,12 @@ impl WorkerEnd {
 }
 
 impl Requests {
-    /// Waits for the next request, and counts it as begun.
+    /// Waits for the next request, puts it in `frame`, and counts it as begun.
     #[inline]
-    pub(crate) fn next(&mut self) -> Result<Frame, Ended> {
+    pub(crate) fn next(&mut self, frame: &mut Frame) -> Result<(), Ended> {
         let Self { end, receiver, taken } = self;
-        let frame = end.repeat(&end.region.request_signal, |is_last| {
-            let step = receiver.read()?;
+        end.repeat(&end.region.request_signal, |is_last| {
+            let step = receiver.read(frame)?;
             if is_last && matches!(step, Step::Idle) {
                 receiver.ring.audit()?;
                 if end.region.reply_signal.has(NEEDS_REQUESTS) {
@@ -89,7 +89,7 @@ impl Requests {
             Ok(step)
         })?;
         *taken = taken.wrapping_add(1);
-        if end.region.begin(*taken) { Ok(frame) } else { Err(Ended::Closed) }
+        if end.region.begin(*taken) { Ok(()) } else { Err(Ended::Closed) }
     }
 }
 
@@ -136,9 +136,9 @@ struct Transfer<'a, F> {
     attempt: F,
 }
 
-impl<T, F: FnMut(bool) -> Result<Step<T>, Corruption>> Transfer<'_, F> {
+impl<F: FnMut(bool) -> Result<Step<()>, Corruption>> Transfer<'_, F> {
     #[inline]
-    fn step(&mut self, is_last: bool) -> Step<Result<T, Ended>> {
+    fn step(&mut self, is_last: bool) -> Step<Result<(), Ended>> {
         match (self.attempt)(is_last) {
             Ok(step) => step.map(Ok),
             Err(corruption) => Step::Done(Err(Ended::Corrupted(corruption))),
@@ -146,8 +146,8 @@ impl<T, F: FnMut(bool) -> Result<Step<T>, Corruption>> Transfer<'_, F> {
     }
 }
 
-impl<T, F: FnMut(bool) -> Result<Step<T>, Corruption>> Wait for Transfer<'_, F> {
-    type Output = Result<T, Ended>;
+impl<F: FnMut(bool) -> Result<Step<()>, Corruption>> Wait for Transfer<'_, F> {
+    type Output = Result<(), Ended>;
 
     #[inline]
     fn look(&mut self) -> Step<Self::Output> {

@@ -44,10 +44,11 @@ pub(crate) trait Await: Wait {
 }
 
 /// A future gives way to other tasks after this many were ready in a row on its thread.
-const READY_STREAK: u8 = 32;
+const READY_STREAK: u8 = 64;
 
 thread_local! {
-    static STREAK: Cell<u8> = const { Cell::new(0) };
+    /// How many futures have been ready in a row, and whether a whole streak came just before.
+    static STREAK: Cell<(u8, bool)> = const { Cell::new((0, false)) };
 }
 
 /// Blocks until `waited` is done. `None` if `deadline` comes first.
@@ -84,16 +85,17 @@ pub(crate) fn poll<W: Await>(
     mut spin: SpinPolicy,
     context: &Context<'_>,
 ) -> Poll<W::Output> {
-    let streak = STREAK.replace(0);
+    let (streak, is_hot) = STREAK.take();
     if streak >= READY_STREAK && !awaited.is_settled() {
+        STREAK.set((0, true));
         context.waker().wake_by_ref();
         return Poll::Pending;
     }
     loop {
         if let Step::Done(value) = awaited.look() {
-            STREAK.set(streak.saturating_add(1));
+            STREAK.set((streak.saturating_add(1), is_hot));
             return Poll::Ready(value);
-        } else if !spin.pause_briefly() {
+        } else if !spin.pause_in_poll(is_hot) {
             awaited.register(context.waker());
             return Poll::Pending;
         }

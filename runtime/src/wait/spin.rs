@@ -54,18 +54,28 @@ impl SpinPolicy {
     /// Lets a moment pass before the next look. False when it is time to sleep instead.
     #[inline]
     pub(super) fn pause(&mut self) -> bool {
-        self.pause_briefly() || self.yield_core()
+        self.spin(|_| SPIN) || self.yield_core()
     }
 
-    /// As [`Self::pause`], but false as soon as spinning is over.
+    /// As [`Self::pause`], for a future, which must not give up its executor's core.
+    ///
+    /// With no yields to fall back on, two rare kinds of spin last as long as those would. One
+    /// follows skipped spins: the worker has gone to sleep meanwhile, and has to wake. The other
+    /// is in a loop of quick calls that `is_hot`, which a short hiccup should not break up.
     #[inline]
-    pub(super) fn pause_briefly(&mut self) -> bool {
+    pub(super) fn pause_in_poll(&mut self, is_hot: bool) -> bool {
+        self.spin(|is_retry| if is_retry || is_hot { YIELD } else { SPIN })
+    }
+
+    /// False once spinning is over. `length` is told whether the spin before this one failed.
+    #[inline]
+    fn spin(&mut self, length: impl Fn(bool) -> u64) -> bool {
         match &mut self.0 {
             Stage::Spinning { looks, .. } if *looks + 1 < STRIDE => {
                 *looks += 1;
                 std::hint::spin_loop();
             }
-            stage => *stage = stage.after_stride(),
+            stage => *stage = stage.after_stride(length),
         }
         self.is_spinning()
     }
@@ -92,7 +102,7 @@ impl SpinPolicy {
 }
 
 impl Stage {
-    fn after_stride(self) -> Self {
+    fn after_stride(self, length: impl Fn(bool) -> u64) -> Self {
         let yielding = |now| Self::Yielding { now, until: now + YIELD, yields: 0 };
         match self {
             Self::Fresh => match SKIPS.get() {
@@ -108,7 +118,7 @@ impl Stage {
             },
             Self::Spinning { until, last_skips, .. } => {
                 let now = clock();
-                let until = until.unwrap_or(now + SPIN);
+                let until = until.unwrap_or(now + length(last_skips > 0));
                 if now < until {
                     return Self::Spinning { looks: 0, until: Some(until), last_skips };
                 }

@@ -3,7 +3,7 @@
 use super::attachment::Scope;
 use super::decoder::Decoder;
 use super::encoder::{Encoder, Sink};
-use super::{Blob, Bytes, Extras, Packet};
+use super::{Blob, Packet};
 use crate::error::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -50,64 +50,81 @@ pub enum Codec {
 }
 
 /// Encodes a value of at most `limit` bytes.
-#[inline]
 pub(crate) fn encode<T: Serialize + ?Sized>(
     codec: Codec,
     value: &T,
     limit: usize,
 ) -> Result<Packet> {
+    let mut packet = Packet::default();
+    encode_into(&mut packet, codec, value, limit).map(|()| packet)
+}
+
+/// Like [`encode`], into a packet that is empty.
+#[inline]
+pub(crate) fn encode_into<T: Serialize + ?Sized>(
+    packet: &mut Packet,
+    codec: Codec,
+    value: &T,
+    limit: usize,
+) -> Result<()> {
     let mut blobs = Vec::new();
     let mut keep = |number, run: &[u8]| blobs.push(Blob::copy_of(number, run));
-    let mut packet = encode_streaming(codec, value, limit, &mut keep)?;
-    if !blobs.is_empty() {
-        packet.extras_mut().blobs = all_allocated(blobs)?;
-    }
-    Ok(packet)
+    encode_streaming(packet, codec, value, limit, &mut keep)?;
+    if blobs.is_empty() { Ok(()) } else { add_blobs(packet, blobs) }
 }
 
-fn all_allocated(blobs: Vec<Option<Blob>>) -> Result<Vec<Blob>> {
-    let blobs = blobs.into_iter().collect::<Option<_>>();
-    blobs.ok_or_else(|| Error::new(ErrorKind::TooLarge, "no memory for a copy of the message"))
+fn add_blobs(packet: &mut Packet, blobs: Vec<Option<Blob>>) -> Result<()> {
+    let no_memory = || Error::new(ErrorKind::TooLarge, "no memory for a copy of the message");
+    packet.extras_mut().blobs = blobs.into_iter().collect::<Option<_>>().ok_or_else(no_memory)?;
+    Ok(())
 }
 
-/// Like [`encode`], but lends each blob to `sink`, in order, with the tag of its element type.
+/// Like [`encode_into`], but lends each blob to `sink`, in order, with the tag of its element type.
 ///
 /// After an error, what the sink was given belongs to no message.
 #[inline]
 pub(crate) fn encode_streaming<T: Serialize + ?Sized>(
+    packet: &mut Packet,
     codec: Codec,
     value: &T,
     limit: usize,
     sink: &mut dyn FnMut(u8, &[u8]),
-) -> Result<Packet> {
-    encode_message(codec, value, limit, Some(sink))
+) -> Result<()> {
+    encode_message(packet, codec, value, limit, Some(sink))
 }
 
 /// Like [`encode`], but makes no blobs. The `limit` must fit in 32 bits.
 pub(crate) fn encode_flat<T: Serialize>(codec: Codec, value: &T, limit: usize) -> Result<Packet> {
-    encode_message(codec, value, limit, None)
+    let mut packet = Packet::default();
+    encode_message(&mut packet, codec, value, limit, None).map(|()| packet)
 }
 
 #[inline]
 fn encode_message<T: Serialize + ?Sized>(
+    packet: &mut Packet,
     codec: Codec,
     value: &T,
     limit: usize,
     sink: Option<Sink<'_>>,
-) -> Result<Packet> {
-    let mut bytes = Bytes::spare();
+) -> Result<()> {
     let scope = Scope::encoding();
     // The cast shortens the sink's lifetime to that of the bytes.
-    let encoder = Encoder::new(codec, &mut bytes, limit, sink.map(|sink| sink as Sink<'_>));
+    let encoder = Encoder::new(codec, &mut packet.bytes, limit, sink.map(|sink| sink as Sink<'_>));
     encoder.put_all(value).map_err(|error| error.into_error("encode"))?;
-    let extras =
-        scope.attached().map(|attachments| Box::new(Extras { blobs: Vec::new(), attachments }));
-    Ok(Packet { bytes: Bytes::Heap(bytes), extras })
+    if let Some(attachments) = scope.attached() {
+        packet.extras_mut().attachments = attachments;
+    }
+    Ok(())
 }
 
 /// Decodes a packet that may hold anything at all.
-#[inline]
 pub(crate) fn decode<T: DeserializeOwned>(codec: Codec, mut packet: Packet) -> Result<T> {
+    decode_from(codec, &mut packet)
+}
+
+/// Like [`decode`]. The packet is left without its blobs and attachments.
+#[inline]
+pub(crate) fn decode_from<T: DeserializeOwned>(codec: Codec, packet: &mut Packet) -> Result<T> {
     let _scope = Scope::decoding(packet.extras.as_mut().map(|extras| &mut extras.attachments));
     let blobs = packet.extras.as_mut().map_or(&mut [][..], |extras| &mut extras.blobs);
     Decoder::new(codec, &packet.bytes, blobs).take_all().map_err(|error| error.into_error("decode"))

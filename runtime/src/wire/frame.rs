@@ -10,9 +10,11 @@ use super::Packet;
 use crate::error::{Error, ErrorKind};
 use crate::sys::stack::Stack;
 use serde::{Deserialize, Serialize};
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
 
 /// One request, answer or log record.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Frame {
     pub(crate) kind: Kind,
     /// The id of the method or constructor, in a [`Kind::Call`].
@@ -21,9 +23,10 @@ pub(crate) struct Frame {
 }
 
 /// What a frame is. Carriers keep [`Kind::MOST`] numbers free for these.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     /// A request to run a method. The packet holds its arguments.
+    #[default]
     Call,
     /// A request to drop the struct and end.
     Stop,
@@ -66,6 +69,46 @@ impl Frame {
     /// About how much memory the frame holds while it waits in a queue.
     pub(crate) fn weight(&self) -> usize {
         size_of::<Self>() + self.packet.size()
+    }
+}
+
+/// An empty call that its thread lends, and takes back when this is dropped.
+pub(crate) struct SpareFrame(Option<Box<Frame>>);
+
+thread_local! {
+    static SPARE: Cell<Option<Box<Frame>>> = const { Cell::new(None) };
+}
+
+impl SpareFrame {
+    #[inline]
+    pub(crate) fn take() -> Self {
+        // There is none while it is lent, or once the thread is ending.
+        Self(Some(SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()))
+    }
+}
+
+impl Deref for SpareFrame {
+    type Target = Frame;
+
+    #[inline]
+    fn deref(&self) -> &Frame {
+        self.0.as_ref().expect("held until the drop")
+    }
+}
+
+impl DerefMut for SpareFrame {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Frame {
+        self.0.as_mut().expect("held until the drop")
+    }
+}
+
+impl Drop for SpareFrame {
+    #[inline]
+    fn drop(&mut self) {
+        self.kind = Kind::Call;
+        self.packet.clear();
+        let _ = SPARE.try_with(|spare| spare.set(self.0.take()));
     }
 }
 

@@ -3,7 +3,6 @@
 mod attachment;
 mod blob;
 mod bulk;
-mod bytes;
 mod codec;
 mod compact;
 mod compound;
@@ -25,11 +24,10 @@ mod token;
 
 pub(crate) use attachment::Attachment;
 pub(crate) use blob::{Blob, RawBytes};
-pub(crate) use bytes::Bytes;
 pub use codec::{Codec, Message};
-pub(crate) use codec::{decode, encode, encode_flat, encode_streaming};
+pub(crate) use codec::{decode, decode_from, encode, encode_flat, encode_into, encode_streaming};
 pub(crate) use embedded::Embedded;
-pub(crate) use frame::{Corruption, Fault, Frame, Kind};
+pub(crate) use frame::{Corruption, Fault, Frame, Kind, SpareFrame};
 pub use method::Method;
 pub(crate) use packet::{Extras, Packet};
 pub(crate) use pieces::{FrameReader, FrameWriter, Part, Piece};

@@ -1,12 +1,15 @@
 //! An encoded value.
 
-use super::{Attachment, Blob, Bytes};
+use super::{Attachment, Blob};
 
 /// The bytes of one value, and what travels beside them.
+///
+/// On the path of a call, packets are filled and read in place and then reused. That is why a
+/// small call allocates nothing.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Packet {
-    pub(crate) bytes: Bytes,
-    /// Boxed, because most packets have none and are moved often.
+    pub(crate) bytes: Vec<u8>,
+    /// Boxed, because most packets have none.
     pub(crate) extras: Option<Box<Extras>>,
 }
 
@@ -17,7 +20,29 @@ pub(crate) struct Extras {
     pub(crate) attachments: Vec<Attachment>,
 }
 
+/// A packet that is reused keeps at most this much room, so that memory comes back.
+const LARGEST_KEPT: usize = 32 << 10;
+
 impl Packet {
+    /// Empties it for the next message.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        self.clear_to(LARGEST_KEPT);
+    }
+
+    /// Empties it, and frees its room if that is more than `kept` bytes.
+    #[inline]
+    pub(crate) fn clear_to(&mut self, kept: usize) {
+        #[inline(never)]
+        fn free(packet: &mut Packet) {
+            *packet = Packet::default();
+        }
+        self.bytes.clear();
+        if self.extras.is_some() || self.bytes.capacity() > kept {
+            free(self);
+        }
+    }
+
     /// What counts against `max_message`: the bytes and the blobs.
     #[inline]
     pub(crate) fn size(&self) -> usize {
@@ -41,6 +66,6 @@ impl Packet {
 
 impl From<Vec<u8>> for Packet {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { bytes: Bytes::Heap(bytes), extras: None }
+        Self { bytes, extras: None }
     }
 }

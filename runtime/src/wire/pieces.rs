@@ -4,7 +4,7 @@
 //! its type and length, and then as data in pieces that fit the carrier.
 
 use super::blob::{Blob, RawBytes};
-use super::{Bytes, Corruption, Extras, Fault, Packet};
+use super::{Corruption, Extras, Fault, Packet};
 use crate::error::ErrorKind;
 use std::mem;
 
@@ -118,7 +118,7 @@ impl FrameReader {
             return Err(Corruption("a message is longer than any that may be sent"));
         }
         let target = if number == Part::BYTES {
-            self.bytes = Bytes::spare();
+            self.bytes = Vec::new();
             self.bytes.try_reserve_exact(len).ok().map(|()| Target::Bytes)
         } else if Blob::is_possible(number, len) {
             let blob = Blob::with_capacity(number, len);
@@ -175,7 +175,7 @@ impl FrameReader {
     pub(crate) fn finish(&mut self) -> Result<Result<Packet, Fault>, Corruption> {
         self.expect_whole_part()?;
         let Self { bytes, extras, skipped, .. } = mem::replace(self, Self::new(self.limit));
-        Ok(skipped.map_or(Ok(Packet { bytes: Bytes::Heap(bytes), extras }), |fault| Err(*fault)))
+        Ok(skipped.map_or(Ok(Packet { bytes, extras }), |fault| Err(*fault)))
     }
 
     fn expect_whole_part(&self) -> Result<(), Corruption> {

@@ -82,7 +82,7 @@ fn bytes_that_nest_without_end_are_refused() {
 
     fn refusal<T: DeserializeOwned + Debug>(codec: Codec, pattern: &[u8]) -> ErrorKind {
         let mut packet = Packet::default();
-        packet.bytes.to_mut().extend(pattern.repeat(100_000));
+        packet.bytes.extend(pattern.repeat(100_000));
         decode::<T>(codec, packet).unwrap_err().kind()
     }
     on_a_default_stack(|| {
@@ -103,7 +103,7 @@ fn a_false_length_neither_loops_nor_allocates() {
     let compact = [0xf0, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f];
     for (codec, bytes) in CODECS.into_iter().zip([&compact[..], &[0xdd, 0xff, 0xff, 0xff, 0xff]]) {
         let mut packet = Packet::default();
-        packet.bytes.to_mut().extend(bytes);
+        packet.bytes.extend(bytes);
         assert!(decode::<Vec<()>>(codec, packet.clone()).unwrap_err().cause().contains("too soon"));
         assert!(decode::<Vec<u64>>(codec, packet).unwrap_err().cause().contains("too soon"));
     }
@@ -113,7 +113,7 @@ fn a_false_length_neither_loops_nor_allocates() {
 fn leftover_bytes_and_blobs_are_refused() {
     for codec in CODECS {
         let (mut bytes, mut blobs) = (packet(codec, &1u8), packet(codec, &1u8));
-        bytes.bytes.to_mut().push(0);
+        bytes.bytes.push(0);
         blobs.extras = packet(codec, &vec![0u8; 5000]).extras;
         for packet in [bytes, blobs] {
             assert!(decode::<u8>(codec, packet).unwrap_err().cause().contains("left over"));

@@ -63,7 +63,7 @@ fn a_packet_cut_short_is_refused() {
         let rng = &mut Rng::with_seed(seed);
         let mut packet = packet(codec, &random(rng, 3));
         let len = rng.usize(..packet.bytes.len());
-        packet.bytes.to_mut().truncate(len);
+        packet.bytes.truncate(len);
         assert_eq!(decode::<Value>(codec, packet).unwrap_err().kind(), ErrorKind::Codec, "{seed}");
     }
 }
@@ -79,12 +79,10 @@ fn a_damaged_packet_never_panics() {
             // Heads are densest at the front.
             let at = rng.usize(..packet.bytes.len()) >> rng.u32(..8);
             match rng.u8(..5) {
-                0 => packet.bytes.to_mut()[at] = rng.u8(..),
-                1 => packet.bytes.to_mut()[at] ^= 1 << rng.u8(..8),
-                2 => _ = packet.bytes.to_mut().remove(at),
-                3 => {
-                    _ = packet.bytes.to_mut().splice(at..at, vec![rng.u8(0xc0..); rng.usize(1..10)])
-                }
+                0 => packet.bytes[at] = rng.u8(..),
+                1 => packet.bytes[at] ^= 1 << rng.u8(..8),
+                2 => _ = packet.bytes.remove(at),
+                3 => _ = packet.bytes.splice(at..at, vec![rng.u8(0xc0..); rng.usize(1..10)]),
                 _ => rng.shuffle(&mut packet.extras_mut().blobs),
             }
             let _ = decode::<serde_json::Value>(codec, packet.clone());
