@@ -1,4 +1,4 @@
-//! Both sides of the barrier. The parent keeps it, since only the parent knows who is gone.
+//! The members' barrier, whose state is in the parent because only the parent knows who has ended.
 
 use crate::data::Fd;
 use crate::error::{Error, ErrorKind, Result};
@@ -18,7 +18,7 @@ pub(super) struct Arrival {
 const PASS: &[u8] = b"\0";
 
 impl Arrival {
-    /// Has `announce` send an arrival to the parent, and waits for the answer.
+    /// Passes a new arrival to `announce`, which sends it to the parent, and waits for the answer.
     pub(super) fn wait(pid: u32, announce: impl FnOnce(Self) -> Result<()>) -> Result<()> {
         let failed =
             |error| Error::config(format!("cannot wait at the barrier: {}", explain(&error)));
@@ -40,7 +40,7 @@ impl Arrival {
     }
 }
 
-/// Who waits, by place. Several threads of one member are let through one round at a time.
+/// The waiting calls, by rank. If several threads of a member wait, each round releases one.
 pub(super) struct Barrier(Vec<VecDeque<Arrival>>);
 
 impl Barrier {
@@ -48,19 +48,19 @@ impl Barrier {
         Self((0..members).map(|_| VecDeque::new()).collect())
     }
 
-    /// Lets everyone through if this was the last to come. `pid` gives the process of a place.
+    /// Adds an arrival, and releases all members if it was the last. `pid` maps a rank to its pid.
     pub(super) fn arrive(
         &mut self,
-        place: usize,
+        rank: usize,
         arrival: Arrival,
         pid: impl Fn(usize) -> Option<u32>,
     ) {
-        let Some(waiting) = self.0.get_mut(place) else { return };
+        let Some(waiting) = self.0.get_mut(rank) else { return };
         waiting.push_back(arrival);
         if self.is_complete() {
-            // A process that has died since it came does not stand in for its successor.
-            for (place, waiting) in self.0.iter_mut().enumerate() {
-                waiting.retain(|arrival| Some(arrival.pid) == pid(place));
+            // An arrival from a process that has since died must not count for its replacement.
+            for (rank, waiting) in self.0.iter_mut().enumerate() {
+                waiting.retain(|arrival| Some(arrival.pid) == pid(rank));
             }
         }
         if self.is_complete() {
@@ -68,11 +68,9 @@ impl Barrier {
         }
     }
 
-    pub(super) fn turn_away(&mut self, reason: &str) {
-        self.0
-            .iter_mut()
-            .flat_map(|waiting| waiting.drain(..))
-            .for_each(|it| it.answer(reason.as_bytes()));
+    pub(super) fn reject_all(&mut self, reason: &str) {
+        let arrivals = self.0.iter_mut().flat_map(|waiting| waiting.drain(..));
+        arrivals.for_each(|it| it.answer(reason.as_bytes()));
     }
 
     fn is_complete(&self) -> bool {

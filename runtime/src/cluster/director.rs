@@ -1,11 +1,10 @@
-//! The thread that sees a run through, whether or not the user is waiting for it.
+//! The thread that supervises a run to its end, whether or not the user is waiting for it.
 //!
-//! It sleeps until a member's task has its outcome, the members' channel has an event, the user
-//! gives an order or a limit passes.
+//! It sleeps until a member ends or sends a message, the `Run` makes a request, or a limit passes.
 
 use super::barrier::Barrier;
-use super::ledger::Ledger;
-use super::member::Event;
+use super::member::MemberMessage;
+use super::status::StatusTable;
 use crate::call::Pending;
 use crate::data::Receiver;
 use crate::deadline::Deadline;
@@ -24,31 +23,31 @@ use std::time::Duration;
 pub(super) struct Director<T> {
     members: Vec<MemberState<T>>,
     barrier: Barrier,
-    events: Receiver<Event<T>>,
-    ledger: Ledger,
-    /// The places whose return ends the run.
+    messages: Receiver<MemberMessage<T>>,
+    status: StatusTable,
+    /// The ranks of the `until_exit_of` role. The run ends when they have all returned.
     leaders: Option<Range<usize>>,
-    /// The earlier of the two limits, and the timeout if that is the one.
+    /// When `timeout` or `max_run_time` expires, and the `timeout` if it is the earlier one.
     limit: (Deadline, Option<Duration>),
-    /// Nobody can be restarted any more.
+    /// True once the user has called `join`, after which no member can be restarted by hand.
     joining: bool,
-    notes: mpsc::Receiver<Note>,
-    channel_waker: Arc<NoteSender>,
+    inbox: mpsc::Receiver<DirectorMessage>,
+    channel_waker: Arc<PollWaker>,
     watch: Watch,
 }
 
-/// When a run ends, apart from a failure or the end of all its members.
-pub(super) struct Rules {
+/// What ends a run early, other than a member's failure.
+pub(super) struct EndConditions {
     pub(super) leaders: Option<Range<usize>>,
     pub(super) timeout: Option<Duration>,
     pub(super) max_run_time: Option<Duration>,
 }
 
 /// What wakes the director.
-pub(super) enum Note {
-    /// The task at this place may have its outcome, or with `None` the channel an event.
-    Look(Option<usize>),
-    /// The sender gets the wait for the new process.
+pub(super) enum DirectorMessage {
+    /// Check the member of this rank for an outcome or, with `None`, the channel for messages.
+    Poll(Option<usize>),
+    /// Restart the member of this rank, and send back a `Pending` for the start of its process.
     Restart(usize, mpsc::Sender<Pending<()>>),
     Join,
     Abandon,
@@ -57,39 +56,39 @@ pub(super) enum Note {
 struct MemberState<T> {
     task: Task<T>,
     /// `None` while it runs, or is being restarted.
-    end: Option<End>,
+    end: Option<MemberEnd>,
     values: Vec<T>,
-    /// It goes after the values, of which some may still be in the channel.
+    /// The return value. It is kept apart to follow the reports that are still in the channel.
     returned: Option<T>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum End {
+enum MemberEnd {
     Returned,
     Killed,
     Failed,
 }
 
-/// Sends a [`Note::Look`], as a ticket's waker or as what the monitor fires.
-struct NoteSender(mpsc::Sender<Note>, Option<usize>);
+/// Sends a [`DirectorMessage::Poll`] when a task's ticket wakes it, or when the monitor fires it.
+struct PollWaker(mpsc::Sender<DirectorMessage>, Option<usize>);
 
-/// So many events are read between two looks at the clock.
-const EVENTS_AT_A_TIME: usize = 256;
-/// How long a failure waits for that of a member whose trouble began earlier. The wait runs out only
-/// if that member has caught its panic, or is being restarted.
+/// The most messages that are read between two checks of the time limit.
+const MESSAGE_BATCH: usize = 256;
+/// How long to hold back a failure while a member that began to fail earlier has no outcome yet.
+/// The wait runs out only if that member has caught its panic, or is being restarted.
 const ROOT_CAUSE_WAIT: Duration = Duration::from_secs(2);
 
 impl<T: Message> Director<T> {
-    /// Also gives the way to send it notes.
+    /// Returns the director and the sender through which the `Run` makes its requests.
     pub(super) fn new(
         tasks: Vec<Task<T>>,
-        events: Receiver<Event<T>>,
-        ledger: Ledger,
-        Rules { leaders, timeout, max_run_time }: Rules,
-    ) -> io::Result<(Self, mpsc::Sender<Note>)> {
-        let (sender, notes) = mpsc::channel();
-        let channel_waker = Arc::new(NoteSender(sender.clone(), None));
-        let watch = Watch::new(Arc::<NoteSender>::downgrade(&channel_waker));
+        messages: Receiver<MemberMessage<T>>,
+        status: StatusTable,
+        EndConditions { leaders, timeout, max_run_time }: EndConditions,
+    ) -> io::Result<(Self, mpsc::Sender<DirectorMessage>)> {
+        let (sender, inbox) = mpsc::channel();
+        let channel_waker = Arc::new(PollWaker(sender.clone(), None));
+        let watch = Watch::new(Arc::<PollWaker>::downgrade(&channel_waker));
         let timeout = timeout.filter(|timeout| max_run_time.is_none_or(|time| *timeout < time));
         let limit = (timeout.or(max_run_time).map_or(Deadline::Never, Deadline::after), timeout);
         let barrier = Barrier::new(tasks.len());
@@ -98,78 +97,79 @@ impl<T: Message> Director<T> {
         let director = Self {
             members,
             barrier,
-            events,
-            ledger,
+            messages,
+            status,
             leaders,
             limit,
             joining: false,
-            notes,
+            inbox,
             channel_waker,
             watch,
         };
-        watch.on_input(director.events.bell())?;
-        (0..director.members.len()).for_each(|place| director.listen(place));
+        watch.on_input(director.messages.wake_fd())?;
+        (0..director.members.len()).for_each(|rank| director.wake_on_outcome(rank));
         Ok((director, sender))
     }
 
-    /// Gives each member's values, once all members are gone.
+    /// Supervises the run, and returns each member's values once all members are gone.
     pub(super) fn run(mut self) -> Result<Vec<Vec<T>>> {
-        let verdict = loop {
+        let result = loop {
             match self.step() {
                 Ok(ControlFlow::Continue(())) => {}
-                verdict => break verdict.map(drop),
+                result => break result.map(drop),
             }
         };
         let running = self.members.iter().filter(|member| member.end.is_none());
         running.for_each(|member| drop(member.task.handle.control().kill()));
-        // The others are on their way out, and may still have a last line to print.
+        // Members that ended by themselves may still be exiting, with a last line to print.
         self.members.iter().for_each(|member| _ = member.task.wait(Duration::MAX));
-        verdict?;
-        for place in 0..self.members.len() {
+        result?;
+        for rank in 0..self.members.len() {
             // A value that came before the kill counts. A failure that the kills caused does not.
-            let _ = self.collect(place);
+            let _ = self.take_outcome(rank);
         }
-        while self.read_events()? {}
+        while self.read_messages()? {}
         let values =
             |member: MemberState<T>| member.values.into_iter().chain(member.returned).collect();
         Ok(self.members.drain(..).map(values).collect())
     }
 
-    /// Waits for one note or the limit, and acts on it.
+    /// Waits for one message or for the time limit, and acts on it.
     fn step(&mut self) -> Result<ControlFlow<()>> {
         let due = if self.running().next().is_some() { self.limit.0 } else { Deadline::Never };
         if due.has_passed() {
             return self.on_limit();
         }
-        match self.notes.recv_timeout(due.left().unwrap_or(Duration::MAX)) {
-            Ok(Note::Look(Some(place))) => self.review(place)?,
-            Ok(Note::Look(None)) => {
-                if self.read_events()? {
+        match self.inbox.recv_timeout(due.left().unwrap_or(Duration::MAX)) {
+            Ok(DirectorMessage::Poll(Some(rank))) => self.check_member(rank)?,
+            Ok(DirectorMessage::Poll(None)) => {
+                if self.read_messages()? {
                     self.channel_waker.on_event();
                 }
             }
-            Ok(Note::Restart(place, reply)) => _ = reply.send(self.restart(place)?),
-            Ok(Note::Join) => self.joining = true,
-            Ok(Note::Abandon) => return Ok(ControlFlow::Break(())),
+            Ok(DirectorMessage::Restart(rank, reply)) => _ = reply.send(self.restart(rank)?),
+            Ok(DirectorMessage::Join) => self.joining = true,
+            Ok(DirectorMessage::Abandon) => return Ok(ControlFlow::Break(())),
             Err(_) => {}
         }
         if self.is_finished() {
-            return self.conclude();
+            return self.finish();
         }
-        if let Some(gone) = self.members.iter().find(|member| member.end.is_some()) {
-            let how = if gone.end == Some(End::Killed) { "was killed" } else { "has returned" };
-            self.barrier.turn_away(&format!("{} {how}", gone.task.handle.name()));
+        if let Some(ended) = self.members.iter().find(|member| member.end.is_some()) {
+            let how =
+                if ended.end == Some(MemberEnd::Killed) { "was killed" } else { "has returned" };
+            self.barrier.reject_all(&format!("{} {how}", ended.task.handle.name()));
         }
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Until the user joins, a member that was killed may yet be restarted. So may one that has
-    /// returned, unless it is a leader.
+    /// True if the run is over. Until the user joins, a member that was killed may yet be
+    /// restarted, and so may one that has returned, unless it is a leader.
     fn is_finished(&self) -> bool {
         let awaited = &self.members[self.leaders.clone().unwrap_or(0..self.members.len())];
-        let led = self.leaders.is_some();
+        let has_leaders = self.leaders.is_some();
         awaited.iter().all(|member| match member.end {
-            Some(End::Returned) => self.joining || led,
+            Some(MemberEnd::Returned) => self.joining || has_leaders,
             Some(_) => self.joining,
             None => false,
         })
@@ -179,84 +179,84 @@ impl<T: Message> Director<T> {
         self.members.iter().filter(|member| member.end.is_none()).map(|member| &member.task)
     }
 
-    fn listen(&self, place: usize) {
-        let waker = Arc::new(NoteSender(self.channel_waker.0.clone(), Some(place))).into();
-        self.members[place].task.outcome.ticket.set_waker(waker, true);
+    fn wake_on_outcome(&self, rank: usize) {
+        let waker = Arc::new(PollWaker(self.channel_waker.0.clone(), Some(rank))).into();
+        self.members[rank].task.outcome.ticket.set_waker(waker, true);
     }
 
-    /// Takes a member's outcome. If that is a failure, the error is the one that came first.
-    fn review(&mut self, place: usize) -> Result<()> {
-        let Err(error) = self.collect(place) else { return Ok(()) };
-        // A death by a signal notes no time. It is seldom the result of another failure.
+    /// Takes a member's outcome. If it failed, returns the error of the member that failed first.
+    fn check_member(&mut self, rank: usize) -> Result<()> {
+        let Err(error) = self.take_outcome(rank) else { return Ok(()) };
+        // A death by a signal records no time and so sorts first: it seldom has another cause.
         let (mut first, due) =
-            ((self.ledger.trouble_began(place), error), Deadline::after(ROOT_CAUSE_WAIT));
+            ((self.status.failing_since(rank), error), Deadline::after(ROOT_CAUSE_WAIT));
         for other in 0..self.members.len() {
-            if self.ledger.trouble_began(other) < first.0
-                && self.is_in_trouble(other)
+            if self.status.failing_since(other) < first.0
+                && self.is_failing(other)
                 && self.members[other].task.outcome.ticket.wait(due)
-                && let Err(error) = self.collect(other)
-                && self.ledger.trouble_began(other) < first.0
+                && let Err(error) = self.take_outcome(other)
+                && self.status.failing_since(other) < first.0
             {
-                first = (self.ledger.trouble_began(other), error);
+                first = (self.status.failing_since(other), error);
             }
         }
         Err(first.1)
     }
 
     /// Whether a member that has no outcome yet has begun to panic, to exit or to die.
-    fn is_in_trouble(&self, place: usize) -> bool {
-        let MemberState { task, end, .. } = &self.members[place];
+    fn is_failing(&self, rank: usize) -> bool {
+        let MemberState { task, end, .. } = &self.members[rank];
         end.is_none()
-            && (self.ledger.trouble_began(place).is_some() || task.pid().is_none_or(is_exiting))
+            && (self.status.failing_since(rank).is_some() || task.pid().is_none_or(is_exiting))
     }
 
     /// Ends the run, unless a member was already failing: that may be why a leader returned.
-    fn conclude(&mut self) -> Result<ControlFlow<()>> {
-        let troubled = (0..self.members.len()).filter(|&place| self.is_in_trouble(place));
-        let troubled: Vec<_> = troubled.map(|it| (it, self.ledger.trouble_began(it))).collect();
-        (0..self.members.len()).try_for_each(|place| self.review(place))?;
+    fn finish(&mut self) -> Result<ControlFlow<()>> {
+        let failing = (0..self.members.len()).filter(|&rank| self.is_failing(rank));
+        let failing: Vec<_> = failing.map(|it| (it, self.status.failing_since(it))).collect();
+        (0..self.members.len()).try_for_each(|rank| self.check_member(rank))?;
         let due = Deadline::after(ROOT_CAUSE_WAIT);
-        for (place, began) in troubled {
-            let MemberState { task, end, .. } = &self.members[place];
-            // Trouble that begins during this wait came after the end, and does not count.
+        for (rank, began) in failing {
+            let MemberState { task, end, .. } = &self.members[rank];
+            // A failure that begins during this wait came after the run ended, so it is ignored.
             if end.is_none()
                 && task.outcome.ticket.wait(due)
-                && self.ledger.trouble_began(place) == began
+                && self.status.failing_since(rank) == began
             {
-                self.review(place)?;
+                self.check_member(rank)?;
             }
         }
         Ok(ControlFlow::Break(()))
     }
 
     /// Takes a member's outcome, if it is there. An error is the member's failure.
-    fn collect(&mut self, place: usize) -> Result<()> {
-        let MemberState { task, end: end @ None, returned, .. } = &mut self.members[place] else {
+    fn take_outcome(&mut self, rank: usize) -> Result<()> {
+        let MemberState { task, end: end @ None, returned, .. } = &mut self.members[rank] else {
             return Ok(());
         };
         let Some(result) = task.outcome.try_take() else { return Ok(()) };
         match result {
-            Ok(value) => (*end, *returned) = (Some(End::Returned), Some(value)),
-            Err(error) if error.kind() == ErrorKind::Stopped => *end = Some(End::Killed),
+            Ok(value) => (*end, *returned) = (Some(MemberEnd::Returned), Some(value)),
+            Err(error) if error.kind() == ErrorKind::Stopped => *end = Some(MemberEnd::Killed),
             Err(error) => {
-                *end = Some(End::Failed);
+                *end = Some(MemberEnd::Failed);
                 return Err(error);
             }
         }
         Ok(())
     }
 
-    /// True if there may be more.
-    fn read_events(&mut self) -> Result<bool> {
-        for _ in 0..EVENTS_AT_A_TIME {
-            match self.events.try_recv() {
-                Ok(Event::Report(place, value)) => {
-                    if let Some(member) = self.members.get_mut(place) {
+    /// Handles a batch of the members' messages. Returns true if more may be waiting.
+    fn read_messages(&mut self) -> Result<bool> {
+        for _ in 0..MESSAGE_BATCH {
+            match self.messages.try_recv() {
+                Ok(MemberMessage::Report(rank, value)) => {
+                    if let Some(member) = self.members.get_mut(rank) {
                         member.values.push(value);
                     }
                 }
-                Ok(Event::Arrive(place, arrival)) => {
-                    self.barrier.arrive(place, arrival, |place| self.members[place].task.pid());
+                Ok(MemberMessage::Arrive(rank, arrival)) => {
+                    self.barrier.arrive(rank, arrival, |rank| self.members[rank].task.pid());
                 }
                 Err(error) if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Stopped) => {
                     return Ok(false);
@@ -270,35 +270,35 @@ impl<T: Message> Director<T> {
         Ok(true)
     }
 
-    fn restart(&mut self, place: usize) -> Result<Pending<()>> {
-        self.members[place].task.kill();
-        self.review(place)?;
-        while self.members[place].returned.is_some()
+    fn restart(&mut self, rank: usize) -> Result<Pending<()>> {
+        self.members[rank].task.kill();
+        self.check_member(rank)?;
+        while self.members[rank].returned.is_some()
             && !self.limit.0.has_passed()
-            && self.read_events()?
+            && self.read_messages()?
         {}
-        let member = &mut self.members[place];
+        let member = &mut self.members[rank];
         member.values.extend(member.returned.take());
         member.end = None;
         let started = member.task.rerun();
-        self.listen(place);
+        self.wake_on_outcome(rank);
         Ok(started)
     }
 
     fn on_limit(&mut self) -> Result<ControlFlow<()>> {
-        // A failure outranks the limit, even if its note is still on the way.
-        (0..self.members.len()).try_for_each(|place| self.review(place))?;
+        // A failure takes precedence over the limit, even if its wake-up has not arrived yet.
+        (0..self.members.len()).try_for_each(|rank| self.check_member(rank))?;
         match self.limit.1 {
-            _ if self.is_finished() => self.conclude(),
+            _ if self.is_finished() => self.finish(),
             _ if self.running().next().is_none() => Ok(ControlFlow::Continue(())),
-            Some(timeout) => Err(self.overrun(timeout)),
-            None => self.conclude(),
+            Some(timeout) => Err(self.timeout_error(timeout)),
+            None => self.finish(),
         }
     }
 
     /// The error that says who is still running, and where.
-    fn overrun(&self, timeout: Duration) -> Error {
-        // All are asked before any is waited for.
+    fn timeout_error(&self, timeout: Duration) -> Error {
+        // Request every stack before waiting for any, so that the waits overlap.
         let asked: Vec<_> =
             self.running().map(|task| task.handle.control().request_stack()).collect();
         let stack = |asked: Pending<Stack>| (asked.ticket.worker().clone(), asked.recv().ok());
@@ -321,14 +321,14 @@ impl<T> Drop for Director<T> {
     }
 }
 
-impl Watched for NoteSender {
+impl Watched for PollWaker {
     fn on_event(&self) {
         // A director that has ended needs no waking.
-        let _ = self.0.send(Note::Look(self.1));
+        let _ = self.0.send(DirectorMessage::Poll(self.1));
     }
 }
 
-impl Wake for NoteSender {
+impl Wake for PollWaker {
     fn wake(self: Arc<Self>) {
         self.on_event();
     }

@@ -1,6 +1,6 @@
-//! A cluster's spec as JSON, in the layout of `TF_CONFIG`.
+//! Reads and writes a cluster's configuration as JSON, in the format of `TF_CONFIG`.
 
-use super::layout::Layout;
+use super::topology::Topology;
 use crate::error::{Error, Result};
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -11,56 +11,62 @@ use std::fmt;
 pub(super) const VARIABLE: &str = "PROCWORKER_CLUSTER";
 
 /// The keys of the configuration beside `cluster` and `task`.
-pub(super) type Extras = Map<String, Value>;
+pub(super) type ExtraKeys = Map<String, Value>;
 
 #[derive(Serialize, Deserialize)]
 struct Config {
     cluster: Roles,
-    task: Option<Task>,
+    task: Option<TaskId>,
     #[serde(flatten)]
-    extras: Extras,
+    extras: ExtraKeys,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Task {
+#[serde(expecting = "struct Task")]
+struct TaskId {
     #[serde(rename = "type")]
     role: Option<String>,
     #[serde(default)]
     index: usize,
 }
 
-/// A layout as an object. A `serde_json::Map` would sort the roles, and hide a repeated one.
-struct Roles(Layout);
+/// A topology as a JSON object. A `serde_json::Map` would sort the roles, and hide a repeated one.
+struct Roles(Topology);
 
-/// Reads a bare spec, or a whole configuration.
-pub(super) fn parse(text: &str) -> Result<(Layout, Extras)> {
+/// Reads a bare spec, which maps roles to addresses, or a whole configuration that contains one.
+pub(super) fn parse(text: &str) -> Result<(Topology, ExtraKeys)> {
     let text = text.trim_start_matches('\u{feff}');
     let refused = |error| Error::config(format!("the cluster's JSON is refused: {error}"));
     // A bare spec may have a role called `cluster`, but that holds a list.
     if !serde_json::from_str::<Value>(text).map_err(refused)?["cluster"].is_object() {
-        return Ok((serde_json::from_str::<Roles>(text).map_err(refused)?.0, Extras::new()));
+        return Ok((serde_json::from_str::<Roles>(text).map_err(refused)?.0, ExtraKeys::new()));
     }
     let Config { cluster, task, extras } = serde_json::from_str(text).map_err(refused)?;
     // TensorFlow's evaluator is the one task that stands outside its cluster.
     if let Some(role) = task.and_then(|task| task.role).filter(|role| role != "evaluator") {
-        cluster.0.places(&role, "task.type")?;
+        cluster.0.ranks(&role, "task.type")?;
     }
     Ok((cluster.0, extras))
 }
 
 /// The configuration of one member.
-pub(super) fn describe(layout: &Layout, (role, index): (&str, usize), extras: &Extras) -> String {
-    let task = Some(Task { role: Some(role.into()), index });
-    let config = Config { cluster: Roles(layout.clone()), task, extras: extras.clone() };
+pub(super) fn describe(
+    topology: &Topology,
+    role: &str,
+    index: usize,
+    extras: &ExtraKeys,
+) -> String {
+    let task = Some(TaskId { role: Some(role.into()), index });
+    let config = Config { cluster: Roles(topology.clone()), task, extras: extras.clone() };
     serde_json::to_string(&config).expect("its keys are strings")
 }
 
-/// The layout and the place that [`describe`] has put in this process's [`VARIABLE`].
-pub(super) fn whereabouts() -> Option<(Layout, usize)> {
+/// Reads the topology and this process's rank from [`VARIABLE`], as [`describe`] wrote them.
+pub(super) fn from_env() -> Option<(Topology, usize)> {
     let config: Config = serde_json::from_str(&std::env::var(VARIABLE).ok()?).ok()?;
-    let (layout, task) = (config.cluster.0, config.task?);
-    let place = layout.place(&task.role?, task.index, "task").ok()?;
-    Some((layout, place))
+    let (topology, task) = (config.cluster.0, config.task?);
+    let rank = topology.rank(&task.role?, task.index, "task").ok()?;
+    Some((topology, rank))
 }
 
 impl Serialize for Roles {
@@ -71,7 +77,7 @@ impl Serialize for Roles {
 
 impl<'de> Deserialize<'de> for Roles {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(Layout::default()))
+        deserializer.deserialize_map(Self(Topology::default()))
     }
 }
 
@@ -85,8 +91,8 @@ impl<'de> Visitor<'de> for Roles {
     // serde_json adds the line and the column to each error.
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(role) = map.next_key::<String>()? {
-            if let Some(objection) = self.0.objection(&role) {
-                return Err(de::Error::custom(objection));
+            if let Some(reason) = self.0.role_error(&role) {
+                return Err(de::Error::custom(reason));
             }
             let addresses = map.next_value().map_err(|error| {
                 de::Error::custom(format!("the role `{role}` needs a list of addresses: {error}"))

@@ -2,8 +2,8 @@
 
 use super::barrier::Arrival;
 use super::json;
-use super::layout::Layout;
-use super::ledger::Ledger;
+use super::status::StatusTable;
+use super::topology::Topology;
 use crate::data::Sender;
 use crate::error::Result;
 use crate::wire::Message;
@@ -28,30 +28,30 @@ use std::sync::Arc;
 /// # Ok::<(), procworker::Error>(())
 /// ```
 pub struct Member<T> {
-    layout: Arc<Layout>,
-    place: usize,
-    /// Its own, even when a fork uses it.
+    topology: Arc<Topology>,
+    rank: usize,
+    /// The pid of the member's process, even when a fork of that process uses this value.
     pid: u32,
     restarts: u32,
-    events: Sender<Event<T>>,
+    messages: Sender<MemberMessage<T>>,
 }
 
-/// What a member tells the parent, with its place.
+/// What a member sends to the director. The number is the member's rank.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Event<T> {
+pub(super) enum MemberMessage<T> {
     Report(usize, T),
     Arrive(usize, Arrival),
 }
 
 impl<T> Member<T> {
-    pub(super) fn of_this_process(events: Sender<Event<T>>, ledger: Ledger) -> Self {
-        let (layout, place) = json::whereabouts().expect("the cluster has set the variable");
-        let restarts = ledger.enter(place);
-        Self { layout: layout.into(), place, pid: std::process::id(), restarts, events }
+    pub(super) fn of_this_process(messages: Sender<MemberMessage<T>>, status: StatusTable) -> Self {
+        let (topology, rank) = json::from_env().expect("the cluster has set the variable");
+        let restarts = status.register(rank);
+        Self { topology: topology.into(), rank, pid: std::process::id(), restarts, messages }
     }
 
     fn identity(&self) -> (&str, usize) {
-        self.layout.members().nth(self.place).expect("the place is in the layout")
+        self.topology.members().nth(self.rank).expect("the rank is in the topology")
     }
 
     /// The name of its role.
@@ -81,7 +81,7 @@ impl<T> Member<T> {
     /// The addresses of a role's members, by index. A role that the cluster lacks has none.
     #[must_use]
     pub fn addresses(&self, role: &str) -> &[String] {
-        self.layout.addresses(role)
+        self.topology.addresses(role)
     }
 }
 
@@ -93,7 +93,7 @@ impl<T: Message> Member<T> {
     /// # Errors
     /// `Stopped`, naming the member, if one has returned or was killed and so cannot come.
     pub fn barrier(&self) -> Result<()> {
-        Arrival::wait(self.pid, |arrival| self.events.send(Event::Arrive(self.place, arrival)))
+        Arrival::wait(self.pid, |it| self.messages.send(MemberMessage::Arrive(self.rank, it)))
     }
 
     /// Adds `value` to the run's [`Report`](crate::Report), even if this member never returns.
@@ -101,13 +101,13 @@ impl<T: Message> Member<T> {
     /// # Errors
     /// `Codec` or `TooLarge` if it cannot be encoded.
     pub fn report(&self, value: T) -> Result<()> {
-        self.events.send(Event::Report(self.place, value))
+        self.messages.send(MemberMessage::Report(self.rank, value))
     }
 }
 
 impl<T> Clone for Member<T> {
     fn clone(&self) -> Self {
-        Self { layout: self.layout.clone(), events: self.events.clone(), ..*self }
+        Self { topology: self.topology.clone(), messages: self.messages.clone(), ..*self }
     }
 }
 

@@ -1,14 +1,14 @@
 //! Tasks that have roles, know each other's addresses, and end together.
 
 mod barrier;
+mod builder;
 mod director;
 mod json;
-mod layout;
-mod ledger;
 mod member;
-mod plan;
 mod run;
+mod status;
+mod topology;
 
+pub use builder::Cluster;
 pub use member::Member;
-pub use plan::Cluster;
 pub use run::{Report, Run, Value};

@@ -1,9 +1,9 @@
-//! A cluster that has been spawned, and what it leaves behind.
+//! The handle to a running cluster, and the report that joining it returns.
 
-use super::director::{Director, Note, Rules};
-use super::layout::Layout;
-use super::ledger::Ledger;
-use super::member::Event;
+use super::director::{Director, DirectorMessage, EndConditions};
+use super::member::MemberMessage;
+use super::status::StatusTable;
+use super::topology::Topology;
 use crate::call::Handle;
 use crate::data::Receiver;
 use crate::error::{Error, ErrorKind, Result};
@@ -37,10 +37,10 @@ use std::thread::JoinHandle;
 /// ```
 #[must_use = "dropping a run kills its members"]
 pub struct Run<T> {
-    layout: Layout,
-    /// By place.
+    topology: Topology,
+    /// The members, by rank.
     handles: Vec<Handle<Task<T>>>,
-    notes: mpsc::Sender<Note>,
+    requests: mpsc::Sender<DirectorMessage>,
     director: Option<JoinHandle<Result<Vec<Vec<T>>>>>,
     failure: Arc<OnceLock<Error>>,
     _ports: Vec<Port>,
@@ -89,23 +89,24 @@ pub struct Value<T> {
 }
 
 impl<T: Message> Run<T> {
-    pub(super) fn begin(
-        layout: Layout,
+    pub(super) fn start(
+        topology: Topology,
         ports: Vec<Port>,
         tasks: Vec<Task<T>>,
-        events: Receiver<Event<T>>,
-        ledger: Ledger,
-        rules: Rules,
+        messages: Receiver<MemberMessage<T>>,
+        status: StatusTable,
+        conditions: EndConditions,
     ) -> Result<Self> {
         let handles = tasks.iter().map(|task| task.handle.clone()).collect();
         let refused = refused("starting the thread that directs the cluster");
-        let (director, notes) = Director::new(tasks, events, ledger, rules).map_err(&refused)?;
+        let (director, requests) =
+            Director::new(tasks, messages, status, conditions).map_err(&refused)?;
         let failure = Arc::new(OnceLock::new());
-        let noted = failure.clone();
-        let direct = move || director.run().inspect_err(|error| _ = noted.set(error.clone()));
+        let slot = failure.clone();
+        let direct = move || director.run().inspect_err(|error| _ = slot.set(error.clone()));
         let director =
             Some(thread::spawn("procworker-run", Role::Background, direct).map_err(refused)?);
-        Ok(Self { layout, handles, notes, director, failure, _ports: ports })
+        Ok(Self { topology, handles, requests, director, failure, _ports: ports })
     }
 }
 
@@ -119,12 +120,12 @@ impl<T> Run<T> {
     /// # Panics
     /// If the `Deserialize` of a member's value does.
     pub fn join(mut self) -> Result<Report<T>> {
-        let _ = self.notes.send(Note::Join);
+        let _ = self.requests.send(DirectorMessage::Join);
         let outcome = self.director.take().expect("only this and the drop take it").join();
-        // The director runs the user's `Deserialize`.
+        // The director runs the user's `Deserialize`, so its panic is passed on to the user.
         let outcome = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         let values = outcome.map_err(|error| error.with_output(self.output().into()))?;
-        let values = self.layout.members().zip(values).flat_map(|((role, index), values)| {
+        let values = self.topology.members().zip(values).flat_map(|((role, index), values)| {
             values.into_iter().map(move |value| Value { role: role.into(), index, value })
         });
         Ok(Report { values: values.collect(), output: self.output() })
@@ -141,13 +142,13 @@ impl<T> Run<T> {
     /// A member's process. `None` while none runs, or if there is no such member.
     #[must_use]
     pub fn pid(&self, role: &str, index: usize) -> Option<u32> {
-        self.handles[self.layout.place(role, index, "pid").ok()?].pid()
+        self.handles[self.topology.rank(role, index, "pid").ok()?].pid()
     }
 
     /// The addresses of a role's members, by index. A role that the cluster lacks has none.
     #[must_use]
     pub fn addresses(&self, role: &str) -> &[String] {
-        self.layout.addresses(role)
+        self.topology.addresses(role)
     }
 
     /// What the members have printed so far, in the order in which it was read, if the cluster's
@@ -164,7 +165,7 @@ impl<T> Run<T> {
     /// # Errors
     /// `Config` if there is no such member.
     pub fn kill(&self, role: &str, index: usize) -> Result<()> {
-        self.handles[self.layout.place(role, index, "kill")?].kill();
+        self.handles[self.topology.rank(role, index, "kill")?].kill();
         Ok(())
     }
 
@@ -177,7 +178,8 @@ impl<T> Run<T> {
     /// cannot be started, the run fails too.
     pub fn restart(&self, role: &str, index: usize) -> Result<()> {
         let (reply, started) = mpsc::channel();
-        let _ = self.notes.send(Note::Restart(self.layout.place(role, index, "restart")?, reply));
+        let rank = self.topology.rank(role, index, "restart")?;
+        let _ = self.requests.send(DirectorMessage::Restart(rank, reply));
         let over = format!("{role}-{index} cannot be restarted: the run has ended; see `join`");
         started.recv().map_err(|_| Error::new(ErrorKind::Stopped, over))?.recv()
     }
@@ -187,11 +189,11 @@ impl<T> Drop for Run<T> {
     fn drop(&mut self) {
         let Some(director) = self.director.take() else { return };
         if self.handles[0].control().is_inherited() {
-            // A fork of the host has no director.
+            // This process is a fork, in which the director's thread does not exist.
             return std::mem::forget(director);
         }
-        let _ = self.notes.send(Note::Abandon);
-        // The director waits for the monitor.
+        let _ = self.requests.send(DirectorMessage::Abandon);
+        // The director waits for the monitor thread, so joining it from there would deadlock.
         if !on_monitor_thread() {
             let _ = director.join();
         }

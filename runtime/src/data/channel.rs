@@ -1,7 +1,7 @@
 //! A channel whose ends are messages.
 
 use super::cannot;
-use super::queue::{MAX_PACKET, Queue};
+use super::queue::{MAX_PACKET, PacketQueue};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::{self, Codec, Message};
@@ -64,14 +64,15 @@ pub fn self_describing_channel<T: Message>() -> Result<(Sender<T>, Receiver<T>)>
 }
 
 fn with_codec<T>(codec: Codec) -> Result<(Sender<T>, Receiver<T>)> {
-    let (sending, receiving) = Queue::pair().map_err(|error| cannot("make a channel", error))?;
+    let (sending, receiving) =
+        PacketQueue::pair().map_err(|error| cannot("make a channel", error))?;
     let end = |queue| Arc::new(End { queue, codec });
     Ok((Sender(end(sending), PhantomData), Receiver(end(receiving), PhantomData)))
 }
 
 #[derive(Serialize, Deserialize)]
 struct End {
-    queue: Queue,
+    queue: PacketQueue,
     codec: Codec,
 }
 
@@ -157,9 +158,9 @@ impl<T: Message> Receiver<T> {
         self.recv_timeout(Duration::ZERO)
     }
 
-    /// Gets input when a value comes after `try_recv` has found none.
-    pub(crate) fn bell(&self) -> BorrowedFd<'_> {
-        self.0.queue.bell()
+    /// A descriptor that becomes readable when a value arrives after `try_recv` has found none.
+    pub(crate) fn wake_fd(&self) -> BorrowedFd<'_> {
+        self.0.queue.wake_fd()
     }
 
     /// Waits for each value, until every sender is gone.
@@ -262,20 +263,14 @@ impl<T: Message> IntoIterator for Receiver<T> {
     }
 }
 
-macro_rules! debug_as_its_name {
+macro_rules! impl_debug_and_serde {
     ($($type:ident)*) => {$(
         impl<T> fmt::Debug for $type<T> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 write!(f, "{}<{}>", stringify!($type), any::type_name::<T>())
             }
         }
-    )*};
-}
 
-debug_as_its_name!(Sender Receiver);
-
-macro_rules! travel_as_its_end {
-    ($($type:ident)*) => {$(
         impl<T> Serialize for $type<T> {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 End::serialize(&self.0, serializer)
@@ -290,4 +285,4 @@ macro_rules! travel_as_its_end {
     )*};
 }
 
-travel_as_its_end!(Sender Receiver);
+impl_debug_and_serde!(Sender Receiver);

@@ -67,27 +67,27 @@ impl<A, R> fmt::Debug for Func<A, R> {
 impl<A: 'static, R: 'static> Serialize for Func<A, R> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let parts = self.0.parts().map_err(ser::Error::custom)?;
-        (Pointer::unary(self.0.revive()), parts).serialize(serializer)
+        (Pointer::unary(self.0.rebuilder()), parts).serialize(serializer)
     }
 }
 
 impl<'de, A: 'static, R: 'static> Deserialize<'de> for Func<A, R> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (revive, parts) = <(Pointer<Revive<A, R>>, Embedded)>::deserialize(deserializer)?;
-        revive.get()(parts).map_err(de::Error::custom)
+        let (rebuilder, parts) = <(Pointer<Rebuild<A, R>>, Embedded)>::deserialize(deserializer)?;
+        rebuilder.get()(parts).map_err(de::Error::custom)
     }
 }
 
-/// A function whose value's type is forgotten.
+/// A function and the value bound to it, if any, with that value's type erased.
 trait Body<A, R>: Send + Sync {
     fn call(&self, argument: A) -> R;
-    /// The function, and its value if it has one.
+    /// Encodes the function, and its value if it has one.
     fn parts(&self) -> Result<Embedded, String>;
-    fn revive(&self) -> Revive<A, R>;
+    fn rebuilder(&self) -> Rebuild<A, R>;
 }
 
-/// Knows the types of a body's parts, and puts them together again.
-type Revive<A, R> = fn(Embedded) -> Result<Func<A, R>, String>;
+/// Decodes what [`Body::parts`] encoded. It is sent along, since only it knows the erased type.
+type Rebuild<A, R> = fn(Embedded) -> Result<Func<A, R>, String>;
 
 struct Plain<A, R>(fn(A) -> R);
 
@@ -100,7 +100,7 @@ impl<A: 'static, R: 'static> Body<A, R> for Plain<A, R> {
         Embedded::of(&Pointer::unary(self.0))
     }
 
-    fn revive(&self) -> Revive<A, R> {
+    fn rebuilder(&self) -> Rebuild<A, R> {
         |parts| Ok(Func::new(parts.decode::<Pointer<fn(A) -> R>>()?.get()))
     }
 }
@@ -116,7 +116,7 @@ impl<V: Message + Sync, A: 'static, R: 'static> Body<A, R> for Bound<V, A, R> {
         Embedded::of(&(Pointer::borrowing_first(self.1), &self.0))
     }
 
-    fn revive(&self) -> Revive<A, R> {
+    fn rebuilder(&self) -> Rebuild<A, R> {
         |parts| {
             let (function, value) = parts.decode::<(Pointer<fn(&V, A) -> R>, V)>()?;
             Ok(Func::with(value, function.get()))

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::cannot;
-use super::region::Lock;
+use super::segment::Lock;
 use crate::error::Result;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
@@ -23,7 +23,7 @@ use std::{fmt, thread};
 pub struct ReadGuard<'a, T> {
     /// Not a reference, which would have to stay valid while the guard's drop unlocks it.
     values: *mut [T],
-    /// An empty range needs none.
+    /// `None` for an empty range, which needs no lock.
     lock: Option<Lock<'a>>,
     interrupted: bool,
     borrow: PhantomData<&'a [T]>,
@@ -87,7 +87,7 @@ impl<T: fmt::Debug> fmt::Debug for ReadGuard<'_, T> {
 #[must_use = "the range is unlocked as soon as the guard is dropped"]
 pub struct WriteGuard<'a, T> {
     inner: ReadGuard<'a, T>,
-    /// A panic that was already unwinding did not cut this write short.
+    /// True if the guard was made during a panic, which therefore did not interrupt this write.
     was_panicking: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Which threads of this process hold which ranges of a region.
+//! Which threads of this process hold which ranges of a segment.
 //!
 //! The kernel keeps processes apart. It sees this process as one holder, so threads are kept apart
 //! here.
@@ -10,9 +10,9 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::thread::ThreadId;
 
-/// This process's locks on one region.
+/// This process's locks on one segment.
 pub(super) struct Holders {
-    /// The description that holds them all. No other process has it, so it closes with this one.
+    /// The open file description that holds the locks. It is not shared, so it closes at exit.
     own: OwnedFd,
     generation: Generation,
     holds: Vec<Hold>,
@@ -38,11 +38,8 @@ impl Hold {
 
 impl Holders {
     pub(super) fn open(memory: &OwnedFd) -> io::Result<Self> {
-        Ok(Self {
-            own: locks::reopen(memory)?,
-            generation: Generation::current(),
-            holds: Vec::new(),
-        })
+        let own = locks::reopen(memory)?;
+        Ok(Self { own, generation: Generation::current(), holds: Vec::new() })
     }
 
     /// Whether a fork copied these from its parent, whose locks it must neither use nor free.

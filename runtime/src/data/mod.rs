@@ -8,8 +8,8 @@ mod guard;
 mod holders;
 mod pointer;
 mod queue;
-mod region;
 mod rows;
+mod segment;
 mod shared;
 mod waiters;
 

@@ -42,7 +42,7 @@ impl<F: Copy + 'static> Pointer<F> {
         self.function
     }
 
-    /// Finds one in a message whose type is not known yet.
+    /// Finds a pointer of this type among the attachments of a packet that is not decoded yet.
     pub(crate) fn find(packet: &Packet) -> Option<Self> {
         packet.attachments().iter().find_map(Self::attached_as)
     }

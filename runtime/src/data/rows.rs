@@ -1,8 +1,8 @@
 //! A shared table whose rows are lent to workers for the length of a call, in place of a lock.
 //!
-//! Two promises, which `vec_env` keeps, make this sound. The owner takes a row back only when the
-//! call that it was lent for can no longer write: it was answered, or its process is gone. And a
-//! worker touches only the rows that the call in hand names.
+//! This is sound because `vec_env` keeps two rules. The owner takes a row back only when the call
+//! that it was lent for can no longer write: it was answered, or its process is gone. And a worker
+//! touches only the rows named by the call that it is serving.
 #![allow(unsafe_code)]
 
 use super::Shared;
@@ -34,7 +34,7 @@ impl<T: Pod> Rows<T> {
         Ok(Self { table: LentRows { buffer, width }, lent: vec![false; count], lent_count: 0 })
     }
 
-    /// What a worker is sent, once in each of its lives.
+    /// The worker's side, which is sent once to each of its processes.
     pub(crate) fn table(&self) -> &LentRows<T> {
         &self.table
     }
@@ -69,13 +69,13 @@ impl<T: Pod> Rows<T> {
 }
 
 impl<T: Pod> LentRows<T> {
-    /// A row that the call in hand names.
+    /// A row, which the call being served must have named.
     pub(crate) fn row(&mut self, index: usize) -> &mut [T] {
         // SAFETY: the owner keeps off the row, and lends it to nobody else, until it is answered.
         unsafe { &mut *self.locate(index) }
     }
 
-    /// An aligned part of the buffer, where any bytes are a `T`.
+    /// Points to a row. It is in bounds and aligned, and any bytes are a valid `T`.
     fn locate(&self, index: usize) -> *mut [T] {
         let start = index.saturating_mul(self.width);
         assert!(start.saturating_add(self.width) <= self.buffer.len(), "there is no row {index}");

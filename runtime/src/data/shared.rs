@@ -1,7 +1,7 @@
 //! A buffer that several processes see at once.
 #![allow(unsafe_code)]
 
-use super::region::{HEADER, Region};
+use super::segment::{HEADER, Segment};
 use super::{ReadGuard, WriteGuard, cannot};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
@@ -44,7 +44,7 @@ use std::{any, fmt, ptr};
 /// # Ok::<(), procworker::Error>(())
 /// ```
 pub struct Shared<T> {
-    region: Arc<Region>,
+    segment: Arc<Segment>,
     elements: PhantomData<T>,
 }
 
@@ -67,9 +67,9 @@ impl<T: Pod> Shared<T> {
             let cause = format!("the size of {len} elements of `{name}` overflows");
             return Err(Error::new(ErrorKind::TooLarge, cause));
         };
-        let region = Region::create(bytes)
+        let segment = Segment::create(bytes)
             .map_err(|error| cannot(&format!("share {bytes} bytes"), error))?;
-        Ok(Self { region, elements: PhantomData })
+        Ok(Self { segment, elements: PhantomData })
     }
 
     /// Makes a buffer that holds a copy of `values`.
@@ -86,7 +86,7 @@ impl<T: Pod> Shared<T> {
     /// The number of elements.
     #[must_use]
     pub fn len(&self) -> usize {
-        self.region.len() / size_of::<T>()
+        self.segment.len() / size_of::<T>()
     }
 
     /// Whether there are no elements.
@@ -157,18 +157,18 @@ impl<T: Pod> Shared<T> {
 
     /// The first element, for a caller that has its own way of keeping readers and writers apart.
     pub(crate) fn as_ptr(&self) -> *mut T {
-        self.region.data().cast()
+        self.segment.data().cast()
     }
 
-    /// Serializes it as part of a `K`. One that is used without locks must not travel as a
-    /// `Shared`, or any `Deserialize` in the same message could claim it and race on it.
+    /// Serializes it so that only a `K` can claim it. A buffer used without locks must not travel
+    /// as a `Shared`, or any `Deserialize` in the same message could claim it and race on it.
     pub(super) fn attach<K: 'static, S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        self.region.attach::<K, S>(to)
+        self.segment.attach::<K, S>(to)
     }
 
     /// Deserializes what a `K` attached. Each `K` must hold just one type of `Shared`.
     pub(super) fn claim<'de, K: 'static, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Ok(Self { region: Region::claim::<K, D>(from)?, elements: PhantomData })
+        Ok(Self { segment: Segment::claim::<K, D>(from)?, elements: PhantomData })
     }
 
     fn resolve(&self, range: impl RangeBounds<usize>) -> Result<Range<usize>> {
@@ -201,7 +201,7 @@ impl<T: Pod> Shared<T> {
         if !range.is_empty() {
             let [start, end] =
                 [range.start, range.end].map(|index| (index * size_of::<T>()) as u64);
-            lock = self.region.lock(start..end, access, Deadline::after(limit))?;
+            lock = self.segment.lock(start..end, access, Deadline::after(limit))?;
             if lock.is_none() {
                 let cause = format!("{range:?} of a `Shared` was still locked after {limit:?}");
                 return Err(Error::new(ErrorKind::Timeout, cause));
@@ -216,13 +216,13 @@ impl<T: Pod> Shared<T> {
 
 impl<T> Clone for Shared<T> {
     fn clone(&self) -> Self {
-        Self { region: Arc::clone(&self.region), elements: PhantomData }
+        Self { segment: Arc::clone(&self.segment), elements: PhantomData }
     }
 }
 
 impl<T> fmt::Debug for Shared<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Shared<[{}; {}]>", any::type_name::<T>(), self.region.len() / size_of::<T>())
+        write!(f, "Shared<[{}; {}]>", any::type_name::<T>(), self.segment.len() / size_of::<T>())
     }
 }
 

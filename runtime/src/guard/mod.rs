@@ -3,11 +3,12 @@
 mod overrun;
 mod watcher;
 
+use overrun::GuardConfig;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
-use watcher::Lane;
+use watcher::GuardList;
 
 /// Ends the process, with a report, unless it is dropped in time.
 ///
@@ -38,17 +39,9 @@ use watcher::Lane;
 /// ```
 #[must_use = "dropping it disarms it; keep it with `let _guard = …`"]
 pub struct TimeoutGuard {
-    lane: Arc<Lane>,
+    list: Arc<GuardList>,
     key: usize,
-    terms: Terms,
-}
-
-/// What a guard was armed with.
-#[derive(Clone, Copy)]
-struct Terms {
-    limit: Duration,
-    grace: Duration,
-    place: &'static Location<'static>,
+    config: GuardConfig,
 }
 
 impl TimeoutGuard {
@@ -69,25 +62,26 @@ impl TimeoutGuard {
     #[inline]
     #[track_caller]
     pub fn with_grace(limit: Duration, grace: Duration) -> Self {
-        let (lane, terms) = (Lane::current(), Terms { limit, grace, place: Location::caller() });
-        Self { key: lane.arm(terms), lane, terms }
+        let list = GuardList::current();
+        let config = GuardConfig { limit, grace, armed_at: Location::caller() };
+        Self { key: list.arm(config), list, config }
     }
 }
 
 impl Drop for TimeoutGuard {
     #[inline]
     fn drop(&mut self) {
-        self.lane.disarm(self.key);
+        self.list.disarm(self.key);
     }
 }
 
 impl fmt::Debug for TimeoutGuard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Terms { limit, grace, place } = &self.terms;
+        let GuardConfig { limit, grace, armed_at } = &self.config;
         f.debug_struct("TimeoutGuard")
             .field("limit", limit)
             .field("grace", grace)
-            .field("armed_at", &format_args!("{place}"))
+            .field("armed_at", &format_args!("{armed_at}"))
             .finish()
     }
 }

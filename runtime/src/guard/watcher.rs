@@ -1,7 +1,6 @@
-//! The armed guards of each thread, and the one thread that looks at them all.
+//! The armed guards of each thread, and the one watcher thread that scans them for overruns.
 
-use super::Terms;
-use super::overrun::{Overrun, report};
+use super::overrun::{GuardConfig, Overrun, report};
 use crate::deadline::Deadline;
 use crate::sync::lock;
 use crate::sys::fork::Generation;
@@ -17,38 +16,39 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 /// The guards that one thread has armed. Threads share no lock, so they never wait for each other.
-pub(super) struct Lane {
-    guards: Mutex<Guards>,
+pub(super) struct GuardList {
+    state: Mutex<ListState>,
     name: String,
     watcher: Watcher,
 }
 
 /// Times are nanoseconds of [`clock`].
-struct Guards {
-    /// Each with when it is due.
-    armed: Slab<(u64, Terms)>,
-    /// The shortest limit since the watcher last looked.
+struct ListState {
+    /// Each guard with the time at which it is due.
+    armed: Slab<(u64, GuardConfig)>,
+    /// The shortest limit that was armed since the last scan.
     shortest: u64,
-    /// `None` once the thread has ended, and its number may be another's.
+    /// `None` once the thread has ended, since the kernel may then reuse its id.
     thread: Option<Tid>,
 }
 
 #[derive(Clone)]
 struct Watcher {
-    agenda: Arc<Agenda>,
+    schedule: Arc<Schedule>,
     /// A fork has none of its parent's threads, and needs a watcher of its own.
     generation: Generation,
 }
 
-struct Agenda {
-    lanes: Mutex<Vec<Arc<Lane>>>,
-    /// Only a guard that is due before this has to wake the watcher.
-    next_look: AtomicU64,
+#[derive(Default)]
+struct Schedule {
+    lists: Mutex<Vec<Arc<GuardList>>>,
+    /// The time of the next scan. Only a guard that is due before it has to wake the watcher.
+    next_scan: AtomicU64,
     brought_forward: Signal,
 }
 
-/// A thread's hold on its lane.
-struct ThreadSlot(Arc<Lane>);
+/// A thread's reference to its list. Dropping it records that the thread has ended.
+struct ThreadSlot(Arc<GuardList>);
 
 const NEVER: u64 = u64::MAX;
 
@@ -56,63 +56,64 @@ thread_local! {
     static THREAD_SLOT: RefCell<Option<ThreadSlot>> = const { RefCell::new(None) };
 }
 
-impl Lane {
+impl GuardList {
     #[inline]
     pub(super) fn current() -> Arc<Self> {
         let own = THREAD_SLOT.try_with(|slot| match &mut *slot.borrow_mut() {
-            Some(ThreadSlot(lane)) if lane.watcher.is_ours() => lane.clone(),
-            vacant => vacant.insert(ThreadSlot(Self::open())).0.clone(),
+            Some(ThreadSlot(list)) if list.watcher.is_ours() => list.clone(),
+            vacant => vacant.insert(ThreadSlot(Self::register())).0.clone(),
         });
         // The destructor of another thread-local may arm a guard after ours has run.
-        own.unwrap_or_else(|_| Self::open())
+        own.unwrap_or_else(|_| Self::register())
     }
 
     #[cold]
-    fn open() -> Arc<Self> {
-        let guards = Guards { armed: Slab::new(), shortest: NEVER, thread: Some(Tid::current()) };
+    fn register() -> Arc<Self> {
+        let state = ListState { armed: Slab::new(), shortest: NEVER, thread: Some(Tid::current()) };
         let name = std::thread::current().name().unwrap_or("<unnamed>").into();
-        let lane = Arc::new(Self { guards: Mutex::new(guards), name, watcher: Watcher::get() });
-        let mut lanes = lock(&lane.watcher.agenda.lanes);
-        // A lane that nobody else holds has neither a thread nor a guard, even a forgotten one.
-        lanes.retain(|lane| Arc::strong_count(lane) > 1);
-        lanes.push(lane.clone());
-        drop(lanes);
-        lane
+        let list = Arc::new(Self { state: Mutex::new(state), name, watcher: Watcher::get() });
+        let mut lists = lock(&list.watcher.schedule.lists);
+        // A list with no other owner has no thread and no guard, not even a leaked one.
+        lists.retain(|list| Arc::strong_count(list) > 1);
+        lists.push(list.clone());
+        drop(lists);
+        list
     }
 
     #[inline]
-    pub(super) fn arm(&self, terms: Terms) -> usize {
-        let limit = nanos(terms.limit);
+    pub(super) fn arm(&self, config: GuardConfig) -> usize {
+        let limit = nanos(config.limit);
         let due = clock().saturating_add(limit);
-        let mut guards = lock(&self.guards);
-        guards.shortest = guards.shortest.min(limit);
-        let key = guards.armed.insert((due, terms));
-        drop(guards);
-        let next_look = &self.watcher.agenda.next_look;
-        if due < next_look.load(SeqCst) {
-            next_look.fetch_min(due, SeqCst);
-            self.watcher.agenda.brought_forward.notify_all();
+        let mut state = lock(&self.state);
+        state.shortest = state.shortest.min(limit);
+        let key = state.armed.insert((due, config));
+        drop(state);
+        let next_scan = &self.watcher.schedule.next_scan;
+        if due < next_scan.load(SeqCst) {
+            next_scan.fetch_min(due, SeqCst);
+            self.watcher.schedule.brought_forward.notify_all();
         }
         key
     }
 
     #[inline]
     pub(super) fn disarm(&self, key: usize) {
-        // In a fork the lock may be held by a watcher that is not there.
+        // In a fork, the lock may have been copied while the parent's watcher held it.
         if self.watcher.is_ours() {
-            lock(&self.guards).armed.remove(key);
+            lock(&self.state).armed.remove(key);
         }
     }
 
-    /// Notes the guards that are overdue, once each, and says when to look again.
-    fn inspect(&self, now: u64, overruns: &mut Vec<Overrun>) -> u64 {
-        let Guards { armed, shortest, thread } = &mut *lock(&self.guards);
-        // A loop that goes on arming the same limit then never has to wake the watcher.
+    /// Adds each overdue guard to `overruns`, only once, and returns when to scan again.
+    fn scan(&self, now: u64, overruns: &mut Vec<Overrun>) -> u64 {
+        let ListState { armed, shortest, thread } = &mut *lock(&self.state);
+        // Scan again within the shortest limit, so a loop that rearms it never wakes the watcher.
         let mut next = now.saturating_add(mem::replace(shortest, NEVER));
-        for (_, (due, terms)) in armed {
+        for (_, (due, config)) in armed {
             if *due <= now {
                 *due = NEVER;
-                overruns.push(Overrun { terms: *terms, name: self.name.clone(), thread: *thread });
+                let name = self.name.clone();
+                overruns.push(Overrun { config: *config, name, thread: *thread });
             }
             next = next.min(*due);
         }
@@ -129,14 +130,10 @@ impl Watcher {
     }
 
     fn start() -> Self {
-        let agenda = Arc::new(Agenda {
-            lanes: Mutex::default(),
-            next_look: NEVER.into(),
-            brought_forward: Signal::default(),
-        });
-        let shared = agenda.clone();
+        let schedule = Arc::new(Schedule { next_scan: NEVER.into(), ..Schedule::default() });
+        let shared = schedule.clone();
         match thread::spawn("timeout-guard", Role::Background, move || shared.run()) {
-            Ok(_) => Self { agenda, generation: Generation::current() },
+            Ok(_) => Self { schedule, generation: Generation::current() },
             Err(error) => panic!("a `TimeoutGuard` needs a thread: {}", explain(&error)),
         }
     }
@@ -147,25 +144,25 @@ impl Watcher {
     }
 }
 
-impl Agenda {
+impl Schedule {
     fn run(&self) -> ! {
         // Set by the first overrun. A later one can only bring it forward.
         let mut exit_at = None;
         loop {
             let (now, exit) = (clock(), exit_at.unwrap_or(NEVER));
-            let next = self.next_look.load(SeqCst).min(exit);
+            let next = self.next_scan.load(SeqCst).min(exit);
             if now >= exit {
                 exit_now(1);
             } else if now < next {
-                let is_earlier = || (self.next_look.load(SeqCst) < next).then_some(());
+                let is_earlier = || (self.next_scan.load(SeqCst) < next).then_some(());
                 self.brought_forward
                     .wait(Deadline::after(Duration::from_nanos(next - now)), is_earlier);
                 continue;
             }
-            let overruns = self.look(now);
-            if let Some(grace) = overruns.iter().map(|overrun| overrun.terms.grace).min() {
+            let overruns = self.scan(now);
+            if let Some(grace) = overruns.iter().map(|overrun| overrun.config.grace).min() {
                 report(overruns, Duration::from_nanos(exit - now));
-                // Many programs take a second SIGINT as the order to stop tidying up.
+                // Many programs abandon their cleanup on a second SIGINT, so only one is sent.
                 if exit_at.is_none() {
                     interrupt();
                 }
@@ -174,12 +171,12 @@ impl Agenda {
         }
     }
 
-    fn look(&self, now: u64) -> Vec<Overrun> {
-        // Reset first: a guard that is armed behind the scan then brings the time forward itself.
-        self.next_look.store(NEVER, SeqCst);
+    fn scan(&self, now: u64) -> Vec<Overrun> {
+        // Reset first, so a guard armed in an already scanned list brings the time forward itself.
+        self.next_scan.store(NEVER, SeqCst);
         let mut overruns = Vec::new();
-        for lane in lock(&self.lanes).iter() {
-            self.next_look.fetch_min(lane.inspect(now, &mut overruns), SeqCst);
+        for list in lock(&self.lists).iter() {
+            self.next_scan.fetch_min(list.scan(now, &mut overruns), SeqCst);
         }
         overruns
     }
@@ -188,7 +185,7 @@ impl Agenda {
 impl Drop for ThreadSlot {
     fn drop(&mut self) {
         if self.0.watcher.is_ours() {
-            lock(&self.0.guards).thread = None;
+            lock(&self.0.state).thread = None;
         }
     }
 }

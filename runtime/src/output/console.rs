@@ -1,4 +1,4 @@
-//! One worker's output and log records on the caller's side, across its restarts.
+//! Routes one worker's output and log records to its history and its outbox, across restarts.
 
 use super::history::OutputHistory;
 use super::mode::Output;
@@ -15,7 +15,7 @@ use crate::sys::refused;
 use crate::wire::Levels;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-/// It is fed by whatever link the worker has, and knows nothing of pipes.
+/// Receives a worker's lines and records from any kind of link, and knows nothing of pipes.
 #[derive(Debug)]
 pub(crate) struct Console {
     name: Arc<str>,
@@ -23,7 +23,7 @@ pub(crate) struct Console {
     pub(crate) levels: Levels,
     history: Option<Mutex<OutputHistory>>,
     prints: bool,
-    /// There is one if anything is to be printed or logged.
+    /// `None` if nothing is to be printed or logged.
     outbox: Option<(Arc<Outbox>, Arc<Printer>)>,
 }
 
@@ -45,8 +45,8 @@ impl Console {
         }
         let printer = (prints || logs).then(Printer::of_this_thread).transpose();
         let printer = printer.map_err(refused("starting the thread that relays its output"))?;
-        let outbox = printer
-            .map(|printer| (Outbox::new(name.clone(), prefix, loggers, printer.stalls()), printer));
+        let new_outbox = |stalls| Outbox::new(name.clone(), prefix, loggers, stalls);
+        let outbox = printer.map(|printer| (new_outbox(printer.stalls.clone()), printer));
         let history = mode.is_collected().then(Mutex::default);
         Ok(Some(Arc::new(Self { name, levels, history, prints, outbox })))
     }
@@ -68,11 +68,11 @@ impl Console {
     pub(crate) fn lines<'a>(consoles: impl IntoIterator<Item = &'a Self>) -> Vec<Line> {
         let of = |console: &Self| Some(console.history()?.newest(&console.name, usize::MAX));
         let mut lines: Vec<_> = consoles.into_iter().filter_map(of).flatten().collect();
-        lines.sort_by_key(|(stamp, _)| *stamp);
+        lines.sort_by_key(|(sequence, _)| *sequence);
         lines.into_iter().map(|(_, line)| line).collect()
     }
 
-    /// Adds the newest collected lines.
+    /// Attaches the newest collected lines to `error`.
     #[cold]
     pub(crate) fn annotate(&self, error: Error) -> Error {
         match self.history() {

@@ -1,58 +1,57 @@
-//! The newest lines of one worker.
+//! Keeps the newest lines that one worker has printed.
 
 use crate::line::{Line, OutputStream};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// Collected output. It stays in the pieces it came in, since most of a flood is never looked at.
+/// Collected output. It is split into lines only on demand, since most of a flood is never read.
 #[derive(Debug, Default)]
 pub(super) struct OutputHistory {
-    pieces: VecDeque<Piece>,
-    weight: usize,
+    chunks: VecDeque<Chunk>,
+    size: usize,
     /// How many lines there have been, those dropped included.
     count: u64,
-    /// The lines for errors, which the errors of one crash share.
+    /// A cache of the lines that errors carry, so that the errors of one crash share them.
     tail: Option<Arc<[Line]>>,
 }
 
 #[derive(Debug)]
-struct Piece {
-    stamp: Stamp,
+struct Chunk {
+    sequence: Sequence,
     stream: OutputStream,
     text: Box<str>,
-    weight: usize,
+    size: usize,
 }
 
-/// Puts the lines of different workers in the order in which they were read.
-pub(super) type Stamp = u64;
+/// A process-wide counter that puts different workers' lines in the order in which they were read.
+pub(super) type Sequence = u64;
 
-const MOST_KEPT: usize = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 /// An error may be one of thousands, so it does not get a copy of everything.
 const LINES_IN_ERRORS: usize = 1000;
 
 impl OutputHistory {
     pub(super) fn push(&mut self, stream: OutputStream, text: &str) {
-        static CLOCK: AtomicU64 = AtomicU64::new(1);
+        static NEXT_SEQUENCE: AtomicU64 = AtomicU64::new(1);
         let lines = text.lines().count();
-        // It counts for what it will take once it is asked for.
-        let weight = text.len() + lines * size_of::<Line>();
-        let stamp = CLOCK.fetch_add(1, Relaxed);
-        (self.weight, self.count, self.tail) =
-            (self.weight + weight, self.count + lines as u64, None);
-        while let Some(oldest) = self.pieces.pop_front_if(|_| self.weight > MOST_KEPT) {
-            self.weight -= oldest.weight;
+        // Count the memory that the text will take once it is split into `Line`s.
+        let size = text.len() + lines * size_of::<Line>();
+        let sequence = NEXT_SEQUENCE.fetch_add(1, Relaxed);
+        (self.size, self.count, self.tail) = (self.size + size, self.count + lines as u64, None);
+        while let Some(oldest) = self.chunks.pop_front_if(|_| self.size > MAX_BYTES) {
+            self.size -= oldest.size;
         }
-        self.pieces.push_back(Piece { stamp, stream, text: text.into(), weight });
+        self.chunks.push_back(Chunk { sequence, stream, text: text.into(), size });
     }
 
-    /// The newest `most` lines, after one that says how many came before them, if any did.
-    pub(super) fn newest(&self, worker: &str, most: usize) -> Vec<(Stamp, Line)> {
+    /// The newest `limit` lines, preceded by a notice of how many were left out, if any were.
+    pub(super) fn newest(&self, worker: &str, limit: usize) -> Vec<(Sequence, Line)> {
         let line = |stream, text: &str| Line { worker: worker.into(), stream, text: text.into() };
-        let backwards = self.pieces.iter().rev().flat_map(|piece| {
-            piece.text.lines().rev().map(|text| (piece.stamp, line(piece.stream, text)))
+        let backwards = self.chunks.iter().rev().flat_map(|chunk| {
+            chunk.text.lines().rev().map(|text| (chunk.sequence, line(chunk.stream, text)))
         });
-        let mut lines: Vec<_> = backwards.take(most).collect();
+        let mut lines: Vec<_> = backwards.take(limit).collect();
         let dropped = self.count - lines.len() as u64;
         if dropped > 0 {
             let notice = format!("procworker dropped {dropped} earlier line(s)");

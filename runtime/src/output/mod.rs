@@ -1,12 +1,12 @@
-//! Where a worker's output and log records go.
+//! Collects, prints and logs a worker's output and log records on the caller's side.
 //!
 //! ```text
 //! OutputPipes ──────► Console ──► OutputHistory              `Handle::output`, errors
 //! `Kind::Log` frames ──┘  └─────► Outbox ──► Printer thread  `print!`, the logger
 //! ```
 //!
-//! Printing and logging can block, so only the printer does either. All else here can run on the
-//! monitor's thread, or under a worker's lock.
+//! Printing and logging can block, so only the printer thread does either. Everything else here can
+//! run on the monitor's thread, or under a worker's lock.
 
 mod console;
 mod history;

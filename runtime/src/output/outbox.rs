@@ -1,7 +1,7 @@
-//! What one worker has waiting to be printed or logged.
+//! The queue of one worker's lines and records that wait to be printed or logged.
 //!
-//! While the printer makes progress a flood is slowed to its pace, and nothing is lost. Once it is
-//! stuck nobody waits for it any more, and the oldest items give way to new ones.
+//! While the printer makes progress, a worker that floods it is slowed to its pace and nothing is
+//! lost. Once the printer is stuck nobody waits for it, and new items push out the oldest.
 
 use super::records::Loggers;
 use crate::deadline::Deadline;
@@ -26,7 +26,7 @@ pub(super) struct Outbox {
     stalls: Arc<StallDetector>,
     backlog: Mutex<Backlog>,
     progress: Signal,
-    /// Whether the printer has it scheduled. It changes only under the lock.
+    /// True while the printer has this outbox scheduled. It changes only under the `backlog` lock.
     busy: AtomicBool,
 }
 
@@ -40,28 +40,28 @@ pub(super) enum Item {
 struct Backlog {
     items: VecDeque<Item>,
     weight: usize,
-    /// Items are numbered from 1. These are the latest to be pushed and to be passed on.
+    /// Items are numbered from 1. These are the last one pushed and the last one printed or logged.
     pushed: u64,
-    passed: u64,
-    /// The lowest number that somebody waits for.
+    emitted: u64,
+    /// The lowest item number that a `flush` is waiting for.
     awaited: Option<u64>,
     /// The lines and the records that were dropped since the last notice.
     dropped: (usize, usize),
-    /// The worker, if it is being held up.
-    held: Option<Watch>,
+    /// The watch to fire when there is room again, if reading from the worker is paused.
+    paused: Option<Watch>,
 }
 
 /// Tells whether a printer is making progress.
 #[derive(Debug, Default)]
 pub(super) struct StallDetector {
-    /// When its present write counts as stuck, if it is in one.
+    /// When the write in progress will count as stuck. `None` between writes.
     stuck_at: Mutex<Option<Deadline>>,
     thread: OnceLock<ThreadId>,
 }
 
-/// A worker is held up while this much waits.
-const FULL: usize = 64 << 10;
-const MOST_WAITING: usize = 8 << 20;
+/// Reading from a worker pauses while more than this many bytes wait.
+const PAUSE_BYTES: usize = 64 << 10;
+const MAX_BYTES: usize = 8 << 20;
 /// A printer is stuck when one write or one record has taken this long.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
 
@@ -76,11 +76,11 @@ impl Outbox {
         Arc::new(Self { name, prefix, loggers, stalls, backlog, progress, busy })
     }
 
-    /// True if the printer has to be told.
+    /// Queues `item`. Returns true if the outbox was idle, so the caller must schedule it.
     pub(super) fn push(&self, item: Item) -> bool {
         let backlog = &mut *lock(&self.backlog);
         (backlog.weight, backlog.pushed) = (backlog.weight + item.weight(), backlog.pushed + 1);
-        while let Some(oldest) = backlog.items.pop_front_if(|_| backlog.weight > MOST_WAITING) {
+        while let Some(oldest) = backlog.items.pop_front_if(|_| backlog.weight > MAX_BYTES) {
             backlog.weight -= oldest.weight();
             match oldest {
                 Item::Lines(_, text) => backlog.dropped.0 += text.lines().count(),
@@ -91,7 +91,7 @@ impl Outbox {
         !self.busy.swap(true, Relaxed)
     }
 
-    /// The worker's lock orders this after the push of whatever came before an answer.
+    /// `Relaxed` is enough: the worker's lock orders this after every push that preceded a reply.
     #[inline]
     pub(super) fn is_busy(&self) -> bool {
         self.busy.load(Relaxed)
@@ -99,17 +99,17 @@ impl Outbox {
 
     pub(super) fn is_full(&self, watch: Watch) -> bool {
         let (mut backlog, stuck_at) = (lock(&self.backlog), self.stalls.stuck_at());
-        let full = backlog.weight > FULL && !stuck_at.has_passed();
+        let full = backlog.weight > PAUSE_BYTES && !stuck_at.has_passed();
         if full {
-            backlog.held = Some(watch);
+            backlog.paused = Some(watch);
             watch.fire_at(stuck_at);
         }
         full
     }
 
-    /// Waits until all that has been pushed is passed on, unless the printer is stuck.
+    /// Waits until every item pushed so far is printed or logged, unless the printer is stuck.
     pub(super) fn flush(&self, deadline: Deadline) {
-        // A waker may take a reply, and so may a logger.
+        // A waker or a logger may take a reply on these threads, which must not wait on themselves.
         if on_monitor_thread() || self.stalls.thread.get() == Some(&thread::current().id()) {
             return;
         }
@@ -117,7 +117,7 @@ impl Outbox {
         let is_flushed = || {
             let backlog = &mut *lock(&self.backlog);
             backlog.awaited = Some(backlog.awaited.map_or(last, |other| other.min(last)));
-            (backlog.passed >= last).then_some(())
+            (backlog.emitted >= last).then_some(())
         };
         // The printer may have moved on since `stuck_at` was read.
         let until = || deadline.min(self.stalls.stuck_at());
@@ -125,25 +125,25 @@ impl Outbox {
     }
 
     /// Prints or logs the oldest item. True if there are more. Only the printer calls it.
-    pub(super) fn pass_one(&self) -> bool {
+    pub(super) fn emit_one(&self) -> bool {
         let mut backlog = lock(&self.backlog);
         let item = backlog.items.pop_front().expect("a busy outbox has an item");
         let (number, dropped) =
             (backlog.pushed - backlog.items.len() as u64, mem::take(&mut backlog.dropped));
         backlog.weight -= item.weight();
-        if backlog.weight <= FULL / 2
-            && let Some(watch) = backlog.held.take()
+        if backlog.weight <= PAUSE_BYTES / 2
+            && let Some(watch) = backlog.paused.take()
         {
             watch.fire();
         }
         drop(backlog);
 
         // A logger's panic has been reported by the hook, and must not silence other records.
-        let _ = catch_unwind(AssertUnwindSafe(|| self.pass(&item, dropped)));
+        let _ = catch_unwind(AssertUnwindSafe(|| self.emit(&item, dropped)));
         *lock(&self.stalls.stuck_at) = None;
 
         let mut backlog = lock(&self.backlog);
-        backlog.passed = number;
+        backlog.emitted = number;
         if backlog.awaited.take_if(|awaited| *awaited <= number).is_some() {
             self.progress.notify_all();
         }
@@ -155,7 +155,7 @@ impl Outbox {
         more
     }
 
-    fn pass(&self, item: &Item, (lines, records): (usize, usize)) {
+    fn emit(&self, item: &Item, (lines, records): (usize, usize)) {
         self.stalls.note_progress();
         if lines > 0 {
             let notice = format!("procworker dropped {lines} line(s) while printing was blocked");
@@ -174,16 +174,16 @@ impl Outbox {
 
     fn print(&self, stream: OutputStream, text: &str) {
         /// Stdout and stderr may be one pipe, in which long writes of two printers would mix.
-        static TURN: Mutex<()> = Mutex::new(());
+        static PRINT_LOCK: Mutex<()> = Mutex::new(());
         let (mut lines, mut batch) = (text.lines().peekable(), String::new());
         while let Some(line) = lines.next() {
             let _ = writeln!(batch, "{}{line}", self.prefix);
             if batch.len() >= 2048 || lines.peek().is_none() {
-                let _turn = lock(&TURN);
+                let _guard = lock(&PRINT_LOCK);
                 // Only these macros reach libtest's capture.
                 match stream {
-                    OutputStream::Stdout => print!("{}", Unfailing(&batch)),
-                    OutputStream::Stderr => eprint!("{}", Unfailing(&batch)),
+                    OutputStream::Stdout => print!("{}", IgnoreErrors(&batch)),
+                    OutputStream::Stderr => eprint!("{}", IgnoreErrors(&batch)),
                 }
                 batch.clear();
                 self.stalls.note_progress();
@@ -215,9 +215,9 @@ impl StallDetector {
 }
 
 /// Text that keeps `print!` from panicking when the reader of stdout has gone.
-struct Unfailing<'a>(&'a str);
+struct IgnoreErrors<'a>(&'a str);
 
-impl fmt::Display for Unfailing<'_> {
+impl fmt::Display for IgnoreErrors<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.0).or(Ok(()))
     }

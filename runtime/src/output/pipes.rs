@@ -1,4 +1,4 @@
-//! Reads a process's pipes into a sink, and holds the process up while the sink is full.
+//! Reads a process's stdout and stderr into a sink, and pauses while the sink is full.
 
 use super::mode::Output;
 use crate::line::OutputStream;
@@ -9,27 +9,27 @@ use std::process::Command;
 use std::sync::Arc;
 use std::{fmt, io};
 
-/// The way from one process to its sink.
+/// The pipes of one process, and the sink that their lines go to.
 pub(crate) struct OutputPipes {
     sink: Arc<dyn Sink>,
     watch: Watch,
     /// Stdout and stderr, or neither.
     pipes: Vec<(Pipe, Splitter)>,
-    /// The weight of the records since the sink was last asked whether it is full. `None` once the
-    /// process has ended, and so cannot be held up.
+    /// The bytes of log records since the sink was last asked whether it is full. `None` once the
+    /// process has ended, when there is nothing left to pause.
     logged: Option<usize>,
     holding: bool,
 }
 
 /// Takes what a worker prints. No method blocks.
 ///
-/// A link hands over what was printed before an answer or an exit, before it tells of that.
+/// A link passes on everything printed before a reply or an exit, and only then reports that event.
 pub(crate) trait Sink: fmt::Debug + Send + Sync {
     /// Takes one or more lines, each with its `\n`.
     fn print(&self, stream: OutputStream, text: &str);
 
-    /// Whether the worker had better be held up, with its lines and records left unread. If so,
-    /// `watch` is fired when it is time to ask again.
+    /// True if the worker's lines and records should be left unread for now, which slows it down.
+    /// In that case `watch` is fired when it is time to ask again.
     fn is_full(&self, _watch: Watch) -> bool {
         false
     }
@@ -37,8 +37,8 @@ pub(crate) trait Sink: fmt::Debug + Send + Sync {
 
 /// A longer line is cut into pieces of this many bytes.
 const LONGEST_LINE: usize = 1 << 20;
-/// This much may be logged between two looks at the sink, so a flood of lines starves no record.
-const LOGGED_AT_A_TIME: usize = 64 << 10;
+/// The bytes of records between two checks of the sink, so a flood of lines starves no record.
+const LOG_BATCH_BYTES: usize = 64 << 10;
 
 impl OutputPipes {
     /// Gives `command` its pipes, if `mode` captures its output.
@@ -75,7 +75,7 @@ impl OutputPipes {
         }
         let Some(logged) = &mut self.logged else { return };
         *logged += frame.weight();
-        if *logged > LOGGED_AT_A_TIME {
+        if *logged > LOG_BATCH_BYTES {
             (*logged, self.holding) = (0, self.sink.is_full(self.watch));
         }
     }
@@ -121,7 +121,7 @@ impl Splitter {
             let end = match window[known..].iter().rposition(|&byte| byte == b'\n') {
                 Some(newline) => known + newline + 1,
                 None if window.len() <= LONGEST_LINE => break,
-                // Never within a character, which has at most three such bytes.
+                // Cut between characters. A UTF-8 character has at most three continuation bytes.
                 None => (LONGEST_LINE - 3..=LONGEST_LINE)
                     .rfind(|&at| window[at] & 0xC0 != 0x80)
                     .unwrap_or(LONGEST_LINE),

@@ -12,11 +12,11 @@ use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Weak};
 
-/// The thread ends once this is dropped and nothing is left to pass on.
+/// A handle to the printer thread, which ends once this is dropped and every outbox is empty.
 #[derive(Debug)]
 pub(super) struct Printer {
     busy: Sender<Arc<Outbox>>,
-    stalls: Arc<StallDetector>,
+    pub(super) stalls: Arc<StallDetector>,
     /// A fork inherits the printer, but not its thread.
     generation: Generation,
 }
@@ -39,21 +39,17 @@ impl Printer {
         Ok(printer)
     }
 
-    pub(super) fn stalls(&self) -> Arc<StallDetector> {
-        self.stalls.clone()
-    }
-
-    /// Has `outbox` emptied.
+    /// Asks the thread to empty `outbox`.
     pub(super) fn schedule(&self, outbox: Arc<Outbox>) {
         self.busy.send(outbox).expect("the thread outlives its printer");
     }
 }
 
-/// Takes the outboxes in turn, so that one worker's flood delays the others but little.
+/// Takes one item from each outbox in turn, so that one worker's flood barely delays the others.
 fn run(busy: &Receiver<Arc<Outbox>>) {
-    let mut turns = VecDeque::new();
-    while let Some(outbox) = turns.pop_front().or_else(|| busy.recv().ok()) {
-        let more = outbox.pass_one();
-        turns.extend(busy.try_iter().chain(more.then_some(outbox)));
+    let mut queue = VecDeque::new();
+    while let Some(outbox) = queue.pop_front().or_else(|| busy.recv().ok()) {
+        let more = outbox.emit_one();
+        queue.extend(busy.try_iter().chain(more.then_some(outbox)));
     }
 }

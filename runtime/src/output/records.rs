@@ -2,7 +2,7 @@
 
 use crate::wire::{Levels, Record, Site};
 
-/// Whoever would have got the records of the thread that spawned a worker.
+/// The `log` logger and the `tracing` subscriber of the thread that spawned a worker.
 #[derive(Debug)]
 pub(super) struct Loggers {
     #[cfg(feature = "tracing")]
@@ -37,7 +37,7 @@ impl Loggers {
         }
     }
 
-    /// Says something of our own, to the logger if there is one.
+    /// Logs a warning of our own, to the `log` logger if it is on and otherwise to the subscriber.
     pub(super) fn warn(&self, worker: &str, notice: &str) {
         #[cfg(feature = "tracing")]
         if log::max_level() == log::LevelFilter::Off {

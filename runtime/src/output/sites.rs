@@ -13,9 +13,9 @@ use tracing_core::{callsite, dispatcher};
 pub(super) struct Subscriber(Dispatch);
 
 /// The field that is added to each event, with the worker's name.
-const MARK: &str = "procworker";
-/// A call site must live for ever. No program has this many, so only damage reaches the limit.
-const MOST_SITES: usize = 1 << 16;
+const WORKER_FIELD: &str = "procworker";
+/// Call sites are leaked, so their number is capped. Only corrupt records can reach this many.
+const MAX_SITES: usize = 1 << 16;
 
 impl Subscriber {
     pub(super) fn current() -> Self {
@@ -26,7 +26,7 @@ impl Subscriber {
         if self.0.is::<NoSubscriber>() { 0 } else { wire::tracing_level(LevelFilter::current()) }
     }
 
-    /// `None` if the event makes no sense.
+    /// Passes an event to the subscriber. Returns `None` if it is malformed or past [`MAX_SITES`].
     pub(super) fn emit(
         &self,
         worker: &str,
@@ -62,9 +62,9 @@ fn value(field: &Field) -> Box<dyn Value + '_> {
 }
 
 #[derive(Default)]
-struct Replica(OnceLock<Metadata<'static>>);
+struct ReplayedSite(OnceLock<Metadata<'static>>);
 
-impl Callsite for Replica {
+impl Callsite for ReplayedSite {
     fn set_interest(&self, _: Interest) {}
 
     fn metadata(&self) -> &Metadata<'_> {
@@ -80,18 +80,18 @@ fn metadata(site: Site<'static>) -> Option<&'static Metadata<'static>> {
         return Some(metadata);
     }
     let level = *TRACING_LEVELS.get(usize::from(site.level).checked_sub(1)?)?;
-    if known.len() == MOST_SITES {
+    if known.len() == MAX_SITES {
         return None;
     }
-    let (site, replica): (&Site<'_>, &Replica) =
+    let (site, replayed): (&Site<'_>, &ReplayedSite) =
         (Box::leak(site.into()), Box::leak(Box::default()));
-    let names = site.fields.iter().map(|name| &**name).chain([MARK]).collect::<Vec<_>>().leak();
-    let fields = FieldSet::new(names, tracing_core::identify_callsite!(replica));
+    let names = Vec::from_iter(site.fields.iter().map(|name| &**name).chain([WORKER_FIELD])).leak();
+    let fields = FieldSet::new(names, tracing_core::identify_callsite!(replayed));
     let (file, module) = (site.file.as_deref(), site.module.as_deref());
-    let metadata = replica.0.get_or_init(|| {
+    let metadata = replayed.0.get_or_init(|| {
         Metadata::new(&site.name, &site.target, level, file, site.line, module, fields, Kind::EVENT)
     });
-    callsite::register(replica);
+    callsite::register(replayed);
     known.insert(site, metadata);
     Some(metadata)
 }

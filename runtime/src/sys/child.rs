@@ -16,7 +16,7 @@ use std::process::{Command, ExitStatus};
 pub(crate) struct Child {
     pid: Pid,
     pidfd: OwnedFd,
-    /// Once it is reaped, its number may be somebody else's.
+    /// Once the child is reaped, its pid may be reused by another process.
     reaped: bool,
 }
 

@@ -80,7 +80,7 @@ pub(super) fn find_image(wanted: &dyn Fn(&CStr) -> bool) -> Option<Image> {
     search.1
 }
 
-/// Whether the program has more rights than its caller, whose variables then count for nothing.
+/// Whether the program has more rights than its caller, and so must not trust its environment.
 pub(crate) fn is_privileged() -> bool {
     // SAFETY: `getauxval` only reads.
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }

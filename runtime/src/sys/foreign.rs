@@ -1,4 +1,4 @@
-//! Mends options on descriptors that a library opened and does not hand out.
+//! Changes options on descriptors that another library opened and does not expose.
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc;

@@ -1,7 +1,7 @@
 //! Locks on byte ranges of a file, which the kernel keeps and frees when their holder dies.
 //!
 //! They belong to an open file description: descriptors that were duplicated or passed to another
-//! process hold them together, and [`reopen`] makes a rival.
+//! process hold them together, and [`reopen`] makes a separate holder.
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
@@ -24,7 +24,7 @@ pub(crate) fn reopen(file: &OwnedFd) -> io::Result<OwnedFd> {
     super::move_above_stdio(File::options().read(true).write(true).open(path)?.into())
 }
 
-/// Locks `range`, unless a rival is in the way.
+/// Locks `range`, unless another description holds a conflicting lock.
 pub(crate) fn try_lock(file: &OwnedFd, range: &Range<u64>, access: Access) -> io::Result<bool> {
     let kind = if access == Access::Write { libc::F_WRLCK } else { libc::F_RDLCK };
     match fcntl(file, FcntlArg::F_OFD_SETLK(&request(kind, range))) {
@@ -40,7 +40,7 @@ pub(crate) fn unlock(file: &OwnedFd, range: &Range<u64>) {
     let _ = fcntl(file, FcntlArg::F_OFD_SETLK(&request(libc::F_UNLCK, range)));
 }
 
-/// Whether a rival holds any part of `range`.
+/// Whether another description holds any part of `range`.
 pub(crate) fn is_locked(file: &OwnedFd, range: &Range<u64>) -> io::Result<bool> {
     let mut query = request(libc::F_WRLCK, range);
     fcntl(file, FcntlArg::F_OFD_GETLK(&mut query))?;

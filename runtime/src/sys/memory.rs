@@ -10,7 +10,7 @@ use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
 
-/// Makes `len` zeroed bytes. They can grow, but a seal keeps anyone from cutting them into a SIGBUS.
+/// Makes `len` zeroed bytes. They can grow, but are sealed against shrinking, which risks SIGBUS.
 pub(crate) fn create(name: &CStr, len: usize) -> io::Result<OwnedFd> {
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
     let file = File::from(super::move_above_stdio(memfd_create(name, flags)?)?);

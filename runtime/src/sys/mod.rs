@@ -1,4 +1,4 @@
-//! The only module that names nix or libc: owned descriptors above, raw calls beneath.
+//! Wraps the system calls in safe functions, and is the only module that uses nix or libc.
 #![allow(unsafe_code)]
 
 pub(crate) mod child;

@@ -29,7 +29,7 @@ impl Tid {
         let signal = (*SIGNAL.get_or_init(|| {
             // The alternate stack that std gives a thread is too small to unwind on.
             let take = |&signal: &c_int| signal::handle_if_free(signal, on_ask, HandlerStack::Own);
-            // Programs count up from the lowest.
+            // Programs take real-time signals from the lowest up, so start from the highest.
             (libc::SIGRTMIN()..=libc::SIGRTMAX()).rev().find(take)
         }))?;
         TRACED_BY.store(0, SeqCst);

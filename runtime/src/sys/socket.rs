@@ -64,7 +64,7 @@ impl Socket {
         let len = retry(|| {
             // SAFETY: the header points to live buffers of the lengths that it states.
             match Errno::result(unsafe { libc::recvmsg(self.0.as_raw_fd(), &mut header, flags) }) {
-                // The peer left mail unread. The kernel says so once, ahead of what the peer sent.
+                // The peer closed with messages unread. This is reported once, before its own data.
                 Err(Errno::ECONNRESET) => Err(Errno::EINTR),
                 outcome => outcome,
             }

@@ -1,4 +1,4 @@
-//! Turns a raw stack into text for a person: with names, and without machinery or repeats.
+//! Renders a raw stack as text: adds names, drops runtime frames and folds recursion.
 
 use super::code::find_image;
 use super::stack::{CUT_SHORT, Stack};

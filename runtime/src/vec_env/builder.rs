@@ -1,9 +1,9 @@
-//! The options of a `VecEnv`, and its start.
+//! The builder of a `VecEnv`, which holds its options and starts its processes.
 
-use super::columns::Outcomes;
-use super::ledger::Ledger;
+use super::columns::OpResults;
 use super::shard::Shard;
-use super::worker::{Attempt, BUILD, SPACES, Spaces, Worker};
+use super::tracker::Tracker;
+use super::worker::{BUILD, EnvWorker, FaultResult, SPACES, Spaces};
 use super::{Environment, VecEnv};
 use crate::call::{Pending, Spec};
 use crate::error::{Error, Result};
@@ -25,23 +25,41 @@ use std::{any, fmt, thread};
 /// assert_ne!(envs.pid(1), envs.pid(2));
 /// # Ok::<(), procworker::Error>(())
 /// ```
-// It has no `in_thread`: a thread that overruns is only abandoned, and could go on writing its rows.
+// There is no `in_thread`: a thread that overruns cannot be killed, and could go on writing rows.
 #[must_use = "nothing runs until `spawn` is called"]
 pub struct Builder<E: Environment> {
-    spec: Spec<Worker<E>>,
+    spec: Spec<EnvWorker<E>>,
     count: usize,
     workers: Option<usize>,
 }
 
-impl<E: Environment> Builder<E> {
-    pub(super) fn new<A: Message>(count: usize, args: A, build: fn(usize, A) -> E) -> Self {
+impl<E: Environment> VecEnv<E> {
+    /// Describes `count` environments, each made by `build(index, args)` in its process.
+    ///
+    /// `build` is a function, or a closure that captures nothing. `args` may be any message: it is
+    /// sent in the self-describing codec, and decoded anew for each build.
+    ///
+    /// ```
+    #[doc = include_str!("counter.txt")]
+    /// let envs = VecEnv::new(8, vec![1, 10], |index, strides| Counter { stride: strides[index % 2] })
+    ///     .workers(2)
+    ///     .timeout(std::time::Duration::from_secs(60))
+    ///     .spawn()?;
+    /// assert_eq!((envs.count(), envs.action_space()), (8, &Space::discrete(256)));
+    /// assert_ne!(envs.pid(3), envs.pid(4));
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    #[expect(clippy::new_ret_no_self, reason = "like a proxy's `new`, it gives a recipe")]
+    pub fn new<A: Message>(count: usize, args: A, build: fn(usize, A) -> E) -> Builder<E> {
         let path = any::type_name::<E>().split('<').next().unwrap_or_default();
         let name = path.rsplit("::").next().unwrap_or_default();
-        let mut spec = Worker::spec(name, args, build).restart(Restart::on_crash());
+        let mut spec = EnvWorker::spec(name, args, build).restart(Restart::on_crash());
         spec.options.launch.settings.codec = Codec::Compact;
-        Self { spec, count, workers: None }
+        Builder { spec, count, workers: None }
     }
+}
 
+impl<E: Environment> Builder<E> {
     /// Uses this many processes, or one for each environment if that is fewer.
     ///
     /// The default is one for each core. Each takes a run of neighbouring environments and steps
@@ -117,9 +135,9 @@ impl<E: Environment> Builder<E> {
             // The others may be in the midst of a long build, which nobody is waiting for.
             shards.iter().for_each(|shard| shard.handle.kill());
         })?;
-        let ledger =
-            Ledger::new(self.count, spaces.observation.size(), self.spec.options.policy.restart)?;
-        Ok(VecEnv::assemble(shards, ledger, spaces))
+        let tracker =
+            Tracker::new(self.count, spaces.observation.size(), self.spec.options.policy.restart)?;
+        Ok(VecEnv::from_parts(shards, tracker, spaces))
     }
 
     fn launch(&self, index: usize, workers: usize) -> (Shard<E>, Pending<()>) {
@@ -133,16 +151,16 @@ impl<E: Environment> Builder<E> {
 
 /// Builds all environments, and gives the spaces that they agree on.
 fn build<E: Environment>(shards: &[Shard<E>]) -> Result<Spaces> {
-    let build = |shard: &Shard<E>| -> Pending<Outcomes<E::Info>> {
-        shard.for_building().send(&BUILD, &(None::<()>, Vec::from_iter(shard.ids.clone())))
+    let build = |shard: &Shard<E>| -> Pending<OpResults<E::Info>> {
+        shard.build_handle().send(&BUILD, &(None::<()>, Vec::from_iter(shard.ids.clone())))
     };
     recv_all(shards.iter().map(build))?;
     let mut each = shards.iter().map(|shard| {
-        let spaces: Attempt<Spaces> = shard.for_building().call(&SPACES, &shard.ids)?;
+        let spaces: FaultResult<Spaces> = shard.build_handle().call(&SPACES, &shard.ids)?;
         spaces.map_err(|fault| shard.error(*fault, &BUILD))
     });
     let first = each.next().expect("there is a worker")?;
-    each.try_for_each(|other| first.expect(&other?))?;
+    each.try_for_each(|other| first.check_same(&other?))?;
     Ok(first)
 }
 

@@ -1,10 +1,10 @@
-//! The environments as their user sees them.
+//! `VecEnv`, through which the user resets, steps and calls the environments.
 
-use super::columns::{Order, Outcomes};
-use super::ledger::Ledger;
+use super::columns::{EnvOp, OpResults};
 use super::shard::Shard;
-use super::worker::{CALL, RESET, STEP, Spaces, Worker};
-use super::{Builder, Environment, Space, Step};
+use super::tracker::Tracker;
+use super::worker::{CALL, EnvWorker, RESET, STEP, Spaces};
+use super::{Environment, Space, Step};
 use crate::error::{Error, Result};
 use crate::group::Batch;
 use crate::wire::Message;
@@ -35,10 +35,10 @@ use std::{fmt, iter};
 /// ```
 pub struct VecEnv<E: Environment> {
     shards: Vec<Shard<E>>,
-    ledger: Ledger<E>,
+    tracker: Tracker<E>,
     spaces: Spaces,
-    /// The oldest open call of each process, while `recv` has work.
-    waiting: Batch<Outcomes<E::Info>>,
+    /// The oldest unanswered call of each process, which `recv` waits on.
+    waiting: Batch<OpResults<E::Info>>,
 }
 
 /// One environment's answer to a [`send`](VecEnv::send).
@@ -66,28 +66,8 @@ pub struct Ready<'a, T, I> {
 }
 
 impl<E: Environment> VecEnv<E> {
-    /// Describes `count` environments, each made by `build(index, args)` in its process.
-    ///
-    /// `build` is a function, or a closure that captures nothing. `args` may be any message: it is
-    /// sent in the self-describing codec, and decoded anew for each build.
-    ///
-    /// ```
-    #[doc = include_str!("counter.txt")]
-    /// let envs = VecEnv::new(8, vec![1, 10], |index, strides| Counter { stride: strides[index % 2] })
-    ///     .workers(2)
-    ///     .timeout(std::time::Duration::from_secs(60))
-    ///     .spawn()?;
-    /// assert_eq!((envs.count(), envs.action_space()), (8, &Space::discrete(256)));
-    /// assert_ne!(envs.pid(3), envs.pid(4));
-    /// # Ok::<(), procworker::Error>(())
-    /// ```
-    #[expect(clippy::new_ret_no_self, reason = "like a proxy's `new`, it gives a recipe")]
-    pub fn new<A: Message>(count: usize, args: A, build: fn(usize, A) -> E) -> Builder<E> {
-        Builder::new(count, args, build)
-    }
-
-    pub(super) fn assemble(shards: Vec<Shard<E>>, ledger: Ledger<E>, spaces: Spaces) -> Self {
-        Self { shards, ledger, spaces, waiting: Batch::new() }
+    pub(super) fn from_parts(shards: Vec<Shard<E>>, tracker: Tracker<E>, spaces: Spaces) -> Self {
+        Self { shards, tracker, spaces, waiting: Batch::new() }
     }
 
     /// Starts an episode in every environment. Environment `i` gets `seed + i`, wrapping.
@@ -120,16 +100,16 @@ impl<E: Environment> VecEnv<E> {
         self.check_idle()?;
         self.check_ids(ids, false)?;
         self.reset_checked(ids, seed)?;
-        let unserved = self.ledger.reopen_unserved();
-        if unserved.is_empty() { Ok(self.steps()) } else { self.reset_checked(&unserved, seed) }
+        let never_ran = self.tracker.prepare_retry();
+        if never_ran.is_empty() { Ok(self.steps()) } else { self.reset_checked(&never_ran, seed) }
     }
 
     fn reset_checked(&mut self, ids: &[usize], seed: Option<u64>) -> Result<&[Step<E::Info>]> {
-        let wish = |id| (id, Order::Reset(seed.map(|seed| seed.wrapping_add(id as u64))));
+        let op = |id| (id, EnvOp::Reset(seed.map(|seed| seed.wrapping_add(id as u64))));
         for shard in &mut self.shards {
-            shard.send(&mut self.ledger, &RESET, share(shard, ids).into_iter().map(wish));
+            shard.send(&mut self.tracker, &RESET, ids_in(shard, ids).into_iter().map(op));
         }
-        self.finish()
+        self.wait_for_all()
     }
 
     /// Gives each environment its action, and waits for all of them.
@@ -145,18 +125,18 @@ impl<E: Environment> VecEnv<E> {
     /// travelled with count as failed.
     pub fn step(&mut self, actions: &[E::Action]) -> Result<&[Step<E::Info>]> {
         check_actions(actions.len(), self.count())?;
-        (0..self.count()).try_for_each(|id| self.ledger.check(id, true))?;
+        (0..self.count()).try_for_each(|id| self.tracker.check(id, true))?;
         for shard in &mut self.shards {
-            let wishes = shard.ids.clone().map(|id| (id, Order::Step(&actions[id])));
-            shard.send(&mut self.ledger, &STEP, wishes);
+            let ops = shard.ids.clone().map(|id| (id, EnvOp::Step(&actions[id])));
+            shard.send(&mut self.tracker, &STEP, ops);
         }
-        self.finish()
+        self.wait_for_all()
     }
 
-    fn finish(&mut self) -> Result<&[Step<E::Info>]> {
-        self.shards.iter_mut().for_each(|shard| _ = shard.settle_all(&mut self.ledger));
-        self.ledger.deliver();
-        self.ledger.take_raised().map(|()| self.steps())
+    fn wait_for_all(&mut self) -> Result<&[Step<E::Info>]> {
+        self.shards.iter_mut().for_each(|shard| _ = shard.record_all(&mut self.tracker));
+        self.tracker.deliver();
+        self.tracker.take_fatal().map(|()| self.steps())
     }
 
     /// Starts a step in the environments `ids`, each with its action, and does not wait.
@@ -187,8 +167,8 @@ impl<E: Environment> VecEnv<E> {
         check_actions(actions.len(), ids.len())?;
         self.check_ids(ids, true)?;
         for (&id, action) in ids.iter().zip(actions) {
-            let shard = self.shard_of(id);
-            self.shards[shard].send(&mut self.ledger, &STEP, iter::once((id, Order::Step(action))));
+            let (shard, op) = (self.shard_of(id), EnvOp::Step(action));
+            self.shards[shard].send(&mut self.tracker, &STEP, iter::once((id, op)));
         }
         Ok(())
     }
@@ -207,16 +187,16 @@ impl<E: Environment> VecEnv<E> {
             )));
         }
         self.waiting.extend(self.shards.iter_mut().filter_map(Shard::take_reply));
-        while self.ledger.answered.len() < least
+        while self.tracker.answered.len() < least
             && let Some(reply) = self.waiting.recv_any()
         {
             let shard = &mut self.shards[reply.worker];
-            shard.settle(&mut self.ledger, reply.result);
+            shard.record(&mut self.tracker, reply.result);
             self.waiting.extend(shard.take_reply());
         }
-        self.ledger.take_raised()?;
-        let ids = self.ledger.answered.clone();
-        self.ledger.deliver();
+        self.tracker.take_fatal()?;
+        let ids = self.tracker.answered.clone();
+        self.tracker.deliver();
         let (steps, starts) = (self.steps(), self.starts());
         let ready = |id| Ready { id, step: &steps[id], row: self.row(id), start: starts[id] };
         Ok(ids.into_iter().map(ready).collect())
@@ -247,25 +227,24 @@ impl<E: Environment> VecEnv<E> {
     ) -> Result<Vec<R>> {
         self.check_idle()?;
         self.check_ids(ids, false)?;
-        let shares = Vec::from_iter(self.shards.iter().map(|shard| share(shard, ids)));
-        let chosen = Vec::from_iter(shares.iter().enumerate().filter(|(_, ids)| !ids.is_empty()));
+        let groups = Vec::from_iter(self.shards.iter().map(|shard| ids_in(shard, ids)));
+        let chosen = Vec::from_iter(groups.iter().enumerate().filter(|(_, ids)| !ids.is_empty()));
         for &(shard, ids) in &chosen {
-            self.shards[shard].prepare(&mut self.ledger, ids.iter().copied());
+            self.shards[shard].prepare(&mut self.tracker, ids.iter().copied());
         }
-        let crashes = self.shards.iter_mut().filter_map(|shard| shard.settle_all(&mut self.ledger));
-        let crash = crashes.last();
-        self.ledger.take_raised().and(crash.map_or(Ok(()), Err))?;
+        let crash = self.shards.iter_mut().filter_map(|it| it.record_all(&mut self.tracker)).last();
+        self.tracker.take_fatal().and(crash.map_or(Ok(()), Err))?;
 
         let send = |&(shard, ids): &(usize, &Vec<usize>)| {
-            self.shards[shard].handle.send(&CALL, &Worker::visit(function, &args, ids))
+            self.shards[shard].handle.send(&CALL, &EnvWorker::call_args(function, &args, ids))
         };
         let replies = chosen.iter().map(send).collect::<Batch<_>>().recv_each();
-        // Every reply is looked at before any error is returned, since each may tell of a crash.
-        let mut values = Vec::from_iter(shares.iter().map(|_| Ok(Vec::new().into_iter())));
+        // Check every reply before returning an error, since each may report a crash.
+        let mut values = Vec::from_iter(groups.iter().map(|_| Ok(Vec::new().into_iter())));
         for (&(shard, _), reply) in chosen.iter().zip(replies) {
-            values[shard] = self.shards[shard].visited(&mut self.ledger, reply);
+            values[shard] = self.shards[shard].call_values(&mut self.tracker, reply);
         }
-        self.ledger.take_raised()?;
+        self.tracker.take_fatal()?;
         let mut values = values.into_iter().collect::<Result<Vec<_>>>()?;
         Ok(ids.iter().filter_map(|&id| values[self.shard_of(id)].next()).collect())
     }
@@ -277,7 +256,7 @@ impl<E: Environment> VecEnv<E> {
     #[track_caller]
     #[must_use]
     pub fn observations(&self) -> &[E::Element] {
-        let Some(all) = self.ledger.rows.all().filter(|_| self.unanswered() == 0) else {
+        let Some(all) = self.tracker.rows.all().filter(|_| self.unanswered() == 0) else {
             panic!("a worker may be writing its observation; call `recv` first, or use `row`")
         };
         all
@@ -290,7 +269,7 @@ impl<E: Environment> VecEnv<E> {
     #[track_caller]
     #[must_use]
     pub fn row(&self, id: usize) -> &[E::Element] {
-        let Some(row) = self.ledger.rows.row(id) else {
+        let Some(row) = self.tracker.rows.row(id) else {
             panic!("environment {id} may be writing its observation; call `recv` first")
         };
         row
@@ -299,31 +278,31 @@ impl<E: Environment> VecEnv<E> {
     /// What each environment's last step or reset gave.
     #[must_use]
     pub fn steps(&self) -> &[Step<E::Info>] {
-        &self.ledger.steps
+        &self.tracker.steps
     }
 
     /// For each environment, whether its row is an episode's first, which no action led to.
     #[must_use]
     pub fn starts(&self) -> &[bool] {
-        &self.ledger.starts
+        &self.tracker.starts
     }
 
     /// The environments that failed in the last `step`, `reset` or `recv`, in order, and why.
     #[must_use]
     pub fn failures(&self) -> &[(usize, Error)] {
-        &self.ledger.failures
+        &self.tracker.failures
     }
 
     /// How many environments there are.
     #[must_use]
     pub fn count(&self) -> usize {
-        self.ledger.steps.len()
+        self.tracker.steps.len()
     }
 
     /// How many environments have had a [`send`](Self::send) that no `recv` has given back.
     #[must_use]
     pub fn unanswered(&self) -> usize {
-        self.ledger.asked
+        self.tracker.in_flight
     }
 
     /// The observations of one environment.
@@ -359,7 +338,7 @@ impl<E: Environment> VecEnv<E> {
     }
 
     fn check_ids(&self, ids: &[usize], to_step: bool) -> Result<()> {
-        ids.iter().try_for_each(|&id| self.ledger.check(id, to_step))?;
+        ids.iter().try_for_each(|&id| self.tracker.check(id, to_step))?;
         let mut sorted = ids.to_vec();
         sorted.sort_unstable();
         match sorted.windows(2).find(|pair| pair[0] == pair[1]) {
@@ -384,8 +363,8 @@ impl<E: Environment> fmt::Debug for VecEnv<E> {
     }
 }
 
-/// Those of `ids` that `shard` holds.
-fn share<E: Environment>(shard: &Shard<E>, ids: &[usize]) -> Vec<usize> {
+/// The environments among `ids` that `shard` holds.
+fn ids_in<E: Environment>(shard: &Shard<E>, ids: &[usize]) -> Vec<usize> {
     ids.iter().copied().filter(|id| shard.ids.contains(id)).collect()
 }
 

@@ -44,9 +44,9 @@ mod builder;
 mod columns;
 mod environment;
 mod envs;
-mod ledger;
 mod shard;
 mod space;
+mod tracker;
 mod worker;
 
 pub use builder::Builder;

@@ -1,9 +1,9 @@
-//! One process of a `VecEnv`: sends it orders, and enters what comes back in the ledger.
+//! One process of a `VecEnv`, seen from the caller: sends it ops and records its replies.
 
 use super::Environment;
-use super::columns::{Order, Orders, Outcome, Outcomes};
-use super::ledger::Ledger;
-use super::worker::{Attempt, BUILD, CALL, Worker};
+use super::columns::{EnvOp, EnvOps, OpResult, OpResults};
+use super::tracker::Tracker;
+use super::worker::{BUILD, CALL, EnvWorker, FaultResult};
 use crate::call::{Handle, Pending};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::{Fault, Method};
@@ -13,113 +13,112 @@ use std::time::Duration;
 use std::vec;
 
 pub(super) struct Shard<E: Environment> {
-    pub(super) handle: Handle<Worker<E>>,
+    pub(super) handle: Handle<EnvWorker<E>>,
     pub(super) ids: Range<usize>,
     build_limit: Duration,
-    /// The calls that have not been settled, oldest first. They are settled in that order.
-    calls: VecDeque<Call<E>>,
+    /// The calls whose replies have not been recorded, oldest first. They are recorded in order.
+    calls: VecDeque<OpenCall<E>>,
     /// The environments of those calls, one call after another.
-    asked: VecDeque<usize>,
-    /// Whether this life of the worker has been sent the rows.
+    in_flight: VecDeque<usize>,
+    /// True if the worker's current process has been sent the rows.
     ///
-    /// They are sent only while no call is open. A call that was given up with a crash may still
-    /// reach the next life, but it gets there before the rows do, and so can write nothing.
+    /// They are sent only while no call is open. A call that was abandoned in a crash may still
+    /// reach the next process, but it gets there before the rows do, and so can write nothing.
     has_rows: bool,
 }
 
-struct Call<E: Environment> {
-    /// `None` once somebody is waiting for it.
-    reply: Option<Pending<Outcomes<E::Info>>>,
+struct OpenCall<E: Environment> {
+    /// `None` once [`Shard::take_reply`] has handed it out to be waited on.
+    reply: Option<Pending<OpResults<E::Info>>>,
     method: &'static Method,
-    /// How many outcomes are due.
+    /// How many results are due.
     count: usize,
 }
 
 impl<E: Environment> Shard<E> {
-    pub(super) fn new(handle: Handle<Worker<E>>, ids: Range<usize>, build_limit: Duration) -> Self {
-        let (calls, asked) = Default::default();
-        Self { handle, ids, build_limit, calls, asked, has_rows: false }
+    pub(super) fn new(handle: Handle<EnvWorker<E>>, ids: Range<usize>, limit: Duration) -> Self {
+        let (calls, in_flight) = Default::default();
+        Self { handle, ids, build_limit: limit, calls, in_flight, has_rows: false }
     }
 
-    /// The handle for a [`BUILD`], which has the time of a start and not that of a step.
-    pub(super) fn for_building(&self) -> Handle<Worker<E>> {
+    /// The handle for a [`BUILD`], whose time limit is the start timeout and not the step timeout.
+    pub(super) fn build_handle(&self) -> Handle<EnvWorker<E>> {
         self.handle.limited(self.build_limit)
     }
 
-    /// Sends `wishes`, which the ledger has checked, as one call.
+    /// Sends the `requested` ops, which the tracker has checked, as one call.
     pub(super) fn send<'a>(
         &mut self,
-        ledger: &mut Ledger<E>,
+        tracker: &mut Tracker<E>,
         method: &'static Method,
-        wishes: impl Iterator<Item = (usize, Order<&'a E::Action>)>,
+        requested: impl Iterator<Item = (usize, EnvOp<&'a E::Action>)>,
     ) {
-        let mut orders = Orders::with_capacity(wishes.size_hint().0);
-        wishes
-            .filter_map(|(id, wish)| Some((id, ledger.decide(id, wish)?)))
-            .for_each(|(id, order)| orders.push(id, order));
-        let count = orders.ids().len();
+        let mut ops = EnvOps::with_capacity(requested.size_hint().0);
+        let resolved = requested.filter_map(|(id, op)| Some((id, tracker.resolve(id, op)?)));
+        resolved.for_each(|(id, op)| ops.push(id, op));
+        let count = ops.ids().len();
         if count == 0 {
             return;
         }
-        self.prepare(ledger, orders.ids());
-        let reply = Some(self.handle.send(method, &orders));
-        self.calls.push_back(Call { reply, method, count });
-        for id in orders.ids() {
-            ledger.ask(id);
-            self.asked.push_back(id);
+        self.prepare(tracker, ops.ids());
+        let reply = Some(self.handle.send(method, &ops));
+        self.calls.push_back(OpenCall { reply, method, count });
+        for id in ops.ids() {
+            tracker.mark_sent(id);
+            self.in_flight.push_back(id);
         }
     }
 
-    /// Sends whatever the worker lacks to serve `ids`.
-    pub(super) fn prepare(&mut self, ledger: &mut Ledger<E>, ids: impl Iterator<Item = usize>) {
-        let missing = Vec::from_iter(ids.filter(|&id| ledger.take_missing(id)));
+    /// Sends a [`BUILD`] if the worker lacks the rows or any of the environments `ids`.
+    pub(super) fn prepare(&mut self, tracker: &mut Tracker<E>, ids: impl Iterator<Item = usize>) {
+        let missing = Vec::from_iter(ids.filter(|&id| tracker.take_needs_build(id)));
         if !self.has_rows || !missing.is_empty() {
-            let rows = (!self.has_rows).then(|| ledger.rows.table());
-            let reply = Some(self.for_building().send(&BUILD, &(rows, missing)));
-            self.calls.push_back(Call { reply, method: &BUILD, count: 0 });
+            let rows = (!self.has_rows).then(|| tracker.rows.table());
+            let reply = Some(self.build_handle().send(&BUILD, &(rows, missing)));
+            self.calls.push_back(OpenCall { reply, method: &BUILD, count: 0 });
             self.has_rows = true;
         }
     }
 
-    /// The oldest call's reply, unless it has been taken. Its result must go to [`Self::settle`].
-    pub(super) fn take_reply(&mut self) -> Option<Pending<Outcomes<E::Info>>> {
+    /// Takes the oldest call's reply, if still there. Its result must go to [`Self::record`].
+    pub(super) fn take_reply(&mut self) -> Option<Pending<OpResults<E::Info>>> {
         self.calls.front_mut()?.reply.take()
     }
 
     /// Waits for all of its calls, and gives the error if one failed as a whole.
-    pub(super) fn settle_all(&mut self, ledger: &mut Ledger<E>) -> Option<Error> {
+    pub(super) fn record_all(&mut self, tracker: &mut Tracker<E>) -> Option<Error> {
         let mut failure = None;
         while let Some(reply) = self.take_reply() {
             let result = reply.recv();
             failure = failure.or_else(|| result.as_ref().err().cloned());
-            self.settle(ledger, result);
+            self.record(tracker, result);
         }
         failure
     }
 
-    /// The values in the reply to a [`CALL`].
-    pub(super) fn visited<R>(
+    /// Unpacks the reply to a [`CALL`], and records the crash if it reports one.
+    pub(super) fn call_values<R>(
         &mut self,
-        ledger: &mut Ledger<E>,
-        reply: Result<Attempt<Vec<R>>>,
+        tracker: &mut Tracker<E>,
+        reply: Result<FaultResult<Vec<R>>>,
     ) -> Result<vec::IntoIter<R>> {
         if let Some(crash) = reply.as_ref().err().filter(|error| error.state_lost()) {
-            self.crashed(ledger, crash);
+            self.crashed(tracker, crash);
         }
         reply?.map(Vec::into_iter).map_err(|fault| self.error(*fault, &CALL))
     }
 
-    pub(super) fn settle(&mut self, ledger: &mut Ledger<E>, result: Result<Outcomes<E::Info>>) {
-        let Call { method, count, .. } = self.calls.pop_front().expect("a reply has its call");
+    pub(super) fn record(&mut self, tracker: &mut Tracker<E>, result: Result<OpResults<E::Info>>) {
+        let OpenCall { method, count, .. } = self.calls.pop_front().expect("a reply has its call");
         let error = match result {
-            Ok(outcomes) if outcomes.holds(count) => {
-                for outcome in outcomes.unpack() {
-                    let id = self.asked.pop_front().expect("a call has its environments");
-                    match outcome {
-                        Outcome::Stepped(step) => ledger.stepped(id, step),
-                        Outcome::Started(info) => ledger.started(id, info),
-                        Outcome::Failed(fault) => {
-                            ledger.failed(id, self.error(*fault, method).with_state_lost());
+            Ok(results) if results.has_exactly(count) => {
+                for result in results.unpack() {
+                    let id = self.in_flight.pop_front().expect("a call has its environments");
+                    match result {
+                        OpResult::Stepped(step) => tracker.stepped(id, step),
+                        OpResult::Started(info) => tracker.started(id, info),
+                        OpResult::Failed(fault) => {
+                            tracker.failed(id, self.error(*fault, method).with_state_lost());
                         }
                     }
                 }
@@ -129,27 +128,27 @@ impl<E: Environment> Shard<E> {
             Err(error) => error,
         };
         if error.state_lost() {
-            self.crashed(ledger, &error);
+            self.crashed(tracker, &error);
         } else if count == 0 || error.kind() == ErrorKind::Protocol {
-            // It cannot be given its rows, or cannot be trusted to have finished with them.
+            // The worker cannot be given its rows, or cannot be trusted to have finished with them.
             self.handle.kill();
-            self.crashed(ledger, &error.with_state_lost());
+            self.crashed(tracker, &error.with_state_lost());
         } else {
-            // An action or an info could not be carried. No rebuild mends that, so it is raised.
-            ledger.raise(&error);
-            self.asked.drain(..count).for_each(|id| ledger.cut_short(id, error.clone()));
+            // An action or an info could not be carried. No rebuild fixes that, so the step fails.
+            tracker.set_fatal(&error);
+            self.in_flight.drain(..count).for_each(|id| tracker.abort_episode(id, error.clone()));
         }
     }
 
-    /// Enters the end of its process, which is gone by the time that any call hears of it.
+    /// Records a crash. The process is gone by the time that any call reports it.
     #[cold]
-    fn crashed(&mut self, ledger: &mut Ledger<E>, crash: &Error) {
+    fn crashed(&mut self, tracker: &mut Tracker<E>, crash: &Error) {
         self.calls.clear();
         self.has_rows = false;
-        self.asked.drain(..).for_each(|id| ledger.cut_short(id, crash.clone()));
-        self.ids.clone().for_each(|id| ledger.lose(id, crash));
+        self.in_flight.drain(..).for_each(|id| tracker.abort_episode(id, crash.clone()));
+        self.ids.clone().for_each(|id| tracker.mark_lost(id, crash));
         if self.handle.control().is_over() {
-            self.ids.clone().for_each(|id| ledger.give_up(id, crash));
+            self.ids.clone().for_each(|id| tracker.give_up(id, crash));
         }
     }
 

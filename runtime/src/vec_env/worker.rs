@@ -1,9 +1,9 @@
 //! The worker that holds some environments, and the calls that it answers.
 //!
-//! It does as it is told: the caller's [`Ledger`](super::ledger::Ledger) decides when to reset and
-//! with which seed, so nothing depends on which environments share a process.
+//! It makes no decisions. The caller's [`Tracker`](super::tracker::Tracker) chooses when to reset
+//! and with which seed, so no result depends on which environments share a process.
 
-use super::columns::{Order, Orders, Outcome, Outcomes};
+use super::columns::{EnvOp, EnvOps, OpResult, OpResults};
 use super::{Environment, Space};
 use crate::call::Spec;
 use crate::data::{LentRows, Pointer};
@@ -14,29 +14,29 @@ use serde::{Deserialize, Serialize};
 use std::convert::identity;
 use std::ops::Range;
 
-/// Takes the rows, if this life has none yet, and environments to build anew. Gives no outcomes.
+/// Takes the rows, if this process lacks them, and the environments to build. Returns no results.
 pub(super) static BUILD: Method = Method { id: 1, ..Method::named("build") };
 /// Takes a range of environments, and gives their [`Spaces`].
 pub(super) static SPACES: Method = Method { id: 2, ..Method::named("spaces") };
-/// Takes [`Orders`], and gives their [`Outcomes`].
+/// Takes [`EnvOps`], and gives their [`OpResults`].
 pub(super) static STEP: Method = Method { id: 3, ..Method::named("step") };
-/// The same, under the name that errors should carry.
+/// The same method as [`STEP`], under the name that the errors of a reset should carry.
 pub(super) static RESET: Method = Method { id: 3, ..Method::named("reset") };
-/// Takes a [`Visit`], and gives a value for each environment in it.
+/// Takes a [`CallArgs`], and gives a value for each environment in it.
 pub(super) static CALL: Method = Method { id: 4, ..Method::named("call") };
 
 /// The environments of one process.
-pub(super) struct Worker<E: Environment> {
-    /// By their index in the whole `VecEnv`. One whose build failed keeps the reason.
-    envs: Vec<Option<Attempt<Box<E>>>>,
+pub(super) struct EnvWorker<E: Environment> {
+    /// Indexed as in the whole `VecEnv`. An environment whose build failed holds the fault.
+    envs: Vec<Option<FaultResult<Box<E>>>>,
     rows: Option<LentRows<E::Element>>,
-    /// A [`Plan`], of which each build decodes a copy of its own.
-    plan: Packet,
+    /// An encoded [`Factory`]. Each build decodes its own copy.
+    factory: Packet,
     build: fn(Packet, usize) -> Result<E>,
 }
 
-/// Unlike an `Error`, a fault keeps its stack on the way to the caller.
-pub(super) type Attempt<T> = Result<T, Box<Fault>>;
+/// A result for the caller. Unlike an `Error`, a `Fault` keeps its stack when it is sent.
+pub(super) type FaultResult<T> = Result<T, Box<Fault>>;
 
 /// The spaces of the environment `id`.
 #[derive(Serialize, Deserialize)]
@@ -47,46 +47,47 @@ pub(super) struct Spaces {
 }
 
 /// The user's function that builds an environment, and its arguments.
-type Plan<E, A> = (Pointer<fn(usize, A) -> E>, A);
-/// The user's function, its arguments and its environments, after the function that knows the types.
-type Visit<E, A, R> = (Pointer<Reader<E>>, Pointer<fn(&mut E, &A) -> R>, A, Vec<usize>);
-/// Picks the handler for a visit of some types.
-type Reader<E> = fn((), ()) -> fn(&mut Worker<E>, &mut Incoming<'_>) -> Result<()>;
+type Factory<E, A> = (Pointer<fn(usize, A) -> E>, A);
+/// A [`CALL`]'s dispatcher, then the user's function, its arguments and the environments.
+type CallArgs<E, A, R> = (Pointer<CallDispatcher<E>>, Pointer<fn(&mut E, &A) -> R>, A, Vec<usize>);
+/// Returns the handler that knows a [`CALL`]'s types. The two `()` are to fit `Pointer::owning`.
+type CallDispatcher<E> = fn((), ()) -> fn(&mut EnvWorker<E>, &mut Incoming<'_>) -> Result<()>;
 
-impl<E: Environment> Worker<E> {
+impl<E: Environment> EnvWorker<E> {
     pub(super) fn spec<A: Message>(name: &str, args: A, build: fn(usize, A) -> E) -> Spec<Self> {
         let recipe = Recipe::new(identity::<()>, identity::<()>, |_, _, call| -> Built {
-            let build = |plan, id| {
-                let (build, args): Plan<E, A> = wire::decode(Codec::SelfDescribing, plan)?;
+            let build = |factory, id| {
+                let (build, args): Factory<E, A> = wire::decode(Codec::SelfDescribing, factory)?;
                 Ok(build.get()(id, args))
             };
-            Ok(Box::new(Self { envs: Vec::new(), rows: None, plan: call.packet().clone(), build }))
+            let factory = call.packet().clone();
+            Ok(Box::new(Self { envs: Vec::new(), rows: None, factory, build }))
         });
         Spec::from_recipe(name, recipe, Codec::SelfDescribing, &(Pointer::owning(build), args))
     }
 
     /// The arguments of a [`CALL`].
-    pub(super) fn visit<A: Message, R: Message>(
+    pub(super) fn call_args<A: Message, R: Message>(
         function: fn(&mut E, &A) -> R,
         args: &A,
         ids: &[usize],
     ) -> impl Serialize {
-        let reader: Reader<E> = |(), ()| Self::receive_visit::<A, R>;
-        (Pointer::owning(reader), Pointer::borrowing(function), args, ids)
+        let dispatcher: CallDispatcher<E> = |(), ()| Self::serve_call::<A, R>;
+        (Pointer::owning(dispatcher), Pointer::borrowing(function), args, ids)
     }
 
-    fn receive_visit<A: Message, R: Message>(&mut self, call: &mut Incoming<'_>) -> Result<()> {
-        let (_, function, args, ids): Visit<E, A, R> = call.args()?;
-        let visit = |id| Ok(function.get()(built(&mut self.envs, id)?, &args));
-        call.reply(&ids.into_iter().map(visit).collect::<Attempt<Vec<R>>>())
+    fn serve_call<A: Message, R: Message>(&mut self, call: &mut Incoming<'_>) -> Result<()> {
+        let (_, function, args, ids): CallArgs<E, A, R> = call.args()?;
+        let apply = |id| Ok(function.get()(built_env(&mut self.envs, id)?, &args));
+        call.reply(&ids.into_iter().map(apply).collect::<FaultResult<Vec<R>>>())
     }
 
     fn rebuild(&mut self, id: usize) {
         self.envs.resize_with(self.envs.len().max(id + 1), || None);
         self.discard(id);
-        let built = catch(|| (self.build)(self.plan.clone(), id));
+        let built = catch(|| (self.build)(self.factory.clone(), id));
         let built = built.and_then(|env| env.map_err(|error| Box::new(error.into())));
-        self.envs[id] = Some(built.map(Box::new).map_err(|fault| blame(fault, id)));
+        self.envs[id] = Some(built.map(Box::new).map_err(|fault| name_env(fault, id)));
     }
 
     fn discard(&mut self, id: usize) {
@@ -94,59 +95,59 @@ impl<E: Environment> Worker<E> {
         let _ = catch(|| drop(self.envs[id].take()));
     }
 
-    fn spaces(&mut self, ids: Range<usize>) -> Attempt<Spaces> {
-        let mut each = ids.map(|id| -> Attempt<Spaces> {
-            let env = built(&mut self.envs, id)?;
+    fn spaces(&mut self, ids: Range<usize>) -> FaultResult<Spaces> {
+        let mut each = ids.map(|id| -> FaultResult<Spaces> {
+            let env = built_env(&mut self.envs, id)?;
             Ok(Spaces { id, observation: env.observation_space(), action: env.action_space() })
         });
         let first = each.next().expect("each process has an environment")?;
-        each.try_for_each(|other| first.expect(&other?).map_err(|error| Box::new(error.into())))?;
+        each.try_for_each(|it| first.check_same(&it?).map_err(|error| Box::new(error.into())))?;
         Ok(first)
     }
 
-    fn obey(&mut self, orders: Orders<E::Action>) -> Result<Outcomes<E::Info>> {
-        // These orders were meant for an earlier life, and their rows have been taken back.
+    fn run_ops(&mut self, ops: EnvOps<E::Action>) -> Result<OpResults<E::Info>> {
+        // These ops were meant for a process that crashed, and their rows were taken back.
         if self.rows.is_none() {
             return Err(Error::new(ErrorKind::Stopped, "its environments were lost in a crash"));
         }
-        let mut outcomes = Outcomes::with_capacity(orders.ids().len());
-        for (id, order) in orders.unpack() {
-            outcomes.push(self.obey_one(id, &order).unwrap_or_else(|fault| {
+        let mut results = OpResults::with_capacity(ops.ids().len());
+        for (id, op) in ops.unpack() {
+            results.push(self.run_op(id, &op).unwrap_or_else(|fault| {
                 self.discard(id);
-                Outcome::Failed(fault)
+                OpResult::Failed(fault)
             }));
         }
-        Ok(outcomes)
+        Ok(results)
     }
 
     #[inline]
-    fn obey_one(&mut self, id: usize, order: &Order<E::Action>) -> Attempt<Outcome<E::Info>> {
-        let env = built(&mut self.envs, id)?;
-        let row = self.rows.as_mut().expect("`obey` has looked").row(id);
-        let outcome = catch(|| {
-            let outcome = match order {
-                Order::Step(action) => env.step(action, row).map(Outcome::Stepped),
-                Order::Reset(seed) => env.reset(*seed, row).map(Outcome::Started),
+    fn run_op(&mut self, id: usize, op: &EnvOp<E::Action>) -> FaultResult<OpResult<E::Info>> {
+        let env = built_env(&mut self.envs, id)?;
+        let row = self.rows.as_mut().expect("`run_ops` has checked").row(id);
+        let result = catch(|| {
+            let result = match op {
+                EnvOp::Step(action) => env.step(action, row).map(OpResult::Stepped),
+                EnvOp::Reset(seed) => env.reset(*seed, row).map(OpResult::Started),
             };
-            outcome
+            result
                 .map_err(|error| Box::new(Error::failed(error.to_string(), error.source()).into()))
         });
-        outcome.flatten().map_err(|fault| blame(fault, id))
+        result.flatten().map_err(|fault| name_env(fault, id))
     }
 }
 
-impl<E: Environment> Service for Worker<E> {
+impl<E: Environment> Service for EnvWorker<E> {
     fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()> {
         match call.method() {
             method if method == STEP.id => {
-                let outcomes = self.obey(call.args()?)?;
-                call.reply(&outcomes)
+                let results = self.run_ops(call.args()?)?;
+                call.reply(&results)
             }
             method if method == BUILD.id => {
                 let (rows, ids): (Option<_>, Vec<usize>) = call.args()?;
                 self.rows = rows.or(self.rows.take());
                 ids.into_iter().for_each(|id| self.rebuild(id));
-                call.reply(&Outcomes::<E::Info>::with_capacity(0))
+                call.reply(&OpResults::<E::Info>::with_capacity(0))
             }
             method if method == SPACES.id => {
                 let spaces = self.spaces(call.args()?);
@@ -154,8 +155,9 @@ impl<E: Environment> Service for Worker<E> {
             }
             _ => {
                 let missing = || Error::new(ErrorKind::Protocol, "its function did not arrive");
-                let reader = Pointer::<Reader<E>>::find(call.packet()).ok_or_else(missing)?;
-                reader.get()((), ())(self, call)
+                let dispatcher =
+                    Pointer::<CallDispatcher<E>>::find(call.packet()).ok_or_else(missing)?;
+                dispatcher.get()((), ())(self, call)
             }
         }
     }
@@ -163,7 +165,7 @@ impl<E: Environment> Service for Worker<E> {
 
 impl Spaces {
     /// Refuses `other` unless it has the same spaces.
-    pub(super) fn expect(&self, other: &Self) -> Result<()> {
+    pub(super) fn check_same(&self, other: &Self) -> Result<()> {
         let (what, ours, theirs) = if self.observation != other.observation {
             ("observation", &self.observation, &other.observation)
         } else if self.action != other.action {
@@ -181,16 +183,16 @@ impl Spaces {
 }
 
 #[inline]
-fn built<E>(envs: &mut [Option<Attempt<Box<E>>>], id: usize) -> Attempt<&mut E> {
+fn built_env<E>(envs: &mut [Option<FaultResult<Box<E>>>], id: usize) -> FaultResult<&mut E> {
     match envs.get_mut(id).and_then(Option::as_mut) {
         Some(Ok(env)) => Ok(env),
         Some(Err(fault)) => Err(fault.clone()),
-        None => Err(blame(Box::new(Fault::new(ErrorKind::Protocol, "it was never built")), id)),
+        None => Err(name_env(Box::new(Fault::new(ErrorKind::Protocol, "it was never built")), id)),
     }
 }
 
 #[cold]
-fn blame(mut fault: Box<Fault>, id: usize) -> Box<Fault> {
+fn name_env(mut fault: Box<Fault>, id: usize) -> Box<Fault> {
     fault.cause = format!("environment {id}: {}", fault.cause);
     fault
 }

@@ -25,33 +25,33 @@ use std::time::Duration;
 use std::{io, process, thread};
 
 /// One process's view of a piece of shared memory: a header, then `len` bytes of data.
-pub(super) struct Region {
+pub(super) struct Segment {
     /// Random, and the same in every process.
     id: u64,
     len: usize,
-    /// The one description that all processes have in common.
+    /// The open file description that all processes share.
     memory: Arc<OwnedFd>,
     mapping: Mapping,
-    /// Opened by the first lock.
+    /// This process's locks. `None` until it first tries to take one.
     holders: Mutex<Option<Holders>>,
-    /// Until this time of [`sys::clock`], no earlier waiter is let go first.
-    impatient_until: AtomicU64,
+    /// Until this time of [`sys::clock`], a new request does not defer to earlier waiters.
+    unfair_until: AtomicU64,
 }
 
 /// The size of the header, and the alignment of the data.
 pub(super) const HEADER: usize = 4096;
 const _: () = assert!(size_of::<Waiters>() <= HEADER);
 
-/// How long a newcomer leaves a free range to an earlier waiter, who may be waiting for more. It
-/// cannot be for ever: that waiter's holder may in turn be waiting for the newcomer.
+/// How long a new request leaves a free range to an earlier waiter, which may need a larger one. It
+/// must be bounded: the holder that blocks that waiter may itself be waiting for this request.
 const FAIRNESS_WINDOW: Duration = Duration::from_millis(100);
-/// How long a courtesy that came to nothing is not repeated, in nanoseconds.
-const IMPATIENCE: u64 = 1_000_000_000;
+/// How long requests stop deferring after one has deferred in vain, in nanoseconds.
+const FAIRNESS_COOLDOWN: u64 = 1_000_000_000;
 
-/// The regions of this process by id, so that one that arrives twice has one set of holders.
-static REGIONS: Mutex<BTreeMap<u64, Weak<Region>>> = Mutex::new(BTreeMap::new());
+/// This process's segments by id, so that one that arrives twice has one set of holders.
+static SEGMENTS: Mutex<BTreeMap<u64, Weak<Segment>>> = Mutex::new(BTreeMap::new());
 
-impl Region {
+impl Segment {
     /// Makes `len` zeroed bytes, which must leave room for the header in an `isize`.
     pub(super) fn create(len: usize) -> io::Result<Arc<Self>> {
         let id = RandomState::new().hash_one((process::id(), sys::clock()));
@@ -59,18 +59,18 @@ impl Region {
     }
 
     fn find_or_map(id: u64, len: usize, memory: Arc<OwnedFd>) -> io::Result<Arc<Self>> {
-        let mut regions = lock(&REGIONS);
-        if let Some(region) = regions.get(&id).and_then(Weak::upgrade) {
-            return Ok(region);
+        let mut segments = lock(&SEGMENTS);
+        if let Some(segment) = segments.get(&id).and_then(Weak::upgrade) {
+            return Ok(segment);
         }
         let mapping = Mapping::new(&memory, HEADER + len)?;
-        let (holders, impatient_until) = Default::default();
-        let region = Arc::new(Self { id, len, memory, mapping, holders, impatient_until });
-        regions.insert(id, Arc::downgrade(&region));
-        Ok(region)
+        let (holders, unfair_until) = Default::default();
+        let segment = Arc::new(Self { id, len, memory, mapping, holders, unfair_until });
+        segments.insert(id, Arc::downgrade(&segment));
+        Ok(segment)
     }
 
-    /// Serializes the region as part of a `T`, which alone can claim it.
+    /// Serializes the segment as part of a `T`, which alone can claim it.
     pub(super) fn attach<T: 'static, S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         Attachment::attach::<T, S>([self.id, self.len as u64], Some(self.memory.clone()), to)
     }
@@ -104,17 +104,17 @@ impl Region {
     ) -> Result<Option<Lock<'_>>> {
         let hold = Hold { range, access, thread: thread::current().id() };
         let (waiters, since) = (self.waiters(), sys::clock());
-        let is_patient = since >= self.impatient_until.load(Relaxed);
-        let courtesy = Deadline::after(if is_patient { FAIRNESS_WINDOW } else { Duration::ZERO });
+        let is_fair = since >= self.unfair_until.load(Relaxed);
+        let defer_until = Deadline::after(if is_fair { FAIRNESS_WINDOW } else { Duration::ZERO });
         let mut has_joined = false;
         let outcome = waiters.wait(deadline, || {
             let is_last_try = deadline.has_passed();
             let is_behind = waiters.has_earlier(&hold, since);
-            let defers = is_behind && !is_last_try && !courtesy.has_passed();
+            let defers = is_behind && !is_last_try && !defer_until.has_passed();
             match self.try_lock(&hold, defers) {
                 Ok(false) if !is_last_try => {}
-                Ok(true) if is_behind && is_patient && courtesy.has_passed() => {
-                    self.impatient_until.store(sys::clock() + IMPATIENCE, Relaxed);
+                Ok(true) if is_behind && is_fair && defer_until.has_passed() => {
+                    self.unfair_until.store(sys::clock() + FAIRNESS_COOLDOWN, Relaxed);
                     return Some(Ok(true));
                 }
                 outcome => return Some(outcome),
@@ -126,7 +126,7 @@ impl Region {
         if has_joined {
             waiters.leave(since);
         }
-        Ok(outcome?.then(|| Lock { region: self, hold, stays_on_its_thread: PhantomData }))
+        Ok(outcome?.then(|| Lock { segment: self, hold, stays_on_its_thread: PhantomData }))
     }
 
     fn try_lock(&self, wanted: &Hold, defers: bool) -> Result<bool> {
@@ -154,56 +154,56 @@ impl Region {
     }
 }
 
-impl Drop for Region {
+impl Drop for Segment {
     fn drop(&mut self) {
-        let mut regions = lock(&REGIONS);
-        // The same region may have arrived again since the last handle to this view went.
-        if regions.get(&self.id).is_some_and(|region| region.strong_count() == 0) {
-            regions.remove(&self.id);
+        let mut segments = lock(&SEGMENTS);
+        // The same segment may have been mapped again since the last handle to this view went.
+        if segments.get(&self.id).is_some_and(|segment| segment.strong_count() == 0) {
+            segments.remove(&self.id);
         }
     }
 }
 
 /// A locked range, until dropped.
 pub(super) struct Lock<'a> {
-    region: &'a Region,
+    segment: &'a Segment,
     hold: Hold,
-    /// Or a thread could not be told that it waits for itself.
+    /// Keeps the lock from being `Send`, so that a thread that waits for itself can be detected.
     stays_on_its_thread: PhantomData<MutexGuard<'a, ()>>,
 }
 
 /// A write in progress is marked by a second lock, this far beyond the range. The description that
 /// all processes share holds it, so unlike the real lock it outlives the writer.
-const MARKS: u64 = 1 << 62;
+const MARK_OFFSET: u64 = 1 << 62;
 
 impl Lock<'_> {
     /// Whether a write to any of the range was begun and not ended.
     pub(super) fn is_marked(&self) -> io::Result<bool> {
-        let holders = lock(&self.region.holders);
+        let holders = lock(&self.segment.holders);
         let holders = holders.as_ref().expect("taking the lock opened them");
         locks::is_locked(holders.description(), &self.marks())
     }
 
     pub(super) fn mark(&self) -> io::Result<()> {
-        locks::try_lock(&self.region.memory, &self.marks(), Access::Write).map(drop)
+        locks::try_lock(&self.segment.memory, &self.marks(), Access::Write).map(drop)
     }
 
     pub(super) fn unmark(&self) {
-        locks::unlock(&self.region.memory, &self.marks());
+        locks::unlock(&self.segment.memory, &self.marks());
     }
 
     fn marks(&self) -> Range<u64> {
-        MARKS + self.hold.range.start..MARKS + self.hold.range.end
+        MARK_OFFSET + self.hold.range.start..MARK_OFFSET + self.hold.range.end
     }
 }
 
 impl Drop for Lock<'_> {
     fn drop(&mut self) {
-        if let Some(holders) = &mut *lock(&self.region.holders)
+        if let Some(holders) = &mut *lock(&self.segment.holders)
             && !holders.are_inherited()
         {
             holders.remove(&self.hold);
         }
-        self.region.waiters().wake();
+        self.segment.waiters().wake();
     }
 }

@@ -1,9 +1,9 @@
-//! The recipe for a cluster, with its options.
+//! The `Cluster` builder, which holds the options and spawns the members.
 
-use super::director::Rules;
-use super::json::{self, Extras};
-use super::layout::Layout;
-use super::ledger::Ledger;
+use super::director::EndConditions;
+use super::json::{self, ExtraKeys};
+use super::status::StatusTable;
+use super::topology::Topology;
 use super::{Member, Run};
 use crate::data::{Pointer, self_describing_channel};
 use crate::error::{Error, Result};
@@ -39,8 +39,9 @@ use std::time::Duration;
 #[derive(Clone)]
 #[must_use = "nothing runs until `spawn` is called"]
 pub struct Cluster {
-    /// The roles of `from_json`. Those of `role` follow them, and get addresses at each spawn.
-    given: Layout,
+    /// The roles from `from_json`, which come first and have their addresses already.
+    addressed: Topology,
+    /// The roles from `role` with their sizes. They get new addresses at each spawn.
     counted: Vec<(String, usize)>,
     timeout: Option<Duration>,
     max_run_time: Option<Duration>,
@@ -50,7 +51,7 @@ pub struct Cluster {
     forward_logs: bool,
     env: Vec<(OsString, OsString)>,
     config_var: Option<OsString>,
-    extras: Result<Extras>,
+    extras: Result<ExtraKeys>,
 }
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(200);
@@ -59,7 +60,7 @@ impl Cluster {
     /// A cluster with no roles yet.
     pub fn new() -> Self {
         Self {
-            given: Layout::default(),
+            addressed: Topology::default(),
             counted: Vec::new(),
             timeout: None,
             max_run_time: None,
@@ -69,7 +70,7 @@ impl Cluster {
             forward_logs: true,
             env: Vec::new(),
             config_var: None,
-            extras: Ok(Extras::new()),
+            extras: Ok(ExtraKeys::new()),
         }
     }
 
@@ -93,8 +94,8 @@ impl Cluster {
     /// # Ok::<(), procworker::Error>(())
     /// ```
     pub fn from_json(spec: &str) -> Result<Self> {
-        let (given, extras) = json::parse(spec)?;
-        Ok(Self { given, extras: Ok(extras), ..Self::new() })
+        let (addressed, extras) = json::parse(spec)?;
+        Ok(Self { addressed, extras: Ok(extras), ..Self::new() })
     }
 
     /// Adds `count` members called `name-0`, `name-1` and so on.
@@ -181,50 +182,49 @@ impl Cluster {
         args: A,
         function: fn(Member<T>, A) -> T,
     ) -> Result<Run<T>> {
-        let (extras, (layout, ports)) = (self.extras.clone()?, self.lay_out()?);
-        let leaders = self.leader.as_ref().map(|role| layout.places(role, "until_exit_of"));
-        let rules = Rules {
+        let (extras, (topology, ports)) = (self.extras.clone()?, self.assign_addresses()?);
+        let leaders = self.leader.as_ref().map(|role| topology.ranks(role, "until_exit_of"));
+        let conditions = EndConditions {
             leaders: leaders.transpose()?,
             timeout: self.timeout.or(self.max_run_time.is_none().then_some(DEFAULT_TIMEOUT)),
             max_run_time: self.max_run_time,
         };
-        let (sender, events) = self_describing_channel()?;
-        let ledger = Ledger::new(layout.members().count())?;
-        let args = (Pointer::owning(function), sender, ledger.clone(), args);
-        // All share one copy of the arguments, so a member learns who it is from its variable.
-        let spec = Task::new(args, |(function, sender, ledger, args)| {
-            function.get()(Member::of_this_process(sender, ledger), args)
+        let (sender, messages) = self_describing_channel()?;
+        let status = StatusTable::new(topology.members().count())?;
+        let args = (Pointer::owning(function), sender, status.clone(), args);
+        // All members get the same arguments, so each reads its rank from an environment variable.
+        let spec = Task::new(args, |(function, sender, status, args)| {
+            function.get()(Member::of_this_process(sender, status), args)
         });
         let mut spec =
             spec.restart(self.restart).output(self.output).forward_logs(self.forward_logs);
         spec.options.restartable = true;
         spec.options.launch.env.clone_from(&self.env);
-        let tasks = recv_all(layout.members().map(|(role, index)| {
-            let config = json::describe(&layout, (role, index), &extras);
+        let tasks = recv_all(topology.members().map(|(role, index)| {
+            let config = json::describe(&topology, role, index, &extras);
             let spec = spec.clone().name(format!("{role}-{index}")).env(json::VARIABLE, &config);
             self.config_var.iter().fold(spec, |spec, name| spec.env(name, &config)).start()
         }))?;
-        Run::begin(layout, ports, tasks, events, ledger, rules)
+        Run::start(topology, ports, tasks, messages, status, conditions)
     }
 
-    fn lay_out(&self) -> Result<(Layout, Vec<Port>)> {
-        let (mut layout, mut ports) = (self.given.clone(), Vec::new());
+    fn assign_addresses(&self) -> Result<(Topology, Vec<Port>)> {
+        let (mut topology, mut ports) = (self.addressed.clone(), Vec::new());
         for (role, count) in &self.counted {
-            if let Some(objection) = layout.objection(role) {
-                return Err(Error::config(format!("`role` is refused: {objection}")));
+            if let Some(reason) = topology.role_error(role) {
+                return Err(Error::config(format!("`role` is refused: {reason}")));
             }
             let reserved: Result<Vec<_>, _> = (0..*count).map(|_| Port::reserve()).collect();
             let reserved = reserved.map_err(refused("reserving a port for each member"))?;
-            layout
-                .0
-                .push((role.clone(), reserved.iter().map(|it| it.address.to_string()).collect()));
+            let addresses = reserved.iter().map(|it| it.address.to_string()).collect();
+            topology.0.push((role.clone(), addresses));
             ports.extend(reserved);
         }
-        if layout.members().next().is_none() {
+        if topology.members().next().is_none() {
             return Err(Error::config("the cluster has no members; add some with `role`"));
         }
-        match layout.addresses("chief").len() {
-            0 | 1 => Ok((layout, ports)),
+        match topology.addresses("chief").len() {
+            0 | 1 => Ok((topology, ports)),
             count => Err(Error::config(format!("a cluster has at most one `chief`, not {count}"))),
         }
     }
@@ -238,8 +238,8 @@ impl Default for Cluster {
 
 impl fmt::Debug for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let given = self.given.0.iter().map(|(role, addresses)| (role, addresses.len()));
-        let roles = given.chain(self.counted.iter().map(|(role, count)| (role, *count)));
+        let addressed = self.addressed.0.iter().map(|(role, addresses)| (role, addresses.len()));
+        let roles = addressed.chain(self.counted.iter().map(|(role, count)| (role, *count)));
         // Variables and the configuration are left out: they are where secrets are kept.
         f.debug_struct("Cluster")
             .field("roles", &roles.collect::<Vec<_>>())
