@@ -1,9 +1,8 @@
-//! One node's circuits to all the others: its barriers, its inbox, and the credit that bounds it.
+//! Connects one node to all the others, with barriers, an inbox and flow control for broadcasts.
 
-use super::LARGEST_MESSAGE;
-use super::circuit::{Address, Circuit, Listener, lane};
+use super::circuit::{Address, Circuit, CircuitHandler, lane};
 use super::node_id::NodeId;
-use super::parcel::Parcel;
+use super::parcel::{LARGEST_MESSAGE, Parcel};
 use super::protocol::{other_version, version};
 use super::session::HANDSHAKE;
 use crate::deadline::Deadline;
@@ -21,22 +20,23 @@ use std::time::Duration;
 pub(super) struct Bus {
     pub(super) id: NodeId,
     on_loss: OnLoss,
-    /// In a star, how long the hub must be silent to take the blame for the loss of a leaf.
-    suspicion: Option<Duration>,
-    state: Mutex<State>,
+    /// Set only in a star. If a leaf is lost while the hub has been silent for longer than this,
+    /// the hub is reported as lost instead.
+    hub_timeout: Option<Duration>,
+    state: Mutex<BusState>,
     changed: Signal,
     delivered: Signal,
-    handlers: Mutex<HashMap<String, Handler>>,
+    handlers: Mutex<HashMap<String, BroadcastHandler>>,
 }
 
-/// Told of a member that was lost, and how. The group cannot go on without it.
+/// Called with the index of a lost member and the cause. The group cannot go on without it.
 type OnLoss = Box<dyn Fn(usize, &str) + Send + Sync>;
 
-type Handler = Arc<Mutex<dyn FnMut(NodeId, Packet) -> Result<()> + Send>>;
+type BroadcastHandler = Arc<Mutex<dyn FnMut(NodeId, Packet) -> Result<()> + Send>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
-pub(super) enum Stage {
-    Unmet,
+pub(super) enum NodeStage {
+    Absent,
     Running,
     Ready,
     /// Its function has returned, and all that it sent has been handled.
@@ -45,35 +45,37 @@ pub(super) enum Stage {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Note {
-    /// Follows the version, and comes again with every change.
-    Status(NodeId, Stage),
+pub(super) enum BusMessage {
+    /// Sent after the version, and again whenever the stage changes.
+    Status(NodeId, NodeStage),
     Broadcast(String),
-    /// The weight of the broadcasts that were handled since the last such note.
+    /// The weight of the broadcasts that were handled since the last such message.
     Handled(usize),
 }
 
-struct State {
-    /// By index, with this node among them.
-    members: Vec<Stage>,
-    /// By circuit.
+struct BusState {
+    /// The stage of each *member*, a node of this node's own group, by index. It includes this one.
+    members: Vec<NodeStage>,
+    /// Every connected node, including those of attached groups, by circuit id.
     peers: HashMap<u64, Peer>,
-    met: HashSet<Address>,
-    inbox: VecDeque<Letter>,
+    /// The parties that have ever sent us their status.
+    joined: HashSet<Address>,
+    inbox: VecDeque<Delivery>,
     dispatcher: Option<ThreadId>,
 }
 
 struct Peer {
     circuit: Arc<Circuit>,
-    status: Option<(NodeId, Stage)>,
+    status: Option<(NodeId, NodeStage)>,
     /// The weight of our broadcasts that it has not handled.
     unhandled: usize,
-    /// The weight of its broadcasts that we have not handled, and have but not said so.
+    /// The weight of its broadcasts that wait for our handlers.
     queued: usize,
-    owed: usize,
+    /// The weight of its broadcasts that we have handled but not yet acknowledged.
+    to_ack: usize,
 }
 
-struct Letter {
+struct Delivery {
     circuit: u64,
     from: NodeId,
     name: String,
@@ -81,69 +83,71 @@ struct Letter {
     weight: usize,
 }
 
-/// How much a peer may have left to handle before a broadcast waits, or fails if it may not.
-const QUEUE: usize = 4 << 20;
-const LONGEST_QUEUE: usize = 16 << 20;
+/// A broadcast waits while a peer has the soft limit left to handle. One that must not wait goes on
+/// until the hard limit, and then fails.
+const SOFT_LIMIT: usize = 4 << 20;
+const HARD_LIMIT: usize = 16 << 20;
 
-/// As long as a worker may take to start.
-const MEETING: Duration = Duration::from_secs(60);
+/// This matches the time that a worker may take to start.
+const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Bus {
     pub(super) fn new(
         id: NodeId,
         size: usize,
-        suspicion: Option<Duration>,
+        hub_timeout: Option<Duration>,
         on_loss: impl Fn(usize, &str) + Send + Sync + 'static,
     ) -> Self {
-        let mut members = vec![Stage::Unmet; size];
-        members[id.index] = Stage::Running;
-        let (peers, met, inbox) = Default::default();
+        let mut members = vec![NodeStage::Absent; size];
+        members[id.index] = NodeStage::Running;
+        let (peers, joined, inbox) = Default::default();
         Self {
             id,
             on_loss: Box::new(on_loss),
-            suspicion,
-            state: Mutex::new(State { members, peers, met, inbox, dispatcher: None }),
+            hub_timeout,
+            state: Mutex::new(BusState { members, peers, joined, inbox, dispatcher: None }),
             changed: Signal::default(),
             delivered: Signal::default(),
             handlers: Mutex::default(),
         }
     }
 
-    pub(super) fn greet(self: &Arc<Self>, circuit: &Arc<Circuit>) -> Box<dyn Listener> {
+    pub(super) fn on_open(self: &Arc<Self>, circuit: &Arc<Circuit>) -> Box<dyn CircuitHandler> {
         let mut state = lock(&self.state);
         let peer =
-            Peer { circuit: circuit.clone(), status: None, unhandled: 0, queued: 0, owed: 0 };
+            Peer { circuit: circuit.clone(), status: None, unhandled: 0, queued: 0, to_ack: 0 };
         circuit.send(lane(0), version());
-        peer.tell(&Note::Status(self.id, state.members[self.id.index]));
+        peer.send(&BusMessage::Status(self.id, state.members[self.id.index]));
         state.peers.insert(circuit.id, peer);
         Box::new(PeerHandler { bus: self.clone(), circuit: circuit.clone(), is_new: true })
     }
 
-    /// Returns once the whole group, and those of `others` that still run, hear this node.
-    pub(super) fn meet(&self, others: &[Address]) {
-        let unmet = |state: &State| state.members.iter().position(|&stage| stage == Stage::Unmet);
-        let state = self.wait(Deadline::after(MEETING), |state| unmet(state).is_none());
-        if let Some(index) = unmet(&state) {
+    /// Waits until the whole group, and those of `others` that still run, have sent their status.
+    pub(super) fn await_peers(&self, others: &[Address]) {
+        let absent =
+            |state: &BusState| state.members.iter().position(|&it| it == NodeStage::Absent);
+        let state = self.wait(Deadline::after(JOIN_TIMEOUT), |state| absent(state).is_none());
+        if let Some(index) = absent(&state) {
             (self.on_loss)(index, "it did not join within a minute");
         }
         drop(state);
-        let met_all = |state: &State| others.iter().all(|other| state.met.contains(other));
-        if !met_all(&self.wait(Deadline::after(HANDSHAKE), met_all)) {
+        let all_joined = |state: &BusState| others.iter().all(|other| state.joined.contains(other));
+        if !all_joined(&self.wait(Deadline::after(HANDSHAKE), all_joined)) {
             log::warn!("{} goes on without a node that it was to attach to", self.id);
         }
     }
 
     /// Tells everyone that this node has come to `stage`, and waits until its group has.
-    pub(super) fn advance(&self, stage: Stage) -> Result<()> {
+    pub(super) fn advance(&self, stage: NodeStage) -> Result<()> {
         self.announce(lock(&self.state), stage);
         let state = self.wait(Deadline::Never, |state| state.members.iter().all(|&it| it >= stage));
         self.check_running(&state)
     }
 
-    fn announce(&self, mut state: MutexGuard<'_, State>, stage: Stage) {
+    fn announce(&self, mut state: MutexGuard<'_, BusState>, stage: NodeStage) {
         if state.members[self.id.index] < stage {
             state.members[self.id.index] = stage;
-            state.peers.values().for_each(|peer| peer.tell(&Note::Status(self.id, stage)));
+            state.peers.values().for_each(|peer| peer.send(&BusMessage::Status(self.id, stage)));
             self.changed.notify_all();
             self.delivered.notify_all();
         }
@@ -151,24 +155,22 @@ impl Bus {
 
     /// Returns once no node of the group needs this one any more.
     pub(super) fn finish(&self) {
-        let is_flushed = |state: &State| state.peers.values().all(|peer| peer.unhandled == 0);
-        self.announce(lock(&self.state), Stage::Ready);
-        // Under one lock, or a handler could queue a broadcast ahead and keep `Done` from leaving.
-        self.announce(self.wait(Deadline::Never, is_flushed), Stage::Done);
-        _ = self.advance(Stage::Done);
-        if self.suspicion.is_some() && self.id.index == 0 {
-            // The leaves still hear each other through the hub.
-            drop(
-                self.wait(Deadline::Never, |it| {
-                    it.members[1..].iter().all(|&it| it == Stage::Gone)
-                }),
-            );
+        let is_flushed = |state: &BusState| state.peers.values().all(|peer| peer.unhandled == 0);
+        self.announce(lock(&self.state), NodeStage::Ready);
+        // Check and announce under one lock, or a handler's broadcast could get ahead of `Done` and
+        // keep it from being sent.
+        self.announce(self.wait(Deadline::Never, is_flushed), NodeStage::Done);
+        _ = self.advance(NodeStage::Done);
+        if self.hub_timeout.is_some() && self.id.index == 0 {
+            // The hub routes between the leaves, so it stays until they are gone.
+            let is_alone = |it: &BusState| it.members[1..].iter().all(|&it| it == NodeStage::Gone);
+            drop(self.wait(Deadline::Never, is_alone));
         }
     }
 
-    /// Ends [`dispatch`](Self::dispatch), and fails what is called later.
+    /// Ends [`dispatch`](Self::dispatch), and makes later calls fail with `Stopped`.
     pub(super) fn stop(&self) {
-        lock(&self.state).members.fill(Stage::Gone);
+        lock(&self.state).members.fill(NodeStage::Gone);
         self.changed.notify_all();
         self.delivered.notify_all();
     }
@@ -183,14 +185,14 @@ impl Bus {
     }
 
     pub(super) fn broadcast(&self, name: &str, packet: Packet) -> Result<()> {
-        let parcel = Arc::new(Parcel::new(&Note::Broadcast(name.to_owned()), packet));
+        let parcel = Arc::new(Parcel::new(&BusMessage::Broadcast(name.to_owned()), packet));
         let mut state = self.wait(Deadline::Never, |state| {
-            state.peers.values().all(|peer| peer.unhandled < QUEUE)
+            state.peers.values().all(|peer| peer.unhandled < SOFT_LIMIT)
                 || state.dispatcher == Some(thread::current().id())
-                || matches!(state.members[self.id.index], Stage::Running | Stage::Gone)
+                || matches!(state.members[self.id.index], NodeStage::Running | NodeStage::Gone)
         });
         self.check_running(&state)?;
-        if state.peers.values().any(|peer| peer.unhandled >= LONGEST_QUEUE) {
+        if state.peers.values().any(|peer| peer.unhandled >= HARD_LIMIT) {
             let cause = format!(
                 "`{name}` was not broadcast: a node has 16 MiB still to handle, and waiting for it \
                  could deadlock; broadcast after `ready` and outside handlers, where it can wait"
@@ -212,12 +214,12 @@ impl Bus {
         let mut state = lock(&self.state);
         state.dispatcher = Some(thread::current().id());
         loop {
-            let letter = match state.members[self.id.index] {
-                Stage::Gone => break,
-                Stage::Ready | Stage::Done => state.inbox.pop_front(),
-                Stage::Unmet | Stage::Running => None,
+            let delivery = match state.members[self.id.index] {
+                NodeStage::Gone => break,
+                NodeStage::Ready | NodeStage::Done => state.inbox.pop_front(),
+                NodeStage::Absent | NodeStage::Running => None,
             };
-            let Some(Letter { circuit, from, name, packet, weight }) = letter else {
+            let Some(Delivery { circuit, from, name, packet, weight }) = delivery else {
                 let seen = self.delivered.subscribe(SLEEPING);
                 drop(state);
                 self.delivered.sleep(seen, Deadline::Never);
@@ -228,23 +230,22 @@ impl Bus {
             self.handle(from, &name, packet);
             state = lock(&self.state);
             if let Some(peer) = state.peers.get_mut(&circuit) {
-                (peer.queued, peer.owed) = (peer.queued - weight, peer.owed + weight);
-                if peer.queued == 0 || peer.owed >= QUEUE / 8 {
-                    let handled = std::mem::take(&mut peer.owed);
-                    peer.tell(&Note::Handled(handled));
+                (peer.queued, peer.to_ack) = (peer.queued - weight, peer.to_ack + weight);
+                if peer.queued == 0 || peer.to_ack >= SOFT_LIMIT / 8 {
+                    let handled = std::mem::take(&mut peer.to_ack);
+                    peer.send(&BusMessage::Handled(handled));
                 }
             }
         }
         drop(state);
-        // A handler that broadcasts holds the bus that holds it.
+        // A handler that broadcasts holds the bus, so drop the handlers to break the cycle.
         let handlers = std::mem::take(&mut *lock(&self.handlers));
         drop(handlers);
     }
 
     fn handle(&self, from: NodeId, name: &str, packet: Packet) {
         let handler = lock(&self.handlers).get(name).cloned();
-        let run =
-            |handler: Handler| catch_unwind(AssertUnwindSafe(|| lock(&handler)(from, packet)));
+        let run = |it: BroadcastHandler| catch_unwind(AssertUnwindSafe(|| lock(&it)(from, packet)));
         let fault = match handler.map(run) {
             Some(Ok(Ok(()))) => return,
             Some(Ok(Err(error))) => error.to_string(),
@@ -254,32 +255,32 @@ impl Bus {
         log::warn!("{} dropped {name:?} from {from}: {fault}", self.id);
     }
 
-    fn check_running(&self, state: &State) -> Result<()> {
+    fn check_running(&self, state: &BusState) -> Result<()> {
         match state.members[self.id.index] {
-            Stage::Gone => Err(Error::new(ErrorKind::Stopped, "this node's run is over")),
+            NodeStage::Gone => Err(Error::new(ErrorKind::Stopped, "this node's run is over")),
             _ => Ok(()),
         }
     }
 
-    fn wait(&self, deadline: Deadline, holds: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        self.changed.lock_when(&self.state, deadline, holds)
+    fn wait(&self, limit: Deadline, until: impl Fn(&BusState) -> bool) -> MutexGuard<'_, BusState> {
+        self.changed.lock_when(&self.state, limit, until)
     }
 }
 
 impl Peer {
-    fn tell(&self, note: &Note) {
-        self.circuit.send(lane(0), Parcel::bare(note));
+    fn send(&self, message: &BusMessage) {
+        self.circuit.send(lane(0), Parcel::bare(message));
     }
 }
 
-/// Hears one other node.
+/// Handles the messages of one other node.
 struct PeerHandler {
     bus: Arc<Bus>,
     circuit: Arc<Circuit>,
     is_new: bool,
 }
 
-impl Listener for PeerHandler {
+impl CircuitHandler for PeerHandler {
     fn receive(&mut self, parcel: Parcel) -> Result<(), String> {
         if std::mem::take(&mut self.is_new) {
             if let Some(difference) = other_version(parcel)? {
@@ -290,27 +291,27 @@ impl Listener for PeerHandler {
         } else if self.circuit.has_ended() {
             return Ok(());
         }
-        let (bus, weight, (note, packet)) = (&self.bus, parcel.weight(), parcel.open()?);
-        let State { members, peers, met, inbox, .. } = &mut *lock(&bus.state);
+        let (bus, weight, (message, packet)) = (&self.bus, parcel.weight(), parcel.decode()?);
+        let BusState { members, peers, joined, inbox, .. } = &mut *lock(&bus.state);
         let peer =
             peers.get_mut(&self.circuit.id).expect("a peer stays until its circuit has ended");
-        match note {
-            Note::Status(id, stage) => {
+        match message {
+            BusMessage::Status(id, stage) => {
                 peer.status = Some((id, stage));
-                met.insert(peer.circuit.party);
+                joined.insert(peer.circuit.party);
                 if id.group == bus.id.group && id != bus.id {
                     let member = members.get_mut(id.index).ok_or("the group has no such node")?;
                     *member = if stage > *member { stage } else { *member };
                 }
             }
-            Note::Handled(weight) => peer.unhandled = peer.unhandled.saturating_sub(weight),
-            Note::Broadcast(name) => {
+            BusMessage::Handled(weight) => peer.unhandled = peer.unhandled.saturating_sub(weight),
+            BusMessage::Broadcast(name) => {
                 let (from, _) = peer.status.ok_or("its sender has not said who it is")?;
                 peer.queued += weight;
-                if peer.queued > LONGEST_QUEUE + Parcel::limit_for(LARGEST_MESSAGE) {
+                if peer.queued > HARD_LIMIT + Parcel::limit_for(LARGEST_MESSAGE) {
                     return Err("its sender does not wait for a full queue".into());
                 }
-                inbox.push_back(Letter { circuit: self.circuit.id, from, name, packet, weight });
+                inbox.push_back(Delivery { circuit: self.circuit.id, from, name, packet, weight });
                 bus.delivered.notify_all();
                 return Ok(());
             }
@@ -326,19 +327,19 @@ impl Listener for PeerHandler {
         bus.changed.notify_all();
         let Some((id, stage)) = peer.and_then(|peer| peer.status) else { return };
         let is_member = id.group == bus.id.group && id != bus.id && id.index < state.members.len();
-        // A node shuts down only once it is done, but may do so before that news has left.
-        let has_left = stage >= Stage::Done || why.kind() == ErrorKind::Stopped;
-        if has_left || state.members[bus.id.index] == Stage::Gone {
+        // A node shuts down only once it is done, but may do so before its `Done` has been sent.
+        let has_left = stage >= NodeStage::Done || why.kind() == ErrorKind::Stopped;
+        if has_left || state.members[bus.id.index] == NodeStage::Gone {
             if is_member {
-                state.members[id.index] = Stage::Gone;
+                state.members[id.index] = NodeStage::Gone;
             }
         } else if is_member {
             let is_silent_hub = |peer: &Peer| {
                 peer.status.is_some_and(|(it, _)| it == NodeId { index: 0, ..id })
-                    && bus.suspicion.is_some_and(|limit| peer.circuit.silence() > Some(limit))
+                    && bus.hub_timeout.is_some_and(|limit| peer.circuit.silence() > Some(limit))
             };
-            let culprit = if state.peers.values().any(is_silent_hub) { 0 } else { id.index };
-            (bus.on_loss)(culprit, why.cause());
+            let lost = if state.peers.values().any(is_silent_hub) { 0 } else { id.index };
+            (bus.on_loss)(lost, why.cause());
         } else {
             log::warn!("{} lost {id}: {why}", bus.id);
         }
@@ -346,19 +347,19 @@ impl Listener for PeerHandler {
 }
 
 #[test]
-fn mutated_notes_are_read_or_refused() {
-    super::parcel::tests::open_mutants(&[
-        Note::Status(NodeId { group: u64::MAX, index: 1 }, Stage::Ready),
-        Note::Broadcast("name".into()),
-        Note::Handled(QUEUE),
+fn mutated_messages_are_read_or_refused() {
+    super::parcel::tests::decode_mutants(&[
+        BusMessage::Status(NodeId { group: u64::MAX, index: 1 }, NodeStage::Ready),
+        BusMessage::Broadcast("name".into()),
+        BusMessage::Handled(SOFT_LIMIT),
     ]);
 }
 
 #[test]
 fn a_node_of_a_later_version_is_turned_away_unread() {
     let bus = Arc::new(Bus::new(NodeId { group: 1, index: 0 }, 1, None, |_, _| ()));
-    let circuit = super::circuit::tests::unheard();
-    let mut handler = bus.greet(&circuit);
+    let circuit = super::circuit::tests::unacked_circuit();
+    let mut handler = bus.on_open(&circuit);
     handler.receive(Parcel::bare(&"99.0")).unwrap();
     handler.receive(Parcel::bare(&[u64::MAX; 3])).unwrap();
     assert!(circuit.has_ended());

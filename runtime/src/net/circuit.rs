@@ -1,8 +1,12 @@
-//! An ordered conversation between two parties that loses nothing, or else ends.
+//! A connection between two parties that delivers every parcel once and in order, or else ends.
 //!
-//! Zenoh drops what it cannot deliver and reconnects unasked. A circuit numbers its bytes, so it
-//! notices a gap, and it never resends or resumes, so nothing arrives twice. Its window keeps
-//! Zenoh's queues from filling up, and heartbeats hold both sides to the lease.
+//! Zenoh drops what it cannot deliver and silently reconnects. A circuit numbers its bytes to
+//! detect a gap, and never resends or resumes, so nothing arrives twice. A *window* limits the
+//! unacknowledged bytes, so that Zenoh's queues do not fill up. Each side sends heartbeats, and
+//! ends the circuit when the other has been silent for the *lease*.
+//!
+//! Each parcel is sent in a numbered *lane*, and order is kept only within a lane. Lanes take turns
+//! to send one *piece*, the body of a datagram, so a huge parcel delays no other lane.
 
 use super::network::LEASES;
 use super::parcel::{Parcel, ParcelQueue, ParcelReader};
@@ -23,34 +27,34 @@ pub(super) struct Circuit {
     pub(super) id: u64,
     pub(super) party: Address,
     config: CircuitConfig,
-    outgoing: Mutex<Outgoing>,
+    outgoing: Mutex<SendState>,
     has_room: Signal,
-    incoming: Mutex<Incoming>,
+    incoming: Mutex<RecvState>,
     heartbeat: Mutex<Heartbeat>,
     /// The weight of the parcels that are not yet sent in full.
     backlog: AtomicUsize,
-    /// How far the party has confirmed our bytes, and we have received its own.
-    confirmed: AtomicU64,
+    /// How many of our bytes the party has acknowledged, and how many of its bytes we received.
+    acked: AtomicU64,
     received: AtomicU64,
-    owes_report: AtomicBool,
+    owes_ack: AtomicBool,
     end: OnceLock<Error>,
 }
 
-/// What a circuit needs of its exchange.
+/// What an exchange supplies to each of its circuits.
 pub(super) struct CircuitConfig {
     pub(super) from: Address,
     pub(super) lease: Duration,
     /// The greatest weight of a parcel that we accept.
     pub(super) limit: usize,
-    /// How much we may have sent that is not confirmed.
+    /// The most bytes that may be sent but not yet acknowledged.
     pub(super) window: usize,
     pub(super) transmit: Box<dyn Fn(Vec<u8>) + Send + Sync>,
     /// Wakes the thread that calls [`Circuit::drive`].
     pub(super) signal: Arc<Signal>,
 }
 
-/// Hears one circuit. It runs on threads that all circuits share, so it must not block.
-pub(super) trait Listener: Send {
+/// Handles the parcels of one circuit. It must not block, as all circuits share its threads.
+pub(super) trait CircuitHandler: Send {
     /// An `Err` says how the parcel is malformed, and ends the circuit.
     fn receive(&mut self, parcel: Parcel) -> Result<(), String>;
     fn ended(self: Box<Self>, why: &Error);
@@ -64,60 +68,61 @@ pub(super) struct Header {
     lease_ms: u64,
     sent: u64,
     received: u64,
-    pub(super) kind: Kind,
+    pub(super) kind: DatagramKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Kind {
-    /// The heartbeat of a dialler that has had no answer yet.
+pub(super) enum DatagramKind {
+    /// The heartbeat of the side that opens (*dials*) the circuit, until it gets an answer.
     Dial,
-    Beat,
+    Heartbeat,
     Piece {
         lane: u64,
-        wants_report: bool,
+        wants_ack: bool,
     },
     /// The cause follows as text.
     End(ErrorKind),
 }
 
 #[derive(Default)]
-struct Outgoing {
+struct SendState {
     urgent: ParcelQueue,
     /// The other lanes that have something to send, in the order of their turns.
     lanes: VecDeque<(u64, ParcelQueue)>,
     sent: u64,
-    /// What `sent` was when we last asked for a report.
-    asked: u64,
+    /// The value of `sent` when we last asked for an acknowledgement.
+    ack_requested: u64,
 }
 
 #[derive(Default)]
-struct Incoming {
+struct RecvState {
     /// The lanes that are in the middle of a parcel.
     lanes: HashMap<u64, ParcelReader>,
-    listener: Option<Box<dyn Listener>>,
+    handler: Option<Box<dyn CircuitHandler>>,
 }
 
 struct Heartbeat {
     /// `None` until a dialled party answers.
-    heard: Option<Instant>,
+    last_heard: Option<Instant>,
     next_beat: Instant,
+    /// The shorter of the two sides' leases. Four heartbeats are sent within it.
     shorter_lease: Duration,
 }
 
-/// Parcels keep their order within a lane. Lanes take turns, so a huge parcel delays no other.
-/// Only this many do at once, which bounds the unfinished parcels that the receiver must hold.
-const MOST_TURNS: usize = 1024;
+/// Only this many lanes take turns at once, which bounds the receiver's unfinished parcels.
+const MAX_ACTIVE_LANES: usize = 1024;
 
 /// The lane that goes before all others.
 pub(super) const URGENT: u64 = 0;
 
-/// One piece fits one of Zenoh's batches, and a window fits its queue of 16.
-const PIECE: usize = 48_000;
+/// A piece fits in one of Zenoh's batches, and a window fits in Zenoh's queue of 16 batches.
+const MAX_PIECE: usize = 48_000;
 pub(super) const WINDOW: usize = 512 << 10;
 
-const CROWDED: usize = 16 << 20;
+/// Above this weight in one lane, `await_room` blocks. In the urgent lane, the circuit ends.
+const LANE_LIMIT: usize = 16 << 20;
 
-/// The ordinary lane of this `number` alone.
+/// Maps `number` to a lane of its own, which is never [`URGENT`].
 pub(super) fn lane(number: u64) -> u64 {
     number.saturating_add(1)
 }
@@ -132,11 +137,8 @@ impl Circuit {
     /// A circuit that dials `party` until it answers, or else one that `party` has dialled.
     pub(super) fn new(id: u64, party: Address, config: CircuitConfig, dials: bool) -> Self {
         let now = Instant::now();
-        let heartbeat = Heartbeat {
-            heard: (!dials).then_some(now),
-            next_beat: now,
-            shorter_lease: config.lease,
-        };
+        let last_heard = (!dials).then_some(now);
+        let heartbeat = Heartbeat { last_heard, next_beat: now, shorter_lease: config.lease };
         Self {
             id,
             party,
@@ -146,21 +148,21 @@ impl Circuit {
             incoming: Mutex::default(),
             heartbeat: Mutex::new(heartbeat),
             backlog: AtomicUsize::new(0),
-            confirmed: AtomicU64::new(0),
+            acked: AtomicU64::new(0),
             received: AtomicU64::new(0),
-            owes_report: AtomicBool::new(false),
+            owes_ack: AtomicBool::new(false),
             end: OnceLock::new(),
         }
     }
 
-    /// Queues `parcel`. A small one leaves at once, which saves waking a thread.
+    /// Queues `parcel`. On an idle circuit this thread sends the first piece, to save a wake-up.
     pub(super) fn send(&self, lane: u64, parcel: impl Into<Arc<Parcel>>) {
         let parcel = parcel.into();
         let mut outgoing = lock(&self.outgoing);
         if self.end.get().is_some() {
             return;
-        } else if outgoing.urgent.weight > CROWDED {
-            // Nobody waits for room in that lane, so nothing else bounds it.
+        } else if outgoing.urgent.weight > LANE_LIMIT {
+            // Senders never wait for room in the urgent lane, so this is its only bound.
             return self.end(ErrorKind::Unreachable, "one side has stopped taking messages");
         }
         let was_idle = self.backlog.fetch_add(parcel.weight(), SeqCst) == 0;
@@ -173,13 +175,13 @@ impl Circuit {
         }
     }
 
-    /// Waits while much is queued in `lane`.
+    /// Blocks while `lane` holds more than [`LANE_LIMIT`].
     pub(super) fn await_room(&self, lane: u64) {
-        if self.backlog() <= CROWDED {
+        if self.backlog() <= LANE_LIMIT {
             return;
         }
-        let is_crowded = |(it, queue): &(u64, ParcelQueue)| *it == lane && queue.weight > CROWDED;
-        let has_room = |outgoing: &Outgoing| !outgoing.lanes.iter().any(is_crowded);
+        let is_full = |(it, queue): &(u64, ParcelQueue)| *it == lane && queue.weight > LANE_LIMIT;
+        let has_room = |outgoing: &SendState| !outgoing.lanes.iter().any(is_full);
         drop(self.has_room.lock_when(&self.outgoing, Deadline::Never, has_room));
     }
 
@@ -192,12 +194,12 @@ impl Circuit {
         self.backlog.load(SeqCst)
     }
 
-    /// How long ago the party was last heard, if it ever was.
+    /// The time since the party was last heard from, or `None` if it has not answered yet.
     pub(super) fn silence(&self) -> Option<Duration> {
-        lock(&self.heartbeat).heard.map(|heard| heard.elapsed())
+        lock(&self.heartbeat).last_heard.map(|at| at.elapsed())
     }
 
-    /// Drops what is unsent, and has [`Self::drive`] tell the party and the listener.
+    /// Ends the circuit. [`Self::drive`] drops what is unsent, and tells the party and the handler.
     pub(super) fn end(&self, kind: ErrorKind, cause: impl Into<String>) {
         _ = self.end.set(Error::new(kind, cause));
         self.config.signal.notify_all();
@@ -207,43 +209,42 @@ impl Circuit {
         self.end.get().is_some()
     }
 
-    /// Takes in one datagram. The first has `listen` make the listener.
+    /// Processes one datagram. The first one calls `make_handler`.
     pub(super) fn receive(
         &self,
         header: &Header,
         mut body: &[u8],
-        listen: impl FnOnce() -> Box<dyn Listener>,
+        make_handler: impl FnOnce() -> Box<dyn CircuitHandler>,
     ) {
-        let Incoming { lanes, listener } = &mut *lock(&self.incoming);
+        let RecvState { lanes, handler } = &mut *lock(&self.incoming);
         let expected = self.received.load(SeqCst);
-        if let Kind::End(kind) = header.kind {
+        if let DatagramKind::End(kind) = header.kind {
             return self.end(kind, String::from_utf8_lossy(body));
         } else if self.has_ended() || header.sent < expected {
             return;
         } else if header.sent > expected {
             return self.end(ErrorKind::Unreachable, "the network lost part of the conversation");
         }
-        self.note_sign_of_life(Duration::from_millis(header.lease_ms));
-        if self.confirmed.fetch_max(header.received, SeqCst) < header.received && self.backlog() > 0
-        {
+        self.renew_lease(Duration::from_millis(header.lease_ms));
+        if self.acked.fetch_max(header.received, SeqCst) < header.received && self.backlog() > 0 {
             self.config.signal.notify_all();
         }
 
-        let listener = listener.get_or_insert_with(listen);
-        let Kind::Piece { lane, wants_report } = header.kind else { return };
+        let handler = handler.get_or_insert_with(make_handler);
+        let DatagramKind::Piece { lane, wants_ack } = header.kind else { return };
         self.received.store(expected + cost(body.len()), SeqCst);
-        if wants_report {
-            self.owes_report.store(true, SeqCst);
+        if wants_ack {
+            self.owes_ack.store(true, SeqCst);
             self.config.signal.notify_all();
         }
         let mut deliver = || {
             let reader = lanes.entry(lane).or_insert_with(|| ParcelReader::new(self.config.limit));
             while let Some(parcel) = reader.read(&mut body)? {
-                listener.receive(parcel)?;
+                handler.receive(parcel)?;
             }
             if reader.is_empty() {
                 lanes.remove(&lane);
-            } else if lanes.len() > MOST_TURNS + 1 {
+            } else if lanes.len() > MAX_ACTIVE_LANES + 1 {
                 return Err("too many others are unfinished".to_owned());
             }
             Ok(())
@@ -254,13 +255,13 @@ impl Circuit {
         }
     }
 
-    /// Does what is due, and says when more will be. `None` means that the circuit is over.
+    /// Sends what is due and checks the lease. Returns when to call again, or `None` once ended.
     pub(super) fn drive(&self) -> Option<Instant> {
         let (now, lease) = (Instant::now(), self.config.lease);
         let mut heartbeat = lock(&self.heartbeat);
-        let expiry = heartbeat.heard.map(|heard| heard + lease);
-        let beats = heartbeat.next_beat <= now;
-        if beats {
+        let expiry = heartbeat.last_heard.map(|at| at + lease);
+        let beat_is_due = heartbeat.next_beat <= now;
+        if beat_is_due {
             heartbeat.next_beat = now + heartbeat.shorter_lease / 4;
         }
         let next = expiry.map_or(heartbeat.next_beat, |expiry| expiry.min(heartbeat.next_beat));
@@ -271,53 +272,53 @@ impl Circuit {
 
         let mut outgoing = lock(&self.outgoing);
         if let Some(why) = self.end.get() {
-            let mut datagram = self.start_datagram(&outgoing, Kind::End(why.kind()), 0);
-            datagram.extend(why.cause().bytes().take(PIECE));
-            *outgoing = Outgoing::default();
+            let mut datagram = self.start_datagram(&outgoing, DatagramKind::End(why.kind()), 0);
+            datagram.extend(why.cause().bytes().take(MAX_PIECE));
+            *outgoing = SendState::default();
             self.has_room.notify_all();
             drop(outgoing);
             let incoming = std::mem::take(&mut *lock(&self.incoming));
-            incoming.listener.into_iter().for_each(|listener| listener.ended(why));
+            incoming.handler.into_iter().for_each(|handler| handler.ended(why));
             (self.config.transmit)(datagram);
             return None;
         } else if self.send_piece(&mut outgoing) {
             return Some(now);
-        } else if beats || self.owes_report.load(SeqCst) {
-            let kind = if expiry.is_some() { Kind::Beat } else { Kind::Dial };
+        } else if beat_is_due || self.owes_ack.load(SeqCst) {
+            let kind = if expiry.is_some() { DatagramKind::Heartbeat } else { DatagramKind::Dial };
             (self.config.transmit)(self.start_datagram(&outgoing, kind, 0));
         }
         Some(next)
     }
 
-    fn note_sign_of_life(&self, their_lease: Duration) {
+    fn renew_lease(&self, their_lease: Duration) {
         let mut heartbeat = lock(&self.heartbeat);
         let (now, shorter) =
             (Instant::now(), their_lease.clamp(*LEASES.start(), self.config.lease));
-        if heartbeat.heard.replace(now).is_none() || shorter < heartbeat.shorter_lease {
+        if heartbeat.last_heard.replace(now).is_none() || shorter < heartbeat.shorter_lease {
             (heartbeat.next_beat, heartbeat.shorter_lease) = (now, shorter);
             self.config.signal.notify_all();
         }
     }
 
-    /// False if there is nothing to send, or no room in the window.
-    fn send_piece(&self, outgoing: &mut Outgoing) -> bool {
-        let in_flight = outgoing.sent.saturating_sub(self.confirmed.load(SeqCst));
+    /// Sends one piece. Returns false if there is nothing to send, or no room in the window.
+    fn send_piece(&self, outgoing: &mut SendState) -> bool {
+        let in_flight = outgoing.sent.saturating_sub(self.acked.load(SeqCst));
         let ordinary = outgoing.lanes.front().map(|(lane, _)| *lane);
         let next = if outgoing.urgent.is_empty() { ordinary } else { Some(URGENT) };
         let Some(lane) = next.filter(|_| in_flight < self.config.window as u64) else {
             return false;
         };
         let quarter = self.config.window / 4;
-        let (size, wants_report) =
-            (PIECE.min(quarter), outgoing.sent - outgoing.asked >= quarter as u64);
-        if wants_report {
-            outgoing.asked = outgoing.sent;
+        let (size, wants_ack) =
+            (MAX_PIECE.min(quarter), outgoing.sent - outgoing.ack_requested >= quarter as u64);
+        if wants_ack {
+            outgoing.ack_requested = outgoing.sent;
         }
-        let kind = Kind::Piece { lane, wants_report };
+        let kind = DatagramKind::Piece { lane, wants_ack };
         let mut datagram = self.start_datagram(outgoing, kind, self.backlog().min(size));
         let start = datagram.len();
-        let finished = outgoing.queue(lane).cut(&mut datagram, start + size);
-        if finished > 0 && self.backlog.fetch_sub(finished, SeqCst) > CROWDED {
+        let finished = outgoing.queue(lane).fill(&mut datagram, start + size);
+        if finished > 0 && self.backlog.fetch_sub(finished, SeqCst) > LANE_LIMIT {
             self.has_room.notify_all();
         }
         outgoing.sent += cost(datagram.len() - start);
@@ -328,8 +329,8 @@ impl Circuit {
         true
     }
 
-    fn start_datagram(&self, outgoing: &Outgoing, kind: Kind, body: usize) -> Vec<u8> {
-        self.owes_report.store(false, SeqCst);
+    fn start_datagram(&self, outgoing: &SendState, kind: DatagramKind, body: usize) -> Vec<u8> {
+        self.owes_ack.store(false, SeqCst);
         let received = self.received.load(SeqCst);
         let (from, lease_ms) = (self.config.from, self.config.lease.as_millis() as u64);
         let header =
@@ -338,7 +339,7 @@ impl Circuit {
     }
 }
 
-impl Outgoing {
+impl SendState {
     fn queue(&mut self, lane: u64) -> &mut ParcelQueue {
         if lane == URGENT {
             return &mut self.urgent;
@@ -352,12 +353,12 @@ impl Outgoing {
 
     fn end_turn(&mut self) {
         if let Some(lane) = self.lanes.pop_front().filter(|(_, queue)| !queue.is_empty()) {
-            self.lanes.insert(self.lanes.len().min(MOST_TURNS - 1), lane);
+            self.lanes.insert(self.lanes.len().min(MAX_ACTIVE_LANES - 1), lane);
         }
     }
 }
 
-/// What a piece of this length takes of the window, with our header and Zenoh's.
+/// How much of the window a piece of this length takes, including our header and Zenoh's.
 fn cost(length: usize) -> u64 {
     length as u64 + 128
 }

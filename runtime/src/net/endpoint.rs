@@ -1,6 +1,6 @@
-//! Where to listen or connect: the user's spelling, checked, and Zenoh's.
+//! Parses and checks the endpoints that users write, and converts them to Zenoh's syntax.
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 
@@ -18,19 +18,17 @@ pub(super) enum Scheme {
     Ipc,
 }
 
-/// What fits in `sockaddr_un`.
+/// The longest socket path that fits in `sockaddr_un`.
 const LONGEST_PATH: usize = 107;
 
 impl Endpoint {
     pub(super) fn parse(text: &str) -> Result<Self> {
         let shown = without_secrets(text);
-        let refuse = |why: &str| {
-            Err(Error::new(ErrorKind::Config, format!("`{shown}` is no endpoint: {why}")))
-        };
+        let refuse = |why: &str| Err(Error::config(format!("`{shown}` is no endpoint: {why}")));
         if has_credentials(text) {
             return refuse("it takes no `@`; give a user and password to `Network::password`");
         } else if shown != text {
-            // They could switch authentication off behind our back, or hold a key.
+            // Such options could turn authentication off, or contain a private key.
             return refuse("Zenoh's options after `#` or `?` are not supported");
         }
         let (scheme, address) = match text.split_once("://").or_else(|| text.split_once('/')) {
@@ -59,7 +57,7 @@ impl Endpoint {
         format!("{protocol}/{}", self.address)
     }
 
-    /// Whether only this machine can reach it. A name that does not resolve might mean anything.
+    /// True if only this machine can reach it. A name that does not resolve counts as not local.
     pub(super) fn is_local(&self) -> bool {
         let is_loopback = |address: SocketAddr| address.ip().to_canonical().is_loopback();
         self.scheme == Scheme::Ipc

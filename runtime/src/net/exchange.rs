@@ -1,10 +1,10 @@
-//! One party on the network: its session, its circuits, and the thread that drives them.
+//! Holds the session and the circuits of one party, and runs the thread that drives them.
 //!
 //! A party announces `procworker/ROLE/ADDRESS/ENDPOINT` and receives at `procworker/to/ADDRESS`.
 
-use super::circuit::{Address, Circuit, CircuitConfig, Header, Kind, Listener};
-use super::network::Settings;
-use super::session::{Sender, Session, key};
+use super::circuit::{Address, Circuit, CircuitConfig, CircuitHandler, DatagramKind, Header};
+use super::network::NetworkConfig;
+use super::session::{Session, SessionSender, key};
 use crate::deadline::Deadline;
 use crate::sync::lock;
 use crate::sys::{self, thread};
@@ -17,18 +17,19 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-/// Dropping it ends every circuit with `Stopped` and closes the session, in the background.
+/// A party's presence on the network. Dropping it ends every circuit with `Stopped` and closes the
+/// session, in the background.
 pub(super) struct Exchange {
     table: Arc<CircuitTable>,
     thread: Option<JoinHandle<()>>,
-    /// Where it listens.
+    /// The endpoints that it listens on.
     pub(super) endpoints: Vec<String>,
-    /// How many hosts a remote should expect to hear from at first.
+    /// How many hosts a remote found when it opened, and so should wait for.
     pub(super) hosts: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
+pub(super) enum PartyRole {
     /// Waits to be dialled.
     Host,
     /// Dials every host.
@@ -37,47 +38,48 @@ pub(super) enum Role {
     Node,
 }
 
-/// Makes the listener of a circuit that has just opened. It must not block.
-pub(super) type Greet = Box<dyn Fn(&Arc<Circuit>) -> Box<dyn Listener> + Send + Sync>;
+/// Makes the handler of a circuit that has just opened. It must not block.
+pub(super) type OnOpen = Box<dyn Fn(&Arc<Circuit>) -> Box<dyn CircuitHandler> + Send + Sync>;
 
-pub(super) struct Options {
-    pub(super) settings: Settings,
-    pub(super) role: Role,
+pub(super) struct ExchangeConfig {
+    pub(super) settings: NetworkConfig,
+    pub(super) role: PartyRole,
     /// The greatest weight of a parcel that it accepts.
     pub(super) limit: usize,
     pub(super) window: usize,
-    pub(super) greet: Greet,
+    pub(super) on_open: OnOpen,
 }
 
 struct CircuitTable {
     address: Address,
-    options: Options,
-    sender: Sender,
+    config: ExchangeConfig,
+    sender: SessionSender,
     /// Wakes the thread in [`Self::drive`].
     signal: Arc<Signal>,
     circuits: Mutex<HashMap<u64, Arc<Circuit>>>,
-    /// The announced parties that we dial, each with the time before which we will not again.
-    wanted: Mutex<HashMap<Address, Instant>>,
+    /// The announced parties that we dial, each with the earliest time for the next attempt.
+    to_dial: Mutex<HashMap<Address, Instant>>,
     is_closing: AtomicBool,
 }
 
-/// A router's queue is short, and while one to a frozen party is full, it serves nobody behind it.
+/// The window through a router. Its queues are short, and while the queue to a frozen party is
+/// full, the router serves nobody who waits behind that party.
 const ROUTED_WINDOW: usize = 96 << 10;
 
-/// As many as Zenoh has connections.
-const MOST_CIRCUITS: usize = 1000;
+/// This matches Zenoh's limit on connections.
+const MAX_CIRCUITS: usize = 1000;
 
 impl Exchange {
-    pub(super) fn open(options: Options) -> Result<Self> {
-        let (report, opened) = mpsc::channel();
-        let thread = spawn("procworker-net", move || match CircuitTable::open(options) {
+    pub(super) fn open(config: ExchangeConfig) -> Result<Self> {
+        let (result, opened) = mpsc::channel();
+        let thread = spawn("procworker-net", move || match CircuitTable::open(config) {
             Ok((table, session)) => {
                 let hosts =
-                    if table.options.role == Role::Remote { count_hosts(&session) } else { 0 };
-                _ = report.send(Ok((table.clone(), session.endpoints.clone(), hosts)));
+                    if table.config.role == PartyRole::Remote { count_hosts(&session) } else { 0 };
+                _ = result.send(Ok((table.clone(), session.endpoints.clone(), hosts)));
                 table.drive();
             }
-            Err(error) => _ = report.send(Err(error)),
+            Err(error) => _ = result.send(Err(error)),
         })?;
         let (table, endpoints, hosts) = opened.recv().map_err(|_| panicked())??;
         Ok(Self { table, thread: Some(thread), endpoints, hosts })
@@ -102,32 +104,33 @@ impl Drop for Exchange {
 }
 
 impl CircuitTable {
-    fn open(mut options: Options) -> Result<(Arc<Self>, Session)> {
-        let mut session = Session::open(&options.settings)?;
+    fn open(mut config: ExchangeConfig) -> Result<(Arc<Self>, Session)> {
+        let mut session = Session::open(&config.settings)?;
         if session.has_router() {
-            options.window = options.window.min(ROUTED_WINDOW);
+            config.window = config.window.min(ROUTED_WINDOW);
         }
-        let (own, watched) = match options.role {
-            Role::Host => ("host", "remote"),
-            Role::Remote => ("remote", "host"),
-            Role::Node => ("node", "node"),
+        let (own, watched) = match config.role {
+            PartyRole::Host => ("host", "remote"),
+            PartyRole::Remote => ("remote", "host"),
+            PartyRole::Node => ("node", "node"),
         };
         let address = random();
         let table = Arc::new(Self {
             address,
-            options,
+            config,
             sender: session.sender(),
             signal: Arc::default(),
             circuits: Mutex::default(),
-            wanted: Mutex::default(),
+            to_dial: Mutex::default(),
             is_closing: AtomicBool::new(false),
         });
-        // In this order, whoever sees the announcement can already be heard.
+        // Subscribe before announcing, so that no reply to the announcement is missed.
         let (receiver, watcher) = (table.clone(), table.clone());
         let inbox = key(format!("procworker/to/{address:x}"));
         session.receive(inbox, move |datagram| receiver.receive(datagram))?;
-        session.watch(key(format!("procworker/{watched}/*/*")), move |key, is_there| {
-            parse(key).into_iter().for_each(|(party, _)| watcher.notice(party, is_there));
+        session.watch(key(format!("procworker/{watched}/*/*")), move |key, is_present| {
+            let Some((party, _)) = parse_announcement(key) else { return };
+            watcher.on_announcement(party, is_present);
         })?;
         let endpoint = session.endpoints.first().into_iter().flat_map(|it| it.bytes());
         let endpoint: String = endpoint.map(|byte| format!("{byte:02x}")).collect();
@@ -135,18 +138,20 @@ impl CircuitTable {
         Ok((table, session))
     }
 
-    fn notice(&self, party: Address, is_there: bool) {
-        let role = self.options.role;
-        if !is_there {
-            lock(&self.wanted).remove(&party);
-            // A node waits out the lease: if a member died, its `Parallel` must be first to say how.
-            let is_over =
-                |it: &Circuit| it.party == party && (role != Role::Node || it.silence().is_none());
+    fn on_announcement(&self, party: Address, is_present: bool) {
+        let role = self.config.role;
+        if !is_present {
+            lock(&self.to_dial).remove(&party);
+            // A node keeps an answered circuit until the lease expires, so that if a member died,
+            // its `Parallel` reports the real cause first.
+            let is_over = |it: &Circuit| {
+                it.party == party && (role != PartyRole::Node || it.silence().is_none())
+            };
             for circuit in self.circuits().iter().filter(|it| is_over(it)) {
                 circuit.end(ErrorKind::Unreachable, "the connection was lost");
             }
-        } else if role == Role::Remote || (role == Role::Node && self.address < party) {
-            lock(&self.wanted).insert(party, Instant::now());
+        } else if role == PartyRole::Remote || (role == PartyRole::Node && self.address < party) {
+            lock(&self.to_dial).insert(party, Instant::now());
             self.signal.notify_all();
         }
     }
@@ -156,8 +161,8 @@ impl CircuitTable {
             return log::warn!("ignoring a malformed datagram of {} bytes", datagram.len());
         };
         let mut circuits = lock(&self.circuits);
-        let accepts = header.kind == Kind::Dial && self.options.role != Role::Remote;
-        if accepts && circuits.len() < MOST_CIRCUITS && !self.is_closing.load(SeqCst) {
+        let accepts = header.kind == DatagramKind::Dial && self.config.role != PartyRole::Remote;
+        if accepts && circuits.len() < MAX_CIRCUITS && !self.is_closing.load(SeqCst) {
             let accept = || self.new_circuit(header.circuit, header.from, false);
             circuits.entry(header.circuit).or_insert_with(accept);
             self.signal.notify_all();
@@ -165,7 +170,7 @@ impl CircuitTable {
         let circuit = circuits.get(&header.circuit).filter(|it| it.party == header.from).cloned();
         drop(circuits);
         if let Some(circuit) = circuit {
-            circuit.receive(&header, body, || (self.options.greet)(&circuit));
+            circuit.receive(&header, body, || (self.config.on_open)(&circuit));
         }
     }
 
@@ -192,11 +197,11 @@ impl CircuitTable {
         }
     }
 
-    /// Dials each wanted party that has no circuit. Says when one that must wait will be due.
+    /// Dials each party in `to_dial` that has no circuit. Returns when the next delayed one is due.
     fn dial(&self) -> Option<Instant> {
-        let (mut wanted, mut circuits) = (lock(&self.wanted), lock(&self.circuits));
+        let (mut to_dial, mut circuits) = (lock(&self.to_dial), lock(&self.circuits));
         let connected: HashSet<_> = circuits.values().map(|circuit| circuit.party).collect();
-        let missing = wanted.iter_mut().filter(|(party, _)| !connected.contains(party));
+        let missing = to_dial.iter_mut().filter(|(party, _)| !connected.contains(party));
         let now = Instant::now();
         let waiting = missing.filter_map(|(&party, earliest)| {
             if now < *earliest {
@@ -215,9 +220,9 @@ impl CircuitTable {
         let (sender, inbox) = (self.sender.clone(), key(format!("procworker/to/{party:x}")));
         let config = CircuitConfig {
             from: self.address,
-            lease: self.options.settings.lease,
-            limit: self.options.limit,
-            window: self.options.window,
+            lease: self.config.settings.lease,
+            limit: self.config.limit,
+            window: self.config.window,
             transmit: Box::new(move |datagram| sender.send(&inbox, datagram)),
             signal: self.signal.clone(),
         };
@@ -235,14 +240,14 @@ fn count_hosts(session: &Session) -> usize {
 }
 
 /// The nodes that can be reached through the one endpoint of `settings`, and where each listens.
-pub(super) fn find_nodes(settings: Settings) -> Result<Vec<(Address, String)>> {
+pub(super) fn find_nodes(settings: NetworkConfig) -> Result<Vec<(Address, String)>> {
     let find = move || Session::open(&settings)?.announced(key("procworker/node/*/*".into()));
     let keys = spawn("procworker-net", find)?.join().map_err(|_| panicked())??;
-    Ok(keys.iter().filter_map(|key| parse(key)).collect())
+    Ok(keys.iter().filter_map(|key| parse_announcement(key)).collect())
 }
 
 /// The address and the endpoint in an announcement.
-fn parse(key: &str) -> Option<(Address, String)> {
+fn parse_announcement(key: &str) -> Option<(Address, String)> {
     let mut words = key.split('/').skip(2);
     let address = Address::from_str_radix(words.next()?, 16).ok()?;
     let digits = words.next()?.strip_prefix('x')?;
@@ -269,14 +274,15 @@ fn panicked() -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::net::parcel::tests::Dice;
+    use crate::net::parcel::tests::TestRng;
 
     #[test]
     fn mutated_announcements_are_read_or_ignored() {
-        let (key, mut dice) = ("procworker/node/1f/x6970633a2f2f61", Dice::new(4));
-        assert_eq!(parse(key), Some((31, "ipc://a".into())));
-        let mutants = (0..20_000).map(|_| dice.mutate(key.into()));
-        let read = mutants.filter_map(|key| parse(&String::from_utf8_lossy(&key))).count();
+        let (key, mut rng) = ("procworker/node/1f/x6970633a2f2f61", TestRng::new(4));
+        assert_eq!(parse_announcement(key), Some((31, "ipc://a".into())));
+        let mutants = (0..20_000).map(|_| rng.mutate(key.into()));
+        let read =
+            mutants.filter_map(|it| parse_announcement(&String::from_utf8_lossy(&it))).count();
         assert!((1..20_000).contains(&read));
     }
 }

@@ -1,21 +1,22 @@
-//! Plays a party that sends anything at all, against a circuit that has no network.
+//! Fuzzes a circuit that has no network, by acting as a party that sends arbitrary bytes.
 
-use super::bus::Note;
-use super::circuit::{Circuit, CircuitConfig, Header, Listener, lane};
+use super::bus::BusMessage;
+use super::circuit::{Circuit, CircuitConfig, CircuitHandler, Header, lane};
 use super::network::LEASES;
 use super::parcel::{Parcel, ParcelReader};
-use super::protocol::{Command, Report};
+use super::protocol::{Command, HostMessage};
 use crate::Error;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// A script is a row of these, in postcard. Those that skip a layer spare the fuzzer its checks.
+/// A script is a sequence of these, in postcard. `Piece` and `Head` enter at an inner layer, so the
+/// fuzzer need not get past the checks of the outer ones.
 #[derive(Deserialize)]
 enum Act<'a> {
     Datagram(&'a [u8]),
     Piece(&'a [u8]),
     Head(&'a [u8]),
-    /// Sends the party so much, for it to confirm.
+    /// Sends the party a parcel in this lane and of this length, for it to acknowledge.
     Send(u8, u16),
     Drive,
 }
@@ -33,12 +34,12 @@ pub fn replay(mut script: &[u8]) {
         match act {
             Act::Datagram(datagram) => {
                 let Some((header, body)) = Header::split(datagram) else { continue };
-                circuit.receive(&header, body, || Box::new(Reader));
+                circuit.receive(&header, body, || Box::new(Checker));
             }
             Act::Piece(mut piece) => {
                 while !piece.is_empty() {
                     let Ok(parcel) = reader.read(&mut piece) else { return };
-                    _ = parcel.map(|parcel| Reader.receive(parcel));
+                    _ = parcel.map(|parcel| Checker.receive(parcel));
                 }
             }
             Act::Head(head) => read_head(head),
@@ -52,11 +53,11 @@ pub fn replay(mut script: &[u8]) {
     }
 }
 
-struct Reader;
+struct Checker;
 
-impl Listener for Reader {
+impl CircuitHandler for Checker {
     fn receive(&mut self, parcel: Parcel) -> Result<(), String> {
-        let (_, packet): (Command, _) = parcel.open()?;
+        let (_, packet): (Command, _) = parcel.decode()?;
         assert!(packet.size() <= LIMIT);
         assert!(packet.blobs().iter().all(|blob| blob.missing() == 0));
         Ok(())
@@ -66,19 +67,19 @@ impl Listener for Reader {
 }
 
 fn read_head(head: &[u8]) {
-    reopen::<Command>(head);
-    reopen::<Note>(head);
-    if let Some(Report::Welcome(terms)) = reopen(head) {
-        for [ours, theirs] in terms.offers.array_windows() {
+    round_trip::<Command>(head);
+    round_trip::<BusMessage>(head);
+    if let Some(HostMessage::Welcome(info)) = round_trip(head) {
+        for [ours, theirs] in info.offers.array_windows() {
             assert_eq!(ours.difference(theirs).is_some(), theirs.difference(ours).is_some());
         }
     }
 }
 
-/// Reads `head`, and checks that what it says would be passed on unchanged.
-fn reopen<T: Serialize + DeserializeOwned>(head: &[u8]) -> Option<T> {
+/// Decodes `head`, and checks that encoding and decoding it again changes nothing.
+fn round_trip<T: Serialize + DeserializeOwned>(head: &[u8]) -> Option<T> {
     let first: T = postcard::from_bytes(head).ok()?;
-    let (second, _): (T, _) = Parcel::bare(&first).open().unwrap();
+    let (second, _): (T, _) = Parcel::bare(&first).decode().unwrap();
     assert_eq!(postcard::to_stdvec(&first).unwrap(), postcard::to_stdvec(&second).unwrap());
     Some(second)
 }

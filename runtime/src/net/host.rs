@@ -1,11 +1,10 @@
 //! Runs workers for other machines.
 
-use super::LARGEST_MESSAGE;
-use super::circuit::{Circuit, Listener, URGENT, WINDOW};
-use super::exchange::{Exchange, Options, Role, spawn};
+use super::circuit::{Circuit, CircuitHandler, URGENT, WINDOW};
+use super::exchange::{Exchange, ExchangeConfig, PartyRole, spawn};
 use super::network::Network;
-use super::parcel::Parcel;
-use super::protocol::{Command, Interface, RemoteOrder, Report, Start, Terms, version};
+use super::parcel::{LARGEST_MESSAGE, Parcel};
+use super::protocol::{Command, HostInfo, HostMessage, Interface, RemoteOrder, Start, version};
 use super::relay::Relay;
 use crate::deadline::Deadline;
 use crate::launch::{Exit, LaunchConfig, LinkEvent};
@@ -48,8 +47,8 @@ use std::time::Duration;
 #[must_use = "nothing is served until `start` is called"]
 pub struct Host {
     network: Network,
-    terms: Terms,
-    /// For each offer, the config that a `Start` fills in.
+    info: HostInfo,
+    /// The launch config of each offer, in the same order. A `Start` fills in the rest.
     configs: Vec<LaunchConfig>,
 }
 
@@ -67,13 +66,13 @@ pub struct Host {
 /// ```
 #[must_use = "the host serves only until this is dropped"]
 pub struct HostHandle {
-    service: Arc<Service>,
+    state: Arc<HostState>,
     exchange: Exchange,
 }
 
-struct Service {
+struct HostState {
     host: Host,
-    /// By circuit. A lost client stays until its workers are gone.
+    /// Keyed by circuit id. A lost client stays until its workers have exited.
     clients: Mutex<HashMap<u64, Client>>,
     changed: Signal,
 }
@@ -87,15 +86,15 @@ impl Host {
     /// A host that offers nothing yet.
     pub fn new(network: Network) -> Self {
         let (max_workers, max_message) = (256, LARGEST_MESSAGE);
-        let terms = Terms { max_workers, max_message, offers: Vec::new() };
-        Self { network, terms, configs: Vec::new() }
+        let info = HostInfo { max_workers, max_message, offers: Vec::new() };
+        Self { network, info, configs: Vec::new() }
     }
 
     /// Lets remotes start `W` through its constructors.
     pub fn offer<W: Worker + ?Sized>(mut self) -> Self {
         let spec = Spec::<W>::from_recipe(W::NAME, Spec::<W>::generated_recipe(), W::CODEC, &());
         self.configs.push(spec.options.launch);
-        self.terms.offers.push(Interface::of::<W>());
+        self.info.offers.push(Interface::of::<W>());
         self
     }
 
@@ -103,13 +102,13 @@ impl Host {
     ///
     /// A new worker goes to the host that uses the smallest share of its limit.
     pub fn max_workers(mut self, workers: usize) -> Self {
-        self.terms.max_workers = workers;
+        self.info.max_workers = workers;
         self
     }
 
     /// Sets the size of the largest arguments or result, up to the default of 1 GiB.
     pub fn max_message(mut self, bytes: usize) -> Self {
-        self.terms.max_message = bytes;
+        self.info.max_message = bytes;
         self
     }
 
@@ -119,21 +118,21 @@ impl Host {
     /// [`Config`](ErrorKind::Config) if an option makes no sense or an endpoint is in use, and
     /// [`Unreachable`](ErrorKind::Unreachable) if one to connect to does not let us in.
     pub fn start(self) -> Result<HostHandle> {
-        self.check().map_err(|mistake| Error::new(ErrorKind::Config, mistake))?;
-        let (settings, limit) = (self.network.0.clone(), Parcel::limit_for(self.terms.max_message));
-        let service =
-            Arc::new(Service { host: self, clients: Mutex::default(), changed: Signal::default() });
-        let greeter = service.clone();
-        let greet = Box::new(move |circuit: &_| greeter.greet(circuit));
-        let exchange =
-            Exchange::open(Options { settings, role: Role::Host, limit, window: WINDOW, greet })?;
-        // Only this build can name a worker's frames. Loading the symbols now keeps errors prompt.
+        self.check().map_err(Error::config)?;
+        let (settings, limit) = (self.network.0.clone(), Parcel::limit_for(self.info.max_message));
+        let (clients, changed) = Default::default();
+        let state = Arc::new(HostState { host: self, clients, changed });
+        let shared = state.clone();
+        let on_open = Box::new(move |circuit: &_| shared.on_open(circuit));
+        let (role, window) = (PartyRole::Host, WINDOW);
+        let exchange = Exchange::open(ExchangeConfig { settings, role, limit, window, on_open })?;
+        // Only this build can resolve a worker's stack. Load the symbols now, so errors come fast.
         spawn("procworker-symbols", || Stack::current().render())?;
-        Ok(HostHandle { service, exchange })
+        Ok(HostHandle { state, exchange })
     }
 
     fn check(&self) -> Result<(), String> {
-        let Terms { max_workers, max_message, offers, .. } = &self.terms;
+        let HostInfo { max_workers, max_message, offers } = &self.info;
         let is_taken = |name| offers.iter().filter(|offer| offer.name == name).count() > 1;
         if offers.is_empty() {
             Err("the host offers nothing; call `offer`".into())
@@ -148,22 +147,20 @@ impl Host {
 
     fn config(&self, start: Start) -> Result<LaunchConfig> {
         let Start { offer, name, max_message, end_on_panic, memory_limit, output, logs } = start;
-        let Some(index) = self.terms.offers.iter().position(|it| it.name == offer) else {
-            return Err(Error::new(
-                ErrorKind::Unreachable,
-                format!("the host does not offer `{offer}`"),
-            ));
+        let Some(index) = self.info.offers.iter().position(|it| it.name == offer) else {
+            let cause = format!("the host does not offer `{offer}`");
+            return Err(Error::new(ErrorKind::Unreachable, cause));
         };
         let mut config =
             LaunchConfig { name: name.into(), memory_limit, output, ..self.configs[index].clone() };
-        config.settings.max_message = max_message.min(self.terms.max_message);
+        config.settings.max_message = max_message.min(self.info.max_message);
         (config.settings.end_on_panic, config.settings.logs) = (end_on_panic, logs);
         Ok(config)
     }
 }
 
 impl HostHandle {
-    /// Where it listens, with the ports that it got.
+    /// The endpoints that it listens on, with the ports that were actually bound.
     #[must_use]
     pub fn endpoints(&self) -> &[String] {
         &self.exchange.endpoints
@@ -172,7 +169,7 @@ impl HostHandle {
     /// How many workers it runs.
     #[must_use]
     pub fn workers(&self) -> usize {
-        count(&lock(&self.service.clients))
+        count_workers(&lock(&self.state.clients))
     }
 
     /// Serves until the process ends.
@@ -188,78 +185,79 @@ impl Drop for HostHandle {
         self.exchange.close();
         // Only a process that is stuck in the kernel outlives SIGKILL.
         let deadline = Deadline::after(Duration::from_secs(30));
-        let Service { clients, changed, .. } = &*self.service;
-        drop(changed.lock_when(clients, deadline, |clients| count(clients) == 0));
+        let HostState { clients, changed, .. } = &*self.state;
+        drop(changed.lock_when(clients, deadline, |clients| count_workers(clients) == 0));
     }
 }
 
-impl Service {
-    fn greet(self: &Arc<Self>, circuit: &Arc<Circuit>) -> Box<dyn Listener> {
+impl HostState {
+    fn on_open(self: &Arc<Self>, circuit: &Arc<Circuit>) -> Box<dyn CircuitHandler> {
         let mut clients = lock(&self.clients);
         circuit.send(URGENT, version());
-        circuit.send(URGENT, Parcel::bare(&Report::Load(count(&clients))));
-        circuit.send(URGENT, Parcel::bare(&Report::Welcome(self.host.terms.clone())));
+        circuit.send(URGENT, Parcel::bare(&HostMessage::Load(count_workers(&clients))));
+        circuit.send(URGENT, Parcel::bare(&HostMessage::Welcome(self.host.info.clone())));
         clients.insert(circuit.id, Client { circuit: circuit.clone(), workers: HashMap::new() });
-        Box::new(PeerHandler { service: self.clone(), circuit: circuit.clone() })
+        Box::new(PeerHandler { state: self.clone(), circuit: circuit.clone() })
     }
 
     fn launch(self: &Arc<Self>, circuit: &Arc<Circuit>, id: u64, start: Start) -> Result<()> {
-        let (config, limit) = (self.host.config(start)?, self.host.terms.max_workers);
+        let (config, limit) = (self.host.config(start)?, self.host.info.max_workers);
         let mut clients = lock(&self.clients);
-        if count(&clients) >= limit {
+        if count_workers(&clients) >= limit {
             let cause = format!("the host has reached its `max_workers` of {limit}");
             return Err(Error::new(ErrorKind::Unreachable, cause));
         } else if circuit.busy_lanes() / 2 > limit {
             let cause = "the host has yet to deliver the last words of too many earlier workers";
             return Err(Error::new(ErrorKind::Unreachable, cause));
         }
-        let (service, client) = (self.clone(), circuit.id);
+        let (state, client) = (self.clone(), circuit.id);
         let relay = Relay::start(config, circuit.clone(), id, move || {
-            let mut clients = lock(&service.clients);
+            let mut clients = lock(&state.clients);
             clients.get_mut(&client).and_then(|client| client.workers.remove(&id));
-            service.note_change(&mut clients, client);
+            state.publish_load(&mut clients, client);
         })?;
         let client = Client { circuit: circuit.clone(), workers: HashMap::new() };
         clients.entry(circuit.id).or_insert(client).workers.insert(id, relay);
-        self.note_change(&mut clients, circuit.id);
+        self.publish_load(&mut clients, circuit.id);
         Ok(())
     }
 
-    /// Tells all clients but the one whose workers have changed.
-    fn note_change(&self, clients: &mut HashMap<u64, Client>, cause: u64) {
+    /// Forgets lost clients that have no workers, and sends the load to every client but `cause`.
+    fn publish_load(&self, clients: &mut HashMap<u64, Client>, cause: u64) {
         clients.retain(|_, client| !(client.circuit.has_ended() && client.workers.is_empty()));
-        let total = count(clients);
+        let total = count_workers(clients);
         for client in clients.values().filter(|client| client.circuit.id != cause) {
-            client.circuit.send(URGENT, Parcel::bare(&Report::Load(total - client.workers.len())));
+            let load = HostMessage::Load(total - client.workers.len());
+            client.circuit.send(URGENT, Parcel::bare(&load));
         }
         self.changed.notify_all();
     }
 }
 
-fn count(clients: &HashMap<u64, Client>) -> usize {
+fn count_workers(clients: &HashMap<u64, Client>) -> usize {
     clients.values().map(|client| client.workers.len()).sum()
 }
 
-/// Hears one remote.
+/// Handles the commands of one remote.
 struct PeerHandler {
-    service: Arc<Service>,
+    state: Arc<HostState>,
     circuit: Arc<Circuit>,
 }
 
-impl Listener for PeerHandler {
+impl CircuitHandler for PeerHandler {
     fn receive(&mut self, parcel: Parcel) -> Result<(), String> {
-        let (command, packet) = parcel.open()?;
+        let (command, packet) = parcel.decode()?;
         let id = Command::worker(&command);
-        let clients = lock(&self.service.clients);
+        let clients = lock(&self.state.clients);
         let relay =
             clients.get(&self.circuit.id).and_then(|client| client.workers.get(&id)).cloned();
         drop(clients);
         match (command, relay) {
             (Command::Start(..), Some(_)) => return Err("it starts a worker that runs".into()),
             (Command::Start(_, start), None) => {
-                if let Err(error) = self.service.launch(&self.circuit, id, start) {
+                if let Err(error) = self.state.launch(&self.circuit, id, start) {
                     let exit = LinkEvent::Exit(Exit { fault: error.into(), taken: Some(0) });
-                    self.circuit.send(URGENT, Parcel::bare(&Report::Event(id, exit)));
+                    self.circuit.send(URGENT, Parcel::bare(&HostMessage::Event(id, exit)));
                 }
             }
             (Command::Frame(_, kind, method), Some(relay)) => {
@@ -267,18 +265,18 @@ impl Listener for PeerHandler {
             }
             (Command::Order(_, order), Some(relay)) => relay.order(order),
             (Command::Audit(_), Some(relay)) => relay.audit(),
-            (Command::Hold(_, is_held), Some(relay)) => relay.hold(is_held),
-            // The news of its exit is on the way.
+            (Command::Pause(_, is_paused), Some(relay)) => relay.set_paused(is_paused),
+            // The worker has exited, and the remote has yet to receive that event.
             (_, None) => {}
         }
         Ok(())
     }
 
     fn ended(self: Box<Self>, why: &Error) {
-        let mut clients = lock(&self.service.clients);
+        let mut clients = lock(&self.state.clients);
         let workers = clients.get(&self.circuit.id).into_iter().flat_map(|it| it.workers.values());
         let orphans: Vec<_> = workers.cloned().collect();
-        self.service.note_change(&mut clients, self.circuit.id);
+        self.state.publish_load(&mut clients, self.circuit.id);
         drop(clients);
         if !orphans.is_empty() {
             log::warn!("killing the {} worker(s) of a remote: {why}", orphans.len());
@@ -289,7 +287,7 @@ impl Listener for PeerHandler {
 
 impl fmt::Debug for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Terms { max_workers, max_message, offers, .. } = &self.terms;
+        let HostInfo { max_workers, max_message, offers } = &self.info;
         f.debug_struct("Host")
             .field("network", &self.network)
             .field("offers", &offers.iter().map(|offer| &offer.name).collect::<Vec<_>>())

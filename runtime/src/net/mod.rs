@@ -1,4 +1,4 @@
-//! Workers on other machines, and a bus between nodes. It needs the feature `net`.
+//! Workers on other machines, and a bus between nodes, behind the feature `net`.
 //!
 //! It runs on an embedded [Zenoh](https://zenoh.io), so there is no server to install.
 //!
@@ -7,8 +7,9 @@
 //! - [`Parallel`] runs a function on several [`Node`]s that broadcast to each other.
 //! - A [`Network`] holds the endpoints and credentials for both.
 
-// From the bottom up: `session` is Zenoh, `circuit` is a reliable conversation over it, and
-// `exchange` keeps a party's circuits. The bus and remote workers are what is said on them.
+// From the bottom up: `session` wraps Zenoh, `circuit` is a reliable connection over it, and
+// `exchange` holds the circuits of one *party*, which is a host, a remote or a node. The bus and
+// remote workers are two protocols that run over circuits.
 mod bus;
 mod circuit;
 mod endpoint;
@@ -35,18 +36,3 @@ pub use node::Node;
 pub use node_id::NodeId;
 pub use parallel::{Parallel, Protocol, Topology};
 pub use remote::{HostStatus, Remote};
-
-use crate::wire::Packet;
-use crate::{Error, ErrorKind, Result};
-
-const LARGEST_MESSAGE: usize = 1 << 30;
-
-/// Refuses what means something only on this machine.
-fn check_portable(packet: &Packet) -> Result<()> {
-    if packet.attachments().is_empty() {
-        return Ok(());
-    }
-    let cause =
-        "an `Fd`, `Shared`, `Func` or channel end cannot cross the network; send plain data";
-    Err(Error::new(ErrorKind::Codec, cause))
-}

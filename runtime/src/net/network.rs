@@ -1,7 +1,7 @@
-//! How a process joins the network: endpoints, credentials and the lease.
+//! The options with which a process joins the network: endpoints, credentials and the lease.
 
 use super::endpoint::{Endpoint, Scheme, without_secrets};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -10,8 +10,8 @@ use std::time::Duration;
 
 /// Where to listen, whom to connect to, and how to prove who you are.
 ///
-/// Nothing listens or multicasts unless told to. Mistakes show as [`ErrorKind::Config`] when the
-/// network is put to use. `Debug` leaves the password out.
+/// Nothing listens or multicasts unless told to. Mistakes give a
+/// [`Config`](crate::ErrorKind::Config) error on first use. `Debug` leaves the password out.
 ///
 /// ```
 /// use procworker::ErrorKind;
@@ -23,11 +23,11 @@ use std::time::Duration;
 /// ```
 #[derive(Clone, PartialEq, Eq)]
 #[must_use]
-pub struct Network(pub(super) Settings);
+pub struct Network(pub(super) NetworkConfig);
 
-/// Apart from [`Network`], so that no public trait can write the password out.
+/// A separate type, so that the public [`Network`] has no `Serialize` that reveals the password.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Settings {
+pub(super) struct NetworkConfig {
     pub(super) listen: Vec<String>,
     pub(super) connect: Vec<String>,
     pub(super) password: Option<(String, String)>,
@@ -60,13 +60,13 @@ pub struct Tls {
 pub(super) const LEASES: RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
 
-/// Keeps a user and a password within the smallest pipe, through which Zenoh gets them.
+/// Zenoh reads the user and password from a pipe, and both must fit in the smallest pipe buffer.
 const LONGEST_CREDENTIAL: usize = 1024;
 
 impl Network {
     /// No endpoints, no credentials and a lease of 3 seconds.
     pub fn new() -> Self {
-        Self(Settings {
+        Self(NetworkConfig {
             listen: Vec::new(),
             connect: Vec::new(),
             password: None,
@@ -93,8 +93,8 @@ impl Network {
 
     /// Demands this user and password of whoever connects, and gives them when connecting.
     ///
-    /// The password is proved and not sent, but only [`tls`](Self::tls) encrypts the traffic. Only
-    /// the side that connects proves it, so a host that connects out needs TLS to know whom it serves.
+    /// The password is never sent, but only [`tls`](Self::tls) encrypts the traffic. Only the side
+    /// that connects is checked, so a host that connects out needs TLS to know whom it serves.
     pub fn password(mut self, user: impl Into<String>, secret: impl Into<String>) -> Self {
         self.0.password = Some((user.into(), secret.into()));
         self
@@ -108,7 +108,7 @@ impl Network {
 
     /// Sets how long the other side may be silent before it counts as lost, from 100 ms to a day.
     ///
-    /// A long call or a slow handler is no silence: signs of life travel by themselves.
+    /// A long call or a slow handler does not count as silence: a separate thread sends heartbeats.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.0.lease = lease;
         self
@@ -129,7 +129,8 @@ impl Default for Network {
 
 impl fmt::Debug for Network {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Settings { listen, connect, password, authority, identity, lease, insecure } = &self.0;
+        let NetworkConfig { listen, connect, password, authority, identity, lease, insecure } =
+            &self.0;
         let [listen, connect] = [listen, connect]
             .map(|all| all.iter().map(|text| without_secrets(text)).collect::<Vec<_>>());
         f.debug_struct("Network")
@@ -159,13 +160,13 @@ impl Tls {
         Self { authority: None, identity: Some((certificate.into(), key.into())) }
     }
 
-    /// For connecting, without a certificate, to a listener whose own `authority` has signed.
+    /// For connecting without a certificate, to a listener whose certificate `authority` signed.
     pub fn client(authority: impl Into<PathBuf>) -> Self {
         Self { authority: Some(authority.into()), identity: None }
     }
 }
 
-impl Settings {
+impl NetworkConfig {
     pub(super) fn is_mutual(&self) -> bool {
         self.authority.is_some() && self.identity.is_some()
     }
@@ -177,14 +178,14 @@ impl Settings {
         Ok(())
     }
 
-    /// The endpoints to listen on and to connect to, if everything makes sense.
+    /// Checks every option, and returns the endpoints to listen on and to connect to.
     pub(super) fn check(&self) -> Result<(Vec<Endpoint>, Vec<Endpoint>)> {
         let parse = |all: &[String]| -> Result<Vec<_>> {
             all.iter().map(|text| Endpoint::parse(text)).collect()
         };
         let (listen, connect) = (parse(&self.listen)?, parse(&self.connect)?);
         match self.find_mistake(&listen, &connect) {
-            Some(mistake) => Err(Error::new(ErrorKind::Config, mistake)),
+            Some(mistake) => Err(Error::config(mistake)),
             None => Ok((listen, connect)),
         }
     }
@@ -195,16 +196,16 @@ impl Settings {
         }
         if let Some((user, secret)) = &self.password {
             // Zenoh reads `user:password` lines and trims both halves.
-            let is_fit = |text: &str| {
+            let is_valid = |text: &str| {
                 (1..=LONGEST_CREDENTIAL).contains(&text.len())
                     && text == text.trim()
                     && !text.contains(char::is_control)
             };
             let rule = "must not be empty, be over 1024 bytes, start or end with a space, \
                         or hold a line break or other control character";
-            if !is_fit(user) || user.contains(':') {
+            if !is_valid(user) || user.contains(':') {
                 return Some(format!("the user name {rule}, or a `:`"));
-            } else if !is_fit(secret) {
+            } else if !is_valid(secret) {
                 return Some(format!("the password {rule}"));
             }
         }

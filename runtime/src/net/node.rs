@@ -1,8 +1,8 @@
-//! What a node's function sees of the bus.
+//! The handle through which a node's function uses the bus.
 
-use super::bus::{Bus, Stage};
+use super::bus::{Bus, NodeStage};
 use super::node_id::NodeId;
-use super::{LARGEST_MESSAGE, check_portable};
+use super::parcel::{LARGEST_MESSAGE, check_portable};
 use crate::wire::{self, Codec};
 use crate::{Error, ErrorKind, Message, Result};
 use serde::Serialize;
@@ -39,16 +39,16 @@ impl Node {
         self.bus.id
     }
 
-    /// Where another group can [attach](super::Parallel::attach_to). A star's leaves give the hub's.
+    /// Where another group can [attach](super::Parallel::attach_to). In a star, this is the hub.
     #[must_use]
     pub fn endpoint(&self) -> &str {
         &self.endpoint
     }
 
-    /// Calls `handler` with what other nodes broadcast under `name`, in place of any earlier one.
+    /// Sets the handler for what other nodes broadcast under `name`, replacing any earlier one.
     ///
     /// A node's handlers run one at a time, on a thread of their own, from [`ready`](Self::ready)
-    /// on. A panic, or a payload that is no `P`, is logged and costs only that message.
+    /// on. A panic, or a payload that is not a `P`, is logged and drops only that message.
     pub fn register<P: Message>(
         &self,
         name: impl Into<String>,
@@ -65,13 +65,13 @@ impl Node {
     /// # Errors
     /// [`Stopped`](ErrorKind::Stopped) if the group's run is over.
     pub fn ready(&self) -> Result<()> {
-        self.bus.advance(Stage::Ready)
+        self.bus.advance(NodeStage::Ready)
     }
 
     /// Sends `payload` to every other node, attached ones included, in order and with none dropped.
     ///
-    /// It waits while some node has 4 MiB of this one's messages still to handle. In a handler, and
-    /// before [`ready`](Self::ready), waiting could deadlock: there it goes on to 16 MiB, then fails.
+    /// It waits while some node has 4 MiB of this one's messages still to handle. In a handler, or
+    /// before [`ready`](Self::ready), waiting could deadlock, so it queues to 16 MiB, then fails.
     ///
     /// # Errors
     /// No node gets the message after any of these:

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// A node's name, which no node of any other group has. It displays as `node-1@5f3a…`.
+/// A node's name, which is unique across all groups. It displays as `node-1@5f3a…`.
 ///
 /// ```
 /// use procworker::net::Parallel;

@@ -2,11 +2,11 @@
 
 use super::endpoint::{Endpoint, without_secrets};
 use super::exchange::{find_nodes, random};
-use super::network::{Network, Settings};
+use super::network::{Network, NetworkConfig};
 use super::node::Node;
 use super::node_id::NodeId;
-use super::runner::{NodeConfig, RunnerProxy, Running};
-use super::sockets::Sockets;
+use super::runner::{NodeConfig, RunnerProxy, RunningNode};
+use super::sockets::SocketDir;
 use crate::data::Pointer;
 use crate::{Error, ErrorKind, Message, Result, Supervisor};
 use std::collections::BTreeSet;
@@ -56,10 +56,10 @@ pub struct Parallel {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Topology {
-    /// Each to each.
+    /// Every node connects to every other.
     #[default]
     Mesh,
-    /// Each to node 0, the hub, which passes messages on. Only the hub listens.
+    /// Every node connects to node 0, the hub, which passes messages on. Only the hub listens.
     Star,
 }
 
@@ -83,8 +83,8 @@ pub enum Protocol {
     Tcp,
 }
 
-/// Every pair of nodes exchanges heartbeats, so the cost grows with the square.
-const MOST_NODES: usize = 256;
+/// Every pair of nodes exchanges heartbeats, so the cost is quadratic in the number of nodes.
+const MAX_NODES: usize = 256;
 
 impl Parallel {
     /// A group of 1 to 256 nodes, in a mesh of Unix sockets.
@@ -120,7 +120,7 @@ impl Parallel {
         Self { ports: Some(ports.into_iter().collect()), ..self }
     }
 
-    /// Joins the running nodes at these [endpoints](Node::endpoint), and all that they hear.
+    /// Joins the running nodes at these [endpoints](Node::endpoint), and all nodes that they reach.
     ///
     /// Each side hears what the other broadcasts from the time that this group's function starts.
     /// To attach beyond loopback, it needs [`Protocol::Tcp`] and an [`address`](Self::address).
@@ -153,15 +153,13 @@ impl Parallel {
         function: fn(Node, A) -> T,
     ) -> Result<Vec<T>> {
         self.check()?;
-        let sockets = (self.protocol == Protocol::Ipc).then(Sockets::create).transpose()?;
+        let sockets = (self.protocol == Protocol::Ipc).then(SocketDir::create).transpose()?;
         let (mut others, mut endpoints) = (Vec::new(), BTreeSet::new());
         for endpoint in &self.attach_to {
             let nodes = find_nodes(self.settings(None, [endpoint]))?;
             if nodes.is_empty() {
-                return Err(Error::new(
-                    ErrorKind::Unreachable,
-                    format!("no node runs at {endpoint}"),
-                ));
+                let cause = format!("no node runs at {endpoint}");
+                return Err(Error::new(ErrorKind::Unreachable, cause));
             }
             others.extend(nodes.iter().map(|(address, _)| address));
             endpoints.extend(nodes.into_iter().map(|(_, it)| it).filter(|it| !it.is_empty()));
@@ -175,37 +173,37 @@ impl Parallel {
             settings: if is_star && index > 0 {
                 self.settings(None, &earlier[..1])
             } else {
-                let listen =
-                    sockets.as_ref().map_or_else(|| self.tcp(index), |it| it.endpoint(index));
+                let ipc = sockets.as_ref().map(|it| it.endpoint(index));
+                let listen = ipc.unwrap_or_else(|| self.tcp_endpoint(index));
                 self.settings(Some(listen), earlier.iter().chain(&endpoints))
             },
             others: others.clone(),
         };
         if self.size == 1 {
-            return Ok(vec![Running::open(config(0, &[]), |_, _| ())?.run(args, function)]);
+            return Ok(vec![RunningNode::open(config(0, &[]), |_, _| ())?.run(args, function)]);
         }
 
         let specs = (0..self.size).map(|_| RunnerProxy::<A, T>::new().name("node"));
         let nodes = Supervisor::spawn(specs)?;
-        let (report, losses) = crate::channel()?;
+        let (loss_sender, losses) = crate::channel()?;
         let mut earlier = Vec::new();
-        // One after another, so that each dials only what already listens.
+        // Open the nodes in order, so that each connects only to nodes that already listen.
         for (index, node) in nodes.iter().enumerate() {
-            let opened = node.open(config(index, &earlier), report.clone())?;
-            earlier.push(opened.map_err(|(kind, cause)| named(index, kind, cause))?);
+            let opened = node.open(config(index, &earlier), loss_sender.clone())?;
+            earlier.push(opened.map_err(|(kind, cause)| node_error(index, kind, cause))?);
         }
         nodes.send_all().run(args, Pointer::owning(function)).recv_all().map_err(|error| {
             let loss = losses.try_recv().ok();
             nodes.iter().for_each(|node| node.handle().kill());
-            loss.map_or(error, |(index, cause)| named(index, ErrorKind::Unreachable, cause))
+            loss.map_or(error, |(index, cause)| node_error(index, ErrorKind::Unreachable, cause))
         })
     }
 
     fn check(&self) -> Result<()> {
         let Self { size, ports, address, .. } = self;
         let is_wildcard = |it: &str| it.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
-        let mistake = if !(1..=MOST_NODES).contains(size) {
-            format!("a group has 1 to {MOST_NODES} nodes, not {size}")
+        let mistake = if !(1..=MAX_NODES).contains(size) {
+            format!("a group has 1 to {MAX_NODES} nodes, not {size}")
         } else if self.protocol == Protocol::Ipc && (ports.is_some() || address.is_some()) {
             "`address` and `ports` need `.protocol(Protocol::Tcp)`".to_owned()
         } else if let Some(ports) = ports.as_ref().filter(|ports| ports.len() != *size) {
@@ -218,13 +216,14 @@ impl Parallel {
         } else {
             return self.attach_to.iter().try_for_each(|it| self.check_attachment(it));
         };
-        Err(Error::new(ErrorKind::Config, mistake))
+        Err(Error::config(mistake))
     }
 
-    /// The next group to attach dials every node, so none may hide on a machine of its own.
+    /// A group that attaches later dials every node, so other machines must be able to reach ours.
     fn check_attachment(&self, endpoint: &str) -> Result<()> {
         if Endpoint::parse(endpoint)?.is_local()
-            || (self.protocol == Protocol::Tcp && !Endpoint::parse(&self.tcp(0))?.is_local())
+            || (self.protocol == Protocol::Tcp
+                && !Endpoint::parse(&self.tcp_endpoint(0))?.is_local())
         {
             return Ok(());
         }
@@ -232,10 +231,10 @@ impl Parallel {
             "a group that attaches to {endpoint} must be within reach of other machines: \
              set `.protocol(Protocol::Tcp)`, and an `address` that is not loopback"
         );
-        Err(Error::new(ErrorKind::Config, cause))
+        Err(Error::config(cause))
     }
 
-    fn tcp(&self, index: usize) -> String {
+    fn tcp_endpoint(&self, index: usize) -> String {
         let scheme = if self.network.0.identity.is_some() { "tls" } else { "tcp" };
         let port = self.ports.as_ref().map_or(0, |ports| ports[index]);
         match self.address.as_deref().unwrap_or("127.0.0.1") {
@@ -248,7 +247,7 @@ impl Parallel {
         &self,
         listen: Option<String>,
         connect: impl IntoIterator<Item = &'a String>,
-    ) -> Settings {
+    ) -> NetworkConfig {
         let mut settings = self.network.0.clone();
         settings.listen.extend(listen);
         settings.connect.extend(connect.into_iter().cloned());
@@ -272,7 +271,7 @@ impl fmt::Debug for Parallel {
     }
 }
 
-fn named(index: usize, kind: ErrorKind, cause: String) -> Error {
+fn node_error(index: usize, kind: ErrorKind, cause: String) -> Error {
     Error::new(kind, cause).with_worker(format!("node-{index}"))
 }
 

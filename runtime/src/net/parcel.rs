@@ -1,25 +1,28 @@
-//! The messages of the network, as pieces in datagrams.
+//! Splits parcels, the messages of the network, into datagrams and reassembles them.
 //!
-//! A parcel's parts are its head, its packet's bytes and then each blob. In a datagram each part's
-//! data follows its header directly.
+//! A parcel is sent as a sequence of *parts*: its head, its packet's bytes and then each blob. In a
+//! datagram, each part's data directly follows its header.
 
 use crate::wire::{Corruption, FrameReader, FrameWriter, Packet, Part, Piece};
+use crate::{Error, ErrorKind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// What we have to say, and the user's value that goes with it. Attachments do not travel.
+/// A protocol message (the *head*) and the user's value, if any. Attachments are not sent.
 #[derive(Debug, Default)]
 pub(super) struct Parcel {
     head: Vec<u8>,
     packet: Packet,
 }
 
+pub(super) const LARGEST_MESSAGE: usize = 1 << 30;
+
 /// A head is decoded as it arrives, so it has a limit of its own.
 pub(super) const LARGEST_HEAD: usize = 4 << 20;
 
-/// What a part that waits in a queue takes beyond its bytes.
+/// The memory that a queued part takes in addition to its bytes.
 const PART_OVERHEAD: usize = 96;
 
 const HEADER: usize = size_of::<u64>();
@@ -33,21 +36,21 @@ impl Parcel {
         Self::new(head, Packet::default())
     }
 
-    pub(super) fn open<T: DeserializeOwned>(self) -> Result<(T, Packet), String> {
+    pub(super) fn decode<T: DeserializeOwned>(self) -> Result<(T, Packet), String> {
         match postcard::take_from_bytes(&self.head) {
             Ok((head, [])) => Ok((head, self.packet)),
             _ => Err("its head makes no sense".into()),
         }
     }
 
-    /// The memory that it takes, as limits count it.
+    /// The parcel's size in memory, with overhead. The limits on queues use this measure.
     pub(super) fn weight(&self) -> usize {
         self.head.len() + self.packet.size() + self.parts() * PART_OVERHEAD
     }
 
     /// The greatest weight of a parcel whose packet has at most this size.
     pub(super) fn limit_for(size: usize) -> usize {
-        // A blob is far longer than its overhead.
+        // An eighth covers the overhead of the blobs, since each is far longer than its overhead.
         size.saturating_add(size / 8).saturating_add(LARGEST_HEAD)
     }
 
@@ -65,12 +68,22 @@ impl Parcel {
     }
 }
 
+/// Refuses a packet with attachments, which are valid only on this machine.
+pub(super) fn check_portable(packet: &Packet) -> Result<()> {
+    if packet.attachments().is_empty() {
+        return Ok(());
+    }
+    let cause =
+        "an `Fd`, `Shared`, `Func` or channel end cannot cross the network; send plain data";
+    Err(Error::new(ErrorKind::Codec, cause))
+}
+
 /// Parcels that wait to be sent.
 #[derive(Default)]
 pub(super) struct ParcelQueue {
     parcels: VecDeque<Arc<Parcel>>,
     pub(super) weight: usize,
-    progress: FrameWriter,
+    writer: FrameWriter,
 }
 
 impl ParcelQueue {
@@ -83,20 +96,20 @@ impl ParcelQueue {
         self.parcels.is_empty()
     }
 
-    /// Appends to `datagram` until it is about `size` long. Gives the weight of what it finished.
-    pub(super) fn cut(&mut self, datagram: &mut Vec<u8>, size: usize) -> usize {
+    /// Fills `datagram` to about `size` bytes. Returns the weight of the parcels that it completed.
+    pub(super) fn fill(&mut self, datagram: &mut Vec<u8>, size: usize) -> usize {
         let mut finished = 0;
         while let Some(parcel) = self.parcels.front().filter(|_| datagram.len() + HEADER < size) {
             let (piece, next) =
-                self.progress.cut(parcel.part(self.progress.parts), size - datagram.len());
+                self.writer.cut(parcel.part(self.writer.parts), size - datagram.len());
             match piece {
                 Piece::Header(header) => datagram.extend(header),
                 Piece::Data(data) => datagram.extend_from_slice(data),
             }
-            self.progress = next;
+            self.writer = next;
             if next.parts == parcel.parts() {
                 finished += parcel.weight();
-                self.progress = FrameWriter::default();
+                self.writer = FrameWriter::default();
                 self.parcels.pop_front();
             }
         }
@@ -105,10 +118,10 @@ impl ParcelQueue {
     }
 }
 
-/// The parcel that is arriving.
+/// Reassembles the parcels of one lane from the datagrams that carry them.
 pub(super) struct ParcelReader {
     reader: FrameReader,
-    /// There is one once the first part is whole.
+    /// `None` until the first part is complete.
     head: Option<Vec<u8>>,
     is_last: bool,
 }
@@ -125,10 +138,10 @@ impl ParcelReader {
 
     /// Takes bytes off `datagram` until a parcel is whole.
     pub(super) fn read(&mut self, datagram: &mut &[u8]) -> Result<Option<Parcel>, String> {
-        if !self.read_parts(datagram).map_err(|Corruption(sign)| sign)? {
+        if !self.read_parts(datagram).map_err(|Corruption(cause)| cause)? {
             return Ok(None);
         }
-        let packet = self.reader.finish().map_err(|Corruption(sign)| sign)?;
+        let packet = self.reader.finish().map_err(|Corruption(cause)| cause)?;
         let head = self.head.take().unwrap_or_default();
         Ok(Some(Parcel { head, packet: packet.map_err(|fault| fault.cause)? }))
     }
@@ -165,9 +178,9 @@ pub(super) mod tests {
     use super::*;
     use crate::wire::Blob;
 
-    pub(in crate::net) struct Dice(fastrand::Rng);
+    pub(in crate::net) struct TestRng(fastrand::Rng);
 
-    impl Dice {
+    impl TestRng {
         pub(in crate::net) fn new(seed: u64) -> Self {
             Self(fastrand::Rng::with_seed(seed))
         }
@@ -207,12 +220,12 @@ pub(super) mod tests {
         }
     }
 
-    /// Opens mutants of each head, and checks that some are read and some refused.
-    pub(in crate::net) fn open_mutants<T: Serialize + DeserializeOwned>(heads: &[T]) {
-        let (mut dice, mut read) = (Dice::new(5), 0);
+    /// Decodes mutated copies of each head, and checks that some are read and some refused.
+    pub(in crate::net) fn decode_mutants<T: Serialize + DeserializeOwned>(heads: &[T]) {
+        let (mut rng, mut read) = (TestRng::new(5), 0);
         for head in heads.iter().cycle().take(20_000) {
-            let head = dice.mutate(Parcel::bare(head).head);
-            read += usize::from(Parcel { head, packet: Packet::default() }.open::<T>().is_ok());
+            let head = rng.mutate(Parcel::bare(head).head);
+            read += usize::from(Parcel { head, packet: Packet::default() }.decode::<T>().is_ok());
         }
         assert!((100..19_000).contains(&read), "{read}");
     }
@@ -223,14 +236,14 @@ pub(super) mod tests {
 
     #[test]
     fn parcels_survive_any_size_of_piece() {
-        let mut dice = Dice::new(1);
+        let mut rng = TestRng::new(1);
         for _ in 0..2000 {
-            let mut queue = dice.parcels();
+            let mut queue = rng.parcels();
             let sent = queue.parcels.clone();
             let (mut parcels, mut joined, mut finished) = (ParcelReader::new(1000), Vec::new(), 0);
             while !queue.is_empty() {
-                let (mut piece, size) = (Vec::new(), HEADER + 1 + dice.below(150));
-                finished += queue.cut(&mut piece, size);
+                let (mut piece, size) = (Vec::new(), HEADER + 1 + rng.below(150));
+                finished += queue.fill(&mut piece, size);
                 assert!(piece.len() <= size);
                 let mut piece = &piece[..];
                 joined.extend(std::iter::from_fn(|| parcels.read(&mut piece).unwrap()));
@@ -242,20 +255,19 @@ pub(super) mod tests {
 
     #[test]
     fn mutated_pieces_never_take_more_than_the_limit() {
-        let (mut dice, mut refused) = (Dice::new(2), 0);
+        let (mut rng, mut refused) = (TestRng::new(2), 0);
         for _ in 0..20_000 {
             let mut piece = Vec::new();
-            dice.parcels().cut(&mut piece, 4096);
-            let (piece, mut parcels) = (dice.mutate(piece), ParcelReader::new(1000));
+            rng.parcels().fill(&mut piece, 4096);
+            let (piece, mut parcels) = (rng.mutate(piece), ParcelReader::new(1000));
             let mut piece = &piece[..];
             while !piece.is_empty() {
                 let Ok(parcel) = parcels.read(&mut piece) else {
                     refused += 1;
                     break;
                 };
-                assert!(
-                    parcel.unwrap_or_default().packet.size() + parcels.reader.missing() <= 1000
-                );
+                let size = parcel.unwrap_or_default().packet.size();
+                assert!(size + parcels.reader.missing() <= 1000);
             }
         }
         assert!(refused > 1000);

@@ -1,4 +1,4 @@
-//! What a remote and a host say to each other. None of it is an address, a variable or a path.
+//! The messages between a remote and a host. None holds an address, environment variable or path.
 
 use super::parcel::Parcel;
 use crate::launch::LinkEvent;
@@ -8,15 +8,15 @@ use crate::{OutputStream, Worker};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
-/// From a remote. It numbers its workers, and never uses a number twice.
+/// A message from a remote. The `u64` is a worker's id, which the remote picks and never reuses.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Command {
     Start(u64, Start),
     Frame(u64, Kind, u16),
     Order(u64, RemoteOrder),
     Audit(u64),
-    /// Whether its lines and records are to be left unread, because the caller cannot keep up.
-    Hold(u64, bool),
+    /// While true, the host leaves the worker's output and logs unread: the caller cannot keep up.
+    Pause(u64, bool),
 }
 
 /// An [`Order`](crate::launch::Order), or the request for a stack.
@@ -32,16 +32,16 @@ impl Command {
     pub(super) fn worker(&self) -> u64 {
         match *self {
             Self::Start(id, _) | Self::Frame(id, ..) | Self::Order(id, _) => id,
-            Self::Audit(id) | Self::Hold(id, _) => id,
+            Self::Audit(id) | Self::Pause(id, _) => id,
         }
     }
 }
 
-/// From a host.
+/// A message from a host. The `u64` is the worker's id.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Report {
-    Welcome(Terms),
-    /// How many workers it runs for others.
+pub(super) enum HostMessage {
+    Welcome(HostInfo),
+    /// How many workers the host runs for other remotes.
     Load(usize),
     Frame(u64, Kind),
     /// The packet's bytes are whole lines.
@@ -61,33 +61,34 @@ pub(super) struct Start {
     pub(super) logs: Levels,
 }
 
+/// A host's limits and the worker types that it offers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Terms {
+pub(super) struct HostInfo {
     pub(super) max_workers: usize,
     pub(super) max_message: usize,
     pub(super) offers: Vec<Interface>,
 }
 
-/// Releases that differ only in their patch number speak alike.
+/// Releases that differ only in their patch number use the same protocol.
 const VERSION: &str =
     concat!(env!("CARGO_PKG_VERSION_MAJOR"), ".", env!("CARGO_PKG_VERSION_MINOR"));
 
-/// What a host or a node says first. No release may change its form, or that of the datagrams that
-/// carry it, so that each can name the version of any other.
+/// The first parcel that a host or node sends. No release may change its format, or that of the
+/// datagrams that carry it, so that any release can report the version of any other.
 pub(super) fn version() -> Parcel {
     Parcel::bare(&VERSION)
 }
 
-/// How the party whose first parcel this is differs from us, if it does.
+/// Reads the version in a party's first parcel, and describes the mismatch if it is not ours.
 pub(super) fn other_version(first: Parcel) -> Result<Option<String>, String> {
-    let (theirs, _): (String, _) = first.open()?;
+    let (theirs, _): (String, _) = first.decode()?;
     Ok((theirs != VERSION).then(|| format!("has procworker {theirs:.20}, and this one {VERSION}")))
 }
 
-/// A worker type, as far as two builds must agree on it.
+/// The parts of a worker type on which two builds must agree.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Interface {
-    /// With its type arguments, and without modules, which may differ from program to program.
+    /// The name has type arguments but no module paths, which may differ between programs.
     pub(super) name: String,
     is_compact: bool,
     /// The name, signature and id of each constructor, method and getter.
@@ -110,9 +111,9 @@ impl Interface {
         fn find<'a>(side: &'a Interface, name: &str) -> Option<&'a str> {
             side.methods.iter().find(|it| it.0 == name).map(|it| it.1.as_str())
         }
-        let odd = || self.methods.symmetric_difference(&hosts.methods).map(|(name, ..)| name);
-        // One new method renumbers those after it, and they are not the cause.
-        let changed = odd().find_map(|name| match (find(self, name), find(hosts, name)) {
+        let differing = || self.methods.symmetric_difference(&hosts.methods).map(|(name, ..)| name);
+        // A new method renumbers those after it, so look for a changed name or signature first.
+        let changed = differing().find_map(|name| match (find(self, name), find(hosts, name)) {
             (Some(ours), Some(theirs)) if ours == theirs => None,
             (Some(ours), Some(theirs)) => {
                 Some(format!("`{name}` is `{ours}` here and `{theirs}` there"))
@@ -120,7 +121,7 @@ impl Interface {
             (Some(_), None) => Some(format!("it has no `{name}`")),
             (None, _) => Some(format!("it has `{name}`, and this one has not")),
         });
-        let moved = || odd().next().map(|name| format!("`{name}` is in another place"));
+        let moved = || differing().next().map(|name| format!("`{name}` is in another place"));
         let codec = || (self.is_compact != hosts.is_compact).then(|| "it has another codec".into());
         changed.or_else(moved).or_else(codec)
     }
@@ -130,7 +131,7 @@ impl Interface {
 mod tests {
     use super::*;
     use crate::launch::Exit;
-    use crate::net::parcel::tests::open_mutants;
+    use crate::net::parcel::tests::decode_mutants;
     use crate::sys::stack::Stack;
     use crate::wire::Fault;
 
@@ -151,7 +152,7 @@ mod tests {
     }
 
     #[test]
-    fn mutated_commands_and_reports_are_read_or_refused() {
+    fn mutated_commands_and_host_messages_are_read_or_refused() {
         let (offer, name, output) = ("Env".into(), "Env-0".into(), Output::Discard);
         let start = Start {
             offer,
@@ -162,18 +163,18 @@ mod tests {
             output,
             logs: Levels::default(),
         };
-        open_mutants(&[
+        decode_mutants(&[
             Command::Start(1, start),
             Command::Frame(300, Kind::Call, 2),
             Command::Order(1, RemoteOrder::Kill),
         ]);
         let offers = vec![interface(&["new", "step"])];
         let fault = Fault::new(crate::ErrorKind::Died, "exit code 1");
-        open_mutants(&[
-            Report::Welcome(Terms { max_workers: 1, max_message: 1, offers }),
-            Report::Frame(1, Kind::Reply),
-            Report::Event(1, LinkEvent::Stack(Stack::Text("0: main".into()))),
-            Report::Event(1, LinkEvent::Exit(Exit { fault, taken: Some(3) })),
+        decode_mutants(&[
+            HostMessage::Welcome(HostInfo { max_workers: 1, max_message: 1, offers }),
+            HostMessage::Frame(1, Kind::Reply),
+            HostMessage::Event(1, LinkEvent::Stack(Stack::Text("0: main".into()))),
+            HostMessage::Event(1, LinkEvent::Exit(Exit { fault, taken: Some(3) })),
         ]);
     }
 }

@@ -1,10 +1,9 @@
-//! A host's side of one worker: an ordinary process, and a thread that passes on what it says.
+//! Runs one worker for a host: an ordinary child process, and a thread that forwards its frames.
 
-use super::check_portable;
 use super::circuit::{Circuit, lane};
 use super::exchange::spawn;
-use super::parcel::Parcel;
-use super::protocol::{RemoteOrder, Report};
+use super::parcel::{Parcel, check_portable};
+use super::protocol::{HostMessage, RemoteOrder};
 use crate::deadline::Deadline;
 use crate::launch::{Exit, InChild, LaunchConfig, LinkEvent, LinkSlot, Order};
 use crate::monitor::{Watch, Watched};
@@ -21,43 +20,43 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 pub(super) struct Relay {
     link: Mutex<LinkSlot>,
-    outlet: Arc<Outlet>,
+    state: Arc<RelayState>,
     watch: Watch,
-    /// More than a caller that keeps to the rules ever leaves waiting.
-    most_unsent: usize,
+    /// A well-behaved caller never leaves more than this many bytes of requests waiting.
+    max_unsent: usize,
 }
 
-/// What the link and the monitor know of the relay: the way to the caller, and to the thread.
-struct Outlet {
+/// The part of a relay that the link and the monitor use, to reach the caller and wake the thread.
+struct RelayState {
     circuit: Arc<Circuit>,
     id: u64,
-    is_held: AtomicBool,
+    is_paused: AtomicBool,
     has_event: AtomicBool,
     signal: OnceLock<Arc<ReplySignal>>,
 }
 
 impl Relay {
-    /// `gone` is called once the process has ended, before the caller can hear of it.
+    /// `on_exit` is called once the process has ended, before the exit is reported to the caller.
     pub(super) fn start(
         mut config: LaunchConfig,
         circuit: Arc<Circuit>,
         id: u64,
-        gone: impl FnOnce() + Send + 'static,
+        on_exit: impl FnOnce() + Send + 'static,
     ) -> Result<Arc<Self>> {
-        let (is_held, has_event, signal) = (false.into(), true.into(), OnceLock::new());
-        let outlet = Arc::new(Outlet { circuit, id, is_held, has_event, signal });
-        config.sink = Some(outlet.clone());
-        let watch = Watch::new(Arc::<Outlet>::downgrade(&outlet));
-        let most_unsent = (128 << 20) + 2 * config.settings.max_message;
+        let (is_paused, has_event, signal) = (false.into(), true.into(), OnceLock::new());
+        let state = Arc::new(RelayState { circuit, id, is_paused, has_event, signal });
+        config.sink = Some(state.clone());
+        let watch = Watch::new(Arc::<RelayState>::downgrade(&state));
+        let max_unsent = (128 << 20) + 2 * config.settings.max_message;
         let (link, launch) = LinkSlot::new(Arc::new(InChild), config, watch);
-        let relay = Arc::new(Self { link: Mutex::new(link), outlet, watch, most_unsent });
+        let relay = Arc::new(Self { link: Mutex::new(link), state, watch, max_unsent });
         let runner = relay.clone();
-        // The launch runs there too, since this thread carries the orders for every other worker.
+        // Launch on the new thread, since the current one delivers the commands of all workers.
         spawn("procworker-relay", move || {
             launch();
             let exit = wait::block(&mut &*runner, SpinPolicy::ADAPTIVE, Deadline::Never);
-            gone();
-            runner.outlet.report_event(LinkEvent::Exit(exit.expect("there is no deadline")));
+            on_exit();
+            runner.state.send_event(LinkEvent::Exit(exit.expect("there is no deadline")));
         })?;
         Ok(relay)
     }
@@ -65,7 +64,7 @@ impl Relay {
     pub(super) fn send(&self, frame: Frame) -> Result<(), String> {
         let mut frame = match frame.kind {
             Kind::Call | Kind::Stop => frame,
-            // It will come back, and we must not look up addresses that came from the network.
+            // The worker echoes it, and addresses that came from the network must not be resolved.
             Kind::Failure => {
                 Fault { stack: None, ..Fault::from_bytes(&frame.packet.bytes) }.to_frame()
             }
@@ -75,7 +74,7 @@ impl Relay {
         link.send(&mut frame);
         match link.unsent() {
             0 => {}
-            unsent if unsent <= self.most_unsent => self.outlet.on_event(),
+            unsent if unsent <= self.max_unsent => self.state.on_event(),
             _ => return Err("its sender does not wait for a full queue".into()),
         }
         Ok(())
@@ -84,7 +83,7 @@ impl Relay {
     pub(super) fn order(&self, order: RemoteOrder) {
         let mut link = lock(&self.link);
         match order {
-            // The caller gives up on a stack that does not come.
+            // A failure is ignored, since the caller stops waiting for a stack that does not come.
             RemoteOrder::Trace => drop(link.request_stack()),
             RemoteOrder::TraceAndDie => link.order(Order::TraceAndDie),
             RemoteOrder::Terminate => link.order(Order::Terminate),
@@ -92,18 +91,18 @@ impl Relay {
         }
     }
 
-    /// Has the link look for faults that give no sign of themselves.
+    /// Has the link check for faults that raise no event.
     pub(super) fn audit(&self) {
         lock(&self.link).audit();
     }
 
-    pub(super) fn hold(&self, is_held: bool) {
-        self.outlet.is_held.store(is_held, SeqCst);
-        self.outlet.on_event();
+    pub(super) fn set_paused(&self, is_paused: bool) {
+        self.state.is_paused.store(is_paused, SeqCst);
+        self.state.on_event();
     }
 
-    /// False if nothing moved.
-    fn pass_on(&self) -> bool {
+    /// Forwards the worker's next frame, if it is complete. Returns false if no data moved.
+    fn forward(&self) -> bool {
         let mut frame = Frame::default();
         let step = lock(&self.link).receive(&mut frame);
         let Step::Done(()) = step else { return matches!(step, Step::Moved) };
@@ -115,44 +114,42 @@ impl Relay {
             }
             Ok(()) => frame,
         };
-        self.outlet.report(&Report::Frame(self.outlet.id, kind), packet);
+        self.state.send(&HostMessage::Frame(self.state.id, kind), packet);
         true
     }
 }
 
-/// The wait for the worker's exit, during which everything is passed on.
+/// Waits for the worker's exit, and meanwhile forwards its frames and events.
 impl Wait for &Relay {
     type Output = Exit;
 
     fn look(&mut self) -> Step<Exit> {
-        // Meanwhile the worker's ring and pipes fill up, and so it waits too.
-        self.outlet.circuit.await_room(lane(self.outlet.id));
-        if self.outlet.has_event.swap(false, SeqCst) {
+        // While this blocks, the worker's ring and pipes fill up, which blocks the worker too.
+        self.state.circuit.await_room(lane(self.state.id));
+        if self.state.has_event.swap(false, SeqCst) {
             for event in std::iter::from_fn(|| lock(&self.link).next_event()) {
                 match event {
-                    LinkEvent::Stack(stack) => {
-                        self.outlet.report_event(LinkEvent::Stack(rendered(stack)))
-                    }
+                    LinkEvent::Stack(it) => self.state.send_event(LinkEvent::Stack(rendered(it))),
                     LinkEvent::Exit(mut exit) => {
-                        while self.pass_on() {}
+                        while self.forward() {}
                         exit.fault.stack = exit.fault.stack.map(rendered);
                         return Step::Done(exit);
                     }
                 }
             }
         }
-        Step::moved_if(self.pass_on())
+        Step::moved_if(self.forward())
     }
 
     fn sleep(&mut self, deadline: Deadline) -> Step<Exit> {
         let link = lock(&self.link);
         let signal = link.signal().expect("the first look has found the link, or its failure");
-        let signal = self.outlet.signal.get_or_init(|| signal.clone());
+        let signal = self.state.signal.get_or_init(|| signal.clone());
         signal.subscribe_monitor(u32::from(link.unsent() > 0) * NEEDS_REQUESTS);
         drop(link);
         let permit = signal.try_permit().expect("nobody else sleeps on this signal");
-        let moved = self.pass_on();
-        if !moved && !self.outlet.has_event.load(SeqCst) {
+        let moved = self.forward();
+        if !moved && !self.state.has_event.load(SeqCst) {
             permit.sleep(deadline);
         }
         Step::moved_if(moved)
@@ -165,40 +162,40 @@ impl Drop for Relay {
     }
 }
 
-impl Outlet {
-    fn report(&self, report: &Report, packet: Packet) {
-        self.circuit.send(lane(self.id), Parcel::new(report, packet));
+impl RelayState {
+    fn send(&self, message: &HostMessage, packet: Packet) {
+        self.circuit.send(lane(self.id), Parcel::new(message, packet));
     }
 
-    fn report_event(&self, event: LinkEvent) {
-        self.report(&Report::Event(self.id, event), Packet::default());
+    fn send_event(&self, event: LinkEvent) {
+        self.send(&HostMessage::Event(self.id, event), Packet::default());
     }
 }
 
-impl Watched for Outlet {
+impl Watched for RelayState {
     fn on_event(&self) {
         self.has_event.store(true, SeqCst);
         self.signal.get().inspect(|signal| signal.interrupt());
     }
 }
 
-impl Sink for Outlet {
+impl Sink for RelayState {
     fn print(&self, stream: OutputStream, text: &str) {
-        self.report(&Report::Print(self.id, stream), text.as_bytes().to_vec().into());
+        self.send(&HostMessage::Print(self.id, stream), text.as_bytes().to_vec().into());
     }
 
     fn is_full(&self, _: Watch) -> bool {
-        self.is_held.load(SeqCst)
+        self.is_paused.load(SeqCst)
     }
 }
 
-impl fmt::Debug for Outlet {
+impl fmt::Debug for RelayState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Outlet").field("id", &self.id).finish_non_exhaustive()
+        f.debug_struct("RelayState").field("id", &self.id).finish_non_exhaustive()
     }
 }
 
-/// Addresses mean nothing to another build.
+/// Turns a stack into text, since its addresses mean nothing to another build.
 fn rendered(stack: Stack) -> Stack {
     let mut text = stack.render();
     text.truncate(text.floor_char_boundary(1 << 20));

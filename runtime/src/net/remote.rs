@@ -1,13 +1,12 @@
 //! A connection to hosts, and the choice of one for each worker.
 
-use super::LARGEST_MESSAGE;
-use super::circuit::{Circuit, Listener, WINDOW};
-use super::exchange::{Exchange, Options, Role};
+use super::circuit::{Circuit, CircuitHandler, WINDOW};
+use super::exchange::{Exchange, ExchangeConfig, PartyRole};
 use super::network::Network;
-use super::parcel::Parcel;
-use super::protocol::{Interface, Report, Terms, other_version};
+use super::parcel::{LARGEST_MESSAGE, Parcel};
+use super::protocol::{HostInfo, HostMessage, Interface, other_version};
 use super::session::HANDSHAKE;
-use super::tunnel::{Item, Mailbox, Tunnel};
+use super::tunnel::{Inbound, Mailbox, Tunnel};
 use crate::deadline::Deadline;
 use crate::launch::{Exit, LaunchConfig, Launcher, Link, LinkEvent};
 use crate::monitor::Watch;
@@ -21,8 +20,8 @@ use std::sync::{Arc, Mutex};
 
 /// A connection to one or more [`Host`](super::Host)s, for [`Spec::on`].
 ///
-/// It stays open as long as a clone of it, or a spec or worker that uses it, is there. Hosts that
-/// appear or come back later are used too.
+/// It stays open while a clone of it, or a spec or worker that uses it, exists. Hosts that appear
+/// or come back later are used too.
 ///
 /// ```
 /// use procworker::net::{Host, Network, Remote};
@@ -40,7 +39,7 @@ use std::sync::{Arc, Mutex};
 /// ```
 #[derive(Clone)]
 pub struct Remote {
-    fleet: Arc<Fleet>,
+    table: Arc<HostTable>,
     _exchange: Arc<Exchange>,
 }
 
@@ -70,25 +69,25 @@ pub struct HostStatus {
 }
 
 #[derive(Default)]
-struct Fleet {
-    state: Mutex<State>,
+struct HostTable {
+    state: Mutex<RemoteState>,
     changed: Signal,
 }
 
 #[derive(Default)]
-struct State {
-    /// By circuit.
-    hosts: BTreeMap<u64, Entry>,
+struct RemoteState {
+    /// Keyed by circuit id.
+    hosts: BTreeMap<u64, HostEntry>,
     next_worker: u64,
     last_loss: Option<Error>,
 }
 
-struct Entry {
+struct HostEntry {
     circuit: Arc<Circuit>,
-    /// How its version differs, if it does. Then nothing else that it says is read.
+    /// Describes the mismatch if the host has another version. Its later parcels are then ignored.
     other_version: Option<String>,
-    terms: Option<Terms>,
-    /// Ours until the host has reported their exit, and how many others have.
+    info: Option<HostInfo>,
+    /// Our workers, each until the host reports its exit, and the number that other remotes have.
     workers: HashMap<u64, Arc<Mailbox>>,
     others: usize,
 }
@@ -103,32 +102,32 @@ impl Remote {
     /// [`Protocol`](ErrorKind::Protocol) if every host has another minor version of procworker, and
     /// [`Config`](ErrorKind::Config) if `network` makes no sense.
     pub fn connect(network: Network) -> Result<Self> {
-        let (settings, fleet) = (network.0, Arc::new(Fleet::default()));
-        settings.check_has_endpoint().map_err(|mistake| Error::new(ErrorKind::Config, mistake))?;
-        let (greeter, limit) = (fleet.clone(), Parcel::limit_for(LARGEST_MESSAGE));
-        let greet = Box::new(move |circuit: &_| greeter.greet(circuit));
-        let exchange =
-            Exchange::open(Options { settings, role: Role::Remote, limit, window: WINDOW, greet })?;
+        let (settings, table) = (network.0, Arc::new(HostTable::default()));
+        settings.check_has_endpoint().map_err(Error::config)?;
+        let (shared, limit) = (table.clone(), Parcel::limit_for(LARGEST_MESSAGE));
+        let on_open = Box::new(move |circuit: &_| shared.on_open(circuit));
+        let (role, window) = (PartyRole::Remote, WINDOW);
+        let exchange = Exchange::open(ExchangeConfig { settings, role, limit, window, on_open })?;
 
-        let state = fleet.changed.lock_when(&fleet.state, Deadline::after(HANDSHAKE), |state| {
+        let state = table.changed.lock_when(&table.state, Deadline::after(HANDSHAKE), |state| {
             state.usable().count() + state.other_versions().count() >= exchange.hosts
         });
         if exchange.hosts > 0 && state.usable().next().is_none() {
             return Err(state.none_reachable());
         }
         drop(state);
-        Ok(Self { fleet, _exchange: Arc::new(exchange) })
+        Ok(Self { table, _exchange: Arc::new(exchange) })
     }
 
     /// The hosts that can be reached now.
     #[must_use]
     pub fn hosts(&self) -> Vec<HostStatus> {
-        let status = |(host, terms): (&Entry, &Terms)| HostStatus {
-            offers: terms.offers.iter().map(|offer| offer.name.clone()).collect(),
+        let status = |(host, info): (&HostEntry, &HostInfo)| HostStatus {
+            offers: info.offers.iter().map(|offer| offer.name.clone()).collect(),
             workers: host.load(),
-            max_workers: terms.max_workers,
+            max_workers: info.max_workers,
         };
-        lock(&self.fleet.state).usable().map(status).collect()
+        lock(&self.table.state).usable().map(status).collect()
     }
 }
 
@@ -147,23 +146,23 @@ impl<W: Worker + ?Sized> Spec<W> {
     /// [`Config`](ErrorKind::Config) for `from_fn`, `from_value`, `env` and `current_dir`.
     pub fn on(mut self, remote: &Remote) -> Self {
         let interface = Interface::of::<W>();
-        self.options.launcher = Arc::new(OnHost { remote: remote.clone(), interface });
+        self.options.launcher = Arc::new(RemoteLauncher { remote: remote.clone(), interface });
         self
     }
 }
 
-struct OnHost {
+struct RemoteLauncher {
     remote: Remote,
     interface: Interface,
 }
 
-impl fmt::Debug for OnHost {
+impl fmt::Debug for RemoteLauncher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.remote.fmt(f)
     }
 }
 
-impl Launcher for OnHost {
+impl Launcher for RemoteLauncher {
     fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
         let options = [
             ("`from_fn` or `from_value`", config.constructor.is_none()),
@@ -172,19 +171,15 @@ impl Launcher for OnHost {
         ];
         if let Some((option, _)) = options.into_iter().find(|(_, used)| *used) {
             let cause = format!("a host takes no {option}; pass the values to a constructor");
-            return Err(Error::new(ErrorKind::Config, cause));
+            return Err(Error::config(cause));
         }
         let mailbox = Arc::new(Mailbox::new(watch));
-        let mut state = lock(&self.remote.fleet.state);
+        let mut state = lock(&self.remote.table.state);
         let (circuit, max_message) = state.choose(&self.interface)?;
         let id = state.next_worker;
         state.next_worker += 1;
-        state
-            .hosts
-            .get_mut(&circuit.id)
-            .expect("it was chosen")
-            .workers
-            .insert(id, mailbox.clone());
+        let host = state.hosts.get_mut(&circuit.id).expect("it was chosen");
+        host.workers.insert(id, mailbox.clone());
         drop(state);
         Ok(Box::new(Tunnel::open(circuit, id, mailbox, max_message, &self.interface.name, config)))
     }
@@ -194,10 +189,10 @@ impl Launcher for OnHost {
     }
 }
 
-impl State {
-    fn usable(&self) -> impl Iterator<Item = (&Entry, &Terms)> {
+impl RemoteState {
+    fn usable(&self) -> impl Iterator<Item = (&HostEntry, &HostInfo)> {
         let open = self.hosts.values().filter(|host| !host.circuit.has_ended());
-        open.filter_map(|host| Some((host, host.terms.as_ref()?)))
+        open.filter_map(|host| Some((host, host.info.as_ref()?)))
     }
 
     fn other_versions(&self) -> impl Iterator<Item = Error> {
@@ -205,18 +200,18 @@ impl State {
         differences.map(|it| Error::new(ErrorKind::Protocol, format!("a host {it}")))
     }
 
-    /// The circuit to the best host, and its largest message.
+    /// Returns the circuit to the least loaded host that offers `wanted`, and its `max_message`.
     fn choose(&self, wanted: &Interface) -> Result<(Arc<Circuit>, usize)> {
         let (name, mut mismatch) = (&wanted.name, None);
-        let fit = self.usable().filter(|(_, terms)| {
-            let Some(offer) = terms.offers.iter().find(|it| it.name == *name) else { return false };
+        let suitable = self.usable().filter(|(_, info)| {
+            let Some(offer) = info.offers.iter().find(|it| it.name == *name) else { return false };
             wanted.difference(offer).map(|difference| mismatch = Some(difference)).is_none()
         });
-        // Whether even the best is full is for it to say: our count of others may be stale.
+        // A host that looks full is not skipped: our count may be stale, so the host decides.
         let share =
-            |(host, terms): &(&Entry, &Terms)| host.load() as f64 / terms.max_workers as f64;
-        match (fit.min_by(|a, b| share(a).total_cmp(&share(b))), mismatch) {
-            (Some((host, terms)), _) => Ok((host.circuit.clone(), terms.max_message)),
+            |(host, info): &(&HostEntry, &HostInfo)| host.load() as f64 / info.max_workers as f64;
+        match (suitable.min_by(|a, b| share(a).total_cmp(&share(b))), mismatch) {
+            (Some((host, info)), _) => Ok((host.circuit.clone(), info.max_message)),
             (None, Some(difference)) => {
                 let cause = format!("the host runs another build of `{name}`: {difference}");
                 Err(Error::new(ErrorKind::Protocol, cause))
@@ -239,88 +234,84 @@ impl State {
     }
 }
 
-impl Entry {
+impl HostEntry {
     fn load(&self) -> usize {
         self.others.saturating_add(self.workers.len())
     }
 }
 
-impl Fleet {
-    fn greet(self: &Arc<Self>, circuit: &Arc<Circuit>) -> Box<dyn Listener> {
-        let entry = Entry {
-            circuit: circuit.clone(),
-            other_version: None,
-            terms: None,
-            workers: HashMap::new(),
-            others: 0,
-        };
+impl HostTable {
+    fn on_open(self: &Arc<Self>, circuit: &Arc<Circuit>) -> Box<dyn CircuitHandler> {
+        let (other_version, info, workers, others) = Default::default();
+        let entry = HostEntry { circuit: circuit.clone(), other_version, info, workers, others };
         lock(&self.state).hosts.insert(circuit.id, entry);
-        Box::new(PeerHandler { fleet: self.clone(), circuit: circuit.id, is_new: true })
+        Box::new(PeerHandler { table: self.clone(), circuit: circuit.id, is_new: true })
     }
 }
 
-/// Hears one host.
+/// Handles the messages of one host.
 struct PeerHandler {
-    fleet: Arc<Fleet>,
+    table: Arc<HostTable>,
     circuit: u64,
     is_new: bool,
 }
 
-impl Listener for PeerHandler {
+impl CircuitHandler for PeerHandler {
     fn receive(&mut self, parcel: Parcel) -> Result<(), String> {
-        let mut state = lock(&self.fleet.state);
+        let mut state = lock(&self.table.state);
         let host =
             state.hosts.get_mut(&self.circuit).expect("a host stays until its circuit has ended");
         if std::mem::take(&mut self.is_new) {
             host.other_version = other_version(parcel)?;
-            self.fleet.changed.notify_all();
+            self.table.changed.notify_all();
             return Ok(());
         } else if host.other_version.is_some() {
             return Ok(());
         }
-        let (report, packet) = parcel.open()?;
+        let (message, packet) = parcel.decode()?;
         let unknown = "it is about a worker that does not run";
-        match report {
-            Report::Welcome(terms) => {
-                host.terms = Some(terms);
-                self.fleet.changed.notify_all();
+        match message {
+            HostMessage::Welcome(info) => {
+                host.info = Some(info);
+                self.table.changed.notify_all();
             }
-            Report::Load(others) => host.others = others,
-            Report::Frame(id, kind) => {
-                host.workers.get(&id).ok_or(unknown)?.post(Item::Frame(Frame::new(kind, packet)))
+            HostMessage::Load(others) => host.others = others,
+            HostMessage::Frame(id, kind) => {
+                host.workers.get(&id).ok_or(unknown)?.push(Inbound::Frame(Frame::new(kind, packet)))
             }
-            Report::Print(id, stream) => {
-                host.workers.get(&id).ok_or(unknown)?.post(Item::Lines(stream, packet))
+            HostMessage::Print(id, stream) => {
+                host.workers.get(&id).ok_or(unknown)?.push(Inbound::Lines(stream, packet))
             }
-            Report::Event(id, event @ LinkEvent::Exit(_)) => {
-                host.workers.remove(&id).ok_or(unknown)?.tell(event)
+            HostMessage::Event(id, event @ LinkEvent::Exit(_)) => {
+                host.workers.remove(&id).ok_or(unknown)?.push_event(event)
             }
-            Report::Event(id, event) => host.workers.get(&id).ok_or(unknown)?.tell(event),
+            HostMessage::Event(id, event) => {
+                host.workers.get(&id).ok_or(unknown)?.push_event(event)
+            }
         }
         Ok(())
     }
 
     fn ended(self: Box<Self>, why: &Error) {
-        let mut state = lock(&self.fleet.state);
+        let mut state = lock(&self.table.state);
         let kind =
             if why.kind() == ErrorKind::Protocol { why.kind() } else { ErrorKind::Unreachable };
         state.last_loss = Some(Error::new(kind, why.cause()));
         let fault = Fault::new(kind, format!("its host was lost: {why}"));
-        for mailbox in
-            state.hosts.remove(&self.circuit).into_iter().flat_map(|it| it.workers.into_values())
-        {
-            mailbox.tell(LinkEvent::Exit(Exit { fault: fault.clone(), taken: None }));
+        let Some(host) = state.hosts.remove(&self.circuit) else { return };
+        for mailbox in host.workers.into_values() {
+            mailbox.push_event(LinkEvent::Exit(Exit { fault: fault.clone(), taken: None }));
         }
     }
 }
 
 #[test]
 fn a_later_version_is_named_whatever_else_it_says() {
-    let (fleet, circuit) = (Arc::new(Fleet::default()), super::circuit::tests::unheard());
-    let mut handler = fleet.greet(&circuit);
+    let table = Arc::new(HostTable::default());
+    let mut handler = table.on_open(&super::circuit::tests::unacked_circuit());
     handler.receive(Parcel::bare(&"99.0")).unwrap();
     handler.receive(Parcel::bare(&[u64::MAX; 3])).unwrap();
-    let error = lock(&fleet.state).none_reachable();
+    let error = lock(&table.state).none_reachable();
     assert_eq!(error.kind(), ErrorKind::Protocol);
     assert!(error.to_string().contains("a host has procworker 99.0"), "{error}");
 }

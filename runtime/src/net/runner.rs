@@ -1,13 +1,12 @@
-//! The life of one node, and the worker that holds it in a group of several.
+//! Runs one node from joining to leaving, inside a worker if its group has several nodes.
 
-use super::LARGEST_MESSAGE;
 use super::bus::Bus;
 use super::circuit::{Address, WINDOW};
-use super::exchange::{Exchange, Options, Role};
-use super::network::Settings;
+use super::exchange::{Exchange, ExchangeConfig, PartyRole};
+use super::network::NetworkConfig;
 use super::node::Node;
 use super::node_id::NodeId;
-use super::parcel::Parcel;
+use super::parcel::{LARGEST_MESSAGE, Parcel};
 use crate::data::Pointer;
 use crate::sys::{refused, thread};
 use crate::{ErrorKind, Message, Result, Sender, worker};
@@ -22,34 +21,34 @@ pub(super) struct NodeConfig {
     pub(super) id: NodeId,
     pub(super) size: usize,
     pub(super) is_star: bool,
-    pub(super) settings: Settings,
+    pub(super) settings: NetworkConfig,
     /// The nodes that the group attaches to.
     pub(super) others: Vec<Address>,
 }
 
 /// A node that is on the network, until it is dropped.
-pub(super) struct Running {
+pub(super) struct RunningNode {
     node: Node,
     others: Vec<Address>,
     dispatcher: Option<JoinHandle<()>>,
     exchange: Exchange,
 }
 
-impl Running {
+impl RunningNode {
     pub(super) fn open(
         NodeConfig { id, size, is_star, settings, others }: NodeConfig,
         on_loss: impl Fn(usize, &str) + Send + Sync + 'static,
     ) -> Result<Self> {
         let bus = Arc::new(Bus::new(id, size, is_star.then(|| settings.lease / 2), on_loss));
         let hub = settings.connect.first().filter(|_| settings.listen.is_empty()).cloned();
-        let (greeter, dispatcher) = (bus.clone(), bus.clone());
-        let exchange = Exchange::open(Options {
+        let (shared, dispatcher) = (bus.clone(), bus.clone());
+        let exchange = Exchange::open(ExchangeConfig {
             settings,
-            role: Role::Node,
+            role: PartyRole::Node,
             limit: Parcel::limit_for(LARGEST_MESSAGE),
-            // What all leaves have sent to a frozen one must fit the hub's queue for it.
+            // If a leaf freezes, the windows of all others together must fit the hub's queue to it.
             window: if is_star { (WINDOW / size).max(8 << 10) } else { WINDOW },
-            greet: Box::new(move |circuit| greeter.greet(circuit)),
+            on_open: Box::new(move |circuit| shared.on_open(circuit)),
         })?;
         let endpoint = exchange.endpoints.first().cloned().or(hub).unwrap_or_default().into();
         let role = thread::Role::like_this_thread();
@@ -59,14 +58,14 @@ impl Running {
     }
 
     pub(super) fn run<A, T>(&self, args: A, function: fn(Node, A) -> T) -> T {
-        self.node.bus.meet(&self.others);
+        self.node.bus.await_peers(&self.others);
         let value = function(self.node.clone(), args);
         self.node.bus.finish();
         value
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningNode {
     fn drop(&mut self) {
         self.node.bus.stop();
         self.exchange.close();
@@ -77,7 +76,7 @@ impl Drop for Running {
 type Function<A, T> = Pointer<fn(Node, A) -> T>;
 
 #[worker(crate = crate)]
-pub(super) struct Runner<A: Message, T: Message>(Option<Running>, PhantomData<fn(A) -> T>);
+pub(super) struct Runner<A: Message, T: Message>(Option<RunningNode>, PhantomData<fn(A) -> T>);
 
 #[worker(crate = crate, codec = "self-describing")]
 impl<A: Message, T: Message> Runner<A, T> {
@@ -85,7 +84,7 @@ impl<A: Message, T: Message> Runner<A, T> {
         Self(None, PhantomData)
     }
 
-    /// Gives the node's endpoint. `losses` is told which member was lost, and how.
+    /// Joins the network and returns the endpoint. `losses` gets a lost member's index and cause.
     pub(super) fn open(
         &mut self,
         config: NodeConfig,
@@ -97,12 +96,13 @@ impl<A: Message, T: Message> Runner<A, T> {
             _ = losses.send((lost, format!("node-{own} lost it: {cause}")));
             std::process::exit(1)
         };
-        let running = Running::open(config, give_up).map_err(|it| (it.kind(), it.to_string()))?;
+        let running =
+            RunningNode::open(config, give_up).map_err(|it| (it.kind(), it.to_string()))?;
         Ok(self.0.insert(running).node.endpoint().to_owned())
     }
 
     pub(super) fn run(&mut self, args: A, function: Function<A, T>) -> T {
-        // A panic leaves the node on the network, so that no other blames it for leaving first.
+        // A panic keeps the node on the network, so that no other reports it as lost first.
         let value = self.0.as_ref().expect("`open` comes first").run(args, function.get());
         self.0 = None;
         value

@@ -1,10 +1,10 @@
-//! A Zenoh session with safe settings: the only file that names Zenoh.
+//! Opens a Zenoh session with safe settings; no other file calls Zenoh.
 //!
-//! Opening and closing panic on the thread of a single-threaded Tokio runtime, so only the
-//! exchange's own thread does them. Sending works anywhere.
+//! Opening or closing a session panics on the thread of a single-threaded Tokio runtime, so only
+//! the exchange's own thread does either. Any thread may send.
 
 use super::endpoint::{Endpoint, Scheme};
-use super::network::Settings;
+use super::network::NetworkConfig;
 use crate::{Error, ErrorKind, Result, sys};
 use serde_json::json;
 use std::fs;
@@ -22,7 +22,7 @@ use zenoh::qos::CongestionControl;
 use zenoh::sample::{Locality, SampleKind};
 use zenoh::session::WeakSession;
 
-pub(super) type Key = zenoh::key_expr::KeyExpr<'static>;
+pub(super) type ZenohKey = zenoh::key_expr::KeyExpr<'static>;
 
 /// An open session; dropping it closes it.
 pub(super) struct Session {
@@ -30,45 +30,45 @@ pub(super) struct Session {
     session: zenoh::Session,
     token: Option<LivelinessToken>,
     lease: Duration,
-    /// Where it listens, with the ports that it got.
+    /// The endpoints that it listens on, with the ports that were actually bound.
     pub(super) endpoints: Vec<String>,
 }
 
-/// The sending side of a [`Session`]. It is weak, so it may be dropped on any thread.
+/// The sending side of a [`Session`]. It is a weak reference, so any thread may drop it.
 #[derive(Clone)]
-pub(super) struct Sender(WeakSession);
+pub(super) struct SessionSender(WeakSession);
 
-/// A peer may listen and have many connections, but nobody routes between two peers. A client has
-/// one connection, and whoever is there routes for it.
+/// A Zenoh *peer* may listen and have many connections, but no traffic is routed between two peers.
+/// A *client* has one connection, and the other end of it routes for the client.
 #[derive(Clone, Copy, PartialEq)]
-enum Mode {
+enum ZenohMode {
     Peer,
     Client,
 }
 
-/// How long a connection may take to be set up, if the lease is shorter.
+/// The time allowed for setting up a connection. Zenoh is given the lease if that is longer.
 pub(super) const HANDSHAKE: Duration = Duration::from_secs(5);
 
 impl Session {
-    pub(super) fn open(settings: &Settings) -> Result<Self> {
+    pub(super) fn open(settings: &NetworkConfig) -> Result<Self> {
         if !settings.listen.is_empty() || settings.connect.len() != 1 {
-            return Self::start(settings, Mode::Peer);
+            return Self::start(settings, ZenohMode::Peer);
         }
-        // Zenoh tells only a peer why it could not connect.
-        let explain = |error| Self::start(settings, Mode::Peer).err().unwrap_or(error);
-        Self::start(settings, Mode::Client).map_err(explain)
+        // Zenoh gives the cause of a failed connection only in peer mode, so retry in that mode.
+        let explain = |error| Self::start(settings, ZenohMode::Peer).err().unwrap_or(error);
+        Self::start(settings, ZenohMode::Client).map_err(explain)
     }
 
-    fn start(settings: &Settings, mode: Mode) -> Result<Self> {
+    fn start(settings: &NetworkConfig, mode: ZenohMode) -> Result<Self> {
         let (listen, connect) = settings.check()?;
-        let files = || listen.iter().filter(|endpoint| endpoint.scheme == Scheme::Ipc);
-        // Zenoh deletes whatever is in its way.
-        let is_in_the_way = |endpoint: &&Endpoint| {
+        let socket_files = || listen.iter().filter(|endpoint| endpoint.scheme == Scheme::Ipc);
+        // Zenoh would delete any file that is at the path of a socket.
+        let is_other_file = |endpoint: &&Endpoint| {
             fs::symlink_metadata(&endpoint.address).is_ok_and(|it| !it.file_type().is_socket())
         };
-        if let Some(endpoint) = files().find(is_in_the_way) {
+        if let Some(endpoint) = socket_files().find(is_other_file) {
             let cause = format!("cannot listen on {endpoint}: that file exists and is no socket");
-            return Err(Error::new(ErrorKind::Config, cause));
+            return Err(Error::config(cause));
         }
 
         let dictionary = dictionary(settings).map_err(failed)?;
@@ -80,25 +80,26 @@ impl Session {
         let mut session =
             Self { runtime, session, token: None, lease: settings.lease, endpoints: Vec::new() };
         session.stop_lingering()?;
-        // Zenoh listens and connects in one step, and the files must not wait for a slow connection.
+        // Zenoh listens and connects in one future. Connecting may be slow, so the socket files are
+        // made private between polls, as soon as they exist.
         let (mut runtime, mut secured) = (session.runtime.clone(), None);
         let mut starting = pin!(runtime.start());
         let started = ZRuntime::Application.block_in_place(poll_fn(|context| {
             let progress = starting.as_mut().poll(context);
             if secured.is_none() && !session.runtime.get_locators().is_empty() {
-                secured = Some(files().try_for_each(make_private));
+                secured = Some(socket_files().try_for_each(make_private));
             }
             progress
         }));
 
         let locators = session.runtime.get_locators();
         if let Err(error) = started {
-            // Zenoh notes its locators between listening and connecting.
+            // Zenoh records its locators once it listens, so if it has none, listening failed.
             return Err(if locators.is_empty() && !listen.is_empty() {
-                let cause = format!("cannot listen on {}: {}", list(&listen), tidy(&error));
-                Error::new(ErrorKind::Config, cause)
+                let cause = format!("cannot listen on {}: {}", list(&listen), strip_paths(&error));
+                Error::config(cause)
             } else {
-                refused(&connect, &tidy(&error))
+                refused(&connect, &strip_paths(&error))
             });
         }
         secured.transpose().map_err(failed)?;
@@ -107,8 +108,8 @@ impl Session {
         Ok(session)
     }
 
-    /// Zenoh sets `SO_LINGER`, so closing a link to a frozen host would hold one of the few threads
-    /// that serve all links for ten seconds.
+    /// Clears the `SO_LINGER` that Zenoh sets. With it, closing a link to a frozen host would block
+    /// one of the few threads that serve all links for ten seconds.
     fn stop_lingering(&self) -> Result<()> {
         let info = self.session.info();
         let listener = info.link_events_listener().callback(|event| {
@@ -130,14 +131,14 @@ impl Session {
         self.session.info().routers_zid().wait().next().is_some()
     }
 
-    pub(super) fn sender(&self) -> Sender {
-        Sender(self.session.downgrade())
+    pub(super) fn sender(&self) -> SessionSender {
+        SessionSender(self.session.downgrade())
     }
 
     /// Calls `receive`, which must not block, with everything that is sent to `key`.
     pub(super) fn receive(
         &self,
-        key: Key,
+        key: ZenohKey,
         receive: impl Fn(&[u8]) + Send + Sync + 'static,
     ) -> Result<()> {
         let subscriber = self.session.declare_subscriber(key);
@@ -145,16 +146,16 @@ impl Session {
         subscriber.background().wait().map_err(failed)
     }
 
-    /// Shows `key` to all who watch for it, as long as they can reach this session.
-    pub(super) fn announce(&mut self, key: Key) -> Result<()> {
+    /// Makes `key` visible to every session that watches for it and can reach this one.
+    pub(super) fn announce(&mut self, key: ZenohKey) -> Result<()> {
         self.token = Some(self.session.liveliness().declare_token(key).wait().map_err(failed)?);
         Ok(())
     }
 
-    /// Tells `changed` of each announced key that matches `pattern`, and whether it is still there.
+    /// Calls `changed` when a key that matches `pattern` is announced (true) or disappears (false).
     pub(super) fn watch(
         &self,
-        pattern: Key,
+        pattern: ZenohKey,
         changed: impl Fn(&str, bool) + Send + Sync + 'static,
     ) -> Result<()> {
         let liveliness = self.session.liveliness();
@@ -166,7 +167,7 @@ impl Session {
     }
 
     /// The announced keys that match `pattern` now. Only a client is sure to learn of them all.
-    pub(super) fn announced(&self, pattern: Key) -> Result<Vec<String>> {
+    pub(super) fn announced(&self, pattern: ZenohKey) -> Result<Vec<String>> {
         let replies = self.session.liveliness().get(pattern).timeout(HANDSHAKE).wait();
         let samples = replies.map_err(failed)?.into_iter().flat_map(|reply| reply.into_result());
         Ok(samples.map(|sample| sample.key_expr().to_string()).collect())
@@ -183,22 +184,22 @@ impl Drop for Session {
     }
 }
 
-impl Sender {
+impl SessionSender {
     /// Queues `bytes`. It waits only while the link's queue is full, for half a lease at most.
-    pub(super) fn send(&self, key: &Key, bytes: Vec<u8>) {
+    pub(super) fn send(&self, key: &ZenohKey, bytes: Vec<u8>) {
         let put = self.0.put(key, bytes).allowed_destination(Locality::Remote);
-        // Zenoh does not report every loss, so the receiver has to notice them all anyway.
+        // Errors are ignored: Zenoh does not report every loss, so the receiver must detect them.
         _ = put.congestion_control(CongestionControl::Block).wait();
     }
 }
 
-pub(super) fn key(text: String) -> Key {
-    Key::try_from(text).expect("our keys hold only words and hexadecimal digits")
+pub(super) fn key(text: String) -> ZenohKey {
+    ZenohKey::try_from(text).expect("our keys hold only words and hexadecimal digits")
 }
 
 fn config(
-    settings: &Settings,
-    mode: Mode,
+    settings: &NetworkConfig,
+    mode: ZenohMode,
     listen: &[Endpoint],
     connect: &[Endpoint],
     dictionary: &PipeReader,
@@ -209,9 +210,9 @@ fn config(
     let dictionary = user.as_ref().map(|_| format!("/proc/self/fd/{}", dictionary.as_raw_fd()));
     let (certificate, key) = settings.identity.clone().unzip();
     let config = json!({
-        "mode": if mode == Mode::Client { "client" } else { "peer" },
+        "mode": if mode == ZenohMode::Client { "client" } else { "peer" },
         "listen": { "endpoints": spell(listen) },
-        // One attempt whose failure counts: by default a peer with a wrong password opens happily.
+        // Try once and report failure: by default, a peer with a wrong password opens anyway.
         "connect": {
             "endpoints": spell(connect), "timeout_ms": 0, "exit_on_failure": true,
             "retry": { "period_init_ms": 100, "period_max_ms": 1000 },
@@ -219,7 +220,7 @@ fn config(
         "open": { "return_conditions": { "connect_scouted": false } },
         "scouting": {
             "multicast": { "enabled": false },
-            // Routers want to hear who is connected to whom, but we dial nobody on hearsay.
+            // Routers need gossip to learn the topology, but we never connect to what it names.
             "gossip": { "target": ["router"], "autoconnect": [] },
         },
         "transport": {
@@ -250,17 +251,17 @@ fn config(
     });
     // The parser's own message would quote the password.
     zenoh::Config::from_json5(&config.to_string())
-        .map_err(|_| Error::new(ErrorKind::Config, "Zenoh does not accept these endpoints"))
+        .map_err(|_| Error::config("Zenoh does not accept these endpoints"))
 }
 
-/// Keeps other users from a socket file, and our children from holding its lock.
+/// Denies other users access to a socket file, and keeps child processes from inheriting its lock.
 fn make_private(Endpoint { address, .. }: &Endpoint) -> io::Result<()> {
     sys::foreign::keep_from_children(Path::new(&format!("{address}.lock")));
     fs::set_permissions(address, fs::Permissions::from_mode(0o600))
 }
 
 /// Zenoh reads the passwords that it accepts from a file. A pipe keeps them off the disk.
-fn dictionary(settings: &Settings) -> io::Result<PipeReader> {
+fn dictionary(settings: &NetworkConfig) -> io::Result<PipeReader> {
     let (reader, mut writer) = io::pipe()?;
     if let Some((user, secret)) = &settings.password {
         writeln!(writer, "{user}:{secret}")?;
@@ -269,7 +270,7 @@ fn dictionary(settings: &Settings) -> io::Result<PipeReader> {
 }
 
 fn failed(error: impl ToString) -> Error {
-    Error::new(ErrorKind::Unreachable, format!("cannot join the network: {}", tidy(&error)))
+    Error::new(ErrorKind::Unreachable, format!("cannot join the network: {}", strip_paths(&error)))
 }
 
 fn refused(endpoints: &[Endpoint], why: &str) -> Error {
@@ -292,7 +293,7 @@ fn list(endpoints: &[Endpoint]) -> String {
 }
 
 /// Zenoh's message without its references to source files, which read ` at /path/file.rs:12.`.
-fn tidy(error: &impl ToString) -> String {
+fn strip_paths(error: &impl ToString) -> String {
     let mut text = error.to_string();
     while let Some((start, line)) =
         text.find(".rs:").and_then(|file| Some((text[..file].rfind(" at ")?, file + 4)))

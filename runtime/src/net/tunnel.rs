@@ -1,8 +1,7 @@
 //! The caller's link to a worker on a host.
 
-use super::check_portable;
 use super::circuit::{Circuit, URGENT, lane};
-use super::parcel::Parcel;
+use super::parcel::{Parcel, check_portable};
 use super::protocol::{Command, RemoteOrder, Start};
 use crate::launch::{LaunchConfig, Link, LinkEvent, Order};
 use crate::monitor::Watch;
@@ -19,25 +18,25 @@ pub(super) struct Tunnel {
     circuit: Arc<Circuit>,
     id: u64,
     mailbox: Arc<Mailbox>,
-    /// The host's limit.
+    /// The host's limit on the size of a request.
     max_message: usize,
     /// The weight of each request that has no answer yet, and their sum.
     requests: VecDeque<usize>,
     weight: usize,
     sink: Option<Arc<dyn Sink>>,
-    is_held: bool,
+    is_paused: bool,
     has_exited: bool,
 }
 
-/// What has come from the host, and who is to be woken for it.
+/// Holds what the host has sent about one worker, and wakes the caller or the monitor for it.
 pub(super) struct Mailbox {
-    items: Mutex<VecDeque<Item>>,
+    items: Mutex<VecDeque<Inbound>>,
     events: Mutex<VecDeque<LinkEvent>>,
     signal: Arc<ReplySignal>,
     watch: Watch,
 }
 
-pub(super) enum Item {
+pub(super) enum Inbound {
     Frame(Frame),
     Lines(OutputStream, Packet),
 }
@@ -47,15 +46,15 @@ impl Mailbox {
         Self { items: Mutex::default(), events: Mutex::default(), signal: Arc::default(), watch }
     }
 
-    pub(super) fn post(&self, item: Item) {
-        let is_answer = matches!(&item, Item::Frame(frame) if frame.kind.ends_call());
+    pub(super) fn push(&self, item: Inbound) {
+        let is_answer = matches!(&item, Inbound::Frame(frame) if frame.kind.ends_call());
         lock(&self.items).push_back(item);
         if self.signal.notify() || !is_answer {
             self.watch.fire();
         }
     }
 
-    pub(super) fn tell(&self, event: LinkEvent) {
+    pub(super) fn push_event(&self, event: LinkEvent) {
         lock(&self.events).push_back(event);
         self.watch.fire();
     }
@@ -80,18 +79,9 @@ impl Tunnel {
             logs: config.settings.logs,
         };
         circuit.send(URGENT, Parcel::bare(&Command::Start(id, start)));
-        let (requests, sink) = (VecDeque::new(), config.sink.clone());
-        Self {
-            circuit,
-            id,
-            mailbox,
-            max_message,
-            requests,
-            weight: 0,
-            sink,
-            is_held: false,
-            has_exited: false,
-        }
+        let (requests, weight, sink) = (VecDeque::new(), 0, config.sink.clone());
+        let (is_paused, has_exited) = (false, false);
+        Self { circuit, id, mailbox, max_message, requests, weight, sink, is_paused, has_exited }
     }
 
     fn command(&self, command: &Command) {
@@ -111,7 +101,7 @@ impl Tunnel {
 
 impl Link for Tunnel {
     fn send(&mut self, frame: &mut Frame) -> usize {
-        // The worker sends a failure back, so it is answered in its turn.
+        // Send a refused request as a failure. The worker echoes it, which keeps replies in order.
         let Frame { kind, method, packet } = match self.check(frame) {
             Ok(()) => std::mem::take(frame),
             Err(error) => Fault::from(error).with_may_have_run(false).to_frame(),
@@ -127,13 +117,13 @@ impl Link for Tunnel {
         let item = lock(&self.mailbox.items).pop_front();
         match item {
             None => Step::Idle,
-            Some(Item::Lines(stream, lines)) => {
-                self.sink
-                    .iter()
-                    .for_each(|it| it.print(stream, &String::from_utf8_lossy(&lines.bytes)));
+            Some(Inbound::Lines(stream, lines)) => {
+                if let Some(sink) = &self.sink {
+                    sink.print(stream, &String::from_utf8_lossy(&lines.bytes));
+                }
                 Step::Moved
             }
-            Some(Item::Frame(next)) => {
+            Some(Inbound::Frame(next)) => {
                 *frame = next;
                 if frame.kind.ends_call() {
                     self.weight -= self.requests.pop_front().unwrap_or(0);
@@ -143,7 +133,7 @@ impl Link for Tunnel {
         }
     }
 
-    /// All that is behind the running request waits somewhere, here or on the host.
+    /// Every request after the running one counts as unsent, whether it waits here or on the host.
     fn unsent(&self) -> usize {
         self.weight - self.requests.front().unwrap_or(&0)
     }
@@ -175,9 +165,10 @@ impl Link for Tunnel {
     }
 
     fn next_event(&mut self) -> Option<LinkEvent> {
-        if self.sink.as_ref().is_some_and(|sink| sink.is_full(self.mailbox.watch)) != self.is_held {
-            self.is_held = !self.is_held;
-            self.command(&Command::Hold(self.id, self.is_held));
+        let is_full = self.sink.as_ref().is_some_and(|sink| sink.is_full(self.mailbox.watch));
+        if is_full != self.is_paused {
+            self.is_paused = is_full;
+            self.command(&Command::Pause(self.id, self.is_paused));
         }
         let event = lock(&self.mailbox.events).pop_front();
         self.has_exited |= matches!(event, Some(LinkEvent::Exit(_)));

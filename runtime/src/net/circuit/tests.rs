@@ -1,31 +1,31 @@
-//! Two circuits, with the test as the network between them.
+//! Tests two circuits against each other, with the test carrying their datagrams.
 
 use super::*;
-use crate::net::parcel::tests::Dice;
+use crate::net::parcel::tests::TestRng;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-struct End {
+struct Side {
     circuit: Circuit,
     wire: Receiver<Vec<u8>>,
-    heard: (Sender<u8>, Receiver<u8>),
+    received: (Sender<u8>, Receiver<u8>),
 }
 
-impl Listener for Sender<u8> {
+impl CircuitHandler for Sender<u8> {
     fn receive(&mut self, parcel: Parcel) -> Result<(), String> {
-        self.send(parcel.open()?.0).map_err(|error| error.to_string())
+        self.send(parcel.decode()?.0).map_err(|error| error.to_string())
     }
 
     fn ended(self: Box<Self>, _: &Error) {}
 }
 
-impl End {
+impl Side {
     fn new() -> Self {
         let (sender, wire) = channel();
         let transmit = Box::new(move |datagram| sender.send(datagram).unwrap());
         let (lease, signal) = (*LEASES.end(), Arc::default());
         let config =
             CircuitConfig { from: 1, lease, limit: 8 << 20, window: WINDOW, transmit, signal };
-        Self { circuit: Circuit::new(7, 2, config, false), wire, heard: channel() }
+        Self { circuit: Circuit::new(7, 2, config, false), wire, received: channel() }
     }
 
     fn datagrams(&self) -> Vec<Vec<u8>> {
@@ -33,46 +33,46 @@ impl End {
         self.wire.try_iter().collect()
     }
 
-    fn hear<'a>(&self, datagrams: impl IntoIterator<Item = &'a Vec<u8>>) -> Vec<u8> {
+    fn receive<'a>(&self, datagrams: impl IntoIterator<Item = &'a Vec<u8>>) -> Vec<u8> {
         for (header, body) in datagrams.into_iter().filter_map(|it| Header::split(it)) {
-            self.circuit.receive(&header, body, || Box::new(self.heard.0.clone()));
+            self.circuit.receive(&header, body, || Box::new(self.received.0.clone()));
         }
-        self.heard.1.try_iter().collect()
+        self.received.1.try_iter().collect()
     }
 }
 
-/// A circuit whose party confirms nothing.
-pub(in crate::net) fn unheard() -> Arc<Circuit> {
-    let mut circuit = End::new().circuit;
+/// A circuit whose datagrams are dropped, so that nothing is ever acknowledged.
+pub(in crate::net) fn unacked_circuit() -> Arc<Circuit> {
+    let mut circuit = Side::new().circuit;
     circuit.config.transmit = Box::new(drop);
     Arc::new(circuit)
 }
 
 fn three_datagrams() -> Vec<Vec<u8>> {
-    let sender = End::new();
+    let sender = Side::new();
     (0..3u8).for_each(|n| sender.circuit.send(lane(0), Parcel::bare(&n)));
     sender.datagrams()
 }
 
 #[test]
-fn a_datagram_that_comes_twice_is_heard_once() {
+fn a_datagram_that_comes_twice_is_delivered_once() {
     let sent = three_datagrams();
-    assert_eq!(End::new().hear([0, 0, 1, 0, 2, 2].map(|n| &sent[n])), [0, 1, 2]);
+    assert_eq!(Side::new().receive([0, 0, 1, 0, 2, 2].map(|n| &sent[n])), [0, 1, 2]);
 }
 
 #[test]
 fn a_gap_ends_the_circuit_even_at_the_tail() {
     let sent = three_datagrams();
     for order in [[0, 2, 1], [0, 3, 1]] {
-        let receiver = End::new();
-        assert_eq!(receiver.hear(order.map(|n| &sent[n])), [0]);
+        let receiver = Side::new();
+        assert_eq!(receiver.receive(order.map(|n| &sent[n])), [0]);
         assert_eq!(receiver.circuit.end.get().unwrap().kind(), ErrorKind::Unreachable);
     }
 }
 
 #[test]
 fn a_large_parcel_keeps_to_the_window_and_is_overtaken() {
-    let (sender, receiver) = (End::new(), End::new());
+    let (sender, receiver) = (Side::new(), Side::new());
     sender.circuit.send(lane(0), parcel(1, 4 << 20));
     (1..=300).for_each(|worker| sender.circuit.send(lane(worker), Parcel::bare(&2u8)));
     sender.circuit.send(URGENT, Parcel::bare(&3u8));
@@ -81,43 +81,43 @@ fn a_large_parcel_keeps_to_the_window_and_is_overtaken() {
 
 #[test]
 fn more_lanes_than_take_turns_all_get_through() {
-    let (sender, receiver, large) = (End::new(), End::new(), parcel(1, PIECE));
-    (0..MOST_TURNS as u64 + 50).for_each(|it| sender.circuit.send(lane(it), large.clone()));
-    assert_eq!(deliver(&sender, &receiver).len(), MOST_TURNS + 50);
+    let (sender, receiver, large) = (Side::new(), Side::new(), parcel(1, MAX_PIECE));
+    (0..MAX_ACTIVE_LANES as u64 + 50).for_each(|it| sender.circuit.send(lane(it), large.clone()));
+    assert_eq!(deliver(&sender, &receiver).len(), MAX_ACTIVE_LANES + 50);
     assert!(sender.circuit.busy_lanes() == 0 && lock(&receiver.circuit.incoming).lanes.is_empty());
 }
 
 #[test]
-fn urgent_parcels_that_are_never_confirmed_end_the_circuit() {
-    let (circuit, report) = (unheard(), parcel(1, 1000));
-    (0..2 * CROWDED / 1000).for_each(|_| circuit.send(URGENT, report.clone()));
-    assert!(circuit.has_ended() && circuit.backlog() <= CROWDED + report.weight());
+fn urgent_parcels_that_are_never_acknowledged_end_the_circuit() {
+    let (circuit, urgent) = (unacked_circuit(), parcel(1, 1000));
+    (0..2 * LANE_LIMIT / 1000).for_each(|_| circuit.send(URGENT, urgent.clone()));
+    assert!(circuit.has_ended() && circuit.backlog() <= LANE_LIMIT + urgent.weight());
 }
 
 fn parcel(head: u8, size: usize) -> Arc<Parcel> {
     Arc::new(Parcel::new(&head, vec![0; size].into()))
 }
 
-/// Carries all that `sender` has queued, and gives what was heard.
-fn deliver(sender: &End, receiver: &End) -> Vec<u8> {
-    let mut heard = Vec::new();
+/// Carries all that `sender` has queued, and returns the heads that `receiver` got.
+fn deliver(sender: &Side, receiver: &Side) -> Vec<u8> {
+    let mut received = Vec::new();
     while sender.circuit.backlog() > 0 {
         let sent = sender.datagrams();
-        assert!((1..WINDOW + PIECE).contains(&sent.iter().map(Vec::len).sum()));
-        heard.extend(receiver.hear(&sent));
-        sender.hear(&receiver.datagrams());
+        assert!((1..WINDOW + MAX_PIECE).contains(&sent.iter().map(Vec::len).sum()));
+        received.extend(receiver.receive(&sent));
+        sender.receive(&receiver.datagrams());
     }
-    heard
+    received
 }
 
 #[test]
 fn mutated_datagrams_end_the_circuit_at_worst() {
-    let (mut dice, sent, mut ended) = (Dice::new(3), three_datagrams(), 0);
+    let (mut rng, sent, mut ended) = (TestRng::new(3), three_datagrams(), 0);
     for _ in 0..10_000 {
-        let (receiver, mut sent) = (End::new(), sent.clone());
-        let victim = dice.below(sent.len());
-        sent[victim] = dice.mutate(sent[victim].clone());
-        assert!(receiver.hear(&sent).len() >= victim.min(3));
+        let (receiver, mut sent) = (Side::new(), sent.clone());
+        let victim = rng.below(sent.len());
+        sent[victim] = rng.mutate(sent[victim].clone());
+        assert!(receiver.receive(&sent).len() >= victim.min(3));
         receiver.circuit.send(URGENT, Parcel::bare(&()));
         ended += usize::from(receiver.circuit.drive().is_none());
     }
