@@ -87,19 +87,19 @@ impl DerefMut for Guard<'_> {
 impl Drop for Guard<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.schedule_monitor();
-        if !self.slots.to_wake.is_empty() {
-            self.unlock_and_wake();
+        if !self.is_calm() {
+            self.rearm_and_wake();
         }
     }
 }
 
 impl Guard<'_> {
     #[inline(never)]
-    fn unlock_and_wake(&mut self) {
+    fn rearm_and_wake(&mut self) {
+        self.rearm();
         // Waking one caller allocates nothing: the vector keeps its room.
         let wakers = &mut self.slots.to_wake;
-        let (rest, first) = (wakers.split_off(1), wakers.pop());
+        let (rest, first) = (wakers.split_off(wakers.len().min(1)), wakers.pop());
         self.0 = None;
         for waker in first.into_iter().chain(rest) {
             // One waker's panic must not cost the others their wake-up.

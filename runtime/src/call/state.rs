@@ -173,7 +173,7 @@ impl State {
 
     /// Moves data both ways and hands out the answers. True if anything moved.
     pub(super) fn pump(&mut self) -> bool {
-        let steps = (0..PUMP_STEPS).take_while(|_| self.pump_once()).count();
+        let steps = self.pump_until(None);
         // Whoever pumps may not look again by themselves.
         if steps == PUMP_STEPS {
             self.context.watch.fire();
@@ -184,25 +184,25 @@ impl State {
     /// Pumps no further than to the outcome of `key`.
     #[inline]
     pub(super) fn pump_for(&mut self, key: Key) -> Step<()> {
-        for steps in 0..PUMP_STEPS {
-            if self.slots.get(key).is_some() {
-                return Step::Done(());
-            } else if !self.pump_once() {
-                return Step::moved_if(steps > 0);
-            }
-        }
-        Step::Moved
+        let moved = !self.slots.is_done(key) && self.pump_until(Some(key)) > 0;
+        if self.slots.is_done(key) { Step::Done(()) } else { Step::moved_if(moved) }
     }
 
-    #[inline]
-    fn pump_once(&mut self) -> bool {
-        match self.connection.as_mut().map_or(Step::Idle, |it| it.receive(&mut self.slots)) {
-            Step::Idle => return false,
-            Step::Moved => {}
-            Step::Done(Report::Answered) if self.lifecycle.is_steady() => {}
-            Step::Done(report) => self.step(Event::Report(report)),
+    /// Gives the number of steps that moved something.
+    fn pump_until(&mut self, key: Option<Key>) -> usize {
+        for steps in 0..PUMP_STEPS {
+            let Some(connection) = &mut self.connection else { return steps };
+            match connection.receive(&mut self.slots) {
+                Step::Idle => return steps,
+                Step::Moved => {}
+                Step::Done(Report::Answered) if self.lifecycle.is_steady() => {}
+                Step::Done(report) => self.step(Event::Report(report)),
+            }
+            if key.is_some_and(|key| self.slots.is_done(key)) {
+                return steps + 1;
+            }
         }
-        true
+        PUMP_STEPS
     }
 
     /// The monitor's round: reads what has come, and acts on what has happened or is overdue.
@@ -309,22 +309,18 @@ impl State {
         }
     }
 
-    /// Makes sure that the monitor will do whatever no caller is around to do. This runs each time
-    /// that the lock is released, so nothing else has to think of it.
+    /// True if [`Self::rearm`] has nothing to do and nobody is to be woken, as between plain calls.
     #[inline]
-    pub(super) fn schedule_monitor(&mut self) {
-        let is_covered = self.lifecycle.is_steady()
-            && !self.slots.needs_monitor()
-            && self.slots.unclaimed.is_empty()
+    pub(super) fn is_calm(&self) -> bool {
+        self.lifecycle.is_steady()
+            && self.slots.is_calm()
             && self.awaited.is_empty()
-            && self.connection.as_ref().is_some_and(|it| it.is_covered_by(&self.alarm));
-        if !is_covered {
-            self.rearm();
-        }
+            && self.connection.as_ref().is_some_and(|it| it.is_covered_by(&self.alarm))
     }
 
-    #[inline(never)]
-    fn rearm(&mut self) {
+    /// Makes sure that the monitor will do whatever no caller is around to do. This runs when the
+    /// lock is released, so nothing else has to think of it.
+    pub(super) fn rearm(&mut self) {
         // What a pump finds can add to what is wanted, and the worker can clear a bit at any time.
         let mut subscribed = 0;
         while let Some(connection) = &self.connection {

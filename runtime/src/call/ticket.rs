@@ -89,12 +89,12 @@ impl<C: Deref<Target = Core>> Ticket<C> {
 
     /// Whether the outcome has been read from the worker already.
     pub(crate) fn is_resolved(&self) -> bool {
-        self.core.lock().slots.get(self.key()).is_some()
+        self.core.lock().slots.is_done(self.key())
     }
 
     /// The outcome, if it is there and is a failure. It stays to be taken.
     pub(crate) fn failure(&self) -> Option<Incident> {
-        match self.find(|state, key| state.slots.get(key)?.as_ref().err().cloned()) {
+        match self.find(|state, key| state.slots.failure(key)) {
             Step::Done(failure) => failure,
             _ => None,
         }
@@ -145,7 +145,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         let needs_monitor = permit.is_none();
         let permit = permit.unwrap_or_else(WaitPermit::detached);
         let moved = state.pump();
-        if !moved && state.slots.get(key).is_none() {
+        if !moved && !state.slots.is_done(key) {
             state.slots.add_sleeper(key, Waiter { waker: permit.waker(), needs_monitor });
             drop(state);
             if also(permit.waker()) {

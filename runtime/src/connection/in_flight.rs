@@ -36,6 +36,9 @@ pub(crate) enum Purpose {
     Stop,
 }
 
+/// After a burst of more calls than this, their room is given back.
+const MOST_KEPT: usize = 4096;
+
 impl InFlight {
     pub(super) fn new() -> Self {
         Self { calls: VecDeque::new(), timed: 0, due: Deadline::Never, answered: 0 }
@@ -53,18 +56,19 @@ impl InFlight {
     /// Removes the first call, which has been answered.
     #[inline]
     pub(super) fn pop(&mut self) {
-        let call = self.calls.pop_front().expect("an answer has a call");
+        let had_limit = self.calls.pop_front().is_some_and(|call| call.limit.is_some());
         self.answered = self.answered.wrapping_add(1);
         if self.timed > 0 {
-            self.timed -= usize::from(call.limit.is_some());
+            self.timed -= usize::from(had_limit);
             self.start_clock();
         }
-        if self.calls.capacity() > 4096 && self.calls.is_empty() {
-            self.calls = VecDeque::new();
+        if self.calls.capacity() > MOST_KEPT && self.calls.is_empty() {
+            self.calls.shrink_to_fit();
         }
     }
 
     /// Gives the first call its whole limit, from now.
+    #[inline(never)]
     pub(super) fn start_clock(&mut self) {
         let limit = self.first().and_then(|call| call.limit);
         self.due = limit.map_or(Deadline::Never, Deadline::after);

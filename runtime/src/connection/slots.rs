@@ -27,21 +27,15 @@ pub(crate) type Key = usize;
 /// If a call has succeeded, its value is in a packet that is passed beside this.
 pub(crate) type Outcome = Result<(), Incident>;
 
+/// A free slot is like a new one, but for its packet's room.
 #[derive(Debug, Default)]
 struct Slot {
-    status: Status,
+    is_done: bool,
+    is_abandoned: bool,
+    failure: Option<Incident>,
+    waiter: Option<Waiter>,
     /// The reply, or the room for a later one.
     packet: Packet,
-}
-
-#[derive(Debug, Default)]
-enum Status {
-    /// A free slot is like this too.
-    #[default]
-    Open,
-    Awaited(Waiter),
-    Abandoned,
-    Done(Outcome),
 }
 
 /// Free slots keep their packets' room for small replies. Past this many, all are dropped.
@@ -76,20 +70,26 @@ impl Slots {
     pub(crate) fn reply(&mut self, key: Key, packet: &mut Packet) {
         let slot = &mut self.slots[key];
         mem::swap(&mut slot.packet, packet);
-        match slot.status {
-            Status::Open if self.sleepers.is_empty() => slot.status = Status::Done(Ok(())),
-            _ => self.resolve(key, Ok(())),
+        slot.is_done = true;
+        if slot.is_abandoned || slot.waiter.is_some() || !self.sleepers.is_empty() {
+            self.finish(key);
         }
     }
 
-    #[inline(never)]
     pub(crate) fn resolve(&mut self, key: Key, outcome: Outcome) {
-        let waiter = match mem::replace(&mut self.slots[key].status, Status::Done(outcome)) {
-            Status::Open => None,
-            Status::Awaited(waiter) => Some(waiter),
-            Status::Abandoned => self.abandon(key),
-            Status::Done(_) => unreachable!("a call resolves once"),
-        };
+        let slot = &mut self.slots[key];
+        assert!(!slot.is_done, "a call resolves once");
+        (slot.is_done, slot.failure) = (true, outcome.err());
+        self.finish(key);
+    }
+
+    /// Wakes those who wait for a slot that is done, or frees it if its caller has left.
+    #[inline(never)]
+    fn finish(&mut self, key: Key) {
+        let waiter = self.slots[key].waiter.take();
+        if mem::take(&mut self.slots[key].is_abandoned) {
+            self.abandon(key);
+        }
         let sleepers = self.sleepers.extract_if(.., |(awaited, _)| *awaited == key);
         for waiter in sleepers.map(|(_, sleeper)| sleeper).chain(waiter) {
             self.need_monitor -= usize::from(waiter.needs_monitor);
@@ -97,51 +97,61 @@ impl Slots {
         }
     }
 
-    /// The outcome, if it has come.
     #[inline]
-    pub(crate) fn get(&self, key: Key) -> Option<&Outcome> {
-        if let Status::Done(outcome) = &self.slots[key].status { Some(outcome) } else { None }
+    pub(crate) fn is_done(&self, key: Key) -> bool {
+        self.slots[key].is_done
+    }
+
+    pub(crate) fn failure(&self, key: Key) -> Option<Incident> {
+        self.slots[key].failure.clone()
     }
 
     /// Frees a slot whose outcome has come, and moves its value to `packet`.
     #[inline]
     pub(crate) fn take(&mut self, key: Key, packet: &mut Packet) -> Outcome {
         let slot = &mut self.slots[key];
-        let Status::Done(outcome) = mem::take(&mut slot.status) else { unreachable!("it is done") };
         packet.clear_to(SMALL_REPLY);
         mem::swap(&mut slot.packet, packet);
+        slot.is_done = false;
+        let outcome = slot.failure.take().map_or(Ok(()), Err);
         self.free.push(key);
-        if self.free.len() > MOST_FREE && self.free.len() == self.slots.len() {
-            (self.slots, self.free) = Default::default();
+        if self.free.len() > MOST_FREE {
+            self.shrink();
         }
         outcome
     }
 
+    #[cold]
+    fn shrink(&mut self) {
+        if self.free.len() == self.slots.len() {
+            (self.slots, self.free) = Default::default();
+        }
+    }
+
     /// Gives up on a slot. Gives its waiter, to be dropped outside the lock.
     pub(crate) fn abandon(&mut self, key: Key) -> Option<Waiter> {
-        if self.get(key).is_none() {
-            return self.replace(key, Status::Abandoned);
+        if self.is_done(key) {
+            let failure = self.take(key, &mut Packet::default()).err();
+            self.unclaimed.extend(failure);
+            return None;
         }
-        let failure = self.take(key, &mut Packet::default()).err();
-        self.unclaimed.extend(failure);
-        None
+        self.slots[key].is_abandoned = true;
+        self.replace_waiter(key, None)
     }
 
     /// Gives the waiter before, to be dropped outside the lock. If the outcome is there, the new
     /// one is woken at once.
     pub(crate) fn set_waiter(&mut self, key: Key, waiter: Waiter) -> Option<Waiter> {
-        if self.get(key).is_some() {
+        if self.is_done(key) {
             self.to_wake.push(waiter.waker);
             return None;
         }
         self.need_monitor += usize::from(waiter.needs_monitor);
-        self.replace(key, Status::Awaited(waiter))
+        self.replace_waiter(key, Some(waiter))
     }
 
-    fn replace(&mut self, key: Key, status: Status) -> Option<Waiter> {
-        let Status::Awaited(before) = mem::replace(&mut self.slots[key].status, status) else {
-            return None;
-        };
+    fn replace_waiter(&mut self, key: Key, waiter: Option<Waiter>) -> Option<Waiter> {
+        let before = mem::replace(&mut self.slots[key].waiter, waiter)?;
         self.need_monitor -= usize::from(before.needs_monitor);
         Some(before)
     }
@@ -154,6 +164,12 @@ impl Slots {
     pub(crate) fn remove_sleeper(&mut self, waker: &Waker) {
         let found = self.sleepers.extract_if(.., |(_, it)| it.waker.data() == waker.data());
         self.need_monitor -= found.filter(|(_, sleeper)| sleeper.needs_monitor).count();
+    }
+
+    /// True if there is nothing for the monitor, for `watch` or to wake.
+    #[inline]
+    pub(crate) fn is_calm(&self) -> bool {
+        self.need_monitor | self.to_wake.len() | self.unclaimed.len() == 0
     }
 
     /// False if every waiter reads the ring itself, so the monitor need not wake for replies.

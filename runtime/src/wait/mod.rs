@@ -44,7 +44,7 @@ pub(crate) trait Await: Wait {
 }
 
 /// A future gives way to other tasks after this many were ready in a row on its thread.
-const READY_STREAK: u8 = 64;
+const READY_STREAK: u8 = 128;
 
 thread_local! {
     /// How many futures have been ready in a row, and whether a whole streak came just before.
