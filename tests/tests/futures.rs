@@ -3,7 +3,7 @@
 use futures_lite::{StreamExt, future};
 use procworker::{Batch, ErrorKind, Fd, Supervisor, Task, worker};
 use procworker_tests::*;
-use std::io::PipeReader;
+use std::io::{PipeReader, PipeWriter};
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 use tokio::runtime::Builder;
@@ -31,6 +31,7 @@ impl Env {
         pass(gate.0);
         0
     }
+    pub fn release(&self, _gate: Fd<PipeWriter>) {}
     pub fn echo(&self, bytes: Vec<u8>) -> Vec<u8> {
         bytes
     }
@@ -157,4 +158,36 @@ fn a_waker_that_panics_holds_up_nobody_else() {
     let kill = async { signal(env.handle().pid().unwrap(), libc::SIGKILL) };
     let (behind, ()) = future::block_on(future::zip(env.send().step(), kill));
     assert_eq!(behind.unwrap_err().kind(), ErrorKind::Died);
+}
+
+#[test]
+fn a_loop_of_quick_calls_lets_other_tasks_run() {
+    let (env, runtime) =
+        (EnvProxy::new().spawn().unwrap(), Builder::new_current_thread().build().unwrap());
+    let steps = runtime.block_on(async {
+        let other = tokio::spawn(async {});
+        let mut steps = 0;
+        while !other.is_finished() && steps < 10_000 {
+            // The gate opens only after the step has been answered. With the reply in the ring,
+            // nothing but fairness can make the await give way.
+            let (step, (held, opener)) = (env.send().step(), gate());
+            let released = env.send().release(Fd(opener));
+            // This reads nothing from the worker, and the monitor writes what is left to send.
+            pass(held);
+            steps = step.await.unwrap();
+            released.detach();
+        }
+        steps
+    });
+    assert!(steps <= 130, "another task waited for {steps} calls");
+}
+
+#[test]
+fn a_reply_that_is_known_to_be_ready_is_always_there_at_the_first_poll() {
+    let env = EnvProxy::new().spawn().unwrap();
+    for expected in 1..1000 {
+        let step = env.send().step();
+        assert!(step.wait(PATIENCE));
+        assert_eq!(future::block_on(future::poll_once(step)).unwrap().unwrap(), expected);
+    }
 }

@@ -1,12 +1,12 @@
 //! The caller's side: specs, handles, pending replies, and the state that joins a worker's
 //! connection to its lifecycle.
 
+mod base;
 mod control;
 mod core;
 mod handle;
 mod options;
 mod pending;
-mod proxy;
 mod spec;
 mod state;
 #[cfg(test)]
@@ -16,9 +16,9 @@ mod unreported;
 mod worker;
 
 pub(crate) use self::core::Listener;
+pub use base::{Base, Declared, Fields};
 pub(crate) use control::{Control, WeakControl};
 pub use handle::Handle;
 pub use pending::Pending;
-pub use proxy::{Base, Mode, Proxy, View};
 pub use spec::Spec;
-pub use worker::{Declared, Fields, Worker};
+pub use worker::{Mode, Proxy, View, Worker};

@@ -50,8 +50,10 @@ pub struct Pending<T> {
 /// How a packet becomes the value. A plain call needs no allocation for it.
 enum Finish<T> {
     Plain(fn(Codec, &mut Packet) -> Result<T>),
-    Mapped(Box<dyn FnOnce(Codec, &mut Packet) -> Result<T> + Send + Sync>),
+    Mapped(Box<Decode<T>>),
 }
+
+type Decode<T> = dyn FnOnce(Codec, &mut Packet) -> Result<T> + Send + Sync;
 
 impl<T: Message> Pending<T> {
     /// For a ticket whose packet holds a `T`.

@@ -1,12 +1,13 @@
-//! What `#[worker]` implements for a type, and the traits through which its two uses meet.
+//! What `#[worker]` implements for a type and for its proxy, and the modes in which a view calls.
 
 use super::handle::Handle;
 use super::pending::Pending;
-use super::proxy::{Base, Proxy};
 use crate::error::Result;
 use crate::serve::Incoming;
-use crate::wire::{Codec, Method};
-use std::ops::Deref;
+use crate::wire::{Codec, Message, Method};
+use serde::Serialize;
+use std::fmt;
+use std::time::Duration;
 
 /// A type that can run as a worker: `Env` or `dyn Sim`.
 ///
@@ -45,7 +46,7 @@ pub trait Worker: 'static {
     /// The generated enum with a variant for each method's result, such as `EnvResponse`.
     type Response;
 
-    /// The methods and getters, called in the [`Mode`](super::Mode) `M`.
+    /// The methods and getters, called in the [`Mode`] `M`.
     #[doc(hidden)]
     type View<M>;
 
@@ -86,31 +87,99 @@ impl<W: Worker + ?Sized> Handle<W> {
     }
 }
 
-/// A struct or trait that has the attribute, which its impl cannot otherwise know.
-#[diagnostic::on_unimplemented(
-    message = "the struct `{Self}` needs `#[worker]` too",
-    label = "only this impl has the attribute",
-    note = "write `#[worker]` above the struct: that is what declares its proxy"
-)]
-pub trait Declared {
-    /// The type's bare name.
-    const NAME: &'static str;
+/// The three methods that every generated proxy has beside its worker's.
+///
+/// They can be called without this trait in scope. It is for generic code, and for a worker that
+/// has a method of the same name, which takes that name on the proxy.
+///
+/// ```
+/// use procworker::{Proxy, worker};
+///
+/// #[worker]
+/// struct Radio;
+///
+/// #[worker]
+/// impl Radio {
+///     pub fn new() -> Self { Self }
+///     pub fn send(&self, text: &str) -> usize { text.len() }
+/// }
+///
+/// let radio = RadioProxy::new().spawn()?;
+/// assert_eq!(radio.send("mayday")?, 6);
+/// assert_eq!(Proxy::send(&radio).send("over").recv()?, 4);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+pub trait Proxy: Clone + Send + Sync + fmt::Debug + 'static {
+    /// The type that this proxy calls.
+    type Worker: Worker<Proxy = Self> + ?Sized;
+
+    /// Controls the worker itself: its process, restarts and shutdown.
+    fn handle(&self) -> &Handle<Self::Worker>;
+
+    /// Has the proxy's methods and getters, but each returns a [`Pending`] instead of blocking.
+    #[must_use = "this sends nothing until a method is called on it"]
+    fn send(&self) -> View<Self::Worker, Sending<'_, Self::Worker>> {
+        Self::Worker::view(Sending(self.handle()))
+    }
+
+    /// A proxy for the same worker whose calls kill it if they run for longer than `limit`.
+    ///
+    /// This outranks `#[worker(timeout)]` and [`Spec::timeout`](crate::Spec::timeout).
+    #[must_use = "only calls through the returned proxy have the limit"]
+    fn with_timeout(&self, limit: Duration) -> Self {
+        Self::from_handle(self.handle().limited(limit))
+    }
+
+    #[doc(hidden)]
+    fn from_handle(handle: Handle<Self::Worker>) -> Self;
 }
 
-/// The half of `W`'s proxy that the struct's attribute writes: its storage and its getters.
-pub trait Fields<W: ?Sized>: Deref<Target = Base<W>> {
-    /// The getters, called in the mode `M`.
-    type View<M>;
+/// The generated type that has `W`'s methods and getters and calls them in the mode `M`.
+///
+/// `W::view(mode)` makes one.
+pub type View<W, M> = <W as Worker>::View<M>;
 
-    /// Builds the proxy.
-    fn wrap(base: Base<W>) -> Self;
+/// Where a view's calls go and what they return.
+pub trait Mode: Copy {
+    /// The type that is called.
+    type Worker: Worker + ?Sized;
+    /// What the caller gets from a method that returns `T`.
+    type Output<T>;
 
-    /// Builds the view.
-    fn view<M>(mode: M) -> Self::View<M>;
+    /// Makes one call. `args` is the tuple of its arguments.
+    fn call<A: Serialize + ?Sized, T: Message>(
+        self,
+        method: &'static Method,
+        args: &A,
+    ) -> Self::Output<T>;
+}
 
-    /// Replies with the field that `getter` stands for.
-    fn get(worker: &W, getter: u16, call: &mut Incoming<'_>) -> Result<()>;
+/// The mode of [`Proxy::send`].
+pub struct Sending<'a, W: ?Sized>(pub(super) &'a Handle<W>);
 
-    /// The getters of this build.
-    fn getters() -> Vec<&'static Method>;
+impl<W: Worker + ?Sized> Mode for Sending<'_, W> {
+    type Worker = W;
+    type Output<T> = Pending<T>;
+
+    fn call<A: Serialize + ?Sized, T: Message>(
+        self,
+        method: &'static Method,
+        args: &A,
+    ) -> Pending<T> {
+        self.0.send(method, args)
+    }
+}
+
+impl<W: ?Sized> Clone for Sending<'_, W> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<W: ?Sized> Copy for Sending<'_, W> {}
+
+impl<W: ?Sized> fmt::Debug for Sending<'_, W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Sending").field(self.0).finish()
+    }
 }

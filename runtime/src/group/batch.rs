@@ -127,17 +127,8 @@ pub fn recv_all<T>(calls: impl IntoIterator<Item = Pending<T>>) -> Result<Vec<T>
 impl<T> Batch<T> {
     /// An empty batch with no deadline.
     pub fn new() -> Self {
-        let (entries, listening) = (VecDeque::new(), (0, false));
-        Self {
-            entries,
-            first: 0,
-            open: 0,
-            limit: None,
-            ready: None,
-            listening,
-            cursor: 0,
-            packet: Packet::default(),
-        }
+        let (entries, limit, ready, listening, packet) = Default::default();
+        Self { entries, first: 0, open: 0, limit, ready, listening, cursor: 0, packet }
     }
 
     /// Adds a call, and gives its slot.
@@ -284,11 +275,8 @@ impl<T> Batch<T> {
     fn listen(&mut self, wanted: Wanted) -> Arc<ReadyList> {
         let (ready, wants_any) =
             (self.ready.get_or_insert_default().clone(), wanted == Wanted::Any);
-        let from = if self.listening.1 == wants_any {
-            self.listening.0.max(self.first)
-        } else {
-            self.first
-        };
+        let (told, was_for_any) = self.listening;
+        let from = if was_for_any == wants_any { told.max(self.first) } else { self.first };
         for (slot, entry) in (from..).zip(self.entries.range(from - self.first..)) {
             if let Some(entry) = entry {
                 entry.call.ticket.set_waker(ready.waker(slot), wants_any);

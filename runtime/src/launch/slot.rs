@@ -26,12 +26,14 @@ enum SlotState {
 }
 
 struct Launching {
-    outcome: Arc<Mutex<Option<Result<Box<dyn Link>>>>>,
+    outcome: Arc<Mutex<Option<Launched>>>,
     frames: Vec<Frame>,
     order: Option<Order>,
     watch: Watch,
     due: Deadline,
 }
+
+type Launched = Result<Box<dyn Link>>;
 
 /// Only a file system that hangs makes a launch take this long.
 const LONGEST_LAUNCH: Duration = Duration::from_secs(60);

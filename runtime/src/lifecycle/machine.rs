@@ -1,8 +1,7 @@
 //! The states of a worker, and the transitions between them.
 
 use super::events::{Action, AfterExit, Event, Milestone, Notice, StopRequest};
-use super::policy::Policy;
-use super::restart::Budget;
+use super::restart::{Budget, Policy};
 use crate::connection::{ExitOutcome, Report};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
@@ -30,7 +29,7 @@ pub(super) enum State {
     Running,
     Stopping(Box<Stopping>),
     /// It will be started again at this time.
-    Backoff(Deadline, Recovery),
+    Backoff(Deadline, Option<Recovery>),
     /// It was ended on request.
     Stopped(Incident),
     /// It crashed for good.
@@ -57,7 +56,8 @@ pub(super) struct Stopping {
     has_started: bool,
     recovery: Option<Recovery>,
     /// Once it has exited: the crash, and the pause before a restart if the policy grants one.
-    crash: Option<(Incident, Option<Duration>)>,
+    crash: Option<Incident>,
+    pause: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -104,7 +104,7 @@ impl Lifecycle {
             Event::Stop(request) => self.stop(request, out),
             Event::Restart(request) => {
                 self.budget = Budget::default();
-                self.recovery().map(Option::take);
+                self.state.take_recovery();
                 self.end_life(request, AfterExit::Restart, out);
             }
             Event::Follow(..) if self.why_over().is_some() => {}
@@ -129,7 +129,8 @@ impl Lifecycle {
 
     fn on_answered(&mut self, out: &mut Transition) {
         if let grace @ Some(_) = self.policy.single_call {
-            let cause = self.error(ErrorKind::Stopped, "it has finished").into();
+            let cause = Error::new(ErrorKind::Stopped, "it has finished");
+            let cause = cause.with_worker(self.name.clone()).into();
             self.stop(StopRequest { cause, grace, has_held_calls: false }, out);
         }
     }
@@ -149,15 +150,7 @@ impl Lifecycle {
     }
 
     fn launch(&mut self, out: &mut Transition) {
-        let recovery = match mem::replace(&mut self.state, State::Running) {
-            State::Backoff(_, recovery) => Some(recovery),
-            _ => None,
-        };
-        self.launch_with(recovery, out);
-    }
-
-    fn launch_with(&mut self, recovery: Option<Recovery>, out: &mut Transition) {
-        self.state = State::Starting(recovery);
+        self.state = State::Starting(self.state.take_recovery());
         out.actions.push(Action::Launch);
     }
 
@@ -166,11 +159,8 @@ impl Lifecycle {
         if request.grace.is_some() && request.has_held_calls {
             match &mut self.state {
                 State::Backoff(..) => self.launch(out),
-                State::Stopping(stopping)
-                    if matches!(stopping.request, Some((_, AfterExit::Restart))) =>
-                {
-                    stopping.deferred = Some(request);
-                    return;
+                State::Stopping(stopping) if stopping.then() == Some(AfterExit::Restart) => {
+                    return stopping.deferred = Some(request);
                 }
                 _ => {}
             }
@@ -179,12 +169,12 @@ impl Lifecycle {
     }
 
     fn follow_restart(&mut self, request: StopRequest, out: &mut Transition) {
-        out.actions.push(Action::LoseState(request.cause.clone()));
-        let recovery = Recovery { crash: request.cause.clone(), first_failed_start: None };
+        let crash = request.cause.clone();
+        out.actions.push(Action::LoseState(crash.clone()));
         if !matches!(self.state, State::Backoff(..)) {
             self.end_life(request, AfterExit::Restart, out);
         }
-        self.recovery().map(|present| present.get_or_insert(recovery));
+        self.state.recovery().map(|present| present.get_or_insert(Recovery::new(crash)));
     }
 
     /// The latest request says what follows, and the shortest grace holds.
@@ -195,10 +185,10 @@ impl Lifecycle {
                 out.actions.extend([Action::SendHeld, Action::SendStop]);
             }
             (State::Starting(_) | State::Running | State::Stopping(_), _) => {}
-            (_, AfterExit::Restart) => return self.launch_with(None, out),
+            (_, AfterExit::Restart) => return self.launch(out),
             (_, AfterExit::Stop) => {
                 out.reach_gone(Ok(()));
-                return self.end_for_good(request.cause, State::Stopped, out);
+                return self.state = State::Stopped(out.end(request.cause));
             }
         }
         if then == AfterExit::Stop {
@@ -221,30 +211,20 @@ impl Lifecycle {
 
     /// Decides whether the exit is a crash, and whether a restart follows that.
     fn on_exit(&mut self, error: Error, outcome: ExitOutcome, out: &mut Transition) {
-        let never_started = self.never_started();
-        let Stopping { stage, ref request, has_started, ref recovery, .. } = *self.stopping();
-        let grace = request.as_ref().map(|(request, _)| request.grace);
-        // A start that somebody asked for is theirs to try again.
-        let is_up_to_policy = request.is_none() && (has_started || recovery.is_some());
-        match (outcome, grace, stage) {
-            (ExitOutcome::Crashed, ..)
-            | (_, None, _)
-            | (ExitOutcome::Died, _, StopStage::Grace) => {}
-            (ExitOutcome::Finished(dropped), _, StopStage::Grace) => {
-                return self.finish_exit(dropped.map_err(Into::into), out);
-            }
-            (_, Some(None), _) => return self.finish_exit(Ok(()), out),
-            (_, Some(Some(grace)), _) => {
-                let cause = format!("it had not shut down after {grace:?}, and was forced to");
-                let forced = self.error(ErrorKind::Timeout, cause).with_state_lost();
-                return self.finish_exit(Err(forced.into()), out);
-            }
+        let error = if self.never_started() { error } else { error.with_state_lost() };
+        let name = self.name.clone();
+        let stopping = self.stopping();
+        if let Some(shutdown) = stopping.requested_end(outcome) {
+            return self.finish_exit(shutdown.map_err(|error| error.with_worker(name).into()), out);
         }
-        let crash = Incident::from(if never_started { error } else { error.with_state_lost() });
+        let (crash, has_started) = (Incident::from(error), stopping.has_started);
+        // A start that somebody asked for is theirs to try again.
+        let is_up_to_policy =
+            stopping.request.is_none() && (has_started || stopping.recovery.is_some());
         let pause = is_up_to_policy.then(|| self.grant_restart(has_started, out.now)).flatten();
         let stopping = self.stopping();
         (stopping.stage, stopping.due) = (StopStage::Exited, Deadline::Never);
-        stopping.crash = Some((crash.clone(), pause));
+        (stopping.crash, stopping.pause) = (Some(crash.clone()), pause);
         match pause {
             None if is_up_to_policy => out.actions.push(Action::Notify(Notice::GaveUp(crash))),
             Some(_) if has_started => out.actions.push(Action::Notify(Notice::Restarting(crash))),
@@ -267,8 +247,7 @@ impl Lifecycle {
         let State::Stopping(stopping) = mem::replace(&mut self.state, State::Running) else {
             unreachable!("an exit leads to `Stopping`")
         };
-        let Stopping { request, deferred, has_started, mut recovery, crash, .. } = *stopping;
-        let (crash, pause) = crash.map_or((None, None), |(crash, pause)| (Some(crash), pause));
+        let Stopping { request, deferred, has_started, mut recovery, crash, pause, .. } = *stopping;
         let cause = crash.as_ref().or(request.as_ref().map(|(request, _)| &request.cause));
         let cause = cause.expect("an exit is a crash unless it was requested").clone();
 
@@ -285,47 +264,30 @@ impl Lifecycle {
             (Some(crash), _) if !sends_again => out.actions.push(Action::KeepForWatch(crash)),
             _ => {}
         }
-        match (request, pause) {
-            (Some((request, AfterExit::Stop)), _) => {
-                self.end_for_good(request.cause, State::Stopped, out);
-            }
-            (Some(_), _) => {
-                self.launch_with(recovery, out);
+        match (request, pause, recovery) {
+            (Some((stop, AfterExit::Stop)), ..) => self.state = State::Stopped(out.end(stop.cause)),
+            (Some(_), _, recovery) => {
+                self.state = State::Starting(recovery);
+                out.actions.push(Action::Launch);
                 deferred.into_iter().for_each(|stop| self.end_life(stop, AfterExit::Stop, out));
             }
-            (None, Some(pause)) => {
+            (None, Some(pause), recovery) => {
                 if has_started && !sends_again {
                     out.actions.push(Action::LoseState(cause.clone()));
                 }
-                let recovery =
-                    recovery.unwrap_or(Recovery { crash: cause, first_failed_start: None });
+                let recovery = recovery.or(Some(Recovery::new(cause)));
                 self.state = State::Backoff(Deadline::counted_from(out.now, pause), recovery);
             }
-            (None, None) => {
-                let cause = match recovery {
-                    Some(recovery) => recovery.give_up(self.budget.failed_starts()),
-                    None if has_started && self.policy.restart.on_crash => {
-                        cause.reworded(|error| {
-                            let why = "it is past its restart limit; the last crash";
-                            error.clone().with_cause(format!("{why}: {}", error.cause()))
-                        })
-                    }
-                    None => cause,
-                };
-                self.end_for_good(cause, State::Dead, out);
+            (None, None, Some(recovery)) => {
+                self.state = State::Dead(out.end(recovery.give_up(self.budget.failed_starts())));
             }
+            (None, None, None) if has_started && self.policy.restart.on_crash => {
+                let last = cause.error.cause();
+                let why = format!("it is past its restart limit; the last crash: {last}");
+                self.state = State::Dead(out.end(cause.reworded(|error| error.with_cause(why))));
+            }
+            (None, None, None) => self.state = State::Dead(out.end(cause)),
         }
-    }
-
-    fn end_for_good(
-        &mut self,
-        cause: Incident,
-        state: fn(Incident) -> State,
-        out: &mut Transition,
-    ) {
-        out.refuse_held(&cause);
-        out.actions.push(Action::Reach(Milestone::Over, Ok(())));
-        self.state = state(cause);
     }
 
     /// Moves a life to [`State::Stopping`], unless it is there already.
@@ -337,25 +299,13 @@ impl Lifecycle {
                 request: None,
                 deferred: None,
                 has_started: self.is_running(),
-                recovery: self.recovery().and_then(Option::take),
+                recovery: self.state.take_recovery(),
                 crash: None,
+                pause: None,
             }));
         }
         let State::Stopping(stopping) = &mut self.state else { unreachable!() };
         stopping
-    }
-
-    /// The recovery of a life that is starting or stopping.
-    fn recovery(&mut self) -> Option<&mut Option<Recovery>> {
-        match &mut self.state {
-            State::Starting(recovery) => Some(recovery),
-            State::Stopping(stopping) => Some(&mut stopping.recovery),
-            _ => None,
-        }
-    }
-
-    fn error(&self, kind: ErrorKind, cause: impl Into<String>) -> Error {
-        Error::new(kind, cause).with_worker(self.name.clone())
     }
 }
 
@@ -424,7 +374,39 @@ impl Lifecycle {
     }
 }
 
+impl State {
+    fn recovery(&mut self) -> Option<&mut Option<Recovery>> {
+        match self {
+            Self::Starting(recovery) | Self::Backoff(_, recovery) => Some(recovery),
+            Self::Stopping(stopping) => Some(&mut stopping.recovery),
+            Self::Running | Self::Stopped(_) | Self::Dead(_) => None,
+        }
+    }
+
+    fn take_recovery(&mut self) -> Option<Recovery> {
+        self.recovery()?.take()
+    }
+}
+
 impl Stopping {
+    fn then(&self) -> Option<AfterExit> {
+        self.request.as_ref().map(|(_, then)| *then)
+    }
+
+    /// How the shutdown went, if the exit is the end that was asked for. Otherwise it is a crash.
+    fn requested_end(&self, outcome: ExitOutcome) -> Option<Result<(), Error>> {
+        let (request, _) = self.request.as_ref()?;
+        match (outcome, self.stage, request.grace) {
+            (ExitOutcome::Crashed, ..) | (ExitOutcome::Died, StopStage::Grace, _) => None,
+            (ExitOutcome::Finished(dropped), StopStage::Grace, _) => Some(dropped),
+            (_, _, None) => Some(Ok(())),
+            (_, _, Some(grace)) => {
+                let cause = format!("it had not shut down after {grace:?}, and was forced to");
+                Some(Err(Error::new(ErrorKind::Timeout, cause).with_state_lost()))
+            }
+        }
+    }
+
     /// Moves on to `stage`, unless the stop is past it.
     fn escalate(&mut self, stage: StopStage, out: &mut Transition) {
         let (order, time) = match stage {
@@ -440,6 +422,10 @@ impl Stopping {
 }
 
 impl Recovery {
+    fn new(crash: Incident) -> Self {
+        Self { crash, first_failed_start: None }
+    }
+
     /// The first crash, with why no restart mended it.
     fn give_up(self, failed_starts: u32) -> Incident {
         let Some(failure) = self.first_failed_start else { return self.crash };
@@ -459,6 +445,13 @@ impl Transition {
     fn refuse_held(&mut self, cause: &Incident) {
         let started = Action::Reach(Milestone::Started, Err(cause.clone()));
         self.actions.extend([Action::FailHeld(cause.clone()), started]);
+    }
+
+    /// Tells everyone that the worker has ended for good, and gives the `cause` back.
+    fn end(&mut self, cause: Incident) -> Incident {
+        self.refuse_held(&cause);
+        self.actions.push(Action::Reach(Milestone::Over, Ok(())));
+        cause
     }
 
     fn reach_gone(&mut self, shutdown: Result<(), Incident>) {

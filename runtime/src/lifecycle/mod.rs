@@ -12,13 +12,11 @@
 
 mod events;
 mod machine;
-mod policy;
 mod restart;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use events::{Action, AfterExit, Event, Milestone, Notice, StopRequest};
 pub(crate) use machine::{Admission, Lifecycle};
-pub(crate) use policy::Policy;
-pub(crate) use restart::Budget;
 pub use restart::Restart;
+pub(crate) use restart::{Budget, Policy};

@@ -75,9 +75,7 @@ impl Restart {
     pub const fn backoff(self, first: Duration, longest: Duration) -> Self {
         Self { first, longest, ..self }
     }
-}
 
-impl Restart {
     /// This policy if it restarts at all, and otherwise the default of those that do.
     pub(crate) fn or_on_crash(self) -> Self {
         if self.on_crash { self } else { Self::on_crash() }
@@ -88,6 +86,19 @@ impl Default for Restart {
     fn default() -> Self {
         Self::never()
     }
+}
+
+/// What the owner of a worker wants done after a crash.
+///
+/// A lone worker has its spec's `Restart` and nothing else. Groups and tasks set the rest.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Policy {
+    pub(crate) restart: Restart,
+    /// A crash is followed by a restart at once, and only failed starts count against the limit.
+    pub(crate) always_replace: bool,
+    /// The worker is there for one call, which reads no arguments. A restart sends that call again,
+    /// and its answer stops the worker with this grace.
+    pub(crate) single_call: Option<Duration>,
 }
 
 /// Counts the attempts to bring something back, against the limit of a [`Restart`].

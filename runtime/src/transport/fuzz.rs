@@ -1,8 +1,8 @@
 //! Plays a worker that writes any chunks and scribbles on its memory, against a real caller's end.
 
 use super::frames::{RingReceiver, SLACK};
-use super::region::Layout;
-use super::ring::{Direction, MAX_CHUNK, Ring, Tag, Writer};
+use super::region::{Layout, Ring};
+use super::ring::{Direction, MAX_CHUNK, Tag, Writer};
 use super::{CallerEnd, Region};
 use crate::sys::socket::{Socket, Wait};
 use crate::wait::Step;

@@ -1,16 +1,16 @@
 //! The layout of the memory that a caller shares with one worker.
 #![allow(unsafe_code)]
 
-use super::ring::Ring;
 use crate::sys::memory::{self, Mapping};
 use crate::wait::Signal;
 use crate::wire::Corruption;
+use std::cell::UnsafeCell;
 use std::io;
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 /// One side's view of the memory. The worker may overwrite any of it, so all of it is input.
 #[derive(Clone, Debug)]
@@ -29,6 +29,27 @@ pub(crate) struct Layout {
     pub(super) request_signal: Apart<Signal>,
     pub(super) room_signal: Apart<Signal>,
     pub(super) rings: [Ring; 2],
+}
+
+pub(super) const CELLS: usize = 256;
+pub(super) const INLINE: usize = 56;
+pub(super) const BULK: usize = 256 << 10;
+
+#[repr(C)]
+pub(super) struct Ring {
+    /// The writer's count of cells. Only an audit reads it.
+    pub(super) written: Apart<AtomicU32>,
+    /// The reader's position. The writer reads it only when it has run out of room.
+    pub(super) consumed: Apart<AtomicU64>,
+    pub(super) cells: [Cell; CELLS],
+    pub(super) bulk: UnsafeCell<[u8; BULK]>,
+}
+
+#[repr(C, align(64))]
+pub(super) struct Cell {
+    /// A stamp of four bytes, a length of one and a tag of three.
+    pub(super) header: AtomicU64,
+    pub(super) data: UnsafeCell<[u8; INLINE]>,
 }
 
 /// A value with a pair of cache lines to itself, since processors fetch them in pairs.

@@ -5,38 +5,15 @@
 //! larger chunk lies in the bulk area. Each side keeps its own position and checks what it reads.
 #![allow(unsafe_code)]
 
-use super::region::{Apart, Region};
+use super::region::{BULK, CELLS, Cell, INLINE, Region, Ring};
 use super::route::Route;
 use crate::wire::{Corruption, RawBytes};
-use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
-pub(super) const CELLS: usize = 256;
-pub(super) const INLINE: usize = 56;
-pub(super) const BULK: usize = 256 << 10;
 /// A fraction of the bulk area, so that one side copies in while the other copies out.
 pub(super) const MAX_CHUNK: usize = 32 << 10;
-
 /// In place of a length: the chunk is in the bulk area, and the cell holds its length.
 const IN_BULK: u8 = u8::MAX;
-
-#[repr(C)]
-pub(super) struct Ring {
-    /// The writer's count of cells. Only an audit reads it.
-    written: Apart<AtomicU32>,
-    /// The reader's [`Position`]. The writer reads it only when it has run out of room.
-    consumed: Apart<AtomicU64>,
-    cells: [Cell; CELLS],
-    bulk: UnsafeCell<[u8; BULK]>,
-}
-
-#[repr(C, align(64))]
-struct Cell {
-    /// A stamp of four bytes, a length of one and a [`Tag`] of three.
-    header: AtomicU64,
-    data: UnsafeCell<[u8; INLINE]>,
-}
 
 /// What a chunk is. The ring only carries it.
 pub(super) type Tag = (u8, u16);

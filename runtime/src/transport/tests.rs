@@ -2,8 +2,8 @@
 
 use super::Region;
 use super::frames::{DATA, HEADER, RingReceiver, RingSender};
-use super::region::Layout;
-use super::ring::{BULK, CELLS, Direction, INLINE, MAX_CHUNK, Reader, Tag, Writer};
+use super::region::{BULK, CELLS, INLINE, Layout};
+use super::ring::{Direction, MAX_CHUNK, Reader, Tag, Writer};
 use super::route::Route;
 use crate::sys::socket::Socket;
 use crate::wait::Step;

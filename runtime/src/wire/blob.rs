@@ -1,7 +1,7 @@
 //! A run of plain numbers in an allocation that can become their `Vec`.
 #![allow(unsafe_code)]
 
-use super::bulk::Number;
+use super::token::Number;
 use bytemuck::Pod;
 use std::alloc::{self, Layout};
 use std::marker::PhantomData;

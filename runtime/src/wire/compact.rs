@@ -8,9 +8,8 @@
 //! | named field | two bytes of its name's hash come first |
 //! | variant | four bytes of its name's hash follow the index |
 
-use super::bulk::Number;
 use super::error::{CodecError, Result};
-use super::token::Token;
+use super::token::{Number, Token};
 use serde::{Deserialize, Serialize};
 
 const KIND_BITS: u32 = 4;

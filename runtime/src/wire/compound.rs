@@ -1,10 +1,9 @@
 //! Writes the parts of a sequence, map, struct or variant, and corrects its head to their number.
 
-use super::bulk::Number;
 use super::depth::LEVEL;
 use super::encoder::Encoder;
 use super::error::{CodecError, Result};
-use super::token::Token;
+use super::token::{Number, Token};
 use super::{Codec, compact};
 use serde::ser::{self, Serialize};
 use std::ops::Range;

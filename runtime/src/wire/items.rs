@@ -1,12 +1,39 @@
 //! Hands a visitor the parts of a sequence, map, struct or variant, and checks that it took them all.
 
-use super::bulk::Number;
 use super::decoder::Decoder;
 use super::depth::LEVEL;
 use super::error::{CodecError, Result};
+use super::token::Number;
 use super::{Codec, compact};
 use serde::de::{self, Deserialize, DeserializeSeed, IntoDeserializer, Visitor};
 use std::slice::ChunksExact;
+
+impl<'de> Decoder<'de> {
+    #[inline]
+    pub(super) fn visit_tuple_struct<V: Visitor<'de>>(
+        &mut self,
+        name: &str,
+        len: usize,
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.take_count(len, name)?;
+        Fields::visit(self, name, len, None, visitor)
+    }
+
+    #[inline]
+    pub(super) fn visit_struct<V: Visitor<'de>>(
+        &mut self,
+        name: &str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        let len = self.take_map(&visitor)?;
+        match self.codec {
+            Codec::Compact => Fields::visit(self, name, len, Some(fields), visitor),
+            Codec::SelfDescribing => Items::visit(self, len, |items| visitor.visit_map(items)),
+        }
+    }
+}
 
 /// The items of a sequence, or the entries of a map.
 pub(super) struct Items<'a, 'de> {

@@ -8,6 +8,7 @@ mod compact;
 mod compound;
 mod decoder;
 mod depth;
+mod deserializer;
 mod embedded;
 mod encoder;
 mod error;
@@ -18,6 +19,7 @@ mod msgpack;
 mod packet;
 mod pieces;
 mod record;
+mod serializer;
 #[cfg(test)]
 mod tests;
 mod token;

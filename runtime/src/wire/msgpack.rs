@@ -2,9 +2,8 @@
 //!
 //! Structs are maps by field name. A variant is its name, or a map from its name to its content.
 
-use super::bulk::Number;
 use super::error::{CodecError, Result};
-use super::token::Token;
+use super::token::{Number, Token};
 use rmp::{Marker, encode};
 use std::io;
 

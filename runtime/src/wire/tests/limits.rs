@@ -18,7 +18,10 @@ fn the_size_limit_is_exact_and_named() {
         let sizes = format!("{size} bytes, and `max_message` is {}", size - 1);
         assert!(error.cause().contains(&sizes), "{error}");
         assert!(
-            encode_streaming(codec, &value, 9_999, &mut |_, _| panic!("past the limit")).is_err()
+            encode_streaming(&mut Packet::default(), codec, &value, 9_999, &mut |_, _| panic!(
+                "past the limit"
+            ))
+            .is_err()
         );
     }
 }

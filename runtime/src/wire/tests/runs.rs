@@ -50,7 +50,8 @@ fn streamed_blobs_are_lent_in_order() {
             lent.push(run.as_ptr());
             blobs.extend(Blob::copy_of(number, run));
         };
-        let mut packet = encode_streaming(codec, &value, usize::MAX, &mut sink).unwrap();
+        let mut packet = Packet::default();
+        encode_streaming(&mut packet, codec, &value, usize::MAX, &mut sink).unwrap();
         assert_eq!(lent, [value.0.as_ptr().cast(), value.2.as_ptr().cast()]);
         packet.extras_mut().blobs = blobs;
         assert_eq!(decode::<(_, _, _)>(codec, packet.clone()).ok().as_ref(), Some(&value));

@@ -1,0 +1,223 @@
+//! Serde's deserializer for both formats: what a visitor is shown of each kind of value.
+
+use super::decoder::Decoder;
+use super::depth::WRAPPER;
+use super::error::{CodecError, Result};
+use super::items::{Fields, Items, Numbers, Variant};
+use super::token::{Number, Token};
+use super::{Blob, Codec, bulk, compact};
+use serde::de::{self, Visitor};
+use std::mem;
+
+impl<'de> Decoder<'de> {
+    /// Shows the visitor the value that starts with `token`. A run of bytes, whether it was written
+    /// as a sequence or as a byte string, is shown as `bytes_as`.
+    fn visit<V: Visitor<'de>>(
+        &mut self,
+        token: Token<'de>,
+        bytes_as: Option<Number>,
+        visitor: V,
+    ) -> Result<V::Value> {
+        let shown = |number| match number {
+            Number::U8 | Number::Bytes => bytes_as.unwrap_or(number),
+            _ => number,
+        };
+        match token {
+            Token::Nil => visitor.visit_unit(),
+            Token::Some(_) => self.nested(WRAPPER, |decoder| visitor.visit_some(decoder)),
+            Token::Bool(value) => visitor.visit_bool(value),
+            Token::Unsigned(value) => visitor.visit_u64(value),
+            Token::Signed(value) => visitor.visit_i64(value),
+            Token::U128(value) => visitor.visit_u128(u128::from_be_bytes(value)),
+            Token::I128(value) => visitor.visit_i128(i128::from_be_bytes(value)),
+            Token::F32(value) => visitor.visit_f32(value),
+            Token::F64(value) => visitor.visit_f64(value),
+            Token::Seq(len) => Items::visit(self, len, |items| visitor.visit_seq(items)),
+            Token::Map(len) => Items::visit(self, len, |items| visitor.visit_map(items)),
+            Token::Run(number, run) => visit_run(shown(number), run, visitor),
+            Token::Blob => match self.blobs.split_off_first_mut().map(mem::take) {
+                Some(blob) if blob.missing() == 0 => {
+                    visit_blob(shown(blob.element()), blob, visitor)
+                }
+                _ => Err(CodecError::cut_short()),
+            },
+        }
+    }
+}
+
+#[inline]
+fn visit_run<'de, V: Visitor<'de>>(number: Number, run: &'de [u8], visitor: V) -> Result<V::Value> {
+    match number {
+        Number::Text => visitor.visit_borrowed_str(str::from_utf8(run).map_err(CodecError::new)?),
+        Number::Bytes => visitor.visit_borrowed_bytes(run),
+        _ if bulk::only_collects::<V>(number) => match Blob::copy_of(number as u8, run) {
+            Some(blob) => Ok(bulk::collect::<V>(number, blob)),
+            None => Err(CodecError::cut_short()),
+        },
+        _ => Numbers::visit(number, run, visitor),
+    }
+}
+
+fn visit_blob<'de, V: Visitor<'de>>(number: Number, blob: Blob, visitor: V) -> Result<V::Value> {
+    match number {
+        Number::Text => {
+            visitor.visit_string(String::from_utf8(blob.into_vec()).map_err(CodecError::new)?)
+        }
+        Number::Bytes => visitor.visit_byte_buf(blob.into_vec()),
+        _ if bulk::only_collects::<V>(number) => Ok(bulk::collect::<V>(number, blob)),
+        _ => Numbers::visit(number, blob.as_bytes(), visitor),
+    }
+}
+
+macro_rules! scalars {
+    ($($method:ident => $visit:ident,)*) => {$(
+        #[inline(always)]
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+            match self.codec {
+                Codec::Compact => visitor.$visit(compact::take(&mut self.rest)?),
+                Codec::SelfDescribing => self.deserialize_any(visitor),
+            }
+        }
+    )*};
+}
+
+macro_rules! with_heads {
+    ($($method:ident => $bytes_as:expr,)*) => {$(
+        #[inline]
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+            let token = self.take()?;
+            self.visit(token, $bytes_as, visitor)
+        }
+    )*};
+}
+
+impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
+    type Error = CodecError;
+
+    #[inline]
+    fn is_human_readable(&self) -> bool {
+        !self.is_compact()
+    }
+
+    #[inline(never)]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if self.is_compact() {
+            return Err(CodecError::needs_description(
+                "a type in it asks what comes next (as untagged and tagged enums, `flatten` and \
+                 `serde_json::Value` do)",
+            ));
+        }
+        let token = self.take()?;
+        self.visit(token, None, visitor)
+    }
+
+    serde::forward_to_deserialize_any!(identifier ignored_any);
+
+    scalars! {
+        deserialize_bool => visit_bool,
+        deserialize_u8 => visit_u8,
+        deserialize_u16 => visit_u16,
+        deserialize_u32 => visit_u32,
+        deserialize_u64 => visit_u64,
+        deserialize_u128 => visit_u128,
+        deserialize_i8 => visit_i8,
+        deserialize_i16 => visit_i16,
+        deserialize_i32 => visit_i32,
+        deserialize_i64 => visit_i64,
+        deserialize_i128 => visit_i128,
+        deserialize_f32 => visit_f32,
+        deserialize_f64 => visit_f64,
+    }
+
+    with_heads! {
+        deserialize_char => None,
+        deserialize_str => None,
+        deserialize_string => None,
+        deserialize_bytes => Some(Number::Bytes),
+        deserialize_byte_buf => Some(Number::Bytes),
+        deserialize_seq => Some(Number::U8),
+    }
+
+    #[inline]
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let is_some = match self.codec {
+            Codec::Compact => compact::take(&mut self.rest)?,
+            Codec::SelfDescribing => match self.take()? {
+                Token::Nil => false,
+                Token::Some(_) => true,
+                content => {
+                    self.ahead = Some(content);
+                    true
+                }
+            },
+        };
+        if is_some {
+            self.nested(WRAPPER, |decoder| visitor.visit_some(decoder))
+        } else {
+            visitor.visit_none()
+        }
+    }
+
+    #[inline]
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if self.is_compact() { visitor.visit_unit() } else { self.deserialize_any(visitor) }
+    }
+
+    #[inline]
+    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
+        self.deserialize_unit(visitor)
+    }
+
+    #[inline]
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
+        self.nested(WRAPPER, |decoder| visitor.visit_newtype_struct(decoder))
+    }
+
+    #[inline]
+    fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
+        match self.codec {
+            Codec::Compact => Fields::visit(self, "tuple", len, None, visitor),
+            Codec::SelfDescribing => self.deserialize_seq(visitor),
+        }
+    }
+
+    #[inline]
+    fn deserialize_tuple_struct<V: Visitor<'de>>(
+        self,
+        name: &str,
+        len: usize,
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.visit_tuple_struct(name, len, visitor)
+    }
+
+    #[inline]
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let len = self.take_map(&visitor)?;
+        Items::visit(self, len, |items| visitor.visit_map(items))
+    }
+
+    #[inline]
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        name: &str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.visit_struct(name, fields, visitor)
+    }
+
+    #[inline]
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        let (name, is_bare) = match self.codec {
+            Codec::Compact => (compact::take_variant(&mut self.rest, variants)?, false),
+            Codec::SelfDescribing => self.take_described_variant()?,
+        };
+        visitor.visit_enum(Variant { decoder: self, name, is_bare })
+    }
+}
