@@ -151,7 +151,10 @@ impl Monitor {
         let poller = Arc::new(Poller::new()?);
         let shared = poller.clone();
         thread::spawn("procworker", Role::Background, move || run(&shared))?;
-        Ok(self.poller.insert(poller).clone())
+        self.poller = Some(poller.clone());
+        // Alarms may have been asked for while there was no timer to set.
+        self.set_alarm();
+        Ok(poller)
     }
 
     fn set_alarm(&self) {

@@ -102,9 +102,9 @@ impl<T: Message> Task<T> {
 
     /// Runs the function again, once the task is over. The result is the wait for its process.
     pub(crate) fn rerun(&mut self) -> Pending<()> {
-        let started = self.handle.control().restart();
+        let started = self.handle.controller().restart();
         (self.outcome, self.over) =
-            (self.handle.send(&RUN, &()), self.handle.control().when_over());
+            (self.handle.controller().send_now(&RUN), self.handle.controller().when_over());
         started
     }
 }
@@ -128,7 +128,7 @@ impl<T> Task<T> {
     /// Whether it is still running, or is about to be restarted.
     #[must_use]
     pub fn is_alive(&self) -> bool {
-        !self.handle.control().is_over()
+        !self.handle.controller().is_over()
     }
 
     /// Its process, while one runs.
@@ -171,7 +171,7 @@ impl<T: Message> Spec<Task<T>> {
         let mut spec = self.clone();
         spec.options.policy.single_call = Some(spec.options.grace);
         let (handle, started) = spec.launch();
-        let (outcome, over) = (handle.send(&RUN, &()), handle.control().when_over());
+        let (outcome, over) = (handle.controller().send_now(&RUN), handle.controller().when_over());
         started.map(move |()| Task { outcome, over, handle })
     }
 }

@@ -1,4 +1,4 @@
-//! What a generated proxy is built on, and the traits through which the two uses of `#[worker]` meet.
+//! What a generated proxy is built on, and the traits that join a struct's attribute to its impl's.
 
 use super::handle::Handle;
 use super::worker::{Proxy, Sending, View, Worker};

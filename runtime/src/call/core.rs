@@ -1,9 +1,9 @@
 //! One worker's state behind its lock, shared by its handles, its tickets and the monitor.
 
 use super::options::{Args, Options};
-use super::state::{Awaited, Context, State};
+use super::state::{Awaited, State, WorkerInfo};
 use crate::connection::Key;
-use crate::lifecycle::{Event, Milestone, Notice};
+use crate::lifecycle::{LifecycleEvent, Milestone};
 use crate::monitor::{Watch, Watched};
 use crate::sync::lock;
 use std::ops::{Deref, DerefMut};
@@ -12,14 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 /// A worker, whatever its type.
 pub(crate) struct Core {
     state: Mutex<State>,
-    pub(super) context: Arc<Context>,
-    pub(super) listener: Mutex<Option<Arc<dyn Listener>>>,
-}
-
-/// Hears of a worker's crashes before any caller does.
-pub(crate) trait Listener: Send + Sync {
-    /// It runs on the monitor's thread with no lock held, and must not block.
-    fn on_notice(&self, notice: &Notice);
+    pub(super) info: Arc<WorkerInfo>,
 }
 
 /// The locked state. Releasing it schedules the monitor, and wakes whoever has got an outcome.
@@ -32,10 +25,10 @@ impl Core {
         let args = console.clone().and(args).and_then(|args| options.check_size(args));
         let (console, mut first) = (console.unwrap_or_default(), None);
         let core = Arc::new_cyclic(|core: &Weak<Self>| {
-            let context = Arc::new(Context { options, console, watch: Watch::new(core.clone()) });
-            let (mut state, launch) = State::new(context.clone(), args);
+            let info = Arc::new(WorkerInfo { options, console, watch: Watch::new(core.clone()) });
+            let (mut state, launch) = State::new(info.clone(), args);
             first = Some((launch, state.wait_for(Awaited::Milestone(Milestone::Started))));
-            Self { state: Mutex::new(state), context, listener: Mutex::default() }
+            Self { state: Mutex::new(state), info }
         });
         let (launch, started) = first.expect("it was just set");
         launch.into_iter().for_each(|launch| launch());
@@ -54,17 +47,17 @@ impl Watched for Core {
         let mut state = self.lock();
         state.check();
         let Some(notice) = state.notice.take() else { return };
+        let listener = state.listener.clone();
         // The listener locks other workers, and no thread may hold two such locks.
         drop(state);
-        let listener = lock(&self.listener).clone();
         listener.inspect(|listener| listener.on_notice(&notice));
-        self.lock().step(Event::Notified);
+        self.lock().step(LifecycleEvent::Notified);
     }
 }
 
 impl Drop for Core {
     fn drop(&mut self) {
-        self.context.watch.cancel();
+        self.info.watch.cancel();
     }
 }
 
@@ -87,7 +80,7 @@ impl DerefMut for Guard<'_> {
 impl Drop for Guard<'_> {
     #[inline]
     fn drop(&mut self) {
-        if !self.is_calm() {
+        if !self.is_armed() {
             self.rearm_and_wake();
         }
     }

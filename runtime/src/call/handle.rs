@@ -1,6 +1,6 @@
 //! Control over one worker, apart from its methods.
 
-use super::control::Control;
+use super::controller::Controller;
 use super::core::Core;
 use super::pending::Pending;
 use super::ticket::Ticket;
@@ -53,20 +53,20 @@ use std::time::Duration;
 /// # Ok::<(), procworker::Error>(())
 /// ```
 pub struct Handle<W: ?Sized> {
-    pub(super) control: Arc<Control>,
+    pub(super) controller: Arc<Controller>,
     /// The limit of `with_timeout`.
     limit: Option<Duration>,
     worker: PhantomData<fn(&W)>,
 }
 
 impl<W: ?Sized> Handle<W> {
-    pub(super) fn new(control: Control) -> Self {
-        Self { control: Arc::new(control), limit: None, worker: PhantomData }
+    pub(super) fn new(controller: Controller) -> Self {
+        Self { controller: Arc::new(controller), limit: None, worker: PhantomData }
     }
 
     #[inline]
-    pub(crate) fn control(&self) -> &Control {
-        &self.control
+    pub(crate) fn controller(&self) -> &Controller {
+        &self.controller
     }
 
     pub(crate) fn limited(&self, limit: Duration) -> Self {
@@ -75,27 +75,27 @@ impl<W: ?Sized> Handle<W> {
 
     /// Begins what dropping this handle will do, so that many can share one wait.
     pub(crate) fn begin_release(&self) {
-        if Arc::strong_count(&self.control) == 1 && !self.control.is_inherited() {
-            self.control.retire().detach();
+        if Arc::strong_count(&self.controller) == 1 && !self.controller.is_inherited() {
+            self.controller.retire().detach();
         }
     }
 
     /// The name that its errors and its output carry.
     #[must_use]
     pub fn name(&self) -> &str {
-        &self.control.options().launch.name
+        &self.controller.options().launch.name
     }
 
     /// Its process. `None` in a thread, on another host, or while no process runs.
     #[must_use]
     pub fn pid(&self) -> Option<u32> {
-        self.control.0.lock().connection.as_ref()?.pid()
+        self.controller.0.lock().connection.as_ref()?.pid()
     }
 
     /// Whether it is starting or running, as far as is known.
     #[must_use]
     pub fn is_alive(&self) -> bool {
-        self.control.0.lock().connection.is_some()
+        self.controller.0.lock().connection.is_some()
     }
 
     /// Tells of failures that no caller has heard of. It never blocks.
@@ -105,14 +105,14 @@ impl<W: ?Sized> Handle<W> {
     /// Up to 1,024 are kept. After those, for as long as the worker stays dead, what killed it.
     /// A kill or shutdown on request is no failure.
     pub fn watch(&self) -> Result<()> {
-        Control::watch([self.control()].into_iter())
+        Controller::watch([self.controller()].into_iter())
     }
 
     /// Kills it and the processes it started, and returns once it is gone.
     ///
     /// Its calls get `Stopped`, and no policy restarts it. A thread is abandoned instead.
     pub fn kill(&self) {
-        self.control.kill().wait(Duration::MAX);
+        self.controller.kill().wait(Duration::MAX);
     }
 
     /// Builds it anew from its spec, also after a death or a shutdown, and waits for that.
@@ -124,13 +124,13 @@ impl<W: ?Sized> Handle<W> {
     /// # Errors
     /// As [`Spec::spawn`](crate::Spec::spawn). The worker is then dead.
     pub fn restart(&self) -> Result<()> {
-        self.control.restart().recv()
+        self.controller.restart().recv()
     }
 
     /// How many times it has been restarted, on request or by a policy.
     #[must_use]
     pub fn restarts(&self) -> u32 {
-        self.control.0.lock().lifecycle.restarts()
+        self.controller.0.lock().lifecycle.restarts()
     }
 
     /// Lets its queued calls finish and its `Drop` run, and returns once it is gone.
@@ -146,7 +146,7 @@ impl<W: ?Sized> Handle<W> {
 
     /// Begins a [`shutdown`](Self::shutdown), without blocking.
     pub fn stop(&self, grace: Duration) -> Pending<()> {
-        self.control.stop(grace)
+        self.controller.stop(grace)
     }
 
     /// Where its main thread is now, with symbols.
@@ -158,7 +158,7 @@ impl<W: ?Sized> Handle<W> {
     /// `Timeout` if it is frozen or blocks the signal, `Config` in a thread, and otherwise why it
     /// is not running.
     pub fn stack_trace(&self) -> Result<String> {
-        self.control.request_stack().recv().map(Stack::render)
+        self.controller.request_stack().recv().map(Stack::render)
     }
 
     /// What it has printed so far, over all its restarts, if its [`Output`](crate::Output) collects.
@@ -166,7 +166,7 @@ impl<W: ?Sized> Handle<W> {
     /// The newest 8 MiB are kept. If there was more, the first line says how many were dropped.
     #[must_use]
     pub fn output(&self) -> Vec<Line> {
-        Console::lines(self.control.console())
+        Console::lines(self.controller.console())
     }
 
     #[inline]
@@ -176,7 +176,7 @@ impl<W: ?Sized> Handle<W> {
         args: &A,
     ) -> Pending<T> {
         Pending::decoding(self.submit(
-            self.control.0.clone(),
+            self.controller.0.clone(),
             &mut SpareFrame::take(),
             method,
             args,
@@ -190,7 +190,7 @@ impl<W: ?Sized> Handle<W> {
         args: &A,
     ) -> Result<T> {
         let frame = &mut *SpareFrame::take();
-        let mut ticket = self.submit(&*self.control.0, frame, method, args);
+        let mut ticket = self.submit(&*self.controller.0, frame, method, args);
         let outcome =
             ticket.take(&mut frame.packet, Deadline::Never).expect("there is no deadline");
         ticket.decode(outcome, |codec| wire::decode_from(codec, &mut frame.packet))
@@ -204,7 +204,7 @@ impl<W: ?Sized> Handle<W> {
         method: &'static Method,
         args: &A,
     ) -> Ticket<C> {
-        let options = self.control.options();
+        let options = self.controller.options();
         let Settings { codec, max_message, .. } = options.launch.settings;
         frame.method = method.id;
         let encoded = wire::encode_into(&mut frame.packet, codec, args, max_message);
@@ -215,7 +215,7 @@ impl<W: ?Sized> Handle<W> {
 
 impl<W: ?Sized> Clone for Handle<W> {
     fn clone(&self) -> Self {
-        Self { control: self.control.clone(), limit: self.limit, worker: PhantomData }
+        Self { controller: self.controller.clone(), limit: self.limit, worker: PhantomData }
     }
 }
 

@@ -2,7 +2,7 @@
 //! connection to its lifecycle.
 
 mod base;
-mod control;
+mod controller;
 mod core;
 mod handle;
 mod options;
@@ -15,10 +15,10 @@ mod ticket;
 mod unreported;
 mod worker;
 
-pub(crate) use self::core::Listener;
 pub use base::{Base, Declared, Fields};
-pub(crate) use control::{Control, WeakControl};
+pub(crate) use controller::{Controller, WeakController};
 pub use handle::Handle;
 pub use pending::Pending;
 pub use spec::Spec;
+pub(crate) use state::Listener;
 pub use worker::{Mode, Proxy, View, Worker};

@@ -1,6 +1,6 @@
 //! The recipe for a worker, with its options.
 
-use super::control::Control;
+use super::controller::Controller;
 use super::handle::Handle;
 use super::options::{Args, Options};
 use super::pending::Pending;
@@ -159,8 +159,8 @@ impl<W: ?Sized> Spec<W> {
 
     /// Gives the handle at once, beside the wait for the constructor.
     pub(crate) fn launch(&self) -> (Handle<W>, Pending<()>) {
-        let (control, started) = Control::start(self.options.clone(), self.args.clone());
-        (Handle::new(control), started)
+        let (controller, started) = Controller::start(self.options.clone(), self.args.clone());
+        (Handle::new(controller), started)
     }
 
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {

@@ -2,12 +2,14 @@
 
 use super::options::{Args, Options};
 use super::unreported::Unreported;
-use crate::connection::{Call, Connection, Key, Outcome, Purpose, Report, Slots};
+use crate::connection::{Call, Connection, ConnectionEvent, Key, Outcome, Purpose, Slots};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
-use crate::launch::LinkSlot;
-use crate::lifecycle::{Action, Admission, Event, Lifecycle, Milestone, Notice, StopRequest};
+use crate::launch::LazyLink;
+use crate::lifecycle::{
+    Action, Admission, Lifecycle, LifecycleEvent, Milestone, Notice, StopRequest,
+};
 use crate::monitor::Watch;
 use crate::output::Console;
 use crate::transport::{ANSWER, NEEDS_REQUESTS};
@@ -27,17 +29,24 @@ pub(super) struct State {
     /// The slots that wait for something other than an answer.
     awaited: Vec<(Awaited, Key)>,
     pub(super) unreported: Unreported,
+    pub(super) listener: Option<Arc<dyn Listener>>,
     /// What the monitor is to tell the listener, once it has released the lock.
     pub(super) notice: Option<Notice>,
     /// When the monitor has been asked to look next.
     alarm: Deadline,
     /// The constructor's arguments, for as long as another start may need them.
     args: Args,
-    context: Arc<Context>,
+    info: Arc<WorkerInfo>,
+}
+
+/// Hears of a worker's crashes before any caller does.
+pub(crate) trait Listener: Send + Sync {
+    /// It runs on the monitor's thread with no lock held, and must not block.
+    fn on_notice(&self, notice: &Notice);
 }
 
 /// What never changes about a worker, and so needs no lock.
-pub(super) struct Context {
+pub(super) struct WorkerInfo {
     pub(super) options: Options,
     pub(super) console: Option<Arc<Console>>,
     pub(super) watch: Watch,
@@ -67,8 +76,8 @@ const PUMP_EVERY: usize = 64;
 impl State {
     /// Also gives the first launch, which is to be run with no lock held, and followed by a
     /// [`Self::check`].
-    pub(super) fn new(context: Arc<Context>, args: Args) -> (Self, Option<impl FnOnce() + use<>>) {
-        let Options { launch, policy, .. } = &context.options;
+    pub(super) fn new(info: Arc<WorkerInfo>, args: Args) -> (Self, Option<impl FnOnce() + use<>>) {
+        let Options { launch, policy, .. } = &info.options;
         let mut state = Self {
             lifecycle: Lifecycle::new(launch.name.clone(), *policy),
             connection: None,
@@ -76,10 +85,11 @@ impl State {
             held: Held::default(),
             awaited: Vec::new(),
             unreported: Unreported::default(),
+            listener: None,
             notice: None,
             alarm: Deadline::Never,
             args,
-            context,
+            info,
         };
         let mut first = None;
         state.connect(|_, launch| first = Some(launch));
@@ -87,15 +97,15 @@ impl State {
     }
 
     /// Opens the connection of a new life. `run` gets its launch, unless that is bound to fail.
-    fn connect(&mut self, run: impl FnOnce(&mut LinkSlot, Box<dyn FnOnce() + Send>)) {
+    fn connect(&mut self, run: impl FnOnce(&mut LazyLink, Box<dyn FnOnce() + Send>)) {
         static FROM_FN: Method = Method::named("from_fn");
-        let (args, context) = (self.args.clone(), self.context.clone());
-        let Context { options, console, watch } = &*context;
+        let (args, info) = (self.args.clone(), self.info.clone());
+        let WorkerInfo { options, console, watch } = &*info;
         if !options.restartable && !options.policy.restart.on_crash {
             self.forget_args();
         }
         let (mut link, launch) =
-            LinkSlot::new(options.launcher.clone(), options.launch.clone(), *watch);
+            LazyLink::new(options.launcher.clone(), options.launch.clone(), *watch);
         match &args {
             Ok(_) => run(&mut link, Box::new(launch)),
             Err(error) => link.fail(error.clone()),
@@ -131,16 +141,16 @@ impl State {
                     self.pump();
                 }
             }
-            _ => self.submit_in_trouble(call, frame),
+            _ => self.submit_slow(call, frame),
         }
         key
     }
 
     #[cold]
-    fn submit_in_trouble(&mut self, call: Call, frame: &mut Frame) {
+    fn submit_slow(&mut self, call: Call, frame: &mut Frame) {
         let refusal = match self.lifecycle.admission() {
             Admission::Refuse(cause) => Some(cause.clone()),
-            Admission::JoinCrash => return self.connection().send(call, frame),
+            Admission::FailWithCrash => return self.connection().send(call, frame),
             Admission::Send | Admission::Hold => self.unreported.take_lost_state(),
         };
         match refusal {
@@ -174,9 +184,9 @@ impl State {
     /// Moves data both ways and hands out the answers. True if anything moved.
     pub(super) fn pump(&mut self) -> bool {
         let steps = self.pump_until(None);
-        // Whoever pumps may not look again by themselves.
+        // More may be waiting, and this thread may never come back for it.
         if steps == PUMP_STEPS {
-            self.context.watch.fire();
+            self.info.watch.fire();
         }
         steps > 0
     }
@@ -195,8 +205,8 @@ impl State {
             match connection.receive(&mut self.slots) {
                 Step::Idle => return steps,
                 Step::Moved => {}
-                Step::Done(Report::Answered) if self.lifecycle.is_steady() => {}
-                Step::Done(report) => self.step(Event::Report(report)),
+                Step::Done(ConnectionEvent::Answered) if self.lifecycle.is_serving() => {}
+                Step::Done(report) => self.step(LifecycleEvent::Connection(report)),
             }
             if key.is_some_and(|key| self.slots.is_done(key)) {
                 return steps + 1;
@@ -211,16 +221,16 @@ impl State {
         let has_exited = self.connection.as_mut().is_some_and(|it| it.read_events(&mut self.slots));
         while self.pump() && has_exited {}
         if let Some(report) = self.connection.as_mut().and_then(|it| it.check(&mut self.slots)) {
-            self.step(Event::Report(report));
+            self.step(LifecycleEvent::Connection(report));
         }
-        self.step(Event::Tick);
+        self.step(LifecycleEvent::Tick);
         self.rearm();
     }
 
     /// Steps with the `event` that holds a request to end the present life.
     pub(super) fn end(
         &mut self,
-        event: impl FnOnce(StopRequest) -> Event,
+        event: impl FnOnce(StopRequest) -> LifecycleEvent,
         cause: Incident,
         grace: Option<Duration>,
     ) {
@@ -228,7 +238,7 @@ impl State {
     }
 
     #[inline(never)]
-    pub(super) fn step(&mut self, event: Event) {
+    pub(super) fn step(&mut self, event: LifecycleEvent) {
         for action in self.lifecycle.step(event, Instant::now()) {
             self.perform(action);
         }
@@ -237,7 +247,7 @@ impl State {
     fn perform(&mut self, action: Action) {
         static DROP: Method = Method::named("drop");
         match action {
-            Action::Launch => self.connect(LinkSlot::offload),
+            Action::Launch => self.connect(LazyLink::offload),
             Action::SendHeld => {
                 for (call, mut frame) in mem::take(&mut self.held).calls {
                     self.connection().send(call, &mut frame);
@@ -250,7 +260,7 @@ impl State {
             Action::Order(order) => self.connection().order(order),
             Action::Abandon => {
                 let report = self.connection().abandon();
-                self.step(Event::Report(report));
+                self.step(LifecycleEvent::Connection(report));
             }
             Action::Notify(notice) => self.notice = Some(notice),
             Action::FailSent(cause) => {
@@ -272,7 +282,7 @@ impl State {
             Action::KeepForWatch(crash) => self.keep_for_watch(Some(crash)),
             Action::LoseState(crash) => self.unreported.lose_state(crash),
             Action::Reach(milestone, outcome) => {
-                if milestone == Milestone::Over && !self.context.options.restartable {
+                if milestone == Milestone::Over && !self.info.options.restartable {
                     self.forget_args();
                 }
                 self.announce(Awaited::Milestone(milestone), &outcome);
@@ -311,9 +321,9 @@ impl State {
 
     /// True if [`Self::rearm`] has nothing to do and nobody is to be woken, as between plain calls.
     #[inline]
-    pub(super) fn is_calm(&self) -> bool {
-        self.lifecycle.is_steady()
-            && self.slots.is_calm()
+    pub(super) fn is_armed(&self) -> bool {
+        self.lifecycle.is_serving()
+            && self.slots.has_nothing_pending()
             && self.awaited.is_empty()
             && self.connection.as_ref().is_some_and(|it| it.is_covered_by(&self.alarm))
     }
@@ -344,7 +354,7 @@ impl State {
         let due = due.min(self.lifecycle.due());
         if due < self.alarm {
             self.alarm = due;
-            self.context.watch.fire_at(due);
+            self.info.watch.fire_at(due);
         }
     }
 }

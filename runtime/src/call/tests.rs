@@ -37,7 +37,7 @@ impl Link for Fake {
         0
     }
     fn receive(&mut self, frame: &mut Frame) -> Step<()> {
-        lock(&self.0).frames.pop_front().map_or(Step::Idle, |next| Step::Done(*frame = next))
+        lock(&self.0).frames.pop_front().map_or(Step::Idle, Step::Done).map(|next| *frame = next)
     }
     fn unsent(&self) -> usize {
         0
@@ -84,7 +84,7 @@ impl Rig {
     /// Ends the worker, which had begun `taken` requests, its constructor's included.
     fn exit(&self, taken: Option<u32>) {
         lock(&self.1.0).exit = Some(Exit { fault: Fault::new(ErrorKind::Died, "boom"), taken });
-        self.0.control.0.context.watch.fire();
+        self.0.controller.0.info.watch.fire();
     }
 }
 
@@ -110,7 +110,7 @@ fn a_crash_delivers_what_was_answered_and_tells_the_rest_whether_they_ran() {
 fn an_answer_that_comes_after_an_overrun_is_not_delivered() {
     let rig = Rig::new();
     let late = rig.call(Duration::ZERO);
-    rig.0.control.0.lock().check();
+    rig.0.controller.0.lock().check();
     let behind = rig.call(Duration::MAX);
     rig.reply();
     rig.exit(None);
@@ -126,7 +126,7 @@ fn an_answer_to_no_call_kills_the_worker() {
     let rig = Rig::new();
     rig.reply();
     rig.exit(None);
-    rig.0.control().when_over().recv().unwrap();
+    rig.0.controller().when_over().recv().unwrap();
     assert_eq!(rig.0.watch().unwrap_err().kind(), ErrorKind::Protocol);
 }
 
@@ -157,7 +157,7 @@ fn a_slow_restart_holds_up_neither_its_own_handle_nor_another_workers_limit_or_r
 
     assert_eq!((restarting.pid(), restarting.is_alive()), (None, true));
     assert_eq!(hanging().spawn().unwrap().join().unwrap_err().kind(), ErrorKind::Timeout);
-    let killed = restarting.handle.control().kill();
+    let killed = restarting.handle.controller().kill();
     assert!(!killed.is_ready(), "the process that is being launched must go too");
     slow.0.wait();
     let error = restarting.join().unwrap_err();

@@ -59,12 +59,12 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     }
 
     pub(crate) fn worker(&self) -> &Arc<str> {
-        &self.core.context.options.launch.name
+        &self.core.info.options.launch.name
     }
 
     /// The worker's place among those that were started with it.
     pub(crate) fn worker_index(&self) -> usize {
-        self.core.context.options.index
+        self.core.info.options.index
     }
 
     pub(crate) fn method(&self) -> &'static str {
@@ -169,7 +169,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     /// Lets what the worker has printed and logged get out, before its caller hears what followed.
     #[inline]
     pub(crate) fn flush_output(&self, deadline: Deadline) {
-        if let Some(console) = &self.core.context.console {
+        if let Some(console) = &self.core.info.console {
             console.flush(deadline);
         }
     }
@@ -182,7 +182,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         decode: impl FnOnce(Codec) -> Result<T>,
     ) -> Result<T> {
         match outcome {
-            Ok(()) => decode(self.core.context.options.launch.settings.codec)
+            Ok(()) => decode(self.core.info.options.launch.settings.codec)
                 .map_err(|error| blame(&self.core, self.method, error).with_may_have_run(true)),
             Err(incident) => Err(self.report(&incident)),
         }
@@ -196,7 +196,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     }
 
     pub(crate) fn with_output(&self, error: Error) -> Error {
-        self.core.context.console.iter().fold(error, |error, console| console.annotate(error))
+        self.core.info.console.iter().fold(error, |error, console| console.annotate(error))
     }
 
     /// The failure for a caller who has stopped waiting.
@@ -236,7 +236,7 @@ fn refuse(core: &Core, method: &'static Method, error: Error) -> Key {
 /// Adds the worker and the method to an error that arose on this side.
 #[cold]
 pub(super) fn blame(core: &Core, method: &'static Method, error: Error) -> Error {
-    error.with_worker(core.context.options.launch.name.clone()).with_method(method.name)
+    error.with_worker(core.info.options.launch.name.clone()).with_method(method.name)
 }
 
 /// A wait that takes the outcome, and puts its value in the packet.

@@ -120,7 +120,7 @@ impl<T: Message> Director<T> {
             }
         };
         let running = self.members.iter().filter(|member| member.end.is_none());
-        running.for_each(|member| drop(member.task.handle.control().kill()));
+        running.for_each(|member| drop(member.task.handle.controller().kill()));
         // Members that ended by themselves may still be exiting, with a last line to print.
         self.members.iter().for_each(|member| _ = member.task.wait(Duration::MAX));
         result?;
@@ -300,7 +300,7 @@ impl<T: Message> Director<T> {
     fn timeout_error(&self, timeout: Duration) -> Error {
         // Request every stack before waiting for any, so that the waits overlap.
         let asked: Vec<_> =
-            self.running().map(|task| task.handle.control().request_stack()).collect();
+            self.running().map(|task| task.handle.controller().request_stack()).collect();
         let stack = |asked: Pending<Stack>| (asked.ticket.worker().clone(), asked.recv().ok());
         let stacks: Vec<_> = asked.into_iter().map(stack).collect();
         let names = stacks.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", ");

@@ -155,7 +155,7 @@ impl<T> Run<T> {
     /// [`Output`](crate::Output) collects.
     #[must_use]
     pub fn output(&self) -> Vec<Line> {
-        Console::lines(self.handles.iter().filter_map(|handle| handle.control().console()))
+        Console::lines(self.handles.iter().filter_map(|handle| handle.controller().console()))
     }
 
     /// Kills a member, and returns once it is gone. That is no failure, and no policy restarts it.
@@ -188,7 +188,7 @@ impl<T> Run<T> {
 impl<T> Drop for Run<T> {
     fn drop(&mut self) {
         let Some(director) = self.director.take() else { return };
-        if self.handles[0].control().is_inherited() {
+        if self.handles[0].controller().is_inherited() {
             // This process is a fork, in which the director's thread does not exist.
             return std::mem::forget(director);
         }

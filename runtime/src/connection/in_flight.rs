@@ -24,7 +24,7 @@ pub(crate) struct Call {
     pub(crate) purpose: Purpose,
     pub(crate) method: &'static Method,
     pub(crate) limit: Option<Duration>,
-    /// Whether some life of the worker may have begun it. This is known only once that life is over.
+    /// Whether some life of the worker may have begun it. It is set when that life is over.
     pub(crate) may_have_run: bool,
 }
 

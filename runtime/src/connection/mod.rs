@@ -1,13 +1,332 @@
 //! One life of one worker, as its caller sees it: the link, the calls in flight, and their waiters.
 //!
-//! Nothing here knows what follows a life. It tells what happens as a [`Report`].
+//! Nothing here knows what follows a life. It tells what happens as a [`ConnectionEvent`].
 
+mod event;
 mod in_flight;
-mod life;
-mod report;
 mod slots;
 
+pub(crate) use event::{ConnectionEvent, ExitOutcome};
 pub(crate) use in_flight::{Call, Purpose};
-pub(crate) use life::Connection;
-pub(crate) use report::{ExitOutcome, Report};
 pub(crate) use slots::{Key, Outcome, Slots, Waiter};
+
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind, Result};
+use crate::incident::Incident;
+use crate::launch::{Exit, LaunchConfig, LazyLink, LinkEvent, Order};
+use crate::output::Console;
+use crate::transport::ReplySignal;
+use crate::wait::Step;
+use crate::wire::{self, Codec, Fault, Frame, Kind, Packet};
+use in_flight::InFlight;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// One life of a worker. No method blocks.
+pub(crate) struct Connection {
+    link: LazyLink,
+    calls: InFlight,
+    /// The latest frame from the worker.
+    frame: Frame,
+    health: Health,
+    /// How many of the newest calls came after the crash or the exit, and so were never sent.
+    never_sent: usize,
+    /// An exit that is reported once the last answers have been read.
+    exit: Option<Exit>,
+    /// The answer to the request to stop.
+    stopped: Option<Result<()>>,
+    next_audit: Deadline,
+    /// The slots that wait for the worker's stack, and when they give up.
+    stack_requests: Vec<Key>,
+    stack_due: Deadline,
+    name: Arc<str>,
+    codec: Codec,
+    end_on_panic: bool,
+    console: Option<Arc<Console>>,
+}
+
+enum Health {
+    Sound,
+    /// It has been ordered to end. Its answers still count, but no limit runs.
+    Ending,
+    /// It overran or broke. That moment counts as its death, whatever it still gets done.
+    Crashed(Error),
+    Gone,
+}
+
+const AUDIT_EVERY: Duration = Duration::from_secs(1);
+const STACK_WAIT: Duration = Duration::from_secs(2);
+
+impl Connection {
+    pub(crate) fn new(
+        link: LazyLink,
+        config: &LaunchConfig,
+        console: Option<Arc<Console>>,
+    ) -> Self {
+        Self {
+            link,
+            calls: InFlight::new(),
+            frame: Frame::default(),
+            health: Health::Sound,
+            never_sent: 0,
+            exit: None,
+            stopped: None,
+            next_audit: Deadline::Never,
+            stack_requests: Vec::new(),
+            stack_due: Deadline::Never,
+            name: config.name.clone(),
+            codec: config.settings.codec,
+            end_on_panic: config.settings.end_on_panic,
+            console,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn send(&mut self, call: Call, frame: &mut Frame) {
+        match self.health {
+            Health::Sound | Health::Ending => self.link.send(frame),
+            Health::Crashed(_) | Health::Gone => self.never_sent += 1,
+        }
+        self.calls.push(call);
+    }
+
+    /// Moves some data each way. A method's answer goes to its slot.
+    #[inline]
+    pub(crate) fn receive(&mut self, slots: &mut Slots) -> Step<ConnectionEvent> {
+        match self.link.receive(&mut self.frame) {
+            Step::Done(()) => {}
+            Step::Moved => return Step::Moved,
+            Step::Idle => return Step::Idle,
+        }
+        match (self.frame.kind, self.calls.first(), &self.health) {
+            (Kind::Reply, Some(&Call { purpose: Purpose::Method(key), .. }), Health::Sound) => {
+                self.calls.pop();
+                slots.reply(key, &mut self.frame.packet);
+                Step::Done(ConnectionEvent::Answered)
+            }
+            _ => self.on_other_frame(slots).map_or(Step::Moved, Step::Done),
+        }
+    }
+
+    #[inline(never)]
+    fn on_other_frame(&mut self, slots: &mut Slots) -> Option<ConnectionEvent> {
+        let mut frame = std::mem::take(&mut self.frame);
+        if frame.kind == Kind::Log {
+            self.console.iter().for_each(|console| console.log(&frame.packet.bytes));
+            return None;
+        } else if matches!(self.health, Health::Crashed(_) | Health::Gone) {
+            return None;
+        }
+        let Some(&call) = self.calls.first().filter(|_| frame.kind.ends_call()) else {
+            let error = self.error(ErrorKind::Protocol, "it answered a call never made");
+            self.health = Health::Crashed(error);
+            return Some(ConnectionEvent::Broke);
+        };
+        let answer = match frame.kind {
+            Kind::Reply => Ok(()),
+            _ => Err(self
+                .named(Fault::from_bytes(&frame.packet.bytes))
+                .with_method(call.method.name)),
+        };
+        if let Some(error) = answer.as_ref().err().filter(|error| self.is_fatal(&call, error)) {
+            self.health = Health::Crashed(error.clone());
+            return Some(ConnectionEvent::Broke);
+        }
+        self.calls.pop();
+        match call.purpose {
+            Purpose::Construct => Some(ConnectionEvent::Started),
+            Purpose::Method(key) => {
+                match answer {
+                    Ok(()) => slots.reply(key, &mut frame.packet),
+                    Err(error) => slots.resolve(key, Err(error.into())),
+                }
+                Some(ConnectionEvent::Answered)
+            }
+            Purpose::Stop => {
+                self.stopped = Some(answer);
+                None
+            }
+        }
+    }
+
+    fn is_fatal(&self, call: &Call, error: &Error) -> bool {
+        match call.purpose {
+            Purpose::Construct => true,
+            Purpose::Method(_) => self.end_on_panic && error.kind() == ErrorKind::Panicked,
+            Purpose::Stop => false,
+        }
+    }
+
+    /// Takes in the link's events. True if the worker has exited: then [`Self::receive`] must be
+    /// called until it is idle, so that no complete answer is lost.
+    pub(crate) fn read_events(&mut self, slots: &mut Slots) -> bool {
+        if self.next_audit.has_passed() {
+            self.next_audit = Deadline::Never;
+            self.link.audit();
+        }
+        let was_launching = self.link.get().is_none();
+        while self.exit.is_none() && !matches!(self.health, Health::Gone) {
+            match self.link.next_event() {
+                Some(LinkEvent::Stack(stack)) => {
+                    let packet = wire::encode(self.codec, &stack, usize::MAX);
+                    self.answer_stack(slots, &packet.map_err(Into::into));
+                }
+                Some(LinkEvent::Exit(exit)) => self.exit = Some(exit),
+                None => break,
+            }
+        }
+        if was_launching {
+            self.calls.start_clock();
+        }
+        self.exit.is_some()
+    }
+
+    /// Reports an exit or an overrun. Call it after the answers that have come were received.
+    pub(crate) fn check(&mut self, slots: &mut Slots) -> Option<ConnectionEvent> {
+        if let Some(exit) = self.exit.take() {
+            return Some(self.classify_exit(exit));
+        }
+        if self.stack_due.has_passed() {
+            let cause = format!("it gave no stack within {STACK_WAIT:?}");
+            self.answer_stack(slots, &Err(self.error(ErrorKind::Timeout, cause).into()));
+        }
+        let call = self.calls.first().filter(|_| self.call_due().has_passed())?;
+        let cause = match (call.purpose, call.limit?) {
+            (Purpose::Construct, limit) => {
+                format!("it was not ready within its `start_timeout` of {limit:?}")
+            }
+            (_, limit) => format!("the call overran its limit of {limit:?}"),
+        };
+        let error = self.error(ErrorKind::Timeout, cause).with_method(call.method.name);
+        self.health = Health::Crashed(error);
+        Some(ConnectionEvent::Overran)
+    }
+
+    /// Gives up on a worker that outlives every order.
+    pub(crate) fn abandon(&mut self) -> ConnectionEvent {
+        let fault = Fault::new(ErrorKind::Died, "it is stuck in the kernel, and was left there");
+        self.classify_exit(Exit { fault, taken: None })
+    }
+
+    fn classify_exit(&mut self, Exit { fault, taken }: Exit) -> ConnectionEvent {
+        let is_clean = fault.signal.is_none() && fault.exit_code.is_none_or(|code| code == 0);
+        let (error, outcome) = match (std::mem::replace(&mut self.health, Health::Gone), fault) {
+            (Health::Crashed(error), Fault { stack: Some(stack), .. })
+                if error.kind() == ErrorKind::Timeout =>
+            {
+                (error.with_backtrace(|| stack.render()), ExitOutcome::Crashed)
+            }
+            (Health::Crashed(error), _) => (error, ExitOutcome::Crashed),
+            (_, fault) => {
+                let stopped = self.stopped.take().filter(|_| is_clean);
+                (self.named(fault), stopped.map_or(ExitOutcome::Died, ExitOutcome::Finished))
+            }
+        };
+        self.calls.mark_begun(taken, self.never_sent);
+        // Whatever ends a worker between its launch and its first answer is the constructor's.
+        let running = self.calls.first().filter(|call| match call.purpose {
+            Purpose::Construct => self.link.get().is_some(),
+            _ => call.may_have_run,
+        });
+        let error = running.iter().fold(error, |error, call| error.with_method(call.method.name));
+        ConnectionEvent::Exited(error.with_may_have_run(running.is_some()), outcome)
+    }
+
+    pub(crate) fn order(&mut self, order: Order) {
+        if let Health::Sound = self.health {
+            self.health = Health::Ending;
+        }
+        self.link.order(order);
+    }
+
+    /// Asks where the worker is. The slot `key` gets its stack.
+    pub(crate) fn request_stack(&mut self, key: Key, slots: &mut Slots) {
+        self.stack_requests.push(key);
+        match self.link.request_stack() {
+            Ok(()) => self.stack_due = self.stack_due.min(Deadline::after(STACK_WAIT)),
+            Err(error) => {
+                self.answer_stack(slots, &Err(error.with_worker(self.name.clone()).into()))
+            }
+        }
+    }
+
+    pub(crate) fn answer_stack(&mut self, slots: &mut Slots, stack: &Result<Packet, Incident>) {
+        self.stack_due = Deadline::Never;
+        for key in self.stack_requests.drain(..) {
+            match stack.clone() {
+                Ok(mut packet) => slots.reply(key, &mut packet),
+                Err(incident) => slots.resolve(key, Err(incident)),
+            }
+        }
+    }
+
+    /// Ends the connection, and gives the calls that it leaves unanswered.
+    pub(crate) fn close(self) -> VecDeque<Call> {
+        // A thread that sleeps on this signal would never hear the next life's.
+        self.signal().inspect(|signal| signal.interrupt());
+        self.calls.into_calls()
+    }
+
+    /// The earliest time at which [`Self::read_events`] or [`Self::check`] has something to do.
+    pub(crate) fn schedule(&mut self) -> Deadline {
+        if self.next_audit == Deadline::Never && self.calls.len() > 0 {
+            self.next_audit = Deadline::after(AUDIT_EVERY);
+        }
+        self.call_due().min(self.next_audit).min(self.stack_due)
+    }
+
+    /// True if the monitor need do no more than look in by `alarm`, as between plain calls.
+    #[inline]
+    pub(crate) fn is_covered_by(&self, alarm: &Deadline) -> bool {
+        self.next_audit != Deadline::Never
+            && self.unsent() == 0
+            && self.stack_requests.is_empty()
+            && (!self.calls.has_limits() || (!self.has_limit_behind() && *alarm < self.calls.due()))
+    }
+
+    fn call_due(&self) -> Deadline {
+        match self.health {
+            Health::Sound if self.link.get().is_some() => self.calls.due(),
+            _ => Deadline::Never,
+        }
+    }
+
+    /// Whether answers must be read even if nobody waits, so that a later call's clock starts.
+    #[inline]
+    pub(crate) fn has_limit_behind(&self) -> bool {
+        self.calls.has_limit_behind()
+    }
+
+    /// How many requests are unanswered.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.calls.len()
+    }
+
+    /// Whether it has no constructor or method left to run.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.calls.first().is_none_or(|call| call.purpose == Purpose::Stop)
+    }
+
+    #[inline]
+    pub(crate) fn unsent(&self) -> usize {
+        self.link.unsent()
+    }
+
+    pub(crate) fn signal(&self) -> Option<&Arc<ReplySignal>> {
+        self.link.signal()
+    }
+
+    pub(crate) fn pid(&self) -> Option<u32> {
+        self.link.get().filter(|_| !matches!(self.health, Health::Gone))?.pid()
+    }
+
+    fn error(&self, kind: ErrorKind, cause: impl Into<String>) -> Error {
+        Error::new(kind, cause).with_worker(self.name.clone())
+    }
+
+    fn named(&self, fault: Fault) -> Error {
+        Error::from(fault).with_worker(self.name.clone())
+    }
+}

@@ -27,7 +27,7 @@ pub(crate) type Key = usize;
 /// If a call has succeeded, its value is in a packet that is passed beside this.
 pub(crate) type Outcome = Result<(), Incident>;
 
-/// A free slot is like a new one, but for its packet's room.
+/// A slot that is freed goes back to the default, except that its packet keeps its capacity.
 #[derive(Debug, Default)]
 struct Slot {
     is_done: bool,
@@ -168,7 +168,7 @@ impl Slots {
 
     /// True if there is nothing for the monitor, for `watch` or to wake.
     #[inline]
-    pub(crate) fn is_calm(&self) -> bool {
+    pub(crate) fn has_nothing_pending(&self) -> bool {
         self.need_monitor | self.to_wake.len() | self.unclaimed.len() == 0
     }
 

@@ -1,9 +1,9 @@
 //! What a group does about crashes: the policy that it gives its workers, and its listener.
 
-use crate::call::{Control, Listener, WeakControl};
+use crate::call::{Controller, Listener, WeakController};
 use crate::lifecycle::{AfterExit, Notice, Policy, Restart};
-use crate::sync::lock;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicIsize, Ordering::SeqCst};
 
 /// What one worker's crash does to the rest of its [`Supervisor`](crate::Supervisor).
 ///
@@ -46,38 +46,46 @@ pub enum OnCrash {
 pub(super) struct GroupPolicy {
     pub(super) on_crash: OnCrash,
     /// How many `map`s are under way, each of which needs every worker replaced after a crash.
-    maps: Mutex<usize>,
+    maps: AtomicIsize,
 }
 
 /// Makes the other workers of a group follow the one at `index`.
 struct Linked {
-    group: Arc<[WeakControl]>,
+    group: Arc<[WeakController]>,
     index: usize,
 }
 
 impl GroupPolicy {
     /// Gives `workers`, which are the whole group, their policies and listeners.
-    pub(super) fn link<'a>(&self, workers: impl Iterator<Item = &'a Control> + Clone) {
-        let group: Arc<[_]> = workers.clone().map(Control::downgrade).collect();
+    pub(super) fn link<'a>(&self, workers: impl Iterator<Item = &'a Controller> + Clone) {
+        let group: Arc<[_]> = workers.clone().map(Controller::downgrade).collect();
         for (index, worker) in workers.enumerate() {
             let linked = || Arc::new(Linked { group: group.clone(), index }) as _;
-            worker.set_listener((self.on_crash != OnCrash::Isolate).then(linked));
-            worker.set_policy(self.policy_of(worker, false));
+            worker.supervise(|policy, listener| {
+                *policy = self.policy_of(worker);
+                *listener = (self.on_crash != OnCrash::Isolate).then(linked);
+            });
         }
     }
 
     /// Counts a `map` that begins, with `change` 1, or that ends, with -1.
-    pub(super) fn count_map<'a>(&self, change: isize, workers: impl Iterator<Item = &'a Control>) {
-        let mut maps = lock(&self.maps);
-        *maps = maps.saturating_add_signed(change);
-        workers.for_each(|worker| worker.set_policy(self.policy_of(worker, *maps > 0)));
+    pub(super) fn count_map<'a>(
+        &self,
+        change: isize,
+        workers: impl Iterator<Item = &'a Controller>,
+    ) {
+        self.maps.fetch_add(change, SeqCst);
+        // The count is read under each worker's lock, so the last to get there sets the latest.
+        workers.for_each(|worker| worker.supervise(|policy, _| *policy = self.policy_of(worker)));
     }
 
-    fn policy_of(&self, worker: &Control, is_mapping: bool) -> Policy {
+    fn policy_of(&self, worker: &Controller) -> Policy {
         let own = worker.options().policy;
         let restarting = Policy { restart: own.restart.or_on_crash(), ..own };
         match self.on_crash {
-            OnCrash::Isolate if is_mapping => Policy { always_replace: true, ..restarting },
+            OnCrash::Isolate if self.maps.load(SeqCst) > 0 => {
+                Policy { always_replace: true, ..restarting }
+            }
             OnCrash::Isolate => own,
             OnCrash::RestartAll => restarting,
             OnCrash::StopAll => Policy { restart: Restart::never(), ..own },

@@ -2,7 +2,7 @@
 
 use super::batch::Batch;
 use super::crashes::{GroupPolicy, OnCrash};
-use crate::call::{Control, Pending, Proxy};
+use crate::call::{Controller, Pending, Proxy};
 use crate::error::{Error, Result};
 use crate::lifecycle::{Budget, Restart};
 use std::collections::{BTreeMap, VecDeque};
@@ -54,9 +54,9 @@ where
     T: 'static,
 {
     pub(super) fn new(workers: &'a [P], policy: &'a GroupPolicy, items: I, call: F) -> Self {
-        policy.count_map(1, controls(workers));
+        policy.count_map(1, controllers(workers));
         if policy.on_crash == OnCrash::Isolate {
-            controls(workers).for_each(Control::revive);
+            controllers(workers).for_each(Controller::revive);
         }
         Self {
             workers,
@@ -103,14 +103,14 @@ where
     fn fill(&mut self, horizon: usize) {
         while let Some(&worker) = self.free.front() {
             let proxy = &self.workers[worker];
-            let control = proxy.handle().control();
+            let controller = proxy.handle().controller();
             // An item must not wait for a restart while another worker could take it.
-            let (call, job) = if control.is_running() {
+            let (call, job) = if controller.is_running() {
                 let Some(job) = self.next_job(horizon) else { return };
                 self.running += 1;
                 ((self.call)(proxy, job.item.clone()).map(Some), Some(job))
             } else {
-                (control.when_running().map(|()| None), None)
+                (controller.when_running().map(|()| None), None)
             };
             self.free.pop_front();
             self.busy.insert(self.batch.push(call), Assignment { worker, job });
@@ -135,7 +135,7 @@ where
             Err(error)
                 if never_ran(&error) && job.retries.spend(RETRIES, Instant::now()).is_some() =>
             {
-                self.workers[worker].handle().control().keep_for_watch(error);
+                self.workers[worker].handle().controller().keep_for_watch(error);
                 self.waiting.push_back(job);
                 None
             }
@@ -151,12 +151,12 @@ where
 
 impl<P: Proxy, I: Iterator, F, T> Drop for Dispatcher<'_, P, I, F, T> {
     fn drop(&mut self) {
-        self.policy.count_map(-1, controls(self.workers));
+        self.policy.count_map(-1, controllers(self.workers));
     }
 }
 
-fn controls<P: Proxy>(workers: &[P]) -> impl Iterator<Item = &Control> {
-    workers.iter().map(|worker| worker.handle().control())
+fn controllers<P: Proxy>(workers: &[P]) -> impl Iterator<Item = &Controller> {
+    workers.iter().map(|worker| worker.handle().controller())
 }
 
 /// A dispatcher's outcomes in input order.

@@ -9,14 +9,14 @@ use std::task::{Wake, Waker};
 
 #[derive(Default)]
 pub(super) struct ReadyList {
-    state: Mutex<State>,
+    state: Mutex<Finished>,
     /// The monitor is the timer of a batch that is awaited, which has no executor's to use.
     alarm: OnceLock<Watch>,
 }
 
 #[derive(Default)]
-struct State {
-    finished: VecDeque<usize>,
+struct Finished {
+    slots: VecDeque<usize>,
     reader: Option<Waker>,
 }
 
@@ -32,17 +32,17 @@ impl ReadyList {
     }
 
     pub(super) fn pop(&self) -> Option<usize> {
-        lock(&self.state).finished.pop_front()
+        lock(&self.state).slots.pop_front()
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        lock(&self.state).finished.is_empty()
+        lock(&self.state).slots.is_empty()
     }
 
     /// Has `reader` woken by the next slot. False, and nothing is set, if there is one already.
     pub(super) fn subscribe(&self, reader: Waker) -> bool {
         let mut state = lock(&self.state);
-        let empty = state.finished.is_empty();
+        let empty = state.slots.is_empty();
         let before = if empty { state.reader.replace(reader) } else { Some(reader) };
         // Dropping a waker runs the user's code.
         drop(state);
@@ -76,7 +76,7 @@ impl Drop for ReadyList {
 
 impl Wake for SlotWaker {
     fn wake(self: Arc<Self>) {
-        lock(&self.list.state).finished.push_back(self.slot);
+        lock(&self.list.state).slots.push_back(self.slot);
         self.list.on_event();
     }
 }

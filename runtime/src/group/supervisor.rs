@@ -4,7 +4,7 @@ use super::batch::Batch;
 use super::crashes::{GroupPolicy, OnCrash};
 use super::fan_out::{All, SendAll};
 use super::map::{Dispatcher, Ordered};
-use crate::call::{Control, Pending, Proxy, Spec, View, Worker};
+use crate::call::{Controller, Pending, Proxy, Spec, View, Worker};
 use crate::error::Result;
 use std::ops::Deref;
 use std::time::Duration;
@@ -60,7 +60,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         async move {
             let Err(error) = started.await else { return Ok(group) };
             // Waiting here keeps the drop from blocking.
-            group.each(Control::retire).await?;
+            group.each(Controller::retire).await?;
             Err(error)
         }
     }
@@ -89,7 +89,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     pub fn add(&mut self, spec: Spec<W>) -> Result<usize> {
         self.proxies.push(self.numbered(spec).spawn()?);
         if self.policy.on_crash != OnCrash::Isolate {
-            self.policy.link(self.controls());
+            self.policy.link(self.controllers());
         }
         Ok(self.len() - 1)
     }
@@ -98,7 +98,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     #[must_use = "this gives the supervisor back, and dropping it stops the workers"]
     pub fn on_crash(mut self, what: OnCrash) -> Self {
         self.policy.on_crash = what;
-        self.policy.link(self.controls());
+        self.policy.link(self.controllers());
         self
     }
 
@@ -187,7 +187,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     #[must_use]
     #[track_caller]
     pub fn least_busy(&self) -> &W::Proxy {
-        let least = self.iter().min_by_key(|proxy| proxy.handle().control().load());
+        let least = self.iter().min_by_key(|proxy| proxy.handle().controller().load());
         least.expect("the group has no workers; give it a spec")
     }
 
@@ -196,7 +196,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     /// # Errors
     /// A failure of any worker that nobody has heard of, or else why the first dead one is dead.
     pub fn watch(&self) -> Result<()> {
-        Control::watch(self.controls())
+        Controller::watch(self.controllers())
     }
 
     /// [Restarts](crate::Handle::restart) all workers side by side, also after a shutdown.
@@ -204,7 +204,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     /// # Errors
     /// The first failure to start, once all have been tried.
     pub fn restart(&self) -> Result<()> {
-        self.each(Control::restart).recv_each().into_iter().collect()
+        self.each(Controller::restart).recv_each().into_iter().collect()
     }
 
     /// [Shuts down](crate::Handle::shutdown) all workers side by side, with one grace for all.
@@ -220,12 +220,12 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         self.each(|worker| worker.stop(grace))
     }
 
-    fn each(&self, ask: impl Fn(&Control) -> Pending<()>) -> Batch<()> {
-        self.controls().map(ask).collect()
+    fn each(&self, ask: impl Fn(&Controller) -> Pending<()>) -> Batch<()> {
+        self.controllers().map(ask).collect()
     }
 
-    fn controls(&self) -> impl Iterator<Item = &Control> + Clone {
-        self.iter().map(|proxy| proxy.handle().control())
+    fn controllers(&self) -> impl Iterator<Item = &Controller> + Clone {
+        self.iter().map(|proxy| proxy.handle().controller())
     }
 }
 

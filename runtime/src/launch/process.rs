@@ -163,7 +163,7 @@ impl Link for Process {
     }
 
     fn receive(&mut self, frame: &mut Frame) -> Step<()> {
-        if self.pipes.as_ref().is_some_and(OutputPipes::is_holding) {
+        if self.pipes.as_ref().is_some_and(OutputPipes::is_paused) {
             return Step::Idle;
         }
         let step = self.end.receive(frame);
@@ -295,11 +295,5 @@ impl Process {
             None if crash.out_of_memory => format!("{name}, after it was refused memory"),
             _ => name,
         }
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.child.kill();
     }
 }

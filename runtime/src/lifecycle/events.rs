@@ -2,15 +2,15 @@
 //!
 //! A call is *sent* once a connection has it. While no worker is ready for it, it is *held*.
 
-use crate::connection::Report;
+use crate::connection::ConnectionEvent;
 use crate::incident::Incident;
 use crate::launch::Order;
 use std::time::Duration;
 
 #[derive(Debug)]
-pub(crate) enum Event {
+pub(crate) enum LifecycleEvent {
     /// From the present life's connection.
-    Report(Report),
+    Connection(ConnectionEvent),
     /// The user wants the worker ended.
     Stop(StopRequest),
     /// The user wants the worker replaced by a fresh one, with a fresh budget.
@@ -51,8 +51,8 @@ pub(crate) enum Action {
     Order(Order),
     /// Have the connection report an exit that it has not seen.
     Abandon,
-    /// Tell the listener, and then step with [`Event::Notified`]. No caller hears of the crash
-    /// before that, so whoever does finds that the listener has acted on it.
+    /// Tell the listener, and then step with [`LifecycleEvent::Notified`]. No caller hears of the
+    /// crash before that, so whoever does finds that the listener has acted on it.
     Notify(Notice),
     /// Close the connection, and fail the calls that it leaves.
     FailSent(Incident),

@@ -1,8 +1,8 @@
 //! The states of a worker, and the transitions between them.
 
-use super::events::{Action, AfterExit, Event, Milestone, Notice, StopRequest};
+use super::events::{Action, AfterExit, LifecycleEvent, Milestone, Notice, StopRequest};
 use super::restart::{Budget, Policy};
-use crate::connection::{ExitOutcome, Report};
+use crate::connection::{ConnectionEvent, ExitOutcome};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 /// One worker across its restarts.
 #[derive(Debug)]
 pub(crate) struct Lifecycle {
-    pub(super) state: State,
+    pub(super) phase: Phase,
     pub(crate) policy: Policy,
     budget: Budget,
     /// How many times a constructor has returned.
@@ -23,8 +23,8 @@ pub(crate) struct Lifecycle {
 }
 
 #[derive(Debug)]
-pub(super) enum State {
-    /// The constructor has not returned yet. Without a recovery, somebody asked for this start.
+pub(super) enum Phase {
+    /// The constructor has not returned yet. A start that the user asked for has no [`Recovery`].
     Starting(Option<Recovery>),
     Running,
     Stopping(Box<Stopping>),
@@ -77,7 +77,7 @@ pub(crate) enum Admission<'a> {
     Send,
     Hold,
     /// It goes to the connection only to fail with the crash that is under way.
-    JoinCrash,
+    FailWithCrash,
     Refuse(&'a Incident),
 }
 
@@ -88,30 +88,38 @@ struct Transition {
 }
 
 impl Lifecycle {
-    /// A worker whose first [`Action::Launch`] is taken as given.
+    /// It begins in [`Phase::Starting`], so its owner must launch the first life unasked.
     pub(crate) fn new(name: Arc<str>, policy: Policy) -> Self {
-        Self { state: State::Starting(None), policy, budget: Budget::default(), starts: 0, name }
+        Self { phase: Phase::Starting(None), policy, budget: Budget::default(), starts: 0, name }
     }
 
-    pub(crate) fn step(&mut self, event: Event, now: Instant) -> Vec<Action> {
+    pub(crate) fn step(&mut self, event: LifecycleEvent, now: Instant) -> Vec<Action> {
         let out = &mut Transition { now, actions: Vec::new() };
         match event {
-            Event::Report(Report::Started) => self.on_started(out),
-            Event::Report(Report::Answered) => self.on_answered(out),
-            Event::Report(Report::Overran) => self.stopping().escalate(StopStage::Tracing, out),
-            Event::Report(Report::Broke) => self.stopping().escalate(StopStage::Killing, out),
-            Event::Report(Report::Exited(error, outcome)) => self.on_exit(error, outcome, out),
-            Event::Stop(request) => self.stop(request, out),
-            Event::Restart(request) => {
+            LifecycleEvent::Connection(ConnectionEvent::Started) => self.on_started(out),
+            LifecycleEvent::Connection(ConnectionEvent::Answered) => self.on_answered(out),
+            LifecycleEvent::Connection(ConnectionEvent::Overran) => {
+                self.stopping().escalate(StopStage::Tracing, out)
+            }
+            LifecycleEvent::Connection(ConnectionEvent::Broke) => {
+                self.stopping().escalate(StopStage::Killing, out)
+            }
+            LifecycleEvent::Connection(ConnectionEvent::Exited(error, outcome)) => {
+                self.on_exit(error, outcome, out)
+            }
+            LifecycleEvent::Stop(request) => self.stop(request, out),
+            LifecycleEvent::Restart(request) => {
                 self.budget = Budget::default();
-                self.state.take_recovery();
+                self.phase.take_recovery();
                 self.end_life(request, AfterExit::Restart, out);
             }
-            Event::Follow(..) if self.why_over().is_some() => {}
-            Event::Follow(request, AfterExit::Stop) => self.stop(request, out),
-            Event::Follow(request, AfterExit::Restart) => self.follow_restart(request, out),
-            Event::Notified => self.finish_exit(Ok(()), out),
-            Event::Tick => self.on_tick(out),
+            LifecycleEvent::Follow(..) if self.why_over().is_some() => {}
+            LifecycleEvent::Follow(request, AfterExit::Stop) => self.stop(request, out),
+            LifecycleEvent::Follow(request, AfterExit::Restart) => {
+                self.follow_restart(request, out)
+            }
+            LifecycleEvent::Notified => self.finish_exit(Ok(()), out),
+            LifecycleEvent::Tick => self.on_tick(out),
         }
         mem::take(&mut out.actions)
     }
@@ -119,10 +127,10 @@ impl Lifecycle {
     fn on_started(&mut self, out: &mut Transition) {
         self.starts += 1;
         self.budget.start_succeeded();
-        if let State::Stopping(stopping) = &mut self.state {
+        if let Phase::Stopping(stopping) = &mut self.phase {
             (stopping.has_started, stopping.recovery) = (true, None);
         } else {
-            self.state = State::Running;
+            self.phase = Phase::Running;
             out.actions.extend([Action::SendHeld, Action::Reach(Milestone::Started, Ok(()))]);
         }
     }
@@ -139,8 +147,8 @@ impl Lifecycle {
         if self.due() > Deadline::At(out.now) {
             return;
         }
-        match &mut self.state {
-            State::Stopping(stopping) => match stopping.stage {
+        match &mut self.phase {
+            Phase::Stopping(stopping) => match stopping.stage {
                 StopStage::Grace => stopping.escalate(StopStage::Terminating, out),
                 StopStage::Killing => out.actions.push(Action::Abandon),
                 _ => stopping.escalate(StopStage::Killing, out),
@@ -150,16 +158,16 @@ impl Lifecycle {
     }
 
     fn launch(&mut self, out: &mut Transition) {
-        self.state = State::Starting(self.state.take_recovery());
+        self.phase = Phase::Starting(self.phase.take_recovery());
         out.actions.push(Action::Launch);
     }
 
     fn stop(&mut self, request: StopRequest, out: &mut Transition) {
         // Held calls are queued calls too, which a grace lets finish.
         if request.grace.is_some() && request.has_held_calls {
-            match &mut self.state {
-                State::Backoff(..) => self.launch(out),
-                State::Stopping(stopping) if stopping.then() == Some(AfterExit::Restart) => {
+            match &mut self.phase {
+                Phase::Backoff(..) => self.launch(out),
+                Phase::Stopping(stopping) if stopping.then() == Some(AfterExit::Restart) => {
                     return stopping.deferred = Some(request);
                 }
                 _ => {}
@@ -171,24 +179,24 @@ impl Lifecycle {
     fn follow_restart(&mut self, request: StopRequest, out: &mut Transition) {
         let crash = request.cause.clone();
         out.actions.push(Action::LoseState(crash.clone()));
-        if !matches!(self.state, State::Backoff(..)) {
+        if !matches!(self.phase, Phase::Backoff(..)) {
             self.end_life(request, AfterExit::Restart, out);
         }
-        self.state.recovery().map(|present| present.get_or_insert(Recovery::new(crash)));
+        self.phase.recovery().map(|present| present.get_or_insert(Recovery::new(crash)));
     }
 
     /// The latest request says what follows, and the shortest grace holds.
     fn end_life(&mut self, mut request: StopRequest, then: AfterExit, out: &mut Transition) {
-        match (&self.state, then) {
-            (State::Starting(_), AfterExit::Restart) => return,
-            (State::Starting(_) | State::Running, _) if request.grace.is_some() => {
+        match (&self.phase, then) {
+            (Phase::Starting(_), AfterExit::Restart) => return,
+            (Phase::Starting(_) | Phase::Running, _) if request.grace.is_some() => {
                 out.actions.extend([Action::SendHeld, Action::SendStop]);
             }
-            (State::Starting(_) | State::Running | State::Stopping(_), _) => {}
+            (Phase::Starting(_) | Phase::Running | Phase::Stopping(_), _) => {}
             (_, AfterExit::Restart) => return self.launch(out),
             (_, AfterExit::Stop) => {
                 out.reach_gone(Ok(()));
-                return self.state = State::Stopped(out.end(request.cause));
+                return self.phase = Phase::Stopped(out.end(request.cause));
             }
         }
         if then == AfterExit::Stop {
@@ -218,7 +226,7 @@ impl Lifecycle {
             return self.finish_exit(shutdown.map_err(|error| error.with_worker(name).into()), out);
         }
         let (crash, has_started) = (Incident::from(error), stopping.has_started);
-        // A start that somebody asked for is theirs to try again.
+        // No policy repeats a start that the user asked for.
         let is_up_to_policy =
             stopping.request.is_none() && (has_started || stopping.recovery.is_some());
         let pause = is_up_to_policy.then(|| self.grant_restart(has_started, out.now)).flatten();
@@ -244,7 +252,7 @@ impl Lifecycle {
     /// Tells everyone who waits on the life that has ended, and moves on to what follows. The
     /// outcome of a shutdown is the crash if there was one, and otherwise `shutdown`.
     fn finish_exit(&mut self, shutdown: Result<(), Incident>, out: &mut Transition) {
-        let State::Stopping(stopping) = mem::replace(&mut self.state, State::Running) else {
+        let Phase::Stopping(stopping) = mem::replace(&mut self.phase, Phase::Running) else {
             unreachable!("an exit leads to `Stopping`")
         };
         let Stopping { request, deferred, has_started, mut recovery, crash, pause, .. } = *stopping;
@@ -265,9 +273,9 @@ impl Lifecycle {
             _ => {}
         }
         match (request, pause, recovery) {
-            (Some((stop, AfterExit::Stop)), ..) => self.state = State::Stopped(out.end(stop.cause)),
+            (Some((stop, AfterExit::Stop)), ..) => self.phase = Phase::Stopped(out.end(stop.cause)),
             (Some(_), _, recovery) => {
-                self.state = State::Starting(recovery);
+                self.phase = Phase::Starting(recovery);
                 out.actions.push(Action::Launch);
                 deferred.into_iter().for_each(|stop| self.end_life(stop, AfterExit::Stop, out));
             }
@@ -276,35 +284,35 @@ impl Lifecycle {
                     out.actions.push(Action::LoseState(cause.clone()));
                 }
                 let recovery = recovery.or(Some(Recovery::new(cause)));
-                self.state = State::Backoff(Deadline::counted_from(out.now, pause), recovery);
+                self.phase = Phase::Backoff(Deadline::counted_from(out.now, pause), recovery);
             }
             (None, None, Some(recovery)) => {
-                self.state = State::Dead(out.end(recovery.give_up(self.budget.failed_starts())));
+                self.phase = Phase::Dead(out.end(recovery.give_up(self.budget.failed_starts())));
             }
             (None, None, None) if has_started && self.policy.restart.on_crash => {
                 let last = cause.error.cause();
                 let why = format!("it is past its restart limit; the last crash: {last}");
-                self.state = State::Dead(out.end(cause.reworded(|error| error.with_cause(why))));
+                self.phase = Phase::Dead(out.end(cause.reworded(|error| error.with_cause(why))));
             }
-            (None, None, None) => self.state = State::Dead(out.end(cause)),
+            (None, None, None) => self.phase = Phase::Dead(out.end(cause)),
         }
     }
 
-    /// Moves a life to [`State::Stopping`], unless it is there already.
+    /// Moves a life to [`Phase::Stopping`], unless it is there already.
     fn stopping(&mut self) -> &mut Stopping {
-        if !matches!(self.state, State::Stopping(_)) {
-            self.state = State::Stopping(Box::new(Stopping {
+        if !matches!(self.phase, Phase::Stopping(_)) {
+            self.phase = Phase::Stopping(Box::new(Stopping {
                 stage: StopStage::Grace,
                 due: Deadline::Never,
                 request: None,
                 deferred: None,
                 has_started: self.is_running(),
-                recovery: self.state.take_recovery(),
+                recovery: self.phase.take_recovery(),
                 crash: None,
                 pause: None,
             }));
         }
-        let State::Stopping(stopping) = &mut self.state else { unreachable!() };
+        let Phase::Stopping(stopping) = &mut self.phase else { unreachable!() };
         stopping
     }
 }
@@ -312,27 +320,29 @@ impl Lifecycle {
 /// Questions, which change nothing.
 impl Lifecycle {
     pub(crate) fn admission(&self) -> Admission<'_> {
-        match &self.state {
-            State::Running => Admission::Send,
-            State::Stopping(it) if it.request.is_none() && it.has_started => Admission::JoinCrash,
+        match &self.phase {
+            Phase::Running => Admission::Send,
+            Phase::Stopping(it) if it.request.is_none() && it.has_started => {
+                Admission::FailWithCrash
+            }
             _ => self.why_over().map_or(Admission::Hold, Admission::Refuse),
         }
     }
 
-    /// When [`Event::Tick`] next has something to do.
+    /// When [`LifecycleEvent::Tick`] next has something to do.
     pub(crate) fn due(&self) -> Deadline {
-        match &self.state {
-            State::Backoff(until, _) => *until,
-            State::Stopping(stopping) => stopping.due,
+        match &self.phase {
+            Phase::Backoff(until, _) => *until,
+            Phase::Stopping(stopping) => stopping.due,
             _ => Deadline::Never,
         }
     }
 
     /// Why no call will run any more unless a restart is asked for, if that is so.
     pub(crate) fn why_over(&self) -> Option<&Incident> {
-        match &self.state {
-            State::Stopped(cause) | State::Dead(cause) => Some(cause),
-            State::Stopping(stopping) => match (&stopping.deferred, &stopping.request) {
+        match &self.phase {
+            Phase::Stopped(cause) | Phase::Dead(cause) => Some(cause),
+            Phase::Stopping(stopping) => match (&stopping.deferred, &stopping.request) {
                 (Some(stop), _) | (_, Some((stop, AfterExit::Stop))) => Some(&stop.cause),
                 _ => None,
             },
@@ -341,27 +351,27 @@ impl Lifecycle {
     }
 
     pub(crate) fn why_dead(&self) -> Option<&Incident> {
-        if let State::Dead(cause) = &self.state { Some(cause) } else { None }
+        if let Phase::Dead(cause) = &self.phase { Some(cause) } else { None }
     }
 
     pub(crate) fn is_over(&self) -> bool {
-        matches!(self.state, State::Stopped(_) | State::Dead(_))
+        matches!(self.phase, Phase::Stopped(_) | Phase::Dead(_))
     }
 
     #[inline]
     pub(crate) fn is_running(&self) -> bool {
-        matches!(self.state, State::Running)
+        matches!(self.phase, Phase::Running)
     }
 
-    /// True if it is running, and [`Report::Answered`] would change nothing.
+    /// True if it is running, and [`ConnectionEvent::Answered`] would change nothing.
     #[inline]
-    pub(crate) fn is_steady(&self) -> bool {
+    pub(crate) fn is_serving(&self) -> bool {
         self.is_running() && self.policy.single_call.is_none()
     }
 
     /// Whether the next answer moves it on, and so must be read even if nobody waits for it.
     pub(crate) fn awaits_answer(&self) -> bool {
-        matches!(self.state, State::Starting(_)) || (self.is_running() && !self.is_steady())
+        matches!(self.phase, Phase::Starting(_)) || (self.is_running() && !self.is_serving())
     }
 
     /// Whether no constructor has returned yet, so that nobody has had the worker.
@@ -374,7 +384,7 @@ impl Lifecycle {
     }
 }
 
-impl State {
+impl Phase {
     fn recovery(&mut self) -> Option<&mut Option<Recovery>> {
         match self {
             Self::Starting(recovery) | Self::Backoff(_, recovery) => Some(recovery),
@@ -434,7 +444,7 @@ impl Recovery {
             ..=1 => format!("{crash}; then its restart failed with: {first}"),
             count => format!("{crash}; then {count} restarts failed, the first with: {first}"),
         };
-        // A worker that only followed another has had no crash of its own but this one.
+        // If it was restarted for another worker's crash, its own failure is the failed start.
         let own = if self.crash.error.kind() == ErrorKind::Stopped { failure } else { self.crash };
         own.reworded(|error| error.with_cause(cause))
     }

@@ -16,7 +16,7 @@ mod restart;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use events::{Action, AfterExit, Event, Milestone, Notice, StopRequest};
+pub(crate) use events::{Action, AfterExit, LifecycleEvent, Milestone, Notice, StopRequest};
 pub(crate) use machine::{Admission, Lifecycle};
 pub use restart::Restart;
 pub(crate) use restart::{Budget, Policy};

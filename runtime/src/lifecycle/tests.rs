@@ -1,8 +1,8 @@
 //! Drives a lifecycle with a model of a connection, and with no process or clock.
 
-use super::machine::{State, StopStage};
+use super::machine::{Phase, StopStage};
 use super::*;
-use crate::connection::{ExitOutcome, Report};
+use crate::connection::{ConnectionEvent, ExitOutcome};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
@@ -62,17 +62,17 @@ impl World {
         world
     }
 
-    fn step(&mut self, event: Event) {
+    fn step(&mut self, event: LifecycleEvent) {
         let was_stopped = self.lifecycle.why_over().is_some() && self.held == 0;
-        let may_launch = !was_stopped || matches!(event, Event::Restart(_));
+        let may_launch = !was_stopped || matches!(event, LifecycleEvent::Restart(_));
         let actions = self.lifecycle.step(event, self.now);
         let has = |wanted: fn(&Action) -> bool| actions.iter().any(wanted);
         assert!(may_launch || !has(|it| matches!(it, Action::Launch)), "a stop is final");
         if has(|it| matches!(it, Action::Notify(_))) {
             assert_eq!(actions.len(), 1, "the listener hears before anybody else");
         }
-        if let (State::Backoff(..), Some(Life { has_started: true, .. })) =
-            (&self.lifecycle.state, &self.life)
+        if let (Phase::Backoff(..), Some(Life { has_started: true, .. })) =
+            (&self.lifecycle.phase, &self.life)
         {
             let tells = has(|it| matches!(it, Action::LoseState(_) | Action::HoldSent(_)));
             assert!(tells, "state is never lost silently");
@@ -80,8 +80,8 @@ impl World {
         actions.into_iter().for_each(|action| self.perform(action));
 
         let has_life = matches!(
-            self.lifecycle.state,
-            State::Starting(_) | State::Running | State::Stopping(_)
+            self.lifecycle.phase,
+            Phase::Starting(_) | Phase::Running | Phase::Stopping(_)
         );
         assert_eq!(self.life.is_some(), has_life);
         if self.lifecycle.is_over() {
@@ -132,7 +132,7 @@ impl World {
 
     fn call(&mut self) {
         match (self.lifecycle.admission(), &mut self.life) {
-            (Admission::Send | Admission::JoinCrash, life) => life.as_mut().unwrap().calls += 1,
+            (Admission::Send | Admission::FailWithCrash, life) => life.as_mut().unwrap().calls += 1,
             (Admission::Hold, _) => self.held += 1,
             (Admission::Refuse(_), _) => {}
         }
@@ -142,10 +142,10 @@ impl World {
     fn answer(&mut self) -> bool {
         let Some(life) = self.sound_life() else { return false };
         if !mem::replace(&mut life.has_started, true) {
-            self.step(Event::Report(Report::Started));
+            self.step(LifecycleEvent::Connection(ConnectionEvent::Started));
         } else if life.calls > 0 {
             life.calls -= 1;
-            self.step(Event::Report(Report::Answered));
+            self.step(LifecycleEvent::Connection(ConnectionEvent::Answered));
         } else if life.has_stop {
             self.exit_with("exit code 0", ExitOutcome::Finished(Ok(())));
         } else {
@@ -154,12 +154,13 @@ impl World {
         true
     }
 
-    fn crash(&mut self, report: Report) {
+    fn crash(&mut self, report: ConnectionEvent) {
         // No limit runs once a worker has been ordered to end.
-        let can = |life: &&mut Life| life.orders.is_empty() || matches!(report, Report::Broke);
+        let can =
+            |life: &&mut Life| life.orders.is_empty() || matches!(report, ConnectionEvent::Broke);
         if let Some(life) = self.sound_life().filter(can) {
             life.has_crashed = true;
-            self.step(Event::Report(report));
+            self.step(LifecycleEvent::Connection(report));
         }
     }
 
@@ -171,26 +172,26 @@ impl World {
     fn exit_with(&mut self, cause: &str, outcome: ExitOutcome) {
         if self.life.as_mut().is_some_and(|life| !mem::replace(&mut life.has_exited, true)) {
             let error = Error::new(ErrorKind::Died, cause).with_worker("Sim");
-            self.step(Event::Report(Report::Exited(error, outcome)));
+            self.step(LifecycleEvent::Connection(ConnectionEvent::Exited(error, outcome)));
         }
     }
 
     /// Has the listener return. False if it was not called.
     fn notify(&mut self) -> bool {
-        self.notice.take().map(|_| self.step(Event::Notified)).is_some()
+        self.notice.take().map(|_| self.step(LifecycleEvent::Notified)).is_some()
     }
 
     /// Lets time pass until something is due. False if nothing ever is.
     fn tick(&mut self) -> bool {
         let Deadline::At(due) = self.lifecycle.due() else { return false };
         self.now = self.now.max(due);
-        self.step(Event::Tick);
+        self.step(LifecycleEvent::Tick);
         true
     }
 
     fn end(
         &mut self,
-        event: fn(StopRequest) -> Event,
+        event: fn(StopRequest) -> LifecycleEvent,
         grace: Option<Duration>,
         awaits: &[Milestone],
     ) {
@@ -200,7 +201,11 @@ impl World {
     }
 
     fn stop(&mut self, grace: Option<Duration>) {
-        self.end(Event::Stop, grace, &[Milestone::ShutDown, Milestone::Gone, Milestone::Over]);
+        self.end(
+            LifecycleEvent::Stop,
+            grace,
+            &[Milestone::ShutDown, Milestone::Gone, Milestone::Over],
+        );
     }
 
     /// Ends the present life and lets the pause before the next pass.
@@ -213,10 +218,10 @@ impl World {
         self.lifecycle.why_dead().unwrap().error.to_string()
     }
 
-    fn state_name(&self) -> String {
-        match &self.lifecycle.state {
-            State::Stopping(stopping) => format!("{:?}", stopping.stage),
-            State::Starting(Some(_)) => "Recovering".into(),
+    fn phase_name(&self) -> String {
+        match &self.lifecycle.phase {
+            Phase::Stopping(stopping) => format!("{:?}", stopping.stage),
+            Phase::Starting(Some(_)) => "Recovering".into(),
             state => format!("{state:?}").split('(').next().unwrap().into(),
         }
     }
@@ -227,16 +232,16 @@ fn any_events_in_any_state_keep_the_rules_and_leave_nobody_waiting() {
     let events: [fn(&mut World, Option<Duration>); 12] = [
         |world, _| world.call(),
         |world, _| _ = world.answer(),
-        |world, _| world.crash(Report::Overran),
-        |world, _| world.crash(Report::Broke),
+        |world, _| world.crash(ConnectionEvent::Overran),
+        |world, _| world.crash(ConnectionEvent::Broke),
         |world, _| world.exit("boom"),
         |world, _| _ = world.notify(),
         |world, _| _ = world.tick(),
-        |world, _| world.step(Event::Tick),
+        |world, _| world.step(LifecycleEvent::Tick),
         |world, grace| world.stop(grace),
-        |world, grace| world.end(Event::Restart, grace, &[Milestone::Started]),
-        |world, grace| world.end(|it| Event::Follow(it, AfterExit::Restart), grace, &[]),
-        |world, grace| world.end(|it| Event::Follow(it, AfterExit::Stop), grace, &[]),
+        |world, grace| world.end(LifecycleEvent::Restart, grace, &[Milestone::Started]),
+        |world, grace| world.end(|it| LifecycleEvent::Follow(it, AfterExit::Restart), grace, &[]),
+        |world, grace| world.end(|it| LifecycleEvent::Follow(it, AfterExit::Stop), grace, &[]),
     ];
     let mut seen = BTreeSet::new();
     for seed in 0..3000 {
@@ -249,13 +254,13 @@ fn any_events_in_any_state_keep_the_rules_and_leave_nobody_waiting() {
             // Requests to end are the rarer half, or few lives would get far.
             let most = if random.bool() { 8 } else { events.len() };
             let event = random.usize(..most);
-            seen.insert((world.state_name(), event));
+            seen.insert((world.phase_name(), event));
             events[event](&mut world, random.bool().then_some(SECOND));
         }
-        // A worker that answers, or one that does nothing at all once it is stopping, comes to rest.
+        // A worker that answers, or one that does nothing once it is stopping, comes to rest.
         let is_stuck = random.bool();
         let mut settle = || {
-            let is_stopping = matches!(world.lifecycle.state, State::Stopping(_));
+            let is_stopping = matches!(world.lifecycle.phase, Phase::Stopping(_));
             world.notify() || (!(is_stuck && is_stopping) && world.answer()) || world.tick()
         };
         assert!((0..200).any(|_| !settle()), "seed {seed} never comes to rest");
@@ -297,7 +302,7 @@ fn a_shutdown_escalates_and_gives_up_on_a_process_that_cannot_be_killed() {
     let mut world = World::running(Restart::on_crash());
     world.stop(Some(SECOND));
     assert!(world.tick() && world.tick());
-    let State::Stopping(stopping) = &world.lifecycle.state else {
+    let Phase::Stopping(stopping) = &world.lifecycle.phase else {
         panic!("it was given up too soon")
     };
     assert_eq!(stopping.stage, StopStage::Killing);
@@ -313,7 +318,7 @@ fn an_exit_during_the_grace_is_a_crash_unless_the_worker_has_finished() {
         let mut world = World::running(Restart::on_crash());
         world.stop(Some(SECOND));
         world.exit_with("boom", outcome);
-        assert!(matches!(world.lifecycle.state, State::Stopped(_)));
+        assert!(matches!(world.lifecycle.phase, Phase::Stopped(_)));
         assert_eq!(world.shutdown.unwrap().is_ok(), is_ok);
     }
 }
@@ -325,7 +330,7 @@ fn a_shutdown_runs_the_calls_that_wait_for_a_restart() {
         if has_crashed {
             _ = (world.exit("boom"), world.notify());
         } else {
-            world.end(Event::Restart, Some(SECOND), &[]);
+            world.end(LifecycleEvent::Restart, Some(SECOND), &[]);
         }
         world.call();
         world.stop(Some(SECOND));
@@ -339,7 +344,7 @@ fn a_shutdown_runs_the_calls_that_wait_for_a_restart() {
 #[test]
 fn a_worker_that_cannot_follow_another_is_blamed_for_that_itself() {
     let mut world = World::running(Restart::on_crash().limit(1, Duration::MAX));
-    world.end(|it| Event::Follow(it, AfterExit::Restart), Some(SECOND), &[]);
+    world.end(|it| LifecycleEvent::Follow(it, AfterExit::Restart), Some(SECOND), &[]);
     world.answer();
     world.exit("no licence");
     assert!(matches!(world.notice, Some(Notice::GaveUp(_))) && world.notify());

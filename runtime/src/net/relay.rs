@@ -5,7 +5,7 @@ use super::exchange::spawn;
 use super::parcel::{Parcel, check_portable};
 use super::protocol::{HostMessage, RemoteOrder};
 use crate::deadline::Deadline;
-use crate::launch::{Exit, InChild, LaunchConfig, LinkEvent, LinkSlot, Order};
+use crate::launch::{Exit, InChild, LaunchConfig, LazyLink, LinkEvent, Order};
 use crate::monitor::{Watch, Watched};
 use crate::output::Sink;
 use crate::sync::lock;
@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub(super) struct Relay {
-    link: Mutex<LinkSlot>,
+    link: Mutex<LazyLink>,
     state: Arc<RelayState>,
     watch: Watch,
     /// A well-behaved caller never leaves more than this many bytes of requests waiting.
@@ -48,7 +48,7 @@ impl Relay {
         config.sink = Some(state.clone());
         let watch = Watch::new(Arc::<RelayState>::downgrade(&state));
         let max_unsent = (128 << 20) + 2 * config.settings.max_message;
-        let (link, launch) = LinkSlot::new(Arc::new(InChild), config, watch);
+        let (link, launch) = LazyLink::new(Arc::new(InChild), config, watch);
         let relay = Arc::new(Self { link: Mutex::new(link), state, watch, max_unsent });
         let runner = relay.clone();
         // Launch on the new thread, since the current one delivers the commands of all workers.

@@ -18,7 +18,7 @@ pub(crate) struct OutputPipes {
     /// The bytes of log records since the sink was last asked whether it is full. `None` once the
     /// process has ended, when there is nothing left to pause.
     logged: Option<usize>,
-    holding: bool,
+    paused: bool,
 }
 
 /// Takes what a worker prints. No method blocks.
@@ -58,13 +58,13 @@ impl OutputPipes {
         if mode.is_captured() {
             command.stdout(open(OutputStream::Stdout)?).stderr(open(OutputStream::Stderr)?);
         }
-        Ok(Self { sink, watch, pipes, logged: Some(0), holding: false })
+        Ok(Self { sink, watch, pipes, logged: Some(0), paused: false })
     }
 
     /// Whether frames are to be left unread for now.
     #[inline]
-    pub(crate) fn is_holding(&self) -> bool {
-        self.holding
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused
     }
 
     /// Passes on what was printed before `frame` was sent.
@@ -76,14 +76,14 @@ impl OutputPipes {
         let Some(logged) = &mut self.logged else { return };
         *logged += frame.weight();
         if *logged > LOG_BATCH_BYTES {
-            (*logged, self.holding) = (0, self.sink.is_full(self.watch));
+            (*logged, self.paused) = (0, self.sink.is_full(self.watch));
         }
     }
 
     /// Reads what has come, unless the sink is full.
     pub(crate) fn on_event(&mut self) {
         if !self.sink.is_full(self.watch) {
-            self.holding = false;
+            self.paused = false;
             self.drain();
         }
     }
@@ -91,7 +91,7 @@ impl OutputPipes {
     /// Passes on the rest, once the process has ended.
     pub(crate) fn finish(&mut self) {
         self.drain();
-        (self.logged, self.holding) = (None, false);
+        (self.logged, self.paused) = (None, false);
         self.pipes.drain(..).for_each(|(_, splitter)| splitter.finish(&*self.sink));
     }
 

@@ -1,7 +1,7 @@
 //! The thread that prints and logs for the workers that one thread has spawned.
 //!
-//! A new thread inherits libtest's capture from the one that starts it. So with one printer for each
-//! spawning thread, a worker's output counts as that of its own test.
+//! A new thread inherits libtest's capture from the one that starts it. So with one printer for
+//! each spawning thread, a worker's output counts as that of its own test.
 
 use super::outbox::{Outbox, StallDetector};
 use crate::sys::fork::Generation;

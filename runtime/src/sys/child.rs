@@ -1,6 +1,7 @@
 //! A child process that leads a process group of its own, held by a pidfd.
 
 use super::signal::TRACE;
+use super::thread::{self, Role};
 use super::{move_above_stdio, retry};
 use nix::errno::Errno;
 use nix::libc;
@@ -146,6 +147,17 @@ impl Child {
     }
 }
 
+impl Drop for Child {
+    /// A child that was given up on may take any time to die, so a thread of its own reaps it.
+    fn drop(&mut self) {
+        self.kill();
+        if let Some(pidfd) = (!self.reaped).then(|| self.pidfd.try_clone().ok()).flatten() {
+            let child = Self { pidfd, reaped: true, ..*self };
+            let _ = thread::spawn("procworker-reap", Role::Background, move || drop(child.wait(0)));
+        }
+    }
+}
+
 impl AsFd for Child {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.pidfd.as_fd()
@@ -159,4 +171,14 @@ pub(crate) fn is_exiting(pid: u32) -> bool {
     let flags =
         stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(6)?.parse().ok());
     flags.is_none_or(|flags: u32| flags & PF_EXITING != 0)
+}
+
+#[test]
+fn a_child_that_is_dropped_is_killed_and_reaped() {
+    let entry = format!("/proc/{}", Child::spawn(Command::new("sleep").arg("600")).unwrap().id());
+    let deadline = crate::deadline::Deadline::after(std::time::Duration::from_secs(60));
+    while std::fs::exists(&entry).unwrap() {
+        assert!(!deadline.has_passed(), "{entry} is still there");
+        std::thread::yield_now();
+    }
 }

@@ -15,9 +15,9 @@ use std::io;
 use std::sync::Arc;
 
 // The tags beside those of `Kind`.
-pub(super) const HEADER: u8 = Kind::MOST;
-pub(super) const DATA: u8 = Kind::MOST + 1;
-const ATTACHMENTS: u8 = Kind::MOST + 2;
+pub(super) const HEADER: u8 = Kind::RESERVED;
+pub(super) const DATA: u8 = Kind::RESERVED + 1;
+const ATTACHMENTS: u8 = Kind::RESERVED + 2;
 
 /// Faults and log records may be this long, whatever the limit on messages.
 pub(super) const SLACK: usize = 1 << 20;
@@ -64,8 +64,9 @@ impl RingSender {
         let (bytes, blobs) = (&frame.packet.bytes[..], frame.packet.blobs());
         let (long, short) =
             if bytes.len() > MAX_CHUNK { (Some(bytes), &[][..]) } else { (None, bytes) };
-        let mut parts = blobs.iter().map(Part::blob).chain(long.map(Part::bytes));
-        if let Some(part) = parts.nth(self.progress.parts) {
+        let long = long.filter(|_| self.progress.parts == blobs.len());
+        if let Some(part) = blobs.get(self.progress.parts).map(Part::blob).or(long.map(Part::bytes))
+        {
             return self.write_piece(part).map(Step::moved_if);
         } else if !self.ring.push((frame.kind as u8, frame.method), short)? {
             return Ok(Step::Idle);

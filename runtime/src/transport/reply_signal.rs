@@ -25,7 +25,7 @@ pub(crate) const ANSWER: u32 = 2;
 pub(crate) const NEEDS_REQUESTS: u32 = 4;
 
 /// The right to sleep on a [`ReplySignal`]. Look for replies after taking it, and again after
-/// dropping it: a worker that finds a sleeper leaves the rings to it, and does not tell the monitor.
+/// dropping it: a worker that finds a sleeper leaves the rings to it and not to the monitor.
 #[derive(Debug)]
 pub(crate) struct WaitPermit {
     owner: Arc<ReplySignal>,

@@ -108,7 +108,7 @@ impl Replies {
 
     /// Sends a blob of the next answer straight from the user's value.
     pub(crate) fn send_blob(&self, number: u8, data: &[u8]) -> Result<(), Ended> {
-        self.write(|sender| sender.write_ahead(Part { number, data, is_last: false }))
+        self.write(|sender| sender.write_ahead(Part { element: number, data, is_last: false }))
     }
 
     #[inline]

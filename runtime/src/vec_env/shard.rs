@@ -147,13 +147,13 @@ impl<E: Environment> Shard<E> {
         self.has_rows = false;
         self.in_flight.drain(..).for_each(|id| tracker.abort_episode(id, crash.clone()));
         self.ids.clone().for_each(|id| tracker.mark_lost(id, crash));
-        if self.handle.control().is_over() {
+        if self.handle.controller().is_over() {
             self.ids.clone().for_each(|id| tracker.give_up(id, crash));
         }
     }
 
     #[cold]
     pub(super) fn error(&self, fault: Fault, method: &'static Method) -> Error {
-        self.handle.control().blame(method, fault.into())
+        self.handle.controller().blame(method, fault.into())
     }
 }

@@ -59,9 +59,9 @@ impl SpinPolicy {
 
     /// As [`Self::pause`], for a future, which must not give up its executor's core.
     ///
-    /// With no yields to fall back on, two rare kinds of spin last as long as those would. One
-    /// follows skipped spins: the worker has gone to sleep meanwhile, and has to wake. The other
-    /// is in a loop of quick calls that `is_hot`, which a short hiccup should not break up.
+    /// Since it cannot go on to yielding, it spins for that long too in two cases. After skipped
+    /// spins the worker is asleep, and needs the time to wake. And in a long loop of quick calls
+    /// (`is_hot`), one preemption of the worker should not send the next calls through the monitor.
     #[inline]
     pub(super) fn pause_in_poll(&mut self, is_hot: bool) -> bool {
         self.spin(|is_retry| if is_retry || is_hot { YIELD } else { SPIN })

@@ -1,8 +1,8 @@
 //! What passes between a caller and its worker.
 //!
 //! The first request runs the constructor. Requests are answered in order, so both sides can number
-//! them by counting and no frame carries a number. That count also names a request from outside
-//! the stream of frames, which a worker does not read while it is busy.
+//! them by counting, and no frame carries a number. A worker reads no frame while it is busy, so a
+//! message about a request that is under way, such as a cancellation, belongs beside the frames.
 //!
 //! Any number of frames may come before the one that [ends the call](Kind::ends_call).
 
@@ -22,7 +22,7 @@ pub(crate) struct Frame {
     pub(crate) packet: Packet,
 }
 
-/// What a frame is. Carriers keep [`Kind::MOST`] numbers free for these.
+/// What a frame is. Carriers keep [`Kind::RESERVED`] numbers free for these.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     /// A request to run a method. The packet holds its arguments.
@@ -40,7 +40,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) const MOST: u8 = 16;
+    pub(crate) const RESERVED: u8 = 16;
 
     #[inline]
     pub(crate) fn from_byte(byte: u8) -> Option<Self> {

@@ -12,7 +12,7 @@ use std::mem;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Part<'a> {
     /// The tag of a blob's element type, or [`Part::BYTES`].
-    pub(crate) number: u8,
+    pub(crate) element: u8,
     pub(crate) data: &'a [u8],
     /// For a carrier that has no other way to mark the end of a message.
     pub(crate) is_last: bool,
@@ -29,11 +29,11 @@ impl<'a> Part<'a> {
     const BYTES: u8 = 0;
 
     pub(crate) fn bytes(data: &'a [u8]) -> Self {
-        Self { number: Self::BYTES, data, is_last: false }
+        Self { element: Self::BYTES, data, is_last: false }
     }
 
     pub(crate) fn blob(blob: &'a Blob) -> Self {
-        Self { number: blob.number(), data: blob.as_bytes(), is_last: false }
+        Self { element: blob.number(), data: blob.as_bytes(), is_last: false }
     }
 }
 
@@ -53,7 +53,7 @@ impl FrameWriter {
         let len = part.data.len();
         let (piece, sent) = match self.sent {
             None => {
-                let word = (len as u64) << 9 | u64::from(part.is_last) << 8 | part.number as u64;
+                let word = (len as u64) << 9 | u64::from(part.is_last) << 8 | part.element as u64;
                 (Piece::Header(word.to_le_bytes()), 0)
             }
             Some(start) => {
@@ -111,17 +111,17 @@ impl FrameReader {
     /// Takes a [`Piece::Header`], and gives its part's `is_last`.
     pub(crate) fn begin(&mut self, header: [u8; 8]) -> Result<bool, Corruption> {
         let word = u64::from_le_bytes(header);
-        let (number, len) = (word as u8, usize::try_from(word >> 9).unwrap_or(usize::MAX));
+        let (element, len) = (word as u8, usize::try_from(word >> 9).unwrap_or(usize::MAX));
         self.expect_whole_part()?;
         self.size = self.size.saturating_add(len.max(SMALLEST_PART));
         if self.size > self.limit {
             return Err(Corruption("a message is longer than any that may be sent"));
         }
-        let target = if number == Part::BYTES {
+        let target = if element == Part::BYTES {
             self.bytes = Vec::new();
             self.bytes.try_reserve_exact(len).ok().map(|()| Target::Bytes)
-        } else if Blob::is_possible(number, len) {
-            let blob = Blob::with_capacity(number, len);
+        } else if Blob::is_possible(element, len) {
+            let blob = Blob::with_capacity(element, len);
             blob.map(|blob| self.extras().blobs.push(blob)).map(|()| Target::Blob)
         } else {
             return Err(Corruption("a run of numbers has a wrong type or length"));

@@ -18,7 +18,9 @@ struct Holdings {
 /// has launched a restart, is done only a moment later.
 fn holdings() -> Holdings {
     let maps = || std::fs::read_to_string("/proc/self/maps").unwrap();
-    eventually("all is at rest", || !maps().contains("memfd:procworker") && count("task") <= 2);
+    // An isolated test is itself a worker, with one such mapping.
+    let has_no_worker = || maps().matches("memfd:procworker").count() == 1;
+    eventually("all is at rest", || has_no_worker() && count("task") <= 2);
     // SAFETY: zeroes are a valid `siginfo_t`, and `WNOWAIT` reaps nothing.
     let waitable = unsafe {
         let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;

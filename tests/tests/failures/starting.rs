@@ -2,15 +2,15 @@
 
 use crate::risky::*;
 use procworker::{ErrorKind, Func, Output, Restart};
-use procworker_tests::{in_both_modes, ms};
+use procworker_tests::{in_both_modes, isolated, ms};
 
-/// Ends a worker ahead of procworker's own entry, as a library that fails to load does.
+/// Ends or hangs a worker ahead of procworker's own entry, as a library that fails to load does.
 #[used]
 #[unsafe(link_section = ".init_array.00200")]
 static EXIT_EARLY: extern "C" fn() = {
     extern "C" fn exit_early() {
         if let Ok(code) = std::env::var("FAILURES_TEST_EXIT_EARLY") {
-            std::process::exit(code.parse().unwrap());
+            std::process::exit(code.parse().unwrap_or_else(|_| procworker_tests::forever()));
         }
     }
     exit_early
@@ -119,4 +119,23 @@ fn the_name_shows_in_errors_and_in_ps() {
     assert_eq!(command, b"left-arm-controller\0");
     assert_eq!(status_field(worker.pid().to_string(), "Name"), "left-arm-contro");
     assert_eq!(worker.panic().unwrap_err().worker(), Some("left-arm-controller"));
+}
+
+#[test]
+fn limits_still_work_after_the_very_first_spawn_has_failed_before_its_launch() {
+    isolated(|()| {
+        let too_large = procworker::Task::new(vec![0u8; 100], drop).max_message(1);
+        assert_eq!(too_large.spawn().unwrap_err().kind(), ErrorKind::TooLarge);
+        assert_eq!(risky().with_timeout(ms(10)).hang().unwrap_err().kind(), ErrorKind::Timeout);
+    });
+}
+
+#[test]
+fn a_task_starts_without_waiting_for_its_process_to_read_its_arguments() {
+    let task = procworker::Task::new(vec![0u8; 70 << 20], drop);
+    let starting = task
+        .env("FAILURES_TEST_EXIT_EARLY", "never")
+        .start_timeout(std::time::Duration::MAX)
+        .start();
+    assert!(!starting.is_ready());
 }

@@ -1,41 +1,40 @@
 //! All that the library itself can ask of a worker, whatever its type.
 
-use super::core::{Core, Listener};
+use super::core::Core;
 use super::options::{Args, Options};
 use super::pending::Pending;
-use super::state::{Awaited, State};
+use super::state::{Awaited, Listener, State};
 use super::ticket::{self, Ticket};
 use crate::connection::{Connection, Key};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
-use crate::lifecycle::{AfterExit, Event, Milestone, Policy};
+use crate::lifecycle::{AfterExit, LifecycleEvent, Milestone, Policy};
 use crate::monitor::on_monitor_thread;
 use crate::output::Console;
-use crate::sync::lock;
 use crate::sys::stack::Stack;
-use crate::wire::Method;
+use crate::wire::{Frame, Message, Method, Packet};
 use std::sync::{Arc, Weak};
 use std::task::Wake;
 use std::time::Duration;
 
 /// The owner of a worker, which its handles share. Dropping it shuts the worker down.
-pub(crate) struct Control(pub(super) Arc<Core>);
+pub(crate) struct Controller(pub(super) Arc<Core>);
 
 /// A way to reach a worker that does not keep it alive.
 #[derive(Clone)]
-pub(crate) struct WeakControl(Weak<Core>);
+pub(crate) struct WeakController(Weak<Core>);
 
 static START: Method = Method::named("start");
 static STOP: Method = Method::named("stop");
 
-impl Control {
+impl Controller {
     /// Launches a worker, and also gives the wait for its constructor.
     pub(super) fn start(options: Options, args: Args) -> (Self, Pending<()>) {
         let (core, started) = Core::start(options, args);
-        let control = Self(core);
-        let started = control.pending(&START, |_| started);
-        (control, started)
+        let controller = Self(core);
+        let started = controller.pending(&START, |_| started);
+        (controller, started)
     }
 
     fn pending(
@@ -44,6 +43,13 @@ impl Control {
         open: impl FnOnce(&mut State) -> Key,
     ) -> Pending<()> {
         Pending::empty(Ticket::slow(self.0.clone(), method, open))
+    }
+
+    /// Sends a call that has no arguments. It never blocks, however much is unsent.
+    pub(crate) fn send_now<T: Message>(&self, method: &'static Method) -> Pending<T> {
+        let frame = &mut Frame::call(method.id, Packet::default());
+        let submit = |state: &mut State| state.submit(method, self.options().timeout, frame);
+        Pending::decoding(Ticket::slow(self.0.clone(), method, submit))
     }
 
     /// Begins a shutdown. The outcome tells how it went.
@@ -70,7 +76,7 @@ impl Control {
     fn end(&self, cause: &str, grace: Option<Duration>, milestone: Milestone) -> Pending<()> {
         self.pending(&STOP, |state| {
             let key = state.wait_for(Awaited::Milestone(milestone));
-            state.end(Event::Stop, stopped(&self.0, cause).into(), grace);
+            state.end(LifecycleEvent::Stop, stopped(&self.0, cause).into(), grace);
             key
         })
     }
@@ -97,7 +103,7 @@ impl Control {
         let (cause, grace) =
             (stopped(&self.0, "it was restarted on request"), grace_if_idle(&self.0, state));
         state.unreported.lost_state = None;
-        state.end(Event::Restart, cause.into(), grace);
+        state.end(LifecycleEvent::Restart, cause.into(), grace);
     }
 
     /// Resolves once the worker runs, or with the reason why it never will.
@@ -143,17 +149,17 @@ impl Control {
         }))
     }
 
-    /// Replaces the policy that it was started with.
-    pub(crate) fn set_policy(&self, policy: Policy) {
-        self.0.lock().lifecycle.policy = policy;
+    /// Changes its policy and its listener as one. `change` runs under the worker's lock.
+    pub(crate) fn supervise(
+        &self,
+        change: impl FnOnce(&mut Policy, &mut Option<Arc<dyn Listener>>),
+    ) {
+        let state = &mut *self.0.lock();
+        change(&mut state.lifecycle.policy, &mut state.listener);
     }
 
-    pub(crate) fn set_listener(&self, listener: Option<Arc<dyn Listener>>) {
-        *lock(&self.0.listener) = listener;
-    }
-
-    pub(crate) fn downgrade(&self) -> WeakControl {
-        WeakControl(Arc::downgrade(&self.0))
+    pub(crate) fn downgrade(&self) -> WeakController {
+        WeakController(Arc::downgrade(&self.0))
     }
 
     /// Leaves to `watch` a failure that was taken and will not be passed on.
@@ -194,16 +200,16 @@ impl Control {
 
     /// Whether this process is a fork of the one that the worker belongs to.
     pub(crate) fn is_inherited(&self) -> bool {
-        self.0.context.watch.is_inherited()
+        self.0.info.watch.is_inherited()
     }
 
     #[inline]
     pub(crate) fn options(&self) -> &Options {
-        &self.0.context.options
+        &self.0.info.options
     }
 
     pub(crate) fn console(&self) -> Option<&Console> {
-        self.0.context.console.as_deref()
+        self.0.info.console.as_deref()
     }
 
     /// Adds the worker and the method to an error that arose on this side.
@@ -212,7 +218,7 @@ impl Control {
     }
 }
 
-impl Drop for Control {
+impl Drop for Controller {
     fn drop(&mut self) {
         if self.is_inherited() {
             // The worker is the parent's, and so are the descriptors that a drop would close.
@@ -236,23 +242,23 @@ impl Wake for KeepAlive {
     fn wake(self: Arc<Self>) {}
 }
 
-impl WeakControl {
+impl WeakController {
     /// Ends the worker's present life for the `crash` of another. To report either reports both.
     pub(crate) fn follow(&self, crash: &Incident, cause: &str, then: AfterExit) {
         let Some(core) = self.0.upgrade() else { return };
         let (cause, mut state) = (crash.reworded(|_| stopped(&core, cause)), core.lock());
         let grace = grace_if_idle(&core, &mut state);
-        state.end(|request| Event::Follow(request, then), cause, grace);
+        state.end(|request| LifecycleEvent::Follow(request, then), cause, grace);
     }
 }
 
 /// An idle worker gets to drop its struct. A busy one may be stuck, and is killed.
 fn grace_if_idle(core: &Core, state: &mut State) -> Option<Duration> {
     state.pump();
-    state.connection.as_ref().is_none_or(Connection::is_idle).then_some(core.context.options.grace)
+    state.connection.as_ref().is_none_or(Connection::is_idle).then_some(core.info.options.grace)
 }
 
 fn stopped(core: &Core, cause: &str) -> Error {
-    let name = core.context.options.launch.name.clone();
+    let name = core.info.options.launch.name.clone();
     Error::new(ErrorKind::Stopped, cause).with_worker(name).with_state_lost()
 }

@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 
 #[derive(Debug)]
-pub(crate) enum Report {
+pub(crate) enum ConnectionEvent {
     /// The constructor has returned.
     Started,
     /// A method's call has its answer.
@@ -12,7 +12,7 @@ pub(crate) enum Report {
     Overran,
     /// The worker cannot go on, as after its constructor failed. It must be ended too.
     Broke,
-    /// The worker is gone. The error is for the case that nobody asked for that.
+    /// The worker is gone. If nobody asked for that, its calls fail with this error.
     Exited(Error, ExitOutcome),
 }
 

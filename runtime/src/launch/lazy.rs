@@ -14,13 +14,13 @@ use std::time::Duration;
 
 /// Stands in for a [`Link`], and has its methods. Until the link is there it keeps what is sent
 /// and ordered. A launch that fails shows as an exit.
-pub(crate) struct LinkSlot {
-    state: SlotState,
+pub(crate) struct LazyLink {
+    state: LinkState,
     /// A copy of the link's figure, which every call looks at.
     unsent: usize,
 }
 
-enum SlotState {
+enum LinkState {
     Launching(Box<Launching>),
     Linked(Box<dyn Link>),
 }
@@ -38,7 +38,7 @@ type Launched = Result<Box<dyn Link>>;
 /// Only a file system that hangs makes a launch take this long.
 const LONGEST_LAUNCH: Duration = Duration::from_secs(60);
 
-impl LinkSlot {
+impl LazyLink {
     /// Also gives the launch, which blocks. Call [`Self::next_event`] once that has run.
     pub(crate) fn new(
         launcher: Arc<dyn Launcher>,
@@ -54,12 +54,12 @@ impl LinkSlot {
             let link = started.and_then(|()| launcher.launch(&config, watch));
             *lock(&outcome) = Some(link);
         };
-        (Self { state: SlotState::Launching(launching.into()), unsent: 0 }, launch)
+        (Self { state: LinkState::Launching(launching.into()), unsent: 0 }, launch)
     }
 
     /// Has `launch` run on a helper thread.
     pub(crate) fn offload(&mut self, launch: impl FnOnce() + Send + 'static) {
-        let SlotState::Launching(launching) = &self.state else { return };
+        let LinkState::Launching(launching) = &self.state else { return };
         launching.watch.fire_at(launching.due);
         if let Err(error) = launching.watch.offload(launch) {
             self.fail(refused("starting the thread that launches it")(error));
@@ -68,7 +68,7 @@ impl LinkSlot {
 
     /// Gives the launch this outcome, in place of running it.
     pub(crate) fn fail(&mut self, error: Error) {
-        if let SlotState::Launching(launching) = &self.state {
+        if let LinkState::Launching(launching) = &self.state {
             *lock(&launching.outcome) = Some(Err(error));
             launching.watch.fire();
         }
@@ -76,14 +76,14 @@ impl LinkSlot {
 
     #[inline]
     pub(crate) fn get(&self) -> Option<&dyn Link> {
-        if let SlotState::Linked(link) = &self.state { Some(&**link) } else { None }
+        if let LinkState::Linked(link) = &self.state { Some(&**link) } else { None }
     }
 
     #[inline]
     pub(crate) fn send(&mut self, frame: &mut Frame) {
         match &mut self.state {
-            SlotState::Linked(link) => self.unsent = link.send(frame),
-            SlotState::Launching(launching) => {
+            LinkState::Linked(link) => self.unsent = link.send(frame),
+            LinkState::Launching(launching) => {
                 self.unsent += frame.weight();
                 launching.frames.push(std::mem::take(frame));
             }
@@ -92,7 +92,7 @@ impl LinkSlot {
 
     #[inline]
     pub(crate) fn receive(&mut self, frame: &mut Frame) -> Step<()> {
-        let SlotState::Linked(link) = &mut self.state else { return Step::Idle };
+        let LinkState::Linked(link) = &mut self.state else { return Step::Idle };
         if self.unsent == 0 {
             return link.receive(frame);
         }
@@ -112,8 +112,8 @@ impl LinkSlot {
 
     pub(crate) fn request_stack(&mut self) -> Result<()> {
         match &mut self.state {
-            SlotState::Linked(link) => link.request_stack(),
-            SlotState::Launching(_) => {
+            LinkState::Linked(link) => link.request_stack(),
+            LinkState::Launching(_) => {
                 Err(Error::new(ErrorKind::Timeout, "it cannot give its stack: it is still loading"))
             }
         }
@@ -121,21 +121,21 @@ impl LinkSlot {
 
     pub(crate) fn order(&mut self, order: Order) {
         match &mut self.state {
-            SlotState::Linked(link) => link.order(order),
-            SlotState::Launching(launching) => launching.order = Some(order),
+            LinkState::Linked(link) => link.order(order),
+            LinkState::Launching(launching) => launching.order = Some(order),
         }
     }
 
     pub(crate) fn audit(&mut self) {
-        if let SlotState::Linked(link) = &mut self.state {
+        if let LinkState::Linked(link) = &mut self.state {
             link.audit();
         }
     }
 
     pub(crate) fn next_event(&mut self) -> Option<LinkEvent> {
         let launching = match &mut self.state {
-            SlotState::Linked(link) => return link.next_event(),
-            SlotState::Launching(launching) => launching,
+            LinkState::Linked(link) => return link.next_event(),
+            LinkState::Launching(launching) => launching,
         };
         let outcome = lock(&launching.outcome).take();
         let error = match outcome {
@@ -143,7 +143,7 @@ impl LinkSlot {
                 // The order goes first, so that a worker which is to be killed runs nothing.
                 launching.order.into_iter().for_each(|order| link.order(order));
                 self.unsent = launching.frames.iter_mut().fold(0, |_, frame| link.send(frame));
-                self.state = SlotState::Linked(link);
+                self.state = LinkState::Linked(link);
                 return self.next_event();
             }
             Some(Err(error)) => error,
