@@ -51,11 +51,11 @@
 
 #[cfg(not(all(
     target_os = "linux",
-    target_env = "gnu",
+    any(target_env = "gnu", target_env = "musl"),
     target_pointer_width = "64",
     target_endian = "little"
 )))]
-compile_error!("procworker runs only on 64-bit, little-endian Linux with glibc (`*-linux-gnu`)");
+compile_error!("procworker runs only on 64-bit, little-endian Linux, with glibc or musl");
 
 mod call;
 mod cluster;

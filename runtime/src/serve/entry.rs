@@ -8,12 +8,11 @@ use crate::sys::control::Tag;
 use crate::sys::poller::Doorbell;
 use crate::sys::report::{self, Reporter};
 use crate::sys::socket::{Socket, Wait};
-use crate::sys::startup::{self, Initializer};
+use crate::sys::startup::{self, Argument, Initializer};
 use crate::sys::{explain, signal};
 use crate::transport::{Region, WorkerEnd};
 use crate::wire::Fault;
 use serde::{Deserialize, Serialize};
-use std::ffi::{c_char, c_int};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::{env, io, process};
@@ -40,7 +39,7 @@ pub(crate) fn marker() -> String {
     format!("{:x}", Code::of((&raw const ENTRY).cast()).0)
 }
 
-unsafe extern "C" fn enter(argc: c_int, argv: *const *const c_char, envp: *const *const c_char) {
+unsafe extern "C" fn enter(argc: Argument, argv: Argument, envp: Argument) {
     if env::var_os(MARKER).is_none_or(|value| value != *marker()) || code::is_privileged() {
         return;
     }
@@ -59,7 +58,7 @@ unsafe extern "C" fn enter(argc: c_int, argv: *const *const c_char, envp: *const
     });
     // Constructors linked after this one have not run. A C++ library's statics would be empty.
     for initializer in startup::initializers_after(&ENTRY) {
-        // SAFETY: this is the call that glibc would have made next.
+        // SAFETY: this is the call that the C library would have made next.
         unsafe { initializer(argc, argv, envp) };
     }
     match serve(end, &boot.settings, true) {

@@ -1,6 +1,6 @@
 //! A child process that leads a process group of its own, held by a pidfd.
 
-use super::signal::TRACE;
+use super::signal::{TRACE, send_to_thread};
 use super::thread::{self, Role};
 use super::{move_above_stdio, retry};
 use nix::errno::Errno;
@@ -85,9 +85,7 @@ impl Child {
         if self.reaped || frozen || in_mask("SigBlk:") == Some(true) {
             return false;
         }
-        let pid = self.pid.as_raw();
-        // SAFETY: the call takes three integers.
-        in_mask("SigCgt:") != Some(false) && unsafe { libc::tgkill(pid, pid, TRACE) } == 0
+        in_mask("SigCgt:") != Some(false) && send_to_thread(self.pid, self.pid, TRACE)
     }
 
     /// If the child has ended, kills what is left of its group and reaps it.

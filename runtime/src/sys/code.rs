@@ -97,8 +97,8 @@ pub(crate) fn why_not_relaunchable() -> Option<&'static str> {
         )
     } else if executable().has_interpreter && interpreter == 0 {
         Some("this program was started through `ld.so`; run it directly, or use `in_thread()`")
-    } else if executable().dynamic.is_none() {
-        Some("this program is linked statically at a fixed address; link it as a static PIE")
+    } else if executable().dynamic.is_none() && !cfg!(target_feature = "crt-static") {
+        Some("this program was linked with `-static`; use `-C target-feature=+crt-static`")
     } else if is_privileged() {
         Some("this program is setuid, setgid or has file capabilities; use `in_thread()`")
     } else {

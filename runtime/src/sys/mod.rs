@@ -8,6 +8,7 @@ pub(crate) mod control;
 pub(crate) mod foreign;
 pub(crate) mod fork;
 pub(crate) mod futex;
+mod interrupted;
 pub(crate) mod lifeline;
 pub(crate) mod locks;
 pub(crate) mod memory;

@@ -1,10 +1,11 @@
 //! What a process does to itself when a timeout guard overruns.
 
+use super::interrupted::Interrupted;
 use super::signal::{self, HandlerStack};
 use super::stack::{self, Buffer, Stack};
 use super::{futex, retry};
 use crate::deadline::Deadline;
-use nix::libc::{self, c_int, c_void, siginfo_t};
+use nix::libc::{self, c_int, siginfo_t};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, gettid};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -33,8 +34,7 @@ impl Tid {
             (libc::SIGRTMIN()..=libc::SIGRTMAX()).rev().find(take)
         }))?;
         TRACED_BY.store(0, SeqCst);
-        // SAFETY: the call takes three integers.
-        if unsafe { libc::tgkill(Pid::this().as_raw(), self.0.as_raw(), signal) } != 0 {
+        if !signal::send_to_thread(Pid::this(), self.0, signal) {
             return None;
         }
         loop {
@@ -49,11 +49,11 @@ impl Tid {
     }
 }
 
-extern "C" fn on_ask(_: c_int, _: *mut siginfo_t, _: *mut c_void) {
+extern "C" fn on_ask(_: c_int, _: &siginfo_t, interrupted: &Interrupted) {
     let errno = nix::errno::Errno::last_raw();
     if let Ok(mut buffer) = TRACED.try_lock() {
         buffer.clear();
-        stack::write_current(&mut *buffer, true);
+        stack::write_interrupted(&mut *buffer, interrupted);
         drop(buffer);
         TRACED_BY.store(gettid().as_raw() as u32, SeqCst);
         futex::wake(&TRACED_BY);

@@ -4,12 +4,13 @@
 
 use super::control::Tag;
 use super::fork::Generation;
+use super::interrupted::Interrupted;
 use super::poller::Doorbell;
 use super::signal::{self, HandlerStack, TRACE};
 use super::socket::{Socket, Wait};
 use super::stack::{self, Buffer};
 use nix::errno::Errno;
-use nix::libc::{self, c_int, c_void, siginfo_t};
+use nix::libc::{self, c_int, siginfo_t};
 use nix::sys::resource::{Resource, getrlimit};
 use std::fmt::Write;
 use std::ops::Range;
@@ -88,19 +89,19 @@ pub(crate) fn send(message: &[u8]) {
     }
 }
 
-fn send_stack(tag: Tag) {
+fn send_stack(tag: Tag, interrupted: &Interrupted) {
     let mut message = Buffer::new();
     let _ = message.write_char(char::from(tag as u8));
-    stack::write_current(&mut message, true);
+    stack::write_interrupted(&mut message, interrupted);
     send(message.bytes());
 }
 
-extern "C" fn on_fatal(fatal: c_int, info: *mut siginfo_t, _: *mut c_void) {
+extern "C" fn on_fatal(fatal: c_int, info: &siginfo_t, interrupted: &Interrupted) {
     let out_of_memory = Errno::last() == Errno::ENOMEM;
     signal::restore_default(fatal);
     if let Some(installed) = installed() {
-        // SAFETY: the kernel passes a valid `siginfo_t`, with an address if its code is positive.
-        let fault = unsafe { ((*info).si_code > 0).then(|| (*info).si_addr().addr()) };
+        // SAFETY: these signals come with an address if their code is positive.
+        let fault = (info.si_code > 0).then(|| unsafe { info.si_addr() }.addr());
         let overflow =
             fatal == libc::SIGSEGV && fault.is_some_and(|at| installed.stack.contains(&at));
         let panicking = std::thread::panicking();
@@ -109,23 +110,22 @@ extern "C" fn on_fatal(fatal: c_int, info: *mut siginfo_t, _: *mut c_void) {
         // Walking a damaged process can hang. The parent knows the true signal by now.
         signal::restore_default(libc::SIGALRM);
         nix::unistd::alarm::set(1);
-        send_stack(Tag::LastStack);
+        send_stack(Tag::LastStack, interrupted);
     }
     // SAFETY: `raise` is async-signal-safe.
     unsafe { libc::raise(fatal) };
 }
 
-extern "C" fn on_trace(_: c_int, info: *mut siginfo_t, _: *mut c_void) {
-    // SAFETY: the kernel passes a valid `siginfo_t`.
-    let asked = unsafe { (*info).si_code } == libc::SI_TKILL;
+extern "C" fn on_trace(_: c_int, info: &siginfo_t, interrupted: &Interrupted) {
+    let asked = info.si_code == libc::SI_TKILL;
     let Some(installed) = installed().filter(|_| asked) else { return };
     let errno = Errno::last_raw();
     if (installed.reporter.is_closed)() {
-        send_stack(Tag::LastStack);
+        send_stack(Tag::LastStack, interrupted);
         // Returning would make a blocked call fail with EINTR, and its method carry on.
         // SAFETY: `raise` is async-signal-safe.
         unsafe { libc::raise(libc::SIGKILL) };
     }
-    send_stack(Tag::Stack);
+    send_stack(Tag::Stack, interrupted);
     Errno::set_raw(errno);
 }

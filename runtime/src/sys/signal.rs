@@ -1,10 +1,11 @@
 //! Signal dispositions, masks and names.
 
+use super::interrupted::Interrupted;
 use super::memory::Mapping;
-use nix::libc::{self, c_int, c_void, siginfo_t};
+use nix::libc::{self, c_int, siginfo_t};
 use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::Pid;
 use std::ptr;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Asks a worker for its stack. A process with no handler for it ignores it.
 pub(super) const TRACE: c_int = libc::SIGURG;
@@ -12,10 +13,7 @@ pub(super) const TRACE: c_int = libc::SIGURG;
 pub(crate) const ABORT: i32 = libc::SIGABRT;
 pub(crate) const KILL: i32 = libc::SIGKILL;
 
-/// The trampoline that handlers return to, where glibc tells it; else zero.
-pub(super) static HANDLER_RETURN: AtomicUsize = AtomicUsize::new(0);
-
-pub(super) type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
+pub(super) type Handler = extern "C" fn(c_int, &siginfo_t, &Interrupted);
 
 /// Where a handler runs.
 #[derive(Clone, Copy)]
@@ -41,10 +39,14 @@ pub(super) fn handle_if_free(signal: c_int, handler: Handler, stack: HandlerStac
     }
     new.sa_sigaction = handler as usize;
     new.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_NODEFER | stack as c_int;
-    // SAFETY: the handler has the type that `SA_SIGINFO` calls for.
-    let installed = unsafe { libc::sigaction(signal, &new, ptr::null_mut()) } == 0;
-    HANDLER_RETURN.fetch_max(action(signal).sa_restorer.map_or(0, |at| at as usize), Relaxed);
-    installed
+    // SAFETY: under `SA_SIGINFO` the kernel passes the handler two pointers that are valid for it.
+    unsafe { libc::sigaction(signal, &new, ptr::null_mut()) == 0 }
+}
+
+/// Sends `signal` to one thread of `process`. True if it was sent.
+pub(super) fn send_to_thread(process: Pid, thread: Pid, signal: c_int) -> bool {
+    // SAFETY: the call takes three integers. musl, and glibc before 2.30, have no wrapper for it.
+    unsafe { libc::syscall(libc::SYS_tgkill, process.as_raw(), thread.as_raw(), signal) == 0 }
 }
 
 /// Gives `signal` its default effect, and unblocks it on this thread. Safe in a signal handler.

@@ -59,7 +59,7 @@ impl Socket {
         let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
         (header.msg_iov, header.msg_iovlen) = (&raw mut data, 1);
         header.msg_control = control.as_mut_ptr().cast();
-        header.msg_controllen = size_of_val(&control);
+        header.msg_controllen = size_of_val(&control) as _;
         let flags = (wait.flags() | MsgFlags::MSG_CMSG_CLOEXEC).bits();
         let len = retry(|| {
             // SAFETY: the header points to live buffers of the lengths that it states.
@@ -125,7 +125,9 @@ unsafe fn take_rights(header: &libc::msghdr) -> Vec<OwnedFd> {
         if message.is_null() || (*message).cmsg_type != libc::SCM_RIGHTS {
             return Vec::new();
         }
-        let count = ((*message).cmsg_len - libc::CMSG_LEN(0) as usize) / size_of::<RawFd>();
+        #[allow(clippy::unnecessary_cast, reason = "musl's length is a `u32`")]
+        let len = (*message).cmsg_len as usize;
+        let count = (len - libc::CMSG_LEN(0) as usize) / size_of::<RawFd>();
         let first = libc::CMSG_DATA(message).cast::<RawFd>();
         (0..count).map(|index| OwnedFd::from_raw_fd(first.add(index).read_unaligned())).collect()
     }

@@ -1,6 +1,7 @@
 //! A thread's stack: noted cheaply where it is, and given its symbols later, in any process.
 
 use super::code::executable;
+use super::interrupted::Interrupted;
 use nix::libc;
 use serde::{Deserialize, Serialize};
 use std::ffi::{CStr, c_void};
@@ -9,7 +10,7 @@ use std::fmt::{self, Write};
 /// A stack on its way from a worker to an error.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Stack {
-    /// What [`write_current`] wrote. Only a process of the same build can render it.
+    /// What [`write_from`] wrote. Only a process of the same build can render it.
     Raw(String),
     /// Ready to be read.
     Text(String),
@@ -19,35 +20,34 @@ const MAX_FRAMES: usize = 100;
 /// The last line of a raw stack that had more frames than were noted.
 pub(super) const CUT_SHORT: &str = "more\n";
 
-/// Writes a line for each frame of this thread: `offset TAB library TAB nearest symbol`.
+/// In a signal handler: writes the stack that the signal interrupted, without the handler's frames.
 ///
-/// It does not allocate. It takes the loader's lock, so in a signal handler it can deadlock with
-/// another thread's `dlopen`. There, `in_handler` leaves out the handler's own frames.
-pub(crate) fn write_current(out: &mut dyn Write, in_handler: bool) {
-    let (mut addresses, mut count, mut skipping) = ([0; MAX_FRAMES], 0, in_handler);
+/// It does not allocate. It takes the loader's lock, so it can deadlock with a `dlopen`.
+pub(super) fn write_interrupted(out: &mut dyn Write, interrupted: &Interrupted) {
+    interrupted.unwindable(&mut || write_from(out, interrupted.address()));
+}
+
+/// Writes a line for each frame of this thread: `offset TAB library TAB nearest symbol`. If a frame
+/// is at the address `first`, those before it are left out.
+fn write_from(out: &mut dyn Write, first: Option<usize>) {
+    let (mut addresses, mut count, mut found) = ([0; MAX_FRAMES], 0, false);
     let note = |frame: &backtrace::Frame| {
+        if !found && first == Some(frame.ip().addr()) {
+            (count, found) = (0, true);
+        }
         addresses[count] = frame.ip().addr();
         count += 1;
-        if skipping && is_signal_return(frame.ip().addr()) {
-            (count, skipping) = (0, false);
-        }
         count < MAX_FRAMES
     };
     // SAFETY: on Linux this is `_Unwind_Backtrace`, which needs no lock of ours.
     unsafe { backtrace::trace_unsynchronized(note) };
     for (index, &address) in addresses[..count].iter().enumerate().filter(|(_, at)| **at != 0) {
         // Lookups step back from a return address into the call. An interrupted one is exact.
-        let exact = index == 0 && in_handler && !skipping;
-        let _ = write_frame(out, address + usize::from(exact));
+        let _ = write_frame(out, address + usize::from(index == 0 && found));
     }
     if count == MAX_FRAMES {
         let _ = out.write_str(CUT_SHORT);
     }
-}
-
-/// Whether `address` is where the signal handlers of this process return to.
-fn is_signal_return(address: usize) -> bool {
-    address == super::signal::HANDLER_RETURN.load(std::sync::atomic::Ordering::Relaxed)
 }
 
 fn write_frame(out: &mut dyn Write, address: usize) -> fmt::Result {
@@ -69,7 +69,7 @@ fn write_frame(out: &mut dyn Write, address: usize) -> fmt::Result {
 impl Stack {
     pub(crate) fn current() -> Self {
         let mut raw = String::new();
-        write_current(&mut raw, false);
+        write_from(&mut raw, None);
         Self::Raw(raw)
     }
 }
@@ -82,7 +82,7 @@ pub(super) struct Buffer {
 
 impl Buffer {
     pub(super) const fn new() -> Self {
-        Self { bytes: [0; _], len: 0 }
+        Self { bytes: [0; super::control::MAX_LEN], len: 0 }
     }
 
     pub(super) fn bytes(&self) -> &[u8] {

@@ -1,36 +1,52 @@
 //! What Rust's runtime and the loader would have done, for a process that never reaches `main`.
 
-use super::code::executable;
 use super::socket::Socket;
 use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
-use nix::libc::{self, c_char, c_int};
+use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::Mode;
 use std::ffi::CString;
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
 
-/// An entry of `.init_array`. glibc passes it `argc`, `argv` and the environment.
-pub(crate) type Initializer =
-    unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char);
+/// An entry of `.init_array`.
+pub(crate) type Initializer = unsafe extern "C" fn(Argument, Argument, Argument);
 
-/// The entries of the executable's `.init_array` that come after `ours`.
+/// glibc passes an initializer `argc`, `argv` and the environment. musl passes nothing.
+pub(crate) type Argument = MaybeUninit<usize>;
+
+/// The entries of `.init_array` that come after `ours`.
 pub(crate) fn initializers_after(ours: &'static Initializer) -> &'static [Initializer] {
+    let next = std::ptr::from_ref(ours).addr() + size_of::<Initializer>();
+    let count = end_of_initializers().saturating_sub(next) / size_of::<Initializer>();
+    // SAFETY: `ours` lies in the array, whose entries are relocated by now and never change.
+    unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(next), count) }
+}
+
+/// A static program may have no dynamic section.
+#[cfg(target_feature = "crt-static")]
+fn end_of_initializers() -> usize {
+    unsafe extern "C" {
+        static __init_array_end: [Initializer; 0];
+    }
+    (&raw const __init_array_end).addr()
+}
+
+/// A shared library has no `__init_array_end` to link against, so this reads the dynamic section.
+#[cfg(not(target_feature = "crt-static"))]
+fn end_of_initializers() -> usize {
     const DT_INIT_ARRAY: usize = 25;
     const DT_INIT_ARRAYSZ: usize = 27;
-    // Read from the dynamic section: a shared library has no `__init_array_end` to link against.
-    let Some(dynamic) = executable().dynamic else { return &[] };
+    let image = super::code::executable();
+    let Some(dynamic) = image.dynamic else { return 0 };
     let dynamic = std::ptr::with_exposed_provenance::<[usize; 2]>(dynamic);
     // SAFETY: the section is a list of tags and values that ends with a tag of zero.
     let entries =
         (0..).map(|index| unsafe { *dynamic.add(index) }).take_while(|[tag, _]| *tag != 0);
     let value =
         |wanted| entries.clone().find(|[tag, _]| *tag == wanted).map_or(0, |[_, value]| value);
-    let end = executable().base + value(DT_INIT_ARRAY) + value(DT_INIT_ARRAYSZ);
-    let next = std::ptr::from_ref(ours).addr() + size_of::<Initializer>();
-    let count = end.saturating_sub(next) / size_of::<Initializer>();
-    // SAFETY: `ours` lies in the array, whose entries are relocated by now and never change.
-    unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(next), count) }
+    image.base + value(DT_INIT_ARRAY) + value(DT_INIT_ARRAYSZ)
 }
 
 /// Takes the parent's socket from stdin, and leaves `/dev/null` there and on any closed output.
@@ -75,7 +91,7 @@ pub(crate) fn unbuffer_c_stdout(captured: bool) {
     unsafe extern "C" {
         static stdout: *mut libc::FILE;
     }
-    // SAFETY: `stdout` is valid for the life of the process, and glibc lets its mode change.
+    // SAFETY: `stdout` is valid for the life of the process, and both C libraries let its mode change.
     unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), mode, 0) };
 }
 
