@@ -22,7 +22,7 @@ use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The default launcher.
 #[derive(Debug)]
@@ -37,11 +37,14 @@ struct Process {
     pipes: Option<OutputPipes>,
     memory_limit: Option<u64>,
     watch: Watch,
-    /// When a worker that has closed its socket has lived on for too long.
-    hangup_due: Deadline,
+    /// When the worker was first seen to have closed its socket.
+    hung_up: Option<Instant>,
     /// Why the link itself killed the worker.
     killed_for: Option<Box<Fault>>,
 }
+
+/// A process that exits closes its socket a moment before it is seen to have ended.
+const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 impl Launcher for InChild {
     fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
@@ -72,7 +75,7 @@ impl Launcher for InChild {
                 pipes,
                 memory_limit: config.memory_limit,
                 watch,
-                hangup_due: Deadline::Never,
+                hung_up: None,
                 killed_for: None,
             })),
             Err(error) => {
@@ -133,7 +136,9 @@ fn connect(
     let (lifeline, their_lifeline) = Lifeline::tie(child.id())?;
     let ((region, memory), doorbell) = (Region::create()?, Doorbell::new()?);
     watch.on_input(&doorbell.0)?;
-    watch.on_input(child)?;
+    if let Some(exit) = child.exit_event() {
+        watch.on_input(exit)?;
+    }
     watch.on_hangup(socket)?;
     let name = config.name[..config.name.floor_char_boundary(15)].into();
     let captured = config.output.is_captured();
@@ -236,13 +241,21 @@ impl Process {
 
     /// A worker without its descriptors has no lifeline either, and would outlive this process.
     fn on_hangup(&mut self) {
-        // A process that exits closes its socket a moment before it is seen to have ended.
-        self.hangup_due = self.hangup_due.min(Deadline::after(Duration::from_secs(1)));
-        if self.hangup_due.has_passed() {
+        let hung_up = *self.hung_up.get_or_insert_with(Instant::now);
+        if self.outlived_its_socket() {
             self.child.kill()
         } else {
-            self.watch.fire_at(self.hangup_due)
+            self.watch.fire_at(Deadline::At(hung_up + EXIT_GRACE))
         }
+        if self.child.exit_event().is_none() {
+            // Nothing will tell of the exit, so look again, ever less often.
+            let delay = (hung_up.elapsed() / 2).clamp(Duration::from_micros(100), EXIT_GRACE);
+            self.watch.fire_at(Deadline::after(delay));
+        }
+    }
+
+    fn outlived_its_socket(&self) -> bool {
+        self.hung_up.is_some_and(|moment| moment.elapsed() >= EXIT_GRACE)
     }
 
     fn take_stack(&mut self, tag: Tag) -> Option<Stack> {
@@ -259,7 +272,7 @@ impl Process {
     }
 
     fn explain(&mut self, status: Status) -> Fault {
-        if status.signal == Some(signal::KILL) && self.hangup_due.has_passed() {
+        if status.signal == Some(signal::KILL) && self.outlived_its_socket() {
             let cause = "the worker closed the descriptors that connect it, or ran another program";
             return Fault::new(ErrorKind::Protocol, cause);
         }

@@ -1,22 +1,23 @@
-//! A child process that leads a process group of its own, held by a pidfd.
+//! A child process that leads a process group of its own.
 
+use super::pidfd::Pidfd;
+use super::retry;
 use super::signal::{TRACE, send_to_thread};
 use super::thread::{self, Role};
-use super::{move_above_stdio, retry};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
+use std::process::Command;
 
-/// A running child. Its descriptor becomes readable when it ends, whoever holds its sockets.
+/// A running child.
 #[derive(Debug)]
 pub(crate) struct Child {
     pid: Pid,
-    pidfd: OwnedFd,
+    pidfd: Option<Pidfd>,
     /// Once the child is reaped, its pid may be reused by another process.
     reaped: bool,
 }
@@ -33,25 +34,22 @@ impl Child {
     pub(crate) fn spawn(command: &mut Command) -> io::Result<Self> {
         let mut child = command.process_group(0).spawn()?;
         let pid = Pid::from_raw(child.id() as i32);
-        // SAFETY: the call takes two integers.
-        let opened = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) });
-        // SAFETY: the descriptor is new, so nobody else owns it.
-        let opened = opened.map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) });
-        match opened.map_err(io::Error::from).and_then(move_above_stdio) {
+        match Pidfd::open(pid) {
             Ok(pidfd) => Ok(Self { pid, pidfd, reaped: false }),
             Err(error) => {
                 let _ = (child.kill(), child.wait());
-                Err(match error.raw_os_error() {
-                    Some(libc::ESRCH) => io::Error::other("the process ended as soon as it began"),
-                    Some(libc::EPERM) => io::Error::other("a seccomp profile forbids `pidfd_open`"),
-                    _ => error,
-                })
+                Err(error)
             }
         }
     }
 
     pub(crate) fn id(&self) -> u32 {
         self.pid.as_raw() as u32
+    }
+
+    /// Becomes readable when the child ends, whoever holds its sockets. Some systems have none.
+    pub(crate) fn exit_event(&self) -> Option<BorrowedFd<'_>> {
+        self.pidfd.as_ref().map(AsFd::as_fd)
     }
 
     pub(crate) fn terminate(&self) {
@@ -93,7 +91,7 @@ impl Child {
         // Look without reaping first: the zombie keeps the group's number from being reused.
         let status = match self.wait(libc::WNOHANG | libc::WNOWAIT) {
             Ok(status) => status?,
-            Err(_) => self.status_after_foreign_reap(),
+            Err(_) => self.status_after_foreign_reap().unwrap_or_default(),
         };
         self.kill();
         let _ = self.wait(libc::WNOHANG);
@@ -112,9 +110,13 @@ impl Child {
     fn wait(&self, flags: libc::c_int) -> io::Result<Option<Status>> {
         // SAFETY: zeroes are a valid `siginfo_t`, and say "no child" if `waitid` leaves them.
         let mut info: libc::siginfo_t = unsafe { std::mem::zeroed() };
-        let (id, flags) = (self.pidfd.as_raw_fd() as libc::id_t, libc::WEXITED | flags);
+        let (kind, id) = match self.exit_event() {
+            Some(pidfd) => (libc::P_PIDFD, pidfd.as_raw_fd() as libc::id_t),
+            None => (libc::P_PID, self.id()),
+        };
+        let flags = libc::WEXITED | flags;
         // SAFETY: `info` is live and writable.
-        retry(|| Errno::result(unsafe { libc::waitid(libc::P_PIDFD, id, &mut info, flags) }))?;
+        retry(|| Errno::result(unsafe { libc::waitid(kind, id, &mut info, flags) }))?;
         // SAFETY: these are the fields that `waitid` sets.
         let (pid, status) = unsafe { (info.si_pid(), Some(info.si_status())) };
         Ok((pid != 0).then_some(match info.si_code {
@@ -123,25 +125,10 @@ impl Child {
         }))
     }
 
-    /// For a host that ignores SIGCHLD or reaps everything. Linux 6.15 and later keep the status.
-    fn status_after_foreign_reap(&self) -> Status {
-        // The status is recorded a moment after the child stops being waitable.
-        for _ in 0..100 {
-            // SAFETY: zeroes are a valid `pidfd_info`.
-            let mut info: libc::pidfd_info = unsafe { std::mem::zeroed() };
-            info.mask = libc::PIDFD_INFO_EXIT.into();
-            // SAFETY: the request states the size of `info`, which is live and writable.
-            if unsafe { libc::ioctl(self.pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &mut info) } != 0
-            {
-                break;
-            }
-            if info.mask & u64::from(libc::PIDFD_INFO_EXIT) != 0 {
-                let status = ExitStatus::from_raw(info.exit_code);
-                return Status { signal: status.signal(), code: status.code() };
-            }
-            std::thread::sleep(std::time::Duration::from_micros(100));
-        }
-        Status::default()
+    /// For a host that ignores SIGCHLD or reaps everything.
+    fn status_after_foreign_reap(&self) -> Option<Status> {
+        let status = self.pidfd.as_ref()?.recorded_status()?;
+        Some(Status { signal: status.signal(), code: status.code() })
     }
 }
 
@@ -149,16 +136,10 @@ impl Drop for Child {
     /// A child that was given up on may take any time to die, so a thread of its own reaps it.
     fn drop(&mut self) {
         self.kill();
-        if let Some(pidfd) = (!self.reaped).then(|| self.pidfd.try_clone().ok()).flatten() {
-            let child = Self { pidfd, reaped: true, ..*self };
+        if !self.reaped {
+            let child = Self { pid: self.pid, pidfd: self.pidfd.take(), reaped: true };
             let _ = thread::spawn("procworker-reap", Role::Background, move || drop(child.wait(0)));
         }
-    }
-}
-
-impl AsFd for Child {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.pidfd.as_fd()
     }
 }
 

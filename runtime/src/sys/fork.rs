@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 pub(crate) struct Generation(u32);
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
-/// One bit for each descriptor that a [`ClosedInForks`] owns.
+/// One bit for each descriptor that a fork closes.
 static CLOSED_IN_FORKS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
 
 impl Generation {
@@ -33,10 +33,15 @@ pub(super) struct ClosedInForks(OwnedFd);
 
 impl ClosedInForks {
     pub(super) fn new(fd: OwnedFd) -> Self {
-        watch_for_forks();
-        bit_of(&fd).map(|(word, bit)| word.fetch_or(bit, SeqCst));
+        close_in_forks(&fd);
         Self(fd)
     }
+}
+
+/// Has each fork close `fd` as it begins. A fork must then neither use nor drop it.
+pub(super) fn close_in_forks(fd: &OwnedFd) {
+    watch_for_forks();
+    bit_of(fd).map(|(word, bit)| word.fetch_or(bit, SeqCst));
 }
 
 impl Drop for ClosedInForks {
@@ -62,7 +67,7 @@ extern "C" fn begin_fork() {
     for (index, word) in words.filter(|(_, word)| word.load(SeqCst) != 0) {
         let bits = word.swap(0, SeqCst);
         for bit in (0..64).filter(|bit| bits >> bit & 1 == 1) {
-            // SAFETY: a fork never drops a `ClosedInForks`, so this is the only close.
+            // SAFETY: a fork never drops these descriptors, so this is the only close.
             unsafe { libc::close((index * 64 + bit) as libc::c_int) };
         }
     }

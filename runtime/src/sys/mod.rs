@@ -13,6 +13,7 @@ pub(crate) mod lifeline;
 pub(crate) mod locks;
 pub(crate) mod memory;
 pub(crate) mod overrun;
+mod pidfd;
 pub(crate) mod pipe;
 pub(crate) mod poller;
 pub(crate) mod port;
@@ -55,7 +56,7 @@ pub(crate) fn explain(error: &io::Error) -> String {
         }
         Some(libc::ENOMEM) => "no memory is left",
         Some(libc::EAGAIN) => "no more processes or threads can be made; see `ulimit -u` and `-v`",
-        Some(libc::ENOSYS) => "Linux 5.4 or later is needed",
+        Some(libc::ENOSYS) => "Linux 3.17 or later is needed",
         _ => return error.to_string(),
     };
     format!("{error}: {advice}")

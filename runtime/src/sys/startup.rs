@@ -50,11 +50,14 @@ fn end_of_initializers() -> usize {
 }
 
 /// Takes the parent's socket from stdin, and leaves `/dev/null` there and on any closed output.
+/// The socket must never be dropped.
 pub(crate) fn take_socket_from_stdin() -> io::Result<Socket> {
     let socket = Socket(io::stdin().as_fd().try_clone_to_owned()?);
     if socket.maker()? != std::os::unix::process::parent_id() {
         return Err(io::Error::other("the socket on stdin is not from the parent process"));
     }
+    // Where there is no pidfd, the parent learns of this process's end from the socket's.
+    super::fork::close_in_forks(&socket.0);
     let null = super::move_above_stdio(open(
         c"/dev/null",
         OFlag::O_RDWR | OFlag::O_CLOEXEC,
