@@ -236,7 +236,7 @@ impl<W: ?Sized> Spec<W> {
         self.with(|options| options.forward_logs = forward)
     }
 
-    /// Runs it on a thread of this process, behind the same API: for a debugger, or in a cdylib.
+    /// Runs it on a thread of this process, behind the same API: for a debugger, for example.
     ///
     /// A segfault then ends the whole program, and all such workers share a C library's globals.
     /// A thread cannot be killed, so an overrun or a forced stop abandons it. `env`, `current_dir`,

@@ -49,7 +49,7 @@ impl<F: Copy + 'static> Pointer<F> {
 
     fn attached_as(attachment: &Attachment) -> Option<Self> {
         let code = Code(attachment.words[0]);
-        // SAFETY: only `serialize` below, in this same executable, makes this kind of attachment,
+        // SAFETY: only `serialize` below, in this same build, makes this kind of attachment,
         // and it does so from a function pointer of type `F`.
         let function = || unsafe { mem::transmute_copy::<*const (), F>(&code.address()) };
         attachment.is_of::<Self>().then(|| Self { function: function(), code })
@@ -60,7 +60,7 @@ impl<F: 'static> Serialize for Pointer<F> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if !self.code.is_portable() {
             return Err(ser::Error::custom(
-                "the function lies in a shared library; wrap it in a closure in the executable",
+                "the function lies in another shared library; wrap it in a closure of your own",
             ));
         }
         Attachment::attach::<Self, S>([self.code.0, 0], None, serializer)

@@ -1,4 +1,4 @@
-//! A worker in a child process, which runs this same executable.
+//! A worker in a child process, which runs this same program.
 
 use super::link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order};
 use crate::deadline::Deadline;
@@ -13,7 +13,7 @@ use crate::sys::poller::Doorbell;
 use crate::sys::report::Crash;
 use crate::sys::socket::{Socket, Wait};
 use crate::sys::stack::Stack;
-use crate::sys::{code, refused, signal};
+use crate::sys::{refused, relaunch, signal};
 use crate::transport::{CallerEnd, Region, ReplySignal};
 use crate::wait::Step;
 use crate::wire::{Fault, Frame};
@@ -50,7 +50,7 @@ impl Launcher for InChild {
     fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
         check(config)?;
         let (socket, theirs) = Socket::pair().map_err(refused("making its socket"))?;
-        let mut command = command(config, theirs);
+        let mut command = command(config, theirs)?;
         let pipes = config
             .sink
             .clone()
@@ -87,11 +87,9 @@ impl Launcher for InChild {
 }
 
 fn check(config: &LaunchConfig) -> Result<()> {
-    if let Some(reason) = code::why_not_relaunchable() {
-        return Err(Error::new(ErrorKind::Spawn, reason));
-    }
     if !config.settings.recipe.is_portable() {
-        let cause = "its function lies in a shared library; wrap it in a closure of this program's";
+        let cause = "its function lies in another executable or shared library than procworker; \
+                     wrap it in a closure, link procworker beside it, or use `in_thread()`";
         return Err(Error::new(ErrorKind::Spawn, cause));
     }
     let has = |text: &std::ffi::OsStr, byte| text.as_encoded_bytes().contains(&byte);
@@ -109,13 +107,10 @@ fn check(config: &LaunchConfig) -> Result<()> {
     Ok(())
 }
 
-fn command(config: &LaunchConfig, socket: Socket) -> Command {
-    // The literal link still runs this build after the file was replaced or deleted.
-    let mut command = Command::new("/proc/self/exe");
-    command
-        .arg0(&*config.name)
-        .envs(config.env.iter().cloned())
-        .env(serve::MARKER, serve::marker());
+fn command(config: &LaunchConfig, socket: Socket) -> Result<Command> {
+    let mut command =
+        relaunch::command(&config.env).map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
+    command.arg0(&*config.name).env(serve::MARKER, serve::marker());
     // Stdin is the one way to pass a descriptor that needs no `pre_exec` and leaks to no sibling.
     command.stdin(socket.0);
     if let Some(dir) = &config.current_dir {
@@ -124,7 +119,7 @@ fn command(config: &LaunchConfig, socket: Socket) -> Command {
     if config.output == Output::Discard {
         command.stdout(Stdio::null()).stderr(Stdio::null());
     }
-    command
+    Ok(command)
 }
 
 fn connect(

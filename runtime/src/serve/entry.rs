@@ -3,13 +3,12 @@
 
 use super::server::{Settings, serve};
 use crate::error::ErrorKind;
-use crate::sys::code::{self, Code};
 use crate::sys::control::Tag;
 use crate::sys::poller::Doorbell;
 use crate::sys::report::{self, Reporter};
 use crate::sys::socket::{Socket, Wait};
 use crate::sys::startup::{self, Argument, Initializer};
-use crate::sys::{explain, signal};
+use crate::sys::{explain, relaunch, signal};
 use crate::transport::{Region, WorkerEnd};
 use crate::wire::Fault;
 use serde::{Deserialize, Serialize};
@@ -36,15 +35,19 @@ static ENTRY: Initializer = enter;
 
 /// The marker's value. It picks this entry, in a program that links two versions of the crate.
 pub(crate) fn marker() -> String {
-    format!("{:x}", Code::of((&raw const ENTRY).cast()).0)
+    relaunch::entry_name((&raw const ENTRY).cast())
 }
 
 unsafe extern "C" fn enter(argc: Argument, argv: Argument, envp: Argument) {
-    if env::var_os(MARKER).is_none_or(|value| value != *marker()) || code::is_privileged() {
+    relaunch::hold_library();
+    if env::var_os(MARKER).is_none_or(|value| value != *marker()) || relaunch::is_privileged() {
         return;
     }
     // SAFETY: `main` has not begun, so no thread of the program's reads the environment.
-    unsafe { env::remove_var(MARKER) };
+    unsafe {
+        env::remove_var(MARKER);
+        relaunch::undo_preload();
+    }
     signal::reset_inherited();
     let socket = Arc::new(startup::take_socket_from_stdin().unwrap_or_else(|error| {
         // A socket from another process means that the parent has died. It ends quietly.

@@ -13,7 +13,7 @@ pub(crate) type Built = Result<Box<dyn Service>>;
 /// A function that builds a worker from its first request, and two functions for it to use.
 ///
 /// Following a recipe is safe only because of where it can come from: [`Recipe::new`], or the
-/// socket of the parent, which runs this very executable. It must never be read from anywhere else.
+/// socket of the parent, which runs this very build. It must never be read from anywhere else.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Recipe {
     /// An instance of [`follow`], which knows the types of the rest.
@@ -36,7 +36,7 @@ impl Recipe {
 
     /// Whether another process can follow it.
     pub(crate) fn is_portable(&self) -> bool {
-        self.follow.is_portable() && self.functions.iter().all(|function| function.is_portable())
+        self.follow.is_linked_with_us() && self.functions.iter().all(|it| it.is_linked_with_us())
     }
 
     pub(super) fn build(&self, call: &mut Incoming<'_>) -> Built {

@@ -1,107 +1,45 @@
-//! Where this program's code lies, and addresses in it that hold in every process that runs it.
+//! Addresses of code that hold in every process of this program.
 
-use nix::libc;
+use super::image::{self, executable, library};
 use serde::{Deserialize, Serialize};
-use std::ffi::{CStr, c_int, c_void};
-use std::ops::Range;
-use std::sync::OnceLock;
 
-/// A function's address, as an offset from where the executable was loaded.
+/// A function's address, as an offset from where the executable, or our library, was loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Code(pub(crate) u64);
 
+/// The top two bits of an offset into the library that holds procworker. An offset from the
+/// executable is far smaller, whether it is positive or negative.
+const IN_LIBRARY: u64 = 0b01 << 62;
+
 impl Code {
     pub(crate) fn of(function: *const ()) -> Self {
-        Self(function.expose_provenance().wrapping_sub(executable().base) as u64)
+        let address = function.expose_provenance();
+        Self(match library().filter(|library| library.code.contains(&address)) {
+            Some(library) => (address - library.base) as u64 | IN_LIBRARY,
+            None => address.wrapping_sub(executable().base) as u64,
+        })
+    }
+
+    /// The offset into our library, if that is where it lies.
+    pub(super) fn offset_in_library(self) -> Option<usize> {
+        (self.0 >> 62 == IN_LIBRARY >> 62).then_some((self.0 ^ IN_LIBRARY) as usize)
     }
 
     /// The function's address here. Another process gets it right only if [`Self::is_portable`].
     pub(crate) fn address(self) -> *const () {
-        std::ptr::with_exposed_provenance(executable().base.wrapping_add(self.0 as usize))
+        std::ptr::with_exposed_provenance(match self.offset_in_library() {
+            Some(offset) => image::ours().base + offset,
+            None => executable().base.wrapping_add(self.0 as usize),
+        })
     }
 
-    /// Whether it lies in the executable, and not in a shared library, which moves on its own.
+    /// False in any other shared library, which moves on its own.
     pub(crate) fn is_portable(self) -> bool {
-        executable().code.contains(&self.address().addr())
-    }
-}
-
-/// A loaded executable or library.
-#[derive(Debug, Default)]
-pub(super) struct Image {
-    pub(super) base: usize,
-    pub(super) code: Range<usize>,
-    /// The address of the dynamic section.
-    pub(super) dynamic: Option<usize>,
-    has_interpreter: bool,
-}
-
-pub(super) fn executable() -> &'static Image {
-    static EXECUTABLE: OnceLock<Image> = OnceLock::new();
-    EXECUTABLE.get_or_init(|| find_image(&|_| true).unwrap_or_default())
-}
-
-/// The first loaded image whose path is `wanted`. The executable comes before all others.
-pub(super) fn find_image(wanted: &dyn Fn(&CStr) -> bool) -> Option<Image> {
-    type Search<'a> = (&'a dyn Fn(&CStr) -> bool, Option<Image>);
-
-    unsafe extern "C" fn visit(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        data: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader describes a live image, and `data` is the search below.
-        let (info, path, headers, (wanted, found)) = unsafe {
-            let headers = std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-            (&*info, CStr::from_ptr((*info).dlpi_name), headers, &mut *data.cast::<Search<'_>>())
-        };
-        if !wanted(path) {
-            return 0;
-        }
-        let image = found.insert(Image { base: info.dlpi_addr as usize, ..Image::default() });
-        for header in headers {
-            let start = image.base + header.p_vaddr as usize;
-            match header.p_type {
-                libc::PT_LOAD if header.p_flags & libc::PF_X != 0 => {
-                    let first = if image.code.is_empty() { start } else { image.code.start };
-                    image.code = first..start + header.p_memsz as usize;
-                }
-                libc::PT_DYNAMIC => image.dynamic = Some(start),
-                libc::PT_INTERP => image.has_interpreter = true,
-                _ => {}
-            }
-        }
-        1
+        self.is_linked_with_us() || executable().code.contains(&self.address().addr())
     }
 
-    let mut search: Search<'_> = (wanted, None);
-    // SAFETY: `visit` takes `data` for what it is, and keeps nothing of the loader's.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-    search.1
-}
-
-/// Whether the program has more rights than its caller, and so must not trust its environment.
-pub(crate) fn is_privileged() -> bool {
-    // SAFETY: `getauxval` only reads.
-    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
-}
-
-/// Why running `/proc/self/exe` would not give a worker, if it would not.
-pub(crate) fn why_not_relaunchable() -> Option<&'static str> {
-    // SAFETY: `getauxval` only reads.
-    let interpreter = unsafe { libc::getauxval(libc::AT_BASE) };
-    if !Code::of(why_not_relaunchable as *const ()).is_portable() {
-        Some(
-            "procworker is linked into a shared library (a cdylib or dylib), and a worker process \
-             needs it in the executable; link it there, or use `in_thread()`",
-        )
-    } else if executable().has_interpreter && interpreter == 0 {
-        Some("this program was started through `ld.so`; run it directly, or use `in_thread()`")
-    } else if executable().dynamic.is_none() && !cfg!(target_feature = "crt-static") {
-        Some("this program was linked with `-static`; use `-C target-feature=+crt-static`")
-    } else if is_privileged() {
-        Some("this program is setuid, setgid or has file capabilities; use `in_thread()`")
-    } else {
-        None
+    /// Whether it lies in the image that holds procworker, whose initializers a worker runs.
+    pub(crate) fn is_linked_with_us(self) -> bool {
+        image::ours().code.contains(&self.address().addr())
     }
 }

@@ -1,6 +1,6 @@
 //! A thread's stack: noted cheaply where it is, and given its symbols later, in any process.
 
-use super::code::executable;
+use super::code::Code;
 use super::interrupted::Interrupted;
 use nix::libc;
 use serde::{Deserialize, Serialize};
@@ -51,8 +51,9 @@ fn write_from(out: &mut dyn Write, first: Option<usize>) {
 }
 
 fn write_frame(out: &mut dyn Write, address: usize) -> fmt::Result {
-    if executable().code.contains(&address) {
-        return writeln!(out, "{:x}\t\t", address - executable().base);
+    let code = Code::of(std::ptr::without_provenance(address));
+    if code.is_portable() {
+        return writeln!(out, "{:x}\t\t", code.0);
     }
     // SAFETY: zeroes are a valid `Dl_info`. `dladdr` leaves its strings null or points them into
     // a library that stays loaded, since it has a frame on this stack.

@@ -38,7 +38,7 @@ fn end_of_initializers() -> usize {
 fn end_of_initializers() -> usize {
     const DT_INIT_ARRAY: usize = 25;
     const DT_INIT_ARRAYSZ: usize = 27;
-    let image = super::code::executable();
+    let image = super::image::ours();
     let Some(dynamic) = image.dynamic else { return 0 };
     let dynamic = std::ptr::with_exposed_provenance::<[usize; 2]>(dynamic);
     // SAFETY: the section is a list of tags and values that ends with a tag of zero.

@@ -1,8 +1,9 @@
 //! Renders a raw stack as text: adds names, drops runtime frames and folds recursion.
 
-use super::code::find_image;
+use super::code::Code;
 use super::stack::{CUT_SHORT, Stack};
-use std::ffi::{CStr, c_void};
+use super::{image, relaunch};
+use std::ffi::c_void;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -10,7 +11,8 @@ use std::path::Path;
 struct Frame {
     name: String,
     place: Option<String>,
-    in_executable: bool,
+    /// In the executable, or in the library that holds procworker.
+    in_program: bool,
 }
 
 /// The longest round of recursion that is folded, in frames.
@@ -99,7 +101,7 @@ impl Frame {
         let name = self.name.trim_start_matches('<');
         let is_stds = ["core::", "alloc::", "std::"].iter().any(|root| name.starts_with(root))
             || self.is_in("/rustc/");
-        self.in_executable && !is_ours && !is_stds
+        self.in_program && !is_ours && !is_stds
     }
 }
 
@@ -123,26 +125,43 @@ fn resolve(line: &str, look_up: bool) -> Option<Vec<Frame>> {
     let mut fields = line.split('\t');
     let offset = usize::from_str_radix(fields.next()?, 16).ok()?;
     let (library, symbol) = (fields.next()?, fields.next()?);
-    let in_executable = library.is_empty();
-    let address = format!("{}+{offset:#x}", if in_executable { "executable" } else { library });
+    let in_program = library.is_empty();
+    let (address, here) = if in_program {
+        locate_code(Code(offset as u64))
+    } else {
+        let image = look_up.then(|| image::find(&|image| image.path == Path::new(library)));
+        (format!("{library}+{offset:#x}"), image.flatten().map(|it| it.base.wrapping_add(offset)))
+    };
     let mut frames = Vec::new();
-    let is_wanted = |path: &CStr| in_executable || path.to_bytes() == library.as_bytes();
-    if look_up && let Some(image) = find_image(&is_wanted) {
-        backtrace::resolve(image.base.wrapping_add(offset) as *mut c_void, |found| {
+    if look_up && let Some(here) = here {
+        backtrace::resolve(here as *mut c_void, |found| {
             let place = found.filename().zip(found.lineno());
             let place = place.map(|(file, line)| format!("{}:{line}", file.display()));
-            let place = place.or_else(|| (!in_executable).then(|| address.clone()));
+            let place = place.or_else(|| (!in_program).then(|| address.clone()));
             let name = found.name().map(|name| format!("{name:#}"));
-            frames.extend(name.map(|name| Frame { name, place, in_executable }));
+            frames.extend(name.map(|name| Frame { name, place, in_program }));
         });
     }
     if frames.is_empty() {
         frames.push(match symbol {
-            "" => Frame { name: address, place: None, in_executable },
-            _ => Frame { name: symbol.into(), place: Some(address), in_executable },
+            "" => Frame { name: address, place: None, in_program },
+            _ => Frame { name: symbol.into(), place: Some(address), in_program },
         });
     }
     Some(frames)
+}
+
+/// How to write the address of `code`, and where to look it up.
+fn locate_code(code: Code) -> (String, Option<usize>) {
+    let here = code.address().addr();
+    match code.offset_in_library() {
+        // Symbols are read from the file by its name, so another build would give wrong ones.
+        Some(offset) => (
+            format!("{}+{offset:#x}", image::ours().path.display()),
+            (!relaunch::library_has_moved()).then_some(here),
+        ),
+        None => (format!("executable+{:#x}", code.0), Some(here)),
+    }
 }
 
 #[cfg(test)]
@@ -150,7 +169,7 @@ mod tests {
     use super::*;
 
     fn folded(names: &str) -> Vec<String> {
-        let frame = |name: char| Frame { name: name.into(), place: None, in_executable: true };
+        let frame = |name: char| Frame { name: name.into(), place: None, in_program: true };
         let frames: Vec<_> = names.chars().map(frame).collect();
         fold(&frames).lines().map(|line| line.trim().into()).collect()
     }

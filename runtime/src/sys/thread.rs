@@ -25,6 +25,7 @@ pub(crate) fn spawn<T: Send + 'static>(
     role: Role,
     body: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
+    super::image::keep_loaded();
     let mut builder = Builder::new().name(name.replace('\0', ""));
     if let Role::User(_) = role {
         builder = builder.stack_size(8 << 20);

@@ -2,9 +2,11 @@
 
 mod builds;
 mod crashes;
+mod fixtures;
 mod guard;
 mod host;
 mod hosts;
+mod libraries;
 mod limits;
 mod orphans;
 mod panics;
