@@ -143,13 +143,7 @@ fn a_memory_limit_is_named_when_it_is_hit() {
 #[test]
 fn a_death_is_seen_although_a_fork_holds_the_descriptors() {
     let worker = risky();
-    let heir = Func::new(|()| {
-        let pid = fork(|| forever());
-        // SAFETY: the call takes two integers. Outside the group, the fork outlives the worker.
-        assert_eq!(unsafe { libc::setpgid(pid.cast_signed(), 0) }, 0);
-        pid
-    });
-    let heir = worker.ask(heir).unwrap();
+    let heir = worker.ask(Func::new(|()| leave_group(fork(|| forever())))).unwrap();
     assert_eq!(worker.exit(4).unwrap_err().exit_code(), Some(4));
     assert!(!ended(heir));
     signal(heir, libc::SIGKILL);

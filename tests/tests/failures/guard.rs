@@ -180,24 +180,8 @@ fn all_guards_share_one_thread() {
 
 /// From now on this thread may only read the clock, where that takes a system call, and exit.
 fn forbid_system_calls() {
-    let step = |code: u32, k, jt| libc::sock_filter { code: code as u16, jt, jf: 0, k };
-    let skip_if = |call: libc::c_long, by| step(libc::BPF_JMP | libc::BPF_JEQ, call as u32, by);
-    let mut filter = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        skip_if(libc::SYS_clock_gettime, 2),
-        skip_if(libc::SYS_exit_group, 1),
-        step(libc::BPF_RET, libc::SECCOMP_RET_KILL_PROCESS, 0),
-        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-    ];
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    // SAFETY: the kernel copies the program, which outlives the call.
-    unsafe {
-        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize), 0);
-        assert_eq!(
-            libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &program),
-            0
-        );
-    }
+    let allowed = [libc::SYS_clock_gettime, libc::SYS_exit_group];
+    filter_system_calls(&allowed, libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_KILL_PROCESS);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod host;
 mod hosts;
 mod libraries;
 mod limits;
+mod no_pidfd;
 mod orphans;
 mod panics;
 mod resources;

@@ -157,6 +157,36 @@ pub fn block_all_signals() {
     }
 }
 
+/// Gives the seccomp verdict `listed` to `calls`, and `others` to the rest: on this thread, and on
+/// the threads and processes that it starts.
+pub fn filter_system_calls(calls: &[libc::c_long], listed: u32, others: u32) {
+    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
+    for &call in calls {
+        filter.push(step(libc::BPF_JMP | libc::BPF_JEQ, call as u32, 1));
+        filter.push(step(libc::BPF_RET, listed, 0));
+    }
+    filter.push(step(libc::BPF_RET, others, 0));
+    // Freeing it might take a call that is forbidden by then.
+    let filter = filter.leak();
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    // SAFETY: the kernel copies the program, which outlives the call.
+    unsafe {
+        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize), 0);
+        assert_eq!(
+            libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &program),
+            0
+        );
+    }
+}
+
+/// Gives a child of a worker a process group of its own, so that it outlives the worker.
+pub fn leave_group(pid: u32) -> u32 {
+    // SAFETY: the call takes two integers.
+    assert_eq!(unsafe { libc::setpgid(pid.cast_signed(), 0) }, 0);
+    pid
+}
+
 /// Runs `body` in a fork of this process, and gives its pid.
 pub fn fork(body: impl FnOnce()) -> u32 {
     // SAFETY: the callers' other threads sleep, so that none holds a lock, and the fork never returns.
