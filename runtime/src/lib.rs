@@ -81,6 +81,7 @@ mod serve;
 mod sync;
 mod sys;
 mod task;
+mod text;
 mod transport;
 pub mod vec_env;
 mod wait;

@@ -17,7 +17,9 @@ const MOST_KEPT: usize = 1024;
 
 impl Unreported {
     pub(super) fn keep_for_watch(&mut self, incident: Incident) {
-        while self.log.pop_back_if(|last| last.is_reported()).is_some() {}
+        while self.log.back().is_some_and(Incident::is_reported) {
+            self.log.pop_back();
+        }
         let is_known = self.log.back().is_some_and(|last| last.is_same(&incident));
         if !is_known && !incident.is_reported() && incident.error.kind() != ErrorKind::Stopped {
             self.log.truncate(MOST_KEPT - 1);

@@ -258,7 +258,8 @@ impl<T> Batch<T> {
     fn close(&mut self, slot: usize, outcome: Outcome, wanted: Wanted) -> Reply<T> {
         let mut call = self.entries[slot - self.first].take().expect("the slot is open").call;
         self.open -= 1;
-        while self.entries.pop_front_if(|entry| entry.is_none()).is_some() {
+        while self.entries.front().is_some_and(Option::is_none) {
+            self.entries.pop_front();
             self.first += 1;
         }
         let (worker, method) = (call.ticket.worker_index(), call.ticket.method());

@@ -135,7 +135,7 @@ fn connect(
         watch.on_input(exit)?;
     }
     watch.on_hangup(socket)?;
-    let name = config.name[..config.name.floor_char_boundary(15)].into();
+    let name = crate::text::prefix(&config.name, 15).into();
     let captured = config.output.is_captured();
     let boot = Boot {
         name,

@@ -111,7 +111,9 @@ pub(crate) struct Budget {
 impl Budget {
     /// Counts a restart and gives the pause before it, or `None` if `policy` allows none.
     pub(crate) fn spend(&mut self, policy: Restart, now: Instant) -> Option<Duration> {
-        while self.recent.pop_front_if(|then| now - *then >= policy.window).is_some() {}
+        while self.recent.front().is_some_and(|&then| now - then >= policy.window) {
+            self.recent.pop_front();
+        }
         let earlier = u32::try_from(self.recent.len()).ok();
         let earlier = earlier.filter(|&earlier| policy.on_crash && earlier < policy.count)?;
         self.recent.push_back(now);

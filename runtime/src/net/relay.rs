@@ -198,6 +198,6 @@ impl fmt::Debug for RelayState {
 /// Turns a stack into text, since its addresses mean nothing to another build.
 fn rendered(stack: Stack) -> Stack {
     let mut text = stack.render();
-    text.truncate(text.floor_char_boundary(1 << 20));
+    text.truncate(crate::text::prefix(&text, 1 << 20).len());
     Stack::Text(text)
 }

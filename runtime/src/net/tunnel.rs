@@ -71,7 +71,7 @@ impl Tunnel {
     ) -> Self {
         let start = Start {
             offer: offer.into(),
-            name: config.name[..config.name.floor_char_boundary(1024)].into(),
+            name: crate::text::prefix(&config.name, 1024).into(),
             max_message: config.settings.max_message,
             end_on_panic: config.settings.end_on_panic,
             memory_limit: config.memory_limit,

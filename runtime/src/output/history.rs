@@ -39,7 +39,9 @@ impl OutputHistory {
         let size = text.len() + lines * size_of::<Line>();
         let sequence = NEXT_SEQUENCE.fetch_add(1, Relaxed);
         (self.size, self.count, self.tail) = (self.size + size, self.count + lines as u64, None);
-        while let Some(oldest) = self.chunks.pop_front_if(|_| self.size > MAX_BYTES) {
+        while self.size > MAX_BYTES
+            && let Some(oldest) = self.chunks.pop_front()
+        {
             self.size -= oldest.size;
         }
         self.chunks.push_back(Chunk { sequence, stream, text: text.into(), size });

@@ -80,7 +80,9 @@ impl Outbox {
     pub(super) fn push(&self, item: Item) -> bool {
         let backlog = &mut *lock(&self.backlog);
         (backlog.weight, backlog.pushed) = (backlog.weight + item.weight(), backlog.pushed + 1);
-        while let Some(oldest) = backlog.items.pop_front_if(|_| backlog.weight > MAX_BYTES) {
+        while backlog.weight > MAX_BYTES
+            && let Some(oldest) = backlog.items.pop_front()
+        {
             backlog.weight -= oldest.weight();
             match oldest {
                 Item::Lines(_, text) => backlog.dropped.0 += text.lines().count(),

@@ -132,7 +132,7 @@ impl<E: Environment> EnvWorker<E> {
             result
                 .map_err(|error| Box::new(Error::failed(error.to_string(), error.source()).into()))
         });
-        result.flatten().map_err(|fault| name_env(fault, id))
+        result.and_then(|result| result).map_err(|fault| name_env(fault, id))
     }
 }
 

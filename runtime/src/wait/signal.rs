@@ -122,7 +122,8 @@ impl Word for AtomicU32 {
     }
 
     fn change(&self, change: impl Fn(u32) -> u32) -> u32 {
-        self.update(Relaxed, Relaxed, change)
+        let (Ok(before) | Err(before)) = self.fetch_update(Relaxed, Relaxed, |it| Some(change(it)));
+        before
     }
 
     #[inline]

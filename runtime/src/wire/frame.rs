@@ -143,7 +143,7 @@ impl Fault {
     /// Cuts the cause to about `len` bytes.
     pub(crate) fn shortened(mut self, len: usize) -> Self {
         if self.cause.len() > len {
-            self.cause.truncate(self.cause.floor_char_boundary(len));
+            self.cause.truncate(crate::text::prefix(&self.cause, len).len());
             self.cause.push('…');
         }
         self

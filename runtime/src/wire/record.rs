@@ -70,7 +70,7 @@ impl Record<'_> {
     pub(crate) fn fit(text: fmt::Arguments<'_>, room: &mut usize) -> String {
         let mut fitted = String::new();
         let _ = fmt::write(&mut fitted, text);
-        let (len, kept) = (fitted.len(), fitted.floor_char_boundary(*room));
+        let (len, kept) = (fitted.len(), crate::text::prefix(&fitted, *room).len());
         *room -= kept;
         if kept < len {
             fitted.replace_range(kept.., &format!("… ({} more bytes)", len - kept));

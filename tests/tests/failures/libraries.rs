@@ -57,7 +57,10 @@ fn a_host_that_closed_its_descriptors_needs_the_file() {
     let scratch = install("closed");
     assert_eq!(run(c_host(&scratch).args(["close-descriptors", "every-kind"])), EVERY_KIND);
     let report = run(c_host(&scratch).args(["close-descriptors", "replace", "every-kind"]));
-    assert_has(report, "Spawn: Doubler could not start: a worker cannot load ./plugin.so: the file");
+    assert_has(
+        report,
+        "Spawn: Doubler could not start: a worker cannot load ./plugin.so: the file",
+    );
 }
 
 #[test]
