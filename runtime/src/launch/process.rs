@@ -133,8 +133,11 @@ fn connect(
     watch.on_input(&doorbell.0)?;
     if let Some(exit) = child.exit_event() {
         watch.on_input(exit)?;
+        watch.on_hangup(socket)?;
+    } else {
+        // Older versions of gVisor report the end of a socket only as input.
+        watch.on_input(socket)?;
     }
-    watch.on_hangup(socket)?;
     let name = crate::text::prefix(&config.name, 15).into();
     let captured = config.output.is_captured();
     let boot = Boot {

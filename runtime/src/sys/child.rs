@@ -80,7 +80,9 @@ impl Child {
             mask.map(|mask| mask >> (TRACE - 1) & 1 == 1)
         };
         let frozen = field("State:").is_some_and(|state| state.starts_with(['T', 't']));
-        if self.reaped || frozen || in_mask("SigBlk:") == Some(true) {
+        // valgrind blocks signals while it runs the program, and looks for them now and then.
+        let blocked = in_mask("SigBlk:") == Some(true) && !super::image::is_under_valgrind();
+        if self.reaped || frozen || blocked {
             return false;
         }
         in_mask("SigCgt:") != Some(false) && send_to_thread(self.pid, self.pid, TRACE)

@@ -54,7 +54,8 @@ pub(super) fn find(wanted: &dyn Fn(&Image) -> bool) -> Option<Image> {
         let path = Path::new(OsStr::from_bytes(path.to_bytes())).into();
         let mut image = Image { path, base: info.dlpi_addr as usize, ..Image::default() };
         for header in headers {
-            let start = image.base + header.p_vaddr as usize;
+            // An image that lies below the address that it was linked for has a negative base.
+            let start = image.base.wrapping_add(header.p_vaddr as usize);
             match header.p_type {
                 libc::PT_LOAD if header.p_flags & libc::PF_X != 0 => {
                     let first = if image.code.is_empty() { start } else { image.code.start };
@@ -73,6 +74,12 @@ pub(super) fn find(wanted: &dyn Fn(&Image) -> bool) -> Option<Image> {
     // SAFETY: `visit` takes `data` for what it is, and keeps nothing of the loader's.
     unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
     search.1
+}
+
+pub(super) fn is_under_valgrind() -> bool {
+    static FOUND: OnceLock<bool> = OnceLock::new();
+    let is_valgrinds = |image: &Image| image.path.to_string_lossy().contains("/vgpreload_core");
+    *FOUND.get_or_init(|| find(&is_valgrinds).is_some())
 }
 
 /// Keeps `dlclose` from unloading procworker, whose threads would then run unmapped code.

@@ -108,10 +108,8 @@ fn program() -> PathBuf {
     const LINK: &str = "/proc/self/exe";
     // Under valgrind, running the link starts valgrind's tool, while opening it gives the program.
     static UNDER_VALGRIND: OnceLock<Option<HeldFile>> = OnceLock::new();
-    let file = UNDER_VALGRIND.get_or_init(|| {
-        image::find(&|image| image.path.to_string_lossy().contains("/vgpreload_core"))?;
-        HeldFile::open(Path::new(LINK)).ok()
-    });
+    let open = || image::is_under_valgrind().then(|| HeldFile::open(Path::new(LINK)).ok())?;
+    let file = UNDER_VALGRIND.get_or_init(open);
     file.as_ref().and_then(HeldFile::descriptor_path).unwrap_or_else(|| LINK.into())
 }
 

@@ -61,14 +61,21 @@ impl Socket {
         header.msg_control = control.as_mut_ptr().cast();
         header.msg_controllen = size_of_val(&control) as _;
         let flags = (wait.flags() | MsgFlags::MSG_CMSG_CLOEXEC).bits();
-        let len = retry(|| {
+        let mut receive = || {
             // SAFETY: the header points to live buffers of the lengths that it states.
-            match Errno::result(unsafe { libc::recvmsg(self.0.as_raw_fd(), &mut header, flags) }) {
-                // The peer closed with messages unread. This is reported once, before its own data.
-                Err(Errno::ECONNRESET) => Err(Errno::EINTR),
-                outcome => outcome,
-            }
-        })?;
+            retry(|| {
+                Errno::result(unsafe { libc::recvmsg(self.0.as_raw_fd(), &mut header, flags) })
+            })
+        };
+        // A reset says that the peer closed with messages unread. Linux reports it once, before the
+        // peer's own data. gVisor reports it for good, after that data.
+        let is_reset = |error: &io::Error| error.kind() == io::ErrorKind::ConnectionReset;
+        let len = match receive()
+            .or_else(|error| if is_reset(&error) { receive() } else { Err(error) })
+        {
+            Err(error) if is_reset(&error) => return Ok(Received { len: 0, fds: Vec::new() }),
+            outcome => outcome?,
+        };
         // SAFETY: `recvmsg` has just filled the header.
         let fds = unsafe { take_rights(&header) };
         Ok(Received {

@@ -53,7 +53,8 @@ fn end_of_initializers() -> usize {
 /// The socket must never be dropped.
 pub(crate) fn take_socket_from_stdin() -> io::Result<Socket> {
     let socket = Socket(io::stdin().as_fd().try_clone_to_owned()?);
-    if socket.maker()? != std::os::unix::process::parent_id() {
+    // Older versions of gVisor answer with the id of whoever asks.
+    if ![std::os::unix::process::parent_id(), std::process::id()].contains(&socket.maker()?) {
         return Err(io::Error::other("the socket on stdin is not from the parent process"));
     }
     // Where there is no pidfd, the parent learns of this process's end from the socket's.
