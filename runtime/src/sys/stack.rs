@@ -27,8 +27,8 @@ pub(super) fn write_interrupted(out: &mut dyn Write, interrupted: &Interrupted) 
     interrupted.unwindable(&mut || write_from(out, interrupted.address()));
 }
 
-/// Writes a line for each frame of this thread: `offset TAB library TAB nearest symbol`. If a frame
-/// is at the address `first`, those before it are left out.
+/// Writes a line for each frame of this thread: `offset TAB library TAB nearest symbol`. With `first`,
+/// the stack begins with the frame at that address.
 fn write_from(out: &mut dyn Write, first: Option<usize>) {
     let (mut addresses, mut count, mut found) = ([0; MAX_FRAMES], 0, false);
     let note = |frame: &backtrace::Frame| {
@@ -41,6 +41,10 @@ fn write_from(out: &mut dyn Write, first: Option<usize>) {
     };
     // SAFETY: on Linux this is `_Unwind_Backtrace`, which needs no lock of ours.
     unsafe { backtrace::trace_unsynchronized(note) };
+    // The unwinder gives no frame for code that has no unwind table, such as musl's own.
+    if let Some(first) = first.filter(|_| !found) {
+        (addresses[0], count, found) = (first, 1, true);
+    }
     for (index, &address) in addresses[..count].iter().enumerate().filter(|(_, at)| **at != 0) {
         // Lookups step back from a return address into the call. An interrupted one is exact.
         let _ = write_frame(out, address + usize::from(index == 0 && found));
