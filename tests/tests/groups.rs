@@ -46,7 +46,8 @@ impl Env {
         panic!("bad step")
     }
     pub fn exit_if(&self, name: &str) -> u64 {
-        if std::env::args().next().unwrap() == name { std::process::exit(1) } else { forever() }
+        let own_name = std::fs::read_to_string("/proc/self/comm").unwrap();
+        if own_name.trim_end() == name { std::process::exit(1) } else { forever() }
     }
     pub fn part_with(&mut self, ours: Fd<PipeWriter>, theirs: Fd<PipeReader>) {
         self.parting = Some((ours.0, theirs.0));

@@ -36,7 +36,12 @@ fn holdings() -> Holdings {
 }
 
 /// Sets a soft limit, and gives the one before.
-fn set_limit(resource: libc::__rlimit_resource_t, soft: libc::rlim_t) -> libc::rlim_t {
+#[cfg(target_env = "gnu")]
+type Resource = libc::__rlimit_resource_t;
+#[cfg(target_env = "musl")]
+type Resource = libc::c_int;
+
+fn set_limit(resource: Resource, soft: libc::rlim_t) -> libc::rlim_t {
     let mut old = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: both calls get a live `rlimit`.
     unsafe {
