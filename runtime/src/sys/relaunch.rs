@@ -24,9 +24,11 @@ pub(crate) fn hold_library() {
         library_file().inspect(|file| file.release());
     }
     if let Some(library) = library() {
-        LIBRARY_FILE.get_or_init(|| HeldFile::open(&library.path));
-        // SAFETY: the C library calls a shared library's handlers before it unloads it.
-        unsafe { libc::atexit(on_unload) };
+        LIBRARY_FILE.get_or_init(|| {
+            // A library's exit handlers also run when it is unloaded.
+            super::startup::at_exit(on_unload);
+            HeldFile::open(&library.path)
+        });
     }
 }
 
@@ -56,6 +58,8 @@ pub(crate) fn command(variables: &[(OsString, OsString)]) -> Result<Command, Str
     if let Some(reason) = obstacle() {
         return Err(reason.into());
     }
+    // An initializer of the user's may get here before ours has run.
+    hold_library();
     let mut command = Command::new(program());
     command.envs(variables.iter().cloned());
     if let Some(file) = LIBRARY_FILE.get() {
@@ -117,8 +121,11 @@ fn program() -> PathBuf {
 fn preload_path(file: &io::Result<HeldFile>) -> Result<PathBuf, String> {
     let name = image::ours().path.display();
     let file = file.as_ref().map_err(|error| format!("{name} could not be opened: {error}"))?;
-    // The loader splits the list at the first two, and expands the third.
-    let is_plain = |path: &&Path| !path.to_string_lossy().contains([' ', ':', '$']);
+    let is_plain = |path: &&Path| {
+        let is_ours_alone = path.starts_with("/proc/self") || path.starts_with("/dev/fd");
+        // The loader splits the list at the first two, and expands the third.
+        !is_ours_alone && !path.to_string_lossy().contains([' ', ':', '$'])
+    };
     let path = file.own_path().filter(is_plain).map(PathBuf::from);
     path.or_else(|| file.descriptor_path()).ok_or_else(|| {
         format!(

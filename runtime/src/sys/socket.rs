@@ -6,6 +6,7 @@ use nix::libc;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::socket::{self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType};
 use std::io::{self, IoSlice};
+use std::mem;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
@@ -56,26 +57,23 @@ impl Socket {
         let mut data = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
         let mut control = [0u64; MAX_FDS / 2 + 4];
         // SAFETY: zeroes are a valid, empty `msghdr`.
-        let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
+        let mut header: libc::msghdr = unsafe { mem::zeroed() };
         (header.msg_iov, header.msg_iovlen) = (&raw mut data, 1);
         header.msg_control = control.as_mut_ptr().cast();
         header.msg_controllen = size_of_val(&control) as _;
         let flags = (wait.flags() | MsgFlags::MSG_CMSG_CLOEXEC).bits();
-        let mut receive = || {
+        let mut was_reset = false;
+        let len = retry(|| {
             // SAFETY: the header points to live buffers of the lengths that it states.
-            retry(|| {
-                Errno::result(unsafe { libc::recvmsg(self.0.as_raw_fd(), &mut header, flags) })
-            })
-        };
-        // A reset says that the peer closed with messages unread. Linux reports it once, before the
-        // peer's own data. gVisor reports it for good, after that data.
-        let is_reset = |error: &io::Error| error.kind() == io::ErrorKind::ConnectionReset;
-        let len = match receive()
-            .or_else(|error| if is_reset(&error) { receive() } else { Err(error) })
-        {
-            Err(error) if is_reset(&error) => return Ok(Received { len: 0, fds: Vec::new() }),
-            outcome => outcome?,
-        };
+            match Errno::result(unsafe { libc::recvmsg(self.0.as_raw_fd(), &mut header, flags) }) {
+                // The peer closed with messages unread. Linux says so once, before the peer's own
+                // data. gVisor says so for good, after that data.
+                Err(Errno::ECONNRESET) if !mem::replace(&mut was_reset, true) => Err(Errno::EINTR),
+                Err(Errno::ECONNRESET) => Ok(None),
+                outcome => outcome.map(Some),
+            }
+        })?;
+        let Some(len) = len else { return Ok(Received { len: 0, fds: Vec::new() }) };
         // SAFETY: `recvmsg` has just filled the header.
         let fds = unsafe { take_rights(&header) };
         Ok(Received {

@@ -101,6 +101,6 @@ pub(crate) fn unbuffer_c_stdout(captured: bool) {
 
 /// Has `handler` called by `exit`, while the process's descriptors are still open.
 pub(crate) fn at_exit(handler: extern "C" fn()) {
-    // SAFETY: the handler is a safe function, and lives as long as the program.
+    // SAFETY: the handler is a safe function, and is called before its code is unloaded.
     unsafe { libc::atexit(handler) };
 }

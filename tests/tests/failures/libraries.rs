@@ -53,6 +53,15 @@ fn they_run_from_a_path_that_the_loader_would_split() {
 }
 
 #[test]
+fn they_run_from_a_library_that_was_loaded_through_a_descriptor() {
+    let scratch = install("descriptor");
+    let script = "import ctypes, os; fd = os.open('plugin.so', os.O_RDONLY); \
+                  ctypes.CDLL(f'/proc/self/fd/{fd}').run_scenario(b'every-kind')";
+    let printed = run(Command::new("python3").args(["-c", script]).current_dir(&scratch.0));
+    assert_eq!(printed, EVERY_KIND);
+}
+
+#[test]
 fn a_host_that_closed_its_descriptors_needs_the_file() {
     let scratch = install("closed");
     assert_eq!(run(c_host(&scratch).args(["close-descriptors", "every-kind"])), EVERY_KIND);
