@@ -50,12 +50,16 @@
 #![deny(unsafe_code)]
 
 #[cfg(not(all(
-    target_os = "linux",
-    any(target_env = "gnu", target_env = "musl"),
+    any(
+        all(target_os = "linux", any(target_env = "gnu", target_env = "musl")),
+        target_os = "macos",
+        target_os = "freebsd",
+        windows
+    ),
     target_pointer_width = "64",
     target_endian = "little"
 )))]
-compile_error!("procworker runs only on 64-bit, little-endian Linux, with glibc or musl");
+compile_error!("procworker needs Linux, macOS, FreeBSD or Windows, 64-bit and little-endian");
 
 mod call;
 mod cluster;

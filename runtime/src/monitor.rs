@@ -5,16 +5,16 @@
 
 use crate::deadline::Deadline;
 use crate::sync::lock;
-use crate::sys::fork::Generation;
-use crate::sys::poller::Poller;
 use crate::sys::thread::{self, Role};
+use crate::sys::{Generation, Notifier, Reactor};
+use crate::wait::{SLEEPING, Signal};
 use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::io;
-use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, Weak};
+use std::task::{Wake, Waker};
 use std::time::Instant;
 
 /// Something that the monitor looks after.
@@ -32,8 +32,9 @@ pub(crate) struct Watch {
 
 struct Monitor {
     generation: Generation,
-    /// There is one once the thread runs.
-    poller: Option<Arc<Poller>>,
+    is_running: bool,
+    /// It is made for the first process. Until then the thread sleeps on [`ALARM_MOVED`].
+    reactor: Option<Arc<Reactor>>,
     next_id: u64,
     /// Each with the earliest time at which it has asked to be fired.
     watched: BTreeMap<u64, (Weak<dyn Watched>, Deadline)>,
@@ -45,8 +46,10 @@ struct Monitor {
 }
 
 /// Enough that a few slow launches hold up no other, and so few that a large group's restart needs
-/// hardly more descriptors than the group does.
+/// hardly more of the system's resources than the group does.
 const MOST_HELPERS: usize = 4;
+
+static ALARM_MOVED: Signal = Signal::new();
 
 thread_local! {
     static IS_MONITOR: Cell<bool> = const { Cell::new(false) };
@@ -69,17 +72,23 @@ impl Watch {
 
     /// Starts the monitor's thread, unless it runs already.
     pub(crate) fn start_monitor(self) -> io::Result<()> {
-        with_monitor(Monitor::poller).map(drop)
+        with_monitor(|monitor| {
+            if !monitor.is_running {
+                thread::spawn("procworker", Role::Background, run)?;
+                monitor.is_running = true;
+            }
+            Ok(())
+        })
     }
 
-    /// Fires each time that `fd` gets input, for as long as any process holds it open.
-    pub(crate) fn on_input(self, fd: impl AsFd) -> io::Result<()> {
-        with_monitor(Monitor::poller)?.add(fd, self.id)
+    /// The means for the system to fire it.
+    pub(crate) fn notifier(self) -> io::Result<Notifier> {
+        Ok(Notifier { reactor: with_monitor(Monitor::reactor)?, token: self.id })
     }
 
-    /// Fires when the other end of `socket` is closed.
-    pub(crate) fn on_hangup(self, socket: impl AsFd) -> io::Result<()> {
-        with_monitor(Monitor::poller)?.add_hangup(socket, self.id)
+    /// A waker that fires it.
+    pub(crate) fn waker(self) -> Waker {
+        Arc::new(self).into()
     }
 
     /// Fires once at `deadline`. Of several such requests only the earliest is kept.
@@ -128,6 +137,12 @@ impl Watch {
     }
 }
 
+impl Wake for Watch {
+    fn wake(self: Arc<Self>) {
+        self.fire();
+    }
+}
+
 fn with_monitor<T>(action: impl FnOnce(&mut Monitor) -> T) -> T {
     static MONITOR: Mutex<Option<Monitor>> = Mutex::new(None);
     let mut slot = lock(&MONITOR);
@@ -141,25 +156,37 @@ fn with_monitor<T>(action: impl FnOnce(&mut Monitor) -> T) -> T {
 impl Monitor {
     fn new(next_id: u64) -> Self {
         let (generation, (watched, alarms, jobs)) = (Generation::current(), Default::default());
-        Self { generation, poller: None, next_id, watched, alarms, jobs, helpers: 0 }
+        Self {
+            generation,
+            is_running: false,
+            reactor: None,
+            next_id,
+            watched,
+            alarms,
+            jobs,
+            helpers: 0,
+        }
     }
 
-    fn poller(&mut self) -> io::Result<Arc<Poller>> {
-        if let Some(poller) = &self.poller {
-            return Ok(poller.clone());
+    fn reactor(&mut self) -> io::Result<Arc<Reactor>> {
+        if let Some(reactor) = &self.reactor {
+            return Ok(reactor.clone());
         }
-        let poller = Arc::new(Poller::new()?);
-        let shared = poller.clone();
-        thread::spawn("procworker", Role::Background, move || run(&shared))?;
-        self.poller = Some(poller.clone());
-        // Alarms may have been asked for while there was no timer to set.
+        let reactor = self.reactor.insert(Reactor::new()?.into()).clone();
         self.set_alarm();
-        Ok(poller)
+        ALARM_MOVED.notify_all();
+        Ok(reactor)
+    }
+
+    fn next_alarm(&self) -> Deadline {
+        self.alarms.peek().map_or(Deadline::Never, |Reverse((moment, _))| Deadline::At(*moment))
     }
 
     fn set_alarm(&self) {
-        if let (Some(poller), Some(Reverse((moment, _)))) = (&self.poller, self.alarms.peek()) {
-            poller.set_alarm(moment.saturating_duration_since(Instant::now()));
+        match (&self.reactor, self.next_alarm().left()) {
+            (Some(reactor), Some(delay)) => reactor.set_alarm(delay),
+            (Some(_), None) => {}
+            (None, _) => ALARM_MOVED.notify_all(),
         }
     }
 
@@ -177,16 +204,20 @@ impl Monitor {
             }
             self.alarms.pop();
         }
-        self.set_alarm();
+        if self.reactor.is_some() {
+            self.set_alarm();
+        }
     }
 }
 
-fn run(poller: &Poller) -> ! {
+fn run() {
     IS_MONITOR.set(true);
-    let mut ids = Vec::with_capacity(64);
+    let (mut ids, mut reactor) = (Vec::with_capacity(64), None::<Arc<Reactor>>);
     loop {
-        if poller.wait(&mut ids) {
-            with_monitor(|monitor| monitor.collect_due(&mut ids));
+        match &reactor {
+            Some(reactor) if !reactor.wait(&mut ids) => {}
+            Some(_) => with_monitor(|monitor| monitor.collect_due(&mut ids)),
+            None => reactor = wait_for_alarm(&mut ids),
         }
         for id in ids.drain(..) {
             let watched = with_monitor(|monitor| monitor.watched.get(&id)?.0.upgrade());
@@ -194,6 +225,19 @@ fn run(poller: &Poller) -> ! {
             let _ = catch_unwind(AssertUnwindSafe(|| watched.inspect(|it| it.on_event())));
         }
     }
+}
+
+/// Waits as a reactor would for its alarm alone. Gives the reactor, if there is one by now.
+fn wait_for_alarm(ids: &mut Vec<u64>) -> Option<Arc<Reactor>> {
+    let seen = ALARM_MOVED.subscribe(SLEEPING);
+    let (reactor, alarm) = with_monitor(|monitor| {
+        monitor.collect_due(ids);
+        (monitor.reactor.clone(), monitor.next_alarm())
+    });
+    if ids.is_empty() && reactor.is_none() {
+        ALARM_MOVED.sleep(seen, alarm);
+    }
+    reactor
 }
 
 /// A helper ends as soon as no job is left, so an idle program has none.

@@ -12,7 +12,7 @@ use crate::incident::Incident;
 use crate::lifecycle::{AfterExit, LifecycleEvent, Milestone, Policy};
 use crate::monitor::on_monitor_thread;
 use crate::output::Console;
-use crate::sys::stack::Stack;
+use crate::sys::Stack;
 use crate::wire::{Frame, Message, Method, Packet};
 use std::sync::{Arc, Weak};
 use std::task::Wake;
@@ -221,7 +221,7 @@ impl Controller {
 impl Drop for Controller {
     fn drop(&mut self) {
         if self.is_inherited() {
-            // The worker is the parent's, and so are the descriptors that a drop would close.
+            // The worker is the parent's, and so are the resources that a drop would close.
             return std::mem::forget(self.0.clone());
         }
         let gone = self.retire().ticket;

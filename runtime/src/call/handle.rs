@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::line::Line;
 use crate::output::Console;
 use crate::serve::Settings;
-use crate::sys::stack::Stack;
+use crate::sys::Stack;
 use crate::wire::{self, Frame, Message, Method, SpareFrame};
 use serde::Serialize;
 use std::fmt;

@@ -1,17 +1,17 @@
 //! The members' barrier, whose state is in the parent because only the parent knows who has ended.
 
-use crate::data::Fd;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::explain;
-use crate::sys::socket::{Socket, Wait};
+use crate::sys::{Stream, explain};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
+use std::time::Duration;
 
-/// One call of `barrier`. It has a socket of its own, so no answer can reach a later call.
+/// One call of `barrier`. It has a stream of its own, so no answer can reach a later call.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Arrival {
     pid: u32,
-    answer: Fd<Socket>,
+    #[serde(with = "crate::data::resource")]
+    answer: Stream,
 }
 
 /// The answer that lets a member through. Any other is the reason why it cannot pass.
@@ -22,10 +22,15 @@ impl Arrival {
     pub(super) fn wait(pid: u32, announce: impl FnOnce(Self) -> Result<()>) -> Result<()> {
         let failed =
             |error| Error::config(format!("cannot wait at the barrier: {}", explain(&error)));
-        let (ours, theirs) = Socket::pair().map_err(failed)?;
-        announce(Self { pid, answer: Fd(theirs) })?;
+        let [ours, theirs] = Stream::pair().map_err(failed)?;
+        announce(Self { pid, answer: theirs })?;
         let mut answer = [0; 512];
-        let len = ours.receive(&mut answer, Wait::Yes).map_err(failed)?.len;
+        let len = loop {
+            match ours.receive(&mut answer) {
+                Some(len) => break len,
+                None => ours.wait(Duration::MAX),
+            }
+        };
         let reason = match &answer[..len] {
             PASS => return Ok(()),
             [] => "the run is over".into(),
@@ -36,7 +41,7 @@ impl Arrival {
 
     fn answer(self, answer: &[u8]) {
         // A member that has died meanwhile needs no answer.
-        let _ = self.answer.send(answer, &[], Wait::No);
+        self.answer.send(&answer[..answer.len().min(512)]);
     }
 }
 

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::group::recv_all;
 use crate::lifecycle::Restart;
 use crate::output::Output;
-use crate::sys::port::Port;
+use crate::sys::Port;
 use crate::sys::refused;
 use crate::task::Task;
 use crate::wire::Message;

@@ -10,8 +10,8 @@ use crate::data::Receiver;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::{Watch, Watched};
-use crate::sys::child::is_exiting;
-use crate::sys::stack::Stack;
+use crate::sys::Stack;
+use crate::sys::is_exiting;
 use crate::task::Task;
 use crate::wire::Message;
 use std::io;
@@ -106,7 +106,8 @@ impl<T: Message> Director<T> {
             channel_waker,
             watch,
         };
-        watch.on_input(director.messages.wake_fd())?;
+        director.messages.watch(&watch.notifier()?)?;
+        director.channel_waker.on_event();
         (0..director.members.len()).for_each(|rank| director.wake_on_outcome(rank));
         Ok((director, sender))
     }
@@ -187,7 +188,7 @@ impl<T: Message> Director<T> {
     /// Takes a member's outcome. If it failed, returns the error of the member that failed first.
     fn check_member(&mut self, rank: usize) -> Result<()> {
         let Err(error) = self.take_outcome(rank) else { return Ok(()) };
-        // A death by a signal records no time and so sorts first: it seldom has another cause.
+        // A crash records no time and so sorts first: it seldom has another cause.
         let (mut first, due) =
             ((self.status.failing_since(rank), error), Deadline::after(ROOT_CAUSE_WAIT));
         for other in 0..self.members.len() {
@@ -259,7 +260,7 @@ impl<T: Message> Director<T> {
                     self.barrier.arrive(rank, arrival, |rank| self.members[rank].task.pid());
                 }
                 Err(error) if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Stopped) => {
-                    return Ok(false);
+                    return Ok(self.messages.subscribe());
                 }
                 Err(error) => {
                     let cause = format!("a member's report cannot be read: {}", error.cause());

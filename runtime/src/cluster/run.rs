@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::line::Line;
 use crate::monitor::on_monitor_thread;
 use crate::output::Console;
-use crate::sys::port::Port;
+use crate::sys::Port;
 use crate::sys::refused;
 use crate::sys::thread::{self, Role};
 use crate::task::Task;

@@ -5,7 +5,7 @@
 
 use crate::data::Atomics;
 use crate::error::Result;
-use crate::sys::{self, startup};
+use crate::sys;
 use serde::{Deserialize, Serialize};
 use std::panic;
 use std::sync::OnceLock;
@@ -32,7 +32,7 @@ impl StatusTable {
         let earlier = self.0[2 * rank].fetch_add(1, SeqCst);
         self.failure_time(rank).store(0, SeqCst);
         THIS_MEMBER.get_or_init(|| (self, rank));
-        startup::at_exit(record_failure);
+        sys::at_exit(record_failure);
         let previous = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
             record_failure();

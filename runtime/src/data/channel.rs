@@ -2,15 +2,14 @@
 
 use super::cannot;
 use super::queue::{MAX_PACKET, PacketQueue};
-use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
-use crate::wire::{self, Codec, Message};
+use crate::sys::Notifier;
+use crate::wire::{self, Codec, Message, SpareFrame};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::marker::PhantomData;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{any, fmt, iter};
+use std::{any, fmt, io, iter};
 
 /// Makes a channel like that of [`std::sync::mpsc`], whose ends can be sent to and from workers.
 ///
@@ -64,7 +63,7 @@ pub fn self_describing_channel<T: Message>() -> Result<(Sender<T>, Receiver<T>)>
 }
 
 fn with_codec<T>(codec: Codec) -> Result<(Sender<T>, Receiver<T>)> {
-    let (sending, receiving) =
+    let [sending, receiving] =
         PacketQueue::pair().map_err(|error| cannot("make a channel", error))?;
     let end = |queue| Arc::new(End { queue, codec });
     Ok((Sender(end(sending), PhantomData), Receiver(end(receiving), PhantomData)))
@@ -99,7 +98,9 @@ impl<T: Message> Sender<T> {
     /// `Stopped` if the receiver is gone. `Codec` or `TooLarge` (past 1 GiB) if the value cannot
     /// be encoded.
     pub fn send(&self, value: T) -> Result<()> {
-        self.0.queue.push(&wire::encode_flat(self.0.codec, &value, MAX_PACKET)?)
+        let mut spare = SpareFrame::take();
+        wire::encode_flat(&mut spare.packet, self.0.codec, &value, MAX_PACKET)?;
+        self.0.queue.push(&spare.packet)
     }
 }
 
@@ -141,13 +142,11 @@ impl<T: Message> Receiver<T> {
     /// # Errors
     /// `Timeout`, or as for [`Receiver::recv`].
     pub fn recv_timeout(&self, limit: Duration) -> Result<T> {
-        match self.0.queue.pop(Deadline::after(limit))? {
-            Some(packet) => wire::decode(self.0.codec, packet),
-            None => Err(Error::new(
-                ErrorKind::Timeout,
-                format!("the channel was still empty after {limit:?}"),
-            )),
+        let mut spare = SpareFrame::take();
+        if self.0.queue.pop(&mut spare.packet, limit)? {
+            return wire::decode_from(self.0.codec, &mut spare.packet);
         }
+        Err(Error::new(ErrorKind::Timeout, format!("the channel was still empty after {limit:?}")))
     }
 
     /// Takes a value that is already there.
@@ -158,9 +157,15 @@ impl<T: Message> Receiver<T> {
         self.recv_timeout(Duration::ZERO)
     }
 
-    /// A descriptor that becomes readable when a value arrives after `try_recv` has found none.
-    pub(crate) fn wake_fd(&self) -> BorrowedFd<'_> {
-        self.0.queue.wake_fd()
+    /// Tells `notifier` of the first value after each [`Self::subscribe`]. This must be the channel's
+    /// only receiver.
+    pub(crate) fn watch(&self, notifier: &Notifier) -> io::Result<()> {
+        self.0.queue.watch(notifier)
+    }
+
+    /// True if there is a value already.
+    pub(crate) fn subscribe(&self) -> bool {
+        self.0.queue.subscribe()
     }
 
     /// Waits for each value, until every sender is gone.

@@ -1,7 +1,7 @@
 //! A descriptor as a message.
 
 use crate::sys;
-use crate::wire::Attachment;
+use crate::wire::{Attachment, Cargo};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -56,13 +56,13 @@ impl<T: AsFd> AsFd for Fd<T> {
 impl<T: AsFd + 'static> Serialize for Fd<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let copy = duplicate(self).map_err(ser::Error::custom)?;
-        Attachment::attach::<Self, S>([0; 2], Some(Arc::new(copy)), serializer)
+        Attachment::attach::<Self, S>([0; 2], Cargo::Resource(Arc::new(copy)), serializer)
     }
 }
 
 impl<'de, T: From<OwnedFd> + 'static> Deserialize<'de> for Fd<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (_, fd) = Attachment::claim_fd::<Self, D>(deserializer)?;
+        let (_, fd) = Attachment::claim_resource::<Self, D>(deserializer)?;
         Ok(Self(duplicate(&fd).map_err(de::Error::custom)?.into()))
     }
 }

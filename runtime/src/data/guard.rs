@@ -1,9 +1,7 @@
 //! Access to a locked range of a [`Shared`](super::Shared).
 #![allow(unsafe_code)]
 
-use super::cannot;
 use super::segment::Lock;
-use crate::error::Result;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::{fmt, thread};
@@ -25,7 +23,6 @@ pub struct ReadGuard<'a, T> {
     values: *mut [T],
     /// `None` for an empty range, which needs no lock.
     lock: Option<Lock<'a>>,
-    interrupted: bool,
     borrow: PhantomData<&'a [T]>,
 }
 
@@ -35,10 +32,9 @@ unsafe impl<T: Sync> Sync for ReadGuard<'_, T> {}
 impl<'a, T> ReadGuard<'a, T> {
     /// # Safety
     /// `values` must be a valid slice for `'a`, and `lock` must cover all its bytes.
-    pub(super) unsafe fn new(values: *mut [T], lock: Option<Lock<'a>>) -> Result<Self> {
-        let interrupted = lock.as_ref().map_or(Ok(false), Lock::is_marked);
-        let interrupted = interrupted.map_err(|error| cannot("lock shared memory", error))?;
-        Ok(Self { values, lock, interrupted, borrow: PhantomData })
+    #[inline]
+    pub(super) unsafe fn new(values: *mut [T], lock: Option<Lock<'a>>) -> Self {
+        Self { values, lock, borrow: PhantomData }
     }
 
     /// Whether some of the range may be half written, because its writer died or panicked.
@@ -46,7 +42,7 @@ impl<'a, T> ReadGuard<'a, T> {
     /// Every guard says so until a [`WriteGuard`] on that part has been dropped in the normal way.
     #[must_use]
     pub fn interrupted(&self) -> bool {
-        self.interrupted
+        self.lock.as_ref().is_some_and(|lock| lock.was_marked)
     }
 }
 
@@ -94,10 +90,9 @@ pub struct WriteGuard<'a, T> {
 impl<'a, T> WriteGuard<'a, T> {
     /// # Safety
     /// The lock of `inner` must be one for writing.
-    pub(super) unsafe fn new(inner: ReadGuard<'a, T>) -> Result<Self> {
-        let marked = inner.lock.as_ref().map_or(Ok(()), Lock::mark);
-        marked.map_err(|error| cannot("lock shared memory", error))?;
-        Ok(Self { inner, was_panicking: thread::panicking() })
+    #[inline]
+    pub(super) unsafe fn new(inner: ReadGuard<'a, T>) -> Self {
+        Self { inner, was_panicking: thread::panicking() }
     }
 
     /// Whether some of the range may be half written, because its last writer died or panicked.
@@ -105,7 +100,7 @@ impl<'a, T> WriteGuard<'a, T> {
     /// Dropping this guard, other than in a panic, declares the whole range sound again.
     #[must_use]
     pub fn interrupted(&self) -> bool {
-        self.inner.interrupted
+        self.inner.interrupted()
     }
 }
 
@@ -126,8 +121,8 @@ impl<T> DerefMut for WriteGuard<'_, T> {
 
 impl<T> Drop for WriteGuard<'_, T> {
     fn drop(&mut self) {
-        if self.was_panicking || !thread::panicking() {
-            self.inner.lock.iter().for_each(Lock::unmark);
+        if let Some(lock) = &mut self.inner.lock {
+            lock.leaves_mark = thread::panicking() && !self.was_panicking;
         }
     }
 }

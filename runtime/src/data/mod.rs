@@ -1,13 +1,16 @@
-//! Messages that are more than bytes: buffers, descriptors, functions and channels.
+//! Messages that are more than bytes: buffers, files, functions and channels.
 
 mod atomics;
 mod channel;
 mod fd;
 mod func;
 mod guard;
-mod holders;
+mod log;
+mod mutex;
 mod pointer;
 mod queue;
+mod ranges;
+pub(crate) mod resource;
 mod rows;
 mod segment;
 mod shared;
@@ -28,7 +31,15 @@ use std::io;
 /// The error for a system call that failed while we tried to do `what`.
 #[cold]
 fn cannot(what: &str, error: io::Error) -> Error {
-    let is_size = error.kind() == io::ErrorKind::OutOfMemory;
+    let is_size = matches!(error.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::FileTooLarge);
     let kind = if is_size { ErrorKind::TooLarge } else { ErrorKind::Config };
     Error::new(kind, format!("cannot {what}: {}", crate::sys::explain(&error)))
+}
+
+/// A hash that tells words which were written together from a stray write.
+#[inline]
+fn checksum<const N: usize>(words: [u64; N]) -> u64 {
+    let mix =
+        |hash: u64, word: u64| (hash.rotate_left(26) ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    words.into_iter().fold(1, mix)
 }

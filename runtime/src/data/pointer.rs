@@ -1,8 +1,8 @@
 //! A function pointer as a message, which can be read only as its own type.
 #![allow(unsafe_code)]
 
-use crate::sys::code::Code;
-use crate::wire::{Attachment, Packet};
+use crate::sys::Code;
+use crate::wire::{Attachment, Cargo, Packet};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use std::mem;
 
@@ -63,7 +63,7 @@ impl<F: 'static> Serialize for Pointer<F> {
                 "the function lies in another shared library; wrap it in a closure of your own",
             ));
         }
-        Attachment::attach::<Self, S>([self.code.0, 0], None, serializer)
+        Attachment::attach::<Self, S>([self.code.0, 0], Cargo::None, serializer)
     }
 }
 

@@ -1,209 +1,279 @@
-//! Shared memory whose ranges can be locked against every thread of every process.
-//!
-//! The locks are the kernel's, so a holder's death frees them and no stray write can break them.
+//! One handle to a buffer whose ranges can be locked against every thread of every process.
 #![allow(unsafe_code)]
 
 use super::cannot;
-use super::holders::{Hold, Holders};
+use super::mutex::{ProcessMutex, contend};
+use super::ranges::{Hold, RangeTable, Slot};
 use super::waiters::Waiters;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
-use crate::sync::lock;
-use crate::sys;
-use crate::sys::locks::{self, Access};
-use crate::sys::memory::{self, Mapping};
-use crate::wire::Attachment;
+use crate::sys::{self, Generation, Identity, SharedMemory};
+use crate::wire::{Attachment, Buffer, Cargo};
 use serde::{Deserializer, Serializer, de};
-use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
-use std::{io, process, thread};
+use std::{io, ptr, slice};
 
-/// One process's view of a piece of shared memory: a header, then `len` bytes of data.
+/// The buffer holds a [`Header`], the slots of a [`RangeTable`], and then the elements.
 pub(super) struct Segment {
-    /// Random, and the same in every process.
-    id: u64,
+    buffer: Arc<Buffer>,
+    /// The address of the mapping, which `buffer` keeps.
+    start: usize,
+    /// How many elements there are.
     len: usize,
-    /// The open file description that all processes share.
-    memory: Arc<OwnedFd>,
-    mapping: Mapping,
-    /// This process's locks. `None` until it first tries to take one.
-    holders: Mutex<Option<Holders>>,
+    /// Tells the holds that were taken through this handle.
+    number: u64,
     /// Until this time of [`sys::clock`], a new request does not defer to earlier waiters.
     unfair_until: AtomicU64,
 }
 
-/// The size of the header, and the alignment of the data.
-pub(super) const HEADER: usize = 4096;
-const _: () = assert!(size_of::<Waiters>() <= HEADER);
+/// Any bytes are valid, and zeroes are the starting state.
+#[repr(C)]
+struct Header {
+    used_slots: AtomicU64,
+    /// Held while marks are changed.
+    marking: ProcessMutex,
+    waiters: Waiters,
+}
+
+/// The room for the header, and the alignment of the elements.
+pub(super) const PAGE: usize = 4096;
+const _: () = assert!(size_of::<Header>() <= PAGE);
 
 /// How long a new request leaves a free range to an earlier waiter, which may need a larger one. It
 /// must be bounded: the holder that blocks that waiter may itself be waiting for this request.
-const FAIRNESS_WINDOW: Duration = Duration::from_millis(100);
-/// How long requests stop deferring after one has deferred in vain, in nanoseconds.
+const FAIRNESS_WINDOW: u64 = 100_000_000;
+/// How long requests stop deferring after one has deferred in vain. Both are in nanoseconds.
 const FAIRNESS_COOLDOWN: u64 = 1_000_000_000;
-
-/// This process's segments by id, so that one that arrives twice has one set of holders.
-static SEGMENTS: Mutex<BTreeMap<u64, Weak<Segment>>> = Mutex::new(BTreeMap::new());
+/// Only a frozen process takes this long to change marks. The marks then stay as they are.
+const MARKING_LIMIT: Duration = Duration::from_secs(1);
 
 impl Segment {
-    /// Makes `len` zeroed bytes, which must leave room for the header in an `isize`.
-    pub(super) fn create(len: usize) -> io::Result<Arc<Self>> {
-        let id = RandomState::new().hash_one((process::id(), sys::clock()));
-        Self::find_or_map(id, len, memory::create(c"procworker-data", HEADER + len)?.into())
+    /// Makes `len` zeroed elements of `size` bytes, which must leave room for the rest in an `isize`.
+    pub(super) fn create(len: usize, size: usize) -> io::Result<Self> {
+        let memory = SharedMemory::create(c"procworker-data", data_offset(len) + len * size)?;
+        Self::new(Buffer::of(memory), len, size)
     }
 
-    fn find_or_map(id: u64, len: usize, memory: Arc<OwnedFd>) -> io::Result<Arc<Self>> {
-        let mut segments = lock(&SEGMENTS);
-        if let Some(segment) = segments.get(&id).and_then(Weak::upgrade) {
-            return Ok(segment);
-        }
-        let mapping = Mapping::new(&memory, HEADER + len)?;
-        let (holders, unfair_until) = Default::default();
-        let segment = Arc::new(Self { id, len, memory, mapping, holders, unfair_until });
-        segments.insert(id, Arc::downgrade(&segment));
-        Ok(segment)
+    fn new(buffer: Arc<Buffer>, len: usize, size: usize) -> io::Result<Self> {
+        let start = buffer.map(data_offset(len) + len * size)?.start().expose_provenance();
+        Ok(Self { buffer, start, len, number: next_number(), unfair_until: AtomicU64::new(0) })
     }
 
     /// Serializes the segment as part of a `T`, which alone can claim it.
     pub(super) fn attach<T: 'static, S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        Attachment::attach::<T, S>([self.id, self.len as u64], Some(self.memory.clone()), to)
+        let words = [self.buffer.memory.id, self.len as u64];
+        Attachment::attach::<T, S>(words, Cargo::Buffer(self.buffer.clone()), to)
     }
 
+    /// `size` must be that of the elements which a `T` has.
     pub(super) fn claim<'de, T: 'static, D: Deserializer<'de>>(
         from: D,
-    ) -> Result<Arc<Self>, D::Error> {
-        let ([id, len], memory) = Attachment::claim_fd::<T, D>(from)?;
-        Self::find_or_map(id, len as usize, memory)
+        size: usize,
+    ) -> Result<Self, D::Error> {
+        let Attachment { words: [_, len], cargo: Cargo::Buffer(buffer), .. } =
+            Attachment::claim::<T, D>(from)?
+        else {
+            return Err(de::Error::custom("a buffer in it did not arrive"));
+        };
+        Self::new(buffer, len as usize, size)
             .map_err(|error| de::Error::custom(cannot("map shared memory", error)))
     }
 
+    #[inline]
     pub(super) fn len(&self) -> usize {
         self.len
     }
 
+    #[inline]
     pub(super) fn data(&self) -> *mut u8 {
-        self.mapping.start().wrapping_add(HEADER)
+        ptr::with_exposed_provenance_mut(self.start + data_offset(self.len))
     }
 
-    pub(super) fn memory(&self) -> &OwnedFd {
-        &self.memory
-    }
-
-    /// Waits for a `range` that is not empty. `None` if the deadline comes first.
+    /// Waits for a `range` of elements that is not empty. `None` if `limit` passes first.
+    #[inline]
     pub(super) fn lock(
         &self,
         range: Range<u64>,
-        access: Access,
-        deadline: Deadline,
+        writes: bool,
+        limit: Duration,
     ) -> Result<Option<Lock<'_>>> {
-        let hold = Hold { range, access, thread: thread::current().id() };
-        let (waiters, since) = (self.waiters(), sys::clock());
+        thread_local! {
+            static THREAD: u64 = next_number();
+        }
+        let (process, thread) = (Identity::current(), THREAD.with(|thread| *thread));
+        let hold = Hold { range, writes, process, thread, handle: self.number };
+        if self.header().waiters.is_empty()
+            && let Some(lock) = self.try_lock(&hold, false, false)?
+        {
+            return Ok(Some(lock));
+        }
+        self.wait_for(&hold, Deadline::after(limit))
+    }
+
+    #[inline(never)]
+    fn wait_for(&self, hold: &Hold, deadline: Deadline) -> Result<Option<Lock<'_>>> {
+        let (waiters, since) = (&self.header().waiters, sys::clock());
         let is_fair = since >= self.unfair_until.load(Relaxed);
-        let defer_until = Deadline::after(if is_fair { FAIRNESS_WINDOW } else { Duration::ZERO });
         let mut has_joined = false;
-        let outcome = waiters.wait(deadline, || {
-            let is_last_try = deadline.has_passed();
-            let is_behind = waiters.has_earlier(&hold, since);
-            let defers = is_behind && !is_last_try && !defer_until.has_passed();
-            match self.try_lock(&hold, defers) {
-                Ok(false) if !is_last_try => {}
-                Ok(true) if is_behind && is_fair && defer_until.has_passed() => {
-                    self.unfair_until.store(sys::clock() + FAIRNESS_COOLDOWN, Relaxed);
-                    return Some(Ok(true));
-                }
-                outcome => return Some(outcome),
+        let outcome = contend(&waiters.changed, deadline, |is_slow| {
+            let is_behind = is_fair && waiters.has_earlier(hold, since);
+            let is_patient = || sys::clock() < since + FAIRNESS_WINDOW;
+            let defers = is_behind && is_patient() && !deadline.has_passed();
+            let outcome = self.try_lock(hold, defers, is_slow).transpose();
+            if outcome.is_some() && is_behind && !is_patient() {
+                self.unfair_until.store(sys::clock() + FAIRNESS_COOLDOWN, Relaxed);
+            } else if outcome.is_none() && (is_slow || !has_joined) {
+                waiters.join(hold, since);
+                has_joined = true;
             }
-            waiters.join(&hold, since);
-            has_joined = true;
-            None
+            outcome
         });
         if has_joined {
             waiters.leave(since);
         }
-        Ok(outcome?.then(|| Lock { segment: self, hold, stays_on_its_thread: PhantomData }))
+        outcome.transpose()
     }
 
-    fn try_lock(&self, wanted: &Hold, defers: bool) -> Result<bool> {
-        let failed = |error| cannot("lock shared memory", error);
-        let mut slot = lock(&self.holders);
-        let holders = match &mut *slot {
-            Some(holders) if !holders.are_inherited() => holders,
-            slot => slot.insert(Holders::open(&self.memory).map_err(failed)?),
-        };
-        if holders.of(wanted.thread).any(|hold| hold.excludes(&wanted.range, wanted.access)) {
+    /// With `is_slow`, it asks the system whether those in the way are still there.
+    #[inline]
+    fn try_lock(&self, hold: &Hold, defers: bool, is_slow: bool) -> Result<Option<Lock<'_>>> {
+        let table = self.table();
+        if is_slow {
+            table.reclaim(Some(hold));
+        }
+        // Without this first look, waiters would keep waking each other as they withdraw.
+        let before = table.survey(hold, None);
+        if before.blocks_itself {
             let cause = "this thread would wait for ever for its own guard on an overlapping range \
                          of the `Shared`; drop that guard first";
             return Err(Error::config(cause));
         }
         // A thread that has a guard never defers: the earlier waiter may be waiting for that guard.
-        if defers && holders.of(wanted.thread).next().is_none() {
-            return Ok(false);
+        if before.is_blocked || (defers && !before.holds_others) {
+            return Ok(None);
         }
-        holders.try_add(wanted).map_err(failed)
+        let slot = table.enter(hold).map_or_else(|| self.enter_when_full(hold), Ok)?;
+        let survey = table.survey(hold, Some(slot));
+        let (generation, stays_on_its_thread) = (Generation::current(), PhantomData);
+        let was_marked = survey.is_marked;
+        let lock = Lock {
+            segment: self,
+            slot,
+            generation,
+            was_marked,
+            leaves_mark: false,
+            stays_on_its_thread,
+        };
+        if survey.is_blocked {
+            return Ok(None);
+        }
+        // From here on the hold stands in for the marks, since it becomes one unless it ends well.
+        if was_marked && hold.writes {
+            let marking = self.header().marking.lock(|| Deadline::after(MARKING_LIMIT));
+            marking.inspect(|_| table.unmark(hold));
+        }
+        Ok(Some(lock))
     }
 
-    fn waiters(&self) -> &Waiters {
+    #[cold]
+    fn enter_when_full(&self, hold: &Hold) -> Result<usize> {
+        self.table().reclaim(None);
+        self.table().enter(hold).ok_or_else(|| {
+            let most = slot_count(self.len);
+            Error::config(format!("this `Shared` has {most} guards already; lock larger ranges"))
+        })
+    }
+
+    #[inline]
+    fn header(&self) -> &Header {
         // SAFETY: the header is mapped and aligned, and holds only atomics, for which any bytes do.
-        unsafe { &*self.mapping.start().cast() }
+        unsafe { &*ptr::with_exposed_provenance(self.start) }
+    }
+
+    #[inline]
+    fn table(&self) -> RangeTable<'_> {
+        let first = ptr::with_exposed_provenance(self.start + PAGE);
+        // SAFETY: as for the header.
+        let slots = unsafe { slice::from_raw_parts(first, slot_count(self.len)) };
+        RangeTable { used: &self.header().used_slots, slots }
     }
 }
 
 impl Drop for Segment {
+    /// Frees what forgotten guards hold.
     fn drop(&mut self) {
-        let mut segments = lock(&SEGMENTS);
-        // The same segment may have been mapped again since the last handle to this view went.
-        if segments.get(&self.id).is_some_and(|segment| segment.strong_count() == 0) {
-            segments.remove(&self.id);
-        }
+        self.table().abandon_all(Identity::current(), self.number);
     }
+}
+
+/// Enough for a guard on each element of all but a large buffer, and for many readers.
+#[inline]
+fn slot_count(len: usize) -> usize {
+    1024 + len.min(1 << 16)
+}
+
+#[inline]
+fn data_offset(len: usize) -> usize {
+    (PAGE + slot_count(len) * size_of::<Slot>()).next_multiple_of(PAGE)
+}
+
+fn next_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
 }
 
 /// A locked range, until dropped.
 pub(super) struct Lock<'a> {
     segment: &'a Segment,
-    hold: Hold,
+    slot: usize,
+    /// A fork must not free what its parent holds.
+    generation: Generation,
+    /// Whether a write to some of the range had been begun and not ended.
+    pub(super) was_marked: bool,
+    /// Whether the range is to be marked when this is dropped.
+    pub(super) leaves_mark: bool,
     /// Keeps the lock from being `Send`, so that a thread that waits for itself can be detected.
     stays_on_its_thread: PhantomData<MutexGuard<'a, ()>>,
 }
 
-/// A write in progress is marked by a second lock, this far beyond the range. The description that
-/// all processes share holds it, so unlike the real lock it outlives the writer.
-const MARK_OFFSET: u64 = 1 << 62;
-
-impl Lock<'_> {
-    /// Whether a write to any of the range was begun and not ended.
-    pub(super) fn is_marked(&self) -> io::Result<bool> {
-        let holders = lock(&self.segment.holders);
-        let holders = holders.as_ref().expect("taking the lock opened them");
-        locks::is_locked(holders.description(), &self.marks())
-    }
-
-    pub(super) fn mark(&self) -> io::Result<()> {
-        locks::try_lock(&self.segment.memory, &self.marks(), Access::Write).map(drop)
-    }
-
-    pub(super) fn unmark(&self) {
-        locks::unlock(&self.segment.memory, &self.marks());
-    }
-
-    fn marks(&self) -> Range<u64> {
-        MARK_OFFSET + self.hold.range.start..MARK_OFFSET + self.hold.range.end
+impl Drop for Lock<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.generation.is_current() {
+            let table = self.segment.table();
+            if self.leaves_mark {
+                table.abandon(self.slot)
+            } else {
+                table.remove(self.slot)
+            }
+            self.segment.header().waiters.changed.notify_all();
+        }
     }
 }
 
-impl Drop for Lock<'_> {
-    fn drop(&mut self) {
-        if let Some(holders) = &mut *lock(&self.segment.holders)
-            && !holders.are_inherited()
-        {
-            holders.remove(&self.hold);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn noise_in_the_header_and_the_table_withholds_no_lock() {
+        for seed in 0..200 {
+            let (segment, mut random) =
+                (Segment::create(8, 1).unwrap(), fastrand::Rng::with_seed(seed));
+            let len = if seed % 4 == 0 { data_offset(8) } else { random.usize(..2 * PAGE) };
+            // SAFETY: the range is mapped, and nothing else uses it meanwhile.
+            let front = unsafe { slice::from_raw_parts_mut(segment.start as *mut u8, len) };
+            if seed % 3 == 0 {
+                front.fill(random.u8(..))
+            } else {
+                random.fill(front)
+            }
+            let lock = segment.lock(0..8, true, Duration::from_secs(60));
+            assert!(lock.unwrap().is_some(), "seed {seed}");
         }
-        self.segment.waiters().wake();
     }
 }

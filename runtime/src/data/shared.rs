@@ -1,11 +1,9 @@
 //! A buffer that several processes see at once.
 #![allow(unsafe_code)]
 
-use super::segment::{HEADER, Segment};
+use super::segment::{PAGE, Segment};
 use super::{ReadGuard, WriteGuard, cannot};
-use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::locks::Access;
 use bytemuck::Pod;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::marker::PhantomData;
@@ -56,10 +54,9 @@ impl<T: Pod> Shared<T> {
     /// if `T` has no size or is aligned to more than 4,096 bytes.
     pub fn zeroed(len: usize) -> Result<Self> {
         let name = any::type_name::<T>();
-        if size_of::<T>() == 0 || align_of::<T>() > HEADER {
-            let cause = format!(
-                "`{name}` needs a size, and an alignment of at most {HEADER}, to be shared"
-            );
+        if size_of::<T>() == 0 || align_of::<T>() > PAGE {
+            let cause =
+                format!("`{name}` needs a size, and an alignment of at most {PAGE}, to be shared");
             return Err(Error::config(cause));
         }
         let Some(bytes) = len.checked_mul(size_of::<T>()).filter(|&bytes| bytes < usize::MAX / 4)
@@ -67,9 +64,9 @@ impl<T: Pod> Shared<T> {
             let cause = format!("the size of {len} elements of `{name}` overflows");
             return Err(Error::new(ErrorKind::TooLarge, cause));
         };
-        let segment = Segment::create(bytes)
+        let segment = Segment::create(len, size_of::<T>())
             .map_err(|error| cannot(&format!("share {bytes} bytes"), error))?;
-        Ok(Self { segment, elements: PhantomData })
+        Ok(Self { segment: segment.into(), elements: PhantomData })
     }
 
     /// Makes a buffer that holds a copy of `values`.
@@ -86,7 +83,7 @@ impl<T: Pod> Shared<T> {
     /// The number of elements.
     #[must_use]
     pub fn len(&self) -> usize {
-        self.segment.len() / size_of::<T>()
+        self.segment.len()
     }
 
     /// Whether there are no elements.
@@ -120,7 +117,7 @@ impl<T: Pod> Shared<T> {
         range: impl RangeBounds<usize>,
         limit: Duration,
     ) -> Result<ReadGuard<'_, T>> {
-        self.lock(self.resolve(range)?, Access::Read, limit)
+        self.lock(self.resolve(range)?, false, limit)
     }
 
     /// Waits until nobody reads or writes `range`, and keeps everyone else out of it.
@@ -150,9 +147,9 @@ impl<T: Pod> Shared<T> {
         range: impl RangeBounds<usize>,
         limit: Duration,
     ) -> Result<WriteGuard<'_, T>> {
-        let guard = self.lock(self.resolve(range)?, Access::Write, limit)?;
+        let guard = self.lock(self.resolve(range)?, true, limit)?;
         // SAFETY: the lock is one for writing.
-        unsafe { WriteGuard::new(guard) }
+        Ok(unsafe { WriteGuard::new(guard) })
     }
 
     /// The first element, for a caller that has its own way of keeping readers and writers apart.
@@ -168,7 +165,10 @@ impl<T: Pod> Shared<T> {
 
     /// Deserializes what a `K` attached. Each `K` must hold just one type of `Shared`.
     pub(super) fn claim<'de, K: 'static, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Ok(Self { segment: Segment::claim::<K, D>(from)?, elements: PhantomData })
+        Ok(Self {
+            segment: Segment::claim::<K, D>(from, size_of::<T>())?.into(),
+            elements: PhantomData,
+        })
     }
 
     fn resolve(&self, range: impl RangeBounds<usize>) -> Result<Range<usize>> {
@@ -191,17 +191,10 @@ impl<T: Pod> Shared<T> {
         Err(Error::config(cause))
     }
 
-    fn lock(
-        &self,
-        range: Range<usize>,
-        access: Access,
-        limit: Duration,
-    ) -> Result<ReadGuard<'_, T>> {
+    fn lock(&self, range: Range<usize>, writes: bool, limit: Duration) -> Result<ReadGuard<'_, T>> {
         let mut lock = None;
         if !range.is_empty() {
-            let [start, end] =
-                [range.start, range.end].map(|index| (index * size_of::<T>()) as u64);
-            lock = self.segment.lock(start..end, access, Deadline::after(limit))?;
+            lock = self.segment.lock(range.start as u64..range.end as u64, writes, limit)?;
             if lock.is_none() {
                 let cause = format!("{range:?} of a `Shared` was still locked after {limit:?}");
                 return Err(Error::new(ErrorKind::Timeout, cause));
@@ -210,7 +203,7 @@ impl<T: Pod> Shared<T> {
         let values =
             ptr::slice_from_raw_parts_mut(self.as_ptr().wrapping_add(range.start), range.len());
         // SAFETY: the range is in bounds and locked, the data is aligned, and any bytes are a `T`.
-        unsafe { ReadGuard::new(values, lock) }
+        Ok(unsafe { ReadGuard::new(values, lock) })
     }
 }
 
@@ -222,7 +215,7 @@ impl<T> Clone for Shared<T> {
 
 impl<T> fmt::Debug for Shared<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Shared<[{}; {}]>", any::type_name::<T>(), self.segment.len() / size_of::<T>())
+        write!(f, "Shared<[{}; {}]>", any::type_name::<T>(), self.segment.len())
     }
 }
 

@@ -1,26 +1,25 @@
-//! Lets threads of any process sleep until a range is free, and take it in order of arrival.
+//! Lets threads of any process that wait for a range take it in order of arrival.
 //!
 //! All of it lies in shared memory and is only a hint: damage here can delay a lock or make it
 //! unfair, but can neither grant nor withhold one.
 
-use super::holders::Hold;
-use crate::deadline::Deadline;
+use super::mutex::RECHECK;
+use super::ranges::Hold;
 use crate::sys;
-use crate::sys::locks::Access;
 use crate::wait::Signal;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// The header of a segment. Any bytes are a valid value, and zeroes are an empty one.
+/// Any bytes are a valid value, and zeroes are an empty one.
 #[repr(C)]
 pub(super) struct Waiters {
     /// It is notified whenever waiting may have become needless.
-    changed: Signal,
+    pub(super) changed: Signal,
+    /// One bit for each slot that may be taken.
+    taken: AtomicU64,
     slots: [WaitSlot; 64],
 }
 
-/// How often a waiter retries without being woken, since a holder that dies wakes nobody.
-const RECHECK: Duration = Duration::from_millis(50);
 /// A slot that has not been renewed for this long is vacant: its waiter is dead or frozen.
 const LEASE: u64 = 4 * RECHECK.as_nanos() as u64;
 
@@ -36,55 +35,56 @@ struct WaitSlot {
 }
 
 impl Waiters {
-    /// Sleeps until `try_lock` gives something, which it must by `deadline`.
-    pub(super) fn wait<T>(&self, deadline: Deadline, mut try_lock: impl FnMut() -> Option<T>) -> T {
-        loop {
-            if let Some(outcome) =
-                self.changed.wait(deadline.min(Deadline::after(RECHECK)), &mut try_lock)
-            {
-                return outcome;
-            }
-        }
-    }
-
-    pub(super) fn wake(&self) {
-        self.changed.notify_all();
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.taken.load(Relaxed) == 0
     }
 
     /// Whether someone who has waited from before `since` would be kept out by `wanted`.
     pub(super) fn has_earlier(&self, wanted: &Hold, since: u64) -> bool {
         let now = sys::clock();
-        self.slots.iter().filter(|slot| slot.is_taken(now)).any(|slot| {
-            let access = if slot.writes.load(Relaxed) == 0 { Access::Read } else { Access::Write };
+        self.listed().any(|(index, slot)| {
+            if !slot.is_taken(now) {
+                self.taken.fetch_and(!(1 << index), Relaxed);
+                return false;
+            }
             let range = slot.start.load(Relaxed)..slot.end.load(Relaxed);
-            slot.since.load(Relaxed) < since && wanted.excludes(&range, access)
+            slot.since.load(Relaxed) < since
+                && wanted.excludes(&range, slot.writes.load(Relaxed) != 0)
         })
     }
 
     /// Takes or renews a slot. If none is vacant, the waiter goes without one.
     pub(super) fn join(&self, wanted: &Hold, since: u64) {
         let now = sys::clock();
-        let vacant = || self.slots.iter().find(|slot| !slot.is_taken(now));
-        if let Some(slot) = self.slot_of(since).or_else(vacant) {
+        let vacant = || self.slots.iter().enumerate().find(|(_, slot)| !slot.is_taken(now));
+        if let Some((index, slot)) = self.slot_of(since).or_else(vacant) {
             slot.renewed.store(now, Relaxed);
             slot.since.store(since, Relaxed);
             slot.start.store(wanted.range.start, Relaxed);
             slot.end.store(wanted.range.end, Relaxed);
-            slot.writes.store((wanted.access == Access::Write).into(), Relaxed);
+            slot.writes.store(wanted.writes.into(), Relaxed);
+            self.taken.fetch_or(1 << index, Release);
         }
     }
 
     /// Gives up a slot, and wakes the requests that were deferring to its waiter.
     pub(super) fn leave(&self, since: u64) {
-        if let Some(slot) = self.slot_of(since) {
+        if let Some((index, slot)) = self.slot_of(since) {
+            self.taken.fetch_and(!(1 << index), Relaxed);
             slot.since.store(0, Relaxed);
             slot.renewed.store(0, Relaxed);
-            self.wake();
+            self.changed.notify_all();
         }
     }
 
-    fn slot_of(&self, since: u64) -> Option<&WaitSlot> {
-        self.slots.iter().find(|slot| slot.since.load(Relaxed) == since)
+    fn slot_of(&self, since: u64) -> Option<(usize, &WaitSlot)> {
+        self.listed().find(|(_, slot)| slot.since.load(Relaxed) == since)
+    }
+
+    fn listed(&self) -> impl Iterator<Item = (usize, &WaitSlot)> {
+        let taken = self.taken.load(Acquire);
+        self.slots.iter().enumerate().filter(move |(index, _)| taken >> index & 1 == 1)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Writes the report on guards that have overrun their limits.
 
 use crate::deadline::Deadline;
-use crate::sys::overrun::{Tid, write_stderr};
+use crate::sys::overrun::{INTERRUPT, NO_STACK, ThreadHandle, write_stderr};
 use crate::sys::thread::{self, Role};
 use std::panic::Location;
 use std::sync::mpsc;
@@ -19,7 +19,7 @@ pub(super) struct Overrun {
     pub(super) config: GuardConfig,
     /// The name of the thread that armed it.
     pub(super) name: String,
-    pub(super) thread: Option<Tid>,
+    pub(super) thread: Option<ThreadHandle>,
 }
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -51,15 +51,13 @@ impl Overrun {
         let pid = std::process::id();
         write_stderr(&format!(
             "procworker: the TimeoutGuard armed at {armed_at} overran its limit of {limit:?}\n  \
-             process {pid} gets SIGINT, and exits with code 1 if it is still there {grace:?} later\n"
+             process {pid} gets {INTERRUPT}, and exits with code 1 if it is still there {grace:?} later\n"
         ));
-        let Some(thread) = self.thread else {
+        let Some(thread) = &self.thread else {
             return write_stderr(&format!("  thread '{name}', which armed it, has ended\n"));
         };
         let Some(stack) = thread.stack(Deadline::after(STACK_TIMEOUT)) else {
-            return write_stderr(&format!(
-                "  thread '{name}' gave no stack; it may block signals\n"
-            ));
+            return write_stderr(&format!("  thread '{name}' gave no stack; {NO_STACK}\n"));
         };
         let (copy, limit) = (stack.clone(), symbols_due.saturating_duration_since(Instant::now()));
         let frames =

@@ -3,8 +3,8 @@
 use super::overrun::{GuardConfig, Overrun, report};
 use crate::deadline::Deadline;
 use crate::sync::lock;
-use crate::sys::fork::Generation;
-use crate::sys::overrun::{Tid, exit_now, interrupt};
+use crate::sys::Generation;
+use crate::sys::overrun::{ThreadHandle, exit_now, interrupt};
 use crate::sys::thread::{self, Role};
 use crate::sys::{clock, explain};
 use crate::wait::Signal;
@@ -28,8 +28,8 @@ struct ListState {
     armed: Slab<(u64, GuardConfig)>,
     /// The shortest limit that was armed since the last scan.
     shortest: u64,
-    /// `None` once the thread has ended, since the kernel may then reuse its id.
-    thread: Option<Tid>,
+    /// `None` once the thread has ended.
+    thread: Option<ThreadHandle>,
 }
 
 #[derive(Clone)]
@@ -69,7 +69,11 @@ impl GuardList {
 
     #[cold]
     fn register() -> Arc<Self> {
-        let state = ListState { armed: Slab::new(), shortest: NEVER, thread: Some(Tid::current()) };
+        let state = ListState {
+            armed: Slab::new(),
+            shortest: NEVER,
+            thread: Some(ThreadHandle::current()),
+        };
         let name = std::thread::current().name().unwrap_or("<unnamed>").into();
         let list = Arc::new(Self { state: Mutex::new(state), name, watcher: Watcher::get() });
         let mut lists = lock(&list.watcher.schedule.lists);
@@ -113,7 +117,7 @@ impl GuardList {
             if *due <= now {
                 *due = NEVER;
                 let name = self.name.clone();
-                overruns.push(Overrun { config: *config, name, thread: *thread });
+                overruns.push(Overrun { config: *config, name, thread: thread.clone() });
             }
             next = next.min(*due);
         }
@@ -162,7 +166,7 @@ impl Schedule {
             let overruns = self.scan(now);
             if let Some(grace) = overruns.iter().map(|overrun| overrun.config.grace).min() {
                 report(overruns, Duration::from_nanos(exit - now));
-                // Many programs abandon their cleanup on a second SIGINT, so only one is sent.
+                // Many programs abandon their cleanup on a second Ctrl-C, so only one is sent.
                 if exit_at.is_none() {
                     interrupt();
                 }

@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::monitor::Watch;
 use crate::output::{Output, Sink};
 use crate::serve::Settings;
-use crate::sys::stack::Stack;
+use crate::sys::Stack;
 use crate::transport::ReplySignal;
 use crate::wait::Step;
 use crate::wire::{Fault, Frame, Method};

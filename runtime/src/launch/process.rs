@@ -6,21 +6,13 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::Watch;
 use crate::output::{Output, OutputPipes};
 use crate::serve::{self, Boot};
-use crate::sys::child::{Child, Status};
-use crate::sys::control::Tag;
-use crate::sys::lifeline::Lifeline;
-use crate::sys::poller::Doorbell;
-use crate::sys::report::Crash;
-use crate::sys::socket::{Socket, Wait};
-use crate::sys::stack::Stack;
-use crate::sys::{refused, relaunch, signal};
+use crate::sys::report::Tag;
+use crate::sys::{self, Cause, Command, Control, Ending, Setup, Stack, Status, refused};
 use crate::transport::{CallerEnd, Region, ReplySignal};
 use crate::wait::Step;
 use crate::wire::{Fault, Frame};
 use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,50 +20,42 @@ use std::time::{Duration, Instant};
 #[derive(Debug)]
 pub(crate) struct InChild;
 
-/// It holds three descriptors: the socket, the pidfd and the lifeline. The doorbell stays in the
-/// monitor's epoll for as long as the worker holds it open. Captured output takes two more.
 struct Process {
     end: CallerEnd,
-    child: Child,
-    _lifeline: Lifeline,
+    child: sys::Process,
     pipes: Option<OutputPipes>,
     memory_limit: Option<u64>,
     watch: Watch,
-    /// When the worker was first seen to have closed its socket.
+    /// When the worker was first seen to have hung up.
     hung_up: Option<Instant>,
     /// Why the link itself killed the worker.
     killed_for: Option<Box<Fault>>,
 }
 
-/// A process that exits closes its socket a moment before it is seen to have ended.
+/// A process that exits hangs up a moment before it is seen to have ended.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 impl Launcher for InChild {
     fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
         check(config)?;
-        let (socket, theirs) = Socket::pair().map_err(refused("making its socket"))?;
-        let mut command = command(config, theirs)?;
-        let pipes = config
-            .sink
-            .clone()
-            .map(|sink| OutputPipes::open(sink, config.output, watch, &mut command));
-        let pipes = pipes.transpose().map_err(refused("making its pipes"))?;
-        // The child's ends are closed with the command.
-        let child = Child::spawn(&mut { command }).map_err(|error| {
-            match config.current_dir.as_deref().filter(|dir| !dir.join(".").is_dir()) {
-                Some(dir) => Error::new(
-                    ErrorKind::Spawn,
-                    format!("its `current_dir` {} cannot be entered: {error}", dir.display()),
-                ),
-                None => refused("running /proc/self/exe")(error),
-            }
-        })?;
+        let notifier = watch.notifier().map_err(refused("preparing to watch it"))?;
+        let open = |sink| OutputPipes::open(sink, config.output, watch);
+        let pipes =
+            config.sink.clone().map(open).transpose().map_err(refused("making its pipes"))?;
+        let (pipes, streams) = pipes.unzip();
+        let discarded = (config.output == Output::Discard).then(|| [Stdio::null(), Stdio::null()]);
+        let command = Command {
+            name: &config.name,
+            env: &config.env,
+            current_dir: config.current_dir.as_deref(),
+            output: streams.flatten().or(discarded),
+        };
+        let (mut child, control) = sys::Process::spawn(serve::entry(), command)?;
         // The rest is made while the child loads.
-        match connect(config, watch, &child, &socket) {
-            Ok((region, _lifeline)) => Ok(Box::new(Process {
-                end: CallerEnd::new(region, socket, config.settings.max_message),
+        match connect(config, &mut child, &control, &notifier) {
+            Ok(region) => Ok(Box::new(Process {
+                end: CallerEnd::new(region, control, watch.waker(), config.settings.max_message),
                 child,
-                _lifeline,
                 pipes,
                 memory_limit: config.memory_limit,
                 watch,
@@ -107,54 +91,24 @@ fn check(config: &LaunchConfig) -> Result<()> {
     Ok(())
 }
 
-fn command(config: &LaunchConfig, socket: Socket) -> Result<Command> {
-    let mut command =
-        relaunch::command(&config.env).map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
-    command.arg0(&*config.name).env(serve::MARKER, serve::marker());
-    // Stdin is the one way to pass a descriptor that needs no `pre_exec` and leaks to no sibling.
-    command.stdin(socket.0);
-    if let Some(dir) = &config.current_dir {
-        command.current_dir(dir);
-    }
-    if config.output == Output::Discard {
-        command.stdout(Stdio::null()).stderr(Stdio::null());
-    }
-    Ok(command)
-}
-
 fn connect(
     config: &LaunchConfig,
-    watch: Watch,
-    child: &Child,
-    socket: &Socket,
-) -> io::Result<(Region, Lifeline)> {
-    let (lifeline, their_lifeline) = Lifeline::tie(child.id())?;
-    let ((region, memory), doorbell) = (Region::create()?, Doorbell::new()?);
-    watch.on_input(&doorbell.0)?;
-    if let Some(exit) = child.exit_event() {
-        watch.on_input(exit)?;
-        watch.on_hangup(socket)?;
-    } else {
-        // Older versions of gVisor report the end of a socket only as input.
-        watch.on_input(socket)?;
-    }
+    child: &mut sys::Process,
+    control: &Control,
+    notifier: &sys::Notifier,
+) -> io::Result<Region> {
     let name = crate::text::prefix(&config.name, 15).into();
-    let captured = config.output.is_captured();
-    let boot = Boot {
-        name,
-        memory_limit: config.memory_limit,
-        captured,
-        settings: config.settings.clone(),
-    };
+    let (memory_limit, captured) = (config.memory_limit, config.output.is_captured());
+    let setup = Setup { name, memory_limit, captured };
+    let ties = child.tie(control, &setup, notifier)?;
+    let (region, memory) = Region::create()?;
+    let boot = Boot { setup, region: memory.id, settings: config.settings.clone() };
     let boot = postcard::to_stdvec(&boot).expect("a boot message is plain data");
-    match socket.send(
-        &boot,
-        &[memory.as_fd(), doorbell.0.as_fd(), their_lifeline.as_fd()],
-        Wait::No,
-    ) {
+    let resources: Vec<_> = ties.iter().chain([&*memory.resource]).collect();
+    match control.send(&boot, &resources) {
         // A child that has died already is reported like any other, with its status.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
-        _ => Ok((region, lifeline)),
+        _ => Ok(region),
     }
 }
 
@@ -190,8 +144,9 @@ impl Link for Process {
     }
 
     fn request_stack(&mut self) -> Result<()> {
-        let cause = "it cannot give its stack: it is frozen, still loading, or blocks SIGURG";
-        if self.child.request_trace() { Ok(()) } else { Err(Error::new(ErrorKind::Timeout, cause)) }
+        let refuse =
+            |why| Error::new(ErrorKind::Timeout, format!("it cannot give its stack: {why}"));
+        self.child.request_stack().map_err(refuse)
     }
 
     fn order(&mut self, order: Order) {
@@ -199,7 +154,7 @@ impl Link for Process {
             return self.child.terminate();
         }
         self.end.close();
-        if order == Order::Kill || !self.child.request_trace() {
+        if order == Order::Kill || self.child.request_stack().is_err() {
             self.child.kill();
         }
     }
@@ -211,7 +166,8 @@ impl Link for Process {
 
     fn next_event(&mut self) -> Option<LinkEvent> {
         let status = self.child.try_reap();
-        if !self.end.read_reports() && status.is_none() {
+        self.end.tidy();
+        if (self.child.has_hung_up() | !self.end.read_reports()) && status.is_none() {
             self.on_hangup();
         }
         let Some(status) = status else {
@@ -237,22 +193,22 @@ impl Process {
         self.order(Order::Kill);
     }
 
-    /// A worker without its descriptors has no lifeline either, and would outlive this process.
+    /// A worker that has cut its ties and lives on would outlive this process too.
     fn on_hangup(&mut self) {
         let hung_up = *self.hung_up.get_or_insert_with(Instant::now);
-        if self.outlived_its_socket() {
+        if self.outlived_its_hangup() {
             self.child.kill()
         } else {
             self.watch.fire_at(Deadline::At(hung_up + EXIT_GRACE))
         }
-        if self.child.exit_event().is_none() {
+        if !self.child.tells_of_exit() {
             // Nothing will tell of the exit, so look again, ever less often.
             let delay = (hung_up.elapsed() / 2).clamp(Duration::from_micros(100), EXIT_GRACE);
             self.watch.fire_at(Deadline::after(delay));
         }
     }
 
-    fn outlived_its_socket(&self) -> bool {
+    fn outlived_its_hangup(&self) -> bool {
         self.hung_up.is_some_and(|moment| moment.elapsed() >= EXIT_GRACE)
     }
 
@@ -270,41 +226,31 @@ impl Process {
     }
 
     fn explain(&mut self, status: Status) -> Fault {
-        if status.signal == Some(signal::KILL) && self.outlived_its_socket() {
-            let cause = "the worker closed the descriptors that connect it, or ran another program";
-            return Fault::new(ErrorKind::Protocol, cause);
+        let ending = status.explain(self.end.take_report(Tag::Crash).as_deref());
+        if ending.cause == Cause::Kill && self.outlived_its_hangup() {
+            return Fault::new(ErrorKind::Protocol, sys::HUNG_UP);
         }
-        let crash = self.end.take_report(Tag::Crash).filter(|_| status.code.is_none());
-        let crash = crash.and_then(|bytes| Crash::from_bytes(&bytes)).unwrap_or_default();
-        // The worker's own report counts first: the status may be that of its handler failing.
-        let signal = crash.signal.or(status.signal);
-        let panicked = crash.panicking && signal == Some(signal::ABORT);
-        let fault = match (self.end.take_report(Tag::Panic), signal, status.code) {
-            (Some(panic), ..) if panicked => Fault::from_bytes(&panic),
-            (_, Some(signal), _) => Fault::new(ErrorKind::Died, self.describe(signal, crash)),
-            (_, None, Some(code)) => Fault::new(ErrorKind::Died, format!("exit code {code}")),
-            (_, None, None) => Fault::new(
-                ErrorKind::Died,
-                "it ended, and the status was lost to this program's SIGCHLD setting",
-            ),
+        let panicked = ending.panicking && ending.cause == Cause::Abort;
+        let fault = match self.end.take_report(Tag::Panic).filter(|_| panicked) {
+            Some(panic) => Fault::from_bytes(&panic),
+            None => Fault::new(ErrorKind::Died, self.describe(&ending)),
         };
-        Fault { signal, exit_code: status.code, ..fault }
+        Fault { signal: ending.signal, exit_code: ending.exit_code, ..fault }
     }
 
-    fn describe(&self, signal: i32, crash: Crash) -> String {
-        let name = signal::describe(signal);
+    fn describe(&self, Ending { text, cause, out_of_memory, .. }: &Ending) -> String {
         let limit = self.memory_limit.map(|bytes| match bytes % (1 << 20) {
             0 => format!("its memory limit of {} MiB; see `memory_limit`", bytes >> 20),
             _ => format!("its memory limit of {bytes} bytes; see `memory_limit`"),
         });
         match limit {
-            _ if crash.overflow => "stack overflow (SIGSEGV)".into(),
-            Some(limit) if crash.out_of_memory => format!("{name}, after it reached {limit}"),
-            Some(limit) if signal == signal::ABORT => {
-                format!("{name}, perhaps for reaching {limit}")
+            _ if *cause == Cause::StackOverflow => text.clone(),
+            Some(limit) if *out_of_memory => format!("{text}, after it reached {limit}"),
+            Some(limit) if *cause == Cause::Abort => {
+                format!("{text}, perhaps for reaching {limit}")
             }
-            None if crash.out_of_memory => format!("{name}, after it was refused memory"),
-            _ => name,
+            None if *out_of_memory => format!("{text}, after it was refused memory"),
+            _ => text.clone(),
         }
     }
 }

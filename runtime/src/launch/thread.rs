@@ -5,18 +5,16 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::Watch;
 use crate::output::Output;
 use crate::serve::serve;
-use crate::sys::poller::Doorbell;
 use crate::sys::refused;
-use crate::sys::socket::Socket;
 use crate::sys::thread::{self, Role};
-use crate::transport::{CallerEnd, Region, ReplySignal, WorkerEnd};
+use crate::transport::{CallerEnd, Region, ReplySignal};
 use crate::wait::Step;
 use crate::wire::{Fault, Frame};
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-/// The launcher of `Spec::in_thread`. It keeps the user's signal mask, since a restart happens on
-/// a thread that blocks every signal.
+/// The launcher of `Spec::in_thread`. It keeps the role of the user's thread, since a restart
+/// happens on a background thread.
 #[derive(Debug)]
 pub(crate) struct InThread(Role);
 
@@ -38,18 +36,15 @@ impl InThread {
     }
 
     fn start(&self, config: &LaunchConfig, watch: Watch) -> io::Result<Thread> {
-        let (region, doorbell, (ours, theirs)) =
-            (Region::private()?, Doorbell::new()?, Socket::pair()?);
-        watch.on_input(&doorbell.0)?;
-        let end =
-            WorkerEnd { region: region.clone(), socket: theirs.into(), doorbell: doorbell.into() };
+        let limit = config.settings.max_message;
+        let (ours, end) = CallerEnd::with_thread(Region::private()?, watch.waker(), limit);
         let exit = ThreadExit { fault: Arc::default(), watch };
         let (settings, own_exit) = (config.settings.clone(), exit.clone());
         thread::spawn(&config.name, self.0, move || {
             let ended = Fault::new(ErrorKind::Died, "its thread ended");
             own_exit.set(serve(end, &settings, false).map_or_else(Fault::from, |()| ended));
         })?;
-        Ok(Thread { end: CallerEnd::new(region, ours, config.settings.max_message), exit })
+        Ok(Thread { end: ours, exit })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Parses and checks the endpoints that users write, and converts them to Zenoh's syntax.
 
+use crate::sys::net::LONGEST_SOCKET_PATH;
 use crate::{Error, Result};
 use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -17,9 +18,6 @@ pub(super) enum Scheme {
     Tls,
     Ipc,
 }
-
-/// The longest socket path that fits in `sockaddr_un`.
-const LONGEST_PATH: usize = 107;
 
 impl Endpoint {
     pub(super) fn parse(text: &str) -> Result<Self> {
@@ -39,8 +37,11 @@ impl Endpoint {
         };
         let has_port = |(host, port): (&str, &str)| !host.is_empty() && port.parse::<u16>().is_ok();
         if scheme == Scheme::Ipc {
-            if !(1..=LONGEST_PATH).contains(&address.len()) {
-                return refuse("the path of a socket has 1 to 107 bytes");
+            let Some(longest) = LONGEST_SOCKET_PATH else {
+                return refuse("this system has no `ipc://`; write `tcp://127.0.0.1:port`");
+            };
+            if !(1..=longest).contains(&address.len()) {
+                return refuse(&format!("the path of a socket has 1 to {longest} bytes"));
             }
         } else if !address.rsplit_once(':').is_some_and(has_port) {
             return refuse("it needs a host and a port, such as `127.0.0.1:7447`");

@@ -11,7 +11,6 @@ use crate::sys::{self, thread};
 use crate::wait::{SLEEPING, Signal};
 use crate::{Error, ErrorKind, Result};
 use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
@@ -114,7 +113,7 @@ impl CircuitTable {
             PartyRole::Remote => ("remote", "host"),
             PartyRole::Node => ("node", "node"),
         };
-        let address = random();
+        let address = sys::unique_number();
         let table = Arc::new(Self {
             address,
             config,
@@ -209,7 +208,7 @@ impl CircuitTable {
             }
             // A party that ends every circuit at once must not make us spin.
             *earliest = now + Duration::from_millis(250);
-            let id = random();
+            let id = sys::unique_number();
             circuits.insert(id, self.new_circuit(id, party, true));
             None
         });
@@ -254,10 +253,6 @@ fn parse_announcement(key: &str) -> Option<(Address, String)> {
     let bytes = (0..digits.len()).step_by(2);
     let bytes = bytes.map(|at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok());
     Some((address, String::from_utf8(bytes.collect::<Option<_>>()?).ok()?))
-}
-
-pub(super) fn random() -> u64 {
-    RandomState::new().hash_one(())
 }
 
 pub(super) fn spawn<T: Send + 'static>(

@@ -9,7 +9,7 @@ use super::relay::Relay;
 use crate::deadline::Deadline;
 use crate::launch::{Exit, LaunchConfig, LinkEvent};
 use crate::sync::lock;
-use crate::sys::stack::Stack;
+use crate::sys::Stack;
 use crate::wait::Signal;
 use crate::wire::Frame;
 use crate::{Error, ErrorKind, Result, Spec, Worker};

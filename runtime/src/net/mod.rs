@@ -27,7 +27,6 @@ mod relay;
 mod remote;
 mod runner;
 mod session;
-mod sockets;
 mod tunnel;
 
 pub use host::{Host, HostHandle};

@@ -1,13 +1,14 @@
 //! Starts a group of nodes and gathers their results.
 
 use super::endpoint::{Endpoint, without_secrets};
-use super::exchange::{find_nodes, random};
+use super::exchange::find_nodes;
 use super::network::{Network, NetworkConfig};
 use super::node::Node;
 use super::node_id::NodeId;
 use super::runner::{NodeConfig, RunnerProxy, RunningNode};
-use super::sockets::SocketDir;
 use crate::data::Pointer;
+use crate::sys::net::LocalEndpoints;
+use crate::sys::unique_number;
 use crate::{Error, ErrorKind, Message, Result, Supervisor};
 use std::collections::BTreeSet;
 use std::fmt;
@@ -153,7 +154,7 @@ impl Parallel {
         function: fn(Node, A) -> T,
     ) -> Result<Vec<T>> {
         self.check()?;
-        let sockets = (self.protocol == Protocol::Ipc).then(SocketDir::create).transpose()?;
+        let sockets = (self.protocol == Protocol::Ipc).then(LocalEndpoints::create).transpose()?;
         let (mut others, mut endpoints) = (Vec::new(), BTreeSet::new());
         for endpoint in &self.attach_to {
             let nodes = find_nodes(self.settings(None, [endpoint]))?;
@@ -165,7 +166,7 @@ impl Parallel {
             endpoints.extend(nodes.into_iter().map(|(_, it)| it).filter(|it| !it.is_empty()));
         }
 
-        let (group, is_star) = (random(), self.topology == Topology::Star);
+        let (group, is_star) = (unique_number(), self.topology == Topology::Star);
         let config = |index: usize, earlier: &[String]| NodeConfig {
             id: NodeId { group, index },
             size: self.size,

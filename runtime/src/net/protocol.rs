@@ -132,7 +132,7 @@ mod tests {
     use super::*;
     use crate::launch::Exit;
     use crate::net::parcel::tests::decode_mutants;
-    use crate::sys::stack::Stack;
+    use crate::sys::Stack;
     use crate::wire::Fault;
 
     fn interface(names: &[&str]) -> Interface {

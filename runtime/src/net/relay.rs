@@ -9,7 +9,7 @@ use crate::launch::{Exit, InChild, LaunchConfig, LazyLink, LinkEvent, Order};
 use crate::monitor::{Watch, Watched};
 use crate::output::Sink;
 use crate::sync::lock;
-use crate::sys::stack::Stack;
+use crate::sys::Stack;
 use crate::transport::{NEEDS_REQUESTS, ReplySignal};
 use crate::wait::{self, SpinPolicy, Step, Wait};
 use crate::wire::{Fault, Frame, Kind, Packet};

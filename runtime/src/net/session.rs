@@ -5,14 +5,10 @@
 
 use super::endpoint::{Endpoint, Scheme};
 use super::network::NetworkConfig;
-use crate::{Error, ErrorKind, Result, sys};
+use crate::sys::net::{Secret, is_other_file, make_private, stop_lingering};
+use crate::{Error, ErrorKind, Result};
 use serde_json::json;
-use std::fs;
 use std::future::poll_fn;
-use std::io::{self, PipeReader, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::path::Path;
 use std::pin::pin;
 use std::time::Duration;
 use zenoh::Wait;
@@ -63,16 +59,16 @@ impl Session {
         let (listen, connect) = settings.check()?;
         let socket_files = || listen.iter().filter(|endpoint| endpoint.scheme == Scheme::Ipc);
         // Zenoh would delete any file that is at the path of a socket.
-        let is_other_file = |endpoint: &&Endpoint| {
-            fs::symlink_metadata(&endpoint.address).is_ok_and(|it| !it.file_type().is_socket())
-        };
-        if let Some(endpoint) = socket_files().find(is_other_file) {
+        if let Some(endpoint) = socket_files().find(|it| is_other_file(&it.address)) {
             let cause = format!("cannot listen on {endpoint}: that file exists and is no socket");
             return Err(Error::config(cause));
         }
 
-        let dictionary = dictionary(settings).map_err(failed)?;
-        let config = config(settings, mode, &listen, &connect, &dictionary)?;
+        // Zenoh reads the passwords that it accepts from a file.
+        let entry = |(user, secret): &(String, String)| Secret::new(&format!("{user}:{secret}\n"));
+        let dictionary = settings.password.as_ref().map(entry).transpose().map_err(failed)?;
+        let config =
+            config(settings, mode, &listen, &connect, dictionary.as_ref().map(Secret::path))?;
         // `zenoh::open` would log the whole configuration, password included.
         let building = RuntimeBuilder::new(config).build();
         let runtime = ZRuntime::Application.block_in_place(building).map_err(failed)?;
@@ -87,7 +83,7 @@ impl Session {
         let started = ZRuntime::Application.block_in_place(poll_fn(|context| {
             let progress = starting.as_mut().poll(context);
             if secured.is_none() && !session.runtime.get_locators().is_empty() {
-                secured = Some(socket_files().try_for_each(make_private));
+                secured = Some(socket_files().try_for_each(|it| make_private(&it.address)));
             }
             progress
         }));
@@ -116,7 +112,7 @@ impl Session {
             let ends = [event.link().src(), event.link().dst()];
             let ends = ends.map(|locator| locator.address().as_str().parse());
             if let (SampleKind::Put, [Ok(local), Ok(remote)]) = (event.kind(), ends) {
-                sys::foreign::stop_lingering(local, remote);
+                stop_lingering(local, remote);
             }
         });
         listener.background().wait().map_err(failed)
@@ -202,12 +198,11 @@ fn config(
     mode: ZenohMode,
     listen: &[Endpoint],
     connect: &[Endpoint],
-    dictionary: &PipeReader,
+    dictionary: Option<String>,
 ) -> Result<zenoh::Config> {
     let spell = |all: &[Endpoint]| all.iter().map(Endpoint::for_zenoh).collect::<Vec<_>>();
     let (lease, handshake) = (settings.lease, settings.lease.max(HANDSHAKE).as_millis());
     let (user, password) = settings.password.clone().unzip();
-    let dictionary = user.as_ref().map(|_| format!("/proc/self/fd/{}", dictionary.as_raw_fd()));
     let (certificate, key) = settings.identity.clone().unzip();
     let config = json!({
         "mode": if mode == ZenohMode::Client { "client" } else { "peer" },
@@ -252,21 +247,6 @@ fn config(
     // The parser's own message would quote the password.
     zenoh::Config::from_json5(&config.to_string())
         .map_err(|_| Error::config("Zenoh does not accept these endpoints"))
-}
-
-/// Denies other users access to a socket file, and keeps child processes from inheriting its lock.
-fn make_private(Endpoint { address, .. }: &Endpoint) -> io::Result<()> {
-    sys::foreign::keep_from_children(Path::new(&format!("{address}.lock")));
-    fs::set_permissions(address, fs::Permissions::from_mode(0o600))
-}
-
-/// Zenoh reads the passwords that it accepts from a file. A pipe keeps them off the disk.
-fn dictionary(settings: &NetworkConfig) -> io::Result<PipeReader> {
-    let (reader, mut writer) = io::pipe()?;
-    if let Some((user, secret)) = &settings.password {
-        writeln!(writer, "{user}:{secret}")?;
-    }
-    Ok(reader)
 }
 
 fn failed(error: impl ToString) -> Error {

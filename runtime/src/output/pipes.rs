@@ -3,9 +3,9 @@
 use super::mode::Output;
 use crate::line::OutputStream;
 use crate::monitor::Watch;
-use crate::sys::pipe::Pipe;
+use crate::sys::OutputPipe;
 use crate::wire::{Frame, Kind};
-use std::process::Command;
+use std::process::Stdio;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -14,7 +14,7 @@ pub(crate) struct OutputPipes {
     sink: Arc<dyn Sink>,
     watch: Watch,
     /// Stdout and stderr, or neither.
-    pipes: Vec<(Pipe, Splitter)>,
+    pipes: Vec<(OutputPipe, Splitter)>,
     /// The bytes of log records since the sink was last asked whether it is full. `None` once the
     /// process has ended, when there is nothing left to pause.
     logged: Option<usize>,
@@ -41,24 +41,22 @@ const LONGEST_LINE: usize = 1 << 20;
 const LOG_BATCH_BYTES: usize = 64 << 10;
 
 impl OutputPipes {
-    /// Gives `command` its pipes, if `mode` captures its output.
+    /// Also gives the process's stdout and stderr, if `mode` captures them.
     pub(crate) fn open(
         sink: Arc<dyn Sink>,
         mode: Output,
         watch: Watch,
-        command: &mut Command,
-    ) -> io::Result<Self> {
-        let mut pipes = Vec::new();
+    ) -> io::Result<(Self, Option<[Stdio; 2]>)> {
+        let (mut pipes, mut streams) = (Vec::new(), None);
         let mut open = |stream| {
-            let (ours, theirs) = Pipe::open()?;
-            watch.on_input(&ours)?;
+            let (ours, theirs) = OutputPipe::open(&watch.notifier()?)?;
             pipes.push((ours, Splitter { stream, unfinished: Vec::new() }));
             io::Result::Ok(theirs)
         };
         if mode.is_captured() {
-            command.stdout(open(OutputStream::Stdout)?).stderr(open(OutputStream::Stderr)?);
+            streams = Some([open(OutputStream::Stdout)?, open(OutputStream::Stderr)?]);
         }
-        Ok(Self { sink, watch, pipes, logged: Some(0), paused: false })
+        Ok((Self { sink, watch, pipes, logged: Some(0), paused: false }, streams))
     }
 
     /// Whether frames are to be left unread for now.

@@ -4,7 +4,7 @@
 //! each spawning thread, a worker's output counts as that of its own test.
 
 use super::outbox::{Outbox, StallDetector};
-use crate::sys::fork::Generation;
+use crate::sys::Generation;
 use crate::sys::thread::{self, Role};
 use std::cell::RefCell;
 use std::collections::VecDeque;

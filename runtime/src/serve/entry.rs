@@ -3,95 +3,68 @@
 
 use super::server::{Settings, serve};
 use crate::error::ErrorKind;
-use crate::sys::control::Tag;
-use crate::sys::poller::Doorbell;
-use crate::sys::report::{self, Reporter};
-use crate::sys::socket::{Socket, Wait};
-use crate::sys::startup::{self, Argument, Initializer};
-use crate::sys::{explain, relaunch, signal};
+use crate::sys::report::Tag;
+use crate::sys::{self, Control, Doorbell, Entry, Setup, SharedMemory, Takeover};
 use crate::transport::{Region, WorkerEnd};
 use crate::wire::Fault;
 use serde::{Deserialize, Serialize};
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::{env, io, process};
+use std::task::Wake;
+use std::{io, process};
 
-/// The variable that makes a process a worker. Its socket is then on stdin.
-pub(crate) const MARKER: &str = "PROCWORKER_ENTRY";
-
-/// The first message on the socket. The memory, the doorbell and the lifeline come with it.
+/// The first message from the parent. The resources of `Process::tie` come with it, and last of all
+/// the region's.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Boot {
-    pub(crate) name: String,
-    pub(crate) memory_limit: Option<u64>,
-    /// Whether the parent reads its stdout and stderr.
-    pub(crate) captured: bool,
+    pub(crate) setup: Setup,
+    /// The id of the region's memory.
+    pub(crate) region: u64,
     pub(crate) settings: Settings,
 }
 
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ENTRY: Initializer = enter;
+sys::entry_point!(ENTRY, enter);
 
-/// The marker's value. It picks this entry, in a program that links two versions of the crate.
-pub(crate) fn marker() -> String {
-    relaunch::entry_name((&raw const ENTRY).cast())
+pub(crate) fn entry() -> &'static Entry {
+    &ENTRY
 }
 
-unsafe extern "C" fn enter(argc: Argument, argv: Argument, envp: Argument) {
-    relaunch::hold_library();
-    if env::var_os(MARKER).is_none_or(|value| value != *marker()) || relaunch::is_privileged() {
-        return;
-    }
-    // SAFETY: `main` has not begun, so no thread of the program's reads the environment.
-    unsafe {
-        env::remove_var(MARKER);
-        relaunch::undo_preload();
-    }
-    signal::reset_inherited();
-    let socket = Arc::new(startup::take_socket_from_stdin().unwrap_or_else(|error| {
-        // A socket from another process means that the parent has died. It ends quietly.
-        if error.raw_os_error().is_some() {
-            eprintln!("procworker: {MARKER} is set, but no parent is on stdin ({error}); unset it");
-        }
-        process::exit(1)
-    }));
-    let (end, boot) = connect(&socket).unwrap_or_else(|error| {
-        give_up(&socket, &Fault::new(ErrorKind::Spawn, explain(&error)));
+fn enter(takeover: Takeover) {
+    let control = takeover.control().clone();
+    let (end, settings) = connect(&takeover).unwrap_or_else(|error| {
+        give_up(&control, &Fault::new(ErrorKind::Spawn, sys::explain(&error)));
     });
-    // Constructors linked after this one have not run. A C++ library's statics would be empty.
-    for initializer in startup::initializers_after(&ENTRY) {
-        // SAFETY: this is the call that the C library would have made next.
-        unsafe { initializer(argc, argv, envp) };
-    }
-    match serve(end, &boot.settings, true) {
+    takeover.finish_loading();
+    match serve(end, &settings, true) {
         Ok(()) => process::exit(0),
-        Err(corruption) => give_up(&socket, &corruption.into()),
+        Err(corruption) => give_up(&control, &corruption.into()),
     }
 }
 
-fn connect(socket: &Arc<Socket>) -> io::Result<(WorkerEnd, Boot)> {
+fn connect(takeover: &Takeover) -> io::Result<(WorkerEnd, Settings)> {
     let mut buffer = [0; 1024];
-    let received = socket.receive(&mut buffer, Wait::Yes)?;
+    let mut received = takeover.receive_first(&mut buffer)?;
     let boot: Boot = postcard::from_bytes(&buffer[..received.len]).map_err(io::Error::other)?;
-    let [memory, doorbell, lifeline] = <[OwnedFd; 3]>::try_from(received.fds)
-        .map_err(|_| io::Error::other("the worker has no descriptors left; raise `ulimit -n`"))?;
-    // It has to stay open for as long as the process lives.
-    std::mem::forget(lifeline);
-    let (region, doorbell) = (Region::open(memory)?, Arc::new(Doorbell(doorbell)));
-    let end =
-        WorkerEnd { region: region.clone(), socket: socket.clone(), doorbell: doorbell.clone() };
-    let is_closed = Box::new(move || region.is_closed());
-    report::install(Reporter { socket: socket.clone(), doorbell, is_closed });
-    startup::set_process_name(&boot.name);
-    startup::unbuffer_c_stdout(boot.captured);
-    if let Some(bytes) = boot.memory_limit {
-        startup::limit_memory(bytes)?;
-    }
-    Ok((end, boot))
+    let memory =
+        received.resources.pop().filter(|_| received.resources.len() == Doorbell::RESOURCES);
+    let resource = memory.ok_or_else(|| io::Error::other(sys::OUT_OF_RESOURCES))?.into();
+    let region = Region::open(&SharedMemory { id: boot.region, resource })?;
+    let shared = region.clone();
+    let is_closed = Box::new(move || shared.is_closed());
+    let doorbell = takeover.set_up(&boot.setup, received.resources, is_closed)?;
+    Ok((WorkerEnd::new(region, takeover.control().clone(), doorbell.into()), boot.settings))
 }
 
-fn give_up(socket: &Socket, fault: &Fault) -> ! {
-    let _ = socket.send(&Tag::GaveUp.with(&fault.to_bytes()), &[], Wait::No);
+fn give_up(control: &Control, fault: &Fault) -> ! {
+    let _ = control.send(&Tag::GaveUp.with(&fault.to_bytes()), &[]);
     process::exit(1)
+}
+
+impl Wake for Doorbell {
+    fn wake(self: Arc<Self>) {
+        self.ring();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.ring();
+    }
 }

@@ -1,6 +1,6 @@
 //! The logger of a worker process, which sends each record to the parent.
 
-use crate::sys::fork::Generation;
+use crate::sys::Generation;
 use crate::transport::Replies;
 use crate::wire::{Record, Site};
 use std::sync::{Arc, OnceLock};

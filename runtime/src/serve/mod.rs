@@ -9,7 +9,7 @@ mod panic;
 mod recipe;
 mod server;
 
-pub(crate) use entry::{Boot, MARKER, marker};
+pub(crate) use entry::{Boot, entry};
 pub use incoming::Incoming;
 pub(crate) use incoming::Service;
 pub(crate) use panic::catch;

@@ -1,9 +1,8 @@
 //! Turns a panic in the user's code into a fault with its message, location and stack.
 
 use crate::error::ErrorKind;
-use crate::sys::control::Tag;
-use crate::sys::report;
-use crate::sys::stack::Stack;
+use crate::sys::report::Tag;
+use crate::sys::{Stack, send_report};
 use crate::wire::Fault;
 use std::any::Any;
 use std::cell::{Cell, RefCell};
@@ -51,7 +50,7 @@ fn record(info: &PanicHookInfo<'_>) {
         fault.cause.push_str(&place);
     }
     // If the panic ends in an abort this is all the parent gets, beside the abort's own stack.
-    report::send(&Tag::Panic.with(&brief.to_bytes()));
+    send_report(&Tag::Panic.with(&brief.to_bytes()));
     fault.stack = Some(Stack::current());
     let _ = LATEST.try_with(|latest| latest.replace(Some((message.into(), fault))));
 }

@@ -3,7 +3,7 @@
 
 use super::incoming::{Incoming, Service};
 use crate::error::Result;
-use crate::sys::code::Code;
+use crate::sys::Code;
 use serde::{Deserialize, Serialize};
 use std::mem::transmute;
 
@@ -13,7 +13,7 @@ pub(crate) type Built = Result<Box<dyn Service>>;
 /// A function that builds a worker from its first request, and two functions for it to use.
 ///
 /// Following a recipe is safe only because of where it can come from: [`Recipe::new`], or the
-/// socket of the parent, which runs this very build. It must never be read from anywhere else.
+/// first message from the parent, which runs this very build. It must never be read from anywhere else.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Recipe {
     /// An instance of [`follow`], which knows the types of the rest.

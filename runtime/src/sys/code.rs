@@ -1,11 +1,23 @@
 //! Addresses of code that hold in every process of this program.
 
-use super::image::{self, executable, library};
+use super::imp::image::{self, executable};
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::OnceLock;
 
 /// A function's address, as an offset from where the executable, or our library, was loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Code(pub(crate) u64);
+
+/// A loaded executable or library.
+#[derive(Debug, Default)]
+pub(super) struct Image {
+    /// The name that it was loaded by, which may be relative.
+    pub(super) path: PathBuf,
+    pub(super) base: usize,
+    pub(super) code: Range<usize>,
+}
 
 /// The top two bits of an offset into the library that holds procworker. An offset from the
 /// executable is far smaller, whether it is positive or negative.
@@ -28,7 +40,7 @@ impl Code {
     /// The function's address here. Another process gets it right only if [`Self::is_portable`].
     pub(crate) fn address(self) -> *const () {
         std::ptr::with_exposed_provenance(match self.offset_in_library() {
-            Some(offset) => image::ours().base + offset,
+            Some(offset) => ours().base + offset,
             None => executable().base.wrapping_add(self.0 as usize),
         })
     }
@@ -40,6 +52,19 @@ impl Code {
 
     /// Whether it lies in the image that holds procworker, whose initializers a worker runs.
     pub(crate) fn is_linked_with_us(self) -> bool {
-        image::ours().code.contains(&self.address().addr())
+        ours().code.contains(&self.address().addr())
     }
+}
+
+/// The shared library that holds procworker, unless the executable does.
+pub(super) fn library() -> Option<&'static Image> {
+    static LIBRARY: OnceLock<Option<Image>> = OnceLock::new();
+    let holds_us = |image: &Image| image.code.contains(&(library as *const ()).addr());
+    let find = || if holds_us(executable()) { None } else { image::find(&holds_us) };
+    LIBRARY.get_or_init(find).as_ref()
+}
+
+/// The image that holds procworker.
+pub(super) fn ours() -> &'static Image {
+    library().unwrap_or_else(executable)
 }

@@ -1,77 +1,74 @@
-//! Wraps the system calls in safe functions, and is the only module that uses nix or libc.
+//! The contract with the operating system. Nothing outside this module names one.
+//!
+//! `unix/` and `windows/` each supply everything that is listed here. `unix/` is made of POSIX
+//! calls, and on Linux it takes the parts that `linux/` does better. `--cfg procworker_posix` leaves
+//! those out, so that Linux can run what macOS and FreeBSD do.
+//!
+//! Nothing here is inherited by a program that this one starts, unless it is passed on by name.
+//! Nothing blocks, unless its documentation says so: it fails with `WouldBlock` instead.
+//!
+//! | Item | What it must do |
+//! |---|---|
+//! | [`Resource`] | Own a file, a socket or the like. It can be duplicated, and sent to another process. |
+//! | [`SharedMemory`], [`Mapping`] | Give zeroed memory that any process with its resource can map. It has no name that outlives them. |
+//! | [`futex`] | Put threads to sleep on a word, also one in a `Mapping`, and wake them from any process. |
+//! | [`Control`] | Carry whole messages, with resources. What was sent outlives its sender. |
+//! | [`Stream`] | Carry a few bytes, and tell when no process has the other end any more. |
+//! | [`OutputPipe`] | Carry what a child prints. |
+//! | [`Reactor`] | Let one thread sleep until any of the above has input, or an alarm goes off. |
+//! | [`Process`], [`Status`] | Run this program again, and tell of its end and the cause. It ends with this process, whatever becomes of that, and its own children end with it. |
+//! | [`Entry`], [`entry_point`], [`Takeover`] | Take that process over before `main`, and report its crashes with their stacks. |
+//! | [`Doorbell`] | Let it get the attention of its parent's reactor. |
+//! | `image` | Say where the executable and its libraries are loaded. |
+//! | [`thread`], [`overrun`] | Start threads; get one's stack, and interrupt or end the process. |
+//! | [`Generation`] | Notice a fork. |
+//! | `start_time` | Tell whether any process is still there. |
+//! | [`clock`] | Count nanoseconds, alike in every process. |
+//! | [`Port`], `net` | Keep a TCP port free; give Zenoh what it needs from the file system. |
 #![allow(unsafe_code)]
 
-pub(crate) mod child;
-pub(crate) mod code;
-pub(crate) mod control;
-#[cfg(feature = "net")]
-pub(crate) mod foreign;
-pub(crate) mod fork;
-pub(crate) mod futex;
-mod held;
-mod image;
-mod interrupted;
-pub(crate) mod lifeline;
-pub(crate) mod locks;
-pub(crate) mod memory;
-pub(crate) mod overrun;
-mod pidfd;
-pub(crate) mod pipe;
-pub(crate) mod poller;
-pub(crate) mod port;
-pub(crate) mod relaunch;
+mod code;
+mod command;
+mod identity;
+#[cfg(all(target_os = "linux", not(procworker_posix)))]
+mod linux;
 pub(crate) mod report;
-pub(crate) mod signal;
-pub(crate) mod socket;
-pub(crate) mod spool;
-pub(crate) mod stack;
-pub(crate) mod startup;
+mod stack;
 mod symbols;
-pub(crate) mod thread;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+#[cfg(unix)]
+use unix as imp;
+#[cfg(windows)]
+use windows as imp;
+
+pub(crate) use code::Code;
+pub(crate) use command::{Cause, Command, Ending, Setup};
+pub(crate) use identity::{Identity, unique_number};
+#[cfg(feature = "net")]
+pub(crate) use imp::net;
+pub(crate) use imp::{Control, OutputPipe, Port, Reactor, Resource, Stream, is_congestion};
+pub(crate) use imp::{Doorbell, Entry, Generation, Process, Status, Takeover, entry_point};
+pub(crate) use imp::{HUNG_UP, OUT_OF_RESOURCES};
+pub(crate) use imp::{Mapping, SharedMemory, futex, overrun, prefer_huge_pages, thread};
+pub(crate) use imp::{at_exit, clock, explain, is_exiting, send_report};
+pub(crate) use stack::Stack;
 
 use crate::error::{Error, ErrorKind};
-use nix::errno::Errno;
-use nix::libc;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
 
-/// Moves `fd` above 2. In a host that has closed its stdout, `println!` would write into it.
-pub(crate) fn move_above_stdio(fd: OwnedFd) -> io::Result<OwnedFd> {
-    // `try_clone` duplicates to 3 or higher.
-    if fd.as_raw_fd() > libc::STDERR_FILENO { Ok(fd) } else { fd.try_clone() }
-}
-
-/// Repeats `call` for as long as a signal interrupts it.
-fn retry<T>(mut call: impl FnMut() -> nix::Result<T>) -> io::Result<T> {
-    loop {
-        match call() {
-            Err(Errno::EINTR) => {}
-            outcome => return Ok(outcome?),
-        }
-    }
-}
-
-/// The text of `error`, with the way out when a resource has run short.
-pub(crate) fn explain(error: &io::Error) -> String {
-    let advice = match error.raw_os_error() {
-        Some(libc::EMFILE | libc::ENFILE | libc::ETOOMANYREFS) => {
-            "no descriptors are left; raise the limit (`ulimit -n`) or run fewer workers"
-        }
-        Some(libc::ENOMEM) => "no memory is left",
-        Some(libc::EAGAIN) => "no more processes or threads can be made; see `ulimit -u` and `-v`",
-        Some(libc::ENOSYS) => "Linux 3.17 or later is needed",
-        _ => return error.to_string(),
-    };
-    format!("{error}: {advice}")
+/// Whom to tell of input: `reactor` is to report `token`.
+#[derive(Clone, Debug)]
+pub(crate) struct Notifier {
+    pub(crate) reactor: Arc<Reactor>,
+    pub(crate) token: u64,
 }
 
 /// The error for a step of starting something that the system refused.
 pub(crate) fn refused(step: &'static str) -> impl Fn(io::Error) -> Error {
     move |error| Error::new(ErrorKind::Spawn, format!("{step}: {}", explain(&error)))
-}
-
-/// Nanoseconds on a clock that all processes of this machine share.
-pub(crate) fn clock() -> u64 {
-    let now = nix::time::ClockId::CLOCK_MONOTONIC.now().expect("Linux has a monotonic clock");
-    std::time::Duration::from(now).as_nanos() as u64
 }

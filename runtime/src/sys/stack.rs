@@ -1,35 +1,28 @@
 //! A thread's stack: noted cheaply where it is, and given its symbols later, in any process.
 
 use super::code::Code;
-use super::interrupted::Interrupted;
-use nix::libc;
+use super::imp::image;
+use super::report::MAX_LEN;
 use serde::{Deserialize, Serialize};
-use std::ffi::{CStr, c_void};
 use std::fmt::{self, Write};
 
 /// A stack on its way from a worker to an error.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Stack {
-    /// What [`write_from`] wrote. Only a process of the same build can render it.
+    /// What [`write_frames`] wrote. Only a process of the same build can render it.
     Raw(String),
     /// Ready to be read.
     Text(String),
 }
 
-const MAX_FRAMES: usize = 100;
+pub(super) const MAX_FRAMES: usize = 100;
 /// The last line of a raw stack that had more frames than were noted.
 pub(super) const CUT_SHORT: &str = "more\n";
 
-/// In a signal handler: writes the stack that the signal interrupted, without the handler's frames.
+/// Writes the stack of this thread. With `first`, it begins with the frame at that address.
 ///
 /// It does not allocate. It takes the loader's lock, so it can deadlock with a `dlopen`.
-pub(super) fn write_interrupted(out: &mut dyn Write, interrupted: &Interrupted) {
-    interrupted.unwindable(&mut || write_from(out, interrupted.address()));
-}
-
-/// Writes a line for each frame of this thread: `offset TAB library TAB nearest symbol`. With `first`,
-/// the stack begins with the frame at that address.
-fn write_from(out: &mut dyn Write, first: Option<usize>) {
+pub(super) fn write_from(out: &mut dyn Write, first: Option<usize>) {
     let (mut addresses, mut count, mut found) = ([0; MAX_FRAMES], 0, false);
     let note = |frame: &backtrace::Frame| {
         if !found && first == Some(frame.ip().addr()) {
@@ -39,17 +32,23 @@ fn write_from(out: &mut dyn Write, first: Option<usize>) {
         count += 1;
         count < MAX_FRAMES
     };
-    // SAFETY: on Linux this is `_Unwind_Backtrace`, which needs no lock of ours.
+    // SAFETY: on each system that we run on, the walk needs no lock of ours.
     unsafe { backtrace::trace_unsynchronized(note) };
     // The unwinder gives no frame for code that has no unwind table, such as musl's own.
     if let Some(first) = first.filter(|_| !found) {
         (addresses[0], count, found) = (first, 1, true);
     }
-    for (index, &address) in addresses[..count].iter().enumerate().filter(|(_, at)| **at != 0) {
+    write_frames(out, &addresses[..count], found);
+}
+
+/// Writes a line for each frame: `offset TAB library TAB nearest symbol`. All are return addresses,
+/// but for the first of a thread that `was_interrupted`.
+pub(super) fn write_frames(out: &mut dyn Write, addresses: &[usize], was_interrupted: bool) {
+    for (index, &address) in addresses.iter().enumerate().filter(|(_, at)| **at != 0) {
         // Lookups step back from a return address into the call. An interrupted one is exact.
-        let _ = write_frame(out, address + usize::from(index == 0 && found));
+        let _ = write_frame(out, address + usize::from(index == 0 && was_interrupted));
     }
-    if count == MAX_FRAMES {
+    if addresses.len() == MAX_FRAMES {
         let _ = out.write_str(CUT_SHORT);
     }
 }
@@ -59,16 +58,10 @@ fn write_frame(out: &mut dyn Write, address: usize) -> fmt::Result {
     if code.is_portable() {
         return writeln!(out, "{:x}\t\t", code.0);
     }
-    // SAFETY: zeroes are a valid `Dl_info`. `dladdr` leaves its strings null or points them into
-    // a library that stays loaded, since it has a frame on this stack.
-    let (base, library, symbol) = unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(address as *const c_void, &mut info);
-        let text = |text: *const libc::c_char| (!text.is_null()).then(|| CStr::from_ptr(text));
-        (info.dli_fbase.addr(), text(info.dli_fname), text(info.dli_sname))
-    };
-    let [library, symbol] = [library, symbol].map(|text| text?.to_str().ok());
-    writeln!(out, "{:x}\t{}\t{}", address - base, library.unwrap_or("?"), symbol.unwrap_or(""))
+    image::describe(address, |base, library, symbol| {
+        let (library, symbol) = (library.unwrap_or("?"), symbol.unwrap_or(""));
+        writeln!(out, "{:x}\t{library}\t{symbol}", address - base)
+    })
 }
 
 impl Stack {
@@ -81,13 +74,13 @@ impl Stack {
 
 /// Room for a raw stack that needs no allocation. It fits in one report to the parent.
 pub(super) struct Buffer {
-    bytes: [u8; super::control::MAX_LEN],
+    bytes: [u8; MAX_LEN],
     len: usize,
 }
 
 impl Buffer {
     pub(super) const fn new() -> Self {
-        Self { bytes: [0; super::control::MAX_LEN], len: 0 }
+        Self { bytes: [0; MAX_LEN], len: 0 }
     }
 
     pub(super) fn bytes(&self) -> &[u8] {

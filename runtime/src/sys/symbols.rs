@@ -1,8 +1,8 @@
 //! Renders a raw stack as text: adds names, drops runtime frames and folds recursion.
 
-use super::code::Code;
+use super::code::{Code, ours};
+use super::imp::{image, library_has_moved};
 use super::stack::{CUT_SHORT, Stack};
-use super::{image, relaunch};
 use std::ffi::c_void;
 use std::fmt::Write;
 use std::path::Path;
@@ -157,8 +157,8 @@ fn locate_code(code: Code) -> (String, Option<usize>) {
     match code.offset_in_library() {
         // Symbols are read from the file by its name, so another build would give wrong ones.
         Some(offset) => (
-            format!("{}+{offset:#x}", image::ours().path.display()),
-            (!relaunch::library_has_moved()).then_some(here),
+            format!("{}+{offset:#x}", ours().path.display()),
+            (!library_has_moved()).then_some(here),
         ),
         None => (format!("executable+{:#x}", code.0), Some(here)),
     }

@@ -1,15 +1,20 @@
 //! The caller's end of the transport, which never blocks.
 
+use super::attachments::{self, AttachmentReceiver, AttachmentSender};
+use super::buffers::BufferTable;
+use super::control::ControlReader;
 use super::frames::{RingReceiver, RingSender};
 use super::region::Region;
 use super::reply_signal::ReplySignal;
 use super::ring::Direction;
-use crate::sys::control::Tag;
-use crate::sys::socket::Socket;
+use super::worker::WorkerEnd;
+use crate::sys::Control;
+use crate::sys::report::Tag;
 use crate::wait::{SLEEPING, Step};
 use crate::wire::{Corruption, Frame};
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::task::Waker;
 
 /// Writes requests and reads answers by turns, so that two full rings cannot deadlock.
 #[derive(Debug)]
@@ -26,12 +31,32 @@ pub(crate) struct CallerEnd {
 }
 
 impl CallerEnd {
-    pub(crate) fn new(region: Region, socket: Socket, max_message: usize) -> Self {
-        let socket = Arc::new(socket);
+    /// For a worker in another process. `attention` is woken when [`Self::tidy`] has work to do.
+    pub(crate) fn new(region: Region, control: Control, attention: Waker, limit: usize) -> Self {
+        let table = BufferTable::new(region.clone(), attention);
+        let incoming =
+            AttachmentReceiver::Caller(ControlReader::new(control.clone()), table.clone());
+        Self::with(region, AttachmentSender::Caller(control, table), incoming, limit)
+    }
+
+    /// Both ends, for a worker on a thread. They take nothing from the system but memory.
+    pub(crate) fn with_thread(region: Region, doorbell: Waker, limit: usize) -> (Self, WorkerEnd) {
+        let ((to_worker, incoming), (outgoing, from_worker)) =
+            (attachments::between_threads(), attachments::between_threads());
+        let theirs = WorkerEnd::with(region.clone(), outgoing, incoming, doorbell);
+        (Self::with(region, to_worker, from_worker, limit), theirs)
+    }
+
+    fn with(
+        region: Region,
+        outgoing: AttachmentSender,
+        incoming: AttachmentReceiver,
+        max_message: usize,
+    ) -> Self {
         Self {
             signal: ReplySignal::in_region(region.clone()),
-            requests: RingSender::new(region.clone(), Direction::Requests, socket.clone()),
-            answers: RingReceiver::new(region.clone(), Direction::Replies, socket, max_message),
+            requests: RingSender::new(region.clone(), Direction::Requests, outgoing),
+            answers: RingReceiver::new(region.clone(), Direction::Replies, incoming, max_message),
             region,
             backlog: VecDeque::new(),
             unsent: 0,
@@ -144,12 +169,19 @@ impl CallerEnd {
         self.region.taken().filter(|_| self.corruption.is_none())
     }
 
-    /// Reads the control socket. False once the worker has closed its end.
+    /// Has the worker drop the buffers that this process has dropped.
+    pub(crate) fn tidy(&mut self) {
+        if self.corruption.is_none() && self.requests.forget_buffers() {
+            self.region.request_signal.notify_all();
+        }
+    }
+
+    /// Reads what a worker process has reported. False once it is seen to have closed its end.
     pub(crate) fn read_reports(&mut self) -> bool {
-        self.answers.control.read_all()
+        self.answers.attachments.control().is_none_or(ControlReader::read_all)
     }
 
     pub(crate) fn take_report(&mut self, tag: Tag) -> Option<Vec<u8>> {
-        self.answers.control.take_report(tag)
+        self.answers.attachments.control()?.take_report(tag)
     }
 }

@@ -1,20 +1,15 @@
-//! The socket beside the rings, for what shared memory cannot carry or must not be trusted with.
-//!
-//! Attachments go both ways on it, each frame's ahead of its mark in the ring. The worker's
-//! reports of crashes and stacks come on it too.
+//! Sorts what comes on the `Control` beside the rings: attachments, and the worker's reports.
 
-use crate::sys::control::{MAX_LEN, Tag};
-use crate::sys::socket::{Socket, Wait};
+use crate::sys::Control;
+use crate::sys::report::{MAX_LEN, Tag};
 use crate::wire::Attachment;
 use std::collections::VecDeque;
-use std::io;
-use std::sync::Arc;
 
-/// What has come on the socket and is not used yet.
+/// What has come and is not used yet.
 #[derive(Debug)]
 pub(super) struct ControlReader {
-    socket: Arc<Socket>,
-    /// `None` for a frame whose descriptors this process had no room for.
+    control: Control,
+    /// `None` for a frame whose resources this process had no room for.
     attachments: VecDeque<Option<Vec<Attachment>>>,
     /// The newest report of each tag.
     reports: [Option<Vec<u8>>; Tag::COUNT],
@@ -24,8 +19,8 @@ pub(super) struct ControlReader {
 const _: () = assert!(Attachment::MAX_PACKED < MAX_LEN);
 
 impl ControlReader {
-    pub(super) fn new(socket: Arc<Socket>) -> Self {
-        Self { socket, attachments: VecDeque::new(), reports: Default::default(), hung_up: false }
+    pub(super) fn new(control: Control) -> Self {
+        Self { control, attachments: VecDeque::new(), reports: Default::default(), hung_up: false }
     }
 
     /// The attachments of the next frame that has any; `None` if they were never sent.
@@ -46,11 +41,11 @@ impl ControlReader {
 
     fn read_one(&mut self) -> bool {
         let mut buffer = [0; MAX_LEN];
-        let Ok(received) = self.socket.receive(&mut buffer, Wait::No) else { return false };
+        let Ok(received) = self.control.receive(&mut buffer) else { return false };
         match &buffer[..received.len] {
             [] => self.hung_up = true,
             [tag, labels @ ..] if *tag == Tag::Attachments as u8 => {
-                self.attachments.push_back(Attachment::unpack(labels, received.fds));
+                self.attachments.push_back(Attachment::unpack(labels, received.resources));
             }
             [tag, body @ ..] => {
                 self.reports.get_mut(usize::from(*tag)).map(|report| report.insert(body.to_vec()));
@@ -58,9 +53,4 @@ impl ControlReader {
         }
         !self.hung_up
     }
-}
-
-pub(super) fn send_attachments(socket: &Socket, attachments: &[Attachment]) -> io::Result<()> {
-    let (bytes, fds) = Attachment::pack(&[Tag::Attachments as u8], attachments);
-    socket.send(&bytes, &fds, Wait::No)
 }

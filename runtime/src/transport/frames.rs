@@ -1,23 +1,24 @@
 //! Carries frames as the chunks of a ring.
 //!
-//! Most frames are one chunk, whose tag is their kind. Before that chunk come a mark for the
+//! Most frames are one chunk, whose tag is their kind. Before that chunk come the marks of the
 //! frame's attachments, its blobs, and its bytes if one chunk cannot hold them.
 
-use super::control::{ControlReader, send_attachments};
+use super::attachments::{AttachmentReceiver, AttachmentSender};
 use super::region::Region;
 use super::ring::{Chunk, Direction, MAX_CHUNK, Reader, Writer};
 use super::route::Router;
 use crate::error::ErrorKind;
-use crate::sys::socket::{self, Socket};
+use crate::sys;
 use crate::wait::Step;
 use crate::wire::{Corruption, Fault, Frame, FrameReader, FrameWriter, Kind, Part, Piece};
 use std::io;
-use std::sync::Arc;
 
 // The tags beside those of `Kind`.
 pub(super) const HEADER: u8 = Kind::RESERVED;
 pub(super) const DATA: u8 = Kind::RESERVED + 1;
 const ATTACHMENTS: u8 = Kind::RESERVED + 2;
+/// Belongs to no frame. The worker is to drop the buffer in the slot that the tag names.
+const FORGET: u8 = Kind::RESERVED + 3;
 
 /// Faults and log records may be this long, whatever the limit on messages.
 pub(super) const SLACK: usize = 1 << 20;
@@ -26,23 +27,39 @@ pub(super) const SLACK: usize = 1 << 20;
 #[derive(Debug)]
 pub(super) struct RingSender {
     pub(super) ring: Writer,
-    socket: Arc<Socket>,
-    attachments: Attachments,
+    attachments: AttachmentSender,
+    /// How far the attachments of the frame have got, and their marks.
+    stage: Stage,
+    marks: Vec<u8>,
     progress: FrameWriter,
     router: Router,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Attachments {
-    Unsent,
-    OnSocket,
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Unmarked,
     Marked,
+    Sent,
+    Done,
 }
 
 impl RingSender {
-    pub(super) fn new(region: Region, direction: Direction, socket: Arc<Socket>) -> Self {
-        let (ring, attachments) = (Writer::new(region, direction), Attachments::Unsent);
-        Self { ring, socket, attachments, progress: Default::default(), router: Router::default() }
+    pub(super) fn new(region: Region, direction: Direction, attachments: AttachmentSender) -> Self {
+        let (stage, marks, progress, router) = Default::default();
+        Self { ring: Writer::new(region, direction), attachments, stage, marks, progress, router }
+    }
+
+    /// Tells the worker of the buffers that this process has dropped. True if there were any.
+    pub(super) fn forget_buffers(&mut self) -> bool {
+        let mut wrote = false;
+        self.attachments.flush(|slot| {
+            // The next write, or the next audit, finds any corruption again.
+            let pushed = self.ring.push((FORGET, slot.into()), &[]) == Ok(true);
+            wrote |= pushed;
+            pushed
+        });
+        wrote
     }
 
     /// Writes the next chunk of `frame`, which becomes a failure if it cannot be carried. Call it
@@ -58,8 +75,16 @@ impl RingSender {
 
     #[inline(never)]
     fn write_large(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
-        if !frame.packet.attachments().is_empty() && self.attachments != Attachments::Marked {
-            return self.write_attachments(frame);
+        if !frame.packet.attachments().is_empty() && self.stage != Stage::Done {
+            let step = self.write_attachments(frame)?;
+            if self.stage != Stage::Done {
+                return Ok(step);
+            }
+            // Most such frames are short, and so need not wait in a backlog for their one chunk.
+            return self.write_large(frame).map(|step| match step {
+                Step::Idle => Step::Moved,
+                step => step,
+            });
         }
         let (bytes, blobs) = (&frame.packet.bytes[..], frame.packet.blobs());
         let (long, short) =
@@ -71,7 +96,7 @@ impl RingSender {
         } else if !self.ring.push((frame.kind as u8, frame.method), short)? {
             return Ok(Step::Idle);
         }
-        (self.attachments, self.progress) = (Attachments::Unsent, FrameWriter::default());
+        (self.stage, self.progress) = (Stage::Unmarked, FrameWriter::default());
         Ok(Step::Done(()))
     }
 
@@ -104,25 +129,35 @@ impl RingSender {
     }
 
     fn write_attachments(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
-        if self.attachments == Attachments::Unsent {
-            let drained = self.ring.is_drained()?;
-            match send_attachments(&self.socket, frame.packet.attachments()) {
-                Ok(()) => self.attachments = Attachments::OnSocket,
+        if self.stage == Stage::Unmarked {
+            self.attachments.mark(frame.packet.attachments(), &mut self.marks);
+            self.stage = Stage::Marked;
+        }
+        if self.stage == Stage::Marked {
+            let mut sent = self.attachments.send(frame.packet.attachments(), &self.marks);
+            if sent.as_ref().is_err_and(sys::is_congestion) {
                 // Waiting helps only while the reader has earlier messages of ours to take.
-                Err(error) if socket::is_congestion(&error) && !drained => return Ok(Step::Idle),
+                if !self.ring.is_drained()? {
+                    return Ok(Step::Idle);
+                }
+                sent = self.attachments.send(frame.packet.attachments(), &self.marks);
+            }
+            match sent {
+                Ok(()) => self.stage = Stage::Sent,
                 // The other side is gone, which the caller is about to learn in full.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(Step::Idle),
                 Err(error) => {
-                    let cause =
-                        format!("descriptors cannot be sent: {}", crate::sys::explain(&error));
+                    self.attachments.abandon(&self.marks);
+                    let cause = format!("what it holds cannot be sent: {}", sys::explain(&error));
                     *frame = stand_in(frame.kind, Fault::new(ErrorKind::Codec, cause));
+                    self.stage = Stage::Unmarked;
                     return Ok(Step::Moved);
                 }
             }
         }
-        let pushed = self.ring.push((ATTACHMENTS, 0), &[])?;
+        let pushed = self.ring.push((ATTACHMENTS, 0), &self.marks)?;
         if pushed {
-            self.attachments = Attachments::Marked;
+            self.stage = Stage::Done;
         }
         Ok(Step::moved_if(pushed))
     }
@@ -132,7 +167,7 @@ impl RingSender {
 #[derive(Debug)]
 pub(super) struct RingReceiver {
     pub(super) ring: Reader,
-    pub(super) control: ControlReader,
+    pub(super) attachments: AttachmentReceiver,
     arriving: FrameReader,
 }
 
@@ -140,17 +175,17 @@ impl RingReceiver {
     pub(super) fn new(
         region: Region,
         direction: Direction,
-        socket: Arc<Socket>,
+        attachments: AttachmentReceiver,
         limit: usize,
     ) -> Self {
         let arriving = FrameReader::new(limit.saturating_add(SLACK));
-        Self { ring: Reader::new(region, direction), control: ControlReader::new(socket), arriving }
+        Self { ring: Reader::new(region, direction), attachments, arriving }
     }
 
     /// `frame` is overwritten when a whole one has come.
     #[inline]
     pub(super) fn read(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
-        let Self { ring, control, arriving } = self;
+        let Self { ring, attachments, arriving } = self;
         let step = ring.pop(|chunk| match Kind::from_byte(chunk.tag.0) {
             Some(kind) if arriving.is_empty() && frame.packet.extras.is_none() => {
                 (frame.kind, frame.method) = (kind, chunk.tag.1);
@@ -158,7 +193,7 @@ impl RingReceiver {
                 Ok(Step::Done(()))
             }
             Some(kind) => finish_large(arriving, kind, &chunk, frame).map(Step::Done),
-            None => add_piece(arriving, control, &chunk).map(|()| Step::Moved),
+            None => add_piece(arriving, attachments, &chunk).map(|()| Step::Moved),
         })?;
         step.unwrap_or(Ok(Step::Idle))
     }
@@ -167,7 +202,7 @@ impl RingReceiver {
 #[inline(never)]
 fn add_piece(
     arriving: &mut FrameReader,
-    control: &mut ControlReader,
+    attachments: &mut AttachmentReceiver,
     chunk: &Chunk<'_>,
 ) -> Result<(), Corruption> {
     match chunk.tag.0 {
@@ -177,15 +212,15 @@ fn add_piece(
             arriving.begin(header.try_into().or(Err(Corruption("a length is out of range")))?)?;
         }
         DATA => chunk.halves().into_iter().try_for_each(|half| arriving.fill(half))?,
-        ATTACHMENTS => match control.take_attachments() {
-            Some(Some(attachments)) => arriving.extras().attachments = attachments,
-            Some(None) => {
-                let cause = "the receiver has no descriptors left for those in the message; \
-                             raise the limit (`ulimit -n`) or close some";
-                arriving.skip(Fault::new(ErrorKind::Codec, cause));
+        ATTACHMENTS => {
+            let mut marks = Vec::new();
+            chunk.copy_to(&mut marks);
+            match attachments.receive(&marks)? {
+                Ok(attachments) => arriving.extras().attachments = attachments,
+                Err(fault) => arriving.skip(fault),
             }
-            None => return Err(Corruption("a message names descriptors that were never sent")),
-        },
+        }
+        FORGET => attachments.forget(chunk.tag.1),
         _ => return Err(Corruption("a tag is unknown")),
     }
     Ok(())

@@ -1,16 +1,17 @@
 //! Plays a worker that writes any chunks and scribbles on its memory, against a real caller's end.
 
+use super::attachments::between_threads;
 use super::frames::{RingReceiver, SLACK};
 use super::region::{Layout, Ring};
 use super::ring::{Direction, MAX_CHUNK, Tag, Writer};
 use super::{CallerEnd, Region};
-use crate::sys::socket::{Socket, Wait};
+use crate::sys::Control;
 use crate::wait::Step;
 use crate::wire::Frame;
 use serde::Deserialize;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::task::Waker;
 
 /// A script is a row of these, in postcard, where most bytes mean something.
 #[derive(Deserialize)]
@@ -33,10 +34,11 @@ const REPLIES: usize = std::mem::offset_of!(Layout, rings) + size_of::<Ring>();
 
 /// Gives `hear` each frame that reaches the caller.
 pub(crate) fn replay(mut script: &[u8], mut hear: impl FnMut(Frame)) {
-    let ((region, memory), (ours, theirs)) = (Region::create().unwrap(), Socket::pair().unwrap());
-    let (memory, socket) = (File::from(memory), Arc::new(theirs));
-    let mut caller = CallerEnd::new(region.clone(), ours, LIMIT);
-    let mut calls = RingReceiver::new(region.clone(), Direction::Requests, socket.clone(), LIMIT);
+    let ((region, memory), [ours, theirs]) = (Region::create().unwrap(), Control::pair().unwrap());
+    let memory = File::from(memory.resource.try_clone().unwrap());
+    let mut caller = CallerEnd::new(region.clone(), ours, Waker::noop().clone(), LIMIT);
+    let mut calls =
+        RingReceiver::new(region.clone(), Direction::Requests, between_threads().1, LIMIT);
     let mut replies = Writer::new(region, Direction::Replies);
     let mut poll = |caller: &mut CallerEnd| loop {
         let mut frame = Frame::default();
@@ -69,7 +71,7 @@ pub(crate) fn replay(mut script: &[u8], mut hear: impl FnMut(Frame)) {
                 let offset = usize::from(in_replies) * REPLIES + usize::from(offset);
                 _ = memory.write_at(bytes, offset as u64);
             }
-            Act::Mail(bytes) => _ = socket.send(bytes, &[], Wait::No),
+            Act::Mail(bytes) => _ = theirs.send(bytes, &[]),
             Act::Call(len, count) => (0..count % 16).for_each(|_| {
                 caller.send(&mut Frame::call(0, vec![1; len.into()].into()));
             }),

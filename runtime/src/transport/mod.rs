@@ -1,5 +1,7 @@
-//! Frames between a caller and its worker, over two rings in shared memory and a control socket.
+//! Frames between a caller and its worker, over two rings in shared memory and a `Control`.
 
+mod attachments;
+mod buffers;
 mod caller;
 mod control;
 mod frames;

@@ -1,13 +1,12 @@
 //! The layout of the memory that a caller shares with one worker.
 #![allow(unsafe_code)]
 
-use crate::sys::memory::{self, Mapping};
+use crate::sys::{Mapping, SharedMemory};
 use crate::wait::Signal;
 use crate::wire::Corruption;
 use std::cell::UnsafeCell;
 use std::io;
 use std::ops::Deref;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -28,9 +27,13 @@ pub(crate) struct Layout {
     pub(super) reply_signal: Apart<Signal>,
     pub(super) request_signal: Apart<Signal>,
     pub(super) room_signal: Apart<Signal>,
+    /// The buffers that the caller has, and whether the worker failed to keep one; see `buffers`.
+    pub(super) buffers: Apart<[AtomicU64; BUFFERS]>,
+    pub(super) lost_buffers: Apart<AtomicU32>,
     pub(super) rings: [Ring; 2],
 }
 
+pub(super) const BUFFERS: usize = 64;
 pub(super) const CELLS: usize = 256;
 pub(super) const INLINE: usize = 56;
 pub(super) const BULK: usize = 256 << 10;
@@ -60,10 +63,10 @@ const OPEN: u64 = u64::from_le_bytes(*b"pw: open");
 const CLOSED: u64 = u64::from_le_bytes(*b"pw: shut");
 
 impl Region {
-    /// Makes the memory. The descriptor is for [`Self::open`] in the worker.
-    pub(crate) fn create() -> io::Result<(Self, OwnedFd)> {
-        let memory = memory::create(c"procworker", size_of::<Layout>())?;
-        let region = Self(Arc::new(Mapping::new(&memory, size_of::<Layout>())?));
+    /// Makes the memory, which is also given for [`Self::open`] in the worker.
+    pub(crate) fn create() -> io::Result<(Self, SharedMemory)> {
+        let memory = SharedMemory::create(c"procworker", size_of::<Layout>())?;
+        let region = Self(Arc::new(memory.map(size_of::<Layout>())?));
         Ok((region.prepared(), memory))
     }
 
@@ -72,8 +75,8 @@ impl Region {
         Ok(Self(Arc::new(Mapping::private(size_of::<Layout>())?)).prepared())
     }
 
-    pub(crate) fn open(memory: OwnedFd) -> io::Result<Self> {
-        let mapping = Mapping::new(memory, size_of::<Layout>())?;
+    pub(crate) fn open(memory: &SharedMemory) -> io::Result<Self> {
+        let mapping = memory.map(size_of::<Layout>())?;
         // A fork that returned into the serving loop would answer calls a second time.
         mapping.hide_from_forks()?;
         Ok(Self(Arc::new(mapping)))

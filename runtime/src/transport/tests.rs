@@ -1,16 +1,15 @@
 //! Seeded properties of the ring, and of frames cut up for it.
 
 use super::Region;
+use super::attachments::between_threads;
 use super::frames::{DATA, HEADER, RingReceiver, RingSender};
 use super::region::{BULK, CELLS, INLINE, Layout};
 use super::ring::{Direction, MAX_CHUNK, Reader, Tag, Writer};
 use super::route::Route;
-use crate::sys::socket::Socket;
 use crate::wait::Step;
 use crate::wire::{self, Codec, Corruption, Frame, Kind};
 use fastrand::Rng;
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 fn ring() -> (Region, Writer, Reader) {
     let region = Region::private().unwrap();
@@ -19,9 +18,9 @@ fn ring() -> (Region, Writer, Reader) {
 }
 
 fn ends(limit: usize) -> (Region, RingSender, RingReceiver) {
-    let (region, (one, other)) = (Region::private().unwrap(), Socket::pair().unwrap());
-    let sender = RingSender::new(region.clone(), Direction::Requests, Arc::new(one));
-    (region.clone(), sender, RingReceiver::new(region, Direction::Requests, Arc::new(other), limit))
+    let (region, (outgoing, incoming)) = (Region::private().unwrap(), between_threads());
+    let sender = RingSender::new(region.clone(), Direction::Requests, outgoing);
+    (region.clone(), sender, RingReceiver::new(region, Direction::Requests, incoming, limit))
 }
 
 /// A size within two of one of `boundaries`.

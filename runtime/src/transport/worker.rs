@@ -1,24 +1,33 @@
 //! The worker's end of the transport, which blocks.
 
+use super::attachments::{AttachmentReceiver, AttachmentSender};
+use super::control::ControlReader;
 use super::frames::{RingReceiver, RingSender};
 use super::region::Region;
 use super::reply_signal::{ANSWER, NEEDS_REQUESTS};
 use super::ring::Direction;
 use crate::deadline::Deadline;
 use crate::sync::lock;
-use crate::sys::poller::Doorbell;
-use crate::sys::socket::Socket;
+use crate::sys::Control;
 use crate::wait::{self, SLEEPING, Signal, SpinPolicy, Step, Wait};
 use crate::wire::{Corruption, Frame, Kind, Part};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
+use std::task::Waker;
 
 /// What a worker is given to reach its caller.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct WorkerEnd {
-    pub(crate) region: Region,
-    pub(crate) socket: Arc<Socket>,
+    caller: Caller,
+    outgoing: AttachmentSender,
+    incoming: AttachmentReceiver,
+}
+
+/// The ways to wait for the caller and to wake it.
+#[derive(Clone, Debug)]
+struct Caller {
+    region: Region,
     /// Wakes the caller's monitor.
-    pub(crate) doorbell: Arc<Doorbell>,
+    doorbell: Waker,
 }
 
 /// Why a worker cannot go on.
@@ -32,7 +41,7 @@ pub(crate) enum Ended {
 /// The requests, for the thread that serves them.
 #[derive(Debug)]
 pub(crate) struct Requests {
-    end: WorkerEnd,
+    caller: Caller,
     receiver: RingReceiver,
     taken: u32,
 }
@@ -40,19 +49,38 @@ pub(crate) struct Requests {
 /// The way back, which any thread may use to log.
 #[derive(Debug)]
 pub(crate) struct Replies {
-    end: WorkerEnd,
+    caller: Caller,
     sender: Mutex<RingSender>,
 }
 
 impl WorkerEnd {
-    pub(crate) fn split(self, max_message: usize) -> (Requests, Replies) {
-        let (region, socket) = (&self.region, &self.socket);
-        let receiver =
-            RingReceiver::new(region.clone(), Direction::Requests, socket.clone(), max_message);
-        let sender = RingSender::new(region.clone(), Direction::Replies, socket.clone()).into();
-        (Requests { end: self.clone(), receiver, taken: 0 }, Replies { end: self, sender })
+    /// For a worker in a process of its own.
+    pub(crate) fn new(region: Region, control: Control, doorbell: Waker) -> Self {
+        let reader = ControlReader::new(control.clone());
+        let incoming = AttachmentReceiver::Worker(reader, region.clone(), Vec::new());
+        Self::with(region.clone(), AttachmentSender::Worker(control, region), incoming, doorbell)
     }
 
+    pub(super) fn with(
+        region: Region,
+        outgoing: AttachmentSender,
+        incoming: AttachmentReceiver,
+        doorbell: Waker,
+    ) -> Self {
+        Self { caller: Caller { region, doorbell }, outgoing, incoming }
+    }
+
+    pub(crate) fn split(self, max_message: usize) -> (Requests, Replies) {
+        let Self { caller, outgoing, incoming } = self;
+        let region = &caller.region;
+        let receiver =
+            RingReceiver::new(region.clone(), Direction::Requests, incoming, max_message);
+        let sender = RingSender::new(region.clone(), Direction::Replies, outgoing).into();
+        (Requests { caller: caller.clone(), receiver, taken: 0 }, Replies { caller, sender })
+    }
+}
+
+impl Caller {
     /// Repeats `attempt` until it is done. Its argument is true for the last one before a sleep.
     #[inline]
     fn repeat(
@@ -65,10 +93,10 @@ impl WorkerEnd {
     }
 
     /// Gets a thread of the caller's to move data: one that sleeps for a reply, or the monitor.
-    fn wake_caller(&self) {
+    fn wake(&self) {
         if self.region.reply_signal.notify(SLEEPING) == 0 {
             self.region.reply_signal.notify(NEEDS_REQUESTS);
-            self.doorbell.ring();
+            self.doorbell.wake_by_ref();
         }
     }
 }
@@ -77,19 +105,19 @@ impl Requests {
     /// Waits for the next request, puts it in `frame`, and counts it as begun.
     #[inline]
     pub(crate) fn next(&mut self, frame: &mut Frame) -> Result<(), Ended> {
-        let Self { end, receiver, taken } = self;
-        end.repeat(&end.region.request_signal, |is_last| {
+        let Self { caller, receiver, taken } = self;
+        caller.repeat(&caller.region.request_signal, |is_last| {
             let step = receiver.read(frame)?;
             if is_last && matches!(step, Step::Idle) {
                 receiver.ring.audit()?;
-                if end.region.reply_signal.has(NEEDS_REQUESTS) {
-                    end.wake_caller();
+                if caller.region.reply_signal.has(NEEDS_REQUESTS) {
+                    caller.wake();
                 }
             }
             Ok(step)
         })?;
         *taken = taken.wrapping_add(1);
-        if end.region.begin(*taken) { Ok(()) } else { Err(Ended::Closed) }
+        if caller.region.begin(*taken) { Ok(()) } else { Err(Ended::Closed) }
     }
 }
 
@@ -98,10 +126,10 @@ impl Replies {
     #[inline]
     pub(crate) fn send(&self, frame: &mut Frame) -> Result<(), Ended> {
         self.write(|sender| sender.write(frame))?;
-        let subscribers = self.end.region.reply_signal.notify(SLEEPING | ANSWER);
+        let subscribers = self.caller.region.reply_signal.notify(SLEEPING | ANSWER);
         // Failures and records are always announced: they matter even if nobody waits for them.
         if subscribers & ANSWER != 0 || frame.kind != Kind::Reply {
-            self.end.doorbell.ring();
+            self.caller.doorbell.wake_by_ref();
         }
         Ok(())
     }
@@ -117,11 +145,11 @@ impl Replies {
         mut attempt: impl FnMut(&mut RingSender) -> Result<Step<()>, Corruption>,
     ) -> Result<(), Ended> {
         let mut sender = lock(&self.sender);
-        self.end.repeat(&self.end.region.room_signal, |is_last| {
+        self.caller.repeat(&self.caller.region.room_signal, |is_last| {
             let step = attempt(&mut sender)?;
             match step {
-                Step::Idle if is_last => self.end.wake_caller(),
-                Step::Moved => self.end.region.reply_signal.notify_all(),
+                Step::Idle if is_last => self.caller.wake(),
+                Step::Moved => self.caller.region.reply_signal.notify_all(),
                 _ => {}
             }
             Ok(step)

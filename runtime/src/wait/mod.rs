@@ -117,3 +117,26 @@ impl<T> Step<T> {
         }
     }
 }
+
+#[test]
+fn a_future_gives_way_after_each_streak_of_ready_ones() {
+    struct Quick;
+    impl Wait for Quick {
+        type Output = ();
+        fn look(&mut self) -> Step<()> {
+            Step::Done(())
+        }
+        fn sleep(&mut self, _: Deadline) -> Step<()> {
+            unreachable!("a poll never sleeps")
+        }
+    }
+    impl Await for Quick {
+        fn is_settled(&self) -> bool {
+            false
+        }
+        fn register(&mut self, _: &Waker) {}
+    }
+    let context = Context::from_waker(Waker::noop());
+    let is_pending = |_: &u32| poll(&mut Quick, SpinPolicy::ADAPTIVE, &context).is_pending();
+    assert_eq!((0..300).filter(is_pending).collect::<Vec<_>>(), [128, 257]);
+}

@@ -19,6 +19,12 @@ pub(crate) const SLEEPING: u32 = 1;
 /// Without a count, a second sleeper could restore the word that a first is about to sleep on.
 const ONE_NOTIFICATION: u32 = 1 << 8;
 
+impl Signal {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicU32::new(0))
+    }
+}
+
 impl<W: Word> Signal<W> {
     /// Sets `bits`, and gives the value for [`Self::sleep`]. Look for work after this.
     pub(crate) fn subscribe(&self, bits: u32) -> u32 {

@@ -1,15 +1,16 @@
-//! Descriptors and addresses, which travel beside a message's bytes so that no bytes can forge one.
+//! Resources and addresses, which travel beside a message's bytes so that no bytes can forge one.
 //!
 //! The bytes hold only an index into the packet's attachments. `Serialize` and `Deserialize` get
 //! no context but a generic serializer, so the list of the message in hand is a thread-local.
 
+use super::buffer::Buffer;
+use crate::sys::{Resource, SharedMemory};
 use serde::{Deserialize, Deserializer, Serializer, de, ser};
 use std::any::{TypeId, type_name};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::mem::{self, ManuallyDrop};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 /// What a value sends that is not plain data.
@@ -18,24 +19,33 @@ pub(crate) struct Attachment {
     /// Stands for the type that attached it, and that alone may claim it.
     pub(crate) kind: u64,
     pub(crate) words: [u64; 2],
-    pub(crate) fd: Option<Arc<OwnedFd>>,
+    pub(crate) cargo: Cargo,
 }
 
-/// An attachment's kind, its words, and whether a descriptor goes with it.
+/// What the system has to carry for an attachment.
+#[derive(Clone, Debug)]
+pub(crate) enum Cargo {
+    None,
+    Resource(Arc<Resource>),
+    /// The attachment's first word is the id of its memory.
+    Buffer(Arc<Buffer>),
+}
+
+/// An attachment's kind, its words, and the index of its cargo's variant.
 type Label = [u64; 4];
 
 /// The index is written as a map's one entry, under this key, so that an untagged enum tells it from
 /// a number. A derived struct would not do: it also reads a sequence, or a map with numbers for keys.
 pub(super) const KEY: &str = "$procworker::attachment";
 
-/// The kernel passes 253 descriptors at a time.
+/// As many resources as every system can pass at a time.
 pub(crate) const MAX_ATTACHMENTS: usize = 250;
 
 impl Attachment {
     /// Serializes a `T` as an attachment to the message that this thread is encoding.
     pub(crate) fn attach<T: 'static, S: Serializer>(
         words: [u64; 2],
-        fd: Option<Arc<OwnedFd>>,
+        cargo: Cargo,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
         let Current { role, count } = CURRENT.get();
@@ -48,7 +58,7 @@ impl Attachment {
                  a `Func` two, a channel's end three); send them in several calls"
             )));
         }
-        STACK.with_borrow_mut(|stack| stack.push(Self { kind: kind_of::<T>(), words, fd }));
+        STACK.with_borrow_mut(|stack| stack.push(Self { kind: kind_of::<T>(), words, cargo }));
         CURRENT.set(Current { role, count: count + 1 });
         serializer.collect_map([(KEY, count)])
     }
@@ -71,12 +81,14 @@ impl Attachment {
         })
     }
 
-    /// Like [`Attachment::claim`], for a `T` that attaches a descriptor.
-    pub(crate) fn claim_fd<'de, T: 'static, D: Deserializer<'de>>(
+    /// Like [`Attachment::claim`], for a `T` that attaches a resource.
+    pub(crate) fn claim_resource<'de, T: 'static, D: Deserializer<'de>>(
         from: D,
-    ) -> Result<([u64; 2], Arc<OwnedFd>), D::Error> {
-        let Self { words, fd, .. } = Self::claim::<T, D>(from)?;
-        Ok((words, fd.ok_or_else(|| de::Error::custom("a descriptor in it did not arrive"))?))
+    ) -> Result<([u64; 2], Arc<Resource>), D::Error> {
+        match Self::claim::<T, D>(from)? {
+            Self { words, cargo: Cargo::Resource(resource), .. } => Ok((words, resource)),
+            _ => Err(de::Error::custom("a file or a socket in it did not arrive")),
+        }
     }
 
     /// Whether a `T` attached it.
@@ -87,21 +99,35 @@ impl Attachment {
     /// The most bytes that [`Attachment::pack`] adds to its prefix.
     pub(crate) const MAX_PACKED: usize = MAX_ATTACHMENTS * size_of::<Label>();
 
-    /// What to send on a socket for `list`: bytes that start with `prefix`, and descriptors.
-    pub(crate) fn pack<'a>(prefix: &[u8], list: &'a [Self]) -> (Vec<u8>, Vec<BorrowedFd<'a>>) {
-        let label = |one: &Self| [one.kind, one.words[0], one.words[1], one.fd.is_some().into()];
-        let labels: Vec<Label> = list.iter().map(label).collect();
-        let fds = list.iter().filter_map(|one| Some(one.fd.as_ref()?.as_fd())).collect();
-        ([prefix, bytemuck::cast_slice(&labels)].concat(), fds)
+    /// What to send on a `Control` for `list`: bytes that start with `prefix`, and resources.
+    pub(crate) fn pack<'a>(
+        prefix: &[u8],
+        list: impl IntoIterator<Item = &'a Self>,
+    ) -> (Vec<u8>, Vec<&'a Resource>) {
+        let (mut bytes, mut resources) = (prefix.to_vec(), Vec::new());
+        for Self { kind, words, cargo } in list {
+            let (variant, resource) = match cargo {
+                Cargo::None => (0, None),
+                Cargo::Resource(resource) => (1, Some(&**resource)),
+                Cargo::Buffer(buffer) => (2, Some(&*buffer.memory.resource)),
+            };
+            bytes.extend(bytemuck::bytes_of::<Label>(&[*kind, words[0], words[1], variant]));
+            resources.extend(resource);
+        }
+        (bytes, resources)
     }
 
-    /// Undoes [`Attachment::pack`], given the bytes after the prefix. `None` if `fds` are too few.
-    pub(crate) fn unpack(labels: &[u8], fds: Vec<OwnedFd>) -> Option<Vec<Self>> {
-        let mut fds = fds.into_iter().map(Arc::new);
+    /// Undoes [`Attachment::pack`], given the bytes after the prefix. `None` if resources are missing.
+    pub(crate) fn unpack(labels: &[u8], resources: Vec<Resource>) -> Option<Vec<Self>> {
+        let mut resources = resources.into_iter().map(Arc::new);
         let attachment = |label| {
-            let [kind, first, second, has_fd]: Label = bytemuck::pod_read_unaligned(label);
-            let fd = if has_fd == 0 { None } else { Some(fds.next()?) };
-            Some(Self { kind, words: [first, second], fd })
+            let [kind, id, second, variant]: Label = bytemuck::pod_read_unaligned(label);
+            let cargo = match variant {
+                0 => Cargo::None,
+                1 => Cargo::Resource(resources.next()?),
+                _ => Cargo::Buffer(Buffer::of(SharedMemory { id, resource: resources.next()? })),
+            };
+            Some(Self { kind, words: [id, second], cargo })
         };
         labels.chunks_exact(size_of::<Label>()).map(attachment).collect()
     }

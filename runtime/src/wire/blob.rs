@@ -46,7 +46,7 @@ impl Blob {
             _ => NonNull::new(unsafe { alloc::alloc(layout) })?,
         };
         if bytes >= HUGE {
-            crate::sys::memory::prefer_huge_pages(start.as_ptr(), bytes);
+            crate::sys::prefer_huge_pages(start.as_ptr(), bytes);
         }
         Some(Self { number, start, layout, filled: 0 })
     }

@@ -93,10 +93,15 @@ pub(crate) fn encode_streaming<T: Serialize + ?Sized>(
     encode_message(packet, codec, value, limit, Some(sink))
 }
 
-/// Like [`encode`], but makes no blobs. The `limit` must fit in 32 bits.
-pub(crate) fn encode_flat<T: Serialize>(codec: Codec, value: &T, limit: usize) -> Result<Packet> {
-    let mut packet = Packet::default();
-    encode_message(&mut packet, codec, value, limit, None).map(|()| packet)
+/// Like [`encode_into`], but makes no blobs. The `limit` must fit in 32 bits.
+#[inline]
+pub(crate) fn encode_flat<T: Serialize>(
+    packet: &mut Packet,
+    codec: Codec,
+    value: &T,
+    limit: usize,
+) -> Result<()> {
+    encode_message(packet, codec, value, limit, None)
 }
 
 #[inline]

@@ -8,7 +8,7 @@
 
 use super::Packet;
 use crate::error::{Error, ErrorKind};
-use crate::sys::stack::Stack;
+use crate::sys::Stack;
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};

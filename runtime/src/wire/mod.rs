@@ -2,6 +2,7 @@
 
 mod attachment;
 mod blob;
+mod buffer;
 mod bulk;
 mod codec;
 mod compact;
@@ -24,8 +25,9 @@ mod serializer;
 mod tests;
 mod token;
 
-pub(crate) use attachment::Attachment;
+pub(crate) use attachment::{Attachment, Cargo};
 pub(crate) use blob::{Blob, RawBytes};
+pub(crate) use buffer::{Buffer, Observer};
 pub use codec::{Codec, Message};
 pub(crate) use codec::{decode, decode_from, encode, encode_flat, encode_into, encode_streaming};
 pub(crate) use embedded::Embedded;

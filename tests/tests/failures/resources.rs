@@ -116,7 +116,19 @@ fn a_lack_of_descriptors_is_named_at_whichever_step_it_strikes() {
         start_with_ever_more(RiskyProxy::new(), || assert!(!holdings().has_children));
         let before = holdings();
         start_with_ever_more(RiskyProxy::new(), || assert_eq!(holdings(), before));
-        start_with_ever_more(RiskyProxy::new().in_thread(), || assert_eq!(holdings(), before));
+    });
+}
+
+#[test]
+fn a_worker_on_a_thread_needs_no_descriptor() {
+    isolated(|()| {
+        let job = Func::with(procworker::Shared::from_slice(&[7]).unwrap(), |it, ()| {
+            it.read(..).unwrap()[0]
+        });
+        set_limit(libc::RLIMIT_NOFILE, 0);
+        let worker = RiskyProxy::new().in_thread().restart(at_once()).spawn().unwrap();
+        assert_eq!(worker.hang_briefly().unwrap_err().kind(), ErrorKind::Timeout);
+        assert_eq!(futures_lite::future::block_on(worker.send().ask(job)).unwrap(), 7);
     });
 }
 

@@ -129,7 +129,7 @@ struct Ticket<const KIND: u8>(u64);
 
 impl<const KIND: u8> Serialize for Ticket<KIND> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Attachment::attach::<Self, S>([self.0, 0], None, serializer)
+        Attachment::attach::<Self, S>([self.0, 0], crate::wire::Cargo::None, serializer)
     }
 }
 

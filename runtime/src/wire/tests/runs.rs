@@ -18,7 +18,8 @@ fn every_number_crosses_at_every_size_however_it_is_written_and_read() {
                 assert_eq!(convert::<Vec<$type>>(codec, &vec[..]).unwrap(), vec);
                 assert_eq!(convert::<VecDeque<$type>>(codec, &vec).unwrap(), vec);
                 assert_eq!(convert::<Vec<$type>>(codec, &VecDeque::from(vec.clone())).unwrap(), vec);
-                let flat = encode_flat(codec, &vec, 1 << 20).unwrap();
+                let mut flat = crate::wire::Packet::default();
+                encode_flat(&mut flat, codec, &vec, 1 << 20).unwrap();
                 assert!(flat.extras.is_none());
                 assert_eq!(decode::<Vec<$type>>(codec, flat).unwrap(), vec);
             }

@@ -1,0 +1,75 @@
+//! How a worker's process is to be started and set up, and how it ended, on any system.
+
+use crate::error::{Error, ErrorKind, Result};
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::{self, Stdio};
+
+/// What the parent needs to start the process.
+#[derive(Debug)]
+pub(crate) struct Command<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) env: &'a [(OsString, OsString)],
+    pub(crate) current_dir: Option<&'a Path>,
+    /// Its stdout and stderr, unless it inherits them.
+    pub(crate) output: Option<[Stdio; 2]>,
+}
+
+/// What the process needs to set itself up.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Setup {
+    /// The first 15 bytes of its name.
+    pub(crate) name: String,
+    pub(crate) memory_limit: Option<u64>,
+    /// Whether the parent reads its stdout and stderr.
+    pub(crate) captured: bool,
+}
+
+/// How a process ended, by its status and its own last report.
+#[derive(Debug, Default)]
+pub(crate) struct Ending {
+    /// As in `SIGSEGV (invalid memory access)` or `exit code 3`.
+    pub(crate) text: String,
+    pub(crate) cause: Cause,
+    pub(crate) signal: Option<i32>,
+    pub(crate) exit_code: Option<i32>,
+    /// The thread that crashed was panicking.
+    pub(crate) panicking: bool,
+    /// The process had just been refused memory.
+    pub(crate) out_of_memory: bool,
+}
+
+/// The kinds of ending that are told apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Cause {
+    Abort,
+    /// What `Process::kill` does.
+    Kill,
+    StackOverflow,
+    #[default]
+    Other,
+}
+
+impl Command<'_> {
+    /// Sets the directory and the output of `command`, and spawns it.
+    pub(super) fn spawn(self, mut command: process::Command) -> Result<process::Child> {
+        if let Some(dir) = self.current_dir {
+            command.current_dir(dir);
+        }
+        if let Some([stdout, stderr]) = self.output {
+            command.stdout(stdout).stderr(stderr);
+        }
+        command.spawn().map_err(|error| {
+            let cause = match self.current_dir.filter(|dir| !dir.join(".").is_dir()) {
+                Some(dir) => {
+                    format!("its `current_dir` {} cannot be entered: {error}", dir.display())
+                }
+                None => {
+                    let program = Path::new(command.get_program()).display();
+                    format!("running {program}: {}", super::explain(&error))
+                }
+            };
+            Error::new(ErrorKind::Spawn, cause)
+        })
+    }
+}

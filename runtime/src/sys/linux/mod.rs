@@ -1,0 +1,38 @@
+//! What Linux does better than `unix/posix/`, under the same names.
+
+mod descriptors;
+mod held;
+mod memory;
+mod pidfd;
+mod procfs;
+mod reactor;
+mod relaunch;
+mod tether;
+
+pub(super) use descriptors::{RECEIVING, close_on_exec, message_sockets, pipe_capacity};
+pub(super) use descriptors::{between_spawns, between_spawns as spawning};
+pub(crate) use memory::prefer_huge_pages;
+pub(super) use memory::{LARGEST_MEMORY, MEMORY_GROWS, create_memory, hide_from_forks};
+pub(super) use procfs::request_stack;
+pub(crate) use procfs::{is_exiting, start_time};
+pub(crate) use reactor::Reactor;
+pub(super) use relaunch::{is_privileged, library_has_moved, library_identity, relaunch};
+pub(super) use relaunch::{remember_program, undo_preload};
+pub(crate) use tether::Doorbell;
+pub(super) use tether::{Tether, apply};
+
+use nix::libc::{self, c_int, siginfo_t};
+
+/// The directory that has an entry for each descriptor of this process.
+#[cfg(feature = "net")]
+pub(super) const DESCRIPTORS: &str = "/proc/self/fd";
+
+/// In the handler: whether this thread is to give its stack. The parent aims at the main thread.
+pub(super) fn takes_stack_request(info: &siginfo_t, _main: usize) -> bool {
+    info.si_code == libc::SI_TKILL
+}
+
+/// Signals that a program is unlikely to want, best first. Programs take these from the lowest up.
+pub(super) fn spare_signals() -> impl Iterator<Item = c_int> {
+    (libc::SIGRTMIN()..=libc::SIGRTMAX()).rev()
+}

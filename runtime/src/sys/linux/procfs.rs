@@ -1,0 +1,67 @@
+//! What `/proc` tells of another process. Each answer has a safe default for when it is out of reach.
+
+use super::relaunch::is_under_valgrind;
+use crate::sys::unix::signal::TRACE;
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+use std::fs;
+
+/// Asks the main thread for its stack. False if it is frozen, or cannot get the signal.
+pub(in crate::sys) fn request_stack(worker: Pid) -> bool {
+    let status = fs::read_to_string(format!("/proc/{worker}/status")).unwrap_or_default();
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    let in_mask = |name| {
+        let mask = field(name).and_then(|hex| u128::from_str_radix(hex, 16).ok());
+        mask.map(|mask| mask >> (TRACE - 1) & 1 == 1)
+    };
+    let frozen = field("State:").is_some_and(|state| state.starts_with(['T', 't']));
+    // valgrind blocks signals while it runs the program, and looks for them now and then.
+    let blocked = in_mask("SigBlk:") == Some(true) && !is_under_valgrind();
+    if frozen || blocked || in_mask("SigCgt:") == Some(false) {
+        return false;
+    }
+    // SAFETY: the call takes three integers. musl, and glibc before 2.30, have no wrapper for it.
+    unsafe { libc::syscall(libc::SYS_tgkill, worker.as_raw(), worker.as_raw(), TRACE) == 0 }
+}
+
+/// Whether the kernel has begun to take the process apart, or has done so.
+pub(crate) fn is_exiting(pid: u32) -> bool {
+    const PF_EXITING: u64 = 4;
+    Stat::of(pid).is_none_or(|stat| stat.flags & PF_EXITING != 0)
+}
+
+/// When the process began, in any unit; zero if that cannot be learned. `None` once it has ended.
+pub(crate) fn start_time(pid: u32) -> Option<u64> {
+    let target = Pid::from_raw(pid.try_into().ok().filter(|pid| *pid > 0)?);
+    if kill(target, None) == Err(Errno::ESRCH) {
+        return None;
+    }
+    // The `/proc` of another pid namespace would describe a stranger.
+    let own = fs::read_link("/proc/self").ok().and_then(|link| link.to_str()?.parse().ok());
+    match Stat::of(pid).filter(|_| own == Some(std::process::id())) {
+        Some(Stat { is_zombie: true, threads: ..=1, .. }) => None,
+        stat => Some(stat.map_or(0, |stat| stat.start_time)),
+    }
+}
+
+/// Some fields of the main thread's `stat`.
+struct Stat {
+    is_zombie: bool,
+    flags: u64,
+    threads: u64,
+    start_time: u64,
+}
+
+impl Stat {
+    fn of(pid: u32) -> Option<Self> {
+        // QEMU makes up the `/proc/PID/stat` of the process that it emulates, but not this one.
+        let stat = fs::read(format!("/proc/{pid}/task/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let number = |index: usize| fields.get(index)?.parse().ok();
+        let is_zombie = matches!(fields[0], "Z" | "X");
+        Some(Self { is_zombie, flags: number(6)?, threads: number(17)?, start_time: number(19)? })
+    }
+}

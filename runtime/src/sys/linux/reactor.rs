@@ -1,0 +1,59 @@
+//! Waiting for many descriptors and one timer at once.
+
+use crate::sys::unix::{move_above_stdio, retry};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::time::TimeSpec;
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+/// An edge-triggered epoll with an alarm.
+#[derive(Debug)]
+pub(crate) struct Reactor {
+    epoll: Epoll,
+    alarm: TimerFd,
+}
+
+const ALARM: u64 = u64::MAX;
+
+impl Reactor {
+    pub(crate) fn new() -> io::Result<Self> {
+        let epoll = Epoll(move_above_stdio(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?.0)?);
+        let alarm = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
+        // SAFETY: the duplicate, which lies above 2, is a timerfd too.
+        let alarm = unsafe { TimerFd::from_owned_fd(alarm.as_fd().try_clone_to_owned()?) };
+        let reactor = Self { epoll, alarm };
+        reactor.add(&reactor.alarm, ALARM)?;
+        Ok(reactor)
+    }
+
+    /// Reports `token` each time `fd` gets input, until every copy of it, in any process, is closed.
+    pub(in crate::sys) fn add(&self, fd: impl AsFd, token: u64) -> io::Result<()> {
+        Ok(self.epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, token))?)
+    }
+
+    /// Reports `token` when the other end of `socket` is closed, but not when it sends.
+    pub(super) fn add_hangup(&self, socket: impl AsFd, token: u64) -> io::Result<()> {
+        let event = EpollEvent::new(EpollFlags::EPOLLRDHUP | EpollFlags::EPOLLET, token);
+        Ok(self.epoll.add(socket, event)?)
+    }
+
+    /// Makes [`Self::wait`] return after `delay`, in place of any earlier alarm.
+    pub(crate) fn set_alarm(&self, delay: Duration) {
+        // Zero would switch the timer off.
+        let delay = TimeSpec::from_duration(delay.max(Duration::from_nanos(1)));
+        let set = self.alarm.set(Expiration::OneShot(delay), TimerSetTimeFlags::empty());
+        set.expect("a timerfd takes any delay of under a century");
+    }
+
+    /// Blocks until there is input or the alarm goes off, or for less. True if it did go off.
+    pub(crate) fn wait(&self, tokens: &mut Vec<u64>) -> bool {
+        let mut events = [EpollEvent::empty(); 64];
+        let count = retry(|| self.epoll.wait(&mut events, EpollTimeout::NONE));
+        let ready =
+            events[..count.expect("the epoll descriptor is open")].iter().map(EpollEvent::data);
+        tokens.extend(ready.clone().filter(|&token| token != ALARM));
+        ready.into_iter().any(|token| token == ALARM)
+    }
+}

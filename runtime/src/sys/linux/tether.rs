@@ -1,0 +1,120 @@
+//! What joins a worker's life to its parent's: a lifeline, a pidfd and a doorbell.
+//!
+//! The lifeline is a pipe whose read end asks for SIGKILL in place of SIGIO, and to which nothing is
+//! ever written. So the one event it can see is the close of the write end. That needs no help from
+//! the worker, which may be frozen, stuck with signals blocked, or still loading. `PR_SET_PDEATHSIG`
+//! would fire when the spawning thread ends, and would spare the worker's own children.
+
+use super::pidfd::Pidfd;
+use crate::sys::unix::fork::ClosedInForks;
+use crate::sys::unix::{Control, Resource, move_above_stdio};
+use crate::sys::{Notifier, Setup};
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::resource::{Resource::RLIMIT_DATA, getrlimit, setrlimit};
+use nix::unistd::Pid;
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+/// The parent's side. The doorbell stays in the reactor for as long as the worker holds it open.
+#[derive(Debug, Default)]
+pub(in crate::sys) struct Tether {
+    /// A fork that kept it open would keep the worker alive.
+    lifeline: Option<ClosedInForks>,
+    pidfd: Option<Pidfd>,
+}
+
+/// The worker's side: an eventfd, which nobody needs to read.
+#[derive(Debug)]
+pub(crate) struct Doorbell(OwnedFd);
+
+impl Tether {
+    pub(in crate::sys) fn new(_theirs: &OwnedFd) -> io::Result<Self> {
+        Ok(Self::default())
+    }
+
+    pub(in crate::sys) fn tie(
+        &mut self,
+        worker: Pid,
+        control: &Control,
+        Notifier { reactor, token }: &Notifier,
+    ) -> io::Result<Vec<Resource>> {
+        self.pidfd = Pidfd::open(worker)?;
+        let (read, write) = io::pipe()?;
+        let (read, write) = (move_above_stdio(read)?, move_above_stdio(write)?);
+        self.lifeline = Some(ClosedInForks::new(write.into()));
+        kill_on_hangup(&read, worker)?;
+        let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
+        let doorbell = move_above_stdio(EventFd::from_flags(flags)?)?;
+        reactor.add(&doorbell, *token)?;
+        if let Some(pidfd) = &self.pidfd {
+            reactor.add(pidfd, *token)?;
+            reactor.add_hangup(control, *token)?;
+        } else {
+            // Older versions of gVisor report the end of a socket only as input.
+            reactor.add(control, *token)?;
+        }
+        Ok(vec![doorbell, read])
+    }
+
+    /// The control socket tells of that.
+    pub(in crate::sys) fn is_cut(&mut self) -> bool {
+        false
+    }
+
+    /// The arguments with which `waitid` waits for the pidfd, if there is one.
+    pub(in crate::sys) fn wait_target(&self) -> Option<(libc::idtype_t, libc::id_t)> {
+        Some((libc::P_PIDFD, self.pidfd.as_ref()?.as_fd().as_raw_fd() as libc::id_t))
+    }
+
+    pub(in crate::sys) fn recorded_status(&self) -> Option<ExitStatus> {
+        self.pidfd.as_ref()?.recorded_status()
+    }
+}
+
+fn kill_on_hangup(pipe: &OwnedFd, group: Pid) -> io::Result<()> {
+    /// The libc crate lacks this; it is 10 on every architecture that Rust supports.
+    const F_SETSIG: libc::c_int = 10;
+    let settings = [
+        (libc::F_SETOWN, -group.as_raw()),
+        (F_SETSIG, libc::SIGKILL),
+        (libc::F_SETFL, libc::O_ASYNC),
+    ];
+    for (command, value) in settings {
+        // SAFETY: each of these commands takes an integer.
+        Errno::result(unsafe { libc::fcntl(pipe.as_raw_fd(), command, value) })?;
+    }
+    Ok(())
+}
+
+impl Doorbell {
+    /// How many resources `Process::tie` gives.
+    pub(crate) const RESOURCES: usize = 2;
+
+    pub(in crate::sys) fn attach(resources: Vec<Resource>) -> Arc<Self> {
+        let [doorbell, lifeline] = resources.try_into().expect("all have arrived");
+        // It has to stay open for as long as the process lives.
+        std::mem::forget(lifeline);
+        Arc::new(Self(doorbell))
+    }
+
+    /// Safe in a signal handler.
+    pub(crate) fn ring(&self) {
+        let _ = nix::unistd::write(&self.0, &1u64.to_ne_bytes());
+    }
+}
+
+/// In the worker: names the process for `ps`, and limits its heap and all other private, writable
+/// memory. Code and shared memory do not count.
+pub(in crate::sys) fn apply(setup: &Setup, _: &Arc<Doorbell>) -> io::Result<()> {
+    if let Ok(name) = CString::new(&*setup.name) {
+        let _ = nix::sys::prctl::set_name(&name);
+    }
+    let Some(bytes) = setup.memory_limit else { return Ok(()) };
+    let bytes = bytes.min(getrlimit(RLIMIT_DATA)?.1);
+    Ok(setrlimit(RLIMIT_DATA, bytes, bytes)?)
+}

@@ -1,0 +1,119 @@
+//! Unix sockets that keep message boundaries and carry descriptors.
+
+use super::{Resource, flavor, move_above_stdio, retry};
+use crate::sys::report::Received;
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::socket::{self, ControlMessage, MsgFlags};
+use std::io::{self, IoSlice};
+use std::mem;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
+
+/// One end of a connected pair. Sending never raises SIGPIPE.
+#[derive(Clone, Debug)]
+pub(crate) struct Control(Arc<Resource>);
+
+/// The most that Linux passes in one message. macOS and FreeBSD take one more.
+const MAX_FDS: usize = 253;
+
+impl Control {
+    pub(crate) fn pair() -> io::Result<[Self; 2]> {
+        Ok(flavor::message_sockets()?.map(|socket| Self(socket.into())))
+    }
+
+    /// Sends one message, whole or not at all. It fails with `BrokenPipe` if the other end is gone.
+    /// Without `resources` it is safe in a signal handler.
+    pub(crate) fn send(&self, bytes: &[u8], resources: &[&Resource]) -> io::Result<()> {
+        let (socket, flags) = (self.0.as_raw_fd(), MsgFlags::MSG_NOSIGNAL);
+        let sent = if resources.is_empty() {
+            retry(|| socket::send(socket, bytes, flags))
+        } else {
+            let fds: Vec<RawFd> = resources.iter().map(|fd| fd.as_raw_fd()).collect();
+            let (data, rights) = ([IoSlice::new(bytes)], [ControlMessage::ScmRights(&fds)]);
+            retry(|| socket::sendmsg::<()>(socket, &data, &rights, flags, None))
+        };
+        sent.map(drop).map_err(|error| match error.raw_os_error() {
+            Some(libc::ECONNREFUSED | libc::ECONNRESET | libc::ENOTCONN | libc::EDESTADDRREQ) => {
+                io::ErrorKind::BrokenPipe.into()
+            }
+            _ => error,
+        })
+    }
+
+    /// Receives one message. What does not fit in `buffer` is dropped.
+    pub(crate) fn receive(&self, buffer: &mut [u8]) -> io::Result<Received> {
+        flavor::between_spawns(|| {
+            let (len, fds) = self.receive_raw(buffer)?;
+            let adopt = |fd| move_above_stdio(flavor::close_on_exec(fd)).ok();
+            Ok(Received { len, resources: fds.into_iter().map_while(adopt).collect() })
+        })
+    }
+
+    // Not through nix, which leaks the descriptors that did arrive when some did not.
+    fn receive_raw(&self, buffer: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
+        let mut data = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        let mut control = [0u64; MAX_FDS / 2 + 4];
+        // SAFETY: zeroes are a valid, empty `msghdr`.
+        let mut header: libc::msghdr = unsafe { mem::zeroed() };
+        (header.msg_iov, header.msg_iovlen) = (&raw mut data, 1);
+        header.msg_control = control.as_mut_ptr().cast();
+        header.msg_controllen = size_of_val(&control) as _;
+        let (socket, mut was_reset) = (self.0.as_raw_fd(), false);
+        let len = retry(|| {
+            // SAFETY: the header points to live buffers of the lengths that it states.
+            match Errno::result(unsafe { libc::recvmsg(socket, &mut header, flavor::RECEIVING) }) {
+                // The peer closed with messages unread. Linux says so once, before the peer's own
+                // data. gVisor says so for good, after that data.
+                Err(Errno::ECONNRESET) if !mem::replace(&mut was_reset, true) => Err(Errno::EINTR),
+                Err(Errno::ECONNRESET) => Ok(None),
+                outcome => outcome.map(Some),
+            }
+        })?;
+        // SAFETY: `recvmsg` has just filled the header.
+        Ok(len.map(|len| (len as usize, unsafe { take_rights(&header) })).unwrap_or_default())
+    }
+}
+
+impl From<Arc<Resource>> for Control {
+    fn from(socket: Arc<Resource>) -> Self {
+        Self(socket)
+    }
+}
+
+impl AsRef<Arc<Resource>> for Control {
+    fn as_ref(&self) -> &Arc<Resource> {
+        &self.0
+    }
+}
+
+impl AsFd for Control {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Whether a failed send may succeed once the other end has read what waits for it.
+pub(crate) fn is_congestion(error: &io::Error) -> bool {
+    // macOS gives the last when it has no room for the descriptors. No message is too long as such.
+    let codes = [libc::EAGAIN, libc::ETOOMANYREFS, libc::ENOBUFS, libc::EMSGSIZE];
+    error.raw_os_error().is_some_and(|code| codes.contains(&code))
+}
+
+/// # Safety
+/// `recvmsg` must have filled `header`, and its descriptors must not have been taken yet.
+unsafe fn take_rights(header: &libc::msghdr) -> Vec<OwnedFd> {
+    // SAFETY: the kernel wrote a whole control message or none, and a socket of ours gets no other
+    // kind beside it. The descriptors in it are new, so nobody else owns them.
+    unsafe {
+        let message = libc::CMSG_FIRSTHDR(header);
+        if message.is_null() || (*message).cmsg_type != libc::SCM_RIGHTS {
+            return Vec::new();
+        }
+        #[allow(clippy::unnecessary_cast, reason = "only glibc's length is a `usize`")]
+        let len = (*message).cmsg_len as usize;
+        let count = (len - libc::CMSG_LEN(0) as usize) / size_of::<RawFd>();
+        let first = libc::CMSG_DATA(message).cast::<RawFd>();
+        (0..count).map(|index| OwnedFd::from_raw_fd(first.add(index).read_unaligned())).collect()
+    }
+}

@@ -1,0 +1,180 @@
+//! Takes a process over before `main`, and does what Rust's runtime and the loader would have done.
+
+use super::flavor::{self, Doorbell};
+use super::handlers::{self, Reporter};
+use super::stream::wait_readable;
+use super::{Control, Resource, fork, image, move_above_stdio, signal};
+use crate::sys::report::Received;
+use crate::sys::{Setup, code};
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+use nix::sys::socket::{getsockopt, sockopt};
+use std::fs::File;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::parent_id;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, io, process};
+
+/// The variable that makes a process a worker. Its socket is then on stdin.
+pub(super) const MARKER: &str = "PROCWORKER_ENTRY";
+
+/// A static initializer of ours.
+#[derive(Debug)]
+#[repr(transparent)]
+pub(crate) struct Entry(pub(crate) Initializer);
+
+pub(crate) type Initializer = unsafe extern "C" fn(Word, Word, Word, Word, Word);
+
+/// An argument of an initializer: `argc`, `argv`, the environment and on macOS two more. musl passes
+/// none.
+type Word = MaybeUninit<usize>;
+
+/// Defines the static `$name`, an [`Entry`] that calls `$enter` with a [`Takeover`] in a worker.
+macro_rules! entry_point {
+    ($name:ident, $enter:path) => {
+        #[used]
+        #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+        #[cfg_attr(
+            target_vendor = "apple",
+            unsafe(link_section = "__DATA,__mod_init_func,mod_init_funcs")
+        )]
+        static $name: $crate::sys::Entry = $crate::sys::Entry({
+            type Word = std::mem::MaybeUninit<usize>;
+            unsafe extern "C" fn initialize(a: Word, b: Word, c: Word, d: Word, e: Word) {
+                // SAFETY: the loader calls this as it would any initializer.
+                unsafe { $crate::sys::Takeover::begin(initialize, [a, b, c, d, e]) }.map($enter);
+            }
+            initialize
+        });
+    };
+}
+pub(crate) use entry_point;
+
+/// A process that has been started as a worker, and must never reach `main`.
+#[derive(Debug)]
+pub(crate) struct Takeover {
+    control: Control,
+    parent: u32,
+    initializer: Initializer,
+    arguments: [Word; 5],
+}
+
+impl Entry {
+    /// The marker's value, which names this entry and this process.
+    pub(super) fn marker(&self) -> String {
+        format!("{}@{}", name_of(self.0), process::id())
+    }
+}
+
+/// Tells one entry from that of any other copy of procworker, in a program that links several.
+fn name_of(initializer: Initializer) -> String {
+    let (device, inode) = flavor::library_identity();
+    format!("{:x}:{device:x}:{inode:x}", (initializer as usize).wrapping_sub(code::ours().base))
+}
+
+impl Takeover {
+    /// `None` unless this process was started for the entry that holds `initializer`.
+    ///
+    /// # Safety
+    /// Only `initializer` may call it, with its own arguments.
+    pub(crate) unsafe fn begin(initializer: Initializer, arguments: [Word; 5]) -> Option<Self> {
+        flavor::remember_program();
+        let marker = env::var(MARKER).ok()?;
+        let (name, parent) = marker.split_once('@')?;
+        if name != name_of(initializer) || flavor::is_privileged() {
+            return None;
+        }
+        // SAFETY: `main` has not begun, so no thread of the program's reads the environment.
+        unsafe {
+            env::remove_var(MARKER);
+            flavor::undo_preload();
+        }
+        signal::reset_inherited();
+        let control = take_socket_from_stdin().unwrap_or_else(|error| {
+            eprintln!("procworker: {MARKER} is set, but no parent is on stdin ({error}); unset it");
+            process::exit(1)
+        });
+        Some(Self { control, parent: parent.parse().unwrap_or(0), initializer, arguments })
+    }
+
+    /// The way to the parent.
+    pub(crate) fn control(&self) -> &Control {
+        &self.control
+    }
+
+    /// Blocks for the parent's first message. If the parent has died, the process ends quietly.
+    pub(crate) fn receive_first(&self, buffer: &mut [u8]) -> io::Result<Received> {
+        // A parent in another pid namespace shows as 0.
+        while [self.parent, 0].contains(&parent_id()) {
+            match self.control.receive(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    wait_readable(self.control.as_fd(), Duration::from_millis(100));
+                }
+                Ok(Received { len: 0, .. }) => break,
+                outcome => return outcome,
+            }
+        }
+        process::exit(1)
+    }
+
+    /// Takes the `resources` of `Process::tie`, and from now on reports crashes and stacks.
+    ///
+    /// `is_closed` says whether the parent has given up on the worker, which then dies with the next
+    /// stack that it is asked for. It is called in a signal handler.
+    pub(crate) fn set_up(
+        &self,
+        setup: &Setup,
+        resources: Vec<Resource>,
+        is_closed: Box<dyn Fn() -> bool + Send + Sync>,
+    ) -> io::Result<Arc<Doorbell>> {
+        let doorbell = Doorbell::attach(resources);
+        let control = self.control.clone();
+        handlers::install(Reporter { control, doorbell: doorbell.clone(), is_closed });
+        unbuffer_c_stdout(setup.captured);
+        flavor::apply(setup, &doorbell)?;
+        Ok(doorbell)
+    }
+
+    /// Runs the initializers that are linked after ours. Without them a C++ library's statics would
+    /// be empty.
+    pub(crate) fn finish_loading(self) {
+        let [a, b, c, d, e] = self.arguments;
+        let is_other = |it: &Initializer| *it as usize != self.initializer as usize;
+        for initializer in image::initializers().into_iter().skip_while(is_other).skip(1) {
+            // SAFETY: this is the call that the loader would have made next.
+            unsafe { initializer(a, b, c, d, e) };
+        }
+    }
+}
+
+/// Leaves `/dev/null` on stdin, and on any output that is closed.
+fn take_socket_from_stdin() -> io::Result<Control> {
+    let socket = Arc::new(io::stdin().as_fd().try_clone_to_owned()?);
+    getsockopt(&socket, sockopt::SockType)?;
+    // The parent may learn of this process's end from the socket's.
+    fork::close_in_forks(&socket);
+    std::mem::forget(socket.clone());
+    let null = move_above_stdio(File::options().read(true).write(true).open("/dev/null")?)?;
+    nix::unistd::dup2_stdin(&null)?;
+    for output in [io::stdout().as_fd(), io::stderr().as_fd()] {
+        if fcntl(output, FcntlArg::F_GETFD).is_err() {
+            let standin = fcntl(&null, FcntlArg::F_DUPFD(output.as_raw_fd()))?;
+            debug_assert_eq!(standin, output.as_raw_fd());
+        }
+    }
+    Ok(socket.into())
+}
+
+/// Makes C's stdout write each line at once, so that a crash loses none. If it is `captured`, the
+/// parent puts the lines together, and so even a part of one need not wait.
+fn unbuffer_c_stdout(captured: bool) {
+    let mode = if captured { libc::_IONBF } else { libc::_IOLBF };
+    unsafe extern "C" {
+        #[cfg_attr(not(target_os = "linux"), link_name = "__stdoutp")]
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: `stdout` is valid for the life of the process, and nothing has been written to it.
+    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), mode, 0) };
+}

@@ -1,0 +1,74 @@
+//! Notices that this process is a fork, which has its parent's memory but none of its threads.
+
+use nix::libc;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Once};
+
+/// Names the process that made a value. Unlike a process id, it takes no system call to compare.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Generation(u32);
+
+static FORKS: AtomicU32 = AtomicU32::new(0);
+/// One bit for each descriptor that a fork closes.
+static CLOSED_IN_FORKS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
+
+impl Generation {
+    pub(crate) fn current() -> Self {
+        watch_for_forks();
+        Self(FORKS.load(Relaxed))
+    }
+
+    /// False in a fork of the process that called [`Self::current`]. Safe in a signal handler.
+    #[inline]
+    pub(crate) fn is_current(self) -> bool {
+        self.0 == FORKS.load(Relaxed)
+    }
+}
+
+/// A descriptor that a fork closes as it begins. The fork must therefore never drop this.
+#[derive(Debug)]
+pub(in crate::sys) struct ClosedInForks(Arc<OwnedFd>);
+
+impl ClosedInForks {
+    pub(in crate::sys) fn new(fd: Arc<OwnedFd>) -> Self {
+        close_in_forks(&fd);
+        Self(fd)
+    }
+}
+
+/// Has each fork close `fd` as it begins. A fork must then neither use nor drop it.
+pub(super) fn close_in_forks(fd: &OwnedFd) {
+    watch_for_forks();
+    bit_of(fd).map(|(word, bit)| word.fetch_or(bit, SeqCst));
+}
+
+impl Drop for ClosedInForks {
+    fn drop(&mut self) {
+        bit_of(&self.0).map(|(word, bit)| word.fetch_and(!bit, SeqCst));
+    }
+}
+
+fn bit_of(fd: &OwnedFd) -> Option<(&'static AtomicU64, u64)> {
+    let fd = fd.as_raw_fd() as usize;
+    Some((CLOSED_IN_FORKS.get(fd / 64)?, 1 << (fd % 64)))
+}
+
+fn watch_for_forks() {
+    static INSTALLED: Once = Once::new();
+    // SAFETY: the handler uses only atomics and `close`, as the child of a fork must.
+    INSTALLED.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(begin_fork)) });
+}
+
+extern "C" fn begin_fork() {
+    FORKS.fetch_add(1, Relaxed);
+    let words = CLOSED_IN_FORKS.iter().enumerate();
+    for (index, word) in words.filter(|(_, word)| word.load(SeqCst) != 0) {
+        let bits = word.swap(0, SeqCst);
+        for bit in (0..64).filter(|bit| bits >> bit & 1 == 1) {
+            // SAFETY: a fork never drops these descriptors, so this is the only close.
+            unsafe { libc::close((index * 64 + bit) as libc::c_int) };
+        }
+    }
+}

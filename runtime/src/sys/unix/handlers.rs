@@ -1,0 +1,138 @@
+//! The signal handlers of a worker process, which tell the parent where it crashed or is stuck.
+//!
+//! Nothing here allocates. Each report is one message on the control socket.
+
+use super::Control;
+use super::flavor::{self, Doorbell};
+use super::fork::Generation;
+use super::interrupted::Interrupted;
+use super::signal::{self, HandlerStack, TRACE};
+use super::thread::pthread_self;
+use crate::sys::report::Tag;
+use crate::sys::stack::Buffer;
+use nix::errno::Errno;
+use nix::libc::{self, c_int, siginfo_t};
+use nix::sys::resource::{Resource, getrlimit};
+use std::fmt::Write;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+/// What the handlers need to reach the parent.
+pub(super) struct Reporter {
+    pub(super) control: Control,
+    pub(super) doorbell: Arc<Doorbell>,
+    /// Whether the parent has given up on the worker. It is called in a signal handler.
+    pub(super) is_closed: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+/// What a worker knows of its own fatal signal.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Crash {
+    pub(super) signal: Option<i32>,
+    pub(super) overflow: bool,
+    pub(super) panicking: bool,
+    /// The last call to fail on the crashing thread failed for lack of memory.
+    pub(super) out_of_memory: bool,
+}
+
+impl Crash {
+    pub(super) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let [signal, flags @ ..] = <[u8; 4]>::try_from(bytes).ok()?;
+        let [overflow, panicking, out_of_memory] = flags.map(|flag| flag == 1);
+        Some(Self { signal: Some(signal.into()), overflow, panicking, out_of_memory })
+    }
+}
+
+struct Installed {
+    reporter: Reporter,
+    /// A fork inherits the handlers and the socket, but must not speak for the worker.
+    generation: Generation,
+    main_thread: usize,
+    /// A fault at one of these addresses is the main thread's stack running out.
+    stack: Range<usize>,
+}
+
+static INSTALLED: OnceLock<Installed> = OnceLock::new();
+
+/// Set by whatever is about to abort the worker for its use of memory.
+pub(super) static OUT_OF_MEMORY: AtomicBool = AtomicBool::new(false);
+
+const FATAL: [c_int; 7] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGILL,
+    libc::SIGFPE,
+    libc::SIGABRT,
+    libc::SIGTRAP,
+    libc::SIGSYS,
+];
+
+/// Takes the signals that no library has taken. It must run on the main thread, near its start.
+pub(super) fn install(reporter: Reporter) {
+    /// The kernel keeps this much unmapped below a stack.
+    const GUARD: usize = 1 << 20;
+    let top = (&raw const reporter).addr();
+    let size = getrlimit(Resource::RLIMIT_STACK).map_or(0, |(soft, _)| soft.min(1 << 30) as usize);
+    let stack = top.saturating_sub(size + GUARD)..top;
+    let (generation, main_thread) = (Generation::current(), pthread_self());
+    INSTALLED.get_or_init(|| Installed { reporter, generation, main_thread, stack });
+    signal::use_alternate_stack();
+    for fatal in FATAL {
+        signal::handle_if_free(fatal, on_fatal, HandlerStack::Alternate);
+    }
+    signal::handle_if_free(TRACE, on_trace, HandlerStack::Alternate);
+}
+
+fn installed() -> Option<&'static Installed> {
+    INSTALLED.get().filter(|installed| installed.generation.is_current())
+}
+
+/// Sends `message` to the parent, if this is a worker process and there is room.
+pub(crate) fn send_report(message: &[u8]) {
+    if let Some(Installed { reporter, .. }) = installed() {
+        let _ = reporter.control.send(message, &[]);
+        reporter.doorbell.ring();
+    }
+}
+
+fn send_stack(tag: Tag, interrupted: &Interrupted) {
+    let mut message = Buffer::new();
+    let _ = message.write_char(char::from(tag as u8));
+    interrupted.write_stack(&mut message);
+    send_report(message.bytes());
+}
+
+extern "C" fn on_fatal(fatal: c_int, info: &siginfo_t, interrupted: &Interrupted) {
+    let out_of_memory = Errno::last() == Errno::ENOMEM || OUT_OF_MEMORY.load(SeqCst);
+    signal::restore_default(fatal);
+    if let Some(installed) = installed() {
+        // SAFETY: these signals come with an address if their code is positive.
+        let fault = (info.si_code > 0).then(|| unsafe { info.si_addr() }.addr());
+        let overflow = matches!(fatal, libc::SIGSEGV | libc::SIGBUS)
+            && fault.is_some_and(|at| installed.stack.contains(&at));
+        let panicking = std::thread::panicking();
+        let (tag, signal) = (Tag::Crash as u8, fatal as u8);
+        send_report(&[tag, signal, overflow.into(), panicking.into(), out_of_memory.into()]);
+        // Walking a damaged process can hang. The parent knows the true signal by now.
+        signal::restore_default(libc::SIGALRM);
+        nix::unistd::alarm::set(1);
+        send_stack(Tag::LastStack, interrupted);
+    }
+    // SAFETY: `raise` is async-signal-safe.
+    unsafe { libc::raise(fatal) };
+}
+
+extern "C" fn on_trace(_: c_int, info: &siginfo_t, interrupted: &Interrupted) {
+    let is_asked = |it: &&Installed| flavor::takes_stack_request(info, it.main_thread);
+    let Some(installed) = installed().filter(is_asked) else { return };
+    let errno = Errno::last_raw();
+    if (installed.reporter.is_closed)() {
+        send_stack(Tag::LastStack, interrupted);
+        // Returning would make a blocked call fail with EINTR, and its method carry on.
+        // SAFETY: `raise` is async-signal-safe.
+        unsafe { libc::raise(libc::SIGKILL) };
+    }
+    send_stack(Tag::Stack, interrupted);
+    Errno::set_raw(errno);
+}

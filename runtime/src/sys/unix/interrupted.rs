@@ -1,0 +1,105 @@
+//! The registers of a thread at the moment that a signal interrupted it.
+
+use crate::sys::stack;
+use nix::libc;
+use std::fmt::Write;
+use std::mem::MaybeUninit;
+
+/// The third argument of a signal handler. The kernel does not fill in all of it.
+#[repr(transparent)]
+pub(super) struct Interrupted(MaybeUninit<libc::ucontext_t>);
+
+impl Interrupted {
+    /// Writes the stack that the signal interrupted, without the handler's frames.
+    pub(super) fn write_stack(&self, out: &mut dyn Write) {
+        self.unwindable(&mut || stack::write_from(out, self.address()));
+    }
+
+    /// The address of the instruction, on the processors whose registers are known here.
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    fn address(&self) -> Option<usize> {
+        let context = self.0.as_ptr();
+        // SAFETY: the kernel has saved the general registers.
+        unsafe {
+            #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+            let address = (*context).uc_mcontext.gregs[libc::REG_RIP as usize];
+            #[cfg(all(target_os = "linux", target_arch = "aarch64"))]
+            let address = (*context).uc_mcontext.pc;
+            #[cfg(all(target_vendor = "apple", target_arch = "x86_64"))]
+            let address = (*(*context).uc_mcontext).__ss.__rip;
+            #[cfg(all(target_vendor = "apple", target_arch = "aarch64"))]
+            let address = (*(*context).uc_mcontext).__ss.__pc;
+            #[cfg(all(target_os = "freebsd", target_arch = "x86_64"))]
+            let address = (*context).uc_mcontext.mc_rip;
+            #[cfg(all(target_os = "freebsd", target_arch = "aarch64"))]
+            let address = (*context).uc_mcontext.mc_gpregs.gp_elr;
+            Some(address as usize)
+        }
+    }
+
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    fn address(&self) -> Option<usize> {
+        None
+    }
+
+    /// Runs `walk` where the unwinder can get from the handler's frames to the interrupted ones.
+    fn unwindable(&self, walk: &mut dyn FnMut()) {
+        #[cfg(all(target_env = "musl", target_arch = "x86_64"))]
+        return musl::call_above(self, walk);
+        #[cfg(not(all(target_env = "musl", target_arch = "x86_64")))]
+        walk();
+    }
+}
+
+/// musl's return from a handler has no unwind table, and on x86-64 LLVM's unwinder stops there.
+#[cfg(all(target_env = "musl", target_arch = "x86_64"))]
+mod musl {
+    use super::Interrupted;
+    use nix::libc;
+
+    type Walk<'a> = &'a mut dyn FnMut();
+
+    pub(super) fn call_above(interrupted: &Interrupted, mut walk: Walk<'_>) {
+        extern "C" fn run(walk: &mut Walk<'_>) {
+            walk();
+        }
+        // SAFETY: the kernel has saved the general registers, and they outlive the call.
+        unsafe { bridge(&mut walk, run, &raw const (*interrupted.0.as_ptr()).uc_mcontext) }
+    }
+
+    /// Calls `run(walk)`. Its unwind table says that the registers of its caller are in `saved`.
+    #[unsafe(naked)]
+    unsafe extern "C" fn bridge(
+        walk: &mut Walk<'_>,
+        run: extern "C" fn(&mut Walk<'_>),
+        saved: *const libc::mcontext_t,
+    ) {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            ".cfi_signal_frame",
+            "push rbx",
+            "mov rbx, rdx",
+            ".cfi_def_cfa rbx, 0",
+            ".cfi_offset r12, 8 * {r12}",
+            ".cfi_offset r13, 8 * {r13}",
+            ".cfi_offset r14, 8 * {r14}",
+            ".cfi_offset r15, 8 * {r15}",
+            ".cfi_offset rbp, 8 * {rbp}",
+            ".cfi_offset rbx, 8 * {rbx}",
+            ".cfi_offset rsp, 8 * {rsp}",
+            ".cfi_offset rip, 8 * {rip}",
+            "call rsi",
+            "pop rbx",
+            "ret",
+            ".cfi_endproc",
+            r12 = const libc::REG_R12,
+            r13 = const libc::REG_R13,
+            r14 = const libc::REG_R14,
+            r15 = const libc::REG_R15,
+            rbp = const libc::REG_RBP,
+            rbx = const libc::REG_RBX,
+            rsp = const libc::REG_RSP,
+            rip = const libc::REG_RIP,
+        )
+    }
+}

@@ -1,0 +1,70 @@
+//! The executable and the shared libraries that are loaded in this process, on macOS.
+
+use super::entry::Initializer;
+use crate::sys::code::Image;
+use std::ffi::{CStr, OsStr, c_char, c_ulong, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
+use std::{mem, ptr, slice};
+
+pub(in crate::sys) use super::loader::describe;
+
+unsafe extern "C" {
+    safe fn _NSGetMachExecuteHeader() -> *const c_void;
+    safe fn _dyld_image_count() -> u32;
+    safe fn _dyld_get_image_header(index: u32) -> *const c_void;
+    safe fn _dyld_get_image_name(index: u32) -> *const c_char;
+    fn getsegmentdata(header: *const c_void, name: *const c_char, size: &mut c_ulong) -> *const u8;
+    fn getsectiondata(
+        header: *const c_void,
+        segment: *const c_char,
+        section: *const c_char,
+        size: &mut c_ulong,
+    ) -> *const u8;
+}
+
+pub(in crate::sys) fn executable() -> &'static Image {
+    static EXECUTABLE: OnceLock<Image> = OnceLock::new();
+    let base = _NSGetMachExecuteHeader().addr();
+    EXECUTABLE.get_or_init(|| find(&|image| image.base == base).unwrap_or_default())
+}
+
+/// The first loaded image that is `wanted`.
+pub(in crate::sys) fn find(wanted: &dyn Fn(&Image) -> bool) -> Option<Image> {
+    let image = |index| {
+        let (header, name) = (_dyld_get_image_header(index), _dyld_get_image_name(index));
+        if header.is_null() || name.is_null() {
+            return None;
+        }
+        let (base, mut size) = (header.expose_provenance(), 0);
+        // SAFETY: dyld describes a loaded image. Its header is the start of its text segment.
+        let name = unsafe {
+            getsegmentdata(header, c"__TEXT".as_ptr(), &mut size);
+            CStr::from_ptr(name)
+        };
+        let path = OsStr::from_bytes(name.to_bytes()).into();
+        Some(Image { path, base, code: base..base + size as usize })
+    };
+    (0.._dyld_image_count()).filter_map(image).find(wanted)
+}
+
+/// The static initializers of the image that holds procworker, in the order in which they run.
+pub(super) fn initializers() -> Vec<Initializer> {
+    let base = crate::sys::code::ours().base;
+    // A linker writes them as offsets, or for older systems as pointers in one of two segments.
+    let offsets = section::<u32>(base, c"__TEXT", c"__init_offsets");
+    let pointers = [c"__DATA_CONST", c"__DATA"].map(|it| section(base, it, c"__mod_init_func"));
+    let addresses = offsets.iter().map(|offset| base + *offset as usize).chain(pointers.concat());
+    // SAFETY: each is the address of an initializer.
+    addresses.map(|address| unsafe { mem::transmute::<usize, Initializer>(address) }).collect()
+}
+
+fn section<T: bytemuck::Pod>(base: usize, segment: &CStr, name: &CStr) -> &'static [T] {
+    let (header, mut size) = (ptr::with_exposed_provenance(base), 0);
+    // SAFETY: the image is loaded for good, and these sections are aligned arrays of numbers.
+    unsafe {
+        let start = getsectiondata(header, segment.as_ptr(), name.as_ptr(), &mut size);
+        let len = size as usize / size_of::<T>();
+        if start.is_null() { &[] } else { slice::from_raw_parts(start.cast(), len) }
+    }
+}

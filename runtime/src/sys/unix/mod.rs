@@ -1,0 +1,115 @@
+//! The contract on Linux, macOS and FreeBSD.
+//!
+//! `flavor` has the parts that Linux does in a way of its own: it is `linux/` there, and `posix/`
+//! everywhere else.
+
+pub(super) mod control;
+#[cfg(not(target_vendor = "apple"))]
+pub(super) mod elf;
+pub(super) mod entry;
+#[cfg(feature = "net")]
+mod foreign;
+pub(super) mod fork;
+pub(crate) mod futex;
+pub(super) mod handlers;
+mod interrupted;
+mod loader;
+#[cfg(target_vendor = "apple")]
+mod macho;
+mod memory;
+#[cfg(feature = "net")]
+pub(crate) mod net;
+pub(crate) mod overrun;
+mod pipe;
+mod port;
+#[cfg(any(not(target_os = "linux"), procworker_posix))]
+mod posix;
+mod process;
+pub(super) mod signal;
+#[cfg(feature = "net")]
+mod socket_dir;
+mod stream;
+pub(crate) mod thread;
+
+#[cfg(all(target_os = "linux", not(procworker_posix)))]
+use super::linux as flavor;
+#[cfg(not(target_vendor = "apple"))]
+pub(super) use elf as image;
+#[cfg(target_vendor = "apple")]
+pub(super) use macho as image;
+#[cfg(any(not(target_os = "linux"), procworker_posix))]
+use posix as flavor;
+
+pub(crate) use control::{Control, is_congestion};
+pub(crate) use entry::{Entry, Takeover, entry_point};
+pub(super) use flavor::library_has_moved;
+pub(crate) use flavor::{Doorbell, Reactor, is_exiting, prefer_huge_pages, start_time};
+pub(crate) use fork::Generation;
+pub(crate) use handlers::send_report;
+pub(crate) use memory::{Mapping, SharedMemory};
+pub(crate) use pipe::OutputPipe;
+pub(crate) use port::Port;
+pub(crate) use process::{Process, Status};
+pub(crate) use stream::Stream;
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::time::ClockId;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+/// A descriptor.
+pub(crate) type Resource = OwnedFd;
+
+/// What to tell the user when a process has no room for another [`Resource`].
+pub(crate) const OUT_OF_RESOURCES: &str =
+    "no descriptors are left; raise the limit (`ulimit -n`), close some or run fewer workers";
+
+/// What to tell the user of a worker that has hung up and lived on.
+pub(crate) const HUNG_UP: &str =
+    "the worker closed the descriptors that connect it, or ran another program";
+
+/// Moves `fd` above 2. In a host that has closed its stdout, `println!` would write into it.
+pub(super) fn move_above_stdio(fd: impl Into<OwnedFd>) -> io::Result<OwnedFd> {
+    let fd = fd.into();
+    // `try_clone` duplicates to 3 or higher.
+    if fd.as_raw_fd() > libc::STDERR_FILENO { Ok(fd) } else { fd.try_clone() }
+}
+
+/// Repeats `call` for as long as a signal interrupts it.
+pub(super) fn retry<T>(mut call: impl FnMut() -> nix::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(Errno::EINTR) => {}
+            outcome => return Ok(outcome?),
+        }
+    }
+}
+
+/// The text of `error`, with the way out when something has run short.
+pub(crate) fn explain(error: &io::Error) -> String {
+    let advice = match error.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE | libc::ETOOMANYREFS) => OUT_OF_RESOURCES,
+        Some(libc::ENOMEM) => "no memory is left",
+        Some(libc::EAGAIN) => "no more processes or threads can be made; see `ulimit -u` and `-v`",
+        Some(libc::EFBIG) => "shared memory counts as a file; raise the limit (`ulimit -f`)",
+        Some(libc::ENOSYS) => "the kernel is too old, or a sandbox forbids the call",
+        _ => return error.to_string(),
+    };
+    format!("{error}: {advice}")
+}
+
+/// Nanoseconds on a clock that all processes of this machine share. It stops while that sleeps.
+pub(crate) fn clock() -> u64 {
+    #[cfg(not(target_vendor = "apple"))]
+    const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
+    #[cfg(target_vendor = "apple")]
+    const CLOCK: ClockId = ClockId::from_raw(libc::CLOCK_UPTIME_RAW);
+    std::time::Duration::from(CLOCK.now().expect("the system has this clock")).as_nanos() as u64
+}
+
+/// Has `handler` called by `exit`, while the process's descriptors are still open.
+pub(crate) fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the handler is a safe function, and is called before its code is unloaded.
+    unsafe { libc::atexit(handler) };
+}

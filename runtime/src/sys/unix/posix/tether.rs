@@ -1,0 +1,122 @@
+//! One stream between a worker and its parent, whose end tells each that the other is gone.
+//!
+//! The worker also writes to it, as its doorbell. A thread of the worker waits on it, and kills the
+//! process group when it ends. A worker that is frozen then gets SIGHUP and SIGCONT from the kernel,
+//! as any stopped process does whose group has lost its parent.
+
+use crate::sys::unix::fork::{self, ClosedInForks};
+use crate::sys::unix::thread::{self, Role, pthread_self};
+use crate::sys::unix::{Control, Resource, Stream, handlers};
+use crate::sys::{Notifier, Setup};
+use nix::libc;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+/// The parent's side.
+#[derive(Debug, Default)]
+pub(in crate::sys::unix) struct Tether {
+    /// A fork that kept the stream open would keep the worker alive.
+    stream: Option<(ClosedInForks, Stream)>,
+    /// The worker's end of the control socket. If that closed, a send might discard what the worker
+    /// had sent before it died.
+    _theirs: Option<OwnedFd>,
+}
+
+/// The worker's side.
+#[derive(Debug)]
+pub(crate) struct Doorbell(Stream);
+
+/// How often a worker with a memory limit looks at what it has used.
+const MEMORY_CHECK: Duration = Duration::from_millis(10);
+
+impl Tether {
+    pub(in crate::sys::unix) fn new(theirs: &OwnedFd) -> io::Result<Self> {
+        Ok(Self { stream: None, _theirs: Some(theirs.try_clone()?) })
+    }
+
+    pub(in crate::sys::unix) fn tie(
+        &mut self,
+        _: Pid,
+        _: &Control,
+        notifier: &Notifier,
+    ) -> io::Result<Vec<Resource>> {
+        let [ours, theirs] = Stream::pair()?;
+        ours.watch(notifier)?;
+        self.stream = Some((ClosedInForks::new(ours.as_ref().clone()), ours));
+        Ok(vec![theirs.as_ref().try_clone()?])
+    }
+
+    pub(in crate::sys::unix) fn is_cut(&mut self) -> bool {
+        let Some((_, stream)) = &self.stream else { return false };
+        std::iter::from_fn(|| stream.receive(&mut [0; 256])).any(|len| len == 0)
+    }
+
+    pub(in crate::sys::unix) fn wait_target(&self) -> Option<(libc::idtype_t, libc::id_t)> {
+        None
+    }
+
+    pub(in crate::sys::unix) fn recorded_status(&self) -> Option<ExitStatus> {
+        None
+    }
+}
+
+impl Doorbell {
+    /// How many resources `Process::tie` gives.
+    pub(crate) const RESOURCES: usize = 1;
+
+    pub(in crate::sys::unix) fn attach(resources: Vec<Resource>) -> Arc<Self> {
+        let [stream] = resources.try_into().expect("all have arrived");
+        fork::close_in_forks(&stream);
+        Arc::new(Self(Arc::new(stream).into()))
+    }
+
+    /// Safe in a signal handler.
+    pub(crate) fn ring(&self) {
+        self.0.send(&[0]);
+    }
+
+    /// Neither macOS nor FreeBSD has a limit that counts the heap and leaves out shared memory, so
+    /// this thread keeps that too.
+    fn watch(&self, main: usize, mut most_memory: Option<u64>) {
+        while self.0.receive(&mut [0]).is_none() {
+            if most_memory.take_if(|most| peak_memory() > *most).is_some() {
+                abort_for_memory(main);
+            }
+            self.0.wait(if most_memory.is_some() { MEMORY_CHECK } else { Duration::MAX });
+        }
+        let _ = killpg(Pid::this(), Signal::SIGKILL);
+        // It has moved to another group.
+        let _ = kill(Pid::this(), Signal::SIGKILL);
+    }
+}
+
+/// Ends the worker as a failed allocation would, with the stack of its main thread.
+fn abort_for_memory(main: usize) {
+    handlers::OUT_OF_MEMORY.store(true, SeqCst);
+    // SAFETY: a worker's main thread never ends.
+    unsafe { libc::pthread_kill(main as _, libc::SIGABRT) };
+    // The main thread may block the signal.
+    std::thread::sleep(Duration::from_secs(2));
+    std::process::abort();
+}
+
+/// On the worker's main thread: starts the thread that watches the stream and the memory limit.
+pub(in crate::sys::unix) fn apply(setup: &Setup, doorbell: &Arc<Doorbell>) -> io::Result<()> {
+    let (doorbell, main) = (doorbell.clone(), pthread_self());
+    let most_memory = setup.memory_limit.map(|limit| peak_memory().saturating_add(limit));
+    let watch = move || doorbell.watch(main, most_memory);
+    thread::spawn("procworker-tether", Role::Background, watch).map(drop)
+}
+
+/// The most bytes that this process has had in memory at once.
+fn peak_memory() -> u64 {
+    let unit = if cfg!(target_vendor = "apple") { 1 } else { 1024 };
+    getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| usage.max_rss() as u64 * unit)
+}

@@ -1,0 +1,196 @@
+//! A child process that leads a process group of its own.
+
+use super::entry::{Entry, MARKER};
+use super::flavor::{self, Tether};
+use super::handlers::Crash;
+use super::thread::{self, Role};
+use super::{Control, Resource, retry, signal};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::{Cause, Command, Ending, Notifier, Setup, refused};
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::sync::Arc;
+use std::{io, mem};
+
+/// A worker's process. Dropping it kills it.
+#[derive(Debug)]
+pub(crate) struct Process {
+    pid: Pid,
+    tether: Tether,
+    /// Once the child is reaped, its pid may be reused by another process.
+    reaped: bool,
+}
+
+/// How a child ended. Both are `None` if the host reaped it and the kernel kept no record.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Status {
+    signal: Option<i32>,
+    code: Option<i32>,
+}
+
+impl Process {
+    /// Starts this program for `entry` to take over, and blocks until it runs. It then waits for a
+    /// first message from the `Control`.
+    pub(crate) fn spawn(entry: &'static Entry, recipe: Command<'_>) -> Result<(Self, Control)> {
+        let [ours, theirs] = flavor::message_sockets().map_err(refused("making its socket"))?;
+        let tether = Tether::new(&theirs).map_err(refused("making its socket"))?;
+        let mut command =
+            flavor::relaunch(recipe.env).map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
+        // With no `pre_exec` hook this is a `posix_spawn`, which is quick in a large parent. Stdin
+        // is then the one way to pass a descriptor that leaks to no sibling.
+        command.arg0(recipe.name).env(MARKER, entry.marker()).stdin(theirs).process_group(0);
+        let child = flavor::spawning(|| recipe.spawn(command))?;
+        Ok((
+            Self { pid: Pid::from_raw(child.id() as i32), tether, reaped: false },
+            Arc::new(ours).into(),
+        ))
+    }
+
+    /// Ties its life to this process, and has `notifier` told of its doorbell and its end. The
+    /// first message must carry the resources, for `Takeover::set_up`.
+    pub(crate) fn tie(
+        &mut self,
+        control: &Control,
+        _: &Setup,
+        notifier: &Notifier,
+    ) -> io::Result<Vec<Resource>> {
+        self.tether.tie(self.pid, control, notifier)
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.pid.as_raw() as u32
+    }
+
+    /// Takes note of the doorbell. True if the process has let go of what ties it to this one, as
+    /// it does a moment before it ends. The end of its `Control` means the same.
+    pub(crate) fn has_hung_up(&mut self) -> bool {
+        self.tether.is_cut()
+    }
+
+    /// Whether the notifier is told of the end itself. If not, look for that after a hang-up.
+    pub(crate) fn tells_of_exit(&self) -> bool {
+        self.tether.wait_target().is_some()
+    }
+
+    /// Asks it and its children to end.
+    pub(crate) fn terminate(&self) {
+        self.signal(Signal::SIGTERM);
+    }
+
+    pub(crate) fn kill(&self) {
+        self.signal(Signal::SIGKILL);
+    }
+
+    /// Signals the group, and the child on its own if it has moved to another.
+    fn signal(&self, signal: Signal) {
+        if !self.reaped {
+            let _ = killpg(self.pid, signal);
+            if nix::unistd::getpgid(Some(self.pid)).is_ok_and(|group| group != self.pid) {
+                let _ = kill(self.pid, signal);
+            }
+        }
+    }
+
+    /// Has the main thread's stack reported. An error says why it is known that it will not be.
+    pub(crate) fn request_stack(&self) -> Result<(), &'static str> {
+        let is_asked = !self.reaped && flavor::request_stack(self.pid);
+        is_asked.then_some(()).ok_or("it is frozen, still loading, or blocks SIGURG")
+    }
+
+    /// If the child has ended, kills what is left of its group and reaps it.
+    pub(crate) fn try_reap(&mut self) -> Option<Status> {
+        // Look without reaping first: the zombie keeps the group's number from being reused.
+        let status = match self.wait(libc::WNOHANG | libc::WNOWAIT) {
+            Ok(status) => status?,
+            Err(_) => self.status_after_foreign_reap().unwrap_or_default(),
+        };
+        self.kill();
+        let _ = self.wait(libc::WNOHANG);
+        self.reaped = true;
+        Some(status)
+    }
+
+    /// Kills the child, and blocks until it has ended.
+    pub(crate) fn abort(mut self) {
+        self.kill();
+        let _ = self.wait(0);
+        self.reaped = true;
+    }
+
+    // Not through nix, which fails on a death by a real-time signal.
+    fn wait(&self, flags: libc::c_int) -> io::Result<Option<Status>> {
+        // SAFETY: zeroes are a valid `siginfo_t`, and say "no child" if `waitid` leaves them.
+        let mut info: libc::siginfo_t = unsafe { mem::zeroed() };
+        let (kind, id) = self.tether.wait_target().unwrap_or((libc::P_PID, self.pid.as_raw() as _));
+        let flags = libc::WEXITED | flags;
+        // SAFETY: `info` is live and writable.
+        retry(|| Errno::result(unsafe { libc::waitid(kind, id, &mut info, flags) }))?;
+        // SAFETY: these are the fields that `waitid` sets.
+        let (pid, status) = unsafe { (info.si_pid(), Some(info.si_status())) };
+        Ok(match info.si_code {
+            _ if pid == 0 => None,
+            libc::CLD_EXITED => Some(Status { signal: None, code: status }),
+            libc::CLD_KILLED | libc::CLD_DUMPED => Some(Status { signal: status, code: None }),
+            // macOS also reports a child that has only stopped.
+            _ => None,
+        })
+    }
+
+    /// For a host that ignores SIGCHLD or reaps everything.
+    fn status_after_foreign_reap(&self) -> Option<Status> {
+        let status = self.tether.recorded_status()?;
+        Some(Status { signal: status.signal(), code: status.code() })
+    }
+}
+
+impl Drop for Process {
+    /// A child that was given up on may take any time to die, so a thread of its own reaps it.
+    fn drop(&mut self) {
+        self.kill();
+        if !self.reaped {
+            let child = Self { pid: self.pid, tether: mem::take(&mut self.tether), reaped: true };
+            let _ = thread::spawn("procworker-reap", Role::Background, move || drop(child.wait(0)));
+        }
+    }
+}
+
+impl Status {
+    /// `crash` is the body of the worker's `Tag::Crash`, if it sent one.
+    pub(crate) fn explain(self, crash: Option<&[u8]>) -> Ending {
+        let crash = crash.filter(|_| self.code.is_none()).and_then(Crash::from_bytes);
+        let Crash { signal, overflow, panicking, out_of_memory } = crash.unwrap_or_default();
+        // The worker's own report counts first: the status may be that of its handler failing.
+        let signal = signal.or(self.signal);
+        let text = match (signal, self.code) {
+            (Some(signal), _) if overflow => format!("stack overflow ({})", signal::name(signal)),
+            (Some(signal), _) => signal::describe(signal),
+            (None, Some(code)) => format!("exit code {code}"),
+            (None, None) => {
+                "it ended, and the status was lost to this program's SIGCHLD setting".into()
+            }
+        };
+        let cause = match signal {
+            _ if overflow => Cause::StackOverflow,
+            Some(libc::SIGABRT) => Cause::Abort,
+            Some(libc::SIGKILL) => Cause::Kill,
+            _ => Cause::Other,
+        };
+        Ending { text, cause, signal, exit_code: self.code, panicking, out_of_memory }
+    }
+}
+
+#[test]
+fn a_child_that_is_dropped_is_killed_and_reaped() {
+    #[expect(clippy::zombie_processes, reason = "the drop reaps it")]
+    let child = std::process::Command::new("sleep").arg("600").process_group(0).spawn().unwrap();
+    let pid = Pid::from_raw(child.id() as i32);
+    drop(Process { pid, tether: Tether::default(), reaped: false });
+    let deadline = crate::deadline::Deadline::after(std::time::Duration::from_secs(60));
+    while kill(pid, None).is_ok() {
+        assert!(!deadline.has_passed(), "{pid} is still there");
+        std::thread::yield_now();
+    }
+}

@@ -1,0 +1,83 @@
+//! A pair of stream sockets, for a few bytes and for the news that one side is gone.
+
+use super::{Resource, flavor, move_above_stdio, retry};
+use crate::sys::Notifier;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{self, MsgFlags};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// One end. It is open for as long as any process has it, or a message to one holds it.
+#[derive(Debug)]
+pub(crate) struct Stream(Arc<Resource>);
+
+impl Stream {
+    pub(crate) fn pair() -> io::Result<[Self; 2]> {
+        let (one, other) = flavor::between_spawns(UnixStream::pair)?;
+        let adopt = |socket: UnixStream| {
+            socket.set_nonblocking(true)?;
+            move_above_stdio(socket).map(|socket| Self(socket.into()))
+        };
+        Ok([adopt(one)?, adopt(other)?])
+    }
+
+    /// Sends at most 512 bytes, or loses them if there is no room. Safe in a signal handler.
+    pub(crate) fn send(&self, bytes: &[u8]) {
+        let _ = retry(|| socket::send(self.0.as_raw_fd(), bytes, MsgFlags::MSG_NOSIGNAL));
+    }
+
+    /// How many bytes it has put in `buffer`, which is 0 once the other end is gone and all that it
+    /// sent has been taken. `None` if nothing has come.
+    pub(crate) fn receive(&self, buffer: &mut [u8]) -> Option<usize> {
+        match retry(|| socket::recv(self.0.as_raw_fd(), buffer, MsgFlags::empty())) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
+            outcome => Some(outcome.unwrap_or(0)),
+        }
+    }
+
+    /// Whether the other end is gone. It takes nothing that was sent.
+    pub(crate) fn is_closed(&self) -> bool {
+        let mut socket = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
+        let _ = retry(|| poll(&mut socket, PollTimeout::ZERO));
+        socket[0].revents().is_some_and(|events| events.contains(PollFlags::POLLHUP))
+    }
+
+    /// Blocks until [`Self::receive`] has something, for at most `limit`. It may return sooner.
+    pub(crate) fn wait(&self, limit: Duration) {
+        wait_readable(self.as_fd(), limit);
+    }
+
+    /// Tells `notifier` when something comes after [`Self::receive`] has given `None`.
+    pub(crate) fn watch(&self, notifier: &Notifier) -> io::Result<()> {
+        notifier.reactor.add(self, notifier.token)
+    }
+}
+
+impl From<Arc<Resource>> for Stream {
+    fn from(socket: Arc<Resource>) -> Self {
+        Self(socket)
+    }
+}
+
+impl AsRef<Arc<Resource>> for Stream {
+    fn as_ref(&self) -> &Arc<Resource> {
+        &self.0
+    }
+}
+
+impl AsFd for Stream {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+pub(super) fn wait_readable(fd: BorrowedFd<'_>, limit: Duration) {
+    // `poll` counts whole milliseconds. Rounding up would overshoot a short limit many times over.
+    match PollTimeout::try_from(limit).unwrap_or(PollTimeout::MAX) {
+        PollTimeout::ZERO => std::thread::sleep(limit.min(Duration::from_micros(50))),
+        limit => _ = poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], limit),
+    }
+}

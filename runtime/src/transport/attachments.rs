@@ -1,0 +1,159 @@
+//! Carries a frame's attachments, which shared memory cannot hold or must not be trusted with.
+//!
+//! They go beside the ring, ahead of a chunk in it that has a [`Mark`] for each.
+
+use super::buffers::{self, BufferTable, Mark};
+use super::control::ControlReader;
+use super::region::{BUFFERS, Region};
+use crate::error::ErrorKind;
+use crate::sync::lock;
+use crate::sys::report::Tag;
+use crate::sys::{Control, OUT_OF_RESOURCES};
+use crate::wire::{Attachment, Corruption, Fault};
+use std::collections::VecDeque;
+use std::io;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+
+/// The attachments of frames on their way between two threads.
+type Queue = Arc<Mutex<VecDeque<Vec<Attachment>>>>;
+
+#[derive(Debug)]
+pub(super) enum AttachmentSender {
+    Caller(Control, Arc<BufferTable>),
+    Worker(Control, Region),
+    Thread(Queue),
+}
+
+#[derive(Debug)]
+pub(super) enum AttachmentReceiver {
+    Caller(ControlReader, Arc<BufferTable>),
+    /// With the buffers that it keeps, by slot.
+    Worker(ControlReader, Region, Vec<Option<Attachment>>),
+    Thread(Queue),
+}
+
+/// The two ends of one direction between threads.
+pub(super) fn between_threads() -> (AttachmentSender, AttachmentReceiver) {
+    let queue = Queue::default();
+    (AttachmentSender::Thread(queue.clone()), AttachmentReceiver::Thread(queue))
+}
+
+impl AttachmentSender {
+    /// Decides how each crosses. The marks must then be sent or [abandoned](Self::abandon).
+    pub(super) fn mark(&self, attachments: &[Attachment], marks: &mut Vec<u8>) {
+        let mark = |attachment| match self {
+            Self::Caller(_, table) => table.mark(attachment),
+            Self::Worker(_, region) => buffers::pin(region, attachment),
+            Self::Thread(_) => Mark::Sent,
+        };
+        marks.clear();
+        marks.extend(attachments.iter().map(mark).map(Mark::to_byte));
+    }
+
+    /// Sends those that the other side does not have.
+    pub(super) fn send(&self, attachments: &[Attachment], marks: &[u8]) -> io::Result<()> {
+        let unknown = attachments.iter().zip(marks).filter(|(_, mark)| is_sent(**mark));
+        match self {
+            Self::Thread(queue) => lock(queue).push_back(attachments.to_vec()),
+            _ if unknown.clone().next().is_none() => {}
+            Self::Caller(control, _) | Self::Worker(control, _) => {
+                let unknown = unknown.map(|(attachment, _)| attachment);
+                let (bytes, resources) = Attachment::pack(&[Tag::Attachments as u8], unknown);
+                control.send(&bytes, &resources)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn abandon(&self, marks: &[u8]) {
+        match self {
+            Self::Caller(_, table) => table.doubt(),
+            Self::Worker(_, region) => {
+                let pinned = marks.iter().filter(|mark| !is_sent(**mark));
+                pinned.for_each(|slot| buffers::unpin(region, *slot));
+            }
+            Self::Thread(_) => {}
+        }
+    }
+
+    /// As [`BufferTable::flush`].
+    pub(super) fn flush(&self, tell: impl FnMut(u8) -> bool) {
+        if let Self::Caller(_, table) = self {
+            table.flush(tell);
+        }
+    }
+}
+
+fn is_sent(mark: u8) -> bool {
+    !matches!(Mark::from_byte(mark), Some(Mark::Known(_)))
+}
+
+impl AttachmentReceiver {
+    /// The attachments that `marks` stand for, or the fault that takes their frame's place.
+    pub(super) fn receive(
+        &mut self,
+        marks: &[u8],
+    ) -> Result<Result<Vec<Attachment>, Fault>, Corruption> {
+        const UNSENT: Corruption = Corruption("a message names attachments that were never sent");
+        let sent = match self {
+            _ if !marks.iter().copied().any(is_sent) => Some(Vec::new()),
+            Self::Thread(queue) => return lock(queue).pop_front().map(Ok).ok_or(UNSENT),
+            Self::Caller(control, _) | Self::Worker(control, ..) => {
+                control.take_attachments().ok_or(UNSENT)?
+            }
+        };
+        let mut sent = sent.map(Vec::into_iter);
+        let mut attachments = Vec::with_capacity(marks.len());
+        // This goes on after a loss, since each mark changes a slot or takes out a pin.
+        for &byte in marks {
+            let mark = Mark::from_byte(byte).ok_or(Corruption("a mark is unknown"))?;
+            let next = sent.as_mut().filter(|_| is_sent(byte)).map(|it| it.next().ok_or(UNSENT));
+            attachments.extend(self.resolve(mark, next.transpose()?)?);
+        }
+        if attachments.len() == marks.len() {
+            return Ok(Ok(attachments));
+        } else if let Self::Worker(_, region, _) = self {
+            region.lost_buffers.store(1, SeqCst);
+        }
+        let cause =
+            format!("the receiver has no room for what the message holds: {OUT_OF_RESOURCES}");
+        Ok(Err(Fault::new(ErrorKind::Codec, cause)))
+    }
+
+    /// `None` for an attachment that was lost on its way, now or earlier.
+    fn resolve(
+        &mut self,
+        mark: Mark,
+        sent: Option<Attachment>,
+    ) -> Result<Option<Attachment>, Corruption> {
+        const UNKNOWN: Corruption = Corruption("a message names a buffer that is unknown");
+        Ok(match (self, mark) {
+            (Self::Caller(_, table), Mark::Sent) => sent.inspect(|it| table.note(it)),
+            (Self::Caller(_, table), Mark::Known(slot)) => {
+                Some(table.take_pinned(slot).ok_or(UNKNOWN)?)
+            }
+            (Self::Worker(..), Mark::Sent) => sent,
+            (Self::Worker(.., kept), Mark::Keep(slot)) => {
+                kept.resize(BUFFERS, None);
+                kept[usize::from(slot)].clone_from(&sent);
+                sent
+            }
+            (Self::Worker(.., kept), Mark::Known(slot)) => {
+                kept.get(usize::from(slot)).ok_or(UNKNOWN)?.clone()
+            }
+            _ => return Err(UNKNOWN),
+        })
+    }
+
+    pub(super) fn forget(&mut self, slot: u16) {
+        if let Self::Worker(.., kept) = self {
+            kept.get_mut(usize::from(slot)).map(Option::take);
+        }
+    }
+
+    /// The reader of a worker process's reports.
+    pub(super) fn control(&mut self) -> Option<&mut ControlReader> {
+        if let Self::Caller(control, _) = self { Some(control) } else { None }
+    }
+}
