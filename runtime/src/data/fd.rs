@@ -1,16 +1,18 @@
-//! A descriptor as a message.
+//! A file, a socket or a pipe as a message.
 
-use crate::sys;
+use crate::sys::{self, Resource};
 use crate::wire::{Attachment, Cargo};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde::{Deserializer, Serializer, de, ser};
+use std::io;
 use std::ops::{Deref, DerefMut};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
 
 /// Makes a file, socket or pipe a [`Message`](crate::Message).
 ///
 /// The other side gets a duplicate, as from `try_clone`: the two share their position and flags.
 /// An `Fd` can be serialized only in a message to or from a worker on this machine.
+///
+/// On Unix, `T` is any type that is `AsFd` and `From<OwnedFd>`. On Windows it is one of std's files,
+/// pipes and sockets, an `OwnedHandle` or an `OwnedSocket`.
 ///
 /// ```
 /// use procworker::{Fd, worker};
@@ -47,26 +49,74 @@ impl<T> DerefMut for Fd<T> {
     }
 }
 
-impl<T: AsFd> AsFd for Fd<T> {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+impl<T: 'static> Fd<T> {
+    fn attach<S: Serializer>(copy: io::Result<Resource>, to: S) -> Result<S::Ok, S::Error> {
+        let copy = copy.map_err(|error| ser::Error::custom(sys::explain(&error)))?;
+        Attachment::attach::<Self, S>([0; 2], Cargo::Resource(copy.into()), to)
+    }
+
+    fn claim<'de, D: Deserializer<'de>>(
+        from: D,
+        copy: impl FnOnce(&Resource) -> io::Result<T>,
+    ) -> Result<Self, D::Error> {
+        let (_, resource) = Attachment::claim_resource::<Self, D>(from)?;
+        copy(&resource).map(Self).map_err(|error| de::Error::custom(sys::explain(&error)))
     }
 }
 
-impl<T: AsFd + 'static> Serialize for Fd<T> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let copy = duplicate(self).map_err(ser::Error::custom)?;
-        Attachment::attach::<Self, S>([0; 2], Cargo::Resource(Arc::new(copy)), serializer)
+#[cfg(unix)]
+mod bounds {
+    use super::Fd;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+    impl<T: AsFd> AsFd for Fd<T> {
+        fn as_fd(&self) -> BorrowedFd<'_> {
+            self.0.as_fd()
+        }
+    }
+
+    impl<T: AsFd + 'static> Serialize for Fd<T> {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            Self::attach(self.as_fd().try_clone_to_owned(), serializer)
+        }
+    }
+
+    impl<'de, T: From<OwnedFd> + 'static> Deserialize<'de> for Fd<T> {
+        fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            Self::claim(deserializer, |fd| fd.try_clone().map(T::from))
+        }
     }
 }
 
-impl<'de, T: From<OwnedFd> + 'static> Deserialize<'de> for Fd<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (_, fd) = Attachment::claim_resource::<Self, D>(deserializer)?;
-        Ok(Self(duplicate(&fd).map_err(de::Error::custom)?.into()))
-    }
-}
+#[cfg(windows)]
+mod bounds {
+    use super::Fd;
+    use crate::sys::Transferable;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use std::os::windows::io::{AsHandle, AsSocket, BorrowedHandle, BorrowedSocket};
 
-fn duplicate(fd: &impl AsFd) -> Result<OwnedFd, String> {
-    fd.as_fd().try_clone_to_owned().map_err(|error| sys::explain(&error))
+    impl<T: AsHandle> AsHandle for Fd<T> {
+        fn as_handle(&self) -> BorrowedHandle<'_> {
+            self.0.as_handle()
+        }
+    }
+
+    impl<T: AsSocket> AsSocket for Fd<T> {
+        fn as_socket(&self) -> BorrowedSocket<'_> {
+            self.0.as_socket()
+        }
+    }
+
+    impl<T: Transferable> Serialize for Fd<T> {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            Self::attach(self.0.to_resource(), serializer)
+        }
+    }
+
+    impl<'de, T: Transferable> Deserialize<'de> for Fd<T> {
+        fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            Self::claim(deserializer, T::from_resource)
+        }
+    }
 }

@@ -32,6 +32,8 @@ mod command;
 mod identity;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 mod linux;
+#[cfg(any(not(target_os = "linux"), procworker_posix))]
+mod program;
 pub(crate) mod report;
 mod stack;
 mod symbols;
@@ -48,6 +50,8 @@ use windows as imp;
 pub(crate) use code::Code;
 pub(crate) use command::{Cause, Command, Ending, Setup};
 pub(crate) use identity::{Identity, unique_number};
+#[cfg(windows)]
+pub(crate) use imp::Transferable;
 #[cfg(feature = "net")]
 pub(crate) use imp::net;
 pub(crate) use imp::{Control, OutputPipe, Port, Reactor, Resource, Stream, is_congestion};

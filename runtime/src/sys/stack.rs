@@ -87,6 +87,7 @@ impl Buffer {
         &self.bytes[..self.len]
     }
 
+    #[cfg(unix)]
     pub(super) fn clear(&mut self) {
         self.len = 0;
     }

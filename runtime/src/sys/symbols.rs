@@ -97,7 +97,7 @@ impl Frame {
 
     fn is_users(&self) -> bool {
         let is_ours = self.name.contains("procworker::")
-            || self.is_in(file!().trim_end_matches("sys/symbols.rs"));
+            || self.is_in(with_slashes(file!().as_ref()).trim_end_matches("sys/symbols.rs"));
         let name = self.name.trim_start_matches('<');
         let is_stds = ["core::", "alloc::", "std::"].iter().any(|root| name.starts_with(root))
             || self.is_in("/rustc/");
@@ -120,6 +120,10 @@ fn shorten(place: &str) -> String {
     }
 }
 
+fn with_slashes(path: &Path) -> String {
+    path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
+}
+
 /// The frames of one raw line: several where calls were inlined.
 fn resolve(line: &str, look_up: bool) -> Option<Vec<Frame>> {
     let mut fields = line.split('\t');
@@ -136,7 +140,7 @@ fn resolve(line: &str, look_up: bool) -> Option<Vec<Frame>> {
     if look_up && let Some(here) = here {
         backtrace::resolve(here as *mut c_void, |found| {
             let place = found.filename().zip(found.lineno());
-            let place = place.map(|(file, line)| format!("{}:{line}", file.display()));
+            let place = place.map(|(file, line)| format!("{}:{line}", with_slashes(file)));
             let place = place.or_else(|| (!in_program).then(|| address.clone()));
             let name = found.name().map(|name| format!("{name:#}"));
             frames.extend(name.map(|name| Frame { name, place, in_program }));

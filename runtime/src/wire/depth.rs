@@ -20,7 +20,7 @@ pub(super) const WRAPPER: usize = 1;
 pub(super) const MAX_LEVELS: usize = 300;
 const SHALLOW_LEVELS: usize = 8;
 /// Half of a thread's default stack. A debug build's frames for a wide struct reach this first.
-const MAX_STACK: usize = 1 << 20;
+const MAX_STACK: usize = crate::sys::thread::SMALLEST_STACK / 2;
 
 impl Depth {
     #[inline]

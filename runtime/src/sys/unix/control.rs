@@ -17,6 +17,9 @@ pub(crate) struct Control(Arc<Resource>);
 /// The most that Linux passes in one message. macOS and FreeBSD take one more.
 const MAX_FDS: usize = 253;
 
+/// nix lacks this for macOS, which has had it since 11.
+pub(super) const NO_SIGPIPE: MsgFlags = MsgFlags::from_bits_retain(libc::MSG_NOSIGNAL);
+
 impl Control {
     pub(crate) fn pair() -> io::Result<[Self; 2]> {
         Ok(flavor::message_sockets()?.map(|socket| Self(socket.into())))
@@ -25,7 +28,7 @@ impl Control {
     /// Sends one message, whole or not at all. It fails with `BrokenPipe` if the other end is gone.
     /// Without `resources` it is safe in a signal handler.
     pub(crate) fn send(&self, bytes: &[u8], resources: &[&Resource]) -> io::Result<()> {
-        let (socket, flags) = (self.0.as_raw_fd(), MsgFlags::MSG_NOSIGNAL);
+        let (socket, flags) = (self.0.as_raw_fd(), NO_SIGPIPE);
         let sent = if resources.is_empty() {
             retry(|| socket::send(socket, bytes, flags))
         } else {

@@ -36,6 +36,9 @@ pub(in crate::sys) fn segment(image: &Image, kind: u32) -> Option<usize> {
     found
 }
 
+/// `PF_X`, which the libc crate lacks for FreeBSD.
+const IS_CODE: u32 = 1;
+
 type Visitor<'a> = &'a mut dyn FnMut(Image, &[Elf64_Phdr]) -> bool;
 
 /// Shows `visitor` each image with its program headers, until it gives true.
@@ -48,7 +51,7 @@ fn visit_until(mut visitor: Visitor<'_>) {
         };
         let path = OsStr::from_bytes(path.to_bytes()).into();
         let mut image = Image { path, base: info.dlpi_addr as usize, code: 0..0 };
-        let is_code = |it: &&Elf64_Phdr| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_X != 0;
+        let is_code = |it: &&Elf64_Phdr| it.p_type == libc::PT_LOAD && it.p_flags & IS_CODE != 0;
         for header in headers.iter().filter(is_code) {
             // An image that lies below the address that it was linked for has a negative base.
             let start = image.base.wrapping_add(header.p_vaddr as usize);

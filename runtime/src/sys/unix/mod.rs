@@ -15,7 +15,7 @@ pub(super) mod handlers;
 mod interrupted;
 mod loader;
 #[cfg(target_vendor = "apple")]
-mod macho;
+pub(super) mod macho;
 mod memory;
 #[cfg(feature = "net")]
 pub(crate) mod net;

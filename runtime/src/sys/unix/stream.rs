@@ -1,5 +1,6 @@
 //! A pair of stream sockets, for a few bytes and for the news that one side is gone.
 
+use super::control::NO_SIGPIPE;
 use super::{Resource, flavor, move_above_stdio, retry};
 use crate::sys::Notifier;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -26,7 +27,7 @@ impl Stream {
 
     /// Sends at most 512 bytes, or loses them if there is no room. Safe in a signal handler.
     pub(crate) fn send(&self, bytes: &[u8]) {
-        let _ = retry(|| socket::send(self.0.as_raw_fd(), bytes, MsgFlags::MSG_NOSIGNAL));
+        let _ = retry(|| socket::send(self.0.as_raw_fd(), bytes, NO_SIGPIPE));
     }
 
     /// How many bytes it has put in `buffer`, which is 0 once the other end is gone and all that it

@@ -4,6 +4,9 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use std::io;
 use std::thread::{Builder, JoinHandle};
 
+/// The smallest stack that a thread gets by default.
+pub(crate) const SMALLEST_STACK: usize = 2 << 20;
+
 /// Whose code a thread runs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Role {

@@ -1,1 +1,106 @@
-//! The contract on Windows.
+//! The contract on Windows 10 and later.
+
+mod control;
+mod entry;
+pub(crate) mod futex;
+mod handlers;
+pub(super) mod image;
+mod memory;
+#[cfg(feature = "net")]
+pub(crate) mod net;
+mod object;
+mod output;
+pub(crate) mod overrun;
+mod pipe;
+mod port;
+mod process;
+mod reactor;
+mod status;
+mod stream;
+pub(crate) mod thread;
+mod transfer;
+mod unwind;
+
+pub(crate) use control::{Control, is_congestion};
+pub(crate) use entry::{Entry, Takeover, entry_point};
+pub(crate) use handlers::{Doorbell, send_report};
+pub(crate) use memory::{Mapping, SharedMemory, prefer_huge_pages};
+pub(crate) use output::OutputPipe;
+pub(crate) use port::Port;
+pub(crate) use process::{Process, is_exiting, start_time};
+pub(crate) use reactor::Reactor;
+pub(crate) use status::Status;
+pub(crate) use stream::Stream;
+pub(crate) use transfer::Transferable;
+
+use std::ffi::c_int;
+use std::io;
+use std::sync::LazyLock;
+use windows_sys::Win32::Foundation::{
+    ERROR_COMMITMENT_LIMIT, ERROR_NO_SYSTEM_RESOURCES, ERROR_NOT_ENOUGH_MEMORY, ERROR_OUTOFMEMORY,
+};
+use windows_sys::Win32::System::Performance::{QueryPerformanceCounter, QueryPerformanceFrequency};
+
+/// A handle.
+pub(crate) type Resource = std::os::windows::io::OwnedHandle;
+
+/// What to tell the user when a process has no room for another [`Resource`].
+pub(crate) const OUT_OF_RESOURCES: &str = "no handles are left; close some or run fewer workers";
+
+/// What to tell the user of a worker that has hung up and lived on.
+pub(crate) const HUNG_UP: &str = "the worker closed the handles that connect it";
+
+/// Names the process that made a value. Windows has no fork, so that is always this one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Generation;
+
+impl Generation {
+    pub(crate) fn current() -> Self {
+        Self
+    }
+
+    pub(crate) fn is_current(self) -> bool {
+        true
+    }
+}
+
+/// The text of `error`, with the way out when something has run short.
+pub(crate) fn explain(error: &io::Error) -> String {
+    let advice = match error.raw_os_error().map(i32::cast_unsigned) {
+        Some(ERROR_NO_SYSTEM_RESOURCES) => OUT_OF_RESOURCES,
+        Some(code) if is_lack_of_memory(code) => "no memory is left",
+        _ => return error.to_string(),
+    };
+    format!("{error}: {advice}")
+}
+
+fn is_lack_of_memory(code: u32) -> bool {
+    [ERROR_NOT_ENOUGH_MEMORY, ERROR_OUTOFMEMORY, ERROR_COMMITMENT_LIMIT].contains(&code)
+}
+
+/// Nanoseconds on a clock that all processes of this machine share.
+pub(crate) fn clock() -> u64 {
+    const SECOND: u64 = 1_000_000_000;
+    fn query(call: unsafe extern "system" fn(*mut i64) -> i32) -> u64 {
+        let mut value = 0;
+        // SAFETY: both calls write one integer, and cannot fail.
+        unsafe { call(&mut value) };
+        value.cast_unsigned()
+    }
+    static RATE: LazyLock<u64> = LazyLock::new(|| query(QueryPerformanceFrequency));
+    let (ticks, rate) = (query(QueryPerformanceCounter), *RATE);
+    ticks / rate * SECOND + ticks % rate * SECOND / rate
+}
+
+/// Has `handler` called as the process exits, while its handles are still open.
+pub(crate) fn at_exit(handler: extern "C" fn()) {
+    unsafe extern "C" {
+        safe fn atexit(handler: extern "C" fn()) -> c_int;
+    }
+    atexit(handler);
+}
+
+/// No shared library starts workers here.
+pub(super) fn library_has_moved() -> bool {
+    false
+}

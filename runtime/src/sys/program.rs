@@ -1,0 +1,44 @@
+//! The command that runs this program again, on systems where that has to go by its path.
+
+use super::code::library;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+use std::time::SystemTime;
+use std::{env, fs, io};
+
+/// What changes when a file is replaced or written to: its size, and when it was made and modified.
+type Stamp = (u64, [Option<SystemTime>; 2]);
+
+/// Call it as the program begins, before that can change directory or its file can be replaced.
+pub(super) fn remember() -> &'static io::Result<(PathBuf, Stamp)> {
+    static PROGRAM: OnceLock<io::Result<(PathBuf, Stamp)>> = OnceLock::new();
+    PROGRAM.get_or_init(|| {
+        let path = std::path::absolute(env::current_exe()?)?;
+        stamp(&path).map(|stamp| (path, stamp))
+    })
+}
+
+/// The command, with `variables` set, or why it would not give a worker.
+pub(super) fn relaunch(variables: &[(OsString, OsString)]) -> Result<Command, String> {
+    if library().is_some() {
+        let cause = "procworker is in a shared library, which can start processes only on Linux; \
+                     link it into the executable, or use `in_thread()`";
+        return Err(cause.into());
+    }
+    let unknown = |error| format!("this program's file cannot be found: {error}");
+    let (path, at_start) = remember().as_ref().map_err(unknown)?;
+    // Another build would not know the marker, and so would run its `main`.
+    if stamp(path).ok() != Some(*at_start) {
+        let path = path.display();
+        return Err(format!("{path} was replaced or removed since it started; start it again"));
+    }
+    let mut command = Command::new(path);
+    command.envs(variables.iter().cloned());
+    Ok(command)
+}
+
+fn stamp(path: &Path) -> io::Result<Stamp> {
+    fs::metadata(path).map(|file| (file.len(), [file.created().ok(), file.modified().ok()]))
+}

@@ -1,0 +1,44 @@
+//! A pipe that a child prints to, and that its parent reads without blocking.
+
+use super::Resource;
+use super::pipe::{self, Purpose, Readiness};
+use crate::sys::Notifier;
+use std::io;
+use std::process::Stdio;
+use std::sync::Arc;
+
+/// The reading end.
+#[derive(Debug)]
+pub(crate) struct OutputPipe {
+    pipe: Arc<Resource>,
+    readiness: Readiness,
+}
+
+/// Twice what the pipe holds. A larger write than that has not returned yet.
+const MOST_AT_ONCE: usize = 128 << 10;
+
+impl OutputPipe {
+    /// Also gives the writing end. `notifier` is told of whatever is written after
+    /// [`Self::take_all`] has emptied the pipe.
+    pub(crate) fn open(notifier: &Notifier) -> io::Result<(Self, Stdio)> {
+        let [read, write] = pipe::pair(Purpose::Output)?;
+        let pipe = Arc::new(read);
+        Ok((Self { readiness: Readiness::new(pipe.clone(), notifier)?, pipe }, write.into()))
+    }
+
+    /// Appends all that is in the pipe now. True if it stopped for a writer that kept adding more.
+    pub(crate) fn take_all(&mut self, bytes: &mut Vec<u8>) -> bool {
+        let (mut buffer, most) = ([0; 16 << 10], bytes.len() + MOST_AT_ONCE);
+        while bytes.len() < most {
+            match pipe::read(&self.pipe, &mut buffer) {
+                Some(0) => return false,
+                Some(len) => bytes.extend(&buffer[..len]),
+                None => {
+                    self.readiness.arm();
+                    return false;
+                }
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,204 @@
+//! A child process in a job object of its own, which ends it and its children once that is closed.
+
+use super::Resource;
+use super::control::{self, Control, Peer};
+use super::entry::{Entry, MARKER};
+use super::object::{self, Event, check, own};
+use super::pipe::{self, Purpose};
+use super::reactor::Registration;
+use super::status::{KILLED, Status};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::{Command, Notifier, Setup, program, refused};
+use std::os::windows::io::AsRawHandle;
+use std::os::windows::process::CommandExt;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, ptr};
+use windows_sys::Win32::Foundation::{ERROR_INVALID_PARAMETER, FILETIME, STILL_ACTIVE};
+use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, GenerateConsoleCtrlEvent};
+use windows_sys::Win32::System::JobObjects::{
+    AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION,
+    JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE, JOB_OBJECT_LIMIT_PROCESS_MEMORY,
+    JOBOBJECT_EXTENDED_LIMIT_INFORMATION, JobObjectExtendedLimitInformation,
+    SetInformationJobObject, TerminateJobObject,
+};
+use windows_sys::Win32::System::Threading::{
+    CREATE_NEW_PROCESS_GROUP, GetExitCodeProcess, GetProcessTimes, OpenProcess,
+    PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE, TerminateProcess,
+};
+
+/// A worker's process. Dropping it kills it.
+#[derive(Debug)]
+pub(crate) struct Process {
+    /// It comes first, since its registrations must go before the handle does.
+    ties: Option<Ties>,
+    handle: Arc<Resource>,
+    id: u32,
+}
+
+#[derive(Debug)]
+struct Ties {
+    _registrations: [Registration; 2],
+    _doorbell: Event,
+    stack_request: Event,
+    job: Resource,
+}
+
+impl Process {
+    /// Starts this program for `entry` to take over, and blocks until it runs. It then waits for a
+    /// first message from the `Control`, and so is in its job before it can start a child.
+    pub(crate) fn spawn(entry: &'static Entry, recipe: Command<'_>) -> Result<(Self, Control)> {
+        let [ours, theirs] = pipe::pair(Purpose::Messages).map_err(refused("making its pipe"))?;
+        let mut command =
+            program::relaunch(recipe.env).map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
+        // Ctrl-C does not reach a new group. The argument is for lists of processes to show.
+        command.env(MARKER, entry.marker()).stdin(theirs).creation_flags(CREATE_NEW_PROCESS_GROUP);
+        command.arg(recipe.name);
+        let child = recipe.spawn(command)?;
+        let (id, handle) = (child.id(), Arc::new(Resource::from(child)));
+        Ok((
+            Self { ties: None, handle: handle.clone(), id },
+            Control::new(ours, Peer::Child(handle)),
+        ))
+    }
+
+    /// Ties its life to this process, and has `notifier` told of its doorbell and its end. The
+    /// first message must carry the resources, for `Takeover::set_up`.
+    pub(crate) fn tie(
+        &mut self,
+        _: &Control,
+        setup: &Setup,
+        notifier: &Notifier,
+    ) -> io::Result<Vec<Resource>> {
+        let job = make_job(setup.memory_limit)?;
+        // SAFETY: both handles are open.
+        let assigned = check(unsafe {
+            AssignProcessToJobObject(job.as_raw_handle(), self.handle.as_raw_handle())
+        });
+        // A child that has died already is reported like any other, with its status.
+        assigned.or_else(|error| exit_code(&self.handle).map(drop).ok_or(error))?;
+        let (doorbell, stack_request) = (Event::new()?, Event::new()?);
+        let [parent, root] = control::ancestors_of_child()?;
+        let theirs = vec![doorbell.0.try_clone()?, stack_request.0.try_clone()?, parent, root];
+        let _registrations = [
+            Registration::each_time(&doorbell.0, notifier)?,
+            Registration::once(&self.handle, notifier)?,
+        ];
+        self.ties = Some(Ties { _registrations, _doorbell: doorbell, stack_request, job });
+        Ok(theirs)
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// A process cannot leave its job.
+    pub(crate) fn has_hung_up(&mut self) -> bool {
+        false
+    }
+
+    /// Whether the notifier is told of the end itself.
+    pub(crate) fn tells_of_exit(&self) -> bool {
+        true
+    }
+
+    /// Asks it and its children to end, with Ctrl-Break. A program with no console cannot ask.
+    pub(crate) fn terminate(&self) {
+        // SAFETY: the call takes two integers. The handle keeps the id from being reused.
+        let ask = || unsafe { GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, self.id) } != 0;
+        if exit_code(&self.handle).is_none() && !ask() {
+            self.kill();
+        }
+    }
+
+    pub(crate) fn kill(&self) {
+        // SAFETY: the handles are open. Wine gives a process that is killed through its job no code.
+        unsafe {
+            TerminateProcess(self.handle.as_raw_handle(), KILLED);
+            self.ties.as_ref().map(|ties| TerminateJobObject(ties.job.as_raw_handle(), KILLED));
+        }
+    }
+
+    /// Has the main thread's stack reported. An error says why it is known that it will not be.
+    pub(crate) fn request_stack(&self) -> Result<(), &'static str> {
+        self.ties.as_ref().map(|ties| ties.stack_request.set()).ok_or("it is still loading")
+    }
+
+    /// If the child has ended, kills what is left of its job.
+    pub(crate) fn try_reap(&mut self) -> Option<Status> {
+        let code = object::wait(&self.handle, Duration::ZERO).then(|| exit_code(&self.handle))?;
+        self.kill();
+        Some(Status(code.unwrap_or(STILL_ACTIVE.cast_unsigned())))
+    }
+
+    /// Kills the child, and blocks until it has ended.
+    pub(crate) fn abort(self) {
+        self.kill();
+        object::wait(&self.handle, Duration::MAX);
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// The limit counts the private memory that each process in the job has committed.
+fn make_job(memory_limit: Option<u64>) -> io::Result<Resource> {
+    let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+    // The second keeps a crash from waiting for somebody to close a dialog.
+    let mut flags =
+        JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION;
+    if let Some(bytes) = memory_limit {
+        // Less than a page is refused.
+        limits.ProcessMemoryLimit = bytes.max(64 << 10) as usize;
+        flags |= JOB_OBJECT_LIMIT_PROCESS_MEMORY;
+    }
+    limits.BasicLimitInformation.LimitFlags = flags;
+    let (from, size) = ((&raw const limits).cast(), size_of_val(&limits) as u32);
+    // SAFETY: the job's handle is new, and the second call is told the size of what it reads.
+    unsafe {
+        let job = own(CreateJobObjectW(ptr::null(), ptr::null()))?;
+        check(SetInformationJobObject(
+            job.as_raw_handle(),
+            JobObjectExtendedLimitInformation,
+            from,
+            size,
+        ))?;
+        Ok(job)
+    }
+}
+
+/// It is there as soon as the process has begun to end.
+fn exit_code(process: &Resource) -> Option<u32> {
+    let mut code = STILL_ACTIVE.cast_unsigned();
+    // SAFETY: the call writes one integer.
+    unsafe { GetExitCodeProcess(process.as_raw_handle(), &mut code) };
+    Some(code).filter(|code| *code != STILL_ACTIVE.cast_unsigned())
+}
+
+fn open(pid: u32) -> io::Result<Resource> {
+    // SAFETY: the handle is new.
+    unsafe { own(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_SYNCHRONIZE, 0, pid)) }
+}
+
+/// Whether a child is known to be on its way out.
+pub(crate) fn is_exiting(pid: u32) -> bool {
+    open(pid).ok().is_none_or(|process| exit_code(&process).is_some())
+}
+
+/// When the process began, in any unit; zero if that cannot be learned. `None` once it has ended.
+pub(crate) fn start_time(pid: u32) -> Option<u64> {
+    let process = match open(pid) {
+        Ok(process) => Some(process).filter(|it| !object::wait(it, Duration::ZERO))?,
+        Err(error) if error.raw_os_error() == Some(ERROR_INVALID_PARAMETER.cast_signed()) => {
+            return None;
+        }
+        Err(_) => return Some(0),
+    };
+    let [mut created, mut a, mut b, mut c] = [FILETIME::default(); 4];
+    // SAFETY: the call writes four times.
+    unsafe { GetProcessTimes(process.as_raw_handle(), &mut created, &mut a, &mut b, &mut c) };
+    Some(u64::from(created.dwHighDateTime) << 32 | u64::from(created.dwLowDateTime))
+}
