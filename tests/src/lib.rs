@@ -1,7 +1,14 @@
 //! What the integration tests share.
 
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod system;
+
+pub use system::*;
+
 use procworker::{Spec, Worker};
 use std::io::{PipeReader, PipeWriter, Read};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 /// Long enough that only a hang exceeds it.
@@ -19,7 +26,7 @@ pub fn forever() -> ! {
     }
 }
 
-/// Waits for a state that sends no event, such as an entry leaving `/proc`.
+/// Waits for a state that sends no event, such as a process's leaving the system's list.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
@@ -29,27 +36,44 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// The state letter of a process, such as `S`, `T` or `Z`. `None` once it has been reaped.
-pub fn process_state(pid: u32) -> Option<char> {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(") ")?.1.chars().next()
+/// An end that is no exit, whatever the system calls it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Death {
+    /// An invalid memory access.
+    Segfault,
+    /// `abort`.
+    Abort,
+    /// What [`kill`] does.
+    Kill,
+    /// Ctrl-C.
+    Interrupt,
 }
 
-/// Whether the process has ended and been reaped.
-pub fn reaped(pid: u32) -> bool {
-    process_state(pid).is_none()
-}
-
-/// Whether the process has ended. Whoever adopted it may not have reaped it yet.
-pub fn ended(pid: u32) -> bool {
-    matches!(process_state(pid), None | Some('Z' | 'X'))
-}
-
-/// Sends a signal to a process that the test started.
+/// Kills a process that the test started, or this one.
 #[track_caller]
-pub fn signal(pid: u32, signal: i32) {
-    // SAFETY: `kill` takes two integers.
-    assert_eq!(unsafe { libc::kill(pid.cast_signed(), signal) }, 0);
+pub fn kill(pid: u32) {
+    Target::open(pid).unwrap().kill();
+}
+
+/// Stops all threads of a process that the test started, or of this one.
+#[track_caller]
+pub fn freeze(pid: u32) {
+    Target::open(pid).unwrap().freeze();
+    eventually("it is frozen", || is_frozen(pid));
+}
+
+/// Undoes [`freeze`].
+#[track_caller]
+pub fn thaw(pid: u32) {
+    Target::open(pid).unwrap().thaw();
+}
+
+/// The command that has the system's shell run `line`.
+pub fn shell(line: &str) -> Command {
+    let (program, option) = if cfg!(windows) { ("cmd", "/c") } else { ("sh", "-c") };
+    let mut command = Command::new(program);
+    command.args([option, line]);
+    command
 }
 
 /// Runs `check` with a way to place a spec in a process, and again with one for a thread.
@@ -62,11 +86,6 @@ pub fn in_both_modes<W: Worker + ?Sized>(check: impl Fn(fn(Spec<W>) -> Spec<W>))
 #[track_caller]
 pub fn isolated(body: fn(())) {
     procworker::spawn((), body).unwrap().join().unwrap();
-}
-
-/// How many entries a directory of `/proc/self` has, such as `fd` or `task`.
-pub fn count(directory: &str) -> usize {
-    std::fs::read_dir(format!("/proc/self/{directory}")).unwrap().count()
 }
 
 /// A pipe to hold a call up: the worker [`pass`]es the first half once the second is dropped.

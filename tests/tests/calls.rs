@@ -2,7 +2,7 @@
 
 use procworker::{ErrorKind, Fd, Spec, worker};
 use procworker_examples::CartPoleProxy;
-use procworker_tests::{PATIENCE, gate, in_both_modes, ms, pass};
+use procworker_tests::*;
 use std::io::PipeReader;
 
 #[worker]
@@ -33,12 +33,9 @@ impl Ledger {
     pub fn write(&self, pipe: Fd<std::io::PipeWriter>) {
         drop(pipe);
     }
-    pub fn surroundings(&self) -> (String, Vec<String>, bool) {
-        let name = std::fs::read_to_string("/proc/self/comm").unwrap();
-        let variables =
-            std::env::vars().map(|(key, _)| key).filter(|key| key.starts_with("PROCWORKER_E"));
-        // SAFETY: `gettid` has no preconditions.
-        (name, variables.collect(), unsafe { libc::gettid() }.cast_unsigned() == std::process::id())
+    pub fn surroundings(&self) -> (String, Vec<String>) {
+        let variables = std::env::vars().map(|(key, _)| key);
+        (own_name(), variables.filter(|key| key.starts_with("PROCWORKER_E")).collect())
     }
 }
 
@@ -61,9 +58,16 @@ fn the_gymnasium_recording_replays_through_the_proxy() {
 }
 
 #[test]
-fn a_worker_has_its_name_its_main_thread_and_no_marker() {
-    let ledger = LedgerProxy::new().name("the-ledger-of-accounts").spawn().unwrap();
-    assert_eq!(ledger.surroundings().unwrap(), ("the-ledger-of-a\n".into(), vec![], true));
+fn a_worker_has_its_name_and_no_marker() {
+    let ledger = LedgerProxy::new().name("the accounts").spawn().unwrap();
+    assert_eq!(ledger.surroundings().unwrap(), ("the accounts".into(), vec![]));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_worker_runs_on_its_main_thread() {
+    // SAFETY: `gettid` has no preconditions.
+    isolated(|()| assert_eq!(unsafe { libc::gettid() }.cast_unsigned(), std::process::id()));
 }
 
 #[test]

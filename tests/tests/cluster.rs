@@ -1,7 +1,7 @@
 //! Clusters: who the members are, how they meet, and how a run ends.
 
 use procworker::{Cluster, Error, ErrorKind, Member, Output, Report, Restart, Shared, channel};
-use procworker_tests::{PATIENCE, count, eventually, forever, isolated, ms, reaped, signal};
+use procworker_tests::*;
 use serde_json::{Value, json};
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -189,8 +189,8 @@ fn the_barrier_waits_for_a_restarted_member_and_not_for_its_past_self() {
     });
     let run = run.unwrap();
     waiting.recv_timeout(PATIENCE).unwrap();
-    let pid = run.pid("early", 0).unwrap();
-    eventually("it waits", || procworker_tests::process_state(pid) == Some('S'));
+    #[cfg(unix)]
+    eventually("it waits", || process_state(run.pid("early", 0).unwrap()) == Some('S'));
     run.restart("early", 0).unwrap();
     go.send(()).unwrap();
     assert_eq!(values(&run.join().unwrap()), ["early-0 1", "late-0 0"]);
@@ -225,9 +225,9 @@ fn a_failure_stops_the_rest_unasked_and_is_not_hidden_by_those_at_the_barrier() 
 #[test]
 fn a_kill_from_outside_is_a_failure() {
     let run = cluster().spawn((), idle).unwrap();
-    signal(run.pid("worker", 0).unwrap(), libc::SIGKILL);
+    kill(run.pid("worker", 0).unwrap());
     let error = run.join().unwrap_err();
-    assert_eq!((error.worker(), error.signal()), (Some("worker-0"), Some(libc::SIGKILL)));
+    assert_eq!((error.worker(), Death::of(&error)), (Some("worker-0"), Some(Death::Kill)));
 }
 
 #[inline(never)]
@@ -241,7 +241,7 @@ fn a_timeout_names_those_still_running_with_their_stacks() {
     let run = cluster.spawn((), |member: Member<()>, ()| match (member.role(), member.index()) {
         ("chief", _) => println!("done"),
         (_, 0) => stuck_in_allreduce(),
-        _ => signal(std::process::id(), libc::SIGSTOP),
+        _ => freeze(std::process::id()),
     });
     let error = run.unwrap().join().unwrap_err();
     assert_eq!((error.kind(), error.output()[0].text.as_str()), (ErrorKind::Timeout, "done"));
@@ -337,6 +337,7 @@ fn output_is_prefixed_by_default() {
     assert_eq!(parent.join().unwrap(), []);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_dropped_run_leaves_no_process_descriptor_or_thread() {
     isolated(|()| {
@@ -358,7 +359,7 @@ fn the_member_that_failed_first_is_named_and_not_one_that_lost_its_connection() 
         match how {
             0 => panic!("on purpose"),
             1 => std::process::exit(1),
-            _ => signal(std::process::id(), libc::SIGKILL),
+            _ => kill(std::process::id()),
         }
     }
     for ways in [(0, 0), (0, 1), (1, 0), (1, 1), (2, 0), (2, 1)].repeat(5) {
@@ -396,8 +397,7 @@ fn a_failure_that_makes_the_leader_return_still_fails_the_run() {
     struct Outlast(u32);
     impl Drop for Outlast {
         fn drop(&mut self) {
-            let stat = || std::fs::read_to_string(format!("/proc/{}/stat", self.0));
-            eventually("the chief exits", || stat().map_or(true, |stat| stat.contains(") Z ")));
+            eventually("the chief exits", || ended(self.0));
         }
     }
     let cluster = Cluster::new().role("chief", 1).role("worker", 1).until_exit_of("chief");

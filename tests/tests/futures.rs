@@ -155,8 +155,8 @@ fn a_waker_that_panics_holds_up_nobody_else() {
     let mut call = Box::pin(env.send().hold(Fd(held)));
     let waker = Waker::from(Arc::new(Faulty));
     assert!(call.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
-    let kill = async { signal(env.handle().pid().unwrap(), libc::SIGKILL) };
-    let (behind, ()) = future::block_on(future::zip(env.send().step(), kill));
+    let killing = async { kill(env.handle().pid().unwrap()) };
+    let (behind, ()) = future::block_on(future::zip(env.send().step(), killing));
     assert_eq!(behind.unwrap_err().kind(), ErrorKind::Died);
 }
 

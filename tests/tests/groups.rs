@@ -46,8 +46,7 @@ impl Env {
         panic!("bad step")
     }
     pub fn exit_if(&self, name: &str) -> u64 {
-        let own_name = std::fs::read_to_string("/proc/self/comm").unwrap();
-        if own_name.trim_end() == name { std::process::exit(1) } else { forever() }
+        if own_name() == name { std::process::exit(1) } else { forever() }
     }
     pub fn part_with(&mut self, ours: Fd<PipeWriter>, theirs: Fd<PipeReader>) {
         self.parting = Some((ours.0, theirs.0));
@@ -153,8 +152,7 @@ fn one_failed_start_leaves_no_worker_and_waits_for_none() {
         let specs = [EnvProxy::stuck().grace(Duration::MAX), EnvProxy::new(), EnvProxy::broken()];
         let error = Supervisor::spawn(specs).unwrap_err();
         assert_eq!((error.kind(), error.worker()), (ErrorKind::Failed, Some("Env-2")));
-        // SAFETY: a null status is allowed.
-        assert_eq!(unsafe { libc::waitpid(-1, std::ptr::null_mut(), libc::WNOHANG) }, -1);
+        assert!(is_childless());
     });
 }
 
@@ -223,7 +221,7 @@ fn whoever_hears_of_a_crash_finds_the_whole_group_fresh() {
 #[test]
 fn a_group_restart_that_nobody_heard_of_fails_the_next_call() {
     let envs = group(2, |spec| spec).on_crash(OnCrash::RestartAll);
-    signal(envs[0].handle().pid().unwrap(), libc::SIGKILL);
+    kill(envs[0].handle().pid().unwrap());
     eventually("the other is restarted", || envs[1].handle().restarts() == 1);
     let error = envs[1].step().unwrap_err();
     assert!(
@@ -258,19 +256,22 @@ fn stop_all_outranks_a_restart_policy() {
     assert_eq!(kinds, [ErrorKind::Stopped, ErrorKind::Died]);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn three_hundred_workers_need_one_thread_and_fit_1024_descriptors() {
     isolated(|()| {
         let limit = libc::rlimit { rlim_cur: 1024, rlim_max: 1024 };
         // SAFETY: the limit is a valid `rlimit`.
         assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit) }, 0);
+        let threads = count("task");
         let envs = group(300, |spec| spec);
         envs.restart().unwrap();
         assert_eq!(envs.all().step().unwrap(), vec![1; 300]);
-        eventually("only this thread and the monitor are left", || count("task") == 2);
+        eventually("only the monitor is new", || count("task") == threads + 1);
     });
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn idle_workers_and_their_parent_are_never_scheduled() {
     isolated(|()| {

@@ -3,7 +3,7 @@
 
 use log::{Level, LevelFilter};
 use procworker::{Restart, Task, worker};
-use procworker_tests::{count, eventually, isolated};
+use procworker_tests::*;
 use std::sync::{Arc, Mutex};
 
 #[worker]
@@ -21,7 +21,7 @@ impl Trainer {
 
     pub fn say_and_die(&self, text: &str) {
         log::error!("{text}");
-        procworker_tests::signal(std::process::id(), libc::SIGKILL);
+        procworker_tests::kill(std::process::id());
     }
 
     pub fn flood(&self, count: usize, spaces: usize) {
@@ -197,6 +197,7 @@ fn records_pass_through_a_worker_in_between_and_a_thread_logs_directly() {
     });
 }
 
+#[cfg(unix)]
 #[test]
 fn a_fork_of_the_worker_leaves_the_transport_alone() {
     isolated(|()| {
@@ -217,6 +218,7 @@ fn a_fork_of_the_worker_leaves_the_transport_alone() {
     });
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn forwarding_costs_no_descriptor_and_one_thread_for_all() {
     isolated(|()| {
@@ -266,9 +268,9 @@ fn events_reach_the_spawning_threads_subscriber_with_their_fields_even_before_a_
             for step in [-1, 2] {
                 tracing::warn!(target: "loss", step, size = 3u8, at = 0.5, ok = true, by = "me", all = ?[1], "is {}", 4);
             }
-            procworker_tests::signal(std::process::id(), libc::SIGKILL);
+            procworker_tests::kill(std::process::id());
         });
-        assert_eq!(task.unwrap().join().unwrap_err().signal(), Some(libc::SIGKILL));
+        assert_eq!(Death::of(&task.unwrap().join().unwrap_err()), Some(Death::Kill));
         let rest = r#"size=3 at=0.5 ok=true by="me" all=[1] procworker="task""#;
         let expected = [-1, 2].map(|step| format!(" WARN loss: is 4 step={step} {rest}\n"));
         assert_eq!(page.text(), expected.concat());

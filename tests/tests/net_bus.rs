@@ -6,7 +6,7 @@ mod net_support;
 use net_support::*;
 use procworker::net::{Node, NodeId, Parallel, Protocol, Topology};
 use procworker::{ErrorKind, Func, Message, Receiver, Sender, channel};
-use procworker_tests::{PATIENCE, ended, eventually, ms, signal};
+use procworker_tests::*;
 use std::collections::HashMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -269,6 +269,6 @@ fn socket_files_are_private_and_removed_even_after_a_kill() {
     });
     let directory = directory.recv_timeout(PATIENCE).unwrap();
     assert!(directory.exists());
-    signal(parent.as_ref().unwrap().pid().unwrap(), libc::SIGKILL);
+    kill(parent.as_ref().unwrap().pid().unwrap());
     eventually("the directory is removed", || !directory.exists());
 }

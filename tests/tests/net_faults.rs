@@ -6,7 +6,7 @@ mod net_support;
 use net_support::*;
 use procworker::net::{Host, Network, Parallel, Remote};
 use procworker::{ErrorKind, Restart, Supervisor};
-use procworker_tests::{PATIENCE, ended, eventually, ms, signal};
+use procworker_tests::*;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -55,7 +55,7 @@ fn a_restart_after_a_killed_host_lands_on_another() {
     let env = EnvProxy::new(0).on(&connect(&hosts)).restart(Restart::on_crash()).spawn().unwrap();
     let (worker, parent) = (env.process().unwrap(), env.parent().unwrap());
     let (hung, behind) = (env.send().hang(), env.send().step());
-    signal(parent, libc::SIGKILL);
+    kill(parent);
     assert!(expect(hung.recv(), ErrorKind::Unreachable, "").may_have_run());
     // The host had it, and nobody can tell how far it got.
     assert!(expect(behind.recv(), ErrorKind::Unreachable, "").may_have_run());
@@ -110,7 +110,7 @@ fn a_call_is_not_run_again_when_its_host_comes_back() {
     freeze(pid(&host));
     assert!(expect(env.step(), ErrorKind::Unreachable, "").may_have_run());
     expect(env.handle().restart(), ErrorKind::Unreachable, "no host");
-    signal(pid(&host), libc::SIGCONT);
+    thaw(pid(&host));
     eventually("the old worker is stopped", || ended(worker));
     eventually("the host is back", || env.handle().restart().is_ok());
     assert_eq!(env.steps().unwrap(), 0);

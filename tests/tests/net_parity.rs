@@ -6,7 +6,7 @@ mod net_support;
 use net_support::*;
 use procworker::net::{Host, Remote};
 use procworker::{Batch, ErrorKind, Output, OutputStream, Restart, Spec, Supervisor, Task};
-use procworker_tests::{PATIENCE, eventually, ms, reaped};
+use procworker_tests::*;
 use std::sync::Mutex;
 
 type Place<'a> = &'a dyn Fn(Spec<Env>) -> Spec<Env>;
@@ -155,7 +155,7 @@ fn a_crash_comes_with_its_signal_and_stack(place: Place) {
     let env = place(EnvProxy::new(0)).spawn().unwrap();
     let (crash, behind) = (env.send().abort(), env.send().step());
     let error = expect(crash.recv(), ErrorKind::Died, "Env died in `abort`: SIGABRT");
-    assert_eq!((error.signal(), error.may_have_run()), (Some(libc::SIGABRT), true));
+    assert_eq!((Death::of(&error), error.may_have_run()), (Some(Death::Abort), true));
     assert!(error.backtrace().unwrap().contains("Env::abort"), "{error:?}");
     assert!(!expect(behind.recv(), ErrorKind::Died, "").may_have_run());
 }
@@ -195,7 +195,7 @@ fn a_worker_that_will_not_stop_is_forced(place: Place) {
 
 fn a_death_while_idle_shows_in_watch(place: Place) {
     let env = place(EnvProxy::new(0)).spawn().unwrap();
-    procworker_tests::signal(env.process().unwrap(), libc::SIGKILL);
+    procworker_tests::kill(env.process().unwrap());
     eventually("the death is noticed", || !env.handle().is_alive());
     expect(env.handle().watch(), ErrorKind::Died, "SIGKILL");
 }

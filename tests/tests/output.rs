@@ -1,9 +1,8 @@
 //! What workers and tasks print, in each mode.
 
 use procworker::{ErrorKind, Fd, Line, Output, OutputStream, Restart, Task, worker};
-use procworker_tests::{PATIENCE, count, eventually, forever, isolated, ms};
-use std::io::{BufRead, BufReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use procworker_tests::*;
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Command;
 
 #[worker]
@@ -40,11 +39,15 @@ impl Printer {
     }
 
     pub fn printf_and_crash(&self) {
-        // SAFETY: the format takes one integer, and `raise` another.
-        unsafe {
-            libc::printf(c"step %d\nand half".as_ptr(), 7);
-            libc::raise(libc::SIGSEGV);
+        unsafe extern "C" {
+            fn puts(line: *const libc::c_char) -> libc::c_int;
+            safe fn putchar(byte: libc::c_int) -> libc::c_int;
         }
+        // SAFETY: the text ends with a NUL.
+        unsafe { puts(c"step 7".as_ptr()) };
+        b"and half".iter().for_each(|&byte| _ = putchar(byte.into()));
+        // SAFETY: nothing is mapped at this address, so the write changes nothing and faults.
+        unsafe { std::ptr::without_provenance_mut::<u8>(8).write_volatile(1) };
     }
 
     pub fn stall(&self) {
@@ -67,12 +70,6 @@ fn texts(lines: &[Line]) -> Vec<&str> {
 
 fn dropped(notice: &str) -> Option<usize> {
     notice.split_once("procworker dropped ")?.1.split(' ').next()?.parse().ok()
-}
-
-/// Points a descriptor of this process at a pipe.
-fn redirect(fd: impl AsFd, pipe: &PipeWriter) {
-    // SAFETY: both descriptors are open, and stay so.
-    assert!(unsafe { libc::dup2(pipe.as_raw_fd(), fd.as_fd().as_raw_fd()) } >= 0);
 }
 
 #[test]
@@ -236,6 +233,7 @@ fn a_blocked_stdout_stops_no_call_and_the_loss_is_told() {
     });
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_flood_that_nobody_reads_does_not_fill_the_parents_memory() {
     isolated(|()| {
@@ -292,13 +290,13 @@ fn an_endless_flood_starves_neither_calls_nor_a_kill() {
 
 #[test]
 fn a_process_that_the_worker_starts_is_captured_too() {
-    let task =
-        Task::new((), |()| assert!(Command::new("echo").arg("hi").status().unwrap().success()));
+    let task = Task::new((), |()| assert!(shell("echo hi").status().unwrap().success()));
     let task = task.output(Output::Collect).spawn().unwrap();
     assert!(task.wait(PATIENCE));
     assert_eq!(texts(&task.output()), ["hi"]);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn workers_share_one_relay_that_ends_with_them() {
     isolated(|()| {

@@ -108,13 +108,13 @@ fn an_item_sent_to_a_worker_that_was_already_dead_goes_on() {
     let mut victim = pool[0].handle().pid();
     let squares = pool.map(1..4, |worker, n| {
         if let Some(pid) = victim.take() {
-            signal(pid, libc::SIGKILL);
+            kill(pid);
             eventually("it has died", || ended(pid));
         }
         worker.send().square(n, false)
     });
     assert_eq!(squares.collect::<Result<Vec<_>, _>>().unwrap(), [1, 4, 9]);
-    assert_eq!(pool.watch().unwrap_err().signal(), Some(libc::SIGKILL));
+    assert_eq!(Death::of(&pool.watch().unwrap_err()), Some(Death::Kill));
     pool.watch().unwrap();
 }
 

@@ -4,7 +4,7 @@ use ndarray::ArrayView3;
 use procworker::vec_env::{Builder, Environment, Fallible, Space, Step, VecEnv};
 use procworker::{Error, ErrorKind, Fd, Restart, Shared};
 use procworker_examples::CartPole;
-use procworker_tests::{PATIENCE, eventually, forever, gate, ms, pass, reaped, signal};
+use procworker_tests::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -108,7 +108,7 @@ fn failures(envs: &VecEnv<Probe>) -> Vec<(usize, ErrorKind)> {
 
 fn kill(envs: &VecEnv<Probe>, id: usize) {
     let pid = envs.pid(id).unwrap();
-    signal(pid, libc::SIGKILL);
+    procworker_tests::kill(pid);
     eventually("its next life", || envs.pid(id).is_some_and(|next| next != pid));
 }
 
@@ -367,7 +367,7 @@ fn a_crash_between_steps_is_reported_by_the_next() {
     let mut envs = ready(probes(3, 2));
     kill(&envs, 2);
     assert!(envs.step(&moves(3)).unwrap()[2].truncated);
-    assert_eq!(envs.failures()[0].1.signal(), Some(libc::SIGKILL));
+    assert_eq!(Death::of(&envs.failures()[0].1), Some(Death::Kill));
     envs.step(&moves(3)).unwrap();
     assert_eq!((places(&envs), envs.starts()), (vec![2, 2, 0], &[false, false, true][..]));
 }

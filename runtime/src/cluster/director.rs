@@ -6,12 +6,12 @@ use super::barrier::Barrier;
 use super::member::MemberMessage;
 use super::status::StatusTable;
 use crate::call::Pending;
-use crate::data::Receiver;
+use crate::data::{AUDIT, Receiver};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::{Watch, Watched};
 use crate::sys::Stack;
-use crate::sys::is_exiting;
+use crate::sys::{EXIT_LAG, is_exiting};
 use crate::task::Task;
 use crate::wire::Message;
 use std::io;
@@ -141,9 +141,9 @@ impl<T: Message> Director<T> {
         if due.has_passed() {
             return self.on_limit();
         }
-        match self.inbox.recv_timeout(due.left().unwrap_or(Duration::MAX)) {
+        match self.inbox.recv_timeout(due.left().unwrap_or(AUDIT).min(AUDIT)) {
             Ok(DirectorMessage::Poll(Some(rank))) => self.check_member(rank)?,
-            Ok(DirectorMessage::Poll(None)) => {
+            Ok(DirectorMessage::Poll(None)) | Err(_) => {
                 if self.read_messages()? {
                     self.channel_waker.on_event();
                 }
@@ -151,7 +151,6 @@ impl<T: Message> Director<T> {
             Ok(DirectorMessage::Restart(rank, reply)) => _ = reply.send(self.restart(rank)?),
             Ok(DirectorMessage::Join) => self.joining = true,
             Ok(DirectorMessage::Abandon) => return Ok(ControlFlow::Break(())),
-            Err(_) => {}
         }
         if self.is_finished() {
             return self.finish();
@@ -188,6 +187,9 @@ impl<T: Message> Director<T> {
     /// Takes a member's outcome. If it failed, returns the error of the member that failed first.
     fn check_member(&mut self, rank: usize) -> Result<()> {
         let Err(error) = self.take_outcome(rank) else { return Ok(()) };
+        if self.running().next().is_some() {
+            std::thread::sleep(EXIT_LAG);
+        }
         // A crash records no time and so sorts first: it seldom has another cause.
         let (mut first, due) =
             ((self.status.failing_since(rank), error), Deadline::after(ROOT_CAUSE_WAIT));
@@ -213,6 +215,9 @@ impl<T: Message> Director<T> {
 
     /// Ends the run, unless a member was already failing: that may be why a leader returned.
     fn finish(&mut self) -> Result<ControlFlow<()>> {
+        if self.running().next().is_some() {
+            std::thread::sleep(EXIT_LAG);
+        }
         let failing = (0..self.members.len()).filter(|&rank| self.is_failing(rank));
         let failing: Vec<_> = failing.map(|it| (it, self.status.failing_since(it))).collect();
         (0..self.members.len()).try_for_each(|rank| self.check_member(rank))?;

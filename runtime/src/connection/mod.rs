@@ -188,7 +188,7 @@ impl Connection {
             return Some(self.classify_exit(exit));
         }
         if self.stack_due.has_passed() {
-            let cause = format!("it gave no stack within {STACK_WAIT:?}");
+            let cause = format!("it gave no stack within {STACK_WAIT:?}; it may be frozen");
             self.answer_stack(slots, &Err(self.error(ErrorKind::Timeout, cause).into()));
         }
         let call = self.calls.first().filter(|_| self.call_due().has_passed())?;

@@ -165,7 +165,7 @@ impl<T: Message> Receiver<T> {
 
     /// True if there is a value already.
     pub(crate) fn subscribe(&self) -> bool {
-        self.0.queue.subscribe()
+        self.0.queue.subscribe(true)
     }
 
     /// Waits for each value, until every sender is gone.

@@ -166,15 +166,17 @@ impl<H> Log<H> {
             return Err(corrupt());
         }
         bytes.clear();
-        bytes.try_reserve(len as usize)?;
-        // SAFETY: the record has just been found to lie within the mapping.
-        unsafe { RawBytes::new(from.add(PREFIX), len as usize) }.append_to(bytes);
+        let room = bytes.try_reserve(len as usize);
+        if room.is_ok() {
+            // SAFETY: the record has just been found to lie within the mapping.
+            unsafe { RawBytes::new(from.add(PREFIX), len as usize) }.append_to(bytes);
+        }
         head.0.store(next, Release);
         // The writer keeps out of an extent for as long as the head is in it.
         if next >= KEPT && at / DISCARDED != next / DISCARDED {
             self.discard(extent, at..next);
         }
-        Ok(Some(tag))
+        Ok(room.map(|()| Some(tag))?)
     }
 
     /// Gives the extent after `extent`, which has been read up to its `end`.

@@ -22,6 +22,7 @@ pub use fd::Fd;
 pub use func::Func;
 pub use guard::{ReadGuard, WriteGuard};
 pub(crate) use pointer::Pointer;
+pub(crate) use queue::AUDIT;
 pub(crate) use rows::{LentRows, Rows};
 pub use shared::Shared;
 

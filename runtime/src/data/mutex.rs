@@ -24,7 +24,8 @@ impl ProcessMutex {
     /// `None` if `deadline` comes first. It is not asked for while the mutex is free.
     #[inline]
     pub(super) fn lock(&self, deadline: impl FnOnce() -> Deadline) -> Option<Locked<'_>> {
-        let wait = || contend(&self.released, deadline(), |is_slow| self.try_lock(is_slow));
+        let wait =
+            || contend(&self.released, deadline(), RECHECK, |is_slow| self.try_lock(is_slow));
         self.try_lock(false).or_else(wait)
     }
 
@@ -47,20 +48,22 @@ impl Drop for Locked<'_> {
 }
 
 /// Repeats `attempt` until it gives something, or until `deadline`. It waits for `signal`, but never
-/// for longer than [`RECHECK`]. The argument is true before each sleep and for the last attempt.
+/// for longer than `recheck`. The argument is true before each sleep and for the last attempt.
 #[inline(never)]
 pub(super) fn contend<T>(
     signal: &Signal,
     deadline: Deadline,
+    recheck: Duration,
     attempt: impl FnMut(bool) -> Option<T>,
 ) -> Option<T> {
-    let mut contender = Contender { signal, attempt };
+    let mut contender = Contender { signal, recheck, attempt };
     wait::block(&mut contender, SpinPolicy::ADAPTIVE, deadline)
         .or_else(|| (contender.attempt)(true))
 }
 
 struct Contender<'a, F> {
     signal: &'a Signal,
+    recheck: Duration,
     attempt: F,
 }
 
@@ -74,7 +77,7 @@ impl<T, F: FnMut(bool) -> Option<T>> Wait for Contender<'_, F> {
     fn sleep(&mut self, deadline: Deadline) -> Step<T> {
         let seen = self.signal.subscribe(SLEEPING);
         (self.attempt)(true).map(Step::Done).unwrap_or_else(|| {
-            self.signal.sleep(seen, deadline.min(Deadline::after(RECHECK)));
+            self.signal.sleep(seen, deadline.min(Deadline::after(self.recheck)));
             Step::Idle
         })
     }

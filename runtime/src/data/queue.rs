@@ -6,7 +6,7 @@
 
 use super::cannot;
 use super::log::{Apart, Log};
-use super::mutex::{ProcessMutex, contend};
+use super::mutex::{ProcessMutex, RECHECK, contend};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{self, Control, Notifier, OUT_OF_RESOURCES, SharedMemory, Stream};
@@ -43,14 +43,18 @@ struct Header {
     /// These admit one sender and one receiver to the log.
     sending: Apart<ProcessMutex>,
     receiving: Apart<ProcessMutex>,
-    /// Its holder sleeps on the stream. Other receivers sleep until it is free.
+    /// Its holder sleeps on the stream, where it also learns of the senders' end. Other receivers
+    /// sleep on the mutex's signal.
     watching: Apart<ProcessMutex>,
-    /// Not zero if the next sender is to write to the stream.
-    is_watched: AtomicU64,
+    /// Not zero if the next sender is to wake the receivers. Each subscription changes it.
+    subscription: AtomicU64,
     /// How many ends have been dropped, in any process.
     drops: AtomicU64,
-    last_bundle: AtomicU16,
-    bundle_taken: Signal,
+    /// The numbers of the latest bundle that was begun, that was sent, and that was taken.
+    begun_bundle: AtomicU16,
+    sent_bundle: AtomicU16,
+    taken_bundle: AtomicU16,
+    room_for_bundles: Signal,
 }
 
 pub(super) const MAX_PACKET: usize = 1 << 30;
@@ -58,8 +62,9 @@ pub(super) const MAX_PACKET: usize = 1 << 30;
 const MIN_LOCK_WAIT: Duration = Duration::from_millis(100);
 /// For how many nanoseconds a sender may miss that the last receiver has died.
 const TRUST: u64 = 20_000;
-/// How often a sleeping receiver looks by itself, in case a sender died before it could wake it.
-const AUDIT: Duration = Duration::from_secs(1);
+/// How often a sleeping receiver looks by itself, in case a stray write has undone its
+/// subscription, or the receiver that was watching has died.
+pub(crate) const AUDIT: Duration = Duration::from_secs(1);
 
 impl PacketQueue {
     pub(super) fn pair() -> io::Result<[Self; 2]> {
@@ -81,13 +86,19 @@ impl PacketQueue {
         if !self.has_receiver() {
             return Err(no_receiver());
         }
-        let turn = header.sending.0.lock(|| Deadline::Never);
-        let bundle = if packet.attachments().is_empty() { 0 } else { self.send_bundle(packet)? };
-        log.push(bundle, &packet.bytes).map_err(|error| failed("send on a channel", error))?;
-        // This is also the fence that pairs with the one in `subscribe`.
-        drop(turn);
-        if header.is_watched.load(Relaxed) != 0 && header.is_watched.swap(0, SeqCst) != 0 {
+        if packet.attachments().is_empty() {
+            let _turn = header.sending.0.lock(|| Deadline::Never);
+            log.push(0, &packet.bytes).map_err(|error| failed("send on a channel", error))?;
+        } else {
+            self.push_with_bundle(packet)?;
+        }
+        // The end of the turn was the fence that pairs with the one in `subscribe`.
+        let subscription = header.subscription.load(Relaxed);
+        if subscription != 0 {
             self.stream.send(&[0]);
+            header.watching.0.released.notify_all();
+            // Only now, so that if this sender is killed the next one wakes them.
+            let _ = header.subscription.compare_exchange(subscription, 0, SeqCst, Relaxed);
         }
         Ok(())
     }
@@ -106,41 +117,40 @@ impl PacketQueue {
         true
     }
 
-    /// Blocks while the system has no room for it. Gives its number, which is not zero.
+    /// Blocks while the system has no room for the bundle. Other senders may go first meanwhile.
     #[inline(never)]
-    fn send_bundle(&self, packet: &Packet) -> Result<u16> {
-        let Header { last_bundle, bundle_taken, .. } = self.log.0.header();
-        let number = last_bundle.load(Relaxed).wrapping_add(1).max(1);
-        last_bundle.store(number, Relaxed);
-        let (bytes, resources) = Attachment::pack(&number.to_le_bytes(), packet.attachments());
-        let send = |_| {
+    fn push_with_bundle(&self, packet: &Packet) -> Result<()> {
+        let (log, header) = (&self.log.0, self.log.0.header());
+        let (mut bytes, resources) = Attachment::pack(&[0; 2], packet.attachments());
+        let mut push = || {
+            let _turn = header.sending.0.lock(|| Deadline::Never);
+            // Zero stands for no bundle.
+            let number = header.begun_bundle.load(Relaxed).wrapping_add(1).max(1);
+            let before = header.begun_bundle.swap(number, Relaxed);
+            bytes[..2].copy_from_slice(&number.to_le_bytes());
             // Waiting helps only while the receiver has earlier bundles of ours to take.
-            let may_wait = !self.log.0.is_empty();
-            match self.bundles.send(&bytes, &resources) {
-                Ok(()) => Some(Ok(number)),
-                Err(error)
-                    if error.kind() == io::ErrorKind::BrokenPipe || self.stream.is_closed() =>
-                {
-                    Some(Err(no_receiver()))
-                }
-                Err(error) if sys::is_congestion(&error) && (may_wait || self.is_being_read()) => {
-                    None
-                }
-                Err(error) => Some(Err(cannot("send on a channel", error))),
+            let may_wait = header.sent_bundle.load(SeqCst) != header.taken_bundle.load(SeqCst);
+            let Err(error) = self.bundles.send(&bytes, &resources) else {
+                let pushed = log.push(number, &packet.bytes);
+                header.sent_bundle.store(number, SeqCst);
+                return Some(pushed.map_err(|error| failed("send on a channel", error)));
+            };
+            header.begun_bundle.store(before, Relaxed);
+            if error.kind() == io::ErrorKind::BrokenPipe || self.stream.is_closed() {
+                return Some(Err(no_receiver()));
             }
+            (!may_wait || !sys::is_congestion(&error))
+                .then(|| Err(cannot("send on a channel", error)))
         };
-        contend(bundle_taken, Deadline::Never, send).expect("it has no deadline")
-    }
-
-    /// Whether a receiver may have taken a packet from the log, and not yet its bundle.
-    fn is_being_read(&self) -> bool {
-        self.log.0.header().receiving.0.try_lock(true).is_none()
+        contend(&header.room_for_bundles, Deadline::Never, RECHECK, |_| push())
+            .expect("no deadline")
     }
 
     /// Overwrites `packet` with the next one. False if `limit` passes first.
     #[inline]
     pub(super) fn pop(&self, packet: &mut Packet, limit: Duration) -> Result<bool> {
-        if self.try_pop(packet, || Deadline::after(limit))? {
+        let receiving = &self.log.0.header().receiving.0;
+        if self.try_pop(packet, || receiving.try_lock(false))? {
             return Ok(true);
         }
         self.wait_and_pop(packet, Deadline::after(limit))
@@ -148,10 +158,14 @@ impl PacketQueue {
 
     #[inline(never)]
     fn wait_and_pop(&self, packet: &mut Packet, deadline: Deadline) -> Result<bool> {
-        let watching = &self.log.0.header().watching.0;
-        let outcome = contend(&watching.released, deadline, |is_slow| {
-            let mut look =
-                || self.try_pop(packet, || deadline).map(|it| it.then_some(())).transpose();
+        let Header { receiving: Apart(receiving), watching: Apart(watching), .. } =
+            self.log.0.header();
+        let turn_due = deadline.max(Deadline::after(MIN_LOCK_WAIT));
+        let mut look = || {
+            let popped = self.try_pop(packet, || receiving.lock(|| turn_due));
+            popped.map(|popped| popped.then_some(())).transpose()
+        };
+        let outcome = contend(&watching.released, deadline, AUDIT, |is_slow| {
             if !is_slow {
                 return look();
             }
@@ -159,8 +173,8 @@ impl PacketQueue {
             loop {
                 // In this order, so that all that the senders left is taken before their end is told.
                 let is_closed = self.stream.is_closed();
-                if watch.is_some() {
-                    self.subscribe();
+                if !deadline.has_passed() {
+                    self.subscribe(watch.is_some());
                 }
                 if let found @ Some(_) = look() {
                     return found;
@@ -176,11 +190,13 @@ impl PacketQueue {
         Ok(outcome.transpose()?.is_some())
     }
 
-    /// Has the stream written to after the next packet. True if there is a packet already. Only one
-    /// receiver at a time may rely on it.
-    pub(super) fn subscribe(&self) -> bool {
-        while self.stream.receive(&mut [0; 64]).is_some_and(|len| len > 0) {}
-        self.log.0.header().is_watched.store(1, Relaxed);
+    /// Has the receivers woken after the next packet. True if there is a packet already. Only one
+    /// receiver at a time may wait `on_stream`.
+    pub(super) fn subscribe(&self, on_stream: bool) -> bool {
+        while on_stream && self.stream.receive(&mut [0; 64]).is_some_and(|len| len > 0) {}
+        let subscription = &self.log.0.header().subscription;
+        // A sender that is still at the last one must not take this one for it.
+        subscription.store(sys::clock().max(subscription.load(Relaxed).wrapping_add(1)), Relaxed);
         fence(SeqCst);
         !self.log.0.is_empty()
     }
@@ -190,15 +206,11 @@ impl PacketQueue {
         self.stream.watch(notifier)
     }
 
-    /// Takes the packet at the head, if there is one. It is gone even after an error.
+    /// Takes the packet at the head, if there is one. It is gone even if it is too large for this process.
     #[inline]
-    fn try_pop(&self, packet: &mut Packet, deadline: impl FnOnce() -> Deadline) -> Result<bool> {
+    fn try_pop<T>(&self, packet: &mut Packet, lock: impl FnOnce() -> Option<T>) -> Result<bool> {
         let log = &self.log.0;
-        if log.is_empty() {
-            return Ok(false);
-        }
-        let deadline = || deadline().max(Deadline::after(MIN_LOCK_WAIT));
-        let Some(_turn) = log.header().receiving.0.lock(deadline) else { return Ok(false) };
+        let Some(_turn) = (!log.is_empty()).then(lock).flatten() else { return Ok(false) };
         match log.pop(&mut packet.bytes).map_err(|error| failed("receive from a channel", error))? {
             None => return Ok(false),
             Some(0) => {}
@@ -209,13 +221,15 @@ impl PacketQueue {
 
     #[inline(never)]
     fn receive_bundle(&self, number: u16) -> Result<Vec<Attachment>> {
+        let Header { taken_bundle, room_for_bundles, .. } = self.log.0.header();
         let mut bytes = vec![0; size_of::<u16>() + Attachment::MAX_PACKED];
         loop {
             let bundle = self.bundles.receive(&mut bytes).ok();
             let bundle = bundle.filter(|bundle| bundle.len > 0).ok_or_else(damaged)?;
-            self.log.0.header().bundle_taken.notify_all();
             // Earlier bundles were left by a sender or a receiver that died half way.
             if let Some(labels) = bytes[..bundle.len].strip_prefix(&number.to_le_bytes()) {
+                taken_bundle.store(number, SeqCst);
+                room_for_bundles.notify_all();
                 let cause =
                     || format!("there is no room for what a value holds: {OUT_OF_RESOURCES}");
                 return Attachment::unpack(labels, bundle.resources)

@@ -66,14 +66,15 @@ impl RangeTable<'_> {
         let mut survey = Survey::default();
         for (_, slot) in self.taken().filter(|(index, _)| Some(*index) != own) {
             let owner = slot.owner.load(Acquire);
-            if owner == MARK {
-                survey.is_marked |= slot.mark().is_some_and(|it| overlap(&it, &wanted.range));
-            } else if let Some(other) = slot.hold_of(owner) {
+            if let Some(other) = slot.hold_of(owner) {
                 let blocks = wanted.excludes(&other.range, other.writes);
                 let is_own = (other.process, other.thread) == (wanted.process, wanted.thread);
                 survey.is_blocked |= blocks;
                 survey.blocks_itself |= blocks && is_own;
                 survey.holds_others |= is_own;
+            } else if owner != VACANT {
+                // It may have been a hold a moment ago.
+                survey.is_marked |= slot.mark().is_some_and(|it| overlap(&it, &wanted.range));
             }
         }
         survey
@@ -94,6 +95,22 @@ impl RangeTable<'_> {
         Some(index)
     }
 
+    /// Whether a slot still has the hold with this seal, and so was not overwritten.
+    #[inline]
+    pub(super) fn has(self, index: usize, seal: u64) -> bool {
+        self.slots[index].seal.load(Relaxed) == seal
+    }
+
+    /// Vacates the slots of marks that lie in none of `len` elements. Stray writes make those.
+    #[cold]
+    pub(super) fn remove_false_marks(self, len: u64) {
+        for (_, slot) in self.taken() {
+            if slot.mark().is_some_and(|mark| mark.is_empty() || mark.end > len) {
+                let _ = slot.owner.compare_exchange(MARK, VACANT, AcqRel, Relaxed);
+            }
+        }
+    }
+
     /// Vacates a slot of this process, or a mark's.
     #[inline]
     pub(super) fn remove(self, index: usize) {
@@ -101,7 +118,7 @@ impl RangeTable<'_> {
         self.slots[index].owner.store(VACANT, Release);
     }
 
-    /// Turns a hold of this process into a mark. Its seal stays, so a survey sees one or the other.
+    /// Turns a hold of this process into a mark.
     pub(super) fn abandon(self, index: usize) {
         self.slots[index].owner.store(MARK, Release);
     }
@@ -190,7 +207,7 @@ impl Slot {
     /// The hold, if it is whole and `owner`'s.
     #[inline]
     fn hold_of(&self, owner: u64) -> Option<Hold> {
-        if owner == VACANT {
+        if owner == VACANT || owner == MARK {
             return None;
         }
         let [writes, thread, handle] =
@@ -230,7 +247,7 @@ impl Hold {
 
     /// It is never zero.
     #[inline]
-    fn seal(&self) -> u64 {
+    pub(super) fn seal(&self) -> u64 {
         let Self { range, writes, process, thread, handle } = self;
         super::checksum([range.start, range.end, (*writes).into(), process.0, *thread, *handle]) | 1
     }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::cannot;
-use super::mutex::{ProcessMutex, contend};
+use super::mutex::{ProcessMutex, RECHECK, contend};
 use super::ranges::{Hold, RangeTable, Slot};
 use super::waiters::Waiters;
 use crate::deadline::Deadline;
@@ -12,7 +12,7 @@ use crate::wire::{Attachment, Buffer, Cargo};
 use serde::{Deserializer, Serializer, de};
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 use std::{io, ptr, slice};
@@ -26,14 +26,15 @@ pub(super) struct Segment {
     len: usize,
     /// Tells the holds that were taken through this handle.
     number: u64,
-    /// Until this time of [`sys::clock`], a new request does not defer to earlier waiters.
-    unfair_until: AtomicU64,
+    has_locked: AtomicBool,
 }
 
 /// Any bytes are valid, and zeroes are the starting state.
 #[repr(C)]
 struct Header {
     used_slots: AtomicU64,
+    /// Until this time of [`sys::clock`], a new request does not defer to earlier waiters.
+    unfair_until: AtomicU64,
     /// Held while marks are changed.
     marking: ProcessMutex,
     waiters: Waiters,
@@ -49,7 +50,7 @@ const FAIRNESS_WINDOW: u64 = 100_000_000;
 /// How long requests stop deferring after one has deferred in vain. Both are in nanoseconds.
 const FAIRNESS_COOLDOWN: u64 = 1_000_000_000;
 /// Only a frozen process takes this long to change marks. The marks then stay as they are.
-const MARKING_LIMIT: Duration = Duration::from_secs(1);
+const MARKING_LIMIT: Duration = Duration::from_millis(100);
 
 impl Segment {
     /// Makes `len` zeroed elements of `size` bytes, which must leave room for the rest in an `isize`.
@@ -60,7 +61,7 @@ impl Segment {
 
     fn new(buffer: Arc<Buffer>, len: usize, size: usize) -> io::Result<Self> {
         let start = buffer.map(data_offset(len) + len * size)?.start().expose_provenance();
-        Ok(Self { buffer, start, len, number: next_number(), unfair_until: AtomicU64::new(0) })
+        Ok(Self { buffer, start, len, number: next_number(), has_locked: false.into() })
     }
 
     /// Serializes the segment as part of a `T`, which alone can claim it.
@@ -106,6 +107,9 @@ impl Segment {
         }
         let (process, thread) = (Identity::current(), THREAD.with(|thread| *thread));
         let hold = Hold { range, writes, process, thread, handle: self.number };
+        if !self.has_locked.load(Relaxed) {
+            self.has_locked.store(true, Relaxed);
+        }
         if self.header().waiters.is_empty()
             && let Some(lock) = self.try_lock(&hold, false, false)?
         {
@@ -117,15 +121,16 @@ impl Segment {
     #[inline(never)]
     fn wait_for(&self, hold: &Hold, deadline: Deadline) -> Result<Option<Lock<'_>>> {
         let (waiters, since) = (&self.header().waiters, sys::clock());
-        let is_fair = since >= self.unfair_until.load(Relaxed);
+        let unfair_until = &self.header().unfair_until;
+        let is_fair = !(since..=since + FAIRNESS_COOLDOWN).contains(&unfair_until.load(Relaxed));
         let mut has_joined = false;
-        let outcome = contend(&waiters.changed, deadline, |is_slow| {
+        let outcome = contend(&waiters.changed, deadline, RECHECK, |is_slow| {
             let is_behind = is_fair && waiters.has_earlier(hold, since);
             let is_patient = || sys::clock() < since + FAIRNESS_WINDOW;
             let defers = is_behind && is_patient() && !deadline.has_passed();
             let outcome = self.try_lock(hold, defers, is_slow).transpose();
             if outcome.is_some() && is_behind && !is_patient() {
-                self.unfair_until.store(sys::clock() + FAIRNESS_COOLDOWN, Relaxed);
+                unfair_until.store(sys::clock() + FAIRNESS_COOLDOWN, Relaxed);
             } else if outcome.is_none() && (is_slow || !has_joined) {
                 waiters.join(hold, since);
                 has_joined = true;
@@ -163,6 +168,7 @@ impl Segment {
         let lock = Lock {
             segment: self,
             slot,
+            seal: hold.seal(),
             generation,
             was_marked,
             leaves_mark: false,
@@ -181,7 +187,10 @@ impl Segment {
 
     #[cold]
     fn enter_when_full(&self, hold: &Hold) -> Result<usize> {
+        // A stray write may have lowered the count, and so hidden slots that it has filled.
+        self.header().used_slots.store(slot_count(self.len) as u64, Relaxed);
         self.table().reclaim(None);
+        self.table().remove_false_marks(self.len as u64);
         self.table().enter(hold).ok_or_else(|| {
             let most = slot_count(self.len);
             Error::config(format!("this `Shared` has {most} guards already; lock larger ranges"))
@@ -206,7 +215,9 @@ impl Segment {
 impl Drop for Segment {
     /// Frees what forgotten guards hold.
     fn drop(&mut self) {
-        self.table().abandon_all(Identity::current(), self.number);
+        if *self.has_locked.get_mut() {
+            self.table().abandon_all(Identity::current(), self.number);
+        }
     }
 }
 
@@ -230,6 +241,7 @@ fn next_number() -> u64 {
 pub(super) struct Lock<'a> {
     segment: &'a Segment,
     slot: usize,
+    seal: u64,
     /// A fork must not free what its parent holds.
     generation: Generation,
     /// Whether a write to some of the range had been begun and not ended.
@@ -243,8 +255,8 @@ pub(super) struct Lock<'a> {
 impl Drop for Lock<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.generation.is_current() {
-            let table = self.segment.table();
+        let table = self.segment.table();
+        if self.generation.is_current() && table.has(self.slot, self.seal) {
             if self.leaves_mark {
                 table.abandon(self.slot)
             } else {
@@ -267,10 +279,12 @@ mod tests {
             let len = if seed % 4 == 0 { data_offset(8) } else { random.usize(..2 * PAGE) };
             // SAFETY: the range is mapped, and nothing else uses it meanwhile.
             let front = unsafe { slice::from_raw_parts_mut(segment.start as *mut u8, len) };
-            if seed % 3 == 0 {
-                front.fill(random.u8(..))
-            } else {
-                random.fill(front)
+            match seed % 3 {
+                0 => front.fill(random.u8(..)),
+                1 => front
+                    .chunks_exact_mut(8)
+                    .for_each(|it| it.copy_from_slice(&(seed % 5).to_le_bytes())),
+                _ => random.fill(front),
             }
             let lock = segment.lock(0..8, true, Duration::from_secs(60));
             assert!(lock.unwrap().is_some(), "seed {seed}");

@@ -22,7 +22,7 @@
 //! | `image` | Say where the executable and its libraries are loaded. |
 //! | [`thread`], [`overrun`] | Start threads; get one's stack, and interrupt or end the process. |
 //! | [`Generation`] | Notice a fork. |
-//! | `start_time` | Tell whether any process is still there. |
+//! | `start_time`, `pid_namespace`, [`is_exiting`] | Tell whether any process is still there. |
 //! | [`clock`] | Count nanoseconds, alike in every process. |
 //! | [`Port`], `net` | Keep a TCP port free; give Zenoh what it needs from the file system. |
 #![allow(unsafe_code)]
@@ -56,7 +56,7 @@ pub(crate) use imp::Transferable;
 pub(crate) use imp::net;
 pub(crate) use imp::{Control, OutputPipe, Port, Reactor, Resource, Stream, is_congestion};
 pub(crate) use imp::{Doorbell, Entry, Generation, Process, Status, Takeover, entry_point};
-pub(crate) use imp::{HUNG_UP, OUT_OF_RESOURCES};
+pub(crate) use imp::{EXIT_LAG, HUNG_UP, OUT_OF_RESOURCES};
 pub(crate) use imp::{Mapping, SharedMemory, futex, overrun, prefer_huge_pages, thread};
 pub(crate) use imp::{at_exit, clock, explain, is_exiting, send_report};
 pub(crate) use stack::Stack;

@@ -41,11 +41,11 @@ pub(super) fn between_threads() -> (AttachmentSender, AttachmentReceiver) {
 
 impl AttachmentSender {
     /// Decides how each crosses. The marks must then be sent or [abandoned](Self::abandon).
-    pub(super) fn mark(&self, attachments: &[Attachment], marks: &mut Vec<u8>) {
+    pub(super) fn mark(&self, attachments: &[Attachment], may_keep: bool, marks: &mut Vec<u8>) {
         let mark = |attachment| match self {
-            Self::Caller(_, table) => table.mark(attachment),
+            Self::Caller(_, table) if may_keep => table.mark(attachment),
             Self::Worker(_, region) => buffers::pin(region, attachment),
-            Self::Thread(_) => Mark::Sent,
+            _ => Mark::Sent,
         };
         marks.clear();
         marks.extend(attachments.iter().map(mark).map(Mark::to_byte));

@@ -130,7 +130,10 @@ impl RingSender {
 
     fn write_attachments(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
         if self.stage == Stage::Unmarked {
-            self.attachments.mark(frame.packet.attachments(), &mut self.marks);
+            // A worker forgets buffers only between calls, and a task has no such time. So it keeps
+            // none that came with its first request, which is that of the constructor.
+            let may_keep = !self.ring.is_unused();
+            self.attachments.mark(frame.packet.attachments(), may_keep, &mut self.marks);
             self.stage = Stage::Marked;
         }
         if self.stage == Stage::Marked {

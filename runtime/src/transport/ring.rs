@@ -86,6 +86,10 @@ impl Writer {
         Ok(true)
     }
 
+    pub(super) fn is_unused(&self) -> bool {
+        self.at.cells == 0
+    }
+
     /// Whether the reader has consumed everything.
     pub(super) fn is_drained(&mut self) -> Result<bool, Corruption> {
         self.look_at_reader()?;

@@ -6,9 +6,8 @@ use crate::victim::{Act, Receipt, Victim, VictimProxy};
 use crate::{Setting, WORKERS};
 use futures_lite::{StreamExt, future, stream};
 use procworker::{Batch, Pending, Supervisor, TimeoutGuard};
-use procworker_tests::{PATIENCE, ms};
+use procworker_tests::*;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
 pub struct Caller<'a> {
@@ -183,16 +182,16 @@ impl<'a> Caller<'a> {
             Blow::Sigkill | Blow::Freeze => {
                 let Some(process) = process_of(proxy) else { return };
                 if let Blow::Freeze = blow {
-                    signal(&process, libc::SIGSTOP);
+                    process.freeze();
                     std::thread::sleep(pause);
                     match choice {
                         0 => {}
                         1 if self.setting.limit.is_some() => return,
-                        _ => return signal(&process, libc::SIGCONT),
+                        _ => return process.thaw(),
                     }
                 }
                 let _evidence = self.ledger.inflict(worker, Cause::Sigkill);
-                signal(&process, libc::SIGKILL);
+                process.kill();
             }
             Blow::Kill => self.restart_after(worker, || proxy.handle().kill()),
             Blow::Shutdown => self.restart_after(worker, || _ = proxy.handle().shutdown(pause)),
@@ -231,18 +230,8 @@ fn send(proxy: &VictimProxy, order: Order) -> Pending<Receipt> {
     proxy.send().work(id, act, vec![id as u8; size])
 }
 
-/// A pidfd, since a worker's number may be another process's by the time that it is signalled.
-fn process_of(proxy: &VictimProxy) -> Option<OwnedFd> {
+/// A worker's number may be another process's by the time that it is struck, so this holds on to it.
+fn process_of(proxy: &VictimProxy) -> Option<Target> {
     let pid = proxy.handle().pid()?;
-    // SAFETY: the call takes two integers, and the descriptor that it gives is new.
-    let process = unsafe {
-        let fd = libc::syscall(libc::SYS_pidfd_open, pid, 0);
-        (fd >= 0).then(|| OwnedFd::from_raw_fd(fd as i32))?
-    };
-    (proxy.handle().pid() == Some(pid)).then_some(process)
-}
-
-fn signal(process: &OwnedFd, signal: i32) {
-    // SAFETY: the call takes integers, and a null pointer that stands for the usual information.
-    unsafe { libc::syscall(libc::SYS_pidfd_send_signal, process.as_raw_fd(), signal, 0usize, 0) };
+    Target::open(pid).filter(|_| proxy.handle().pid() == Some(pid))
 }

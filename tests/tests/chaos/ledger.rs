@@ -1,13 +1,14 @@
 //! What really happened, in memory that the workers write and that outlasts them.
 
 use crate::WORKERS;
+use memmap2::MmapRaw;
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 pub struct Ledger {
     start: usize,
     len: usize,
+    _mapping: MmapRaw,
 }
 
 #[repr(C)]
@@ -51,22 +52,18 @@ pub struct UnderWay<'a>(&'a Header, &'a Evidence);
 
 impl Ledger {
     pub fn create(calls: usize) -> (Self, File) {
-        // SAFETY: the descriptor is new, or else -1, which `from_raw_fd` refuses.
-        let file =
-            unsafe { File::from_raw_fd(libc::memfd_create(c"ledger".as_ptr(), libc::MFD_CLOEXEC)) };
+        let file = tempfile::tempfile().unwrap();
         file.set_len((size_of::<Header>() + calls * size_of::<[AtomicU64; 2]>()) as u64).unwrap();
         (Self::open(&file), file)
     }
 
     pub fn open(file: &File) -> Self {
-        let (len, access) =
-            (file.metadata().unwrap().len() as usize, libc::PROT_READ | libc::PROT_WRITE);
-        // SAFETY: the kernel chooses the address.
-        let start = unsafe {
-            libc::mmap(std::ptr::null_mut(), len, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
-        };
-        assert_ne!(start, libc::MAP_FAILED);
-        Self { start: start.expose_provenance(), len }
+        let mapping = MmapRaw::map_raw(file).unwrap();
+        Self {
+            start: mapping.as_mut_ptr().expose_provenance(),
+            len: mapping.len(),
+            _mapping: mapping,
+        }
     }
 
     fn header(&self) -> &Header {
@@ -136,12 +133,5 @@ impl Drop for UnderWay<'_> {
     fn drop(&mut self) {
         self.1.up_to.fetch_max(self.0.lives.load(SeqCst), SeqCst);
         self.1.under_way.fetch_sub(1, SeqCst);
-    }
-}
-
-impl Drop for Ledger {
-    fn drop(&mut self) {
-        // SAFETY: the range is this ledger's own, and every reference into it borrows the ledger.
-        unsafe { libc::munmap(std::ptr::with_exposed_provenance_mut(self.start), self.len) };
     }
 }

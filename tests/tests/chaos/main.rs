@@ -12,7 +12,7 @@ use caller::Caller;
 use ledger::Ledger;
 use model::Tally;
 use procworker::{Fd, OnCrash, Restart, Supervisor, TimeoutGuard};
-use procworker_tests::{PATIENCE, ms};
+use procworker_tests::*;
 use std::time::{Duration, Instant};
 use victim::{Victim, VictimProxy};
 
@@ -65,8 +65,7 @@ fn every_call_resolves_once_with_its_own_reply_or_a_truthful_error() {
         total.add(&tally);
     }
     println!("seed {seed}, in {:.1?}: {total}", begun.elapsed());
-    // SAFETY: a null status is allowed.
-    assert_eq!(unsafe { libc::waitpid(-1, std::ptr::null_mut(), libc::WNOHANG) }, -1);
+    assert!(is_childless());
 }
 
 /// Runs one group, to which each caller sends `calls` with `faults` among them.

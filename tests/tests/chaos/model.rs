@@ -5,6 +5,7 @@ use crate::ledger::{Cause, Ledger};
 use crate::victim::{Act, EXIT_CODE, Receipt};
 use crate::{Setting, WORKERS};
 use procworker::{Error, ErrorKind, OnCrash, Result};
+use procworker_tests::Death;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::time::Instant;
@@ -98,12 +99,12 @@ impl<'a> Diary<'a> {
         if error.state_lost() {
             self.entries.push(Entry::Told { worker });
         }
-        let cause = match (error.kind(), error.signal(), error.exit_code()) {
+        let cause = match (error.kind(), Death::of(error), error.exit_code()) {
             (ErrorKind::Panicked, None, None) => Cause::Panic,
             (ErrorKind::Died, None, Some(EXIT_CODE)) => Cause::Exit,
-            (ErrorKind::Died, Some(libc::SIGSEGV), None) => Cause::Segfault,
-            (ErrorKind::Died, Some(libc::SIGABRT), None) => Cause::Abort,
-            (ErrorKind::Died, Some(libc::SIGKILL), None) => Cause::Sigkill,
+            (ErrorKind::Died, Some(Death::Segfault), _) => Cause::Segfault,
+            (ErrorKind::Died, Some(Death::Abort), _) => Cause::Abort,
+            (ErrorKind::Died, Some(Death::Kill), _) => Cause::Sigkill,
             // On a loaded machine any call can overrun such a limit.
             (ErrorKind::Timeout, ..) if setting.limit.is_some() => return,
             (ErrorKind::Timeout, ..) => Cause::Overrun,

@@ -2,8 +2,7 @@
 
 use crate::{MOMENT, runner};
 use procworker::{ErrorKind, Func, Shared, channel};
-use procworker_tests::{PATIENCE, isolated};
-use std::os::unix::fs::MetadataExt;
+use procworker_tests::*;
 
 #[test]
 fn a_blocking_call_can_send_any_amount_before_anyone_receives() {
@@ -111,12 +110,14 @@ fn a_value_that_cannot_be_decoded_is_an_error_and_the_channel_goes_on() {
     assert!(std::panic::catch_unwind(|| receiver.try_iter().count()).is_err());
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn memory_comes_back_as_values_are_received_or_refused() {
     fn queued_bytes() -> u64 {
+        use std::os::unix::fs::MetadataExt;
         let paths = std::fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path());
         let mut paths = paths.filter(|path| {
-            path.read_link().is_ok_and(|to| to.to_string_lossy().contains("procworker-data"))
+            path.read_link().is_ok_and(|to| to.to_string_lossy().contains("procworker-"))
         });
         paths.next().unwrap().metadata().unwrap().blocks() * 512
     }
@@ -128,4 +129,64 @@ fn memory_comes_back_as_values_are_received_or_refused() {
         drop(receiver);
         assert!(send_all() == 0 && queued_bytes() < 1_000_000);
     });
+}
+
+#[test]
+fn the_next_send_fails_once_the_receivers_process_has_died() {
+    let (worker, (sender, receiver)) = (runner(), channel().unwrap());
+    let call = worker.send().run(Func::with(receiver, |receiver, ()| {
+        std::process::exit(receiver.recv().unwrap());
+    }));
+    sender.send(7).unwrap();
+    assert_eq!(call.recv().unwrap_err().exit_code(), Some(7));
+    assert_eq!(sender.send(8).unwrap_err().kind(), ErrorKind::Stopped);
+}
+
+#[test]
+fn a_receiver_that_is_killed_as_it_waits_leaves_the_rest_to_the_others() {
+    let (worker, (sender, receiver), (echo, echoes)) =
+        (runner(), channel().unwrap(), channel().unwrap());
+    let job = Func::with((receiver, echo), |(receiver, echo), ()| {
+        receiver.iter().for_each(|n: u8| echo.send(n).unwrap());
+    });
+    let other = runner();
+    worker.send().run(job.clone()).detach();
+    sender.send(1).unwrap();
+    assert_eq!(echoes.recv_timeout(PATIENCE).unwrap(), 1);
+    let call = other.send().run(job);
+    worker.handle().kill();
+    sender.send(2).unwrap();
+    drop(sender);
+    assert_eq!(echoes.iter().collect::<Vec<_>>(), [2]);
+    call.recv().unwrap();
+}
+
+#[test]
+fn a_sender_of_buffers_waits_for_room_and_loses_none() {
+    let (worker, (sender, receiver)) = (runner(), channel().unwrap());
+    let call = worker.send().run(Func::with(sender, |sender, ()| {
+        let buffer = Shared::from_slice(&[7u8]).unwrap();
+        (0..3000).for_each(|n| sender.send((n, buffer.clone())).unwrap());
+    }));
+    call.wait(MOMENT);
+    assert!(
+        receiver
+            .iter()
+            .map(|(n, it)| (n, it.read(..).unwrap()[0]))
+            .eq((0..3000u32).map(|n| (n, 7)))
+    );
+    call.recv().unwrap();
+}
+
+#[cfg(all(target_os = "linux", not(procworker_posix)))]
+#[test]
+fn a_value_that_the_receiver_has_no_room_for_is_an_error_and_the_channel_goes_on() {
+    let (sender, receiver) = channel().unwrap();
+    [80 << 20, 1].into_iter().for_each(|len| sender.send(vec![1u8; len]).unwrap());
+    let worker = crate::RunnerProxy::new().memory_limit(64 << 20).spawn().unwrap();
+    let job = Func::with(receiver, |receiver, ()| {
+        assert_eq!(receiver.recv().unwrap_err().kind(), ErrorKind::TooLarge);
+        assert_eq!(receiver.recv().unwrap(), [1]);
+    });
+    worker.run(job).unwrap();
 }

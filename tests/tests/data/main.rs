@@ -1,6 +1,7 @@
 //! `Shared`, `Fd`, `Func` and channels between real workers.
 
 mod channel;
+mod crossing;
 mod shared;
 mod travel;
 

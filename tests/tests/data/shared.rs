@@ -2,7 +2,7 @@
 
 use crate::{MOMENT, RunnerProxy, runner};
 use procworker::{ErrorKind, Func, Shared, channel};
-use procworker_tests::{PATIENCE, forever, isolated};
+use procworker_tests::*;
 use std::ops::{Bound, Range};
 use std::thread;
 use std::time::Duration;
@@ -92,6 +92,7 @@ fn a_writers_panic_marks_its_range() {
     assert!(shared.read(1..).unwrap().interrupted() && !shared.read(..1).unwrap().interrupted());
 }
 
+#[cfg(unix)]
 #[test]
 fn a_dead_holders_own_child_does_not_keep_its_lock() {
     let (shared, worker) = (Shared::<u64>::zeroed(1).unwrap(), runner());
@@ -107,6 +108,7 @@ fn a_dead_holders_own_child_does_not_keep_its_lock() {
     assert!(shared.write_timeout(.., PATIENCE).unwrap().interrupted());
 }
 
+#[cfg(unix)]
 #[test]
 fn a_fork_neither_shares_nor_frees_its_parents_locks() {
     isolated(|()| {
@@ -217,10 +219,27 @@ fn an_empty_buffer_travels_and_a_huge_one_is_not_touched_on_the_way() {
     let job = Func::with(buffers.clone(), |(empty, huge), ()| {
         assert!(empty.is_empty() && empty.write(..).unwrap().is_empty());
         huge.write(..).unwrap()[(1 << 30) - 1] = 1;
-        let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let resident = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        assert!(resident.trim_end_matches("kB").trim().parse::<u32>().unwrap() < 100_000);
+        if cfg!(target_os = "linux") {
+            let status = std::fs::read_to_string("/proc/self/status").unwrap();
+            let resident = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+            assert!(resident.trim_end_matches("kB").trim().parse::<u32>().unwrap() < 100_000);
+        }
     });
     runner().run(job).unwrap();
     assert_eq!(buffers.1.read(..).unwrap().last(), Some(&1));
+}
+
+#[test]
+fn each_element_can_have_a_guard_and_too_many_readers_are_told_so() {
+    let shared = Shared::<u8>::zeroed(100).unwrap();
+    let writers: Vec<_> = (1..100).map(|at| shared.write(at..=at).unwrap()).collect();
+    let readers: Vec<_> = std::iter::from_fn(|| shared.read(..1).ok()).collect();
+    assert_eq!(readers.len(), 1025);
+    let error = shared.read(..1).unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Config && error.to_string().contains("1124 guards"),
+        "{error}"
+    );
+    drop((writers, readers));
+    assert!(!shared.write(..).unwrap().interrupted());
 }

@@ -4,7 +4,7 @@ use crate::runner;
 use procworker::{
     ErrorKind, Fd, Func, Receiver, Sender, Shared, Spec, Supervisor, channel, worker,
 };
-use procworker_tests::{PATIENCE, count, isolated};
+use procworker_tests::*;
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -86,7 +86,7 @@ impl User {
 }
 
 fn files(count: usize) -> Vec<Fd<File>> {
-    (0..count).map(|_| Fd(File::open("/dev/null").unwrap())).collect()
+    (0..count).map(|_| Fd(File::open(std::env::current_exe().unwrap()).unwrap())).collect()
 }
 
 fn in_both_modes(spec: Spec<User>) -> [Spec<User>; 2] {
@@ -181,11 +181,12 @@ fn a_dropped_or_failed_call_keeps_nothing_open() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn nothing_stays_open_or_mapped_once_its_handles_are_gone() {
     fn in_use() -> (usize, usize) {
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-        (count("fd"), maps.matches("procworker-data").count())
+        (count("fd"), maps.matches("procworker-").count())
     }
     isolated(|()| {
         let user = UserProxy::new(None).spawn().unwrap();
@@ -311,4 +312,29 @@ fn functions_in_functions_share_one_bound_on_nesting() {
     assert_eq!(receiver.recv().unwrap().call(()), 10);
     // From the outside in, so that no drop recurses through them all.
     chain.into_iter().rev().for_each(drop);
+}
+
+#[test]
+fn sockets_travel_and_close_with_their_last_copy() {
+    use std::net::{TcpListener, TcpStream};
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let (worker, (sender, accepted)) = (runner(), channel().unwrap());
+    let accept = Func::with((Fd(listener), sender), |(listener, sender), ()| {
+        let mut stream = listener.accept().unwrap().0;
+        stream.write_all(b"from the worker, ").unwrap();
+        sender.send(Fd(stream)).unwrap();
+    });
+    worker.run(accept).unwrap();
+    worker.handle().kill();
+    accepted.recv().unwrap().write_all(b"and from its caller").unwrap();
+    assert_eq!(io::read_to_string(client).unwrap(), "from the worker, and from its caller");
+}
+
+#[test]
+fn what_an_unreceived_value_holds_is_closed_with_the_channel() {
+    let ((kit, probe), (sender, receiver)) = (kit(), channel().unwrap());
+    sender.send(kit).unwrap();
+    drop(receiver);
+    probe.assert_exercised(0);
 }

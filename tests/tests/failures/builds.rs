@@ -29,6 +29,7 @@ fn a_stripped_build_has_its_cpp_statics_and_gives_addresses() {
     assert_has(&report, ": executable+0x");
 }
 
+#[cfg(not(procworker_posix))]
 #[test]
 fn a_restart_runs_the_hosts_own_build_after_it_was_deleted_and_replaced() {
     let scratch = Scratch::new("replaced");
@@ -38,6 +39,7 @@ fn a_restart_runs_the_hosts_own_build_after_it_was_deleted_and_replaced() {
     assert!(std::fs::read(link).unwrap().starts_with(b"#!"));
 }
 
+#[cfg(not(procworker_posix))]
 #[test]
 fn a_program_started_through_the_loader_is_told_so() {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();

@@ -1,16 +1,16 @@
 //! A death is noticed, named and located, and each call learns whether it ran.
 
 use crate::risky::*;
-use procworker::{ErrorKind, Func, Output};
-use procworker_tests::{ended, eventually, forever, reaped, signal};
+use procworker::{ErrorKind, Func};
+use procworker_tests::*;
 use std::hint::black_box;
 
 #[test]
 fn a_segfault_is_named_and_its_stack_begins_at_the_fault() {
     let error = risky().segfault().unwrap_err();
-    assert_eq!(error.to_string(), "Risky died in `segfault`: SIGSEGV (invalid memory access)");
-    assert_eq!((error.kind(), error.signal()), (ErrorKind::Died, Some(libc::SIGSEGV)));
-    assert_eq!((error.exit_code(), error.may_have_run(), error.state_lost()), (None, true, true));
+    assert_eq!(error.to_string(), format!("Risky died in `segfault`: {SEGFAULT}"));
+    assert_eq!((error.kind(), Death::of(&error)), (ErrorKind::Died, Some(Death::Segfault)));
+    assert_eq!((error.may_have_run(), error.state_lost()), (true, true));
     assert_has(stack(&error), "writes_through_a_bad_pointer");
     assert_has(stack(&error), "Risky::segfault");
     assert!(!stack(&error).contains("procworker::"), "{error:?}");
@@ -29,7 +29,7 @@ fn replies_before_a_crash_are_delivered_and_calls_behind_it_never_ran() {
     assert!(crash.recv().unwrap_err().may_have_run());
     for error in behind.into_iter().map(|call| call.recv().unwrap_err()) {
         assert_eq!((error.may_have_run(), error.state_lost()), (false, true));
-        let text = "Risky died before `step` ran: SIGSEGV (invalid memory access) (in `segfault`)";
+        let text = format!("Risky died before `step` ran: {SEGFAULT} (in `segfault`)");
         assert_eq!(error.to_string(), text);
     }
 }
@@ -64,11 +64,13 @@ fn any_exit_is_a_death() {
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn signals_from_outside_are_named_and_those_of_a_fault_carry_a_stack() {
     let signals = [
         (libc::SIGKILL, "SIGKILL", false),
         (libc::SIGTERM, "SIGTERM", false),
+        #[cfg(target_os = "linux")]
         (libc::SIGRTMIN() + 1, "signal ", false),
         (libc::SIGBUS, "SIGBUS", true),
         (libc::SIGILL, "SIGILL", true),
@@ -85,6 +87,7 @@ fn signals_from_outside_are_named_and_those_of_a_fault_carry_a_stack() {
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn an_abort_says_where() {
     #[inline(never)]
@@ -92,7 +95,7 @@ fn an_abort_says_where() {
         std::process::abort();
     }
     let error = risky().run(Func::new(gives_up)).unwrap_err();
-    assert_eq!((error.kind(), error.signal()), (ErrorKind::Died, Some(libc::SIGABRT)));
+    assert_eq!((error.kind(), Death::of(&error)), (ErrorKind::Died, Some(Death::Abort)));
     assert_has(stack(&error), "gives_up");
 }
 
@@ -102,7 +105,7 @@ fn a_stack_overflow_is_named_and_its_stack_is_short() {
         if black_box(true) { black_box(descends(depth + 1)) } else { depth }
     }
     let error = risky().run(Func::new(|()| _ = descends(0))).unwrap_err();
-    assert_eq!(error.to_string(), "Risky died in `run`: stack overflow (SIGSEGV)");
+    assert_has(&error, "Risky died in `run`: stack overflow (");
     assert_has(stack(&error), "descends");
     assert_has(stack(&error), "more frames like this one\n      … and the stack goes on");
     assert!(stack(&error).lines().count() < 40, "{error:?}");
@@ -114,9 +117,10 @@ fn a_crash_on_another_thread_of_the_worker_shows_that_thread() {
     assert_has(stack(&risky().run(crash).unwrap_err()), "writes_through_a_bad_pointer");
 }
 
+#[cfg(all(target_os = "linux", not(procworker_posix)))]
 #[test]
 fn a_memory_limit_is_named_when_it_is_hit() {
-    let spec = RiskyProxy::new().memory_limit(64 << 20).output(Output::Discard);
+    let spec = RiskyProxy::new().memory_limit(64 << 20).output(procworker::Output::Discard);
     let traced = spec.clone().env("RUST_BACKTRACE", "1").spawn().unwrap();
     let too_much = || Func::new(|()| drop(black_box(vec![1u8; 128 << 20])));
     assert_has(traced.run(too_much()).unwrap_err(), "its memory limit of 64 MiB");
@@ -125,7 +129,7 @@ fn a_memory_limit_is_named_when_it_is_hit() {
     let worker = spec.spawn().unwrap();
     worker.run(Func::new(|()| drop(black_box(vec![1u8; 8 << 20])))).unwrap();
     let error = worker.run(too_much()).unwrap_err();
-    assert_eq!((error.kind(), error.signal()), (ErrorKind::Died, Some(libc::SIGABRT)));
+    assert_eq!((error.kind(), Death::of(&error)), (ErrorKind::Died, Some(Death::Abort)));
     assert_has(&error, "after it reached its memory limit of 64 MiB");
     assert_has(stack(&error), "a_memory_limit_is_named");
 
@@ -140,24 +144,26 @@ fn a_memory_limit_is_named_when_it_is_hit() {
     assert!(!spec.spawn().unwrap().segfault().unwrap_err().to_string().contains("limit"));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_death_is_seen_although_a_fork_holds_the_descriptors() {
     let worker = risky();
     let heir = worker.ask(Func::new(|()| leave_group(fork(|| forever())))).unwrap();
     assert_eq!(worker.exit(4).unwrap_err().exit_code(), Some(4));
     assert!(!ended(heir));
-    signal(heir, libc::SIGKILL);
+    kill(heir);
 }
 
+#[cfg(unix)]
 #[test]
 fn the_crash_of_a_workers_fork_is_not_taken_for_its_own() {
     let worker = risky();
     let status = worker.ask(Func::new(|()| wait_for(fork(writes_through_a_bad_pointer)) as u32));
     assert_eq!(libc::WTERMSIG(status.unwrap() as i32), libc::SIGSEGV);
     let call = worker.stuck();
-    signal(worker.pid(), libc::SIGKILL);
+    kill(worker.pid());
     let error = call.recv().unwrap_err();
-    assert_eq!((error.signal(), error.backtrace()), (Some(libc::SIGKILL), None));
+    assert_eq!((Death::of(&error), error.backtrace()), (Some(Death::Kill), None));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Builds and runs the programs in `tests/fixtures`.
 
+use crate::risky::Scratch;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -19,4 +20,21 @@ pub fn run(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// A directory with the library in it, as `plugin.so`.
+pub fn install_plugin(name: &str) -> Scratch {
+    let scratch = Scratch::new(name);
+    std::fs::hard_link(BUILT.join("libfixture_plugin.so"), scratch.0.join("plugin.so")).unwrap();
+    scratch
+}
+
+/// The host in C, which loads the library by a relative path.
+pub fn c_host(scratch: &Scratch) -> Command {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/plugin/host.c");
+    let program = scratch.0.join("host");
+    run(Command::new("cc").arg(source).arg("-o").arg(&program).arg("-ldl"));
+    let mut host = Command::new(program);
+    host.current_dir(&scratch.0).arg("./plugin.so");
+    host
 }

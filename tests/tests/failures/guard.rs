@@ -2,11 +2,8 @@
 
 use crate::host::{host, tell};
 use crate::risky::*;
-use procworker::{Func, Output, TimeoutGuard};
-use procworker_tests::{PATIENCE, count, forever, isolated, ms};
-use std::os::fd::AsRawFd;
-use std::os::unix::process::ExitStatusExt;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use procworker::TimeoutGuard;
+use procworker_tests::*;
 use std::time::{Duration, Instant};
 
 /// The report may run out of its 2 s on a loaded machine. Looking symbols up once makes it quick.
@@ -23,15 +20,17 @@ fn an_overrun_reports_the_limit_the_pid_the_place_and_the_stack_and_then_interru
     });
     let line = host.hear()[0];
     let (status, report) = host.finish();
-    assert_eq!(status.signal(), Some(libc::SIGINT));
+    assert!(was_interrupted(status), "{status}");
     assert_has(&report, &format!("armed at {}:{line}:", file!()));
     for part in ["limit of 300ms", &format!("process {} ", host.pid()), "10s", "stuck_in_the_sim"] {
         assert_has(&report, part);
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn a_process_that_survives_the_one_sigint_exits_after_the_shortest_grace() {
+    use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
     static INTERRUPTS: AtomicU32 = AtomicU32::new(0);
     extern "C" fn note(_: i32) {
         assert_eq!(INTERRUPTS.fetch_add(1, SeqCst), 0);
@@ -78,6 +77,7 @@ fn only_the_guard_that_overran_is_reported_among_nested_and_concurrent_ones() {
     let (status, report) = host(|| {
         load_symbols();
         let _outer = TimeoutGuard::new(PATIENCE);
+        #[cfg(target_os = "linux")]
         await_sleep_of("timeout-guard");
         let culprit = std::thread::Builder::new().name("culprit".into()).spawn(|| {
             let _middle = TimeoutGuard::new(ms(40));
@@ -91,7 +91,7 @@ fn only_the_guard_that_overran_is_reported_among_nested_and_concurrent_ones() {
         }
     })
     .finish();
-    assert_eq!((status.signal(), report.matches("overran its").count()), (Some(libc::SIGINT), 1));
+    assert_eq!((was_interrupted(status), report.matches("overran its").count()), (true, 1));
     assert_has(&report, "limit of 40ms");
     assert_has(&report, "thread 'culprit'");
 }
@@ -104,10 +104,11 @@ fn a_forgotten_guard_fires_although_its_thread_has_ended() {
         forever();
     })
     .finish();
-    assert_eq!(status.signal(), Some(libc::SIGINT));
+    assert!(was_interrupted(status), "{status}");
     assert_has(report, "has ended");
 }
 
+#[cfg(unix)]
 #[test]
 fn a_thread_that_blocks_signals_and_holds_stderr_is_reported_without_its_stack() {
     let (status, report) = host(|| {
@@ -116,35 +117,35 @@ fn a_thread_that_blocks_signals_and_holds_stderr_is_reported_without_its_stack()
         forever();
     })
     .finish();
-    assert_eq!(status.signal(), Some(libc::SIGINT));
+    assert!(was_interrupted(status), "{status}");
     assert_has(report, "gave no stack");
 }
 
 #[test]
 fn a_blocked_stderr_does_not_hold_the_interrupt_up() {
     let (status, _) = host(|| {
-        let (_unread, pipe) = std::io::pipe().unwrap();
-        // SAFETY: both calls take integers, and stderr stays open.
-        let room = unsafe {
-            libc::dup2(pipe.as_raw_fd(), 2);
-            libc::fcntl(2, libc::F_GETPIPE_SZ)
-        };
-        eprint!("{}", "x".repeat(room as usize));
+        let (mut unread, pipe) = std::io::pipe().unwrap();
+        redirect(std::io::stderr(), &pipe);
+        // The guard's report comes behind this, which fills any pipe.
+        std::thread::spawn(|| eprint!("{}", "x".repeat(4 << 20)));
+        std::io::Read::read_exact(&mut unread, &mut [0]).unwrap();
         let _guard = TimeoutGuard::new(ms(1));
         forever();
     })
     .finish();
-    assert_eq!(status.signal(), Some(libc::SIGINT));
+    assert!(was_interrupted(status), "{status}");
 }
 
+#[cfg(unix)]
 #[test]
 fn a_guard_ends_a_worker_and_its_caller_hears_how() {
+    use procworker::{Func, Output};
     let overrun = |code| RiskyProxy::new().output(Output::Discard).spawn()?.run(Func::new(code));
     let interrupted = overrun(|()| {
         let _guard = TimeoutGuard::new(ms(1));
         forever()
     });
-    assert_eq!(interrupted.unwrap_err().signal(), Some(libc::SIGINT));
+    assert_eq!(Death::of(&interrupted.unwrap_err()), Some(Death::Interrupt));
     let stubborn = overrun(|()| {
         block_all_signals();
         let _guard = TimeoutGuard::with_grace(ms(1), Duration::ZERO);
@@ -153,6 +154,7 @@ fn a_guard_ends_a_worker_and_its_caller_hears_how() {
     assert_eq!(stubborn.unwrap_err().exit_code(), Some(1));
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_fork_has_guards_of_its_own() {
     let (status, report) = host(|| {
@@ -169,6 +171,7 @@ fn a_fork_has_guards_of_its_own() {
     assert_eq!((status.code(), report.matches("overran its").count()), (Some(0), 1), "{report}");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn all_guards_share_one_thread() {
     isolated(|()| {
@@ -179,11 +182,13 @@ fn all_guards_share_one_thread() {
 }
 
 /// From now on this thread may only read the clock, where that takes a system call, and exit.
+#[cfg(target_os = "linux")]
 fn forbid_system_calls() {
     let allowed = [libc::SYS_clock_gettime, libc::SYS_exit_group];
     filter_system_calls(&allowed, libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_KILL_PROCESS);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn arming_and_dropping_make_no_system_call() {
     host(|| {

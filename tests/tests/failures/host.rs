@@ -1,8 +1,6 @@
 //! Runs part of a test as a program of its own, whose end and whose stderr the test can look at.
 
-use crate::risky::set_action;
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 
 /// A program that leads its own process group, as a shell's job does.
@@ -17,13 +15,16 @@ const MARKER: &str = "FAILURES_TEST_HOST";
 pub fn host<F: FnOnce()>(body: F) -> Host {
     if std::env::var_os(MARKER).is_some() {
         // A shell's background job inherits it ignored.
-        set_action(libc::SIGINT, libc::SIG_DFL);
+        #[cfg(unix)]
+        crate::signals::set_action(libc::SIGINT, libc::SIG_DFL);
         body();
         std::process::exit(0);
     }
     let test = std::any::type_name::<F>().split_once("::").unwrap().1.replace("::{{closure}}", "");
-    let mut command = Command::new("/proc/self/exe");
-    command.args([&test, "--exact", "--nocapture"]).env(MARKER, "1").process_group(0);
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([&test, "--exact", "--nocapture"]).env(MARKER, "1");
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(&mut command, 0);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
     Host { stdout: BufReader::new(child.stdout.take().unwrap()), child }
@@ -54,6 +55,7 @@ impl Host {
     }
 
     /// Signals the whole group, as a terminal does.
+    #[cfg(unix)]
     pub fn signal_group(&self, signal: i32) {
         // SAFETY: the call takes two integers, and the group is this test's own.
         assert_eq!(unsafe { libc::killpg(self.pid().cast_signed(), signal) }, 0);

@@ -1,37 +1,19 @@
 //! Hosts in C and in Python that load procworker as part of a shared library.
 
-use crate::fixtures::{BUILT, run};
-use crate::risky::{Scratch, assert_has};
-use std::path::Path;
+use crate::fixtures::{c_host, install_plugin, run};
+use crate::risky::assert_has;
 use std::process::Command;
 
 const EVERY_KIND: &str = "42 42 42 42 [4, 2], initialized: 1\n";
 
-/// A directory with the library in it, as `plugin.so`.
-fn install(name: &str) -> Scratch {
-    let scratch = Scratch::new(name);
-    std::fs::hard_link(BUILT.join("libfixture_plugin.so"), scratch.0.join("plugin.so")).unwrap();
-    scratch
-}
-
-/// The host in C, which loads the library by a relative path.
-fn c_host(scratch: &Scratch) -> Command {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/plugin/host.c");
-    let program = scratch.0.join("host");
-    run(Command::new("cc").arg(source).arg("-o").arg(&program).arg("-ldl"));
-    let mut host = Command::new(program);
-    host.current_dir(&scratch.0).arg("./plugin.so");
-    host
-}
-
 #[test]
 fn a_c_host_runs_workers_tasks_functions_and_environments() {
-    assert_eq!(run(c_host(&install("c-host")).arg("every-kind")), EVERY_KIND);
+    assert_eq!(run(c_host(&install_plugin("c-host")).arg("every-kind")), EVERY_KIND);
 }
 
 #[test]
 fn a_python_host_runs_them_too() {
-    let scratch = install("python-host");
+    let scratch = install_plugin("python-host");
     let script = "import ctypes; ctypes.CDLL('./plugin.so').run_scenario(b'every-kind')";
     let printed = run(Command::new("python3").args(["-c", script]).current_dir(&scratch.0));
     assert_eq!(printed, EVERY_KIND);
@@ -39,22 +21,25 @@ fn a_python_host_runs_them_too() {
 
 #[test]
 fn they_run_after_the_host_changed_directory() {
-    assert_eq!(run(c_host(&install("moved")).args(["chdir", "every-kind"])), EVERY_KIND);
+    assert_eq!(run(c_host(&install_plugin("moved")).args(["chdir", "every-kind"])), EVERY_KIND);
 }
 
 #[test]
 fn they_run_the_loaded_build_after_its_file_was_replaced() {
-    assert_eq!(run(c_host(&install("upgraded")).args(["replace", "every-kind"])), EVERY_KIND);
+    assert_eq!(
+        run(c_host(&install_plugin("upgraded")).args(["replace", "every-kind"])),
+        EVERY_KIND
+    );
 }
 
 #[test]
 fn they_run_from_a_path_that_the_loader_would_split() {
-    assert_eq!(run(c_host(&install("My Plug-ins: new")).arg("every-kind")), EVERY_KIND);
+    assert_eq!(run(c_host(&install_plugin("My Plug-ins: new")).arg("every-kind")), EVERY_KIND);
 }
 
 #[test]
 fn they_run_from_a_library_that_was_loaded_through_a_descriptor() {
-    let scratch = install("descriptor");
+    let scratch = install_plugin("descriptor");
     let script = "import ctypes, os; fd = os.open('plugin.so', os.O_RDONLY); \
                   ctypes.CDLL(f'/proc/self/fd/{fd}').run_scenario(b'every-kind')";
     let printed = run(Command::new("python3").args(["-c", script]).current_dir(&scratch.0));
@@ -63,7 +48,7 @@ fn they_run_from_a_library_that_was_loaded_through_a_descriptor() {
 
 #[test]
 fn a_host_that_closed_its_descriptors_needs_the_file() {
-    let scratch = install("closed");
+    let scratch = install_plugin("closed");
     assert_eq!(run(c_host(&scratch).args(["close-descriptors", "every-kind"])), EVERY_KIND);
     let report = run(c_host(&scratch).args(["close-descriptors", "replace", "every-kind"]));
     assert_has(
@@ -74,14 +59,14 @@ fn a_host_that_closed_its_descriptors_needs_the_file() {
 
 #[test]
 fn a_crash_has_names_while_the_file_is_there_and_addresses_after() {
-    let scratch = install("stacks");
+    let scratch = install_plugin("stacks");
     assert_has(run(c_host(&scratch).arg("crash")), "crash_in_the_plugin\n");
     assert_has(run(c_host(&scratch).args(["replace", "crash"])), "0: ./plugin.so+0x");
 }
 
 #[test]
 fn a_worker_has_the_hosts_preloads_and_not_the_library() {
-    let scratch = install("preloads");
+    let scratch = install_plugin("preloads");
     assert_eq!(run(c_host(&scratch).env_remove("LD_PRELOAD").arg("preloads")), "None\n");
     let printed = run(c_host(&scratch).env("LD_PRELOAD", "libm.so.6").arg("preloads"));
     assert_eq!(printed, "Some(\"libm.so.6\")\n");
@@ -89,7 +74,7 @@ fn a_worker_has_the_hosts_preloads_and_not_the_library() {
 
 #[test]
 fn the_library_can_be_unloaded_only_while_it_has_no_threads() {
-    let scratch = install("unloaded");
+    let scratch = install_plugin("unloaded");
     assert_eq!(run(c_host(&scratch).arg("unload")), "loaded: 0, next descriptor: first\n");
     assert_has(run(c_host(&scratch).args(["preloads", "unload"])), "loaded: 1");
 }

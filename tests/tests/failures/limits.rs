@@ -79,6 +79,7 @@ fn a_reply_that_came_in_time_may_be_read_late() {
     assert_eq!((call.recv().unwrap(), worker.step().unwrap()), (1, 2));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_worker_that_can_give_no_stack_is_killed_all_the_same() {
     extern "C" fn swallow(_: i32) {}

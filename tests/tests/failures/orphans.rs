@@ -1,15 +1,15 @@
 //! No worker outlives its host, and none ends before it.
 
-use crate::host::{await_finish, host, tell};
+use crate::host::{Host, await_finish, host, tell};
 use crate::risky::*;
-use procworker::{Func, Restart};
-use procworker_tests::{ended, eventually, forever, isolated, ms, signal};
-use std::os::unix::process::ExitStatusExt;
+use procworker::Func;
+use procworker_tests::*;
 
 /// Has workers in each state, with processes of theirs, and drops none of them.
 fn exit_amid_workers_of_every_kind(wait: fn()) {
     let [idle, deaf, frozen, nesting] = [(); 4].map(|()| risky());
     let mut pids = Vec::from([&idle, &deaf, &frozen, &nesting].map(RiskyProxy::pid));
+    #[cfg(unix)]
     deaf.run(Func::new(|()| block_all_signals())).unwrap();
     pids.extend([&idle, &deaf].map(|worker| worker.start_helper().unwrap()));
     let _call = deaf.stuck();
@@ -28,13 +28,19 @@ fn exit_amid_workers_of_every_kind(wait: fn()) {
 
 #[test]
 fn workers_and_their_processes_go_quietly_however_the_host_ends() {
-    for ending in [Some(libc::SIGKILL), Some(libc::SIGINT), None] {
+    let endings: &[fn(&Host)] = &[
+        |_| {},
+        |host| kill(host.pid()),
+        #[cfg(unix)]
+        |host| host.signal_group(libc::SIGINT),
+    ];
+    for (index, end) in endings.iter().enumerate() {
         let mut host = host(|| exit_amid_workers_of_every_kind(await_finish));
         let pids = [host.hear(), host.hear()].concat();
         assert!(!pids.iter().copied().any(ended));
-        ending.inspect(|&signal| host.signal_group(signal));
+        end(&host);
         let (status, stderr) = host.finish();
-        assert_eq!((status.signal(), &*stderr), (ending, ""));
+        assert_eq!((status.success(), &*stderr), (index == 0, ""));
         eventually("all have ended", || pids.iter().copied().all(ended));
     }
 }
@@ -53,12 +59,13 @@ fn a_host_killed_in_the_middle_of_spawning_leaves_nothing() {
             spawn();
         });
         host.hear();
-        signal(host.pid(), libc::SIGKILL);
+        kill(host.pid());
         // Every worker holds the host's stderr, so this returns only when none is left.
         assert_eq!(host.finish().1, "");
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn a_fork_of_the_host_does_not_keep_its_workers_alive() {
     let mut host = host(|| {
@@ -67,12 +74,13 @@ fn a_fork_of_the_host_does_not_keep_its_workers_alive() {
         await_finish();
     });
     let [worker, fork] = host.hear()[..] else { panic!("two pids") };
-    signal(host.pid(), libc::SIGKILL);
+    kill(host.pid());
     eventually("the worker ends", || ended(worker));
     assert!(!ended(fork));
-    signal(fork, libc::SIGKILL);
+    kill(fork);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_fork_of_the_host_has_workers_of_its_own_and_leaves_the_hosts_alone() {
     isolated(|()| {
@@ -88,6 +96,7 @@ fn a_fork_of_the_host_has_workers_of_its_own_and_leaves_the_hosts_alone() {
     });
 }
 
+#[cfg(unix)]
 #[test]
 fn a_host_that_handles_ctrl_c_keeps_its_workers() {
     extern "C" fn note(_: i32) {}
@@ -106,11 +115,12 @@ fn a_host_that_handles_ctrl_c_keeps_its_workers() {
     host.succeeds_quietly();
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_worker_outlives_the_thread_that_spawned_it() {
     let spawn = || {
         let thread = std::fs::canonicalize("/proc/thread-self").unwrap();
-        (RiskyProxy::new().restart(Restart::on_crash()).spawn().unwrap(), thread)
+        (RiskyProxy::new().restart(procworker::Restart::on_crash()).spawn().unwrap(), thread)
     };
     let (worker, thread) = std::thread::spawn(spawn).join().unwrap();
     eventually("the thread is gone", || !thread.exists());

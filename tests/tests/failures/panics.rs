@@ -3,7 +3,7 @@
 use crate::host::host;
 use crate::risky::*;
 use procworker::{Error, ErrorKind, Func, Output};
-use procworker_tests::in_both_modes;
+use procworker_tests::*;
 
 #[test]
 fn a_panic_fails_its_call_and_no_other() {
@@ -16,8 +16,9 @@ fn a_panic_fails_its_call_and_no_other() {
         assert_eq!((error.worker(), error.method()), (Some("Risky"), Some("panic")));
         assert_eq!((error.may_have_run(), error.state_lost()), (true, false));
         assert_eq!((error.signal(), error.exit_code()), (None, None));
+        let text = error.to_string().replace('\\', "/");
         assert_has(
-            &error,
+            text,
             "Risky panicked in `panic`: out of bounds (at tests/tests/failures/risky.rs:",
         );
         worker.handle().watch().unwrap();
@@ -108,7 +109,7 @@ fn a_panic_that_was_caught_is_not_blamed_for_a_later_abort() {
     let worker = risky();
     worker.panic().unwrap_err();
     let error = worker.run(Func::new(|()| std::process::abort())).unwrap_err();
-    assert_eq!(error.to_string(), "Risky died in `run`: SIGABRT (aborted)");
+    assert_eq!(error.to_string(), format!("Risky died in `run`: {ABORT}"));
 }
 
 #[test]

@@ -19,8 +19,10 @@ struct Holdings {
 fn holdings() -> Holdings {
     let maps = || std::fs::read_to_string("/proc/self/maps").unwrap();
     // An isolated test is itself a worker, with one such mapping.
-    let has_no_worker = || maps().matches("memfd:procworker").count() == 1;
-    eventually("all is at rest", || has_no_worker() && count("task") <= 2);
+    let has_no_worker = || maps().matches(" rw-s ").count() == 1;
+    eventually("all is at rest", || {
+        has_no_worker() && count("task") <= 2 + usize::from(cfg!(procworker_posix))
+    });
     // SAFETY: zeroes are a valid `siginfo_t`, and `WNOWAIT` reaps nothing.
     let waitable = unsafe {
         let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
@@ -35,12 +37,12 @@ fn holdings() -> Holdings {
     }
 }
 
-/// Sets a soft limit, and gives the one before.
 #[cfg(target_env = "gnu")]
 type Resource = libc::__rlimit_resource_t;
 #[cfg(target_env = "musl")]
 type Resource = libc::c_int;
 
+/// Sets a soft limit, and gives the one before.
 fn set_limit(resource: Resource, soft: libc::rlim_t) -> libc::rlim_t {
     let mut old = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: both calls get a live `rlimit`.
@@ -159,7 +161,7 @@ fn possessions(pid: u32) -> Vec<String> {
     let targets = links.map(|path| path.read_link().unwrap().display().to_string());
     let mut kinds: Vec<_> = targets.map(|it| it.replace(char::is_numeric, "")).collect();
     let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-    kinds.extend(maps.matches("memfd:").map(String::from));
+    kinds.extend(maps.matches(" rw-s ").map(String::from));
     kinds.sort();
     kinds
 }
@@ -186,5 +188,8 @@ fn a_program_that_a_worker_runs_gets_nothing_of_the_workers() {
     let variables = std::fs::read(format!("/proc/{helper}/environ")).unwrap();
     assert!(!String::from_utf8_lossy(&variables).contains("PROCWORKER_ENTRY"));
     // Whatever the test runner has left open reaches both.
-    assert_eq!(possessions(helper).len() + 4, possessions(worker.pid()).len());
+    assert_eq!(
+        possessions(helper).len() + if cfg!(procworker_posix) { 3 } else { 4 },
+        possessions(worker.pid()).len()
+    );
 }

@@ -2,7 +2,7 @@
 
 use crate::risky::*;
 use procworker::{ErrorKind, Fd, Func, OnCrash, Restart, Supervisor};
-use procworker_tests::{PATIENCE, eventually, in_both_modes, ms, signal};
+use procworker_tests::*;
 use std::time::{Duration, Instant};
 
 fn up_to(count: u32) -> Restart {
@@ -74,7 +74,7 @@ fn a_crash_that_nobody_heard_of_fails_the_next_call_only() {
 fn a_crash_that_watch_has_told_of_fails_no_call() {
     let worker = RiskyProxy::new().restart(up_to(1)).spawn().unwrap();
     worker.step().unwrap();
-    signal(worker.pid(), libc::SIGKILL);
+    kill(worker.pid());
     eventually("watch tells of it", || worker.handle().watch().is_err());
     worker.handle().watch().unwrap();
     assert_eq!(worker.step().unwrap(), 1);

@@ -2,7 +2,7 @@
 
 use crate::risky::*;
 use procworker::{ErrorKind, Func, Restart};
-use procworker_tests::{PATIENCE, ended, eventually, in_both_modes, ms, reaped};
+use procworker_tests::*;
 use std::time::Instant;
 
 #[test]
@@ -69,6 +69,7 @@ fn a_shutdown_that_had_to_be_forced_says_so_once() {
     });
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn sigterm_comes_a_second_before_sigkill() {
     let worker = risky();
@@ -114,7 +115,10 @@ fn a_failure_in_drop_is_the_outcome_of_the_shutdown() {
     });
     let worker = risky();
     worker.on_drop(Func::new(|_| writes_through_a_bad_pointer())).unwrap();
-    assert_has(worker.handle().shutdown(PATIENCE).unwrap_err(), "died in `drop`: SIGSEGV");
+    assert_has(
+        worker.handle().shutdown(PATIENCE).unwrap_err(),
+        &format!("died in `drop`: {SEGFAULT}"),
+    );
 }
 
 #[test]

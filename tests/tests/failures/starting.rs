@@ -2,11 +2,13 @@
 
 use crate::risky::*;
 use procworker::{ErrorKind, Func, Output, Restart};
-use procworker_tests::{in_both_modes, isolated, ms};
+use procworker_tests::*;
 
 /// Ends or hangs a worker ahead of procworker's own entry, as a library that fails to load does.
+#[cfg(not(target_vendor = "apple"))]
 #[used]
-#[unsafe(link_section = ".init_array.00200")]
+#[cfg_attr(unix, unsafe(link_section = ".init_array.00200"))]
+#[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
 static EXIT_EARLY: extern "C" fn() = {
     extern "C" fn exit_early() {
         if let Ok(code) = std::env::var("FAILURES_TEST_EXIT_EARLY") {
@@ -16,6 +18,7 @@ static EXIT_EARLY: extern "C" fn() = {
     exit_early
 };
 
+#[cfg(not(target_vendor = "apple"))]
 #[test]
 fn a_child_that_exits_before_the_handshake_gives_its_code() {
     for code in [0, 7].repeat(20) {
@@ -51,7 +54,7 @@ fn a_constructor_that_panics_crashes_or_hangs_says_so() {
         assert_has(error, "`start_timeout` of 50ms");
     });
     let error = start(|()| writes_through_a_bad_pointer()).spawn().unwrap_err();
-    assert_eq!((error.signal(), error.method()), (Some(libc::SIGSEGV), Some("after")));
+    assert_eq!((Death::of(&error), error.method()), (Some(Death::Segfault), Some("after")));
     assert_has(stack(&error), "writes_through_a_bad_pointer");
 }
 
@@ -72,13 +75,14 @@ fn a_start_does_not_block_and_dropping_it_ends_the_worker() {
 
 #[test]
 fn a_bad_current_dir_is_named() {
-    for dir in ["/no/such/directory", "/dev/null"] {
+    for dir in ["/no/such/directory", std::env::current_exe().unwrap().to_str().unwrap()] {
         let error = RiskyProxy::new().current_dir(dir).spawn().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Spawn);
         assert_has(error, &format!("Risky could not start: its `current_dir` {dir} cannot"));
     }
 }
 
+#[cfg(all(target_os = "linux", not(procworker_posix)))]
 #[test]
 fn a_memory_limit_too_small_to_start_under_is_named() {
     let hungry = RiskyProxy::after(Func::new(|()| drop(std::hint::black_box(vec![1u8; 1 << 20]))));
@@ -112,6 +116,7 @@ fn a_thread_refuses_the_options_of_a_process_and_has_no_pid() {
     assert_eq!(thread().spawn().unwrap().handle().pid(), None);
 }
 
+#[cfg(all(target_os = "linux", not(procworker_posix)))]
 #[test]
 fn the_name_shows_in_errors_and_in_ps() {
     let worker = RiskyProxy::new().name("left-arm-controller").spawn().unwrap();
@@ -130,6 +135,7 @@ fn limits_still_work_after_the_very_first_spawn_has_failed_before_its_launch() {
     });
 }
 
+#[cfg(not(target_vendor = "apple"))]
 #[test]
 fn a_task_starts_without_waiting_for_its_process_to_read_its_arguments() {
     let task = procworker::Task::new(vec![0u8; 70 << 20], drop);

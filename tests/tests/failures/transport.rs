@@ -1,10 +1,9 @@
 //! A message cut short, and memory or descriptors that the worker has damaged.
 
 use crate::risky::*;
-use procworker::{ErrorKind, Func, Restart, worker};
-use procworker_tests::{eventually, forever, ms, signal};
+use procworker::{ErrorKind, Restart, worker};
+use procworker_tests::*;
 use serde::{Deserialize, Serialize, Serializer};
-use std::os::unix::process::CommandExt;
 
 const LARGE: usize = 8 << 20;
 
@@ -14,7 +13,7 @@ pub struct Fatal;
 
 impl Serialize for Fatal {
     fn serialize<S: Serializer>(&self, _: S) -> Result<S::Ok, S::Error> {
-        signal(std::process::id(), libc::SIGKILL);
+        kill(std::process::id());
         forever()
     }
 }
@@ -43,7 +42,7 @@ fn half_a_reply_is_no_value_and_no_part_of_the_next() {
     let camera = CameraProxy::new().restart(Restart::on_crash()).spawn().unwrap();
     let (before, torn) = (camera.send().whole(), camera.send().torn());
     let error = torn.recv().unwrap_err();
-    assert_eq!((error.signal(), error.may_have_run()), (Some(libc::SIGKILL), true));
+    assert_eq!((Death::of(&error), error.may_have_run()), (Some(Death::Kill), true));
     assert!(before.recv().unwrap() == vec![1; LARGE] && camera.whole().unwrap() == vec![1; LARGE]);
 }
 
@@ -52,9 +51,9 @@ fn half_a_request_never_runs() {
     let worker = risky();
     worker.freeze();
     let call = worker.send().echo(vec![0; LARGE]);
-    signal(worker.pid(), libc::SIGKILL);
+    kill(worker.pid());
     let error = call.recv().unwrap_err();
-    assert_eq!((error.signal(), error.may_have_run()), (Some(libc::SIGKILL), false));
+    assert_eq!((Death::of(&error), error.may_have_run()), (Some(Death::Kill), false));
 }
 
 #[test]
@@ -74,14 +73,15 @@ fn a_message_goes_on_when_its_worker_thaws() {
     worker.freeze();
     let call = worker.send().echo(bytes.clone());
     assert!(!call.wait(ms(20)));
-    signal(worker.pid(), libc::SIGCONT);
+    thaw(worker.pid());
     assert!(call.recv().unwrap() == bytes);
 }
 
 /// In a worker: overwrites the words of the shared memory for which `noise` gives a value.
+#[cfg(target_os = "linux")]
 fn scribble(mut noise: impl FnMut() -> Option<u32>) {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-    let line = maps.lines().find(|line| line.contains("/memfd:procworker ")).unwrap();
+    let line = maps.lines().find(|line| line.contains(" rw-s ")).unwrap();
     let mut bounds = line.split(['-', ' ']).map(|hex| usize::from_str_radix(hex, 16).unwrap());
     for address in (bounds.next().unwrap()..bounds.next().unwrap()).step_by(4) {
         if let Some(word) = noise() {
@@ -91,6 +91,7 @@ fn scribble(mut noise: impl FnMut() -> Option<u32>) {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn noise_all_over_the_shared_memory_is_a_protocol_error() {
     let cases = [Some(0), Some(u32::MAX), None].map(|word| [(word, false), (word, true)]);
@@ -98,7 +99,7 @@ fn noise_all_over_the_shared_memory_is_a_protocol_error() {
         for &case in cases.as_flattened() {
             scope.spawn(move || {
                 let worker = RiskyProxy::new().restart(Restart::on_crash()).spawn().unwrap();
-                let damage = Func::with(case, |&(word, then_hang), ()| {
+                let damage = procworker::Func::with(case, |&(word, then_hang), ()| {
                     let mut random = fastrand::Rng::with_seed(1);
                     scribble(|| word.or(Some(random.u32(..))));
                     if then_hang {
@@ -120,13 +121,14 @@ fn noise_all_over_the_shared_memory_is_a_protocol_error() {
     });
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn stray_writes_during_traffic_never_crash_or_hang_the_caller() {
     std::thread::scope(|scope| {
         for seed in 0..16 {
             scope.spawn(move || {
                 let worker = risky();
-                let vandal = Func::with(seed, |&seed, ()| {
+                let vandal = procworker::Func::with(seed, |&seed, ()| {
                     let mut random = fastrand::Rng::with_seed(seed);
                     let odds = 4 << (seed % 8);
                     let mut noise = move || {
@@ -147,11 +149,13 @@ fn stray_writes_during_traffic_never_crash_or_hang_the_caller() {
     });
 }
 
+#[cfg(all(target_os = "linux", not(procworker_posix)))]
 #[test]
 fn a_worker_that_closes_its_descriptors_is_ended_even_if_idle() {
     let worker = risky();
     // SAFETY: this is the mistake under test, in a process that is there to make it.
-    let close_all = Func::new(|()| (3..100).for_each(|fd| _ = unsafe { libc::close(fd) }));
+    let close = |()| (3..100).for_each(|fd| _ = unsafe { libc::close(fd) });
+    let close_all = procworker::Func::new(close);
     worker.send().run(close_all).detach();
     // It has cut the line by which it would go when its host does.
     eventually("it is ended", || !worker.handle().is_alive());
@@ -160,8 +164,12 @@ fn a_worker_that_closes_its_descriptors_is_ended_even_if_idle() {
     assert_has(error, "closed the descriptors");
 }
 
+#[cfg(unix)]
 #[test]
 fn a_worker_that_runs_another_program_is_ended() {
-    let exec = Func::new(|()| panic!("{}", std::process::Command::new("sleep").arg("600").exec()));
+    use std::os::unix::process::CommandExt;
+    let exec = procworker::Func::new(|()| {
+        panic!("{}", std::process::Command::new("sleep").arg("600").exec())
+    });
     assert_has(risky().run(exec).unwrap_err(), "ran another program");
 }

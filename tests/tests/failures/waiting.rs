@@ -2,8 +2,7 @@
 
 use crate::risky::*;
 use procworker::{ErrorKind, Func};
-use procworker_tests::{eventually, in_both_modes, isolated, ms, signal};
-use std::path::PathBuf;
+use procworker_tests::*;
 use std::time::Duration;
 
 #[test]
@@ -55,10 +54,10 @@ fn watch_does_not_wait_for_a_busy_worker() {
 fn a_death_while_idle_shows_in_watch_and_blames_no_method() {
     let worker = risky();
     worker.step().unwrap();
-    signal(worker.pid(), libc::SIGKILL);
+    kill(worker.pid());
     eventually("watch tells of it", || worker.handle().watch().is_err());
     let error = worker.handle().watch().unwrap_err();
-    assert_eq!((error.signal(), error.method()), (Some(libc::SIGKILL), None));
+    assert_eq!((Death::of(&error), error.method()), (Some(Death::Kill), None));
     assert_eq!((error.may_have_run(), error.state_lost()), (false, true));
 }
 
@@ -75,10 +74,15 @@ fn a_stack_trace_leaves_the_worker_running() {
 
 #[test]
 fn a_stack_trace_that_cannot_be_had_says_why() {
-    let (frozen, deaf) = (risky(), risky());
-    frozen.freeze();
-    deaf.run(Func::new(|()| block_all_signals())).unwrap();
-    for worker in [frozen, deaf] {
+    let workers = [
+        risky(),
+        #[cfg(unix)]
+        risky(),
+    ];
+    workers[0].freeze();
+    #[cfg(unix)]
+    workers[1].run(Func::new(|()| block_all_signals())).unwrap();
+    for worker in workers {
         let error = worker.handle().stack_trace().unwrap_err();
         assert_eq!((error.kind(), error.state_lost()), (ErrorKind::Timeout, false));
         assert_has(error, "frozen");
@@ -88,6 +92,7 @@ fn a_stack_trace_that_cannot_be_had_says_why() {
     assert_eq!(thread.handle().stack_trace().unwrap_err().kind(), ErrorKind::Config);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn idle_workers_and_waiting_callers_sleep() {
     isolated(|()| {
@@ -98,7 +103,7 @@ fn idle_workers_and_waiting_callers_sleep() {
         let own = std::fs::read_dir("/proc/self/task").unwrap().map(|it| it.unwrap().path());
         let mut threads: Vec<_> =
             own.filter(|it| !it.ends_with(std::process::id().to_string())).collect();
-        threads.push(PathBuf::from(idle.pid().to_string()));
+        threads.push(std::path::PathBuf::from(idle.pid().to_string()));
         let wakes = |thread| status_field(thread, "voluntary_ctxt_switches");
         eventually("no thread has run for a while", || {
             let before: Vec<_> = threads.iter().map(wakes).collect();

@@ -211,14 +211,3 @@ impl Drop for Scratch {
         _ = fs::remove_dir_all(&self.0);
     }
 }
-
-/// Stops every thread of the process, and returns once they have stopped.
-pub fn freeze(pid: u32) {
-    procworker_tests::signal(pid, libc::SIGSTOP);
-    procworker_tests::eventually("it is frozen", || {
-        let mut threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-        threads.all(|it| {
-            fs::read_to_string(it.path().join("stat")).is_ok_and(|it| it.contains(") T "))
-        })
-    });
-}

@@ -14,7 +14,7 @@ pub(super) use descriptors::{between_spawns, between_spawns as spawning};
 pub(crate) use memory::prefer_huge_pages;
 pub(super) use memory::{LARGEST_MEMORY, MEMORY_GROWS, create_memory, hide_from_forks};
 pub(super) use procfs::request_stack;
-pub(crate) use procfs::{is_exiting, start_time};
+pub(crate) use procfs::{is_exiting, pid_namespace, start_time};
 pub(crate) use reactor::Reactor;
 pub(super) use relaunch::{is_privileged, library_has_moved, library_identity, relaunch};
 pub(super) use relaunch::{remember_program, undo_preload};
@@ -22,6 +22,10 @@ pub(crate) use tether::Doorbell;
 pub(super) use tether::{Tether, apply};
 
 use nix::libc::{self, c_int, siginfo_t};
+use std::time::Duration;
+
+/// How long after others have seen a process's sockets close [`is_exiting`] may still be false.
+pub(crate) const EXIT_LAG: Duration = Duration::ZERO;
 
 /// The directory that has an entry for each descriptor of this process.
 #[cfg(feature = "net")]

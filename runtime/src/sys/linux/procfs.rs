@@ -7,6 +7,7 @@ use nix::libc;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 /// Asks the main thread for its stack. False if it is frozen, or cannot get the signal.
 pub(in crate::sys) fn request_stack(worker: Pid) -> bool {
@@ -44,6 +45,11 @@ pub(crate) fn start_time(pid: u32) -> Option<u64> {
         Some(Stat { is_zombie: true, threads: ..=1, .. }) => None,
         stat => Some(stat.map_or(0, |stat| stat.start_time)),
     }
+}
+
+/// A number for the namespace that this process's id is from; zero if that cannot be learned.
+pub(crate) fn pid_namespace() -> u64 {
+    fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino())
 }
 
 /// Some fields of the main thread's `stat`.

@@ -43,7 +43,9 @@ use posix as flavor;
 pub(crate) use control::{Control, is_congestion};
 pub(crate) use entry::{Entry, Takeover, entry_point};
 pub(super) use flavor::library_has_moved;
-pub(crate) use flavor::{Doorbell, Reactor, is_exiting, prefer_huge_pages, start_time};
+pub(crate) use flavor::{
+    Doorbell, EXIT_LAG, Reactor, is_exiting, pid_namespace, prefer_huge_pages, start_time,
+};
 pub(crate) use fork::Generation;
 pub(crate) use handlers::send_report;
 pub(crate) use memory::{Mapping, SharedMemory};

@@ -27,7 +27,7 @@ pub(crate) use handlers::{Doorbell, send_report};
 pub(crate) use memory::{Mapping, SharedMemory, prefer_huge_pages};
 pub(crate) use output::OutputPipe;
 pub(crate) use port::Port;
-pub(crate) use process::{Process, is_exiting, start_time};
+pub(crate) use process::{Process, is_exiting, pid_namespace, start_time};
 pub(crate) use reactor::Reactor;
 pub(crate) use status::Status;
 pub(crate) use stream::Stream;
@@ -36,6 +36,7 @@ pub(crate) use transfer::Transferable;
 use std::ffi::c_int;
 use std::io;
 use std::sync::LazyLock;
+use std::time::Duration;
 use windows_sys::Win32::Foundation::{
     ERROR_COMMITMENT_LIMIT, ERROR_NO_SYSTEM_RESOURCES, ERROR_NOT_ENOUGH_MEMORY, ERROR_OUTOFMEMORY,
 };
@@ -49,6 +50,9 @@ pub(crate) const OUT_OF_RESOURCES: &str = "no handles are left; close some or ru
 
 /// What to tell the user of a worker that has hung up and lived on.
 pub(crate) const HUNG_UP: &str = "the worker closed the handles that connect it";
+
+/// How long after others have seen a process's sockets close [`is_exiting`] may still be false.
+pub(crate) const EXIT_LAG: Duration = Duration::ZERO;
 
 /// Names the process that made a value. Windows has no fork, so that is always this one.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -183,6 +183,11 @@ fn open(pid: u32) -> io::Result<Resource> {
     unsafe { own(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_SYNCHRONIZE, 0, pid)) }
 }
 
+/// Every process has its id from the same set.
+pub(crate) fn pid_namespace() -> u64 {
+    0
+}
+
 /// Whether a child is known to be on its way out.
 pub(crate) fn is_exiting(pid: u32) -> bool {
     open(pid).ok().is_none_or(|process| exit_code(&process).is_some())

@@ -24,6 +24,10 @@ use nix::libc::{self, c_int, siginfo_t};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+/// How long after others have seen a process's sockets close [`is_exiting`] may still be false.
+pub(crate) const EXIT_LAG: Duration = Duration::from_millis(100);
 
 /// The directory that has an entry for each descriptor of this process.
 #[cfg(feature = "net")]
@@ -61,6 +65,11 @@ pub(super) fn spare_signals() -> impl Iterator<Item = c_int> {
 pub(crate) fn start_time(pid: u32) -> Option<u64> {
     let pid = Pid::from_raw(pid.try_into().ok().filter(|pid| *pid > 0)?);
     (kill(pid, None) != Err(Errno::ESRCH)).then_some(0)
+}
+
+/// Every process has its id from the same set.
+pub(crate) fn pid_namespace() -> u64 {
+    0
 }
 
 /// Whether a child is known to be on its way out, which here means that it has ended.
