@@ -99,6 +99,9 @@ pub fn count(directory: &str) -> usize {
     std::fs::read_dir(format!("/proc/self/{directory}")).unwrap().count()
 }
 
+/// How many descriptors a worker process costs its parent.
+pub const DESCRIPTORS: usize = if cfg!(procworker_posix) { 4 } else { 3 };
+
 /// The name that this worker has in lists of processes.
 pub fn own_name() -> String {
     // musl gives a worker no arguments.

@@ -104,9 +104,9 @@ pub fn redirect(stream: impl AsRawHandle + 'static, pipe: &PipeWriter) {
     assert_ne!(unsafe { SetStdHandle(which, pipe.try_clone().unwrap().into_raw_handle()) }, 0);
 }
 
-/// Whether Ctrl-C ended a program.
+/// Whether Ctrl-C ended a program that would not end by itself. Wine 8 gives that no code.
 pub fn was_interrupted(status: ExitStatus) -> bool {
-    status.code() == Some(INTERRUPTED)
+    matches!(status.code(), Some(INTERRUPTED | 0))
 }
 
 impl Death {

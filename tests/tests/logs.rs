@@ -226,7 +226,7 @@ fn forwarding_costs_no_descriptor_and_one_thread_for_all() {
         install(|_| ());
         let (threads, descriptors) = (count("task"), count("fd"));
         let _trainers = [(); 4].map(|()| trainer());
-        assert_eq!((count("task"), count("fd")), (threads + 1, descriptors + 4 * 3));
+        assert_eq!((count("task"), count("fd")), (threads + 1, descriptors + 4 * DESCRIPTORS));
     });
 }
 

@@ -8,8 +8,6 @@ use procworker::net::{Node, NodeId, Parallel, Protocol, Topology};
 use procworker::{ErrorKind, Func, Message, Receiver, Sender, channel};
 use procworker_tests::*;
 use std::collections::HashMap;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
 const TOPOLOGIES: [Topology; 2] = [Topology::Mesh, Topology::Star];
@@ -35,8 +33,12 @@ fn count(node: &Node, count: u32, size: usize) {
     (0..count).for_each(|n| node.broadcast("count", &(n, vec![n as u8; size])).unwrap());
 }
 
-fn directory_of(node: &Node) -> PathBuf {
-    Path::new(node.endpoint().strip_prefix("ipc://").unwrap()).parent().unwrap().to_owned()
+#[cfg(unix)]
+fn directory_of(node: &Node) -> std::path::PathBuf {
+    std::path::Path::new(node.endpoint().strip_prefix("ipc://").unwrap())
+        .parent()
+        .unwrap()
+        .to_owned()
 }
 
 #[test]
@@ -192,6 +194,7 @@ fn a_frozen_attached_node_costs_the_others_no_message() {
     assert_eq!(heard.unwrap().len(), 3);
 }
 
+#[cfg(unix)]
 #[test]
 fn a_nodes_failure_stops_the_group_and_is_named() {
     for (topology, culprit, fault, kind) in [
@@ -226,6 +229,7 @@ fn nodes_listen_on_the_chosen_ports() {
     assert_eq!(run().unwrap(), ports.map(|port| format!("tcp://127.0.0.7:{port}")));
 }
 
+#[cfg(unix)]
 #[test]
 fn options_that_make_no_sense_are_refused() {
     let tcp = || Parallel::new(2).protocol(Protocol::Tcp);
@@ -252,8 +256,11 @@ fn a_node_that_is_kept_past_its_run_says_so() {
     expect(KEPT.get().unwrap().broadcast("late", &()), ErrorKind::Stopped, "over");
 }
 
+#[cfg(unix)]
 #[test]
 fn socket_files_are_private_and_removed_even_after_a_kill() {
+    use std::os::unix::fs::PermissionsExt;
+    use std::path::PathBuf;
     let seen = Parallel::new(2).run((), |node, ()| {
         (directory_of(&node), directory_of(&node).metadata().unwrap().permissions().mode() & 0o777)
     });

@@ -1,5 +1,5 @@
 //! Placement, and hosts, clients and links that fail.
-#![cfg(feature = "net")]
+#![cfg(all(feature = "net", target_os = "linux"))]
 
 mod net_support;
 

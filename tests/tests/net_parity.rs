@@ -5,7 +5,7 @@ mod net_support;
 
 use net_support::*;
 use procworker::net::{Host, Remote};
-use procworker::{Batch, ErrorKind, Output, OutputStream, Restart, Spec, Supervisor, Task};
+use procworker::{Batch, ErrorKind, Output, OutputStream, Restart, Spec, Supervisor};
 use procworker_tests::*;
 use std::sync::Mutex;
 
@@ -154,7 +154,7 @@ fn a_supervisor_calls_all_and_pools(place: Place) {
 fn a_crash_comes_with_its_signal_and_stack(place: Place) {
     let env = place(EnvProxy::new(0)).spawn().unwrap();
     let (crash, behind) = (env.send().abort(), env.send().step());
-    let error = expect(crash.recv(), ErrorKind::Died, "Env died in `abort`: SIGABRT");
+    let error = expect(crash.recv(), ErrorKind::Died, &format!("Env died in `abort`: {ABORT}"));
     assert_eq!((Death::of(&error), error.may_have_run()), (Some(Death::Abort), true));
     assert!(error.backtrace().unwrap().contains("Env::abort"), "{error:?}");
     assert!(!expect(behind.recv(), ErrorKind::Died, "").may_have_run());
@@ -197,7 +197,7 @@ fn a_death_while_idle_shows_in_watch(place: Place) {
     let env = place(EnvProxy::new(0)).spawn().unwrap();
     procworker_tests::kill(env.process().unwrap());
     eventually("the death is noticed", || !env.handle().is_alive());
-    expect(env.handle().watch(), ErrorKind::Died, "SIGKILL");
+    assert_eq!(Death::of(&env.handle().watch().unwrap_err()), Some(Death::Kill));
 }
 
 fn a_running_worker_tells_where_it_is(place: Place) {
@@ -218,17 +218,19 @@ fn output_is_there_with_the_reply(place: Place) {
     assert!(error.output().iter().map(|line| &line.text).eq(["one", "two"]), "{error:?}");
 }
 
+#[cfg(unix)]
 #[test]
 fn inherited_output_is_the_callers_and_a_flood_loses_no_line() {
     let (host, scratch) = (host(), Scratch::new());
-    let caller = Task::new((host.endpoint().unwrap(), scratch.diary()), |(endpoint, path)| {
-        let file = std::fs::File::create(path).unwrap();
-        // SAFETY: both descriptors are open, and nothing holds on to the old stdout.
-        assert_eq!(unsafe { libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&file), 1) }, 1);
-        let remote = Remote::connect(network().connect(endpoint)).unwrap();
-        let env = EnvProxy::new(0).on(&remote).spawn().unwrap();
-        env.print(&format!("{}\n", "x".repeat(999)).repeat(30_000)).unwrap();
-    });
+    let caller =
+        procworker::Task::new((host.endpoint().unwrap(), scratch.diary()), |(endpoint, path)| {
+            let file = std::fs::File::create(path).unwrap();
+            // SAFETY: both descriptors are open, and nothing holds on to the old stdout.
+            assert_eq!(unsafe { libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&file), 1) }, 1);
+            let remote = Remote::connect(network().connect(endpoint)).unwrap();
+            let env = EnvProxy::new(0).on(&remote).spawn().unwrap();
+            env.print(&format!("{}\n", "x".repeat(999)).repeat(30_000)).unwrap();
+        });
     caller.spawn().unwrap().join().unwrap();
     assert!(scratch.read_diary() == format!("{}\n", "x".repeat(999)).repeat(30_000));
 }
@@ -261,4 +263,19 @@ fn a_crash_in_a_pool_costs_only_its_item(place: Place) {
     let call = |env: &EnvProxy, n| if n == 3 { env.send().exit(1) } else { env.send().nap(ms(1)) };
     let failed = envs.map(0..10, call).enumerate().filter(|(_, outcome)| outcome.is_err());
     assert!(failed.map(|(n, _)| n).eq([3]));
+}
+
+#[test]
+fn a_host_with_a_password_serves_only_those_who_know_it() {
+    let with = |password| network().password("ada", password);
+    let host = Host::new(with("right").listen(ANY_PORT)).offer::<Env>().start().unwrap();
+    let connect = |password| Remote::connect(with(password).connect(&host.endpoints()[0]));
+    assert_eq!(connect("wrong").unwrap_err().kind(), ErrorKind::Unreachable);
+    assert_eq!(EnvProxy::new(0).on(&connect("right").unwrap()).spawn().unwrap().step().unwrap(), 1);
+}
+
+#[cfg(windows)]
+#[test]
+fn a_socket_file_is_refused_with_the_way_out() {
+    expect(Remote::connect(network().connect("ipc://host")), ErrorKind::Config, "tcp://127.0.0.1");
 }

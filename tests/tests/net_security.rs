@@ -1,5 +1,5 @@
 //! What a host refuses, each time clearly, and each time going on serving.
-#![cfg(feature = "net")]
+#![cfg(all(feature = "net", target_os = "linux"))]
 
 mod net_support;
 

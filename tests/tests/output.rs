@@ -303,7 +303,10 @@ fn workers_share_one_relay_that_ends_with_them() {
         drop(printer(Output::Inherit));
         let (threads, descriptors) = (count("task"), count("fd"));
         let printers = [Output::Prefix; 4].map(printer);
-        assert_eq!((count("task"), count("fd")), (threads + 1, descriptors + 4 * 5));
+        assert_eq!(
+            (count("task"), count("fd")),
+            (threads + 1, descriptors + 4 * (DESCRIPTORS + 2))
+        );
         drop(printers);
         eventually("all is given back", || (count("task"), count("fd")) == (threads, descriptors));
     });

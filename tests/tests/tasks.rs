@@ -27,20 +27,25 @@ fn a_function_a_generic_one_and_a_closure_all_run() {
 fn a_spec_starts_any_number_of_tasks_with_its_options() {
     let spec =
         Task::new((), |()| (std::env::var("WHO").unwrap(), std::env::current_dir().unwrap()));
-    let spec = spec.env("WHO", "me").current_dir("/usr");
+    let above = std::env::current_dir().unwrap().parent().unwrap().to_owned();
+    let spec = spec.env("WHO", "me").current_dir(&above);
     let values = join_all([spec.spawn().unwrap(), spec.start().recv().unwrap()]).unwrap();
-    assert_eq!(values, vec![("me".to_string(), "/usr".into()); 2]);
+    assert_eq!(values, vec![("me".to_string(), above); 2]);
     let here = Task::new((), |()| std::process::id()).in_thread().spawn().unwrap();
     assert_eq!(here.join().unwrap(), std::process::id());
 }
 
 #[test]
-fn limits_on_time_size_and_memory_hold() {
+fn limits_on_time_and_size_hold() {
     let error =
         Task::<()>::new((), |()| forever()).timeout(ms(30)).spawn().unwrap().join().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Timeout);
     let large = Task::new((), |()| vec![0u8; 2000]).max_message(1000);
     assert_eq!(large.spawn().unwrap().join().unwrap_err().kind(), ErrorKind::TooLarge);
+}
+
+#[test]
+fn a_memory_limit_holds() {
     let greedy = Task::new((), |()| std::hint::black_box(vec![1u8; 1 << 30]).len());
     let error = greedy.memory_limit(200 << 20).output(Output::Discard).spawn().unwrap().join();
     assert!(error.unwrap_err().to_string().contains("memory limit"));

@@ -53,3 +53,25 @@ pub fn floats(size: usize) -> Vec<f32> {
 pub fn frame<T>(pixels: Vec<T>) -> Frame<T> {
     Frame { number: 7, camera: "front".to_owned(), pixels }
 }
+
+/// How many numbers a sender sends for each order.
+const RUN: u64 = 10_000;
+
+/// Sends one run of numbers.
+pub fn send_run<E>(
+    send: impl FnMut(u64) -> std::result::Result<(), E>,
+) -> std::result::Result<(), E> {
+    (0..RUN).try_for_each(send)
+}
+
+/// Measures one number's way through a channel. `order` has a sender call [`send_run`].
+pub fn stream(
+    mut order: impl FnMut() -> Result,
+    mut receive: impl FnMut() -> Result<u64>,
+) -> Result<Turn> {
+    let turn = crate::repeat(|| {
+        order()?;
+        (0..RUN).try_for_each(|expected| crate::check(receive()? == expected))
+    })?;
+    Ok(turn.per(RUN as usize))
+}

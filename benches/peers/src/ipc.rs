@@ -37,6 +37,17 @@ pub fn small(pause: Duration) -> Result<Turn> {
     meter::repeat_after(pause, work::small(|message| echo.call(message)))
 }
 
+pub fn stream() -> Result<Turn> {
+    let ((order, orders), (sender, receiver)) = (channel::<()>()?, channel()?);
+    let _sender = meter::fork(move || {
+        loop {
+            orders.recv()?;
+            work::send_run(|n| sender.send(n))?;
+        }
+    })?;
+    work::stream(|| Ok(order.send(())?), || Ok(receiver.recv()?))
+}
+
 pub fn large(shape: &str, size: usize) -> Result<Turn> {
     match shape {
         "u8" => measure(|| bytes(size)),

@@ -16,6 +16,7 @@ fn main() -> Result {
     let pause = |micros: &str| micros.parse().map(Duration::from_micros);
     let turn = match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["ipc-channel", "small", micros] => ipc::small(pause(micros)?),
+        ["ipc-channel", "stream"] => ipc::stream(),
         ["ipc-channel", shape, size] => ipc::large(shape, size.parse()?),
         ["tarpc", "small"] => rpc::small(),
         ["tarpc", shape, size] => rpc::large(shape, size.parse()?),

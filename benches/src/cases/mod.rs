@@ -15,6 +15,7 @@ files! {
     step,
     echo,
     shared,
+    channel,
     net,
     spawn,
     vec_env,

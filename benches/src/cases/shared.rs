@@ -1,14 +1,21 @@
-//! Hands a `Shared` buffer to a worker, which reads its last byte.
+//! Hands a `Shared` buffer to a worker, which reads its last byte; and takes guards on one.
 
-use meter::{Result, Turn, check};
+use std::hint::black_box;
+use std::sync::RwLock;
+
+use meter::{Result, Turn, check, work};
 use procworker::{Shared, worker};
 
-use crate::case::Case;
+use crate::case::{Case, OURS};
+use crate::mirror::MirrorProxy;
 use crate::target::Target;
 use crate::units::MIB;
 
 const SMALL: &str = "procworker, 4 KiB";
 const LARGE: &str = "procworker, 256 MiB";
+const CALL: &str = "procworker, small call";
+const READING: &str = "procworker, for reading";
+const STD: &str = "`RwLock`";
 
 #[worker]
 struct Reader;
@@ -29,8 +36,27 @@ pub fn cases() -> Vec<Case> {
     let case = Case::new("shared", "Handing over a `Shared`")
         .contender(SMALL, || hand_over(4096))
         .contender(LARGE, || hand_over(256 * MIB))
-        .target(Target::ratio(wanted, [LARGE, SMALL], |figures| figures.time, 2.0));
-    vec![case]
+        .target(Target::ratio(wanted, [LARGE, SMALL], |figures| figures.time, 2.0))
+        .contender(CALL, || {
+            let mirror = MirrorProxy::new().spawn()?;
+            meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
+        })
+        .target(Target::ratio("≤ 4 small calls", [SMALL, CALL], |figures| figures.time, 4.0));
+    let guard = Case::new("shared-guard", "An uncontended guard on a `Shared`, for writing")
+        .contender(OURS, || {
+            let buffer = Shared::<u64>::zeroed(512)?;
+            meter::repeat(|| Ok(black_box(&buffer).write(..)?[0] += 1))
+        })
+        .contender(READING, || {
+            let buffer = Shared::<u64>::zeroed(512)?;
+            meter::repeat(|| check(black_box(&buffer).read(..)?[0] == 0))
+        })
+        .contender(STD, || {
+            let buffer = RwLock::new([0u64; 512]);
+            meter::repeat(|| Ok(black_box(&buffer).write().or(Err("poisoned"))?[0] += 1))
+        })
+        .target(Target::within(30.0, STD));
+    vec![case, guard]
 }
 
 fn hand_over(size: usize) -> Result<Turn> {

@@ -7,12 +7,11 @@ use crate::monitor::Watch;
 use crate::output::{Output, OutputPipes};
 use crate::serve::{self, Boot};
 use crate::sys::report::Tag;
-use crate::sys::{self, Cause, Command, Control, Ending, Setup, Stack, Status, refused};
+use crate::sys::{self, Cause, Command, Control, Ending, Setup, Stack, Status, Streams, refused};
 use crate::transport::{CallerEnd, Region, ReplySignal};
 use crate::wait::Step;
 use crate::wire::{Fault, Frame};
 use std::io;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -43,12 +42,13 @@ impl Launcher for InChild {
         let pipes =
             config.sink.clone().map(open).transpose().map_err(refused("making its pipes"))?;
         let (pipes, streams) = pipes.unzip();
-        let discarded = (config.output == Output::Discard).then(|| [Stdio::null(), Stdio::null()]);
+        let unpiped =
+            if config.output == Output::Discard { Streams::Discarded } else { Streams::Inherited };
         let command = Command {
             name: &config.name,
             env: &config.env,
             current_dir: config.current_dir.as_deref(),
-            output: streams.flatten().or(discarded),
+            output: streams.flatten().map_or(unpiped, Streams::Piped),
         };
         let (mut child, control) = sys::Process::spawn(serve::entry(), command)?;
         // The rest is made while the child loads.

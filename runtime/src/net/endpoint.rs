@@ -37,11 +37,10 @@ impl Endpoint {
         };
         let has_port = |(host, port): (&str, &str)| !host.is_empty() && port.parse::<u16>().is_ok();
         if scheme == Scheme::Ipc {
-            let Some(longest) = LONGEST_SOCKET_PATH else {
-                return refuse("this system has no `ipc://`; write `tcp://127.0.0.1:port`");
-            };
-            if !(1..=longest).contains(&address.len()) {
-                return refuse(&format!("the path of a socket has 1 to {longest} bytes"));
+            if !(1..=LONGEST_SOCKET_PATH).contains(&address.len()) {
+                return refuse(&format!(
+                    "the path of a socket has 1 to {LONGEST_SOCKET_PATH} bytes"
+                ));
             }
         } else if !address.rsplit_once(':').is_some_and(has_port) {
             return refuse("it needs a host and a port, such as `127.0.0.1:7447`");

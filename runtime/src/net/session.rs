@@ -5,7 +5,7 @@
 
 use super::endpoint::{Endpoint, Scheme};
 use super::network::NetworkConfig;
-use crate::sys::net::{Secret, is_other_file, make_private, stop_lingering};
+use crate::sys::net::{HAS_SOCKET_FILES, Secret, is_other_file, make_private, stop_lingering};
 use crate::{Error, ErrorKind, Result};
 use serde_json::json;
 use std::future::poll_fn;
@@ -57,6 +57,9 @@ impl Session {
 
     fn start(settings: &NetworkConfig, mode: ZenohMode) -> Result<Self> {
         let (listen, connect) = settings.check()?;
+        if !HAS_SOCKET_FILES && listen.iter().chain(&connect).any(|it| it.scheme == Scheme::Ipc) {
+            return Err(Error::config("this system has no `ipc://`; write `tcp://127.0.0.1:port`"));
+        }
         let socket_files = || listen.iter().filter(|endpoint| endpoint.scheme == Scheme::Ipc);
         // Zenoh would delete any file that is at the path of a socket.
         if let Some(endpoint) = socket_files().find(|it| is_other_file(&it.address)) {

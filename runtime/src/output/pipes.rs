@@ -3,9 +3,8 @@
 use super::mode::Output;
 use crate::line::OutputStream;
 use crate::monitor::Watch;
-use crate::sys::OutputPipe;
+use crate::sys::{OutputPipe, Resource};
 use crate::wire::{Frame, Kind};
-use std::process::Stdio;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -46,7 +45,7 @@ impl OutputPipes {
         sink: Arc<dyn Sink>,
         mode: Output,
         watch: Watch,
-    ) -> io::Result<(Self, Option<[Stdio; 2]>)> {
+    ) -> io::Result<(Self, Option<[Resource; 2]>)> {
         let (mut pipes, mut streams) = (Vec::new(), None);
         let mut open = |stream| {
             let (ours, theirs) = OutputPipe::open(&watch.notifier()?)?;

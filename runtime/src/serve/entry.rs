@@ -35,7 +35,7 @@ fn enter(takeover: Takeover) {
     });
     takeover.finish_loading();
     match serve(end, &settings, true) {
-        Ok(()) => process::exit(0),
+        Ok(()) => sys::exit_normally(),
         Err(corruption) => give_up(&control, &corruption.into()),
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::error::ErrorKind;
 use crate::sys::report::Tag;
-use crate::sys::{Stack, send_report};
+use crate::sys::{self, Stack, send_report};
 use crate::wire::Fault;
 use std::any::Any;
 use std::cell::{Cell, RefCell};
@@ -37,10 +37,12 @@ pub(super) fn watch_this_thread(own_process: bool) {
 
 fn record(info: &PanicHookInfo<'_>) {
     let message = message(info.payload());
+    let is_second = message.starts_with("panic in a ");
+    if is_second || cfg!(panic = "abort") {
+        sys::before_panic_aborts();
+    }
     // std's own second panic, on the way to an abort, would hide the one that matters.
-    if message.starts_with("panic in a ")
-        && LATEST.try_with(|latest| latest.borrow().is_some()) == Ok(true)
-    {
+    if is_second && LATEST.try_with(|latest| latest.borrow().is_some()) == Ok(true) {
         return;
     }
     let place = info.location().map_or(String::new(), |place| format!(" (at {place})"));

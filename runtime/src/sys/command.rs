@@ -1,9 +1,10 @@
 //! How a worker's process is to be started and set up, and how it ended, on any system.
 
-use crate::error::{Error, ErrorKind, Result};
+use super::imp::Resource;
+use crate::error::{Error, ErrorKind};
 use std::ffi::OsString;
+use std::io;
 use std::path::Path;
-use std::process::{self, Stdio};
 
 /// What the parent needs to start the process.
 #[derive(Debug)]
@@ -11,8 +12,15 @@ pub(crate) struct Command<'a> {
     pub(crate) name: &'a str,
     pub(crate) env: &'a [(OsString, OsString)],
     pub(crate) current_dir: Option<&'a Path>,
-    /// Its stdout and stderr, unless it inherits them.
-    pub(crate) output: Option<[Stdio; 2]>,
+    pub(crate) output: Streams,
+}
+
+/// Its stdout and stderr.
+#[derive(Debug)]
+pub(crate) enum Streams {
+    Inherited,
+    Discarded,
+    Piped([Resource; 2]),
 }
 
 /// What the process needs to set itself up.
@@ -50,26 +58,11 @@ pub(crate) enum Cause {
     Other,
 }
 
-impl Command<'_> {
-    /// Sets the directory and the output of `command`, and spawns it.
-    pub(super) fn spawn(self, mut command: process::Command) -> Result<process::Child> {
-        if let Some(dir) = self.current_dir {
-            command.current_dir(dir);
-        }
-        if let Some([stdout, stderr]) = self.output {
-            command.stdout(stdout).stderr(stderr);
-        }
-        command.spawn().map_err(|error| {
-            let cause = match self.current_dir.filter(|dir| !dir.join(".").is_dir()) {
-                Some(dir) => {
-                    format!("its `current_dir` {} cannot be entered: {error}", dir.display())
-                }
-                None => {
-                    let program = Path::new(command.get_program()).display();
-                    format!("running {program}: {}", super::explain(&error))
-                }
-            };
-            Error::new(ErrorKind::Spawn, cause)
-        })
-    }
+/// The error for a `program` that could not be run in `dir`.
+pub(super) fn not_run(program: &Path, dir: Option<&Path>, error: &io::Error) -> Error {
+    let cause = match dir.filter(|dir| !dir.join(".").is_dir()) {
+        Some(dir) => format!("its `current_dir` {} cannot be entered: {error}", dir.display()),
+        None => format!("running {}: {}", program.display(), super::imp::explain(error)),
+    };
+    Error::new(ErrorKind::Spawn, cause)
 }

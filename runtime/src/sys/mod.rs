@@ -48,7 +48,7 @@ use unix as imp;
 use windows as imp;
 
 pub(crate) use code::Code;
-pub(crate) use command::{Cause, Command, Ending, Setup};
+pub(crate) use command::{Cause, Command, Ending, Setup, Streams};
 pub(crate) use identity::{Identity, unique_number};
 #[cfg(windows)]
 pub(crate) use imp::Transferable;
@@ -58,7 +58,9 @@ pub(crate) use imp::{Control, OutputPipe, Port, Reactor, Resource, Stream, is_co
 pub(crate) use imp::{Doorbell, Entry, Generation, Process, Status, Takeover, entry_point};
 pub(crate) use imp::{EXIT_LAG, HUNG_UP, OUT_OF_RESOURCES};
 pub(crate) use imp::{Mapping, SharedMemory, futex, overrun, prefer_huge_pages, thread};
-pub(crate) use imp::{at_exit, clock, explain, is_exiting, send_report};
+pub(crate) use imp::{
+    at_exit, before_panic_aborts, clock, exit_normally, explain, is_exiting, send_report,
+};
 pub(crate) use stack::Stack;
 
 use crate::error::{Error, ErrorKind};

@@ -1,9 +1,7 @@
-//! The command that runs this program again, on systems where that has to go by its path.
+//! This program's file, on systems where it can be run again only by its path.
 
 use super::code::library;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::OnceLock;
 use std::time::SystemTime;
 use std::{env, fs, io};
@@ -20,8 +18,8 @@ pub(super) fn remember() -> &'static io::Result<(PathBuf, Stamp)> {
     })
 }
 
-/// The command, with `variables` set, or why it would not give a worker.
-pub(super) fn relaunch(variables: &[(OsString, OsString)]) -> Result<Command, String> {
+/// The file, or why running it would not give a worker.
+pub(super) fn path() -> Result<&'static Path, String> {
     if library().is_some() {
         let cause = "procworker is in a shared library, which can start processes only on Linux; \
                      link it into the executable, or use `in_thread()`";
@@ -34,9 +32,7 @@ pub(super) fn relaunch(variables: &[(OsString, OsString)]) -> Result<Command, St
         let path = path.display();
         return Err(format!("{path} was replaced or removed since it started; start it again"));
     }
-    let mut command = Command::new(path);
-    command.envs(variables.iter().cloned());
-    Ok(command)
+    Ok(path)
 }
 
 fn stamp(path: &Path) -> io::Result<Stamp> {

@@ -29,8 +29,8 @@ pub(crate) enum Tag {
     GaveUp,
 }
 
-/// The longest message, tag included.
-pub(crate) const MAX_LEN: usize = 16 << 10;
+/// The longest message, tag included. FreeBSD refuses a longer datagram.
+pub(crate) const MAX_LEN: usize = if cfg!(target_os = "freebsd") { 8 << 10 } else { 16 << 10 };
 
 impl Tag {
     pub(crate) const COUNT: usize = Self::GaveUp as usize + 1;

@@ -116,7 +116,7 @@ fn shorten(place: &str) -> String {
     } else {
         let (place, here) = (Path::new(place), std::env::current_dir().unwrap_or_default());
         let relative = place.strip_prefix(&here).ok().filter(|_| here.parent().is_some());
-        relative.unwrap_or(place).display().to_string()
+        with_slashes(relative.unwrap_or(place))
     }
 }
 
@@ -182,7 +182,8 @@ mod tests {
     fn paths_lose_only_what_says_nothing() {
         assert_eq!(shorten("/rustc/5980/library/std/lib.rs:1"), "<rust>/library/std/lib.rs:1");
         assert_eq!(shorten("/u/.cargo/registry/src/x-19/lua-1/a.c:2"), "<registry>/lua-1/a.c:2");
-        assert_eq!(shorten(concat!(env!("CARGO_MANIFEST_DIR"), "/src/a.rs:3")), "src/a.rs:3");
+        let own = std::env::current_dir().unwrap().join("src/a.rs:3");
+        assert_eq!(shorten(&with_slashes(&own)), "src/a.rs:3");
         assert_eq!(shorten("/lib/libc.so.6+0x10"), "/lib/libc.so.6+0x10");
     }
 

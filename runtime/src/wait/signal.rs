@@ -146,7 +146,8 @@ impl Word for AtomicU32 {
     }
 }
 
-#[cfg(test)]
+// loom's coroutines cannot unwind under Wine.
+#[cfg(all(test, unix))]
 mod tests {
     use super::*;
     use loom::sync::atomic::{self, AtomicU32};

@@ -19,8 +19,11 @@ pub(super) const WRAPPER: usize = 1;
 /// Enough for a tree 128 deep whose nodes take two levels each, as a struct with a `Vec` does.
 pub(super) const MAX_LEVELS: usize = 300;
 const SHALLOW_LEVELS: usize = 8;
-/// Half of a thread's default stack. A debug build's frames for a wide struct reach this first.
-const MAX_STACK: usize = crate::sys::thread::SMALLEST_STACK / 2;
+
+/// Half of the thread's stack. A debug build's frames for a wide struct reach this first.
+fn max_stack() -> usize {
+    crate::sys::thread::stack_size() / 2
+}
 
 impl Depth {
     #[inline]
@@ -41,7 +44,7 @@ impl Depth {
     /// room for the message that holds it.
     pub(super) fn embed<T>(code: impl FnOnce(Self) -> Result<T>) -> Result<T> {
         let outer = Restore(EMBEDDED.get());
-        let stack_mark = (&raw const outer).addr() + MAX_STACK / 2;
+        let stack_mark = (&raw const outer).addr() + max_stack() / 2;
         let mut depth = outer.0.unwrap_or(Self { steps: 0, stack_mark });
         depth.steps += LEVEL;
         depth.check()?;
@@ -56,13 +59,13 @@ impl Depth {
         if self.stack_mark == 0 {
             self.stack_mark = here;
         }
-        if self.steps <= MAX_LEVELS * LEVEL && here.abs_diff(self.stack_mark) <= MAX_STACK {
+        if self.steps <= MAX_LEVELS * LEVEL && here.abs_diff(self.stack_mark) <= max_stack() {
             return Ok(());
         }
         Err(CodecError::too_large(format_args!(
-            "its nesting is past the limit of {MAX_LEVELS} levels or {} MiB of stack; \
+            "its nesting is past the limit of {MAX_LEVELS} levels or {:.1} MiB of stack; \
              send a flat form of it, such as a `Vec` of nodes",
-            MAX_STACK >> 20
+            max_stack() as f64 / f64::from(1 << 20)
         )))
     }
 }

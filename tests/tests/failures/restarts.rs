@@ -116,6 +116,7 @@ fn a_call_waits_out_failed_starts_at_whatever_moment_it_is_sent() {
     calls.into_iter().for_each(|call| assert_has(call.recv().unwrap_err(), "20 restarts failed"));
 }
 
+#[cfg_attr(windows, ignore = "Windows does not let a process's directory be removed")]
 #[test]
 fn a_process_that_can_no_longer_be_launched_leaves_the_first_cause() {
     let scratch = Scratch::new("vanishing");
@@ -128,6 +129,7 @@ fn a_process_that_can_no_longer_be_launched_leaves_the_first_cause() {
     }
 }
 
+#[cfg_attr(windows, ignore = "Windows does not let a process's directory be removed")]
 #[test]
 fn a_group_stops_when_one_of_its_workers_can_no_longer_be_launched() {
     for culprit in [0, 1] {

@@ -13,6 +13,7 @@ fn sleep_for_good() {
 
 #[link(name = "kernel32")]
 unsafe extern "system" {
+    safe fn SetConsoleCtrlHandler(handler: extern "system" fn(u32) -> i32, add: i32) -> i32;
     safe fn RaiseException(code: u32, flags: u32, count: u32, arguments: usize);
 }
 
@@ -60,15 +61,22 @@ fn a_call_through_a_null_pointer_shows_the_caller() {
 }
 
 #[test]
-fn a_guard_ends_a_worker_after_its_grace() {
+fn a_guard_gives_a_worker_one_ctrl_c_and_ends_it_after_its_grace() {
+    extern "system" fn note(event: u32) -> i32 {
+        eprintln!("event {event}");
+        std::mem::forget(procworker::TimeoutGuard::with_grace(ms(0), ms(200)));
+        1
+    }
     let overrun = Func::new(|()| {
-        let _guard = procworker::TimeoutGuard::with_grace(ms(1), ms(1));
+        SetConsoleCtrlHandler(note, 1);
+        let _guard = procworker::TimeoutGuard::with_grace(ms(1), PATIENCE);
         stuck_in_the_simulator()
     });
     let worker = RiskyProxy::new().output(procworker::Output::Collect).spawn().unwrap();
     let error = worker.run(overrun).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Died);
+    assert_eq!((error.kind(), error.exit_code()), (ErrorKind::Died, Some(1)));
     assert_has(&error.output()[0].text, "overran its limit of 1ms");
+    assert_eq!(error.output().iter().filter(|line| line.text == "event 0").count(), 1);
 }
 
 #[test]

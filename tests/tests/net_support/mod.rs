@@ -64,6 +64,7 @@ impl Env {
         std::process::id()
     }
 
+    #[cfg(unix)]
     pub fn parent(&self) -> u32 {
         std::os::unix::process::parent_id()
     }
@@ -82,7 +83,8 @@ impl Env {
     }
 
     pub fn abort(&self) {
-        std::process::abort();
+        // SAFETY: it ends the process. Rust's own abort gives no stack on Windows.
+        unsafe { libc::abort() }
     }
 
     pub fn exit(&self, code: i32) {
@@ -103,7 +105,7 @@ impl Env {
     }
 
     pub fn open(&self) -> Fd<File> {
-        Fd(File::open("/dev/null").unwrap())
+        Fd(File::open(std::env::current_exe().unwrap()).unwrap())
     }
 
     fn note(&self, word: &str) {

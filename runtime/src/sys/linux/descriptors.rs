@@ -10,6 +10,16 @@ use std::os::fd::OwnedFd;
 /// The flags for `recvmsg`.
 pub(in crate::sys) const RECEIVING: libc::c_int = libc::MSG_CMSG_CLOEXEC;
 
+/// Linux loses no descriptor on its way, so a socket needs nothing to hold it.
+#[derive(Clone, Debug, Default)]
+pub(in crate::sys) struct Anchor(());
+
+impl Anchor {
+    pub(in crate::sys) fn new(_sockets: &[&OwnedFd]) -> Self {
+        Self(())
+    }
+}
+
 pub(in crate::sys) fn between_spawns<T>(make: impl FnOnce() -> T) -> T {
     make()
 }

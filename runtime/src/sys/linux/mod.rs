@@ -9,8 +9,8 @@ mod reactor;
 mod relaunch;
 mod tether;
 
+pub(super) use descriptors::{Anchor, between_spawns, between_spawns as spawning};
 pub(super) use descriptors::{RECEIVING, close_on_exec, message_sockets, pipe_capacity};
-pub(super) use descriptors::{between_spawns, between_spawns as spawning};
 pub(crate) use memory::prefer_huge_pages;
 pub(super) use memory::{LARGEST_MEMORY, MEMORY_GROWS, create_memory, hide_from_forks};
 pub(super) use procfs::request_stack;
@@ -19,7 +19,7 @@ pub(crate) use reactor::Reactor;
 pub(super) use relaunch::{is_privileged, library_has_moved, library_identity, relaunch};
 pub(super) use relaunch::{remember_program, undo_preload};
 pub(crate) use tether::Doorbell;
-pub(super) use tether::{Tether, apply};
+pub(super) use tether::{Tether, apply, control_socket};
 
 use nix::libc::{self, c_int, siginfo_t};
 use std::time::Duration;

@@ -33,8 +33,9 @@ pub(in crate::sys) struct Tether {
 pub(crate) struct Doorbell(OwnedFd);
 
 impl Tether {
-    pub(in crate::sys) fn new(_theirs: &OwnedFd) -> io::Result<Self> {
-        Ok(Self::default())
+    /// Takes both ends of the control socket, and also gives what the worker gets as its stdin.
+    pub(in crate::sys) fn new(_ours: &OwnedFd, theirs: OwnedFd) -> io::Result<(Self, OwnedFd)> {
+        Ok((Self::default(), theirs))
     }
 
     pub(in crate::sys) fn tie(
@@ -95,7 +96,7 @@ impl Doorbell {
     /// How many resources `Process::tie` gives.
     pub(crate) const RESOURCES: usize = 2;
 
-    pub(in crate::sys) fn attach(resources: Vec<Resource>) -> Arc<Self> {
+    pub(in crate::sys) fn attach(_stdin: Arc<OwnedFd>, resources: Vec<Resource>) -> Arc<Self> {
         let [doorbell, lifeline] = resources.try_into().expect("all have arrived");
         // It has to stay open for as long as the process lives.
         std::mem::forget(lifeline);
@@ -106,6 +107,11 @@ impl Doorbell {
     pub(crate) fn ring(&self) {
         let _ = nix::unistd::write(&self.0, &1u64.to_ne_bytes());
     }
+}
+
+/// In the worker: its end of the control socket.
+pub(in crate::sys) fn control_socket(stdin: &Arc<OwnedFd>) -> io::Result<Arc<OwnedFd>> {
+    Ok(stdin.clone())
 }
 
 /// In the worker: names the process for `ps`, and limits its heap and all other private, writable

@@ -12,7 +12,10 @@ use std::sync::Arc;
 
 /// One end of a connected pair. Sending never raises SIGPIPE.
 #[derive(Clone, Debug)]
-pub(crate) struct Control(Arc<Resource>);
+pub(crate) struct Control {
+    _anchor: flavor::Anchor,
+    socket: Arc<Resource>,
+}
 
 /// The most that Linux passes in one message. macOS and FreeBSD take one more.
 const MAX_FDS: usize = 253;
@@ -22,13 +25,18 @@ pub(super) const NO_SIGPIPE: MsgFlags = MsgFlags::from_bits_retain(libc::MSG_NOS
 
 impl Control {
     pub(crate) fn pair() -> io::Result<[Self; 2]> {
-        Ok(flavor::message_sockets()?.map(|socket| Self(socket.into())))
+        Ok(flavor::message_sockets()?.map(|socket| Arc::new(socket).into()))
+    }
+
+    /// For a socket that needs no anchor, or has one elsewhere.
+    pub(in crate::sys) fn unanchored(socket: Arc<Resource>) -> Self {
+        Self { _anchor: flavor::Anchor::default(), socket }
     }
 
     /// Sends one message, whole or not at all. It fails with `BrokenPipe` if the other end is gone.
     /// Without `resources` it is safe in a signal handler.
     pub(crate) fn send(&self, bytes: &[u8], resources: &[&Resource]) -> io::Result<()> {
-        let (socket, flags) = (self.0.as_raw_fd(), NO_SIGPIPE);
+        let (socket, flags) = (self.socket.as_raw_fd(), NO_SIGPIPE);
         let sent = if resources.is_empty() {
             retry(|| socket::send(socket, bytes, flags))
         } else {
@@ -55,6 +63,10 @@ impl Control {
 
     // Not through nix, which leaks the descriptors that did arrive when some did not.
     fn receive_raw(&self, buffer: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
+        let (socket, mut is_first) = (self.socket.as_raw_fd(), true);
+        // With no room for a message's descriptors, FreeBSD drops its bytes too.
+        let peek = || retry(|| socket::recv(socket, buffer, MsgFlags::MSG_PEEK));
+        let peeked = cfg!(target_os = "freebsd").then(peek).transpose()?;
         let mut data = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
         let mut control = [0u64; MAX_FDS / 2 + 4];
         // SAFETY: zeroes are a valid, empty `msghdr`.
@@ -62,37 +74,43 @@ impl Control {
         (header.msg_iov, header.msg_iovlen) = (&raw mut data, 1);
         header.msg_control = control.as_mut_ptr().cast();
         header.msg_controllen = size_of_val(&control) as _;
-        let (socket, mut was_reset) = (self.0.as_raw_fd(), false);
         let len = retry(|| {
             // SAFETY: the header points to live buffers of the lengths that it states.
             match Errno::result(unsafe { libc::recvmsg(socket, &mut header, flavor::RECEIVING) }) {
-                // The peer closed with messages unread. Linux says so once, before the peer's own
-                // data. gVisor says so for good, after that data.
-                Err(Errno::ECONNRESET) if !mem::replace(&mut was_reset, true) => Err(Errno::EINTR),
+                Err(Errno::EMFILE | Errno::EMSGSIZE) if peeked.is_some() => Ok(None),
+                // macOS keeps the bytes for the next call. And if the peer closed with messages
+                // unread, Linux says so once, before the peer's own data.
+                Err(Errno::EMFILE | Errno::EMSGSIZE | Errno::ECONNRESET)
+                    if mem::take(&mut is_first) =>
+                {
+                    Err(Errno::EINTR)
+                }
+                // gVisor says so for good, after that data.
                 Err(Errno::ECONNRESET) => Ok(None),
                 outcome => outcome.map(Some),
             }
         })?;
+        let Some(len) = len else { return Ok((peeked.unwrap_or(0), Vec::new())) };
         // SAFETY: `recvmsg` has just filled the header.
-        Ok(len.map(|len| (len as usize, unsafe { take_rights(&header) })).unwrap_or_default())
+        Ok((len as usize, unsafe { take_rights(&header) }))
     }
 }
 
 impl From<Arc<Resource>> for Control {
     fn from(socket: Arc<Resource>) -> Self {
-        Self(socket)
+        Self { _anchor: flavor::Anchor::new(&[&socket]), socket }
     }
 }
 
 impl AsRef<Arc<Resource>> for Control {
     fn as_ref(&self) -> &Arc<Resource> {
-        &self.0
+        &self.socket
     }
 }
 
 impl AsFd for Control {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.socket.as_fd()
     }
 }
 

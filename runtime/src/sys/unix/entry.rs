@@ -34,20 +34,22 @@ type Word = MaybeUninit<usize>;
 /// Defines the static `$name`, an [`Entry`] that calls `$enter` with a [`Takeover`] in a worker.
 macro_rules! entry_point {
     ($name:ident, $enter:path) => {
-        #[used]
-        #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
-        #[cfg_attr(
-            target_vendor = "apple",
-            unsafe(link_section = "__DATA,__mod_init_func,mod_init_funcs")
-        )]
-        static $name: $crate::sys::Entry = $crate::sys::Entry({
+        static $name: $crate::sys::Entry = {
             type Word = std::mem::MaybeUninit<usize>;
             unsafe extern "C" fn initialize(a: Word, b: Word, c: Word, d: Word, e: Word) {
                 // SAFETY: the loader calls this as it would any initializer.
                 unsafe { $crate::sys::Takeover::begin(initialize, [a, b, c, d, e]) }.map($enter);
             }
-            initialize
-        });
+            // Nothing may name this one: Apple's linker may rewrite its section, and drop the symbol.
+            #[used]
+            #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+            #[cfg_attr(
+                target_vendor = "apple",
+                unsafe(link_section = "__DATA,__mod_init_func,mod_init_funcs")
+            )]
+            static LISTED: $crate::sys::Entry = $crate::sys::Entry(initialize);
+            $crate::sys::Entry(initialize)
+        };
     };
 }
 pub(crate) use entry_point;
@@ -56,6 +58,8 @@ pub(crate) use entry_point;
 #[derive(Debug)]
 pub(crate) struct Takeover {
     control: Control,
+    /// The socket that was on stdin.
+    stdin: Arc<Resource>,
     parent: u32,
     initializer: Initializer,
     arguments: [Word; 5],
@@ -92,11 +96,11 @@ impl Takeover {
             flavor::undo_preload();
         }
         signal::reset_inherited();
-        let control = take_socket_from_stdin().unwrap_or_else(|error| {
+        let (stdin, control) = take_socket_from_stdin().unwrap_or_else(|error| {
             eprintln!("procworker: {MARKER} is set, but no parent is on stdin ({error}); unset it");
             process::exit(1)
         });
-        Some(Self { control, parent: parent.parse().unwrap_or(0), initializer, arguments })
+        Some(Self { control, stdin, parent: parent.parse().unwrap_or(0), initializer, arguments })
     }
 
     /// The way to the parent.
@@ -129,7 +133,7 @@ impl Takeover {
         resources: Vec<Resource>,
         is_closed: Box<dyn Fn() -> bool + Send + Sync>,
     ) -> io::Result<Arc<Doorbell>> {
-        let doorbell = Doorbell::attach(resources);
+        let doorbell = Doorbell::attach(self.stdin.clone(), resources);
         let control = self.control.clone();
         handlers::install(Reporter { control, doorbell: doorbell.clone(), is_closed });
         unbuffer_c_stdout(setup.captured);
@@ -150,7 +154,7 @@ impl Takeover {
 }
 
 /// Leaves `/dev/null` on stdin, and on any output that is closed.
-fn take_socket_from_stdin() -> io::Result<Control> {
+fn take_socket_from_stdin() -> io::Result<(Arc<Resource>, Control)> {
     let socket = Arc::new(io::stdin().as_fd().try_clone_to_owned()?);
     getsockopt(&socket, sockopt::SockType)?;
     // The parent may learn of this process's end from the socket's.
@@ -164,7 +168,8 @@ fn take_socket_from_stdin() -> io::Result<Control> {
             debug_assert_eq!(standin, output.as_raw_fd());
         }
     }
-    Ok(socket.into())
+    let control = Control::unanchored(flavor::control_socket(&socket)?);
+    Ok((socket, control))
 }
 
 /// Makes C's stdout write each line at once, so that a crash loses none. If it is `captured`, the

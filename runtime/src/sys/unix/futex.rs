@@ -24,7 +24,7 @@ pub(crate) fn wait(word: &AtomicU32, expected: u32, limit: Option<Duration>) {
             word,
             expected.into(),
             size_of::<u32>(),
-            libc::OS_SYNC_WAIT_ON_ADDRESS_SHARED,
+            libc::OS_SYNC_WAIT_ON_ADDRESS_SHARED * u32::from(shared::contains(word.addr())),
             libc::OS_CLOCK_MACH_ABSOLUTE_TIME,
             // Zero is refused.
             limit.unwrap_or(Duration::MAX).as_nanos().clamp(1, 1 << 60) as u64,
@@ -42,6 +42,29 @@ pub(crate) fn wake(word: &AtomicU32) {
         #[cfg(target_os = "freebsd")]
         libc::_umtx_op(word, libc::UMTX_OP_WAKE, i32::MAX as _, 0 as _, 0 as _);
         #[cfg(target_vendor = "apple")]
-        libc::os_sync_wake_by_address_all(word, 4, libc::OS_SYNC_WAKE_BY_ADDRESS_SHARED);
+        // A signal handler cannot look up which kind it is.
+        for kind in [libc::OS_SYNC_WAKE_BY_ADDRESS_NONE, libc::OS_SYNC_WAKE_BY_ADDRESS_SHARED] {
+            libc::os_sync_wake_by_address_all(word, size_of::<u32>(), kind);
+        }
+    }
+}
+
+/// The shared mappings of this process. macOS must be told which words are in one: it would find a
+/// private word by its page, and a fork can move that.
+#[cfg(target_vendor = "apple")]
+pub(super) mod shared {
+    use crate::sync::lock;
+    use std::collections::BTreeMap;
+    use std::sync::Mutex;
+
+    /// The length of each, by the address at which it begins.
+    pub(in crate::sys::unix) static MAPPINGS: Mutex<BTreeMap<usize, usize>> =
+        Mutex::new(BTreeMap::new());
+
+    pub(super) fn contains(address: usize) -> bool {
+        lock(&MAPPINGS)
+            .range(..=address)
+            .next_back()
+            .is_some_and(|(start, len)| address < start + len)
     }
 }

@@ -96,6 +96,9 @@ pub(crate) fn send_report(message: &[u8]) {
     }
 }
 
+/// The handler of SIGABRT will report it.
+pub(crate) fn before_panic_aborts() {}
+
 fn send_stack(tag: Tag, interrupted: &Interrupted) {
     let mut message = Buffer::new();
     let _ = message.write_char(char::from(tag as u8));

@@ -9,6 +9,39 @@ use std::mem::MaybeUninit;
 #[repr(transparent)]
 pub(super) struct Interrupted(MaybeUninit<libc::ucontext_t>);
 
+#[cfg(all(target_vendor = "apple", target_arch = "aarch64"))]
+impl Interrupted {
+    /// Here the unwinder cannot get past the handler. But every function keeps a *frame record*, of
+    /// its caller's record and its return address, and one that calls no other has that in `lr`.
+    pub(super) fn write_stack(&self, out: &mut dyn Write) {
+        /// Above this, a return address may carry a signature.
+        const ADDRESS: usize = (1 << 47) - 1;
+        // SAFETY: the kernel has saved the general registers. The other calls take this thread.
+        let (saved, top) = unsafe {
+            (
+                &(*(*self.0.as_ptr()).uc_mcontext).__ss,
+                libc::pthread_get_stackaddr_np(libc::pthread_self()),
+            )
+        };
+        let (mut addresses, mut count) = ([0; stack::MAX_FRAMES], 2);
+        addresses[..2].copy_from_slice(&[saved.__pc as usize, saved.__lr as usize & ADDRESS]);
+        let (mut record, mut lowest) = (saved.__fp as usize, saved.__sp as usize);
+        while count < addresses.len()
+            && (lowest..top.addr() - 8).contains(&record)
+            && record.is_multiple_of(8)
+        {
+            // SAFETY: the record lies in the used part of this thread's stack.
+            let [caller, address] =
+                unsafe { *std::ptr::with_exposed_provenance::<[usize; 2]>(record) };
+            let is_in_lr = lowest == saved.__sp as usize && address & ADDRESS == addresses[1];
+            addresses[count] = address & ADDRESS;
+            (count, lowest, record) = (count + usize::from(!is_in_lr), record + 16, caller);
+        }
+        stack::write_frames(out, &addresses[..count], true);
+    }
+}
+
+#[cfg(not(all(target_vendor = "apple", target_arch = "aarch64")))]
 impl Interrupted {
     /// Writes the stack that the signal interrupted, without the handler's frames.
     pub(super) fn write_stack(&self, out: &mut dyn Write) {
@@ -27,8 +60,6 @@ impl Interrupted {
             let address = (*context).uc_mcontext.pc;
             #[cfg(all(target_vendor = "apple", target_arch = "x86_64"))]
             let address = (*(*context).uc_mcontext).__ss.__rip;
-            #[cfg(all(target_vendor = "apple", target_arch = "aarch64"))]
-            let address = (*(*context).uc_mcontext).__ss.__pc;
             #[cfg(all(target_os = "freebsd", target_arch = "x86_64"))]
             let address = (*context).uc_mcontext.mc_rip;
             #[cfg(all(target_os = "freebsd", target_arch = "aarch64"))]

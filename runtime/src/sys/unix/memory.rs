@@ -73,6 +73,8 @@ impl SharedMemory {
         let (flags, offset) = (MapFlags::MAP_SHARED, range.start as libc::off_t);
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unsafe { mman::mmap(None, size, READ_WRITE, flags, &self.resource, offset)? };
+        #[cfg(target_vendor = "apple")]
+        crate::sync::lock(&super::futex::shared::MAPPINGS).insert(start.addr().get(), range.len());
         Ok(Mapping { start, len: range.len() })
     }
 
@@ -103,7 +105,7 @@ impl Mapping {
         self.start.as_ptr().cast()
     }
 
-    /// Lets the system have the pages of `range` back, until they are next written. What they hold
+    /// Offers the system the pages of `range`, until they are next written. What they hold
     /// meanwhile is arbitrary. Both ends must be multiples of 64 KiB.
     pub(crate) fn discard(&self, range: Range<usize>) {
         #[cfg(target_os = "linux")]
@@ -125,6 +127,8 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        #[cfg(target_vendor = "apple")]
+        crate::sync::lock(&super::futex::shared::MAPPINGS).remove(&self.start.addr().get());
         // SAFETY: the range is this mapping's own, and whoever points into it holds the mapping.
         let _ = unsafe { mman::munmap(self.start, self.len) };
     }

@@ -47,7 +47,7 @@ pub(crate) use flavor::{
     Doorbell, EXIT_LAG, Reactor, is_exiting, pid_namespace, prefer_huge_pages, start_time,
 };
 pub(crate) use fork::Generation;
-pub(crate) use handlers::send_report;
+pub(crate) use handlers::{before_panic_aborts, send_report};
 pub(crate) use memory::{Mapping, SharedMemory};
 pub(crate) use pipe::OutputPipe;
 pub(crate) use port::Port;
@@ -114,4 +114,9 @@ pub(crate) fn clock() -> u64 {
 pub(crate) fn at_exit(handler: extern "C" fn()) {
     // SAFETY: the handler is a safe function, and is called before its code is unloaded.
     unsafe { libc::atexit(handler) };
+}
+
+/// Ends the process as a return from `main` would.
+pub(crate) fn exit_normally() -> ! {
+    std::process::exit(0)
 }

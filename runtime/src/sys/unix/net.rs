@@ -10,9 +10,9 @@ use std::path::Path;
 pub(crate) use super::foreign::stop_lingering;
 pub(crate) use super::socket_dir::LocalEndpoints;
 
-/// The most bytes in the path of a socket file, or `None` where Zenoh has no such sockets.
-pub(crate) const LONGEST_SOCKET_PATH: Option<usize> =
-    Some(if cfg!(target_os = "linux") { 107 } else { 103 });
+/// Whether Zenoh has socket files here, and the most bytes in the path of one.
+pub(crate) const HAS_SOCKET_FILES: bool = true;
+pub(crate) const LONGEST_SOCKET_PATH: usize = if cfg!(target_os = "linux") { 107 } else { 103 };
 
 /// A few bytes that can be read once through a path, and that never reach a disk.
 pub(crate) struct Secret(File);
@@ -21,7 +21,15 @@ impl Secret {
     pub(crate) fn new(text: &str) -> io::Result<Self> {
         let (reader, mut writer) = super::flavor::between_spawns(io::pipe)?;
         writer.write_all(text.as_bytes())?;
-        Ok(Self(move_above_stdio(reader)?.into()))
+        let secret = Self(move_above_stdio(reader)?.into());
+        if !fs::exists(secret.path())? {
+            let cause = format!(
+                "a password needs {}; on FreeBSD, mount fdescfs there",
+                super::flavor::DESCRIPTORS
+            );
+            return Err(io::Error::other(cause));
+        }
+        Ok(secret)
     }
 
     pub(crate) fn path(&self) -> String {

@@ -1,10 +1,9 @@
 //! A pipe that a child prints to, and that its parent reads without blocking.
 
-use super::{flavor, move_above_stdio};
+use super::{Resource, flavor, move_above_stdio};
 use crate::sys::Notifier;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use std::io::{self, PipeReader, Read};
-use std::process::Stdio;
 
 /// The reading end.
 #[derive(Debug)]
@@ -13,12 +12,12 @@ pub(crate) struct OutputPipe(PipeReader);
 impl OutputPipe {
     /// Also gives the writing end, which blocks as a program expects its stdout to. `notifier` is
     /// told of whatever is written after [`Self::take_all`] has emptied the pipe.
-    pub(crate) fn open(notifier: &Notifier) -> io::Result<(Self, Stdio)> {
+    pub(crate) fn open(notifier: &Notifier) -> io::Result<(Self, Resource)> {
         let (read, write) = flavor::between_spawns(io::pipe)?;
         let (read, write) = (move_above_stdio(read)?, move_above_stdio(write)?);
         fcntl(&read, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         notifier.reactor.add(&read, notifier.token)?;
-        Ok((Self(read.into()), write.into()))
+        Ok((Self(read.into()), write))
     }
 
     /// Appends all that is in the pipe now. True if it stopped for a writer that kept adding more.

@@ -6,13 +6,14 @@ use super::handlers::Crash;
 use super::thread::{self, Role};
 use super::{Control, Resource, retry, signal};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{Cause, Command, Ending, Notifier, Setup, refused};
+use crate::sys::command::not_run;
+use crate::sys::{Cause, Command, Ending, Notifier, Setup, Streams, refused};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::sync::Arc;
+use std::process::Stdio;
 use std::{io, mem};
 
 /// A worker's process. Dropping it kills it.
@@ -36,17 +37,22 @@ impl Process {
     /// first message from the `Control`.
     pub(crate) fn spawn(entry: &'static Entry, recipe: Command<'_>) -> Result<(Self, Control)> {
         let [ours, theirs] = flavor::message_sockets().map_err(refused("making its socket"))?;
-        let tether = Tether::new(&theirs).map_err(refused("making its socket"))?;
+        let (tether, stdin) = Tether::new(&ours, theirs).map_err(refused("making its socket"))?;
         let mut command =
             flavor::relaunch(recipe.env).map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
         // With no `pre_exec` hook this is a `posix_spawn`, which is quick in a large parent. Stdin
         // is then the one way to pass a descriptor that leaks to no sibling.
-        command.arg0(recipe.name).env(MARKER, entry.marker()).stdin(theirs).process_group(0);
-        let child = flavor::spawning(|| recipe.spawn(command))?;
-        Ok((
-            Self { pid: Pid::from_raw(child.id() as i32), tether, reaped: false },
-            Arc::new(ours).into(),
-        ))
+        command.arg0(recipe.name).env(MARKER, entry.marker()).stdin(stdin).process_group(0);
+        match recipe.output {
+            Streams::Inherited => &mut command,
+            Streams::Discarded => command.stdout(Stdio::null()).stderr(Stdio::null()),
+            Streams::Piped([stdout, stderr]) => command.stdout(stdout).stderr(stderr),
+        };
+        recipe.current_dir.map(|dir| command.current_dir(dir));
+        let child = flavor::spawning(|| command.spawn())
+            .map_err(|error| not_run(command.get_program().as_ref(), recipe.current_dir, &error))?;
+        let process = Self { pid: Pid::from_raw(child.id() as i32), tether, reaped: false };
+        Ok((process, Control::unanchored(ours.into())))
     }
 
     /// Ties its life to this process, and has `notifier` told of its doorbell and its end. The

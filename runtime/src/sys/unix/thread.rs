@@ -4,8 +4,10 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use std::io;
 use std::thread::{Builder, JoinHandle};
 
-/// The smallest stack that a thread gets by default.
-pub(crate) const SMALLEST_STACK: usize = 2 << 20;
+/// How much stack this thread is taken to have: std's default, which a main thread exceeds.
+pub(crate) fn stack_size() -> usize {
+    2 << 20
+}
 
 /// Whose code a thread runs.
 #[derive(Clone, Copy, Debug)]

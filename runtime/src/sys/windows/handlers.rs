@@ -23,7 +23,8 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
     SEM_FAILCRITICALERRORS, SEM_NOGPFAULTERRORBOX, SetErrorMode, SetUnhandledExceptionFilter,
 };
 use windows_sys::Win32::System::Threading::{
-    GetCurrentThread, INFINITE, Sleep, TerminateProcess, WaitForMultipleObjects,
+    GetCurrentThread, INFINITE, SetThreadStackGuarantee, Sleep, TerminateProcess,
+    WaitForMultipleObjects,
 };
 
 /// Gets the attention of the parent's reactor.
@@ -80,6 +81,8 @@ pub(super) fn install(
     thread::spawn("procworker-report", Role::Background, || reporter.run())?;
     // SAFETY: the handlers are functions of the executable, which stays loaded.
     unsafe {
+        // Room for the handler, once this thread has used up the rest.
+        SetThreadStackGuarantee(&mut (32 << 10));
         SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX);
         AddVectoredExceptionHandler(0, Some(on_any_exception));
         SetUnhandledExceptionFilter(Some(on_unhandled_exception));
@@ -93,6 +96,19 @@ pub(crate) fn send_report(message: &[u8]) {
     if let Some(reporter) = REPORTER.get() {
         let _ = reporter.control.send(message, &[]);
         reporter.doorbell.ring();
+    }
+}
+
+/// Reports the abort that this thread's panic is about to end in, since Rust's runs no handler.
+pub(crate) fn before_panic_aborts() {
+    Crash { code: ABORTED, panicking: true, out_of_memory: false }.send();
+    send_stack(Tag::LastStack, &Context::here().frames());
+}
+
+impl Crash {
+    fn send(self) {
+        let [a, b, c, d, e, f] = self.to_bytes();
+        send_report(&[Tag::Crash as u8, a, b, c, d, e, f]);
     }
 }
 
@@ -114,8 +130,7 @@ impl Reporter {
             send_stack(Tag::Stack, &frames);
         }
         let Some(crash) = self.crash.get() else { return };
-        let [a, b, c, d, e, f] = crash.to_bytes();
-        send_report(&[Tag::Crash as u8, a, b, c, d, e, f]);
+        crash.send();
         // SAFETY: the thread that crashed keeps them on its stack, and waits until the process ends.
         send_stack(Tag::LastStack, &Context(unsafe { *self.registers.load(SeqCst) }).frames());
         end(crash.code);

@@ -105,7 +105,7 @@ impl Mapping {
         self.start.cast()
     }
 
-    /// Lets the system have the pages of `range` back, until they are next written. What they hold
+    /// Offers the system the pages of `range`, until they are next written. What they hold
     /// meanwhile is arbitrary. Both ends must be multiples of 64 KiB.
     pub(crate) fn discard(&self, range: Range<usize>) {
         assert!(range.end <= self.len);

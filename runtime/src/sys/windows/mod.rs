@@ -5,6 +5,7 @@ mod entry;
 pub(crate) mod futex;
 mod handlers;
 pub(super) mod image;
+mod launch;
 mod memory;
 #[cfg(feature = "net")]
 pub(crate) mod net;
@@ -23,7 +24,7 @@ mod unwind;
 
 pub(crate) use control::{Control, is_congestion};
 pub(crate) use entry::{Entry, Takeover, entry_point};
-pub(crate) use handlers::{Doorbell, send_report};
+pub(crate) use handlers::{Doorbell, before_panic_aborts, send_report};
 pub(crate) use memory::{Mapping, SharedMemory, prefer_huge_pages};
 pub(crate) use output::OutputPipe;
 pub(crate) use port::Port;
@@ -33,7 +34,7 @@ pub(crate) use status::Status;
 pub(crate) use stream::Stream;
 pub(crate) use transfer::Transferable;
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::io;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -41,6 +42,7 @@ use windows_sys::Win32::Foundation::{
     ERROR_COMMITMENT_LIMIT, ERROR_NO_SYSTEM_RESOURCES, ERROR_NOT_ENOUGH_MEMORY, ERROR_OUTOFMEMORY,
 };
 use windows_sys::Win32::System::Performance::{QueryPerformanceCounter, QueryPerformanceFrequency};
+use windows_sys::Win32::System::Threading::{FlsAlloc, FlsSetValue};
 
 /// A handle.
 pub(crate) type Resource = std::os::windows::io::OwnedHandle;
@@ -96,12 +98,25 @@ pub(crate) fn clock() -> u64 {
     ticks / rate * SECOND + ticks % rate * SECOND / rate
 }
 
-/// Has `handler` called as the process exits, while its handles are still open.
+/// Has `handler` called if this thread exits the process, while its handles are still open. The
+/// thread must not end in any other way.
 pub(crate) fn at_exit(handler: extern "C" fn()) {
-    unsafe extern "C" {
-        safe fn atexit(handler: extern "C" fn()) -> c_int;
+    unsafe extern "system" fn call(handler: *const c_void) {
+        // SAFETY: it is the value that is set below.
+        unsafe { std::mem::transmute::<*const c_void, extern "C" fn()>(handler)() };
     }
-    atexit(handler);
+    // SAFETY: `call` takes the value for what it is. Rust's `process::exit` skips C's `atexit`, but
+    // not the callbacks of fiber-local storage.
+    unsafe { FlsSetValue(FlsAlloc(Some(call)), handler as *const c_void) };
+}
+
+/// Ends the process as a return from `main` would, so that C flushes its files.
+pub(crate) fn exit_normally() -> ! {
+    unsafe extern "C" {
+        safe fn exit(code: c_int) -> !;
+    }
+    let _ = io::Write::flush(&mut io::stdout());
+    exit(0)
 }
 
 /// No shared library starts workers here.

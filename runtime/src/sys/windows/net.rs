@@ -11,8 +11,9 @@ use windows_sys::Win32::Storage::FileSystem::{
     FILE_ATTRIBUTE_TEMPORARY, FILE_FLAG_DELETE_ON_CLOSE,
 };
 
-/// The most bytes in the path of a socket file, or `None` where Zenoh has no such sockets.
-pub(crate) const LONGEST_SOCKET_PATH: Option<usize> = None;
+/// Whether Zenoh has socket files here, and the most bytes in the path of one.
+pub(crate) const HAS_SOCKET_FILES: bool = false;
+pub(crate) const LONGEST_SOCKET_PATH: usize = 107;
 
 /// Where the nodes of a group on this machine listen.
 pub(crate) struct LocalEndpoints;

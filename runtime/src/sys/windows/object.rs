@@ -1,6 +1,7 @@
 //! Handles of kernel objects: to own them, copy them and wait for them.
 
 use super::Resource;
+use std::os::windows::ffi::OsStrExt;
 use std::os::windows::io::{AsRawHandle, FromRawHandle};
 use std::time::Duration;
 use std::{io, ptr};
@@ -84,6 +85,6 @@ pub(super) unsafe fn duplicate(
     check(unsafe { DuplicateHandle(from, handle, to, &mut copy, 0, 0, options) }).map(|()| copy)
 }
 
-pub(super) fn wide(text: &str) -> Vec<u16> {
-    text.encode_utf16().chain([0]).collect()
+pub(super) fn wide(text: impl AsRef<std::ffi::OsStr>) -> Vec<u16> {
+    text.as_ref().encode_wide().chain([0]).collect()
 }

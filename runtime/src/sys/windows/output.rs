@@ -4,7 +4,6 @@ use super::Resource;
 use super::pipe::{self, Purpose, Readiness};
 use crate::sys::Notifier;
 use std::io;
-use std::process::Stdio;
 use std::sync::Arc;
 
 /// The reading end.
@@ -20,10 +19,10 @@ const MOST_AT_ONCE: usize = 128 << 10;
 impl OutputPipe {
     /// Also gives the writing end. `notifier` is told of whatever is written after
     /// [`Self::take_all`] has emptied the pipe.
-    pub(crate) fn open(notifier: &Notifier) -> io::Result<(Self, Stdio)> {
+    pub(crate) fn open(notifier: &Notifier) -> io::Result<(Self, Resource)> {
         let [read, write] = pipe::pair(Purpose::Output)?;
         let pipe = Arc::new(read);
-        Ok((Self { readiness: Readiness::new(pipe.clone(), notifier)?, pipe }, write.into()))
+        Ok((Self { readiness: Readiness::new(pipe.clone(), notifier)?, pipe }, write))
     }
 
     /// Appends all that is in the pipe now. True if it stopped for a writer that kept adding more.

@@ -11,7 +11,7 @@ use std::os::windows::io::AsHandle;
 use std::sync::Arc;
 use std::{io, mem, ptr};
 use windows_sys::Win32::Foundation::FARPROC;
-use windows_sys::Win32::System::Console::CTRL_C_EVENT;
+use windows_sys::Win32::System::Console::{CTRL_C_EVENT, SetConsoleCtrlHandler};
 use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress};
 use windows_sys::Win32::System::Threading::{
     CreateThread, GetCurrentThread, LPTHREAD_START_ROUTINE,
@@ -58,6 +58,8 @@ pub(crate) fn interrupt() {
     // SAFETY: the strings end with a NUL, the function is made to begin a thread, and that thread's
     // handle is new.
     unsafe {
+        // A process may have been started with Ctrl-C ignored, as a worker is.
+        SetConsoleCtrlHandler(None, 0);
         let kernel = GetModuleHandleW(wide("kernel32.dll").as_ptr());
         let routine = GetProcAddress(kernel, c"CtrlRoutine".as_ptr().cast());
         if let start @ Some(_) = mem::transmute::<FARPROC, LPTHREAD_START_ROUTINE>(routine) {

@@ -43,7 +43,7 @@ pub(super) enum Purpose {
 const CAPACITY: [u32; 2] = [256 << 10, 64 << 10];
 
 pub(super) fn pair(purpose: Purpose) -> io::Result<[Resource; 2]> {
-    let name = wide(&format!(r"\\.\pipe\procworker-{:x}", unique_number()));
+    let name = wide(format!(r"\\.\pipe\procworker-{:x}", unique_number()));
     let (size, mode) = match purpose {
         Purpose::Messages => (CAPACITY[0], PIPE_TYPE_MESSAGE | PIPE_READMODE_MESSAGE),
         _ => (CAPACITY[1], 0),
@@ -69,6 +69,10 @@ pub(super) fn pair(purpose: Purpose) -> io::Result<[Resource; 2]> {
 /// Writes all of `bytes`, or fails with `WouldBlock` or `BrokenPipe`.
 pub(super) fn write(pipe: &Resource, bytes: &[u8]) -> io::Result<()> {
     let (start, len) = (bytes.as_ptr(), bytes.len() as u32);
+    // A write that has to wait might be read just as it is cancelled. Wine gives the room as zero.
+    if state(pipe).is_some_and(|state| (1..len).contains(&state.WriteQuotaAvailable)) {
+        return Err(io::ErrorKind::WouldBlock.into());
+    }
     // SAFETY: the bytes outlive the operation.
     let write = |pipe, state| unsafe { WriteFile(pipe, start, len, ptr::null_mut(), state) };
     operate(pipe, Duration::ZERO, write).map(drop)
@@ -101,6 +105,11 @@ pub(super) fn wait_readable(pipe: &Resource, limit: Duration) {
 
 /// Whether the other end is gone, even if some of what it wrote is still there.
 pub(super) fn is_closed(pipe: &Resource) -> bool {
+    state(pipe).is_none()
+}
+
+/// `None` once the other end is gone.
+fn state(pipe: &Resource) -> Option<FILE_PIPE_LOCAL_INFORMATION> {
     // SAFETY: zeroes are valid for both, and the call is told the size of what it writes.
     unsafe {
         let (mut status, mut info) = (mem::zeroed(), mem::zeroed::<FILE_PIPE_LOCAL_INFORMATION>());
@@ -112,7 +121,7 @@ pub(super) fn is_closed(pipe: &Resource) -> bool {
             size,
             FilePipeLocalInformation,
         );
-        info.NamedPipeState != FILE_PIPE_CONNECTED_STATE
+        (info.NamedPipeState == FILE_PIPE_CONNECTED_STATE).then_some(info)
     }
 }
 

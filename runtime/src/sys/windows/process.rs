@@ -3,28 +3,29 @@
 use super::Resource;
 use super::control::{self, Control, Peer};
 use super::entry::{Entry, MARKER};
+use super::launch::launch;
 use super::object::{self, Event, check, own};
 use super::pipe::{self, Purpose};
 use super::reactor::Registration;
 use super::status::{KILLED, Status};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::command::not_run;
 use crate::sys::{Command, Notifier, Setup, program, refused};
 use std::os::windows::io::AsRawHandle;
-use std::os::windows::process::CommandExt;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, ptr};
 use windows_sys::Win32::Foundation::{ERROR_INVALID_PARAMETER, FILETIME, STILL_ACTIVE};
 use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, GenerateConsoleCtrlEvent};
 use windows_sys::Win32::System::JobObjects::{
-    AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION,
+    CreateJobObjectW, JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION,
     JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE, JOB_OBJECT_LIMIT_PROCESS_MEMORY,
     JOBOBJECT_EXTENDED_LIMIT_INFORMATION, JobObjectExtendedLimitInformation,
     SetInformationJobObject, TerminateJobObject,
 };
 use windows_sys::Win32::System::Threading::{
-    CREATE_NEW_PROCESS_GROUP, GetExitCodeProcess, GetProcessTimes, OpenProcess,
-    PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE, TerminateProcess,
+    GetExitCodeProcess, GetProcessTimes, OpenProcess, PROCESS_QUERY_LIMITED_INFORMATION,
+    PROCESS_SYNCHRONIZE, TerminateProcess,
 };
 
 /// A worker's process. Dropping it kills it.
@@ -33,6 +34,7 @@ pub(crate) struct Process {
     /// It comes first, since its registrations must go before the handle does.
     ties: Option<Ties>,
     handle: Arc<Resource>,
+    job: Resource,
     id: u32,
 }
 
@@ -41,28 +43,23 @@ struct Ties {
     _registrations: [Registration; 2],
     _doorbell: Event,
     stack_request: Event,
-    job: Resource,
 }
 
 impl Process {
     /// Starts this program for `entry` to take over, and blocks until it runs. It then waits for a
-    /// first message from the `Control`, and so is in its job before it can start a child.
+    /// first message from the `Control`.
     pub(crate) fn spawn(entry: &'static Entry, recipe: Command<'_>) -> Result<(Self, Control)> {
+        let program = program::path().map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
         let [ours, theirs] = pipe::pair(Purpose::Messages).map_err(refused("making its pipe"))?;
-        let mut command =
-            program::relaunch(recipe.env).map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
-        // Ctrl-C does not reach a new group. The argument is for lists of processes to show.
-        command.env(MARKER, entry.marker()).stdin(theirs).creation_flags(CREATE_NEW_PROCESS_GROUP);
-        command.arg(recipe.name);
-        let child = recipe.spawn(command)?;
-        let (id, handle) = (child.id(), Arc::new(Resource::from(child)));
-        Ok((
-            Self { ties: None, handle: handle.clone(), id },
-            Control::new(ours, Peer::Child(handle)),
-        ))
+        let job = make_job().map_err(refused("making its job object"))?;
+        let (handle, id) = launch(program, &recipe, (MARKER, entry.marker()), theirs, &job)
+            .map_err(|error| not_run(program, recipe.current_dir, &error))?;
+        let handle = Arc::new(handle);
+        let control = Control::new(ours, Peer::Child(handle.clone()));
+        Ok((Self { ties: None, handle, job, id }, control))
     }
 
-    /// Ties its life to this process, and has `notifier` told of its doorbell and its end. The
+    /// Limits its memory, and has `notifier` told of its doorbell and its end. The
     /// first message must carry the resources, for `Takeover::set_up`.
     pub(crate) fn tie(
         &mut self,
@@ -70,13 +67,9 @@ impl Process {
         setup: &Setup,
         notifier: &Notifier,
     ) -> io::Result<Vec<Resource>> {
-        let job = make_job(setup.memory_limit)?;
-        // SAFETY: both handles are open.
-        let assigned = check(unsafe {
-            AssignProcessToJobObject(job.as_raw_handle(), self.handle.as_raw_handle())
-        });
-        // A child that has died already is reported like any other, with its status.
-        assigned.or_else(|error| exit_code(&self.handle).map(drop).ok_or(error))?;
+        if setup.memory_limit.is_some() {
+            set_limits(&self.job, setup.memory_limit)?;
+        }
         let (doorbell, stack_request) = (Event::new()?, Event::new()?);
         let [parent, root] = control::ancestors_of_child()?;
         let theirs = vec![doorbell.0.try_clone()?, stack_request.0.try_clone()?, parent, root];
@@ -84,7 +77,7 @@ impl Process {
             Registration::each_time(&doorbell.0, notifier)?,
             Registration::once(&self.handle, notifier)?,
         ];
-        self.ties = Some(Ties { _registrations, _doorbell: doorbell, stack_request, job });
+        self.ties = Some(Ties { _registrations, _doorbell: doorbell, stack_request });
         Ok(theirs)
     }
 
@@ -115,7 +108,7 @@ impl Process {
         // SAFETY: the handles are open. Wine gives a process that is killed through its job no code.
         unsafe {
             TerminateProcess(self.handle.as_raw_handle(), KILLED);
-            self.ties.as_ref().map(|ties| TerminateJobObject(ties.job.as_raw_handle(), KILLED));
+            TerminateJobObject(self.job.as_raw_handle(), KILLED);
         }
     }
 
@@ -144,8 +137,14 @@ impl Drop for Process {
     }
 }
 
+fn make_job() -> io::Result<Resource> {
+    // SAFETY: the handle is new.
+    let job = unsafe { own(CreateJobObjectW(ptr::null(), ptr::null())) }?;
+    set_limits(&job, None).map(|()| job)
+}
+
 /// The limit counts the private memory that each process in the job has committed.
-fn make_job(memory_limit: Option<u64>) -> io::Result<Resource> {
+fn set_limits(job: &Resource, memory_limit: Option<u64>) -> io::Result<()> {
     let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
     // The second keeps a crash from waiting for somebody to close a dialog.
     let mut flags =
@@ -157,17 +156,9 @@ fn make_job(memory_limit: Option<u64>) -> io::Result<Resource> {
     }
     limits.BasicLimitInformation.LimitFlags = flags;
     let (from, size) = ((&raw const limits).cast(), size_of_val(&limits) as u32);
-    // SAFETY: the job's handle is new, and the second call is told the size of what it reads.
-    unsafe {
-        let job = own(CreateJobObjectW(ptr::null(), ptr::null()))?;
-        check(SetInformationJobObject(
-            job.as_raw_handle(),
-            JobObjectExtendedLimitInformation,
-            from,
-            size,
-        ))?;
-        Ok(job)
-    }
+    let (job, class) = (job.as_raw_handle(), JobObjectExtendedLimitInformation);
+    // SAFETY: the call is told the size of what it reads.
+    check(unsafe { SetInformationJobObject(job, class, from, size) })
 }
 
 /// It is there as soon as the process has begun to end.

@@ -37,9 +37,7 @@ impl Crash {
 impl Status {
     /// `crash` is the body of the worker's `Tag::Crash`, if it sent one.
     pub(crate) fn explain(self, crash: Option<&[u8]>) -> Ending {
-        // Rust's abort runs no handler. Where every panic aborts, it is most likely the last one's.
-        let unreported =
-            Crash { code: self.0, panicking: cfg!(panic = "abort"), out_of_memory: false };
+        let unreported = Crash { code: self.0, panicking: false, out_of_memory: false };
         let Crash { code, panicking, out_of_memory } =
             crash.and_then(Crash::from_bytes).unwrap_or(unreported);
         let (cause, text) = match code {

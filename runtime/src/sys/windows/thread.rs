@@ -3,10 +3,17 @@
 use super::object::wide;
 use std::io;
 use std::thread::{Builder, JoinHandle};
-use windows_sys::Win32::System::Threading::{GetCurrentThread, SetThreadDescription};
+use windows_sys::Win32::System::Threading::{
+    GetCurrentThread, GetCurrentThreadStackLimits, SetThreadDescription,
+};
 
-/// The smallest stack that a thread gets by default: that of a main thread, under MSVC.
-pub(crate) const SMALLEST_STACK: usize = 1 << 20;
+/// How much stack this thread has, up to std's default. Under MSVC a main thread has half of that.
+pub(crate) fn stack_size() -> usize {
+    let (mut low, mut high) = (0, 0);
+    // SAFETY: the call writes two integers.
+    unsafe { GetCurrentThreadStackLimits(&mut low, &mut high) };
+    (high - low).min(2 << 20)
+}
 
 /// Whose code a thread runs.
 #[derive(Clone, Copy, Debug)]

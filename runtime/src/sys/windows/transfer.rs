@@ -10,6 +10,7 @@ use std::os::windows::io::{
 use std::process::{ChildStderr, ChildStdin, ChildStdout};
 use std::ptr;
 use std::sync::Once;
+use windows_sys::Win32::Networking::WinSock::closesocket;
 
 /// A file, a pipe or a socket of std's, or an `OwnedHandle` or `OwnedSocket`.
 pub trait Transferable: Sized + 'static {
@@ -60,6 +61,15 @@ fn adopt_socket(resource: &Resource) -> io::Result<OwnedSocket> {
     STARTED.call_once(|| {
         drop(socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::DGRAM, None))
     });
-    // SAFETY: the handle is a socket's, and stays open meanwhile.
-    unsafe { BorrowedSocket::borrow_raw(resource.as_raw_handle().addr() as _) }.try_clone_to_owned()
+    let seen = resource.try_clone()?;
+    let socket = seen.as_raw_handle().addr();
+    // SAFETY: the handle is a socket's. It is closed once: by Winsock, which remembers a handle that
+    // it has seen, or else by its owner.
+    unsafe {
+        let adopted = BorrowedSocket::borrow_raw(socket as _).try_clone_to_owned();
+        if closesocket(socket) == 0 {
+            std::mem::forget(seen);
+        }
+        adopted
+    }
 }

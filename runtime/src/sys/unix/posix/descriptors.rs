@@ -1,18 +1,38 @@
 //! Makes descriptors where they cannot be marked close-on-exec in the same call.
 
-use crate::sys::unix::move_above_stdio;
+use crate::sys::unix::{Control, move_above_stdio};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::socket::{setsockopt, sockopt};
 use std::io::{self, PipeReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
-use std::sync::{PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
 
 /// A worker that inherited another's descriptor would hide that one's end, or a channel's.
 static SPAWNING: RwLock<()> = RwLock::new(());
 
 /// The flags for `recvmsg`.
 pub(in crate::sys::unix) const RECEIVING: nix::libc::c_int = 0;
+
+/// Keeps macOS from shutting down the sockets that wait in others to be received.
+///
+/// Its collector of unreachable sockets looks only inside those that are themselves being sent, and
+/// takes all else that no process has open for garbage. So this sends them, to a socket that nobody
+/// reads.
+#[derive(Clone, Debug, Default)]
+pub(in crate::sys::unix) struct Anchor {
+    _unread: Option<Arc<OwnedFd>>,
+}
+
+impl Anchor {
+    /// It holds nothing if this process has no descriptors left.
+    pub(in crate::sys::unix) fn new(sockets: &[&OwnedFd]) -> Self {
+        let send = |[sender, unread]: [OwnedFd; 2]| {
+            Control::unanchored(sender.into()).send(&[0], sockets).map(|()| unread.into())
+        };
+        Self { _unread: message_sockets().and_then(send).ok() }
+    }
+}
 
 /// Runs `make`, which opens descriptors and marks them, while no worker is being spawned.
 pub(in crate::sys::unix) fn between_spawns<T>(make: impl FnOnce() -> T) -> T {

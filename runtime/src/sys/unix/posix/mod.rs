@@ -6,8 +6,8 @@ mod reactor;
 mod relaunch;
 mod tether;
 
+pub(super) use descriptors::{Anchor, between_spawns, spawning};
 pub(super) use descriptors::{RECEIVING, close_on_exec, message_sockets, pipe_capacity};
-pub(super) use descriptors::{between_spawns, spawning};
 pub(crate) use memory::prefer_huge_pages;
 pub(super) use memory::{LARGEST_MEMORY, MEMORY_GROWS, create_memory, hide_from_forks};
 pub(crate) use reactor::Reactor;
@@ -15,7 +15,7 @@ pub(in crate::sys) use relaunch::library_has_moved;
 pub(super) use relaunch::{is_privileged, library_identity, relaunch};
 pub(super) use relaunch::{remember_program, undo_preload};
 pub(crate) use tether::Doorbell;
-pub(super) use tether::{Tether, apply};
+pub(super) use tether::{Tether, apply, control_socket};
 
 use super::signal::TRACE;
 use super::thread::pthread_self;
@@ -78,6 +78,7 @@ pub(crate) fn is_exiting(pid: u32) -> bool {
     unsafe {
         let mut info: siginfo_t = std::mem::zeroed();
         let peek = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
-        libc::waitid(libc::P_PID, pid as _, &mut info, peek) != 0 || info.si_pid() != 0
+        libc::waitid(libc::P_PID, pid as _, &mut info, peek) != 0
+            || [libc::CLD_EXITED, libc::CLD_KILLED, libc::CLD_DUMPED].contains(&info.si_code)
     }
 }

@@ -16,7 +16,9 @@ pub(in crate::sys::unix) fn relaunch(
     if is_privileged() {
         return Err("this program is setuid or setgid; use `in_thread()`".into());
     }
-    program::relaunch(variables)
+    let mut command = Command::new(program::path()?);
+    command.envs(variables.iter().cloned());
+    Ok(command)
 }
 
 /// Whether the program has more rights than its caller, and so must not trust its environment.

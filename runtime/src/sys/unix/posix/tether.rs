@@ -1,12 +1,14 @@
 //! One stream between a worker and its parent, whose end tells each that the other is gone.
 //!
-//! The worker also writes to it, as its doorbell. A thread of the worker waits on it, and kills the
+//! The worker gets it as its stdin, finds its control socket in it, and writes to it as its doorbell.
+//! A thread of the worker waits on it, and kills the
 //! process group when it ends. A worker that is frozen then gets SIGHUP and SIGCONT from the kernel,
 //! as any stopped process does whose group has lost its parent.
 
-use crate::sys::unix::fork::{self, ClosedInForks};
+use super::Anchor;
+use crate::sys::unix::fork::ClosedInForks;
 use crate::sys::unix::thread::{self, Role, pthread_self};
-use crate::sys::unix::{Control, Resource, Stream, handlers};
+use crate::sys::unix::{Control, OUT_OF_RESOURCES, Resource, Stream, handlers};
 use crate::sys::{Notifier, Setup};
 use nix::libc;
 use nix::sys::resource::{UsageWho, getrusage};
@@ -26,7 +28,7 @@ pub(in crate::sys::unix) struct Tether {
     stream: Option<(ClosedInForks, Stream)>,
     /// The worker's end of the control socket. If that closed, a send might discard what the worker
     /// had sent before it died.
-    _theirs: Option<OwnedFd>,
+    _theirs: Option<(Anchor, OwnedFd)>,
 }
 
 /// The worker's side.
@@ -37,8 +39,16 @@ pub(crate) struct Doorbell(Stream);
 const MEMORY_CHECK: Duration = Duration::from_millis(10);
 
 impl Tether {
-    pub(in crate::sys::unix) fn new(theirs: &OwnedFd) -> io::Result<Self> {
-        Ok(Self { stream: None, _theirs: Some(theirs.try_clone()?) })
+    /// Takes both ends of the control socket, and also gives what the worker gets as its stdin.
+    pub(in crate::sys::unix) fn new(
+        ours: &OwnedFd,
+        theirs: OwnedFd,
+    ) -> io::Result<(Self, OwnedFd)> {
+        let [stream, stdin] = Stream::pair()?;
+        Control::unanchored(stream.as_ref().clone()).send(&[0], &[&theirs])?;
+        let stream = Some((ClosedInForks::new(stream.as_ref().clone()), stream));
+        let _theirs = Some((Anchor::new(&[ours, &theirs]), theirs));
+        Ok((Self { stream, _theirs }, stdin.as_ref().try_clone()?))
     }
 
     pub(in crate::sys::unix) fn tie(
@@ -47,10 +57,7 @@ impl Tether {
         _: &Control,
         notifier: &Notifier,
     ) -> io::Result<Vec<Resource>> {
-        let [ours, theirs] = Stream::pair()?;
-        ours.watch(notifier)?;
-        self.stream = Some((ClosedInForks::new(ours.as_ref().clone()), ours));
-        Ok(vec![theirs.as_ref().try_clone()?])
+        self.stream.iter().try_for_each(|(_, stream)| stream.watch(notifier)).map(|()| Vec::new())
     }
 
     pub(in crate::sys::unix) fn is_cut(&mut self) -> bool {
@@ -69,12 +76,10 @@ impl Tether {
 
 impl Doorbell {
     /// How many resources `Process::tie` gives.
-    pub(crate) const RESOURCES: usize = 1;
+    pub(crate) const RESOURCES: usize = 0;
 
-    pub(in crate::sys::unix) fn attach(resources: Vec<Resource>) -> Arc<Self> {
-        let [stream] = resources.try_into().expect("all have arrived");
-        fork::close_in_forks(&stream);
-        Arc::new(Self(Arc::new(stream).into()))
+    pub(in crate::sys::unix) fn attach(stdin: Arc<OwnedFd>, _: Vec<Resource>) -> Arc<Self> {
+        Arc::new(Self(stdin.into()))
     }
 
     /// Safe in a signal handler.
@@ -95,6 +100,12 @@ impl Doorbell {
         // It has moved to another group.
         let _ = kill(Pid::this(), Signal::SIGKILL);
     }
+}
+
+/// In the worker: its end of the control socket.
+pub(in crate::sys::unix) fn control_socket(stdin: &Arc<OwnedFd>) -> io::Result<Arc<OwnedFd>> {
+    let mut received = Control::unanchored(stdin.clone()).receive(&mut [0])?;
+    Ok(received.resources.pop().ok_or_else(|| io::Error::other(OUT_OF_RESOURCES))?.into())
 }
 
 /// Ends the worker as a failed allocation would, with the stack of its main thread.

@@ -1,0 +1,151 @@
+//! Starts a process that is in its job from its first moment.
+//!
+//! std's `Command` cannot do that. If its caller is killed half way, the child stays suspended for
+//! good, and no job has it.
+
+use super::Resource;
+use super::object::{check, own, wide};
+use crate::sys::{Command, Streams};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle};
+use std::path::Path;
+use std::{env, io, ptr};
+use windows_sys::Win32::Foundation::{HANDLE, HANDLE_FLAG_INHERIT, SetHandleInformation};
+use windows_sys::Win32::System::Threading::{
+    CREATE_NEW_PROCESS_GROUP, CREATE_UNICODE_ENVIRONMENT, CreateProcessW,
+    DeleteProcThreadAttributeList, EXTENDED_STARTUPINFO_PRESENT, InitializeProcThreadAttributeList,
+    PROC_THREAD_ATTRIBUTE_HANDLE_LIST, PROC_THREAD_ATTRIBUTE_JOB_LIST, PROCESS_INFORMATION,
+    STARTF_USESTDHANDLES, STARTUPINFOEXW, UpdateProcThreadAttribute,
+};
+
+/// Gives the process and its id. It inherits no handle but its three standard ones, and gets
+/// `marker` beside the variables of `command`.
+pub(super) fn launch(
+    program: &Path,
+    command: &Command<'_>,
+    marker: (&str, String),
+    stdin: Resource,
+    job: &Resource,
+) -> io::Result<(Resource, u32)> {
+    let [stdout, stderr] = match &command.output {
+        Streams::Inherited => {
+            [inherit(io::stdout().as_handle())?, inherit(io::stderr().as_handle())?]
+        }
+        Streams::Discarded => [null()?, null()?],
+        Streams::Piped([stdout, stderr]) => [stdout.try_clone()?, stderr.try_clone()?],
+    };
+    let (streams, jobs) =
+        ([&stdin, &stdout, &stderr].map(|it| it.as_raw_handle()), [job.as_raw_handle()]);
+    for stream in streams {
+        // SAFETY: the handle is open.
+        check(unsafe { SetHandleInformation(stream, HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT) })?;
+    }
+    let mut attributes = Attributes::new(&[
+        (PROC_THREAD_ATTRIBUTE_HANDLE_LIST, &streams),
+        (PROC_THREAD_ATTRIBUTE_JOB_LIST, &jobs),
+    ])?;
+    let mut startup =
+        STARTUPINFOEXW { lpAttributeList: attributes.0.as_mut_ptr().cast(), ..Default::default() };
+    let basic = &mut startup.StartupInfo;
+    (basic.cb, basic.dwFlags) = (size_of::<STARTUPINFOEXW>() as u32, STARTF_USESTDHANDLES);
+    [basic.hStdInput, basic.hStdOutput, basic.hStdError] = streams;
+
+    // The name is there for lists of processes to show.
+    let mut line = OsString::from("\"");
+    line.extend([
+        program.as_os_str(),
+        format!("\" \"{}\"", command.name.replace(['"', '\\'], "_")).as_ref(),
+    ]);
+    let (program, mut line, variables) =
+        (wide(program), wide(line), variables(command.env, marker));
+    let directory = command.current_dir.map(wide);
+    let directory = directory.as_ref().map_or(ptr::null(), Vec::as_ptr);
+    // Ctrl-C does not reach a new group.
+    let flags =
+        CREATE_NEW_PROCESS_GROUP | CREATE_UNICODE_ENVIRONMENT | EXTENDED_STARTUPINFO_PRESENT;
+    let (mut made, none) = (PROCESS_INFORMATION::default(), ptr::null());
+    // SAFETY: every string ends with a NUL and outlives the call, whose two handles are new.
+    unsafe {
+        let (variables, startup) = (variables.as_ptr().cast(), (&raw const startup).cast());
+        check(CreateProcessW(
+            program.as_ptr(),
+            line.as_mut_ptr(),
+            none,
+            none,
+            1,
+            flags,
+            variables,
+            directory,
+            startup,
+            &mut made,
+        ))?;
+        drop(own(made.hThread));
+        Ok((own(made.hProcess)?, made.dwProcessId))
+    }
+}
+
+/// A program with no console has no such stream to pass on.
+fn inherit(stream: BorrowedHandle<'_>) -> io::Result<Resource> {
+    let copy = stream.try_clone_to_owned().ok().filter(|it| !it.as_raw_handle().is_null());
+    copy.map_or_else(null, Ok)
+}
+
+fn null() -> io::Result<Resource> {
+    File::options().write(true).open(r"\\.\NUL").map(Resource::from)
+}
+
+/// This process's variables with `changes`, as Windows wants them: sorted, and blind to case.
+fn variables(changes: &[(OsString, OsString)], marker: (&str, String)) -> Vec<u16> {
+    let all =
+        env::vars_os().chain(changes.iter().cloned()).chain([(marker.0.into(), marker.1.into())]);
+    let entry = |(mut key, value): (OsString, OsString)| {
+        let order = key.to_ascii_uppercase();
+        key.extend(["=".as_ref(), &*value]);
+        (order, wide(key))
+    };
+    all.map(entry).collect::<BTreeMap<_, _>>().into_values().flatten().chain([0]).collect()
+}
+
+/// A list of attributes for a new process. It points to their values, and so borrows them.
+struct Attributes<'a>(Vec<usize>, std::marker::PhantomData<&'a [HANDLE]>);
+
+impl<'a> Attributes<'a> {
+    fn new(attributes: &[(u32, &'a [HANDLE])]) -> io::Result<Self> {
+        let (count, mut size) = (attributes.len() as u32, 0);
+        // SAFETY: the first call gives the size that the second needs. The values outlive the list.
+        unsafe {
+            InitializeProcThreadAttributeList(ptr::null_mut(), count, 0, &mut size);
+            let mut room = vec![0; size.div_ceil(size_of::<usize>())];
+            check(InitializeProcThreadAttributeList(
+                room.as_mut_ptr().cast(),
+                count,
+                0,
+                &mut size,
+            ))?;
+            let mut list = Self(room, std::marker::PhantomData);
+            for &(name, value) in attributes {
+                let (list, start, size) =
+                    (list.0.as_mut_ptr().cast(), value.as_ptr().cast(), size_of_val(value));
+                check(UpdateProcThreadAttribute(
+                    list,
+                    0,
+                    name as usize,
+                    start,
+                    size,
+                    ptr::null_mut(),
+                    ptr::null(),
+                ))?;
+            }
+            Ok(list)
+        }
+    }
+}
+
+impl Drop for Attributes<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the list was initialized.
+        unsafe { DeleteProcThreadAttributeList(self.0.as_mut_ptr().cast()) };
+    }
+}
