@@ -43,6 +43,9 @@
 //! - A worker that overwrites its memory cannot crash the parent. But this is no sandbox: workers
 //!   are walled off against accidents, not against hostile code.
 //!
+//! It runs on Linux, Windows, macOS and FreeBSD. The repository's `docs/platforms.md` says how well
+//! each is tested, and what differs.
+//!
 //! # Features
 //!
 //! - `net`: the module `net`, with workers on other machines and a bus between nodes.

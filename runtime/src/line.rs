@@ -28,7 +28,7 @@ pub struct Line {
     pub text: String,
 }
 
-/// The descriptor that a [`Line`] was printed to.
+/// The stream that a [`Line`] was printed to.
 ///
 /// ```
 /// use procworker::{Output, OutputStream, Task};

@@ -135,8 +135,8 @@ impl<W: ?Sized> Handle<W> {
 
     /// Lets its queued calls finish and its `Drop` run, and returns once it is gone.
     ///
-    /// After `grace` it gets SIGTERM, and one second later SIGKILL. The processes that it started
-    /// go with it.
+    /// After `grace` it is asked to end (by SIGTERM, on Unix), and one second later killed.
+    /// The processes that it started go with it.
     ///
     /// # Errors
     /// `Timeout` if it had to be forced, or its failure if it crashed or panicked on the way.
@@ -151,7 +151,7 @@ impl<W: ?Sized> Handle<W> {
 
     /// Where its main thread is now, with symbols.
     ///
-    /// It is asked by a signal, SIGURG, so a blocking call in C code may return `EINTR`. Do not
+    /// On Unix it is asked by SIGURG, so a blocking call in C code may return `EINTR`. Do not
     /// ask while another of its threads may be loading a library, which can deadlock the worker.
     ///
     /// # Errors

@@ -101,7 +101,8 @@ impl Cluster {
     /// Adds `count` members called `name-0`, `name-1` and so on.
     ///
     /// Each run reserves a loopback TCP port for each of them, until it is joined or dropped. The
-    /// member's server must set `SO_REUSEADDR`, as those of std, Tokio and gRPC do.
+    /// member's server must set `SO_REUSEADDR`, as those of std, Tokio and gRPC do on Unix. Anywhere
+    /// but on Linux, it must listen on exactly the member's address.
     pub fn role(mut self, name: impl Into<String>, count: usize) -> Self {
         self.counted.push((name.into(), count));
         self

@@ -17,13 +17,13 @@ use watcher::GuardList;
 ///
 /// 1. The limit, the pid, the place where it was armed and the stack of the thread that armed it go
 ///    to stderr. That gets at most 2 s, even if stderr is blocked or locked.
-/// 2. The process gets SIGINT, once, as if from Ctrl-C.
+/// 2. The process gets Ctrl-C, once, which on Unix is SIGINT.
 /// 3. If the process is still there a grace later, it exits with code 1 and runs no exit handlers.
 ///    Dropping the guard no longer prevents that.
 ///
 /// Arming and dropping read the monotonic clock once and make no system call, so a guard can wrap
 /// every step of a loop. Guards may nest and be dropped in any order, on any thread. One background
-/// thread serves them all. To get the stack, an overrun takes the highest free real-time signal.
+/// thread serves them all. To get the stack on Unix, an overrun takes a signal that is free.
 ///
 /// ```
 /// use procworker::TimeoutGuard;
@@ -55,7 +55,7 @@ impl TimeoutGuard {
         Self::with_grace(limit, Duration::from_secs(10))
     }
 
-    /// Arms a guard that leaves the process `grace` to act on the SIGINT.
+    /// Arms a guard that leaves the process `grace` to act on the Ctrl-C.
     ///
     /// # Panics
     /// As [`new`](Self::new).

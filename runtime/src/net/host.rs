@@ -183,7 +183,7 @@ impl HostHandle {
 impl Drop for HostHandle {
     fn drop(&mut self) {
         self.exchange.close();
-        // Only a process that is stuck in the kernel outlives SIGKILL.
+        // Only a process that is stuck in the kernel outlives a kill.
         let deadline = Deadline::after(Duration::from_secs(30));
         let HostState { clients, changed, .. } = &*self.state;
         drop(changed.lock_when(clients, deadline, |clients| count_workers(clients) == 0));
