@@ -32,6 +32,8 @@ struct Front<H> {
     /// Offsets in the memory. Neither is ever at the very end of an extent.
     head: Apart<AtomicUsize>,
     tail: Apart<AtomicUsize>,
+    /// Where the reader last saw the tail. Until it gets there, it leaves that line to the writer.
+    seen_tail: Apart<AtomicUsize>,
     exits: [Exit; EXTENTS],
     /// The numbers of the last exits that the writer and the reader took.
     written_exit: AtomicUsize,
@@ -69,8 +71,8 @@ impl<H> Log<H> {
     pub(super) unsafe fn create() -> io::Result<Self> {
         // SAFETY: the caller vouches for `H`.
         let log = unsafe { Self::open(SharedMemory::growable(c"procworker-data", UNIT)?)? };
-        log.front().head.0.store(UNIT, Relaxed);
-        log.front().tail.0.store(UNIT, Relaxed);
+        let Front { head, tail, seen_tail, .. } = log.front();
+        [head, tail, seen_tail].into_iter().for_each(|cursor| cursor.0.store(UNIT, Relaxed));
         Ok(log)
     }
 
@@ -90,7 +92,9 @@ impl<H> Log<H> {
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.front().head.0.load(Acquire) == self.front().tail.0.load(Acquire)
+        let Front { head, tail, seen_tail, .. } = self.front();
+        let head = head.0.load(Acquire);
+        head == seen_tail.0.load(Relaxed) && head == tail.0.load(Acquire)
     }
 
     /// Appends a record of less than 4 GiB. `InvalidData` means that the memory was overwritten.
@@ -133,11 +137,16 @@ impl<H> Log<H> {
     /// `InvalidData`, the memory was overwritten and the queue is empty.
     #[inline]
     pub(super) fn pop(&self, bytes: &mut Vec<u8>) -> io::Result<Option<u16>> {
-        let tail = self.front().tail.0.load(Acquire);
-        self.pop_before(tail, bytes).inspect_err(|error| {
+        let Front { head, tail, seen_tail, read_exit, .. } = self.front();
+        if head.0.load(Relaxed) == seen_tail.0.load(Acquire) {
+            seen_tail.0.store(tail.0.load(Acquire), Release);
+        }
+        self.pop_before(seen_tail.0.load(Relaxed), bytes).inspect_err(|error| {
             if error.kind() == io::ErrorKind::InvalidData {
-                self.front().read_exit.store(0, Relaxed);
-                self.front().head.0.store(tail, Release);
+                let tail = tail.0.load(Acquire);
+                read_exit.store(0, Relaxed);
+                seen_tail.0.store(tail, Release);
+                head.0.store(tail, Release);
             }
         })
     }
@@ -308,9 +317,16 @@ mod tests {
         for seed in 0..300 {
             let (log, mut random) = (log(), fastrand::Rng::with_seed(seed));
             (0..100).for_each(|_| log.push(0, &[1; 3000]).unwrap());
-            let Front { head, tail, exits, .. } = log.front();
-            let words =
-                [&head.0, &tail.0, &exits[1].end, &exits[1].next, &exits[2].end, &exits[2].next];
+            let Front { head, tail, seen_tail, exits, .. } = log.front();
+            let words = [
+                &head.0,
+                &tail.0,
+                &seen_tail.0,
+                &exits[1].end,
+                &exits[1].next,
+                &exits[2].end,
+                &exits[2].next,
+            ];
             let noise = random.usize(..) >> random.choice([0, 42, 45, 61]).unwrap();
             random.choice(words).unwrap().store(noise & !random.usize(..8), Relaxed);
             let mut reads = (0..1000).map(|_| log.pop(&mut Vec::new()));

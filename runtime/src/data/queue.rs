@@ -29,7 +29,7 @@ pub(super) struct PacketQueue {
     #[serde(with = "super::resource")]
     bundles: Control,
     log: View,
-    /// For a sender: until this time it takes a receiver to be there, unless more ends are dropped.
+    /// For a sender: the ticks and the count of drops when it last found a receiver to be there.
     #[serde(skip)]
     trusted: (AtomicU64, AtomicU64),
 }
@@ -60,8 +60,8 @@ struct Header {
 pub(super) const MAX_PACKET: usize = 1 << 30;
 /// How long past its deadline a receiver may wait for another, before it takes that one as frozen.
 const MIN_LOCK_WAIT: Duration = Duration::from_millis(100);
-/// For how many nanoseconds a sender may miss that the last receiver has died.
-const TRUST: u64 = 20_000;
+/// For how many ticks a sender may miss that the last receiver has died.
+const TRUST: u64 = 50_000;
 /// How often a sleeping receiver looks by itself, in case a stray write has undone its
 /// subscription, or the receiver that was watching has died.
 pub(crate) const AUDIT: Duration = Duration::from_secs(1);
@@ -105,14 +105,14 @@ impl PacketQueue {
 
     #[inline]
     fn has_receiver(&self) -> bool {
-        let (until, known_drops) = &self.trusted;
-        let (now, drops) = (sys::clock(), self.log.0.header().drops.load(SeqCst));
-        if now < until.load(Relaxed) && drops == known_drops.load(SeqCst) {
+        let (checked, known_drops) = &self.trusted;
+        let (now, drops) = (sys::ticks(), self.log.0.header().drops.load(SeqCst));
+        if now.wrapping_sub(checked.load(Relaxed)) < TRUST && drops == known_drops.load(SeqCst) {
             return true;
         } else if self.stream.is_closed() {
             return false;
         }
-        until.store(now + TRUST, Relaxed);
+        checked.store(now, Relaxed);
         known_drops.store(drops, SeqCst);
         true
     }

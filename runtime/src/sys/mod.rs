@@ -74,6 +74,17 @@ pub(crate) struct Notifier {
     pub(crate) token: u64,
 }
 
+/// A count that goes up at least once a nanosecond, and is quicker to read than [`clock`]. It may jump
+/// when the thread moves to another core.
+#[inline]
+pub(crate) fn ticks() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every such processor has the instruction.
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    clock()
+}
+
 /// The error for a step of starting something that the system refused.
 pub(crate) fn refused(step: &'static str) -> impl Fn(io::Error) -> Error {
     move |error| Error::new(ErrorKind::Spawn, format!("{step}: {}", explain(&error)))

@@ -108,7 +108,7 @@ impl Drop for SpareFrame {
     fn drop(&mut self) {
         self.kind = Kind::Call;
         self.packet.clear();
-        let _ = SPARE.try_with(|spare| spare.set(self.0.take()));
+        let _ = SPARE.try_with(|spare| self.0 = spare.replace(self.0.take()));
     }
 }
 
