@@ -104,9 +104,10 @@ pub const DESCRIPTORS: usize = if cfg!(procworker_posix) { 4 } else { 3 };
 
 /// The name that this worker has in lists of processes.
 pub fn own_name() -> String {
-    // musl gives a worker no arguments.
-    let short = || std::fs::read_to_string("/proc/self/comm").unwrap().trim_end().into();
-    std::env::args().next().unwrap_or_else(short)
+    if cfg!(all(target_os = "linux", not(procworker_posix))) {
+        return std::fs::read_to_string("/proc/self/comm").unwrap().trim_end().into();
+    }
+    std::env::args().next().unwrap()
 }
 
 /// Points stdout or stderr at a pipe.

@@ -67,7 +67,9 @@ fn a_worker_has_its_name_and_no_marker() {
 #[test]
 fn a_worker_runs_on_its_main_thread() {
     // SAFETY: `gettid` has no preconditions.
-    isolated(|()| assert_eq!(unsafe { libc::gettid() }.cast_unsigned(), std::process::id()));
+    isolated(|()| {
+        assert_eq!(unsafe { libc::syscall(libc::SYS_gettid) } as u32, std::process::id())
+    });
 }
 
 #[test]

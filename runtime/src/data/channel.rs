@@ -165,7 +165,8 @@ impl<T: Message> Receiver<T> {
 
     /// True if there is a value already.
     pub(crate) fn subscribe(&self) -> bool {
-        self.0.queue.subscribe(true)
+        self.0.queue.empty_stream();
+        self.0.queue.subscribe()
     }
 
     /// Waits for each value, until every sender is gone.

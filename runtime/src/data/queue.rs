@@ -169,12 +169,13 @@ impl PacketQueue {
             if !is_slow {
                 return look();
             }
-            let watch = (!deadline.has_passed()).then(|| watching.try_lock(true)).flatten();
+            let watch = watching.try_lock(!deadline.has_passed());
             loop {
+                watch.iter().for_each(|_| self.empty_stream());
                 // In this order, so that all that the senders left is taken before their end is told.
                 let is_closed = self.stream.is_closed();
                 if !deadline.has_passed() {
-                    self.subscribe(watch.is_some());
+                    self.subscribe();
                 }
                 if let found @ Some(_) = look() {
                     return found;
@@ -190,10 +191,13 @@ impl PacketQueue {
         Ok(outcome.transpose()?.is_some())
     }
 
-    /// Has the receivers woken after the next packet. True if there is a packet already. Only one
-    /// receiver at a time may wait `on_stream`.
-    pub(super) fn subscribe(&self, on_stream: bool) -> bool {
-        while on_stream && self.stream.receive(&mut [0; 64]).is_some_and(|len| len > 0) {}
+    /// Takes the bytes that have woken a receiver. Only the one that waits on the stream may.
+    pub(super) fn empty_stream(&self) {
+        while self.stream.receive(&mut [0; 64]).is_some_and(|len| len > 0) {}
+    }
+
+    /// Has the receivers woken after the next packet. True if there is a packet already.
+    pub(super) fn subscribe(&self) -> bool {
         let subscription = &self.log.0.header().subscription;
         // A sender that is still at the last one must not take this one for it.
         subscription.store(sys::clock().max(subscription.load(Relaxed).wrapping_add(1)), Relaxed);

@@ -185,7 +185,7 @@ fn a_value_that_the_receiver_has_no_room_for_is_an_error_and_the_channel_goes_on
     [80 << 20, 1].into_iter().for_each(|len| sender.send(vec![1u8; len]).unwrap());
     let worker = crate::RunnerProxy::new().memory_limit(64 << 20).spawn().unwrap();
     let job = Func::with(receiver, |receiver, ()| {
-        assert_eq!(receiver.recv().unwrap_err().kind(), ErrorKind::TooLarge);
+        assert_eq!(receiver.recv().err().map(|it| it.kind()), Some(ErrorKind::TooLarge));
         assert_eq!(receiver.recv().unwrap(), [1]);
     });
     worker.run(job).unwrap();

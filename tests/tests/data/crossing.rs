@@ -138,7 +138,9 @@ fn a_task_that_drops_its_buffer_no_longer_has_it() {
     let task = procworker::spawn(Shared::<u8>::zeroed(1).unwrap(), |buffer| {
         let mappings =
             || std::fs::read_to_string("/proc/self/maps").unwrap().matches(" rw-s ").count();
-        (mappings(), drop(buffer), mappings())
+        let before = mappings();
+        drop(buffer);
+        before - mappings()
     });
-    assert_eq!(task.unwrap().join().unwrap(), (2, (), 1));
+    assert_eq!(task.unwrap().join().unwrap(), 1);
 }

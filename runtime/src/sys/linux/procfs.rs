@@ -49,7 +49,10 @@ pub(crate) fn start_time(pid: u32) -> Option<u64> {
 
 /// A number for the namespace that this process's id is from; zero if that cannot be learned.
 pub(crate) fn pid_namespace() -> u64 {
-    fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino())
+    /// Linux numbers its namespaces from about here. gVisor makes up a low number for each process.
+    const LOWEST: u64 = 0xEF00_0000;
+    let number = fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
+    if number < LOWEST { 0 } else { number }
 }
 
 /// Some fields of the main thread's `stat`.

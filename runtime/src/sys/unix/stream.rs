@@ -3,6 +3,7 @@
 use super::control::NO_SIGPIPE;
 use super::{Resource, flavor, move_above_stdio, retry};
 use crate::sys::Notifier;
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{self, MsgFlags};
 use std::io;
@@ -43,7 +44,11 @@ impl Stream {
     pub(crate) fn is_closed(&self) -> bool {
         let mut socket = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
         let _ = retry(|| poll(&mut socket, PollTimeout::ZERO));
-        socket[0].revents().is_some_and(|events| events.contains(PollFlags::POLLHUP))
+        let has = |flag| socket[0].revents().is_some_and(|events| events.contains(flag));
+        // Older versions of gVisor show the end only as input, and so only once all else is taken.
+        let peek = || socket::recv(self.0.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK);
+        has(PollFlags::POLLHUP)
+            || (has(PollFlags::POLLIN) && matches!(peek(), Ok(0) | Err(Errno::ECONNRESET)))
     }
 
     /// Blocks until [`Self::receive`] has something, for at most `limit`. It may return sooner.
