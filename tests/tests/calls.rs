@@ -66,9 +66,10 @@ fn a_worker_has_its_name_and_no_marker() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_worker_runs_on_its_main_thread() {
-    // SAFETY: `gettid` has no preconditions.
     isolated(|()| {
-        assert_eq!(unsafe { libc::syscall(libc::SYS_gettid) } as u32, std::process::id())
+        // SAFETY: `gettid` has no preconditions.
+        let thread = unsafe { libc::syscall(libc::SYS_gettid) };
+        assert_eq!(thread, libc::c_long::from(std::process::id()));
     });
 }
 
