@@ -1,6 +1,7 @@
 //! The one error type, and how it is shown.
 
 use crate::line::Line;
+use crate::text::OneLine;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::panic::UnwindSafe;
@@ -274,7 +275,7 @@ impl Error {
             ErrorKind::Unreachable => "became unreachable",
             _ => "failed",
         };
-        write!(f, "{worker} {verb}")?;
+        write!(f, "{} {verb}", OneLine(worker))?;
         match self.method() {
             Some(method) if self.0.never_ran => write!(f, " before `{method}` ran: "),
             Some(method) => write!(f, " in `{method}`: "),
@@ -286,7 +287,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write_subject(f)?;
-        f.write_str(&self.cause().lines().map(str::trim).collect::<Vec<_>>().join("; "))
+        OneLine(&self.cause().lines().map(str::trim).collect::<Vec<_>>().join("; ")).fmt(f)
     }
 }
 

@@ -1,5 +1,6 @@
 //! One line of a worker's captured output.
 
+use crate::text::OneLine;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -41,14 +42,14 @@ pub struct Line {
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum OutputStream {
-    /// Descriptor 1.
+    /// Standard output.
     Stdout,
-    /// Descriptor 2.
+    /// Standard error.
     Stderr,
 }
 
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "[{}]: {}", self.worker, self.text)
+        write!(f, "[{}]: {}", OneLine(&self.worker), self.text)
     }
 }

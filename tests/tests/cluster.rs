@@ -418,3 +418,14 @@ fn a_failure_that_makes_the_leader_return_still_fails_the_run() {
     let error = run.unwrap().join().unwrap_err();
     assert_eq!((error.kind(), error.worker()), (ErrorKind::Panicked, Some("worker-0")));
 }
+
+#[test]
+fn a_tasks_index_may_be_in_quotes() {
+    let read = |index: &str| {
+        Cluster::from_json(&format!(
+            r#"{{"cluster":{{"a":["a:1"]}},"task":{{"type":"a","index":{index}}}}}"#
+        ))
+    };
+    assert!(read("0").is_ok() && read(r#""0""#).is_ok());
+    assert!(read(r#""first""#).unwrap_err().to_string().contains(r#"`task.index` is "first""#));
+}

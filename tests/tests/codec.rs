@@ -167,3 +167,23 @@ fn serializing_an_argument_may_itself_call_a_worker() {
     let (before, relayed) = compact().echo((vec![1u8; 50_000], Relayed(vec![2; 50_000]))).unwrap();
     assert!(before == [1; 50_000] && relayed.0 == [2; 50_000]);
 }
+
+#[test]
+fn a_type_that_borrows_as_it_decodes_reads_text_and_bytes_of_any_length() {
+    #[derive(Clone, PartialEq, Serialize, Deserialize)]
+    struct Lent {
+        #[serde(deserialize_with = "copy_text")]
+        text: String,
+        #[serde(deserialize_with = "copy_bytes")]
+        bytes: Vec<u8>,
+    }
+    fn copy_text<'de, D: serde::Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+        <&str>::deserialize(from).map(Into::into)
+    }
+    fn copy_bytes<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
+        <&[u8]>::deserialize(from).map(Into::into)
+    }
+    for len in [4095, 4096, 100_000] {
+        assert_both_carry(Lent { text: "a".repeat(len), bytes: vec![7; len] });
+    }
+}

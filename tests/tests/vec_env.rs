@@ -613,3 +613,37 @@ fn a_space_that_lacks_bounds_contains_nothing() {
     assert!(!space.contains(&[0.0, 0.0]));
     assert_eq!((space.size(), space.to_string().as_str()), (2, "Box(0, [], [2])"));
 }
+
+#[test]
+fn an_f32_that_is_clamped_to_a_bound_is_inside_and_the_next_is_not() {
+    let space = Space::bounded(&[1], -0.1, 0.1);
+    assert!(space.contains(&[0.1f32]) && space.contains(&[-0.1f32]));
+    assert!(!space.contains(&[0.1f32.next_up()]) && !space.contains(&[f64::from(0.1f32)]));
+}
+
+#[test]
+fn only_steps_that_fail_in_a_row_reach_the_restart_limit() {
+    struct Picky;
+    impl Environment for Picky {
+        type Element = u8;
+        type Action = u8;
+        type Info = ();
+        fn observation_space(&self) -> Space {
+            Space::bounded(&[1], 0, 1)
+        }
+        fn action_space(&self) -> Space {
+            Space::discrete(2)
+        }
+        fn reset(&mut self, _: Option<u64>, _: &mut [u8]) -> Fallible<()> {
+            Ok(())
+        }
+        fn step(&mut self, action: &u8, _: &mut [u8]) -> Fallible<Step<()>> {
+            if *action == 0 { Err("bad action".into()) } else { Ok(Step::default()) }
+        }
+    }
+    let mut envs = VecEnv::new(1, (), |_, ()| Picky).spawn().unwrap();
+    envs.reset(None).unwrap();
+    [0, 1, 1].repeat(20).into_iter().for_each(|action| _ = envs.step(&[action]).unwrap());
+    let (steps, error) = (0..100).find_map(|n| Some((n, envs.step(&[0]).err()?))).unwrap();
+    assert!(steps == 10 && error.to_string().contains("bad action"), "{steps}: {error:?}");
+}

@@ -6,7 +6,11 @@ use crate::model::{Argument, Attrs, Carried, Form, Function, Interface, Role, Su
 use crate::syntax::{
     field_name, find_ident, first_type_argument, is_named, last_segment, peel, spell_out_self, text,
 };
+use proc_macro2::TokenTree;
 use quote::{ToTokens, format_ident, quote};
+use syn::Token;
+use syn::parse::Parser;
+use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{Attribute, Error, Fields, FnArg, Meta, Pat, ReturnType, Signature, Type, Visibility};
 use syn::{Ident, WherePredicate, parse_quote};
@@ -214,11 +218,29 @@ fn carried(ty: &Type, subject: &Subject) -> Carried {
 fn repeated(attrs: &[Attribute]) -> Attrs {
     let named = |name| attrs.iter().filter(move |attr| attr.path().is_ident(name)).cloned();
     Attrs {
-        cfgs: named("cfg").collect(),
+        cfgs: attrs
+            .iter()
+            .filter_map(|attr| only_cfgs(&attr.meta))
+            .map(|it| parse_quote!(#[#it]))
+            .collect(),
         docs: named("doc").collect(),
         allows: allows(attrs),
         deprecated: named("deprecated").next(),
     }
+}
+
+/// A `cfg`, or a `cfg_attr` without all that it adds but `cfg`s. `None` if that leaves nothing.
+fn only_cfgs(meta: &Meta) -> Option<Meta> {
+    if !meta.path().is_ident("cfg_attr") {
+        return meta.path().is_ident("cfg").then(|| meta.clone());
+    }
+    // The condition may be a bare `true`, which is no `Meta`.
+    let mut tokens = meta.require_list().ok()?.tokens.clone().into_iter();
+    let is_comma = |token: &TokenTree| matches!(token, TokenTree::Punct(it) if it.as_char() == ',');
+    let condition: Vec<_> = tokens.by_ref().take_while(|token| !is_comma(token)).collect();
+    let added = Punctuated::<Meta, Token![,]>::parse_terminated.parse2(tokens.collect()).ok()?;
+    let cfgs: Vec<_> = added.iter().filter_map(only_cfgs).collect();
+    (!cfgs.is_empty()).then(|| parse_quote!(cfg_attr(#(#condition)*, #(#cfgs),*)))
 }
 
 /// The lints to allow in code that repeats or uses the item that has `attrs`.

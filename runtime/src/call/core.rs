@@ -21,6 +21,7 @@ pub(super) struct Guard<'a>(Option<MutexGuard<'a, State>>);
 impl Core {
     /// Launches a worker. The slot resolves when its constructor has returned.
     pub(super) fn start(mut options: Options, args: Args) -> (Arc<Self>, Key) {
+        options.fix_directory();
         let console = options.open_console();
         let args = console.clone().and(args).and_then(|args| options.check_size(args));
         let (console, mut first) = (console.unwrap_or_default(), None);

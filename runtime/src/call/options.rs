@@ -4,6 +4,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::launch::{LaunchConfig, Launcher};
 use crate::lifecycle::Policy;
 use crate::output::{Console, Output};
+use crate::text::OneLine;
 use crate::wire::Packet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,7 +34,7 @@ impl Options {
     /// Makes the console of one worker, if it needs any, and has the worker send to it.
     pub(super) fn open_console(&mut self) -> Result<Option<Arc<Console>>> {
         let Self { launch, launcher, .. } = self;
-        let mut prefix = format!("[{}]: ", launch.name);
+        let mut prefix = format!("[{}]: ", OneLine(&launch.name));
         if launch.output == Output::Inherit && !launcher.shares_output() {
             // The nearest thing to inheriting is to print its lines as they are.
             (launch.output, prefix) = (Output::Prefix, String::new());
@@ -45,6 +46,15 @@ impl Options {
             launch.sink = Some(console.clone());
         }
         Ok(console)
+    }
+
+    /// Makes a relative `current_dir` name the same directory at each restart.
+    pub(super) fn fix_directory(&mut self) {
+        if let Some(dir) = self.launch.current_dir.as_mut().filter(|dir| !dir.has_root())
+            && let Ok(whole) = std::path::absolute(&*dir)
+        {
+            *dir = whole;
+        }
     }
 
     /// Arguments are encoded before `max_message` can be set, so they are checked only here.

@@ -178,7 +178,8 @@ impl<W: ?Sized> Spec<W> {
         self.with(|options| options.launch.env.push((key.into(), value.into())))
     }
 
-    /// Sets the working directory of its process.
+    /// Sets the working directory of its process. A relative one is taken from this process's at the
+    /// spawn, and stays the same across restarts.
     pub fn current_dir(self, dir: impl Into<PathBuf>) -> Self {
         self.with(|options| options.launch.current_dir = Some(dir.into()))
     }

@@ -26,8 +26,17 @@ struct Config {
 struct TaskId {
     #[serde(rename = "type")]
     role: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "number_or_digits")]
     index: usize,
+}
+
+/// TensorFlow takes an index in quotes too, and launchers that fill in a template write it so.
+fn number_or_digits<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
+    let value = Value::deserialize(from)?;
+    let digits = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into());
+    let refuse =
+        |_| serde::de::Error::custom(format_args!("`task.index` is {value}; write 0 or more"));
+    digits.parse().map_err(refuse)
 }
 
 /// A topology as a JSON object. A `serde_json::Map` would sort the roles, and hide a repeated one.

@@ -126,15 +126,19 @@ impl Space {
         product(&self.shape())
     }
 
-    /// Whether these are the elements of one of its values.
+    /// Whether these are the elements of one of its values. For `f32`s, a box's bounds are rounded to
+    /// `f32` first, as Gymnasium's are.
     #[must_use]
     pub fn contains<T: Into<f64> + Copy>(&self, elements: &[T]) -> bool {
         let is_below = |x: f64, n: usize| x.fract() == 0.0 && (0.0..n as f64).contains(&x);
+        let is_single = typeid::of::<T>() == std::any::TypeId::of::<f32>();
+        let round = |bound: &f64| if is_single { f64::from(*bound as f32) } else { *bound };
         let fits = |(i, x): (usize, f64)| match self {
             Self::Discrete { n } => is_below(x, *n),
-            Self::Box { low, high, .. } => {
-                low.get(i).zip(high.get(i)).is_some_and(|(low, high)| (*low..=*high).contains(&x))
-            }
+            Self::Box { low, high, .. } => low
+                .get(i)
+                .zip(high.get(i))
+                .is_some_and(|(low, high)| (round(low)..=round(high)).contains(&x)),
             Self::MultiDiscrete { counts } => is_below(x, counts[i]),
             Self::MultiBinary { .. } => is_below(x, 2),
         };

@@ -38,6 +38,8 @@ struct EnvState {
     seed: Option<u64>,
     /// Counts the rebuilds since its last successful reset against the restart limit.
     rebuilds: Budget,
+    /// Counts the steps that have failed in a row. The resets between them may all have worked.
+    failed_steps: Option<Budget>,
 }
 
 #[derive(Default)]
@@ -135,6 +137,7 @@ impl<E: Environment> Tracker<E> {
     #[inline]
     pub(super) fn stepped(&mut self, id: usize, step: Step<E::Info>) {
         self.envs[id].phase = if step.is_last() { Phase::Ended } else { Phase::Running };
+        self.envs[id].failed_steps = None;
         self.answer(id, step, false);
     }
 
@@ -146,9 +149,11 @@ impl<E: Environment> Tracker<E> {
     /// Records the environment's own `Err` or panic, which counts against its restart limit.
     #[cold]
     pub(super) fn failed(&mut self, id: usize, error: Error) {
+        let was_running = matches!(self.envs[id].phase, Phase::Running);
         self.abort_episode(id, error.clone());
-        let rebuilds = &mut self.envs[id].rebuilds;
-        if rebuilds.spend(self.policy, Instant::now()).is_none() {
+        let EnvState { rebuilds, failed_steps, .. } = &mut self.envs[id];
+        let is_spent = |budget: &mut Budget| budget.spend(self.policy, Instant::now()).is_none();
+        if is_spent(rebuilds) || (was_running && is_spent(failed_steps.get_or_insert_default())) {
             self.give_up(id, &error);
         }
     }

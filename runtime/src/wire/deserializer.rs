@@ -11,11 +11,13 @@ use std::mem;
 
 impl<'de> Decoder<'de> {
     /// Shows the visitor the value that starts with `token`. A run of bytes, whether it was written
-    /// as a sequence or as a byte string, is shown as `bytes_as`.
+    /// as a sequence or as a byte string, is shown as `bytes_as`. The visitor has said whether what it
+    /// reads `is_kept`, as a `String` is.
     fn visit<V: Visitor<'de>>(
         &mut self,
         token: Token<'de>,
         bytes_as: Option<Number>,
+        is_kept: bool,
         visitor: V,
     ) -> Result<V::Value> {
         let shown = |number| match number {
@@ -35,10 +37,14 @@ impl<'de> Decoder<'de> {
             Token::Seq(len) => Items::visit(self, len, |items| visitor.visit_seq(items)),
             Token::Map(len) => Items::visit(self, len, |items| visitor.visit_map(items)),
             Token::Run(number, run) => visit_run(shown(number), run, visitor),
-            Token::Blob => match self.blobs.split_off_first_mut().map(mem::take) {
-                Some(blob) if blob.missing() == 0 => {
-                    visit_blob(shown(blob.element()), blob, visitor)
-                }
+            Token::Blob => match self.blobs.split_off_first_mut() {
+                Some(blob) if blob.missing() == 0 => match shown(blob.element()) {
+                    // A type may insist on borrowing these, whatever their length.
+                    number @ (Number::Text | Number::Bytes) if !is_kept => {
+                        visit_run(number, blob.as_bytes(), visitor)
+                    }
+                    number => visit_blob(number, mem::take(blob), visitor),
+                },
                 _ => Err(CodecError::cut_short()),
             },
         }
@@ -82,11 +88,11 @@ macro_rules! scalars {
 }
 
 macro_rules! with_heads {
-    ($($method:ident => $bytes_as:expr,)*) => {$(
+    ($($method:ident => $bytes_as:expr, $is_kept:literal,)*) => {$(
         #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
             let token = self.take()?;
-            self.visit(token, $bytes_as, visitor)
+            self.visit(token, $bytes_as, $is_kept, visitor)
         }
     )*};
 }
@@ -108,7 +114,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
             ));
         }
         let token = self.take()?;
-        self.visit(token, None, visitor)
+        self.visit(token, None, false, visitor)
     }
 
     serde::forward_to_deserialize_any!(identifier ignored_any);
@@ -130,12 +136,12 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     }
 
     with_heads! {
-        deserialize_char => None,
-        deserialize_str => None,
-        deserialize_string => None,
-        deserialize_bytes => Some(Number::Bytes),
-        deserialize_byte_buf => Some(Number::Bytes),
-        deserialize_seq => Some(Number::U8),
+        deserialize_char => None, false,
+        deserialize_str => None, false,
+        deserialize_string => None, true,
+        deserialize_bytes => Some(Number::Bytes), false,
+        deserialize_byte_buf => Some(Number::Bytes), true,
+        deserialize_seq => Some(Number::U8), false,
     }
 
     #[inline]

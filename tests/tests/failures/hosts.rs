@@ -138,3 +138,51 @@ fn the_hosts_own_children_are_left_for_it_to_reap() {
     go_through_a_life();
     assert_eq!(child.wait().unwrap().code(), Some(6));
 }
+
+#[test]
+fn a_host_whose_effective_group_differs_is_told_so_and_runs_no_main() {
+    isolated(|()| {
+        // SAFETY: the call takes an integer. Only root may make it, and others have nothing to test.
+        if unsafe { libc::setegid(libc::getgid() + 1) } == 0 {
+            let error = RiskyProxy::new().spawn().unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Spawn);
+            assert_has(error, "real and effective user or group differ");
+        }
+    });
+}
+
+#[test]
+fn a_worker_that_reads_the_terminal_gets_an_error_and_is_not_frozen() {
+    host(|| {
+        let (mut master, mut slave) = (0, 0);
+        // SAFETY: the calls write two integers, and take integers. A group's leader cannot begin a
+        // session, so the host first joins its parent's group.
+        unsafe {
+            assert_eq!(libc::openpty(&mut master, &mut slave, 0 as _, 0 as _, 0 as _), 0);
+            libc::setpgid(0, libc::getpgid(libc::getppid()));
+            assert!(libc::setsid() > 0 && libc::ioctl(slave, libc::TIOCSCTTY as _, 0) == 0);
+        }
+        set_action(libc::SIGHUP, libc::SIG_IGN);
+        let read =
+            Func::new(|()| std::fs::read("/dev/tty").unwrap_err().raw_os_error().unwrap() as u32);
+        assert_eq!(risky().with_timeout(PATIENCE).ask(read).unwrap(), libc::EIO as u32);
+    })
+    .succeeds_quietly();
+}
+
+#[test]
+fn sampling_a_workers_stack_on_one_core_leaves_it_running() {
+    isolated(|()| {
+        // SAFETY: the set is valid, and the calls change only this process and its children.
+        unsafe {
+            let mut one: libc::cpu_set_t = std::mem::zeroed();
+            libc::CPU_SET(libc::sched_getcpu() as usize, &mut one);
+            libc::sched_setaffinity(0, size_of_val(&one), &one);
+        }
+        let worker = risky();
+        // SAFETY: the call takes an integer. The parent now runs as soon as it has its answer.
+        worker.run(Func::new(|()| _ = unsafe { libc::nice(10) })).unwrap();
+        (0..300).for_each(|_| drop(worker.handle().stack_trace().unwrap()));
+        assert_eq!(worker.step().unwrap(), 1);
+    });
+}

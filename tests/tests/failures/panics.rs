@@ -122,3 +122,15 @@ fn a_reported_panic_prints_nothing_and_the_hosts_hook_keeps_its_own() {
     .finish();
     assert_eq!((status.code(), &*stderr), (Some(0), "hook: Some(\"the host's\")\n"));
 }
+
+#[test]
+fn no_name_or_message_breaks_the_line_or_reaches_the_terminal() {
+    let worker = RiskyProxy::new().name("scene\n").output(Output::Collect).spawn().unwrap();
+    let fail = Func::new(|()| {
+        println!("hello");
+        panic!("\x1b[2Ja\rb")
+    });
+    let error = worker.run(fail).unwrap_err();
+    assert_has(&error, r"scene\n panicked in `run`: \u{1b}[2Ja\rb (at ");
+    assert_eq!(error.output()[0].to_string(), r"[scene\n]: hello");
+}

@@ -180,3 +180,15 @@ fn a_kill_ends_the_wait_for_a_restart() {
     let error = waiting.recv().unwrap_err();
     assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::Stopped, false));
 }
+
+#[test]
+fn a_relative_directory_is_the_same_after_the_parent_has_moved() {
+    isolated(|()| {
+        let worker = RiskyProxy::new().current_dir("tests").restart(up_to(1)).spawn().unwrap();
+        std::env::set_current_dir("src").unwrap();
+        worker.exit(1).unwrap_err();
+        worker
+            .run(procworker::Func::new(|()| assert!(std::fs::exists("calls.rs").unwrap())))
+            .unwrap();
+    });
+}

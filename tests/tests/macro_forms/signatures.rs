@@ -222,3 +222,23 @@ fn a_worker_can_have_getters_alone() {
 
     assert_eq!(GaugeProxy::new().spawn().unwrap().level().unwrap(), 3);
 }
+
+#[test]
+fn a_cfg_inside_cfg_attr_chooses_methods_too() {
+    #[worker]
+    struct Device;
+
+    #[worker]
+    impl Device {
+        pub fn new() -> Self {
+            Self
+        }
+        #[cfg_attr(true, inline, cfg_attr(all(), cfg(false)))]
+        pub fn id(&self) -> NoSuchType {}
+        #[cfg_attr(false, cfg(false))]
+        pub fn id(&self) -> u32 {
+            2
+        }
+    }
+    assert_eq!(DeviceProxy::new().spawn().unwrap().id().unwrap(), 2);
+}

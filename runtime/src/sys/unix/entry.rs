@@ -87,8 +87,12 @@ impl Takeover {
         flavor::remember_program();
         let marker = env::var(MARKER).ok()?;
         let (name, parent) = marker.split_once('@')?;
-        if name != name_of(initializer) || flavor::is_privileged() {
+        if name != name_of(initializer) {
             return None;
+        } else if flavor::is_privileged() {
+            // It must not obey whoever set the marker, nor run `main` in a worker's place.
+            eprintln!("procworker: a program that gains rights as it starts cannot be a worker");
+            process::exit(1);
         }
         // SAFETY: `main` has not begun, so no thread of the program's reads the environment.
         unsafe {

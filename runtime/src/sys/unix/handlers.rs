@@ -15,7 +15,7 @@ use nix::libc::{self, c_int, siginfo_t};
 use nix::sys::resource::{Resource, getrlimit};
 use std::fmt::Write;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 /// What the handlers need to reach the parent.
@@ -129,13 +129,22 @@ extern "C" fn on_fatal(fatal: c_int, info: &siginfo_t, interrupted: &Interrupted
 extern "C" fn on_trace(_: c_int, info: &siginfo_t, interrupted: &Interrupted) {
     let is_asked = |it: &&Installed| flavor::takes_stack_request(info, it.main_thread);
     let Some(installed) = installed().filter(is_asked) else { return };
-    let errno = Errno::last_raw();
-    if (installed.reporter.is_closed)() {
-        send_stack(Tag::LastStack, interrupted);
-        // Returning would make a blocked call fail with EINTR, and its method carry on.
-        // SAFETY: `raise` is async-signal-safe.
-        unsafe { libc::raise(libc::SIGKILL) };
+    // The next request can come before this returns. Answering it there would nest without end.
+    static UNANSWERED: AtomicU32 = AtomicU32::new(0);
+    if UNANSWERED.fetch_add(1, SeqCst) > 0 {
+        return;
     }
-    send_stack(Tag::Stack, interrupted);
-    Errno::set_raw(errno);
+    let errno = Errno::last_raw();
+    loop {
+        if (installed.reporter.is_closed)() {
+            send_stack(Tag::LastStack, interrupted);
+            // Returning would make a blocked call fail with EINTR, and its method carry on.
+            // SAFETY: `raise` is async-signal-safe.
+            unsafe { libc::raise(libc::SIGKILL) };
+        }
+        send_stack(Tag::Stack, interrupted);
+        if UNANSWERED.fetch_sub(1, SeqCst) == 1 {
+            return Errno::set_raw(errno);
+        }
+    }
 }

@@ -11,7 +11,7 @@ use crate::sys::{Cause, Command, Ending, Notifier, Setup, Streams, refused};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getegid, geteuid, getgid, getuid};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Stdio;
 use std::{io, mem};
@@ -36,6 +36,11 @@ impl Process {
     /// Starts this program for `entry` to take over, and blocks until it runs. It then waits for a
     /// first message from the `Control`.
     pub(crate) fn spawn(entry: &'static Entry, recipe: Command<'_>) -> Result<(Self, Control)> {
+        if (getuid(), getgid()) != (geteuid(), getegid()) {
+            let cause = "this program's real and effective user or group differ, as under setuid; \
+                         make them the same first, or use `in_thread()`";
+            return Err(Error::new(ErrorKind::Spawn, cause));
+        }
         let [ours, theirs] = flavor::message_sockets().map_err(refused("making its socket"))?;
         let (tether, stdin) = Tether::new(&ours, theirs).map_err(refused("making its socket"))?;
         let mut command =
@@ -92,7 +97,8 @@ impl Process {
 
     /// Signals the group, and the child on its own if it has moved to another.
     fn signal(&self, signal: Signal) {
-        if !self.reaped {
+        // A group keeps its number from being reused, so with no such process the group is ours.
+        if self.holds_its_pid() || (!self.reaped && kill(self.pid, None) == Err(Errno::ESRCH)) {
             let _ = killpg(self.pid, signal);
             if nix::unistd::getpgid(Some(self.pid)).is_ok_and(|group| group != self.pid) {
                 let _ = kill(self.pid, signal);
@@ -100,9 +106,14 @@ impl Process {
         }
     }
 
+    /// False once it is reaped. A host that ignores SIGCHLD, or reaps every child, does that unseen.
+    fn holds_its_pid(&self) -> bool {
+        !self.reaped && self.wait(libc::WNOHANG | libc::WNOWAIT).is_ok()
+    }
+
     /// Has the main thread's stack reported. An error says why it is known that it will not be.
     pub(crate) fn request_stack(&self) -> Result<(), &'static str> {
-        let is_asked = !self.reaped && flavor::request_stack(self.pid);
+        let is_asked = self.holds_its_pid() && flavor::request_stack(self.pid);
         is_asked.then_some(()).ok_or("it is frozen, still loading, or blocks SIGURG")
     }
 

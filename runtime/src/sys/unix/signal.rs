@@ -56,8 +56,9 @@ pub(super) fn reset_inherited() {
             restore_default(signal);
         }
     }
-    // A worker is a background job, which SIGTTOU would freeze for printing under `stty tostop`.
-    for ignored in [libc::SIGPIPE, libc::SIGTTOU] {
+    // A worker is a background job, which SIGTTIN would freeze for reading the terminal, and SIGTTOU
+    // for printing under `stty tostop`.
+    for ignored in [libc::SIGPIPE, libc::SIGTTIN, libc::SIGTTOU] {
         // SAFETY: ignoring a signal runs no code of ours.
         unsafe { libc::signal(ignored, libc::SIG_IGN) };
     }

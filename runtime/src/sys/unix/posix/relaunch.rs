@@ -13,9 +13,6 @@ pub(in crate::sys::unix) fn remember_program() {
 pub(in crate::sys::unix) fn relaunch(
     variables: &[(OsString, OsString)],
 ) -> Result<Command, String> {
-    if is_privileged() {
-        return Err("this program is setuid or setgid; use `in_thread()`".into());
-    }
     let mut command = Command::new(program::path()?);
     command.envs(variables.iter().cloned());
     Ok(command)
