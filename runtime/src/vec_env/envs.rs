@@ -118,8 +118,8 @@ impl<E: Environment> VecEnv<E> {
     /// `Config`, before anything is sent, if the number of actions is wrong, an environment has
     /// never been reset, or a [`send`](Self::send) is unanswered.
     ///
-    /// The failure of an environment that is past the [restart limit](Builder::restart), now and
-    /// whenever it is used again.
+    /// The failure of an environment that is past the [restart limit](super::Builder::restart),
+    /// now and whenever it is used again.
     ///
     /// `Codec` or `TooLarge` if an action or an info cannot be carried. The environments that it
     /// travelled with count as failed.
