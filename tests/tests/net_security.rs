@@ -5,7 +5,7 @@ mod net_support;
 
 use net_support::*;
 use procworker::net::{Host, HostHandle, Network, Parallel, Protocol, Remote, Tls};
-use procworker::{ErrorKind, Func, Result, Spec, worker};
+use procworker::{ErrorKind, Func, Result, Spec, Task, worker};
 use procworker_tests::{PATIENCE, eventually, ms};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Mutex;
@@ -28,6 +28,13 @@ fn step(remote: &Remote) -> Result<u64> {
 
 fn visit(network: Network) -> Result<u64> {
     step(&Remote::connect(network)?)
+}
+
+/// Runs `body` as the manual asks of a program that uses TLS. Without the variable, a data race in
+/// Zenoh's TLS link (eclipse-zenoh/zenoh#2557) loses a few connections in a hundred under load.
+fn with_one_link_thread(body: fn(())) {
+    let threads = "(rx: (handover: tx), tx: (worker_threads: 1))";
+    Task::new((), body).env("ZENOH_RUNTIME", threads).spawn().unwrap().join().unwrap();
 }
 
 /// Makes the authority `name`, and a certificate for 127.0.0.1 that it has signed.
@@ -75,32 +82,43 @@ fn credentials_that_zenoh_would_misread_are_refused() {
 
 #[test]
 fn mutual_tls_admits_only_certificates_of_its_own_authority() {
-    let scratch = Scratch::new();
-    let [ca, pem, key] = certificates(&scratch, "ours");
-    let [foreign_ca, foreign_pem, foreign_key] = certificates(&scratch, "foreign");
-    let ours = Tls::mutual(&ca, &pem, &key);
-    let (_host, endpoint) = serve(network().listen("tls://127.0.0.1:0").tls(ours.clone()));
-    let visit_with = |tls| visit(network().connect(&endpoint).tls(tls));
-    let foreign_client = Tls::mutual(&ca, foreign_pem, foreign_key);
-    for tls in [foreign_client, Tls::client(&ca), Tls::mutual(foreign_ca, &pem, &key)] {
-        expect(visit_with(tls), ErrorKind::Unreachable, "certificates");
-    }
-    expect(visit(network().connect(endpoint.replace("tls", "tcp"))), ErrorKind::Unreachable, "");
-    assert_eq!(visit_with(ours.clone()).unwrap(), 1);
+    with_one_link_thread(|()| {
+        let scratch = Scratch::new();
+        let [ca, pem, key] = certificates(&scratch, "ours");
+        let [foreign_ca, foreign_pem, foreign_key] = certificates(&scratch, "foreign");
+        let ours = Tls::mutual(&ca, &pem, &key);
+        let (_host, endpoint) = serve(network().listen("tls://127.0.0.1:0").tls(ours.clone()));
+        let visit_with = |tls| visit(network().connect(&endpoint).tls(tls));
+        let foreign_client = Tls::mutual(&ca, foreign_pem, foreign_key);
+        for tls in [foreign_client, Tls::client(&ca), Tls::mutual(foreign_ca, &pem, &key)] {
+            expect(visit_with(tls), ErrorKind::Unreachable, "certificates");
+        }
+        expect(
+            visit(network().connect(endpoint.replace("tls", "tcp"))),
+            ErrorKind::Unreachable,
+            "",
+        );
+        assert_eq!(visit_with(ours.clone()).unwrap(), 1);
 
-    let group = Parallel::new(2).protocol(Protocol::Tcp).network(network().tls(ours));
-    assert_eq!(group.run((), |node, ()| node.endpoint().starts_with("tls://")).unwrap(), [true; 2]);
+        let group = Parallel::new(2).protocol(Protocol::Tcp).network(network().tls(ours));
+        assert_eq!(
+            group.run((), |node, ()| node.endpoint().starts_with("tls://")).unwrap(),
+            [true; 2]
+        );
+    });
 }
 
 #[test]
 fn a_password_guards_a_host_that_asks_for_no_certificate() {
-    let scratch = Scratch::new();
-    let [ca, pem, key] = certificates(&scratch, "ours");
-    let guarded = network().listen("tls://127.0.0.1:0").tls(Tls::server(pem, key));
-    let (_host, endpoint) = serve(guarded.password("trainer", "sesame"));
-    let client = network().connect(endpoint).tls(Tls::client(ca));
-    expect(visit(client.clone()), ErrorKind::Unreachable, "password");
-    assert_eq!(visit(client.password("trainer", "sesame")).unwrap(), 1);
+    with_one_link_thread(|()| {
+        let scratch = Scratch::new();
+        let [ca, pem, key] = certificates(&scratch, "ours");
+        let guarded = network().listen("tls://127.0.0.1:0").tls(Tls::server(pem, key));
+        let (_host, endpoint) = serve(guarded.password("trainer", "sesame"));
+        let client = network().connect(endpoint).tls(Tls::client(ca));
+        expect(visit(client.clone()), ErrorKind::Unreachable, "password");
+        assert_eq!(visit(client.password("trainer", "sesame")).unwrap(), 1);
+    });
 }
 
 #[test]

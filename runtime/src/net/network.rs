@@ -43,6 +43,10 @@ pub(super) struct NetworkConfig {
 /// The side that connects checks the other's certificate against the endpoint's host name. It
 /// trusts the public web authorities as well as the one given here; a listener trusts that alone.
 ///
+/// Start the program with `ZENOH_RUNTIME='(rx: (handover: tx), tx: (worker_threads: 1))'`. That
+/// avoids [a data race in Zenoh's TLS link](https://github.com/eclipse-zenoh/zenoh/issues/2557),
+/// which can lose the connection or crash the program.
+///
 /// ```
 /// use procworker::net::{Network, Remote, Tls};
 ///
