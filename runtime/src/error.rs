@@ -4,8 +4,8 @@ use crate::line::Line;
 use crate::text::OneLine;
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use std::panic::UnwindSafe;
-use std::sync::{Arc, LazyLock};
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 /// A result whose error is [`Error`].
 ///
@@ -94,7 +94,7 @@ struct Inner {
     signal: Option<i32>,
     exit_code: Option<i32>,
     backtrace: Option<Arc<LazyText>>,
-    output: Arc<[Line]>,
+    output: Option<Arc<LazyLines>>,
     may_have_run: bool,
     state_lost: bool,
     /// True if the failure came before the turn of `method`, which is then not to blame.
@@ -102,6 +102,15 @@ struct Inner {
 }
 
 type LazyText = LazyLock<String, Box<dyn FnOnce() -> String + Send + UnwindSafe>>;
+
+/// Lines that are made only when somebody asks for them.
+struct LazyLines {
+    newest: Box<Newest>,
+    all: OnceLock<Vec<Line>>,
+}
+
+/// Gives at least this many of the newest lines, if there are that many.
+type Newest = dyn Fn(usize) -> Vec<Line> + Send + Sync + UnwindSafe + RefUnwindSafe;
 
 /// How many of the newest output lines the `Debug` report shows.
 const REPORTED_LINES: usize = 20;
@@ -147,11 +156,12 @@ impl Error {
         self.0.backtrace.as_ref().map(|text| text.as_str())
     }
 
-    /// The last 1,000 lines that the worker had printed, if its output was collected. The error of
-    /// a cluster has all that was kept of every member's.
+    /// The last 1,000 lines that the worker had printed, if its output was collected. Those of an
+    /// earlier life have a name such as `Sim before restart 1`. The error of a cluster has all that
+    /// was kept of every member's.
     #[must_use]
     pub fn output(&self) -> &[Line] {
-        &self.0.output
+        self.0.output.as_ref().map_or(&[], |it| it.all.get_or_init(|| (it.newest)(usize::MAX)))
     }
 
     /// Whether the call may have had an effect. If not, it is safe to send again.
@@ -178,7 +188,7 @@ impl Error {
             signal: None,
             exit_code: None,
             backtrace: None,
-            output: Arc::default(),
+            output: None,
             may_have_run: false,
             state_lost: false,
             never_ran: false,
@@ -242,8 +252,17 @@ impl Error {
         self.edit(|inner| inner.backtrace = Some(Arc::new(LazyLock::new(Box::new(render)))))
     }
 
-    pub(crate) fn with_output(self, output: Arc<[Line]>) -> Self {
-        self.edit(|inner| inner.output = output)
+    /// Adds the output of which `newest` gives the last lines.
+    pub(crate) fn with_output(
+        self,
+        newest: impl Fn(usize) -> Vec<Line> + Send + Sync + UnwindSafe + RefUnwindSafe + 'static,
+    ) -> Self {
+        let lines = LazyLines { newest: Box::new(newest), all: OnceLock::new() };
+        self.edit(|inner| inner.output = Some(Arc::new(lines)))
+    }
+
+    pub(crate) fn has_output(&self) -> bool {
+        self.0.output.is_some()
     }
 
     pub(crate) fn with_may_have_run(self, may_have_run: bool) -> Self {
@@ -304,7 +323,8 @@ impl fmt::Debug for Error {
         if let Some(backtrace) = self.backtrace() {
             write!(f, "\n\nThe worker's stack:\n{}", backtrace.trim_end())?;
         }
-        let newest = &self.output()[self.output().len().saturating_sub(REPORTED_LINES)..];
+        let lines = self.0.output.as_ref().map_or(Vec::new(), |it| (it.newest)(REPORTED_LINES));
+        let newest = &lines[lines.len().saturating_sub(REPORTED_LINES)..];
         if !newest.is_empty() {
             f.write_str("\n\nThe last output:")?;
         }

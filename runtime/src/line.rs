@@ -24,7 +24,7 @@ pub struct Line {
     pub worker: String,
     /// Where it was printed.
     pub stream: OutputStream,
-    /// The line without its ending. Bytes that are not UTF-8 are replaced. A line of more than
+    /// The line without its `\n` or `\r`. Bytes that are not UTF-8 are replaced. A line of more than
     /// 1 MiB comes as several.
     pub text: String,
 }

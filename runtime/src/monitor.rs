@@ -3,24 +3,28 @@
 //! Every worker's time limit depends on it, so it does only what is short. What may block goes
 //! through [`Watch::offload`].
 
-use crate::deadline::Deadline;
+use crate::deadline::{Deadline, SuspensionDetector};
 use crate::sync::lock;
 use crate::sys::thread::{self, Role};
-use crate::sys::{Generation, Notifier, Reactor};
+use crate::sys::{Generation, Notifier, ProcessLocal, Reactor};
 use crate::wait::{SLEEPING, Signal};
 use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Wake, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Something that the monitor looks after.
 pub(crate) trait Watched: Send + Sync {
     /// Deals with whatever has happened, which may be nothing. It must not block.
     fn on_event(&self);
+
+    /// Takes note that this process has not run for as long as `lost`.
+    fn on_resume(&self, _lost: Duration) {}
 }
 
 /// The registration of one [`Watched`]. To *fire* it is to have the monitor call `on_event`.
@@ -31,15 +35,16 @@ pub(crate) struct Watch {
 }
 
 struct Monitor {
-    generation: Generation,
     is_running: bool,
     /// It is made for the first process. Until then the thread sleeps on [`ALARM_MOVED`].
     reactor: Option<Arc<Reactor>>,
-    next_id: u64,
     /// Each with the earliest time at which it has asked to be fired.
     watched: BTreeMap<u64, (Weak<dyn Watched>, Deadline)>,
     /// An entry counts only if `watched` still has its time.
     alarms: BinaryHeap<Reverse<(Instant, u64)>>,
+    suspensions: SuspensionDetector,
+    /// The time that was lost to suspensions, until all that is watched has been told.
+    lost: Duration,
     /// What has been offloaded and not begun, and how many threads are working through it.
     jobs: VecDeque<Box<dyn FnOnce() + Send>>,
     helpers: usize,
@@ -52,22 +57,29 @@ const MOST_HELPERS: usize = 4;
 static ALARM_MOVED: Signal = Signal::new();
 
 thread_local! {
-    static IS_MONITOR: Cell<bool> = const { Cell::new(false) };
+    /// On the monitor's thread: when it began to deal with the present event.
+    static EVENT_TIME: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 /// Whether this is the monitor's thread, which must never wait for the monitor.
 pub(crate) fn on_monitor_thread() -> bool {
-    IS_MONITOR.get()
+    EVENT_TIME.get().is_some()
+}
+
+/// The time by which to judge a limit in [`Watched::on_event`]. Every suspension up to it has been
+/// told of, which one between then and now has not.
+pub(crate) fn event_time() -> Instant {
+    EVENT_TIME.get().unwrap_or_else(Instant::now)
 }
 
 impl Watch {
     /// It is not fired before [`Self::start_monitor`] has succeeded once.
     pub(crate) fn new(watched: Weak<dyn Watched>) -> Self {
-        with_monitor(|monitor| {
-            monitor.next_id += 1;
-            monitor.watched.insert(monitor.next_id, (watched, Deadline::Never));
-            Self { id: monitor.next_id, generation: monitor.generation }
-        })
+        // A fork counts on, so that no watch which it has inherited names one of its own.
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let id = NEXT_ID.fetch_add(1, Relaxed);
+        with_monitor(|monitor| monitor.watched.insert(id, (watched, Deadline::Never)));
+        Self { id, generation: Generation::current() }
     }
 
     /// Starts the monitor's thread, unless it runs already.
@@ -98,6 +110,7 @@ impl Watch {
             let entry = monitor.watched.get_mut(&self.id).filter(|(_, due)| deadline < *due);
             let Some((_, due)) = entry else { return };
             *due = deadline;
+            monitor.look_at_clock();
             monitor.alarms.push(Reverse((moment, self.id)));
             if monitor.alarms.peek() == Some(&Reverse((moment, self.id))) {
                 monitor.set_alarm();
@@ -144,30 +157,19 @@ impl Wake for Watch {
 }
 
 fn with_monitor<T>(action: impl FnOnce(&mut Monitor) -> T) -> T {
-    static MONITOR: Mutex<Option<Monitor>> = Mutex::new(None);
-    let mut slot = lock(&MONITOR);
-    // A fork has none of its parent's threads, and must not drop what they were working on.
-    let inherited = slot.take_if(|monitor| !monitor.generation.is_current());
-    let next_id = inherited.as_ref().map_or(0, |monitor| monitor.next_id);
-    std::mem::forget(inherited);
-    action(slot.get_or_insert_with(|| Monitor::new(next_id)))
+    static MONITOR: ProcessLocal<Mutex<Monitor>> = ProcessLocal::new();
+    action(&mut lock(MONITOR.get()))
+}
+
+impl Default for Monitor {
+    fn default() -> Self {
+        let (reactor, watched, alarms, lost, jobs) = Default::default();
+        let suspensions = SuspensionDetector::new(Instant::now());
+        Self { is_running: false, reactor, watched, alarms, suspensions, lost, jobs, helpers: 0 }
+    }
 }
 
 impl Monitor {
-    fn new(next_id: u64) -> Self {
-        let (generation, (watched, alarms, jobs)) = (Generation::current(), Default::default());
-        Self {
-            generation,
-            is_running: false,
-            reactor: None,
-            next_id,
-            watched,
-            alarms,
-            jobs,
-            helpers: 0,
-        }
-    }
-
     fn reactor(&mut self) -> io::Result<Arc<Reactor>> {
         if let Some(reactor) = &self.reactor {
             return Ok(reactor.clone());
@@ -182,6 +184,13 @@ impl Monitor {
         self.alarms.peek().map_or(Deadline::Never, |Reverse((moment, _))| Deadline::At(*moment))
     }
 
+    /// Gives the time, and counts any suspension. It must be called before the alarms change.
+    fn look_at_clock(&mut self) -> Instant {
+        let (now, due) = (Instant::now(), self.next_alarm());
+        self.lost += self.suspensions.look(now, due);
+        now
+    }
+
     fn set_alarm(&self) {
         match (&self.reactor, self.next_alarm().left()) {
             (Some(reactor), Some(delay)) => reactor.set_alarm(delay),
@@ -191,7 +200,7 @@ impl Monitor {
     }
 
     fn collect_due(&mut self, ids: &mut Vec<u64>) {
-        let now = Instant::now();
+        let now = self.look_at_clock();
         while let Some(&Reverse((moment, id))) = self.alarms.peek() {
             let entry = self.watched.get_mut(&id).filter(|(_, due)| *due == Deadline::At(moment));
             match entry {
@@ -211,7 +220,6 @@ impl Monitor {
 }
 
 fn run() {
-    IS_MONITOR.set(true);
     let (mut ids, mut reactor) = (Vec::with_capacity(64), None::<Arc<Reactor>>);
     loop {
         match &reactor {
@@ -220,11 +228,28 @@ fn run() {
             None => reactor = wait_for_alarm(&mut ids),
         }
         for id in ids.drain(..) {
-            let watched = with_monitor(|monitor| monitor.watched.get(&id)?.0.upgrade());
-            // A waker is the user's code. Its panic must not end the watch over everyone else.
-            let _ = catch_unwind(AssertUnwindSafe(|| watched.inspect(|it| it.on_event())));
+            keep_time();
+            let watched = with_monitor(|monitor| Some(monitor.watched.get(&id)?.0.clone()));
+            watched.inspect(|watched| tell(watched, |it| it.on_event()));
         }
+        keep_time();
     }
+}
+
+/// Sets the [`event_time`], and tells all that is watched of any suspension before it.
+fn keep_time() {
+    let (now, lost, all) = with_monitor(|monitor| {
+        let (now, lost) = (monitor.look_at_clock(), std::mem::take(&mut monitor.lost));
+        let all = monitor.watched.values().take_while(|_| !lost.is_zero());
+        (now, lost, Vec::from_iter(all.map(|(watched, _)| watched.clone())))
+    });
+    EVENT_TIME.set(Some(now));
+    all.iter().for_each(|watched| tell(watched, |it| it.on_resume(lost)));
+}
+
+fn tell(watched: &Weak<dyn Watched>, what: impl FnOnce(&dyn Watched)) {
+    // A waker is the user's code. Its panic must not end the watch over everyone else.
+    let _ = catch_unwind(AssertUnwindSafe(|| watched.upgrade().map(|it| what(&*it))));
 }
 
 /// Waits as a reactor would for its alarm alone. Gives the reactor, if there is one by now.

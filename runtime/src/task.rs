@@ -181,7 +181,7 @@ impl<T: Message> Future for Task<T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         ready!(Pin::new(&mut self.over).poll(context))?;
-        Poll::Ready(self.outcome.take())
+        Pin::new(&mut self.outcome).poll(context)
     }
 }
 

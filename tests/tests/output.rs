@@ -137,6 +137,31 @@ fn odd_bytes_empty_lines_and_an_unfinished_last_line_arrive() {
 }
 
 #[test]
+fn a_progress_bar_shows_while_the_worker_runs() {
+    let printer = printer(Output::Collect);
+    printer.write(b"\r10%\r20%\r").unwrap();
+    assert_eq!(texts(&printer.handle().output()), ["10%", "20%"]);
+}
+
+#[test]
+fn an_error_marks_what_an_earlier_life_printed_and_has_nothing_of_a_later_one() {
+    let policy = Restart::on_crash().or_panic();
+    let printer = PrinterProxy::new().output(Output::Collect).restart(policy).spawn().unwrap();
+    let stdout = |error: procworker::Error| -> Vec<String> {
+        let lines = error.output().iter().filter(|line| line.stream == OutputStream::Stdout);
+        lines.map(Line::to_string).collect()
+    };
+    printer.write(b"first\n").unwrap();
+    let crash = printer.send().fail();
+    eventually("it is back", || printer.handle().restarts() == 1);
+    printer.write(b"").unwrap_err();
+    printer.write(b"second\n").unwrap();
+    assert_eq!(stdout(crash.recv().unwrap_err()), ["[Printer]: first"]);
+    let expected = ["[Printer before restart 1]: first", "[Printer]: second"];
+    assert_eq!(stdout(printer.fail().unwrap_err()), expected);
+}
+
+#[test]
 fn a_huge_line_arrives_in_pieces() {
     let (printer, line) = (printer(Output::Collect), "€".repeat(1 << 20));
     printer.write(format!("{line}\n").as_bytes()).unwrap();

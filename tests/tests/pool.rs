@@ -29,6 +29,10 @@ impl Squarer {
         gate.into_iter().for_each(|gate| pass(gate.0));
         n * n
     }
+    pub fn image_after(&self, gate: Option<Fd<PipeReader>>) -> Vec<u8> {
+        gate.into_iter().for_each(|gate| pass(gate.0));
+        vec![1; 8 << 20]
+    }
 }
 
 /// Makes a panic a crash, which a thread can have too.
@@ -100,6 +104,36 @@ fn an_endless_input_is_read_one_window_ahead() {
     let mut squares = pool.map(input, |worker, n| worker.send().square_after(n, held.take()));
     assert_eq!((squares.next().unwrap().unwrap(), read.get()), (0, 512));
     assert!(squares.take(3000).map(Result::unwrap).eq((1..=3000).map(|n| n * n)));
+}
+
+#[test]
+fn large_outcomes_behind_a_slow_item_narrow_the_window() {
+    let pool = Supervisor::spawn(vec![SquarerProxy::new(); 2]).unwrap();
+    let (gate, _opener) = gate();
+    let (mut gate, read) = (Some(Fd(gate)), Cell::new(0));
+    let mut images = pool.map((0..100).inspect(|_| read.set(read.get() + 1)), |worker, n| {
+        let limit = if n == 0 { ms(3000) } else { PATIENCE };
+        worker.with_timeout(limit).send().image_after(gate.take())
+    });
+    assert_eq!(images.next().unwrap().unwrap_err().kind(), ErrorKind::Timeout);
+    assert!(read.get() <= 12, "{} items were read", read.get());
+}
+
+#[test]
+fn no_item_waits_behind_a_call_from_before_the_map() {
+    let pool = Supervisor::spawn(vec![SquarerProxy::new(); 2]).unwrap();
+    let squares = || pool.map(0..8, |worker, n| worker.send().square(n, false)).flatten().sum();
+    let [first, second] = [0, 1].map(|worker| {
+        let (gate, opener) = gate();
+        pool[worker].send().square_after(0, Some(Fd(gate))).detach();
+        opener
+    });
+    std::thread::scope(|scope| {
+        let sum = scope.spawn(squares);
+        drop(second);
+        assert_eq!((sum.join().unwrap(), squares()), (140u64, 140));
+    });
+    drop(first);
 }
 
 #[test]

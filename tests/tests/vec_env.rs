@@ -112,6 +112,16 @@ fn kill(envs: &VecEnv<Probe>, id: usize) {
     eventually("its next life", || envs.pid(id).is_some_and(|next| next != pid));
 }
 
+#[test]
+fn an_absurd_count_is_refused() {
+    for count in [1 << 50, usize::MAX] {
+        assert_refused(
+            VecEnv::new(count, 0, |_, seed| CartPole::new(seed)).spawn(),
+            "there is no memory for",
+        );
+    }
+}
+
 #[track_caller]
 fn assert_refused<T>(result: Result<T, Error>, words: &str) {
     let error = result.err().expect("it was not refused");

@@ -114,6 +114,18 @@ impl Controller {
         })
     }
 
+    /// Resolves, never with an error, once the calls that the worker has now are out of the way.
+    /// `None` if it has none.
+    pub(crate) fn when_caught_up(&self) -> Option<Pending<()>> {
+        let mut state = self.0.lock();
+        state.pump();
+        let connection = state.connection.as_ref().filter(|it| it.len() > 0)?;
+        let count = connection.answered().wrapping_add(connection.len() as u32);
+        let key = state.wait_for(Awaited::Answers(count));
+        drop(state);
+        Some(self.pending(&START, |_| key))
+    }
+
     /// Resolves, never with an error, once the worker has ended for good.
     pub(crate) fn when_over(&self) -> Pending<()> {
         self.when(&STOP, Milestone::Over, |state| state.lifecycle.is_over().then_some(Ok(())))

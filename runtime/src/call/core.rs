@@ -8,6 +8,7 @@ use crate::monitor::{Watch, Watched};
 use crate::sync::lock;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
 
 /// A worker, whatever its type.
 pub(crate) struct Core {
@@ -21,7 +22,7 @@ pub(super) struct Guard<'a>(Option<MutexGuard<'a, State>>);
 impl Core {
     /// Launches a worker. The slot resolves when its constructor has returned.
     pub(super) fn start(mut options: Options, args: Args) -> (Arc<Self>, Key) {
-        options.fix_directory();
+        options.fix_surroundings();
         let console = options.open_console();
         let args = console.clone().and(args).and_then(|args| options.check_size(args));
         let (console, mut first) = (console.unwrap_or_default(), None);
@@ -53,6 +54,10 @@ impl Watched for Core {
         drop(state);
         listener.inspect(|listener| listener.on_notice(&notice));
         self.lock().step(LifecycleEvent::Notified);
+    }
+
+    fn on_resume(&self, lost: Duration) {
+        self.lock().postpone(lost);
     }
 }
 

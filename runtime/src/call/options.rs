@@ -4,6 +4,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::launch::{LaunchConfig, Launcher};
 use crate::lifecycle::Policy;
 use crate::output::{Console, Output};
+use crate::sys::Scheduling;
 use crate::text::OneLine;
 use crate::wire::Packet;
 use std::sync::Arc;
@@ -48,8 +49,10 @@ impl Options {
         Ok(console)
     }
 
-    /// Makes a relative `current_dir` name the same directory at each restart.
-    pub(super) fn fix_directory(&mut self) {
+    /// Makes each restart like the first start, whichever thread performs it and wherever the
+    /// process has moved since.
+    pub(super) fn fix_surroundings(&mut self) {
+        self.launch.scheduling.get_or_insert_with(Scheduling::of_this_thread);
         if let Some(dir) = self.launch.current_dir.as_mut().filter(|dir| !dir.has_root())
             && let Ok(whole) = std::path::absolute(&*dir)
         {

@@ -91,7 +91,8 @@ impl<W: Worker + ?Sized> Spec<W> {
         self.start().recv()
     }
 
-    /// Begins a [`spawn`](Self::spawn), without waiting for the constructor.
+    /// Begins a [`spawn`](Self::spawn), without waiting for the constructor. It returns once the
+    /// system has made the process.
     pub fn start(&self) -> Pending<W::Proxy> {
         let (handle, started) = self.launch();
         started.map(move |()| W::Proxy::from_handle(handle))
@@ -135,6 +136,7 @@ impl<W: ?Sized> Spec<W> {
             env: Vec::new(),
             current_dir: None,
             memory_limit: None,
+            scheduling: None,
             output: Output::Inherit,
             sink: None,
         };

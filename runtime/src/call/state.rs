@@ -3,14 +3,14 @@
 use super::options::{Args, Options};
 use super::unreported::Unreported;
 use crate::connection::{Call, Connection, ConnectionEvent, Key, Outcome, Purpose, Slots};
-use crate::deadline::Deadline;
+use crate::deadline::{Deadline, SuspensionDetector, Timer};
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
 use crate::launch::LazyLink;
 use crate::lifecycle::{
     Action, Admission, Lifecycle, LifecycleEvent, Milestone, Notice, StopRequest,
 };
-use crate::monitor::Watch;
+use crate::monitor::{Watch, event_time};
 use crate::output::Console;
 use crate::transport::{ANSWER, NEEDS_REQUESTS};
 use crate::wait::Step;
@@ -34,6 +34,8 @@ pub(super) struct State {
     pub(super) notice: Option<Notice>,
     /// When the monitor has been asked to look next.
     alarm: Deadline,
+    /// When it is to look next for the sake of a time limit, which needs a look every so often.
+    tick: Deadline,
     /// The constructor's arguments, for as long as another start may need them.
     args: Args,
     info: Arc<WorkerInfo>,
@@ -64,6 +66,8 @@ pub(super) enum Awaited {
     Milestone(Milestone),
     /// Room for more unsent data.
     Room,
+    /// The present life has answered this many requests, or has ended.
+    Answers(u32),
 }
 
 /// A send blocks while this much waits to be written to its worker.
@@ -88,6 +92,7 @@ impl State {
             listener: None,
             notice: None,
             alarm: Deadline::Never,
+            tick: Deadline::Never,
             args,
             info,
         };
@@ -111,7 +116,7 @@ impl State {
             Err(error) => link.fail(error.clone()),
         }
         let method = options.launch.constructor.unwrap_or(&FROM_FN);
-        let frame = &mut Frame::call(method.id, args.map(Arc::unwrap_or_clone).unwrap_or_default());
+        let frame = &mut Frame::call(method.id, args.map(Packet::sharing).unwrap_or_default());
         let connection =
             self.connection.insert(Connection::new(link, &options.launch, console.clone()));
         connection.send(Call::new(Purpose::Construct, method, Some(options.start_timeout)), frame);
@@ -217,14 +222,36 @@ impl State {
 
     /// The monitor's round: reads what has come, and acts on what has happened or is overdue.
     pub(super) fn check(&mut self) {
-        self.alarm = Deadline::Never;
+        let now = event_time();
+        (self.alarm, self.tick) = (Deadline::Never, Deadline::Never);
         let has_exited = self.connection.as_mut().is_some_and(|it| it.read_events(&mut self.slots));
         while self.pump() && has_exited {}
-        if let Some(report) = self.connection.as_mut().and_then(|it| it.check(&mut self.slots)) {
+        self.excuse_throttling(now);
+        let report = self.connection.as_mut().and_then(|it| it.check(&mut self.slots, now));
+        if let Some(report) = report {
             self.step(LifecycleEvent::Connection(report));
         }
-        self.step(LifecycleEvent::Tick);
+        if self.lifecycle.due() <= Deadline::At(now) {
+            self.step(LifecycleEvent::Tick);
+        }
         self.rearm();
+    }
+
+    /// Starts a limit afresh that has run out while the worker's output had to wait for a slow
+    /// printer. From then on the output does not wait, or a flood of it would never time out.
+    fn excuse_throttling(&mut self, now: Instant) {
+        let Some(connection) = &mut self.connection else { return };
+        let timer = Timer::min(connection.timer(), self.lifecycle.grace());
+        if timer.expired(now).is_some_and(|began| connection.unthrottle(began)) {
+            self.postpone(Duration::MAX);
+            self.info.watch.fire();
+        }
+    }
+
+    /// Gives the limits that are running `lost` time back.
+    pub(super) fn postpone(&mut self, lost: Duration) {
+        self.connection.iter_mut().for_each(|it| it.postpone(lost, Instant::now()));
+        self.step(LifecycleEvent::Lost(lost));
     }
 
     /// Steps with the `event` that holds a request to end the present life.
@@ -297,6 +324,7 @@ impl State {
     fn disconnect(&mut self, cause: &Incident) -> impl Iterator<Item = Call> + use<> {
         let mut connection = self.connection.take().expect("a life ends once");
         connection.answer_stack(&mut self.slots, &Err(cause.clone()));
+        self.announce_answers();
         connection.close().into_iter()
     }
 
@@ -319,13 +347,22 @@ impl State {
         }
     }
 
+    fn announce_answers(&mut self) {
+        let answered = self.connection.as_ref().map(Connection::answered);
+        let has_come = |(awaited, _): &mut (Awaited, Key)| match *awaited {
+            Awaited::Answers(count) => answered.is_none_or(|it| it.wrapping_sub(count) < 1 << 31),
+            _ => false,
+        };
+        self.awaited.extract_if(.., has_come).for_each(|(_, key)| self.slots.resolve(key, Ok(())));
+    }
+
     /// True if [`Self::rearm`] has nothing to do and nobody is to be woken, as between plain calls.
     #[inline]
     pub(super) fn is_armed(&self) -> bool {
         self.lifecycle.is_serving()
             && self.slots.has_nothing_pending()
             && self.awaited.is_empty()
-            && self.connection.as_ref().is_some_and(|it| it.is_covered_by(&self.alarm))
+            && self.connection.as_ref().is_some_and(|it| it.is_covered_by(&self.tick))
     }
 
     /// Makes sure that the monitor will do whatever no caller is around to do. This runs when the
@@ -336,6 +373,7 @@ impl State {
         while let Some(connection) = &self.connection {
             let answers = self.slots.needs_monitor()
                 || self.lifecycle.awaits_answer()
+                || self.awaited.iter().any(|(awaited, _)| matches!(awaited, Awaited::Answers(_)))
                 || connection.has_limit_behind();
             let wanted = (u32::from(answers) * ANSWER)
                 | (u32::from(connection.unsent() > 0) * NEEDS_REQUESTS);
@@ -349,9 +387,15 @@ impl State {
         if self.has_room() {
             self.announce(Awaited::Room, &Ok(()));
         }
+        self.announce_answers();
         self.keep_for_watch(None);
         let due = self.connection.as_mut().map_or(Deadline::Never, Connection::schedule);
-        let due = due.min(self.lifecycle.due());
+        let limit = self.connection.as_ref().map_or(Timer::NEVER, Connection::timer);
+        let limit = limit.min(self.lifecycle.grace()).due();
+        if limit < self.tick {
+            self.tick = self.tick.min(SuspensionDetector::tick(Instant::now(), limit));
+        }
+        let due = due.min(self.tick).min(self.lifecycle.due());
         if due < self.alarm {
             self.alarm = due;
             self.info.watch.fire_at(due);

@@ -83,7 +83,7 @@ impl Rig {
 
     /// Ends the worker, which had begun `taken` requests, its constructor's included.
     fn exit(&self, taken: Option<u32>) {
-        lock(&self.1.0).exit = Some(Exit { fault: Fault::new(ErrorKind::Died, "boom"), taken });
+        lock(&self.1.0).exit = Some(Exit::new(Fault::new(ErrorKind::Died, "boom"), taken));
         self.0.controller.0.info.watch.fire();
     }
 }
@@ -119,6 +119,17 @@ fn an_answer_that_comes_after_an_overrun_is_not_delivered() {
         [true, false].map(|ran| Some((ErrorKind::Timeout, ran)))
     );
     assert_eq!(lock(&rig.1.0).orders, [Order::TraceAndDie]);
+}
+
+#[test]
+fn a_worker_that_was_dying_when_its_limit_passed_is_reported_as_dead() {
+    let rig = Rig::new();
+    let call = rig.call(Duration::ZERO);
+    rig.0.controller.0.lock().check();
+    let exit = Exit::new(Fault::new(ErrorKind::Died, "boom"), None);
+    lock(&rig.1.0).exit = Some(Exit { was_dying: true, ..exit });
+    rig.0.controller.0.info.watch.fire();
+    assert_eq!(failure(call), Some((ErrorKind::Died, true)));
 }
 
 #[test]

@@ -124,7 +124,7 @@ impl<T> Run<T> {
         let outcome = self.director.take().expect("only this and the drop take it").join();
         // The director runs the user's `Deserialize`, so its panic is passed on to the user.
         let outcome = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        let values = outcome.map_err(|error| error.with_output(self.output().into()))?;
+        let values = outcome.map_err(|error| self.with_output(error))?;
         let values = self.topology.members().zip(values).flat_map(|((role, index), values)| {
             values.into_iter().map(move |value| Value { role: role.into(), index, value })
         });
@@ -136,7 +136,12 @@ impl<T> Run<T> {
     /// # Errors
     /// What [`join`](Self::join) will fail with, once the run has failed and been stopped.
     pub fn watch(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |it| Err(it.clone().with_output(self.output().into())))
+        self.failure.get().map_or(Ok(()), |it| Err(self.with_output(it.clone())))
+    }
+
+    fn with_output(&self, error: Error) -> Error {
+        let lines = self.output();
+        error.with_output(move |_| lines.clone())
     }
 
     /// A member's process. `None` while none runs, or if there is no such member.

@@ -1,19 +1,19 @@
 //! The calls that a worker has yet to answer, in order, and the clock on the first of them.
 
 use super::slots::Key;
-use crate::deadline::Deadline;
+use crate::deadline::Timer;
 use crate::incident::Incident;
 use crate::wire::Method;
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[derive(Debug)]
 pub(super) struct InFlight {
     calls: VecDeque<Call>,
     /// How many of `calls` have a time limit.
     timed: usize,
-    /// When the first call overruns.
-    due: Deadline,
+    /// The limit of the first call.
+    pub(super) timer: Timer,
     /// How many requests have been answered, wrapping.
     answered: u32,
 }
@@ -41,7 +41,7 @@ const MOST_KEPT: usize = 4096;
 
 impl InFlight {
     pub(super) fn new() -> Self {
-        Self { calls: VecDeque::new(), timed: 0, due: Deadline::Never, answered: 0 }
+        Self { calls: VecDeque::new(), timed: 0, timer: Timer::NEVER, answered: 0 }
     }
 
     #[inline]
@@ -71,7 +71,7 @@ impl InFlight {
     #[inline(never)]
     pub(super) fn start_clock(&mut self) {
         let limit = self.first().and_then(|call| call.limit);
-        self.due = limit.map_or(Deadline::Never, Deadline::after);
+        self.timer = limit.map_or(Timer::NEVER, |limit| Timer::new(Instant::now(), limit));
     }
 
     #[inline]
@@ -85,8 +85,8 @@ impl InFlight {
     }
 
     #[inline]
-    pub(super) fn due(&self) -> Deadline {
-        self.due
+    pub(super) fn answered(&self) -> u32 {
+        self.answered
     }
 
     #[inline]

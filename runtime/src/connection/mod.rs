@@ -10,7 +10,7 @@ pub(crate) use event::{ConnectionEvent, ExitOutcome};
 pub(crate) use in_flight::{Call, Purpose};
 pub(crate) use slots::{Key, Outcome, Slots, Waiter};
 
-use crate::deadline::Deadline;
+use crate::deadline::{Deadline, Timer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
 use crate::launch::{Exit, LaunchConfig, LazyLink, LinkEvent, Order};
@@ -21,7 +21,7 @@ use crate::wire::{self, Codec, Fault, Frame, Kind, Packet};
 use in_flight::InFlight;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// One life of a worker. No method blocks.
 pub(crate) struct Connection {
@@ -44,6 +44,8 @@ pub(crate) struct Connection {
     codec: Codec,
     end_on_panic: bool,
     console: Option<Arc<Console>>,
+    /// How many calls had been answered when the console was told to hold up the next no more.
+    unthrottled_at: Option<u32>,
 }
 
 enum Health {
@@ -64,6 +66,7 @@ impl Connection {
         config: &LaunchConfig,
         console: Option<Arc<Console>>,
     ) -> Self {
+        console.iter().for_each(|console| console.begin_life());
         Self {
             link,
             calls: InFlight::new(),
@@ -79,6 +82,7 @@ impl Connection {
             codec: config.settings.codec,
             end_on_panic: config.settings.end_on_panic,
             console,
+            unthrottled_at: None,
         }
     }
 
@@ -165,6 +169,9 @@ impl Connection {
             self.next_audit = Deadline::Never;
             self.link.audit();
         }
+        if self.unthrottled_at.take_if(|answered| *answered != self.calls.answered()).is_some() {
+            self.console.iter().for_each(|console| console.throttle());
+        }
         let was_launching = self.link.get().is_none();
         while self.exit.is_none() && !matches!(self.health, Health::Gone) {
             match self.link.next_event() {
@@ -182,8 +189,24 @@ impl Connection {
         self.exit.is_some()
     }
 
-    /// Reports an exit or an overrun. Call it after the answers that have come were received.
-    pub(crate) fn check(&mut self, slots: &mut Slots) -> Option<ConnectionEvent> {
+    /// If the console has held the worker up at any time `since`, it does so no more until the
+    /// present call ends, and this gives true.
+    pub(crate) fn unthrottle(&mut self, since: Instant) -> bool {
+        let was_held_up = self.console.as_ref().is_some_and(|console| console.unthrottle(since));
+        if was_held_up {
+            self.unthrottled_at = Some(self.calls.answered());
+        }
+        was_held_up
+    }
+
+    /// Gives its limits `lost` time back.
+    pub(crate) fn postpone(&mut self, lost: Duration, now: Instant) {
+        self.calls.timer.postpone(lost, now);
+        self.link.postpone(lost, now);
+    }
+
+    /// Reports an exit or an overrun. Call it after the answers that had come by `now` were received.
+    pub(crate) fn check(&mut self, slots: &mut Slots, now: Instant) -> Option<ConnectionEvent> {
         if let Some(exit) = self.exit.take() {
             return Some(self.classify_exit(exit));
         }
@@ -191,7 +214,7 @@ impl Connection {
             let cause = format!("it gave no stack within {STACK_WAIT:?}; it may be frozen");
             self.answer_stack(slots, &Err(self.error(ErrorKind::Timeout, cause).into()));
         }
-        let call = self.calls.first().filter(|_| self.call_due().has_passed())?;
+        let call = self.calls.first().filter(|_| self.timer().expired(now).is_some())?;
         let cause = match (call.purpose, call.limit?) {
             (Purpose::Construct, limit) => {
                 format!("it was not ready within its `start_timeout` of {limit:?}")
@@ -206,12 +229,13 @@ impl Connection {
     /// Gives up on a worker that outlives every order.
     pub(crate) fn abandon(&mut self) -> ConnectionEvent {
         let fault = Fault::new(ErrorKind::Died, "it is stuck in the kernel, and was left there");
-        self.classify_exit(Exit { fault, taken: None })
+        self.classify_exit(Exit::new(fault, None))
     }
 
-    fn classify_exit(&mut self, Exit { fault, taken }: Exit) -> ConnectionEvent {
+    fn classify_exit(&mut self, Exit { fault, taken, was_dying }: Exit) -> ConnectionEvent {
         let is_clean = fault.signal.is_none() && fault.exit_code.is_none_or(|code| code == 0);
         let (error, outcome) = match (std::mem::replace(&mut self.health, Health::Gone), fault) {
+            (Health::Crashed(_), fault) if was_dying => (self.named(fault), ExitOutcome::Crashed),
             (Health::Crashed(error), Fault { stack: Some(stack), .. })
                 if error.kind() == ErrorKind::Timeout =>
             {
@@ -230,6 +254,8 @@ impl Connection {
             _ => call.may_have_run,
         });
         let error = running.iter().fold(error, |error, call| error.with_method(call.method.name));
+        // By the time that somebody takes this error, the next life may have printed.
+        let error = self.console.iter().fold(error, |error, console| console.annotate(error));
         ConnectionEvent::Exited(error.with_may_have_run(running.is_some()), outcome)
     }
 
@@ -268,12 +294,12 @@ impl Connection {
         self.calls.into_calls()
     }
 
-    /// The earliest time at which [`Self::read_events`] or [`Self::check`] has something to do.
+    /// When [`Self::read_events`] or [`Self::check`] has something to do, apart from the [`Self::timer`].
     pub(crate) fn schedule(&mut self) -> Deadline {
         if self.next_audit == Deadline::Never && self.calls.len() > 0 {
             self.next_audit = Deadline::after(AUDIT_EVERY);
         }
-        self.call_due().min(self.next_audit).min(self.stack_due)
+        self.next_audit.min(self.stack_due)
     }
 
     /// True if the monitor need do no more than look in by `alarm`, as between plain calls.
@@ -282,13 +308,15 @@ impl Connection {
         self.next_audit != Deadline::Never
             && self.unsent() == 0
             && self.stack_requests.is_empty()
-            && (!self.calls.has_limits() || (!self.has_limit_behind() && *alarm < self.calls.due()))
+            && (!self.calls.has_limits()
+                || (!self.has_limit_behind() && *alarm < self.calls.timer.due()))
     }
 
-    fn call_due(&self) -> Deadline {
+    /// The limit of the present call.
+    pub(crate) fn timer(&self) -> Timer {
         match self.health {
-            Health::Sound if self.link.get().is_some() => self.calls.due(),
-            _ => Deadline::Never,
+            Health::Sound if self.link.get().is_some() => self.calls.timer,
+            _ => Timer::NEVER,
         }
     }
 
@@ -302,6 +330,11 @@ impl Connection {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.calls.len()
+    }
+
+    /// How many requests have been answered, wrapping.
+    pub(crate) fn answered(&self) -> u32 {
+        self.calls.answered()
     }
 
     /// Whether it has no constructor or method left to run.

@@ -45,10 +45,11 @@ use std::time::Duration;
 /// ```
 #[must_use = "the calls run either way; receive or await their replies"]
 pub struct Batch<T> {
-    /// From the oldest open slot on. Deadlines never fall from one to the next.
-    entries: VecDeque<Option<Entry<T>>>,
-    /// The slot of the first entry.
-    first: usize,
+    /// By slot, from the oldest open one on. Deadlines never fall from one to the next. Closed slots
+    /// are swept out once they are most of these.
+    entries: VecDeque<(usize, Option<Entry<T>>)>,
+    /// The slot of the next call.
+    end: usize,
     open: usize,
     limit: Option<Duration>,
     /// It is made only when there is a need to sleep.
@@ -59,6 +60,8 @@ pub struct Batch<T> {
     cursor: usize,
     /// The value of the slot that was found last.
     packet: Packet,
+    /// The encoded size of the value that was received last.
+    pub(super) last_size: usize,
 }
 
 struct Entry<T> {
@@ -128,15 +131,15 @@ impl<T> Batch<T> {
     /// An empty batch with no deadline.
     pub fn new() -> Self {
         let (entries, limit, ready, listening, packet) = Default::default();
-        Self { entries, first: 0, open: 0, limit, ready, listening, cursor: 0, packet }
+        Self { entries, end: 0, open: 0, limit, ready, listening, cursor: 0, packet, last_size: 0 }
     }
 
     /// Adds a call, and gives its slot.
     pub fn push(&mut self, call: Pending<T>) -> usize {
         let due = self.limit.map_or(Deadline::Never, Deadline::after);
-        self.entries.push_back(Some(Entry { call, due }));
-        self.open += 1;
-        self.end() - 1
+        self.entries.push_back((self.end, Some(Entry { call, due })));
+        (self.open, self.end) = (self.open + 1, self.end + 1);
+        self.end - 1
     }
 
     /// Stops waiting for a call after `limit`: from now, or for a later call from its push.
@@ -144,7 +147,7 @@ impl<T> Batch<T> {
     /// Its outcome is then a `Timeout`. The call goes on, and its worker is not killed.
     pub fn timeout(mut self, limit: Duration) -> Self {
         let due = Deadline::after(limit);
-        self.entries.iter_mut().flatten().for_each(|entry| entry.due = due);
+        self.entries.iter_mut().flat_map(|(_, entry)| entry).for_each(|entry| entry.due = due);
         self.limit = Some(limit);
         self
     }
@@ -201,10 +204,10 @@ impl<T> Batch<T> {
     fn recv_next(&mut self, wanted: Wanted) -> Option<Reply<T>> {
         let spin = self.spin_policy()?;
         let found = wait::block(&mut Next(self, wanted), spin, Deadline::Never);
-        let (slot, outcome) = found.expect("a slot that is overdue counts as finished");
-        let Entry { call, due } = self.entry(slot);
+        let (index, outcome) = found.expect("a slot that is overdue counts as finished");
+        let Entry { call, due } = self.entry(index);
         call.ticket.flush_output(*due);
-        Some(self.close(slot, outcome, wanted))
+        Some(self.close(index, outcome, wanted))
     }
 
     pub(super) fn poll_next_of(
@@ -214,33 +217,35 @@ impl<T> Batch<T> {
     ) -> Poll<Option<Reply<T>>> {
         let Some(spin) = self.spin_policy() else { return Poll::Ready(None) };
         let found = wait::poll(&mut Next(self, Wanted::Any), spin, context);
-        found.map(|(slot, outcome)| Some(self.close(slot, outcome, wanted)))
+        found.map(|(index, outcome)| Some(self.close(index, outcome, wanted)))
     }
 
     /// `None` if no slot is open.
     fn spin_policy(&self) -> Option<SpinPolicy> {
-        Some(self.entries.front()?.as_ref()?.call.ticket.spin_policy())
+        Some(self.entries.front()?.1.as_ref()?.call.ticket.spin_policy())
     }
 
-    /// Tries the slots that are known to have finished, then the oldest, then a few others.
+    /// Tries the slots that are known to have finished, then the oldest, then a few others. Gives
+    /// the index of an entry.
     fn look(&mut self, wanted: Wanted) -> Step<(usize, Outcome)> {
         while let Some(slot) = self.ready.as_ref().and_then(|ready| ready.pop()) {
-            if let found @ Step::Done(_) = self.try_slot(slot) {
+            let index = self.entries.binary_search_by_key(&slot, |(slot, _)| *slot);
+            if let Ok(found @ Step::Done(_)) = index.map(|index| self.try_entry(index)) {
                 return found;
             }
         }
-        let mut look = self.try_slot(self.first);
+        let mut look = self.try_entry(0);
         if matches!(look, Step::Done(_)) {
             return look;
         }
         if self.oldest().due.has_passed() {
             let error = self.oldest().call.ticket.gave_up(self.limit.unwrap_or_default());
-            return Step::Done((self.first, Err(error)));
+            return Step::Done((0, Err(error)));
         }
         let others = if wanted == Wanted::Any { self.entries.len() - 1 } else { 0 };
         for _ in 0..others.min(SWEEP) {
             self.cursor = self.cursor % others + 1;
-            match self.try_slot(self.first + self.cursor) {
+            match self.try_entry(self.cursor) {
                 Step::Idle => {}
                 Step::Moved => look = Step::Moved,
                 found @ Step::Done(_) => return found,
@@ -249,18 +254,21 @@ impl<T> Batch<T> {
         look
     }
 
-    fn try_slot(&mut self, slot: usize) -> Step<(usize, Outcome)> {
-        let entry = self.entries.get_mut(slot.wrapping_sub(self.first)).and_then(Option::as_mut);
+    fn try_entry(&mut self, index: usize) -> Step<(usize, Outcome)> {
+        let entry = self.entries[index].1.as_mut();
         let look = entry.map_or(Step::Idle, |entry| entry.call.ticket.try_take(&mut self.packet));
-        look.map(|outcome| (slot, outcome))
+        look.map(|outcome| (index, outcome))
     }
 
-    fn close(&mut self, slot: usize, outcome: Outcome, wanted: Wanted) -> Reply<T> {
-        let mut call = self.entries[slot - self.first].take().expect("the slot is open").call;
-        self.open -= 1;
-        while self.entries.front().is_some_and(Option::is_none) {
+    fn close(&mut self, index: usize, outcome: Outcome, wanted: Wanted) -> Reply<T> {
+        let (slot, entry) = &mut self.entries[index];
+        let (slot, mut call) = (*slot, entry.take().expect("the slot is open").call);
+        (self.open, self.last_size) = (self.open - 1, self.packet.size());
+        while self.entries.front().is_some_and(|(_, entry)| entry.is_none()) {
             self.entries.pop_front();
-            self.first += 1;
+        }
+        if self.entries.len() > 2 * self.open + SWEEP {
+            self.entries.retain(|(_, entry)| entry.is_some());
         }
         let (worker, method) = (call.ticket.worker_index(), call.ticket.method());
         let root = outcome.as_ref().err().filter(|_| wanted == Wanted::AllOrFirstFailure);
@@ -277,34 +285,30 @@ impl<T> Batch<T> {
         let (ready, wants_any) =
             (self.ready.get_or_insert_default().clone(), wanted == Wanted::Any);
         let (told, was_for_any) = self.listening;
-        let from = if was_for_any == wants_any { told.max(self.first) } else { self.first };
-        for (slot, entry) in (from..).zip(self.entries.range(from - self.first..)) {
+        let is_told = |(slot, _): &(usize, _)| was_for_any == wants_any && *slot < told;
+        for (slot, entry) in self.entries.range(self.entries.partition_point(is_told)..) {
             if let Some(entry) = entry {
-                entry.call.ticket.set_waker(ready.waker(slot), wants_any);
+                entry.call.ticket.set_waker(ready.waker(*slot), wants_any);
             }
         }
-        self.listening = (self.end(), wants_any);
+        self.listening = (self.end, wants_any);
         ready
     }
 
     /// The crash that led to `stop` in another worker of the group, with the call that it failed.
     fn root_cause(&self, stop: &Incident) -> Option<(&Entry<T>, Incident)> {
         let is_stop = |incident: &Incident| incident.error.kind() == ErrorKind::Stopped;
-        let entries = self.entries.iter().flatten().filter(|_| is_stop(stop));
+        let entries = self.entries.iter().flat_map(|(_, entry)| entry).filter(|_| is_stop(stop));
         let mut failures = entries.filter_map(|entry| Some((entry, entry.call.ticket.failure()?)));
         failures.find(|(_, other)| !is_stop(other) && other.is_same(stop))
     }
 
-    fn entry(&self, slot: usize) -> &Entry<T> {
-        self.entries[slot - self.first].as_ref().expect("the slot is open")
+    fn entry(&self, index: usize) -> &Entry<T> {
+        self.entries[index].1.as_ref().expect("the slot is open")
     }
 
     fn oldest(&self) -> &Entry<T> {
-        self.entry(self.first)
-    }
-
-    fn end(&self) -> usize {
-        self.first + self.entries.len()
+        self.entry(0)
     }
 }
 

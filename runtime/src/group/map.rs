@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 
 /// How many items for each worker an ordered map may be ahead of its reader.
 const WINDOW: usize = 256;
+/// It also reads no further while the outcomes that came early have this many bytes.
+const WINDOW_BYTES: usize = 64 << 20;
 /// An item that never ran this often is taken for the cause, as one too large to be received is.
 const RETRIES: Restart = Restart::on_crash().limit(16, Duration::MAX);
 
@@ -24,7 +26,7 @@ pub(super) struct Dispatcher<'a, P: Proxy, I: Iterator, F, T> {
     /// Items that have been read and have no worker.
     waiting: VecDeque<Job<I::Item>>,
     free: VecDeque<usize>,
-    /// The calls, which give `Some`, and the waits for a restart, which give `None`.
+    /// The calls, which give `Some`, and the waits for a worker, which give `None`.
     batch: Batch<Option<T>>,
     /// What each slot of the batch stands for.
     busy: BTreeMap<usize, Assignment<I::Item>>,
@@ -36,7 +38,7 @@ pub(super) struct Dispatcher<'a, P: Proxy, I: Iterator, F, T> {
 
 struct Assignment<I> {
     worker: usize,
-    /// `None` while the worker is restarting.
+    /// `None` while the worker is restarting, or finishing calls from before the map.
     job: Option<Job<I>>,
 }
 
@@ -58,19 +60,26 @@ where
         if policy.on_crash == OnCrash::Isolate {
             controllers(workers).for_each(Controller::revive);
         }
-        Self {
+        let mut dispatcher = Self {
             workers,
             policy,
             items: items.fuse(),
             call,
             read: 0,
             waiting: VecDeque::new(),
-            free: (0..workers.len()).collect(),
+            free: VecDeque::new(),
             batch: Batch::new(),
             busy: BTreeMap::new(),
             running: 0,
             loss: None,
+        };
+        for (worker, controller) in controllers(workers).enumerate() {
+            match controller.when_caught_up() {
+                Some(wait) => dispatcher.assign(wait.map(|()| None), worker, None),
+                None => dispatcher.free.push_back(worker),
+            }
         }
+        dispatcher
     }
 
     /// The next item to finish, with its index. No item from `horizon` on is read.
@@ -113,8 +122,12 @@ where
                 (controller.when_running().map(|()| None), None)
             };
             self.free.pop_front();
-            self.busy.insert(self.batch.push(call), Assignment { worker, job });
+            self.assign(call, worker, job);
         }
+    }
+
+    fn assign(&mut self, call: Pending<Option<T>>, worker: usize, job: Option<Job<I::Item>>) {
+        self.busy.insert(self.batch.push(call), Assignment { worker, job });
     }
 
     /// Waits for one slot. Gives an item's outcome, if that is what it had and it is final.
@@ -164,12 +177,14 @@ pub(super) struct Ordered<'a, P: Proxy, I: Iterator, F, T> {
     dispatcher: Dispatcher<'a, P, I, F, T>,
     /// The index of the next outcome to give.
     next: usize,
-    early: BTreeMap<usize, Result<T>>,
+    /// Each outcome with its encoded size, and the sum of those.
+    early: BTreeMap<usize, (Result<T>, usize)>,
+    bytes: usize,
 }
 
 impl<'a, P: Proxy, I: Iterator, F, T> Ordered<'a, P, I, F, T> {
     pub(super) fn new(dispatcher: Dispatcher<'a, P, I, F, T>) -> Self {
-        Self { dispatcher, next: 0, early: BTreeMap::new() }
+        Self { dispatcher, next: 0, early: BTreeMap::new(), bytes: 0 }
     }
 }
 
@@ -183,12 +198,16 @@ where
     type Item = Result<T>;
 
     fn next(&mut self) -> Option<Result<T>> {
-        let horizon = self.next + WINDOW * self.dispatcher.workers.len().max(1);
+        let window = WINDOW * self.dispatcher.workers.len().max(1);
         while !self.early.contains_key(&self.next) {
+            let horizon = self.next + if self.bytes < WINDOW_BYTES { window } else { 1 };
             let (index, outcome) = self.dispatcher.next_before(horizon)?;
-            self.early.insert(index, outcome);
+            let size = self.dispatcher.batch.last_size;
+            self.early.insert(index, (outcome, size));
+            self.bytes += size;
         }
-        self.next += 1;
-        self.early.remove(&(self.next - 1))
+        let (outcome, size) = self.early.remove(&self.next)?;
+        (self.next, self.bytes) = (self.next + 1, self.bytes - size);
+        Some(outcome)
     }
 }

@@ -49,7 +49,8 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         started.recv_all().map(|_| group)
     }
 
-    /// [`spawn`](Self::spawn) for async code. The workers begin to start at once.
+    /// [`spawn`](Self::spawn) for async code. It launches the workers at once, as [`Spec::start`]
+    /// does, and the future waits for their constructors.
     ///
     /// # Errors
     /// As `spawn`.
@@ -118,8 +119,9 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     /// Uses the group as a pool: `call` sends each item to a free worker, and the outcomes come in
     /// input order.
     ///
-    /// A worker has one item at a time. Items are read only as the outcomes are, and at most 256
-    /// for each worker ahead of them, so the input may be endless.
+    /// A worker has one item at a time, and gets none before it has finished the calls that it had
+    /// when the map began. Items are read only as the outcomes are: at most 256 for each worker
+    /// ahead of them, and none while 64 MiB of outcomes wait. So the input may be endless.
     ///
     /// A crash costs only the item that caused it. The worker is replaced whatever its policy, only
     /// failed starts count against its restart limit, and an item that never ran goes to another

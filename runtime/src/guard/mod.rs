@@ -21,6 +21,8 @@ use watcher::GuardList;
 /// 3. If the process is still there a grace later, it exits with code 1 and runs no exit handlers.
 ///    Dropping the guard no longer prevents that.
 ///
+/// Time for which the process is suspended, as by Ctrl-Z, does not count.
+///
 /// Arming and dropping read the monotonic clock once and make no system call, so a guard can wrap
 /// every step of a loop. Guards may nest and be dropped in any order, on any thread. One background
 /// thread serves them all. To get the stack on Unix, an overrun takes a signal that is free.

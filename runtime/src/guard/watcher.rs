@@ -1,19 +1,18 @@
 //! The armed guards of each thread, and the one watcher thread that scans them for overruns.
 
 use super::overrun::{GuardConfig, Overrun, report};
-use crate::deadline::Deadline;
+use crate::deadline::{Deadline, SuspensionDetector};
 use crate::sync::lock;
-use crate::sys::Generation;
 use crate::sys::overrun::{ThreadHandle, exit_now, interrupt};
 use crate::sys::thread::{self, Role};
-use crate::sys::{clock, explain};
+use crate::sys::{Generation, ProcessLocal, clock, explain};
 use crate::wait::Signal;
 use slab::Slab;
 use std::cell::RefCell;
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The guards that one thread has armed. Threads share no lock, so they never wait for each other.
 pub(super) struct GuardList {
@@ -108,12 +107,15 @@ impl GuardList {
         }
     }
 
-    /// Adds each overdue guard to `overruns`, only once, and returns when to scan again.
-    fn scan(&self, now: u64, overruns: &mut Vec<Overrun>) -> u64 {
+    /// Gives each guard the `lost` time back, and adds those that are overdue to `overruns`, only
+    /// once. Returns when to scan again.
+    fn scan(&self, now: u64, lost: u64, overruns: &mut Vec<Overrun>) -> u64 {
         let ListState { armed, shortest, thread } = &mut *lock(&self.state);
         // Scan again within the shortest limit, so a loop that rearms it never wakes the watcher.
         let mut next = now.saturating_add(mem::replace(shortest, NEVER));
         for (_, (due, config)) in armed {
+            let latest = now.saturating_add(nanos(config.limit)).max(*due);
+            *due = due.saturating_add(lost).min(latest);
             if *due <= now {
                 *due = NEVER;
                 let name = self.name.clone();
@@ -127,16 +129,14 @@ impl GuardList {
 
 impl Watcher {
     fn get() -> Self {
-        static WATCHER: Mutex<Option<Watcher>> = Mutex::new(None);
-        let mut watcher = lock(&WATCHER);
-        watcher.take_if(|watcher| !watcher.is_ours());
-        watcher.get_or_insert_with(Self::start).clone()
+        static WATCHER: ProcessLocal<Mutex<Option<Watcher>>> = ProcessLocal::new();
+        lock(WATCHER.get()).get_or_insert_with(Self::start).clone()
     }
 
     fn start() -> Self {
         let schedule = Arc::new(Schedule { next_scan: NEVER.into(), ..Schedule::default() });
-        let shared = schedule.clone();
-        match thread::spawn("timeout-guard", Role::Background, move || shared.run()) {
+        let (shared, origin) = (schedule.clone(), (Instant::now(), clock()));
+        match thread::spawn("timeout-guard", Role::Background, move || shared.run(origin)) {
             Ok(_) => Self { schedule, generation: Generation::current() },
             Err(error) => panic!("a `TimeoutGuard` needs a thread: {}", explain(&error)),
         }
@@ -149,21 +149,29 @@ impl Watcher {
 }
 
 impl Schedule {
-    fn run(&self) -> ! {
+    /// `origin` is one moment before the first guard was armed, by both clocks.
+    fn run(&self, origin: (Instant, u64)) -> ! {
+        let mut suspensions = SuspensionDetector::new(origin.0);
         // Set by the first overrun. A later one can only bring it forward.
         let mut exit_at = None;
         loop {
             let (now, exit) = (clock(), exit_at.unwrap_or(NEVER));
             let next = self.next_scan.load(SeqCst).min(exit);
+            let due = Deadline::counted_from(
+                origin.0,
+                Duration::from_nanos(next.saturating_sub(origin.1)),
+            );
+            let tick =
+                |detector: &SuspensionDetector| SuspensionDetector::tick(detector.seen(), due);
+            let lost = nanos(suspensions.look(Instant::now(), tick(&suspensions)));
             if now >= exit {
                 exit_now(1);
-            } else if now < next {
+            } else if now < next && lost == 0 {
                 let is_earlier = || (self.next_scan.load(SeqCst) < next).then_some(());
-                self.brought_forward
-                    .wait(Deadline::after(Duration::from_nanos(next - now)), is_earlier);
+                self.brought_forward.wait(tick(&suspensions), is_earlier);
                 continue;
             }
-            let overruns = self.scan(now);
+            let overruns = self.scan(now, lost);
             if let Some(grace) = overruns.iter().map(|overrun| overrun.config.grace).min() {
                 report(overruns, Duration::from_nanos(exit - now));
                 // Many programs abandon their cleanup on a second Ctrl-C, so only one is sent.
@@ -175,12 +183,12 @@ impl Schedule {
         }
     }
 
-    fn scan(&self, now: u64) -> Vec<Overrun> {
+    fn scan(&self, now: u64, lost: u64) -> Vec<Overrun> {
         // Reset first, so a guard armed in an already scanned list brings the time forward itself.
         self.next_scan.store(NEVER, SeqCst);
         let mut overruns = Vec::new();
         for list in lock(&self.lists).iter() {
-            self.next_scan.fetch_min(list.scan(now, &mut overruns), SeqCst);
+            self.next_scan.fetch_min(list.scan(now, lost, &mut overruns), SeqCst);
         }
         overruns
     }

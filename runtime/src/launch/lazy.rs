@@ -1,16 +1,17 @@
 //! A link that can be used before its launch has finished, so that no launch needs a lock held.
 
 use super::link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order};
-use crate::deadline::Deadline;
+use crate::deadline::Timer;
 use crate::error::{Error, ErrorKind, Result};
-use crate::monitor::Watch;
+use crate::monitor::{Watch, event_time};
 use crate::sync::lock;
-use crate::sys::refused;
+use crate::sys::thread::{self, Role};
+use crate::sys::{Scheduling, refused};
 use crate::transport::ReplySignal;
 use crate::wait::Step;
 use crate::wire::Frame;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Stands in for a [`Link`], and has its methods. Until the link is there it keeps what is sent
 /// and ordered. A launch that fails shows as an exit.
@@ -30,7 +31,7 @@ struct Launching {
     frames: Vec<Frame>,
     order: Option<Order>,
     watch: Watch,
-    due: Deadline,
+    timer: Timer,
 }
 
 type Launched = Result<Box<dyn Link>>;
@@ -45,13 +46,13 @@ impl LazyLink {
         config: LaunchConfig,
         watch: Watch,
     ) -> (Self, impl FnOnce() + Send) {
-        let (outcome, due) = (Arc::default(), Deadline::after(LONGEST_LAUNCH));
+        let (outcome, timer) = (Arc::default(), Timer::new(Instant::now(), LONGEST_LAUNCH));
         let wanted = Arc::downgrade(&outcome);
-        let launching = Launching { outcome, frames: Vec::new(), order: None, watch, due };
+        let launching = Launching { outcome, frames: Vec::new(), order: None, watch, timer };
         let launch = move || {
             let Some(outcome) = wanted.upgrade() else { return };
             let started = watch.start_monitor().map_err(refused("starting the monitor thread"));
-            let link = started.and_then(|()| launcher.launch(&config, watch));
+            let link = started.and_then(|()| launch_as_scheduled(launcher, config, watch));
             *lock(&outcome) = Some(link);
         };
         (Self { state: LinkState::Launching(launching.into()), unsent: 0 }, launch)
@@ -60,7 +61,7 @@ impl LazyLink {
     /// Has `launch` run on a helper thread.
     pub(crate) fn offload(&mut self, launch: impl FnOnce() + Send + 'static) {
         let LinkState::Launching(launching) = &self.state else { return };
-        launching.watch.fire_at(launching.due);
+        launching.watch.fire_at(launching.timer.due());
         if let Err(error) = launching.watch.offload(launch) {
             self.fail(refused("starting the thread that launches it")(error));
         }
@@ -126,6 +127,13 @@ impl LazyLink {
         }
     }
 
+    /// Gives a launch that is under way `lost` time back.
+    pub(crate) fn postpone(&mut self, lost: Duration, now: Instant) {
+        if let LinkState::Launching(launching) = &mut self.state {
+            launching.timer.postpone(lost, now);
+        }
+    }
+
     pub(crate) fn audit(&mut self) {
         if let LinkState::Linked(link) = &mut self.state {
             link.audit();
@@ -147,15 +155,33 @@ impl LazyLink {
                 return self.next_event();
             }
             Some(Err(error)) => error,
-            None if launching.due.has_passed() => {
+            None if launching.timer.expired(event_time()).is_some() => {
                 let cause = format!("its program was not running after {LONGEST_LAUNCH:?}");
                 Error::new(ErrorKind::Spawn, cause + "; look for a file system that hangs")
             }
             None => {
-                launching.watch.fire_at(launching.due);
+                launching.watch.fire_at(launching.timer.due());
                 return None;
             }
         };
-        Some(LinkEvent::Exit(Exit { fault: error.into(), taken: Some(0) }))
+        Some(LinkEvent::Exit(Exit::new(error.into(), Some(0))))
     }
+}
+
+/// Launches from a thread that is scheduled as `config` says, since the worker takes after it.
+fn launch_as_scheduled(
+    launcher: Arc<dyn Launcher>,
+    config: LaunchConfig,
+    watch: Watch,
+) -> Launched {
+    let Some(wanted) = config.scheduling.filter(|it| *it != Scheduling::of_this_thread()) else {
+        return launcher.launch(&config, watch);
+    };
+    // This thread might not be allowed to change back.
+    let thread = thread::spawn("procworker-job", Role::Background, move || {
+        wanted.adopt();
+        launcher.launch(&config, watch)
+    });
+    let thread = thread.map_err(refused("starting the thread that launches it"))?;
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::monitor::Watch;
 use crate::output::{Output, Sink};
 use crate::serve::Settings;
-use crate::sys::Stack;
+use crate::sys::{Scheduling, Stack};
 use crate::transport::ReplySignal;
 use crate::wait::Step;
 use crate::wire::{Fault, Frame, Method};
@@ -66,6 +66,14 @@ pub(crate) struct Exit {
     pub(crate) fault: Fault,
     /// How many requests it had begun, wrapping; `None` if any that were sent may have run.
     pub(crate) taken: Option<u32>,
+    /// True if it had crashed or begun to exit before an [`Order::TraceAndDie`] came.
+    pub(crate) was_dying: bool,
+}
+
+impl Exit {
+    pub(crate) fn new(fault: Fault, taken: Option<u32>) -> Self {
+        Self { fault, taken, was_dying: false }
+    }
 }
 
 /// A place where workers run.
@@ -95,6 +103,8 @@ pub(crate) struct LaunchConfig {
     pub(crate) env: Vec<(OsString, OsString)>,
     pub(crate) current_dir: Option<PathBuf>,
     pub(crate) memory_limit: Option<u64>,
+    /// That of the thread which spawned the worker, once it has been spawned.
+    pub(crate) scheduling: Option<Scheduling>,
     pub(crate) output: Output,
     /// There is one if output is captured or records are forwarded.
     pub(crate) sink: Option<Arc<dyn Sink>>,

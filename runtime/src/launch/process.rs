@@ -29,6 +29,8 @@ struct Process {
     hung_up: Option<Instant>,
     /// Why the link itself killed the worker.
     killed_for: Option<Box<Fault>>,
+    /// As [`Exit::was_dying`].
+    was_dying: bool,
 }
 
 /// A process that exits hangs up a moment before it is seen to have ended.
@@ -61,6 +63,7 @@ impl Launcher for InChild {
                 watch,
                 hung_up: None,
                 killed_for: None,
+                was_dying: false,
             })),
             Err(error) => {
                 child.abort();
@@ -153,6 +156,11 @@ impl Link for Process {
         if order == Order::Terminate {
             return self.child.terminate();
         }
+        if order == Order::TraceAndDie {
+            // To dump its core or free its memory can take a process longer than its call was given.
+            self.end.read_reports();
+            self.was_dying = self.end.has_report(Tag::Crash) || sys::is_exiting(self.child.id());
+        }
         self.end.close();
         if order == Order::Kill || self.child.request_stack().is_err() {
             self.child.kill();
@@ -220,13 +228,16 @@ impl Process {
     fn describe_exit(&mut self, status: Status) -> Exit {
         let gave_up = self.end.take_report(Tag::GaveUp).map(|bytes| Fault::from_bytes(&bytes));
         let known = self.killed_for.take().map(|fault| *fault).or(gave_up);
-        let mut fault = known.unwrap_or_else(|| self.explain(status));
-        fault.stack = self.take_stack(Tag::LastStack);
-        Exit { fault, taken: self.end.taken() }
+        let stack = self.take_stack(Tag::LastStack);
+        let fault = known.unwrap_or_else(|| self.explain(status, stack.as_ref()));
+        let fault = Fault { stack, ..fault };
+        Exit { fault, taken: self.end.taken(), was_dying: self.was_dying }
     }
 
-    fn explain(&mut self, status: Status) -> Fault {
-        let ending = status.explain(self.end.take_report(Tag::Crash).as_deref());
+    fn explain(&mut self, status: Status, stack: Option<&Stack>) -> Fault {
+        let mut ending = status.explain(self.end.take_report(Tag::Crash).as_deref());
+        // Printing a backtrace on the way to the abort overwrites the system's error number.
+        ending.out_of_memory |= stack.is_some_and(Stack::shows_failed_allocation);
         if ending.cause == Cause::Kill && self.outlived_its_hangup() {
             return Fault::new(ErrorKind::Protocol, sys::HUNG_UP);
         }
@@ -246,9 +257,6 @@ impl Process {
         match limit {
             _ if *cause == Cause::StackOverflow => text.clone(),
             Some(limit) if *out_of_memory => format!("{text}, after it reached {limit}"),
-            Some(limit) if *cause == Cause::Abort => {
-                format!("{text}, perhaps for reaching {limit}")
-            }
             None if *out_of_memory => format!("{text}, after it was refused memory"),
             _ => text.clone(),
         }

@@ -121,7 +121,7 @@ impl Link for Thread {
 
     fn next_event(&mut self) -> Option<LinkEvent> {
         let fault = self.exit.fault.get()?.clone();
-        Some(LinkEvent::Exit(Exit { fault, taken: self.end.taken() }))
+        Some(LinkEvent::Exit(Exit::new(fault, self.end.taken())))
     }
 }
 

@@ -21,6 +21,8 @@ pub(crate) enum LifecycleEvent {
     Notified,
     /// Time has passed.
     Tick,
+    /// So much of the time that has passed was not the worker's to use.
+    Lost(Duration),
 }
 
 /// A wish to end the present life.

@@ -3,7 +3,7 @@
 use super::events::{Action, AfterExit, LifecycleEvent, Milestone, Notice, StopRequest};
 use super::restart::{Budget, Policy};
 use crate::connection::{ConnectionEvent, ExitOutcome};
-use crate::deadline::Deadline;
+use crate::deadline::{Deadline, Timer};
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
 use crate::launch::Order;
@@ -47,8 +47,8 @@ pub(super) struct Recovery {
 #[derive(Debug)]
 pub(super) struct Stopping {
     pub(super) stage: StopStage,
-    /// When it is time for the next stage.
-    due: Deadline,
+    /// It runs out when it is time for the next stage.
+    timer: Timer,
     request: Option<(StopRequest, AfterExit)>,
     /// A stop that waits for the requested restart, so that the held calls can run.
     deferred: Option<StopRequest>,
@@ -120,6 +120,11 @@ impl Lifecycle {
             }
             LifecycleEvent::Notified => self.finish_exit(Ok(()), out),
             LifecycleEvent::Tick => self.on_tick(out),
+            LifecycleEvent::Lost(time) => {
+                if let Phase::Stopping(stopping) = &mut self.phase {
+                    stopping.timer.postpone(time, now);
+                }
+            }
         }
         mem::take(&mut out.actions)
     }
@@ -205,7 +210,7 @@ impl Lifecycle {
         let stopping = self.stopping();
         match request.grace {
             Some(grace) if stopping.stage == StopStage::Grace => {
-                stopping.due = stopping.due.min(Deadline::counted_from(out.now, grace));
+                stopping.timer = stopping.timer.min(Timer::new(out.now, grace));
             }
             Some(_) => {}
             None => stopping.escalate(StopStage::Killing, out),
@@ -231,7 +236,7 @@ impl Lifecycle {
             stopping.request.is_none() && (has_started || stopping.recovery.is_some());
         let pause = is_up_to_policy.then(|| self.grant_restart(has_started, out.now)).flatten();
         let stopping = self.stopping();
-        (stopping.stage, stopping.due) = (StopStage::Exited, Deadline::Never);
+        (stopping.stage, stopping.timer) = (StopStage::Exited, Timer::NEVER);
         (stopping.crash, stopping.pause) = (Some(crash.clone()), pause);
         match pause {
             None if is_up_to_policy => out.actions.push(Action::Notify(Notice::GaveUp(crash))),
@@ -303,7 +308,7 @@ impl Lifecycle {
         if !matches!(self.phase, Phase::Stopping(_)) {
             self.phase = Phase::Stopping(Box::new(Stopping {
                 stage: StopStage::Grace,
-                due: Deadline::Never,
+                timer: Timer::NEVER,
                 request: None,
                 deferred: None,
                 has_started: self.is_running(),
@@ -333,8 +338,16 @@ impl Lifecycle {
     pub(crate) fn due(&self) -> Deadline {
         match &self.phase {
             Phase::Backoff(until, _) => *until,
-            Phase::Stopping(stopping) => stopping.due,
+            Phase::Stopping(stopping) => stopping.timer.due(),
             _ => Deadline::Never,
+        }
+    }
+
+    /// The time that the worker has to finish by itself, if it is being shut down.
+    pub(crate) fn grace(&self) -> Timer {
+        match &self.phase {
+            Phase::Stopping(stopping) if stopping.stage == StopStage::Grace => stopping.timer,
+            _ => Timer::NEVER,
         }
     }
 
@@ -426,7 +439,7 @@ impl Stopping {
             // Only a process that is stuck in the kernel outlives being killed.
             _ => (Order::Kill, Duration::from_secs(30)),
         };
-        (self.stage, self.due) = (stage, Deadline::counted_from(out.now, time));
+        (self.stage, self.timer) = (stage, Timer::new(out.now, time));
         out.actions.push(Action::Order(order));
     }
 }

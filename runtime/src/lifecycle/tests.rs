@@ -229,7 +229,7 @@ impl World {
 
 #[test]
 fn any_events_in_any_state_keep_the_rules_and_leave_nobody_waiting() {
-    let events: [fn(&mut World, Option<Duration>); 12] = [
+    let events: [fn(&mut World, Option<Duration>); 13] = [
         |world, _| world.call(),
         |world, _| _ = world.answer(),
         |world, _| world.crash(ConnectionEvent::Overran),
@@ -238,6 +238,7 @@ fn any_events_in_any_state_keep_the_rules_and_leave_nobody_waiting() {
         |world, _| _ = world.notify(),
         |world, _| _ = world.tick(),
         |world, _| world.step(LifecycleEvent::Tick),
+        |world, _| world.step(LifecycleEvent::Lost(SECOND)),
         |world, grace| world.stop(grace),
         |world, grace| world.end(LifecycleEvent::Restart, grace, &[Milestone::Started]),
         |world, grace| world.end(|it| LifecycleEvent::Follow(it, AfterExit::Restart), grace, &[]),
@@ -252,7 +253,7 @@ fn any_events_in_any_state_keep_the_rules_and_leave_nobody_waiting() {
         let mut world = World::new(Policy { restart, always_replace, single_call });
         for _ in 0..random.usize(..40) {
             // Requests to end are the rarer half, or few lives would get far.
-            let most = if random.bool() { 8 } else { events.len() };
+            let most = if random.bool() { 9 } else { events.len() };
             let event = random.usize(..most);
             seen.insert((world.phase_name(), event));
             events[event](&mut world, random.bool().then_some(SECOND));

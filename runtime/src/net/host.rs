@@ -256,7 +256,7 @@ impl CircuitHandler for PeerHandler {
             (Command::Start(..), Some(_)) => return Err("it starts a worker that runs".into()),
             (Command::Start(_, start), None) => {
                 if let Err(error) = self.state.launch(&self.circuit, id, start) {
-                    let exit = LinkEvent::Exit(Exit { fault: error.into(), taken: Some(0) });
+                    let exit = LinkEvent::Exit(Exit::new(error.into(), Some(0)));
                     self.circuit.send(URGENT, Parcel::bare(&HostMessage::Event(id, exit)));
                 }
             }

@@ -61,7 +61,7 @@ impl Parcel {
     fn part(&self, index: usize) -> Part<'_> {
         let part = match index {
             0 => Part::bytes(&self.head),
-            1 => Part::bytes(&self.packet.bytes),
+            1 => Part::bytes(&self.packet.content().bytes),
             _ => Part::blob(&self.packet.blobs()[index - 2]),
         };
         Part { is_last: index + 1 == self.parts(), ..part }

@@ -174,7 +174,7 @@ mod tests {
             HostMessage::Welcome(HostInfo { max_workers: 1, max_message: 1, offers }),
             HostMessage::Frame(1, Kind::Reply),
             HostMessage::Event(1, LinkEvent::Stack(Stack::Text("0: main".into()))),
-            HostMessage::Event(1, LinkEvent::Exit(Exit { fault, taken: Some(3) })),
+            HostMessage::Event(1, LinkEvent::Exit(Exit::new(fault, Some(3)))),
         ]);
     }
 }

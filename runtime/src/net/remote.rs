@@ -300,7 +300,7 @@ impl CircuitHandler for PeerHandler {
         let fault = Fault::new(kind, format!("its host was lost: {why}"));
         let Some(host) = state.hosts.remove(&self.circuit) else { return };
         for mailbox in host.workers.into_values() {
-            mailbox.push_event(LinkEvent::Exit(Exit { fault: fault.clone(), taken: None }));
+            mailbox.push_event(LinkEvent::Exit(Exit::new(fault.clone(), None)));
         }
     }
 }

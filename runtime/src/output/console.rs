@@ -14,6 +14,7 @@ use crate::sync::lock;
 use crate::sys::refused;
 use crate::wire::Levels;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
 
 /// Receives a worker's lines and records from any kind of link, and knows nothing of pipes.
 #[derive(Debug)]
@@ -51,6 +52,23 @@ impl Console {
         Ok(Some(Arc::new(Self { name, levels, history, prints, outbox })))
     }
 
+    /// Takes note that what follows is from a new life of the worker.
+    pub(crate) fn begin_life(&self) {
+        self.history().iter_mut().for_each(|history| history.begin_life());
+        self.throttle();
+    }
+
+    /// If the worker has had to wait for the printer at any time `since`, it need not from now on,
+    /// and this gives true.
+    pub(crate) fn unthrottle(&self, since: Instant) -> bool {
+        self.outbox.as_ref().is_some_and(|(outbox, _)| outbox.unthrottle(since))
+    }
+
+    /// Undoes [`Self::unthrottle`].
+    pub(crate) fn throttle(&self) {
+        self.outbox.iter().for_each(|(outbox, _)| outbox.throttle());
+    }
+
     /// Takes the bytes of a `Kind::Log` frame.
     pub(crate) fn log(&self, record: &[u8]) {
         self.enqueue(Item::Record(record.into()));
@@ -66,18 +84,21 @@ impl Console {
 
     /// The collected lines of `consoles`, in the order in which they were read.
     pub(crate) fn lines<'a>(consoles: impl IntoIterator<Item = &'a Self>) -> Vec<Line> {
-        let of = |console: &Self| Some(console.history()?.newest(&console.name, usize::MAX));
+        let of = |console: &Self| Some(console.history()?.lines(&console.name));
         let mut lines: Vec<_> = consoles.into_iter().filter_map(of).flatten().collect();
         lines.sort_by_key(|(sequence, _)| *sequence);
         lines.into_iter().map(|(_, line)| line).collect()
     }
 
-    /// Attaches the newest collected lines to `error`.
+    /// Attaches the newest collected lines to `error`, unless it has its lines already.
     #[cold]
     pub(crate) fn annotate(&self, error: Error) -> Error {
         match self.history() {
-            Some(mut history) => error.with_output(history.tail(&self.name)),
-            None => error,
+            Some(history) if !error.has_output() => {
+                let (tail, name) = (history.tail(), self.name.clone());
+                error.with_output(move |count| tail.lines(&name, count))
+            }
+            _ => error,
         }
     }
 

@@ -1,13 +1,15 @@
 //! The queue of one worker's lines and records that wait to be printed or logged.
 //!
 //! While the printer makes progress, a worker that floods it is slowed to its pace and nothing is
-//! lost. Once the printer is stuck nobody waits for it, and new items push out the oldest.
+//! lost. Once the printer is stuck, or the worker is out of time, nobody waits for the printer, and
+//! new items push out the oldest.
 
 use super::records::Loggers;
 use crate::deadline::Deadline;
 use crate::line::OutputStream;
 use crate::monitor::{Watch, on_monitor_thread};
 use crate::sync::lock;
+use crate::sys::ProcessLocal;
 use crate::wait::Signal;
 use std::collections::VecDeque;
 use std::fmt::{self, Write as _};
@@ -16,7 +18,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, ThreadId};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[derive(Debug)]
 pub(super) struct Outbox {
@@ -49,6 +51,12 @@ struct Backlog {
     dropped: (usize, usize),
     /// The watch to fire when there is room again, if reading from the worker is paused.
     paused: Option<Watch>,
+    /// When the last pause ended.
+    resumed: Option<Instant>,
+    /// True while reading must not pause.
+    is_unthrottled: bool,
+    /// True from when it has run far ahead unthrottled until it is empty. Nobody waits for it then.
+    is_far_behind: bool,
 }
 
 /// Tells whether a printer is making progress.
@@ -61,6 +69,7 @@ pub(super) struct StallDetector {
 
 /// Reading from a worker pauses while more than this many bytes wait.
 const PAUSE_BYTES: usize = 64 << 10;
+const FAR_BEHIND_BYTES: usize = 1 << 20;
 const MAX_BYTES: usize = 8 << 20;
 /// A printer is stuck when one write or one record has taken this long.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
@@ -89,6 +98,7 @@ impl Outbox {
                 Item::Record(_) => backlog.dropped.1 += 1,
             }
         }
+        backlog.is_far_behind |= backlog.is_unthrottled && backlog.weight > FAR_BEHIND_BYTES;
         backlog.items.push_back(item);
         !self.busy.swap(true, Relaxed)
     }
@@ -101,7 +111,8 @@ impl Outbox {
 
     pub(super) fn is_full(&self, watch: Watch) -> bool {
         let (mut backlog, stuck_at) = (lock(&self.backlog), self.stalls.stuck_at());
-        let full = backlog.weight > PAUSE_BYTES && !stuck_at.has_passed();
+        let full =
+            backlog.weight > PAUSE_BYTES && !backlog.is_unthrottled && !stuck_at.has_passed();
         if full {
             backlog.paused = Some(watch);
             watch.fire_at(stuck_at);
@@ -109,7 +120,20 @@ impl Outbox {
         full
     }
 
-    /// Waits until every item pushed so far is printed or logged, unless the printer is stuck.
+    /// If reading has been paused at any time `since`, it pauses no more, and this gives true.
+    pub(super) fn unthrottle(&self, since: Instant) -> bool {
+        let mut backlog = lock(&self.backlog);
+        let was_paused = backlog.paused.take().is_some() | (backlog.resumed.take() >= Some(since));
+        backlog.is_unthrottled |= was_paused;
+        was_paused
+    }
+
+    pub(super) fn throttle(&self) {
+        lock(&self.backlog).is_unthrottled = false;
+    }
+
+    /// Waits until every item pushed so far is printed or logged, unless the printer is stuck or far
+    /// behind.
     pub(super) fn flush(&self, deadline: Deadline) {
         // A waker or a logger may take a reply on these threads, which must not wait on themselves.
         if on_monitor_thread() || self.stalls.thread.get() == Some(&thread::current().id()) {
@@ -119,7 +143,7 @@ impl Outbox {
         let is_flushed = || {
             let backlog = &mut *lock(&self.backlog);
             backlog.awaited = Some(backlog.awaited.map_or(last, |other| other.min(last)));
-            (backlog.emitted >= last).then_some(())
+            (backlog.emitted >= last || backlog.is_far_behind).then_some(())
         };
         // The printer may have moved on since `stuck_at` was read.
         let until = || deadline.min(self.stalls.stuck_at());
@@ -136,6 +160,7 @@ impl Outbox {
         if backlog.weight <= PAUSE_BYTES / 2
             && let Some(watch) = backlog.paused.take()
         {
+            backlog.resumed = Some(Instant::now());
             watch.fire();
         }
         drop(backlog);
@@ -152,6 +177,7 @@ impl Outbox {
         let more = !backlog.items.is_empty();
         if !more {
             backlog.items.shrink_to(64);
+            backlog.is_far_behind = false;
         }
         self.busy.store(more, Relaxed);
         more
@@ -176,12 +202,12 @@ impl Outbox {
 
     fn print(&self, stream: OutputStream, text: &str) {
         /// Stdout and stderr may be one pipe, in which long writes of two printers would mix.
-        static PRINT_LOCK: Mutex<()> = Mutex::new(());
+        static PRINT_LOCK: ProcessLocal<Mutex<()>> = ProcessLocal::new();
         let (mut lines, mut batch) = (text.lines().peekable(), String::new());
         while let Some(line) = lines.next() {
             let _ = writeln!(batch, "{}{line}", self.prefix);
             if batch.len() >= 2048 || lines.peek().is_none() {
-                let _guard = lock(&PRINT_LOCK);
+                let _guard = lock(PRINT_LOCK.get());
                 // Only these macros reach libtest's capture.
                 match stream {
                     OutputStream::Stdout => print!("{}", IgnoreErrors(&batch)),

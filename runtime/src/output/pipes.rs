@@ -49,7 +49,7 @@ impl OutputPipes {
         let (mut pipes, mut streams) = (Vec::new(), None);
         let mut open = |stream| {
             let (ours, theirs) = OutputPipe::open(&watch.notifier()?)?;
-            pipes.push((ours, Splitter { stream, unfinished: Vec::new() }));
+            pipes.push((ours, Splitter::new(stream)));
             io::Result::Ok(theirs)
         };
         if mode.is_captured() {
@@ -104,25 +104,32 @@ impl OutputPipes {
     }
 }
 
-/// Finds the lines in a stream of bytes.
+/// Finds the lines in a stream of bytes. A `\r` ends one too, so that a progress bar shows.
 struct Splitter {
     stream: OutputStream,
     unfinished: Vec<u8>,
+    /// True if the last line was ended by a `\r`, so that a `\n` would add nothing.
+    is_after_return: bool,
 }
 
 impl Splitter {
+    fn new(stream: OutputStream) -> Self {
+        Self { stream, unfinished: Vec::new(), is_after_return: false }
+    }
+
     /// Passes on the lines that are complete. The first `known` bytes have no line ending.
     fn split(&mut self, mut known: usize, sink: &dyn Sink) {
         loop {
             let window = &self.unfinished[..self.unfinished.len().min(LONGEST_LINE + 1)];
-            let end = match window[known..].iter().rposition(|&byte| byte == b'\n') {
-                Some(newline) => known + newline + 1,
-                None if window.len() <= LONGEST_LINE => break,
-                // Cut between characters. A UTF-8 character has at most three continuation bytes.
-                None => (LONGEST_LINE - 3..=LONGEST_LINE)
-                    .rfind(|&at| window[at] & 0xC0 != 0x80)
-                    .unwrap_or(LONGEST_LINE),
-            };
+            let end =
+                match window[known..].iter().rposition(|byte| b'\n' == *byte || b'\r' == *byte) {
+                    Some(newline) => known + newline + 1,
+                    None if window.len() <= LONGEST_LINE => break,
+                    // Cut between characters. A UTF-8 character has at most three continuation bytes.
+                    None => (LONGEST_LINE - 3..=LONGEST_LINE)
+                        .rfind(|&at| window[at] & 0xC0 != 0x80)
+                        .unwrap_or(LONGEST_LINE),
+                };
             self.emit(end, sink);
             known = 0;
         }
@@ -139,10 +146,23 @@ impl Splitter {
 
     fn emit(&mut self, end: usize, sink: &dyn Sink) {
         let mut text = String::from_utf8_lossy(&self.unfinished[..end]);
-        if !text.ends_with('\n') {
+        if !text.ends_with(['\n', '\r']) {
             text.to_mut().push('\n');
         }
-        sink.print(self.stream, &text);
+        if self.is_after_return || text.contains('\r') {
+            let mut lines = String::new();
+            for piece in text.split_inclusive(['\n', '\r']) {
+                let (line, ending) = piece.split_at(piece.len() - 1);
+                if !line.is_empty() || (ending == "\n" && !self.is_after_return) {
+                    lines.extend([line, "\n"]);
+                }
+                self.is_after_return = ending == "\r" && (self.is_after_return || !line.is_empty());
+            }
+            text = lines.into();
+        }
+        if !text.is_empty() {
+            sink.print(self.stream, &text);
+        }
         self.unfinished.drain(..end);
     }
 }
@@ -164,9 +184,19 @@ mod tests {
         let (longest, wide) = ("a".repeat(LONGEST_LINE), "€".repeat(LONGEST_LINE / 3));
         let input = format!("é\n\n{longest}\n{longest}b\n{wide}€€\nend");
         let expected = format!("é\n\n{longest}\n{longest}\nb\n{wide}\n€€\nend\n");
-        for size in [1021, 65_536, LONGEST_LINE + 5, usize::MAX] {
+        assert_splits(&input, &expected, &[1021, 65_536, LONGEST_LINE + 5, usize::MAX]);
+    }
+
+    #[test]
+    fn a_carriage_return_ends_a_line_and_makes_no_empty_one() {
+        let input = "\r1%\r2%\r\r\ndos\r\n\r\n\nend\r";
+        assert_splits(input, "1%\n2%\ndos\n\n\nend\n", &[1, 2, 3, 5, usize::MAX]);
+    }
+
+    fn assert_splits(input: &str, expected: &str, sizes: &[usize]) {
+        for &size in sizes {
             let sink = Mutex::new(String::new());
-            let mut splitter = Splitter { stream: OutputStream::Stdout, unfinished: Vec::new() };
+            let mut splitter = Splitter::new(OutputStream::Stdout);
             for piece in input.as_bytes().chunks(size) {
                 let known = splitter.unfinished.len();
                 splitter.unfinished.extend(piece);

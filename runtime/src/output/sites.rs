@@ -1,9 +1,10 @@
 //! Replays a worker's `tracing` events, each from a call site made to match its own.
 
 use crate::sync::lock;
+use crate::sys::ProcessLocal;
 use crate::wire::{self, Field, Level, Site, TRACING_LEVELS};
 use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 use tracing_core::field::{self, FieldSet, Value};
 use tracing_core::subscriber::NoSubscriber;
 use tracing_core::{Callsite, Dispatch, Event, Interest, Kind, LevelFilter, Metadata};
@@ -73,9 +74,8 @@ impl Callsite for ReplayedSite {
 }
 
 fn metadata(site: Site<'static>) -> Option<&'static Metadata<'static>> {
-    static KNOWN: LazyLock<Mutex<HashMap<&Site<'_>, &Metadata<'_>>>> =
-        LazyLock::new(Mutex::default);
-    let mut known = lock(&KNOWN);
+    static KNOWN: ProcessLocal<Mutex<HashMap<&Site<'_>, &Metadata<'_>>>> = ProcessLocal::new();
+    let mut known = lock(KNOWN.get());
     if let Some(metadata) = known.get(&site) {
         return Some(metadata);
     }

@@ -21,6 +21,7 @@
 //! | [`Doorbell`] | Let it get the attention of its parent's reactor. |
 //! | `image` | Say where the executable and its libraries are loaded. |
 //! | [`thread`], [`overrun`] | Start threads; get one's stack, and interrupt or end the process. |
+//! | [`Scheduling`] | Pass one thread's CPUs and priority to another, where a new process takes them from a thread. |
 //! | [`Generation`] | Notice a fork. |
 //! | `start_time`, `pid_namespace`, [`is_exiting`] | Tell whether any process is still there. |
 //! | [`clock`] | Count nanoseconds, alike in every process. |
@@ -32,9 +33,12 @@ mod command;
 mod identity;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 mod linux;
+mod process_local;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
 mod program;
 pub(crate) mod report;
+#[cfg(any(not(target_os = "linux"), procworker_posix))]
+mod scheduling;
 mod stack;
 mod symbols;
 #[cfg(unix)]
@@ -61,6 +65,11 @@ pub(crate) use imp::{Mapping, SharedMemory, futex, overrun, prefer_huge_pages, t
 pub(crate) use imp::{
     at_exit, before_panic_aborts, clock, exit_normally, explain, is_exiting, send_report,
 };
+#[cfg(all(target_os = "linux", not(procworker_posix)))]
+pub(crate) use linux::Scheduling;
+pub(crate) use process_local::ProcessLocal;
+#[cfg(any(not(target_os = "linux"), procworker_posix))]
+pub(crate) use scheduling::Scheduling;
 pub(crate) use stack::Stack;
 
 use crate::error::{Error, ErrorKind};

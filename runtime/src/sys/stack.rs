@@ -70,6 +70,16 @@ impl Stack {
         write_from(&mut raw, None);
         Self::Raw(raw)
     }
+
+    /// Whether Rust was giving up on a failed allocation. It looks up no symbol.
+    pub(crate) fn shows_failed_allocation(&self) -> bool {
+        /// The function does nothing but call the handler, so its one return address is this near.
+        const REACH: u64 = 32;
+        let Self::Raw(raw) = self else { return false };
+        let start = Code::of(std::alloc::handle_alloc_error as *const ()).0;
+        let offset = |line: &str| u64::from_str_radix(line.strip_suffix("\t\t")?, 16).ok();
+        raw.lines().filter_map(offset).any(|at| (1..=REACH).contains(&at.wrapping_sub(start)))
+    }
 }
 
 /// Room for a raw stack that needs no allocation. It fits in one report to the parent.

@@ -181,6 +181,10 @@ impl CallerEnd {
         self.answers.attachments.control().is_none_or(ControlReader::read_all)
     }
 
+    pub(crate) fn has_report(&mut self, tag: Tag) -> bool {
+        self.answers.attachments.control().is_some_and(|control| control.has_report(tag))
+    }
+
     pub(crate) fn take_report(&mut self, tag: Tag) -> Option<Vec<u8>> {
         self.answers.attachments.control()?.take_report(tag)
     }

@@ -35,6 +35,10 @@ impl ControlReader {
         !self.hung_up
     }
 
+    pub(super) fn has_report(&self, tag: Tag) -> bool {
+        self.reports[tag as usize].is_some()
+    }
+
     pub(super) fn take_report(&mut self, tag: Tag) -> Option<Vec<u8>> {
         self.reports[tag as usize].take()
     }

@@ -86,7 +86,7 @@ impl RingSender {
                 step => step,
             });
         }
-        let (bytes, blobs) = (&frame.packet.bytes[..], frame.packet.blobs());
+        let (bytes, blobs) = (&frame.packet.content().bytes[..], frame.packet.blobs());
         let (long, short) =
             if bytes.len() > MAX_CHUNK { (Some(bytes), &[][..]) } else { (None, bytes) };
         let long = long.filter(|_| self.progress.parts == blobs.len());

@@ -119,8 +119,8 @@ impl<E: Environment> Builder<E> {
     /// Starts the processes side by side, and returns once every environment is built.
     ///
     /// # Errors
-    /// `Config` if there are no environments or no workers, or if the spaces differ. Otherwise as
-    /// [`Spec::spawn`]: a first build that fails is not tried again.
+    /// `Config` if there are no workers, no environments or more than memory can hold, or if the
+    /// spaces differ. Otherwise as [`Spec::spawn`]: a first build that fails is not tried again.
     pub fn spawn(&self) -> Result<VecEnv<E>> {
         let cores = || thread::available_parallelism().map_or(1, usize::from);
         let workers = self.workers.unwrap_or_else(cores).min(self.count);
@@ -128,6 +128,7 @@ impl<E: Environment> Builder<E> {
             let cause = "a `VecEnv` needs at least one environment and one worker";
             return Err(Error::config(cause));
         }
+        Tracker::<E>::check_count(self.count)?;
         let (shards, started): (Vec<_>, Vec<_>) =
             (0..workers).map(|index| self.launch(index, workers)).unzip();
         recv_all(started)?;

@@ -59,6 +59,17 @@ enum Phase {
 }
 
 impl<E: Environment> Tracker<E> {
+    /// Refuses a count for which an allocation would fail, and so abort the program.
+    pub(super) fn check_count(count: usize) -> Result<()> {
+        let mut room = Vec::<(EnvState, Step<E::Info>)>::new();
+        room.try_reserve_exact(count).map_err(|_| {
+            Error::config(format!("there is no memory for {count} environments; ask for fewer"))
+        })?;
+        // The compiler may leave out an allocation that nothing uses.
+        std::hint::black_box(room);
+        Ok(())
+    }
+
     pub(super) fn new(count: usize, width: usize, policy: Restart) -> Result<Self> {
         Ok(Self {
             rows: Rows::zeroed(count, width)?,

@@ -1,7 +1,7 @@
 //! Shared memory that travels in messages. A process has one view of it, however often it arrives.
 
 use crate::sync::lock;
-use crate::sys::{Mapping, SharedMemory};
+use crate::sys::{Mapping, ProcessLocal, SharedMemory};
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -21,12 +21,12 @@ pub(crate) trait Observer: Send + Sync {
 }
 
 /// This process's buffers, by the id of their memory.
-static BUFFERS: Mutex<BTreeMap<u64, Weak<Buffer>>> = Mutex::new(BTreeMap::new());
+static BUFFERS: ProcessLocal<Mutex<BTreeMap<u64, Weak<Buffer>>>> = ProcessLocal::new();
 
 impl Buffer {
     /// The view of `memory` that this process has, or a new one.
     pub(crate) fn of(memory: SharedMemory) -> Arc<Self> {
-        let mut buffers = lock(&BUFFERS);
+        let mut buffers = lock(BUFFERS.get());
         let known = buffers.entry(memory.id).or_default();
         known.upgrade().unwrap_or_else(|| {
             let (mapping, observers) = Default::default();
@@ -54,7 +54,7 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let mut buffers = lock(&BUFFERS);
+        let mut buffers = lock(BUFFERS.get());
         // The same memory may have arrived again since the last handle to this view went.
         if buffers.get(&self.memory.id).is_some_and(|known| known.strong_count() == 0) {
             buffers.remove(&self.memory.id);

@@ -1,6 +1,7 @@
 //! An encoded value.
 
 use super::{Attachment, Blob};
+use std::sync::Arc;
 
 /// The bytes of one value, and what travels beside them.
 ///
@@ -18,12 +19,26 @@ pub(crate) struct Packet {
 pub(crate) struct Extras {
     pub(crate) blobs: Vec<Blob>,
     pub(crate) attachments: Vec<Attachment>,
+    /// If there is one, it stands for the whole packet, which is otherwise empty.
+    shared: Option<Arc<Packet>>,
 }
 
 /// A packet that is reused keeps at most this much room, so that memory comes back.
 const LARGEST_KEPT: usize = 32 << 10;
 
 impl Packet {
+    /// A packet that can be sent in place of `whole`, and copies nothing of it.
+    pub(crate) fn sharing(whole: Arc<Self>) -> Self {
+        let extras = Extras { shared: Some(whole), ..Extras::default() };
+        Self { bytes: Vec::new(), extras: Some(extras.into()) }
+    }
+
+    /// What a sender is to read: this, or the packet that it stands for.
+    #[inline]
+    pub(crate) fn content(&self) -> &Self {
+        self.extras.as_ref().and_then(|extras| extras.shared.as_deref()).unwrap_or(self)
+    }
+
     /// Empties it for the next message.
     #[inline]
     pub(crate) fn clear(&mut self) {
@@ -46,17 +61,18 @@ impl Packet {
     /// What counts against `max_message`: the bytes and the blobs.
     #[inline]
     pub(crate) fn size(&self) -> usize {
-        self.bytes.len() + self.blobs().iter().map(|blob| blob.as_bytes().len()).sum::<usize>()
+        self.content().bytes.len()
+            + self.blobs().iter().map(|blob| blob.as_bytes().len()).sum::<usize>()
     }
 
     #[inline]
     pub(crate) fn blobs(&self) -> &[Blob] {
-        self.extras.as_ref().map_or(&[], |extras| &extras.blobs)
+        self.content().extras.as_ref().map_or(&[], |extras| &extras.blobs)
     }
 
     #[inline]
     pub(crate) fn attachments(&self) -> &[Attachment] {
-        self.extras.as_ref().map_or(&[], |extras| &extras.attachments)
+        self.content().extras.as_ref().map_or(&[], |extras| &extras.attachments)
     }
 
     pub(crate) fn extras_mut(&mut self) -> &mut Extras {

@@ -186,3 +186,78 @@ fn sampling_a_workers_stack_on_one_core_leaves_it_running() {
         assert_eq!(worker.step().unwrap(), 1);
     });
 }
+
+#[cfg(not(procworker_posix))]
+#[test]
+fn a_restart_has_the_cpus_and_priority_of_the_thread_that_spawned_the_worker() {
+    isolated(|()| {
+        let place = |worker: &RiskyProxy| {
+            let pid = worker.pid();
+            // SAFETY: the call takes two integers.
+            let nice = unsafe { libc::getpriority(libc::PRIO_PROCESS, pid) };
+            (status_field(&pid.to_string(), "Cpus_allowed_list"), nice)
+        };
+        let spec = RiskyProxy::new().restart(Restart::on_crash());
+        let (plain, spec) = (spec.spawn().unwrap(), spec.clone());
+        let humble = std::thread::spawn(move || {
+            // SAFETY: the set is valid, and the calls change only this thread.
+            unsafe {
+                let mut one: libc::cpu_set_t = std::mem::zeroed();
+                libc::CPU_SET(libc::sched_getcpu() as usize, &mut one);
+                libc::sched_setaffinity(0, size_of_val(&one), &one);
+                libc::nice(3);
+            }
+            spec.spawn().unwrap()
+        });
+        let workers = [plain, humble.join().unwrap()];
+        let before = workers.each_ref().map(place);
+        for worker in &workers {
+            worker.exit(1).unwrap_err();
+            worker.step().unwrap();
+        }
+        assert_eq!(workers.each_ref().map(place), before);
+    });
+}
+
+#[test]
+fn a_host_that_has_given_up_root_can_still_kill_its_workers() {
+    isolated(|()| {
+        let (hung, killed) = (risky(), risky());
+        let pids = [hung.pid(), killed.pid()];
+        // SAFETY: the call takes an integer. Only root may make it, and others have nothing to test.
+        if unsafe { libc::setuid(65534) } == 0 {
+            assert_eq!(hung.hang_briefly().unwrap_err().kind(), ErrorKind::Timeout);
+            killed.handle().kill();
+            assert!(pids.into_iter().all(procworker_tests::reaped));
+        }
+    });
+}
+
+#[test]
+fn a_plain_abort_is_not_blamed_on_the_memory_limit() {
+    let worker = RiskyProxy::new().memory_limit(1 << 30).spawn().unwrap();
+    let error = worker.run(Func::new(|()| std::process::abort())).unwrap_err();
+    assert_eq!(error.to_string(), "Risky died in `run`: SIGABRT (aborted)");
+}
+
+#[test]
+fn a_fork_can_spawn_whatever_other_threads_were_doing() {
+    isolated(|()| {
+        // A spawn that is refused takes the same locks as any, and far more often.
+        let take_locks = || {
+            drop(procworker::Shared::<u8>::zeroed(1));
+            let refused = RiskyProxy::new().env("", "").spawn();
+            assert_eq!(refused.unwrap_err().kind(), ErrorKind::Config);
+        };
+        take_locks();
+        std::thread::spawn(move || std::iter::repeat_with(take_locks).count());
+        for _ in 0..100 {
+            let status = wait_for(fork(|| {
+                // SAFETY: the call takes an integer.
+                unsafe { libc::alarm(PATIENCE.as_secs() as u32) };
+                take_locks();
+            }));
+            assert_eq!(status, 0);
+        }
+    });
+}

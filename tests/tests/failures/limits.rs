@@ -157,3 +157,12 @@ fn a_zero_duration_has_passed_already() {
         assert_eq!(call.recv().unwrap_err().kind(), ErrorKind::Stopped);
     });
 }
+
+#[cfg(unix)]
+#[test]
+fn a_frozen_worker_times_out_while_it_is_being_sent_to() {
+    let worker = risky();
+    worker.freeze();
+    let error = worker.with_timeout(ms(200)).echo(vec![0; 8 << 20]).unwrap_err();
+    assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::Timeout, false));
+}

@@ -12,6 +12,8 @@ mod hosts;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 mod libraries;
 mod limits;
+#[cfg(target_os = "linux")]
+mod memory;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 mod no_pidfd;
 mod orphans;
@@ -26,6 +28,8 @@ mod shutdown;
 #[cfg(unix)]
 mod signals;
 mod starting;
+#[cfg(unix)]
+mod suspension;
 mod transport;
 mod waiting;
 #[cfg(windows)]

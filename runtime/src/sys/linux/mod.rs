@@ -7,6 +7,7 @@ mod pidfd;
 mod procfs;
 mod reactor;
 mod relaunch;
+mod scheduling;
 mod tether;
 
 pub(super) use descriptors::{Anchor, between_spawns, between_spawns as spawning};
@@ -18,6 +19,7 @@ pub(crate) use procfs::{is_exiting, pid_namespace, start_time};
 pub(crate) use reactor::Reactor;
 pub(super) use relaunch::{is_privileged, library_has_moved, library_identity, relaunch};
 pub(super) use relaunch::{remember_program, undo_preload};
+pub(crate) use scheduling::Scheduling;
 pub(crate) use tether::Doorbell;
 pub(super) use tether::{Tether, apply, control_socket};
 

@@ -62,6 +62,11 @@ impl Tether {
         Ok(vec![doorbell, read])
     }
 
+    /// Has the kernel kill the worker's group, with the rights that this process had at the start.
+    pub(in crate::sys) fn cut(&mut self) {
+        self.lifeline = None;
+    }
+
     /// The control socket tells of that.
     pub(in crate::sys) fn is_cut(&mut self) -> bool {
         false

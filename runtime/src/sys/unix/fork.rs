@@ -2,9 +2,9 @@
 
 use nix::libc;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, Once};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 /// Names the process that made a value. Unlike a process id, it takes no system call to compare.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,9 +56,13 @@ fn bit_of(fd: &OwnedFd) -> Option<(&'static AtomicU64, u64)> {
 }
 
 fn watch_for_forks() {
-    static INSTALLED: Once = Once::new();
-    // SAFETY: the handler uses only atomics and `close`, as the child of a fork must.
-    INSTALLED.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(begin_fork)) });
+    // A fork could inherit a `Once` that is running. To install the handler twice does no harm.
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    if !INSTALLED.load(SeqCst) {
+        // SAFETY: the handler uses only atomics and `close`, as the child of a fork must.
+        unsafe { libc::pthread_atfork(None, None, Some(begin_fork)) };
+        INSTALLED.store(true, SeqCst);
+    }
 }
 
 extern "C" fn begin_fork() {

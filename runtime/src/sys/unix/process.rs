@@ -91,8 +91,12 @@ impl Process {
         self.signal(Signal::SIGTERM);
     }
 
-    pub(crate) fn kill(&self) {
+    pub(crate) fn kill(&mut self) {
         self.signal(Signal::SIGKILL);
+        // This process may have given up the rights with which it started the child.
+        if !self.reaped && kill(self.pid, None) == Err(Errno::EPERM) {
+            self.tether.cut();
+        }
     }
 
     /// Signals the group, and the child on its own if it has moved to another.

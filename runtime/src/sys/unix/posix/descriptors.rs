@@ -1,5 +1,6 @@
 //! Makes descriptors where they cannot be marked close-on-exec in the same call.
 
+use crate::sys::ProcessLocal;
 use crate::sys::unix::{Control, move_above_stdio};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::socket::{setsockopt, sockopt};
@@ -9,7 +10,7 @@ use std::os::unix::net::UnixDatagram;
 use std::sync::{Arc, PoisonError, RwLock};
 
 /// A worker that inherited another's descriptor would hide that one's end, or a channel's.
-static SPAWNING: RwLock<()> = RwLock::new(());
+static SPAWNING: ProcessLocal<RwLock<()>> = ProcessLocal::new();
 
 /// The flags for `recvmsg`.
 pub(in crate::sys::unix) const RECEIVING: nix::libc::c_int = 0;
@@ -36,12 +37,12 @@ impl Anchor {
 
 /// Runs `make`, which opens descriptors and marks them, while no worker is being spawned.
 pub(in crate::sys::unix) fn between_spawns<T>(make: impl FnOnce() -> T) -> T {
-    let _no_spawn = SPAWNING.read().unwrap_or_else(PoisonError::into_inner);
+    let _no_spawn = SPAWNING.get().read().unwrap_or_else(PoisonError::into_inner);
     make()
 }
 
 pub(in crate::sys::unix) fn spawning<T>(spawn: impl FnOnce() -> T) -> T {
-    let _alone = SPAWNING.write().unwrap_or_else(PoisonError::into_inner);
+    let _alone = SPAWNING.get().write().unwrap_or_else(PoisonError::into_inner);
     spawn()
 }
 

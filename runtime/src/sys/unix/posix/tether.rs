@@ -13,9 +13,10 @@ use crate::sys::{Notifier, Setup};
 use nix::libc;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::socket::{Shutdown, shutdown};
 use nix::unistd::Pid;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -58,6 +59,13 @@ impl Tether {
         notifier: &Notifier,
     ) -> io::Result<Vec<Resource>> {
         self.stream.iter().try_for_each(|(_, stream)| stream.watch(notifier)).map(|()| Vec::new())
+    }
+
+    /// Has the worker kill its own group, unless it is frozen.
+    pub(in crate::sys::unix) fn cut(&mut self) {
+        if let Some((_, stream)) = &self.stream {
+            let _ = shutdown(stream.as_ref().as_raw_fd(), Shutdown::Write);
+        }
     }
 
     pub(in crate::sys::unix) fn is_cut(&mut self) -> bool {
