@@ -83,6 +83,10 @@ pub enum ErrorKind {
     Unreachable,
     /// The options or arguments make no sense.
     Config,
+    /// The queue was full, or the call had waited in it for too long. It did not run.
+    Busy,
+    /// The call was cancelled before it began. Or, if [`Error::state_lost`], it was killed for that.
+    Cancelled,
 }
 
 #[derive(Clone)]
@@ -292,6 +296,8 @@ impl Error {
             ErrorKind::Timeout => "timed out",
             ErrorKind::Stopped => "was stopped",
             ErrorKind::Unreachable => "became unreachable",
+            ErrorKind::Busy => "was busy",
+            ErrorKind::Cancelled => "was cancelled",
             _ => "failed",
         };
         write!(f, "{} {verb}", OneLine(worker))?;

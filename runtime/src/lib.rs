@@ -27,7 +27,8 @@
 //! | start one, with limits and a restart policy | [`Spec`], [`Restart`] |
 //! | call without blocking, or from async code | [`Pending`], [`Batch`] |
 //! | watch, restart or stop one | [`Handle`], [`Error`] |
-//! | drive many as one, or as a pool | [`Supervisor`] |
+//! | serve requests from a pool, with a bounded queue | [`Spec::pool`], [`Recycle`], [`Event`] |
+//! | drive many as one, or map over items | [`Supervisor`] |
 //! | run one function | [`spawn`], [`Task`] |
 //! | test a system of several processes | [`Cluster`] |
 //! | pass more than values | [`Shared`], [`Fd`], [`Func`], [`channel`] |
@@ -83,6 +84,7 @@ mod monitor;
 #[cfg(feature = "net")]
 pub mod net;
 mod output;
+mod pool;
 mod private;
 mod serve;
 mod sync;
@@ -94,17 +96,19 @@ pub mod vec_env;
 mod wait;
 mod wire;
 
-pub use call::{Handle, Pending, Proxy, Spec, Worker};
+pub use call::{Event, Handle, Pending, Proxy, Spec, Stats, Worker};
 pub use cluster::{Cluster, Member, Report, Run, Value};
 pub use data::{Fd, Func, IntoIter, Iter, ReadGuard, Receiver, Sender, Shared, WriteGuard};
 pub use data::{channel, self_describing_channel};
 pub use error::{Error, ErrorKind, Result};
 pub use group::{Batch, OnCrash, RecvAll, Reply, Supervisor, recv_all};
 pub use guard::TimeoutGuard;
-pub use lifecycle::Restart;
+pub use lifecycle::{EventKind, Restart};
 pub use line::{Line, OutputStream};
 pub use output::Output;
+pub use pool::Recycle;
 pub use procworker_macros::worker;
+pub use serve::is_cancelled;
 pub use task::{Task, join_all, spawn};
 pub use wire::Message;
 

@@ -169,6 +169,9 @@ impl<T: Message> Spec<Task<T>> {
     /// Begins a [`spawn`](Self::spawn), without blocking.
     pub fn start(&self) -> Pending<Task<T>> {
         let mut spec = self.clone();
+        if let Some(option) = spec.options.service.any_used() {
+            spec.refuse(format!("a task makes one call, and so takes no `{option}`"));
+        }
         spec.options.policy.single_call = Some(spec.options.grace);
         let (handle, started) = spec.launch();
         let (outcome, over) = (handle.controller().send_now(&RUN), handle.controller().when_over());

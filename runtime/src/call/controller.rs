@@ -3,13 +3,15 @@
 use super::core::Core;
 use super::options::{Args, Options};
 use super::pending::Pending;
-use super::state::{Awaited, Listener, State};
+use super::pin::Pin;
+use super::state::{Awaited, Listener, Request, State};
 use super::ticket::{self, Ticket};
-use crate::connection::{Connection, Key};
+use crate::connection::Key;
 use crate::deadline::Deadline;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::incident::Incident;
-use crate::lifecycle::{AfterExit, LifecycleEvent, Milestone, Policy};
+use crate::lifecycle::{AfterExit, Lifecycle, LifecycleEvent, Milestone, Policy};
+use crate::line::Line;
 use crate::monitor::on_monitor_thread;
 use crate::output::Console;
 use crate::sys::Stack;
@@ -18,7 +20,9 @@ use std::sync::{Arc, Weak};
 use std::task::Wake;
 use std::time::Duration;
 
-/// The owner of a worker, which its handles share. Dropping it shuts the worker down.
+/// The owner of a worker or a pool, which its handles share. Dropping it shuts the workers down.
+///
+/// Groups and tasks have only lone workers, and what only they ask for is about the first member.
 pub(crate) struct Controller(pub(super) Arc<Core>);
 
 /// A way to reach a worker that does not keep it alive.
@@ -27,6 +31,7 @@ pub(crate) struct WeakController(Weak<Core>);
 
 static START: Method = Method::named("start");
 static STOP: Method = Method::named("stop");
+const RESTARTED: &str = "it was restarted on request";
 
 impl Controller {
     /// Launches a worker, and also gives the wait for its constructor.
@@ -48,7 +53,9 @@ impl Controller {
     /// Sends a call that has no arguments. It never blocks, however much is unsent.
     pub(crate) fn send_now<T: Message>(&self, method: &'static Method) -> Pending<T> {
         let frame = &mut Frame::call(method.id, Packet::default());
-        let submit = |state: &mut State| state.submit(method, self.options().timeout, frame);
+        let span = self.0.current_span();
+        let request = &mut Request { method, limit: self.options().timeout, pin: None, span };
+        let submit = |state: &mut State| state.submit_now(request, frame);
         Pending::decoding(Ticket::slow(self.0.clone(), method, submit))
     }
 
@@ -67,7 +74,7 @@ impl Controller {
         let mut state = self.0.lock();
         state.pump();
         // A worker that nobody has had yet has nothing to finish.
-        let is_graceful = !state.lifecycle.never_started() && !self.options().kill_on_drop;
+        let is_graceful = !state.never_started() && !self.options().kill_on_drop;
         drop(state);
         let grace = is_graceful.then_some(self.options().grace);
         self.end("its last proxy was dropped", grace, Milestone::Gone)
@@ -76,7 +83,7 @@ impl Controller {
     fn end(&self, cause: &str, grace: Option<Duration>, milestone: Milestone) -> Pending<()> {
         self.pending(&STOP, |state| {
             let key = state.wait_for(Awaited::Milestone(milestone));
-            state.end(LifecycleEvent::Stop, stopped(&self.0, cause).into(), grace);
+            state.stop(state.stopped(cause), grace);
             key
         })
     }
@@ -86,7 +93,7 @@ impl Controller {
         static RESTART: Method = Method::named("restart");
         self.pending(&RESTART, |state| {
             let key = state.wait_for(Awaited::Milestone(Milestone::Started));
-            self.restart_locked(state);
+            state.restart(state.stopped(RESTARTED));
             key
         })
     }
@@ -94,23 +101,17 @@ impl Controller {
     /// Restarts a worker that has crashed for good, and no other.
     pub(crate) fn revive(&self) {
         let mut state = self.0.lock();
-        if state.lifecycle.why_dead().is_some() {
-            self.restart_locked(&mut state);
+        if state.why_dead().is_some() {
+            let cause = state.stopped(RESTARTED);
+            state.restart(cause);
         }
-    }
-
-    fn restart_locked(&self, state: &mut State) {
-        let (cause, grace) =
-            (stopped(&self.0, "it was restarted on request"), grace_if_idle(&self.0, state));
-        state.unreported.lost_state = None;
-        state.end(LifecycleEvent::Restart, cause.into(), grace);
     }
 
     /// Resolves once the worker runs, or with the reason why it never will.
     pub(crate) fn when_running(&self) -> Pending<()> {
-        self.when(&START, Milestone::Started, |state| match state.lifecycle.why_over() {
+        self.when(&START, Milestone::Started, |lifecycle| match lifecycle.why_over() {
             Some(cause) => Some(Err(cause.clone())),
-            None => state.lifecycle.is_running().then_some(Ok(())),
+            None => lifecycle.is_running().then_some(Ok(())),
         })
     }
 
@@ -119,8 +120,8 @@ impl Controller {
     pub(crate) fn when_caught_up(&self) -> Option<Pending<()>> {
         let mut state = self.0.lock();
         state.pump();
-        let connection = state.connection.as_ref().filter(|it| it.len() > 0)?;
-        let count = connection.answered().wrapping_add(connection.len() as u32);
+        let connection = state.lone().connection.as_ref().filter(|it| it.len() > 0)?;
+        let count = connection.answered() + connection.len() as u64;
         let key = state.wait_for(Awaited::Answers(count));
         drop(state);
         Some(self.pending(&START, |_| key))
@@ -128,37 +129,62 @@ impl Controller {
 
     /// Resolves, never with an error, once the worker has ended for good.
     pub(crate) fn when_over(&self) -> Pending<()> {
-        self.when(&STOP, Milestone::Over, |state| state.lifecycle.is_over().then_some(Ok(())))
+        self.when(&STOP, Milestone::Over, |lifecycle| lifecycle.is_over().then_some(Ok(())))
     }
 
     fn when(
         &self,
         method: &'static Method,
         milestone: Milestone,
-        known: impl FnOnce(&State) -> Option<Result<(), Incident>>,
+        known: impl FnOnce(&Lifecycle) -> Option<Result<(), Incident>>,
     ) -> Pending<()> {
         self.pending(method, |state| {
             let key = state.wait_for(Awaited::Milestone(milestone));
-            known(state).inspect(|outcome| state.announce(Awaited::Milestone(milestone), outcome));
+            known(&state.lone().lifecycle)
+                .inspect(|outcome| state.announce(Awaited::Milestone(milestone), outcome));
             key
         })
     }
 
-    /// Asks where the worker is.
-    pub(crate) fn request_stack(&self) -> Pending<Stack> {
+    /// Asks where the member at `index` is.
+    pub(crate) fn request_stack(&self, index: usize) -> Pending<Stack> {
         static STACK_TRACE: Method = Method::named("stack_trace");
         Pending::decoding(Ticket::slow(self.0.clone(), &STACK_TRACE, |state| {
             let key = state.slots.open();
-            if let Some(connection) = &mut state.connection {
+            if let Some(connection) = &mut state.members[index].connection {
                 connection.request_stack(key, &mut state.slots);
             } else {
-                let waiting = || stopped(&self.0, "it is waiting to be restarted").into();
-                state
-                    .slots
-                    .resolve(key, Err(state.lifecycle.why_over().cloned().unwrap_or_else(waiting)));
+                let why_over = state.members[index].lifecycle.why_over().cloned();
+                let cause =
+                    why_over.unwrap_or_else(|| state.stopped("it is waiting to be restarted"));
+                state.slots.resolve(key, Err(cause));
             }
             key
         }))
+    }
+
+    /// Where the worker is, or where each worker of a pool is.
+    pub(super) fn stack_trace(&self) -> Result<String> {
+        let state = self.0.lock();
+        let living = state.members.iter().enumerate().filter(|(_, it)| it.connection.is_some());
+        let living = living.filter(|_| state.is_pool()).map(|(index, it)| (index, it.name.clone()));
+        let living = Vec::from_iter(living);
+        drop(state);
+        if living.is_empty() {
+            return self.request_stack(0).recv().map(Stack::render);
+        }
+        let asked = Vec::from_iter(living.iter().map(|(index, _)| self.request_stack(*index)));
+        let stacks = Vec::from_iter(asked.into_iter().map(|it| it.recv().map(Stack::render)));
+        if stacks.iter().all(Result::is_err) {
+            return stacks.into_iter().collect();
+        }
+        let show = |((_, name), stack): (&(_, Arc<str>), Result<String>)| {
+            format!(
+                "{name}:\n{}",
+                stack.unwrap_or_else(|error| format!("      {}\n", error.cause()))
+            )
+        };
+        Ok(living.iter().zip(stacks).map(show).collect())
     }
 
     /// Changes its policy and its listener as one. `change` runs under the worker's lock.
@@ -167,7 +193,7 @@ impl Controller {
         change: impl FnOnce(&mut Policy, &mut Option<Arc<dyn Listener>>),
     ) {
         let state = &mut *self.0.lock();
-        change(&mut state.lifecycle.policy, &mut state.listener);
+        change(&mut state.members[0].lifecycle.policy, &mut state.listener);
     }
 
     pub(crate) fn downgrade(&self) -> WeakController {
@@ -182,8 +208,7 @@ impl Controller {
     /// What `watch` says of `workers`. One that stays dead does not hide the failures of others.
     pub(crate) fn watch<'a>(mut workers: impl Iterator<Item = &'a Self> + Clone) -> Result<()> {
         // Deaths are looked for first, so that one which comes in between is not told out of turn.
-        let death =
-            workers.clone().find_map(|it| Some((it, it.0.lock().lifecycle.why_dead()?.clone())));
+        let death = workers.clone().find_map(|it| Some((it, it.0.lock().why_dead()?.clone())));
         let unreported = workers.find_map(|it| {
             let mut state = it.0.lock();
             state.pump();
@@ -198,16 +223,17 @@ impl Controller {
     pub(crate) fn load(&self) -> impl Ord + use<> {
         let mut state = self.0.lock();
         state.pump();
-        (state.lifecycle.why_over().is_some(), !state.lifecycle.is_running(), state.backlog())
+        let lifecycle = &state.members[0].lifecycle;
+        (lifecycle.why_over().is_some(), !lifecycle.is_running(), state.backlog())
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        self.0.lock().lifecycle.is_running()
+        self.0.lock().lone().lifecycle.is_running()
     }
 
     /// Whether it has ended, and no restart follows unless one is asked for.
     pub(crate) fn is_over(&self) -> bool {
-        self.0.lock().lifecycle.is_over()
+        self.0.lock().lone().lifecycle.is_over()
     }
 
     /// Whether this process is a fork of the one that the worker belongs to.
@@ -220,8 +246,32 @@ impl Controller {
         &self.0.info.options
     }
 
+    /// That of a lone worker.
     pub(crate) fn console(&self) -> Option<&Console> {
         self.0.info.console.as_deref()
+    }
+
+    /// What all its workers have printed.
+    pub(super) fn output(&self) -> Vec<Line> {
+        let consoles =
+            Vec::from_iter(self.0.lock().members.iter().filter_map(|it| it.console.clone()));
+        Console::lines(consoles.iter().map(|console| &**console))
+    }
+
+    /// Asks for one life of one worker, unless the asker `has` one. The outcome comes once the pin has it.
+    pub(super) fn pin(&self, has: Option<&Arc<Pin>>) -> (Arc<Pin>, Pending<()>) {
+        static PINNED: Method = Method::named("pinned");
+        let mut state = self.0.lock();
+        let (key, pin) = if let Some(pin) = has {
+            let key = state.slots.open();
+            state.slots.resolve(key, pin.grant.end.get().cloned().map_or(Ok(()), Err));
+            (key, pin.clone())
+        } else {
+            let (key, grant) = state.pin(&PINNED);
+            (key, Arc::new(Pin { core: self.0.clone(), grant }))
+        };
+        drop(state);
+        (pin, self.pending(&PINNED, |_| key))
     }
 
     /// Adds the worker and the method to an error that arose on this side.
@@ -258,19 +308,9 @@ impl WeakController {
     /// Ends the worker's present life for the `crash` of another. To report either reports both.
     pub(crate) fn follow(&self, crash: &Incident, cause: &str, then: AfterExit) {
         let Some(core) = self.0.upgrade() else { return };
-        let (cause, mut state) = (crash.reworded(|_| stopped(&core, cause)), core.lock());
-        let grace = grace_if_idle(&core, &mut state);
-        state.end(|request| LifecycleEvent::Follow(request, then), cause, grace);
+        let mut state = core.lock();
+        let cause = crash.reworded(|_| state.stopped(cause).error);
+        state.pump();
+        state.end_now(0, |request| LifecycleEvent::Follow(request, then), cause);
     }
-}
-
-/// An idle worker gets to drop its struct. A busy one may be stuck, and is killed.
-fn grace_if_idle(core: &Core, state: &mut State) -> Option<Duration> {
-    state.pump();
-    state.connection.as_ref().is_none_or(Connection::is_idle).then_some(core.info.options.grace)
-}
-
-fn stopped(core: &Core, cause: &str) -> Error {
-    let name = core.info.options.launch.name.clone();
-    Error::new(ErrorKind::Stopped, cause).with_worker(name).with_state_lost()
 }

@@ -1,16 +1,18 @@
-//! One worker's state behind its lock, shared by its handles, its tickets and the monitor.
+//! The state of a worker or a pool behind its lock, shared by its handles, its tickets and the monitor.
 
+use super::events::{EventQueue, Observer};
 use super::options::{Args, Options};
 use super::state::{Awaited, State, WorkerInfo};
 use crate::connection::Key;
-use crate::lifecycle::{LifecycleEvent, Milestone};
+use crate::lifecycle::{LifecycleEvent, Milestone, Policy};
 use crate::monitor::{Watch, Watched};
+use crate::output::Span;
 use crate::sync::lock;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-/// A worker, whatever its type.
+/// A worker or a pool, whatever its type.
 pub(crate) struct Core {
     state: Mutex<State>,
     pub(super) info: Arc<WorkerInfo>,
@@ -19,22 +21,38 @@ pub(crate) struct Core {
 /// The locked state. Releasing it schedules the monitor, and wakes whoever has got an outcome.
 pub(super) struct Guard<'a>(Option<MutexGuard<'a, State>>);
 
+/// The monitor's way to one member.
+pub(super) struct MemberWatch {
+    pub(super) core: Weak<Core>,
+    pub(super) index: usize,
+}
+
 impl Core {
-    /// Launches a worker. The slot resolves when its constructor has returned.
+    /// Launches a worker or a pool. The slot resolves when each constructor has returned.
     pub(super) fn start(mut options: Options, args: Args) -> (Arc<Self>, Key) {
         options.fix_surroundings();
         let console = options.open_console();
         let args = console.clone().and(args).and_then(|args| options.check_size(args));
-        let (console, mut first) = (console.unwrap_or_default(), None);
+        let args = args.and_then(|args| options.service.check().map(|()| args));
+        let mut observer = options.service.observer.take();
+        if options.service.pool.is_some() && args.is_ok() {
+            let restart = options.policy.restart.or_on_crash();
+            options.policy =
+                Policy { restart, always_replace: true, keeps_trying: true, single_call: None };
+            observer.get_or_insert_with(Observer::logging);
+        }
+        let (console, events) = (console.unwrap_or_default(), observer.map(EventQueue::new));
+        let mut first = None;
         let core = Arc::new_cyclic(|core: &Weak<Self>| {
-            let info = Arc::new(WorkerInfo { options, console, watch: Watch::new(core.clone()) });
+            let (watch, core) = (Watch::new(core.clone()), core.clone());
+            let info = Arc::new(WorkerInfo { options, console, events, watch, core });
             let (mut state, launch) = State::new(info.clone(), args);
             first = Some((launch, state.wait_for(Awaited::Milestone(Milestone::Started))));
             Self { state: Mutex::new(state), info }
         });
         let (launch, started) = first.expect("it was just set");
         launch.into_iter().for_each(|launch| launch());
-        core.on_event();
+        core.check(0);
         (core, started)
     }
 
@@ -42,22 +60,43 @@ impl Core {
     pub(super) fn lock(&self) -> Guard<'_> {
         Guard(Some(lock(&self.state)))
     }
-}
 
-impl Watched for Core {
-    fn on_event(&self) {
+    /// The span that the records of a call which is sent now are to appear under.
+    #[inline]
+    pub(super) fn current_span(&self) -> Option<Arc<Span>> {
+        let is_traced = self.info.options.launch.settings.logs.tracing > 0;
+        if cfg!(feature = "tracing") && is_traced { Span::current() } else { None }
+    }
+
+    fn check(&self, index: usize) {
         let mut state = self.lock();
-        state.check();
-        let Some(notice) = state.notice.take() else { return };
+        state.check(index);
+        let Some(notice) = state.members[index].notice.take() else { return };
         let listener = state.listener.clone();
         // The listener locks other workers, and no thread may hold two such locks.
         drop(state);
         listener.inspect(|listener| listener.on_notice(&notice));
-        self.lock().step(LifecycleEvent::Notified);
+        self.lock().step(index, LifecycleEvent::Notified);
+    }
+}
+
+impl Watched for Core {
+    fn on_event(&self) {
+        self.lock().check_queue();
     }
 
     fn on_resume(&self, lost: Duration) {
-        self.lock().postpone(lost);
+        self.lock().postpone_pool(lost);
+    }
+}
+
+impl Watched for MemberWatch {
+    fn on_event(&self) {
+        self.core.upgrade().inspect(|core| core.check(self.index));
+    }
+
+    fn on_resume(&self, lost: Duration) {
+        self.core.upgrade().inspect(|core| core.lock().postpone(self.index, lost));
     }
 }
 

@@ -3,13 +3,14 @@
 use super::controller::Controller;
 use super::core::Core;
 use super::pending::Pending;
+use super::pin::Pin;
+use super::state::{Request, Stats};
 use super::ticket::Ticket;
+use super::worker::{Proxy, Worker};
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::line::Line;
-use crate::output::Console;
 use crate::serve::Settings;
-use crate::sys::Stack;
 use crate::wire::{self, Frame, Message, Method, SpareFrame};
 use serde::Serialize;
 use std::fmt;
@@ -21,7 +22,8 @@ use std::time::Duration;
 /// Watches, restarts and stops a worker. `proxy.handle()` gives it.
 ///
 /// A clone keeps the worker alive as a proxy does. Dropping the last of them is a
-/// [`shutdown`](Self::shutdown) with the grace of [`Spec::grace`](crate::Spec::grace).
+/// [`shutdown`](Self::shutdown) with the grace of [`Spec::grace`](crate::Spec::grace). The handle of
+/// a [pool](crate::Spec::pool) acts on all its workers.
 ///
 /// ```
 /// use procworker::{ErrorKind, worker};
@@ -53,6 +55,8 @@ use std::time::Duration;
 /// # Ok::<(), procworker::Error>(())
 /// ```
 pub struct Handle<W: ?Sized> {
+    /// It comes first, so that its worker is let go before the last handle waits for the queue.
+    pin: Option<Arc<Pin>>,
     pub(super) controller: Arc<Controller>,
     /// The limit of `with_timeout`.
     limit: Option<Duration>,
@@ -61,7 +65,7 @@ pub struct Handle<W: ?Sized> {
 
 impl<W: ?Sized> Handle<W> {
     pub(super) fn new(controller: Controller) -> Self {
-        Self { controller: Arc::new(controller), limit: None, worker: PhantomData }
+        Self { pin: None, controller: Arc::new(controller), limit: None, worker: PhantomData }
     }
 
     #[inline]
@@ -86,16 +90,55 @@ impl<W: ?Sized> Handle<W> {
         &self.controller.options().launch.name
     }
 
-    /// Its process. `None` in a thread, on another host, or while no process runs.
+    /// Its process. `None` in a thread, on another host, while no process runs, or for a pool.
+    /// A [pinned](Self::pinned) proxy has that of its one life.
     #[must_use]
     pub fn pid(&self) -> Option<u32> {
-        self.controller.0.lock().connection.as_ref()?.pid()
+        let state = self.controller.0.lock();
+        let index =
+            self.pin.as_ref().map_or((!state.is_pool()).then_some(0), |it| it.grant.living());
+        state.members[index?].connection.as_ref()?.pid()
     }
 
     /// Whether it is starting or running, as far as is known.
     #[must_use]
     pub fn is_alive(&self) -> bool {
-        self.controller.0.lock().connection.is_some()
+        self.controller.0.lock().members.iter().any(|member| member.connection.is_some())
+    }
+
+    /// How many workers and calls it has now, and how many calls and crashes it has had.
+    ///
+    /// ```
+    /// # #[procworker::worker] struct Math;
+    /// # #[procworker::worker] impl Math { pub fn new() -> Self { Self } pub fn halve(&self, n: u32) -> u32 { n / 2 } }
+    /// let pool = MathProxy::new().pool(2).spawn()?;
+    /// pool.halve(8)?;
+    /// let stats = pool.handle().stats();
+    /// assert_eq!((stats.workers, stats.busy, stats.queued, stats.calls, stats.crashes), (2, 0, 0, 1, 0));
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    #[must_use]
+    pub fn stats(&self) -> Stats {
+        self.controller.0.lock().stats()
+    }
+
+    /// Gives a [pool](crate::Spec::pool) this many workers from now on, and lifts its `grow_to`.
+    ///
+    /// It never blocks: new workers start in the background, and busy ones finish before they go.
+    ///
+    /// ```
+    /// # #[procworker::worker] struct Math;
+    /// # #[procworker::worker] impl Math { pub fn new() -> Self { Self } }
+    /// let pool = MathProxy::new().pool(1).spawn()?;
+    /// pool.handle().resize(3)?;
+    /// assert_eq!(pool.handle().stats().workers, 3);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `Config` for no workers, or if this is no pool.
+    pub fn resize(&self, workers: usize) -> Result<()> {
+        self.controller.0.lock().resize(workers)
     }
 
     /// Tells of failures that no caller has heard of. It never blocks.
@@ -103,7 +146,8 @@ impl<W: ?Sized> Handle<W> {
     /// # Errors
     /// Once each, oldest first: the failure of a detached call, and a crash that no call reported.
     /// Up to 1,024 are kept. After those, for as long as the worker stays dead, what killed it.
-    /// A kill or shutdown on request is no failure.
+    /// A kill, a shutdown or a cancelled call that did not run is no failure. A pool counts as dead
+    /// while none of its workers can start.
     pub fn watch(&self) -> Result<()> {
         Controller::watch([self.controller()].into_iter())
     }
@@ -122,15 +166,15 @@ impl<W: ?Sized> Handle<W> {
     /// policy's count begins again.
     ///
     /// # Errors
-    /// As [`Spec::spawn`](crate::Spec::spawn). The worker is then dead.
+    /// As [`Spec::spawn`](crate::Spec::spawn). The worker is then dead, but a pool keeps trying.
     pub fn restart(&self) -> Result<()> {
         self.controller.restart().recv()
     }
 
-    /// How many times it has been restarted, on request or by a policy.
+    /// How many times it has been restarted, on request, by a policy or by recycling.
     #[must_use]
     pub fn restarts(&self) -> u32 {
-        self.controller.0.lock().lifecycle.restarts()
+        self.controller.0.lock().restarts()
     }
 
     /// Lets its queued calls finish and its `Drop` run, and returns once it is gone.
@@ -158,7 +202,7 @@ impl<W: ?Sized> Handle<W> {
     /// `Timeout` if it is frozen or blocks the signal, `Config` in a thread, and otherwise why it
     /// is not running.
     pub fn stack_trace(&self) -> Result<String> {
-        self.controller.request_stack().recv().map(Stack::render)
+        self.controller.stack_trace()
     }
 
     /// What it has printed so far, over all its restarts, if its [`Output`](crate::Output) collects.
@@ -166,7 +210,7 @@ impl<W: ?Sized> Handle<W> {
     /// The newest 8 MiB are kept. If there was more, the first line says how many were dropped.
     #[must_use]
     pub fn output(&self) -> Vec<Line> {
-        Console::lines(self.controller.console())
+        self.controller.output()
     }
 
     #[inline]
@@ -209,13 +253,47 @@ impl<W: ?Sized> Handle<W> {
         frame.method = method.id;
         let encoded = wire::encode_into(&mut frame.packet, codec, args, max_message);
         let limit = self.limit.or(method.timeout).or(options.timeout);
-        Ticket::send(core, method, limit, encoded.map(|()| frame))
+        let (pin, span) = (self.pin.as_ref().map(|pin| &*pin.grant), core.current_span());
+        Ticket::send(core, &mut Request { method, limit, pin, span }, encoded.map(|()| frame))
+    }
+}
+
+impl<W: Worker + ?Sized> Handle<W> {
+    /// Gives a proxy that is tied to one life of one worker, for calls that build on each other.
+    ///
+    /// Once that life has ended, every call through it fails with `state_lost()`, whoever else has
+    /// heard of that. From a [pool](crate::Spec::pool) it waits in the queue for a free worker, and
+    /// has that alone until it and its clones are dropped. Its handle is still that of the whole pool.
+    ///
+    /// ```
+    /// use procworker::worker;
+    ///
+    /// #[worker]
+    /// struct Session(Vec<String>);
+    ///
+    /// #[worker]
+    /// impl Session {
+    ///     pub fn new() -> Self { Self(Vec::new()) }
+    ///     pub fn add(&mut self, line: String) -> usize { self.0.push(line); self.0.len() }
+    /// }
+    ///
+    /// let pool = SessionProxy::new().pool(2).spawn()?;
+    /// let session = pool.handle().pinned().recv()?;
+    /// assert_eq!((session.add("a".into())?, session.add("b".into())?), (1, 2));
+    /// assert_eq!(pool.add("c".into())?, 1);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn pinned(&self) -> Pending<W::Proxy> {
+        let (pin, granted) = self.controller.pin(self.pin.as_ref());
+        let handle = Self { pin: Some(pin), ..self.clone() };
+        granted.map(move |()| W::Proxy::from_handle(handle))
     }
 }
 
 impl<W: ?Sized> Clone for Handle<W> {
     fn clone(&self) -> Self {
-        Self { controller: self.controller.clone(), limit: self.limit, worker: PhantomData }
+        let (pin, controller) = (self.pin.clone(), self.controller.clone());
+        Self { pin, controller, limit: self.limit, worker: PhantomData }
     }
 }
 

@@ -1,11 +1,11 @@
 //! A spec without its type.
 
+use super::service::ServiceOptions;
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::{LaunchConfig, Launcher};
 use crate::lifecycle::Policy;
 use crate::output::{Console, Output};
 use crate::sys::Scheduling;
-use crate::text::OneLine;
 use crate::wire::Packet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,25 +26,25 @@ pub(crate) struct Options {
     /// The worker's place among those that were started with it.
     pub(crate) index: usize,
     pub(super) forward_logs: bool,
+    pub(crate) service: ServiceOptions,
 }
 
 /// A constructor's arguments, or why there are none to start with.
 pub(super) type Args = Result<Arc<Packet>>;
 
 impl Options {
-    /// Makes the console of one worker, if it needs any, and has the worker send to it.
+    /// Makes the console of one worker, if it needs any, and has the worker send its logs.
     pub(super) fn open_console(&mut self) -> Result<Option<Arc<Console>>> {
         let Self { launch, launcher, .. } = self;
-        let mut prefix = format!("[{}]: ", OneLine(&launch.name));
+        let mut is_named = true;
         if launch.output == Output::Inherit && !launcher.shares_output() {
             // The nearest thing to inheriting is to print its lines as they are.
-            (launch.output, prefix) = (Output::Prefix, String::new());
+            (launch.output, is_named) = (Output::Prefix, false);
         }
         let forward_logs = self.forward_logs && !launcher.shares_logger();
-        let console = Console::open(launch.name.clone(), launch.output, prefix, forward_logs)?;
+        let console = Console::open(launch.name.clone(), launch.output, is_named, forward_logs)?;
         if let Some(console) = &console {
             launch.settings.logs = console.levels;
-            launch.sink = Some(console.clone());
         }
         Ok(console)
     }

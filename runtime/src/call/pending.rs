@@ -16,8 +16,8 @@ use std::time::Duration;
 ///
 /// To stop waiting is not to cancel. If a `Pending` is dropped the call still runs, its reply is
 /// discarded, and its failure shows in [`Handle::watch`](crate::Handle::watch). Later calls to that
-/// worker wait behind it; to end a call that takes too long, use
-/// [`with_timeout`](crate::Proxy::with_timeout).
+/// worker wait behind it. To take a call back, [`cancel`](Self::cancel) it; to end one that takes too
+/// long, use [`with_timeout`](crate::Proxy::with_timeout).
 ///
 /// ```
 /// use procworker::worker;
@@ -123,8 +123,51 @@ impl<T> Pending<T> {
         Pending { ticket, finish: Finish::Mapped(Box::new(mapped)) }
     }
 
-    /// Lets the call run with nobody waiting, as dropping it does.
-    pub fn detach(self) {}
+    /// Lets the call run with nobody waiting, as dropping it does by default.
+    pub fn detach(mut self) {
+        self.ticket.cancels_on_drop = false;
+    }
+
+    /// Takes the call back. It never blocks.
+    ///
+    /// A call that has not begun never runs, and resolves with `Cancelled`: at once, or for a remote
+    /// worker when its host has answered. One that is running sees [`is_cancelled`](crate::is_cancelled),
+    /// and what it returns is delivered, unless it outlasts [`Spec::cancel_grace`](crate::Spec::cancel_grace).
+    /// On what is no method's call, such as a `start` or a `stop`, this does nothing.
+    ///
+    /// ```
+    /// use procworker::{ErrorKind, Receiver, channel, worker};
+    ///
+    /// #[worker]
+    /// struct Desk(u32);
+    ///
+    /// #[worker]
+    /// impl Desk {
+    ///     pub fn new() -> Self { Self(0) }
+    ///     pub fn wait(&self, until: Receiver<()>) { _ = until.recv() }
+    ///     pub fn count(&mut self) -> u32 { self.0 += 1; self.0 }
+    /// }
+    ///
+    /// let (desk, (done, until)) = (DeskProxy::new().spawn()?, channel()?);
+    /// desk.send().wait(until).detach();
+    /// let call = desk.send().count();
+    /// call.cancel();
+    /// assert_eq!(call.recv().unwrap_err().kind(), ErrorKind::Cancelled);
+    /// drop(desk.send().count().cancel_on_drop());
+    /// done.send(())?;
+    /// assert_eq!(desk.count()?, 1);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn cancel(&self) {
+        self.ticket.cancel();
+    }
+
+    /// Has the call [cancelled](Self::cancel) if this is dropped before it has given its outcome, as
+    /// a server's future is when its client hangs up.
+    pub fn cancel_on_drop(mut self) -> Self {
+        self.ticket.cancels_on_drop = true;
+        self
+    }
 
     /// The result, if it is there. It never blocks.
     pub(crate) fn try_take(&mut self) -> Option<Result<T>> {

@@ -4,12 +4,14 @@ use super::controller::Controller;
 use super::handle::Handle;
 use super::options::{Args, Options};
 use super::pending::Pending;
+use super::service::ServiceOptions;
 use super::worker::{Proxy, Worker};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::launch::{InChild, InThread, LaunchConfig};
 use crate::lifecycle::{Policy, Restart};
 use crate::output::Output;
 use crate::serve::{Built, Incoming, Recipe, Service, Settings};
+use crate::sys::Cpus;
 use crate::wire::{self, Codec, Levels, Message, Method};
 use serde::Serialize;
 use std::convert::identity;
@@ -131,9 +133,12 @@ impl<W: ?Sized> Spec<W> {
                 max_message: 1 << 30,
                 end_on_panic: false,
                 logs: Levels::default(),
+                cpus: None,
+                recycle_above: None,
             },
             constructor: None,
             env: Vec::new(),
+            env_clear: false,
             current_dir: None,
             memory_limit: None,
             scheduling: None,
@@ -151,6 +156,7 @@ impl<W: ?Sized> Spec<W> {
             restartable: true,
             index: 0,
             forward_logs: true,
+            service: ServiceOptions::default(),
         };
         Self {
             options,
@@ -165,7 +171,12 @@ impl<W: ?Sized> Spec<W> {
         (Handle::new(controller), started)
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
+    /// Makes every spawn fail with `Config`.
+    pub(crate) fn refuse(&mut self, cause: impl Into<String>) {
+        self.args = Err(Error::config(cause));
+    }
+
+    pub(super) fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
         change(&mut self.options);
         self
     }
@@ -178,6 +189,34 @@ impl<W: ?Sized> Spec<W> {
     /// Sets a variable in its process, beside those of this one.
     pub fn env(self, key: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.with(|options| options.launch.env.push((key.into(), value.into())))
+    }
+
+    /// Gives its process none of this one's variables, and forgets those set by [`env`](Self::env) so
+    /// far. Windows keeps `SystemRoot`. A program that needs `LD_LIBRARY_PATH` must be given that again.
+    ///
+    /// ```
+    /// let task = procworker::Task::new((), |()| std::env::var("PATH").is_ok());
+    /// assert!(!task.env_clear().spawn()?.join()?);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn env_clear(self) -> Self {
+        self.with(|options| (options.launch.env, options.launch.env_clear) = (Vec::new(), true))
+    }
+
+    /// Keeps it to these CPUs, numbered from 0. Each worker of a pool may use all of them, and a
+    /// remote worker's are its host's.
+    ///
+    /// A spawn fails with `Config` for an empty list, for a CPU that the worker may not use, and on
+    /// any system but Linux and Windows.
+    pub fn cpus(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
+        match Cpus::new(cpus) {
+            Ok(cpus) if cpus.iter().next().is_some() => {
+                self.options.launch.settings.cpus = Some(cpus)
+            }
+            Ok(_) => self.refuse("`cpus` needs at least one CPU"),
+            Err(cpu) => self.refuse(format!("`cpus` has {cpu}; each must be below {}", Cpus::MOST)),
+        }
+        self
     }
 
     /// Sets the working directory of its process. A relative one is taken from this process's at the
@@ -242,8 +281,8 @@ impl<W: ?Sized> Spec<W> {
     /// Runs it on a thread of this process, behind the same API: for a debugger, for example.
     ///
     /// A segfault then ends the whole program, and all such workers share a C library's globals.
-    /// A thread cannot be killed, so an overrun or a forced stop abandons it. `env`, `current_dir`,
-    /// `memory_limit` and `output` are refused.
+    /// A thread cannot be killed, so an overrun or a forced stop abandons it. `env`, `env_clear`,
+    /// `current_dir`, `memory_limit`, `output` and `Recycle::above_memory` are refused.
     pub fn in_thread(self) -> Self {
         self.with(|options| options.launcher = Arc::new(InThread::new()))
     }
@@ -271,6 +310,7 @@ impl<W: ?Sized> fmt::Debug for Spec<W> {
             .field("runs", launcher)
             .field("timeout", timeout)
             .field("restart", &policy.restart)
+            .field("pool", &self.options.service.pool)
             .field("output", &launch.output)
             .finish_non_exhaustive()
     }

@@ -9,7 +9,7 @@ use crate::sync::lock;
 use crate::task::Task;
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::{Fault, Frame, Kind, Method, Packet};
+use crate::wire::{Cancel, Fault, Frame, Kind, Method, Packet};
 use std::collections::VecDeque;
 use std::sync::{Arc, Barrier, Mutex};
 use std::time::Duration;
@@ -41,6 +41,12 @@ impl Link for Fake {
     }
     fn unsent(&self) -> usize {
         0
+    }
+    fn cancel(&mut self, _: Cancel) -> bool {
+        false
+    }
+    fn has_begun(&self, _: u64) -> bool {
+        true
     }
     fn signal(&self) -> &Arc<ReplySignal> {
         &self.1
@@ -84,7 +90,7 @@ impl Rig {
     /// Ends the worker, which had begun `taken` requests, its constructor's included.
     fn exit(&self, taken: Option<u32>) {
         lock(&self.1.0).exit = Some(Exit::new(Fault::new(ErrorKind::Died, "boom"), taken));
-        self.0.controller.0.info.watch.fire();
+        self.0.controller.0.lock().lone().watch.fire();
     }
 }
 
@@ -110,7 +116,7 @@ fn a_crash_delivers_what_was_answered_and_tells_the_rest_whether_they_ran() {
 fn an_answer_that_comes_after_an_overrun_is_not_delivered() {
     let rig = Rig::new();
     let late = rig.call(Duration::ZERO);
-    rig.0.controller.0.lock().check();
+    rig.0.controller.0.lock().check(0);
     let behind = rig.call(Duration::MAX);
     rig.reply();
     rig.exit(None);
@@ -125,10 +131,10 @@ fn an_answer_that_comes_after_an_overrun_is_not_delivered() {
 fn a_worker_that_was_dying_when_its_limit_passed_is_reported_as_dead() {
     let rig = Rig::new();
     let call = rig.call(Duration::ZERO);
-    rig.0.controller.0.lock().check();
+    rig.0.controller.0.lock().check(0);
     let exit = Exit::new(Fault::new(ErrorKind::Died, "boom"), None);
     lock(&rig.1.0).exit = Some(Exit { was_dying: true, ..exit });
-    rig.0.controller.0.info.watch.fire();
+    rig.0.controller.0.lock().lone().watch.fire();
     assert_eq!(failure(call), Some((ErrorKind::Died, true)));
 }
 

@@ -1,8 +1,8 @@
 //! The claim on one outcome, and the ways to wait for it.
 
-use super::core::{Core, Guard};
-use super::state::{Awaited, State};
-use crate::connection::{Key, Outcome, Waiter};
+use super::core::Core;
+use super::state::{Awaited, Request, State};
+use crate::connection::{Connection, Key, Outcome, Waiter};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
@@ -24,22 +24,21 @@ pub(crate) struct Ticket<C: Deref<Target = Core> = Arc<Core>> {
     method: &'static Method,
     /// It waits for a start, an exit or the like, which no spinning can catch.
     is_slow: bool,
+    pub(super) cancels_on_drop: bool,
+    /// The member that gave the outcome, once that is taken.
+    member: u32,
 }
 
 impl<C: Deref<Target = Core>> Ticket<C> {
     /// Sends a call. It blocks while too much is unsent.
     #[inline]
-    pub(super) fn send(
-        core: C,
-        method: &'static Method,
-        limit: Option<Duration>,
-        frame: Result<&mut Frame>,
-    ) -> Self {
+    pub(super) fn send(core: C, request: &mut Request<'_>, frame: Result<&mut Frame>) -> Self {
+        let method = request.method;
         let key = match frame {
-            Ok(frame) => lock_with_room(&core, method).submit(method, limit, frame),
+            Ok(frame) => submit(&core, request, frame),
             Err(error) => refuse(&core, method, error),
         };
-        Self { core, key: Some(key), method, is_slow: false }
+        Self { core, key: Some(key), method, is_slow: false, cancels_on_drop: false, member: 0 }
     }
 
     /// For a slot that is not a method's. `open` makes it.
@@ -49,7 +48,17 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         open: impl FnOnce(&mut State) -> Key,
     ) -> Self {
         let key = Some(open(&mut core.lock()));
-        Self { core, key, method, is_slow: true }
+        Self { core, key, method, is_slow: true, cancels_on_drop: false, member: 0 }
+    }
+
+    /// Cancels a method's call, unless its outcome has come.
+    pub(super) fn cancel(&self) {
+        // A fork shares the worker's memory with its parent, but none of its calls.
+        if let Some(key) =
+            self.key.filter(|_| !self.is_slow && !self.core.info.watch.is_inherited())
+        {
+            self.core.lock().cancel(key);
+        }
     }
 
     /// How a wait for it begins.
@@ -103,11 +112,11 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     /// It never blocks, and so leaves [`Self::flush_output`] to its caller.
     #[inline]
     pub(crate) fn try_take(&mut self, packet: &mut Packet) -> Step<Outcome> {
-        let step = self.find(|state, key| state.slots.take(key, packet));
-        if let Step::Done(_) = step {
-            self.key = None;
-        }
-        step
+        let step = self.find(|state, key| (state.slots.member(key), state.slots.take(key, packet)));
+        step.map(|(member, outcome)| {
+            (self.key, self.member) = (None, member as u32);
+            outcome
+        })
     }
 
     /// True once the outcome is there, or has been taken.
@@ -141,7 +150,9 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     #[inline(never)]
     pub(crate) fn sleep_once(&self, deadline: Deadline, also: impl FnOnce(Waker) -> bool) -> bool {
         let (key, mut state) = (self.key(), self.core.lock());
-        let permit = state.connection.as_ref().and_then(|it| it.signal()?.try_permit());
+        let connection = state.members[state.slots.member(key)].connection.as_ref();
+        let has_it = |it: &&Connection| !state.is_pool() || it.has(state.slots.serial(key));
+        let permit = connection.filter(has_it).and_then(|it| it.signal()?.try_permit());
         let needs_monitor = permit.is_none();
         let permit = permit.unwrap_or_else(WaitPermit::detached);
         let moved = state.pump();
@@ -169,9 +180,20 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     /// Lets what the worker has printed and logged get out, before its caller hears what followed.
     #[inline]
     pub(crate) fn flush_output(&self, deadline: Deadline) {
-        if let Some(console) = &self.core.info.console {
-            console.flush(deadline);
+        match &self.core.info.console {
+            Some(_) if self.core.info.options.service.pool.is_some() => self.flush_member(deadline),
+            Some(console) => console.flush(deadline),
+            None => {}
         }
+    }
+
+    #[inline(never)]
+    fn flush_member(&self, deadline: Deadline) {
+        let state = self.core.lock();
+        let index = self.key.map_or(self.member as usize, |key| state.slots.member(key));
+        let console = state.members[index].console.clone();
+        drop(state);
+        console.inspect(|console| console.flush(deadline));
     }
 
     /// Makes the user's result of the outcome that this ticket gave.
@@ -202,25 +224,25 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     /// The failure for a caller who has stopped waiting.
     #[cold]
     pub(crate) fn gave_up(&self, limit: Duration) -> Incident {
-        let cause = format!("no reply within {limit:?}; the call was not cancelled");
+        let fate = if self.cancels_on_drop { "is cancelled" } else { "was not cancelled" };
+        let cause = format!("no reply within {limit:?}; the call {fate}");
         let error = blame(&self.core, self.method, Error::new(ErrorKind::Timeout, cause));
         error.with_may_have_run(true).into()
     }
 }
 
 #[inline]
-fn lock_with_room<'a>(core: &'a Core, method: &'static Method) -> Guard<'a> {
+fn submit(core: &Core, request: &mut Request<'_>, frame: &mut Frame) -> Key {
     #[cold]
     fn wait_for_room(core: &Core, method: &'static Method) {
         Ticket::slow(core, method, |state| state.wait_for(Awaited::Room)).wait(Deadline::Never);
     }
     loop {
-        let state = core.lock();
-        if state.has_room() {
-            return state;
+        let key = core.lock().submit(request, frame);
+        match key {
+            Some(key) => return key,
+            None => wait_for_room(core, request.method),
         }
-        drop(state);
-        wait_for_room(core, method);
     }
 }
 
@@ -289,6 +311,9 @@ impl<C: Deref<Target = Core>> Drop for Ticket<C> {
             drop(waiter);
         }
         if let Some(key) = self.key {
+            if self.cancels_on_drop {
+                self.cancel();
+            }
             abandon(&self.core, key);
         }
     }

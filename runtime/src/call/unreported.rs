@@ -21,7 +21,12 @@ impl Unreported {
             self.log.pop_back();
         }
         let is_known = self.log.back().is_some_and(|last| last.is_same(&incident));
-        if !is_known && !incident.is_reported() && incident.error.kind() != ErrorKind::Stopped {
+        let was_asked_for = match incident.error.kind() {
+            ErrorKind::Stopped => true,
+            ErrorKind::Cancelled => !incident.error.state_lost(),
+            _ => false,
+        };
+        if !is_known && !incident.is_reported() && !was_asked_for {
             self.log.truncate(MOST_KEPT - 1);
             self.log.push_back(incident);
         }

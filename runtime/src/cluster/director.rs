@@ -306,7 +306,7 @@ impl<T: Message> Director<T> {
     fn timeout_error(&self, timeout: Duration) -> Error {
         // Request every stack before waiting for any, so that the waits overlap.
         let asked: Vec<_> =
-            self.running().map(|task| task.handle.controller().request_stack()).collect();
+            self.running().map(|task| task.handle.controller().request_stack(0)).collect();
         let stack = |asked: Pending<Stack>| (asked.ticket.worker().clone(), asked.recv().ok());
         let stacks: Vec<_> = asked.into_iter().map(stack).collect();
         let names = stacks.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", ");

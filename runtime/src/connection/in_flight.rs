@@ -1,6 +1,6 @@
 //! The calls that a worker has yet to answer, in order, and the clock on the first of them.
 
-use super::slots::Key;
+use super::slots::{Key, Serial};
 use crate::deadline::Timer;
 use crate::incident::Incident;
 use crate::wire::Method;
@@ -14,18 +14,25 @@ pub(super) struct InFlight {
     timed: usize,
     /// The limit of the first call.
     pub(super) timer: Timer,
-    /// How many requests have been answered, wrapping.
-    answered: u32,
+    /// How many of `calls` have been withdrawn.
+    withdrawn: usize,
+    /// How many requests have been answered.
+    answered: u64,
 }
 
 /// One request that is owed an answer.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Call {
     pub(crate) purpose: Purpose,
+    /// That of its slot. The calls in flight are sorted by it.
+    pub(crate) serial: Serial,
     pub(crate) method: &'static Method,
     pub(crate) limit: Option<Duration>,
     /// Whether some life of the worker may have begun it. It is set when that life is over.
     pub(crate) may_have_run: bool,
+    /// Whether it was cancelled when it may have begun, and whether `limit` is the grace for that.
+    pub(crate) is_cancelled: bool,
+    pub(super) is_on_grace: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,15 +40,19 @@ pub(crate) enum Purpose {
     Construct,
     /// To run a method, whose outcome goes to this slot.
     Method(Key),
+    /// None any more: its slot has been told that it will not run.
+    Withdrawn,
     Stop,
 }
 
 /// After a burst of more calls than this, their room is given back.
 const MOST_KEPT: usize = 4096;
+/// The least time that a worker is given to pass over a withdrawn call.
+const TIME_TO_SKIP: Duration = Duration::from_secs(2);
 
 impl InFlight {
     pub(super) fn new() -> Self {
-        Self { calls: VecDeque::new(), timed: 0, timer: Timer::NEVER, answered: 0 }
+        Self { calls: VecDeque::new(), timed: 0, timer: Timer::NEVER, withdrawn: 0, answered: 0 }
     }
 
     #[inline]
@@ -57,7 +68,7 @@ impl InFlight {
     #[inline]
     pub(super) fn pop(&mut self) {
         let had_limit = self.calls.pop_front().is_some_and(|call| call.limit.is_some());
-        self.answered = self.answered.wrapping_add(1);
+        self.answered += 1;
         if self.timed > 0 {
             self.timed -= usize::from(had_limit);
             self.start_clock();
@@ -65,6 +76,59 @@ impl InFlight {
         if self.calls.capacity() > MOST_KEPT && self.calls.is_empty() {
             self.calls.shrink_to_fit();
         }
+    }
+
+    /// As [`Self::pop`], for a call that was withdrawn.
+    pub(super) fn pop_withdrawn(&mut self) {
+        self.withdrawn -= 1;
+        self.pop();
+    }
+
+    /// The index of the call with this serial number.
+    pub(super) fn find(&self, serial: Serial) -> Option<usize> {
+        let index = self.calls.binary_search_by_key(&serial, |call| call.serial).ok()?;
+        matches!(self.calls[index].purpose, Purpose::Method(_)).then_some(index)
+    }
+
+    /// Notes that the call at `index` will not run, and gives it as it was. `None` if there is no
+    /// method's call there.
+    pub(super) fn withdraw(&mut self, index: usize) -> Option<Call> {
+        let call =
+            self.calls.get_mut(index).filter(|it| matches!(it.purpose, Purpose::Method(_)))?;
+        let before = *call;
+        // It keeps a limit, or it could hide a frozen worker from the limits of those behind it.
+        call.limit = call.limit.map(|limit| limit.max(TIME_TO_SKIP));
+        (call.purpose, call.is_on_grace) = (Purpose::Withdrawn, false);
+        self.withdrawn += 1;
+        if index == 0 {
+            self.start_clock();
+        }
+        Some(before)
+    }
+
+    /// Notes that the call at `index` was cancelled, and gives it no more than `grace` to return.
+    pub(super) fn cancel(&mut self, index: usize, grace: Option<Duration>) {
+        let call = &mut self.calls[index];
+        let was_cancelled = std::mem::replace(&mut call.is_cancelled, true);
+        let Some(grace) = grace.filter(|_| !was_cancelled) else { return };
+        let timer = Timer::new(Instant::now(), grace);
+        let is_sooner = match index {
+            0 => timer.due() < self.timer.due(),
+            _ => call.limit.is_none_or(|limit| grace < limit),
+        };
+        if is_sooner {
+            self.timed += usize::from(call.limit.replace(grace).is_none());
+            call.is_on_grace = true;
+            if index == 0 {
+                self.timer = timer;
+            }
+        }
+    }
+
+    /// How many are still to be run, or are running.
+    #[inline]
+    pub(super) fn live(&self) -> usize {
+        self.calls.len() - self.withdrawn
     }
 
     /// Gives the first call its whole limit, from now.
@@ -85,7 +149,7 @@ impl InFlight {
     }
 
     #[inline]
-    pub(super) fn answered(&self) -> u32 {
+    pub(super) fn answered(&self) -> u64 {
         self.answered
     }
 
@@ -103,7 +167,8 @@ impl InFlight {
     /// Notes which calls may have run, in a worker that had begun `taken` requests in all and was
     /// never sent the last `unsent`.
     pub(super) fn mark_begun(&mut self, taken: Option<u32>, unsent: usize) {
-        let begun = taken.map_or(usize::MAX, |taken| taken.wrapping_sub(self.answered) as usize);
+        let begun =
+            taken.map_or(usize::MAX, |taken| taken.wrapping_sub(self.answered as u32) as usize);
         let begun = begun.min(self.len() - unsent);
         self.calls.iter_mut().take(begun).for_each(|call| call.may_have_run = true);
     }
@@ -115,8 +180,14 @@ impl InFlight {
 
 impl Call {
     #[inline]
-    pub(crate) fn new(purpose: Purpose, method: &'static Method, limit: Option<Duration>) -> Self {
-        Self { purpose, method, limit, may_have_run: false }
+    pub(crate) fn new(
+        purpose: Purpose,
+        serial: Serial,
+        method: &'static Method,
+        limit: Option<Duration>,
+    ) -> Self {
+        let (may_have_run, is_cancelled, is_on_grace) = Default::default();
+        Self { purpose, serial, method, limit, may_have_run, is_cancelled, is_on_grace }
     }
 
     /// What this call is told when `cause` has cut it off. Unless it may have run or `is_to_blame`,

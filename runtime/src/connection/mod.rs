@@ -8,7 +8,7 @@ mod slots;
 
 pub(crate) use event::{ConnectionEvent, ExitOutcome};
 pub(crate) use in_flight::{Call, Purpose};
-pub(crate) use slots::{Key, Outcome, Slots, Waiter};
+pub(crate) use slots::{Key, Outcome, Serial, Slots, Waiter};
 
 use crate::deadline::{Deadline, Timer};
 use crate::error::{Error, ErrorKind, Result};
@@ -17,7 +17,7 @@ use crate::launch::{Exit, LaunchConfig, LazyLink, LinkEvent, Order};
 use crate::output::Console;
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::{self, Codec, Fault, Frame, Kind, Packet};
+use crate::wire::{self, Cancel, Codec, Fault, Frame, Kind, Packet, Withdrawal};
 use in_flight::InFlight;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -45,7 +45,11 @@ pub(crate) struct Connection {
     end_on_panic: bool,
     console: Option<Arc<Console>>,
     /// How many calls had been answered when the console was told to hold up the next no more.
-    unthrottled_at: Option<u32>,
+    unthrottled_at: Option<u64>,
+    /// How many methods it has run to their end.
+    pub(crate) completed: u64,
+    /// Whether it has said that it has more memory than it may keep.
+    pub(crate) is_oversize: bool,
 }
 
 enum Health {
@@ -83,6 +87,8 @@ impl Connection {
             end_on_panic: config.settings.end_on_panic,
             console,
             unthrottled_at: None,
+            completed: 0,
+            is_oversize: false,
         }
     }
 
@@ -106,6 +112,7 @@ impl Connection {
         match (self.frame.kind, self.calls.first(), &self.health) {
             (Kind::Reply, Some(&Call { purpose: Purpose::Method(key), .. }), Health::Sound) => {
                 self.calls.pop();
+                self.completed += 1;
                 slots.reply(key, &mut self.frame.packet);
                 Step::Done(ConnectionEvent::Answered)
             }
@@ -117,7 +124,14 @@ impl Connection {
     fn on_other_frame(&mut self, slots: &mut Slots) -> Option<ConnectionEvent> {
         let mut frame = std::mem::take(&mut self.frame);
         if frame.kind == Kind::Log {
-            self.console.iter().for_each(|console| console.log(&frame.packet.bytes));
+            let span = match self.calls.first() {
+                Some(&Call { purpose: Purpose::Method(key), .. }) => slots.span(key).clone(),
+                _ => None,
+            };
+            self.console.as_ref().inspect(|console| console.log(&frame.packet.bytes, span));
+            return None;
+        } else if frame.kind == Kind::Oversize {
+            self.is_oversize = true;
             return None;
         } else if matches!(self.health, Health::Crashed(_) | Health::Gone) {
             return None;
@@ -129,21 +143,24 @@ impl Connection {
         };
         let answer = match frame.kind {
             Kind::Reply => Ok(()),
-            _ => Err(self
-                .named(Fault::from_bytes(&frame.packet.bytes))
-                .with_method(call.method.name)),
+            _ => Err(self.failure(&call, Fault::from_bytes(&frame.packet.bytes))),
         };
         if let Some(error) = answer.as_ref().err().filter(|error| self.is_fatal(&call, error)) {
             self.health = Health::Crashed(error.clone());
             return Some(ConnectionEvent::Broke);
         }
-        self.calls.pop();
+        match call.purpose {
+            Purpose::Withdrawn => self.calls.pop_withdrawn(),
+            _ => self.calls.pop(),
+        }
         match call.purpose {
             Purpose::Construct => Some(ConnectionEvent::Started),
+            Purpose::Withdrawn => Some(ConnectionEvent::Answered),
             Purpose::Method(key) => {
+                self.completed += u64::from(answer.as_ref().err().is_none_or(Error::may_have_run));
                 match answer {
                     Ok(()) => slots.reply(key, &mut frame.packet),
-                    Err(error) => slots.resolve(key, Err(error.into())),
+                    Err(error) => slots.resolve(key, Err(self.with_output(error).into())),
                 }
                 Some(ConnectionEvent::Answered)
             }
@@ -158,8 +175,50 @@ impl Connection {
         match call.purpose {
             Purpose::Construct => true,
             Purpose::Method(_) => self.end_on_panic && error.kind() == ErrorKind::Panicked,
-            Purpose::Stop => false,
+            Purpose::Withdrawn | Purpose::Stop => false,
         }
+    }
+
+    /// Withdraws the call with this serial number, if it has it. If that may have begun, and is
+    /// cancelled, it has `grace` to return.
+    pub(crate) fn withdraw(
+        &mut self,
+        serial: Serial,
+        why: Withdrawal,
+        grace: Option<Duration>,
+        slots: &mut Slots,
+    ) {
+        let Some(index) = self.calls.find(serial) else { return };
+        let (number, later) = (self.calls.answered() + index as u64 + 1, self.len() - index - 1);
+        // A worker that is ending runs nothing more, and its exit is about to fail the call.
+        let is_sound = matches!(self.health, Health::Sound | Health::Ending);
+        if is_sound && self.link.cancel(Cancel { number, later, why }) {
+            self.on_withdrawn(index, why, slots);
+        } else if why == Withdrawal::Cancelled {
+            self.calls.cancel(index, grace);
+        }
+    }
+
+    fn on_withdrawn(&mut self, index: usize, why: Withdrawal, slots: &mut Slots) {
+        if let Some(call @ Call { purpose: Purpose::Method(key), .. }) = self.calls.withdraw(index)
+        {
+            slots.resolve(key, Err(self.failure(&call, why.fault()).into()));
+        }
+    }
+
+    /// Whether the call with this serial number is in flight here.
+    pub(crate) fn has(&self, serial: Serial) -> bool {
+        self.calls.find(serial).is_some()
+    }
+
+    /// As [`Self::has`], but false once the call may have begun.
+    pub(crate) fn has_waiting(&self, serial: Serial) -> bool {
+        self.calls.find(serial).is_some_and(|index| index > 0 || !self.has_begun())
+    }
+
+    /// Whether the worker may have begun the first call.
+    pub(crate) fn has_begun(&self) -> bool {
+        self.link.get().is_some_and(|link| link.has_begun(self.calls.answered() + 1))
     }
 
     /// Takes in the link's events. True if the worker has exited: then [`Self::receive`] must be
@@ -178,6 +237,11 @@ impl Connection {
                 Some(LinkEvent::Stack(stack)) => {
                     let packet = wire::encode(self.codec, &stack, usize::MAX);
                     self.answer_stack(slots, &packet.map_err(Into::into));
+                }
+                Some(LinkEvent::Withdrawn(number, why)) => {
+                    if let Some(index) = number.checked_sub(self.calls.answered() + 1) {
+                        self.on_withdrawn(index as usize, why, slots);
+                    }
                 }
                 Some(LinkEvent::Exit(exit)) => self.exit = Some(exit),
                 None => break,
@@ -219,9 +283,13 @@ impl Connection {
             (Purpose::Construct, limit) => {
                 format!("it was not ready within its `start_timeout` of {limit:?}")
             }
+            (_, limit) if call.is_on_grace => {
+                format!("the call had not returned within the `cancel_grace` of {limit:?}")
+            }
             (_, limit) => format!("the call overran its limit of {limit:?}"),
         };
-        let error = self.error(ErrorKind::Timeout, cause).with_method(call.method.name);
+        let kind = if call.is_on_grace { ErrorKind::Cancelled } else { ErrorKind::Timeout };
+        let error = self.error(kind, cause).with_method(call.method.name);
         self.health = Health::Crashed(error);
         Some(ConnectionEvent::Overran)
     }
@@ -237,7 +305,7 @@ impl Connection {
         let (error, outcome) = match (std::mem::replace(&mut self.health, Health::Gone), fault) {
             (Health::Crashed(_), fault) if was_dying => (self.named(fault), ExitOutcome::Crashed),
             (Health::Crashed(error), Fault { stack: Some(stack), .. })
-                if error.kind() == ErrorKind::Timeout =>
+                if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Cancelled) =>
             {
                 (error.with_backtrace(|| stack.render()), ExitOutcome::Crashed)
             }
@@ -251,12 +319,12 @@ impl Connection {
         // Whatever ends a worker between its launch and its first answer is the constructor's.
         let running = self.calls.first().filter(|call| match call.purpose {
             Purpose::Construct => self.link.get().is_some(),
+            Purpose::Withdrawn => false,
             _ => call.may_have_run,
         });
         let error = running.iter().fold(error, |error, call| error.with_method(call.method.name));
-        // By the time that somebody takes this error, the next life may have printed.
-        let error = self.console.iter().fold(error, |error, console| console.annotate(error));
-        ConnectionEvent::Exited(error.with_may_have_run(running.is_some()), outcome)
+        let error = self.with_output(error.with_may_have_run(running.is_some()));
+        ConnectionEvent::Exited(error, outcome)
     }
 
     pub(crate) fn order(&mut self, order: Order) {
@@ -305,7 +373,7 @@ impl Connection {
     /// True if the monitor need do no more than look in by `alarm`, as between plain calls.
     #[inline]
     pub(crate) fn is_covered_by(&self, alarm: &Deadline) -> bool {
-        self.next_audit != Deadline::Never
+        (self.next_audit != Deadline::Never || self.len() == 0)
             && self.unsent() == 0
             && self.stack_requests.is_empty()
             && (!self.calls.has_limits()
@@ -332,8 +400,14 @@ impl Connection {
         self.calls.len()
     }
 
-    /// How many requests have been answered, wrapping.
-    pub(crate) fn answered(&self) -> u32 {
+    /// How many requests are running, or are still to be run.
+    #[inline]
+    pub(crate) fn live(&self) -> usize {
+        self.calls.live()
+    }
+
+    /// How many requests have been answered.
+    pub(crate) fn answered(&self) -> u64 {
         self.calls.answered()
     }
 
@@ -352,7 +426,27 @@ impl Connection {
     }
 
     pub(crate) fn pid(&self) -> Option<u32> {
-        self.link.get().filter(|_| !matches!(self.health, Health::Gone))?.pid()
+        self.last_pid().filter(|_| !matches!(self.health, Health::Gone))
+    }
+
+    /// As [`Self::pid`], also once the process is gone.
+    pub(crate) fn last_pid(&self) -> Option<u32> {
+        self.link.get()?.pid()
+    }
+
+    /// The error of a `call` that was answered with `fault`.
+    fn failure(&self, call: &Call, fault: Fault) -> Error {
+        match fault.kind {
+            ErrorKind::Busy | ErrorKind::Cancelled => {
+                self.named(fault).before_turn_of(call.method.name)
+            }
+            _ => self.named(fault).with_method(call.method.name),
+        }
+    }
+
+    /// It is added at once, since the next life may have printed by the time that the error is taken.
+    fn with_output(&self, error: Error) -> Error {
+        self.console.iter().fold(error, |error, console| console.annotate(error))
     }
 
     fn error(&self, kind: ErrorKind, cause: impl Into<String>) -> Error {

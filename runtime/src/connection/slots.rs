@@ -1,8 +1,10 @@
 //! Where each outcome waits for its caller, and who is to be woken when it comes.
 
 use crate::incident::Incident;
+use crate::output::Span;
 use crate::wire::Packet;
 use std::mem;
+use std::sync::Arc;
 use std::task::Waker;
 
 /// A slot for each outcome that is awaited. They outlive a connection, as its outcomes must.
@@ -13,6 +15,8 @@ use std::task::Waker;
 pub(crate) struct Slots {
     slots: Vec<Slot>,
     free: Vec<Key>,
+    /// The serial number of the slot that was opened last.
+    serial: Serial,
     /// The threads that sleep for a slot. Several may share one, beside its own waiter.
     sleepers: Vec<(Key, Waiter)>,
     /// How many waiters, sleepers included, need the monitor.
@@ -24,6 +28,8 @@ pub(crate) struct Slots {
 }
 
 pub(crate) type Key = usize;
+/// Unlike a key, it is never reused. It counts from 1, in the order in which calls were sent.
+pub(crate) type Serial = u64;
 /// If a call has succeeded, its value is in a packet that is passed beside this.
 pub(crate) type Outcome = Result<(), Incident>;
 
@@ -34,6 +40,10 @@ struct Slot {
     is_abandoned: bool,
     failure: Option<Incident>,
     waiter: Option<Waiter>,
+    span: Option<Arc<Span>>,
+    serial: Serial,
+    /// The index of the worker that had the call last, in a pool.
+    member: usize,
     /// The reply, or the room for a later one.
     packet: Packet,
 }
@@ -54,15 +64,38 @@ impl Slots {
         // A call that has to sleep is not to allocate.
         let (sleepers, to_wake) = (Vec::with_capacity(1), Vec::with_capacity(1));
         let (slots, free, unclaimed) = Default::default();
-        Self { slots, free, sleepers, need_monitor: 0, to_wake, unclaimed }
+        Self { slots, free, serial: 0, sleepers, need_monitor: 0, to_wake, unclaimed }
     }
 
     #[inline]
     pub(crate) fn open(&mut self) -> Key {
-        self.free.pop().unwrap_or_else(|| {
+        let key = self.free.pop().unwrap_or_else(|| {
             self.slots.push(Slot::default());
             self.slots.len() - 1
-        })
+        });
+        self.serial += 1;
+        self.slots[key].serial = self.serial;
+        key
+    }
+
+    #[inline]
+    pub(crate) fn serial(&self, key: Key) -> Serial {
+        self.slots[key].serial
+    }
+
+    #[inline]
+    pub(crate) fn member(&self, key: Key) -> usize {
+        self.slots[key].member
+    }
+
+    #[inline]
+    pub(crate) fn set_member(&mut self, key: Key, member: usize) {
+        self.slots[key].member = member;
+    }
+
+    /// The span in which the call was sent. It is let go when the outcome comes.
+    pub(crate) fn span(&mut self, key: Key) -> &mut Option<Arc<Span>> {
+        &mut self.slots[key].span
     }
 
     /// Resolves a slot with the value in `packet`, which gets other room in exchange.
@@ -71,7 +104,11 @@ impl Slots {
         let slot = &mut self.slots[key];
         mem::swap(&mut slot.packet, packet);
         slot.is_done = true;
-        if slot.is_abandoned || slot.waiter.is_some() || !self.sleepers.is_empty() {
+        if slot.is_abandoned
+            || slot.waiter.is_some()
+            || slot.span.is_some()
+            || !self.sleepers.is_empty()
+        {
             self.finish(key);
         }
     }
@@ -87,6 +124,7 @@ impl Slots {
     #[inline(never)]
     fn finish(&mut self, key: Key) {
         let waiter = self.slots[key].waiter.take();
+        self.to_wake.extend(self.slots[key].span.take().map(Waker::from));
         if mem::take(&mut self.slots[key].is_abandoned) {
             self.abandon(key);
         }

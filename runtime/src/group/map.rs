@@ -4,28 +4,25 @@ use super::batch::Batch;
 use super::crashes::{GroupPolicy, OnCrash};
 use crate::call::{Controller, Pending, Proxy};
 use crate::error::{Error, Result};
-use crate::lifecycle::{Budget, Restart};
-use std::collections::{BTreeMap, VecDeque};
+use crate::pool::{Dispatcher, Job};
+use std::collections::BTreeMap;
 use std::iter::Fuse;
-use std::time::{Duration, Instant};
 
 /// How many items for each worker an ordered map may be ahead of its reader.
 const WINDOW: usize = 256;
 /// It also reads no further while the outcomes that came early have this many bytes.
 const WINDOW_BYTES: usize = 64 << 20;
-/// An item that never ran this often is taken for the cause, as one too large to be received is.
-const RETRIES: Restart = Restart::on_crash().limit(16, Duration::MAX);
 
-pub(super) struct Dispatcher<'a, P: Proxy, I: Iterator, F, T> {
+/// The outcomes of a map as they come.
+pub(super) struct Unordered<'a, P: Proxy, I: Iterator, F, T> {
     workers: &'a [P],
     policy: &'a GroupPolicy,
     items: Fuse<I>,
     call: F,
     /// How many items have been read.
     read: usize,
-    /// Items that have been read and have no worker.
-    waiting: VecDeque<Job<I::Item>>,
-    free: VecDeque<usize>,
+    /// Items that have been read and have no worker, and workers that have no item.
+    queue: Dispatcher<I::Item>,
     /// The calls, which give `Some`, and the waits for a worker, which give `None`.
     batch: Batch<Option<T>>,
     /// What each slot of the batch stands for.
@@ -42,13 +39,7 @@ struct Assignment<I> {
     job: Option<Job<I>>,
 }
 
-struct Job<I> {
-    index: usize,
-    item: I,
-    retries: Budget,
-}
-
-impl<'a, P, I, F, T> Dispatcher<'a, P, I, F, T>
+impl<'a, P, I, F, T> Unordered<'a, P, I, F, T>
 where
     P: Proxy,
     I: Iterator<Item: Clone>,
@@ -60,26 +51,25 @@ where
         if policy.on_crash == OnCrash::Isolate {
             controllers(workers).for_each(Controller::revive);
         }
-        let mut dispatcher = Self {
+        let mut map = Self {
             workers,
             policy,
             items: items.fuse(),
             call,
             read: 0,
-            waiting: VecDeque::new(),
-            free: VecDeque::new(),
+            queue: Dispatcher::new(),
             batch: Batch::new(),
             busy: BTreeMap::new(),
             running: 0,
             loss: None,
         };
-        for (worker, controller) in controllers(workers).enumerate() {
-            match controller.when_caught_up() {
-                Some(wait) => dispatcher.assign(wait.map(|()| None), worker, None),
-                None => dispatcher.free.push_back(worker),
+        for (worker, proxy) in workers.iter().enumerate().rev() {
+            match proxy.handle().controller().when_caught_up() {
+                Some(wait) => map.assign(wait.map(|()| None), worker, None),
+                None => map.queue.offer(worker),
             }
         }
-        dispatcher
+        map
     }
 
     /// The next item to finish, with its index. No item from `horizon` on is read.
@@ -87,11 +77,10 @@ where
         loop {
             self.fill(horizon);
             if self.running == 0 {
-                let job = self.next_job(horizon)?;
+                self.read_one(horizon)?;
                 if self.batch.is_empty() {
-                    return Some((job.index, Err(self.no_worker())));
+                    return Some((self.queue.pop_oldest()?.number as usize, Err(self.no_worker())));
                 }
-                self.waiting.push_front(job);
             }
             if let Some(finished) = self.collect() {
                 // The worker gets its next item before the reader gets this one.
@@ -101,28 +90,31 @@ where
         }
     }
 
-    fn next_job(&mut self, horizon: usize) -> Option<Job<I::Item>> {
-        self.waiting.pop_front().or_else(|| {
+    /// Makes sure that an item waits. `None` if there is none before `horizon`.
+    fn read_one(&mut self, horizon: usize) -> Option<()> {
+        if self.queue.len() == 0 {
             let item = (self.read < horizon).then(|| self.items.next())??;
+            self.queue.push(Job::new(self.read as u64, item));
             self.read += 1;
-            Some(Job { index: self.read - 1, item, retries: Budget::default() })
-        })
+        }
+        Some(())
     }
 
     fn fill(&mut self, horizon: usize) {
-        while let Some(&worker) = self.free.front() {
+        while let Some(&worker) = self.queue.free().last() {
             let proxy = &self.workers[worker];
             let controller = proxy.handle().controller();
             // An item must not wait for a restart while another worker could take it.
-            let (call, job) = if controller.is_running() {
-                let Some(job) = self.next_job(horizon) else { return };
-                self.running += 1;
-                ((self.call)(proxy, job.item.clone()).map(Some), Some(job))
-            } else {
-                (controller.when_running().map(|()| None), None)
-            };
-            self.free.pop_front();
-            self.assign(call, worker, job);
+            if !controller.is_running() {
+                self.queue.withdraw(worker);
+                self.assign(controller.when_running().map(|()| None), worker, None);
+                continue;
+            }
+            let pair = self.read_one(horizon).and_then(|()| self.queue.next_pair());
+            let Some((_, job)) = pair else { return };
+            self.running += 1;
+            let call = (self.call)(proxy, job.work.clone()).map(Some);
+            self.assign(call, worker, Some(job));
         }
     }
 
@@ -134,25 +126,23 @@ where
     fn collect(&mut self) -> Option<(usize, Result<T>)> {
         let reply = self.batch.recv_any()?;
         let Assignment { worker, job } = self.busy.remove(&reply.slot)?;
-        let Some(mut job) = job else {
+        let Some(job) = job else {
             match reply.result {
-                Ok(_) => self.free.push_back(worker),
+                Ok(_) => self.queue.offer(worker),
                 Err(error) => self.loss = Some(error),
             }
             return None;
         };
         self.running -= 1;
-        self.free.push_back(worker);
+        self.queue.offer(worker);
+        let index = job.number as usize;
         let never_ran = |error: &Error| error.state_lost() && !error.may_have_run();
         match reply.result {
-            Err(error)
-                if never_ran(&error) && job.retries.spend(RETRIES, Instant::now()).is_some() =>
-            {
+            Err(error) if never_ran(&error) && self.queue.put_back(job) => {
                 self.workers[worker].handle().controller().keep_for_watch(error);
-                self.waiting.push_back(job);
                 None
             }
-            result => Some((job.index, result.transpose()?)),
+            result => Some((index, result.transpose()?)),
         }
     }
 
@@ -162,7 +152,7 @@ where
     }
 }
 
-impl<P: Proxy, I: Iterator, F, T> Drop for Dispatcher<'_, P, I, F, T> {
+impl<P: Proxy, I: Iterator, F, T> Drop for Unordered<'_, P, I, F, T> {
     fn drop(&mut self) {
         self.policy.count_map(-1, controllers(self.workers));
     }
@@ -172,9 +162,9 @@ fn controllers<P: Proxy>(workers: &[P]) -> impl Iterator<Item = &Controller> {
     workers.iter().map(|worker| worker.handle().controller())
 }
 
-/// A dispatcher's outcomes in input order.
+/// The outcomes of a map in input order.
 pub(super) struct Ordered<'a, P: Proxy, I: Iterator, F, T> {
-    dispatcher: Dispatcher<'a, P, I, F, T>,
+    unordered: Unordered<'a, P, I, F, T>,
     /// The index of the next outcome to give.
     next: usize,
     /// Each outcome with its encoded size, and the sum of those.
@@ -183,8 +173,8 @@ pub(super) struct Ordered<'a, P: Proxy, I: Iterator, F, T> {
 }
 
 impl<'a, P: Proxy, I: Iterator, F, T> Ordered<'a, P, I, F, T> {
-    pub(super) fn new(dispatcher: Dispatcher<'a, P, I, F, T>) -> Self {
-        Self { dispatcher, next: 0, early: BTreeMap::new(), bytes: 0 }
+    pub(super) fn new(unordered: Unordered<'a, P, I, F, T>) -> Self {
+        Self { unordered, next: 0, early: BTreeMap::new(), bytes: 0 }
     }
 }
 
@@ -198,11 +188,11 @@ where
     type Item = Result<T>;
 
     fn next(&mut self) -> Option<Result<T>> {
-        let window = WINDOW * self.dispatcher.workers.len().max(1);
+        let window = WINDOW * self.unordered.workers.len().max(1);
         while !self.early.contains_key(&self.next) {
             let horizon = self.next + if self.bytes < WINDOW_BYTES { window } else { 1 };
-            let (index, outcome) = self.dispatcher.next_before(horizon)?;
-            let size = self.dispatcher.batch.last_size;
+            let (index, outcome) = self.unordered.next_before(horizon)?;
+            let size = self.unordered.batch.last_size;
             self.early.insert(index, (outcome, size));
             self.bytes += size;
         }

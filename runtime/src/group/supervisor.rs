@@ -3,7 +3,7 @@
 use super::batch::Batch;
 use super::crashes::{GroupPolicy, OnCrash};
 use super::fan_out::{All, SendAll};
-use super::map::{Dispatcher, Ordered};
+use super::map::{Ordered, Unordered};
 use crate::call::{Controller, Pending, Proxy, Spec, View, Worker};
 use crate::error::Result;
 use std::ops::Deref;
@@ -78,6 +78,9 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     }
 
     fn numbered(&self, mut spec: Spec<W>) -> Spec<W> {
+        if spec.options.service.pool.is_some() {
+            spec.refuse("a `Supervisor` takes no `pool`; use one or the other");
+        }
         spec.options.index = self.len();
         let name = format!("{}-{}", spec.options.launch.name, self.len());
         spec.name(name)
@@ -116,7 +119,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         W::view(SendAll(&self.proxies))
     }
 
-    /// Uses the group as a pool: `call` sends each item to a free worker, and the outcomes come in
+    /// Works through `items`: `call` sends each item to a free worker, and the outcomes come in
     /// input order.
     ///
     /// A worker has one item at a time, and gets none before it has finished the calls that it had
@@ -153,7 +156,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         items: I,
         call: impl FnMut(&W::Proxy, I::Item) -> Pending<T>,
     ) -> impl Iterator<Item = Result<T>> {
-        Ordered::new(Dispatcher::new(&self.proxies, &self.policy, items.into_iter(), call))
+        Ordered::new(Unordered::new(&self.proxies, &self.policy, items.into_iter(), call))
     }
 
     /// As [`map`](Self::map), but each outcome comes as soon as it is ready, with its item's index.
@@ -162,12 +165,15 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         items: I,
         call: impl FnMut(&W::Proxy, I::Item) -> Pending<T>,
     ) -> impl Iterator<Item = (usize, Result<T>)> {
-        let mut dispatcher = Dispatcher::new(&self.proxies, &self.policy, items.into_iter(), call);
-        std::iter::from_fn(move || dispatcher.next_before(usize::MAX))
+        let mut map = Unordered::new(&self.proxies, &self.policy, items.into_iter(), call);
+        std::iter::from_fn(move || map.next_before(usize::MAX))
     }
 
-    /// The worker with the fewest unanswered calls, for requests that come one by one, as a
-    /// server's do. It never blocks.
+    /// The worker with the fewest unanswered calls, for requests that come one by one. It
+    /// never blocks.
+    ///
+    /// A server is better off with [`Spec::pool`]. Here each worker has a queue of its own, so a call
+    /// can wait behind a slow one while another worker is free, and fails with any crash before it.
     ///
     /// Calls that nobody waits for any more count too. A worker that is restarting is chosen only
     /// if none is running, and a dead one only if all are. Nothing is reserved, so two threads may

@@ -9,7 +9,7 @@ use crate::sys::thread::{self, Role};
 use crate::sys::{Scheduling, refused};
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::Frame;
+use crate::wire::{Cancel, Frame};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -105,6 +105,20 @@ impl LazyLink {
     #[inline]
     pub(crate) fn unsent(&self) -> usize {
         self.unsent
+    }
+
+    pub(crate) fn cancel(&mut self, cancel: Cancel) -> bool {
+        match &mut self.state {
+            LinkState::Linked(link) => {
+                let is_withdrawn = link.cancel(cancel);
+                self.unsent = link.unsent();
+                is_withdrawn
+            }
+            LinkState::Launching(launching) => {
+                let frame = launching.frames.iter_mut().nth_back(cancel.later);
+                frame.map(|frame| *frame = cancel.why.fault().to_frame()).is_some()
+            }
+        }
     }
 
     pub(crate) fn signal(&self) -> Option<&Arc<ReplySignal>> {

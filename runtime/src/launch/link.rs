@@ -7,7 +7,7 @@ use crate::serve::Settings;
 use crate::sys::{Scheduling, Stack};
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::{Fault, Frame, Method};
+use crate::wire::{Cancel, Fault, Frame, Method, Withdrawal};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::fmt;
@@ -24,6 +24,13 @@ pub(crate) trait Link: Send {
 
     /// The bytes that [`Self::send`] has had to keep.
     fn unsent(&self) -> usize;
+
+    /// Withdraws a request, which is answered all the same. True if it is sure never to run. A link
+    /// that learns that only later gives a [`LinkEvent::Withdrawn`].
+    fn cancel(&mut self, cancel: Cancel) -> bool;
+
+    /// Whether the worker may have begun the request with this number.
+    fn has_begun(&self, number: u64) -> bool;
 
     /// It is notified when [`Self::receive`] has something to do.
     fn signal(&self) -> &Arc<ReplySignal>;
@@ -57,6 +64,8 @@ pub(crate) enum Order {
 pub(crate) enum LinkEvent {
     Stack(Stack),
     Exit(Exit),
+    /// The request with this number will never run.
+    Withdrawn(u64, Withdrawal),
 }
 
 /// The end of a worker, asked for or not.
@@ -101,6 +110,7 @@ pub(crate) struct LaunchConfig {
     /// The generated constructor that builds the worker; `None` if a function does.
     pub(crate) constructor: Option<&'static Method>,
     pub(crate) env: Vec<(OsString, OsString)>,
+    pub(crate) env_clear: bool,
     pub(crate) current_dir: Option<PathBuf>,
     pub(crate) memory_limit: Option<u64>,
     /// That of the thread which spawned the worker, once it has been spawned.

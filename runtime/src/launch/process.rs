@@ -10,7 +10,7 @@ use crate::sys::report::Tag;
 use crate::sys::{self, Cause, Command, Control, Ending, Setup, Stack, Status, Streams, refused};
 use crate::transport::{CallerEnd, Region, ReplySignal};
 use crate::wait::Step;
-use crate::wire::{Fault, Frame};
+use crate::wire::{Cancel, Fault, Frame};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -49,6 +49,7 @@ impl Launcher for InChild {
         let command = Command {
             name: &config.name,
             env: &config.env,
+            env_clear: config.env_clear,
             current_dir: config.current_dir.as_deref(),
             output: streams.flatten().map_or(unpiped, Streams::Piped),
         };
@@ -136,6 +137,14 @@ impl Link for Process {
 
     fn unsent(&self) -> usize {
         self.end.unsent()
+    }
+
+    fn cancel(&mut self, cancel: Cancel) -> bool {
+        self.end.cancel(cancel)
+    }
+
+    fn has_begun(&self, number: u64) -> bool {
+        self.end.has_begun(number)
     }
 
     fn signal(&self) -> &Arc<ReplySignal> {

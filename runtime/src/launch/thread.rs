@@ -9,7 +9,7 @@ use crate::sys::refused;
 use crate::sys::thread::{self, Role};
 use crate::transport::{CallerEnd, Region, ReplySignal};
 use crate::wait::Step;
-use crate::wire::{Fault, Frame};
+use crate::wire::{Cancel, Fault, Frame};
 use std::io;
 use std::sync::{Arc, OnceLock};
 
@@ -52,6 +52,8 @@ impl Launcher for InThread {
     fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
         let options = [
             ("env", !config.env.is_empty()),
+            ("env_clear", config.env_clear),
+            ("above_memory", config.settings.recycle_above.is_some()),
             ("current_dir", config.current_dir.is_some()),
             ("memory_limit", config.memory_limit.is_some()),
             ("output", config.output != Output::Inherit),
@@ -91,6 +93,14 @@ impl Link for Thread {
 
     fn unsent(&self) -> usize {
         self.end.unsent()
+    }
+
+    fn cancel(&mut self, cancel: Cancel) -> bool {
+        self.end.cancel(cancel)
+    }
+
+    fn has_begun(&self, number: u64) -> bool {
+        self.end.has_begun(number)
     }
 
     fn signal(&self) -> &Arc<ReplySignal> {

@@ -3,6 +3,7 @@
 //! A call is *sent* once a connection has it. While no worker is ready for it, it is *held*.
 
 use crate::connection::ConnectionEvent;
+use crate::error::Error;
 use crate::incident::Incident;
 use crate::launch::Order;
 use std::time::Duration;
@@ -66,6 +67,24 @@ pub(crate) enum Action {
     /// The next call is to fail with this, unless it has been reported by then.
     LoseState(Incident),
     Reach(Milestone, Result<(), Incident>),
+    /// Tell the user's observer.
+    Report(EventKind),
+}
+
+/// What has happened to a worker. [`Spec::on_event`](crate::Spec::on_event) has an example.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// Its constructor has returned, for the first time or after a restart.
+    Started,
+    /// It died, overran a limit, or failed to start.
+    Crashed(Error),
+    /// It has ended under the spec's [`Recycle`](crate::Recycle), and another takes its place.
+    Recycled,
+    /// Its restart policy allows no further start. A pool's worker is still tried now and then.
+    GaveUp(Error),
+    /// It has ended on request, or because its pool has shrunk.
+    Stopped,
 }
 
 /// What a listener is told.

@@ -1,6 +1,6 @@
 //! The states of a worker, and the transitions between them.
 
-use super::events::{Action, AfterExit, LifecycleEvent, Milestone, Notice, StopRequest};
+use super::events::{Action, AfterExit, EventKind, LifecycleEvent, Milestone, Notice, StopRequest};
 use super::restart::{Budget, Policy};
 use crate::connection::{ConnectionEvent, ExitOutcome};
 use crate::deadline::{Deadline, Timer};
@@ -132,6 +132,7 @@ impl Lifecycle {
     fn on_started(&mut self, out: &mut Transition) {
         self.starts += 1;
         self.budget.start_succeeded();
+        out.actions.push(Action::Report(EventKind::Started));
         if let Phase::Stopping(stopping) = &mut self.phase {
             (stopping.has_started, stopping.recovery) = (true, None);
         } else {
@@ -200,6 +201,9 @@ impl Lifecycle {
             (Phase::Starting(_) | Phase::Running | Phase::Stopping(_), _) => {}
             (_, AfterExit::Restart) => return self.launch(out),
             (_, AfterExit::Stop) => {
+                if let Phase::Backoff(..) = self.phase {
+                    out.actions.push(Action::Report(EventKind::Stopped));
+                }
                 out.reach_gone(Ok(()));
                 return self.phase = Phase::Stopped(out.end(request.cause));
             }
@@ -225,16 +229,18 @@ impl Lifecycle {
     /// Decides whether the exit is a crash, and whether a restart follows that.
     fn on_exit(&mut self, error: Error, outcome: ExitOutcome, out: &mut Transition) {
         let error = if self.never_started() { error } else { error.with_state_lost() };
-        let name = self.name.clone();
+        let (name, keeps_trying) = (self.name.clone(), self.policy.keeps_trying);
         let stopping = self.stopping();
         if let Some(shutdown) = stopping.requested_end(outcome) {
             return self.finish_exit(shutdown.map_err(|error| error.with_worker(name).into()), out);
         }
         let (crash, has_started) = (Incident::from(error), stopping.has_started);
         // No policy repeats a start that the user asked for.
-        let is_up_to_policy =
-            stopping.request.is_none() && (has_started || stopping.recovery.is_some());
-        let pause = is_up_to_policy.then(|| self.grant_restart(has_started, out.now)).flatten();
+        let is_up_to_policy = stopping.request.is_none()
+            && (has_started || stopping.recovery.is_some() || keeps_trying);
+        let was_busy = crash.error.may_have_run();
+        let grant = || self.grant_restart(has_started, was_busy, out.now);
+        let pause = is_up_to_policy.then(grant).flatten();
         let stopping = self.stopping();
         (stopping.stage, stopping.timer) = (StopStage::Exited, Timer::NEVER);
         (stopping.crash, stopping.pause) = (Some(crash.clone()), pause);
@@ -245,13 +251,21 @@ impl Lifecycle {
         }
     }
 
-    fn grant_restart(&mut self, has_started: bool, now: Instant) -> Option<Duration> {
-        let Policy { restart, always_replace, .. } = self.policy;
-        match (has_started, always_replace) {
+    fn grant_restart(
+        &mut self,
+        has_started: bool,
+        was_busy: bool,
+        now: Instant,
+    ) -> Option<Duration> {
+        let Policy { restart, always_replace, keeps_trying, .. } = self.policy;
+        // With no end to the restarts, a worker that dies by itself must not be restarted at full speed.
+        let is_free = always_replace && (was_busy || !keeps_trying);
+        let pause = match (has_started, is_free) {
             (true, true) => Some(Duration::ZERO),
             (true, false) => self.budget.spend(restart, now),
             (false, _) => self.budget.spend_on_failed_start(restart, now),
-        }
+        };
+        pause.or(keeps_trying.then(|| restart.longest_pause()))
     }
 
     /// Tells everyone who waits on the life that has ended, and moves on to what follows. The
@@ -264,6 +278,11 @@ impl Lifecycle {
         let cause = crash.as_ref().or(request.as_ref().map(|(request, _)| &request.cause));
         let cause = cause.expect("an exit is a crash unless it was requested").clone();
 
+        out.actions
+            .extend(crash.iter().map(|it| Action::Report(EventKind::Crashed(it.error.clone()))));
+        if request.as_ref().is_some_and(|(_, then)| crash.is_none() || *then == AfterExit::Stop) {
+            out.actions.push(Action::Report(EventKind::Stopped));
+        }
         let sends_again = self.policy.single_call.is_some() && pause.is_some() && request.is_none();
         let close = if sends_again { Action::HoldSent } else { Action::FailSent };
         out.actions.push(close(cause.clone()));
@@ -287,6 +306,8 @@ impl Lifecycle {
             (None, Some(pause), recovery) => {
                 if has_started && !sends_again {
                     out.actions.push(Action::LoseState(cause.clone()));
+                } else if self.policy.restart.is_used_up_by(self.budget.failed_starts()) {
+                    out.actions.push(Action::Report(EventKind::GaveUp(cause.error.clone())));
                 }
                 let recovery = recovery.or(Some(Recovery::new(cause)));
                 self.phase = Phase::Backoff(Deadline::counted_from(out.now, pause), recovery);
@@ -301,6 +322,8 @@ impl Lifecycle {
             }
             (None, None, None) => self.phase = Phase::Dead(out.end(cause)),
         }
+        let gave_up = self.why_dead().map(|cause| EventKind::GaveUp(cause.error.clone()));
+        out.actions.extend(gave_up.map(Action::Report));
     }
 
     /// Moves a life to [`Phase::Stopping`], unless it is there already.
@@ -385,6 +408,10 @@ impl Lifecycle {
     /// Whether the next answer moves it on, and so must be read even if nobody waits for it.
     pub(crate) fn awaits_answer(&self) -> bool {
         matches!(self.phase, Phase::Starting(_)) || (self.is_running() && !self.is_serving())
+    }
+
+    pub(crate) fn is_starting(&self) -> bool {
+        matches!(self.phase, Phase::Starting(_))
     }
 
     /// Whether no constructor has returned yet, so that nobody has had the worker.

@@ -16,6 +16,7 @@ mod restart;
 #[cfg(test)]
 mod tests;
 
+pub use events::EventKind;
 pub(crate) use events::{Action, AfterExit, LifecycleEvent, Milestone, Notice, StopRequest};
 pub(crate) use machine::{Admission, Lifecycle};
 pub use restart::Restart;

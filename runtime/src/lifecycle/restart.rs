@@ -76,6 +76,16 @@ impl Restart {
         Self { first, longest, ..self }
     }
 
+    /// The pause before a start that is tried although the limit is used up.
+    pub(super) fn longest_pause(self) -> Duration {
+        self.longest.max(Self::on_crash().first)
+    }
+
+    /// Whether so many failed starts in a row have just used the limit up.
+    pub(super) fn is_used_up_by(self, failed_starts: u32) -> bool {
+        failed_starts == self.count.max(1)
+    }
+
     /// This policy if it restarts at all, and otherwise the default of those that do.
     pub(crate) fn or_on_crash(self) -> Self {
         if self.on_crash { self } else { Self::on_crash() }
@@ -90,12 +100,14 @@ impl Default for Restart {
 
 /// What the owner of a worker wants done after a crash.
 ///
-/// A lone worker has its spec's `Restart` and nothing else. Groups and tasks set the rest.
+/// A lone worker has its spec's `Restart` and nothing else. Groups, pools and tasks set the rest.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Policy {
     pub(crate) restart: Restart,
     /// A crash is followed by a restart at once, and only failed starts count against the limit.
     pub(crate) always_replace: bool,
+    /// Beside that, a start that fails is tried again however often that happens.
+    pub(crate) keeps_trying: bool,
     /// The worker is there for one call, which reads no arguments. A restart sends that call again,
     /// and its answer stops the worker with this grace.
     pub(crate) single_call: Option<Duration>,
@@ -127,7 +139,7 @@ impl Budget {
         policy: Restart,
         now: Instant,
     ) -> Option<Duration> {
-        self.failed_starts += 1;
+        self.failed_starts = self.failed_starts.saturating_add(1);
         if self.failed_starts < policy.count { self.spend(policy, now) } else { None }
     }
 

@@ -113,7 +113,7 @@ impl World {
                 self.life = None;
             }
             (Action::FailHeld(_), _) => self.held = 0,
-            (Action::KeepForWatch(_) | Action::LoseState(_), _) => {}
+            (Action::KeepForWatch(_) | Action::LoseState(_) | Action::Report(_), _) => {}
             (Action::Reach(milestone, outcome), life) => {
                 assert!(milestone == Milestone::Started || life.is_none(), "it is still there");
                 self.awaited.retain(|awaited| *awaited != milestone);
@@ -250,7 +250,8 @@ fn any_events_in_any_state_keep_the_rules_and_leave_nobody_waiting() {
         let limited = Restart::on_crash().limit(random.u32(..4), SECOND * random.u32(..3));
         let restart = if random.u8(..4) == 0 { Restart::never() } else { limited };
         let (always_replace, single_call) = (random.bool(), (seed % 5 == 0).then_some(SECOND));
-        let mut world = World::new(Policy { restart, always_replace, single_call });
+        let keeps_trying = always_replace && seed % 5 == 1;
+        let mut world = World::new(Policy { restart, always_replace, keeps_trying, single_call });
         for _ in 0..random.usize(..40) {
             // Requests to end are the rarer half, or few lives would get far.
             let most = if random.bool() { 9 } else { events.len() };

@@ -146,7 +146,17 @@ impl Host {
     }
 
     fn config(&self, start: Start) -> Result<LaunchConfig> {
-        let Start { offer, name, max_message, end_on_panic, memory_limit, output, logs } = start;
+        let Start {
+            offer,
+            name,
+            max_message,
+            end_on_panic,
+            memory_limit,
+            output,
+            logs,
+            cpus,
+            recycle_above,
+        } = start;
         let Some(index) = self.info.offers.iter().position(|it| it.name == offer) else {
             let cause = format!("the host does not offer `{offer}`");
             return Err(Error::new(ErrorKind::Unreachable, cause));
@@ -155,6 +165,7 @@ impl Host {
             LaunchConfig { name: name.into(), memory_limit, output, ..self.configs[index].clone() };
         config.settings.max_message = max_message.min(self.info.max_message);
         (config.settings.end_on_panic, config.settings.logs) = (end_on_panic, logs);
+        (config.settings.cpus, config.settings.recycle_above) = (cpus, recycle_above);
         Ok(config)
     }
 }
@@ -266,6 +277,7 @@ impl CircuitHandler for PeerHandler {
             (Command::Order(_, order), Some(relay)) => relay.order(order),
             (Command::Audit(_), Some(relay)) => relay.audit(),
             (Command::Pause(_, is_paused), Some(relay)) => relay.set_paused(is_paused),
+            (Command::Cancel(_, number, why), Some(relay)) => relay.cancel(number, why),
             // The worker has exited, and the remote has yet to receive that event.
             (_, None) => {}
         }

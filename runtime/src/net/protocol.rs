@@ -3,7 +3,8 @@
 use super::parcel::Parcel;
 use crate::launch::LinkEvent;
 use crate::output::Output;
-use crate::wire::{Codec, Kind, Levels};
+use crate::sys::Cpus;
+use crate::wire::{Codec, Kind, Levels, Withdrawal};
 use crate::{OutputStream, Worker};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -17,6 +18,8 @@ pub(super) enum Command {
     Audit(u64),
     /// While true, the host leaves the worker's output and logs unread: the caller cannot keep up.
     Pause(u64, bool),
+    /// Withdraws the request with this number, which has been sent before.
+    Cancel(u64, u64, Withdrawal),
 }
 
 /// An [`Order`](crate::launch::Order), or the request for a stack.
@@ -32,7 +35,7 @@ impl Command {
     pub(super) fn worker(&self) -> u64 {
         match *self {
             Self::Start(id, _) | Self::Frame(id, ..) | Self::Order(id, _) => id,
-            Self::Audit(id) | Self::Pause(id, _) => id,
+            Self::Audit(id) | Self::Pause(id, _) | Self::Cancel(id, ..) => id,
         }
     }
 }
@@ -59,6 +62,8 @@ pub(super) struct Start {
     pub(super) memory_limit: Option<u64>,
     pub(super) output: Output,
     pub(super) logs: Levels,
+    pub(super) cpus: Option<Cpus>,
+    pub(super) recycle_above: Option<u64>,
 }
 
 /// A host's limits and the worker types that it offers.
@@ -162,11 +167,14 @@ mod tests {
             memory_limit: Some(1),
             output,
             logs: Levels::default(),
+            cpus: Cpus::new([0, 70]).ok(),
+            recycle_above: Some(1),
         };
         decode_mutants(&[
             Command::Start(1, start),
             Command::Frame(300, Kind::Call, 2),
             Command::Order(1, RemoteOrder::Kill),
+            Command::Cancel(1, 2, Withdrawal::Expired),
         ]);
         let offers = vec![interface(&["new", "step"])];
         let fault = Fault::new(crate::ErrorKind::Died, "exit code 1");

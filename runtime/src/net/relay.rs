@@ -12,10 +12,10 @@ use crate::sync::lock;
 use crate::sys::Stack;
 use crate::transport::{NEEDS_REQUESTS, ReplySignal};
 use crate::wait::{self, SpinPolicy, Step, Wait};
-use crate::wire::{Fault, Frame, Kind, Packet};
+use crate::wire::{Cancel, Fault, Frame, Kind, Packet, Withdrawal};
 use crate::{OutputStream, Result};
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub(super) struct Relay {
@@ -24,6 +24,8 @@ pub(super) struct Relay {
     watch: Watch,
     /// A well-behaved caller never leaves more than this many bytes of requests waiting.
     max_unsent: usize,
+    /// How many requests have come. It changes only under the link's lock.
+    requests: AtomicU64,
 }
 
 /// The part of a relay that the link and the monitor use, to reach the caller and wake the thread.
@@ -49,7 +51,8 @@ impl Relay {
         let watch = Watch::new(Arc::<RelayState>::downgrade(&state));
         let max_unsent = (128 << 20) + 2 * config.settings.max_message;
         let (link, launch) = LazyLink::new(Arc::new(InChild), config, watch);
-        let relay = Arc::new(Self { link: Mutex::new(link), state, watch, max_unsent });
+        let relay =
+            Arc::new(Self { link: Mutex::new(link), state, watch, max_unsent, requests: 0.into() });
         let runner = relay.clone();
         // Launch on the new thread, since the current one delivers the commands of all workers.
         spawn("procworker-relay", move || {
@@ -72,12 +75,21 @@ impl Relay {
         };
         let mut link = lock(&self.link);
         link.send(&mut frame);
+        self.requests.fetch_add(1, SeqCst);
         match link.unsent() {
             0 => {}
             unsent if unsent <= self.max_unsent => self.state.on_event(),
             _ => return Err("its sender does not wait for a full queue".into()),
         }
         Ok(())
+    }
+
+    pub(super) fn cancel(&self, number: u64, why: Withdrawal) {
+        let mut link = lock(&self.link);
+        let Some(later) = self.requests.load(SeqCst).checked_sub(number) else { return };
+        if link.cancel(Cancel { number, later: later as usize, why }) {
+            self.state.send_event(LinkEvent::Withdrawn(number, why));
+        }
     }
 
     pub(super) fn order(&self, order: RemoteOrder) {
@@ -130,6 +142,7 @@ impl Wait for &Relay {
             for event in std::iter::from_fn(|| lock(&self.link).next_event()) {
                 match event {
                     LinkEvent::Stack(it) => self.state.send_event(LinkEvent::Stack(rendered(it))),
+                    LinkEvent::Withdrawn(..) => unreachable!("only a tunnel gives this"),
                     LinkEvent::Exit(mut exit) => {
                         while self.forward() {}
                         exit.fault.stack = exit.fault.stack.map(rendered);

@@ -143,7 +143,7 @@ impl<W: Worker + ?Sized> Spec<W> {
     ///
     /// Starting fails with [`Unreachable`](ErrorKind::Unreachable) if there is no such host or all
     /// are full, with [`Protocol`](ErrorKind::Protocol) if their methods differ from ours, and with
-    /// [`Config`](ErrorKind::Config) for `from_fn`, `from_value`, `env` and `current_dir`.
+    /// [`Config`](ErrorKind::Config) for `from_fn`, `from_value`, `env`, `env_clear` and `current_dir`.
     pub fn on(mut self, remote: &Remote) -> Self {
         let interface = Interface::of::<W>();
         self.options.launcher = Arc::new(RemoteLauncher { remote: remote.clone(), interface });
@@ -167,6 +167,7 @@ impl Launcher for RemoteLauncher {
         let options = [
             ("`from_fn` or `from_value`", config.constructor.is_none()),
             ("`env`", !config.env.is_empty()),
+            ("`env_clear`", config.env_clear),
             ("`current_dir`", config.current_dir.is_some()),
         ];
         if let Some((option, _)) = options.into_iter().find(|(_, used)| *used) {
@@ -284,6 +285,10 @@ impl CircuitHandler for PeerHandler {
             }
             HostMessage::Event(id, event @ LinkEvent::Exit(_)) => {
                 host.workers.remove(&id).ok_or(unknown)?.push_event(event)
+            }
+            // It is sent by another thread than the exit, and so may follow that.
+            HostMessage::Event(id, event @ LinkEvent::Withdrawn(..)) => {
+                host.workers.get(&id).inspect(|mailbox| mailbox.push_event(event));
             }
             HostMessage::Event(id, event) => {
                 host.workers.get(&id).ok_or(unknown)?.push_event(event)

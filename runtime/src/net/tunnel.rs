@@ -9,7 +9,7 @@ use crate::output::Sink;
 use crate::sync::lock;
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::{Fault, Frame, Packet};
+use crate::wire::{Cancel, Fault, Frame, Packet};
 use crate::{Error, ErrorKind, OutputStream, Result};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -77,6 +77,8 @@ impl Tunnel {
             memory_limit: config.memory_limit,
             output: config.output,
             logs: config.settings.logs,
+            cpus: config.settings.cpus.clone(),
+            recycle_above: config.settings.recycle_above,
         };
         circuit.send(URGENT, Parcel::bare(&Command::Start(id, start)));
         let (requests, weight, sink) = (VecDeque::new(), 0, config.sink.clone());
@@ -136,6 +138,16 @@ impl Link for Tunnel {
     /// Every request after the running one counts as unsent, whether it waits here or on the host.
     fn unsent(&self) -> usize {
         self.weight - self.requests.front().unwrap_or(&0)
+    }
+
+    fn cancel(&mut self, Cancel { number, why, .. }: Cancel) -> bool {
+        // On the worker's own lane it cannot overtake its request.
+        self.circuit.send(lane(self.id), Parcel::bare(&Command::Cancel(self.id, number, why)));
+        false
+    }
+
+    fn has_begun(&self, _: u64) -> bool {
+        true
     }
 
     fn signal(&self) -> &Arc<ReplySignal> {

@@ -6,12 +6,14 @@ use super::outbox::{Item, Outbox};
 use super::pipes::Sink;
 use super::printer::Printer;
 use super::records::Loggers;
+use super::span::Span;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::line::{Line, OutputStream};
 use crate::monitor::Watch;
 use crate::sync::lock;
 use crate::sys::refused;
+use crate::text::OneLine;
 use crate::wire::Levels;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
@@ -24,18 +26,20 @@ pub(crate) struct Console {
     pub(crate) levels: Levels,
     history: Option<Mutex<OutputHistory>>,
     prints: bool,
+    is_named: bool,
     /// `None` if nothing is to be printed or logged.
     outbox: Option<(Arc<Outbox>, Arc<Printer>)>,
 }
 
 impl Console {
-    /// `None` if nothing is captured or forwarded. Printed lines begin with `prefix`.
+    /// `None` if nothing is captured or forwarded. Printed lines begin with the `name` if it
+    /// `is_named`.
     ///
     /// It must be called on the user's thread, whose output capture and subscriber it takes on.
     pub(crate) fn open(
         name: Arc<str>,
         mode: Output,
-        prefix: String,
+        is_named: bool,
         forward_logs: bool,
     ) -> Result<Option<Arc<Self>>> {
         let loggers = Loggers::current();
@@ -46,10 +50,20 @@ impl Console {
         }
         let printer = (prints || logs).then(Printer::of_this_thread).transpose();
         let printer = printer.map_err(refused("starting the thread that relays its output"))?;
-        let new_outbox = |stalls| Outbox::new(name.clone(), prefix, loggers, stalls);
+        let new_outbox =
+            |stalls| Outbox::new(name.clone(), prefix(&name, is_named), loggers, stalls);
         let outbox = printer.map(|printer| (new_outbox(printer.stalls.clone()), printer));
         let history = mode.is_collected().then(Mutex::default);
-        Ok(Some(Arc::new(Self { name, levels, history, prints, outbox })))
+        Ok(Some(Arc::new(Self { name, levels, history, prints, is_named, outbox })))
+    }
+
+    /// An empty console like this one, for another worker. Any thread may make it.
+    pub(crate) fn sibling(&self, name: Arc<str>) -> Arc<Self> {
+        let outbox = self.outbox.as_ref().map(|(outbox, printer)| {
+            (outbox.sibling(name.clone(), prefix(&name, self.is_named)), printer.clone())
+        });
+        let history = self.history.as_ref().map(|_| Mutex::default());
+        Arc::new(Self { name, history, outbox, ..*self })
     }
 
     /// Takes note that what follows is from a new life of the worker.
@@ -70,8 +84,8 @@ impl Console {
     }
 
     /// Takes the bytes of a `Kind::Log` frame.
-    pub(crate) fn log(&self, record: &[u8]) {
-        self.enqueue(Item::Record(record.into()));
+    pub(crate) fn log(&self, record: &[u8], span: Option<Arc<Span>>) {
+        self.enqueue(Item::Record(record.into(), span));
     }
 
     /// Waits until what has come so far is printed and logged, unless the printer is stuck.
@@ -113,6 +127,10 @@ impl Console {
             printer.schedule(outbox.clone());
         }
     }
+}
+
+fn prefix(name: &str, is_named: bool) -> String {
+    if is_named { format!("[{}]: ", OneLine(name)) } else { String::new() }
 }
 
 impl Sink for Console {

@@ -17,10 +17,13 @@ mod printer;
 mod records;
 #[cfg(feature = "tracing")]
 mod sites;
+mod span;
 
 pub(crate) use console::Console;
 pub use mode::Output;
 pub(crate) use pipes::{OutputPipes, Sink};
+pub(crate) use records::Loggers;
+pub(crate) use span::Span;
 
 #[cfg(fuzzing)]
 pub(crate) fn log_record(bytes: &[u8]) {

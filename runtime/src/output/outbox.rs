@@ -5,6 +5,7 @@
 //! new items push out the oldest.
 
 use super::records::Loggers;
+use super::span::Span;
 use crate::deadline::Deadline;
 use crate::line::OutputStream;
 use crate::monitor::{Watch, on_monitor_thread};
@@ -35,7 +36,7 @@ pub(super) struct Outbox {
 #[derive(Debug)]
 pub(super) enum Item {
     Lines(OutputStream, Box<str>),
-    Record(Box<[u8]>),
+    Record(Box<[u8]>, Option<Arc<Span>>),
 }
 
 #[derive(Debug, Default)]
@@ -49,6 +50,8 @@ struct Backlog {
     awaited: Option<u64>,
     /// The lines and the records that were dropped since the last notice.
     dropped: (usize, usize),
+    /// The spans of those records, which only the printer may close.
+    spans: Vec<Arc<Span>>,
     /// The watch to fire when there is room again, if reading from the worker is paused.
     paused: Option<Watch>,
     /// When the last pause ended.
@@ -85,6 +88,11 @@ impl Outbox {
         Arc::new(Self { name, prefix, loggers, stalls, backlog, progress, busy })
     }
 
+    /// An empty one for another worker, with the same printer and loggers.
+    pub(super) fn sibling(&self, name: Arc<str>, prefix: String) -> Arc<Self> {
+        Self::new(name, prefix, self.loggers.clone(), self.stalls.clone())
+    }
+
     /// Queues `item`. Returns true if the outbox was idle, so the caller must schedule it.
     pub(super) fn push(&self, item: Item) -> bool {
         let backlog = &mut *lock(&self.backlog);
@@ -95,7 +103,13 @@ impl Outbox {
             backlog.weight -= oldest.weight();
             match oldest {
                 Item::Lines(_, text) => backlog.dropped.0 += text.lines().count(),
-                Item::Record(_) => backlog.dropped.1 += 1,
+                Item::Record(_, span) => {
+                    backlog.dropped.1 += 1;
+                    let is_new =
+                        |span: &_| backlog.spans.last().is_none_or(|it| !Arc::ptr_eq(it, span));
+                    let span = span.filter(is_new);
+                    backlog.spans.extend(span);
+                }
             }
         }
         backlog.is_far_behind |= backlog.is_unthrottled && backlog.weight > FAR_BEHIND_BYTES;
@@ -163,10 +177,11 @@ impl Outbox {
             backlog.resumed = Some(Instant::now());
             watch.fire();
         }
+        let spans = mem::take(&mut backlog.spans);
         drop(backlog);
 
         // A logger's panic has been reported by the hook, and must not silence other records.
-        let _ = catch_unwind(AssertUnwindSafe(|| self.emit(&item, dropped)));
+        let _ = catch_unwind(AssertUnwindSafe(|| (self.emit(item, dropped), drop(spans))));
         *lock(&self.stalls.stuck_at) = None;
 
         let mut backlog = lock(&self.backlog);
@@ -183,7 +198,7 @@ impl Outbox {
         more
     }
 
-    fn emit(&self, item: &Item, (lines, records): (usize, usize)) {
+    fn emit(&self, item: Item, (lines, records): (usize, usize)) {
         self.stalls.note_progress();
         if lines > 0 {
             let notice = format!("procworker dropped {lines} line(s) while printing was blocked");
@@ -195,8 +210,11 @@ impl Outbox {
             self.loggers.warn(&self.name, &notice);
         }
         match item {
-            Item::Lines(stream, text) => self.print(*stream, text),
-            Item::Record(bytes) => self.loggers.log(&self.name, bytes),
+            Item::Lines(stream, text) => self.print(stream, &text),
+            Item::Record(bytes, None) => self.loggers.log(&self.name, &bytes),
+            Item::Record(bytes, Some(span)) => {
+                span.in_scope(|| self.loggers.log(&self.name, &bytes))
+            }
         }
     }
 
@@ -224,7 +242,7 @@ impl Item {
     fn weight(&self) -> usize {
         let len = match self {
             Self::Lines(_, text) => text.len(),
-            Self::Record(bytes) => bytes.len(),
+            Self::Record(bytes, _) => bytes.len(),
         };
         len + 2 * size_of::<Self>()
     }

@@ -3,14 +3,14 @@
 use crate::wire::{Levels, Record, Site};
 
 /// The `log` logger and the `tracing` subscriber of the thread that spawned a worker.
-#[derive(Debug)]
-pub(super) struct Loggers {
+#[derive(Clone, Debug)]
+pub(crate) struct Loggers {
     #[cfg(feature = "tracing")]
     subscriber: super::sites::Subscriber,
 }
 
 impl Loggers {
-    pub(super) fn current() -> Self {
+    pub(crate) fn current() -> Self {
         Self {
             #[cfg(feature = "tracing")]
             subscriber: super::sites::Subscriber::current(),
@@ -38,7 +38,7 @@ impl Loggers {
     }
 
     /// Logs a warning of our own, to the `log` logger if it is on and otherwise to the subscriber.
-    pub(super) fn warn(&self, worker: &str, notice: &str) {
+    pub(crate) fn warn(&self, worker: &str, notice: &str) {
         #[cfg(feature = "tracing")]
         if log::max_level() == log::LevelFilter::Off {
             return self.subscriber.warn(worker, notice);

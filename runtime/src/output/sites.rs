@@ -10,7 +10,7 @@ use tracing_core::subscriber::NoSubscriber;
 use tracing_core::{Callsite, Dispatch, Event, Interest, Kind, LevelFilter, Metadata};
 use tracing_core::{callsite, dispatcher};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Subscriber(Dispatch);
 
 /// The field that is added to each event, with the worker's name.

@@ -1,32 +1,59 @@
 //! The `tracing` subscriber of a worker process, which sends each event to the parent.
+//!
+//! Spans are not sent. An event has the fields of the spans that it lies in, after its own.
 
+use crate::sync::lock;
 use crate::wire::{self, Field, Level, Record, Site, TRACING_LEVELS};
+use slab::Slab;
+use std::cell::RefCell;
 use std::fmt;
+use std::sync::Mutex;
 use tracing_core::field::{Field as Key, Visit};
-use tracing_core::span::{self, Attributes, Id};
+use tracing_core::span::{self, Attributes, Current, Id};
 use tracing_core::{Dispatch, Event, LevelFilter, Metadata, Subscriber, dispatcher};
 
 pub(super) fn forward(limit: Level) {
     if let Some(level) = TRACING_LEVELS.into_iter().take(limit.into()).next_back() {
+        let forwarder = Forwarder { limit: level.into(), spans: Mutex::default() };
         // A library's initializer may have installed a subscriber, which then stays.
-        let _ = dispatcher::set_global_default(Dispatch::new(Forwarder(level.into())));
+        let _ = dispatcher::set_global_default(Dispatch::new(forwarder));
     }
 }
 
-struct Forwarder(LevelFilter);
+struct Forwarder {
+    limit: LevelFilter,
+    /// A span's id is its key plus one.
+    spans: Mutex<Slab<OpenSpan>>,
+}
+
+struct OpenSpan {
+    metadata: &'static Metadata<'static>,
+    values: Vec<Option<Field>>,
+    parent: Option<usize>,
+    /// Its handles, its children, and the threads that are in it.
+    references: usize,
+}
+
+thread_local! {
+    /// The spans that this thread is in, the innermost last.
+    static ENTERED: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The text of one span's fields is cut to this, since each event repeats it.
+const SPAN_ROOM: usize = 16 << 10;
 
 impl Subscriber for Forwarder {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        !metadata.is_span() && *metadata.level() <= self.0
+        *metadata.level() <= self.limit
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(self.0)
+        Some(self.limit)
     }
 
     fn event(&self, event: &Event<'_>) {
         let metadata = event.metadata();
-        let site = Site {
+        let mut site = Site {
             level: wire::tracing_level(*metadata.level()),
             target: metadata.target().into(),
             module: metadata.module_path().map(Into::into),
@@ -35,29 +62,104 @@ impl Subscriber for Forwarder {
             name: metadata.name().into(),
             fields: event.fields().map(|key| key.name().into()).collect(),
         };
-        let mut values =
-            Values { list: event.fields().map(|_| None).collect(), room: Record::ROOM };
-        event.record(&mut values);
-        super::logs::send(&Record::Event(site, values.list));
+        let mut values = Values::of(metadata, Record::ROOM, |values| event.record(values));
+        let spans = lock(&self.spans);
+        let innermost = parent(event.parent(), event.is_contextual()).and_then(|it| spans.get(it));
+        for span in std::iter::successors(innermost, |span| spans.get(span.parent?)) {
+            for (key, value) in span.metadata.fields().iter().zip(&span.values) {
+                if value.is_some() && !site.fields.iter().any(|name| name == key.name()) {
+                    site.fields.push(key.name().into());
+                    values.push(value.clone());
+                }
+            }
+        }
+        drop(spans);
+        super::logs::send(&Record::Event(site, values));
     }
 
-    // No span is enabled, so there is nothing to keep track of.
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
+    fn new_span(&self, span: &Attributes<'_>) -> Id {
+        let metadata = span.metadata();
+        let values = Values::of(metadata, SPAN_ROOM, |values| span.record(values));
+        let mut spans = lock(&self.spans);
+        let parent = parent(span.parent(), span.is_contextual()).filter(|it| spans.contains(*it));
+        parent.inspect(|parent| spans[*parent].references += 1);
+        id(spans.insert(OpenSpan { metadata, values, parent, references: 1 }))
     }
 
-    fn record(&self, _: &Id, _: &span::Record<'_>) {}
+    fn record(&self, id: &Id, record: &span::Record<'_>) {
+        let Some(metadata) = lock(&self.spans).get(key(id)).map(|it| it.metadata) else { return };
+        // Formatting runs the user's code, so it happens with no lock held.
+        let values = Values::of(metadata, SPAN_ROOM, |values| record.record(values));
+        if let Some(span) = lock(&self.spans).get_mut(key(id)) {
+            let changes = span.values.iter_mut().zip(values).filter(|(_, new)| new.is_some());
+            changes.for_each(|(old, new)| *old = new);
+        }
+    }
 
     fn record_follows_from(&self, _: &Id, _: &Id) {}
 
-    fn enter(&self, _: &Id) {}
+    fn enter(&self, id: &Id) {
+        let _ = ENTERED.try_with(|entered| entered.borrow_mut().push(key(&self.clone_span(id))));
+    }
 
-    fn exit(&self, _: &Id) {}
+    fn exit(&self, id: &Id) {
+        let leave = |entered: &RefCell<Vec<usize>>| {
+            let index = entered.borrow().iter().rposition(|it| *it == key(id))?;
+            Some(entered.borrow_mut().remove(index))
+        };
+        if let Ok(Some(_)) = ENTERED.try_with(leave) {
+            self.try_close(id.clone());
+        }
+    }
+
+    fn current_span(&self) -> Current {
+        let current = |key| Some(Current::new(id(key), lock(&self.spans).get(key)?.metadata));
+        parent(None, true).and_then(current).unwrap_or_else(Current::none)
+    }
+
+    fn clone_span(&self, id: &Id) -> Id {
+        lock(&self.spans).get_mut(key(id)).into_iter().for_each(|span| span.references += 1);
+        id.clone()
+    }
+
+    fn try_close(&self, id: Id) -> bool {
+        let (mut spans, mut next) = (lock(&self.spans), Some(key(&id)));
+        while let Some(key) = next.take().filter(|key| spans.contains(*key)) {
+            spans[key].references -= 1;
+            if spans[key].references == 0 {
+                next = spans.remove(key).parent;
+            }
+        }
+        !spans.contains(key(&id))
+    }
+}
+
+fn key(id: &Id) -> usize {
+    id.into_u64() as usize - 1
+}
+
+fn id(key: usize) -> Id {
+    Id::from_u64(key as u64 + 1)
+}
+
+/// The span that a new span or event lies in.
+fn parent(explicit: Option<&Id>, is_contextual: bool) -> Option<usize> {
+    let innermost = || ENTERED.try_with(|entered| entered.borrow().last().copied()).ok()?;
+    if is_contextual { innermost() } else { explicit.map(key) }
 }
 
 struct Values {
     list: Vec<Option<Field>>,
     room: usize,
+}
+
+impl Values {
+    /// A value, or none, for each field of `site`.
+    fn of(site: &Metadata<'_>, room: usize, record: impl FnOnce(&mut Self)) -> Vec<Option<Field>> {
+        let mut values = Self { list: vec![None; site.fields().len()], room };
+        record(&mut values);
+        values.list
+    }
 }
 
 impl Visit for Values {

@@ -1,11 +1,13 @@
 //! The loop that a worker runs, in a process or on a thread.
 
 use super::incoming::{Incoming, Service};
+use super::memory::MemoryGauge;
 use super::recipe::Recipe;
-use super::{logs, panic};
-use crate::error::ErrorKind;
+use super::{cancel, logs, panic};
+use crate::error::{Error, ErrorKind};
+use crate::sys::{self, Cpus};
 use crate::transport::{Ended, Replies, Requests, WorkerEnd};
-use crate::wire::{Codec, Corruption, Fault, Frame, Kind, Levels};
+use crate::wire::{Codec, Corruption, Fault, Frame, Kind, Levels, Packet};
 use serde::{Deserialize, Serialize};
 use std::mem;
 use std::sync::Arc;
@@ -19,6 +21,9 @@ pub(crate) struct Settings {
     /// A panic is a crash, so the calls behind it must not run.
     pub(crate) end_on_panic: bool,
     pub(crate) logs: Levels,
+    pub(crate) cpus: Option<Cpus>,
+    /// It is to say when it has more memory than this.
+    pub(crate) recycle_above: Option<u64>,
 }
 
 /// Builds the worker and answers its calls, until it is told to stop or cannot go on.
@@ -30,13 +35,14 @@ pub(crate) fn serve(
     panic::watch_this_thread(own_process);
     let (mut requests, replies) = end.split(settings.max_message);
     let replies = Arc::new(replies);
+    cancel::install(requests.cancel_flag(), own_process);
     if own_process {
         logs::forward(&replies, settings.logs.log);
         #[cfg(feature = "tracing")]
         super::events::forward(settings.logs.tracing);
     }
     let mut service = None;
-    let outcome = run(&mut requests, &replies, settings, &mut service);
+    let outcome = run(&mut requests, &replies, settings, own_process, &mut service);
     if own_process {
         // After a crash nothing more of the struct runs. A thread has no exit to clean up after it.
         mem::forget(service);
@@ -53,17 +59,26 @@ fn run(
     requests: &mut Requests,
     replies: &Replies,
     settings: &Settings,
+    own_process: bool,
     service: &mut Option<Box<dyn Service>>,
 ) -> Result<(), Ended> {
     let Settings { codec, max_message, .. } = *settings;
     let mut call = Incoming { frame: Frame::default(), begun: true, codec, max_message, replies };
+    let mut gauge = None;
     loop {
         requests.next(&mut call.frame)?;
         call.begun = true;
         let kind = call.frame.kind;
         let outcome = match (kind, service.as_mut()) {
-            (Kind::Call, Some(service)) => panic::catch(|| service.serve(&mut call)),
+            (Kind::Call, Some(service)) => {
+                let outcome = panic::catch(|| service.serve(&mut call));
+                if gauge.as_mut().is_some_and(MemoryGauge::is_oversize) {
+                    replies.send(&mut Frame::new(Kind::Oversize, Packet::default()))?;
+                }
+                outcome
+            }
             (Kind::Call, None) => panic::catch(|| {
+                gauge = prepare(settings, own_process)?;
                 *service = Some(settings.recipe.build(&mut call)?);
                 // A recipe may leave its arguments unread.
                 call.frame.packet.clear();
@@ -74,7 +89,7 @@ fn run(
                 Ok(())
             }),
             (Kind::Failure, _) => Err(Box::new(Fault::from_bytes(&call.frame.packet.bytes))),
-            (Kind::Reply | Kind::Log, _) => {
+            (Kind::Reply | Kind::Log | Kind::Oversize, _) => {
                 return Err(Ended::Corrupted(Corruption("a tag is wrong")));
             }
         };
@@ -92,4 +107,13 @@ fn run(
             return Ok(());
         }
     }
+}
+
+/// Applies the options that only the worker itself can.
+fn prepare(settings: &Settings, own_process: bool) -> Result<Option<MemoryGauge>, Error> {
+    let refused = |option| move |error| Error::config(format!("`{option}` cannot be had: {error}"));
+    if let Some(cpus) = &settings.cpus {
+        sys::run_on(cpus, own_process).map_err(refused("cpus"))?;
+    }
+    settings.recycle_above.map(MemoryGauge::new).transpose().map_err(refused("above_memory"))
 }

@@ -11,8 +11,23 @@ use std::path::Path;
 pub(crate) struct Command<'a> {
     pub(crate) name: &'a str,
     pub(crate) env: &'a [(OsString, OsString)],
+    /// If true, it has no variable but those of `env`.
+    pub(crate) env_clear: bool,
     pub(crate) current_dir: Option<&'a Path>,
     pub(crate) output: Streams,
+}
+
+impl Command<'_> {
+    /// The command for `program`, with the variables that it is to have.
+    #[cfg(unix)]
+    pub(super) fn with_variables(&self, program: impl AsRef<Path>) -> std::process::Command {
+        let mut command = std::process::Command::new(program.as_ref());
+        if self.env_clear {
+            command.env_clear();
+        }
+        command.envs(self.env.iter().cloned());
+        command
+    }
 }
 
 /// Its stdout and stderr.

@@ -22,6 +22,7 @@
 //! | `image` | Say where the executable and its libraries are loaded. |
 //! | [`thread`], [`overrun`] | Start threads; get one's stack, and interrupt or end the process. |
 //! | [`Scheduling`] | Pass one thread's CPUs and priority to another, where a new process takes them from a thread. |
+//! | [`run_on`], [`Resident`] | Keep this process or thread to some CPUs; tell how much of it is in memory. |
 //! | [`Generation`] | Notice a fork. |
 //! | `start_time`, `pid_namespace`, [`is_exiting`] | Tell whether any process is still there. |
 //! | [`clock`] | Count nanoseconds, alike in every process. |
@@ -30,6 +31,7 @@
 
 mod code;
 mod command;
+mod cpus;
 mod identity;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 mod linux;
@@ -53,6 +55,7 @@ use windows as imp;
 
 pub(crate) use code::Code;
 pub(crate) use command::{Cause, Command, Ending, Setup, Streams};
+pub(crate) use cpus::Cpus;
 pub(crate) use identity::{Identity, unique_number};
 #[cfg(windows)]
 pub(crate) use imp::Transferable;
@@ -62,6 +65,7 @@ pub(crate) use imp::{Control, OutputPipe, Port, Reactor, Resource, Stream, is_co
 pub(crate) use imp::{Doorbell, Entry, Generation, Process, Status, Takeover, entry_point};
 pub(crate) use imp::{EXIT_LAG, HUNG_UP, OUT_OF_RESOURCES};
 pub(crate) use imp::{Mapping, SharedMemory, futex, overrun, prefer_huge_pages, thread};
+pub(crate) use imp::{Resident, run_on};
 pub(crate) use imp::{
     at_exit, before_panic_aborts, clock, exit_normally, explain, is_exiting, send_report,
 };

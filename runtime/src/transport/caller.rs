@@ -11,7 +11,7 @@ use super::worker::WorkerEnd;
 use crate::sys::Control;
 use crate::sys::report::Tag;
 use crate::wait::{SLEEPING, Step};
-use crate::wire::{Corruption, Frame};
+use crate::wire::{Cancel, Corruption, Frame};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
@@ -86,6 +86,22 @@ impl CallerEnd {
         let weight = frame.weight();
         self.unsent += weight;
         self.backlog.push_back((std::mem::take(frame), weight));
+    }
+
+    /// Withdraws a request. True if it is sure never to run. It is answered all the same.
+    pub(crate) fn cancel(&mut self, Cancel { number, later, why }: Cancel) -> bool {
+        // The first of the backlog may be partly written.
+        let Some((frame, weight)) = self.backlog.iter_mut().skip(1).nth_back(later) else {
+            return self.region.withdraw(number, why);
+        };
+        *frame = why.fault().to_frame();
+        self.unsent = self.unsent - *weight + frame.weight();
+        *weight = frame.weight();
+        true
+    }
+
+    pub(crate) fn has_begun(&self, number: u64) -> bool {
+        self.region.has_begun(number)
     }
 
     /// The memory that waits to be written.

@@ -237,8 +237,11 @@ fn finish_large(
     frame: &mut Frame,
 ) -> Result<(), Corruption> {
     // The blobs that have come so far belong to the answer that a record interrupts.
-    let packet =
-        if kind == Kind::Log { Ok(arriving.take_bytes()?.into()) } else { arriving.finish()? };
+    let packet = if matches!(kind, Kind::Log | Kind::Oversize) {
+        Ok(arriving.take_bytes()?.into())
+    } else {
+        arriving.finish()?
+    };
     *frame = match packet {
         Ok(mut packet) => {
             if last.len > 0 {

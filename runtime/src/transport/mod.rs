@@ -18,4 +18,4 @@ mod worker;
 pub(crate) use caller::CallerEnd;
 pub(crate) use region::Region;
 pub(crate) use reply_signal::{ANSWER, NEEDS_REQUESTS, ReplySignal, WaitPermit};
-pub(crate) use worker::{Ended, Replies, Requests, WorkerEnd};
+pub(crate) use worker::{CancelFlag, Ended, Replies, Requests, WorkerEnd};

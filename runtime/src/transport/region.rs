@@ -3,7 +3,7 @@
 
 use crate::sys::{Mapping, SharedMemory};
 use crate::wait::Signal;
-use crate::wire::Corruption;
+use crate::wire::{Corruption, Withdrawal};
 use std::cell::UnsafeCell;
 use std::io;
 use std::ops::Deref;
@@ -30,11 +30,15 @@ pub(crate) struct Layout {
     /// The buffers that the caller has, and whether the worker failed to keep one; see `buffers`.
     pub(super) buffers: Apart<[AtomicU64; BUFFERS]>,
     pub(super) lost_buffers: Apart<AtomicU32>,
+    /// For each request that has been withdrawn, its number and the reason; see [`Layout::withdraw`].
+    withdrawn: Apart<[AtomicU64; WITHDRAWALS]>,
     pub(super) rings: [Ring; 2],
 }
 
 pub(super) const BUFFERS: usize = 64;
 pub(super) const CELLS: usize = 256;
+/// More than the requests that can be in the ring, on their way into it, and running.
+const WITHDRAWALS: usize = 2 * CELLS;
 pub(super) const INLINE: usize = 56;
 pub(super) const BULK: usize = 256 << 10;
 
@@ -115,6 +119,31 @@ impl Layout {
     pub(super) fn taken(&self) -> Option<u32> {
         let word = self.taken.load(SeqCst);
         (word == checked(word as u32)).then_some(word as u32)
+    }
+
+    /// Withdraws the request with this number. True if it is sure never to run.
+    ///
+    /// This writes the mark and then reads the count, and the worker does the opposite. So either
+    /// the request is seen to have begun here, or the worker sees the mark before it runs it.
+    pub(super) fn withdraw(&self, number: u64, why: Withdrawal) -> bool {
+        if why == Withdrawal::Expired && self.has_begun(number) {
+            return false;
+        }
+        let mark = number << 1 | u64::from(why == Withdrawal::Expired);
+        self.withdrawn[number as usize % WITHDRAWALS].store(mark, SeqCst);
+        !self.has_begun(number)
+    }
+
+    #[inline]
+    pub(super) fn withdrawal(&self, number: u64) -> Option<Withdrawal> {
+        let mark = self.withdrawn[number as usize % WITHDRAWALS].load(SeqCst);
+        let why = if mark & 1 == 1 { Withdrawal::Expired } else { Withdrawal::Cancelled };
+        (mark >> 1 == number && number > 0).then_some(why)
+    }
+
+    /// Whether the worker may have begun the request with this number, which is a recent one.
+    pub(super) fn has_begun(&self, number: u64) -> bool {
+        self.taken().is_none_or(|taken| taken.wrapping_sub(number as u32) < 1 << 31)
     }
 
     pub(super) fn audit(&self) -> Result<(), Corruption> {

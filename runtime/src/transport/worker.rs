@@ -10,8 +10,9 @@ use crate::deadline::Deadline;
 use crate::sync::lock;
 use crate::sys::Control;
 use crate::wait::{self, SLEEPING, Signal, SpinPolicy, Step, Wait};
-use crate::wire::{Corruption, Frame, Kind, Part};
-use std::sync::Mutex;
+use crate::wire::{Corruption, Frame, Kind, Part, Withdrawal};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
 /// What a worker is given to reach its caller.
@@ -43,7 +44,15 @@ pub(crate) enum Ended {
 pub(crate) struct Requests {
     caller: Caller,
     receiver: RingReceiver,
-    taken: u32,
+    /// How many it has begun.
+    taken: Arc<AtomicU64>,
+}
+
+/// Tells any thread whether the latest request has been cancelled.
+#[derive(Clone, Debug)]
+pub(crate) struct CancelFlag {
+    region: Region,
+    taken: Arc<AtomicU64>,
 }
 
 /// The way back, which any thread may use to log.
@@ -76,7 +85,10 @@ impl WorkerEnd {
         let receiver =
             RingReceiver::new(region.clone(), Direction::Requests, incoming, max_message);
         let sender = RingSender::new(region.clone(), Direction::Replies, outgoing).into();
-        (Requests { caller: caller.clone(), receiver, taken: 0 }, Replies { caller, sender })
+        (
+            Requests { caller: caller.clone(), receiver, taken: Arc::default() },
+            Replies { caller, sender },
+        )
     }
 }
 
@@ -102,7 +114,8 @@ impl Caller {
 }
 
 impl Requests {
-    /// Waits for the next request, puts it in `frame`, and counts it as begun.
+    /// Waits for the next request, puts it in `frame`, and counts it as begun. One that has been
+    /// withdrawn comes as a failure, to be sent back.
     #[inline]
     pub(crate) fn next(&mut self, frame: &mut Frame) -> Result<(), Ended> {
         let Self { caller, receiver, taken } = self;
@@ -116,8 +129,24 @@ impl Requests {
             }
             Ok(step)
         })?;
-        *taken = taken.wrapping_add(1);
-        if caller.region.begin(*taken) { Ok(()) } else { Err(Ended::Closed) }
+        let number = taken.load(Relaxed) + 1;
+        taken.store(number, Relaxed);
+        if !caller.region.begin(number as u32) {
+            return Err(Ended::Closed);
+        } else if let Some(why) = caller.region.withdrawal(number) {
+            *frame = why.fault().to_frame();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn cancel_flag(&self) -> CancelFlag {
+        CancelFlag { region: self.caller.region.clone(), taken: self.taken.clone() }
+    }
+}
+
+impl CancelFlag {
+    pub(crate) fn is_set(&self) -> bool {
+        self.region.withdrawal(self.taken.load(Relaxed)) == Some(Withdrawal::Cancelled)
     }
 }
 

@@ -37,6 +37,41 @@ pub(crate) enum Kind {
     Failure,
     /// A log record. It may come at any time, even between the parts of another frame.
     Log,
+    /// Comes before an answer, and says that the worker has more memory than it may keep.
+    Oversize,
+}
+
+/// Why a call that has been sent is taken back. If it has not begun, it never does.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Withdrawal {
+    /// A call that is running learns of this.
+    Cancelled,
+    Expired,
+}
+
+impl Withdrawal {
+    /// What the call resolves with.
+    #[cold]
+    pub(crate) fn fault(self) -> Fault {
+        let fault = match self {
+            Self::Cancelled => Fault::new(ErrorKind::Cancelled, "its caller withdrew the call"),
+            Self::Expired => Fault::new(
+                ErrorKind::Busy,
+                "the call had not begun within the `queue_timeout`; try later, or add workers",
+            ),
+        };
+        fault.with_may_have_run(false)
+    }
+}
+
+/// The withdrawal of one request, which travels beside the frames.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cancel {
+    /// The request's number, counted from 1.
+    pub(crate) number: u64,
+    /// How many requests have been sent after it.
+    pub(crate) later: usize,
+    pub(crate) why: Withdrawal,
 }
 
 impl Kind {
@@ -44,7 +79,9 @@ impl Kind {
 
     #[inline]
     pub(crate) fn from_byte(byte: u8) -> Option<Self> {
-        let all = const { &[Self::Call, Self::Stop, Self::Reply, Self::Failure, Self::Log] };
+        let all = const {
+            &[Self::Call, Self::Stop, Self::Reply, Self::Failure, Self::Log, Self::Oversize]
+        };
         all.get(usize::from(byte)).copied()
     }
 

@@ -31,7 +31,7 @@ pub(crate) use buffer::{Buffer, Observer};
 pub use codec::{Codec, Message};
 pub(crate) use codec::{decode, decode_from, encode, encode_flat, encode_into, encode_streaming};
 pub(crate) use embedded::Embedded;
-pub(crate) use frame::{Corruption, Fault, Frame, Kind, SpareFrame};
+pub(crate) use frame::{Cancel, Corruption, Fault, Frame, Kind, SpareFrame, Withdrawal};
 pub use method::Method;
 pub(crate) use packet::{Extras, Packet};
 pub(crate) use pieces::{FrameReader, FrameWriter, Part, Piece};

@@ -33,6 +33,14 @@ impl Packet {
         Self { bytes: Vec::new(), extras: Some(extras.into()) }
     }
 
+    /// Another packet that can be sent in place of this one. Neither copies the content.
+    pub(crate) fn share(&mut self) -> Self {
+        if self.extras.as_ref().is_none_or(|extras| extras.shared.is_none()) {
+            *self = Self::sharing(std::mem::take(self).into());
+        }
+        self.clone()
+    }
+
     /// What a sender is to read: this, or the packet that it stands for.
     #[inline]
     pub(crate) fn content(&self) -> &Self {

@@ -36,7 +36,7 @@ pub(crate) struct Levels {
 }
 
 /// The value of a field of an event.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Field {
     Bool(bool),
     Signed(i64),

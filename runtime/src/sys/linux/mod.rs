@@ -15,11 +15,11 @@ pub(super) use descriptors::{RECEIVING, close_on_exec, message_sockets, pipe_cap
 pub(crate) use memory::prefer_huge_pages;
 pub(super) use memory::{LARGEST_MEMORY, MEMORY_GROWS, create_memory, hide_from_forks};
 pub(super) use procfs::request_stack;
-pub(crate) use procfs::{is_exiting, pid_namespace, start_time};
+pub(crate) use procfs::{Resident, is_exiting, pid_namespace, start_time};
 pub(crate) use reactor::Reactor;
 pub(super) use relaunch::{is_privileged, library_has_moved, library_identity, relaunch};
 pub(super) use relaunch::{remember_program, undo_preload};
-pub(crate) use scheduling::Scheduling;
+pub(crate) use scheduling::{Scheduling, run_on};
 pub(crate) use tether::Doorbell;
 pub(super) use tether::{Tether, apply, control_socket};
 

@@ -7,7 +7,7 @@ use super::held::HeldFile;
 use crate::sys::code::{Image, library, ours};
 use crate::sys::unix::{at_exit, elf};
 use nix::libc;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -53,19 +53,19 @@ pub(in crate::sys) fn is_privileged() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
-/// The command, with `variables` set, or why it would not give a worker.
-pub(in crate::sys) fn relaunch(variables: &[(OsString, OsString)]) -> Result<Command, String> {
+/// The command, with its variables set, or why it would not give a worker.
+pub(in crate::sys) fn relaunch(recipe: &crate::sys::Command<'_>) -> Result<Command, String> {
     if let Some(reason) = obstacle() {
         return Err(reason.into());
     }
     // An initializer of the user's may get here before ours has run.
     remember_program();
-    let mut command = Command::new(program());
-    command.envs(variables.iter().cloned());
+    let mut command = recipe.with_variables(program());
     if let Some(file) = LIBRARY_FILE.get() {
         let mut list = preload_path(file)?.into_os_string();
-        let set = variables.iter().rfind(|(key, _)| key == PRELOAD).map(|(_, value)| value.clone());
-        if let Some(others) = set.or_else(|| env::var_os(PRELOAD)) {
+        let set =
+            recipe.env.iter().rfind(|(key, _)| key == PRELOAD).map(|(_, value)| value.clone());
+        if let Some(others) = set.or_else(|| env::var_os(PRELOAD).filter(|_| !recipe.env_clear)) {
             // The first is initialized last, so the others are ready when ours takes over.
             list.extend([OsStr::new(":"), &others]);
         }

@@ -1,8 +1,10 @@
 //! The CPUs and the priority of a thread, which a new thread or process takes over.
 
+use crate::sys::Cpus;
 use nix::libc::{self, c_int};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
+use std::{fs, io};
 
 /// How one thread is scheduled.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,4 +40,21 @@ impl Scheduling {
             libc::setpriority(libc::PRIO_PROCESS, 0, self.nice);
         }
     }
+}
+
+/// Keeps this thread, or the `whole_process`, and all that it starts to `cpus`.
+pub(crate) fn run_on(cpus: &Cpus, whole_process: bool) -> io::Result<()> {
+    let mut set = CpuSet::new();
+    cpus.iter().try_for_each(|cpu| set.set(cpu))?;
+    // The kernel leaves out in silence those that it cannot give, unless that is all of them.
+    let given = sched_setaffinity(THIS_THREAD, &set).and_then(|()| sched_getaffinity(THIS_THREAD));
+    if let Some(cpu) = cpus.iter().find(|cpu| given.and_then(|it| it.is_set(*cpu)) != Ok(true)) {
+        return Err(io::Error::other(format!("there is no CPU {cpu} that it may use")));
+    }
+    // A library's initializer may have started threads.
+    let threads = whole_process.then(|| fs::read_dir("/proc/self/task").ok()).flatten();
+    let ids =
+        threads.into_iter().flatten().filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
+    ids.for_each(|id| _ = sched_setaffinity(Pid::from_raw(id), &set));
+    Ok(())
 }

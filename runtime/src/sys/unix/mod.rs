@@ -46,6 +46,7 @@ pub(super) use flavor::library_has_moved;
 pub(crate) use flavor::{
     Doorbell, EXIT_LAG, Reactor, is_exiting, pid_namespace, prefer_huge_pages, start_time,
 };
+pub(crate) use flavor::{Resident, run_on};
 pub(crate) use fork::Generation;
 pub(crate) use handlers::{before_panic_aborts, send_report};
 pub(crate) use memory::{Mapping, SharedMemory};

@@ -44,7 +44,7 @@ impl Process {
         let [ours, theirs] = flavor::message_sockets().map_err(refused("making its socket"))?;
         let (tether, stdin) = Tether::new(&ours, theirs).map_err(refused("making its socket"))?;
         let mut command =
-            flavor::relaunch(recipe.env).map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
+            flavor::relaunch(&recipe).map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
         // With no `pre_exec` hook this is a `posix_spawn`, which is quick in a large parent. Stdin
         // is then the one way to pass a descriptor that leaks to no sibling.
         command.arg0(recipe.name).env(MARKER, entry.marker()).stdin(stdin).process_group(0);

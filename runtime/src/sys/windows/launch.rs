@@ -58,8 +58,7 @@ pub(super) fn launch(
         program.as_os_str(),
         format!("\" \"{}\"", command.name.replace(['"', '\\'], "_")).as_ref(),
     ]);
-    let (program, mut line, variables) =
-        (wide(program), wide(line), variables(command.env, marker));
+    let (program, mut line, variables) = (wide(program), wide(line), variables(command, marker));
     let directory = command.current_dir.map(wide);
     let directory = directory.as_ref().map_or(ptr::null(), Vec::as_ptr);
     // Ctrl-C does not reach a new group.
@@ -96,10 +95,13 @@ fn null() -> io::Result<Resource> {
     File::options().write(true).open(r"\\.\NUL").map(Resource::from)
 }
 
-/// This process's variables with `changes`, as Windows wants them: sorted, and blind to case.
-fn variables(changes: &[(OsString, OsString)], marker: (&str, String)) -> Vec<u16> {
+/// The new process's variables, as Windows wants them: sorted, and blind to case.
+fn variables(command: &Command<'_>, marker: (&str, String)) -> Vec<u16> {
+    // Parts of Windows itself cannot be loaded without this one.
+    let is_kept = |key: &OsString| !command.env_clear || key.eq_ignore_ascii_case("SystemRoot");
+    let inherited = env::vars_os().filter(|(key, _)| is_kept(key));
     let all =
-        env::vars_os().chain(changes.iter().cloned()).chain([(marker.0.into(), marker.1.into())]);
+        inherited.chain(command.env.iter().cloned()).chain([(marker.0.into(), marker.1.into())]);
     let entry = |(mut key, value): (OsString, OsString)| {
         let order = key.to_ascii_uppercase();
         key.extend(["=".as_ref(), &*value]);

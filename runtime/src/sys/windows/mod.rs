@@ -21,6 +21,7 @@ mod stream;
 pub(crate) mod thread;
 mod transfer;
 mod unwind;
+mod usage;
 
 pub(crate) use control::{Control, is_congestion};
 pub(crate) use entry::{Entry, Takeover, entry_point};
@@ -33,6 +34,7 @@ pub(crate) use reactor::Reactor;
 pub(crate) use status::Status;
 pub(crate) use stream::Stream;
 pub(crate) use transfer::Transferable;
+pub(crate) use usage::{Resident, run_on};
 
 use std::ffi::{c_int, c_void};
 use std::io;

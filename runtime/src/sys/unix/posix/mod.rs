@@ -14,7 +14,7 @@ pub(crate) use reactor::Reactor;
 pub(in crate::sys) use relaunch::library_has_moved;
 pub(super) use relaunch::{is_privileged, library_identity, relaunch};
 pub(super) use relaunch::{remember_program, undo_preload};
-pub(crate) use tether::Doorbell;
+pub(crate) use tether::{Doorbell, Resident};
 pub(super) use tether::{Tether, apply, control_socket};
 
 use super::signal::TRACE;
@@ -65,6 +65,11 @@ pub(super) fn spare_signals() -> impl Iterator<Item = c_int> {
 pub(crate) fn start_time(pid: u32) -> Option<u64> {
     let pid = Pid::from_raw(pid.try_into().ok().filter(|pid| *pid > 0)?);
     (kill(pid, None) != Err(Errno::ESRCH)).then_some(0)
+}
+
+/// POSIX has no call for it, and macOS none at all.
+pub(crate) fn run_on(_: &crate::sys::Cpus, _whole_process: bool) -> std::io::Result<()> {
+    Err(std::io::Error::other("only Linux and Windows have it"))
 }
 
 /// Every process has its id from the same set.

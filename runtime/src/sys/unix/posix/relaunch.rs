@@ -2,20 +2,15 @@
 
 use crate::sys::program;
 use nix::unistd::{getegid, geteuid, getgid, getuid};
-use std::ffi::OsString;
 use std::process::Command;
 
 pub(in crate::sys::unix) fn remember_program() {
     program::remember();
 }
 
-/// The command, with `variables` set, or why it would not give a worker.
-pub(in crate::sys::unix) fn relaunch(
-    variables: &[(OsString, OsString)],
-) -> Result<Command, String> {
-    let mut command = Command::new(program::path()?);
-    command.envs(variables.iter().cloned());
-    Ok(command)
+/// The command, with its variables set, or why it would not give a worker.
+pub(in crate::sys::unix) fn relaunch(recipe: &crate::sys::Command<'_>) -> Result<Command, String> {
+    Ok(recipe.with_variables(program::path()?))
 }
 
 /// Whether the program has more rights than its caller, and so must not trust its environment.

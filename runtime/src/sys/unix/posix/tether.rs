@@ -134,6 +134,19 @@ pub(in crate::sys::unix) fn apply(setup: &Setup, doorbell: &Arc<Doorbell>) -> io
     thread::spawn("procworker-tether", Role::Background, watch).map(drop)
 }
 
+/// Tells how much of this process is in memory. POSIX tells only the peak of that.
+pub(crate) struct Resident;
+
+impl Resident {
+    pub(crate) fn open() -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        peak_memory()
+    }
+}
+
 /// The most bytes that this process has had in memory at once.
 fn peak_memory() -> u64 {
     let unit = if cfg!(target_vendor = "apple") { 1 } else { 1024 };

@@ -1,0 +1,103 @@
+//! Delivers what happens to workers to the user's observer, on a thread of its own.
+
+use crate::lifecycle::EventKind;
+use crate::output::Loggers;
+use crate::sync::lock;
+use crate::sys::thread::{self, Role};
+use crate::text::OneLine;
+use std::collections::VecDeque;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+
+/// Something that has happened to one worker. It displays as a line for a log.
+///
+/// [`Spec::on_event`](crate::Spec::on_event) has an example.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Event {
+    /// The worker's name. Those of a pool end with their index.
+    pub worker: String,
+    /// The process that it is about. `None` in a thread, on another host, or if none was made.
+    pub pid: Option<u32>,
+    /// What has happened.
+    pub kind: EventKind,
+}
+
+#[derive(Clone)]
+pub(super) struct Observer(pub(super) Arc<dyn Fn(&Event) + Send + Sync>);
+
+/// The events of one spawn that its observer has yet to get.
+pub(super) struct EventQueue {
+    observer: Observer,
+    /// That of the thread which spawned the worker.
+    role: Role,
+    backlog: Mutex<Backlog>,
+}
+
+#[derive(Default)]
+struct Backlog {
+    events: VecDeque<Event>,
+    has_thread: bool,
+}
+
+impl Observer {
+    /// One that logs each crash as a warning, to the loggers of this thread.
+    pub(super) fn logging() -> Self {
+        let loggers = Loggers::current();
+        Self(Arc::new(move |event| {
+            if let EventKind::Crashed(error) = &event.kind {
+                loggers.warn(&event.worker, &error.to_string());
+            }
+        }))
+    }
+}
+
+impl EventQueue {
+    pub(super) fn new(observer: Observer) -> Arc<Self> {
+        Arc::new(Self { observer, role: Role::like_this_thread(), backlog: Mutex::default() })
+    }
+
+    /// It never blocks. If no thread can be started, the event waits until the next one comes.
+    pub(super) fn push(self: &Arc<Self>, event: Event) {
+        let mut backlog = lock(&self.backlog);
+        backlog.events.push_back(event);
+        if !backlog.has_thread {
+            let queue = self.clone();
+            let thread = thread::spawn("procworker-events", self.role, move || queue.deliver());
+            backlog.has_thread = thread.is_ok();
+        }
+    }
+
+    /// The thread ends as soon as no event is left, so a quiet worker has none.
+    fn deliver(&self) {
+        let next = || {
+            let mut backlog = lock(&self.backlog);
+            backlog.has_thread = !backlog.events.is_empty();
+            backlog.events.pop_front()
+        };
+        while let Some(event) = next() {
+            let _ = catch_unwind(AssertUnwindSafe(|| (self.observer.0)(&event)));
+        }
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let worker = OneLine(&self.worker);
+        match &self.kind {
+            EventKind::Started => write!(f, "{worker} started"),
+            EventKind::Crashed(error) => write!(f, "{error}"),
+            EventKind::Recycled => write!(f, "{worker} was recycled"),
+            EventKind::GaveUp(error) => write!(f, "{worker} has no restart left: {error}"),
+            EventKind::Stopped => write!(f, "{worker} stopped"),
+        }?;
+        self.pid.map_or(Ok(()), |pid| write!(f, " (process {pid})"))
+    }
+}
+
+impl fmt::Debug for Observer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Observer")
+    }
+}

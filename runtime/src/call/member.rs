@@ -1,0 +1,141 @@
+//! One worker of those behind a proxy: its lifecycle, its present connection, and its place in the
+//! monitor.
+
+use super::options::{Args, Options};
+use super::pin::Grant;
+use crate::connection::{Call, Connection, Purpose};
+use crate::deadline::{Deadline, SuspensionDetector, Timer};
+use crate::launch::{LaunchConfig, LazyLink};
+use crate::lifecycle::{Lifecycle, Notice};
+use crate::monitor::{Watch, Watched};
+use crate::output::Console;
+use crate::wire::{Frame, Method, Packet};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+/// A lone worker, or one of a pool, across its restarts.
+pub(super) struct Member {
+    pub(super) lifecycle: Lifecycle,
+    /// There is one while the worker is starting, running or stopping.
+    pub(super) connection: Option<Connection>,
+    pub(super) name: Arc<str>,
+    pub(super) console: Option<Arc<Console>>,
+    /// The process of the latest life that was reported on.
+    pub(super) last_pid: Option<u32>,
+    /// The pins on the present life.
+    pub(super) pins: Vec<Weak<Grant>>,
+    /// What the monitor is to tell the listener, once it has released the lock.
+    pub(super) notice: Option<Notice>,
+    pub(super) watch: Watch,
+    _watched: Arc<dyn Watched>,
+    /// When the monitor has been asked to look next.
+    alarm: Deadline,
+    /// When it is to look next for the sake of a time limit, which needs a look every so often.
+    tick: Deadline,
+}
+
+/// A launch, which blocks.
+pub(super) type Launch = Box<dyn FnOnce() + Send>;
+
+impl Member {
+    /// Its lifecycle is starting, so [`Self::connect`] must follow.
+    pub(super) fn new(
+        name: Arc<str>,
+        options: &Options,
+        console: Option<Arc<Console>>,
+        watched: Arc<dyn Watched>,
+    ) -> Self {
+        Self {
+            lifecycle: Lifecycle::new(name.clone(), options.policy),
+            connection: None,
+            name,
+            console,
+            last_pid: None,
+            pins: Vec::new(),
+            notice: None,
+            watch: Watch::new(Arc::downgrade(&watched)),
+            _watched: watched,
+            alarm: Deadline::Never,
+            tick: Deadline::Never,
+        }
+    }
+
+    /// Opens the connection of a new life. `run` gets its launch, unless that is bound to fail.
+    pub(super) fn connect(
+        &mut self,
+        options: &Options,
+        args: Args,
+        run: impl FnOnce(&mut LazyLink, Launch),
+    ) {
+        static FROM_FN: Method = Method::named("from_fn");
+        let sink = self.console.clone().map(|console| console as _);
+        let config = LaunchConfig { name: self.name.clone(), sink, ..options.launch.clone() };
+        let (mut link, launch) =
+            LazyLink::new(options.launcher.clone(), config.clone(), self.watch);
+        match &args {
+            Ok(_) => run(&mut link, Box::new(launch)),
+            Err(error) => link.fail(error.clone()),
+        }
+        let method = config.constructor.unwrap_or(&FROM_FN);
+        let frame = &mut Frame::call(method.id, args.map(Packet::sharing).unwrap_or_default());
+        let call = Call::new(Purpose::Construct, 0, method, Some(options.start_timeout));
+        self.connection
+            .insert(Connection::new(link, &config, self.console.clone()))
+            .send(call, frame);
+    }
+
+    #[inline]
+    pub(super) fn connection(&mut self) -> &mut Connection {
+        self.connection.as_mut().expect("only a life that is there is acted on")
+    }
+
+    /// How many requests are unanswered.
+    #[inline]
+    pub(super) fn backlog(&self) -> usize {
+        self.connection.as_ref().map_or(0, Connection::len)
+    }
+
+    /// How many requests are running, or are still to be run.
+    pub(super) fn live(&self) -> usize {
+        self.connection.as_ref().map_or(0, Connection::live)
+    }
+
+    /// The limit that is to run out first: that of its call, or its grace.
+    pub(super) fn timer(&self) -> Timer {
+        self.connection.as_ref().map_or(Timer::NEVER, Connection::timer).min(self.lifecycle.grace())
+    }
+
+    /// True if it needs nothing of the monitor that has not been asked for, as between plain calls.
+    #[inline]
+    pub(super) fn is_armed(&self) -> bool {
+        match &self.connection {
+            Some(connection) => self.lifecycle.is_serving() && connection.is_covered_by(&self.tick),
+            None => self.lifecycle.is_over(),
+        }
+    }
+
+    /// Takes note that the monitor has come.
+    pub(super) fn clear_alarm(&mut self) {
+        (self.alarm, self.tick) = (Deadline::Never, Deadline::Never);
+    }
+
+    /// Has the monitor come when the next thing is due.
+    pub(super) fn set_alarm(&mut self) {
+        let limit = self.timer().due();
+        if limit < self.tick {
+            self.tick = self.tick.min(SuspensionDetector::tick(Instant::now(), limit));
+        }
+        let due = self.connection.as_mut().map_or(Deadline::Never, Connection::schedule);
+        let due = due.min(self.tick).min(self.lifecycle.due());
+        if due < self.alarm {
+            self.alarm = due;
+            self.watch.fire_at(due);
+        }
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.watch.cancel();
+    }
+}

@@ -1,0 +1,172 @@
+//! The options of a spec that make it fit for a server: a pool, a bounded queue, and events.
+
+use super::events::{Event, Observer};
+use super::spec::Spec;
+use crate::error::{Error, Result};
+use crate::pool::Recycle;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ServiceOptions {
+    pub(crate) pool: Option<usize>,
+    pub(super) growth: Option<Growth>,
+    pub(super) max_queue: Option<usize>,
+    pub(super) queue_timeout: Option<Duration>,
+    pub(super) cancel_grace: Option<Duration>,
+    pub(super) recycle: Option<Recycle>,
+    pub(super) observer: Option<Observer>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Growth {
+    pub(super) most: usize,
+    pub(super) idle: Duration,
+}
+
+impl<W: ?Sized> Spec<W> {
+    /// Runs this many workers behind one proxy, with one queue of calls.
+    ///
+    /// Calls begin in the order sent, each on a worker that is free. A crash fails only the call
+    /// that was running, and the worker is replaced whatever the [`restart`](Self::restart) policy.
+    /// Only failed starts count against that policy's limit. While no worker can start, calls fail
+    /// with that cause and the pool keeps trying. Without an [observer](Self::on_event), each crash
+    /// is logged as a warning.
+    ///
+    /// The workers are named `Parser-0`, `Parser-1` and so on. They are interchangeable, so a call
+    /// cannot rely on the state that another has left, unless both are [pinned](crate::Handle::pinned).
+    ///
+    /// ```
+    /// use procworker::worker;
+    ///
+    /// #[worker]
+    /// struct Parser;
+    ///
+    /// #[worker]
+    /// impl Parser {
+    ///     pub fn new() -> Self { Self }
+    ///     pub fn parse(&self, text: &str) -> u32 { text.parse().unwrap_or_else(|_| std::process::exit(1)) }
+    /// }
+    ///
+    /// let parser = ParserProxy::new().pool(2).max_queue(64).spawn()?;
+    /// let calls = ["1", "x", "3"].map(|text| parser.send().parse(text));
+    /// assert_eq!(calls.map(|call| call.recv().ok()), [Some(1), None, Some(3)]);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn pool(self, workers: usize) -> Self {
+        self.with(|options| options.service.pool = Some(workers))
+    }
+
+    /// Lets a [`pool`](Self::pool) grow to `most` workers while calls wait. Those beyond its size
+    /// are shut down once they have been `idle` for that long.
+    pub fn grow_to(self, most: usize, idle: Duration) -> Self {
+        self.with(|options| options.service.growth = Some(Growth { most, idle }))
+    }
+
+    /// Lets this many calls wait for their turn, and fails any more at once with `Busy`.
+    ///
+    /// A `send` then never blocks: while 64 MiB of arguments wait, it gives `Busy` too. The default
+    /// is no bound. A call that waits for a restart counts, and one that is running does not.
+    ///
+    /// ```
+    /// use procworker::{ErrorKind, Receiver, channel, worker};
+    ///
+    /// #[worker]
+    /// struct Desk;
+    ///
+    /// #[worker]
+    /// impl Desk {
+    ///     pub fn new() -> Self { Self }
+    ///     pub fn wait(&self, until: Receiver<()>) { _ = until.recv() }
+    ///     pub fn ping(&self) {}
+    /// }
+    ///
+    /// let (desk, (done, until)) = (DeskProxy::new().max_queue(1).spawn()?, channel()?);
+    /// let (_running, waiting) = (desk.send().wait(until), desk.send().ping());
+    /// assert_eq!(desk.ping().unwrap_err().kind(), ErrorKind::Busy);
+    /// done.send(())?;
+    /// waiting.recv()?;
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn max_queue(self, calls: usize) -> Self {
+        self.with(|options| options.service.max_queue = Some(calls))
+    }
+
+    /// Fails a call with `Busy` if it has not begun within `limit` of being sent. It then never runs.
+    pub fn queue_timeout(self, limit: Duration) -> Self {
+        self.with(|options| options.service.queue_timeout = Some(limit))
+    }
+
+    /// Kills a worker whose call has not returned within `limit` of being
+    /// [cancelled](crate::Pending::cancel). By default it is never killed for that.
+    ///
+    /// The call gets `Cancelled` with `state_lost()`. In all else this is a crash like an overrun.
+    pub fn cancel_grace(self, limit: Duration) -> Self {
+        self.with(|options| options.service.cancel_grace = Some(limit))
+    }
+
+    /// Replaces the workers of a [`pool`](Self::pool) by this rule. See [`Recycle`].
+    pub fn recycle(self, when: Recycle) -> Self {
+        self.with(|options| {
+            options.service.recycle = Some(when);
+            options.launch.settings.recycle_above = when.memory;
+        })
+    }
+
+    /// Calls `observer` with each start, crash and stop, in place of any set before.
+    ///
+    /// It gets each worker's events in order, on a background thread. So it may block or panic,
+    /// and delays nothing but its later events; nor does a shutdown wait for it. It does not count as
+    /// hearing of a crash, which a call or `watch` still reports.
+    ///
+    /// ```
+    /// use procworker::{EventKind, Task};
+    ///
+    /// let (sender, events) = std::sync::mpsc::channel();
+    /// let task = Task::<()>::new((), |()| std::process::exit(3));
+    /// let _task = task.on_event(move |event| _ = sender.send(event.clone())).spawn()?;
+    /// assert!(matches!(events.recv().unwrap().kind, EventKind::Started));
+    /// let crash = events.recv().unwrap();
+    /// assert!(matches!(crash.kind, EventKind::Crashed(error) if error.exit_code() == Some(3)));
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn on_event(self, observer: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.with(|options| options.service.observer = Some(Observer(Arc::new(observer))))
+    }
+}
+
+impl ServiceOptions {
+    /// The name of an option that is set, of those that make sense only for many calls.
+    pub(crate) fn any_used(&self) -> Option<&'static str> {
+        let options = [
+            ("pool", self.pool.is_some()),
+            ("grow_to", self.growth.is_some()),
+            ("max_queue", self.max_queue.is_some()),
+            ("queue_timeout", self.queue_timeout.is_some()),
+            ("cancel_grace", self.cancel_grace.is_some()),
+            ("recycle", self.recycle.is_some()),
+        ];
+        options.into_iter().find_map(|(name, is_used)| is_used.then_some(name))
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let cause: String = match (self.pool, self.growth, self.recycle) {
+            (Some(0), ..) => "a `pool` needs at least one worker".into(),
+            (None, Some(_), _) => "`grow_to` needs a `pool`; add `pool(1)`".into(),
+            (None, _, Some(_)) => {
+                "`recycle` would lose a lone worker's state; add `pool(1)`".into()
+            }
+            (Some(size), Some(Growth { most, .. }), _) if most < size => {
+                format!(
+                    "`grow_to({most})` is below `pool({size})`; raise the one or lower the other"
+                )
+            }
+            (.., Some(rule)) if rule.calls == Some(0) || rule.age == Some(Duration::ZERO) => {
+                "`recycle` would let no worker take a call; give it a count or an age above zero"
+                    .into()
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::config(cause))
+    }
+}

@@ -1,0 +1,404 @@
+//! All that is known of the workers behind one proxy. It lies behind one lock.
+//!
+//! This file feeds each worker's lifecycle with what its connection reports, and carries out the
+//! actions. A lone worker is the only member, and has every call as soon as it runs. A pool's calls
+//! wait in the queue until a member is free.
+
+mod alarms;
+mod pool;
+mod queue;
+mod sizing;
+
+pub(super) use queue::Request;
+
+use super::core::{Core, MemberWatch};
+use super::events::{Event, EventQueue};
+use super::member::{Launch, Member};
+use super::options::{Args, Options};
+use super::unreported::Unreported;
+use crate::connection::{Call, ConnectionEvent, Key, Outcome, Purpose, Serial, Slots};
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind};
+use crate::incident::Incident;
+use crate::launch::LazyLink;
+use crate::lifecycle::{Action, EventKind, LifecycleEvent, Milestone, Notice, StopRequest};
+use crate::monitor::Watch;
+use crate::output::Console;
+use crate::wait::Step;
+use crate::wire::{Frame, Kind, Method, Packet};
+use pool::Pool;
+use queue::Queue;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+pub(super) struct State {
+    /// There is at least one. A pool keeps those that it has shut down, to start them again.
+    pub(super) members: Vec<Member>,
+    pool: Option<Box<Pool>>,
+    pub(super) slots: Slots,
+    queue: Queue,
+    /// The slots that wait for something other than an answer.
+    awaited: Vec<(Awaited, Key)>,
+    pub(super) unreported: Unreported,
+    pub(super) listener: Option<Arc<dyn Listener>>,
+    /// The calls and the crashes of the lives that have ended.
+    past: Stats,
+    /// When the monitor has been asked to look at the queue and the pool next.
+    alarm: Deadline,
+    /// The constructor's arguments, for as long as another start may need them.
+    args: Args,
+    info: Arc<WorkerInfo>,
+}
+
+/// Hears of a worker's crashes before any caller does.
+pub(crate) trait Listener: Send + Sync {
+    /// It runs on the monitor's thread with no lock held, and must not block.
+    fn on_notice(&self, notice: &Notice);
+}
+
+/// What never changes about a worker or a pool, and so needs no lock.
+pub(super) struct WorkerInfo {
+    pub(super) options: Options,
+    /// A pool's is only the model for its members'.
+    pub(super) console: Option<Arc<Console>>,
+    pub(super) events: Option<Arc<EventQueue>>,
+    /// For the queue and the pool. Each member has a watch of its own.
+    pub(super) watch: Watch,
+    pub(super) core: Weak<Core>,
+}
+
+/// The load on a worker or a pool at one moment. [`Handle::stats`](crate::Handle::stats) gives it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Stats {
+    /// How many workers are starting or running.
+    pub workers: usize,
+    /// How many of them have a call, or are pinned in a pool.
+    pub busy: usize,
+    /// How many calls wait for their turn.
+    pub queued: usize,
+    /// How many calls have run to their end, or to a crash.
+    pub calls: u64,
+    /// How many deaths, overruns and failed starts there have been.
+    pub crashes: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Awaited {
+    Milestone(Milestone),
+    /// Room for more unsent data.
+    Room,
+    /// The present life of a lone worker has answered this many requests, or has ended.
+    Answers(u64),
+}
+
+/// The most steps of one pump: more than a ring holds, yet few enough to share the lock.
+const PUMP_STEPS: usize = 512;
+
+impl State {
+    /// Also gives the first launch, which is to be run with no lock held, and followed by a
+    /// [`Self::check`] of the first member.
+    pub(super) fn new(info: Arc<WorkerInfo>, args: Args) -> (Self, Option<Launch>) {
+        let mut state = Self {
+            members: Vec::new(),
+            pool: Pool::new(&info.options.service).filter(|_| args.is_ok()).map(Box::new),
+            slots: Slots::new(),
+            queue: Queue::new(&info.options.service),
+            awaited: Vec::new(),
+            unreported: Unreported::default(),
+            listener: None,
+            past: Stats::default(),
+            alarm: Deadline::Never,
+            args,
+            info,
+        };
+        let mut first = None;
+        state.add_member(|_, launch| first = Some(launch));
+        (state, first)
+    }
+
+    fn add_member(&mut self, run: impl FnOnce(&mut LazyLink, Launch)) {
+        let (index, WorkerInfo { options, console, core, .. }) = (self.members.len(), &*self.info);
+        let (mut name, mut console) = (options.launch.name.clone(), console.clone());
+        if let Some(pool) = &mut self.pool {
+            name = format!("{name}-{index}").into();
+            console = console.map(|model| model.sibling(name.clone()));
+            pool.add_seat();
+        }
+        let watched = Arc::new(MemberWatch { core: core.clone(), index });
+        self.members.push(Member::new(name, options, console, watched));
+        self.connect(index, run);
+    }
+
+    fn connect(&mut self, index: usize, run: impl FnOnce(&mut LazyLink, Launch)) {
+        let (options, args) = (&self.info.options, self.args.clone());
+        self.members[index].connect(options, args, run);
+        if !options.restartable && !options.policy.restart.on_crash {
+            self.forget_args();
+        }
+    }
+
+    /// Closes the pipes and channels among the arguments, whose other ends may wait for that.
+    pub(super) fn forget_args(&mut self) {
+        self.args = Err(Error::new(ErrorKind::Stopped, "it has ended for good"));
+    }
+
+    /// The one member, for what is never asked of a pool.
+    pub(super) fn lone(&mut self) -> &mut Member {
+        &mut self.members[0]
+    }
+
+    fn fail(&mut self, call: Call, cause: &Incident, is_to_blame: bool) {
+        if let Purpose::Method(key) = call.purpose {
+            self.slots.resolve(key, Err(call.failure(cause, is_to_blame)));
+        }
+    }
+
+    /// Moves data both ways and hands out the answers. True if anything moved.
+    pub(super) fn pump(&mut self) -> bool {
+        let mut moved = false;
+        for index in 0..self.members.len() {
+            if self.pool.is_none() || self.members[index].backlog() > 0 {
+                moved |= self.pump_member(index);
+            }
+        }
+        moved
+    }
+
+    fn pump_member(&mut self, index: usize) -> bool {
+        let steps = self.pump_until(index, None);
+        // More may be waiting, and this thread may never come back for it.
+        if steps == PUMP_STEPS {
+            self.members[index].watch.fire();
+        }
+        steps > 0
+    }
+
+    /// Pumps no further than to the outcome of `key`.
+    #[inline]
+    pub(super) fn pump_for(&mut self, key: Key) -> Step<()> {
+        let moved = !self.slots.is_done(key)
+            && match &self.pool {
+                // The sooner any worker's answer is read, the sooner a waiting call begins.
+                Some(_) if !self.queue.is_empty() => self.pump(),
+                _ => self.pump_until(self.slots.member(key), Some(key)) > 0,
+            };
+        if self.slots.is_done(key) { Step::Done(()) } else { Step::moved_if(moved) }
+    }
+
+    /// Gives the number of steps that moved something.
+    fn pump_until(&mut self, index: usize, key: Option<Key>) -> usize {
+        for steps in 0..PUMP_STEPS {
+            let member = &mut self.members[index];
+            let Some(connection) = &mut member.connection else { return steps };
+            match connection.receive(&mut self.slots) {
+                Step::Idle => return steps,
+                Step::Moved => {}
+                Step::Done(ConnectionEvent::Answered) if member.lifecycle.is_serving() => {
+                    if self.pool.is_some() {
+                        self.release(index);
+                    }
+                }
+                Step::Done(report) => self.step(index, LifecycleEvent::Connection(report)),
+            }
+            if key.is_some_and(|key| self.slots.is_done(key)) {
+                return steps + 1;
+            }
+        }
+        PUMP_STEPS
+    }
+
+    /// Begins to shut all workers down, or without a `grace` to kill them.
+    pub(super) fn stop(&mut self, cause: Incident, grace: Option<Duration>) {
+        match self.pool {
+            Some(_) => self.close_pool(cause, grace),
+            None => self.end(0, LifecycleEvent::Stop, cause, grace),
+        }
+    }
+
+    /// Begins to replace all workers.
+    pub(super) fn restart(&mut self, cause: Incident) {
+        self.unreported.lost_state = None;
+        self.pump();
+        match self.pool {
+            Some(_) => self.restart_pool(&cause),
+            None => self.end_now(0, LifecycleEvent::Restart, cause),
+        }
+    }
+
+    /// As [`Self::end`]. An idle worker gets to drop its struct. A busy one may be stuck, and is
+    /// killed. So pump first.
+    pub(super) fn end_now(
+        &mut self,
+        index: usize,
+        event: impl FnOnce(StopRequest) -> LifecycleEvent,
+        cause: Incident,
+    ) {
+        let is_idle = self.members[index].connection.as_ref().is_none_or(|it| it.is_idle());
+        self.end(index, event, cause, is_idle.then_some(self.info.options.grace));
+    }
+
+    /// Steps with the `event` that holds a request to end the present life.
+    fn end(
+        &mut self,
+        index: usize,
+        event: impl FnOnce(StopRequest) -> LifecycleEvent,
+        cause: Incident,
+        grace: Option<Duration>,
+    ) {
+        let has_held_calls = self.pool.is_none() && !self.queue.is_empty();
+        self.step(index, event(StopRequest { cause, grace, has_held_calls }));
+    }
+
+    #[inline(never)]
+    pub(super) fn step(&mut self, index: usize, event: LifecycleEvent) {
+        let actions = self.members[index].lifecycle.step(event, Instant::now());
+        if let Some(pool) = &mut self.pool {
+            pool.unsettle();
+            if !self.members[index].lifecycle.is_running() {
+                self.queue.calls.withdraw(index);
+            }
+        }
+        actions.into_iter().for_each(|action| self.perform(index, action));
+    }
+
+    fn perform(&mut self, index: usize, action: Action) {
+        static DROP: Method = Method::named("drop");
+        let member = &mut self.members[index];
+        match action {
+            Action::Launch => self.connect(index, LazyLink::offload),
+            Action::SendStop => {
+                let frame = &mut Frame::new(Kind::Stop, Packet::default());
+                member.connection().send(Call::new(Purpose::Stop, Serial::MAX, &DROP, None), frame);
+            }
+            Action::Order(order) => member.connection().order(order),
+            Action::Abandon => {
+                let report = member.connection().abandon();
+                self.step(index, LifecycleEvent::Connection(report));
+            }
+            Action::Notify(notice) => member.notice = Some(notice),
+            Action::FailSent(cause) => {
+                for (place, call) in self.disconnect(index, &cause).enumerate() {
+                    if !self.put_back(index, call) {
+                        self.fail(call, &cause, place == 0 && cause.error.method().is_some());
+                    }
+                }
+            }
+            Action::HoldSent(cause) => {
+                let calls = self.disconnect(index, &cause);
+                for call in calls.filter(|call| matches!(call.purpose, Purpose::Method(_))) {
+                    self.queue.hold(call, Frame::call(call.method.id, Packet::default()));
+                }
+            }
+            Action::KeepForWatch(crash) => self.keep_for_watch(Some(crash)),
+            Action::Report(kind) => self.report(index, kind),
+            // The rest are about all that is behind the proxy, and so for a pool to decide.
+            Action::Reach(milestone, outcome) if self.pool.is_some() => {
+                self.on_member_reached(index, milestone, outcome);
+            }
+            _ if self.pool.is_some() => {}
+            Action::SendHeld => self.send_queue(),
+            Action::FailHeld(cause) => self.fail_queue(&cause),
+            Action::LoseState(crash) => self.unreported.lose_state(crash),
+            Action::Reach(milestone, outcome) => {
+                if milestone == Milestone::Over && !self.info.options.restartable {
+                    self.forget_args();
+                }
+                self.announce(Awaited::Milestone(milestone), &outcome);
+            }
+        }
+    }
+
+    fn disconnect(&mut self, index: usize, cause: &Incident) -> impl Iterator<Item = Call> + use<> {
+        let member = &mut self.members[index];
+        let mut connection = member.connection.take().expect("a life ends once");
+        connection.answer_stack(&mut self.slots, &Err(cause.clone()));
+        for grant in member.pins.drain(..).filter_map(|grant| grant.upgrade()) {
+            grant.end.get_or_init(|| cause.reworded(Error::with_state_lost));
+        }
+        self.announce_answers();
+        self.past.calls += connection.completed;
+        let calls = connection.close();
+        let was_running =
+            |call: &Call| call.may_have_run && matches!(call.purpose, Purpose::Method(_));
+        self.past.calls += u64::from(calls.front().is_some_and(was_running));
+        calls.into_iter()
+    }
+
+    fn report(&mut self, index: usize, kind: EventKind) {
+        self.past.crashes += u64::from(matches!(kind, EventKind::Crashed(_)));
+        let kind = self.on_member_event(index, kind);
+        let member = &mut self.members[index];
+        if let Some(connection) = &member.connection {
+            member.last_pid = connection.last_pid();
+        }
+        let event = || Event { worker: member.name.to_string(), pid: member.last_pid, kind };
+        if let Some(events) = &self.info.events {
+            events.push(event());
+        }
+    }
+
+    /// Keeps the failures of abandoned calls for `watch`, and then `newest`.
+    pub(super) fn keep_for_watch(&mut self, newest: Option<Incident>) {
+        let incidents = self.slots.unclaimed.drain(..).chain(newest);
+        incidents.for_each(|incident| self.unreported.keep_for_watch(incident));
+    }
+
+    /// Opens a slot that [`Self::announce`] will resolve.
+    pub(super) fn wait_for(&mut self, awaited: Awaited) -> Key {
+        let key = self.slots.open();
+        self.awaited.push((awaited, key));
+        key
+    }
+
+    pub(super) fn announce(&mut self, what: Awaited, outcome: &Outcome) {
+        for (_, key) in self.awaited.extract_if(.., |(awaited, _)| *awaited == what) {
+            self.slots.resolve(key, outcome.clone());
+        }
+    }
+
+    fn announce_answers(&mut self) {
+        let answered = self.members[0].connection.as_ref().map(|it| it.answered());
+        let has_come = |(awaited, _): &mut (Awaited, Key)| match *awaited {
+            Awaited::Answers(count) => answered.is_none_or(|answered| answered >= count),
+            _ => false,
+        };
+        self.awaited.extract_if(.., has_come).for_each(|(_, key)| self.slots.resolve(key, Ok(())));
+    }
+}
+
+/// Questions about all that is behind the proxy.
+impl State {
+    /// Whether nobody has had the proxy yet.
+    pub(super) fn never_started(&self) -> bool {
+        self.pool.as_ref().map_or(self.members[0].lifecycle.never_started(), |it| !it.has_opened)
+    }
+
+    /// Why no call can run, unless that was asked for.
+    pub(super) fn why_dead(&self) -> Option<&Incident> {
+        self.pool.as_ref().map_or(self.members[0].lifecycle.why_dead(), |pool| pool.why_down())
+    }
+
+    pub(super) fn restarts(&self) -> u32 {
+        self.pool.as_ref().map_or(self.members[0].lifecycle.restarts(), |pool| pool.restarts)
+    }
+
+    pub(super) fn is_pool(&self) -> bool {
+        self.pool.is_some()
+    }
+
+    pub(super) fn stats(&mut self) -> Stats {
+        self.pump();
+        let mut stats = Stats { queued: self.queued(), ..self.past };
+        for (index, member) in self.members.iter().enumerate() {
+            let Some(connection) = &member.connection else { continue };
+            let seat = self.pool.as_ref().map(|pool| &pool.seats[index]);
+            let is_pinned = seat.is_some_and(|seat| seat.is_pinned);
+            let has_call = !member.lifecycle.is_starting() && !connection.is_idle();
+            stats.workers += usize::from(seat.is_none_or(|seat| seat.is_wanted));
+            stats.busy += usize::from(has_call || is_pinned);
+            stats.calls += connection.completed;
+        }
+        stats
+    }
+}

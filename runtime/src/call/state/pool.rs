@@ -1,0 +1,252 @@
+//! Hands a pool's calls to its workers one at a time, and takes back those that never ran.
+
+use super::State;
+use super::queue::{Waiting, Work};
+use super::sizing::Closing;
+use crate::call::service::{Growth, ServiceOptions};
+use crate::connection::{Call, Purpose};
+use crate::deadline::Deadline;
+use crate::incident::Incident;
+use crate::pool::{Job, Recycle};
+use crate::wire::{Cargo, Frame, Withdrawal};
+use std::mem;
+use std::time::{Duration, Instant};
+
+/// What a pool has beside its members and its queue.
+pub(super) struct Pool {
+    /// One for each member.
+    pub(super) seats: Vec<Seat>,
+    pub(super) size: usize,
+    pub(super) growth: Option<Growth>,
+    pub(super) recycle: Recycle,
+    /// How many seats are wanted.
+    pub(super) wanted: usize,
+    /// Whether a spawn or a restart waits for all workers to start, and whether they ever have.
+    pub(super) is_starting: bool,
+    pub(super) has_opened: bool,
+    /// Why it takes no calls, from a shutdown until a restart.
+    pub(super) refusal: Option<Incident>,
+    pub(super) closing: Option<Closing>,
+    pub(super) restarts: u32,
+    /// Whether a call has been refused as `Busy` since it was last settled, which is a reason to grow.
+    pub(super) has_refused: bool,
+    /// False if something has happened that [`State::settle_pool`] must act on.
+    pub(super) is_settled: bool,
+    /// When it has to be settled again in any case.
+    pub(super) due: Deadline,
+}
+
+/// One member's part in its pool.
+pub(super) struct Seat {
+    /// False once the pool has shrunk by it.
+    pub(super) is_wanted: bool,
+    pub(super) is_pinned: bool,
+    /// The call that it has, and a copy of its frame, for as long as that may have to go to another.
+    job: Option<Job<()>>,
+    kept: Frame,
+    /// When it started, was given a call with resources, or came free, whichever was last. Only what
+    /// an option needs is noted.
+    pub(super) since: Instant,
+    /// When it is old enough to be recycled.
+    pub(super) expiry: Deadline,
+    pub(super) is_recycling: bool,
+    /// Since when it has been trying to start, until it has.
+    pub(super) trying_since: Option<Instant>,
+    /// Why it cannot start, once that has gone on for too long.
+    pub(super) down: Option<Incident>,
+    /// Whether its next start adds a worker to the pool, and so is no restart.
+    pub(super) is_new: bool,
+    /// Whether a start or a shutdown of the whole pool waits for it.
+    pub(super) is_awaited: bool,
+    pub(super) is_leaving: bool,
+}
+
+/// A longer frame is shared with its copy.
+const LONGEST_COPIED: usize = 4096;
+
+impl Pool {
+    pub(super) fn new(options: &ServiceOptions) -> Option<Self> {
+        Some(Self {
+            seats: Vec::new(),
+            size: options.pool?,
+            growth: options.growth,
+            recycle: options.recycle.unwrap_or_default(),
+            wanted: 0,
+            is_starting: true,
+            has_opened: false,
+            refusal: None,
+            closing: None,
+            restarts: 0,
+            has_refused: false,
+            is_settled: false,
+            due: Deadline::Never,
+        })
+    }
+
+    pub(super) fn add_seat(&mut self) {
+        self.seats.push(Seat::new());
+        self.wanted += 1;
+    }
+
+    /// The most workers that it may have.
+    #[inline]
+    pub(super) fn most(&self) -> usize {
+        self.growth.map_or(self.size, |growth| growth.most)
+    }
+
+    /// Whether it has workers that are to go as soon as they have answered.
+    #[inline]
+    pub(super) fn is_shrinking(&self) -> bool {
+        self.wanted > self.most()
+    }
+
+    #[inline]
+    pub(super) fn is_settled(&self) -> bool {
+        self.is_settled
+    }
+
+    #[inline]
+    pub(super) fn unsettle(&mut self) {
+        self.is_settled = false;
+    }
+
+    /// Why no worker can start, if that is so of all.
+    pub(super) fn why_down(&self) -> Option<&Incident> {
+        let mut causes = self.seats.iter().filter(|it| it.is_wanted).map(|it| it.down.as_ref());
+        let first = causes.next()?.filter(|_| self.refusal.is_none());
+        first.filter(|_| causes.all(|cause| cause.is_some()))
+    }
+
+    /// Whether it takes a call into its queue.
+    pub(super) fn admit(&mut self) -> Result<(), Incident> {
+        self.unsettle();
+        self.refusal.as_ref().or(self.why_down()).cloned().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn note_refusal(&mut self) {
+        self.has_refused = true;
+    }
+
+    pub(super) fn postpone(&mut self, lost: Duration) {
+        self.closing.iter_mut().for_each(|it| it.timer.postpone(lost, Instant::now()));
+    }
+}
+
+impl Seat {
+    pub(super) fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            is_wanted: true,
+            is_pinned: false,
+            job: None,
+            kept: Frame::default(),
+            since: now,
+            expiry: Deadline::Never,
+            is_recycling: false,
+            trying_since: Some(now),
+            down: None,
+            is_new: true,
+            is_awaited: true,
+            is_leaving: false,
+        }
+    }
+
+    /// Whether the copy of its call keeps a pipe or a channel open, whose other end may wait for
+    /// the worker to close it.
+    #[inline]
+    pub(super) fn keeps_resources(&self) -> bool {
+        self.kept.packet.attachments().iter().any(|it| matches!(it.cargo, Cargo::Resource(_)))
+    }
+
+    #[inline]
+    pub(super) fn forget_job(&mut self) {
+        self.job = None;
+        self.kept.packet.clear();
+    }
+}
+
+impl State {
+    #[inline]
+    pub(super) fn pool(&mut self) -> &mut Pool {
+        self.pool.as_mut().expect("only a pool gets here")
+    }
+
+    /// Gives a call to a member that was free.
+    #[inline]
+    pub(super) fn hand_over(&mut self, index: usize, job: Job<()>, call: Call, frame: &mut Frame) {
+        let pool = self.pool();
+        let seat = &mut pool.seats[index];
+        (seat.job, seat.kept.method) = (Some(job), frame.method);
+        if frame.packet.extras.is_none() && frame.packet.bytes.len() <= LONGEST_COPIED {
+            seat.kept.packet.bytes.extend_from_slice(&frame.packet.bytes);
+        } else {
+            seat.kept.packet = frame.packet.share();
+            if seat.keeps_resources() {
+                (seat.since, pool.is_settled) = (Instant::now(), false);
+            }
+        }
+        if let Purpose::Method(key) = call.purpose {
+            self.slots.set_member(key, index);
+        }
+        self.members[index].connection().send(call, frame);
+    }
+
+    /// Gives waiting calls to free members.
+    #[inline]
+    pub(super) fn dispatch(&mut self) {
+        while let Some((index, job)) = self.queue.calls.next_pair() {
+            let (job, Waiting { call, work }) = self.queue.took(job).replace(());
+            match work {
+                Work::Call(mut frame) => self.hand_over(index, job, call, &mut frame),
+                Work::Pin(grant) => {
+                    self.pool().seats[index].is_pinned = true;
+                    self.grant(index, call, &grant);
+                }
+            }
+            let pool = self.pool();
+            pool.is_settled &= pool.closing.is_none();
+        }
+    }
+
+    /// Decides what a member does next, if it has nothing left to do.
+    pub(super) fn release(&mut self, index: usize) {
+        let (Some(pool), member) = (&mut self.pool, &self.members[index]) else { return };
+        let (is_shrinking, seat) = (pool.is_shrinking(), &mut pool.seats[index]);
+        let connection = member.connection.as_ref().filter(|_| member.lifecycle.is_running());
+        let Some(connection) = connection.filter(|it| it.len() == 0 && !seat.is_pinned) else {
+            return;
+        };
+        seat.forget_job();
+        let is_worn = connection.is_oversize
+            || pool.recycle.calls.is_some_and(|most| connection.completed >= most)
+            || (connection.completed > 0 && seat.expiry.has_passed());
+        if is_shrinking {
+            self.retire(index);
+        } else if is_worn {
+            self.recycle(index);
+        } else {
+            if pool.growth.is_some() {
+                seat.since = Instant::now();
+            }
+            self.queue.calls.offer(index);
+            self.dispatch();
+        }
+    }
+
+    /// Returns a call to the queue that a member's life has left unbegun. False if it is to fail.
+    pub(super) fn put_back(&mut self, index: usize, call: Call) -> bool {
+        let Some(seat) = self.pool.as_mut().map(|pool| &mut pool.seats[index]) else {
+            return false;
+        };
+        let (job, frame) = (seat.job.take(), mem::take(&mut seat.kept));
+        let has_not_run = !call.may_have_run && matches!(call.purpose, Purpose::Method(_));
+        let Some(job) = job.filter(|job| has_not_run && job.number == call.serial) else {
+            return false;
+        };
+        if call.is_cancelled {
+            self.fail_withdrawn(call, Withdrawal::Cancelled);
+            return true;
+        }
+        self.queue.put_back(job.replace(Waiting { call, work: Work::Call(frame) }).0)
+    }
+}

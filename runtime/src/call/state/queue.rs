@@ -1,0 +1,359 @@
+//! Takes calls in, refuses them, keeps those that no worker can have yet, and takes them back.
+
+use super::State;
+use crate::call::pin::Grant;
+use crate::call::service::ServiceOptions;
+use crate::connection::{Call, Key, Purpose, Serial};
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind};
+use crate::incident::Incident;
+use crate::lifecycle::Admission;
+use crate::output::Span;
+use crate::pool::{Dispatcher, Job};
+use crate::wire::{Frame, Method, Withdrawal};
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+/// The calls that wait for a worker to be ready or free. Those that a lone worker has been sent wait
+/// too, but in its connection.
+pub(super) struct Queue {
+    /// Each under its serial number.
+    pub(super) calls: Dispatcher<Waiting>,
+    /// That of their frames.
+    weight: usize,
+    /// When each call passes the `queue_timeout`, oldest first. Some may have begun or ended since.
+    expiries: VecDeque<(Deadline, Serial)>,
+    /// True for a lone worker with no bound on its queue.
+    pub(super) is_plain: bool,
+}
+
+pub(super) struct Waiting {
+    pub(super) call: Call,
+    pub(super) work: Work,
+}
+
+pub(super) enum Work {
+    Call(Frame),
+    /// A request for a worker to be pinned.
+    Pin(Arc<Grant>),
+}
+
+/// A call on its way in, apart from its arguments.
+pub(in crate::call) struct Request<'a> {
+    pub(in crate::call) method: &'static Method,
+    pub(in crate::call) limit: Option<Duration>,
+    pub(in crate::call) pin: Option<&'a Grant>,
+    pub(in crate::call) span: Option<Arc<Span>>,
+}
+
+/// A send blocks, or gives `Busy`, while this much waits to be written.
+const MOST_UNSENT: usize = 64 << 20;
+/// A pipelining sender reads answers after this many calls, so that the worker never lacks room.
+const PUMP_EVERY: usize = 64;
+
+impl Queue {
+    pub(super) fn new(options: &ServiceOptions) -> Self {
+        let ServiceOptions { pool, max_queue, queue_timeout, .. } = options;
+        let is_plain = pool.is_none() && max_queue.is_none() && queue_timeout.is_none();
+        Self { calls: Dispatcher::new(), weight: 0, expiries: VecDeque::new(), is_plain }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.calls.len() == 0
+    }
+
+    pub(super) fn hold(&mut self, call: Call, frame: Frame) {
+        self.weight += frame.weight();
+        self.calls.push(Job::new(call.serial, Waiting { call, work: Work::Call(frame) }));
+    }
+
+    /// As [`Dispatcher::put_back`].
+    pub(super) fn put_back(&mut self, job: Job<Waiting>) -> bool {
+        let (weight, is_back) = (job.work.weight(), self.calls.put_back(job));
+        self.weight += if is_back { weight } else { 0 };
+        is_back
+    }
+
+    /// Takes note that `job` has been taken out of [`Self::calls`].
+    pub(super) fn took(&mut self, job: Job<Waiting>) -> Job<Waiting> {
+        self.weight -= job.work.weight();
+        job
+    }
+
+    fn pop(&mut self) -> Option<Waiting> {
+        self.calls.pop_oldest().map(|job| self.took(job).work)
+    }
+
+    #[inline]
+    pub(super) fn next_expiry(&self) -> Deadline {
+        self.expiries.front().map_or(Deadline::Never, |(due, _)| *due)
+    }
+}
+
+impl Waiting {
+    fn weight(&self) -> usize {
+        if let Work::Call(frame) = &self.work { frame.weight() } else { 0 }
+    }
+}
+
+impl State {
+    /// Sends a call, queues it or fails it. `None` if its sender must wait for room first.
+    #[inline]
+    pub(in crate::call) fn submit(
+        &mut self,
+        request: &mut Request<'_>,
+        frame: &mut Frame,
+    ) -> Option<Key> {
+        let member = &mut self.members[0];
+        match &mut member.connection {
+            Some(connection)
+                if self.queue.is_plain
+                    && member.lifecycle.is_running()
+                    && self.unreported.lost_state.is_none()
+                    && request.pin.is_none()
+                    && request.span.is_none()
+                    && connection.unsent() < MOST_UNSENT =>
+            {
+                let key = self.slots.open();
+                let serial = self.slots.serial(key);
+                connection.send(
+                    Call::new(Purpose::Method(key), serial, request.method, request.limit),
+                    frame,
+                );
+                if connection.len().is_multiple_of(PUMP_EVERY) {
+                    self.pump_member(0);
+                }
+                Some(key)
+            }
+            _ => self.submit_with_checks(request, frame),
+        }
+    }
+
+    #[inline(never)]
+    fn submit_with_checks(&mut self, request: &mut Request<'_>, frame: &mut Frame) -> Option<Key> {
+        if request.pin.is_none()
+            && let Some(index) = self.queue.calls.take_free()
+        {
+            let (key, call) = self.open(request);
+            self.note_expiry(call.serial, false);
+            self.hand_over(index, Job::new(call.serial, ()), call, frame);
+            return Some(key);
+        }
+        self.pump();
+        if !self.has_room() && self.info.options.service.max_queue.is_none() {
+            return None;
+        }
+        Some(self.submit_now(request, frame))
+    }
+
+    /// As [`Self::submit`], however much is unsent.
+    pub(in crate::call) fn submit_now(
+        &mut self,
+        request: &mut Request<'_>,
+        frame: &mut Frame,
+    ) -> Key {
+        let (key, call) = self.open(request);
+        match self.admit(call.serial, request.pin) {
+            Ok(Some(index)) => {
+                self.slots.set_member(key, index);
+                self.members[index].connection().send(call, frame);
+            }
+            Ok(None) => self.queue.hold(call, mem::take(frame)),
+            Err(cause) => self.fail(call, &cause, false),
+        }
+        self.dispatch();
+        key
+    }
+
+    #[inline]
+    fn open(&mut self, request: &mut Request<'_>) -> (Key, Call) {
+        let key = self.slots.open();
+        *self.slots.span(key) = request.span.take();
+        (
+            key,
+            Call::new(Purpose::Method(key), self.slots.serial(key), request.method, request.limit),
+        )
+    }
+
+    /// The member that a new call is to be sent to, `None` if it is to be queued, or why it fails.
+    fn admit(&mut self, serial: Serial, pin: Option<&Grant>) -> Result<Option<usize>, Incident> {
+        let (place, must_wait) = match (pin, &mut self.pool) {
+            (Some(grant), _) => {
+                let index = self.pinned_member(grant)?;
+                (Some(index), self.members[index].live() > 0)
+            }
+            (None, Some(pool)) => {
+                pool.admit()?;
+                (None, !self.queue.is_empty() || self.queue.calls.free().is_empty())
+            }
+            (None, None) => match self.members[0].lifecycle.admission() {
+                Admission::Refuse(cause) => return Err(cause.clone()),
+                Admission::FailWithCrash => return Ok(Some(0)),
+                admission => {
+                    self.unreported.take_lost_state().map_or(Ok(()), Err)?;
+                    let is_held = matches!(admission, Admission::Hold);
+                    ((!is_held).then_some(0), is_held || self.members[0].live() > 0)
+                }
+            },
+        };
+        if must_wait && let Some(cause) = self.why_full() {
+            self.pool.iter_mut().for_each(|pool| pool.note_refusal());
+            return Err(self.own_error(ErrorKind::Busy, cause).into());
+        }
+        self.note_expiry(serial, must_wait);
+        Ok(place)
+    }
+
+    fn pinned_member(&self, grant: &Grant) -> Result<usize, Incident> {
+        let ending =
+            || self.own_error(ErrorKind::Stopped, "the life that it was pinned to is ending");
+        let takes_calls = |index: &usize| {
+            matches!(
+                self.members[*index].lifecycle.admission(),
+                Admission::Send | Admission::FailWithCrash
+            )
+        };
+        let end = || grant.end.get().cloned().unwrap_or_else(|| ending().with_state_lost().into());
+        grant.living().filter(takes_calls).ok_or_else(end)
+    }
+
+    fn why_full(&self) -> Option<String> {
+        let most = self.info.options.service.max_queue?;
+        if self.queued() >= most {
+            return Some(format!(
+                "its `max_queue` of {most} is reached; try later, or add workers"
+            ));
+        }
+        (!self.has_room())
+            .then(|| "64 MiB of arguments wait for it; try later, or add workers".into())
+    }
+
+    pub(in crate::call) fn own_error(&self, kind: ErrorKind, cause: impl Into<String>) -> Error {
+        Error::new(kind, cause).with_worker(self.info.options.launch.name.clone())
+    }
+
+    /// How many calls wait for their turn.
+    pub(super) fn queued(&self) -> usize {
+        let behind = |live: usize| live.saturating_sub(1);
+        self.queue.calls.len() + self.members.iter().map(|it| behind(it.live())).sum::<usize>()
+    }
+
+    /// How many calls are unanswered, the queued ones included.
+    pub(in crate::call) fn backlog(&self) -> usize {
+        self.queue.calls.len() + self.members.iter().map(|it| it.backlog()).sum::<usize>()
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        // The one call that a pool's worker has does not wait, however large it is.
+        let counts = |len| self.pool.is_none() || len > 1;
+        let connections = self.members.iter().filter_map(|member| member.connection.as_ref());
+        let unsent: usize = connections.filter(|it| counts(it.len())).map(|it| it.unsent()).sum();
+        unsent + self.queue.weight < MOST_UNSENT
+    }
+
+    /// Sends the whole queue to a lone worker.
+    pub(super) fn send_queue(&mut self) {
+        while let Some(Waiting { call, work }) = self.queue.pop() {
+            match work {
+                Work::Call(mut frame) => self.members[0].connection().send(call, &mut frame),
+                Work::Pin(grant) => self.grant(0, call, &grant),
+            }
+        }
+    }
+
+    pub(super) fn fail_queue(&mut self, cause: &Incident) {
+        while let Some(Waiting { call, .. }) = self.queue.pop() {
+            self.fail(call, cause, false);
+        }
+    }
+
+    /// Asks for one life of one worker. The slot resolves once the grant has it.
+    pub(in crate::call) fn pin(&mut self, method: &'static Method) -> (Key, Arc<Grant>) {
+        self.pump();
+        let (key, call) = self.open(&mut Request { method, limit: None, pin: None, span: None });
+        let grant =
+            Arc::new(Grant { serial: call.serial, member: OnceLock::new(), end: OnceLock::new() });
+        let waiting = Waiting { call, work: Work::Pin(grant.clone()) };
+        match (&self.pool, self.members[0].lifecycle.admission()) {
+            (None, Admission::Send) => self.grant(0, call, &grant),
+            (None, Admission::Refuse(cause)) => self.fail(call, &cause.clone(), false),
+            (None, _) => self.queue.calls.push(Job::new(call.serial, waiting)),
+            (Some(_), _) => match self.admit(call.serial, None) {
+                Ok(_) => self.queue.calls.push(Job::new(call.serial, waiting)),
+                Err(cause) => self.fail(call, &cause, false),
+            },
+        }
+        self.dispatch();
+        (key, grant)
+    }
+
+    pub(super) fn grant(&mut self, index: usize, call: Call, grant: &Arc<Grant>) {
+        let pins = &mut self.members[index].pins;
+        pins.retain(|other| other.strong_count() > 0);
+        pins.push(Arc::downgrade(grant));
+        grant.member.get_or_init(|| index);
+        if let Purpose::Method(key) = call.purpose {
+            self.slots.resolve(key, Ok(()));
+        }
+    }
+
+    pub(in crate::call) fn unpin(&mut self, grant: &Grant) {
+        self.withdraw(grant.serial, Withdrawal::Cancelled);
+        if let (Some(index), Some(pool)) = (grant.living(), &mut self.pool) {
+            pool.seats[index].is_pinned = false;
+            self.release(index);
+        }
+    }
+
+    pub(in crate::call) fn cancel(&mut self, key: Key) {
+        if !self.slots.is_done(key) {
+            self.withdraw(self.slots.serial(key), Withdrawal::Cancelled);
+        }
+    }
+
+    /// Takes a call back, wherever it waits. One that has begun goes on, and learns if it is cancelled.
+    fn withdraw(&mut self, serial: Serial, why: Withdrawal) {
+        if let Some(job) = self.queue.calls.remove(serial) {
+            let call = self.queue.took(job).work.call;
+            self.pool.iter_mut().for_each(|pool| pool.unsettle());
+            return self.fail_withdrawn(call, why);
+        }
+        let grace = self.info.options.service.cancel_grace;
+        for connection in self.members.iter_mut().filter_map(|member| member.connection.as_mut()) {
+            connection.withdraw(serial, why, grace, &mut self.slots);
+        }
+    }
+
+    pub(super) fn fail_withdrawn(&mut self, call: Call, why: Withdrawal) {
+        let error = Error::from(why.fault()).with_worker(self.info.options.launch.name.clone());
+        self.fail(call, &error.into(), false);
+    }
+
+    #[inline]
+    fn note_expiry(&mut self, serial: Serial, must_wait: bool) {
+        let Some(limit) = self.info.options.service.queue_timeout else { return };
+        while self.queue.expiries.front().is_some_and(|(_, oldest)| !self.is_waiting(*oldest)) {
+            self.queue.expiries.pop_front();
+        }
+        // No worker could begin a call within no time at all.
+        if must_wait || !limit.is_zero() {
+            self.queue.expiries.push_back((Deadline::after(limit), serial));
+        }
+    }
+
+    fn is_waiting(&self, serial: Serial) -> bool {
+        let mut connections = self.members.iter().filter_map(|member| member.connection.as_ref());
+        self.queue.calls.contains(serial) || connections.any(|it| it.has_waiting(serial))
+    }
+
+    pub(super) fn expire_calls(&mut self) {
+        let now = Deadline::now();
+        while let Some(&(_, serial)) = self.queue.expiries.front().filter(|(due, _)| *due <= now) {
+            self.queue.expiries.pop_front();
+            self.withdraw(serial, Withdrawal::Expired);
+        }
+    }
+}

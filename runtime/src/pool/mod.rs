@@ -1,0 +1,7 @@
+//! The rules of a pool, as plain values: which job goes to which worker, and when one is recycled.
+
+mod dispatcher;
+mod recycle;
+
+pub(crate) use dispatcher::{Dispatcher, Job};
+pub use recycle::Recycle;

@@ -1,0 +1,54 @@
+//! Proxies that are tied to one life of one worker.
+
+use crate::clerk::*;
+use procworker::ErrorKind;
+use procworker_tests::*;
+
+#[test]
+fn once_its_life_has_ended_every_call_fails_whoever_else_has_heard() {
+    with_one_worker(|spec| {
+        let clerk = spec.restart(FRAGILE).spawn().unwrap();
+        let pinned = clerk.handle().pinned().recv().unwrap();
+        assert_eq!(pinned.count().unwrap(), 1);
+        pinned.echo(7, true).unwrap_err();
+        assert_eq!(clerk.count().unwrap(), 1);
+        for _ in 0..2 {
+            let error = never_ran(pinned.count(), ErrorKind::Panicked);
+            assert!(error.state_lost() && error.to_string().contains("7 is fatal"), "{error}");
+        }
+        assert!(pinned.handle().pinned().recv().is_err());
+
+        let pinned = clerk.handle().pinned().recv().unwrap();
+        clerk.handle().restart().unwrap();
+        assert!(never_ran(pinned.count(), ErrorKind::Stopped).state_lost());
+    });
+}
+
+#[test]
+fn a_pin_waits_its_turn_in_a_pool_and_has_the_worker_until_its_last_clone_goes() {
+    let pool = ClerkProxy::new().pool(1).spawn().unwrap();
+    let (held, before) = (pool.occupy(), pool.send().count());
+    drop(pool.handle().pinned());
+    let (pin, after) = (pool.handle().pinned(), pool.send().count());
+    assert_eq!(pool.load(), (1, 1, 3));
+    let pid = held.pid;
+    drop(held);
+    let pinned = pin.recv().unwrap();
+    let clone = pinned.handle().pinned().recv().unwrap().with_timeout(PATIENCE);
+    assert_eq!((before.recv().unwrap(), pinned.count().unwrap()), (1, 2));
+    assert_eq!(pinned.handle().pid(), Some(pid));
+    drop(pinned);
+    let last = clone.send().count();
+    drop(clone);
+    assert_eq!((last.recv().unwrap(), after.recv().unwrap()), (3, 4));
+    pool.handle().watch().unwrap();
+}
+
+#[test]
+fn a_pin_is_refused_like_a_call() {
+    let pool = ClerkProxy::new().pool(1).max_queue(0).spawn().unwrap();
+    let _pinned = pool.handle().pinned().recv().unwrap();
+    never_ran(pool.handle().pinned().recv(), ErrorKind::Busy);
+    pool.handle().kill();
+    never_ran(pool.handle().pinned().recv(), ErrorKind::Stopped);
+}

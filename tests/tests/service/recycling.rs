@@ -1,0 +1,51 @@
+//! Replacing healthy workers between calls.
+
+use crate::clerk::*;
+use procworker::{Recycle, Restart, recv_all};
+use procworker_tests::*;
+
+#[test]
+fn a_worker_takes_no_more_than_its_count_and_that_is_against_no_limit() {
+    in_both_modes(|place| {
+        let spec = ClerkProxy::new().pool(1).restart(Restart::on_crash().limit(1, PATIENCE));
+        let (pool, events) = observed(place(spec).recycle(Recycle::new().after_calls(3)));
+        let counts = recv_all((0..20).map(|_| pool.send().count())).unwrap();
+        assert!(counts.into_iter().eq((0..20).map(|n| n % 3 + 1)));
+        assert_eq!((pool.handle().restarts(), pool.handle().stats().crashes), (6, 0));
+        drop(pool);
+        let expected =
+            [["started", "recycled"]; 6].concat().into_iter().chain(["started", "stopped"]);
+        assert_eq!(events.rest(), Vec::from_iter(expected));
+    });
+}
+
+#[test]
+fn a_worker_that_has_grown_too_large_is_replaced_after_its_call() {
+    // The peak that POSIX tells of can be the parent's.
+    isolated(|()| {
+        let spec = ClerkProxy::new().pool(1).recycle(Recycle::new().above_memory(150 << 20));
+        let pool = spec.spawn().unwrap();
+        assert_eq!([(); 5].map(|()| pool.hoard(90 << 20).unwrap()), [1, 2, 1, 2, 1]);
+    });
+}
+
+#[test]
+fn an_old_worker_is_replaced_when_it_is_idle_and_not_before() {
+    let (pool, events) = observed(ClerkProxy::new().pool(1).recycle(Recycle::new().after(ms(30))));
+    events.skip_to("recycled");
+    let held = pool.occupy();
+    assert!(!held.call.wait(ms(100)));
+    let pid = held.pid;
+    held.finish().unwrap();
+    assert_ne!(pool.pid().unwrap(), pid);
+}
+
+#[test]
+fn recycling_and_shrinking_wait_for_a_pin() {
+    let pool = ClerkProxy::new().pool(2).recycle(Recycle::new().after_calls(1)).spawn().unwrap();
+    let pins = [(); 2].map(|()| pool.handle().pinned().recv().unwrap());
+    pool.handle().resize(1).unwrap();
+    assert!(pins.iter().all(|pinned| (1..5).all(|count| pinned.count().unwrap() == count)));
+    drop(pins);
+    assert_eq!((pool.count().unwrap(), pool.load().0), (1, 1));
+}
