@@ -6,7 +6,7 @@
 
 use super::blob::Blob;
 use super::token::{Number, with_numbers};
-use serde::de::{self, Deserialize, Visitor};
+use serde::de::{self, DeserializeOwned, Visitor};
 use std::any::TypeId;
 use std::mem::MaybeUninit;
 use std::{fmt, slice};
@@ -19,7 +19,7 @@ macro_rules! typed_copies {
             fn vec_visitor(self) -> Option<TypeId> {
                 match self {
                     Self::Text | Self::Bytes => None,
-                    $(Self::$name => Vec::<$type>::deserialize(Probe(TypeId::of::<Vec<$type>>())).err()?.0,)*
+                    $(Self::$name => visitor_of::<Vec<$type>>(),)*
                 }
             }
         }
@@ -76,6 +76,12 @@ pub(super) fn collect<'de, V: Visitor<'de>>(number: Number, blob: Blob) -> V::Va
         write_vec(number, blob, value.as_mut_ptr().cast());
         value.assume_init()
     }
+}
+
+/// The id of the visitor with which a `T` is read.
+#[inline]
+pub(super) fn visitor_of<T: DeserializeOwned + 'static>() -> Option<TypeId> {
+    T::deserialize(Probe(TypeId::of::<T>())).err()?.0
 }
 
 /// A deserializer that fails with the id of its visitor, a type that serde gives no name.

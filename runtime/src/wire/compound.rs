@@ -55,7 +55,7 @@ impl<'e, 'a> Compound<'e, 'a> {
         item: &T,
     ) -> Result<()> {
         let start = self.encoder.bytes.len();
-        item.serialize(&mut *self.encoder)?;
+        self.encoder.put(item)?;
         if self.encoder.bytes.len() == start {
             self.encoder.bytes.push(0);
         }
@@ -66,7 +66,7 @@ impl<'e, 'a> Compound<'e, 'a> {
     #[inline]
     fn put_field<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
         self.count += 1;
-        value.serialize(&mut *self.encoder)
+        self.encoder.put(value)
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use super::depth::WRAPPER;
 use super::error::{CodecError, Result};
 use super::items::{Fields, Items, Numbers, Variant};
 use super::token::{Number, Token};
-use super::{Blob, Codec, bulk, compact};
+use super::{Blob, Codec, bulk, compact, path};
 use serde::de::{self, Visitor};
 use std::mem;
 
@@ -138,10 +138,17 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     with_heads! {
         deserialize_char => None, false,
         deserialize_str => None, false,
-        deserialize_string => None, true,
         deserialize_bytes => Some(Number::Bytes), false,
         deserialize_byte_buf => Some(Number::Bytes), true,
         deserialize_seq => Some(Number::U8), false,
+    }
+
+    #[inline]
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.take()? {
+            token if path::begins::<V>(token) => path::take(self),
+            token => self.visit(token, None, true, visitor),
+        }
     }
 
     #[inline]

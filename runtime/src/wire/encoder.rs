@@ -3,7 +3,7 @@
 use super::depth::Depth;
 use super::error::{CodecError, Result};
 use super::token::{Number, Token};
-use super::{Codec, compact, msgpack};
+use super::{Codec, compact, msgpack, path};
 use serde::Serialize;
 use std::ops::Range;
 
@@ -37,8 +37,16 @@ impl<'a> Encoder<'a> {
 
     #[inline]
     pub(super) fn put_all<T: Serialize + ?Sized>(mut self, value: &T) -> Result<()> {
-        value.serialize(&mut self)?;
+        self.put(value)?;
         self.check_room(0)
+    }
+
+    #[inline(always)]
+    pub(super) fn put<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
+        match value.serialize(&mut *self) {
+            Ok(()) => Ok(()),
+            Err(error) => path::put_refused(self, value, error),
+        }
     }
 
     #[inline]
@@ -110,7 +118,7 @@ impl<'a> Encoder<'a> {
         value: &T,
     ) -> Result<()> {
         self.depth.enter(steps)?;
-        value.serialize(&mut *self)?;
+        self.put(value)?;
         self.depth.leave(steps);
         Ok(())
     }

@@ -18,6 +18,7 @@ mod items;
 mod method;
 mod msgpack;
 mod packet;
+mod path;
 mod pieces;
 mod record;
 mod serializer;

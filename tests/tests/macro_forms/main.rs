@@ -5,4 +5,5 @@
 mod errors;
 mod generics;
 mod names;
+mod paths;
 mod signatures;
