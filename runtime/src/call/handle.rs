@@ -195,8 +195,8 @@ impl<W: ?Sized> Handle<W> {
 
     /// Where its main thread is now, with symbols.
     ///
-    /// On Unix it is asked by SIGURG, so a blocking call in C code may return `EINTR`. Do not
-    /// ask while another of its threads may be loading a library, which can deadlock the worker.
+    /// On Unix it is asked by SIGURG, so a blocking call in C code may return `EINTR`. Except on
+    /// Linux, do not ask while it may be loading a library, which can deadlock the worker.
     ///
     /// # Errors
     /// `Timeout` if it is frozen or blocks the signal, `Config` in a thread, and otherwise why it

@@ -21,7 +21,7 @@ pub(super) const CUT_SHORT: &str = "more\n";
 
 /// Writes the stack of this thread. With `first`, it begins with the frame at that address.
 ///
-/// It does not allocate. It takes the loader's lock, so it can deadlock with a `dlopen`.
+/// It does not allocate. On some systems it takes the lock on the loader's list of libraries.
 pub(super) fn write_from(out: &mut dyn Write, first: Option<usize>) {
     let (mut addresses, mut count, mut found) = ([0; MAX_FRAMES], 0, false);
     let note = |frame: &backtrace::Frame| {
@@ -51,6 +51,13 @@ pub(super) fn write_frames(out: &mut dyn Write, addresses: &[usize], was_interru
     if addresses.len() == MAX_FRAMES {
         let _ = out.write_str(CUT_SHORT);
     }
+}
+
+/// Writes a stack of which only the interrupted `address` is known, which lies in `image`.
+#[cfg(unix)]
+pub(super) fn write_innermost(out: &mut dyn Write, address: usize, image: &super::code::Image) {
+    let (offset, library) = (address + 1 - image.base, image.path.to_str().unwrap_or("?"));
+    let _ = write!(out, "{offset:x}\t{library}\t\n{CUT_SHORT}");
 }
 
 fn write_frame(out: &mut dyn Write, address: usize) -> fmt::Result {

@@ -99,11 +99,12 @@ fn an_abort_says_where() {
     assert_has(stack(&error), "gives_up");
 }
 
+fn descends(depth: u64) -> u64 {
+    if black_box(true) { black_box(descends(depth + 1)) } else { depth }
+}
+
 #[test]
 fn a_stack_overflow_is_named_and_its_stack_is_short() {
-    fn descends(depth: u64) -> u64 {
-        if black_box(true) { black_box(descends(depth + 1)) } else { depth }
-    }
     let error = risky().run(Func::new(|()| _ = descends(0))).unwrap_err();
     assert_has(&error, "Risky died in `run`: stack overflow (");
     assert_has(stack(&error), "descends");
@@ -111,10 +112,37 @@ fn a_stack_overflow_is_named_and_its_stack_is_short() {
     assert!(stack(&error).lines().count() < 40, "{error:?}");
 }
 
+#[cfg(any(target_os = "linux", windows))]
+#[test]
+fn a_stack_overflow_on_another_thread_is_named() {
+    let overflow = Func::new(|()| _ = std::thread::spawn(|| descends(0)).join());
+    let error = risky().run(overflow).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Died);
+    assert_has(error, "stack overflow");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn it_has_a_stack_if_that_thread_has_a_second_one_for_signals() {
+    fn overflows() {
+        let room = vec![0u8; 256 << 10].leak();
+        let second =
+            libc::stack_t { ss_sp: room.as_mut_ptr().cast(), ss_flags: 0, ss_size: room.len() };
+        // SAFETY: the memory is never freed, and has no other use.
+        assert_eq!(unsafe { libc::sigaltstack(&second, std::ptr::null_mut()) }, 0);
+        descends(0);
+    }
+    let error = risky().run(Func::new(|()| _ = std::thread::spawn(overflows).join())).unwrap_err();
+    assert_eq!(error.to_string(), "Risky died in `run`: stack overflow (SIGSEGV)");
+    assert_has(stack(&error), "descends");
+}
+
 #[test]
 fn a_crash_on_another_thread_of_the_worker_shows_that_thread() {
     let crash = Func::new(|()| std::thread::spawn(writes_through_a_bad_pointer).join().unwrap());
-    assert_has(stack(&risky().run(crash).unwrap_err()), "writes_through_a_bad_pointer");
+    let error = risky().run(crash).unwrap_err();
+    assert_eq!(error.to_string(), format!("Risky died in `run`: {SEGFAULT}"));
+    assert_has(stack(&error), "writes_through_a_bad_pointer");
 }
 
 #[cfg(all(target_os = "linux", not(procworker_posix)))]

@@ -12,6 +12,8 @@ mod hosts;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 mod libraries;
 mod limits;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod loading;
 #[cfg(target_os = "linux")]
 mod memory;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 use std::{ptr, slice};
 
-pub(in crate::sys) use super::loader::describe;
+pub(in crate::sys) use super::lookup::describe;
 
 pub(in crate::sys) fn executable() -> &'static Image {
     static EXECUTABLE: OnceLock<Image> = OnceLock::new();

@@ -6,6 +6,7 @@ use super::Control;
 use super::flavor::{self, Doorbell};
 use super::fork::Generation;
 use super::interrupted::Interrupted;
+use super::lookup;
 use super::signal::{self, HandlerStack, TRACE};
 use super::thread::pthread_self;
 use crate::sys::report::Tag;
@@ -44,6 +45,11 @@ impl Crash {
     }
 }
 
+/// Describes a SIGSEGV of which the worker sent no [`Crash`]. A handler cannot run on a full stack,
+/// and only the main thread is given a second one: nothing tells us when another thread starts.
+pub(super) const UNREPORTED_SEGFAULT: &str = "SIGSEGV (invalid memory access) with no report, \
+    most likely a stack overflow on a thread that the worker started";
+
 struct Installed {
     reporter: Reporter,
     /// A fork inherits the handlers and the socket, but must not speak for the worker.
@@ -77,6 +83,7 @@ pub(super) fn install(reporter: Reporter) {
     let stack = top.saturating_sub(size + GUARD)..top;
     let (generation, main_thread) = (Generation::current(), pthread_self());
     INSTALLED.get_or_init(|| Installed { reporter, generation, main_thread, stack });
+    lookup::prepare();
     signal::use_alternate_stack();
     for fatal in FATAL {
         signal::handle_if_free(fatal, on_fatal, HandlerStack::Alternate);
@@ -102,7 +109,10 @@ pub(crate) fn before_panic_aborts() {}
 fn send_stack(tag: Tag, interrupted: &Interrupted) {
     let mut message = Buffer::new();
     let _ = message.write_char(char::from(tag as u8));
-    interrupted.write_stack(&mut message);
+    match tag {
+        Tag::LastStack => interrupted.write_last_stack(&mut message),
+        _ => interrupted.write_stack(&mut message),
+    }
     send_report(message.bytes());
 }
 
@@ -112,8 +122,9 @@ extern "C" fn on_fatal(fatal: c_int, info: &siginfo_t, interrupted: &Interrupted
     if let Some(installed) = installed() {
         // SAFETY: these signals come with an address if their code is positive.
         let fault = (info.si_code > 0).then(|| unsafe { info.si_addr() }.addr());
-        let overflow = matches!(fatal, libc::SIGSEGV | libc::SIGBUS)
-            && fault.is_some_and(|at| installed.stack.contains(&at));
+        let is_overflow = |at| installed.stack.contains(&at) || interrupted.is_at_end_of_stack(at);
+        let overflow =
+            matches!(fatal, libc::SIGSEGV | libc::SIGBUS) && fault.is_some_and(is_overflow);
         let panicking = std::thread::panicking();
         let (tag, signal) = (Tag::Crash as u8, fatal as u8);
         send_report(&[tag, signal, overflow.into(), panicking.into(), out_of_memory.into()]);

@@ -1,5 +1,6 @@
 //! The registers of a thread at the moment that a signal interrupted it.
 
+use super::lookup;
 use crate::sys::stack;
 use nix::libc;
 use std::fmt::Write;
@@ -9,11 +10,63 @@ use std::mem::MaybeUninit;
 #[repr(transparent)]
 pub(super) struct Interrupted(MaybeUninit<libc::ucontext_t>);
 
+struct Registers {
+    instruction: usize,
+    stack: usize,
+}
+
+impl Interrupted {
+    /// Writes the stack of a thread that is to carry on. Where taking it could deadlock or crash that
+    /// thread, it has one frame. [`lookup::prepare`] must have been called.
+    pub(super) fn write_stack(&self, out: &mut dyn Write) {
+        let address = self.registers().map(|registers| registers.instruction);
+        match address.zip(address.and_then(lookup::hazard_at)) {
+            Some((address, image)) => stack::write_innermost(out, address, image),
+            None => self.write_last_stack(out),
+        }
+    }
+
+    /// Whether `address` is where a call, a push or the probe of a new frame would have written.
+    pub(super) fn is_at_end_of_stack(&self, address: usize) -> bool {
+        self.registers().is_some_and(|registers| registers.stack.abs_diff(address) <= 4096)
+    }
+
+    /// `None` on a processor whose registers are not known here.
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    fn registers(&self) -> Option<Registers> {
+        let context = self.0.as_ptr();
+        // SAFETY: the kernel has saved the general registers.
+        let [instruction, stack] = unsafe {
+            #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+            let both =
+                [libc::REG_RIP, libc::REG_RSP].map(|it| (*context).uc_mcontext.gregs[it as usize]);
+            #[cfg(all(target_os = "linux", target_arch = "aarch64"))]
+            let both = [(*context).uc_mcontext.pc, (*context).uc_mcontext.sp];
+            #[cfg(all(target_vendor = "apple", target_arch = "x86_64"))]
+            let both = [(*(*context).uc_mcontext).__ss.__rip, (*(*context).uc_mcontext).__ss.__rsp];
+            #[cfg(all(target_vendor = "apple", target_arch = "aarch64"))]
+            let both = [(*(*context).uc_mcontext).__ss.__pc, (*(*context).uc_mcontext).__ss.__sp];
+            #[cfg(all(target_os = "freebsd", target_arch = "x86_64"))]
+            let both = [(*context).uc_mcontext.mc_rip, (*context).uc_mcontext.mc_rsp];
+            #[cfg(all(target_os = "freebsd", target_arch = "aarch64"))]
+            let both =
+                [(*context).uc_mcontext.mc_gpregs.gp_elr, (*context).uc_mcontext.mc_gpregs.gp_sp];
+            both.map(|register| register as usize)
+        };
+        Some(Registers { instruction, stack })
+    }
+
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    fn registers(&self) -> Option<Registers> {
+        None
+    }
+}
+
 #[cfg(all(target_vendor = "apple", target_arch = "aarch64"))]
 impl Interrupted {
     /// Here the unwinder cannot get past the handler. But every function keeps a *frame record*, of
     /// its caller's record and its return address, and one that calls no other has that in `lr`.
-    pub(super) fn write_stack(&self, out: &mut dyn Write) {
+    pub(super) fn write_last_stack(&self, out: &mut dyn Write) {
         /// Above this, a return address may carry a signature.
         const ADDRESS: usize = (1 << 47) - 1;
         // SAFETY: the kernel has saved the general registers. The other calls take this thread.
@@ -43,34 +96,9 @@ impl Interrupted {
 
 #[cfg(not(all(target_vendor = "apple", target_arch = "aarch64")))]
 impl Interrupted {
-    /// Writes the stack that the signal interrupted, without the handler's frames.
-    pub(super) fn write_stack(&self, out: &mut dyn Write) {
-        self.unwindable(&mut || stack::write_from(out, self.address()));
-    }
-
-    /// The address of the instruction, on the processors whose registers are known here.
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    fn address(&self) -> Option<usize> {
-        let context = self.0.as_ptr();
-        // SAFETY: the kernel has saved the general registers.
-        unsafe {
-            #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-            let address = (*context).uc_mcontext.gregs[libc::REG_RIP as usize];
-            #[cfg(all(target_os = "linux", target_arch = "aarch64"))]
-            let address = (*context).uc_mcontext.pc;
-            #[cfg(all(target_vendor = "apple", target_arch = "x86_64"))]
-            let address = (*(*context).uc_mcontext).__ss.__rip;
-            #[cfg(all(target_os = "freebsd", target_arch = "x86_64"))]
-            let address = (*context).uc_mcontext.mc_rip;
-            #[cfg(all(target_os = "freebsd", target_arch = "aarch64"))]
-            let address = (*context).uc_mcontext.mc_gpregs.gp_elr;
-            Some(address as usize)
-        }
-    }
-
-    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-    fn address(&self) -> Option<usize> {
-        None
+    /// Writes the stack that the signal interrupted, without the handler's frames, at any risk.
+    pub(super) fn write_last_stack(&self, out: &mut dyn Write) {
+        self.unwindable(&mut || stack::write_from(out, self.registers().map(|it| it.instruction)));
     }
 
     /// Runs `walk` where the unwinder can get from the handler's frames to the interrupted ones.

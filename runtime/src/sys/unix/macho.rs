@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 use std::{mem, ptr, slice};
 
-pub(in crate::sys) use super::loader::describe;
+pub(in crate::sys) use super::lookup::describe;
 
 unsafe extern "C" {
     safe fn _NSGetMachExecuteHeader() -> *const c_void;

@@ -7,6 +7,8 @@ pub(super) mod control;
 #[cfg(not(target_vendor = "apple"))]
 pub(super) mod elf;
 pub(super) mod entry;
+#[cfg(target_os = "linux")]
+mod exports;
 #[cfg(feature = "net")]
 mod foreign;
 pub(super) mod fork;
@@ -14,6 +16,8 @@ pub(crate) mod futex;
 pub(super) mod handlers;
 mod interrupted;
 mod loader;
+#[cfg_attr(not(target_os = "linux"), path = "dladdr.rs")]
+mod lookup;
 #[cfg(target_vendor = "apple")]
 pub(super) mod macho;
 mod memory;

@@ -36,6 +36,7 @@ impl ThreadHandle {
         thread_local! {
             static OWN: Expiry = Expiry(ThreadHandle(Mutex::new(Some(pthread_self())).into()));
         }
+        super::lookup::prepare();
         OWN.try_with(|own| own.0.clone()).unwrap_or_default()
     }
 

@@ -2,7 +2,7 @@
 
 use super::entry::{Entry, MARKER};
 use super::flavor::{self, Tether};
-use super::handlers::Crash;
+use super::handlers::{Crash, UNREPORTED_SEGFAULT};
 use super::thread::{self, Role};
 use super::{Control, Resource, retry, signal};
 use crate::error::{Error, ErrorKind, Result};
@@ -187,6 +187,7 @@ impl Status {
         let signal = signal.or(self.signal);
         let text = match (signal, self.code) {
             (Some(signal), _) if overflow => format!("stack overflow ({})", signal::name(signal)),
+            (Some(libc::SIGSEGV), _) if crash.is_none() => UNREPORTED_SEGFAULT.into(),
             (Some(signal), _) => signal::describe(signal),
             (None, Some(code)) => format!("exit code {code}"),
             (None, None) => {
