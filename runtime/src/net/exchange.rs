@@ -7,7 +7,7 @@ use super::network::NetworkConfig;
 use super::session::{Session, SessionSender, key};
 use crate::deadline::Deadline;
 use crate::sync::lock;
-use crate::sys::{self, thread};
+use crate::sys::{self, Generation, thread};
 use crate::wait::{SLEEPING, Signal};
 use crate::{Error, ErrorKind, Result};
 use std::collections::{HashMap, HashSet};
@@ -21,6 +21,7 @@ use std::time::{Duration, Instant};
 pub(super) struct Exchange {
     table: Arc<CircuitTable>,
     thread: Option<JoinHandle<()>>,
+    generation: Generation,
     /// The endpoints that it listens on.
     pub(super) endpoints: Vec<String>,
     /// How many hosts a remote found when it opened, and so should wait for.
@@ -81,7 +82,18 @@ impl Exchange {
             Err(error) => _ = result.send(Err(error)),
         })?;
         let (table, endpoints, hosts) = opened.recv().map_err(|_| panicked())??;
-        Ok(Self { table, thread: Some(thread), endpoints, hosts })
+        Ok(Self {
+            table,
+            thread: Some(thread),
+            generation: Generation::current(),
+            endpoints,
+            hosts,
+        })
+    }
+
+    /// Whether this process is a fork of the one that opened it.
+    pub(super) fn is_inherited(&self) -> bool {
+        !self.generation.is_current()
     }
 
     /// Closes, and returns once the endpoints are free.
@@ -98,6 +110,10 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
+        if self.is_inherited() {
+            // The thread does not exist here, and its id may be another's by now.
+            return std::mem::forget(self.thread.take());
+        }
         self.start_closing();
     }
 }

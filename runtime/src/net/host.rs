@@ -8,6 +8,7 @@ use super::protocol::{Command, HostInfo, HostMessage, Interface, RemoteOrder, St
 use super::relay::Relay;
 use crate::deadline::Deadline;
 use crate::launch::{Exit, LaunchConfig, LinkEvent};
+use crate::monitor::on_monitor_thread;
 use crate::sync::lock;
 use crate::sys::Stack;
 use crate::wait::Signal;
@@ -53,6 +54,9 @@ pub struct Host {
 }
 
 /// A running [`Host`]. Dropping it kills its workers and frees its endpoints.
+///
+/// The drop returns once both are done. Only in a waker that the library's own thread calls does it
+/// return at once, and leave them to the background.
 ///
 /// ```
 /// use procworker::net::{Host, Network};
@@ -193,6 +197,11 @@ impl HostHandle {
 
 impl Drop for HostHandle {
     fn drop(&mut self) {
+        // Only the monitor can see the workers exit, and a fork has none of the host's threads.
+        // The exchange's own drop does what is left to do, without waiting.
+        if on_monitor_thread() || self.exchange.is_inherited() {
+            return;
+        }
         self.exchange.close();
         // Only a process that is stuck in the kernel outlives a kill.
         let deadline = Deadline::after(Duration::from_secs(30));
