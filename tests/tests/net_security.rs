@@ -37,7 +37,7 @@ fn with_one_link_thread(body: fn(())) {
     Task::new((), body).env("ZENOH_RUNTIME", threads).spawn().unwrap().join().unwrap();
 }
 
-/// Makes the authority `name`, and a certificate for 127.0.0.1 that it has signed.
+/// Makes the authority `name`, and a certificate for both loopback addresses that it has signed.
 fn certificates(scratch: &Scratch, name: &str) -> [std::path::PathBuf; 3] {
     let new =
         "openssl req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
@@ -47,7 +47,7 @@ fn certificates(scratch: &Scratch, name: &str) -> [std::path::PathBuf; 3] {
         ),
         format!(
             "-subj /CN=holder -out {name}.pem -keyout {name}.key -CA {name}.ca -CAkey {name}.cakey \
-             -addext subjectAltName=IP:127.0.0.1"
+             -addext subjectAltName=IP:127.0.0.1,IP:::1"
         ),
     ];
     lines.iter().for_each(|line| run(&scratch.0, &format!("{new} {line}")));
@@ -118,6 +118,98 @@ fn a_password_guards_a_host_that_asks_for_no_certificate() {
         let client = network().connect(endpoint).tls(Tls::client(ca));
         expect(visit(client.clone()), ErrorKind::Unreachable, "password");
         assert_eq!(visit(client.password("trainer", "sesame")).unwrap(), 1);
+    });
+}
+
+#[test]
+fn a_listener_reads_its_certificates_once() {
+    with_one_link_thread(|()| {
+        let (scratch, elsewhere) = (Scratch::new(), Scratch::new());
+        let [ca, pem, key] = certificates(&scratch, "ours");
+        let old_ca = elsewhere.0.join("ca");
+        std::fs::copy(&ca, &old_ca).unwrap();
+        let (_host, endpoint) =
+            serve(network().listen("tls://127.0.0.1:0").tls(Tls::server(pem, key)));
+        certificates(&scratch, "ours");
+        let visit_with = |ca| visit(network().connect(&endpoint).tls(Tls::client(ca)));
+        expect(visit_with(ca), ErrorKind::Unreachable, "certificates");
+        assert_eq!(visit_with(old_ca).unwrap(), 1);
+    });
+}
+
+/// Has a remote follow its host from one certificate to the next.
+fn renew_certificates(listen: &str, remote: Network) {
+    let scratch = Scratch::new();
+    let [ca, pem, key] = certificates(&scratch, "ours");
+    let tls = Tls::mutual(ca, pem, key);
+    let (host, endpoint) = serve(network().listen(listen).tls(tls.clone()));
+    let remote = Remote::connect(remote.connect(&endpoint).tls(tls.clone())).unwrap();
+    assert_eq!(step(&remote).unwrap(), 1);
+    certificates(&scratch, "ours");
+    drop(host);
+    let _host = serve(network().listen(endpoint).tls(tls));
+    eventually("it has connected again", || step(&remote).is_ok());
+}
+
+#[test]
+fn the_side_that_connects_reads_its_certificates_each_time() {
+    with_one_link_thread(|()| renew_certificates("tls://127.0.0.1:0", network()));
+}
+
+fn has_ipv6() -> bool {
+    std::net::TcpListener::bind("[::1]:0").is_ok()
+}
+
+#[test]
+fn tls_connects_to_an_ipv6_address_and_connects_again() {
+    if has_ipv6() {
+        with_one_link_thread(|()| {
+            renew_certificates("tls://[::1]:0", network());
+            // Zenoh has other code for a session that also listens.
+            renew_certificates("tls://[::1]:0", network().listen(ANY_PORT));
+        });
+    }
+}
+
+#[test]
+fn tls_takes_no_scope_id() {
+    let scratch = Scratch::new();
+    let [ca, ..] = certificates(&scratch, "ours");
+    let scoped = network().connect("tls://[::1%1]:0").tls(Tls::client(ca));
+    expect(visit(scoped), ErrorKind::Unreachable, "no scope id");
+}
+
+#[test]
+fn a_group_takes_an_ipv6_address_with_or_without_brackets() {
+    let group = |address| Parallel::new(2).protocol(Protocol::Tcp).address(address);
+    for wildcard in ["::", "[::]"] {
+        expect(group(wildcard).run((), |_, ()| ()), ErrorKind::Config, "cannot dial");
+    }
+    if !has_ipv6() {
+        return;
+    }
+    for address in ["::1", "[::1]"] {
+        let endpoints = group(address).run((), |node, ()| node.endpoint().to_owned()).unwrap();
+        assert!(endpoints.iter().all(|it| it.starts_with("tcp://[::1]:")), "{endpoints:?}");
+    }
+    with_one_link_thread(|()| {
+        let scratch = Scratch::new();
+        let [ca, pem, key] = certificates(&scratch, "ours");
+        let group = Parallel::new(2).protocol(Protocol::Tcp).address("[::1]");
+        let group = group.network(network().tls(Tls::mutual(ca, pem, key)));
+        let endpoints = group.run((), |node, ()| node.endpoint().to_owned()).unwrap();
+        assert!(endpoints.iter().all(|it| it.starts_with("tls://[::1]:")), "{endpoints:?}");
+    });
+}
+
+#[test]
+fn a_host_lets_a_remote_in_while_many_others_are_still_connecting() {
+    procworker_tests::isolated(|()| {
+        // A handshake may take as long as the lease.
+        let (_host, endpoint) = serve(network().listen(ANY_PORT).lease(10 * PATIENCE));
+        let dial = |_| std::net::TcpStream::connect(&endpoint["tcp://".len()..]).unwrap();
+        let _slow: Vec<_> = (0..200).map(dial).collect();
+        assert_eq!(visit(network().connect(&endpoint)).unwrap(), 1);
     });
 }
 

@@ -57,6 +57,17 @@ impl Endpoint {
         format!("{protocol}/{}", self.address)
     }
 
+    /// Like [`Self::for_zenoh`], for connecting. Zenoh takes all before the last `:` for the name in
+    /// the other side's certificate, so there an IPv6 address must have no brackets.
+    pub(super) fn for_dialling(&self) -> String {
+        match self.address.parse() {
+            Ok(SocketAddr::V6(to)) if self.scheme == Scheme::Tls && to.scope_id() == 0 => {
+                format!("tls/{}:{}", to.ip(), to.port())
+            }
+            _ => self.for_zenoh(),
+        }
+    }
+
     /// True if only this machine can reach it. A name that does not resolve counts as not local.
     pub(super) fn is_local(&self) -> bool {
         let is_loopback = |address: SocketAddr| address.ip().to_canonical().is_loopback();

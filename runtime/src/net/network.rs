@@ -38,7 +38,10 @@ pub(super) struct NetworkConfig {
     insecure: bool,
 }
 
-/// The PEM files for `tls://` endpoints. They are read whenever a connection is set up.
+/// The PEM files for `tls://` endpoints.
+///
+/// A listener reads them once, as it starts, so a host needs a restart to use a renewed certificate.
+/// The side that connects reads them for each connection.
 ///
 /// The side that connects checks the other's certificate against the endpoint's host name. It
 /// trusts the public web authorities as well as the one given here; a listener trusts that alone.
@@ -46,6 +49,10 @@ pub(super) struct NetworkConfig {
 /// Start the program with `ZENOH_RUNTIME='(rx: (handover: tx), tx: (worker_threads: 1))'`. That
 /// avoids [a data race in Zenoh's TLS link](https://github.com/eclipse-zenoh/zenoh/issues/2557),
 /// which can lose the connection or crash the program.
+///
+/// The feature `net` turns on rustls's `ring`. A program that uses rustls itself, with its default
+/// `aws_lc_rs`, must [install one of the two](https://docs.rs/rustls/0.23/rustls/crypto/struct.CryptoProvider.html#method.install_default)
+/// at the start of `main`, or its own `ClientConfig::builder()` panics.
 ///
 /// ```
 /// use procworker::net::{Network, Remote, Tls};

@@ -112,8 +112,12 @@ impl Parallel {
     }
 
     /// Sets this machine's name or IP address, as other nodes reach it. The default is `127.0.0.1`.
+    ///
+    /// An IPv6 address may be written `::1` or `[::1]`.
     pub fn address(self, address: impl Into<String>) -> Self {
-        Self { address: Some(address.into()), ..self }
+        let address = address.into();
+        let bare = address.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+        Self { address: Some(bare.unwrap_or(&address).into()), ..self }
     }
 
     /// Sets the TCP ports, one for each node. By default each takes any free one.

@@ -45,6 +45,10 @@ enum ZenohMode {
 /// The time allowed for setting up a connection. Zenoh is given the lease if that is longer.
 pub(super) const HANDSHAKE: Duration = Duration::from_secs(5);
 
+/// Zenoh closes a connection that comes while so many are being set up. Its own 100 is too few for
+/// a job whose processes all start at once. This leaves a host half of the usual 1,024 descriptors.
+const MAX_HANDSHAKES: usize = 500;
+
 impl Session {
     pub(super) fn open(settings: &NetworkConfig) -> Result<Self> {
         if !settings.listen.is_empty() || settings.connect.len() != 1 {
@@ -203,16 +207,17 @@ fn config(
     connect: &[Endpoint],
     dictionary: Option<String>,
 ) -> Result<zenoh::Config> {
-    let spell = |all: &[Endpoint]| all.iter().map(Endpoint::for_zenoh).collect::<Vec<_>>();
+    let listen: Vec<_> = listen.iter().map(Endpoint::for_zenoh).collect();
+    let connect: Vec<_> = connect.iter().map(Endpoint::for_dialling).collect();
     let (lease, handshake) = (settings.lease, settings.lease.max(HANDSHAKE).as_millis());
     let (user, password) = settings.password.clone().unzip();
     let (certificate, key) = settings.identity.clone().unzip();
     let config = json!({
         "mode": if mode == ZenohMode::Client { "client" } else { "peer" },
-        "listen": { "endpoints": spell(listen) },
+        "listen": { "endpoints": listen },
         // Try once and report failure: by default, a peer with a wrong password opens anyway.
         "connect": {
-            "endpoints": spell(connect), "timeout_ms": 0, "exit_on_failure": true,
+            "endpoints": connect, "timeout_ms": 0, "exit_on_failure": true,
             "retry": { "period_init_ms": 100, "period_max_ms": 1000 },
         },
         "open": { "return_conditions": { "connect_scouted": false } },
@@ -222,7 +227,10 @@ fn config(
             "gossip": { "target": ["router"], "autoconnect": [] },
         },
         "transport": {
-            "unicast": { "open_timeout": handshake, "accept_timeout": handshake },
+            "unicast": {
+                "open_timeout": handshake, "accept_timeout": handshake,
+                "accept_pending": MAX_HANDSHAKES,
+            },
             "auth": {
                 "usrpwd": { "user": user, "password": password, "dictionary_file": dictionary },
             },
@@ -264,6 +272,8 @@ fn refused(endpoints: &[Endpoint], why: &str) -> Error {
     };
     let hint = if why.contains("os error") && !why.contains("reset") {
         "check that a host or router listens there"
+    } else if why.contains("invalid dns name") {
+        "TLS needs a host name, or an IP address with no scope id"
     } else {
         "check that both sides have the same password and trust each other's certificates"
     };
