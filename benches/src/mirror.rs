@@ -1,6 +1,9 @@
 //! The worker that most cases call: it returns what it is sent.
 
+use std::time::Duration;
+
 use meter::work::{Frame, Small};
+use nix::time::ClockId;
 use procworker::worker;
 
 #[worker]
@@ -14,6 +17,10 @@ impl Mirror {
     pub fn small(&self, message: Small) -> Small {
         message
     }
+    pub fn toil(&self, number: u32, time: Duration) -> u32 {
+        burn(time).expect("a thread has a clock");
+        number
+    }
     pub fn bytes(&self, message: Vec<u8>) -> Vec<u8> {
         message
     }
@@ -26,4 +33,12 @@ impl Mirror {
     pub fn float_frame(&self, message: Frame<f32>) -> Frame<f32> {
         message
     }
+}
+
+/// Uses this much CPU time. By the wall clock, a process would get work done while it waits for a core.
+pub fn burn(time: Duration) -> nix::Result<()> {
+    let used = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
+    let end = used()? + time;
+    while used()? < end {}
+    Ok(())
 }

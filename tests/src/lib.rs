@@ -117,6 +117,7 @@ mod docs {
         macro_reference: "docs/macro.md",
         #[cfg(feature = "net")]
         many_machines: "docs/many-machines.md",
+        pools: "docs/pools.md",
         tasks: "docs/tasks.md",
         vec_env: "docs/vec-env.md",
     }

@@ -29,6 +29,13 @@ impl Trainer {
         (0..count).for_each(|number| log::info!("{number}{padding}"));
     }
 
+    pub fn trace(&self) {
+        let _outer = tracing::info_span!("epoch", epoch = 7, step = 0).entered();
+        let _inner = tracing::info_span!("batch", loss = tracing::field::Empty).entered();
+        tracing::Span::current().record("loss", 0.5);
+        tracing::info!(step = 2, "done");
+    }
+
     pub fn chatter(&self) {
         std::thread::spawn(|| Self.flood(2000, 0));
     }
@@ -296,6 +303,39 @@ fn events_reach_the_spawning_threads_subscriber_with_their_fields_even_before_a_
         let rest = r#"size=3 at=0.5 ok=true by="me" all=[1] procworker="task""#;
         let expected = [-1, 2].map(|step| format!(" WARN loss: is 4 step={step} {rest}\n"));
         assert_eq!(page.text(), expected.concat());
+    });
+}
+
+#[test]
+fn events_appear_under_the_span_of_their_call_with_the_fields_of_the_workers_spans() {
+    isolated(|()| {
+        let page = Page::default();
+        let (theirs, subscriber) = (page.clone(), tracing_subscriber::fmt().with_ansi(false));
+        let subscriber = subscriber.without_time().with_target(false).with_level(false);
+        let subscriber =
+            subscriber.with_span_events(tracing_subscriber::fmt::format::FmtSpan::CLOSE);
+        let _default = tracing::subscriber::set_default(
+            subscriber.with_writer(move || theirs.clone()).finish(),
+        );
+        for (spec, name) in
+            [(TrainerProxy::new(), "Trainer"), (TrainerProxy::new().pool(1), "Trainer-0")]
+        {
+            let trainer = spec.spawn().unwrap();
+            let send =
+                |id: u8| tracing::info_span!("request", id).in_scope(|| trainer.send().trace());
+            let calls = [send(1), trainer.send().trace(), send(2)];
+            procworker::recv_all(calls).unwrap();
+            eventually("both spans are closed", || page.text().matches("close").count() == 2);
+            let event = format!("done step=2 loss=0.5 epoch=7 procworker=\"{name}\"");
+            let expected =
+                ["request{id=1}: ", "", "request{id=2}: "].map(|span| format!("{span}{event}"));
+            assert!(
+                page.text().lines().filter(|it| !it.contains("close")).eq(expected),
+                "{}",
+                page.text()
+            );
+            page.0.lock().unwrap().clear();
+        }
     });
 }
 

@@ -5,7 +5,7 @@ mod net_support;
 
 use net_support::*;
 use procworker::net::{Host, Remote};
-use procworker::{Batch, ErrorKind, Output, OutputStream, Restart, Spec, Supervisor};
+use procworker::{Batch, ErrorKind, Output, OutputStream, Recycle, Restart, Spec, Supervisor};
 use procworker_tests::*;
 use std::sync::Mutex;
 
@@ -46,7 +46,9 @@ tests! {
         an_overrun_fails_the_calls_behind_it
         shutdown_finishes_the_queue_and_drops_the_struct
         a_panic_restarts_the_worker_if_asked
-        a_supervisor_calls_all_and_pools;
+        a_supervisor_calls_all_and_pools
+        a_call_can_be_taken_back_before_and_after_it_has_begun
+        a_pool_recycles_and_grows;
     with a process:
         a_crash_comes_with_its_signal_and_stack
         an_overrun_kills_and_tells_where
@@ -58,6 +60,7 @@ tests! {
         output_is_there_with_the_reply
         logs_reach_the_callers_logger
         a_crash_in_a_pool_costs_only_its_item
+        a_pool_replaces_workers_that_crash_are_deaf_or_are_too_large
 }
 
 fn calls_run_in_the_order_sent(place: Place) {
@@ -278,4 +281,42 @@ fn a_host_with_a_password_serves_only_those_who_know_it() {
 #[test]
 fn a_socket_file_is_refused_with_the_way_out() {
     expect(Remote::connect(network().connect("ipc://host")), ErrorKind::Config, "tcp://127.0.0.1");
+}
+
+fn a_call_can_be_taken_back_before_and_after_it_has_begun(place: Place) {
+    let directory = tempfile::tempdir().unwrap();
+    let diary = directory.path().join("diary");
+    let env = place(EnvProxy::with_diary(diary.clone())).queue_timeout(ms(2000)).spawn().unwrap();
+    let running = env.send().await_cancel();
+    eventually("it has begun", || diary.exists());
+    let (cancelled, expired) = (env.send().step(), env.send().step());
+    cancelled.cancel();
+    for (call, kind) in [(cancelled, ErrorKind::Cancelled), (expired, ErrorKind::Busy)] {
+        let error = call.recv().unwrap_err();
+        assert_eq!((error.kind(), error.may_have_run()), (kind, false));
+    }
+    running.cancel();
+    running.recv().unwrap();
+    assert_eq!(env.step().unwrap(), 1);
+}
+
+fn a_pool_recycles_and_grows(place: Place) {
+    let spec = place(EnvProxy::new(0)).pool(1).grow_to(2, PATIENCE);
+    let pool = spec.recycle(Recycle::new().after_calls(2)).spawn().unwrap();
+    let _slow = pool.send().await_cancel().cancel_on_drop();
+    assert_eq!(procworker::recv_all((0..5).map(|_| pool.send().step())).unwrap(), [1, 2, 1, 2, 1]);
+}
+
+fn a_pool_replaces_workers_that_crash_are_deaf_or_are_too_large(place: Place) {
+    let directory = tempfile::tempdir().unwrap();
+    let diary = directory.path().join("diary");
+    let spec = place(EnvProxy::with_diary(diary.clone())).pool(1).cancel_grace(ms(20));
+    let pool = spec.recycle(Recycle::new().above_memory(1)).spawn().unwrap();
+    let (deaf, crash) = (pool.send().hang(), pool.send().exit(3));
+    let steps = [(); 2].map(|()| pool.send().step());
+    eventually("it has begun", || diary.exists());
+    deaf.cancel();
+    assert_eq!(deaf.recv().unwrap_err().kind(), ErrorKind::Cancelled);
+    assert_eq!(crash.recv().unwrap_err().exit_code(), Some(3));
+    assert_eq!(procworker::recv_all(steps).unwrap(), [1, 1]);
 }

@@ -12,6 +12,7 @@ macro_rules! files {
 
 files! {
     small,
+    pool,
     step,
     echo,
     shared,

@@ -1,4 +1,4 @@
-//! Ten times the workers, the calls in flight and the message, in time and memory.
+//! Ten times the workers, the calls in flight, the queue and the message, in time and memory.
 
 use meter::{Result, Turn, check, work};
 use procworker::Supervisor;
@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         tenfold("workers", "Spawn a group, step it 100 times", "workers", 30, workers),
         tenfold("calls", "Send every call, then receive", "calls", 100_000, calls),
+        tenfold("queue", "Queue every call in a pool of 2, then receive", "calls", 10_000, queue),
         tenfold("message", "Echo one `Vec<u8>`", "MiB", 25, message).target(Target::new(
             "< 16 MiB held after 250 MiB",
             ["250 MiB"],
@@ -54,10 +55,22 @@ fn workers(count: usize) -> Result<Turn> {
 }
 
 fn calls(count: usize) -> Result<Turn> {
-    let mirror = MirrorProxy::new().spawn()?;
+    send_then_receive(&MirrorProxy::new().spawn()?, count, || Ok(()))
+}
+
+/// Both workers are pinned until all calls have been sent, so that every one of them waits.
+fn queue(count: usize) -> Result<Turn> {
+    let pool = MirrorProxy::new().pool(2).spawn()?;
+    send_then_receive(&pool, count, || Ok(procworker::recv_all([(); 2].map(|()| pool.handle().pinned()))?))
+}
+
+/// What `hold` gives is kept while the calls are sent.
+fn send_then_receive<T>(mirror: &MirrorProxy, count: usize, hold: impl Fn() -> Result<T>) -> Result<Turn> {
     let messages = (0..count).map(|number| [number as f32; 4]);
     meter::once(|| {
+        let held = hold()?;
         let calls: Vec<_> = messages.clone().map(|message| mirror.send().small(message)).collect();
+        drop(held);
         calls.into_iter().zip(messages).try_for_each(|(call, sent)| check(call.recv()? == sent))
     })
 }

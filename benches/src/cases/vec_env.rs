@@ -4,10 +4,10 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use meter::{Result, Turn, check};
-use nix::time::ClockId;
 use procworker::vec_env::{Environment, Fallible, Space, Step, VecEnv};
 
 use crate::case::{Case, OURS};
+use crate::mirror::burn;
 use crate::program::Program;
 use crate::target::Target;
 
@@ -82,10 +82,7 @@ impl CartPole {
     fn observe(&self, row: &mut [f32]) -> Fallible<()> {
         row.copy_from_slice(&self.state.map(|value| value as f32));
         if !self.toil.is_zero() {
-            // By the wall clock, a process would get work done while it waits for a core.
-            let used = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
-            let end = used()? + self.toil;
-            while used()? < end {}
+            burn(self.toil)?;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@
 mod caller;
 mod ledger;
 mod model;
+mod pool;
 mod victim;
 
 use caller::Caller;
@@ -54,15 +55,23 @@ fn variable(name: &str, default: usize) -> usize {
 
 #[test]
 fn every_call_resolves_once_with_its_own_reply_or_a_truthful_error() {
-    let (calls, faults) = (variable("CHAOS_CALLS", 28_000), variable("CHAOS_FAULTS", 280));
+    let (calls, faults) = (variable("CHAOS_CALLS", 44_000), variable("CHAOS_FAULTS", 440));
     let seed = variable("CHAOS_SEED", 1);
     let (mut random, mut total) = (fastrand::Rng::with_seed(seed as u64), Tally::default());
     let begun = Instant::now();
-    for setting in SETTINGS {
-        let share = |count: usize| count.div_ceil(SETTINGS.len() * setting.callers);
-        let tally = run(setting, share(calls), share(faults), &mut random);
-        println!("{}: {tally}", setting.name);
+    let share =
+        |count: usize, callers| count.div_ceil((SETTINGS.len() + pool::SETTINGS.len()) * callers);
+    let mut note = |name, tally: Tally| {
+        println!("{name}: {tally}");
         total.add(&tally);
+    };
+    for setting in SETTINGS {
+        let [calls, faults] = [calls, faults].map(|count| share(count, setting.callers));
+        note(setting.name, run(setting, calls, faults, &mut random));
+    }
+    for setting in pool::SETTINGS {
+        let [calls, faults] = [calls, faults].map(|count| share(count, pool::CALLERS));
+        note(setting.name, pool::run(setting, calls, faults, &mut random));
     }
     println!("seed {seed}, in {:.1?}: {total}", begun.elapsed());
     assert!(is_childless());

@@ -209,7 +209,11 @@ pub fn check(setting: Setting, ledger: &Ledger, diaries: &[Diary<'_>]) -> Tally 
 pub struct Tally(BTreeMap<String, usize>);
 
 impl Tally {
-    fn count(&mut self, what: &str, count: usize) {
+    pub fn get(&self, what: &str) -> usize {
+        self.0.get(what).copied().unwrap_or(0)
+    }
+
+    pub fn count(&mut self, what: &str, count: usize) {
         *self.0.entry(what.into()).or_default() += count;
     }
 

@@ -195,7 +195,7 @@ fn a_restart_has_the_cpus_and_priority_of_the_thread_that_spawned_the_worker() {
             let pid = worker.pid();
             // SAFETY: the call takes two integers.
             let nice = unsafe { libc::getpriority(libc::PRIO_PROCESS, pid) };
-            (status_field(&pid.to_string(), "Cpus_allowed_list"), nice)
+            (status_field(pid.to_string(), "Cpus_allowed_list"), nice)
         };
         let spec = RiskyProxy::new().restart(Restart::on_crash());
         let (plain, spec) = (spec.spawn().unwrap(), spec.clone());

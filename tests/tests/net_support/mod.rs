@@ -78,6 +78,11 @@ impl Env {
         std::thread::sleep(Duration::from_secs(600));
     }
 
+    pub fn await_cancel(&self) {
+        self.note("await");
+        procworker_tests::eventually("it is cancelled", procworker::is_cancelled);
+    }
+
     pub fn trip(&self) {
         panic!("tripped");
     }
