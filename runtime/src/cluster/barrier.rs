@@ -1,5 +1,6 @@
 //! The members' barrier, whose state is in the parent because only the parent knows who has ended.
 
+use crate::data::Identified;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Stream, explain};
 use serde::{Deserialize, Serialize};
@@ -10,8 +11,7 @@ use std::time::Duration;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Arrival {
     pid: u32,
-    #[serde(with = "crate::data::resource")]
-    answer: Stream,
+    answer: Identified<Stream>,
 }
 
 /// The answer that lets a member through. Any other is the reason why it cannot pass.
@@ -23,7 +23,7 @@ impl Arrival {
         let failed =
             |error| Error::config(format!("cannot wait at the barrier: {}", explain(&error)));
         let [ours, theirs] = Stream::pair().map_err(failed)?;
-        announce(Self { pid, answer: theirs })?;
+        announce(Self { pid, answer: Identified::new(theirs) })?;
         let mut answer = [0; 512];
         let len = loop {
             match ours.receive(&mut answer) {

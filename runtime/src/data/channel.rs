@@ -92,11 +92,12 @@ impl<T: Message> Sender<T> {
     /// Sends a value without waiting for the receiver.
     ///
     /// It blocks only while a few hundred values that hold a descriptor or a
-    /// [`Func`](crate::Func) are unreceived, since the kernel keeps no more of those.
+    /// [`Func`](crate::Func) are unreceived, or while this user's channels together hold nearly as
+    /// many descriptors as `ulimit -n` allows. The kernel keeps no more of those.
     ///
     /// # Errors
     /// `Stopped` if the receiver is gone. `Codec` or `TooLarge` (past 1 GiB) if the value cannot
-    /// be encoded.
+    /// be encoded. `Config` if others leave no room for its descriptors for 5 s.
     pub fn send(&self, value: T) -> Result<()> {
         let mut spare = SpareFrame::take();
         wire::encode_flat(&mut spare.packet, self.0.codec, &value, MAX_PACKET)?;

@@ -51,8 +51,9 @@ impl<T> DerefMut for Fd<T> {
 
 impl<T: 'static> Fd<T> {
     fn attach<S: Serializer>(copy: io::Result<Resource>, to: S) -> Result<S::Ok, S::Error> {
-        let copy = copy.map_err(|error| ser::Error::custom(sys::explain(&error)))?;
-        Attachment::attach::<Self, S>([0; 2], Cargo::Resource(copy.into()), to)
+        let shared = copy.and_then(|copy| sys::share(copy, None));
+        let shared = shared.map_err(|error| ser::Error::custom(sys::explain(&error)))?;
+        Attachment::attach::<Self, S>([0; 2], Cargo::Resource(shared), to)
     }
 
     fn claim<'de, D: Deserializer<'de>>(

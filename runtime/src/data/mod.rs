@@ -10,7 +10,7 @@ mod mutex;
 mod pointer;
 mod queue;
 mod ranges;
-pub(crate) mod resource;
+mod resource;
 mod rows;
 mod segment;
 mod shared;
@@ -23,6 +23,7 @@ pub use func::Func;
 pub use guard::{ReadGuard, WriteGuard};
 pub(crate) use pointer::Pointer;
 pub(crate) use queue::AUDIT;
+pub(crate) use resource::Identified;
 pub(crate) use rows::{LentRows, Rows};
 pub use shared::Shared;
 

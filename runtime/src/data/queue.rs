@@ -7,9 +7,10 @@
 use super::cannot;
 use super::log::{Apart, Log};
 use super::mutex::{ProcessMutex, RECHECK, contend};
+use super::resource::Identified;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{self, Control, Notifier, OUT_OF_RESOURCES, SharedMemory, Stream};
+use crate::sys::{self, Control, Notifier, OUT_OF_RESOURCES, QuotaWait, SharedMemory, Stream};
 use crate::wait::Signal;
 use crate::wire::{Attachment, Cargo, Packet};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -23,11 +24,9 @@ use std::time::Duration;
 #[derive(Serialize, Deserialize)]
 pub(super) struct PacketQueue {
     /// Senders write to it to wake a receiver. It is closed before `log` tells of the drop.
-    #[serde(with = "super::resource")]
-    stream: Stream,
+    stream: Identified<Stream>,
     /// Carries a numbered *bundle* with the attachments of each packet that has any.
-    #[serde(with = "super::resource")]
-    bundles: Control,
+    bundles: Identified<Control>,
     log: View,
     /// For a sender: the ticks and the count of drops when it last found a receiver to be there.
     #[serde(skip)]
@@ -72,8 +71,8 @@ impl PacketQueue {
         let log = Arc::new(unsafe { Log::create() }?);
         let ([one, other], [first, second]) = (Stream::pair()?, Control::pair()?);
         Ok([(one, first), (other, second)].map(|(stream, bundles)| Self {
-            stream,
-            bundles,
+            stream: Identified::new(stream),
+            bundles: Identified::new(bundles),
             log: View(log.clone()),
             trusted: Default::default(),
         }))
@@ -122,15 +121,18 @@ impl PacketQueue {
     fn push_with_bundle(&self, packet: &Packet) -> Result<()> {
         let (log, header) = (&self.log.0, self.log.0.header());
         let (mut bytes, resources) = Attachment::pack(&[0; 2], packet.attachments());
+        let mut quota = QuotaWait::default();
         let mut push = || {
             let _turn = header.sending.0.lock(|| Deadline::Never);
             // Zero stands for no bundle.
             let number = header.begun_bundle.load(Relaxed).wrapping_add(1).max(1);
             let before = header.begun_bundle.swap(number, Relaxed);
             bytes[..2].copy_from_slice(&number.to_le_bytes());
-            // Waiting helps only while the receiver has earlier bundles of ours to take.
-            let may_wait = header.sent_bundle.load(SeqCst) != header.taken_bundle.load(SeqCst);
-            let Err(error) = self.bundles.send(&bytes, &resources) else {
+            // Waiting is sure to help only while the receiver has earlier bundles of ours to take.
+            let has_backlog = header.sent_bundle.load(SeqCst) != header.taken_bundle.load(SeqCst);
+            let sent = self.bundles.send_sparingly(&bytes, &resources, has_backlog);
+            let may_wait = has_backlog || quota.should_retry(&sent);
+            let Err(error) = sent else {
                 let pushed = log.push(number, &packet.bytes);
                 header.sent_bundle.store(number, SeqCst);
                 return Some(pushed.map_err(|error| failed("send on a channel", error)));

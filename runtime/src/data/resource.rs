@@ -1,19 +1,42 @@
-//! Serializes a field that is one resource of the system's, for `#[serde(with)]`.
+//! A value that is one resource of the system's, as part of a message.
 
-use crate::sys::Resource;
+use crate::sys::{self, Resource};
 use crate::wire::{Attachment, Cargo};
-use serde::{Deserializer, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::ops::Deref;
 use std::sync::Arc;
 
-pub(crate) fn serialize<T: AsRef<Arc<Resource>> + 'static, S: Serializer>(
-    value: &T,
-    to: S,
-) -> Result<S::Ok, S::Error> {
-    Attachment::attach::<T, S>([0; 2], Cargo::Resource(value.as_ref().clone()), to)
+/// It has an id, so that a process keeps one resource for it however often it arrives.
+#[derive(Debug)]
+pub(crate) struct Identified<T> {
+    id: u64,
+    value: T,
 }
 
-pub(crate) fn deserialize<'de, T: From<Arc<Resource>> + 'static, D: Deserializer<'de>>(
-    from: D,
-) -> Result<T, D::Error> {
-    Ok(Attachment::claim_resource::<T, D>(from)?.1.into())
+impl<T> Identified<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self { id: sys::unique_number(), value }
+    }
+}
+
+impl<T> Deref for Identified<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: AsRef<Arc<Resource>> + 'static> Serialize for Identified<T> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        Attachment::attach::<T, S>([self.id, 0], Cargo::Resource(self.value.as_ref().clone()), to)
+    }
+}
+
+impl<'de, T: From<Arc<Resource>> + 'static> Deserialize<'de> for Identified<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let ([id, _], resource) = Attachment::claim_resource::<T, D>(from)?;
+        Ok(Self { id, value: resource.into() })
+    }
 }

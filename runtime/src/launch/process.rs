@@ -109,7 +109,7 @@ fn connect(
     let boot = Boot { setup, region: memory.id, settings: config.settings.clone() };
     let boot = postcard::to_stdvec(&boot).expect("a boot message is plain data");
     let resources: Vec<_> = ties.iter().chain([&*memory.resource]).collect();
-    match control.send(&boot, &resources) {
+    match sys::QuotaWait::default().send(control, &boot, &resources) {
         // A child that has died already is reported like any other, with its status.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
         _ => Ok(region),
@@ -184,6 +184,7 @@ impl Link for Process {
     fn next_event(&mut self) -> Option<LinkEvent> {
         let status = self.child.try_reap();
         self.end.tidy();
+        self.watch.fire_at(self.end.next_attempt());
         if (self.child.has_hung_up() | !self.end.read_reports()) && status.is_none() {
             self.on_hangup();
         }

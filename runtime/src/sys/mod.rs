@@ -10,6 +10,7 @@
 //! | Item | What it must do |
 //! |---|---|
 //! | [`Resource`] | Own a file, a socket or the like. It can be duplicated, and sent to another process. |
+//! | [`share`] | Let the messages that hold one thing share a resource, if resources are scarce. |
 //! | [`SharedMemory`], [`Mapping`] | Give zeroed memory that any process with its resource can map. It has no name that outlives them. |
 //! | [`futex`] | Put threads to sleep on a word, also one in a `Mapping`, and wake them from any process. |
 //! | [`Control`] | Carry whole messages, with resources. What was sent outlives its sender. |
@@ -38,6 +39,7 @@ mod linux;
 mod process_local;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
 mod program;
+mod quota;
 pub(crate) mod report;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
 mod scheduling;
@@ -69,9 +71,11 @@ pub(crate) use imp::{Resident, run_on};
 pub(crate) use imp::{
     at_exit, before_panic_aborts, clock, exit_normally, explain, is_exiting, send_report,
 };
+pub(crate) use imp::{is_over_quota, share};
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 pub(crate) use linux::Scheduling;
 pub(crate) use process_local::ProcessLocal;
+pub(crate) use quota::QuotaWait;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
 pub(crate) use scheduling::Scheduling;
 pub(crate) use stack::Stack;

@@ -1,6 +1,10 @@
 //! Carries a frame's attachments, which shared memory cannot hold or must not be trusted with.
 //!
 //! They go beside the ring, ahead of a chunk in it that has a [`Mark`] for each.
+//!
+//! The system counts the resources in unread messages against one quota for all of a user's
+//! processes. So none is left to wait there: the caller sends them only to a worker that has
+//! nothing else to do, and a worker has the caller's monitor take them at once.
 
 use super::buffers::{self, BufferTable, Mark};
 use super::control::ControlReader;
@@ -8,12 +12,13 @@ use super::region::{BUFFERS, Region};
 use crate::error::ErrorKind;
 use crate::sync::lock;
 use crate::sys::report::Tag;
-use crate::sys::{Control, OUT_OF_RESOURCES};
-use crate::wire::{Attachment, Corruption, Fault};
+use crate::sys::{Control, OUT_OF_RESOURCES, QuotaWait};
+use crate::wire::{Attachment, Cargo, Corruption, Fault};
 use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
+use std::task::Waker;
 
 /// The attachments of frames on their way between two threads.
 type Queue = Arc<Mutex<VecDeque<Vec<Attachment>>>>;
@@ -21,7 +26,8 @@ type Queue = Arc<Mutex<VecDeque<Vec<Attachment>>>>;
 #[derive(Debug)]
 pub(super) enum AttachmentSender {
     Caller(Control, Arc<BufferTable>),
-    Worker(Control, Region),
+    /// With the doorbell.
+    Worker(Control, Region, Waker),
     Thread(Queue),
 }
 
@@ -44,32 +50,60 @@ impl AttachmentSender {
     pub(super) fn mark(&self, attachments: &[Attachment], may_keep: bool, marks: &mut Vec<u8>) {
         let mark = |attachment| match self {
             Self::Caller(_, table) if may_keep => table.mark(attachment),
-            Self::Worker(_, region) => buffers::pin(region, attachment),
+            Self::Worker(_, region, _) => buffers::pin(region, attachment),
             _ => Mark::Sent,
         };
         marks.clear();
         marks.extend(attachments.iter().map(mark).map(Mark::to_byte));
     }
 
-    /// Sends those that the other side does not have.
-    pub(super) fn send(&self, attachments: &[Attachment], marks: &[u8]) -> io::Result<()> {
-        let unknown = attachments.iter().zip(marks).filter(|(_, mark)| is_sent(**mark));
+    /// Whether [`Self::send`] would give the system resources to hold.
+    pub(super) fn passes_resources(&self, attachments: &[Attachment], marks: &[u8]) -> bool {
+        !matches!(self, Self::Thread(_))
+            && unknown(attachments, marks).any(|it| !matches!(it.cargo, Cargo::None))
+    }
+
+    /// Sends those that the other side does not have. `None` if that is to be tried again after
+    /// [`QuotaWait::PAUSE`], which only a caller is told: a worker blocks.
+    pub(super) fn send(
+        &self,
+        attachments: &[Attachment],
+        marks: &[u8],
+        quota: &mut QuotaWait,
+    ) -> Option<io::Result<()>> {
+        let pack = || Attachment::pack(&[Tag::Attachments as u8], unknown(attachments, marks));
         match self {
-            Self::Thread(queue) => lock(queue).push_back(attachments.to_vec()),
-            _ if unknown.clone().next().is_none() => {}
-            Self::Caller(control, _) | Self::Worker(control, _) => {
-                let unknown = unknown.map(|(attachment, _)| attachment);
-                let (bytes, resources) = Attachment::pack(&[Tag::Attachments as u8], unknown);
-                control.send(&bytes, &resources)?;
+            Self::Thread(queue) => {
+                lock(queue).push_back(attachments.to_vec());
+                Some(Ok(()))
+            }
+            _ if unknown(attachments, marks).next().is_none() => Some(Ok(())),
+            Self::Caller(control, _) => {
+                let (bytes, resources) = pack();
+                Some(control.send(&bytes, &resources)).filter(|sent| !quota.should_retry(sent))
+            }
+            Self::Worker(control, _, doorbell) => {
+                let (bytes, resources) = pack();
+                let sent = quota.send(control, &bytes, &resources);
+                if !resources.is_empty() {
+                    doorbell.wake_by_ref();
+                }
+                Some(sent)
             }
         }
-        Ok(())
+    }
+
+    /// Has a caller's monitor look at the link.
+    pub(super) fn call_monitor(&self) {
+        if let Self::Caller(_, table) = self {
+            table.attention.wake_by_ref();
+        }
     }
 
     pub(super) fn abandon(&self, marks: &[u8]) {
         match self {
             Self::Caller(_, table) => table.doubt(),
-            Self::Worker(_, region) => {
+            Self::Worker(_, region, _) => {
                 let pinned = marks.iter().filter(|mark| !is_sent(**mark));
                 pinned.for_each(|slot| buffers::unpin(region, *slot));
             }
@@ -83,6 +117,10 @@ impl AttachmentSender {
             table.flush(tell);
         }
     }
+}
+
+fn unknown<'a>(all: &'a [Attachment], marks: &[u8]) -> impl Iterator<Item = &'a Attachment> {
+    all.iter().zip(marks).filter(|(_, mark)| is_sent(**mark)).map(|(attachment, _)| attachment)
 }
 
 fn is_sent(mark: u8) -> bool {

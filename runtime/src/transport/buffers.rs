@@ -34,7 +34,7 @@ pub(super) struct BufferTable {
     slots: Mutex<Slots>,
     /// Whether the worker may have buffers to forget. `attention` is woken when it gets some.
     has_dropped: AtomicBool,
-    attention: Waker,
+    pub(super) attention: Waker,
     generation: Generation,
 }
 

@@ -8,8 +8,9 @@ use super::region::Region;
 use super::reply_signal::ReplySignal;
 use super::ring::Direction;
 use super::worker::WorkerEnd;
-use crate::sys::Control;
+use crate::deadline::Deadline;
 use crate::sys::report::Tag;
+use crate::sys::{Control, QuotaWait};
 use crate::wait::{SLEEPING, Step};
 use crate::wire::{Cancel, Corruption, Frame};
 use std::collections::VecDeque;
@@ -73,7 +74,10 @@ impl CallerEnd {
     pub(crate) fn send(&mut self, frame: &mut Frame) {
         if self.backlog.is_empty() && self.corruption.is_none() {
             match self.requests.write(frame) {
-                Ok(Step::Done(())) => return self.region.request_signal.notify_all(),
+                Ok(Step::Done(())) => {
+                    self.requests.unanswered += 1;
+                    return self.region.request_signal.notify_all();
+                }
                 Ok(_) => self.region.request_signal.notify_all(),
                 Err(corruption) => self.corruption = Some(corruption),
             }
@@ -126,6 +130,13 @@ impl CallerEnd {
     fn try_receive(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
         let wrote = !self.backlog.is_empty() && self.write_backlog()?;
         let step = self.answers.read(frame)?;
+        if matches!(step, Step::Done(())) && frame.kind.ends_call() {
+            self.requests.unanswered = self.requests.unanswered.saturating_sub(1);
+            // Resources may have waited for this answer, and this thread may pump no further.
+            if !self.backlog.is_empty() && self.requests.unanswered == 0 {
+                self.corruption = self.write_backlog().err();
+            }
+        }
         // This check may miss a worker that is just going to sleep. Such a worker wakes the
         // caller's side first, so another `receive` follows.
         if self.region.room_signal.has(SLEEPING) {
@@ -141,6 +152,7 @@ impl CallerEnd {
             Step::Idle => return Ok(false),
             Step::Moved => {}
             Step::Done(()) => {
+                self.requests.unanswered += 1;
                 self.unsent -= *weight;
                 self.backlog.pop_front();
                 if self.backlog.is_empty() {
@@ -183,6 +195,12 @@ impl CallerEnd {
     /// How many requests the worker has begun, wrapping, if that can be trusted.
     pub(crate) fn taken(&self) -> Option<u32> {
         self.region.taken().filter(|_| self.corruption.is_none())
+    }
+
+    /// When to call [`Self::receive`] again, if a request waits for something that gives no signal.
+    pub(crate) fn next_attempt(&self) -> Deadline {
+        let is_refused = !self.backlog.is_empty() && self.requests.is_refused();
+        if is_refused { Deadline::after(QuotaWait::PAUSE) } else { Deadline::Never }
     }
 
     /// Has the worker drop the buffers that this process has dropped.

@@ -8,7 +8,7 @@ use super::region::Region;
 use super::ring::{Chunk, Direction, MAX_CHUNK, Reader, Writer};
 use super::route::Router;
 use crate::error::ErrorKind;
-use crate::sys;
+use crate::sys::{self, QuotaWait};
 use crate::wait::Step;
 use crate::wire::{Corruption, Fault, Frame, FrameReader, FrameWriter, Kind, Part, Piece};
 use std::io;
@@ -31,6 +31,11 @@ pub(super) struct RingSender {
     /// How far the attachments of the frame have got, and their marks.
     stage: Stage,
     marks: Vec<u8>,
+    /// Resources wait until the other side is free to take them. So a caller counts the requests
+    /// that it has written and has no answer to, and both sides note where the last resources went.
+    pub(super) unanswered: usize,
+    last_resources: u32,
+    quota: QuotaWait,
     progress: FrameWriter,
     router: Router,
 }
@@ -40,14 +45,30 @@ enum Stage {
     #[default]
     Unmarked,
     Marked,
+    /// The user's quota had no room for them.
+    Refused,
     Sent,
     Done,
 }
 
 impl RingSender {
     pub(super) fn new(region: Region, direction: Direction, attachments: AttachmentSender) -> Self {
-        let (stage, marks, progress, router) = Default::default();
-        Self { ring: Writer::new(region, direction), attachments, stage, marks, progress, router }
+        Self {
+            ring: Writer::new(region, direction),
+            attachments,
+            stage: Stage::default(),
+            marks: Vec::new(),
+            unanswered: 0,
+            last_resources: 0,
+            quota: QuotaWait::default(),
+            progress: FrameWriter::default(),
+            router: Router::default(),
+        }
+    }
+
+    /// Whether the frame waits for room in the user's quota, of which nothing will tell.
+    pub(super) fn is_refused(&self) -> bool {
+        self.stage == Stage::Refused
     }
 
     /// Tells the worker of the buffers that this process has dropped. True if there were any.
@@ -136,15 +157,30 @@ impl RingSender {
             self.attachments.mark(frame.packet.attachments(), may_keep, &mut self.marks);
             self.stage = Stage::Marked;
         }
-        if self.stage == Stage::Marked {
-            let mut sent = self.attachments.send(frame.packet.attachments(), &self.marks);
-            if sent.as_ref().is_err_and(sys::is_congestion) {
+        let attachments = frame.packet.attachments();
+        let has_resources = self.attachments.passes_resources(attachments, &self.marks);
+        if self.stage != Stage::Sent {
+            if has_resources
+                && (self.unanswered > 0 || !self.ring.is_read_up_to(self.last_resources)?)
+            {
+                return Ok(Step::Idle);
+            }
+            let mut send = || self.attachments.send(attachments, &self.marks, &mut self.quota);
+            let mut sent = send();
+            if matches!(&sent, Some(Err(it)) if sys::is_congestion(it) && !sys::is_over_quota(it)) {
                 // Waiting helps only while the reader has earlier messages of ours to take.
                 if !self.ring.is_drained()? {
                     return Ok(Step::Idle);
                 }
-                sent = self.attachments.send(frame.packet.attachments(), &self.marks);
+                sent = send();
             }
+            let Some(sent) = sent else {
+                if std::mem::replace(&mut self.stage, Stage::Refused) != Stage::Refused {
+                    self.attachments.call_monitor();
+                }
+                return Ok(Step::Idle);
+            };
+            self.stage = Stage::Marked;
             match sent {
                 Ok(()) => self.stage = Stage::Sent,
                 // The other side is gone, which the caller is about to learn in full.
@@ -161,6 +197,9 @@ impl RingSender {
         let pushed = self.ring.push((ATTACHMENTS, 0), &self.marks)?;
         if pushed {
             self.stage = Stage::Done;
+            if has_resources {
+                self.last_resources = self.ring.pushed();
+            }
         }
         Ok(Step::moved_if(pushed))
     }

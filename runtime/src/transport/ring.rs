@@ -96,6 +96,17 @@ impl Writer {
         Ok(self.at.cells == self.reader.cells)
     }
 
+    /// How many chunks have been pushed, wrapping.
+    pub(super) fn pushed(&self) -> u32 {
+        self.at.cells
+    }
+
+    /// Whether the reader has consumed all that there was when [`Self::pushed`] gave `count`.
+    pub(super) fn is_read_up_to(&mut self, count: u32) -> Result<bool, Corruption> {
+        self.look_at_reader()?;
+        Ok(self.at.since(self.reader).0 <= self.at.cells.wrapping_sub(count) as usize)
+    }
+
     #[inline]
     fn has_room(&self, len: usize) -> bool {
         let (cells, bulk) = self.at.since(self.reader);

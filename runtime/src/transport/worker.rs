@@ -67,7 +67,8 @@ impl WorkerEnd {
     pub(crate) fn new(region: Region, control: Control, doorbell: Waker) -> Self {
         let reader = ControlReader::new(control.clone());
         let incoming = AttachmentReceiver::Worker(reader, region.clone(), Vec::new());
-        Self::with(region.clone(), AttachmentSender::Worker(control, region), incoming, doorbell)
+        let outgoing = AttachmentSender::Worker(control, region.clone(), doorbell.clone());
+        Self::with(region, outgoing, incoming, doorbell)
     }
 
     pub(super) fn with(

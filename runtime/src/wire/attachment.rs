@@ -4,13 +4,14 @@
 //! no context but a generic serializer, so the list of the message in hand is a thread-local.
 
 use super::buffer::Buffer;
-use crate::sys::{Resource, SharedMemory};
+use crate::sys::{self, Resource, SharedMemory};
 use serde::{Deserialize, Deserializer, Serializer, de, ser};
 use std::any::{TypeId, type_name};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::mem::{self, ManuallyDrop};
+use std::ptr;
 use std::sync::Arc;
 
 /// What a value sends that is not plain data.
@@ -26,12 +27,13 @@ pub(crate) struct Attachment {
 #[derive(Clone, Debug)]
 pub(crate) enum Cargo {
     None,
+    /// The attachment's first word is an id that it has in every process, or 0 if it has none.
     Resource(Arc<Resource>),
     /// The attachment's first word is the id of its memory.
     Buffer(Arc<Buffer>),
 }
 
-/// An attachment's kind, its words, and the index of its cargo's variant.
+/// An attachment's kind, its words, and the index of its cargo's variant below that of its resource.
 type Label = [u64; 4];
 
 /// The index is written as a map's one entry, under this key, so that an untagged enum tells it from
@@ -99,33 +101,46 @@ impl Attachment {
     /// The most bytes that [`Attachment::pack`] adds to its prefix.
     pub(crate) const MAX_PACKED: usize = MAX_ATTACHMENTS * size_of::<Label>();
 
-    /// What to send on a `Control` for `list`: bytes that start with `prefix`, and resources.
+    /// What to send on a `Control` for `list`: bytes that start with `prefix`, and each resource once.
     pub(crate) fn pack<'a>(
         prefix: &[u8],
         list: impl IntoIterator<Item = &'a Self>,
     ) -> (Vec<u8>, Vec<&'a Resource>) {
-        let (mut bytes, mut resources) = (prefix.to_vec(), Vec::new());
+        let (mut bytes, mut resources) = (prefix.to_vec(), Vec::<&Resource>::new());
         for Self { kind, words, cargo } in list {
             let (variant, resource) = match cargo {
                 Cargo::None => (0, None),
                 Cargo::Resource(resource) => (1, Some(&**resource)),
                 Cargo::Buffer(buffer) => (2, Some(&*buffer.memory.resource)),
             };
-            bytes.extend(bytemuck::bytes_of::<Label>(&[*kind, words[0], words[1], variant]));
-            resources.extend(resource);
+            let index = resource.map_or(0, |resource| {
+                resources.iter().position(|it| ptr::eq(*it, resource)).unwrap_or_else(|| {
+                    resources.push(resource);
+                    resources.len() - 1
+                })
+            });
+            let cargo = (index as u64) << 8 | variant;
+            bytes.extend(bytemuck::bytes_of::<Label>(&[*kind, words[0], words[1], cargo]));
         }
         (bytes, resources)
     }
 
     /// Undoes [`Attachment::pack`], given the bytes after the prefix. `None` if resources are missing.
     pub(crate) fn unpack(labels: &[u8], resources: Vec<Resource>) -> Option<Vec<Self>> {
-        let mut resources = resources.into_iter().map(Arc::new);
+        let (mut arrived, mut shared) = (resources.into_iter(), Vec::new());
         let attachment = |label| {
-            let [kind, id, second, variant]: Label = bytemuck::pod_read_unaligned(label);
-            let cargo = match variant {
+            let [kind, id, second, cargo]: Label = bytemuck::pod_read_unaligned(label);
+            let mut resource = || {
+                let index = (cargo >> 8) as usize;
+                if index == shared.len() {
+                    shared.push(sys::share(arrived.next()?, (id != 0).then_some(id)).ok()?);
+                }
+                shared.get(index).cloned()
+            };
+            let cargo = match cargo as u8 {
                 0 => Cargo::None,
-                1 => Cargo::Resource(resources.next()?),
-                _ => Cargo::Buffer(Buffer::of(SharedMemory { id, resource: resources.next()? })),
+                1 => Cargo::Resource(resource()?),
+                _ => Cargo::Buffer(Buffer::of(SharedMemory { id, resource: resource()? })),
             };
             Some(Self { kind, words: [id, second], cargo })
         };

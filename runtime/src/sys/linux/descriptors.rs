@@ -5,7 +5,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 use std::io::{self, PipeReader};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 /// The flags for `recvmsg`.
 pub(in crate::sys) const RECEIVING: libc::c_int = libc::MSG_CMSG_CLOEXEC;
@@ -26,6 +26,22 @@ pub(in crate::sys) fn between_spawns<T>(make: impl FnOnce() -> T) -> T {
 
 pub(in crate::sys) fn close_on_exec(received: OwnedFd) -> OwnedFd {
     received
+}
+
+/// Whether both stand for one opening of a file. False if the kernel does not tell.
+pub(in crate::sys) fn is_duplicate(one: &OwnedFd, other: &OwnedFd) -> bool {
+    /// It came with Linux 6.10. The libc crate lacks both.
+    const F_DUPFD_QUERY: libc::c_int = 1027;
+    const KCMP_FILE: libc::c_long = 0;
+    let (one, other) = (one.as_raw_fd(), other.as_raw_fd());
+    // SAFETY: the command takes an integer, and changes nothing.
+    let answer = unsafe { libc::fcntl(one, F_DUPFD_QUERY, other) };
+    if answer >= 0 {
+        return answer == 1;
+    }
+    let [own, one, other] = [nix::unistd::gettid().as_raw(), one, other].map(libc::c_long::from);
+    // SAFETY: the call takes integers, and changes nothing.
+    unsafe { libc::syscall(libc::SYS_kcmp, own, own, KCMP_FILE, one, other) == 0 }
 }
 
 /// These show the end of file.

@@ -1,5 +1,6 @@
 //! Unix sockets that keep message boundaries and carry descriptors.
 
+use super::sharing::limit_and_reserve;
 use super::{Resource, flavor, move_above_stdio, retry};
 use crate::sys::report::Received;
 use nix::errno::Errno;
@@ -50,6 +51,33 @@ impl Control {
             }
             _ => error,
         })
+    }
+
+    /// Like [`Self::send`], for a message that may stay unread for long. It fails as if over the
+    /// user's quota unless it leaves a reserve of that, and twice as much if it `has_backlog`.
+    pub(crate) fn send_sparingly(
+        &self,
+        bytes: &[u8],
+        resources: &[&Resource],
+        has_backlog: bool,
+    ) -> io::Result<()> {
+        // Only Linux has the quota. Nothing reads it, but a send fails while it is exceeded. So
+        // this sends with as many more descriptors in flight as are to be free afterwards.
+        let filler = resources.last().filter(|_| cfg!(target_os = "linux"));
+        let scratch = filler.and_then(|filler| Some((*filler, flavor::message_sockets().ok()?)));
+        let Some((filler, [inlet, outlet])) = scratch else { return self.send(bytes, resources) };
+        let count = resources.len() + limit_and_reserve().1 * (1 + usize::from(has_backlog));
+        let inlet = Self::unanchored(inlet.into());
+        let filled = vec![filler; count].chunks(MAX_FDS).try_for_each(|it| inlet.send(&[0], it));
+        let sent = match filled {
+            Err(error) if is_over_quota(&error) => Err(error),
+            _ => self.send(bytes, resources),
+        };
+        // This drops the descriptors. A close would not, if a fork has the socket too.
+        for _ in 0..count.div_ceil(MAX_FDS) {
+            let _ = retry(|| socket::recv(outlet.as_raw_fd(), &mut [0], MsgFlags::empty()));
+        }
+        sent
     }
 
     /// Receives one message. What does not fit in `buffer` is dropped.
@@ -119,6 +147,12 @@ pub(crate) fn is_congestion(error: &io::Error) -> bool {
     // macOS gives the last when it has no room for the descriptors. No message is too long as such.
     let codes = [libc::EAGAIN, libc::ETOOMANYREFS, libc::ENOBUFS, libc::EMSGSIZE];
     error.raw_os_error().is_some_and(|code| codes.contains(&code))
+}
+
+/// Whether a send failed because the unread messages of all this user's processes hold more
+/// descriptors than this one may have open. Root is exempt.
+pub(crate) fn is_over_quota(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::ETOOMANYREFS)
 }
 
 /// # Safety

@@ -29,6 +29,7 @@ mod port;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
 mod posix;
 mod process;
+mod sharing;
 pub(super) mod signal;
 #[cfg(feature = "net")]
 mod socket_dir;
@@ -44,7 +45,7 @@ pub(super) use macho as image;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
 use posix as flavor;
 
-pub(crate) use control::{Control, is_congestion};
+pub(crate) use control::{Control, is_congestion, is_over_quota};
 pub(crate) use entry::{Entry, Takeover, entry_point};
 pub(super) use flavor::library_has_moved;
 pub(crate) use flavor::{
@@ -57,6 +58,7 @@ pub(crate) use memory::{Mapping, SharedMemory};
 pub(crate) use pipe::OutputPipe;
 pub(crate) use port::Port;
 pub(crate) use process::{Process, Status};
+pub(crate) use sharing::share;
 pub(crate) use stream::Stream;
 
 use nix::errno::Errno;
@@ -96,7 +98,11 @@ pub(super) fn retry<T>(mut call: impl FnMut() -> nix::Result<T>) -> io::Result<T
 /// The text of `error`, with the way out when something has run short.
 pub(crate) fn explain(error: &io::Error) -> String {
     let advice = match error.raw_os_error() {
-        Some(libc::EMFILE | libc::ENFILE | libc::ETOOMANYREFS) => OUT_OF_RESOURCES,
+        Some(libc::EMFILE | libc::ENFILE) => OUT_OF_RESOURCES,
+        Some(libc::ETOOMANYREFS) => {
+            "no descriptors are left for this user's unreceived messages, in all programs \
+             together; receive some, or raise the limit (`ulimit -n`)"
+        }
         Some(libc::ENOMEM) => "no memory is left",
         Some(libc::EAGAIN) => "no more processes or threads can be made; see `ulimit -u` and `-v`",
         Some(libc::EFBIG) => "shared memory counts as a file; raise the limit (`ulimit -f`)",

@@ -74,6 +74,16 @@ impl Control {
         })
     }
 
+    /// For a message that may stay unread for long, which here takes nothing from others.
+    pub(crate) fn send_sparingly(
+        &self,
+        bytes: &[u8],
+        resources: &[&Resource],
+        _has_backlog: bool,
+    ) -> io::Result<()> {
+        self.send(bytes, resources)
+    }
+
     /// Receives one message. What does not fit in `buffer` is dropped.
     pub(crate) fn receive(&self, buffer: &mut [u8]) -> io::Result<Received> {
         let mut message = [0; LONGEST];
@@ -139,6 +149,16 @@ impl AsRef<Arc<Resource>> for Control {
 /// Whether a failed send may succeed once the other end has read what waits for it.
 pub(crate) fn is_congestion(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::WouldBlock
+}
+
+/// Windows has no bound on the handles in one user's messages.
+pub(crate) fn is_over_quota(_: &io::Error) -> bool {
+    false
+}
+
+/// A process may have millions of handles, so each message keeps its own.
+pub(crate) fn share(resource: Resource, _id: Option<u64>) -> io::Result<Arc<Resource>> {
+    Ok(resource.into())
 }
 
 /// What a child needs for its [`ANCESTORS`].

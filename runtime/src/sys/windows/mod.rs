@@ -23,7 +23,7 @@ mod transfer;
 mod unwind;
 mod usage;
 
-pub(crate) use control::{Control, is_congestion};
+pub(crate) use control::{Control, is_congestion, is_over_quota, share};
 pub(crate) use entry::{Entry, Takeover, entry_point};
 pub(crate) use handlers::{Doorbell, before_panic_aborts, send_report};
 pub(crate) use memory::{Mapping, SharedMemory, prefer_huge_pages};

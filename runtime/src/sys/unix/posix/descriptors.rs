@@ -52,6 +52,11 @@ pub(in crate::sys::unix) fn close_on_exec(fd: OwnedFd) -> OwnedFd {
     fd
 }
 
+/// POSIX has no way to tell whether two descriptors stand for one opening of a file.
+pub(in crate::sys::unix) fn is_duplicate(_: &OwnedFd, _: &OwnedFd) -> bool {
+    false
+}
+
 /// Datagram sockets, since macOS has no others that keep boundaries. They show no end of file.
 pub(in crate::sys::unix) fn message_sockets() -> io::Result<[OwnedFd; 2]> {
     /// By default macOS and FreeBSD hold only one or two short messages.

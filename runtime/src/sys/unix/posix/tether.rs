@@ -9,7 +9,7 @@ use super::Anchor;
 use crate::sys::unix::fork::ClosedInForks;
 use crate::sys::unix::thread::{self, Role, pthread_self};
 use crate::sys::unix::{Control, OUT_OF_RESOURCES, Resource, Stream, handlers};
-use crate::sys::{Notifier, Setup};
+use crate::sys::{Notifier, QuotaWait, Setup};
 use nix::libc;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill, killpg};
@@ -46,7 +46,8 @@ impl Tether {
         theirs: OwnedFd,
     ) -> io::Result<(Self, OwnedFd)> {
         let [stream, stdin] = Stream::pair()?;
-        Control::unanchored(stream.as_ref().clone()).send(&[0], &[&theirs])?;
+        let control = Control::unanchored(stream.as_ref().clone());
+        QuotaWait::default().send(&control, &[0], &[&theirs])?;
         let stream = Some((ClosedInForks::new(stream.as_ref().clone()), stream));
         let _theirs = Some((Anchor::new(&[ours, &theirs]), theirs));
         Ok((Self { stream, _theirs }, stdin.as_ref().try_clone()?))
