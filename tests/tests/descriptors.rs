@@ -314,10 +314,12 @@ fn all_that_passes_descriptors_waits_while_another_program_has_the_quota() {
 fn a_quota_that_stays_used_up_fails_only_what_passes_descriptors() {
     as_a_user(|()| {
         let ([asked, told], (sender, _receiver)) = ([(); 2].map(|()| clerk()), channel().unwrap());
+        // The wait is longer than this, and is not the workers' doing.
+        let limit = ms(2500);
         let hog = Hog::new();
         // Those behind the first do not each wait their own time.
-        let replies = [(); 50].map(|()| asked.send().open(1));
-        let requests = [(); 50].map(|()| told.send().positions(&files(1)));
+        let replies = [(); 50].map(|()| asked.with_timeout(limit).send().open(1));
+        let requests = [(); 50].map(|()| told.with_timeout(limit).send().positions(&files(1)));
         let spawning = thread::spawn(|| ClerkProxy::new().spawn().unwrap_err());
         let mut errors = vec![sender.send(open()).unwrap_err(), spawning.join().unwrap()];
         errors.extend(replies.map(|call| call.recv_timeout(PATIENCE).unwrap_err()));

@@ -247,7 +247,7 @@ impl Connection {
                 None => break,
             }
         }
-        if was_launching {
+        if was_launching || self.link.get().is_some_and(|link| link.was_held_up()) {
             self.calls.start_clock();
         }
         self.exit.is_some()

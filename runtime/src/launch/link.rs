@@ -32,6 +32,11 @@ pub(crate) trait Link: Send {
     /// Whether the worker may have begun the request with this number.
     fn has_begun(&self, number: u64) -> bool;
 
+    /// Whether a message has waited for the system to take its resources, since this was last asked.
+    fn was_held_up(&self) -> bool {
+        false
+    }
+
     /// It is notified when [`Self::receive`] has something to do.
     fn signal(&self) -> &Arc<ReplySignal>;
 

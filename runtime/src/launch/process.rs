@@ -109,7 +109,7 @@ fn connect(
     let boot = Boot { setup, region: memory.id, settings: config.settings.clone() };
     let boot = postcard::to_stdvec(&boot).expect("a boot message is plain data");
     let resources: Vec<_> = ties.iter().chain([&*memory.resource]).collect();
-    match sys::QuotaWait::default().send(control, &boot, &resources) {
+    match sys::QuotaWait::send(control, &boot, &resources) {
         // A child that has died already is reported like any other, with its status.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
         _ => Ok(region),
@@ -145,6 +145,10 @@ impl Link for Process {
 
     fn has_begun(&self, number: u64) -> bool {
         self.end.has_begun(number)
+    }
+
+    fn was_held_up(&self) -> bool {
+        self.end.was_held_up()
     }
 
     fn signal(&self) -> &Arc<ReplySignal> {

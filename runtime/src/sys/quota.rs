@@ -34,14 +34,14 @@ impl QuotaWait {
     }
 
     /// Like `Control::send`, but it blocks for as long as that is worth trying again.
-    pub(crate) fn send(
-        &mut self,
-        control: &Control,
-        bytes: &[u8],
-        resources: &[&Resource],
-    ) -> io::Result<()> {
+    pub(crate) fn send(control: &Control, bytes: &[u8], resources: &[&Resource]) -> io::Result<()> {
+        Self::default().repeat(|| control.send(bytes, resources))
+    }
+
+    /// Blocks, and repeats `send` for as long as that is worth it.
+    pub(crate) fn repeat(&mut self, send: impl Fn() -> io::Result<()>) -> io::Result<()> {
         loop {
-            let sent = control.send(bytes, resources);
+            let sent = send();
             if !self.should_retry(&sent) {
                 return sent;
             }

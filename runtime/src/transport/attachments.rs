@@ -12,7 +12,7 @@ use super::region::{BUFFERS, Region};
 use crate::error::ErrorKind;
 use crate::sync::lock;
 use crate::sys::report::Tag;
-use crate::sys::{Control, OUT_OF_RESOURCES, QuotaWait};
+use crate::sys::{self, Control, OUT_OF_RESOURCES, QuotaWait};
 use crate::wire::{Attachment, Cargo, Corruption, Fault};
 use std::collections::VecDeque;
 use std::io;
@@ -78,13 +78,14 @@ impl AttachmentSender {
                 Some(Ok(()))
             }
             _ if unknown(attachments, marks).next().is_none() => Some(Ok(())),
-            Self::Caller(control, _) => {
+            Self::Caller(control, table) => {
                 let (bytes, resources) = pack();
-                Some(control.send(&bytes, &resources)).filter(|sent| !quota.should_retry(sent))
+                let sent = note_refusal(&table.region, control.send(&bytes, &resources));
+                (!quota.should_retry(&sent)).then_some(sent)
             }
-            Self::Worker(control, _, doorbell) => {
+            Self::Worker(control, region, doorbell) => {
                 let (bytes, resources) = pack();
-                let sent = quota.send(control, &bytes, &resources);
+                let sent = quota.repeat(|| note_refusal(region, control.send(&bytes, &resources)));
                 if !resources.is_empty() {
                     doorbell.wake_by_ref();
                 }
@@ -117,6 +118,14 @@ impl AttachmentSender {
             table.flush(tell);
         }
     }
+}
+
+/// Keeps a wait for the quota from counting against the call's time limit.
+fn note_refusal(region: &Region, sent: io::Result<()>) -> io::Result<()> {
+    if sent.as_ref().is_err_and(sys::is_over_quota) {
+        region.held_up.store(1, SeqCst);
+    }
+    sent
 }
 
 fn unknown<'a>(all: &'a [Attachment], marks: &[u8]) -> impl Iterator<Item = &'a Attachment> {

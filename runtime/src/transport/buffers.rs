@@ -30,7 +30,7 @@ pub(super) enum Mark {
 /// The caller's list.
 #[derive(Debug)]
 pub(super) struct BufferTable {
-    region: Region,
+    pub(super) region: Region,
     slots: Mutex<Slots>,
     /// Whether the worker may have buffers to forget. `attention` is woken when it gets some.
     has_dropped: AtomicBool,

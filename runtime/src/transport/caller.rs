@@ -15,6 +15,7 @@ use crate::wait::{SLEEPING, Step};
 use crate::wire::{Cancel, Corruption, Frame};
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
 
 /// Writes requests and reads answers by turns, so that two full rings cannot deadlock.
@@ -201,6 +202,11 @@ impl CallerEnd {
     pub(crate) fn next_attempt(&self) -> Deadline {
         let is_refused = !self.backlog.is_empty() && self.requests.is_refused();
         if is_refused { Deadline::after(QuotaWait::PAUSE) } else { Deadline::Never }
+    }
+
+    /// Whether either side has waited for the user's quota since this was last asked.
+    pub(crate) fn was_held_up(&self) -> bool {
+        self.region.held_up.swap(0, SeqCst) != 0
     }
 
     /// Has the worker drop the buffers that this process has dropped.

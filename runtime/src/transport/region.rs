@@ -32,6 +32,8 @@ pub(crate) struct Layout {
     pub(super) lost_buffers: Apart<AtomicU32>,
     /// For each request that has been withdrawn, its number and the reason; see [`Layout::withdraw`].
     withdrawn: Apart<[AtomicU64; WITHDRAWALS]>,
+    /// Not zero if either side has waited for the user's quota since the caller last looked.
+    pub(super) held_up: Apart<AtomicU32>,
     pub(super) rings: [Ring; 2],
 }
 

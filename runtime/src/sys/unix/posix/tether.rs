@@ -47,7 +47,7 @@ impl Tether {
     ) -> io::Result<(Self, OwnedFd)> {
         let [stream, stdin] = Stream::pair()?;
         let control = Control::unanchored(stream.as_ref().clone());
-        QuotaWait::default().send(&control, &[0], &[&theirs])?;
+        QuotaWait::send(&control, &[0], &[&theirs])?;
         let stream = Some((ClosedInForks::new(stream.as_ref().clone()), stream));
         let _theirs = Some((Anchor::new(&[ours, &theirs]), theirs));
         Ok((Self { stream, _theirs }, stdin.as_ref().try_clone()?))
