@@ -1,9 +1,9 @@
 //! Calls and batches in async code, on both of Tokio's runtimes and on a bare executor.
 
 use futures_lite::{StreamExt, future};
-use procworker::{Batch, ErrorKind, Fd, Supervisor, Task, worker};
+use procworker::{Batch, ErrorKind, Fd, Shared, Supervisor, Task, worker};
 use procworker_tests::*;
-use std::io::{PipeReader, PipeWriter};
+use std::io::PipeReader;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 use tokio::runtime::Builder;
@@ -31,7 +31,9 @@ impl Env {
         pass(gate.0);
         0
     }
-    pub fn release(&self, _gate: Fd<PipeWriter>) {}
+    pub fn publish(&self, steps: Shared<u64>) {
+        steps.write(..).unwrap()[0] = self.0;
+    }
     pub fn echo(&self, bytes: Vec<u8>) -> Vec<u8> {
         bytes
     }
@@ -164,18 +166,20 @@ fn a_waker_that_panics_holds_up_nobody_else() {
 fn a_loop_of_quick_calls_lets_other_tasks_run() {
     let (env, runtime) =
         (EnvProxy::new().spawn().unwrap(), Builder::new_current_thread().build().unwrap());
+    // Once it has crossed, a call that names it need not wait for the answers before it.
+    let published = Shared::zeroed(1).unwrap();
+    env.publish(published.clone()).unwrap();
     let steps = runtime.block_on(async {
         let other = tokio::spawn(async {});
         let mut steps = 0;
         while !other.is_finished() && steps < 10_000 {
-            // The gate opens only after the step has been answered. With the reply in the ring,
+            // The count is published only after the step has been answered. With the reply in the ring,
             // nothing but fairness can make the await give way.
-            let (step, (held, opener)) = (env.send().step(), gate());
-            let released = env.send().release(Fd(opener));
-            // This reads nothing from the worker, and the monitor writes what is left to send.
-            pass(held);
+            let (step, publishing) = (env.send().step(), env.send().publish(published.clone()));
+            // This reads nothing from the worker's ring.
+            eventually("it has stepped", || published.read(..).unwrap()[0] > steps);
             steps = step.await.unwrap();
-            released.detach();
+            publishing.detach();
         }
         steps
     });
