@@ -8,6 +8,7 @@ pub use system::*;
 
 use procworker::{Spec, Worker};
 use std::io::{PipeReader, PipeWriter, Read};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -86,6 +87,11 @@ pub fn in_both_modes<W: Worker + ?Sized>(check: impl Fn(fn(Spec<W>) -> Spec<W>))
 #[track_caller]
 pub fn isolated(body: fn(())) {
     procworker::spawn((), body).unwrap().join().unwrap();
+}
+
+/// Where a test may write: in Cargo's `directory` for that, unless `.ci/as-user` names another.
+pub fn scratch_root(directory: &str) -> PathBuf {
+    std::env::var_os("PROCWORKER_TEST_SCRATCH").map_or(directory.into(), PathBuf::from)
 }
 
 /// A pipe to hold a call up: the worker [`pass`]es the first half once the second is dropped.

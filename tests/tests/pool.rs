@@ -39,8 +39,8 @@ impl Squarer {
 const FRAGILE: Restart = Restart::never().or_panic();
 
 fn scratch(name: &str) -> PathBuf {
-    let path =
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("pool-{name}-{}", std::process::id()));
+    let path = procworker_tests::scratch_root(env!("CARGO_TARGET_TMPDIR"))
+        .join(format!("pool-{name}-{}", std::process::id()));
     let _ = std::fs::remove_file(&path);
     path
 }

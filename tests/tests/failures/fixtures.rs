@@ -7,6 +7,10 @@ use std::sync::LazyLock;
 
 /// The directory of the fixtures, built with fat LTO and `panic = "abort"`.
 pub static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+    // `.ci/as-user` names a copy, since its user may not run Cargo.
+    if let Some(built) = std::env::var_os("PROCWORKER_TEST_FIXTURES") {
+        return built.into();
+    }
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("fixtures");
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--profile=fixture", "-p=fixture-program", "-p=fixture-plugin"]);
@@ -31,8 +35,8 @@ pub fn install_plugin(name: &str) -> Scratch {
 
 /// The host in C, which loads the library by a relative path.
 pub fn c_host(scratch: &Scratch) -> Command {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/plugin/host.c");
-    let program = scratch.0.join("host");
+    let (source, program) = (scratch.0.join("host.c"), scratch.0.join("host"));
+    std::fs::write(&source, include_str!("../../fixtures/plugin/host.c")).unwrap();
     run(Command::new("cc").arg(source).arg("-o").arg(&program).arg("-ldl"));
     let mut host = Command::new(program);
     host.current_dir(&scratch.0).arg("./plugin.so");

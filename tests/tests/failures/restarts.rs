@@ -184,11 +184,12 @@ fn a_kill_ends_the_wait_for_a_restart() {
 #[test]
 fn a_relative_directory_is_the_same_after_the_parent_has_moved() {
     isolated(|()| {
-        let worker = RiskyProxy::new().current_dir("tests").restart(up_to(1)).spawn().unwrap();
-        std::env::set_current_dir("src").unwrap();
+        let scratch = Scratch::new("relative");
+        std::env::set_current_dir(&scratch.0).unwrap();
+        ["first/mark", "second"].iter().for_each(|path| std::fs::create_dir_all(path).unwrap());
+        let worker = RiskyProxy::new().current_dir("first").restart(up_to(1)).spawn().unwrap();
+        std::env::set_current_dir("second").unwrap();
         worker.exit(1).unwrap_err();
-        worker
-            .run(procworker::Func::new(|()| assert!(std::fs::exists("calls.rs").unwrap())))
-            .unwrap();
+        worker.run(procworker::Func::new(|()| assert!(std::fs::exists("mark").unwrap()))).unwrap();
     });
 }

@@ -7,7 +7,7 @@ use procworker::{Error, Fd, Func, Pending, worker};
 use procworker_tests::*;
 use std::hint::black_box;
 use std::io::{PipeReader, PipeWriter, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 #[worker]
@@ -151,7 +151,7 @@ pub struct Scratch(pub PathBuf);
 impl Scratch {
     pub fn new(name: &str) -> Self {
         let name = format!("{name}-{}", std::process::id());
-        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        let path = procworker_tests::scratch_root(env!("CARGO_TARGET_TMPDIR")).join(name);
         std::fs::create_dir_all(&path).unwrap();
         Self(path)
     }
