@@ -2,6 +2,7 @@
 
 use super::{Resource, flavor};
 use crate::sync::lock;
+use crate::sys::ProcessLocal;
 use nix::libc;
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit};
 use nix::sys::stat::fstat;
@@ -11,6 +12,7 @@ use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex, Weak};
 
 /// The descriptors that [`share`] has given out. It keeps none of them open.
+#[derive(Default)]
 struct Table {
     /// Each list has its newest last.
     lists: BTreeMap<Key, Vec<Weak<Resource>>>,
@@ -25,7 +27,7 @@ enum Key {
     File(libc::dev_t, libc::ino_t),
 }
 
-static TABLE: Mutex<Table> = Mutex::new(Table { lists: BTreeMap::new(), until_sweep: 0 });
+static TABLE: ProcessLocal<Mutex<Table>> = ProcessLocal::new();
 
 /// How many openings of one file a descriptor is compared with, since each takes a system call.
 const MOST_COMPARED: usize = 256;
@@ -40,7 +42,7 @@ pub(crate) fn share(resource: Resource, id: Option<u64>) -> io::Result<Arc<Resou
         None => fstat(&resource).map(|stat| Key::File(stat.st_dev, stat.st_ino))?,
     };
     // Closing a descriptor can block, so none is dropped under the lock.
-    let known = lock(&TABLE).lists.get(&key).map_or(Vec::new(), |list| {
+    let known = lock(TABLE.get()).lists.get(&key).map_or(Vec::new(), |list| {
         list.iter().rev().filter(|it| it.strong_count() > 0).take(MOST_COMPARED).cloned().collect()
     });
     let is_same = |other: &Arc<Resource>| id.is_some() || flavor::is_duplicate(other, &resource);
@@ -49,11 +51,11 @@ pub(crate) fn share(resource: Resource, id: Option<u64>) -> io::Result<Arc<Resou
     }
     // A new descriptor gets the lowest number that is free.
     let (limit, reserve) = limit_and_reserve();
-    if resource.as_raw_fd() as usize >= limit - reserve && lock(&TABLE).sweep() >= reserve {
+    if resource.as_raw_fd() as usize >= limit - reserve && lock(TABLE.get()).sweep() >= reserve {
         return Err(io::Error::from_raw_os_error(libc::EMFILE));
     }
     let resource = Arc::new(resource);
-    lock(&TABLE).insert(key, &resource);
+    lock(TABLE.get()).insert(key, &resource);
     Ok(resource)
 }
 
