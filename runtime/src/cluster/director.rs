@@ -7,7 +7,7 @@ use super::member::MemberMessage;
 use super::status::StatusTable;
 use crate::call::Pending;
 use crate::data::{AUDIT, Receiver};
-use crate::deadline::Deadline;
+use crate::deadline::{Deadline, SuspensionDetector, Timer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::{Watch, Watched};
 use crate::sys::Stack;
@@ -18,7 +18,7 @@ use std::io;
 use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, mpsc};
 use std::task::Wake;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(super) struct Director<T> {
     members: Vec<MemberState<T>>,
@@ -28,7 +28,8 @@ pub(super) struct Director<T> {
     /// The ranks of the `until_exit_of` role. The run ends when they have all returned.
     leaders: Option<Range<usize>>,
     /// When `timeout` or `max_run_time` expires, and the `timeout` if it is the earlier one.
-    limit: (Deadline, Option<Duration>),
+    limit: (Timer, Option<Duration>),
+    suspensions: SuspensionDetector,
     /// True once the user has called `join`, after which no member can be restarted by hand.
     joining: bool,
     inbox: mpsc::Receiver<DirectorMessage>,
@@ -90,7 +91,9 @@ impl<T: Message> Director<T> {
         let channel_waker = Arc::new(PollWaker(sender.clone(), None));
         let watch = Watch::new(Arc::<PollWaker>::downgrade(&channel_waker));
         let timeout = timeout.filter(|timeout| max_run_time.is_none_or(|time| *timeout < time));
-        let limit = (timeout.or(max_run_time).map_or(Deadline::Never, Deadline::after), timeout);
+        let now = Instant::now();
+        let limit =
+            (timeout.or(max_run_time).map_or(Timer::NEVER, |it| Timer::new(now, it)), timeout);
         let barrier = Barrier::new(tasks.len());
         let member = |task| MemberState { task, end: None, values: Vec::new(), returned: None };
         let members = tasks.into_iter().map(member).collect();
@@ -101,6 +104,7 @@ impl<T: Message> Director<T> {
             status,
             leaders,
             limit,
+            suspensions: SuspensionDetector::new(now),
             joining: false,
             inbox,
             channel_waker,
@@ -137,10 +141,14 @@ impl<T: Message> Director<T> {
 
     /// Waits for one message or for the time limit, and acts on it.
     fn step(&mut self) -> Result<ControlFlow<()>> {
-        let due = if self.running().next().is_some() { self.limit.0 } else { Deadline::Never };
-        if due.has_passed() {
+        let (now, is_running) = (Instant::now(), self.running().next().is_some());
+        let tick = SuspensionDetector::tick(self.suspensions.seen(), self.limit.0.due());
+        let tick = if is_running { tick } else { Deadline::Never };
+        self.limit.0.postpone(self.suspensions.look(now, tick), now);
+        if is_running && self.limit.0.expired(now).is_some() {
             return self.on_limit();
         }
+        let due = if is_running { SuspensionDetector::tick(now, self.limit.0.due()) } else { tick };
         match self.inbox.recv_timeout(due.left().unwrap_or(AUDIT).min(AUDIT)) {
             Ok(DirectorMessage::Poll(Some(rank))) => self.check_member(rank)?,
             Ok(DirectorMessage::Poll(None)) | Err(_) => {
@@ -280,7 +288,7 @@ impl<T: Message> Director<T> {
         self.members[rank].task.kill();
         self.check_member(rank)?;
         while self.members[rank].returned.is_some()
-            && !self.limit.0.has_passed()
+            && !self.limit.0.due().has_passed()
             && self.read_messages()?
         {}
         let member = &mut self.members[rank];

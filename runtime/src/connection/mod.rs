@@ -46,6 +46,8 @@ pub(crate) struct Connection {
     console: Option<Arc<Console>>,
     /// How many calls had been answered when the console was told to hold up the next no more.
     unthrottled_at: Option<u64>,
+    /// How many had been answered when one first waited for the user's quota, and until when it may.
+    quota_wait: Option<(u64, Deadline)>,
     /// How many methods it has run to their end.
     pub(crate) completed: u64,
     /// Whether it has said that it has more memory than it may keep.
@@ -62,6 +64,7 @@ enum Health {
 }
 
 const AUDIT_EVERY: Duration = Duration::from_secs(1);
+const LONGEST_QUOTA_WAIT: Duration = Duration::from_secs(15);
 const STACK_WAIT: Duration = Duration::from_secs(2);
 
 impl Connection {
@@ -87,6 +90,7 @@ impl Connection {
             end_on_panic: config.settings.end_on_panic,
             console,
             unthrottled_at: None,
+            quota_wait: None,
             completed: 0,
             is_oversize: false,
         }
@@ -247,10 +251,24 @@ impl Connection {
                 None => break,
             }
         }
-        if was_launching || self.link.get().is_some_and(|link| link.was_held_up()) {
+        if was_launching || self.has_waited_for_quota() {
             self.calls.start_clock();
         }
         self.exit.is_some()
+    }
+
+    /// The worker can overwrite the sign of that, so it is believed only for so long in one call.
+    fn has_waited_for_quota(&mut self) -> bool {
+        if !self.link.get().is_some_and(|link| link.was_held_up()) {
+            return false;
+        }
+        let call = self.calls.answered();
+        self.quota_wait.take_if(|(answered, _)| *answered != call);
+        !self
+            .quota_wait
+            .get_or_insert_with(|| (call, Deadline::after(LONGEST_QUOTA_WAIT)))
+            .1
+            .has_passed()
     }
 
     /// If the console has held the worker up at any time `since`, it does so no more until the

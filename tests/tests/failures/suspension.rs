@@ -53,3 +53,16 @@ fn a_guard_outlasts_a_suspension() {
         std::thread::sleep(ms(500));
     }));
 }
+
+#[test]
+fn a_cluster_whose_barrier_waits_for_the_suspended_program_does_not_time_out() {
+    resume_late(host(|| {
+        let cluster = procworker::Cluster::new().role("one", 1).timeout(LIMIT);
+        let run = cluster.spawn((), |member: procworker::Member<()>, ()| {
+            member.barrier().unwrap();
+            freeze(parent_id());
+            member.barrier().unwrap();
+        });
+        run.unwrap().join().unwrap();
+    }));
+}
