@@ -85,7 +85,8 @@ pub enum ErrorKind {
     Config,
     /// The queue was full, or the call had waited in it for too long. It did not run.
     Busy,
-    /// The call was cancelled before it began. Or, if [`Error::state_lost`], it was killed for that.
+    /// The call was cancelled before it began. But with [`Error::state_lost`] this is a crash: the
+    /// worker was killed for a cancelled call, which may be another one than this.
     Cancelled,
 }
 

@@ -324,7 +324,9 @@ fn events_appear_under_the_span_of_their_call_with_the_fields_of_the_workers_spa
             let send =
                 |id: u8| tracing::info_span!("request", id).in_scope(|| trainer.send().trace());
             let calls = [send(1), trainer.send().trace(), send(2)];
-            procworker::recv_all(calls).unwrap();
+            let [first, second, left] = calls;
+            left.detach();
+            procworker::recv_all([first, second, trainer.send().say("")]).unwrap();
             eventually("both spans are closed", || page.text().matches("close").count() == 2);
             let event = format!("done step=2 loss=0.5 epoch=7 procworker=\"{name}\"");
             let expected =

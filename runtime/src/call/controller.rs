@@ -56,7 +56,8 @@ impl Controller {
         let span = self.0.current_span();
         let request = &mut Request { method, limit: self.options().timeout, pin: None, span };
         let submit = |state: &mut State| state.submit_now(request, frame);
-        Pending::decoding(Ticket::slow(self.0.clone(), method, submit))
+        let ticket = Ticket::slow(self.0.clone(), method, submit);
+        Pending::decoding(ticket.holding(request.span.take()))
     }
 
     /// Begins a shutdown. The outcome tells how it went.

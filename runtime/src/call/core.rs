@@ -65,7 +65,11 @@ impl Core {
     #[inline]
     pub(super) fn current_span(&self) -> Option<Arc<Span>> {
         let is_traced = self.info.options.launch.settings.logs.tracing > 0;
-        if cfg!(feature = "tracing") && is_traced { Span::current() } else { None }
+        if cfg!(feature = "tracing") && is_traced {
+            self.info.console.as_ref()?.current_span()
+        } else {
+            None
+        }
     }
 
     fn check(&self, index: usize) {

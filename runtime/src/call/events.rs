@@ -25,7 +25,14 @@ pub struct Event {
 }
 
 #[derive(Clone)]
-pub(super) struct Observer(pub(super) Arc<dyn Fn(&Event) + Send + Sync>);
+pub(super) struct Observer {
+    pub(super) callback: Arc<dyn Fn(&Event) + Send + Sync>,
+    /// Spares it a thread for what it would ignore.
+    pub(super) wants: fn(&EventKind) -> bool,
+}
+
+/// Past this many, an observer that is stuck loses the oldest.
+const MOST_WAITING: usize = 1 << 16;
 
 /// The events of one spawn that its observer has yet to get.
 pub(super) struct EventQueue {
@@ -45,11 +52,9 @@ impl Observer {
     /// One that logs each crash as a warning, to the loggers of this thread.
     pub(super) fn logging() -> Self {
         let loggers = Loggers::current();
-        Self(Arc::new(move |event| {
-            if let EventKind::Crashed(error) = &event.kind {
-                loggers.warn(&event.worker, &error.to_string());
-            }
-        }))
+        let callback =
+            Arc::new(move |event: &Event| loggers.warn(&event.worker, &event.to_string()));
+        Self { callback, wants: |kind| matches!(kind, EventKind::Crashed(_)) }
     }
 }
 
@@ -60,7 +65,13 @@ impl EventQueue {
 
     /// It never blocks. If no thread can be started, the event waits until the next one comes.
     pub(super) fn push(self: &Arc<Self>, event: Event) {
+        if !(self.observer.wants)(&event.kind) {
+            return;
+        }
         let mut backlog = lock(&self.backlog);
+        if backlog.events.len() == MOST_WAITING {
+            backlog.events.pop_front();
+        }
         backlog.events.push_back(event);
         if !backlog.has_thread {
             let queue = self.clone();
@@ -77,7 +88,7 @@ impl EventQueue {
             backlog.events.pop_front()
         };
         while let Some(event) = next() {
-            let _ = catch_unwind(AssertUnwindSafe(|| (self.observer.0)(&event)));
+            let _ = catch_unwind(AssertUnwindSafe(|| (self.observer.callback)(&event)));
         }
     }
 }

@@ -131,7 +131,8 @@ impl<W: ?Sized> Spec<W> {
     /// # Ok::<(), procworker::Error>(())
     /// ```
     pub fn on_event(self, observer: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        self.with(|options| options.service.observer = Some(Observer(Arc::new(observer))))
+        let observer = Observer { callback: Arc::new(observer), wants: |_| true };
+        self.with(|options| options.service.observer = Some(observer))
     }
 }
 

@@ -6,6 +6,7 @@ use crate::connection::{Connection, Key, Outcome, Waiter};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
+use crate::output::Span;
 use crate::transport::WaitPermit;
 use crate::wait::{self, Await, SpinPolicy, Step, Wait};
 use crate::wire::{Codec, Frame, Method, Packet};
@@ -27,6 +28,8 @@ pub(crate) struct Ticket<C: Deref<Target = Core> = Arc<Core>> {
     pub(super) cancels_on_drop: bool,
     /// The member that gave the outcome, once that is taken.
     member: u32,
+    /// While it holds this, the slot's is not the last reference, and may be dropped under the lock.
+    _span: Option<Arc<Span>>,
 }
 
 impl<C: Deref<Target = Core>> Ticket<C> {
@@ -38,7 +41,15 @@ impl<C: Deref<Target = Core>> Ticket<C> {
             Ok(frame) => submit(&core, request, frame),
             Err(error) => refuse(&core, method, error),
         };
-        Self { core, key: Some(key), method, is_slow: false, cancels_on_drop: false, member: 0 }
+        Self {
+            core,
+            key: Some(key),
+            method,
+            is_slow: false,
+            cancels_on_drop: false,
+            member: 0,
+            _span: request.span.take(),
+        }
     }
 
     /// For a slot that is not a method's. `open` makes it.
@@ -48,7 +59,13 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         open: impl FnOnce(&mut State) -> Key,
     ) -> Self {
         let key = Some(open(&mut core.lock()));
-        Self { core, key, method, is_slow: true, cancels_on_drop: false, member: 0 }
+        Self { core, key, method, is_slow: true, cancels_on_drop: false, member: 0, _span: None }
+    }
+
+    /// For a slow ticket whose slot has been given `span`.
+    pub(super) fn holding(mut self, span: Option<Arc<Span>>) -> Self {
+        self._span = span;
+        self
     }
 
     /// Cancels a method's call, unless its outcome has come.
@@ -234,14 +251,15 @@ impl<C: Deref<Target = Core>> Ticket<C> {
 #[inline]
 fn submit(core: &Core, request: &mut Request<'_>, frame: &mut Frame) -> Key {
     #[cold]
-    fn wait_for_room(core: &Core, method: &'static Method) {
-        Ticket::slow(core, method, |state| state.wait_for(Awaited::Room)).wait(Deadline::Never);
+    fn wait_for_room(core: &Core, request: &Request<'_>) {
+        let room = Awaited::Room(request.pin.and_then(|grant| grant.living()));
+        Ticket::slow(core, request.method, |state| state.wait_for(room)).wait(Deadline::Never);
     }
     loop {
         let key = core.lock().submit(request, frame);
         match key {
             Some(key) => return key,
-            None => wait_for_room(core, request.method),
+            None => wait_for_room(core, request),
         }
     }
 }
@@ -307,8 +325,11 @@ impl<C: Deref<Target = Core>> Drop for Ticket<C> {
     fn drop(&mut self) {
         #[inline(never)]
         fn abandon(core: &Core, key: Key) {
-            let waiter = core.lock().slots.abandon(key);
-            drop(waiter);
+            // In a fork the lock may be held for good, and to release it could act on the workers.
+            if !core.info.watch.is_inherited() {
+                let waiter = core.lock().slots.abandon(key);
+                drop(waiter);
+            }
         }
         if let Some(key) = self.key {
             if self.cancels_on_drop {

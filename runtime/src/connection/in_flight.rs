@@ -125,10 +125,11 @@ impl InFlight {
         }
     }
 
-    /// How many are still to be run, or are running.
+    /// How many constructors and methods are still to be run, or are running.
     #[inline]
     pub(super) fn live(&self) -> usize {
-        self.calls.len() - self.withdrawn
+        let has_stop = self.calls.back().is_some_and(|call| call.purpose == Purpose::Stop);
+        self.calls.len() - self.withdrawn - usize::from(has_stop)
     }
 
     /// Gives the first call its whole limit, from now.

@@ -25,6 +25,8 @@ pub(crate) struct Slots {
     pub(crate) to_wake: Vec<Waker>,
     /// The failures of calls whose caller had left.
     pub(crate) unclaimed: Vec<Incident>,
+    /// The spans of such calls, which nothing else may hold any more.
+    pub(crate) left_spans: Vec<Arc<Span>>,
 }
 
 pub(crate) type Key = usize;
@@ -63,8 +65,8 @@ impl Slots {
     pub(crate) fn new() -> Self {
         // A call that has to sleep is not to allocate.
         let (sleepers, to_wake) = (Vec::with_capacity(1), Vec::with_capacity(1));
-        let (slots, free, unclaimed) = Default::default();
-        Self { slots, free, serial: 0, sleepers, need_monitor: 0, to_wake, unclaimed }
+        let (slots, free, unclaimed, left_spans) = Default::default();
+        Self { slots, free, serial: 0, sleepers, need_monitor: 0, to_wake, unclaimed, left_spans }
     }
 
     #[inline]
@@ -124,8 +126,9 @@ impl Slots {
     #[inline(never)]
     fn finish(&mut self, key: Key) {
         let waiter = self.slots[key].waiter.take();
-        self.to_wake.extend(self.slots[key].span.take().map(Waker::from));
+        let span = self.slots[key].span.take();
         if mem::take(&mut self.slots[key].is_abandoned) {
+            self.left_spans.extend(span);
             self.abandon(key);
         }
         let sleepers = self.sleepers.extract_if(.., |(awaited, _)| *awaited == key);
@@ -207,7 +210,7 @@ impl Slots {
     /// True if there is nothing for the monitor, for `watch` or to wake.
     #[inline]
     pub(crate) fn has_nothing_pending(&self) -> bool {
-        self.need_monitor | self.to_wake.len() | self.unclaimed.len() == 0
+        self.need_monitor | self.to_wake.len() | self.unclaimed.len() | self.left_spans.len() == 0
     }
 
     /// False if every waiter reads the ring itself, so the monitor need not wake for replies.

@@ -138,7 +138,7 @@ where
         let index = job.number as usize;
         let never_ran = |error: &Error| error.state_lost() && !error.may_have_run();
         match reply.result {
-            Err(error) if never_ran(&error) && self.queue.put_back(job) => {
+            Err(error) if never_ran(&error) && self.queue.put_back(job, self.workers.len()) => {
                 self.workers[worker].handle().controller().keep_for_watch(error);
                 None
             }

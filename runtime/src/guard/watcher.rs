@@ -153,7 +153,7 @@ impl Schedule {
     fn run(&self, origin: (Instant, u64)) -> ! {
         let mut suspensions = SuspensionDetector::new(origin.0);
         // Set by the first overrun. A later one can only bring it forward.
-        let mut exit_at = None;
+        let mut exit_at = None::<u64>;
         loop {
             let (now, exit) = (clock(), exit_at.unwrap_or(NEVER));
             let next = self.next_scan.load(SeqCst).min(exit);
@@ -164,7 +164,9 @@ impl Schedule {
             let tick =
                 |detector: &SuspensionDetector| SuspensionDetector::tick(detector.seen(), due);
             let lost = nanos(suspensions.look(Instant::now(), tick(&suspensions)));
-            if now >= exit {
+            if lost > 0 && exit != NEVER {
+                exit_at = Some(exit.saturating_add(lost));
+            } else if now >= exit {
                 exit_now(1);
             } else if now < next && lost == 0 {
                 let is_earlier = || (self.next_scan.load(SeqCst) < next).then_some(());
@@ -173,12 +175,14 @@ impl Schedule {
             }
             let overruns = self.scan(now, lost);
             if let Some(grace) = overruns.iter().map(|overrun| overrun.config.grace).min() {
-                report(overruns, Duration::from_nanos(exit - now));
+                report(overruns, Duration::from_nanos(exit.saturating_sub(now)));
                 // Many programs abandon their cleanup on a second Ctrl-C, so only one is sent.
                 if exit_at.is_none() {
                     interrupt();
                 }
-                exit_at = Some(exit.min(clock().saturating_add(nanos(grace))));
+                exit_at = Some(exit_at.unwrap_or(NEVER).min(clock().saturating_add(nanos(grace))));
+                // The time that the report took was no suspension.
+                suspensions = SuspensionDetector::new(Instant::now());
             }
         }
     }

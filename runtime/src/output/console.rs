@@ -88,6 +88,17 @@ impl Console {
         self.enqueue(Item::Record(record.into(), span));
     }
 
+    /// The span that a call which is sent now is to keep open. There is none while the printer is
+    /// stuck, since it could close none.
+    pub(crate) fn current_span(&self) -> Option<Arc<Span>> {
+        self.outbox.as_ref().filter(|(outbox, _)| !outbox.is_stuck()).and_then(|_| Span::current())
+    }
+
+    /// Has the printer let go of `span`.
+    pub(crate) fn close(&self, span: Arc<Span>) {
+        self.enqueue(Item::Close(span));
+    }
+
     /// Waits until what has come so far is printed and logged, unless the printer is stuck.
     #[inline]
     pub(crate) fn flush(&self, deadline: Deadline) {

@@ -37,6 +37,8 @@ pub(super) struct Outbox {
 pub(super) enum Item {
     Lines(OutputStream, Box<str>),
     Record(Box<[u8]>, Option<Arc<Span>>),
+    /// A span to let go of.
+    Close(Arc<Span>),
 }
 
 #[derive(Debug, Default)]
@@ -103,6 +105,7 @@ impl Outbox {
             backlog.weight -= oldest.weight();
             match oldest {
                 Item::Lines(_, text) => backlog.dropped.0 += text.lines().count(),
+                Item::Close(span) => backlog.spans.push(span),
                 Item::Record(_, span) => {
                     backlog.dropped.1 += 1;
                     let is_new =
@@ -121,6 +124,10 @@ impl Outbox {
     #[inline]
     pub(super) fn is_busy(&self) -> bool {
         self.busy.load(Relaxed)
+    }
+
+    pub(super) fn is_stuck(&self) -> bool {
+        lock(&self.stalls.stuck_at).is_some_and(Deadline::has_passed)
     }
 
     pub(super) fn is_full(&self, watch: Watch) -> bool {
@@ -211,6 +218,7 @@ impl Outbox {
         }
         match item {
             Item::Lines(stream, text) => self.print(stream, &text),
+            Item::Close(span) => drop(span),
             Item::Record(bytes, None) => self.loggers.log(&self.name, &bytes),
             Item::Record(bytes, Some(span)) => {
                 span.in_scope(|| self.loggers.log(&self.name, &bytes))
@@ -243,6 +251,7 @@ impl Item {
         let len = match self {
             Self::Lines(_, text) => text.len(),
             Self::Record(bytes, _) => bytes.len(),
+            Self::Close(_) => 0,
         };
         len + 2 * size_of::<Self>()
     }

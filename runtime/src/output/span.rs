@@ -1,11 +1,11 @@
 //! The `tracing` span in which a call was sent, under which its worker's records are to appear.
 
 use std::sync::Arc;
-use std::task::Wake;
 #[cfg(feature = "tracing")]
 use tracing_core::{Dispatch, dispatcher, span::Id};
 
-/// Keeps a span open. Dropping it runs the user's subscriber, so that must not happen under a lock.
+/// Keeps a span open. Dropping it runs the user's subscriber, so that must happen neither under a
+/// lock nor on the monitor.
 #[derive(Debug)]
 pub(crate) struct Span {
     #[cfg(feature = "tracing")]
@@ -50,9 +50,4 @@ impl Span {
     pub(super) fn in_scope(&self, body: impl FnOnce()) {
         body();
     }
-}
-
-/// As a waker it can wait, with the others, for the worker's lock to be released.
-impl Wake for Span {
-    fn wake(self: Arc<Self>) {}
 }

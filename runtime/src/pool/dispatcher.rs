@@ -16,11 +16,12 @@ pub(crate) struct Job<J> {
     pub(crate) number: u64,
     pub(crate) work: J,
     /// How often it has come back from a worker that ended before beginning it.
-    returns: u8,
+    returns: usize,
 }
 
-/// A job that comes back more often is taken for the cause, as one too large to be received is.
-const MOST_RETURNS: u8 = 16;
+/// A job that comes back more often, beyond once from each worker, is taken for the cause, as one too
+/// large to be received is.
+const MOST_RETURNS: usize = 16;
 
 impl<J> Dispatcher<J> {
     pub(crate) fn new() -> Self {
@@ -32,8 +33,8 @@ impl<J> Dispatcher<J> {
     }
 
     /// Gives a job that never ran its old place. False if it has come back too often.
-    pub(crate) fn put_back(&mut self, job: Job<J>) -> bool {
-        let may_return = job.returns < MOST_RETURNS;
+    pub(crate) fn put_back(&mut self, job: Job<J>, workers: usize) -> bool {
+        let may_return = job.returns < MOST_RETURNS + workers;
         if may_return {
             self.push(Job { returns: job.returns + 1, ..job });
         }
@@ -110,8 +111,8 @@ fn a_job_that_comes_back_keeps_its_place_but_not_for_ever() {
     let mut next = |puts_back: bool| {
         dispatcher.offer(0);
         let (_, job) = dispatcher.next_pair().unwrap();
-        (job.number, puts_back && dispatcher.put_back(job))
+        (job.number, puts_back && dispatcher.put_back(job, 1))
     };
-    assert!((0..MOST_RETURNS).all(|_| next(true) == (1, true)));
+    assert!((0..=MOST_RETURNS).all(|_| next(true) == (1, true)));
     assert_eq!([next(true), next(false), next(false)], [(1, false), (2, false), (3, false)]);
 }

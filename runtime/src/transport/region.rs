@@ -128,7 +128,8 @@ impl Layout {
     /// This writes the mark and then reads the count, and the worker does the opposite. So either
     /// the request is seen to have begun here, or the worker sees the mark before it runs it.
     pub(super) fn withdraw(&self, number: u64, why: Withdrawal) -> bool {
-        if why == Withdrawal::Expired && self.has_begun(number) {
+        // The place of one that has ended may be another's by now.
+        if self.has_begun(number.wrapping_add(u64::from(why == Withdrawal::Cancelled))) {
             return false;
         }
         let mark = number << 1 | u64::from(why == Withdrawal::Expired);
@@ -179,4 +180,13 @@ impl<T> Deref for Apart<T> {
     fn deref(&self) -> &T {
         &self.0
     }
+}
+
+#[test]
+fn to_withdraw_a_request_that_has_ended_leaves_the_marks_of_later_ones() {
+    let (region, later) = (Region::private().unwrap(), 48 + WITHDRAWALS as u64);
+    region.begin(later as u32 - 10);
+    assert!(region.withdraw(later, Withdrawal::Expired));
+    assert!(!region.withdraw(48, Withdrawal::Cancelled));
+    assert_eq!(region.withdrawal(later), Some(Withdrawal::Expired));
 }

@@ -91,6 +91,7 @@ fn only_a_pool_with_no_observer_logs_its_crashes() {
             spec.spawn().unwrap().ask(Func::new(|()| std::process::exit(3))).unwrap_err();
         }
         let expected = "WARN [pool-0]: pool-0 died in `ask`: exit code 3";
-        assert_eq!(logged.recv_timeout(PATIENCE).unwrap(), expected);
+        let line = logged.recv_timeout(PATIENCE).unwrap();
+        assert!(line.starts_with(expected), "{line}");
     });
 }

@@ -52,3 +52,13 @@ fn a_pin_is_refused_like_a_call() {
     pool.handle().kill();
     never_ran(pool.handle().pinned().recv(), ErrorKind::Stopped);
 }
+
+#[test]
+fn a_pinned_call_does_not_wait_for_room_in_the_queue() {
+    let pool = ClerkProxy::new().pool(1).spawn().unwrap();
+    let pinned = pool.handle().pinned().recv().unwrap();
+    let large = pool.send().measure(vec![0; 65 << 20]);
+    assert_eq!(pinned.count().unwrap(), 1);
+    drop(pinned);
+    assert_eq!(large.recv().unwrap(), 65 << 20);
+}

@@ -150,6 +150,7 @@ fn a_shutdown_works_off_the_queue_and_takes_no_more() {
         let waiting = Vec::from_iter((0..50).map(|n| pool.send().echo(n, false)));
         let stop = pool.handle().stop(PATIENCE);
         never_ran(pool.count(), ErrorKind::Stopped);
+        assert_eq!(pool.load(), (2, 2, 50));
         drop(held);
         stop.recv().unwrap();
         assert!(recv_all(waiting).unwrap().into_iter().eq(0..50));
@@ -224,4 +225,35 @@ fn futures_on_many_threads_share_it() {
             assert_eq!(task.await.unwrap().unwrap(), n);
         }
     });
+}
+
+#[test]
+fn a_call_outlives_any_number_of_workers_that_die_before_they_begin_it() {
+    let pool = ClerkProxy::new().pool(20).spawn().unwrap();
+    let pins = [(); 20].map(|()| pool.handle().pinned().recv().unwrap());
+    let pids = pins.map(|pinned| pinned.handle().pid().unwrap());
+    pids.into_iter().for_each(freeze);
+    let (call, stop) = (pool.send().count(), pool.handle().stop(PATIENCE));
+    // The worker that came free last has the call.
+    for pid in pids.into_iter().rev() {
+        kill(pid);
+        eventually("it is gone", || reaped(pid));
+    }
+    assert_eq!(call.recv().unwrap(), 1);
+    // One that is still frozen when its turn comes to stop is a crash on the way.
+    drop(stop.recv());
+}
+
+#[test]
+fn growth_pauses_while_the_added_worker_cannot_start() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("expired");
+    let spec = ClerkProxy::unless_exists(path.clone()).restart(FRAGILE.limit(1, PATIENCE));
+    let (pool, events) = observed(spec.pool(1).grow_to(2, PATIENCE));
+    std::fs::write(&path, "").unwrap();
+    let (_held, sent, waiting) = (pool.occupy(), std::time::Instant::now(), pool.send().count());
+    (0..2).for_each(|_| drop(events.skip_to("gave up")));
+    assert!(sent.elapsed() >= ms(1000));
+    std::fs::remove_file(&path).unwrap();
+    assert_eq!(waiting.recv().unwrap(), 1);
 }

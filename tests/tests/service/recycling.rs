@@ -49,3 +49,13 @@ fn recycling_and_shrinking_wait_for_a_pin() {
     drop(pins);
     assert_eq!((pool.count().unwrap(), pool.load().0), (1, 1));
 }
+
+#[test]
+fn a_worker_that_grew_old_while_it_was_pinned_and_unused_is_replaced() {
+    let pool = ClerkProxy::new().pool(1).recycle(Recycle::new().after(ms(300))).spawn().unwrap();
+    let pinned = pool.handle().pinned().recv().unwrap();
+    let pid = pinned.handle().pid().unwrap();
+    std::thread::sleep(ms(400));
+    drop(pinned);
+    eventually("it is gone", || reaped(pid));
+}

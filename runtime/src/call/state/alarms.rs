@@ -83,12 +83,10 @@ impl State {
                 break;
             }
         }
-        if !self.awaited.is_empty() {
-            if self.has_room() {
-                self.announce(Awaited::Room, &Ok(()));
-            }
-            self.announce_answers();
-        }
+        self.announce_progress();
+        // To close a span runs the user's subscriber, which may block.
+        let console = self.info.console.as_ref();
+        self.slots.left_spans.drain(..).for_each(|span| console.expect("it traces").close(span));
         self.keep_for_watch(None);
         self.members.iter_mut().for_each(|member| member.set_alarm());
         let due = self.pool.as_ref().map_or(Deadline::Never, |pool| pool.due);

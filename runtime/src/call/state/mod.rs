@@ -27,7 +27,7 @@ use crate::output::Console;
 use crate::wait::Step;
 use crate::wire::{Frame, Kind, Method, Packet};
 use pool::Pool;
-use queue::Queue;
+use queue::{Queue, Work};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -86,8 +86,8 @@ pub struct Stats {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Awaited {
     Milestone(Milestone),
-    /// Room for more unsent data.
-    Room,
+    /// Room for more unsent data: in the queue, or at the pinned member with this index.
+    Room(Option<usize>),
     /// The present life of a lone worker has answered this many requests, or has ended.
     Answers(u64),
 }
@@ -287,7 +287,11 @@ impl State {
             Action::HoldSent(cause) => {
                 let calls = self.disconnect(index, &cause);
                 for call in calls.filter(|call| matches!(call.purpose, Purpose::Method(_))) {
-                    self.queue.hold(call, Frame::call(call.method.id, Packet::default()));
+                    self.queue.hold(
+                        call,
+                        Deadline::Never,
+                        Work::Call(Frame::call(call.method.id, Packet::default())),
+                    );
                 }
             }
             Action::KeepForWatch(crash) => self.keep_for_watch(Some(crash)),
@@ -316,7 +320,7 @@ impl State {
         for grant in member.pins.drain(..).filter_map(|grant| grant.upgrade()) {
             grant.end.get_or_init(|| cause.reworded(Error::with_state_lost));
         }
-        self.announce_answers();
+        self.announce_progress();
         self.past.calls += connection.completed;
         let calls = connection.close();
         let was_running =
@@ -332,9 +336,8 @@ impl State {
         if let Some(connection) = &member.connection {
             member.last_pid = connection.last_pid();
         }
-        let event = || Event { worker: member.name.to_string(), pid: member.last_pid, kind };
         if let Some(events) = &self.info.events {
-            events.push(event());
+            events.push(Event { worker: member.name.to_string(), pid: member.last_pid, kind });
         }
     }
 
@@ -357,13 +360,19 @@ impl State {
         }
     }
 
-    fn announce_answers(&mut self) {
+    /// Resolves the slots that wait for room or for answers, if those have come.
+    fn announce_progress(&mut self) {
         let answered = self.members[0].connection.as_ref().map(|it| it.answered());
+        let mut awaited = std::mem::take(&mut self.awaited);
         let has_come = |(awaited, _): &mut (Awaited, Key)| match *awaited {
             Awaited::Answers(count) => answered.is_none_or(|answered| answered >= count),
-            _ => false,
+            Awaited::Room(pinned) => self.has_room(pinned),
+            Awaited::Milestone(_) => false,
         };
-        self.awaited.extract_if(.., has_come).for_each(|(_, key)| self.slots.resolve(key, Ok(())));
+        for (_, key) in Vec::from_iter(awaited.extract_if(.., has_come)) {
+            self.slots.resolve(key, Ok(()));
+        }
+        self.awaited = awaited;
     }
 }
 

@@ -30,6 +30,8 @@ pub(super) struct Pool {
     pub(super) restarts: u32,
     /// Whether a call has been refused as `Busy` since it was last settled, which is a reason to grow.
     pub(super) has_refused: bool,
+    /// It grows beyond its size no sooner than this, after a worker that it had added could not start.
+    pub(super) next_growth: Deadline,
     /// False if something has happened that [`State::settle_pool`] must act on.
     pub(super) is_settled: bool,
     /// When it has to be settled again in any case.
@@ -41,8 +43,8 @@ pub(super) struct Seat {
     /// False once the pool has shrunk by it.
     pub(super) is_wanted: bool,
     pub(super) is_pinned: bool,
-    /// The call that it has, and a copy of its frame, for as long as that may have to go to another.
-    job: Option<Job<()>>,
+    /// The call that it has with its `Waiting::expiry`, and a copy of its frame, for as long as that may have to go to another.
+    job: Option<Job<Deadline>>,
     kept: Frame,
     /// When it started, was given a call with resources, or came free, whichever was last. Only what
     /// an option needs is noted.
@@ -78,6 +80,7 @@ impl Pool {
             closing: None,
             restarts: 0,
             has_refused: false,
+            next_growth: Deadline::now(),
             is_settled: false,
             due: Deadline::Never,
         })
@@ -173,7 +176,13 @@ impl State {
 
     /// Gives a call to a member that was free.
     #[inline]
-    pub(super) fn hand_over(&mut self, index: usize, job: Job<()>, call: Call, frame: &mut Frame) {
+    pub(super) fn hand_over(
+        &mut self,
+        index: usize,
+        job: Job<Deadline>,
+        call: Call,
+        frame: &mut Frame,
+    ) {
         let pool = self.pool();
         let seat = &mut pool.seats[index];
         (seat.job, seat.kept.method) = (Some(job), frame.method);
@@ -191,11 +200,21 @@ impl State {
         self.members[index].connection().send(call, frame);
     }
 
+    /// Whether any call has yet to begin, so that it may need another worker than the one that it has.
+    pub(super) fn has_unbegun_calls(&self) -> bool {
+        let seats = self.pool.iter().flat_map(|pool| &pool.seats).zip(&self.members);
+        let mut busy = seats
+            .filter(|(seat, _)| seat.job.is_some())
+            .filter_map(|(_, it)| it.connection.as_ref());
+        !self.queue.is_empty() || busy.any(|it| it.live() > 0 && !it.has_begun())
+    }
+
     /// Gives waiting calls to free members.
     #[inline]
     pub(super) fn dispatch(&mut self) {
         while let Some((index, job)) = self.queue.calls.next_pair() {
-            let (job, Waiting { call, work }) = self.queue.took(job).replace(());
+            let expiry = job.work.expiry;
+            let (job, Waiting { call, work, .. }) = self.queue.took(job).replace(expiry);
             match work {
                 Work::Call(mut frame) => self.hand_over(index, job, call, &mut frame),
                 Work::Pin(grant) => {
@@ -228,6 +247,8 @@ impl State {
             if pool.growth.is_some() {
                 seat.since = Instant::now();
             }
+            // One that has had no call may have passed its age while it was pinned.
+            pool.is_settled &= connection.completed > 0;
             self.queue.calls.offer(index);
             self.dispatch();
         }
@@ -247,6 +268,11 @@ impl State {
             self.fail_withdrawn(call, Withdrawal::Cancelled);
             return true;
         }
-        self.queue.put_back(job.replace(Waiting { call, work: Work::Call(frame) }).0)
+        let waiting = Waiting { call, expiry: job.work, work: Work::Call(frame) };
+        if waiting.expiry.has_passed() {
+            self.fail_withdrawn(call, Withdrawal::Expired);
+            return true;
+        }
+        self.queue.put_back(job.replace(waiting).0, self.members.len())
     }
 }

@@ -31,6 +31,8 @@ pub(super) struct Queue {
 
 pub(super) struct Waiting {
     pub(super) call: Call,
+    /// When it passes the `queue_timeout`.
+    pub(super) expiry: Deadline,
     pub(super) work: Work,
 }
 
@@ -65,16 +67,24 @@ impl Queue {
         self.calls.len() == 0
     }
 
-    pub(super) fn hold(&mut self, call: Call, frame: Frame) {
-        self.weight += frame.weight();
-        self.calls.push(Job::new(call.serial, Waiting { call, work: Work::Call(frame) }));
+    pub(super) fn hold(&mut self, call: Call, expiry: Deadline, work: Work) {
+        let waiting = Waiting { call, expiry, work };
+        self.weight += waiting.weight();
+        self.calls.push(Job::new(call.serial, waiting));
     }
 
     /// As [`Dispatcher::put_back`].
-    pub(super) fn put_back(&mut self, job: Job<Waiting>) -> bool {
-        let (weight, is_back) = (job.work.weight(), self.calls.put_back(job));
-        self.weight += if is_back { weight } else { 0 };
-        is_back
+    pub(super) fn put_back(&mut self, job: Job<Waiting>, workers: usize) -> bool {
+        let (weight, expiry) = (job.work.weight(), (job.work.expiry, job.number));
+        if !self.calls.put_back(job, workers) {
+            return false;
+        }
+        self.weight += weight;
+        // It was forgotten if the call had seemed to have begun.
+        if let (Deadline::At(_), Err(place)) = (expiry.0, self.expiries.binary_search(&expiry)) {
+            self.expiries.insert(place, expiry);
+        }
+        true
     }
 
     /// Takes note that `job` has been taken out of [`Self::calls`].
@@ -135,15 +145,18 @@ impl State {
     #[inline(never)]
     fn submit_with_checks(&mut self, request: &mut Request<'_>, frame: &mut Frame) -> Option<Key> {
         if request.pin.is_none()
+            && self.pool.as_ref().is_some_and(|pool| pool.refusal.is_none())
             && let Some(index) = self.queue.calls.take_free()
         {
             let (key, call) = self.open(request);
-            self.note_expiry(call.serial, false);
-            self.hand_over(index, Job::new(call.serial, ()), call, frame);
+            let expiry = self.note_expiry(call.serial, false);
+            self.hand_over(index, Job::new(call.serial, expiry), call, frame);
             return Some(key);
         }
         self.pump();
-        if !self.has_room() && self.info.options.service.max_queue.is_none() {
+        if !self.has_room(request.pin.and_then(Grant::living))
+            && self.info.options.service.max_queue.is_none()
+        {
             return None;
         }
         Some(self.submit_now(request, frame))
@@ -157,11 +170,11 @@ impl State {
     ) -> Key {
         let (key, call) = self.open(request);
         match self.admit(call.serial, request.pin) {
-            Ok(Some(index)) => {
+            Ok((Some(index), _)) => {
                 self.slots.set_member(key, index);
                 self.members[index].connection().send(call, frame);
             }
-            Ok(None) => self.queue.hold(call, mem::take(frame)),
+            Ok((None, expiry)) => self.queue.hold(call, expiry, Work::Call(mem::take(frame))),
             Err(cause) => self.fail(call, &cause, false),
         }
         self.dispatch();
@@ -171,15 +184,20 @@ impl State {
     #[inline]
     fn open(&mut self, request: &mut Request<'_>) -> (Key, Call) {
         let key = self.slots.open();
-        *self.slots.span(key) = request.span.take();
+        self.slots.span(key).clone_from(&request.span);
         (
             key,
             Call::new(Purpose::Method(key), self.slots.serial(key), request.method, request.limit),
         )
     }
 
-    /// The member that a new call is to be sent to, `None` if it is to be queued, or why it fails.
-    fn admit(&mut self, serial: Serial, pin: Option<&Grant>) -> Result<Option<usize>, Incident> {
+    /// The member that a new call is to be sent to, or `None` if it is to be queued, and its expiry.
+    /// Or why it fails.
+    fn admit(
+        &mut self,
+        serial: Serial,
+        pin: Option<&Grant>,
+    ) -> Result<(Option<usize>, Deadline), Incident> {
         let (place, must_wait) = match (pin, &mut self.pool) {
             (Some(grant), _) => {
                 let index = self.pinned_member(grant)?;
@@ -191,7 +209,7 @@ impl State {
             }
             (None, None) => match self.members[0].lifecycle.admission() {
                 Admission::Refuse(cause) => return Err(cause.clone()),
-                Admission::FailWithCrash => return Ok(Some(0)),
+                Admission::FailWithCrash => return Ok((Some(0), Deadline::Never)),
                 admission => {
                     self.unreported.take_lost_state().map_or(Ok(()), Err)?;
                     let is_held = matches!(admission, Admission::Hold);
@@ -199,12 +217,11 @@ impl State {
                 }
             },
         };
-        if must_wait && let Some(cause) = self.why_full() {
+        if must_wait && let Some(cause) = self.why_full(pin.and_then(Grant::living)) {
             self.pool.iter_mut().for_each(|pool| pool.note_refusal());
             return Err(self.own_error(ErrorKind::Busy, cause).into());
         }
-        self.note_expiry(serial, must_wait);
-        Ok(place)
+        Ok((place, self.note_expiry(serial, must_wait)))
     }
 
     fn pinned_member(&self, grant: &Grant) -> Result<usize, Incident> {
@@ -220,14 +237,14 @@ impl State {
         grant.living().filter(takes_calls).ok_or_else(end)
     }
 
-    fn why_full(&self) -> Option<String> {
+    fn why_full(&self, pinned: Option<usize>) -> Option<String> {
         let most = self.info.options.service.max_queue?;
         if self.queued() >= most {
             return Some(format!(
                 "its `max_queue` of {most} is reached; try later, or add workers"
             ));
         }
-        (!self.has_room())
+        (!self.has_room(pinned))
             .then(|| "64 MiB of arguments wait for it; try later, or add workers".into())
     }
 
@@ -246,17 +263,21 @@ impl State {
         self.queue.calls.len() + self.members.iter().map(|it| it.backlog()).sum::<usize>()
     }
 
-    pub(super) fn has_room(&self) -> bool {
-        // The one call that a pool's worker has does not wait, however large it is.
-        let counts = |len| self.pool.is_none() || len > 1;
-        let connections = self.members.iter().filter_map(|member| member.connection.as_ref());
-        let unsent: usize = connections.filter(|it| counts(it.len())).map(|it| it.unsent()).sum();
-        unsent + self.queue.weight < MOST_UNSENT
+    /// Whether a call may be taken in. One for a `pinned` member does not wait behind a pool's queue.
+    pub(super) fn has_room(&self, pinned: Option<usize>) -> bool {
+        let unsent =
+            |index: usize| self.members[index].connection.as_ref().map_or(0, |it| it.unsent());
+        let waiting = match (pinned, &self.pool) {
+            (Some(index), _) => unsent(index),
+            (None, Some(_)) => self.queue.weight,
+            (None, None) => unsent(0) + self.queue.weight,
+        };
+        waiting < MOST_UNSENT
     }
 
     /// Sends the whole queue to a lone worker.
     pub(super) fn send_queue(&mut self) {
-        while let Some(Waiting { call, work }) = self.queue.pop() {
+        while let Some(Waiting { call, work, .. }) = self.queue.pop() {
             match work {
                 Work::Call(mut frame) => self.members[0].connection().send(call, &mut frame),
                 Work::Pin(grant) => self.grant(0, call, &grant),
@@ -276,13 +297,13 @@ impl State {
         let (key, call) = self.open(&mut Request { method, limit: None, pin: None, span: None });
         let grant =
             Arc::new(Grant { serial: call.serial, member: OnceLock::new(), end: OnceLock::new() });
-        let waiting = Waiting { call, work: Work::Pin(grant.clone()) };
+        let work = Work::Pin(grant.clone());
         match (&self.pool, self.members[0].lifecycle.admission()) {
             (None, Admission::Send) => self.grant(0, call, &grant),
             (None, Admission::Refuse(cause)) => self.fail(call, &cause.clone(), false),
-            (None, _) => self.queue.calls.push(Job::new(call.serial, waiting)),
+            (None, _) => self.queue.hold(call, Deadline::Never, work),
             (Some(_), _) => match self.admit(call.serial, None) {
-                Ok(_) => self.queue.calls.push(Job::new(call.serial, waiting)),
+                Ok((_, expiry)) => self.queue.hold(call, expiry, work),
                 Err(cause) => self.fail(call, &cause, false),
             },
         }
@@ -333,15 +354,15 @@ impl State {
     }
 
     #[inline]
-    fn note_expiry(&mut self, serial: Serial, must_wait: bool) {
-        let Some(limit) = self.info.options.service.queue_timeout else { return };
+    fn note_expiry(&mut self, serial: Serial, must_wait: bool) -> Deadline {
+        // No worker could begin a call within no time at all.
+        let limit = self.info.options.service.queue_timeout.filter(|it| must_wait || !it.is_zero());
+        let Some(expiry) = limit.map(Deadline::after) else { return Deadline::Never };
         while self.queue.expiries.front().is_some_and(|(_, oldest)| !self.is_waiting(*oldest)) {
             self.queue.expiries.pop_front();
         }
-        // No worker could begin a call within no time at all.
-        if must_wait || !limit.is_zero() {
-            self.queue.expiries.push_back((Deadline::after(limit), serial));
-        }
+        self.queue.expiries.push_back((expiry, serial));
+        expiry
     }
 
     fn is_waiting(&self, serial: Serial) -> bool {

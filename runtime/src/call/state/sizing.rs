@@ -27,6 +27,8 @@ pub(super) struct Closing {
 const MOST_STARTING: usize = 64;
 /// A worker whose starts have been failing for this long counts as down, whatever its limit allows.
 const DOWN_AFTER: Duration = Duration::from_secs(1);
+/// The least time between two looks at whether a call has begun.
+const POLL: Duration = Duration::from_millis(1);
 
 impl State {
     /// Brings the pool in line with what has happened, and with the time.
@@ -66,7 +68,7 @@ impl State {
                 self.pool().seats[index].forget_job();
             } else {
                 let waited = self.pool().seats[index].since.elapsed();
-                self.settle_at(Deadline::after(waited.max(Duration::from_millis(1))));
+                self.settle_at(Deadline::after(waited.max(POLL)));
             }
         }
     }
@@ -80,10 +82,12 @@ impl State {
             let coming = seats().filter(|(seat, it)| seat.is_wanted && !it.lifecycle.is_running());
             let coming = coming.count();
             let is_failing = seats().any(|(seat, _)| seat.is_wanted && seat.down.is_some());
-            let is_needed =
-                pool.wanted < pool.size || (pool.wanted < pool.most() && coming < demand);
+            let is_short = pool.wanted < pool.size;
+            let is_needed = is_short || (pool.wanted < pool.most() && coming < demand);
             if !is_needed || is_failing || coming >= MOST_STARTING {
                 return;
+            } else if !is_short && !pool.next_growth.has_passed() {
+                return self.settle_at(pool.next_growth);
             }
             let unused = seats().position(|(seat, it)| !seat.is_wanted && it.lifecycle.is_over());
             let Some(index) = unused else {
@@ -104,6 +108,7 @@ impl State {
             let seat = &pool.seats[index];
             let is_spare = pool.is_shrinking() || (pool.wanted > pool.size && seat.down.is_some());
             if seat.is_wanted && !is_running && is_spare {
+                pool.next_growth = Deadline::after(DOWN_AFTER);
                 self.retire(index);
             }
         }
@@ -179,10 +184,14 @@ impl State {
             .as_mut()
             .is_some_and(|it| !mem::replace(&mut it.has_stopped_members, true));
         for index in 0..self.members.len() {
-            let is_running = self.members[index].lifecycle.is_running();
+            let member = &self.members[index];
+            let is_running = member.lifecycle.is_running();
+            // However a life ends that is there now, that is no failure of the restart.
+            let has_old_life = member.connection.is_some() && !member.lifecycle.is_starting();
             let seat = &mut self.pool().seats[index];
             if seat.is_wanted {
                 (seat.is_awaited, seat.down) = (true, None);
+                seat.trying_since = (!has_old_life).then(Instant::now);
                 seat.is_leaving |= was_draining && is_running;
                 self.end_now(index, LifecycleEvent::Restart, cause.clone());
             }
@@ -209,13 +218,19 @@ impl State {
     }
 
     fn go_on_closing(&mut self) {
-        let (has_queue, pool) = (!self.queue.is_empty(), self.pool());
+        if self.pool().closing.is_none() {
+            return;
+        }
+        let (has_queue, must_wait) = (!self.queue.is_empty(), self.has_unbegun_calls());
+        let pool = self.pool();
         let Some(closing) = &mut pool.closing else { return };
         let refusal = pool.refusal.clone();
         if let Some(cause) = refusal.as_ref().filter(|_| !closing.has_stopped_members) {
             let (due, grace) = (closing.timer.due(), closing.grace);
-            if has_queue && grace.is_some() && closing.timer.expired(event_time()).is_none() {
-                return self.settle_at(SuspensionDetector::tick(Instant::now(), due));
+            if must_wait && grace.is_some() && closing.timer.expired(event_time()).is_none() {
+                // Nothing tells that a call has begun.
+                let look = if has_queue { due } else { due.min(Deadline::after(POLL)) };
+                return self.settle_at(SuspensionDetector::tick(Instant::now(), look));
             }
             closing.has_stopped_members = true;
             if has_queue {
