@@ -217,7 +217,7 @@ impl Controller {
             Some((it, state.unreported.report_next()?))
         });
         let Some((worker, Incident { error, .. })) = unreported.or(death) else { return Ok(()) };
-        Err(worker.console().into_iter().fold(error, |error, console| console.annotate(error)))
+        Err(worker.0.with_output(error))
     }
 
     /// The less it is, the sooner a new call is likely to run.

@@ -4,6 +4,7 @@ use super::events::{EventQueue, Observer};
 use super::options::{Args, Options};
 use super::state::{Awaited, State, WorkerInfo};
 use crate::connection::Key;
+use crate::error::Error;
 use crate::lifecycle::{LifecycleEvent, Milestone, Policy};
 use crate::monitor::{Watch, Watched};
 use crate::output::Span;
@@ -70,6 +71,18 @@ impl Core {
         } else {
             None
         }
+    }
+
+    /// Adds to `error` what the worker that it names has printed.
+    pub(super) fn with_output(&self, error: Error) -> Error {
+        if self.info.console.is_none() {
+            return error;
+        }
+        let state = self.lock();
+        let member = state.members.iter().find(|member| Some(&*member.name) == error.worker());
+        let console = member.and_then(|member| member.console.clone());
+        drop(state);
+        console.iter().fold(error, |error, console| console.annotate(error))
     }
 
     fn check(&self, index: usize) {

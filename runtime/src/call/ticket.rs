@@ -231,11 +231,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     #[cold]
     pub(crate) fn report(&self, incident: &Incident) -> Error {
         incident.mark_reported();
-        self.with_output(incident.error.clone())
-    }
-
-    pub(crate) fn with_output(&self, error: Error) -> Error {
-        self.core.info.console.iter().fold(error, |error, console| console.annotate(error))
+        self.core.with_output(incident.error.clone())
     }
 
     /// The failure for a caller who has stopped waiting.

@@ -164,7 +164,7 @@ impl Connection {
                 self.completed += u64::from(answer.as_ref().err().is_none_or(Error::may_have_run));
                 match answer {
                     Ok(()) => slots.reply(key, &mut frame.packet),
-                    Err(error) => slots.resolve(key, Err(self.with_output(error).into())),
+                    Err(error) => slots.resolve(key, Err(error.into())),
                 }
                 Some(ConnectionEvent::Answered)
             }
@@ -341,8 +341,9 @@ impl Connection {
             _ => call.may_have_run,
         });
         let error = running.iter().fold(error, |error, call| error.with_method(call.method.name));
-        let error = self.with_output(error.with_may_have_run(running.is_some()));
-        ConnectionEvent::Exited(error, outcome)
+        // By the time that somebody takes this error, the next life may have printed.
+        let error = self.console.iter().fold(error, |error, console| console.annotate(error));
+        ConnectionEvent::Exited(error.with_may_have_run(running.is_some()), outcome)
     }
 
     pub(crate) fn order(&mut self, order: Order) {
@@ -460,11 +461,6 @@ impl Connection {
             }
             _ => self.named(fault).with_method(call.method.name),
         }
-    }
-
-    /// It is added at once, since the next life may have printed by the time that the error is taken.
-    fn with_output(&self, error: Error) -> Error {
-        self.console.iter().fold(error, |error, console| console.annotate(error))
     }
 
     fn error(&self, kind: ErrorKind, cause: impl Into<String>) -> Error {
