@@ -84,6 +84,12 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         if self.is_slow { SpinPolicy::NEVER } else { SpinPolicy::ADAPTIVE }
     }
 
+    /// False while calls wait in its pool. Every core then has work, and a sleeper is woken by the
+    /// worker itself, where a thread that has yielded would leave the answer to the monitor.
+    pub(crate) fn may_yield(&self) -> bool {
+        self.core.info.options.service.pool.is_none() || !self.core.lock().has_queue()
+    }
+
     pub(crate) fn worker(&self) -> &Arc<str> {
         &self.core.info.options.launch.name
     }
@@ -288,6 +294,10 @@ impl<C: Deref<Target = Core>> Wait for Take<'_, C> {
 
     fn sleep(&mut self, deadline: Deadline) -> Step<Outcome> {
         Step::moved_if(self.0.sleep_once(deadline, |_| true))
+    }
+
+    fn may_yield(&self) -> bool {
+        self.0.may_yield()
     }
 }
 

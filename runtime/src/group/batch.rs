@@ -326,6 +326,10 @@ impl<T> Wait for Next<'_, T> {
         ready.unsubscribe();
         Step::moved_if(moved)
     }
+
+    fn may_yield(&self) -> bool {
+        self.0.oldest().call.ticket.may_yield()
+    }
 }
 
 impl<T> Await for Next<'_, T> {

@@ -158,7 +158,8 @@ impl Replies {
         self.write(|sender| sender.write(frame))?;
         let subscribers = self.caller.region.reply_signal.notify(SLEEPING | ANSWER);
         // Failures and records are always announced: they matter even if nobody waits for them.
-        if subscribers & ANSWER != 0 || frame.kind != Kind::Reply {
+        // A sleeper reads the ring for the monitor, and subscribes that again if need be.
+        if subscribers == ANSWER || frame.kind != Kind::Reply {
             self.caller.doorbell.wake_by_ref();
         }
         Ok(())

@@ -32,6 +32,11 @@ pub(crate) trait Wait {
     /// Subscribes to a signal, and looks once more. If that finds nothing, sleeps until the signal
     /// comes or `deadline` passes. It may also return for no reason.
     fn sleep(&mut self, deadline: Deadline) -> Step<Self::Output>;
+
+    /// False if it should sleep as soon as spinning has failed.
+    fn may_yield(&self) -> bool {
+        true
+    }
 }
 
 /// Something that a future can wait for too.
@@ -62,10 +67,10 @@ pub(crate) fn block<W: Wait>(
         match waited.look() {
             Step::Done(value) => return Some(value),
             // A spin is too short to be worth a look at the clock.
-            Step::Idle if spin.is_spinning() => _ = spin.pause(),
+            Step::Idle if spin.is_spinning() => _ = spin.pause(|| waited.may_yield()),
             _ if deadline.has_passed() => return None,
             Step::Moved => spin = SpinPolicy::ADAPTIVE,
-            Step::Idle if spin.pause() => {}
+            Step::Idle if spin.pause(|| waited.may_yield()) => {}
             Step::Idle => match waited.sleep(deadline) {
                 Step::Done(value) => return Some(value),
                 Step::Moved => spin = SpinPolicy::ADAPTIVE,

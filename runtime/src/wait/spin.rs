@@ -53,8 +53,8 @@ impl SpinPolicy {
 
     /// Lets a moment pass before the next look. False when it is time to sleep instead.
     #[inline]
-    pub(super) fn pause(&mut self) -> bool {
-        self.spin(|_| SPIN) || self.yield_core()
+    pub(super) fn pause(&mut self, may_yield: impl FnOnce() -> bool) -> bool {
+        self.spin(|_| SPIN) || (may_yield() && self.yield_core())
     }
 
     /// As [`Self::pause`], for a future, which must not give up its executor's core.

@@ -392,6 +392,10 @@ impl State {
         self.pool.as_ref().map_or(self.members[0].lifecycle.restarts(), |pool| pool.restarts)
     }
 
+    pub(super) fn has_queue(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
     pub(super) fn is_pool(&self) -> bool {
         self.pool.is_some()
     }
