@@ -23,9 +23,9 @@ pub(crate) struct Core {
 pub(super) struct Guard<'a>(Option<MutexGuard<'a, State>>);
 
 /// The monitor's way to one member.
-pub(super) struct MemberWatch {
-    pub(super) core: Weak<Core>,
-    pub(super) index: usize,
+struct MemberWatch {
+    core: Weak<Core>,
+    index: usize,
 }
 
 impl Core {
@@ -46,7 +46,9 @@ impl Core {
         let mut first = None;
         let core = Arc::new_cyclic(|core: &Weak<Self>| {
             let (watch, core) = (Watch::new(core.clone()), core.clone());
-            let info = Arc::new(WorkerInfo { options, console, events, watch, core });
+            let watched =
+                Box::new(move |index| Arc::new(MemberWatch { core: core.clone(), index }) as _);
+            let info = Arc::new(WorkerInfo { options, console, events, watch, watched });
             let (mut state, launch) = State::new(info.clone(), args);
             first = Some((launch, state.wait_for(Awaited::Milestone(Milestone::Started))));
             Self { state: Mutex::new(state), info }

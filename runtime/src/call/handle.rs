@@ -6,7 +6,6 @@ use super::pending::Pending;
 use super::pin::Pin;
 use super::state::{Request, Stats};
 use super::ticket::Ticket;
-use super::worker::{Proxy, Worker};
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::line::Line;
@@ -256,37 +255,11 @@ impl<W: ?Sized> Handle<W> {
         let (pin, span) = (self.pin.as_ref().map(|pin| &*pin.grant), core.current_span());
         Ticket::send(core, &mut Request { method, limit, pin, span }, encoded.map(|()| frame))
     }
-}
 
-impl<W: Worker + ?Sized> Handle<W> {
-    /// Gives a proxy that is tied to one life of one worker, for calls that build on each other.
-    ///
-    /// Once that life has ended, every call through it fails with `state_lost()`, whoever else has
-    /// heard of that. From a [pool](crate::Spec::pool) it waits in the queue for a free worker, and
-    /// has that alone until it and its clones are dropped. Its handle is still that of the whole pool.
-    ///
-    /// ```
-    /// use procworker::worker;
-    ///
-    /// #[worker]
-    /// struct Session(Vec<String>);
-    ///
-    /// #[worker]
-    /// impl Session {
-    ///     pub fn new() -> Self { Self(Vec::new()) }
-    ///     pub fn add(&mut self, line: String) -> usize { self.0.push(line); self.0.len() }
-    /// }
-    ///
-    /// let pool = SessionProxy::new().pool(2).spawn()?;
-    /// let session = pool.handle().pinned().recv()?;
-    /// assert_eq!((session.add("a".into())?, session.add("b".into())?), (1, 2));
-    /// assert_eq!(pool.add("c".into())?, 1);
-    /// # Ok::<(), procworker::Error>(())
-    /// ```
-    pub fn pinned(&self) -> Pending<W::Proxy> {
+    /// A handle that is tied to one life of one worker, once the outcome has come.
+    pub(super) fn pin(&self) -> (Self, Pending<()>) {
         let (pin, granted) = self.controller.pin(self.pin.as_ref());
-        let handle = Self { pin: Some(pin), ..self.clone() };
-        granted.map(move |()| W::Proxy::from_handle(handle))
+        (Self { pin: Some(pin), ..self.clone() }, granted)
     }
 }
 

@@ -2,15 +2,15 @@
 //! monitor.
 
 use super::options::{Args, Options};
-use super::pin::Grant;
-use crate::connection::{Call, Connection, Purpose};
+use crate::connection::{Call, Connection, Purpose, Serial};
 use crate::deadline::{Deadline, SuspensionDetector, Timer};
+use crate::incident::Incident;
 use crate::launch::{LaunchConfig, LazyLink};
 use crate::lifecycle::{Lifecycle, Notice};
 use crate::monitor::{Watch, Watched};
 use crate::output::Console;
 use crate::wire::{Frame, Method, Packet};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 /// A lone worker, or one of a pool, across its restarts.
@@ -32,6 +32,24 @@ pub(super) struct Member {
     alarm: Deadline,
     /// When it is to look next for the sake of a time limit, which needs a look every so often.
     tick: Deadline,
+}
+
+/// The part of a pin that the worker's state holds too. It changes only under the worker's lock.
+#[derive(Debug)]
+pub(super) struct Grant {
+    /// That of the request for it.
+    pub(super) serial: Serial,
+    /// The worker's index, once it has one.
+    pub(super) member: OnceLock<usize>,
+    /// What ended the life, once that has ended.
+    pub(super) end: OnceLock<Incident>,
+}
+
+impl Grant {
+    /// The worker's index, while the life lasts.
+    pub(super) fn living(&self) -> Option<usize> {
+        self.member.get().copied().filter(|_| self.end.get().is_none())
+    }
 }
 
 /// A launch, which blocks.

@@ -11,6 +11,7 @@ mod options;
 mod pending;
 mod pin;
 mod service;
+mod service_options;
 mod spec;
 mod state;
 #[cfg(test)]

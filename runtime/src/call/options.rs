@@ -1,6 +1,6 @@
 //! A spec without its type.
 
-use super::service::ServiceOptions;
+use super::service_options::ServiceOptions;
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::{LaunchConfig, Launcher};
 use crate::lifecycle::Policy;

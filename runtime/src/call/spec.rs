@@ -4,7 +4,7 @@ use super::controller::Controller;
 use super::handle::Handle;
 use super::options::{Args, Options};
 use super::pending::Pending;
-use super::service::ServiceOptions;
+use super::service_options::ServiceOptions;
 use super::worker::{Proxy, Worker};
 use crate::error::{Error, Result};
 use crate::launch::{InChild, InThread, LaunchConfig};

@@ -85,6 +85,35 @@ impl<W: Worker + ?Sized> Handle<W> {
     pub fn request(&self, request: W::Request) -> Pending<W::Response> {
         W::request(self, request)
     }
+
+    /// Gives a proxy that is tied to one life of one worker, for calls that build on each other.
+    ///
+    /// Once that life has ended, every call through it fails with `state_lost()`, whoever else has
+    /// heard of that. From a [pool](crate::Spec::pool) it waits in the queue for a free worker, and
+    /// has that alone until it and its clones are dropped. Its handle is still that of the whole pool.
+    ///
+    /// ```
+    /// use procworker::worker;
+    ///
+    /// #[worker]
+    /// struct Session(Vec<String>);
+    ///
+    /// #[worker]
+    /// impl Session {
+    ///     pub fn new() -> Self { Self(Vec::new()) }
+    ///     pub fn add(&mut self, line: String) -> usize { self.0.push(line); self.0.len() }
+    /// }
+    ///
+    /// let pool = SessionProxy::new().pool(2).spawn()?;
+    /// let session = pool.handle().pinned().recv()?;
+    /// assert_eq!((session.add("a".into())?, session.add("b".into())?), (1, 2));
+    /// assert_eq!(pool.add("c".into())?, 1);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn pinned(&self) -> Pending<W::Proxy> {
+        let (handle, granted) = self.pin();
+        granted.map(move |()| W::Proxy::from_handle(handle))
+    }
 }
 
 /// The three methods that every generated proxy has beside its worker's.

@@ -4,20 +4,22 @@
 
 mod event;
 mod in_flight;
+mod limits;
 mod slots;
+mod withdraw;
 
 pub(crate) use event::{ConnectionEvent, ExitOutcome};
 pub(crate) use in_flight::{Call, Purpose};
 pub(crate) use slots::{Key, Outcome, Serial, Slots, Waiter};
 
-use crate::deadline::{Deadline, Timer};
+use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
 use crate::launch::{Exit, LaunchConfig, LazyLink, LinkEvent, Order};
 use crate::output::Console;
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::{self, Cancel, Codec, Fault, Frame, Kind, Packet, Withdrawal};
+use crate::wire::{self, Codec, Fault, Frame, Kind, Packet};
 use in_flight::InFlight;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -63,8 +65,6 @@ enum Health {
     Gone,
 }
 
-const AUDIT_EVERY: Duration = Duration::from_secs(1);
-const LONGEST_QUOTA_WAIT: Duration = Duration::from_secs(15);
 const STACK_WAIT: Duration = Duration::from_secs(2);
 
 impl Connection {
@@ -183,48 +183,6 @@ impl Connection {
         }
     }
 
-    /// Withdraws the call with this serial number, if it has it. If that may have begun, and is
-    /// cancelled, it has `grace` to return.
-    pub(crate) fn withdraw(
-        &mut self,
-        serial: Serial,
-        why: Withdrawal,
-        grace: Option<Duration>,
-        slots: &mut Slots,
-    ) {
-        let Some(index) = self.calls.find(serial) else { return };
-        let (number, later) = (self.calls.answered() + index as u64 + 1, self.len() - index - 1);
-        // A worker that is ending runs nothing more, and its exit is about to fail the call.
-        let is_sound = matches!(self.health, Health::Sound | Health::Ending);
-        if is_sound && self.link.cancel(Cancel { number, later, why }) {
-            self.on_withdrawn(index, why, slots);
-        } else if why == Withdrawal::Cancelled {
-            self.calls.cancel(index, grace);
-        }
-    }
-
-    fn on_withdrawn(&mut self, index: usize, why: Withdrawal, slots: &mut Slots) {
-        if let Some(call @ Call { purpose: Purpose::Method(key), .. }) = self.calls.withdraw(index)
-        {
-            slots.resolve(key, Err(self.failure(&call, why.fault()).into()));
-        }
-    }
-
-    /// Whether the call with this serial number is in flight here.
-    pub(crate) fn has(&self, serial: Serial) -> bool {
-        self.calls.find(serial).is_some()
-    }
-
-    /// As [`Self::has`], but false once the call may have begun.
-    pub(crate) fn has_waiting(&self, serial: Serial) -> bool {
-        self.calls.find(serial).is_some_and(|index| index > 0 || !self.has_begun())
-    }
-
-    /// Whether the worker may have begun the first call.
-    pub(crate) fn has_begun(&self) -> bool {
-        self.link.get().is_some_and(|link| link.has_begun(self.calls.answered() + 1))
-    }
-
     /// Takes in the link's events. True if the worker has exited: then [`Self::receive`] must be
     /// called until it is idle, so that no complete answer is lost.
     pub(crate) fn read_events(&mut self, slots: &mut Slots) -> bool {
@@ -255,36 +213,6 @@ impl Connection {
             self.calls.start_clock();
         }
         self.exit.is_some()
-    }
-
-    /// The worker can overwrite the sign of that, so it is believed only for so long in one call.
-    fn has_waited_for_quota(&mut self) -> bool {
-        if !self.link.get().is_some_and(|link| link.was_held_up()) {
-            return false;
-        }
-        let call = self.calls.answered();
-        self.quota_wait.take_if(|(answered, _)| *answered != call);
-        !self
-            .quota_wait
-            .get_or_insert_with(|| (call, Deadline::after(LONGEST_QUOTA_WAIT)))
-            .1
-            .has_passed()
-    }
-
-    /// If the console has held the worker up at any time `since`, it does so no more until the
-    /// present call ends, and this gives true.
-    pub(crate) fn unthrottle(&mut self, since: Instant) -> bool {
-        let was_held_up = self.console.as_ref().is_some_and(|console| console.unthrottle(since));
-        if was_held_up {
-            self.unthrottled_at = Some(self.calls.answered());
-        }
-        was_held_up
-    }
-
-    /// Gives its limits `lost` time back.
-    pub(crate) fn postpone(&mut self, lost: Duration, now: Instant) {
-        self.calls.timer.postpone(lost, now);
-        self.link.postpone(lost, now);
     }
 
     /// Reports an exit or an overrun. Call it after the answers that had come by `now` were received.
@@ -379,38 +307,6 @@ impl Connection {
         // A thread that sleeps on this signal would never hear the next life's.
         self.signal().inspect(|signal| signal.interrupt());
         self.calls.into_calls()
-    }
-
-    /// When [`Self::read_events`] or [`Self::check`] has something to do, apart from the [`Self::timer`].
-    pub(crate) fn schedule(&mut self) -> Deadline {
-        if self.next_audit == Deadline::Never && self.calls.len() > 0 {
-            self.next_audit = Deadline::after(AUDIT_EVERY);
-        }
-        self.next_audit.min(self.stack_due)
-    }
-
-    /// True if the monitor need do no more than look in by `alarm`, as between plain calls.
-    #[inline]
-    pub(crate) fn is_covered_by(&self, alarm: &Deadline) -> bool {
-        (self.next_audit != Deadline::Never || self.len() == 0)
-            && self.unsent() == 0
-            && self.stack_requests.is_empty()
-            && (!self.calls.has_limits()
-                || (!self.has_limit_behind() && *alarm < self.calls.timer.due()))
-    }
-
-    /// The limit of the present call.
-    pub(crate) fn timer(&self) -> Timer {
-        match self.health {
-            Health::Sound if self.link.get().is_some() => self.calls.timer,
-            _ => Timer::NEVER,
-        }
-    }
-
-    /// Whether answers must be read even if nobody waits, so that a later call's clock starts.
-    #[inline]
-    pub(crate) fn has_limit_behind(&self) -> bool {
-        self.calls.has_limit_behind()
     }
 
     /// How many requests are unanswered.

@@ -135,7 +135,7 @@ impl Watcher {
 
     fn start() -> Self {
         let schedule = Arc::new(Schedule { next_scan: NEVER.into(), ..Schedule::default() });
-        let (shared, origin) = (schedule.clone(), (Instant::now(), clock()));
+        let (shared, origin) = (schedule.clone(), (clock(), Instant::now()));
         match thread::spawn("timeout-guard", Role::Background, move || shared.run(origin)) {
             Ok(_) => Self { schedule, generation: Generation::current() },
             Err(error) => panic!("a `TimeoutGuard` needs a thread: {}", explain(&error)),
@@ -150,27 +150,26 @@ impl Watcher {
 
 impl Schedule {
     /// `origin` is one moment before the first guard was armed, by both clocks.
-    fn run(&self, origin: (Instant, u64)) -> ! {
-        let mut suspensions = SuspensionDetector::new(origin.0);
+    fn run(&self, (zero, origin): (u64, Instant)) -> ! {
+        let mut suspensions = SuspensionDetector::new(origin);
         // Set by the first overrun. A later one can only bring it forward.
         let mut exit_at = None::<u64>;
         loop {
-            let (now, exit) = (clock(), exit_at.unwrap_or(NEVER));
+            // With two readings of the clock, a suspension could fall between them.
+            let instant = Instant::now();
+            let (now, exit) = (zero + nanos(instant - origin), exit_at.unwrap_or(NEVER));
             let next = self.next_scan.load(SeqCst).min(exit);
-            let due = Deadline::counted_from(
-                origin.0,
-                Duration::from_nanos(next.saturating_sub(origin.1)),
-            );
-            let tick =
-                |detector: &SuspensionDetector| SuspensionDetector::tick(detector.seen(), due);
-            let lost = nanos(suspensions.look(Instant::now(), tick(&suspensions)));
+            let due =
+                Deadline::counted_from(origin, Duration::from_nanos(next.saturating_sub(zero)));
+            let expected = SuspensionDetector::tick(suspensions.seen(), due);
+            let lost = nanos(suspensions.look(instant, expected));
             if lost > 0 && exit != NEVER {
                 exit_at = Some(exit.saturating_add(lost));
             } else if now >= exit {
                 exit_now(1);
             } else if now < next && lost == 0 {
                 let is_earlier = || (self.next_scan.load(SeqCst) < next).then_some(());
-                self.brought_forward.wait(tick(&suspensions), is_earlier);
+                self.brought_forward.wait(SuspensionDetector::tick(instant, due), is_earlier);
                 continue;
             }
             let overruns = self.scan(now, lost);

@@ -45,8 +45,15 @@ impl<'a> Encoder<'a> {
     pub(super) fn put<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
         match value.serialize(&mut *self) {
             Ok(()) => Ok(()),
-            Err(error) => path::put_refused(self, value, error),
+            Err(error) => self.put_path(path::refused(value, error)?),
         }
+    }
+
+    /// Writes a path that is not UTF-8.
+    #[cold]
+    fn put_path(&mut self, path: &std::ffi::OsStr) -> Result<()> {
+        self.put_head(Token::Seq(1));
+        path.serialize(self)
     }
 
     #[inline]

@@ -6,14 +6,13 @@
 
 use super::bulk;
 use super::decoder::Decoder;
-use super::encoder::Encoder;
 use super::error::{CodecError, Result};
 use super::token::Token;
+use serde::Deserialize;
 use serde::de::Visitor;
-use serde::{Deserialize, Serialize};
 use std::any::TypeId;
 use std::borrow::Cow;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::mem::{self, ManuallyDrop};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -22,23 +21,16 @@ use std::sync::Arc;
 /// What serde says of such a path, before it has written any of it.
 const REFUSAL: &str = "path contains invalid UTF-8 characters";
 
-/// Writes `value` after all, if it failed with `error` for being such a path.
+/// The path to write after all, if `value` failed with `error` for being such a path.
 #[cold]
-pub(super) fn put_refused<T: ?Sized>(
-    encoder: &mut Encoder<'_>,
-    value: &T,
-    error: CodecError,
-) -> Result<()> {
-    // SAFETY: the id is that of `value`, which outlives the call of `put`.
-    put(encoder, unsafe { as_path(typeid::of::<&T>(), (&raw const value).cast()) }, error)
+pub(super) fn refused<T: ?Sized>(value: &T, error: CodecError) -> Result<&OsStr> {
+    // SAFETY: the id is that of `value`, whose referent outlives the result.
+    explain(unsafe { as_path(typeid::of::<&T>(), (&raw const value).cast()) }, error)
 }
 
-fn put(encoder: &mut Encoder<'_>, path: Option<&Path>, error: CodecError) -> Result<()> {
+fn explain(path: Option<&Path>, error: CodecError) -> Result<&OsStr> {
     match path {
-        Some(path) if path.to_str().is_none() => {
-            encoder.put_head(Token::Seq(1));
-            path.as_os_str().serialize(encoder)
-        }
+        Some(path) if path.to_str().is_none() => Ok(path.as_os_str()),
         None if error.to_string() == REFUSAL => Err(CodecError::new(format_args!(
             "{REFUSAL}, and the type around it hides that it is a path; hold it as an `OsString`"
         ))),

@@ -11,7 +11,6 @@ mod sizing;
 
 pub(super) use queue::Request;
 
-use super::core::{Core, MemberWatch};
 use super::events::{Event, EventQueue};
 use super::member::{Launch, Member};
 use super::options::{Args, Options};
@@ -22,13 +21,13 @@ use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
 use crate::launch::LazyLink;
 use crate::lifecycle::{Action, EventKind, LifecycleEvent, Milestone, Notice, StopRequest};
-use crate::monitor::Watch;
+use crate::monitor::{Watch, Watched};
 use crate::output::Console;
 use crate::wait::Step;
 use crate::wire::{Frame, Kind, Method, Packet};
 use pool::Pool;
 use queue::{Queue, Work};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(super) struct State {
@@ -64,7 +63,8 @@ pub(super) struct WorkerInfo {
     pub(super) events: Option<Arc<EventQueue>>,
     /// For the queue and the pool. Each member has a watch of its own.
     pub(super) watch: Watch,
-    pub(super) core: Weak<Core>,
+    /// Gives what the monitor is to call for the member with an index.
+    pub(super) watched: Box<dyn Fn(usize) -> Arc<dyn Watched> + Send + Sync>,
 }
 
 /// The load on a worker or a pool at one moment. [`Handle::stats`](crate::Handle::stats) gives it.
@@ -118,15 +118,15 @@ impl State {
     }
 
     fn add_member(&mut self, run: impl FnOnce(&mut LazyLink, Launch)) {
-        let (index, WorkerInfo { options, console, core, .. }) = (self.members.len(), &*self.info);
+        let (index, WorkerInfo { options, console, watched, .. }) =
+            (self.members.len(), &*self.info);
         let (mut name, mut console) = (options.launch.name.clone(), console.clone());
         if let Some(pool) = &mut self.pool {
             name = format!("{name}-{index}").into();
             console = console.map(|model| model.sibling(name.clone()));
             pool.add_seat();
         }
-        let watched = Arc::new(MemberWatch { core: core.clone(), index });
-        self.members.push(Member::new(name, options, console, watched));
+        self.members.push(Member::new(name, options, console, watched(index)));
         self.connect(index, run);
     }
 

@@ -2,10 +2,9 @@
 
 use super::State;
 use super::queue::{Waiting, Work};
-use super::sizing::Closing;
-use crate::call::service::{Growth, ServiceOptions};
-use crate::connection::{Call, Purpose};
-use crate::deadline::Deadline;
+use crate::call::service_options::{Growth, ServiceOptions};
+use crate::connection::{Call, Outcome, Purpose};
+use crate::deadline::{Deadline, Timer};
 use crate::incident::Incident;
 use crate::pool::{Job, Recycle};
 use crate::wire::{Cargo, Frame, Withdrawal};
@@ -61,6 +60,16 @@ pub(super) struct Seat {
     /// Whether a start or a shutdown of the whole pool waits for it.
     pub(super) is_awaited: bool,
     pub(super) is_leaving: bool,
+}
+
+/// A shutdown that is under way. The queue is worked off first, and then the members are stopped.
+pub(super) struct Closing {
+    pub(super) timer: Timer,
+    /// `None` to kill.
+    pub(super) grace: Option<Duration>,
+    pub(super) has_stopped_members: bool,
+    /// The first failure.
+    pub(super) outcome: Outcome,
 }
 
 /// A longer frame is shared with its copy.

@@ -1,8 +1,8 @@
 //! Takes calls in, refuses them, keeps those that no worker can have yet, and takes them back.
 
 use super::State;
-use crate::call::pin::Grant;
-use crate::call::service::ServiceOptions;
+use crate::call::member::Grant;
+use crate::call::service_options::ServiceOptions;
 use crate::connection::{Call, Key, Purpose, Serial};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};

@@ -1,6 +1,6 @@
 //! Starts, recycles and stops the workers of a pool.
 
-use super::pool::Seat;
+use super::pool::{Closing, Seat};
 use super::{Awaited, State};
 use crate::connection::Outcome;
 use crate::deadline::{Deadline, SuspensionDetector, Timer};
@@ -11,16 +11,6 @@ use crate::lifecycle::{EventKind, LifecycleEvent, Milestone};
 use crate::monitor::event_time;
 use std::mem;
 use std::time::{Duration, Instant};
-
-/// A shutdown that is under way. The queue is worked off first, and then the members are stopped.
-pub(super) struct Closing {
-    pub(super) timer: Timer,
-    /// `None` to kill.
-    grace: Option<Duration>,
-    has_stopped_members: bool,
-    /// The first failure.
-    outcome: Outcome,
-}
 
 /// No more workers are added while this many are starting, so that a size which the system cannot
 /// give fails before it has used much up.

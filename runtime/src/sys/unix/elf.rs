@@ -1,6 +1,6 @@
 //! The executable and the shared libraries that are loaded in this process, on Linux and FreeBSD.
 
-use super::entry::Initializer;
+use super::loader::Initializer;
 use crate::sys::code::Image;
 use nix::libc::{self, Elf64_Phdr};
 use std::ffi::{CStr, OsStr, c_int, c_void};

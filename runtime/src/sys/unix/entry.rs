@@ -2,6 +2,7 @@
 
 use super::flavor::{self, Doorbell};
 use super::handlers::{self, Reporter};
+use super::loader::{Initializer, Word};
 use super::stream::wait_readable;
 use super::{Control, Resource, fork, image, move_above_stdio, signal};
 use crate::sys::report::Received;
@@ -10,7 +11,6 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::sys::socket::{getsockopt, sockopt};
 use std::fs::File;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::parent_id;
 use std::sync::Arc;
@@ -24,12 +24,6 @@ pub(super) const MARKER: &str = "PROCWORKER_ENTRY";
 #[derive(Debug)]
 #[repr(transparent)]
 pub(crate) struct Entry(pub(crate) Initializer);
-
-pub(crate) type Initializer = unsafe extern "C" fn(Word, Word, Word, Word, Word);
-
-/// An argument of an initializer: `argc`, `argv`, the environment and on macOS two more. musl passes
-/// none.
-type Word = MaybeUninit<usize>;
 
 /// Defines the static `$name`, an [`Entry`] that calls `$enter` with a [`Takeover`] in a worker.
 macro_rules! entry_point {

@@ -3,8 +3,15 @@
 use crate::sys::code::library;
 use nix::libc;
 use std::ffi::CString;
+use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub(crate) type Initializer = unsafe extern "C" fn(Word, Word, Word, Word, Word);
+
+/// An argument of an initializer: `argc`, `argv`, the environment and on macOS two more. musl passes
+/// none.
+pub(super) type Word = MaybeUninit<usize>;
 
 /// Keeps `dlclose` from unloading procworker, whose threads would then run unmapped code.
 pub(super) fn keep_loaded() {

@@ -1,6 +1,6 @@
 //! The executable and the shared libraries that are loaded in this process, on macOS.
 
-use super::entry::Initializer;
+use super::loader::Initializer;
 use crate::sys::code::Image;
 use std::ffi::{CStr, OsStr, c_char, c_ulong, c_void};
 use std::os::unix::ffi::OsStrExt;

@@ -1,4 +1,4 @@
-//! A supervisor as a pool.
+//! `Supervisor::map`, and the least busy worker.
 
 use procworker::{ErrorKind, Fd, Restart, Supervisor, worker};
 use procworker_tests::*;

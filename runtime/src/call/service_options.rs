@@ -1,0 +1,59 @@
+//! The options of a pool, a bounded queue and an observer, as plain values.
+
+use super::events::Observer;
+use crate::error::{Error, Result};
+use crate::pool::Recycle;
+use std::time::Duration;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ServiceOptions {
+    pub(crate) pool: Option<usize>,
+    pub(super) growth: Option<Growth>,
+    pub(super) max_queue: Option<usize>,
+    pub(super) queue_timeout: Option<Duration>,
+    pub(super) cancel_grace: Option<Duration>,
+    pub(super) recycle: Option<Recycle>,
+    pub(super) observer: Option<Observer>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Growth {
+    pub(super) most: usize,
+    pub(super) idle: Duration,
+}
+
+impl ServiceOptions {
+    /// The name of an option that is set, of those that make sense only for many calls.
+    pub(crate) fn any_used(&self) -> Option<&'static str> {
+        let options = [
+            ("pool", self.pool.is_some()),
+            ("grow_to", self.growth.is_some()),
+            ("max_queue", self.max_queue.is_some()),
+            ("queue_timeout", self.queue_timeout.is_some()),
+            ("cancel_grace", self.cancel_grace.is_some()),
+            ("recycle", self.recycle.is_some()),
+        ];
+        options.into_iter().find_map(|(name, is_used)| is_used.then_some(name))
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let cause: String = match (self.pool, self.growth, self.recycle) {
+            (Some(0), ..) => "a `pool` needs at least one worker".into(),
+            (None, Some(_), _) => "`grow_to` needs a `pool`; add `pool(1)`".into(),
+            (None, _, Some(_)) => {
+                "`recycle` would lose a lone worker's state; add `pool(1)`".into()
+            }
+            (Some(size), Some(Growth { most, .. }), _) if most < size => {
+                format!(
+                    "`grow_to({most})` is below `pool({size})`; raise the one or lower the other"
+                )
+            }
+            (.., Some(rule)) if rule.calls == Some(0) || rule.age == Some(Duration::ZERO) => {
+                "`recycle` would let no worker take a call; give it a count or an age above zero"
+                    .into()
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::config(cause))
+    }
+}
