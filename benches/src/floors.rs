@@ -40,6 +40,37 @@ pub fn sockets(count: usize, pause: Duration) -> Result<Turn> {
     })
 }
 
+/// Sends 16 bytes to a process that passes them on to another, and passes the echo back.
+pub fn two_hops() -> Result<Turn> {
+    fn exchange(socket: &mut UnixStream, message: &mut [u8; 16]) -> Result {
+        socket.write_all(message)?;
+        Ok(socket.read_exact(message)?)
+    }
+    let ((mut caller, mut inward), (mut onward, mut far)) =
+        (UnixStream::pair()?, UnixStream::pair()?);
+    let mut message = [0; 16];
+    let _echo = meter::fork(move || {
+        far.read_exact(&mut message)?;
+        loop {
+            exchange(&mut far, &mut message)?;
+        }
+    })?;
+    let _relay = meter::fork(move || {
+        inward.read_exact(&mut message)?;
+        loop {
+            exchange(&mut onward, &mut message)?;
+            exchange(&mut inward, &mut message)?;
+        }
+    })?;
+    let mut number = 0u128;
+    meter::repeat(|| {
+        number += 1;
+        message = number.to_ne_bytes();
+        exchange(&mut caller, &mut message)?;
+        check(message == number.to_ne_bytes())
+    })
+}
+
 /// One direction of the ping-pong, on cache lines of its own.
 #[repr(align(128))]
 struct Slot {

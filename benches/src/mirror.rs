@@ -21,6 +21,9 @@ impl Mirror {
         burn(time).expect("a thread has a clock");
         number
     }
+    pub fn count(&self, to: u64) -> impl Iterator<Item = u64> {
+        0..to
+    }
     pub fn bytes(&self, message: Vec<u8>) -> Vec<u8> {
         message
     }

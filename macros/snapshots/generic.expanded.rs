@@ -1,15 +1,35 @@
 struct Stack<T>(Vec<T>);
 /// Calls a [`Stack`] that runs as a worker.
 ///
-/// Clones call the same worker, and dropping the last one shuts it down. Beside the methods
-/// below it has `send()`, `with_timeout(limit)` and `handle()`, from `procworker::Proxy`.
+/// Clones call the same worker, also from another process that they are sent to. Dropping
+/// the last one shuts it down. Beside the methods below it has `send()`, `with_timeout(limit)`
+/// and `handle()`, from `procworker::Proxy`.
 struct StackProxy<T>(pw::__private::Base<Stack<T>>);
 #[allow(private_bounds, private_interfaces, rustdoc::broken_intra_doc_links)]
 const _: () = {
     use pw::__private as __rt;
-    #[doc(hidden)]
-    impl<T> __rt::Declared for Stack<T> {
-        const NAME: &'static str = "Stack";
+    #[automatically_derived]
+    impl<T> __rt::serde::Serialize for StackProxy<T>
+    where
+        T: 'static,
+    {
+        fn serialize<__S: __rt::serde::Serializer>(
+            &self,
+            to: __S,
+        ) -> ::core::result::Result<__S::Ok, __S::Error> {
+            __rt::serde::Serialize::serialize(&self.0, to)
+        }
+    }
+    #[automatically_derived]
+    impl<'__de, T> __rt::serde::Deserialize<'__de> for StackProxy<T>
+    where
+        T: 'static,
+    {
+        fn deserialize<__D: __rt::serde::Deserializer<'__de>>(
+            from: __D,
+        ) -> ::core::result::Result<Self, __D::Error> {
+            __rt::serde::Deserialize::deserialize(from).map(Self)
+        }
     }
     #[automatically_derived]
     impl<T> ::core::clone::Clone for StackProxy<T> {
@@ -33,6 +53,7 @@ const _: () = {
     #[doc(hidden)]
     impl<T> __rt::Fields<Stack<T>> for StackProxy<T> {
         type View<__M> = __Getters<__M>;
+        const NAME: &'static str = "Stack";
         fn wrap(base: __rt::Base<Stack<T>>) -> Self {
             Self(base)
         }
@@ -65,6 +86,7 @@ impl<T: Clone> Stack<T> {
         self.0.last()
     }
 }
+fn _only_one_impl_of_Stack_can_have_worker() {}
 /// A call to `Stack` as a value, for `Handle::request`.
 #[derive(pw::__private::PlainData)]
 #[plain_data(pw)]
@@ -95,6 +117,7 @@ pub enum StackResponse<T: Clone> {
     #[doc(hidden)]
     __Unused(::core::convert::Infallible, ::core::marker::PhantomData<fn(&T)>),
 }
+#[pw::__private::the_struct_needs_worker_too(StackProxy)]
 #[allow(private_bounds, private_interfaces, rustdoc::broken_intra_doc_links)]
 const _: () = {
     use pw::__private as __rt;
@@ -180,7 +203,8 @@ const _: () = {
         type Request = StackRequest<T>;
         type Response = StackResponse<T>;
         type View<__M> = __View<__M, <StackProxy<T> as __rt::Fields<Self>>::View<__M>>;
-        const NAME: &'static str = <Stack<T> as __rt::Declared>::NAME;
+        type Executor = __rt::Plain;
+        const NAME: &'static str = <StackProxy<T> as __rt::Fields<Self>>::NAME;
         const CODEC: __rt::Codec = __rt::Codec::SelfDescribing;
         fn view<__M: ::core::marker::Copy>(mode: __M) -> Self::View<__M> {
             __View(mode, <StackProxy<T> as __rt::Fields<Self>>::view(mode))

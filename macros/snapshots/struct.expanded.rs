@@ -3,16 +3,30 @@ pub struct Env {
 }
 /// Calls a [`Env`] that runs as a worker.
 ///
-/// Clones call the same worker, and dropping the last one shuts it down. Beside the methods
-/// below it has `send()`, `with_timeout(limit)` and `handle()`, from `procworker::Proxy`.
+/// Clones call the same worker, also from another process that they are sent to. Dropping
+/// the last one shuts it down. Beside the methods below it has `send()`, `with_timeout(limit)`
+/// and `handle()`, from `procworker::Proxy`.
 pub struct EnvProxy(::procworker::__private::Base<Env>);
 #[allow(private_bounds, private_interfaces, rustdoc::broken_intra_doc_links)]
 const _: () = {
     use ::procworker::__private as __rt;
     __rt::has_impl::<Env>();
-    #[doc(hidden)]
-    impl __rt::Declared for Env {
-        const NAME: &'static str = "Env";
+    #[automatically_derived]
+    impl __rt::serde::Serialize for EnvProxy {
+        fn serialize<__S: __rt::serde::Serializer>(
+            &self,
+            to: __S,
+        ) -> ::core::result::Result<__S::Ok, __S::Error> {
+            __rt::serde::Serialize::serialize(&self.0, to)
+        }
+    }
+    #[automatically_derived]
+    impl<'__de> __rt::serde::Deserialize<'__de> for EnvProxy {
+        fn deserialize<__D: __rt::serde::Deserializer<'__de>>(
+            from: __D,
+        ) -> ::core::result::Result<Self, __D::Error> {
+            __rt::serde::Deserialize::deserialize(from).map(Self)
+        }
     }
     #[automatically_derived]
     impl ::core::clone::Clone for EnvProxy {
@@ -55,6 +69,7 @@ const _: () = {
     #[doc(hidden)]
     impl __rt::Fields<Env> for EnvProxy {
         type View<__M> = __Getters<__M>;
+        const NAME: &'static str = "Env";
         fn wrap(base: __rt::Base<Env>) -> Self {
             Self(base)
         }
@@ -90,7 +105,11 @@ impl Env {
         self.steps += action.len() as u64;
         self.steps
     }
+    pub async fn history(&self) -> impl Iterator<Item = u64> {
+        0..self.steps
+    }
 }
+fn _only_one_impl_of_Env_can_have_worker() {}
 /// A call to `Env` as a value, for `Handle::request`.
 #[derive(::procworker::__private::PlainData)]
 #[plain_data(::procworker)]
@@ -101,6 +120,8 @@ pub enum EnvRequest {
         /// The argument `action`.
         action: ::std::string::String,
     },
+    /// Calls `history`.
+    History,
 }
 /// The result of a [`EnvRequest`], in the variant of the same name.
 #[derive(::procworker::__private::PlainData)]
@@ -109,7 +130,10 @@ pub enum EnvRequest {
 pub enum EnvResponse {
     /// What `step` returned.
     Step(u64),
+    /// What `history` returned.
+    History(::procworker::Items<u64>),
 }
+#[::procworker::__private::the_struct_needs_worker_too(EnvProxy)]
 #[allow(private_bounds, private_interfaces, rustdoc::broken_intra_doc_links)]
 const _: () = {
     use ::procworker::__private as __rt;
@@ -125,6 +149,12 @@ const _: () = {
         signature: "(String) -> u64",
         timeout: ::core::option::Option::None,
     };
+    const __METHOD_1: &__rt::Method = &__rt::Method {
+        id: 1,
+        name: "history",
+        signature: "() -> Items<u64>",
+        timeout: ::core::option::Option::None,
+    };
     impl EnvProxy {
         /// The spec of a worker that `Env::new` builds.
         #[must_use = "a spec starts nothing until `spawn` is called on it"]
@@ -136,6 +166,11 @@ const _: () = {
             __rt::Caller::<Env, (::std::string::String,), u64>::NEW
                 .block(__rt::Base::handle(self), __METHOD_0, &(action,))
         }
+        /// Calls `Env::history` in the worker.
+        pub fn history(&self) -> __rt::Result<::procworker::Items<u64>> {
+            __rt::Caller::<Env, (), ::procworker::Items<u64>>::NEW
+                .block(__rt::Base::handle(self), __METHOD_1, &())
+        }
     }
     pub struct __View<__M, __G>(__M, __G);
     impl<__M: __rt::Mode<Worker = Env>, __G> __View<__M, __G> {
@@ -143,6 +178,11 @@ const _: () = {
         pub fn step(&self, action: &str) -> __M::Output<u64> {
             __rt::Caller::<Env, (::std::string::String,), u64>::NEW
                 .call(self.0, __METHOD_0, &(action,))
+        }
+        /// Calls `Env::history` in the worker.
+        pub fn history(&self) -> __M::Output<::procworker::Items<u64>> {
+            __rt::Caller::<Env, (), ::procworker::Items<u64>>::NEW
+                .call(self.0, __METHOD_1, &())
         }
     }
     impl<__M, __G> ::core::ops::Deref for __View<__M, __G> {
@@ -165,7 +205,8 @@ const _: () = {
         type Request = EnvRequest;
         type Response = EnvResponse;
         type View<__M> = __View<__M, <EnvProxy as __rt::Fields<Self>>::View<__M>>;
-        const NAME: &'static str = <Env as __rt::Declared>::NAME;
+        type Executor = __rt::Plain;
+        const NAME: &'static str = <EnvProxy as __rt::Fields<Self>>::NAME;
         const CODEC: __rt::Codec = __rt::Codec::Compact;
         fn view<__M: ::core::marker::Copy>(mode: __M) -> Self::View<__M> {
             __View(mode, <EnvProxy as __rt::Fields<Self>>::view(mode))
@@ -183,6 +224,15 @@ const _: () = {
                     let (arg0,) = callee.args(call)?;
                     let value: u64 = Self::step(self, &arg0);
                     callee.reply(call, &value)
+                }
+                1 => {
+                    __rt::item::<u64>();
+                    let callee = __rt::Callee::<(), u64>::NEW;
+                    let () = callee.args(call)?;
+                    let items = <<Self as __rt::Worker>::Executor as __rt::Executor>::block_on(
+                        Self::history(self),
+                    );
+                    callee.stream(call, items)
                 }
                 _ => <EnvProxy as __rt::Fields<Self>>::get(self, id, call),
             }
@@ -210,10 +260,17 @@ const _: () = {
                     __rt::Caller::<Env, (::std::string::String,), u64>::NEW
                         .request(handle, __METHOD_0, &(arg0,), EnvResponse::Step)
                 }
+                EnvRequest::History => {
+                    __rt::Caller::<Env, (), ::procworker::Items<u64>>::NEW
+                        .request(handle, __METHOD_1, &(), EnvResponse::History)
+                }
             }
         }
         fn methods() -> ::std::vec::Vec<&'static __rt::Method> {
-            [::std::vec![__METHOD_0,], <EnvProxy as __rt::Fields<Self>>::getters()]
+            [
+                ::std::vec![__METHOD_0, __METHOD_1,],
+                <EnvProxy as __rt::Fields<Self>>::getters(),
+            ]
                 .concat()
         }
         fn constructors() -> ::std::vec::Vec<&'static __rt::Method> {

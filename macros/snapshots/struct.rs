@@ -15,4 +15,8 @@ impl Env {
         self.steps += action.len() as u64;
         self.steps
     }
+
+    pub async fn history(&self) -> impl Iterator<Item = u64> {
+        0..self.steps
+    }
 }

@@ -3,16 +3,30 @@ pub trait Sim {
 }
 /// Calls a [`Sim`] that runs as a worker.
 ///
-/// Clones call the same worker, and dropping the last one shuts it down. Beside the methods
-/// below it has `send()`, `with_timeout(limit)` and `handle()`, from `procworker::Proxy`.
+/// Clones call the same worker, also from another process that they are sent to. Dropping
+/// the last one shuts it down. Beside the methods below it has `send()`, `with_timeout(limit)`
+/// and `handle()`, from `procworker::Proxy`.
 pub struct SimProxy(::procworker::__private::Base<dyn Sim>);
 #[allow(private_bounds, private_interfaces, rustdoc::broken_intra_doc_links)]
 const _: () = {
     use ::procworker::__private as __rt;
     __rt::has_impl::<dyn Sim>();
-    #[doc(hidden)]
-    impl __rt::Declared for dyn Sim {
-        const NAME: &'static str = "Sim";
+    #[automatically_derived]
+    impl __rt::serde::Serialize for SimProxy {
+        fn serialize<__S: __rt::serde::Serializer>(
+            &self,
+            to: __S,
+        ) -> ::core::result::Result<__S::Ok, __S::Error> {
+            __rt::serde::Serialize::serialize(&self.0, to)
+        }
+    }
+    #[automatically_derived]
+    impl<'__de> __rt::serde::Deserialize<'__de> for SimProxy {
+        fn deserialize<__D: __rt::serde::Deserializer<'__de>>(
+            from: __D,
+        ) -> ::core::result::Result<Self, __D::Error> {
+            __rt::serde::Deserialize::deserialize(from).map(Self)
+        }
     }
     #[automatically_derived]
     impl ::core::clone::Clone for SimProxy {
@@ -36,6 +50,7 @@ const _: () = {
     #[doc(hidden)]
     impl __rt::Fields<dyn Sim> for SimProxy {
         type View<__M> = __Getters<__M>;
+        const NAME: &'static str = "Sim";
         fn wrap(base: __rt::Base<dyn Sim>) -> Self {
             Self(base)
         }
@@ -91,11 +106,7 @@ const _: () = {
             args: __A,
             build: fn(__A) -> __S,
         ) -> __rt::Spec<dyn Sim> {
-            __rt::from_fn::<
-                dyn Sim,
-                _,
-                _,
-            >(args, build, |worker| ::std::boxed::Box::new(worker))
+            __rt::from_fn::<dyn Sim, _, _>(args, build)
         }
         /// Calls `Sim::step` in the worker.
         pub fn step(&self, force: f32) -> __rt::Result<f32> {
@@ -130,7 +141,8 @@ const _: () = {
         type Request = SimRequest;
         type Response = SimResponse;
         type View<__M> = __View<__M, <SimProxy as __rt::Fields<Self>>::View<__M>>;
-        const NAME: &'static str = <dyn Sim as __rt::Declared>::NAME;
+        type Executor = __rt::Plain;
+        const NAME: &'static str = <SimProxy as __rt::Fields<Self>>::NAME;
         const CODEC: __rt::Codec = __rt::Codec::Compact;
         fn view<__M: ::core::marker::Copy>(mode: __M) -> Self::View<__M> {
             __View(mode, <SimProxy as __rt::Fields<Self>>::view(mode))
@@ -177,6 +189,17 @@ const _: () = {
         }
         fn constructors() -> ::std::vec::Vec<&'static __rt::Method> {
             ::std::vec![]
+        }
+    }
+    impl<__S: Sim + 'static> __rt::Dispatch<__S> for dyn Sim {
+        fn dispatch(
+            worker: &mut __S,
+            id: u16,
+            call: &mut __rt::Incoming<'_>,
+        ) -> __rt::Result<()> {
+            match id {
+                _ => <Self as __rt::Worker>::dispatch(worker, id, call),
+            }
         }
     }
 };

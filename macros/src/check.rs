@@ -3,7 +3,9 @@
 //! Only syntax is judged here. Whether a type can be sent is asked of the compiler.
 
 use crate::model::{Function, Interface, Item, Role, Subject};
-use crate::syntax::{find_ident, is_named, peel, text, variant_name};
+use crate::syntax::{
+    find_ident, first_type_argument, is_named, item_type, last_segment, peel, text, variant_name,
+};
 use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
@@ -118,6 +120,23 @@ impl Checker<'_> {
                 self.trait_method(signature)?;
             }
         }
+        match &self.function.result.ty {
+            Type::Reference(item) if self.function.streams => {
+                let advice = "an item that borrows cannot be sent: yield one that owns its data, as with `.cloned()`";
+                return self.fail(item, advice);
+            }
+            Type::ImplTrait(result) if !self.function.streams => {
+                let advice = "the only `impl Trait` that a worker can return is `impl Iterator<Item = T>`: \
+                              write that, or name a concrete type";
+                return self.fail(result, advice);
+            }
+            ty if is_named(ty, &["Result"])
+                && last_segment(ty).and_then(first_type_argument).and_then(item_type).is_some() =>
+            {
+                return self.fail(ty, "a stream cannot lie inside a `Result` that is sent: mark the method `#[worker(flatten)]`");
+            }
+            _ => {}
+        }
         let arguments = self.function.args.iter().map(|argument| &argument.ty);
         arguments.chain([&self.function.result]).try_for_each(|carried| {
             let mut search = Unsendable(None);
@@ -130,11 +149,6 @@ impl Checker<'_> {
     }
 
     fn qualifiers(&self, signature: &Signature) -> Result<()> {
-        if let Some(keyword) = &signature.asyncness {
-            let advice = "a worker runs one call at a time, with no executor: remove `async` \
-                          (the caller can still await `proxy.send().method()`)";
-            return self.fail(keyword, advice);
-        }
         if let Safety::Unsafe(keyword) = &signature.safety {
             let advice = "a proxy cannot keep the promises that an `unsafe` function asks for: \
                           offer a safe function that calls it";

@@ -61,7 +61,11 @@ use syn::{DeriveInput, Error, parse_macro_input};
 /// `Result<Self, E>` is there too, and returns a `Spec`.
 ///
 /// Arguments and results are any `Message`. A `&T`, `&str`, `&[T]` or `&Path` is encoded from the
-/// borrow and arrives as the owned value. The struct itself needs neither `Send` nor serde.
+/// borrow and arrives as the owned value. A proxy is a `Message` too. The struct itself needs neither
+/// `Send` nor serde.
+///
+/// A method that returns `impl Iterator<Item = T>` streams, and the proxy gives `Items<T>` for it. A
+/// method or a constructor may be `async`, which makes no difference to the proxy.
 ///
 /// # Options
 ///
@@ -72,6 +76,7 @@ use syn::{DeriveInput, Error, parse_macro_input};
 /// | `flatten` | a method | Its `Err(e)` becomes `ErrorKind::Failed`; `e` needs only `Display`. |
 /// | `timeout = "250ms"` | a method | A call that runs for longer kills the worker. |
 /// | `codec = "self-describing"` | an impl or a trait | For types such as `serde_json::Value` and untagged enums. |
+/// | `runtime = "tokio"` | an impl or a trait | The worker has a Tokio runtime. It needs the feature `tokio`. |
 /// | `crate = path` | a struct, an impl or a trait | Where `procworker` is, if it was renamed. |
 ///
 /// ```
@@ -113,9 +118,20 @@ pub fn derive_plain_data(item: proc_macro::TokenStream) -> proc_macro::TokenStre
     plain_data::derive(&item).unwrap_or_else(Error::into_compile_error).into()
 }
 
+/// Leaves `item` as it is, but takes the blame for each mention of `proxy`. If there is no such
+/// type, the compiler's one error then carries the name of this macro, which says what to do.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn the_struct_needs_worker_too(
+    proxy: proc_macro::TokenStream,
+    item: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    syntax::claim(item.into(), &parse_macro_input!(proxy)).into()
+}
+
 fn run(options: TokenStream, tokens: TokenStream) -> TokenStream {
     let mut errors = Vec::new();
-    let mut output = parse::without_markers(tokens.clone());
+    let mut output = parse::with_sized_bounds(parse::without_markers(tokens.clone()));
     if let Some(item) = parse::item(options, tokens, &mut errors) {
         output.extend(expand::item(&check::item(item, &mut errors)));
     }

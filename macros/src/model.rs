@@ -38,6 +38,7 @@ pub struct Declaration {
 /// The part that gives the proxy its methods.
 pub struct Interface {
     pub self_describing: bool,
+    pub has_tokio: bool,
     pub functions: Vec<Function>,
     /// The first method that is off the proxy only because it is not `pub`.
     pub first_private: Option<Ident>,
@@ -52,8 +53,13 @@ pub struct Function {
     pub vis: Visibility,
     pub attrs: Attrs,
     pub args: Vec<Argument>,
-    /// What the caller gets.
+    /// What the caller gets, or each item of it if the method streams.
     pub result: Carried,
+    /// It returns an iterator.
+    pub streams: bool,
+    pub is_async: bool,
+    /// It cannot be called through `dyn Trait`.
+    pub needs_sized: bool,
     /// Where the `Result` is written whose `Err` becomes `ErrorKind::Failed`.
     pub flattened: Option<Span>,
     /// It is declared `-> !`.

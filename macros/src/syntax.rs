@@ -2,8 +2,11 @@
 
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
+use syn::WherePredicate;
 use syn::ext::IdentExt;
-use syn::{GenericArgument, Generics, Ident, PathArguments, PathSegment, Type};
+use syn::{
+    GenericArgument, Generics, Ident, PathArguments, PathSegment, Signature, Type, TypeParamBound,
+};
 
 /// The type inside parentheses, or inside the invisible group around a `$ty`.
 pub fn peel(ty: &Type) -> &Type {
@@ -33,6 +36,46 @@ pub fn first_type_argument(segment: &PathSegment) -> Option<&Type> {
     list.args.iter().find_map(|argument| match argument {
         GenericArgument::Type(ty) => Some(ty),
         _ => None,
+    })
+}
+
+/// The `T` of `impl Iterator<Item = T>` or of `Box<dyn Iterator<Item = T>>`.
+pub fn item_type(ty: &Type) -> Option<&Type> {
+    const ITERATORS: [&str; 4] =
+        ["Iterator", "DoubleEndedIterator", "ExactSizeIterator", "FusedIterator"];
+    let boxed = last_segment(ty).filter(|last| last.ident == "Box").and_then(first_type_argument);
+    let bounds = match (peel(ty), boxed.map(peel)) {
+        (Type::ImplTrait(ty), _) => &ty.bounds,
+        (_, Some(Type::TraitObject(ty))) => &ty.bounds,
+        _ => return None,
+    };
+    bounds.iter().find_map(|bound| {
+        let TypeParamBound::Trait(bound) = bound else { return None };
+        let last = bound
+            .path
+            .segments
+            .last()
+            .filter(|it| ITERATORS.iter().any(|name| it.ident == name))?;
+        let PathArguments::AngleBracketed(list) = &last.arguments else { return None };
+        match list.args.first()? {
+            GenericArgument::AssocType(item) => Some(&item.ty),
+            _ => None,
+        }
+    })
+}
+
+/// Whether a trait's method cannot be called through `dyn Trait`, for the type that it returns.
+pub fn returns_opaque(signature: &Signature) -> bool {
+    signature.asyncness.is_some() || find_ident(&signature.output, &|word| word == "impl").is_some()
+}
+
+/// Whether it has `where Self: Sized`.
+pub fn has_sized_bound(signature: &Signature) -> bool {
+    let mut predicates = signature.generics.where_clause.iter().flat_map(|all| &all.predicates);
+    predicates.any(|predicate| {
+        matches!(predicate, WherePredicate::Type(predicate)
+            if is_named(&predicate.bounded_ty, &["Self"])
+                && find_ident(&predicate.bounds, &|bound| bound == "Sized").is_some())
     })
 }
 
@@ -115,6 +158,17 @@ pub fn text(tokens: &dyn ToTokens) -> String {
 /// A span that errors show at `place`, but that lints know for generated code.
 pub fn generated(place: Span) -> Span {
     Span::call_site().located_at(place)
+}
+
+/// Makes each mention of `name` in `tokens` one that the running macro has generated.
+pub fn claim(tokens: TokenStream, name: &Ident) -> TokenStream {
+    let claimed = Ident::new(&name.to_string(), generated(name.span()));
+    let rewrite = |token| match token {
+        TokenTree::Ident(word) if word == *name => claimed.clone().into(),
+        TokenTree::Group(group) => regroup(&group, claim(group.stream(), name)),
+        token => token,
+    };
+    tokens.into_iter().map(rewrite).collect()
 }
 
 /// `EnvProxy` from `Env` and `"Proxy"`.

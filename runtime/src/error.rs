@@ -3,6 +3,7 @@
 use crate::line::Line;
 use crate::text::OneLine;
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -95,7 +96,7 @@ struct Inner {
     kind: ErrorKind,
     cause: String,
     worker: Option<Arc<str>>,
-    method: Option<&'static str>,
+    method: Option<Cow<'static, str>>,
     signal: Option<i32>,
     exit_code: Option<i32>,
     backtrace: Option<Arc<LazyText>>,
@@ -138,7 +139,7 @@ impl Error {
     /// The method or constructor whose call failed.
     #[must_use]
     pub fn method(&self) -> Option<&str> {
-        self.0.method
+        self.0.method.as_deref()
     }
 
     /// The signal that ended the worker.
@@ -241,8 +242,8 @@ impl Error {
         self.edit(|inner| inner.worker = Some(name.into()))
     }
 
-    pub(crate) fn with_method(self, name: &'static str) -> Self {
-        self.edit(|inner| inner.method = Some(name))
+    pub(crate) fn with_method(self, name: impl Into<Cow<'static, str>>) -> Self {
+        self.edit(|inner| inner.method = Some(name.into()))
     }
 
     pub(crate) fn with_status(self, signal: Option<i32>, exit_code: Option<i32>) -> Self {
@@ -274,17 +275,23 @@ impl Error {
         self.edit(|inner| inner.may_have_run = may_have_run)
     }
 
+    /// Whether it is worded as [`Self::before_turn_of`] words it.
+    pub(crate) fn is_before_turn(&self) -> bool {
+        self.0.never_ran
+    }
+
     pub(crate) fn with_state_lost(self) -> Self {
         self.edit(|inner| inner.state_lost = true)
     }
 
     /// The same failure, as told to a call of `method` whose turn never came.
-    pub(crate) fn before_turn_of(self, method: &'static str) -> Self {
+    pub(crate) fn before_turn_of(self, method: impl Into<Cow<'static, str>>) -> Self {
         self.edit(|inner| {
-            if let Some(culprit) = inner.method.filter(|_| !inner.never_ran) {
+            if let Some(culprit) = inner.method.as_ref().filter(|_| !inner.never_ran) {
                 inner.cause = format!("{} (in `{culprit}`)", inner.cause);
             }
-            (inner.method, inner.may_have_run, inner.never_ran) = (Some(method), false, true);
+            (inner.method, inner.may_have_run, inner.never_ran) =
+                (Some(method.into()), false, true);
         })
     }
 

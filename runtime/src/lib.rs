@@ -26,12 +26,13 @@
 //! | declare a worker | [`#[worker]`](macro@worker), [`Proxy`] |
 //! | start one, with limits and a restart policy | [`Spec`], [`Restart`] |
 //! | call without blocking, or from async code | [`Pending`], [`Batch`] |
+//! | read a long result item by item | [`Items`] |
 //! | watch, restart or stop one | [`Handle`], [`Error`] |
 //! | serve requests from a pool, with a bounded queue | [`Spec::pool`], [`Recycle`], [`Event`] |
 //! | drive many as one, or map over items | [`Supervisor`] |
 //! | run one function | [`spawn`], [`Task`] |
 //! | test a system of several processes | [`Cluster`] |
-//! | pass more than values | [`Shared`], [`Fd`], [`Func`], [`channel`] |
+//! | pass more than values | [`Shared`], [`Fd`], [`Func`], [`channel`], [`sync_channel`] |
 //! | step reinforcement-learning environments | [`vec_env`] |
 //! | bound a stretch of code in any process | [`TimeoutGuard`] |
 //!
@@ -50,6 +51,7 @@
 //! # Features
 //!
 //! - `net`: the module `net`, with workers on other machines and a bus between nodes.
+//! - `tokio`: `#[worker(runtime = "tokio")]`, for async methods that need a Tokio runtime.
 //! - `tracing`: a worker's `tracing` events reach the parent, as its `log` records always do.
 #![deny(unsafe_code)]
 
@@ -96,10 +98,10 @@ pub mod vec_env;
 mod wait;
 mod wire;
 
-pub use call::{Event, Handle, Pending, Proxy, Spec, Stats, Worker};
+pub use call::{Event, Handle, ItemStream, Items, Pending, Proxy, Spec, Stats, Worker};
 pub use cluster::{Cluster, Member, Report, Run, Value};
 pub use data::{Fd, Func, IntoIter, Iter, ReadGuard, Receiver, Sender, Shared, WriteGuard};
-pub use data::{channel, self_describing_channel};
+pub use data::{channel, self_describing_channel, sync_channel};
 pub use error::{Error, ErrorKind, Result};
 pub use group::{Batch, OnCrash, RecvAll, Reply, Supervisor, recv_all};
 pub use guard::TimeoutGuard;

@@ -124,6 +124,8 @@ mod docs {
         #[cfg(feature = "net")]
         many_machines: "docs/many-machines.md",
         pools: "docs/pools.md",
+        #[cfg(feature = "tokio")]
+        streams: "docs/streams.md",
         tasks: "docs/tasks.md",
         vec_env: "docs/vec-env.md",
     }

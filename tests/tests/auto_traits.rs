@@ -33,7 +33,7 @@ trait Dynamic {
 all_are!([Send + Sync + Unpin + 'static]:
     AwkwardProxy, Handle<Awkward>, Spec<Awkward>, Supervisor<Awkward>,
     DynamicProxy, Handle<dyn Dynamic>, Spec<dyn Dynamic>, Supervisor<dyn Dynamic>,
-    Pending<*mut u8>, Batch<*mut u8>, RecvAll<u8>,
+    Pending<*mut u8>, Batch<*mut u8>, RecvAll<u8>, Items<*mut u8>, ItemStream<*mut u8>,
     Task<u8>, Spec<Task<u8>>, Cluster, Run<u8>, Member<u8>, Func<u8, u8>,
 );
 

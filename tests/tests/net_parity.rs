@@ -48,6 +48,7 @@ tests! {
         a_panic_restarts_the_worker_if_asked
         a_supervisor_calls_all_and_pools
         a_call_can_be_taken_back_before_and_after_it_has_begun
+        a_stream_waits_for_its_reader_and_lets_a_call_through
         a_pool_recycles_and_grows;
     with a process:
         a_crash_comes_with_its_signal_and_stack
@@ -60,6 +61,7 @@ tests! {
         output_is_there_with_the_reply
         logs_reach_the_callers_logger
         a_crash_in_a_pool_costs_only_its_item
+        a_crash_is_the_last_item_of_a_stream
         a_pool_replaces_workers_that_crash_are_deaf_or_are_too_large
 }
 
@@ -298,6 +300,33 @@ fn a_call_can_be_taken_back_before_and_after_it_has_begun(place: Place) {
     running.cancel();
     running.recv().unwrap();
     assert_eq!(env.step().unwrap(), 1);
+}
+
+fn a_stream_waits_for_its_reader_and_lets_a_call_through(place: Place) {
+    let env = place(EnvProxy::new(0)).spawn().unwrap();
+    let steps = env.walk(u64::MAX, 64 << 10).unwrap().map(|item| item.unwrap().0);
+    assert!(steps.take(200).eq(1..=200));
+    assert!(env.steps().unwrap() <= 200 + 32);
+
+    let unread = env.walk(u64::MAX, 1 << 20).unwrap();
+    env.steps().unwrap();
+    expect(unread.last().unwrap(), ErrorKind::TooLarge, "64 MiB");
+}
+
+fn a_crash_is_the_last_item_of_a_stream(place: Place) {
+    let mut steps = place(EnvProxy::new(0)).spawn().unwrap().walk(20_000, 0).unwrap();
+    assert!(steps.by_ref().take(20_000).map(|item| item.unwrap().0).eq(1..=20_000));
+    assert_eq!(steps.next().unwrap().unwrap_err().exit_code(), Some(3));
+}
+
+#[test]
+fn a_remote_workers_proxy_goes_to_a_local_worker_and_none_goes_the_other_way() {
+    remotely(|place| {
+        let (far, near) =
+            (place(EnvProxy::new(7)).spawn().unwrap(), EnvProxy::new(0).spawn().unwrap());
+        assert_eq!(near.befriend(far.clone()).unwrap(), 7);
+        expect(far.befriend(near), ErrorKind::Codec, "proxy");
+    });
 }
 
 fn a_pool_recycles_and_grows(place: Place) {

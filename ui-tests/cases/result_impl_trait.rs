@@ -5,8 +5,8 @@ pub struct Env;
 
 #[worker]
 impl Env {
-    pub fn cells(&self) -> impl Iterator<Item = u8> {
-        0..9
+    pub fn label(&self) -> impl std::fmt::Display {
+        9
     }
 }
 

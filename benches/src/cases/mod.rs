@@ -17,6 +17,8 @@ files! {
     echo,
     shared,
     channel,
+    stream,
+    passed,
     net,
     spawn,
     vec_env,

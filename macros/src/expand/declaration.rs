@@ -8,26 +8,19 @@ use crate::syntax::suffixed;
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::ext::IdentExt;
+use syn::{WherePredicate, parse_quote};
 
 pub fn expand(subject: &Subject, declaration: &Declaration) -> TokenStream {
     let Subject { krate, generics, allows, .. } = subject;
     let (vis, ty, name) = (&declaration.vis, subject.ty(), suffixed(&subject.name, "Proxy"));
-    let (parameters, _, bounds) = generics.split_for_impl();
+    let bounds = &generics.where_clause;
     let bare_name = subject.name.unraw().to_string();
-    let declared = quote! {
-        #[doc(hidden)]
-        impl #parameters __rt::Declared for #ty #bounds {
-            const NAME: &'static str = #bare_name;
-        }
-    };
     let can_have_proxy = !subject.is_trait && generics.lifetimes().next().is_none();
     if let Some(mistake) = declaration.mistake.as_ref().filter(|_| !can_have_proxy) {
         let error = erroneous(mistake);
-        let declared = (!subject.is_trait).then(|| unnamed_scope(subject, &declared));
         return quote! {
             #[allow(type_alias_bounds)]
             #vis type #name #generics = #error;
-            #declared
         };
     }
 
@@ -38,12 +31,13 @@ pub fn expand(subject: &Subject, declaration: &Declaration) -> TokenStream {
         None => generics.params.is_empty().then(|| quote!(__rt::has_impl::<#ty>();)),
     };
     let (standard, getters) = (standard_traits(subject), getters(subject, &declaration.getters));
-    let scope = unnamed_scope(subject, &quote!(#verdict #declared #standard #getters));
+    let scope = unnamed_scope(subject, &quote!(#verdict #standard #getters));
     quote! {
         #[doc = #summary]
         ///
-        /// Clones call the same worker, and dropping the last one shuts it down. Beside the methods
-        /// below it has `send()`, `with_timeout(limit)` and `handle()`, from `procworker::Proxy`.
+        /// Clones call the same worker, also from another process that they are sent to. Dropping
+        /// the last one shuts it down. Beside the methods below it has `send()`, `with_timeout(limit)`
+        /// and `handle()`, from `procworker::Proxy`.
         #(#allows)*
         #vis struct #name #generics (#krate::__private::Base<#ty>) #bounds;
         #scope
@@ -55,7 +49,30 @@ fn standard_traits(subject: &Subject) -> TokenStream {
     let (ty, proxy) = (subject.ty(), subject.proxy());
     let name = suffixed(&subject.name, "Proxy").to_string();
     let (parameters, _, bounds) = subject.generics.split_for_impl();
+    let mut sent = subject.generics.clone();
+    let lasting = sent
+        .type_params()
+        .map(|it| &it.ident)
+        .map(|name| -> WherePredicate { parse_quote!(#name: 'static) });
+    let lasting = Vec::from_iter(lasting);
+    sent.make_where_clause().predicates.extend(lasting);
+    sent.params.insert(0, parse_quote!('__de));
+    let (with_lifetime, _, sent) = sent.split_for_impl();
     quote! {
+        #[automatically_derived]
+        impl #parameters __rt::serde::Serialize for #proxy #sent {
+            fn serialize<__S: __rt::serde::Serializer>(&self, to: __S) -> ::core::result::Result<__S::Ok, __S::Error> {
+                __rt::serde::Serialize::serialize(&self.0, to)
+            }
+        }
+
+        #[automatically_derived]
+        impl #with_lifetime __rt::serde::Deserialize<'__de> for #proxy #sent {
+            fn deserialize<__D: __rt::serde::Deserializer<'__de>>(from: __D) -> ::core::result::Result<Self, __D::Error> {
+                __rt::serde::Deserialize::deserialize(from).map(Self)
+            }
+        }
+
         #[automatically_derived]
         impl #parameters ::core::clone::Clone for #proxy #bounds {
             fn clone(&self) -> Self {
@@ -99,7 +116,7 @@ fn getters(subject: &Subject, all: &[Function]) -> TokenStream {
     let constants = each(&getters, Function::list_entry);
     let sendable = subject.generics_to_send(&getters).where_clause;
     // Behind a reference, a bare `dyn Sim` would take the lifetime of the reference.
-    let path = &subject.path;
+    let (path, bare_name) = (&subject.path, subject.name.unraw().to_string());
     let worker = if subject.is_trait { quote!((dyn #path + 'static)) } else { quote!(#path) };
     quote! {
         #descriptions
@@ -110,6 +127,8 @@ fn getters(subject: &Subject, all: &[Function]) -> TokenStream {
         #[doc(hidden)]
         impl #parameters __rt::Fields<#ty> for #proxy #sendable {
             type View<__M> = __Getters<__M>;
+
+            const NAME: &'static str = #bare_name;
 
             fn wrap(base: __rt::Base<#ty>) -> Self {
                 Self(base)

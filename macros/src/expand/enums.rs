@@ -72,6 +72,6 @@ fn request_variant(subject: &Subject, method: &Function) -> TokenStream {
 fn response_variant(subject: &Subject, method: &Function) -> TokenStream {
     let (variant, allows) = (variant_name(&method.name), &method.attrs.allows);
     let summary = format!(" What `{}` returned.", method.name.unraw());
-    let ty = method.result.owned(subject);
+    let ty = method.answer(subject);
     quote!(#[doc = #summary] #(#allows)* #variant(#ty),)
 }

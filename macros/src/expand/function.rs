@@ -65,6 +65,7 @@ impl Function {
         let arguments: Vec<_> = self.args.iter().map(|it| it.ty.description()).collect();
         let result = match self.role {
             Role::Constructor => "Self".into(),
+            _ if self.streams => format!("Items<{}>", self.result.description()),
             _ => self.result.description(),
         };
         let signature = format!("({}) -> {result}", arguments.join(", "));
@@ -85,7 +86,7 @@ impl Function {
     /// The function on the proxy.
     pub(super) fn on_proxy(&self, subject: &Subject) -> TokenStream {
         let (caller, constant, values) = (self.caller(subject), self.constant(), self.values());
-        let (docs, ty, result) = (self.docs(subject), subject.ty(), self.result.owned(subject));
+        let (docs, ty, result) = (self.docs(subject), subject.ty(), self.answer(subject));
         if self.role == Role::Constructor {
             let header = self.header(subject, quote!(__rt::Spec), &ty);
             return quote! {
@@ -104,7 +105,7 @@ impl Function {
     /// The method on the view, which keeps its mode in its first field.
     pub(super) fn on_view(&self, subject: &Subject) -> TokenStream {
         let (caller, constant, values) = (self.caller(subject), self.constant(), self.values());
-        let (docs, result) = (self.docs(subject), self.result.owned(subject));
+        let (docs, result) = (self.docs(subject), self.answer(subject));
         let header = self.header(subject, quote!(__M::Output), &result);
         quote!(#docs #header { #caller.call(self.0, #constant, &#values) })
     }
@@ -137,6 +138,10 @@ impl Function {
         let finish = match self.role {
             Role::Constructor => quote!(::core::result::Result::Ok(::std::boxed::Box::new(#run))),
             Role::Getter => quote!(callee.reply(call, &#run)),
+            Role::Method if self.streams => quote! {
+                let items = #run;
+                callee.stream(call, items)
+            },
             Role::Method => quote! {
                 let value: #written = #run;
                 callee.reply(call, &value)
@@ -164,10 +169,17 @@ impl Function {
         let call = match self.role {
             Role::Getter => quote!(worker.#name),
             Role::Constructor => quote!(Self::#name(#(#arguments),*)),
+            Role::Method if self.needs_sized => {
+                quote!(<__S as #path>::#name(worker #(, #arguments)*))
+            }
             Role::Method if subject.is_trait => {
                 quote!(<Self as #path>::#name(self #(, #arguments)*))
             }
             Role::Method => quote!(Self::#name(self #(, #arguments)*)),
+        };
+        let call = match self.is_async {
+            true => quote!(<<Self as __rt::Worker>::Executor as __rt::Executor>::block_on(#call)),
+            false => call,
         };
         let Some(place) = self.flattened else { return call };
         quote_spanned! {generated(place)=>
@@ -180,6 +192,7 @@ impl Function {
         let arguments = self.args.iter().map(|argument| argument.ty.message(subject));
         let result = self.result.message(subject);
         let result = match self.role {
+            Role::Method if self.streams => quote!(__rt::item::<#result>();),
             Role::Method => quote!(__rt::result::<#result>();),
             Role::Getter => quote!(__rt::getter::<#result>();),
             Role::Constructor => quote!(),
@@ -229,7 +242,7 @@ impl Function {
 
     fn caller(&self, subject: &Subject) -> TokenStream {
         let (ty, arguments) = (subject.ty(), self.owned_arguments(subject));
-        let result = self.result.owned(subject);
+        let result = self.answer(subject);
         quote!(__rt::Caller::<#ty, #arguments, #result>::NEW)
     }
 

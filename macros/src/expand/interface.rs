@@ -28,6 +28,7 @@ pub fn expand(subject: &Subject, interface: &Interface) -> TokenStream {
     let on_view = each(&methods, |method| method.on_view(subject));
     let stubs = stubs(&interface.functions, &impl_proxy, &impl_view);
     let worker = worker_items(subject, interface, &methods, &constructors);
+    let dispatch = subject.is_trait.then(|| dispatch(subject, &generics, &methods));
     let items = quote! {
         #descriptions
         #impl_proxy { #from_fn #on_proxy }
@@ -57,9 +58,26 @@ pub fn expand(subject: &Subject, interface: &Interface) -> TokenStream {
         }
 
         impl #parameters __rt::Worker for #ty #bounds { #worker }
+        #dispatch
     };
     let (enums, scope) = (enums::expand(subject, &methods), unnamed_scope(subject, &items));
-    quote!(#enums #scope)
+    let (krate, name) = (&subject.krate, suffixed(&subject.name, "Proxy"));
+    if subject.is_trait {
+        return quote!(#enums #scope);
+    }
+    // A macro sees only its own item. The compiler finds these two mistakes, and its first error
+    // quotes one of these names.
+    let once = quote::format_ident!(
+        "_only_one_impl_of_{}_can_have_worker",
+        subject.name,
+        span = proc_macro2::Span::call_site()
+    );
+    quote! {
+        fn #once() {}
+        #enums
+        #[#krate::__private::the_struct_needs_worker_too(#name)]
+        #scope
+    }
 }
 
 /// The generics under which the subject is a worker.
@@ -85,7 +103,26 @@ fn from_fn(subject: &Subject) -> TokenStream {
             args: __A,
             build: fn(__A) -> __S,
         ) -> __rt::Spec<dyn #path> {
-            __rt::from_fn::<dyn #path, _, _>(args, build, |worker| ::std::boxed::Box::new(worker))
+            __rt::from_fn::<dyn #path, _, _>(args, build)
+        }
+    }
+}
+
+/// Runs the methods that need the type behind a trait, and leaves the rest to `dyn Trait`.
+fn dispatch(subject: &Subject, generics: &Generics, methods: &[&Function]) -> TokenStream {
+    let (path, mut generics) = (&subject.path, generics.clone());
+    generics.params.push(parse_quote!(__S: #path + 'static));
+    let (parameters, _, bounds) = generics.split_for_impl();
+    let sized = Vec::from_iter(methods.iter().copied().filter(|method| method.needs_sized));
+    let arms = each(&sized, |method| method.worker_arm(subject));
+    quote! {
+        impl #parameters __rt::Dispatch<__S> for dyn #path #bounds {
+            fn dispatch(worker: &mut __S, id: u16, call: &mut __rt::Incoming<'_>) -> __rt::Result<()> {
+                match id {
+                    #arms
+                    _ => <Self as __rt::Worker>::dispatch(worker, id, call),
+                }
+            }
         }
     }
 }
@@ -96,12 +133,14 @@ fn worker_items(
     methods: &[&Function],
     constructors: &[&Function],
 ) -> TokenStream {
-    let (ty, proxy) = (subject.ty(), subject.proxy());
+    let proxy = subject.proxy();
     let fields = quote!(<#proxy as __rt::Fields<Self>>);
     let [request, response] = ["Request", "Response"].map(|end| suffixed(&subject.name, end));
     let (_, arguments, _) = subject.generics.split_for_impl();
     let codec = if interface.self_describing { quote!(SelfDescribing) } else { quote!(Compact) };
-    let method_arms = each(methods, |method| method.worker_arm(subject));
+    let executor = if interface.has_tokio { quote!(Tokio) } else { quote!(Plain) };
+    let callable = Vec::from_iter(methods.iter().copied().filter(|method| !method.needs_sized));
+    let method_arms = each(&callable, |method| method.worker_arm(subject));
     let constructor_arms = each(constructors, |constructor| constructor.worker_arm(subject));
     let request_arms = each(methods, |method| method.request_arm(subject, [&request, &response]));
     let method_list = each(methods, Function::list_entry);
@@ -111,8 +150,9 @@ fn worker_items(
         type Request = #request #arguments;
         type Response = #response #arguments;
         type View<__M> = __View<__M, #fields::View<__M>>;
+        type Executor = __rt::#executor;
 
-        const NAME: &'static str = <#ty as __rt::Declared>::NAME;
+        const NAME: &'static str = #fields::NAME;
         const CODEC: __rt::Codec = __rt::Codec::#codec;
 
         fn view<__M: ::core::marker::Copy>(mode: __M) -> Self::View<__M> {

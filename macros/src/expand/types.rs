@@ -38,6 +38,12 @@ impl Subject {
 }
 
 impl Function {
+    /// What the caller gets.
+    pub(super) fn answer(&self, subject: &Subject) -> TokenStream {
+        let (result, krate) = (self.result.owned(subject), &subject.krate);
+        if self.streams { quote!(#krate::Items<#result>) } else { result }
+    }
+
     /// The types it sends that depend on the worker's parameters.
     pub(super) fn generic_types(&self, subject: &Subject) -> Vec<TokenStream> {
         let all = self.args.iter().map(|argument| &argument.ty).chain([&self.result]);

@@ -4,7 +4,8 @@ use super::members::Member;
 use super::options::{Options, Place};
 use crate::model::{Argument, Attrs, Carried, Form, Function, Interface, Role, Subject};
 use crate::syntax::{
-    field_name, find_ident, first_type_argument, is_named, last_segment, peel, spell_out_self, text,
+    field_name, first_type_argument, has_sized_bound, is_named, item_type, last_segment, peel,
+    returns_opaque, spell_out_self, text,
 };
 use proc_macro2::TokenTree;
 use quote::{ToTokens, format_ident, quote};
@@ -13,7 +14,7 @@ use syn::parse::Parser;
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{Attribute, Error, Fields, FnArg, Meta, Pat, ReturnType, Signature, Type, Visibility};
-use syn::{Ident, WherePredicate, parse_quote};
+use syn::{Ident, parse_quote};
 
 /// Getters are numbered from here, because the struct cannot know how many methods there are.
 const FIRST_GETTER: u16 = 0x8000;
@@ -66,6 +67,8 @@ pub fn add(member: Member, subject: &Subject, interface: &mut Interface, errors:
     if id >= FIRST_GETTER {
         mistake = Some(Error::new(signature.ident.span(), "too many methods: split this worker"));
     }
+    let result = result.unwrap_or_else(|| parse_quote!(()));
+    let item = item_type(&result);
     interface.functions.push(Function {
         role,
         id,
@@ -73,7 +76,11 @@ pub fn add(member: Member, subject: &Subject, interface: &mut Interface, errors:
         vis: if subject.is_trait { parse_quote!(pub) } else { vis },
         attrs: repeated(&attrs),
         args: arguments(&signature, subject),
-        result: carried(&result.unwrap_or_else(|| parse_quote!(())), subject),
+        result: item
+            .map_or_else(|| carried(&result, subject), |it| spelled(Form::Owned, it, subject)),
+        streams: item.is_some(),
+        is_async: signature.asyncness.is_some(),
+        needs_sized: subject.is_trait && returns_opaque(&signature),
         flattened: flattened.then(|| declared.span()),
         diverges,
         timeout: options.timeout.filter(|_| role == Role::Method),
@@ -93,7 +100,7 @@ fn role(
 ) -> Result<Role, &'static str> {
     if options.span("skip").is_some() {
         Err("`skip` keeps the function off the proxy: remove one of the two")
-    } else if subject.is_trait && needs_sized(signature) {
+    } else if subject.is_trait && has_sized_bound(signature) {
         Err("`where Self: Sized` keeps the function off the proxy: remove one of the two")
     } else if subject.is_trait {
         Ok(Role::Method)
@@ -106,15 +113,6 @@ fn role(
     } else {
         Err("the function is not on the proxy: take `&self`, or return `Self` or `Result<Self, E>`")
     }
-}
-
-fn needs_sized(signature: &Signature) -> bool {
-    let mut predicates = signature.generics.where_clause.iter().flat_map(|all| &all.predicates);
-    predicates.any(|predicate| {
-        matches!(predicate, WherePredicate::Type(predicate)
-            if is_named(&predicate.bounded_ty, &["Self"])
-                && find_ident(&predicate.bounds, &|bound| bound == "Sized").is_some())
-    })
 }
 
 fn constructs(signature: &Signature, options: &Options, subject: &Subject) -> bool {
@@ -191,6 +189,9 @@ pub fn getters(
             attrs: repeated(&field.attrs),
             args: Vec::new(),
             result: carried(&field.ty, subject),
+            streams: false,
+            is_async: false,
+            needs_sized: false,
             flattened: None,
             diverges: false,
             timeout: None,
@@ -211,6 +212,10 @@ fn carried(ty: &Type, subject: &Subject) -> Carried {
         },
         ty => (Form::Owned, ty),
     };
+    spelled(form, ty, subject)
+}
+
+fn spelled(form: Form, ty: &Type, subject: &Subject) -> Carried {
     let spelled = spell_out_self(ty.to_token_stream(), &subject.path.to_token_stream());
     Carried { form, ty: syn::parse2(spelled).unwrap_or_else(|_| ty.clone()) }
 }

@@ -1,7 +1,8 @@
 //! Walks the inside of an item token by token, so that a half-typed body does not stop the macro.
 
-use crate::syntax::{regroup, ungroup};
+use crate::syntax::{has_sized_bound, regroup, returns_opaque, ungroup};
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
+use quote::quote;
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Ident, Path, Result, Signature, Visibility};
 
@@ -14,6 +15,10 @@ pub struct Member {
 
 /// The functions whose signatures parse. The compiler reports the others.
 pub fn functions(body: TokenStream) -> Vec<Member> {
+    split(body).into_iter().filter_map(function).collect()
+}
+
+fn function(member: TokenStream) -> Option<Member> {
     let parse = |input: ParseStream| -> Result<Member> {
         input.call(Attribute::parse_inner)?;
         let attrs = input.call(Attribute::parse_outer)?;
@@ -21,7 +26,36 @@ pub fn functions(body: TokenStream) -> Vec<Member> {
         input.parse::<TokenStream>()?;
         Ok(member)
     };
-    split(body).into_iter().filter_map(|member| parse.parse2(member).ok()).collect()
+    parse.parse2(member).ok()
+}
+
+/// If `item` is a trait, adds `where Self: Sized` to the methods that would rule out `dyn Trait`.
+pub fn with_sized_bounds(item: TokenStream) -> TokenStream {
+    let mut tokens = ungroup(item.clone());
+    let is_trait = tokens.iter().any(|it| matches!(it, TokenTree::Ident(word) if word == "trait"));
+    let Some(TokenTree::Group(body)) = tokens.pop().filter(|_| is_trait) else { return item };
+    let members = split(body.stream());
+    let bounded = Vec::from_iter(members.iter().map(with_sized_bound));
+    if bounded.iter().all(Option::is_none) {
+        return item;
+    }
+    let members =
+        bounded.into_iter().zip(members).map(|(bounded, member)| bounded.unwrap_or(member));
+    tokens.into_iter().chain([regroup(&body, members.collect())]).collect()
+}
+
+/// `None` if the member needs none.
+fn with_sized_bound(member: &TokenStream) -> Option<TokenStream> {
+    let signature = function(member.clone())?.signature;
+    let mut tokens = Vec::from_iter(member.clone());
+    let end =
+        tokens.pop().filter(|_| returns_opaque(&signature) && !has_sized_bound(&signature))?;
+    let joint = match &signature.generics.where_clause {
+        None => quote!(where),
+        Some(clause) if clause.predicates.empty_or_trailing() => quote!(),
+        Some(_) => quote!(,),
+    };
+    Some(quote!(#(#tokens)* #joint Self: ::core::marker::Sized #end))
 }
 
 /// The keyword of the first associated type or constant of a trait.

@@ -4,7 +4,7 @@ mod function;
 mod members;
 mod options;
 
-pub use members::without_markers;
+pub use members::{with_sized_bounds, without_markers};
 
 use crate::model::{Declaration, Interface, Item, Subject};
 use crate::syntax::{peel, regroup, spell_out_self, ungroup};
@@ -144,6 +144,7 @@ fn interface(
 ) -> Interface {
     let mut interface = Interface {
         self_describing: options.self_describing,
+        has_tokio: options.has_tokio,
         functions: Vec::new(),
         first_private: None,
     };

@@ -12,6 +12,7 @@ use syn::{Attribute, Error, Ident, LitStr, Meta, Path, Result};
 pub struct Options {
     pub krate: Option<Path>,
     pub self_describing: bool,
+    pub has_tokio: bool,
     pub timeout: Option<Duration>,
     given: Vec<Ident>,
 }
@@ -26,9 +27,10 @@ pub enum Place {
 }
 
 /// Each option's name, how it is written, and where it goes.
-const KNOWN: [(&str, &str, &str); 6] = [
+const KNOWN: [(&str, &str, &str); 7] = [
     ("crate", "crate = path", "a struct, an impl or a trait"),
     ("codec", "codec = \"self-describing\"", "an impl or a trait"),
+    ("runtime", "runtime = \"tokio\"", "an impl or a trait"),
     ("skip", "skip", "a method or a constructor"),
     ("flatten", "flatten", "a method"),
     ("timeout", "timeout = \"250ms\"", "a method"),
@@ -39,7 +41,7 @@ impl Place {
     fn accepts(self, option: &str) -> bool {
         match self {
             Self::Struct => option == "crate",
-            Self::Interface => matches!(option, "crate" | "codec"),
+            Self::Interface => matches!(option, "crate" | "codec" | "runtime"),
             Self::Function => matches!(option, "skip" | "flatten" | "timeout"),
             Self::Field => option == "get",
         }
@@ -120,6 +122,10 @@ impl Options {
         match option {
             "crate" => self.krate = Some(Path::parse_mod_style.parse2(value).map_err(misuse)?),
             "codec" => self.self_describing = codec(&syn::parse2(value).map_err(misuse)?)?,
+            "runtime" => {
+                runtime(&syn::parse2(value).map_err(misuse)?)?;
+                self.has_tokio = true;
+            }
             "timeout" => self.timeout = Some(timeout(&syn::parse2(value).map_err(misuse)?)?),
             _ if rest.is_empty() => {}
             _ => {
@@ -146,6 +152,19 @@ fn codec(name: &LitStr) -> Result<bool> {
             Err(Error::new(name.span(), message))
         }
     }
+}
+
+fn runtime(name: &LitStr) -> Result<()> {
+    let message = match name.value().as_str() {
+        "tokio" if cfg!(feature = "tokio") => return Ok(()),
+        "tokio" => {
+            "this needs the feature `tokio` of procworker: add `features = [\"tokio\"]` to that dependency"
+        }
+        _ => {
+            "unknown runtime: write \"tokio\", or remove the option if the futures need no runtime"
+        }
+    };
+    Err(Error::new(name.span(), message))
 }
 
 fn timeout(text: &LitStr) -> Result<Duration> {

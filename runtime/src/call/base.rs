@@ -1,21 +1,24 @@
 //! What a generated proxy is built on, and the traits that join a struct's attribute to its impl's.
 
-use super::handle::Handle;
+use super::handle::{Handle, Passing};
 use super::worker::{Proxy, Sending, View, Worker};
 use crate::error::Result;
 use crate::serve::Incoming;
 use crate::wire::Method;
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;
 
 /// What a proxy holds and derefs to. Being one step away, its methods yield to the user's own.
-pub struct Base<W: ?Sized>(Handle<W>);
+#[derive(Serialize, Deserialize)]
+#[serde(transparent, bound = "W: 'static")]
+pub struct Base<W: ?Sized>(Passing<W>);
 
 impl<W: ?Sized> Base<W> {
     /// Controls the worker itself: its process, restarts and shutdown.
     pub fn handle(&self) -> &Handle<W> {
-        &self.0
+        &self.0.0
     }
 }
 
@@ -23,49 +26,41 @@ impl<W: Worker + ?Sized> Base<W> {
     /// Has the proxy's methods and getters, but each returns a [`Pending`] instead of blocking.
     #[must_use = "this sends nothing until a method is called on it"]
     pub fn send(&self) -> View<W, Sending<'_, W>> {
-        W::view(Sending(&self.0))
+        W::view(Sending(self.handle()))
     }
 
     /// A proxy for the same worker whose calls kill it if they run for longer than `limit`.
     #[must_use = "only calls through the returned proxy have the limit"]
     pub fn with_timeout(&self, limit: Duration) -> W::Proxy {
-        W::Proxy::from_handle(self.0.limited(limit))
+        W::Proxy::from_handle(self.handle().limited(limit))
     }
 }
 
 impl<W: ?Sized> From<Handle<W>> for Base<W> {
     fn from(handle: Handle<W>) -> Self {
-        Self(handle)
+        Self(Passing(handle))
     }
 }
 
 impl<W: ?Sized> Clone for Base<W> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        self.handle().clone().into()
     }
 }
 
 impl<W: ?Sized> fmt::Debug for Base<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.handle().fmt(f)
     }
-}
-
-/// A struct or trait that has the attribute, which its impl cannot otherwise know.
-#[diagnostic::on_unimplemented(
-    message = "the struct `{Self}` needs `#[worker]` too",
-    label = "only this impl has the attribute",
-    note = "write `#[worker]` above the struct: that is what declares its proxy"
-)]
-pub trait Declared {
-    /// The type's bare name.
-    const NAME: &'static str;
 }
 
 /// The half of `W`'s proxy that the struct's attribute writes: its storage and its getters.
 pub trait Fields<W: ?Sized>: Deref<Target = Base<W>> {
     /// The getters, called in the mode `M`.
     type View<M>;
+
+    /// The type's bare name, which an impl for an alias cannot know.
+    const NAME: &'static str;
 
     /// Builds the proxy.
     fn wrap(base: Base<W>) -> Self;

@@ -4,7 +4,8 @@ use super::core::Core;
 use super::options::{Args, Options};
 use super::pending::Pending;
 use super::pin::Pin;
-use super::state::{Awaited, Listener, Request, State};
+use super::request::Request;
+use super::state::{Awaited, Listener, State};
 use super::ticket::{self, Ticket};
 use crate::connection::Key;
 use crate::deadline::Deadline;
@@ -21,6 +22,8 @@ use std::task::Wake;
 use std::time::Duration;
 
 /// The owner of a worker or a pool, which its handles share. Dropping it shuts the workers down.
+///
+/// In a process that holds a proxy of another's worker it owns nothing, and has no members.
 ///
 /// Groups and tasks have only lone workers, and what only they ask for is about the first member.
 pub(crate) struct Controller(pub(super) Arc<Core>);
@@ -54,7 +57,7 @@ impl Controller {
     pub(crate) fn send_now<T: Message>(&self, method: &'static Method) -> Pending<T> {
         let frame = &mut Frame::call(method.id, Packet::default());
         let span = self.0.current_span();
-        let request = &mut Request { method, limit: self.options().timeout, pin: None, span };
+        let request = &mut Request { span, ..Request::new(method, self.options().timeout) };
         let submit = |state: &mut State| state.submit_now(request, frame);
         let ticket = Ticket::slow(self.0.clone(), method, submit);
         Pending::decoding(ticket.holding(request.span.take()))
@@ -286,6 +289,8 @@ impl Drop for Controller {
         if self.is_inherited() {
             // The worker is the parent's, and so are the resources that a drop would close.
             return std::mem::forget(self.0.clone());
+        } else if self.0.info.borrowed.is_some() {
+            return;
         }
         let gone = self.retire().ticket;
         self.0.lock().forget_args();

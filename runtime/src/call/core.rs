@@ -1,6 +1,7 @@
 //! The state of a worker or a pool behind its lock, shared by its handles, its tickets and the monitor.
 
 use super::events::{EventQueue, Observer};
+use super::loan::{Borrowed, Loans, Session};
 use super::options::{Args, Options};
 use super::state::{Awaited, State, WorkerInfo};
 use crate::connection::Key;
@@ -9,6 +10,7 @@ use crate::lifecycle::{LifecycleEvent, Milestone, Policy};
 use crate::monitor::{Watch, Watched};
 use crate::output::Span;
 use crate::sync::lock;
+use crate::sys::unique_number;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
@@ -17,6 +19,7 @@ use std::time::Duration;
 pub(crate) struct Core {
     state: Mutex<State>,
     pub(super) info: Arc<WorkerInfo>,
+    pub(super) loans: Loans,
 }
 
 /// The locked state. Releasing it schedules the monitor, and wakes whoever has got an outcome.
@@ -32,6 +35,7 @@ impl Core {
     /// Launches a worker or a pool. The slot resolves when each constructor has returned.
     pub(super) fn start(mut options: Options, args: Args) -> (Arc<Self>, Key) {
         options.fix_surroundings();
+        options.launch.settings.id = unique_number();
         let console = options.open_console();
         let args = console.clone().and(args).and_then(|args| options.check_size(args));
         let args = args.and_then(|args| options.service.check().map(|()| args));
@@ -45,18 +49,35 @@ impl Core {
         let (console, events) = (console.unwrap_or_default(), observer.map(EventQueue::new));
         let mut first = None;
         let core = Arc::new_cyclic(|core: &Weak<Self>| {
-            let (watch, core) = (Watch::new(core.clone()), core.clone());
-            let watched =
-                Box::new(move |index| Arc::new(MemberWatch { core: core.clone(), index }) as _);
-            let info = Arc::new(WorkerInfo { options, console, events, watch, watched });
+            let info = Arc::new(WorkerInfo { console, events, ..Self::info(core, options) });
             let (mut state, launch) = State::new(info.clone(), args);
             first = Some((launch, state.wait_for(Awaited::Milestone(Milestone::Started))));
-            Self { state: Mutex::new(state), info }
+            Self { state: Mutex::new(state), info, loans: Loans::default() }
         });
         let (launch, started) = first.expect("it was just set");
         launch.into_iter().for_each(|launch| launch());
         core.check(0);
         (core, started)
+    }
+
+    /// Stands for a worker that another process has lent to this one.
+    pub(super) fn borrowing(options: Options, borrowed: Borrowed, session: Session) -> Arc<Self> {
+        Arc::new_cyclic(|core| {
+            let info =
+                Arc::new(WorkerInfo { borrowed: Some(borrowed), ..Self::info(core, options) });
+            Self {
+                state: State::borrowing(info.clone(), session).into(),
+                info,
+                loans: Loans::default(),
+            }
+        })
+    }
+
+    fn info(core: &Weak<Self>, options: Options) -> WorkerInfo {
+        let (watch, core) = (Watch::new(core.clone()), core.clone());
+        let watched =
+            Box::new(move |index| Arc::new(MemberWatch { core: core.clone(), index }) as _);
+        WorkerInfo { options, console: None, events: None, borrowed: None, watch, watched }
     }
 
     #[inline]

@@ -1,20 +1,18 @@
 //! Control over one worker, apart from its methods.
 
 use super::controller::Controller;
-use super::core::Core;
+use super::loan::{self, Order, Status};
 use super::pending::Pending;
-use super::pin::Pin;
-use super::state::{Request, Stats};
+use super::state::{State, Stats};
+use super::target::Target;
 use super::ticket::Ticket;
-use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::line::Line;
-use crate::serve::Settings;
-use crate::wire::{self, Frame, Message, Method, SpareFrame};
-use serde::Serialize;
+use crate::monitor::on_monitor_thread;
+use crate::wire::{Message, Method, kind_of};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -54,55 +52,50 @@ use std::time::Duration;
 /// # Ok::<(), procworker::Error>(())
 /// ```
 pub struct Handle<W: ?Sized> {
-    /// It comes first, so that its worker is let go before the last handle waits for the queue.
-    pin: Option<Arc<Pin>>,
-    pub(super) controller: Arc<Controller>,
+    pub(super) target: Target,
     /// The limit of `with_timeout`.
-    limit: Option<Duration>,
+    pub(super) limit: Option<Duration>,
     worker: PhantomData<fn(&W)>,
 }
 
 impl<W: ?Sized> Handle<W> {
-    pub(super) fn new(controller: Controller) -> Self {
-        Self { pin: None, controller: Arc::new(controller), limit: None, worker: PhantomData }
+    pub(super) fn new(target: Target, limit: Option<Duration>) -> Self {
+        Self { target, limit, worker: PhantomData }
     }
 
     #[inline]
     pub(crate) fn controller(&self) -> &Controller {
-        &self.controller
+        &self.target.controller
     }
 
     pub(crate) fn limited(&self, limit: Duration) -> Self {
-        Self { limit: Some(limit), ..self.clone() }
+        Self::new(self.target.clone(), Some(limit))
     }
 
     /// Begins what dropping this handle will do, so that many can share one wait.
     pub(crate) fn begin_release(&self) {
-        if Arc::strong_count(&self.controller) == 1 && !self.controller.is_inherited() {
-            self.controller.retire().detach();
+        if Arc::strong_count(&self.target.controller) == 1 && !self.controller().is_inherited() {
+            self.controller().retire().detach();
         }
     }
 
     /// The name that its errors and its output carry.
     #[must_use]
     pub fn name(&self) -> &str {
-        &self.controller.options().launch.name
+        &self.controller().options().launch.name
     }
 
     /// Its process. `None` in a thread, on another host, while no process runs, or for a pool.
     /// A [pinned](Self::pinned) proxy has that of its one life.
     #[must_use]
     pub fn pid(&self) -> Option<u32> {
-        let state = self.controller.0.lock();
-        let index =
-            self.pin.as_ref().map_or((!state.is_pool()).then_some(0), |it| it.grant.living());
-        state.members[index?].connection.as_ref()?.pid()
+        self.status().pid
     }
 
     /// Whether it is starting or running, as far as is known.
     #[must_use]
     pub fn is_alive(&self) -> bool {
-        self.controller.0.lock().members.iter().any(|member| member.connection.is_some())
+        self.status().is_alive
     }
 
     /// How many workers and calls it has now, and how many calls and crashes it has had.
@@ -118,7 +111,8 @@ impl<W: ?Sized> Handle<W> {
     /// ```
     #[must_use]
     pub fn stats(&self) -> Stats {
-        self.controller.0.lock().stats()
+        let Status { workers, busy, queued, calls, crashes, .. } = self.status();
+        Stats { workers, busy, queued, calls, crashes }
     }
 
     /// Gives a [pool](crate::Spec::pool) this many workers from now on, and lifts its `grow_to`.
@@ -137,7 +131,9 @@ impl<W: ?Sized> Handle<W> {
     /// # Errors
     /// `Config` for no workers, or if this is no pool.
     pub fn resize(&self, workers: usize) -> Result<()> {
-        self.controller.0.lock().resize(workers)
+        static RESIZE: Method = Method::named("resize");
+        self.hear_owner(&RESIZE, Order::Resize(workers))
+            .unwrap_or_else(|| self.controller().0.lock().resize(workers))
     }
 
     /// Tells of failures that no caller has heard of. It never blocks.
@@ -148,14 +144,20 @@ impl<W: ?Sized> Handle<W> {
     /// A kill, a shutdown or a cancelled call that did not run is no failure. A pool counts as dead
     /// while none of its workers can start.
     pub fn watch(&self) -> Result<()> {
-        Controller::watch([self.controller()].into_iter())
+        static WATCH: Method = Method::named("watch");
+        Controller::watch([self.controller()].into_iter())?;
+        self.hear_owner(&WATCH, Order::Watch).unwrap_or(Ok(()))
     }
 
     /// Kills it and the processes it started, and returns once it is gone.
     ///
     /// Its calls get `Stopped`, and no policy restarts it. A thread is abandoned instead.
     pub fn kill(&self) {
-        self.controller.kill().wait(Duration::MAX);
+        static KILL: Method = Method::named("kill");
+        let gone = self
+            .ask_owner(&KILL, Order::Kill)
+            .map_or_else(|| self.controller().kill(), Pending::empty);
+        gone.wait(Duration::MAX);
     }
 
     /// Builds it anew from its spec, also after a death or a shutdown, and waits for that.
@@ -167,13 +169,16 @@ impl<W: ?Sized> Handle<W> {
     /// # Errors
     /// As [`Spec::spawn`](crate::Spec::spawn). The worker is then dead, but a pool keeps trying.
     pub fn restart(&self) -> Result<()> {
-        self.controller.restart().recv()
+        static RESTART: Method = Method::named("restart");
+        self.ask_owner(&RESTART, Order::Restart)
+            .map_or_else(|| self.controller().restart(), Pending::empty)
+            .recv()
     }
 
     /// How many times it has been restarted, on request, by a policy or by recycling.
     #[must_use]
     pub fn restarts(&self) -> u32 {
-        self.controller.0.lock().restarts()
+        self.status().restarts
     }
 
     /// Lets its queued calls finish and its `Drop` run, and returns once it is gone.
@@ -189,7 +194,9 @@ impl<W: ?Sized> Handle<W> {
 
     /// Begins a [`shutdown`](Self::shutdown), without blocking.
     pub fn stop(&self, grace: Duration) -> Pending<()> {
-        self.controller.stop(grace)
+        static STOP: Method = Method::named("stop");
+        self.ask_owner(&STOP, Order::Stop(grace))
+            .map_or_else(|| self.controller().stop(grace), Pending::empty)
     }
 
     /// Where its main thread is now, with symbols.
@@ -201,7 +208,9 @@ impl<W: ?Sized> Handle<W> {
     /// `Timeout` if it is frozen or blocks the signal, `Config` in a thread, and otherwise why it
     /// is not running.
     pub fn stack_trace(&self) -> Result<String> {
-        self.controller.stack_trace()
+        static STACK_TRACE: Method = Method::named("stack_trace");
+        self.hear_owner(&STACK_TRACE, Order::StackTrace)
+            .unwrap_or_else(|| self.controller().stack_trace())
     }
 
     /// What it has printed so far, over all its restarts, if its [`Output`](crate::Output) collects.
@@ -209,64 +218,80 @@ impl<W: ?Sized> Handle<W> {
     /// The newest 8 MiB are kept. If there was more, the first line says how many were dropped.
     #[must_use]
     pub fn output(&self) -> Vec<Line> {
-        self.controller.output()
+        static OUTPUT: Method = Method::named("output");
+        self.hear_owner(&OUTPUT, Order::Output)
+            .map_or_else(|| self.controller().output(), Result::unwrap_or_default)
     }
 
-    #[inline]
-    pub(crate) fn send<A: Serialize + ?Sized, T: Message>(
-        &self,
-        method: &'static Method,
-        args: &A,
-    ) -> Pending<T> {
-        Pending::decoding(self.submit(
-            self.controller.0.clone(),
-            &mut SpareFrame::take(),
-            method,
-            args,
-        ))
+    /// Passes `order` on, if it is another process that owns the worker.
+    fn ask_owner(&self, method: &'static Method, order: Order) -> Option<Ticket> {
+        let core = &self.controller().0;
+        core.info.borrowed.as_ref()?;
+        let open =
+            |state: &mut State| state.with_session(|it, slots| it.order(method.name, order, slots));
+        Some(Ticket::slow(core.clone(), method, open))
     }
 
-    #[inline]
-    pub(crate) fn call<A: Serialize + ?Sized, T: Message>(
-        &self,
-        method: &'static Method,
-        args: &A,
-    ) -> Result<T> {
-        let frame = &mut *SpareFrame::take();
-        let mut ticket = self.submit(&*self.controller.0, frame, method, args);
-        let outcome =
-            ticket.take(&mut frame.packet, Deadline::Never).expect("there is no deadline");
-        ticket.decode(outcome, |codec| wire::decode_from(codec, &mut frame.packet))
+    /// As [`Self::ask_owner`], and it waits for the answer.
+    fn hear_owner<T: Message>(&self, method: &'static Method, order: Order) -> Option<Result<T>> {
+        self.ask_owner(method, order).map(|ticket| Pending::decoding(ticket).recv())
     }
 
-    #[inline]
-    fn submit<C: Deref<Target = Core>, A: Serialize + ?Sized>(
-        &self,
-        core: C,
-        frame: &mut Frame,
-        method: &'static Method,
-        args: &A,
-    ) -> Ticket<C> {
-        let options = self.controller.options();
-        let Settings { codec, max_message, .. } = options.launch.settings;
-        frame.method = method.id;
-        let encoded = wire::encode_into(&mut frame.packet, codec, args, max_message);
-        let limit = self.limit.or(method.timeout).or(options.timeout);
-        let (pin, span) = (self.pin.as_ref().map(|pin| &*pin.grant), core.current_span());
-        Ticket::send(core, &mut Request { method, limit, pin, span }, encoded.map(|()| frame))
+    fn status(&self) -> Status {
+        static STATS: Method = Method::named("stats");
+        self.hear_owner(&STATS, Order::Status)
+            .map_or_else(|| self.target.status(), Result::unwrap_or_default)
     }
 
-    /// A handle that is tied to one life of one worker, once the outcome has come.
-    pub(super) fn pin(&self) -> (Self, Pending<()>) {
-        let (pin, granted) = self.controller.pin(self.pin.as_ref());
-        (Self { pin: Some(pin), ..self.clone() }, granted)
+    /// A handle that is tied to one life of one worker.
+    pub(super) fn pin(&self) -> Pending<Self>
+    where
+        W: 'static,
+    {
+        static PINNED: Method = Method::named("pinned");
+        let limit = self.limit;
+        if let Some(ticket) = self.ask_owner(&PINNED, Order::Pin) {
+            return Pending::decoding(ticket)
+                .map(move |Passing::<W>(it)| Self::new(it.target.clone(), limit));
+        }
+        let (target, granted) = self.target.pinned();
+        granted.map(move |()| Self::new(target, limit))
+    }
+}
+
+/// A handle as a message.
+pub(super) struct Passing<W: ?Sized>(pub(super) Handle<W>);
+
+impl<W: ?Sized + 'static> Serialize for Passing<W> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        loan::serialize(&self.0.target, kind_of::<Self>(), self.0.limit, to)
+    }
+}
+
+impl<'de, W: ?Sized + 'static> Deserialize<'de> for Passing<W> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let (target, limit) = loan::deserialize(kind_of::<Self>(), from)?;
+        Ok(Self(Handle::new(target, limit)))
     }
 }
 
 impl<W: ?Sized> Clone for Handle<W> {
     fn clone(&self) -> Self {
-        let (pin, controller) = (self.pin.clone(), self.controller.clone());
-        Self { pin, controller, limit: self.limit, worker: PhantomData }
+        Self::new(self.target.clone(), self.limit)
+    }
+}
+
+impl<W: ?Sized> Drop for Handle<W> {
+    /// A holder may be gone before its loan is. This is then the last handle to all appearances, so
+    /// it must be the one that shuts the worker down.
+    #[inline]
+    fn drop(&mut self) {
+        let controller = &self.target.controller;
+        let may_be_last =
+            (2..=1 + controller.0.loans.len()).contains(&Arc::strong_count(controller));
+        if may_be_last && !controller.is_inherited() && !on_monitor_thread() {
+            controller.0.loans.collect();
+        }
     }
 }
 

@@ -2,11 +2,12 @@
 
 use super::service_options::ServiceOptions;
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{LaunchConfig, Launcher};
+use crate::launch::{InChild, LaunchConfig, Launcher};
 use crate::lifecycle::Policy;
 use crate::output::{Console, Output};
+use crate::serve::{Recipe, Settings};
 use crate::sys::Scheduling;
-use crate::wire::Packet;
+use crate::wire::{Codec, Levels, Method, Packet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,12 +28,52 @@ pub(crate) struct Options {
     pub(crate) index: usize,
     pub(super) forward_logs: bool,
     pub(crate) service: ServiceOptions,
+    /// Lists its methods, for calls that come from other processes.
+    pub(super) methods: fn() -> Vec<&'static Method>,
 }
 
 /// A constructor's arguments, or why there are none to start with.
 pub(super) type Args = Result<Arc<Packet>>;
 
 impl Options {
+    pub(super) fn new(name: &str, recipe: Recipe, codec: Codec) -> Self {
+        let launch = LaunchConfig {
+            name: name.into(),
+            settings: Settings {
+                recipe,
+                id: 0,
+                codec,
+                max_message: 1 << 30,
+                end_on_panic: false,
+                logs: Levels::default(),
+                cpus: None,
+                recycle_above: None,
+            },
+            constructor: None,
+            env: Vec::new(),
+            env_clear: false,
+            current_dir: None,
+            memory_limit: None,
+            scheduling: None,
+            output: Output::Inherit,
+            sink: None,
+        };
+        Self {
+            launch,
+            launcher: Arc::new(InChild),
+            policy: Policy::default(),
+            timeout: None,
+            start_timeout: Duration::from_secs(60),
+            grace: Duration::from_secs(5),
+            kill_on_drop: false,
+            restartable: true,
+            index: 0,
+            forward_logs: true,
+            service: ServiceOptions::default(),
+            methods: Vec::new,
+        }
+    }
+
     /// Makes the console of one worker, if it needs any, and has the worker send its logs.
     pub(super) fn open_console(&mut self) -> Result<Option<Arc<Console>>> {
         let Self { launch, launcher, .. } = self;

@@ -200,7 +200,9 @@ impl<T> Future for Pending<T> {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         let packet = &mut SpareFrame::take().packet;
-        self.ticket.poll(packet, context).map(|outcome| self.finish(outcome, packet))
+        self.ticket
+            .poll_by(Ticket::try_take, packet, context)
+            .map(|outcome| self.finish(outcome, packet))
     }
 }
 

@@ -4,15 +4,15 @@ use super::controller::Controller;
 use super::handle::Handle;
 use super::options::{Args, Options};
 use super::pending::Pending;
-use super::service_options::ServiceOptions;
-use super::worker::{Proxy, Worker};
+use super::target::Target;
+use super::worker::{Dispatch, Proxy, Worker};
 use crate::error::{Error, Result};
-use crate::launch::{InChild, InThread, LaunchConfig};
-use crate::lifecycle::{Policy, Restart};
+use crate::launch::InThread;
+use crate::lifecycle::Restart;
 use crate::output::Output;
-use crate::serve::{Built, Incoming, Recipe, Service, Settings};
+use crate::serve::{Recipe, host};
 use crate::sys::Cpus;
-use crate::wire::{self, Codec, Levels, Message, Method};
+use crate::wire::{self, Codec, Message, Method};
 use serde::Serialize;
 use std::convert::identity;
 use std::ffi::OsString;
@@ -61,7 +61,7 @@ impl<W: Worker + ?Sized> Spec<W> {
         constructor: &'static Method,
         args: &A,
     ) -> Self {
-        let mut spec = Self::from_recipe(W::NAME, Self::generated_recipe(), W::CODEC, args);
+        let mut spec = Self::from_own_recipe(Self::generated_recipe(), args);
         spec.options.launch.constructor = Some(constructor);
         spec
     }
@@ -69,19 +69,26 @@ impl<W: Worker + ?Sized> Spec<W> {
     /// Builds the worker by the generated constructor that the first request names.
     pub(crate) fn generated_recipe() -> Recipe {
         Recipe::new(identity::<()>, identity::<()>, |_, _, call| {
-            Ok(Box::new(W::construct(call.method(), call)?))
+            host::<W::Executor, W>(|| W::construct(call.method(), call), W::dispatch)
         })
     }
 
-    pub(crate) fn from_fn_boxed<A: Message, S>(
-        args: A,
-        build: fn(A) -> S,
-        boxed: fn(S) -> Box<W>,
-    ) -> Self {
-        let recipe = Recipe::new(build, boxed, |build, boxed, call| -> Built {
-            Ok(Box::new(boxed(build(call.args()?))))
+    /// For a worker that is the `S` which `build` returns.
+    pub(crate) fn from_builder<A: Message, S: 'static>(args: A, build: fn(A) -> S) -> Self
+    where
+        W: Dispatch<S>,
+    {
+        let recipe = Recipe::new(build, identity::<()>, |build, _, call| {
+            host::<W::Executor, S>(
+                || Ok(Box::new(build(call.args()?))),
+                <W as Dispatch<S>>::dispatch,
+            )
         });
-        Self::from_recipe(W::NAME, recipe, W::CODEC, &args)
+        Self::from_own_recipe(recipe, &args)
+    }
+
+    fn from_own_recipe<A: Serialize + ?Sized>(recipe: Recipe, args: &A) -> Self {
+        Self::from_recipe(W::NAME, recipe, W::CODEC, args).with(|it| it.methods = W::methods)
     }
 
     /// Starts a worker, and returns once its constructor has.
@@ -106,7 +113,10 @@ impl<W: Worker> Spec<W> {
     ///
     /// `build` is a function, or a closure that captures nothing.
     pub fn from_fn<A: Message>(args: A, build: fn(A) -> W) -> Self {
-        Self::from_fn_boxed(args, build, Box::new)
+        let recipe = Recipe::new(build, identity::<()>, |build, _, call| {
+            host::<W::Executor, W>(|| Ok(Box::new(build(call.args()?))), W::dispatch)
+        });
+        Self::from_own_recipe(recipe, &args)
     }
 
     /// Gives each worker a copy of `value`.
@@ -125,41 +135,8 @@ impl<W: ?Sized> Spec<W> {
         codec: Codec,
         args: &A,
     ) -> Self {
-        let launch = LaunchConfig {
-            name: name.into(),
-            settings: Settings {
-                recipe,
-                codec,
-                max_message: 1 << 30,
-                end_on_panic: false,
-                logs: Levels::default(),
-                cpus: None,
-                recycle_above: None,
-            },
-            constructor: None,
-            env: Vec::new(),
-            env_clear: false,
-            current_dir: None,
-            memory_limit: None,
-            scheduling: None,
-            output: Output::Inherit,
-            sink: None,
-        };
-        let options = Options {
-            launch,
-            launcher: Arc::new(InChild),
-            policy: Policy::default(),
-            timeout: None,
-            start_timeout: Duration::from_secs(60),
-            grace: Duration::from_secs(5),
-            kill_on_drop: false,
-            restartable: true,
-            index: 0,
-            forward_logs: true,
-            service: ServiceOptions::default(),
-        };
         Self {
-            options,
+            options: Options::new(name, recipe, codec),
             args: wire::encode(codec, args, usize::MAX).map(Arc::new),
             worker: PhantomData,
         }
@@ -168,7 +145,7 @@ impl<W: ?Sized> Spec<W> {
     /// Gives the handle at once, beside the wait for the constructor.
     pub(crate) fn launch(&self) -> (Handle<W>, Pending<()>) {
         let (controller, started) = Controller::start(self.options.clone(), self.args.clone());
-        (Handle::new(controller), started)
+        (Handle::new(Target::new(controller), None), started)
     }
 
     /// Makes every spawn fail with `Config`.
@@ -285,13 +262,6 @@ impl<W: ?Sized> Spec<W> {
     /// `current_dir`, `memory_limit`, `output` and `Recycle::above_memory` are refused.
     pub fn in_thread(self) -> Self {
         self.with(|options| options.launcher = Arc::new(InThread::new()))
-    }
-}
-
-impl<W: Worker + ?Sized> Service for Box<W> {
-    #[inline]
-    fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()> {
-        self.dispatch(call.method(), call)
     }
 }
 

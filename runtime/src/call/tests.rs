@@ -33,6 +33,8 @@ impl Launcher for Fake {
 }
 
 impl Link for Fake {
+    fn acknowledge(&mut self, _: u64) {}
+
     fn send(&mut self, _: &mut Frame) -> usize {
         0
     }
@@ -90,7 +92,7 @@ impl Rig {
     /// Ends the worker, which had begun `taken` requests, its constructor's included.
     fn exit(&self, taken: Option<u32>) {
         lock(&self.1.0).exit = Some(Exit::new(Fault::new(ErrorKind::Died, "boom"), taken));
-        self.0.controller.0.lock().lone().watch.fire();
+        self.0.controller().0.lock().lone().watch.fire();
     }
 }
 
@@ -116,7 +118,7 @@ fn a_crash_delivers_what_was_answered_and_tells_the_rest_whether_they_ran() {
 fn an_answer_that_comes_after_an_overrun_is_not_delivered() {
     let rig = Rig::new();
     let late = rig.call(Duration::ZERO);
-    rig.0.controller.0.lock().check(0);
+    rig.0.controller().0.lock().check(0);
     let behind = rig.call(Duration::MAX);
     rig.reply();
     rig.exit(None);
@@ -131,10 +133,10 @@ fn an_answer_that_comes_after_an_overrun_is_not_delivered() {
 fn a_worker_that_was_dying_when_its_limit_passed_is_reported_as_dead() {
     let rig = Rig::new();
     let call = rig.call(Duration::ZERO);
-    rig.0.controller.0.lock().check(0);
+    rig.0.controller().0.lock().check(0);
     let exit = Exit::new(Fault::new(ErrorKind::Died, "boom"), None);
     lock(&rig.1.0).exit = Some(Exit { was_dying: true, ..exit });
-    rig.0.controller.0.lock().lone().watch.fire();
+    rig.0.controller().0.lock().lone().watch.fire();
     assert_eq!(failure(call), Some((ErrorKind::Died, true)));
 }
 

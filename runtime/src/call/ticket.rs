@@ -1,7 +1,9 @@
 //! The claim on one outcome, and the ways to wait for it.
 
 use super::core::Core;
-use super::state::{Awaited, Request, State};
+use super::loan::Borrowed;
+use super::request::Request;
+use super::state::{Awaited, State};
 use crate::connection::{Connection, Key, Outcome, Waiter};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
@@ -36,20 +38,18 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     /// Sends a call. It blocks while too much is unsent.
     #[inline]
     pub(super) fn send(core: C, request: &mut Request<'_>, frame: Result<&mut Frame>) -> Self {
-        let method = request.method;
-        let key = match frame {
-            Ok(frame) => submit(&core, request, frame),
-            Err(error) => refuse(&core, method, error),
+        let key = match (frame, &core.info.borrowed) {
+            (Ok(frame), None) => submit(&core, request, frame),
+            (Ok(frame), Some(borrowed)) => submit_to_owner(&core, borrowed, request, frame),
+            (Err(error), _) => refuse(&core, request, error),
         };
-        Self {
-            core,
-            key: Some(key),
-            method,
-            is_slow: false,
-            cancels_on_drop: false,
-            member: 0,
-            _span: request.span.take(),
-        }
+        Self::new(core, request.method, key).holding(request.span.take())
+    }
+
+    #[inline]
+    pub(super) fn new(core: C, method: &'static Method, key: Key) -> Self {
+        let key = Some(key);
+        Self { core, key, method, is_slow: false, cancels_on_drop: false, member: 0, _span: None }
     }
 
     /// For a slot that is not a method's. `open` makes it.
@@ -58,11 +58,22 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         method: &'static Method,
         open: impl FnOnce(&mut State) -> Key,
     ) -> Self {
-        let key = Some(open(&mut core.lock()));
-        Self { core, key, method, is_slow: true, cancels_on_drop: false, member: 0, _span: None }
+        let key = open(&mut core.lock());
+        let mut ticket = Self::new(core, method, key);
+        ticket.is_slow = true;
+        ticket
     }
 
-    /// For a slow ticket whose slot has been given `span`.
+    /// For the items of the call that `request` is about to make.
+    pub(super) fn follower(core: C, request: &mut Request<'_>) -> Self {
+        let key = core.lock().slots.open();
+        let mut ticket = Self::new(core, request.method, key);
+        (ticket.cancels_on_drop, request.follower) = (true, Some(key));
+        ticket.holding(request.span.clone())
+    }
+
+    /// For a ticket whose slot has been given `span`.
+    #[inline]
     pub(super) fn holding(mut self, span: Option<Arc<Span>>) -> Self {
         self._span = span;
         self
@@ -121,7 +132,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
 
     /// Whether the outcome has been read from the worker already.
     pub(crate) fn is_resolved(&self) -> bool {
-        self.core.lock().slots.is_done(self.key())
+        self.core.lock().slots.is_ready(self.key())
     }
 
     /// The outcome, if it is there and is a failure. It stays to be taken.
@@ -142,6 +153,22 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         })
     }
 
+    /// As [`Self::try_take`], for a follower: `Ok` with an item, unless the ticket [has ended](Self::has_ended).
+    #[inline]
+    pub(super) fn try_take_item(&mut self, packet: &mut Packet) -> Step<Outcome> {
+        let step = self.find(|state, key| (state.slots.member(key), state.take_item(key, packet)));
+        step.map(|(member, end)| {
+            (self.key, self.member) = (self.key.filter(|_| end.is_none()), member as u32);
+            end.unwrap_or(Ok(()))
+        })
+    }
+
+    /// Whether it has given its outcome.
+    #[inline]
+    pub(super) fn has_ended(&self) -> bool {
+        self.key.is_none()
+    }
+
     /// True once the outcome is there, or has been taken.
     pub(crate) fn wait(&self, deadline: Deadline) -> bool {
         let mut peek = Peek(self);
@@ -156,16 +183,33 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     /// Waits for the outcome, and takes it.
     #[inline]
     pub(crate) fn take(&mut self, packet: &mut Packet, deadline: Deadline) -> Option<Outcome> {
+        self.take_by(Self::try_take, packet, deadline)
+    }
+
+    /// Waits until `look` takes something.
+    #[inline]
+    pub(super) fn take_by(
+        &mut self,
+        look: impl Fn(&mut Self, &mut Packet) -> Step<Outcome>,
+        packet: &mut Packet,
+        deadline: Deadline,
+    ) -> Option<Outcome> {
         let spin = self.spin_policy();
-        let outcome = wait::block(&mut Take(self, packet), spin, deadline)?;
+        let outcome = wait::block(&mut Take(self, packet, look), spin, deadline)?;
         self.flush_output(deadline);
         Some(outcome)
     }
 
+    /// As [`Self::take_by`], for a future.
     #[inline]
-    pub(crate) fn poll(&mut self, packet: &mut Packet, context: &Context<'_>) -> Poll<Outcome> {
+    pub(super) fn poll_by(
+        &mut self,
+        look: impl Fn(&mut Self, &mut Packet) -> Step<Outcome>,
+        packet: &mut Packet,
+        context: &Context<'_>,
+    ) -> Poll<Outcome> {
         let spin = self.spin_policy();
-        wait::poll(&mut Take(self, packet), spin, context)
+        wait::poll(&mut Take(self, packet, look), spin, context)
     }
 
     /// Sleeps until this outcome comes or `deadline` passes, at the longest. `also` gets a waker
@@ -173,13 +217,14 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     #[inline(never)]
     pub(crate) fn sleep_once(&self, deadline: Deadline, also: impl FnOnce(Waker) -> bool) -> bool {
         let (key, mut state) = (self.key(), self.core.lock());
-        let connection = state.members[state.slots.member(key)].connection.as_ref();
+        let connection =
+            state.members.get(state.slots.member(key)).and_then(|it| it.connection.as_ref());
         let has_it = |it: &&Connection| !state.is_pool() || it.has(state.slots.serial(key));
         let permit = connection.filter(has_it).and_then(|it| it.signal()?.try_permit());
         let needs_monitor = permit.is_none();
         let permit = permit.unwrap_or_else(WaitPermit::detached);
         let moved = state.pump();
-        if !moved && !state.slots.is_done(key) {
+        if !moved && !state.slots.is_ready(key) {
             state.slots.add_sleeper(key, Waiter { waker: permit.waker(), needs_monitor });
             drop(state);
             if also(permit.waker()) {
@@ -237,6 +282,9 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     #[cold]
     pub(crate) fn report(&self, incident: &Incident) -> Error {
         incident.mark_reported();
+        if self.core.info.borrowed.is_some() {
+            self.core.lock().session.iter_mut().for_each(|it| it.on_reported(incident));
+        }
         self.core.with_output(incident.error.clone())
     }
 
@@ -266,12 +314,38 @@ fn submit(core: &Core, request: &mut Request<'_>, frame: &mut Frame) -> Key {
     }
 }
 
-/// Opens the slot of a call whose arguments could not be encoded.
+/// Sends a call to the process that has lent the worker.
+#[inline(never)]
+fn submit_to_owner(
+    core: &Core,
+    borrowed: &Borrowed,
+    request: &Request<'_>,
+    frame: &mut Frame,
+) -> Key {
+    let ((key, id), receipt) = core.lock().with_session(|session, slots| {
+        let call = session.open(request.method.name, slots);
+        slots.set_follower(call.0, request.follower);
+        (call, (!request.is_blocking).then(|| session.open(request.method.name, slots)))
+    });
+    let receipt_id = receipt.map(|(_, id)| id);
+    let sent = borrowed.call(id, request, receipt_id, &mut frame.packet);
+    core.lock().with_session(|session, slots| {
+        receipt_id.into_iter().chain([id]).for_each(|id| session.confirm(id, sent.clone(), slots));
+    });
+    if let Some((key, _)) = receipt {
+        // If that fails, so does the call.
+        Ticket::new(core, request.method, key).take(&mut Packet::default(), Deadline::Never);
+    }
+    key
+}
+
+/// Opens the slot of a call that cannot be sent.
 #[cold]
-fn refuse(core: &Core, method: &'static Method, error: Error) -> Key {
+fn refuse(core: &Core, request: &Request<'_>, error: Error) -> Key {
     let slots = &mut core.lock().slots;
     let key = slots.open();
-    slots.resolve(key, Err(blame(core, method, error).into()));
+    slots.set_follower(key, request.follower);
+    slots.resolve(key, Err(blame(core, request.method, error).into()));
     key
 }
 
@@ -281,15 +355,19 @@ pub(super) fn blame(core: &Core, method: &'static Method, error: Error) -> Error
     error.with_worker(core.info.options.launch.name.clone()).with_method(method.name)
 }
 
-/// A wait that takes the outcome, and puts its value in the packet.
-struct Take<'a, C: Deref<Target = Core>>(&'a mut Ticket<C>, &'a mut Packet);
+/// A wait that takes the outcome or an item with its function, and puts the value in the packet.
+struct Take<'a, C: Deref<Target = Core>, F>(&'a mut Ticket<C>, &'a mut Packet, F);
 
-impl<C: Deref<Target = Core>> Wait for Take<'_, C> {
+impl<C, F> Wait for Take<'_, C, F>
+where
+    C: Deref<Target = Core>,
+    F: Fn(&mut Ticket<C>, &mut Packet) -> Step<Outcome>,
+{
     type Output = Outcome;
 
     #[inline]
     fn look(&mut self) -> Step<Outcome> {
-        self.0.try_take(self.1)
+        self.2(self.0, self.1)
     }
 
     fn sleep(&mut self, deadline: Deadline) -> Step<Outcome> {
@@ -301,7 +379,10 @@ impl<C: Deref<Target = Core>> Wait for Take<'_, C> {
     }
 }
 
-impl<C: Deref<Target = Core>> Await for Take<'_, C> {
+impl<C: Deref<Target = Core>, F> Await for Take<'_, C, F>
+where
+    Self: Wait,
+{
     fn is_settled(&self) -> bool {
         self.0.is_resolved()
     }
@@ -330,18 +411,15 @@ impl<C: Deref<Target = Core>> Drop for Ticket<C> {
     #[inline]
     fn drop(&mut self) {
         #[inline(never)]
-        fn abandon(core: &Core, key: Key) {
+        fn abandon(core: &Core, key: Key, cancels: bool) {
             // In a fork the lock may be held for good, and to release it could act on the workers.
             if !core.info.watch.is_inherited() {
-                let waiter = core.lock().slots.abandon(key);
+                let waiter = core.lock().abandon(key, cancels);
                 drop(waiter);
             }
         }
         if let Some(key) = self.key {
-            if self.cancels_on_drop {
-                self.cancel();
-            }
-            abandon(&self.core, key);
+            abandon(&self.core, key, self.cancels_on_drop && !self.is_slow);
         }
     }
 }

@@ -1,10 +1,11 @@
 //! What `#[worker]` implements for a type and for its proxy, and the modes in which a view calls.
 
+use super::answer::Answer;
 use super::handle::Handle;
 use super::pending::Pending;
 use crate::error::Result;
-use crate::serve::Incoming;
-use crate::wire::{Codec, Message, Method};
+use crate::serve::{Executor, Incoming};
+use crate::wire::{Codec, Method};
 use serde::Serialize;
 use std::fmt;
 use std::time::Duration;
@@ -50,6 +51,10 @@ pub trait Worker: 'static {
     #[doc(hidden)]
     type View<M>;
 
+    /// What drives its async methods.
+    #[doc(hidden)]
+    type Executor: Executor;
+
     /// The type's bare name.
     #[doc(hidden)]
     const NAME: &'static str;
@@ -78,6 +83,12 @@ pub trait Worker: 'static {
     /// The constructors of this build.
     #[doc(hidden)]
     fn constructors() -> Vec<&'static Method>;
+}
+
+/// Implemented for `dyn Trait`, with each `S` that has the trait. Some methods need the `S` itself.
+pub trait Dispatch<S>: Worker {
+    /// As [`Worker::dispatch`].
+    fn dispatch(worker: &mut S, method: u16, call: &mut Incoming<'_>) -> Result<()>;
 }
 
 impl<W: Worker + ?Sized> Handle<W> {
@@ -111,8 +122,7 @@ impl<W: Worker + ?Sized> Handle<W> {
     /// # Ok::<(), procworker::Error>(())
     /// ```
     pub fn pinned(&self) -> Pending<W::Proxy> {
-        let (handle, granted) = self.pin();
-        granted.map(move |()| W::Proxy::from_handle(handle))
+        self.pin().map(W::Proxy::from_handle)
     }
 }
 
@@ -176,7 +186,7 @@ pub trait Mode: Copy {
     type Output<T>;
 
     /// Makes one call. `args` is the tuple of its arguments.
-    fn call<A: Serialize + ?Sized, T: Message>(
+    fn call<A: Serialize + ?Sized, T: Answer>(
         self,
         method: &'static Method,
         args: &A,
@@ -190,12 +200,12 @@ impl<W: Worker + ?Sized> Mode for Sending<'_, W> {
     type Worker = W;
     type Output<T> = Pending<T>;
 
-    fn call<A: Serialize + ?Sized, T: Message>(
+    fn call<A: Serialize + ?Sized, T: Answer>(
         self,
         method: &'static Method,
         args: &A,
     ) -> Pending<T> {
-        self.0.send(method, args)
+        T::send(self.0, method, args)
     }
 }
 

@@ -9,12 +9,10 @@ use crate::call::Pending;
 use crate::data::{AUDIT, Receiver};
 use crate::deadline::{Deadline, SuspensionDetector, Timer};
 use crate::error::{Error, ErrorKind, Result};
-use crate::monitor::{Watch, Watched};
 use crate::sys::Stack;
 use crate::sys::{EXIT_LAG, is_exiting};
 use crate::task::Task;
 use crate::wire::Message;
-use std::io;
 use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, mpsc};
 use std::task::Wake;
@@ -34,7 +32,6 @@ pub(super) struct Director<T> {
     joining: bool,
     inbox: mpsc::Receiver<DirectorMessage>,
     channel_waker: Arc<PollWaker>,
-    watch: Watch,
 }
 
 /// What ends a run early, other than a member's failure.
@@ -70,7 +67,7 @@ enum MemberEnd {
     Failed,
 }
 
-/// Sends a [`DirectorMessage::Poll`] when a task's ticket wakes it, or when the monitor fires it.
+/// Sends a [`DirectorMessage::Poll`] when a task's ticket or the channel wakes it.
 struct PollWaker(mpsc::Sender<DirectorMessage>, Option<usize>);
 
 /// The most messages that are read between two checks of the time limit.
@@ -83,13 +80,13 @@ impl<T: Message> Director<T> {
     /// Returns the director and the sender through which the `Run` makes its requests.
     pub(super) fn new(
         tasks: Vec<Task<T>>,
-        messages: Receiver<MemberMessage<T>>,
+        mut messages: Receiver<MemberMessage<T>>,
         status: StatusTable,
         EndConditions { leaders, timeout, max_run_time }: EndConditions,
-    ) -> io::Result<(Self, mpsc::Sender<DirectorMessage>)> {
+    ) -> Result<(Self, mpsc::Sender<DirectorMessage>)> {
         let (sender, inbox) = mpsc::channel();
         let channel_waker = Arc::new(PollWaker(sender.clone(), None));
-        let watch = Watch::new(Arc::<PollWaker>::downgrade(&channel_waker));
+        messages.inbox()?;
         let timeout = timeout.filter(|timeout| max_run_time.is_none_or(|time| *timeout < time));
         let now = Instant::now();
         let limit =
@@ -108,10 +105,8 @@ impl<T: Message> Director<T> {
             joining: false,
             inbox,
             channel_waker,
-            watch,
         };
-        director.messages.watch(&watch.notifier()?)?;
-        director.channel_waker.on_event();
+        director.channel_waker.wake_by_ref();
         (0..director.members.len()).for_each(|rank| director.wake_on_outcome(rank));
         Ok((director, sender))
     }
@@ -153,7 +148,7 @@ impl<T: Message> Director<T> {
             Ok(DirectorMessage::Poll(Some(rank))) => self.check_member(rank)?,
             Ok(DirectorMessage::Poll(None)) | Err(_) => {
                 if self.read_messages()? {
-                    self.channel_waker.on_event();
+                    self.channel_waker.wake_by_ref();
                 }
             }
             Ok(DirectorMessage::Restart(rank, reply)) => _ = reply.send(self.restart(rank)?),
@@ -272,8 +267,12 @@ impl<T: Message> Director<T> {
                 Ok(MemberMessage::Arrive(rank, arrival)) => {
                     self.barrier.arrive(rank, arrival, |rank| self.members[rank].task.pid());
                 }
-                Err(error) if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Stopped) => {
-                    return Ok(self.messages.subscribe());
+                Err(error) if error.kind() == ErrorKind::Stopped => return Ok(false),
+                Err(error) if error.kind() == ErrorKind::Timeout => {
+                    return Ok(self
+                        .messages
+                        .inbox()?
+                        .subscribe(&self.channel_waker.clone().into()));
                 }
                 Err(error) => {
                     let cause = format!("a member's report cannot be read: {}", error.cause());
@@ -329,21 +328,9 @@ impl<T: Message> Director<T> {
     }
 }
 
-impl<T> Drop for Director<T> {
-    fn drop(&mut self) {
-        self.watch.cancel();
-    }
-}
-
-impl Watched for PollWaker {
-    fn on_event(&self) {
-        // A director that has ended needs no waking.
-        let _ = self.0.send(DirectorMessage::Poll(self.1));
-    }
-}
-
 impl Wake for PollWaker {
     fn wake(self: Arc<Self>) {
-        self.on_event();
+        // A director that has ended needs no waking.
+        let _ = self.0.send(DirectorMessage::Poll(self.1));
     }
 }

@@ -99,8 +99,8 @@ impl<T: Message> Run<T> {
     ) -> Result<Self> {
         let handles = tasks.iter().map(|task| task.handle.clone()).collect();
         let refused = refused("starting the thread that directs the cluster");
-        let (director, requests) =
-            Director::new(tasks, messages, status, conditions).map_err(&refused)?;
+        let (director, requests) = Director::new(tasks, messages, status, conditions)
+            .map_err(|error| Error::new(ErrorKind::Spawn, error.cause()))?;
         let failure = Arc::new(OnceLock::new());
         let slot = failure.clone();
         let direct = move || director.run().inspect_err(|error| _ = slot.set(error.clone()));

@@ -132,6 +132,24 @@ impl InFlight {
         self.calls.len() - self.withdrawn - usize::from(has_stop)
     }
 
+    /// Whether any request waits for the first to be answered.
+    pub(super) fn has_any_behind(&self) -> bool {
+        self.calls.len() - self.withdrawn > 1
+    }
+
+    /// Has the outcome of the first call, which is running, go to the slot `key`.
+    pub(super) fn redirect(&mut self, key: Key) {
+        (self.calls[0].purpose, self.calls[0].may_have_run) = (Purpose::Method(key), true);
+    }
+
+    /// Starts the limit of a stream's next item. The grace after a cancel is given only once.
+    #[inline]
+    pub(super) fn restart_limit(&mut self) {
+        if self.first().is_some_and(|call| call.limit.is_some() && !call.is_on_grace) {
+            self.start_clock();
+        }
+    }
+
     /// Gives the first call its whole limit, from now.
     #[inline(never)]
     pub(super) fn start_clock(&mut self) {

@@ -43,7 +43,7 @@ impl Connection {
         if self.next_audit == Deadline::Never && self.calls.len() > 0 {
             self.next_audit = Deadline::after(AUDIT_EVERY);
         }
-        self.next_audit.min(self.stack_due)
+        self.next_audit.min(self.stack_due).min(self.flow.spill_at)
     }
 
     /// True if the monitor need do no more than look in by `alarm`, as between plain calls.
@@ -52,6 +52,7 @@ impl Connection {
         (self.next_audit != Deadline::Never || self.len() == 0)
             && self.unsent() == 0
             && self.stack_requests.is_empty()
+            && self.is_stream_undisturbed()
             && (!self.calls.has_limits()
                 || (!self.has_limit_behind() && *alarm < self.calls.timer.due()))
     }
@@ -59,7 +60,9 @@ impl Connection {
     /// The limit of the present call.
     pub(crate) fn timer(&self) -> Timer {
         match self.health {
-            Health::Sound if self.link.get().is_some() => self.calls.timer,
+            Health::Sound if self.link.get().is_some() && !self.waits_for_reader() => {
+                self.calls.timer
+            }
             _ => Timer::NEVER,
         }
     }

@@ -2,10 +2,12 @@
 //!
 //! Nothing here knows what follows a life. It tells what happens as a [`ConnectionEvent`].
 
+mod buffer;
 mod event;
 mod in_flight;
 mod limits;
 mod slots;
+mod stream;
 mod withdraw;
 
 pub(crate) use event::{ConnectionEvent, ExitOutcome};
@@ -24,6 +26,7 @@ use in_flight::InFlight;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use stream::Flow;
 
 /// One life of a worker. No method blocks.
 pub(crate) struct Connection {
@@ -32,6 +35,7 @@ pub(crate) struct Connection {
     /// The latest frame from the worker.
     frame: Frame,
     health: Health,
+    flow: Flow,
     /// How many of the newest calls came after the crash or the exit, and so were never sent.
     never_sent: usize,
     /// An exit that is reported once the last answers have been read.
@@ -79,6 +83,7 @@ impl Connection {
             calls: InFlight::new(),
             frame: Frame::default(),
             health: Health::Sound,
+            flow: Flow::NONE,
             never_sent: 0,
             exit: None,
             stopped: None,
@@ -120,6 +125,9 @@ impl Connection {
                 slots.reply(key, &mut self.frame.packet);
                 Step::Done(ConnectionEvent::Answered)
             }
+            (Kind::Open | Kind::Item | Kind::LostItem, ..) => {
+                self.on_stream_frame(slots).map_or(Step::Moved, Step::Done)
+            }
             _ => self.on_other_frame(slots).map_or(Step::Moved, Step::Done),
         }
     }
@@ -137,13 +145,11 @@ impl Connection {
         } else if frame.kind == Kind::Oversize {
             self.is_oversize = true;
             return None;
-        } else if matches!(self.health, Health::Crashed(_) | Health::Gone) {
+        } else if !self.answers_count() {
             return None;
         }
         let Some(&call) = self.calls.first().filter(|_| frame.kind.ends_call()) else {
-            let error = self.error(ErrorKind::Protocol, "it answered a call never made");
-            self.health = Health::Crashed(error);
-            return Some(ConnectionEvent::Broke);
+            return Some(self.break_off("it answered a call never made"));
         };
         let answer = match frame.kind {
             Kind::Reply => Ok(()),
@@ -173,6 +179,19 @@ impl Connection {
                 None
             }
         }
+    }
+
+    /// False once it has crashed or is gone.
+    #[inline]
+    fn answers_count(&self) -> bool {
+        matches!(self.health, Health::Sound | Health::Ending)
+    }
+
+    /// Gives up on a worker that has sent what it never should.
+    #[cold]
+    fn break_off(&mut self, cause: &str) -> ConnectionEvent {
+        self.health = Health::Crashed(self.error(ErrorKind::Protocol, cause));
+        ConnectionEvent::Broke
     }
 
     fn is_fatal(&self, call: &Call, error: &Error) -> bool {
@@ -231,6 +250,9 @@ impl Connection {
             }
             (_, limit) if call.is_on_grace => {
                 format!("the call had not returned within the `cancel_grace` of {limit:?}")
+            }
+            (_, limit) if self.is_streaming() => {
+                format!("the stream's next item overran its limit of {limit:?}")
             }
             (_, limit) => format!("the call overran its limit of {limit:?}"),
         };
@@ -352,7 +374,7 @@ impl Connection {
     /// The error of a `call` that was answered with `fault`.
     fn failure(&self, call: &Call, fault: Fault) -> Error {
         match fault.kind {
-            ErrorKind::Busy | ErrorKind::Cancelled => {
+            ErrorKind::Busy | ErrorKind::Cancelled if !fault.may_have_run => {
                 self.named(fault).before_turn_of(call.method.name)
             }
             _ => self.named(fault).with_method(call.method.name),

@@ -1,5 +1,7 @@
 //! Where each outcome waits for its caller, and who is to be woken when it comes.
 
+use super::buffer::ItemBuffer;
+use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
 use crate::output::Span;
 use crate::wire::Packet;
@@ -48,6 +50,10 @@ struct Slot {
     member: usize,
     /// The reply, or the room for a later one.
     packet: Packet,
+    /// For a method that streams: the slot of its items, until the stream has opened.
+    follower: Option<Key>,
+    /// In that slot, from then on. They come before its outcome.
+    items: Option<Box<ItemBuffer>>,
 }
 
 /// Free slots keep their packets' room for small replies. Past this many, all are dropped.
@@ -109,6 +115,7 @@ impl Slots {
         if slot.is_abandoned
             || slot.waiter.is_some()
             || slot.span.is_some()
+            || slot.follower.is_some()
             || !self.sleepers.is_empty()
         {
             self.finish(key);
@@ -125,12 +132,21 @@ impl Slots {
     /// Wakes those who wait for a slot that is done, or frees it if its caller has left.
     #[inline(never)]
     fn finish(&mut self, key: Key) {
-        let waiter = self.slots[key].waiter.take();
+        if let Some(follower) = self.slots[key].follower.take() {
+            let unopened = || Error::new(ErrorKind::Protocol, "a stream ended before it began");
+            let has_failed = self.slots[key].failure.is_some();
+            self.resolve(follower, if has_failed { Ok(()) } else { Err(unopened().into()) });
+        }
+        self.wake(key);
         let span = self.slots[key].span.take();
         if mem::take(&mut self.slots[key].is_abandoned) {
             self.left_spans.extend(span);
             self.abandon(key);
         }
+    }
+
+    fn wake(&mut self, key: Key) {
+        let waiter = self.slots[key].waiter.take();
         let sleepers = self.sleepers.extract_if(.., |(awaited, _)| *awaited == key);
         for waiter in sleepers.map(|(_, sleeper)| sleeper).chain(waiter) {
             self.need_monitor -= usize::from(waiter.needs_monitor);
@@ -141,6 +157,13 @@ impl Slots {
     #[inline]
     pub(crate) fn is_done(&self, key: Key) -> bool {
         self.slots[key].is_done
+    }
+
+    /// Whether there is an outcome or an item to be taken.
+    #[inline]
+    pub(crate) fn is_ready(&self, key: Key) -> bool {
+        let slot = &self.slots[key];
+        slot.is_done || slot.items.as_ref().is_some_and(|items| !items.is_empty())
     }
 
     pub(crate) fn failure(&self, key: Key) -> Option<Incident> {
@@ -171,6 +194,7 @@ impl Slots {
 
     /// Gives up on a slot. Gives its waiter, to be dropped outside the lock.
     pub(crate) fn abandon(&mut self, key: Key) -> Option<Waiter> {
+        self.slots[key].items = None;
         if self.is_done(key) {
             let failure = self.take(key, &mut Packet::default()).err();
             self.unclaimed.extend(failure);
@@ -183,7 +207,7 @@ impl Slots {
     /// Gives the waiter before, to be dropped outside the lock. If the outcome is there, the new
     /// one is woken at once.
     pub(crate) fn set_waiter(&mut self, key: Key, waiter: Waiter) -> Option<Waiter> {
-        if self.is_done(key) {
+        if self.is_ready(key) {
             self.to_wake.push(waiter.waker);
             return None;
         }
@@ -217,5 +241,55 @@ impl Slots {
     #[inline]
     pub(crate) fn needs_monitor(&self) -> bool {
         self.need_monitor > 0
+    }
+}
+
+/// A call that streams has two slots. The first resolves when the stream opens, or fails to. Its
+/// *follower* gets the items, and resolves when the stream ends.
+impl Slots {
+    pub(crate) fn set_follower(&mut self, key: Key, follower: Option<Key>) {
+        self.slots[key].follower = follower;
+    }
+
+    /// Resolves `key`, and gives its follower, which stands for the call from now on.
+    pub(crate) fn open_stream(&mut self, key: Key) -> Option<Key> {
+        let first = &mut self.slots[key];
+        let (follower, serial, member) = (first.follower.take()?, first.serial, first.member);
+        let span = first.span.take();
+        let slot = &mut self.slots[follower];
+        (slot.serial, slot.member, slot.span) = (serial, member, span);
+        slot.items = (!slot.is_abandoned).then(Box::default);
+        self.resolve(key, Ok(()));
+        Some(follower)
+    }
+
+    pub(crate) fn is_abandoned(&self, key: Key) -> bool {
+        self.slots[key].is_abandoned
+    }
+
+    /// The weight of the items that wait in a slot.
+    #[inline]
+    pub(crate) fn buffered(&self, key: Key) -> u64 {
+        self.slots[key].items.as_ref().map_or(0, |items| items.weight)
+    }
+
+    #[inline]
+    pub(crate) fn push_item(&mut self, key: Key, item: &mut Packet) {
+        let slot = &mut self.slots[key];
+        slot.items.iter_mut().for_each(|items| items.push(item));
+        if slot.waiter.is_some() || !self.sleepers.is_empty() {
+            self.wake(key);
+        }
+    }
+
+    /// Moves the next item of a slot that is ready to `packet`. If none is left it gives the
+    /// outcome, and frees the slot.
+    #[inline]
+    pub(crate) fn take_item(&mut self, key: Key, packet: &mut Packet) -> Option<Outcome> {
+        if self.slots[key].items.as_mut().is_some_and(|items| items.pop(packet)) {
+            return None;
+        }
+        self.slots[key].items = None;
+        Some(self.take(key, packet))
     }
 }

@@ -1,6 +1,6 @@
 //! Takes back calls that a worker has been sent.
 
-use super::{Call, Connection, Health, Purpose, Serial, Slots};
+use super::{Call, Connection, Purpose, Serial, Slots};
 use crate::wire::{Cancel, Withdrawal};
 use std::time::Duration;
 
@@ -17,10 +17,12 @@ impl Connection {
         let Some(index) = self.calls.find(serial) else { return };
         let (number, later) = (self.calls.answered() + index as u64 + 1, self.len() - index - 1);
         // A worker that is ending runs nothing more, and its exit is about to fail the call.
-        let is_sound = matches!(self.health, Health::Sound | Health::Ending);
-        if is_sound && self.link.cancel(Cancel { number, later, why }) {
+        if self.answers_count() && self.link.cancel(Cancel { number, later, why }) {
             self.on_withdrawn(index, why, slots);
         } else if why == Withdrawal::Cancelled {
+            if index == 0 && self.waits_for_reader() {
+                self.calls.restart_limit();
+            }
             self.calls.cancel(index, grace);
         }
     }

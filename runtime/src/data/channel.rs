@@ -1,15 +1,19 @@
 //! A channel whose ends are messages.
 
-use super::cannot;
-use super::queue::{MAX_PACKET, PacketQueue};
+use super::inbox::Inbox;
+use super::queue::{AUDIT, MAX_PACKET, PacketQueue};
+use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::Notifier;
-use crate::wire::{self, Codec, Message, SpareFrame};
+use crate::wait::{self, Await, SpinPolicy, Step, Wait};
+use crate::wire::{self, Attachment, Codec, Message, Packet, ProxyMark, SpareFrame};
+use futures_core::Stream;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::marker::PhantomData;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
-use std::{any, fmt, io, iter};
+use std::{any, fmt, iter};
 
 /// Makes a channel like that of [`std::sync::mpsc`], whose ends can be sent to and from workers.
 ///
@@ -43,7 +47,29 @@ use std::{any, fmt, io, iter};
 /// # Ok::<(), procworker::Error>(())
 /// ```
 pub fn channel<T: Message>() -> Result<(Sender<T>, Receiver<T>)> {
-    with_codec(Codec::Compact)
+    with_codec(Codec::Compact, None)
+}
+
+/// Like [`channel`], but it holds at most `bound` values, so that a slow receiver holds its senders back.
+///
+/// With a bound of zero, each [`send`](Sender::send) returns only once its value has been received.
+///
+/// # Errors
+/// `Config` if no descriptors are left.
+///
+/// # Examples
+/// ```
+/// use procworker::ErrorKind;
+///
+/// let (sender, receiver) = procworker::sync_channel(1)?;
+/// sender.send('a')?;
+/// assert_eq!(sender.try_send(&'b').unwrap_err().kind(), ErrorKind::Busy);
+/// assert_eq!(receiver.recv()?, 'a');
+/// sender.try_send(&'b')?;
+/// # Ok::<(), procworker::Error>(())
+/// ```
+pub fn sync_channel<T: Message>(bound: usize) -> Result<(Sender<T>, Receiver<T>)> {
+    with_codec(Codec::Compact, Some(bound))
 }
 
 /// Like [`channel`], with the codec that untagged enums, `flatten` and the like need.
@@ -59,14 +85,13 @@ pub fn channel<T: Message>() -> Result<(Sender<T>, Receiver<T>)> {
 /// # Ok::<(), procworker::Error>(())
 /// ```
 pub fn self_describing_channel<T: Message>() -> Result<(Sender<T>, Receiver<T>)> {
-    with_codec(Codec::SelfDescribing)
+    with_codec(Codec::SelfDescribing, None)
 }
 
-fn with_codec<T>(codec: Codec) -> Result<(Sender<T>, Receiver<T>)> {
-    let [sending, receiving] =
-        PacketQueue::pair().map_err(|error| cannot("make a channel", error))?;
+fn with_codec<T>(codec: Codec, bound: Option<usize>) -> Result<(Sender<T>, Receiver<T>)> {
+    let [sending, receiving] = PacketQueue::pair(bound)?;
     let end = |queue| Arc::new(End { queue, codec });
-    Ok((Sender(end(sending), PhantomData), Receiver(end(receiving), PhantomData)))
+    Ok((Sender::new(end(sending)), Receiver::new(end(receiving))))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,10 +113,16 @@ struct End {
 /// ```
 pub struct Sender<T>(Arc<End>, PhantomData<fn(T) -> T>);
 
+impl<T> Sender<T> {
+    fn new(end: Arc<End>) -> Self {
+        Self(end, PhantomData)
+    }
+}
+
 impl<T: Message> Sender<T> {
-    /// Sends a value without waiting for the receiver.
+    /// Sends a value. It waits for the receiver only while a [`sync_channel`] is full.
     ///
-    /// It blocks only while a few hundred values that hold a descriptor or a
+    /// Any channel counts as full while a few hundred values that hold a descriptor or a
     /// [`Func`](crate::Func) are unreceived, or while this user's channels together hold nearly as
     /// many descriptors as `ulimit -n` allows. The kernel keeps no more of those.
     ///
@@ -99,15 +130,32 @@ impl<T: Message> Sender<T> {
     /// `Stopped` if the receiver is gone. `Codec` or `TooLarge` (past 1 GiB) if the value cannot
     /// be encoded. `Config` if others leave no room for its descriptors for 5 s.
     pub fn send(&self, value: T) -> Result<()> {
+        self.push(&value, true)
+    }
+
+    /// Sends a value if there is room for it now. Under a bound of zero, a receiver must be waiting.
+    ///
+    /// # Errors
+    /// `Busy` where [`Sender::send`] would wait, or as for that.
+    pub fn try_send(&self, value: &T) -> Result<()> {
+        self.push(value, false)
+    }
+
+    #[inline]
+    fn push(&self, value: &T, may_wait: bool) -> Result<()> {
         let mut spare = SpareFrame::take();
-        wire::encode_flat(&mut spare.packet, self.0.codec, &value, MAX_PACKET)?;
-        self.0.queue.push(&spare.packet)
+        wire::encode_flat(&mut spare.packet, self.0.codec, value, MAX_PACKET)?;
+        if spare.packet.attachments().iter().any(Attachment::is_of::<ProxyMark>) {
+            let cause = "a proxy cannot go through a channel; pass it as an argument or a result";
+            return Err(Error::new(ErrorKind::Codec, cause));
+        }
+        self.0.queue.push(&spare.packet, may_wait)
     }
 }
 
 impl<T> Clone for Sender<T> {
     fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0), PhantomData)
+        Self::new(Arc::clone(&self.0))
     }
 }
 
@@ -126,7 +174,35 @@ impl<T> Clone for Sender<T> {
 /// assert_eq!(receiver.recv().unwrap_err().kind(), ErrorKind::Stopped);
 /// # Ok::<(), procworker::Error>(())
 /// ```
-pub struct Receiver<T>(Arc<End>, PhantomData<fn(T) -> T>);
+///
+/// It is also a [`Stream`], which ends once every sender is gone. That works on any executor, and
+/// takes no thread.
+///
+/// ```
+/// use futures_lite::{StreamExt, future::block_on};
+///
+/// let (sender, mut receiver) = procworker::channel()?;
+/// std::thread::spawn(move || sender.send(7));
+/// assert_eq!(block_on(receiver.next()).transpose()?, Some(7));
+/// assert!(block_on(receiver.next()).is_none());
+/// # Ok::<(), procworker::Error>(())
+/// ```
+pub struct Receiver<T>(Arc<End>, Option<Box<Inbox>>, PhantomData<fn(T) -> T>);
+
+impl<T> Receiver<T> {
+    fn new(end: Arc<End>) -> Self {
+        Self(end, None, PhantomData)
+    }
+
+    /// The way to wait for a value without blocking.
+    pub(crate) fn inbox(&mut self) -> Result<&mut Inbox> {
+        let Self(end, inbox, _) = self;
+        Ok(match inbox {
+            Some(inbox) => inbox,
+            None => inbox.insert(Inbox::new(end.queue.duplicate()?)?.into()),
+        })
+    }
+}
 
 impl<T: Message> Receiver<T> {
     /// Waits for the next value.
@@ -156,18 +232,6 @@ impl<T: Message> Receiver<T> {
     /// `Timeout` if there is none, or as for [`Receiver::recv`].
     pub fn try_recv(&self) -> Result<T> {
         self.recv_timeout(Duration::ZERO)
-    }
-
-    /// Tells `notifier` of the first value after each [`Self::subscribe`]. This must be the channel's
-    /// only receiver.
-    pub(crate) fn watch(&self, notifier: &Notifier) -> io::Result<()> {
-        self.0.queue.watch(notifier)
-    }
-
-    /// True if there is a value already.
-    pub(crate) fn subscribe(&self) -> bool {
-        self.0.queue.empty_stream();
-        self.0.queue.subscribe()
     }
 
     /// Waits for each value, until every sender is gone.
@@ -207,6 +271,52 @@ impl<T: Message> Receiver<T> {
                 }
                 _ => panic!("a channel lost a value: {error}"),
             },
+        }
+    }
+}
+
+impl<T: Message> Stream for Receiver<T> {
+    type Item = Result<T>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<T>>> {
+        let (codec, inbox) = (self.0.codec, self.get_mut().inbox()?);
+        let packet = &mut SpareFrame::take().packet;
+        wait::poll(&mut Next(inbox, packet), SpinPolicy::ADAPTIVE, context).map(|popped| {
+            match popped {
+                Ok(()) => Some(wire::decode_from(codec, packet)),
+                Err(error) => (error.kind() != ErrorKind::Stopped).then_some(Err(error)),
+            }
+        })
+    }
+}
+
+/// A future's wait for the next packet.
+struct Next<'a>(&'a mut Inbox, &'a mut Packet);
+
+impl Wait for Next<'_> {
+    type Output = Result<()>;
+
+    fn look(&mut self) -> Step<Result<()>> {
+        match self.0.try_pop(self.1) {
+            Ok(false) => Step::Idle,
+            popped => Step::Done(popped.map(drop)),
+        }
+    }
+
+    fn sleep(&mut self, _: Deadline) -> Step<Result<()>> {
+        unreachable!("a poll never sleeps")
+    }
+}
+
+impl Await for Next<'_> {
+    fn is_settled(&self) -> bool {
+        false
+    }
+
+    fn register(&mut self, waker: &Waker) {
+        match self.0.subscribe(waker) {
+            true => waker.wake_by_ref(),
+            false => self.0.wake_by(Deadline::after(AUDIT)),
         }
     }
 }
@@ -286,7 +396,7 @@ macro_rules! impl_debug_and_serde {
 
         impl<'de, T> Deserialize<'de> for $type<T> {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                Ok(Self(End::deserialize(deserializer)?.into(), PhantomData))
+                Ok(Self::new(End::deserialize(deserializer)?.into()))
             }
         }
     )*};

@@ -1,10 +1,12 @@
 //! Messages that are more than bytes: buffers, files, functions and channels.
 
 mod atomics;
+mod bound;
 mod channel;
 mod fd;
 mod func;
 mod guard;
+mod inbox;
 mod log;
 mod mutex;
 mod pointer;
@@ -17,12 +19,15 @@ mod shared;
 mod waiters;
 
 pub(crate) use atomics::Atomics;
-pub use channel::{IntoIter, Iter, Receiver, Sender, channel, self_describing_channel};
+pub use channel::{
+    IntoIter, Iter, Receiver, Sender, channel, self_describing_channel, sync_channel,
+};
 pub use fd::Fd;
 pub use func::Func;
 pub use guard::{ReadGuard, WriteGuard};
+pub(crate) use inbox::Inbox;
 pub(crate) use pointer::Pointer;
-pub(crate) use queue::AUDIT;
+pub(crate) use queue::{AUDIT, PacketQueue, WeakQueue};
 pub(crate) use resource::Identified;
 pub(crate) use rows::{LentRows, Rows};
 pub use shared::Shared;

@@ -1,36 +1,46 @@
-//! An unbounded queue of packets between any number of processes.
+//! A queue of packets between any number of processes.
 //!
 //! The packets are in a [`Log`]. The system does only what memory cannot: it wakes a receiver that
 //! sleeps, tells when one side is gone, and carries attachments.
 #![allow(unsafe_code)]
 
+use super::bound::Counts;
 use super::cannot;
 use super::log::{Apart, Log};
 use super::mutex::{ProcessMutex, RECHECK, contend};
 use super::resource::Identified;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{self, Control, Notifier, OUT_OF_RESOURCES, QuotaWait, SharedMemory, Stream};
+use crate::sys::{self, Control, OUT_OF_RESOURCES, QuotaWait, Resource, SharedMemory, Stream};
 use crate::wait::Signal;
 use crate::wire::{Attachment, Cargo, Packet};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU16, AtomicU64, fence};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 /// The sending or the receiving end. Any number of processes may have either.
 #[derive(Serialize, Deserialize)]
-pub(super) struct PacketQueue {
+pub(crate) struct PacketQueue {
     /// Senders write to it to wake a receiver. It is closed before `log` tells of the drop.
-    stream: Identified<Stream>,
+    pub(super) stream: Identified<Stream>,
     /// Carries a numbered *bundle* with the attachments of each packet that has any.
     bundles: Identified<Control>,
     log: View,
+    bound: Option<usize>,
     /// For a sender: the ticks and the count of drops when it last found a receiver to be there.
     #[serde(skip)]
     trusted: (AtomicU64, AtomicU64),
+}
+
+/// An end that is open only for as long as something else in this process, such as a packet, has it.
+pub(crate) struct WeakQueue {
+    stream: Identified<Weak<Resource>>,
+    bundles: Identified<Weak<Resource>>,
+    log: Weak<Log<Header>>,
+    bound: Option<usize>,
 }
 
 /// One end's hold on the log.
@@ -53,7 +63,9 @@ struct Header {
     begun_bundle: AtomicU16,
     sent_bundle: AtomicU16,
     taken_bundle: AtomicU16,
-    room_for_bundles: Signal,
+    counts: Apart<Counts>,
+    /// Senders sleep on it while the bound or the system leaves no room.
+    room: Signal,
 }
 
 pub(super) const MAX_PACKET: usize = 1 << 30;
@@ -66,40 +78,92 @@ const TRUST: u64 = 50_000;
 pub(crate) const AUDIT: Duration = Duration::from_secs(1);
 
 impl PacketQueue {
-    pub(super) fn pair() -> io::Result<[Self; 2]> {
-        // SAFETY: a header holds only atomics.
-        let log = Arc::new(unsafe { Log::create() }?);
-        let ([one, other], [first, second]) = (Stream::pair()?, Control::pair()?);
-        Ok([(one, first), (other, second)].map(|(stream, bundles)| Self {
-            stream: Identified::new(stream),
-            bundles: Identified::new(bundles),
-            log: View(log.clone()),
-            trusted: Default::default(),
-        }))
+    /// The sending and the receiving end of a queue that holds at most `bound` packets.
+    pub(crate) fn pair(bound: Option<usize>) -> Result<[Self; 2]> {
+        let make = || {
+            let ([one, other], [first, second]) = (Stream::pair()?, Control::pair()?);
+            let sockets = [(one, first), (other, second)];
+            Self::over(
+                sockets.map(|(it, bundles)| (Identified::new(it), Identified::new(bundles))),
+                bound,
+            )
+        };
+        make().map_err(|error| cannot("make a channel", error))
     }
 
-    /// Appends a packet that has no blobs.
+    /// Given the ends of a queue, the sending and the receiving end of one that goes the other way.
+    /// It uses the same sockets.
+    pub(crate) fn reverse([sending, receiving]: &[Self; 2]) -> Result<[Self; 2]> {
+        let sockets = [receiving, sending].map(|end| (end.stream.share(), end.bundles.share()));
+        Self::over(sockets, None).map_err(|error| cannot("make a channel", error))
+    }
+
+    fn over(
+        sockets: [(Identified<Stream>, Identified<Control>); 2],
+        bound: Option<usize>,
+    ) -> io::Result<[Self; 2]> {
+        // SAFETY: a header holds only atomics.
+        let log = Arc::new(unsafe { Log::create() }?);
+        Ok(sockets.map(|(stream, bundles)| Self::new(stream, bundles, log.clone(), bound)))
+    }
+
+    fn new(
+        stream: Identified<Stream>,
+        bundles: Identified<Control>,
+        log: Arc<Log<Header>>,
+        bound: Option<usize>,
+    ) -> Self {
+        Self { stream, bundles, log: View(log), bound, trusted: Default::default() }
+    }
+
+    /// The same end, which an [`Inbox`](super::Inbox) can have for itself.
+    pub(super) fn duplicate(&self) -> Result<Self> {
+        let stream =
+            self.stream.duplicate().map_err(|error| cannot("wait for a channel", error))?;
+        Ok(Self::new(stream, self.bundles.share(), self.log.0.clone(), self.bound))
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakQueue {
+        let (stream, bundles) = (self.stream.downgrade(), self.bundles.downgrade());
+        WeakQueue { stream, bundles, log: Arc::downgrade(&self.log.0), bound: self.bound }
+    }
+
+    /// Appends a packet that has no blobs. If there is no room it waits, or else fails with `Busy`.
     #[inline]
-    pub(super) fn push(&self, packet: &Packet) -> Result<()> {
-        let (log, header) = (&self.log.0, self.log.0.header());
+    pub(crate) fn push(&self, packet: &Packet, may_wait: bool) -> Result<()> {
         if !self.has_receiver() {
             return Err(no_receiver());
+        } else if self.bound.is_some() || !packet.attachments().is_empty() {
+            return self.push_when_room(packet, may_wait);
         }
-        if packet.attachments().is_empty() {
-            let _turn = header.sending.0.lock(|| Deadline::Never);
-            log.push(0, &packet.bytes).map_err(|error| failed("send on a channel", error))?;
-        } else {
-            self.push_with_bundle(packet)?;
-        }
-        // The end of the turn was the fence that pairs with the one in `subscribe`.
+        let turn = self.log.0.header().sending.0.lock(|| Deadline::Never);
+        self.append(0, packet)?;
+        // The end of the turn is the fence that pairs with the one in `subscribe`.
+        drop(turn);
+        self.announce();
+        Ok(())
+    }
+
+    #[inline]
+    fn append(&self, bundle: u16, packet: &Packet) -> Result<()> {
+        self.log.0.push(bundle, &packet.bytes).map_err(|error| failed("send on a channel", error))
+    }
+
+    #[inline]
+    fn announce(&self) {
+        let header = self.log.0.header();
         let subscription = header.subscription.load(Relaxed);
         if subscription != 0 {
-            self.stream.send(&[0]);
-            header.watching.0.released.notify_all();
+            self.wake_receivers();
             // Only now, so that if this sender is killed the next one wakes them.
             let _ = header.subscription.compare_exchange(subscription, 0, SeqCst, Relaxed);
         }
-        Ok(())
+    }
+
+    /// It works even if a stray write has undone their subscription.
+    pub(crate) fn wake_receivers(&self) {
+        self.stream.send(&[0]);
+        self.log.0.header().watching.0.released.notify_all();
     }
 
     #[inline]
@@ -116,36 +180,62 @@ impl PacketQueue {
         true
     }
 
-    /// Blocks while the system has no room for the bundle. Other senders may go first meanwhile.
+    /// Other senders may go first while this one waits.
     #[inline(never)]
-    fn push_with_bundle(&self, packet: &Packet) -> Result<()> {
-        let (log, header) = (&self.log.0, self.log.0.header());
-        let (mut bytes, resources) = Attachment::pack(&[0; 2], packet.attachments());
-        let mut quota = QuotaWait::default();
-        let mut push = || {
-            let _turn = header.sending.0.lock(|| Deadline::Never);
-            // Zero stands for no bundle.
-            let number = header.begun_bundle.load(Relaxed).wrapping_add(1).max(1);
-            let before = header.begun_bundle.swap(number, Relaxed);
-            bytes[..2].copy_from_slice(&number.to_le_bytes());
-            // Waiting is sure to help only while the receiver has earlier bundles of ours to take.
-            let has_backlog = header.sent_bundle.load(SeqCst) != header.taken_bundle.load(SeqCst);
-            let sent = self.bundles.send_sparingly(&bytes, &resources, has_backlog);
-            let may_wait = has_backlog || quota.should_retry(&sent);
-            let Err(error) = sent else {
-                let pushed = log.push(number, &packet.bytes);
-                header.sent_bundle.store(number, SeqCst);
-                return Some(pushed.map_err(|error| failed("send on a channel", error)));
+    fn push_when_room(&self, packet: &Packet, may_wait: bool) -> Result<()> {
+        let Header { sending: Apart(sending), counts: Apart(counts), room, .. } =
+            self.log.0.header();
+        let (is_rendezvous, mut quota) = (self.bound == Some(0), QuotaWait::default());
+        let is_gone = |is_slow| (is_slow && self.is_closed()).then(|| Err(no_receiver()));
+        let mut attempt = |is_slow| {
+            let _turn = sending.lock(|| Deadline::Never);
+            let has_room = self.bound.is_none_or(|bound| counts.has_room(bound, self.is_empty()))
+                && (may_wait || !is_rendezvous || counts.has_waiting());
+            let appended = match packet.attachments() {
+                _ if !has_room => is_gone(is_slow)?,
+                [] => self.append(0, packet),
+                _ => self.append_with_bundle(packet, &mut quota)?,
             };
-            header.begun_bundle.store(before, Relaxed);
-            if error.kind() == io::ErrorKind::BrokenPipe || self.stream.is_closed() {
-                return Some(Err(no_receiver()));
-            }
-            (!may_wait || !sys::is_congestion(&error))
-                .then(|| Err(cannot("send on a channel", error)))
+            Some(appended.map(|()| counts.count_sent()))
         };
-        contend(&header.room_for_bundles, Deadline::Never, RECHECK, |_| push())
-            .expect("no deadline")
+        let pushed = match may_wait {
+            true => contend(room, Deadline::Never, RECHECK, attempt),
+            false => attempt(true),
+        };
+        let number = pushed.ok_or_else(|| Error::new(ErrorKind::Busy, "the channel is full"))??;
+        self.announce();
+        if !is_rendezvous || !may_wait {
+            return Ok(());
+        }
+        let is_taken = || (counts.is_taken(number) || self.is_empty()).then_some(Ok(()));
+        // A receiver may take it and go between the first two looks.
+        let outcome = |is_slow| {
+            is_taken().or_else(|| is_gone(is_slow).map(|gone| is_taken().unwrap_or(gone)))
+        };
+        contend(room, Deadline::Never, RECHECK, outcome).expect("no deadline")
+    }
+
+    /// For the sender whose turn it is. `None` if the system may soon have room for the bundle.
+    fn append_with_bundle(&self, packet: &Packet, quota: &mut QuotaWait) -> Option<Result<()>> {
+        let Header { begun_bundle, sent_bundle, taken_bundle, .. } = self.log.0.header();
+        // Zero stands for no bundle.
+        let number = begun_bundle.load(Relaxed).wrapping_add(1).max(1);
+        let before = begun_bundle.swap(number, Relaxed);
+        let (bytes, resources) = Attachment::pack(&number.to_le_bytes(), packet.attachments());
+        // Waiting is sure to help only while the receiver has earlier bundles of ours to take.
+        let has_backlog = sent_bundle.load(SeqCst) != taken_bundle.load(SeqCst);
+        let sent = self.bundles.send_sparingly(&bytes, &resources, has_backlog);
+        let may_wait = has_backlog || quota.should_retry(&sent);
+        let Err(error) = sent else {
+            let appended = self.append(number, packet);
+            sent_bundle.store(number, SeqCst);
+            return Some(appended);
+        };
+        begun_bundle.store(before, Relaxed);
+        if error.kind() == io::ErrorKind::BrokenPipe || self.is_closed() {
+            return Some(Err(no_receiver()));
+        }
+        (!may_wait || !sys::is_congestion(&error)).then(|| Err(cannot("send on a channel", error)))
     }
 
     /// Overwrites `packet` with the next one. False if `limit` passes first.
@@ -167,33 +257,64 @@ impl PacketQueue {
             let popped = self.try_pop(packet, || receiving.lock(|| turn_due));
             popped.map(|popped| popped.then_some(())).transpose()
         };
+        let is_waiting = !deadline.has_passed();
+        if is_waiting {
+            self.count_waiting(true);
+        }
         let outcome = contend(&watching.released, deadline, AUDIT, |is_slow| {
             if !is_slow {
                 return look();
             }
             let watch = watching.try_lock(!deadline.has_passed());
             loop {
-                watch.iter().for_each(|_| self.empty_stream());
+                // The byte that woke us stays while there are packets, to wake an `Inbox` too.
+                if watch.is_some() && self.is_empty() {
+                    self.empty_stream();
+                }
                 // In this order, so that all that the senders left is taken before their end is told.
-                let is_closed = self.stream.is_closed();
+                let is_closed = self.is_closed();
                 if !deadline.has_passed() {
                     self.subscribe();
                 }
                 if let found @ Some(_) = look() {
                     return found;
-                } else if is_closed && self.log.0.is_empty() {
-                    let cause = "all the channel's senders are gone";
-                    return Some(Err(Error::new(ErrorKind::Stopped, cause)));
+                } else if is_closed && self.is_empty() {
+                    return Some(Err(no_sender()));
                 } else if watch.is_none() || deadline.has_passed() {
                     return None;
                 }
                 self.stream.wait(deadline.left().unwrap_or(AUDIT).min(AUDIT));
             }
         });
+        if is_waiting {
+            self.count_waiting(false);
+        }
         Ok(outcome.transpose()?.is_some())
     }
 
-    /// Takes the bytes that have woken a receiver. Only the one that waits on the stream may.
+    /// As [`Self::pop`], but it waits neither for a packet nor for another receiver.
+    pub(super) fn pop_now(&self, packet: &mut Packet) -> Result<bool> {
+        self.try_pop(packet, || self.log.0.header().receiving.0.try_lock(true))
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.log.0.is_empty()
+    }
+
+    /// Whether no process has the other end any more.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.stream.is_closed()
+    }
+
+    /// Counts a receiver that begins to wait, or one that stops, if a sender has to know.
+    pub(super) fn count_waiting(&self, begins: bool) {
+        if self.bound == Some(0) {
+            self.log.0.header().counts.0.count_waiting(begins);
+        }
+    }
+
+    /// Takes the bytes that have woken a receiver.
     pub(super) fn empty_stream(&self) {
         while self.stream.receive(&mut [0; 64]).is_some_and(|len| len > 0) {}
     }
@@ -207,17 +328,20 @@ impl PacketQueue {
         !self.log.0.is_empty()
     }
 
-    /// Tells `notifier` of the first packet after each [`Self::subscribe`].
-    pub(super) fn watch(&self, notifier: &Notifier) -> io::Result<()> {
-        self.stream.watch(notifier)
-    }
-
     /// Takes the packet at the head, if there is one. It is gone even if it is too large for this process.
     #[inline]
     fn try_pop<T>(&self, packet: &mut Packet, lock: impl FnOnce() -> Option<T>) -> Result<bool> {
         let log = &self.log.0;
         let Some(_turn) = (!log.is_empty()).then(lock).flatten() else { return Ok(false) };
-        match log.pop(&mut packet.bytes).map_err(|error| failed("receive from a channel", error))? {
+        let is_counted = self.bound.is_some() && !log.is_empty();
+        if is_counted {
+            log.header().counts.0.count_taken();
+        }
+        let popped = log.pop(&mut packet.bytes);
+        if is_counted {
+            log.header().room.notify_all();
+        }
+        match popped.map_err(|error| failed("receive from a channel", error))? {
             None => return Ok(false),
             Some(0) => {}
             Some(bundle) => packet.extras_mut().attachments = self.receive_bundle(bundle)?,
@@ -227,7 +351,7 @@ impl PacketQueue {
 
     #[inline(never)]
     fn receive_bundle(&self, number: u16) -> Result<Vec<Attachment>> {
-        let Header { taken_bundle, room_for_bundles, .. } = self.log.0.header();
+        let Header { taken_bundle, room, .. } = self.log.0.header();
         let mut bytes = vec![0; size_of::<u16>() + Attachment::MAX_PACKED];
         loop {
             let bundle = self.bundles.receive(&mut bytes).ok();
@@ -235,7 +359,7 @@ impl PacketQueue {
             // Earlier bundles were left by a sender or a receiver that died half way.
             if let Some(labels) = bytes[..bundle.len].strip_prefix(&number.to_le_bytes()) {
                 taken_bundle.store(number, SeqCst);
-                room_for_bundles.notify_all();
+                room.notify_all();
                 let cause =
                     || format!("there is no room for what a value holds: {OUT_OF_RESOURCES}");
                 return Attachment::unpack(labels, bundle.resources)
@@ -245,9 +369,17 @@ impl PacketQueue {
     }
 }
 
+impl WeakQueue {
+    pub(crate) fn upgrade(&self) -> Option<PacketQueue> {
+        let (stream, bundles) = (self.stream.upgrade()?, self.bundles.upgrade()?);
+        Some(PacketQueue::new(stream, bundles, self.log.upgrade()?, self.bound))
+    }
+}
+
 impl Drop for View {
     fn drop(&mut self) {
         self.0.header().drops.fetch_add(1, SeqCst);
+        self.0.header().room.notify_all();
     }
 }
 
@@ -270,6 +402,11 @@ impl<'de> Deserialize<'de> for View {
 #[cold]
 fn no_receiver() -> Error {
     Error::new(ErrorKind::Stopped, "the channel's receiver is gone")
+}
+
+#[cold]
+pub(super) fn no_sender() -> Error {
+    Error::new(ErrorKind::Stopped, "all the channel's senders are gone")
 }
 
 #[cold]

@@ -3,8 +3,9 @@
 use crate::sys::{self, Resource};
 use crate::wire::{Attachment, Cargo};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::io;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 /// It has an id, so that a process keeps one resource for it however often it arrives.
 #[derive(Debug)]
@@ -16,6 +17,28 @@ pub(crate) struct Identified<T> {
 impl<T> Identified<T> {
     pub(crate) fn new(value: T) -> Self {
         Self { id: sys::unique_number(), value }
+    }
+}
+
+impl<T: AsRef<Arc<Resource>> + From<Arc<Resource>>> Identified<T> {
+    /// Another value on the same resource.
+    pub(super) fn share(&self) -> Self {
+        Self { id: self.id, value: self.value.as_ref().clone().into() }
+    }
+
+    /// Another value, on a resource of its own.
+    pub(super) fn duplicate(&self) -> io::Result<Self> {
+        Ok(Self { id: self.id, value: Arc::new(self.value.as_ref().try_clone()?).into() })
+    }
+
+    pub(super) fn downgrade(&self) -> Identified<Weak<Resource>> {
+        Identified { id: self.id, value: Arc::downgrade(self.value.as_ref()) }
+    }
+}
+
+impl Identified<Weak<Resource>> {
+    pub(super) fn upgrade<T: From<Arc<Resource>>>(&self) -> Option<Identified<T>> {
+        Some(Identified { id: self.id, value: self.value.upgrade()?.into() })
     }
 }
 

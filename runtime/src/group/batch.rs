@@ -1,7 +1,7 @@
 //! Many replies on their way, from any workers.
 
-use super::ready::ReadyList;
 use crate::call::Pending;
+use crate::call::ReadyList;
 use crate::connection::Outcome;
 use crate::deadline::Deadline;
 use crate::error::{ErrorKind, Result};

@@ -1,9 +1,9 @@
 //! The modes in which a generated view calls every worker of a group.
 
 use super::batch::Batch;
-use crate::call::{Mode, Proxy};
+use crate::call::{Answer, Mode, Proxy};
 use crate::error::Result;
-use crate::wire::{Message, Method};
+use crate::wire::Method;
 use serde::Serialize;
 
 /// The mode of [`Supervisor::send_all`](super::Supervisor::send_all).
@@ -21,12 +21,8 @@ impl<P: Proxy> Mode for SendAll<'_, P> {
     type Worker = P::Worker;
     type Output<T> = Batch<T>;
 
-    fn call<A: Serialize + ?Sized, T: Message>(
-        self,
-        method: &'static Method,
-        args: &A,
-    ) -> Batch<T> {
-        self.0.iter().map(|proxy| proxy.handle().send(method, args)).collect()
+    fn call<A: Serialize + ?Sized, T: Answer>(self, method: &'static Method, args: &A) -> Batch<T> {
+        self.0.iter().map(|proxy| T::send(proxy.handle(), method, args)).collect()
     }
 }
 
@@ -34,7 +30,7 @@ impl<P: Proxy> Mode for All<'_, P> {
     type Worker = P::Worker;
     type Output<T> = Result<Vec<T>>;
 
-    fn call<A: Serialize + ?Sized, T: Message>(
+    fn call<A: Serialize + ?Sized, T: Answer>(
         self,
         method: &'static Method,
         args: &A,

@@ -5,7 +5,6 @@ mod crashes;
 mod fan_out;
 mod future;
 mod map;
-mod ready;
 mod supervisor;
 
 pub use batch::{Batch, Reply, recv_all};

@@ -121,6 +121,12 @@ impl LazyLink {
         }
     }
 
+    pub(crate) fn acknowledge(&mut self, weight: u64) {
+        if let LinkState::Linked(link) = &mut self.state {
+            link.acknowledge(weight);
+        }
+    }
+
     pub(crate) fn signal(&self) -> Option<&Arc<ReplySignal>> {
         self.get().map(Link::signal)
     }

@@ -29,6 +29,9 @@ pub(crate) trait Link: Send {
     /// that learns that only later gives a [`LinkEvent::Withdrawn`].
     fn cancel(&mut self, cancel: Cancel) -> bool;
 
+    /// Lets a stream go on, whose items have been taken up to this `weight`; see `wire::window`.
+    fn acknowledge(&mut self, weight: u64);
+
     /// Whether the worker may have begun the request with this number.
     fn has_begun(&self, number: u64) -> bool;
 

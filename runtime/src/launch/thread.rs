@@ -99,6 +99,10 @@ impl Link for Thread {
         self.end.cancel(cancel)
     }
 
+    fn acknowledge(&mut self, weight: u64) {
+        self.end.acknowledge(weight);
+    }
+
     fn has_begun(&self, number: u64) -> bool {
         self.end.has_begun(number)
     }

@@ -287,6 +287,7 @@ impl CircuitHandler for PeerHandler {
             (Command::Audit(_), Some(relay)) => relay.audit(),
             (Command::Pause(_, is_paused), Some(relay)) => relay.set_paused(is_paused),
             (Command::Cancel(_, number, why), Some(relay)) => relay.cancel(number, why),
+            (Command::Acknowledge(_, weight), Some(relay)) => relay.acknowledge(weight),
             // The worker has exited, and the remote has yet to receive that event.
             (_, None) => {}
         }

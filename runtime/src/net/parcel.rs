@@ -74,7 +74,7 @@ pub(super) fn check_portable(packet: &Packet) -> Result<()> {
         return Ok(());
     }
     let cause =
-        "an `Fd`, `Shared`, `Func` or channel end cannot cross the network; send plain data";
+        "an `Fd`, `Shared`, `Func`, proxy or channel end cannot cross the network; send plain data";
     Err(Error::new(ErrorKind::Codec, cause))
 }
 

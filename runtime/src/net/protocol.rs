@@ -20,6 +20,8 @@ pub(super) enum Command {
     Pause(u64, bool),
     /// Withdraws the request with this number, which has been sent before.
     Cancel(u64, u64, Withdrawal),
+    /// Lets a stream go on, whose items have been taken up to this weight.
+    Acknowledge(u64, u64),
 }
 
 /// An [`Order`](crate::launch::Order), or the request for a stack.
@@ -36,6 +38,7 @@ impl Command {
         match *self {
             Self::Start(id, _) | Self::Frame(id, ..) | Self::Order(id, _) => id,
             Self::Audit(id) | Self::Pause(id, _) | Self::Cancel(id, ..) => id,
+            Self::Acknowledge(id, _) => id,
         }
     }
 }

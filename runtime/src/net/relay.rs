@@ -92,6 +92,10 @@ impl Relay {
         }
     }
 
+    pub(super) fn acknowledge(&self, weight: u64) {
+        lock(&self.link).acknowledge(weight);
+    }
+
     pub(super) fn order(&self, order: RemoteOrder) {
         let mut link = lock(&self.link);
         match order {
@@ -119,7 +123,7 @@ impl Relay {
         let step = lock(&self.link).receive(&mut frame);
         let Step::Done(()) = step else { return matches!(step, Step::Moved) };
         let Frame { kind, packet, .. } = match check_portable(&frame.packet) {
-            Err(error) => Fault::from(error).to_frame(),
+            Err(error) => Fault::from(error).stand_in_for(frame.kind),
             Ok(()) if frame.kind == Kind::Failure => {
                 let fault = Fault::from_bytes(&frame.packet.bytes);
                 Fault { stack: fault.stack.map(rendered), ..fault }.to_frame()

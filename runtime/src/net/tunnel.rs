@@ -146,6 +146,10 @@ impl Link for Tunnel {
         false
     }
 
+    fn acknowledge(&mut self, weight: u64) {
+        self.command(&Command::Acknowledge(self.id, weight));
+    }
+
     fn has_begun(&self, _: u64) -> bool {
         true
     }

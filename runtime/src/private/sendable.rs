@@ -11,6 +11,9 @@ pub fn argument<T: Argument + ?Sized>() {}
 /// Compiles if `T` can be a method's result.
 pub fn result<T: Returned + ?Sized>() {}
 
+/// Compiles if `T` can be an item of a stream.
+pub fn item<T: Streamed + ?Sized>() {}
+
 /// Compiles if a field of type `T` can have a getter.
 pub fn getter<T: Gettable + ?Sized>() {}
 
@@ -39,6 +42,18 @@ pub trait Returned {}
 
 #[diagnostic::do_not_recommend]
 impl<T: Message> Returned for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be streamed from a worker",
+    label = "an item must be `Serialize + DeserializeOwned + Send + 'static`",
+    note = "if it is a `Result` whose error cannot be sent, map the error to a `String`",
+    note = "derive `Serialize` and `Deserialize` for a type of your own, and wrap a file or socket in `procworker::Fd`",
+    note = "or keep this method off the proxy with `#[worker(skip)]`"
+)]
+pub trait Streamed {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Message> Streamed for T {}
 
 #[diagnostic::on_unimplemented(
     message = "a getter cannot send `{Self}` back from a worker",

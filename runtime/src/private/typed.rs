@@ -4,7 +4,7 @@
 //! [`Rejected`], which has their methods without the bounds, and the one error comes from the
 //! check in [`sendable`](super::sendable).
 
-use crate::call::{Handle, Mode, Pending, Spec, Worker};
+use crate::call::{Answer, Dispatch, Handle, Mode, Pending, Spec, Worker};
 use crate::error::{Error, ErrorKind, Result};
 use crate::serve::Incoming;
 use crate::wire::{Message, Method};
@@ -21,7 +21,7 @@ impl<W: ?Sized, A, T> Caller<W, A, T> {
     pub const NEW: Self = Self(Rejected(PhantomData));
 }
 
-impl<W: Worker + ?Sized, A: Message, T: Message> Caller<W, A, T> {
+impl<W: Worker + ?Sized, A: Message, T: Answer> Caller<W, A, T> {
     /// Calls `method` and waits for its result.
     pub fn block(
         &self,
@@ -29,7 +29,7 @@ impl<W: Worker + ?Sized, A: Message, T: Message> Caller<W, A, T> {
         method: &'static Method,
         args: &impl Serialize,
     ) -> Result<T> {
-        handle.call(method, args)
+        T::call(handle, method, args)
     }
 
     /// Calls `method` as `mode` does.
@@ -50,7 +50,7 @@ impl<W: Worker + ?Sized, A: Message, T: Message> Caller<W, A, T> {
         args: &A,
         variant: fn(T) -> W::Response,
     ) -> Pending<W::Response> {
-        handle.send(method, args).map(variant)
+        T::send(handle, method, args).map(variant)
     }
 
     /// The recipe for a worker that `constructor` builds.
@@ -85,6 +85,11 @@ impl<A: Message, T: Message> Callee<A, T> {
     /// Replies with a `T` or a borrow of one.
     pub fn reply(&self, call: &mut Incoming<'_>, value: &impl Serialize) -> Result<()> {
         call.reply(value)
+    }
+
+    /// Sends each `T`.
+    pub fn stream(&self, call: &mut Incoming<'_>, items: impl Iterator<Item = T>) -> Result<()> {
+        call.stream(items)
     }
 }
 
@@ -121,6 +126,10 @@ impl<W: ?Sized, A, T> Rejected<W, A, T> {
         rejected()
     }
 
+    pub fn stream<L>(&self, _: &mut Incoming<'_>, _: L) -> Result<()> {
+        rejected()
+    }
+
     pub fn reply<L>(&self, _: &mut Incoming<'_>, _: &L) -> Result<()> {
         rejected()
     }
@@ -134,12 +143,11 @@ fn rejected<R>() -> R {
 }
 
 /// The recipe for a worker behind a trait.
-pub fn from_fn<W: Worker + ?Sized, A: Message, S: 'static>(
+pub fn from_fn<W: Dispatch<S> + ?Sized, A: Message, S: 'static>(
     args: A,
     build: fn(A) -> S,
-    boxed: fn(S) -> Box<W>,
 ) -> Spec<W> {
-    Spec::from_fn_boxed(args, build, boxed)
+    Spec::from_builder(args, build)
 }
 
 /// The error for a method or constructor that this build does not have.

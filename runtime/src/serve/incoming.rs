@@ -1,8 +1,8 @@
 //! One call as the worker's generated code sees it.
 
-use crate::error::Result;
-use crate::transport::Replies;
-use crate::wire::{self, Codec, Frame, Packet};
+use crate::error::{Error, ErrorKind, Result};
+use crate::transport::{CancelFlag, Ended, Replies};
+use crate::wire::{self, Codec, Frame, Kind, Packet, WINDOW, item_weight};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fmt;
@@ -13,12 +13,27 @@ pub struct Incoming<'a> {
     pub(super) frame: Frame,
     /// Whether the arguments were read, so that the user's code may have run.
     pub(super) begun: bool,
-    pub(super) codec: Codec,
-    pub(super) max_message: usize,
-    pub(super) replies: &'a Replies,
+    /// Why the worker cannot go on, if a stream has found that.
+    pub(super) ended: Option<Ended>,
+    /// The weight of the items of all streams so far.
+    streamed: u64,
+    codec: Codec,
+    max_message: usize,
+    replies: &'a Replies,
+    cancel: CancelFlag,
 }
 
-impl Incoming<'_> {
+impl<'a> Incoming<'a> {
+    pub(super) fn new(
+        codec: Codec,
+        max_message: usize,
+        replies: &'a Replies,
+        cancel: CancelFlag,
+    ) -> Self {
+        let frame = Frame::default();
+        Self { frame, begun: true, ended: None, streamed: 0, codec, max_message, replies, cancel }
+    }
+
     /// Reads the tuple of arguments.
     ///
     /// # Errors
@@ -38,11 +53,57 @@ impl Incoming<'_> {
     /// If it cannot be encoded.
     #[inline]
     pub fn reply<R: Serialize + ?Sized>(&mut self, value: &R) -> Result<()> {
-        let Self { codec, max_message, .. } = *self;
-        // If the transport has ended, sending the rest of the reply will find that too.
-        let mut sink = |number, bytes: &[u8]| _ = self.replies.send_blob(number, bytes);
+        self.encode(value).map(drop)
+    }
+
+    /// Sends each item, for as long as the caller wants them.
+    ///
+    /// # Errors
+    /// If one cannot be encoded, or the stream is cancelled.
+    pub fn stream(&mut self, mut items: impl Iterator<Item: Serialize>) -> Result<()> {
+        self.send(Kind::Open)?;
+        let start = self.streamed;
+        loop {
+            let Self { streamed, replies, cancel, .. } = &*self;
+            let is_in_window = |taken: u64| streamed.saturating_sub(taken.max(start)) < WINDOW;
+            let waited = replies.wait_for_reader(|taken| is_in_window(taken) || cancel.is_set());
+            self.check(waited)?;
+            if self.cancel.is_set() {
+                return Err(Error::new(ErrorKind::Cancelled, "its caller withdrew the stream"));
+            }
+            let Some(item) = items.next() else { return Ok(()) };
+            let size = self.encode(&item)?;
+            self.streamed += item_weight(size, self.frame.packet.attachments().len());
+            self.send(Kind::Item)?;
+        }
+    }
+
+    /// Puts `value` in the packet, and gives its size. Its blobs are sent ahead.
+    #[inline]
+    fn encode<R: Serialize + ?Sized>(&mut self, value: &R) -> Result<usize> {
+        let (codec, max_message, mut ahead) = (self.codec, self.max_message, 0);
+        let mut sink = |number, bytes: &[u8]| {
+            ahead += bytes.len();
+            // If the transport has ended, sending the rest of the frame will find that too.
+            let _ = self.replies.send_blob(number, bytes);
+        };
         self.frame.packet.clear();
-        wire::encode_streaming(&mut self.frame.packet, codec, value, max_message, &mut sink)
+        wire::encode_streaming(&mut self.frame.packet, codec, value, max_message, &mut sink)?;
+        Ok(ahead + self.frame.packet.bytes.len())
+    }
+
+    #[inline]
+    fn send(&mut self, kind: Kind) -> Result<()> {
+        self.frame.kind = kind;
+        let sent = self.replies.send(&mut self.frame);
+        self.frame.packet.clear();
+        self.check(sent)
+    }
+
+    #[inline]
+    fn check(&mut self, outcome: Result<(), Ended>) -> Result<()> {
+        self.ended = outcome.err();
+        outcome.map_err(|_| Error::new(ErrorKind::Stopped, "its caller is gone"))
     }
 
     /// The arguments, while they have not been read.

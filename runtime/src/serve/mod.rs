@@ -4,6 +4,7 @@ mod cancel;
 mod entry;
 #[cfg(feature = "tracing")]
 mod events;
+mod executor;
 mod incoming;
 mod logs;
 mod memory;
@@ -13,8 +14,12 @@ mod server;
 
 pub use cancel::is_cancelled;
 pub(crate) use entry::{Boot, entry};
+#[cfg(feature = "tokio")]
+pub use executor::Tokio;
+pub(crate) use executor::host;
+pub use executor::{Executor, Plain};
 pub use incoming::Incoming;
 pub(crate) use incoming::Service;
 pub(crate) use panic::catch;
 pub(crate) use recipe::{Built, Recipe};
-pub(crate) use server::{Settings, serve};
+pub(crate) use server::{Settings, serve, served_id};

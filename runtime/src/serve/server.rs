@@ -9,6 +9,7 @@ use crate::sys::{self, Cpus};
 use crate::transport::{Ended, Replies, Requests, WorkerEnd};
 use crate::wire::{Codec, Corruption, Fault, Frame, Kind, Levels, Packet};
 use serde::{Deserialize, Serialize};
+use std::cell::Cell;
 use std::mem;
 use std::sync::Arc;
 
@@ -16,6 +17,8 @@ use std::sync::Arc;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Settings {
     pub(crate) recipe: Recipe,
+    /// The same for all workers behind one proxy, and for no other. Zero until they are spawned.
+    pub(crate) id: u64,
     pub(crate) codec: Codec,
     pub(crate) max_message: usize,
     /// A panic is a crash, so the calls behind it must not run.
@@ -26,6 +29,16 @@ pub(crate) struct Settings {
     pub(crate) recycle_above: Option<u64>,
 }
 
+thread_local! {
+    static SERVED_ID: Cell<u64> = const { Cell::new(0) };
+}
+
+/// The [`Settings::id`] of the worker whose loop this thread runs, or zero.
+#[inline]
+pub(crate) fn served_id() -> u64 {
+    SERVED_ID.get()
+}
+
 /// Builds the worker and answers its calls, until it is told to stop or cannot go on.
 pub(crate) fn serve(
     end: WorkerEnd,
@@ -33,6 +46,7 @@ pub(crate) fn serve(
     own_process: bool,
 ) -> Result<(), Corruption> {
     panic::watch_this_thread(own_process);
+    SERVED_ID.set(settings.id);
     let (mut requests, replies) = end.split(settings.max_message);
     let replies = Arc::new(replies);
     cancel::install(requests.cancel_flag(), own_process);
@@ -62,8 +76,8 @@ fn run(
     own_process: bool,
     service: &mut Option<Box<dyn Service>>,
 ) -> Result<(), Ended> {
-    let Settings { codec, max_message, .. } = *settings;
-    let mut call = Incoming { frame: Frame::default(), begun: true, codec, max_message, replies };
+    let mut call =
+        Incoming::new(settings.codec, settings.max_message, replies, requests.cancel_flag());
     let mut gauge = None;
     loop {
         requests.next(&mut call.frame)?;
@@ -89,14 +103,13 @@ fn run(
                 Ok(())
             }),
             (Kind::Failure, _) => Err(Box::new(Fault::from_bytes(&call.frame.packet.bytes))),
-            (Kind::Reply | Kind::Log | Kind::Oversize, _) => {
-                return Err(Ended::Corrupted(Corruption("a tag is wrong")));
-            }
+            _ => return Err(Ended::Corrupted(Corruption("a tag is wrong"))),
         };
         let panicked = outcome.as_ref().is_err_and(|fault| fault.kind == ErrorKind::Panicked);
         match outcome {
             Ok(Ok(())) => call.frame.kind = Kind::Reply,
             Ok(Err(error)) => {
+                call.ended.map_or(Ok(()), Err)?;
                 call.frame = Fault::from(error).with_may_have_run(call.begun).to_frame()
             }
             Err(fault) => call.frame = fault.to_frame(),

@@ -28,6 +28,8 @@ pub(crate) struct CallerEnd {
     /// Requests that the ring has had no room for yet, each with its weight, and their sum.
     backlog: VecDeque<(Frame, usize)>,
     unsent: usize,
+    /// A copy of the region's word, to mend that with.
+    acknowledged: u64,
     /// The first corruption seen. Nothing is read or written after it.
     corruption: Option<Corruption>,
 }
@@ -62,6 +64,7 @@ impl CallerEnd {
             region,
             backlog: VecDeque::new(),
             unsent: 0,
+            acknowledged: 0,
             corruption: None,
         }
     }
@@ -97,12 +100,22 @@ impl CallerEnd {
     pub(crate) fn cancel(&mut self, Cancel { number, later, why }: Cancel) -> bool {
         // The first of the backlog may be partly written.
         let Some((frame, weight)) = self.backlog.iter_mut().skip(1).nth_back(later) else {
-            return self.region.withdraw(number, why);
+            let is_withdrawn = self.region.withdraw(number, why);
+            // It may be a stream that waits for its reader.
+            self.region.window_signal.notify_all();
+            return is_withdrawn;
         };
         *frame = why.fault().to_frame();
         self.unsent = self.unsent - *weight + frame.weight();
         *weight = frame.weight();
         true
+    }
+
+    /// Lets a stream go on, whose items have been taken up to this `weight`.
+    pub(crate) fn acknowledge(&mut self, weight: u64) {
+        self.acknowledged = weight;
+        self.region.acknowledged.store(weight, SeqCst);
+        self.region.window_signal.notify_all();
     }
 
     pub(crate) fn has_begun(&self, number: u64) -> bool {
@@ -176,6 +189,8 @@ impl CallerEnd {
         let sound = self.region.audit().and_then(|()| self.answers.ring.audit());
         match sound.and_then(|()| self.requests.ring.is_drained()) {
             Ok(drained) => {
+                self.region.acknowledged.store(self.acknowledged, SeqCst);
+                self.region.window_signal.interrupt();
                 self.region.room_signal.interrupt();
                 if !drained || !self.backlog.is_empty() {
                     self.region.request_signal.interrupt();
@@ -191,6 +206,7 @@ impl CallerEnd {
         (self.backlog, self.unsent) = (VecDeque::new(), 0);
         self.region.request_signal.interrupt();
         self.region.room_signal.interrupt();
+        self.region.window_signal.interrupt();
     }
 
     /// How many requests the worker has begun, wrapping, if that can be trusted.

@@ -188,7 +188,7 @@ impl RingSender {
                 Err(error) => {
                     self.attachments.abandon(&self.marks);
                     let cause = format!("what it holds cannot be sent: {}", sys::explain(&error));
-                    *frame = stand_in(frame.kind, Fault::new(ErrorKind::Codec, cause));
+                    *frame = Fault::new(ErrorKind::Codec, cause).stand_in_for(frame.kind);
                     self.stage = Stage::Unmarked;
                     return Ok(Step::Moved);
                 }
@@ -288,13 +288,7 @@ fn finish_large(
             }
             Frame { kind, method: last.tag.1, packet }
         }
-        Err(fault) => stand_in(kind, fault),
+        Err(fault) => fault.stand_in_for(kind),
     };
     Ok(())
-}
-
-/// The failure that takes the place of a frame of `kind`.
-#[cold]
-fn stand_in(kind: Kind, fault: Fault) -> Frame {
-    fault.with_may_have_run(kind != Kind::Call).to_frame()
 }

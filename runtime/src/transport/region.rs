@@ -23,15 +23,18 @@ pub(crate) struct Layout {
     /// How many requests the worker has begun, beside its complement as a check.
     taken: Apart<AtomicU64>,
     pub(super) yield_cooldown: Apart<AtomicU64>,
-    /// The caller's side waits on this, and the worker on the next two.
+    /// The caller's side waits on this, and the worker on the next three.
     pub(super) reply_signal: Apart<Signal>,
     pub(super) request_signal: Apart<Signal>,
     pub(super) room_signal: Apart<Signal>,
+    pub(super) window_signal: Apart<Signal>,
     /// The buffers that the caller has, and whether the worker failed to keep one; see `buffers`.
     pub(super) buffers: Apart<[AtomicU64; BUFFERS]>,
     pub(super) lost_buffers: Apart<AtomicU32>,
     /// For each request that has been withdrawn, its number and the reason; see [`Layout::withdraw`].
     withdrawn: Apart<[AtomicU64; WITHDRAWALS]>,
+    /// The weight of all streams' items that the caller has acknowledged; see `wire::window`.
+    pub(super) acknowledged: Apart<AtomicU64>,
     /// Not zero if either side has waited for the user's quota since the caller last looked.
     pub(super) held_up: Apart<AtomicU32>,
     pub(super) rings: [Ring; 2],

@@ -10,7 +10,7 @@ use crate::deadline::Deadline;
 use crate::sync::lock;
 use crate::sys::Control;
 use crate::wait::{self, SLEEPING, Signal, SpinPolicy, Step, Wait};
-use crate::wire::{Corruption, Frame, Kind, Part, Withdrawal};
+use crate::wire::{Corruption, Frame, Part, Withdrawal};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
@@ -146,6 +146,7 @@ impl Requests {
 }
 
 impl CancelFlag {
+    #[inline]
     pub(crate) fn is_set(&self) -> bool {
         self.region.withdrawal(self.taken.load(Relaxed)) == Some(Withdrawal::Cancelled)
     }
@@ -159,10 +160,26 @@ impl Replies {
         let subscribers = self.caller.region.reply_signal.notify(SLEEPING | ANSWER);
         // Failures and records are always announced: they matter even if nobody waits for them.
         // A sleeper reads the ring for the monitor, and subscribes that again if need be.
-        if subscribers == ANSWER || frame.kind != Kind::Reply {
+        if subscribers == ANSWER || !frame.kind.can_wait() {
             self.caller.doorbell.wake_by_ref();
         }
         Ok(())
+    }
+
+    /// Blocks until `may_go_on`, given the weight of the items that the caller has acknowledged.
+    #[inline]
+    pub(crate) fn wait_for_reader(&self, may_go_on: impl Fn(u64) -> bool) -> Result<(), Ended> {
+        let Caller { region, .. } = &self.caller;
+        let mut has_told = false;
+        self.caller.repeat(&region.window_signal, |is_last| {
+            if may_go_on(region.acknowledged.load(Relaxed)) {
+                return Ok(Step::Done(()));
+            } else if is_last && !std::mem::replace(&mut has_told, true) {
+                // Only once it has read all items does the caller know that the worker waits for it.
+                self.caller.doorbell.wake_by_ref();
+            }
+            Ok(Step::Idle)
+        })
     }
 
     /// Sends a blob of the next answer straight from the user's value.

@@ -33,6 +33,9 @@ pub(crate) enum Cargo {
     Buffer(Arc<Buffer>),
 }
 
+/// The kind of the attachment that tells a proxy from the channel end which it travels as.
+pub(crate) struct ProxyMark;
+
 /// An attachment's kind, its words, and the index of its cargo's variant below that of its resource.
 type Label = [u64; 4];
 
@@ -57,7 +60,7 @@ impl Attachment {
         if count as usize == MAX_ATTACHMENTS {
             return Err(ser::Error::custom(format_args!(
                 "it holds more than {MAX_ATTACHMENTS} descriptors and functions (a `Shared` has one, \
-                 a `Func` two, a channel's end three); send them in several calls"
+                 a `Func` two, a channel's end three, a proxy four); send them in several calls"
             )));
         }
         STACK.with_borrow_mut(|stack| stack.push(Self { kind: kind_of::<T>(), words, cargo }));
@@ -149,12 +152,12 @@ impl Attachment {
 }
 
 /// The same in every process that runs this executable.
-fn kind_of<T: 'static>() -> u64 {
+pub(crate) fn kind_of<T: 'static>() -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(TypeId::of::<T>())
 }
 
-const OUT_OF_PLACE: &str = "an `Fd`, a `Shared`, a `Func` or a channel's end can only travel in a \
-                            message to or from a worker";
+const OUT_OF_PLACE: &str = "an `Fd`, a `Shared`, a `Func`, a proxy or a channel's end can only travel \
+                            in a message to or from a worker";
 
 /// The message in hand. Every call pays for this, so it is one word.
 #[derive(Clone, Copy)]

@@ -39,6 +39,12 @@ pub(crate) enum Kind {
     Log,
     /// Comes before an answer, and says that the worker has more memory than it may keep.
     Oversize,
+    /// Says that a method has returned an iterator. Its items follow, and then an empty answer.
+    Open,
+    /// One of those items.
+    Item,
+    /// Stands in for an item that could not be carried, and holds a [`Fault`].
+    LostItem,
 }
 
 /// Why a call that has been sent is taken back. If it has not begun, it never does.
@@ -79,9 +85,8 @@ impl Kind {
 
     #[inline]
     pub(crate) fn from_byte(byte: u8) -> Option<Self> {
-        let all = const {
-            &[Self::Call, Self::Stop, Self::Reply, Self::Failure, Self::Log, Self::Oversize]
-        };
+        use Kind::{Call, Failure, Item, Log, LostItem, Open, Oversize, Reply, Stop};
+        let all = const { &[Call, Stop, Reply, Failure, Log, Oversize, Open, Item, LostItem] };
         all.get(usize::from(byte)).copied()
     }
 
@@ -89,6 +94,12 @@ impl Kind {
     #[inline]
     pub(crate) fn ends_call(self) -> bool {
         matches!(self, Self::Reply | Self::Failure)
+    }
+
+    /// Whether it can be left unread until a caller wants it.
+    #[inline]
+    pub(crate) fn can_wait(self) -> bool {
+        matches!(self, Self::Reply | Self::Item)
     }
 }
 
@@ -202,6 +213,13 @@ impl Fault {
 
     pub(crate) fn to_frame(&self) -> Frame {
         Frame::new(Kind::Failure, self.to_bytes().into())
+    }
+
+    /// The frame that takes the place of one of `kind`, which cannot be carried.
+    #[cold]
+    pub(crate) fn stand_in_for(self, kind: Kind) -> Frame {
+        let frame = self.with_may_have_run(kind != Kind::Call).to_frame();
+        if kind == Kind::Item { Frame { kind: Kind::LostItem, ..frame } } else { frame }
     }
 }
 

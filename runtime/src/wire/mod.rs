@@ -25,8 +25,9 @@ mod serializer;
 #[cfg(test)]
 mod tests;
 mod token;
+mod window;
 
-pub(crate) use attachment::{Attachment, Cargo};
+pub(crate) use attachment::{Attachment, Cargo, ProxyMark, kind_of};
 pub(crate) use blob::{Blob, RawBytes};
 pub(crate) use buffer::{Buffer, Observer};
 pub use codec::{Codec, Message};
@@ -39,3 +40,4 @@ pub(crate) use pieces::{FrameReader, FrameWriter, Part, Piece};
 #[cfg(feature = "tracing")]
 pub(crate) use record::{Field, Level, TRACING_LEVELS, tracing_level};
 pub(crate) use record::{Levels, Record, Site};
+pub(crate) use window::{WINDOW, item_weight};

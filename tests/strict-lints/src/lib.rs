@@ -16,6 +16,7 @@
     reason = "no ordinary code can please these"
 )]
 
+use core::future;
 use procworker::worker;
 use std::path::Path;
 use std::{fs, io};
@@ -65,6 +66,16 @@ impl Journal {
         self.text.trim()
     }
 
+    /// Each line of the text.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        self.text.lines().map(String::from)
+    }
+
+    /// The length of the text, in time.
+    pub async fn measure(&self) -> usize {
+        future::ready(self.text.len()).await
+    }
+
     /// Whether the text has these bytes.
     #[must_use]
     #[expect(clippy::ptr_arg, reason = "the proxy repeats this signature")]
@@ -95,6 +106,9 @@ impl<T> Stack<T> {
 pub trait Sim {
     /// Takes one step.
     fn step(&mut self, forces: &[f32]) -> f32;
+
+    /// The steps so far.
+    fn history(&self) -> impl Iterator<Item = f32>;
 }
 
 /// A private worker, most of whose proxy is never used.

@@ -7,6 +7,7 @@ mod caller;
 mod ledger;
 mod model;
 mod pool;
+mod streams;
 mod victim;
 
 use caller::Caller;
@@ -69,9 +70,9 @@ fn every_call_resolves_once_with_its_own_reply_or_a_truthful_error() {
         let [calls, faults] = [calls, faults].map(|count| share(count, setting.callers));
         note(setting.name, run(setting, calls, faults, &mut random));
     }
-    for setting in pool::SETTINGS {
+    for (name, setting) in pool::SETTINGS {
         let [calls, faults] = [calls, faults].map(|count| share(count, pool::CALLERS));
-        note(setting.name, pool::run(setting, calls, faults, &mut random));
+        note(name, pool::run(setting, calls, faults, &mut random));
     }
     println!("seed {seed}, in {:.1?}: {total}", begun.elapsed());
     assert!(is_childless());

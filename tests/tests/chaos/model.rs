@@ -205,7 +205,7 @@ pub fn check(setting: Setting, ledger: &Ledger, diaries: &[Diary<'_>]) -> Tally 
     tally
 }
 
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Tally(BTreeMap<String, usize>);
 
 impl Tally {

@@ -1,32 +1,38 @@
-//! Random calls, cancellations and faults against one queue: a pool's, or a lone worker's.
+//! Random calls, streams, cancellations and faults against one queue: a pool's, or a lone worker's.
 
 use crate::caller::HANG_LIMIT;
 use crate::ledger::Ledger;
 use crate::model::Tally;
+use crate::streams::{self, Series};
 use crate::victim::{Act, EXIT_CODE, Receipt, VictimProxy};
 use futures_lite::future;
 use procworker::{ErrorKind, Fd, Pending, Recycle, Restart, Result, TimeoutGuard};
 use procworker_tests::*;
 use std::collections::HashMap;
+use std::fs::File;
 use std::ops::Range;
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Setting {
-    pub name: &'static str,
     is_pool: bool,
     in_thread: bool,
     /// Whether its queue is bounded, and deaf calls are killed.
     is_strict: bool,
+    /// Whether the callers are in another process, which was given the proxy.
+    is_passed: bool,
 }
 
-const POOL: Setting = Setting { name: "pool", is_pool: true, in_thread: false, is_strict: false };
+const POOL: Setting =
+    Setting { is_pool: true, in_thread: false, is_strict: false, is_passed: false };
 
-pub const SETTINGS: [Setting; 4] = [
-    POOL,
-    Setting { name: "strict pool", is_strict: true, ..POOL },
-    Setting { name: "pool of threads", in_thread: true, is_strict: true, ..POOL },
-    Setting { name: "strict lone worker", is_pool: false, is_strict: true, ..POOL },
+pub const SETTINGS: [(&str, Setting); 6] = [
+    ("pool", POOL),
+    ("strict pool", Setting { is_strict: true, ..POOL }),
+    ("pool of threads", Setting { in_thread: true, is_strict: true, ..POOL }),
+    ("strict lone worker", Setting { is_pool: false, is_strict: true, ..POOL }),
+    ("passed pool", Setting { is_passed: true, ..POOL }),
+    ("passed lone worker", Setting { is_passed: true, is_pool: false, ..POOL }),
 ];
 
 pub const CALLERS: usize = 4;
@@ -53,16 +59,26 @@ struct Caller<'a> {
 
 /// Runs one queue, to which each caller sends `calls` with `faults` among them.
 pub fn run(setting: Setting, calls: usize, faults: usize, random: &mut fastrand::Rng) -> Tally {
-    let (ledger, file) = Ledger::create(CALLERS * calls);
+    let (_, file) = Ledger::create(CALLERS * calls);
     let policy = Restart::on_crash().limit(u32::MAX, Duration::ZERO).backoff(Duration::ZERO, ms(1));
-    let mut spec = VictimProxy::new(0, Fd(file)).restart(policy.or_panic());
+    let mut spec = VictimProxy::new(0, Fd(file.try_clone().unwrap())).restart(policy.or_panic());
     if setting.is_pool {
         spec = spec.pool(2).grow_to(4, ms(2)).recycle(Recycle::new().after_calls(AFTER_CALLS));
     }
     if setting.is_strict {
         spec = spec.max_queue(40).queue_timeout(ms(5)).cancel_grace(ms(1));
     }
-    let proxy = &if setting.in_thread { spec.in_thread() } else { spec }.spawn().unwrap();
+    let proxy = if setting.in_thread { spec.in_thread() } else { spec }.spawn().unwrap();
+    let plan = (setting, proxy, Fd(file), [calls, faults], random.u64(..));
+    match setting.is_passed {
+        true => procworker::spawn(plan, drive).unwrap().join().unwrap(),
+        false => drive(plan),
+    }
+}
+
+fn drive(plan: (Setting, VictimProxy, Fd<File>, [usize; 2], u64)) -> Tally {
+    let (setting, ref proxy, file, [calls, faults], seed) = plan;
+    let (ledger, mut random) = (Ledger::open(&file.0), fastrand::Rng::with_seed(seed));
     let records: Vec<_> = std::thread::scope(|scope| {
         let threads = (0..CALLERS).map(|index| {
             let (ids, random) = (index * calls..(index + 1) * calls, random.fork());
@@ -89,6 +105,13 @@ impl Caller<'_> {
             let count = self.random.usize(1..=16).min(self.ids.len());
             let calls = Vec::from_iter((0..count).map(|_| self.send(pinned.as_ref())));
             calls.into_iter().for_each(|(record, call)| self.collect(record, call));
+            let proxy = pinned.as_ref().unwrap_or(self.proxy);
+            if self.random.bool() && !self.ids.is_empty() {
+                self.stream(proxy, pinned.is_some());
+            }
+            if self.random.u8(..64) == 0 {
+                streams::lend_to_the_doomed(proxy, self.random.usize(..50));
+            }
             if self.setting.is_pool && self.random.u8(..) == 0 && self.ids.len() < 200 {
                 self.proxy.handle().resize(self.random.usize(1..5)).unwrap();
             }
@@ -96,14 +119,30 @@ impl Caller<'_> {
         self.records
     }
 
-    fn send(&mut self, pinned: Option<&VictimProxy>) -> (Record, Pending<Receipt>) {
+    /// The next call's id, and what it is to do. It is `odds` times as likely a fault as others are.
+    fn plan(&mut self, odds: usize) -> (usize, Act) {
         const FAULTS: [Act; 5] = [Act::Panic, Act::Hang, Act::Exit, Act::Segfault, Act::Abort];
         let mut act = Act::Echo;
-        if self.random.usize(..self.ids.len()) < self.faults {
+        if self.random.usize(..self.ids.len()) < odds * self.faults {
             act = FAULTS[self.random.usize(..if self.setting.in_thread { 2 } else { 5 })];
             self.faults -= 1;
         }
-        let (id, proxy) = (self.ids.next().unwrap(), pinned.unwrap_or(self.proxy));
+        (self.ids.next().unwrap(), act)
+    }
+
+    fn stream(&mut self, proxy: &VictimProxy, is_pinned: bool) {
+        let ((id, act), series) = (self.plan(10), Series::choose(&mut self.random));
+        let proxy = if act == Act::Hang { &proxy.with_timeout(HANG_LIMIT) } else { proxy };
+        let outcome = match proxy.stream(id, act, series) {
+            Ok(items) => series.read((id, act), items, &mut self.random),
+            Err(error) => Some(Err(error)),
+        };
+        self.ledger.release(id);
+        self.records.push(Record { id, act, was_cancelled: false, is_pinned, outcome });
+    }
+
+    fn send(&mut self, pinned: Option<&VictimProxy>) -> (Record, Pending<Receipt>) {
+        let ((id, act), proxy) = (self.plan(1), pinned.unwrap_or(self.proxy));
         let proxy = if act == Act::Hang { &proxy.with_timeout(HANG_LIMIT) } else { proxy };
         let size = if self.random.u8(..) == 0 { 600_000 } else { 100 };
         let call = proxy.send().work(id, act, vec![id as u8; self.random.usize(..size)]);

@@ -1,6 +1,7 @@
 //! The worker, which notes each call in the ledger before it does what the call says.
 
 use crate::ledger::{Cause, Ledger, Turn};
+use crate::streams::Series;
 use procworker::{Fd, worker};
 use procworker_tests::ms;
 use serde::{Deserialize, Serialize};
@@ -41,8 +42,37 @@ impl Victim {
     }
 
     pub fn work(&mut self, id: usize, act: Act, payload: Vec<u8>) -> Receipt {
+        self.begin(id);
+        self.perform(id, act);
+        Receipt { id, worker: self.index, turn: self.turn, payload }
+    }
+
+    /// One call for a whole group, which is another entry of the ledger for each worker.
+    pub fn work_together(&mut self, first_id: usize) -> Receipt {
+        self.work(first_id + self.index, Act::Echo, Vec::new())
+    }
+
+    /// Gives the items of `series`, and then does what the call says.
+    pub fn stream(&mut self, id: usize, act: Act, series: Series) -> impl Iterator<Item = Vec<u8>> {
+        self.begin(id);
+        let end = std::iter::from_fn(move || {
+            self.perform(id, act);
+            None
+        });
+        (0..series.len).map(move |index| series.item(id, index)).chain(end)
+    }
+
+    /// A stream that has no end, and no entry in the ledger.
+    pub fn flood(&self) -> impl Iterator<Item = Vec<u8>> {
+        std::iter::repeat(vec![0; 100_000])
+    }
+
+    fn begin(&mut self, id: usize) {
         self.turn.number += 1;
         self.ledger.note_run(id, self.turn);
+    }
+
+    fn perform(&self, id: usize, act: Act) {
         let confess = |cause| self.ledger.confess(self.index, cause, self.turn.life);
         match act {
             Act::Echo => {}
@@ -69,11 +99,5 @@ impl Victim {
                 std::process::abort();
             }
         }
-        Receipt { id, worker: self.index, turn: self.turn, payload }
-    }
-
-    /// One call for a whole group, which is another entry of the ledger for each worker.
-    pub fn work_together(&mut self, first_id: usize) -> Receipt {
-        self.work(first_id + self.index, Act::Echo, Vec::new())
     }
 }

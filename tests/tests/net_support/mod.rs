@@ -51,6 +51,18 @@ impl Env {
         vec![0; length]
     }
 
+    /// Steps, and yields the count with so many bytes, until `last`. Past that it exits.
+    pub fn walk(&mut self, last: u64, bytes: usize) -> impl Iterator<Item = (u64, Vec<u8>)> {
+        std::iter::repeat_with(move || match self.step() {
+            step if step > last => std::process::exit(3),
+            step => (step, vec![0; bytes]),
+        })
+    }
+
+    pub fn befriend(&self, other: EnvProxy) -> u64 {
+        other.steps().unwrap()
+    }
+
     pub fn length(&self, bytes: &[u8]) -> usize {
         bytes.len()
     }

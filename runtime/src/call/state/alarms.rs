@@ -1,6 +1,9 @@
 //! What the monitor does for the workers behind one proxy, and how it is asked to.
 
+use super::pool::Seat;
 use super::{Awaited, State};
+use crate::call::member::Member;
+use crate::connection::Connection;
 use crate::deadline::Deadline;
 use crate::lifecycle::LifecycleEvent;
 use crate::monitor::event_time;
@@ -83,7 +86,11 @@ impl State {
                 break;
             }
         }
+        if let Some(session) = self.session.as_mut().filter(|_| self.slots.needs_monitor()) {
+            session.subscribe(&self.info.watch.waker());
+        }
         self.announce_progress();
+        self.relieve_streams();
         // To close a span runs the user's subscriber, which may block.
         let console = self.info.console.as_ref();
         self.slots.left_spans.drain(..).for_each(|span| console.expect("it traces").close(span));
@@ -95,6 +102,18 @@ impl State {
             self.alarm = due;
             self.info.watch.fire_at(due);
         }
+    }
+
+    /// Keeps streams that nobody reads from holding up other calls for good.
+    fn relieve_streams(&mut self) {
+        let is_stuck = |(member, seat): (&Member, &Seat)| {
+            seat.is_pinned || member.connection.as_ref().is_none_or(Connection::is_streaming)
+        };
+        // While any worker of a pool will come free by itself, the queue waits for that one.
+        let seats = self.pool.iter().flat_map(|pool| &pool.seats);
+        let is_queued = !self.queue.is_empty() && self.members.iter().zip(seats).all(is_stuck);
+        let connections = self.members.iter_mut().filter_map(|member| member.connection.as_mut());
+        connections.for_each(|connection| connection.relieve_stream(is_queued));
     }
 
     /// Has a member tell the monitor of whatever nobody else will look for.

@@ -2,16 +2,16 @@
 //!
 //! This file feeds each worker's lifecycle with what its connection reports, and carries out the
 //! actions. A lone worker is the only member, and has every call as soon as it runs. A pool's calls
-//! wait in the queue until a member is free.
+//! wait in the queue until a member is free. A worker that another process has lent has no member
+//! here, but a session.
 
 mod alarms;
 mod pool;
 mod queue;
 mod sizing;
 
-pub(super) use queue::Request;
-
 use super::events::{Event, EventQueue};
+use super::loan::{Borrowed, Session};
 use super::member::{Launch, Member};
 use super::options::{Args, Options};
 use super::unreported::Unreported;
@@ -31,9 +31,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(super) struct State {
-    /// There is at least one. A pool keeps those that it has shut down, to start them again.
+    /// A pool keeps those that it has shut down, to start them again.
     pub(super) members: Vec<Member>,
     pool: Option<Box<Pool>>,
+    pub(super) session: Option<Box<Session>>,
     pub(super) slots: Slots,
     queue: Queue,
     /// The slots that wait for something other than an answer.
@@ -61,6 +62,7 @@ pub(super) struct WorkerInfo {
     /// A pool's is only the model for its members'.
     pub(super) console: Option<Arc<Console>>,
     pub(super) events: Option<Arc<EventQueue>>,
+    pub(super) borrowed: Option<Borrowed>,
     /// For the queue and the pool. Each member has a watch of its own.
     pub(super) watch: Watch,
     /// Gives what the monitor is to call for the member with an index.
@@ -99,9 +101,22 @@ impl State {
     /// Also gives the first launch, which is to be run with no lock held, and followed by a
     /// [`Self::check`] of the first member.
     pub(super) fn new(info: Arc<WorkerInfo>, args: Args) -> (Self, Option<Launch>) {
-        let mut state = Self {
+        let (mut state, mut first) = (Self::empty(info, args), None);
+        state.add_member(|_, launch| first = Some(launch));
+        (state, first)
+    }
+
+    pub(super) fn borrowing(info: Arc<WorkerInfo>, session: Session) -> Self {
+        let mut state = Self::empty(info, Err(Error::config("only its owner starts it")));
+        (state.session, state.queue.is_plain) = (Some(session.into()), false);
+        state
+    }
+
+    fn empty(info: Arc<WorkerInfo>, args: Args) -> Self {
+        Self {
             members: Vec::new(),
             pool: Pool::new(&info.options.service).filter(|_| args.is_ok()).map(Box::new),
+            session: None,
             slots: Slots::new(),
             queue: Queue::new(&info.options.service),
             awaited: Vec::new(),
@@ -111,10 +126,7 @@ impl State {
             alarm: Deadline::Never,
             args,
             info,
-        };
-        let mut first = None;
-        state.add_member(|_, launch| first = Some(launch));
-        (state, first)
+        }
     }
 
     fn add_member(&mut self, run: impl FnOnce(&mut LazyLink, Launch)) {
@@ -148,6 +160,11 @@ impl State {
         &mut self.members[0]
     }
 
+    /// For what is asked only of a worker that another process has lent.
+    pub(super) fn with_session<T>(&mut self, act: impl FnOnce(&mut Session, &mut Slots) -> T) -> T {
+        act(self.session.as_mut().expect("it is borrowed"), &mut self.slots)
+    }
+
     fn fail(&mut self, call: Call, cause: &Incident, is_to_blame: bool) {
         if let Purpose::Method(key) = call.purpose {
             self.slots.resolve(key, Err(call.failure(cause, is_to_blame)));
@@ -157,6 +174,9 @@ impl State {
     /// Moves data both ways and hands out the answers. True if anything moved.
     pub(super) fn pump(&mut self) -> bool {
         let mut moved = false;
+        if let Some(session) = &mut self.session {
+            moved = (0..PUMP_STEPS).take_while(|_| session.receive(&mut self.slots)).count() > 0;
+        }
         for index in 0..self.members.len() {
             if self.pool.is_none() || self.members[index].backlog() > 0 {
                 moved |= self.pump_member(index);
@@ -177,13 +197,14 @@ impl State {
     /// Pumps no further than to the outcome of `key`.
     #[inline]
     pub(super) fn pump_for(&mut self, key: Key) -> Step<()> {
-        let moved = !self.slots.is_done(key)
+        let moved = !self.slots.is_ready(key)
             && match &self.pool {
                 // The sooner any worker's answer is read, the sooner a waiting call begins.
                 Some(_) if !self.queue.is_empty() => self.pump(),
+                None if self.session.is_some() => self.pump(),
                 _ => self.pump_until(self.slots.member(key), Some(key)) > 0,
             };
-        if self.slots.is_done(key) { Step::Done(()) } else { Step::moved_if(moved) }
+        if self.slots.is_ready(key) { Step::Done(()) } else { Step::moved_if(moved) }
     }
 
     /// Gives the number of steps that moved something.
@@ -201,11 +222,25 @@ impl State {
                 }
                 Step::Done(report) => self.step(index, LifecycleEvent::Connection(report)),
             }
-            if key.is_some_and(|key| self.slots.is_done(key)) {
+            if key.is_some_and(|key| self.slots.is_ready(key)) {
                 return steps + 1;
             }
         }
         PUMP_STEPS
+    }
+
+    /// As [`Slots::take_item`], and it lets the stream go on.
+    #[inline]
+    pub(super) fn take_item(&mut self, key: Key, packet: &mut Packet) -> Option<Outcome> {
+        let end = self.slots.take_item(key, packet);
+        if end.is_some() {
+            return end;
+        } else if let Some(session) = &self.session {
+            session.on_item_taken(key, packet, &self.slots);
+        } else if let Some(connection) = &mut self.members[self.slots.member(key)].connection {
+            connection.on_item_taken(key, &self.slots);
+        }
+        None
     }
 
     /// Begins to shut all workers down, or without a `grace` to kill them.
@@ -362,7 +397,7 @@ impl State {
 
     /// Resolves the slots that wait for room or for answers, if those have come.
     fn announce_progress(&mut self) {
-        let answered = self.members[0].connection.as_ref().map(|it| it.answered());
+        let answered = self.members.first().and_then(|it| Some(it.connection.as_ref()?.answered()));
         let mut awaited = std::mem::take(&mut self.awaited);
         let has_come = |(awaited, _): &mut (Awaited, Key)| match *awaited {
             Awaited::Answers(count) => answered.is_none_or(|answered| answered >= count),
@@ -385,7 +420,9 @@ impl State {
 
     /// Why no call can run, unless that was asked for.
     pub(super) fn why_dead(&self) -> Option<&Incident> {
-        self.pool.as_ref().map_or(self.members[0].lifecycle.why_dead(), |pool| pool.why_down())
+        self.pool
+            .as_ref()
+            .map_or(self.members.first()?.lifecycle.why_dead(), |pool| pool.why_down())
     }
 
     pub(super) fn restarts(&self) -> u32 {

@@ -2,19 +2,18 @@
 
 use super::State;
 use crate::call::member::Grant;
+use crate::call::request::Request;
 use crate::call::service_options::ServiceOptions;
-use crate::connection::{Call, Key, Purpose, Serial};
+use crate::connection::{Call, Key, Purpose, Serial, Waiter};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
 use crate::lifecycle::Admission;
-use crate::output::Span;
 use crate::pool::{Dispatcher, Job};
 use crate::wire::{Frame, Method, Withdrawal};
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 /// The calls that wait for a worker to be ready or free. Those that a lone worker has been sent wait
 /// too, but in its connection.
@@ -40,14 +39,6 @@ pub(super) enum Work {
     Call(Frame),
     /// A request for a worker to be pinned.
     Pin(Arc<Grant>),
-}
-
-/// A call on its way in, apart from its arguments.
-pub(in crate::call) struct Request<'a> {
-    pub(in crate::call) method: &'static Method,
-    pub(in crate::call) limit: Option<Duration>,
-    pub(in crate::call) pin: Option<&'a Grant>,
-    pub(in crate::call) span: Option<Arc<Span>>,
 }
 
 /// A send blocks, or gives `Busy`, while this much waits to be written.
@@ -125,6 +116,7 @@ impl State {
                     && self.unreported.lost_state.is_none()
                     && request.pin.is_none()
                     && request.span.is_none()
+                    && request.follower.is_none()
                     && connection.unsent() < MOST_UNSENT =>
             {
                 let key = self.slots.open();
@@ -185,6 +177,7 @@ impl State {
     fn open(&mut self, request: &mut Request<'_>) -> (Key, Call) {
         let key = self.slots.open();
         self.slots.span(key).clone_from(&request.span);
+        self.slots.set_follower(key, request.follower);
         (
             key,
             Call::new(Purpose::Method(key), self.slots.serial(key), request.method, request.limit),
@@ -294,7 +287,7 @@ impl State {
     /// Asks for one life of one worker. The slot resolves once the grant has it.
     pub(in crate::call) fn pin(&mut self, method: &'static Method) -> (Key, Arc<Grant>) {
         self.pump();
-        let (key, call) = self.open(&mut Request { method, limit: None, pin: None, span: None });
+        let (key, call) = self.open(&mut Request::new(method, None));
         let grant =
             Arc::new(Grant { serial: call.serial, member: OnceLock::new(), end: OnceLock::new() });
         let work = Work::Pin(grant.clone());
@@ -330,9 +323,22 @@ impl State {
     }
 
     pub(in crate::call) fn cancel(&mut self, key: Key) {
-        if !self.slots.is_done(key) {
+        if let Some(session) = &mut self.session {
+            session.cancel(key, &self.slots);
+        } else if !self.slots.is_done(key) {
             self.withdraw(self.slots.serial(key), Withdrawal::Cancelled);
         }
+    }
+
+    /// As [`Slots::abandon`](crate::connection::Slots::abandon), after a cancel if it `cancels`.
+    pub(in crate::call) fn abandon(&mut self, key: Key, cancels: bool) -> Option<Waiter> {
+        if cancels {
+            self.cancel(key);
+        }
+        if let Some(session) = &mut self.session {
+            session.abandon(key, &mut self.slots);
+        }
+        self.slots.abandon(key)
     }
 
     /// Takes a call back, wherever it waits. One that has begun goes on, and learns if it is cancelled.

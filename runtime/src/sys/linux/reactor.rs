@@ -33,6 +33,11 @@ impl Reactor {
         Ok(self.epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, token))?)
     }
 
+    /// Undoes [`Self::add`].
+    pub(in crate::sys) fn remove(&self, fd: impl AsFd) {
+        let _ = self.epoll.delete(fd);
+    }
+
     /// Reports `token` when the other end of `socket` is closed, but not when it sends.
     pub(super) fn add_hangup(&self, socket: impl AsFd, token: u64) -> io::Result<()> {
         let event = EpollEvent::new(EpollFlags::EPOLLRDHUP | EpollFlags::EPOLLET, token);

@@ -60,6 +60,11 @@ impl Stream {
     pub(crate) fn watch(&self, notifier: &Notifier) -> io::Result<()> {
         notifier.reactor.add(self, notifier.token)
     }
+
+    /// Undoes [`Self::watch`], which closing this end does not while there are copies of it.
+    pub(crate) fn unwatch(&self, notifier: &Notifier) {
+        notifier.reactor.remove(self);
+    }
 }
 
 impl From<Arc<Resource>> for Stream {

@@ -49,6 +49,11 @@ impl Stream {
         *lock(&self.readiness) = Some(Readiness::new(self.pipe.clone(), notifier)?);
         Ok(())
     }
+
+    /// Undoes [`Self::watch`].
+    pub(crate) fn unwatch(&self, _: &Notifier) {
+        *lock(&self.readiness) = None;
+    }
 }
 
 impl From<Arc<Resource>> for Stream {

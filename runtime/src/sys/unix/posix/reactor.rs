@@ -43,6 +43,11 @@ impl Reactor {
         self.registry.register(source, Token(token as usize), Interest::READABLE)
     }
 
+    /// Undoes [`Self::add`].
+    pub(in crate::sys) fn remove(&self, fd: impl AsFd) {
+        let _ = self.registry.deregister(&mut SourceFd(&fd.as_fd().as_raw_fd()));
+    }
+
     /// Makes [`Self::wait`] return after `delay`, in place of any earlier alarm.
     pub(crate) fn set_alarm(&self, delay: Duration) {
         *lock(&self.alarm) = Deadline::after(delay);

@@ -1,5 +1,7 @@
 use procworker::worker;
 
+pub struct Cell;
+
 #[worker]
 pub struct Env;
 
@@ -8,11 +10,12 @@ impl Env {
     pub fn new() -> Self {
         Self
     }
-    pub async fn step(&self) {}
+    pub fn cells(&self) -> impl Iterator<Item = Cell> {
+        std::iter::once(Cell)
+    }
 }
 
 fn main() -> procworker::Result<()> {
-    let env = EnvProxy::new().spawn()?;
-    env.step()?;
+    let _cells = EnvProxy::new().spawn()?.cells()?;
     Ok(())
 }

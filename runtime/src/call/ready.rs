@@ -1,4 +1,4 @@
-//! Where a batch learns which of its slots have finished, so that it never has to scan them.
+//! Where a waiter for many tickets learns which are ready, so that it never has to scan them.
 
 use crate::deadline::Deadline;
 use crate::monitor::{Watch, Watched};
@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Wake, Waker};
 
 #[derive(Default)]
-pub(super) struct ReadyList {
+pub(crate) struct ReadyList {
     state: Mutex<Finished>,
     /// The monitor is the timer of a batch that is awaited, which has no executor's to use.
     alarm: OnceLock<Watch>,
@@ -27,20 +27,20 @@ struct SlotWaker {
 
 impl ReadyList {
     /// A waker that adds `slot` to the list.
-    pub(super) fn waker(self: &Arc<Self>, slot: usize) -> Waker {
+    pub(crate) fn waker(self: &Arc<Self>, slot: usize) -> Waker {
         Arc::new(SlotWaker { list: self.clone(), slot }).into()
     }
 
-    pub(super) fn pop(&self) -> Option<usize> {
+    pub(crate) fn pop(&self) -> Option<usize> {
         lock(&self.state).slots.pop_front()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         lock(&self.state).slots.is_empty()
     }
 
     /// Has `reader` woken by the next slot. False, and nothing is set, if there is one already.
-    pub(super) fn subscribe(&self, reader: Waker) -> bool {
+    pub(crate) fn subscribe(&self, reader: Waker) -> bool {
         let mut state = lock(&self.state);
         let empty = state.slots.is_empty();
         let before = if empty { state.reader.replace(reader) } else { Some(reader) };
@@ -50,12 +50,12 @@ impl ReadyList {
         empty
     }
 
-    pub(super) fn unsubscribe(&self) -> Option<Waker> {
+    pub(crate) fn unsubscribe(&self) -> Option<Waker> {
         lock(&self.state).reader.take()
     }
 
     /// Wakes the reader at `deadline` too.
-    pub(super) fn set_alarm(self: &Arc<Self>, deadline: Deadline) {
+    pub(crate) fn set_alarm(self: &Arc<Self>, deadline: Deadline) {
         if deadline != Deadline::Never {
             self.alarm.get_or_init(|| Watch::new(Arc::<Self>::downgrade(self))).fire_at(deadline);
         }

@@ -1,0 +1,29 @@
+//! The items of a method that streams, from a worker that never pauses.
+
+use meter::{Result, Turn, check, work};
+
+use crate::case::{Case, OURS};
+use crate::mirror::MirrorProxy;
+use crate::target::Target;
+
+const CALL: &str = "procworker, small call";
+const ITEMS: u64 = 100_000;
+
+pub fn cases() -> Vec<Case> {
+    let half = "≤ 0.5 small calls";
+    let case = Case::new("stream", "A `u64` of a stream")
+        .contender(OURS, streamed)
+        .contender(CALL, || {
+            let mirror = MirrorProxy::new().spawn()?;
+            meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
+        })
+        .target(Target::ratio(half, [OURS, CALL], |figures| figures.time, 0.5));
+    vec![case]
+}
+
+fn streamed() -> Result<Turn> {
+    let mirror = MirrorProxy::new().spawn()?;
+    let numbers = || (0..ITEMS).map(Some);
+    let turn = meter::repeat(|| check(mirror.count(ITEMS)?.map(|it| it.ok()).eq(numbers())))?;
+    Ok(turn.per(ITEMS as usize))
+}

@@ -1,0 +1,121 @@
+//! Receives from a queue without blocking, and without a thread: the monitor does the waiting.
+
+use super::cannot;
+use super::mutex::RECHECK;
+use super::queue::{PacketQueue, no_sender};
+use crate::deadline::Deadline;
+use crate::error::Result;
+use crate::monitor::{Watch, Watched};
+use crate::sync::lock;
+use crate::sys::Notifier;
+use crate::wire::Packet;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::{io, mem};
+
+/// The receiving end of a queue, which wakes a [`Waker`] when there is something to receive.
+pub(crate) struct Inbox {
+    queue: Arc<PacketQueue>,
+    alarm: Arc<Alarm>,
+    watch: Watch,
+    notifier: Notifier,
+    /// Whether all senders are known to be gone.
+    is_closed: bool,
+    is_waiting: bool,
+    /// Whether the last look found a packet that another receiver was taking.
+    was_outrun: bool,
+}
+
+struct Alarm {
+    has_rung: AtomicBool,
+    waker: Mutex<Option<Waker>>,
+}
+
+impl Inbox {
+    /// No other inbox of this process may have the queue's resources.
+    pub(crate) fn new(queue: PacketQueue) -> Result<Self> {
+        let alarm = Arc::new(Alarm { has_rung: true.into(), waker: Mutex::default() });
+        let watch = Watch::new(Arc::<Alarm>::downgrade(&alarm));
+        let start = || -> io::Result<_> {
+            watch.start_monitor()?;
+            let notifier = watch.notifier()?;
+            queue.stream.watch(&notifier).map(|()| notifier)
+        };
+        let notifier = start().inspect_err(|_| watch.cancel());
+        let notifier = notifier.map_err(|error| cannot("wait for a channel", error))?;
+        let (queue, (is_closed, is_waiting, was_outrun)) = (Arc::new(queue), Default::default());
+        Ok(Self { queue, alarm, watch, notifier, is_closed, is_waiting, was_outrun })
+    }
+
+    pub(crate) fn queue(&self) -> &Arc<PacketQueue> {
+        &self.queue
+    }
+
+    /// Overwrites `packet` with the next one, if there is one. It fails with `Stopped` at the end.
+    pub(crate) fn try_pop(&mut self, packet: &mut Packet) -> Result<bool> {
+        self.set_waiting(false);
+        self.reset_alarm();
+        if self.queue.is_empty() {
+            self.was_outrun = false;
+            return if self.is_closed { Err(no_sender()) } else { Ok(false) };
+        }
+        let popped = self.queue.pop_now(packet)?;
+        self.was_outrun = !popped;
+        Ok(popped)
+    }
+
+    /// Has `waker` woken once [`Self::try_pop`] is worth calling again. True if it is already.
+    pub(crate) fn subscribe(&mut self, waker: &Waker) -> bool {
+        let before = lock(&self.alarm.waker).replace(waker.clone());
+        drop(before);
+        self.set_waiting(true);
+        self.reset_alarm();
+        let has_packet = self.queue.subscribe();
+        if has_packet && self.was_outrun {
+            // The other receiver may be frozen, so this must not spin.
+            self.watch.fire_at(Deadline::after(RECHECK / 10));
+            return false;
+        }
+        has_packet || self.is_closed || self.alarm.has_rung.load(SeqCst)
+    }
+
+    /// Wakes the subscriber by `deadline` at the latest.
+    pub(crate) fn wake_by(&self, deadline: Deadline) {
+        self.watch.fire_at(deadline);
+    }
+
+    fn reset_alarm(&mut self) {
+        // The byte that woke us stays while there are packets, so that it wakes other receivers too.
+        if self.alarm.has_rung.load(SeqCst) && self.queue.is_empty() {
+            self.alarm.has_rung.store(false, SeqCst);
+            self.queue.empty_stream();
+            self.is_closed = self.queue.is_closed();
+        }
+    }
+
+    fn set_waiting(&mut self, is_waiting: bool) {
+        if mem::replace(&mut self.is_waiting, is_waiting) != is_waiting {
+            self.queue.count_waiting(is_waiting);
+        }
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        // A fork shares the reactor and the queue with its parent, which still waits on them.
+        if !self.watch.is_inherited() {
+            self.set_waiting(false);
+            self.queue.stream.unwatch(&self.notifier);
+            self.watch.cancel();
+        }
+    }
+}
+
+impl Watched for Alarm {
+    fn on_event(&self) {
+        self.has_rung.store(true, SeqCst);
+        let waker = lock(&self.waker).take();
+        waker.into_iter().for_each(Waker::wake);
+    }
+}

@@ -1,0 +1,102 @@
+//! The worker of these tests.
+
+use procworker::{Error, ErrorKind, Func, Receiver, Result, Sender, Shared, Spec, worker};
+use procworker_tests::*;
+use std::iter;
+
+#[worker]
+pub struct Table(Vec<u64>);
+
+#[worker]
+impl Table {
+    pub fn new(rows: u64) -> Self {
+        Self((0..rows).collect())
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().copied()
+    }
+
+    /// Each row with 1 KiB beside it, so that a few thousand are more than the window.
+    pub fn wide_rows(&self) -> impl Iterator<Item = (u64, Vec<u8>)> {
+        self.rows().map(|row| (row, vec![0; 1024]))
+    }
+
+    pub fn drain(&mut self) -> Box<dyn Iterator<Item = u64> + '_> {
+        Box::new(iter::from_fn(|| self.0.pop()))
+    }
+
+    #[worker(flatten)]
+    pub fn above(&self, least: &str) -> Result<impl Iterator<Item = u64>, std::num::ParseIntError> {
+        let least = least.parse()?;
+        Ok(self.0.iter().copied().filter(move |row| *row > least))
+    }
+
+    /// Blocks of these sizes, over and over. `made` counts them, and `alive` closes with the iterator.
+    pub fn blocks(
+        &self,
+        sizes: Vec<usize>,
+        made: Shared<u64>,
+        alive: Sender<()>,
+    ) -> impl Iterator<Item = Vec<u8>> {
+        sizes.into_iter().cycle().map(move |size| {
+            let _alive = &alive;
+            made.write(..).unwrap()[0] += 1;
+            vec![size as u8; size]
+        })
+    }
+
+    /// Gives 0, 1 and 2, and then runs `fault`.
+    pub fn failing(&self, fault: Func<(), ()>) -> impl Iterator<Item = u64> {
+        (0..5).inspect(move |number| (*number == 3).then(|| fault.call(())).unwrap_or_default())
+    }
+
+    pub fn relay(&self, from: Receiver<u64>) -> impl Iterator<Item = u64> {
+        from.into_iter()
+    }
+
+    pub fn buffers(&self, count: u32) -> impl Iterator<Item = Shared<u32>> {
+        (0..count).map(|number| Shared::from_slice(&[number]).unwrap())
+    }
+
+    pub fn push(&mut self, row: u64) -> usize {
+        self.0.push(row);
+        self.0.len()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn echo(&self, floats: Vec<f32>) -> Vec<f32> {
+        floats
+    }
+
+    pub fn run(&self, code: Func<(), ()>) {
+        code.call(());
+    }
+
+    pub fn hold(&self, begun: Sender<()>, go: Receiver<()>) {
+        begun.send(()).unwrap();
+        _ = go.recv();
+    }
+}
+
+pub const PANIC: fn(()) = |()| panic!("a bad row");
+pub const EXIT: fn(()) = |()| std::process::exit(9);
+pub const HANG: fn(()) = |()| forever();
+
+/// Runs `check` for a lone worker and a pool of one, each in a process and on a thread.
+pub fn with_one_table(rows: u64, check: impl Fn(Spec<Table>)) {
+    in_both_modes(|place| {
+        check(place(TableProxy::new(rows)));
+        check(place(TableProxy::new(rows).pool(1)));
+    });
+}
+
+#[track_caller]
+pub fn expect<T>(outcome: Result<T>, kind: ErrorKind, words: &str) -> Error {
+    let error = outcome.err().expect("it succeeded");
+    assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
+    error
+}
