@@ -138,3 +138,14 @@ impl Death {
 pub const SEGFAULT: &str = "SIGSEGV (invalid memory access)";
 /// How an error words an abort.
 pub const ABORT: &str = "SIGABRT (aborted)";
+
+/// Sets how many descriptors a process of the test's may have, up to 1,024.
+#[cfg(target_os = "linux")]
+pub fn allow_descriptors(pid: u32, count: libc::rlim_t) {
+    let limit = libc::rlimit { rlim_cur: count, rlim_max: 1024 };
+    // SAFETY: the limit is a valid `rlimit`, and the process is the test's own.
+    let set = unsafe {
+        libc::prlimit(pid.cast_signed(), libc::RLIMIT_NOFILE, &limit, std::ptr::null_mut())
+    };
+    assert_eq!(set, 0);
+}

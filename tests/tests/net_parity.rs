@@ -329,6 +329,16 @@ fn a_remote_workers_proxy_goes_to_a_local_worker_and_none_goes_the_other_way() {
     });
 }
 
+#[test]
+fn an_item_that_cannot_cross_ends_its_stream_and_slows_no_later_one() {
+    remotely(|place| {
+        let env = place(EnvProxy::new(0)).timeout(PATIENCE).spawn().unwrap();
+        assert_eq!(env.tied().unwrap().next().unwrap().unwrap_err().kind(), ErrorKind::Codec);
+        let steps = env.walk(u64::MAX, 64 << 10).unwrap().map(|item| item.unwrap().0);
+        assert!(steps.take(200).eq(1..=200));
+    });
+}
+
 fn a_pool_recycles_and_grows(place: Place) {
     let spec = place(EnvProxy::new(0)).pool(1).grow_to(2, PATIENCE);
     let pool = spec.recycle(Recycle::new().after_calls(2)).spawn().unwrap();

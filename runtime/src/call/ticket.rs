@@ -322,13 +322,14 @@ fn submit_to_owner(
     request: &Request<'_>,
     frame: &mut Frame,
 ) -> Key {
-    let ((key, id), receipt) = core.lock().with_session(|session, slots| {
+    let ((key, id), receipt, is_open) = core.lock().with_session(|session, slots| {
         let call = session.open(request.method.name, slots);
         slots.set_follower(call.0, request.follower);
-        (call, (!request.is_blocking).then(|| session.open(request.method.name, slots)))
+        let receipt = (!request.is_blocking).then(|| session.open(request.method.name, slots));
+        (call, receipt, session.check())
     });
     let receipt_id = receipt.map(|(_, id)| id);
-    let sent = borrowed.call(id, request, receipt_id, &mut frame.packet);
+    let sent = is_open.and_then(|()| borrowed.call(id, request, receipt_id, &mut frame.packet));
     core.lock().with_session(|session, slots| {
         receipt_id.into_iter().chain([id]).for_each(|id| session.confirm(id, sent.clone(), slots));
     });

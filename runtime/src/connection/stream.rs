@@ -72,8 +72,11 @@ impl Connection {
         let Some(Purpose::Method(key)) = self.calls.first().map(|call| call.purpose) else {
             return false;
         };
+        let Ok(earlier) = self.frame.packet.bytes[..].try_into() else { return false };
         let Some(key) = slots.open_stream(key) else { return false };
-        let (request, received) = (Some(self.calls.answered()), self.flow.received);
+        // No life streams that much, and the bound keeps a damaged count from overflowing.
+        let received = u64::from_le_bytes(earlier).min(u64::MAX / 2);
+        let request = Some(self.calls.answered());
         self.flow = Flow { request, key, received, acknowledged: received, ..Flow::NONE };
         self.calls.redirect(key);
         if slots.is_abandoned(key) {
@@ -140,9 +143,9 @@ impl Connection {
     }
 
     /// Lets the stream spill if it has held up a call for long enough: one that has been sent, or one
-    /// that `is_queued` for this worker.
-    pub(crate) fn relieve_stream(&mut self, is_queued: bool) {
-        let holds_up = self.is_streaming() && (is_queued || self.calls.has_any_behind());
+    /// that has not, for which this worker `is_wanted`.
+    pub(crate) fn relieve_stream(&mut self, is_wanted: bool) {
+        let holds_up = self.is_streaming() && (is_wanted || self.calls.has_any_behind());
         let flow = &mut self.flow;
         if !holds_up {
             (flow.spill_at, flow.is_spilling) = (Deadline::Never, false);

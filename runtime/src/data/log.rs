@@ -64,6 +64,8 @@ const KEPT: usize = 512 << 10;
 const DISCARDED: usize = 256 << 10;
 /// Before each record: 32 bits of length, 16 of tag, and 16 that check both and the offset.
 const PREFIX: usize = size_of::<u64>();
+/// Enough of a lost record to say what it was.
+const REMNANT: usize = 128;
 
 impl<H> Log<H> {
     /// # Safety
@@ -134,7 +136,8 @@ impl<H> Log<H> {
     }
 
     /// Puts the oldest record in place of what `bytes` holds, and gives its tag. After
-    /// `InvalidData`, the memory was overwritten and the queue is empty.
+    /// `InvalidData`, the memory was overwritten and the queue is empty. After `OutOfMemory`, the
+    /// record is gone, and `bytes` holds its last [`REMNANT`] bytes.
     #[inline]
     pub(super) fn pop(&self, bytes: &mut Vec<u8>) -> io::Result<Option<u16>> {
         let Front { head, tail, seen_tail, read_exit, .. } = self.front();
@@ -176,10 +179,10 @@ impl<H> Log<H> {
         }
         bytes.clear();
         let room = bytes.try_reserve(len as usize);
-        if room.is_ok() {
-            // SAFETY: the record has just been found to lie within the mapping.
-            unsafe { RawBytes::new(from.add(PREFIX), len as usize) }.append_to(bytes);
-        }
+        let skipped = if room.is_ok() { 0 } else { (len as usize).saturating_sub(REMNANT) };
+        // SAFETY: the record has just been found to lie within the mapping.
+        unsafe { RawBytes::new(from.add(PREFIX + skipped), len as usize - skipped) }
+            .append_to(bytes);
         head.0.store(next, Release);
         // The writer keeps out of an extent for as long as the head is in it.
         if next >= KEPT && at / DISCARDED != next / DISCARDED {

@@ -61,8 +61,10 @@ impl<'a> Incoming<'a> {
     /// # Errors
     /// If one cannot be encoded, or the stream is cancelled.
     pub fn stream(&mut self, mut items: impl Iterator<Item: Serialize>) -> Result<()> {
-        self.send(Kind::Open)?;
         let start = self.streamed;
+        self.frame.packet.clear();
+        self.frame.packet.bytes.extend(start.to_le_bytes());
+        self.send(Kind::Open)?;
         loop {
             let Self { streamed, replies, cancel, .. } = &*self;
             let is_in_window = |taken: u64| streamed.saturating_sub(taken.max(start)) < WINDOW;

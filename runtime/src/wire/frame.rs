@@ -40,6 +40,7 @@ pub(crate) enum Kind {
     /// Comes before an answer, and says that the worker has more memory than it may keep.
     Oversize,
     /// Says that a method has returned an iterator. Its items follow, and then an empty answer.
+    /// It holds the weight of all earlier items, which the caller cannot add up if one was lost.
     Open,
     /// One of those items.
     Item,

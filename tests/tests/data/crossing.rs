@@ -50,16 +50,6 @@ fn the_right_buffer_arrives_however_many_there_are_and_whenever_they_are_dropped
 }
 
 #[cfg(target_os = "linux")]
-fn allow_descriptors(pid: u32, count: libc::rlim_t) {
-    let limit = libc::rlimit { rlim_cur: count, rlim_max: 1024 };
-    // SAFETY: the limit is a valid `rlimit`, and the process is the test's own.
-    let set = unsafe {
-        libc::prlimit(pid.cast_signed(), libc::RLIMIT_NOFILE, &limit, std::ptr::null_mut())
-    };
-    assert_eq!(set, 0);
-}
-
-#[cfg(target_os = "linux")]
 #[test]
 fn limits_on_descriptors_do_not_touch_a_buffer_that_has_crossed_either_way() {
     isolated(|()| {

@@ -2,7 +2,7 @@
 #![allow(dead_code, reason = "each test file uses a part")]
 
 use procworker::net::{Host, Network, Remote};
-use procworker::{Error, ErrorKind, Fd, Func, Result, worker};
+use procworker::{Error, ErrorKind, Fd, Func, Result, Shared, worker};
 use std::fmt::Debug;
 use std::fs::{self, File};
 use std::io::Write;
@@ -57,6 +57,11 @@ impl Env {
             step if step > last => std::process::exit(3),
             step => (step, vec![0; bytes]),
         })
+    }
+
+    /// Items that are as large as a stream's window, and cannot leave their machine.
+    pub fn tied(&self) -> impl Iterator<Item = (Vec<u8>, Shared<u8>)> {
+        std::iter::repeat_with(|| (vec![0; 2 << 20], Shared::zeroed(1).unwrap()))
     }
 
     pub fn befriend(&self, other: EnvProxy) -> u64 {

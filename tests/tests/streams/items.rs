@@ -204,6 +204,35 @@ fn streams_of_a_group_are_read_side_by_side() {
 }
 
 #[test]
+fn a_map_gets_past_streams_that_nobody_reads() {
+    let tables = Supervisor::spawn([5000; 2].map(TableProxy::new)).unwrap();
+    let unread = tables.all().wide_rows().unwrap();
+    assert_eq!(all(tables.map(0..4, |table, _| table.send().count())), [5000; 4]);
+    assert!(unread.into_iter().all(|rows| all(rows).len() == 5000));
+}
+
+#[test]
+fn a_sender_that_waits_for_room_gets_past_a_stream_that_nobody_reads() {
+    with_one_table(5000, |spec| {
+        let table = spec.spawn().unwrap();
+        let unread = table.wide_rows().unwrap();
+        let calls = Vec::from_iter((0..3).map(|_| table.send().echo(vec![0.5; 8 << 20])));
+        assert!(calls.into_iter().all(|call| call.recv().unwrap().len() == 8 << 20));
+        assert_eq!(all(unread).len(), 5000);
+    });
+}
+
+#[test]
+fn a_queue_does_not_make_the_stream_of_a_pinned_worker_spill() {
+    let pool = TableProxy::new(1).pool(2).spawn().unwrap();
+    let pinned = pool.handle().pinned().recv().unwrap();
+    let (_kept, made, _) = blocks(&pinned, &[1 << 20]);
+    let _spilled = blocks(&pool, &[1 << 20]);
+    assert_eq!(pool.count().unwrap(), 1);
+    assert!(made() <= 2);
+}
+
+#[test]
 fn items_may_hold_more_resources_than_a_process_can_have_open() {
     let buffers = TableProxy::new(0).spawn().unwrap().buffers(3000).unwrap();
     assert!(buffers.map(|it| it.unwrap().read(..).unwrap()[0]).eq(0..3000));

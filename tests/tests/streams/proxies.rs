@@ -217,6 +217,43 @@ fn a_proxy_comes_back_goes_on_and_fails_once_its_owner_is_gone() {
     eventually("it is no orphan", || ended(pid));
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn an_answer_that_finds_no_memory_in_its_holder_costs_only_its_call() {
+    let holder = HolderProxy::new(TableProxy::new(3).spawn().unwrap()).memory_limit(64 << 20);
+    holder.spawn().unwrap().check(|table| {
+        // The first has no room as a record, and the second none for the copy of its numbers.
+        for floats in [20 << 20, 9 << 20] {
+            let [lost, next] = [floats, 2].map(|count| table.send().zeros(count));
+            let error = expect(lost.recv().map(drop), ErrorKind::TooLarge, "`zeros`");
+            assert!(error.may_have_run() && !error.state_lost());
+            assert_eq!(next.recv().unwrap(), [0.0; 2]);
+        }
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_message_that_finds_no_descriptor_in_the_owner_or_the_holder_costs_only_its_call() {
+    isolated(|()| {
+        let holder = HolderProxy::new(TableProxy::new(3).spawn().unwrap()).spawn().unwrap();
+        holder.check(|table| {
+            allow_descriptors(std::process::id(), 3);
+            let mut buffers = table.buffers(1000).unwrap();
+            expect(buffers.next().unwrap(), ErrorKind::Codec, "`buffers`");
+            assert_eq!((buffers.count(), table.count().unwrap()), (0, 3));
+            allow_descriptors(std::process::id(), 1024);
+
+            let (owner, buffer) = (std::os::unix::process::parent_id(), Shared::zeroed(1).unwrap());
+            allow_descriptors(owner, 3);
+            let refused = table.send().first(buffer.clone()).recv();
+            allow_descriptors(owner, 1024);
+            assert!(!expect(refused, ErrorKind::Codec, "`first`").may_have_run());
+            assert_eq!(table.first(buffer).unwrap(), 0);
+        });
+    });
+}
+
 #[test]
 fn a_frozen_holder_delays_no_other() {
     let table = TableProxy::new(0).spawn().unwrap();

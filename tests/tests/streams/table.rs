@@ -72,6 +72,14 @@ impl Table {
         floats
     }
 
+    pub fn zeros(&self, count: usize) -> Vec<f32> {
+        vec![0.0; count]
+    }
+
+    pub fn first(&self, buffer: Shared<u32>) -> u32 {
+        buffer.read(..).unwrap()[0]
+    }
+
     pub fn run(&self, code: Func<(), ()>) {
         code.call(());
     }

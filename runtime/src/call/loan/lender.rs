@@ -2,7 +2,7 @@
 //!
 //! It never waits for one holder or one call, so a frozen holder delays no other.
 
-use super::protocol::{CallHeader, Order, ToHolder, ToLender, bare, seal, unseal};
+use super::protocol::{CallHeader, Order, ToHolder, ToLender, bare, receive, seal};
 use crate::call::controller::Controller;
 use crate::call::ready::ReadyList;
 use crate::call::request::Request;
@@ -124,16 +124,13 @@ impl Lender {
     /// Acts on some of a holder's messages. True if there were any.
     fn listen(&mut self, holder: usize) -> bool {
         for count in 0..BATCH {
-            let packet = &mut self.frame.packet;
-            packet.clear();
-            match self.holders[holder]
-                .requests
-                .try_pop(packet)
-                .map(|popped| popped.then(|| unseal(packet)))
-            {
+            match receive(&mut self.holders[holder].requests, &mut self.frame.packet) {
                 Ok(None) => return count > 0,
-                Ok(Some(Ok(message))) => self.on_message(holder, message),
-                _ => {
+                Ok(Some((ToLender::Call(id, header), Err(error)))) => {
+                    self.refuse(holder, id, &header, error);
+                }
+                Ok(Some((message, _))) => self.on_message(holder, message),
+                Err(_) => {
                     self.dismiss(holder);
                     break;
                 }
@@ -179,10 +176,7 @@ impl Lender {
     fn call(&mut self, holder: usize, id: Serial, header: &CallHeader) {
         let Some(&method) = self.methods.get(&header.method) else {
             let error = Error::new(ErrorKind::Protocol, "a call was damaged on its way");
-            return [Some(id), header.receipt]
-                .into_iter()
-                .flatten()
-                .for_each(|id| self.holders[holder].answer(id, Err(error.clone())));
+            return self.refuse(holder, id, header, error);
         };
         let (core, grant) =
             (self.target.controller.0.clone(), self.target.pin.as_ref().map(|it| it.grant.clone()));
@@ -208,6 +202,14 @@ impl Lender {
             (None, None) => {}
         }
         self.relay(holder, id, Ticket::new(core, method, key), then);
+    }
+
+    fn refuse(&mut self, holder: usize, id: Serial, header: &CallHeader, error: Error) {
+        let name = self.target.controller.options().launch.name.clone();
+        let method = self.methods.get(&header.method).map(|method| method.name);
+        let error = method.into_iter().fold(error.with_worker(name), Error::with_method);
+        let ids = [id].into_iter().chain(header.receipt);
+        ids.for_each(|id| self.holders[holder].answer(id, Err(error.clone())));
     }
 
     fn obey(&mut self, holder: usize, id: Serial, order: &Order) {

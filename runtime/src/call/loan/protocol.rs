@@ -3,6 +3,7 @@
 //! Answers come in any order, as a pool's do. So each request has an id, which its holder picks.
 
 use crate::connection::Serial;
+use crate::data::Inbox;
 use crate::error::{Error, ErrorKind, Result};
 use crate::line::Line;
 use crate::wire::{Blob, Packet};
@@ -87,8 +88,8 @@ pub(super) struct WholeError {
     is_before_turn: bool,
 }
 
-/// Makes one record for a queue: the packet's bytes, its blobs, what is needed to part them
-/// beside `message`, and the length of that.
+/// Makes one record for a queue: the packet's bytes, its blobs, what is needed to part them, and
+/// `message`. That comes last, so that it is left of a record which finds no memory.
 pub(super) fn seal(message: &impl Serialize, packet: &mut Packet) -> Result<()> {
     const LARGEST: usize = 3 << 30;
     if packet.size() > LARGEST {
@@ -98,10 +99,8 @@ pub(super) fn seal(message: &impl Serialize, packet: &mut Packet) -> Result<()> 
     let blobs = packet.extras.as_mut().map_or(Vec::new(), |it| std::mem::take(&mut it.blobs));
     let shapes = Vec::from_iter(blobs.iter().map(|blob| (blob.number(), blob.as_bytes().len())));
     blobs.into_iter().for_each(|blob| packet.bytes.extend(blob.as_bytes()));
-    let start = packet.bytes.len();
-    postcard::to_io(&(message, shapes), &mut packet.bytes).expect("a message is plain data");
-    let len = (packet.bytes.len() - start) as u32;
-    packet.bytes.extend(len.to_le_bytes());
+    push_last(&shapes, &mut packet.bytes);
+    push_last(message, &mut packet.bytes);
     Ok(())
 }
 
@@ -112,26 +111,55 @@ pub(super) fn bare(message: &impl Serialize) -> Packet {
     packet
 }
 
+/// Takes the next message, if there is one, with an error if its packet found no room in this
+/// process. It fails once the queue has ended or is damaged.
+pub(super) fn receive<M: DeserializeOwned>(
+    inbox: &mut Inbox,
+    packet: &mut Packet,
+) -> Result<Option<(M, Result<()>)>> {
+    packet.clear();
+    match inbox.try_pop(packet) {
+        Ok(false) => Ok(None),
+        Ok(true) => unseal(packet).map(Some),
+        Err(error) if error.kind() == ErrorKind::Protocol => Err(error),
+        Err(error) => match pop_last(&mut packet.bytes) {
+            Some(message) => Ok(Some((message, Err(error)))),
+            None => Err(error),
+        },
+    }
+}
+
 /// Undoes [`seal`], on a record that may hold anything.
-pub(super) fn unseal<M: DeserializeOwned>(packet: &mut Packet) -> Result<M> {
-    let mut read = || {
-        let (rest, len) = packet.bytes.split_last_chunk()?;
-        let mut end = rest.len().checked_sub(u32::from_le_bytes(*len) as usize)?;
-        let (message, shapes): (M, Vec<(u8, usize)>) = postcard::from_bytes(&rest[end..]).ok()?;
-        let mut blobs = Vec::new();
-        for (number, len) in shapes.into_iter().rev() {
-            end = end.checked_sub(len)?;
-            blobs.push(Blob::copy_of(number, &rest[end..end + len])?);
-        }
-        packet.bytes.truncate(end);
-        if !blobs.is_empty() {
-            blobs.reverse();
-            packet.extras_mut().blobs = blobs;
-        }
-        Some(message)
-    };
-    read()
-        .ok_or_else(|| Error::new(ErrorKind::Protocol, "a message was damaged, or found no memory"))
+fn unseal<M: DeserializeOwned>(packet: &mut Packet) -> Result<(M, Result<()>)> {
+    let damaged = || Error::new(ErrorKind::Protocol, "a message was damaged on its way");
+    let message = pop_last(&mut packet.bytes).ok_or_else(damaged)?;
+    let shapes: Vec<(u8, usize)> = pop_last(&mut packet.bytes).ok_or_else(damaged)?;
+    for (number, len) in shapes.into_iter().rev() {
+        let start = packet.bytes.len().checked_sub(len).ok_or_else(damaged)?;
+        let Some(blob) = Blob::copy_of(number, &packet.bytes[start..]) else {
+            let cause = format!("there is no memory for {len} bytes of a message");
+            return Ok((message, Err(Error::new(ErrorKind::TooLarge, cause))));
+        };
+        packet.bytes.truncate(start);
+        packet.extras_mut().blobs.push(blob);
+    }
+    packet.extras.iter_mut().for_each(|extras| extras.blobs.reverse());
+    Ok((message, Ok(())))
+}
+
+/// Appends a value and its length, so that it can be read from the end.
+fn push_last(value: &impl Serialize, bytes: &mut Vec<u8>) {
+    let start = bytes.len();
+    postcard::to_io(value, &mut *bytes).expect("it is plain data");
+    bytes.extend(((bytes.len() - start) as u32).to_le_bytes());
+}
+
+fn pop_last<T: DeserializeOwned>(bytes: &mut Vec<u8>) -> Option<T> {
+    let (rest, len) = bytes.split_last_chunk()?;
+    let start = rest.len().checked_sub(u32::from_le_bytes(*len) as usize)?;
+    let value = postcard::from_bytes(&rest[start..]).ok()?;
+    bytes.truncate(start);
+    Some(value)
 }
 
 impl From<&Error> for Box<WholeError> {
@@ -183,6 +211,6 @@ fn a_record_comes_apart_as_it_was_put_together_and_a_damaged_one_is_refused_or_r
         *damaged.bytes.iter_mut().nth_back(place - 1).unwrap() = byte;
         let _ = unseal::<ToLender>(&mut damaged);
     }
-    assert!(matches!(unseal(&mut record), Ok(ToLender::Taken(7, 9))));
+    assert!(matches!(unseal(&mut record), Ok((ToLender::Taken(7, 9), Ok(())))));
     assert!(decode::<(Vec<u8>, String, Vec<f32>)>(Codec::Compact, record).unwrap() == value);
 }

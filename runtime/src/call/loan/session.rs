@@ -1,6 +1,6 @@
 //! A holder's side of a loan. It fills slots as a connection does, so tickets work on it unchanged.
 
-use super::protocol::{CallHeader, Order, ToHolder, ToLender, bare, seal, unseal};
+use super::protocol::{CallHeader, Order, ToHolder, ToLender, bare, receive, seal};
 use crate::call::request::Request;
 use crate::connection::{Key, Serial, Slots};
 use crate::data::{AUDIT, Inbox, PacketQueue};
@@ -100,15 +100,20 @@ impl Session {
         slots: &mut Slots,
     ) -> Key {
         let (key, id) = self.open(method, slots);
-        let sent = self.requests.push(&bare(&ToLender::Order(id, order)), true);
+        let record = bare(&ToLender::Order(id, order));
+        let sent = self.check().and_then(|()| self.requests.push(&record, true));
         self.confirm(id, sent, slots);
         key
     }
 
-    /// Fails the request `id` unless it was `sent`, and can be answered.
+    /// Fails once the session has ended. Nothing must be sent then, since it might run.
+    pub(in crate::call) fn check(&self) -> Result<()> {
+        self.end.clone().map_or(Ok(()), Err)
+    }
+
+    /// Fails the request `id` unless it was `sent`.
     pub(in crate::call) fn confirm(&mut self, id: Serial, sent: Result<()>, slots: &mut Slots) {
-        let error = sent.err().map(explain_end);
-        if let Some(error) = self.end.clone().or(error)
+        if let Err(error) = sent.map_err(explain_end)
             && let Some((key, method)) = self.waiting.remove(&id)
         {
             let error = error.with_worker(self.name.clone()).before_turn_of(method);
@@ -126,31 +131,32 @@ impl Session {
         if self.end.is_some() {
             return false;
         }
-        let message = match self.answers.try_pop(&mut self.packet) {
-            Ok(false) => return false,
-            Ok(true) => unseal(&mut self.packet),
-            Err(error) => Err(error),
-        };
-        match message {
-            Ok(message) => self.on_message(message, slots),
+        match receive(&mut self.answers, &mut self.packet) {
+            Ok(None) => return false,
+            Ok(Some((message, arrived))) => self.on_message(message, arrived, slots),
             Err(error) => self.close(explain_end(error), slots),
         }
         self.packet.clear();
         true
     }
 
-    fn on_message(&mut self, message: ToHolder, slots: &mut Slots) {
+    fn on_message(&mut self, message: ToHolder, arrived: Result<()>, slots: &mut Slots) {
         let (ToHolder::Reply(id)
         | ToHolder::Open(id)
         | ToHolder::Item(id)
         | ToHolder::Failure(id, ..)) = message;
         // Otherwise it has been abandoned.
-        let Some((key, _)) = self.waiting.get_mut(&id) else { return };
-        match message {
-            ToHolder::Open(_) => return *key = slots.open_stream(*key).unwrap_or(*key),
-            ToHolder::Item(_) => return slots.push_item(*key, &mut self.packet),
-            ToHolder::Reply(_) => slots.reply(*key, &mut self.packet),
-            ToHolder::Failure(_, error, is_kept) => {
+        let Some((key, method)) = self.waiting.get_mut(&id) else { return };
+        match (message, arrived) {
+            (_, Err(error)) => {
+                let error = error.with_worker(self.name.clone()).with_method(*method);
+                slots.resolve(*key, Err(error.with_may_have_run(true).into()));
+                self.tell(&ToLender::Abandon(id));
+            }
+            (ToHolder::Open(_), _) => return *key = slots.open_stream(*key).unwrap_or(*key),
+            (ToHolder::Item(_), _) => return slots.push_item(*key, &mut self.packet),
+            (ToHolder::Reply(_), _) => slots.reply(*key, &mut self.packet),
+            (ToHolder::Failure(_, error, is_kept), _) => {
                 let incident = Incident::from(Error::from(*error));
                 self.failures.extend(is_kept.then(|| (id, incident.clone())));
                 slots.resolve(*key, Err(incident));
@@ -162,7 +168,8 @@ impl Session {
     fn close(&mut self, error: Error, slots: &mut Slots) {
         let error = self.end.insert(error).clone().with_worker(self.name.clone());
         let incident = Incident::from(error.with_may_have_run(true));
-        for (_, (key, method)) in self.waiting.drain() {
+        for (id, (key, method)) in std::mem::take(&mut self.waiting) {
+            self.tell(&ToLender::Abandon(id));
             slots.resolve(key, Err(incident.reworded(|error| error.with_method(method))));
         }
     }

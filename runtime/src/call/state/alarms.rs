@@ -106,14 +106,24 @@ impl State {
 
     /// Keeps streams that nobody reads from holding up other calls for good.
     fn relieve_streams(&mut self) {
+        let seats = self.pool.as_ref().map_or(&[][..], |pool| &pool.seats);
         let is_stuck = |(member, seat): (&Member, &Seat)| {
-            seat.is_pinned || member.connection.as_ref().is_none_or(Connection::is_streaming)
+            seat.is_pinned
+                || seat.down.is_some()
+                || member.connection.as_ref().is_none_or(Connection::is_streaming)
         };
+        let waits_for_any =
+            |(awaited, _): &_| matches!(awaited, Awaited::Answers(_) | Awaited::Room(None));
         // While any worker of a pool will come free by itself, the queue waits for that one.
-        let seats = self.pool.iter().flat_map(|pool| &pool.seats);
-        let is_queued = !self.queue.is_empty() && self.members.iter().zip(seats).all(is_stuck);
-        let connections = self.members.iter_mut().filter_map(|member| member.connection.as_mut());
-        connections.for_each(|connection| connection.relieve_stream(is_queued));
+        let is_queued = (!self.queue.is_empty() || self.awaited.iter().any(waits_for_any))
+            && self.members.iter().zip(seats).all(is_stuck);
+        for (index, member) in self.members.iter_mut().enumerate() {
+            let is_wanted = match seats.get(index).is_some_and(|seat| seat.is_pinned) {
+                true => self.awaited.iter().any(|it| it.0 == Awaited::Room(Some(index))),
+                false => is_queued,
+            };
+            member.connection.iter_mut().for_each(|it| it.relieve_stream(is_wanted));
+        }
     }
 
     /// Has a member tell the monitor of whatever nobody else will look for.
