@@ -48,7 +48,11 @@ impl Table {
 
     /// Gives 0, 1 and 2, and then runs `fault`.
     pub fn failing(&self, fault: Func<(), ()>) -> impl Iterator<Item = u64> {
-        (0..5).inspect(move |number| (*number == 3).then(|| fault.call(())).unwrap_or_default())
+        (0..5).inspect(move |number| {
+            if *number == 3 {
+                fault.call(());
+            }
+        })
     }
 
     pub fn relay(&self, from: Receiver<u64>) -> impl Iterator<Item = u64> {
