@@ -217,7 +217,7 @@ fn a_proxy_comes_back_goes_on_and_fails_once_its_owner_is_gone() {
     eventually("it is no orphan", || ended(pid));
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", not(procworker_posix)))]
 #[test]
 fn an_answer_that_finds_no_memory_in_its_holder_costs_only_its_call() {
     let holder = HolderProxy::new(TableProxy::new(3).spawn().unwrap()).memory_limit(64 << 20);
