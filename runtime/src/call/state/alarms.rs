@@ -1,6 +1,6 @@
 //! What the monitor does for the workers behind one proxy, and how it is asked to.
 
-use super::pool::Seat;
+use super::pool::Membership;
 use super::{Awaited, State};
 use crate::call::member::Member;
 use crate::connection::Connection;
@@ -106,22 +106,23 @@ impl State {
 
     /// Keeps streams that nobody reads from holding up other calls for good.
     fn relieve_streams(&mut self) {
-        let seats = self.pool.as_ref().map_or(&[][..], |pool| &pool.seats);
-        let is_stuck = |(member, seat): (&Member, &Seat)| {
-            seat.is_pinned
-                || seat.down.is_some()
+        let memberships = self.pool.as_ref().map_or(&[][..], |pool| &pool.memberships);
+        let is_stuck = |(member, membership): (&Member, &Membership)| {
+            membership.is_pinned
+                || membership.down.is_some()
                 || member.connection.as_ref().is_none_or(Connection::is_streaming)
         };
         let waits_for_any =
             |(awaited, _): &_| matches!(awaited, Awaited::Answers(_) | Awaited::Room(None));
         // While any worker of a pool will come free by itself, the queue waits for that one.
         let is_queued = (!self.queue.is_empty() || self.awaited.iter().any(waits_for_any))
-            && self.members.iter().zip(seats).all(is_stuck);
+            && self.members.iter().zip(memberships).all(is_stuck);
         for (index, member) in self.members.iter_mut().enumerate() {
-            let is_wanted = match seats.get(index).is_some_and(|seat| seat.is_pinned) {
-                true => self.awaited.iter().any(|it| it.0 == Awaited::Room(Some(index))),
-                false => is_queued,
-            };
+            let is_wanted =
+                match memberships.get(index).is_some_and(|membership| membership.is_pinned) {
+                    true => self.awaited.iter().any(|it| it.0 == Awaited::Room(Some(index))),
+                    false => is_queued,
+                };
             member.connection.iter_mut().for_each(|it| it.relieve_stream(is_wanted));
         }
     }

@@ -136,7 +136,7 @@ impl State {
         if let Some(pool) = &mut self.pool {
             name = format!("{name}-{index}").into();
             console = console.map(|model| model.sibling(name.clone()));
-            pool.add_seat();
+            pool.add_membership();
         }
         self.members.push(Member::new(name, options, console, watched(index)));
         self.connect(index, run);
@@ -442,10 +442,10 @@ impl State {
         let mut stats = Stats { queued: self.queued(), ..self.past };
         for (index, member) in self.members.iter().enumerate() {
             let Some(connection) = &member.connection else { continue };
-            let seat = self.pool.as_ref().map(|pool| &pool.seats[index]);
-            let is_pinned = seat.is_some_and(|seat| seat.is_pinned);
+            let membership = self.pool.as_ref().map(|pool| &pool.memberships[index]);
+            let is_pinned = membership.is_some_and(|membership| membership.is_pinned);
             let has_call = !member.lifecycle.is_starting() && !connection.is_idle();
-            stats.workers += usize::from(seat.is_none_or(|seat| seat.is_wanted));
+            stats.workers += usize::from(membership.is_none_or(|membership| membership.is_wanted));
             stats.busy += usize::from(has_call || is_pinned);
             stats.calls += connection.completed;
         }

@@ -14,11 +14,11 @@ use std::time::{Duration, Instant};
 /// What a pool has beside its members and its queue.
 pub(super) struct Pool {
     /// One for each member.
-    pub(super) seats: Vec<Seat>,
+    pub(super) memberships: Vec<Membership>,
     pub(super) size: usize,
     pub(super) growth: Option<Growth>,
     pub(super) recycle: Recycle,
-    /// How many seats are wanted.
+    /// How many members are wanted.
     pub(super) wanted: usize,
     /// Whether a spawn or a restart waits for all workers to start, and whether they ever have.
     pub(super) is_starting: bool,
@@ -38,11 +38,12 @@ pub(super) struct Pool {
 }
 
 /// One member's part in its pool.
-pub(super) struct Seat {
+pub(super) struct Membership {
     /// False once the pool has shrunk by it.
     pub(super) is_wanted: bool,
     pub(super) is_pinned: bool,
-    /// The call that it has with its `Waiting::expiry`, and a copy of its frame, for as long as that may have to go to another.
+    /// The call that it has with its `Waiting::expiry`, and a copy of its frame, for as long as that
+    /// may have to go to another.
     job: Option<Job<Deadline>>,
     kept: Frame,
     /// When it started, was given a call with resources, or came free, whichever was last. Only what
@@ -78,7 +79,7 @@ const LONGEST_COPIED: usize = 4096;
 impl Pool {
     pub(super) fn new(options: &ServiceOptions) -> Option<Self> {
         Some(Self {
-            seats: Vec::new(),
+            memberships: Vec::new(),
             size: options.pool?,
             growth: options.growth,
             recycle: options.recycle.unwrap_or_default(),
@@ -95,8 +96,8 @@ impl Pool {
         })
     }
 
-    pub(super) fn add_seat(&mut self) {
-        self.seats.push(Seat::new());
+    pub(super) fn add_membership(&mut self) {
+        self.memberships.push(Membership::new());
         self.wanted += 1;
     }
 
@@ -124,7 +125,8 @@ impl Pool {
 
     /// Why no worker can start, if that is so of all.
     pub(super) fn why_down(&self) -> Option<&Incident> {
-        let mut causes = self.seats.iter().filter(|it| it.is_wanted).map(|it| it.down.as_ref());
+        let mut causes =
+            self.memberships.iter().filter(|it| it.is_wanted).map(|it| it.down.as_ref());
         let first = causes.next()?.filter(|_| self.refusal.is_none());
         first.filter(|_| causes.all(|cause| cause.is_some()))
     }
@@ -144,7 +146,7 @@ impl Pool {
     }
 }
 
-impl Seat {
+impl Membership {
     pub(super) fn new() -> Self {
         let now = Instant::now();
         Self {
@@ -193,14 +195,14 @@ impl State {
         frame: &mut Frame,
     ) {
         let pool = self.pool();
-        let seat = &mut pool.seats[index];
-        (seat.job, seat.kept.method) = (Some(job), frame.method);
+        let membership = &mut pool.memberships[index];
+        (membership.job, membership.kept.method) = (Some(job), frame.method);
         if frame.packet.extras.is_none() && frame.packet.bytes.len() <= LONGEST_COPIED {
-            seat.kept.packet.bytes.extend_from_slice(&frame.packet.bytes);
+            membership.kept.packet.bytes.extend_from_slice(&frame.packet.bytes);
         } else {
-            seat.kept.packet = frame.packet.share();
-            if seat.keeps_resources() {
-                (seat.since, pool.is_settled) = (Instant::now(), false);
+            membership.kept.packet = frame.packet.share();
+            if membership.keeps_resources() {
+                (membership.since, pool.is_settled) = (Instant::now(), false);
             }
         }
         if let Purpose::Method(key) = call.purpose {
@@ -211,9 +213,9 @@ impl State {
 
     /// Whether any call has yet to begin, so that it may need another worker than the one that it has.
     pub(super) fn has_unbegun_calls(&self) -> bool {
-        let seats = self.pool.iter().flat_map(|pool| &pool.seats).zip(&self.members);
-        let mut busy = seats
-            .filter(|(seat, _)| seat.job.is_some())
+        let memberships = self.pool.iter().flat_map(|pool| &pool.memberships).zip(&self.members);
+        let mut busy = memberships
+            .filter(|(membership, _)| membership.job.is_some())
             .filter_map(|(_, it)| it.connection.as_ref());
         !self.queue.is_empty() || busy.any(|it| it.live() > 0 && !it.has_begun())
     }
@@ -227,7 +229,7 @@ impl State {
             match work {
                 Work::Call(mut frame) => self.hand_over(index, job, call, &mut frame),
                 Work::Pin(grant) => {
-                    self.pool().seats[index].is_pinned = true;
+                    self.pool().memberships[index].is_pinned = true;
                     self.grant(index, call, &grant);
                 }
             }
@@ -239,22 +241,23 @@ impl State {
     /// Decides what a member does next, if it has nothing left to do.
     pub(super) fn release(&mut self, index: usize) {
         let (Some(pool), member) = (&mut self.pool, &self.members[index]) else { return };
-        let (is_shrinking, seat) = (pool.is_shrinking(), &mut pool.seats[index]);
+        let (is_shrinking, membership) = (pool.is_shrinking(), &mut pool.memberships[index]);
         let connection = member.connection.as_ref().filter(|_| member.lifecycle.is_running());
-        let Some(connection) = connection.filter(|it| it.len() == 0 && !seat.is_pinned) else {
+        let Some(connection) = connection.filter(|it| it.len() == 0 && !membership.is_pinned)
+        else {
             return;
         };
-        seat.forget_job();
+        membership.forget_job();
         let is_worn = connection.is_oversize
             || pool.recycle.calls.is_some_and(|most| connection.completed >= most)
-            || (connection.completed > 0 && seat.expiry.has_passed());
+            || (connection.completed > 0 && membership.expiry.has_passed());
         if is_shrinking {
             self.retire(index);
         } else if is_worn {
             self.recycle(index);
         } else {
             if pool.growth.is_some() {
-                seat.since = Instant::now();
+                membership.since = Instant::now();
             }
             // One that has had no call may have passed its age while it was pinned.
             pool.is_settled &= connection.completed > 0;
@@ -265,10 +268,10 @@ impl State {
 
     /// Returns a call to the queue that a member's life has left unbegun. False if it is to fail.
     pub(super) fn put_back(&mut self, index: usize, call: Call) -> bool {
-        let Some(seat) = self.pool.as_mut().map(|pool| &mut pool.seats[index]) else {
+        let Some(membership) = self.pool.as_mut().map(|pool| &mut pool.memberships[index]) else {
             return false;
         };
-        let (job, frame) = (seat.job.take(), mem::take(&mut seat.kept));
+        let (job, frame) = (membership.job.take(), mem::take(&mut membership.kept));
         let has_not_run = !call.may_have_run && matches!(call.purpose, Purpose::Method(_));
         let Some(job) = job.filter(|job| has_not_run && job.number == call.serial) else {
             return false;

@@ -317,7 +317,7 @@ impl State {
     pub(in crate::call) fn unpin(&mut self, grant: &Grant) {
         self.withdraw(grant.serial, Withdrawal::Cancelled);
         if let (Some(index), Some(pool)) = (grant.living(), &mut self.pool) {
-            pool.seats[index].is_pinned = false;
+            pool.memberships[index].is_pinned = false;
             self.release(index);
         }
     }

@@ -1,6 +1,6 @@
 //! Starts, recycles and stops the workers of a pool.
 
-use super::pool::{Closing, Seat};
+use super::pool::{Closing, Membership};
 use super::{Awaited, State};
 use crate::connection::Outcome;
 use crate::deadline::{Deadline, SuspensionDetector, Timer};
@@ -52,12 +52,12 @@ impl State {
             let has_begun = |state: &Self| {
                 state.members[index].connection.as_ref().is_none_or(|it| it.has_begun())
             };
-            if !self.pool().seats[index].keeps_resources() {
+            if !self.pool().memberships[index].keeps_resources() {
                 continue;
             } else if has_begun(self) {
-                self.pool().seats[index].forget_job();
+                self.pool().memberships[index].forget_job();
             } else {
-                let waited = self.pool().seats[index].since.elapsed();
+                let waited = self.pool().memberships[index].since.elapsed();
                 self.settle_at(Deadline::after(waited.max(POLL)));
             }
         }
@@ -68,10 +68,12 @@ impl State {
         let demand = self.queue.calls.len() + usize::from(has_refused);
         loop {
             let Some(pool) = &self.pool else { return };
-            let seats = || pool.seats.iter().zip(&self.members);
-            let coming = seats().filter(|(seat, it)| seat.is_wanted && !it.lifecycle.is_running());
+            let memberships = || pool.memberships.iter().zip(&self.members);
+            let coming = memberships()
+                .filter(|(membership, it)| membership.is_wanted && !it.lifecycle.is_running());
             let coming = coming.count();
-            let is_failing = seats().any(|(seat, _)| seat.is_wanted && seat.down.is_some());
+            let is_failing = memberships()
+                .any(|(membership, _)| membership.is_wanted && membership.down.is_some());
             let is_short = pool.wanted < pool.size;
             let is_needed = is_short || (pool.wanted < pool.most() && coming < demand);
             if !is_needed || is_failing || coming >= MOST_STARTING {
@@ -79,13 +81,14 @@ impl State {
             } else if !is_short && !pool.next_growth.has_passed() {
                 return self.settle_at(pool.next_growth);
             }
-            let unused = seats().position(|(seat, it)| !seat.is_wanted && it.lifecycle.is_over());
+            let unused = memberships()
+                .position(|(membership, it)| !membership.is_wanted && it.lifecycle.is_over());
             let Some(index) = unused else {
                 self.add_member(LazyLink::offload);
                 continue;
             };
             let pool = self.pool();
-            (pool.seats[index], pool.wanted) = (Seat::new(), pool.wanted + 1);
+            (pool.memberships[index], pool.wanted) = (Membership::new(), pool.wanted + 1);
             self.end(index, LifecycleEvent::Restart, self.stopped("it is needed again"), None);
         }
     }
@@ -95,9 +98,10 @@ impl State {
         for index in (0..self.members.len()).rev() {
             let is_running = self.members[index].lifecycle.is_running();
             let pool = self.pool();
-            let seat = &pool.seats[index];
-            let is_spare = pool.is_shrinking() || (pool.wanted > pool.size && seat.down.is_some());
-            if seat.is_wanted && !is_running && is_spare {
+            let membership = &pool.memberships[index];
+            let is_spare =
+                pool.is_shrinking() || (pool.wanted > pool.size && membership.down.is_some());
+            if membership.is_wanted && !is_running && is_spare {
                 pool.next_growth = Deadline::after(DOWN_AFTER);
                 self.retire(index);
             }
@@ -107,7 +111,9 @@ impl State {
             let pool = self.pool();
             let idle = pool.growth.filter(|_| !pool.is_shrinking()).map(|growth| growth.idle);
             let due = match (longest_free, idle) {
-                (Some(index), Some(idle)) => Deadline::counted_from(pool.seats[index].since, idle),
+                (Some(index), Some(idle)) => {
+                    Deadline::counted_from(pool.memberships[index].since, idle)
+                }
                 (Some(_), None) => Deadline::now(),
                 // One that comes free meanwhile is seen to in time, or nearly so.
                 (None, Some(idle)) => Deadline::after(idle.max(Duration::from_millis(10))),
@@ -123,7 +129,7 @@ impl State {
     /// Takes a member out of the pool. It has no call that could still be answered.
     pub(super) fn retire(&mut self, index: usize) {
         let pool = self.pool();
-        (pool.seats[index].is_wanted, pool.wanted) = (false, pool.wanted - 1);
+        (pool.memberships[index].is_wanted, pool.wanted) = (false, pool.wanted - 1);
         self.stop_member(index, self.stopped("its pool has shrunk"), Some(self.info.options.grace));
     }
 
@@ -134,7 +140,7 @@ impl State {
     }
 
     pub(super) fn recycle(&mut self, index: usize) {
-        self.pool().seats[index].is_recycling = true;
+        self.pool().memberships[index].is_recycling = true;
         let (cause, grace) = (self.stopped("it was recycled"), Some(self.info.options.grace));
         self.end(index, LifecycleEvent::Restart, cause, grace);
     }
@@ -142,7 +148,7 @@ impl State {
     /// Busy workers that are too old are recycled when they have answered.
     fn recycle_by_age(&mut self) {
         for index in 0..self.members.len() {
-            let expiry = self.pool().seats[index].expiry;
+            let expiry = self.pool().memberships[index].expiry;
             if !expiry.has_passed() {
                 self.settle_at(expiry);
             } else if self.queue.calls.free().contains(&index) {
@@ -178,11 +184,11 @@ impl State {
             let is_running = member.lifecycle.is_running();
             // However a life ends that is there now, that is no failure of the restart.
             let has_old_life = member.connection.is_some() && !member.lifecycle.is_starting();
-            let seat = &mut self.pool().seats[index];
-            if seat.is_wanted {
-                (seat.is_awaited, seat.down) = (true, None);
-                seat.trying_since = (!has_old_life).then(Instant::now);
-                seat.is_leaving |= was_draining && is_running;
+            let membership = &mut self.pool().memberships[index];
+            if membership.is_wanted {
+                (membership.is_awaited, membership.down) = (true, None);
+                membership.trying_since = (!has_old_life).then(Instant::now);
+                membership.is_leaving |= was_draining && is_running;
                 self.end_now(index, LifecycleEvent::Restart, cause.clone());
             }
         }
@@ -190,8 +196,9 @@ impl State {
 
     fn announce_start(&mut self) {
         let pool = self.pool();
-        let is_awaited = |seat: &Seat| seat.is_wanted && seat.is_awaited;
-        if pool.is_starting && pool.wanted >= pool.size && !pool.seats.iter().any(is_awaited) {
+        let is_awaited = |membership: &Membership| membership.is_wanted && membership.is_awaited;
+        if pool.is_starting && pool.wanted >= pool.size && !pool.memberships.iter().any(is_awaited)
+        {
             (pool.is_starting, pool.has_opened) = (false, true);
             self.announce(Awaited::Milestone(Milestone::Started), &Ok(()));
         }
@@ -229,7 +236,7 @@ impl State {
             }
             let left = grace.map(|grace| due.left().unwrap_or(grace));
             for index in 0..self.members.len() {
-                self.pool().seats[index].is_leaving = true;
+                self.pool().memberships[index].is_leaving = true;
                 self.stop_member(index, cause.clone(), left);
             }
         }
@@ -239,7 +246,8 @@ impl State {
             self.fail_queue(&cause);
         }
         let pool = self.pool();
-        if let Some(closing) = pool.closing.take_if(|_| !pool.seats.iter().any(|it| it.is_leaving))
+        if let Some(closing) =
+            pool.closing.take_if(|_| !pool.memberships.iter().any(|it| it.is_leaving))
         {
             self.announce(Awaited::Milestone(Milestone::ShutDown), &closing.outcome);
             self.announce(Awaited::Milestone(Milestone::Gone), &Ok(()));
@@ -269,23 +277,28 @@ impl State {
         outcome: Outcome,
     ) {
         let pool = self.pool();
-        let seat = &mut pool.seats[index];
+        let membership = &mut pool.memberships[index];
         match milestone {
             Milestone::Started if outcome.is_ok() => {
                 let now = Instant::now();
-                (seat.is_awaited, seat.is_pinned, seat.trying_since, seat.down) =
-                    (false, false, None, None);
-                seat.expiry = pool
+                (
+                    membership.is_awaited,
+                    membership.is_pinned,
+                    membership.trying_since,
+                    membership.down,
+                ) = (false, false, None, None);
+                membership.expiry = pool
                     .recycle
                     .age
                     .map_or(Deadline::Never, |age| Deadline::counted_from(now, age));
-                pool.restarts += u32::from(!mem::take(&mut seat.is_new));
+                pool.restarts += u32::from(!mem::take(&mut membership.is_new));
                 self.release(index);
             }
-            Milestone::ShutDown if seat.is_leaving => self.note_shutdown(outcome),
+            Milestone::ShutDown if membership.is_leaving => self.note_shutdown(outcome),
             Milestone::Gone => {
-                (seat.is_leaving, seat.is_pinned, seat.expiry) = (false, false, Deadline::Never);
-                seat.trying_since.get_or_insert_with(Instant::now);
+                (membership.is_leaving, membership.is_pinned, membership.expiry) =
+                    (false, false, Deadline::Never);
+                membership.trying_since.get_or_insert_with(Instant::now);
             }
             _ => {}
         }
@@ -294,25 +307,27 @@ impl State {
     /// Takes note of what has happened to a member, and gives it as the observer is to hear it.
     pub(super) fn on_member_event(&mut self, index: usize, kind: EventKind) -> EventKind {
         let Some(pool) = &mut self.pool else { return kind };
-        let seat = &mut pool.seats[index];
-        let (error, is_down) = match (&kind, seat.trying_since) {
+        let membership = &mut pool.memberships[index];
+        let (error, is_down) = match (&kind, membership.trying_since) {
             (EventKind::Stopped, _)
-                if mem::take(&mut seat.is_recycling) && seat.is_wanted && !seat.is_leaving =>
+                if mem::take(&mut membership.is_recycling)
+                    && membership.is_wanted
+                    && !membership.is_leaving =>
             {
                 return EventKind::Recycled;
             }
             (EventKind::Crashed(error), Some(since)) => (error, since.elapsed() >= DOWN_AFTER),
             (EventKind::GaveUp(error), _) => (error, true),
             _ => {
-                seat.is_recycling = false;
+                membership.is_recycling = false;
                 return kind;
             }
         };
-        if is_down || seat.down.is_some() {
+        if is_down || membership.down.is_some() {
             let cause = format!("no worker of its pool can start: {}", error.cause());
-            seat.down = Some(error.clone().with_cause(cause).into());
+            membership.down = Some(error.clone().with_cause(cause).into());
         }
-        if seat.is_awaited && seat.is_wanted && mem::take(&mut pool.is_starting) {
+        if membership.is_awaited && membership.is_wanted && mem::take(&mut pool.is_starting) {
             let failure = Incident::from(error.clone());
             if pool.has_opened {
                 self.announce(Awaited::Milestone(Milestone::Started), &Err(failure));
