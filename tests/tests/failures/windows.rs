@@ -6,7 +6,7 @@ use procworker_tests::*;
 
 /// The program of `Risky::start_helper`.
 #[test]
-#[ignore = "it never ends"]
+#[ignore = "not a test: other tests start it as a process that sleeps"]
 fn sleep_for_good() {
     forever()
 }
