@@ -1,9 +1,11 @@
 //! What the integration tests share.
 
+mod counting;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod system;
 
+pub use counting::{Counting, allocations};
 pub use system::*;
 
 use procworker::{Spec, Worker};

@@ -7,8 +7,6 @@ use procworker_examples::CartPole;
 use procworker_tests::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::io::PipeReader;
 
 /// Observes `[[index, seed], [place, resets since it was built]]`.
@@ -548,35 +546,15 @@ fn no_step_is_lost_or_repeated_unreported_while_processes_crash() {
     assert!(cuts > 10);
 }
 
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
-
-// SAFETY: the system's allocator does all the work.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
 
 #[test]
 fn a_step_allocates_nothing_for_each_environment_on_either_side() {
     let mut envs = VecEnv::new(500, 0, |_, seed| CartPole::new(seed)).workers(1).spawn().unwrap();
     envs.reset(Some(0)).unwrap();
     let counts = |envs: &mut VecEnv<CartPole>| {
-        [envs.call(&[0], (), |_, ()| ALLOCATIONS.get()).unwrap()[0], ALLOCATIONS.get()]
+        [envs.call(&[0], (), |_, ()| allocations()).unwrap()[0], allocations()]
     };
     let before = counts(&mut envs);
     (0..100).for_each(|_| _ = envs.step(&[true; 500]).unwrap());
