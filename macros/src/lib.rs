@@ -75,6 +75,8 @@ use syn::{DeriveInput, Error, parse_macro_input};
 /// | `skip` | a function | It stays off the proxy. |
 /// | `flatten` | a method | Its `Err(e)` becomes `ErrorKind::Failed`; `e` needs only `Display`. |
 /// | `timeout = "250ms"` | a method | A call that runs for longer kills the worker. |
+/// | `save`, `restore` | two methods | They take the state out and put it back, so that it survives a crash. |
+/// | `read_only` | a method | The state is not saved after it. |
 /// | `codec = "self-describing"` | an impl or a trait | For types such as `serde_json::Value` and untagged enums. |
 /// | `runtime = "tokio"` | an impl or a trait | The worker has a Tokio runtime. It needs the feature `tokio`. |
 /// | `crate = path` | a struct, an impl or a trait | Where `procworker` is, if it was renamed. |

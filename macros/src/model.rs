@@ -40,11 +40,13 @@ pub struct Interface {
     pub self_describing: bool,
     pub has_tokio: bool,
     pub functions: Vec<Function>,
+    /// The functions that save and restore the state. One that is on the proxy is in both lists.
+    pub hooks: Vec<Function>,
     /// The first method that is off the proxy only because it is not `pub`.
     pub first_private: Option<Ident>,
 }
 
-/// A method, constructor or getter of the proxy.
+/// A method, constructor or getter of the proxy, or a hook.
 pub struct Function {
     pub role: Role,
     /// Its number on the wire.
@@ -62,6 +64,8 @@ pub struct Function {
     pub needs_sized: bool,
     /// Where the `Result` is written whose `Err` becomes `ErrorKind::Failed`.
     pub flattened: Option<Span>,
+    /// It is a hook as well, and that one answers for its types.
+    pub is_hook_too: bool,
     /// It is declared `-> !`.
     pub diverges: bool,
     pub timeout: Option<Duration>,
@@ -76,6 +80,8 @@ pub enum Role {
     Method,
     Constructor,
     Getter,
+    Save,
+    Restore,
 }
 
 /// The attributes that generated code repeats.

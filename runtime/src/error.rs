@@ -70,7 +70,7 @@ pub enum ErrorKind {
     Panicked,
     /// The process ended unasked: by a signal, or by any exit, code 0 included.
     Died,
-    /// A limit passed. [`Error::state_lost`] tells whether the worker was killed.
+    /// A limit passed. [`Error::state_lost`] tells whether the worker was killed and lost its state.
     Timeout,
     /// The worker was shut down, killed or restarted on request.
     Stopped,
@@ -176,7 +176,8 @@ impl Error {
         self.0.may_have_run
     }
 
-    /// Whether the worker's state is gone, so that a later call finds a fresh worker or none.
+    /// Whether the worker's state is gone, so that a later call finds a fresh worker, an older saved
+    /// state, or no worker.
     #[must_use]
     pub fn state_lost(&self) -> bool {
         self.0.state_lost
@@ -282,6 +283,11 @@ impl Error {
 
     pub(crate) fn with_state_lost(self) -> Self {
         self.edit(|inner| inner.state_lost = true)
+    }
+
+    /// For a crash after which the worker comes back as it was.
+    pub(crate) fn with_state_kept(self) -> Self {
+        self.edit(|inner| inner.state_lost = false)
     }
 
     /// The same failure, as told to a call of `method` whose turn never came.

@@ -13,7 +13,7 @@ pub use crate::serve::{Executor, Incoming, Plain};
 pub use crate::wire::{Codec, Message, Method};
 pub use failure::{Failure, Outcome};
 pub use procworker_macros::{PlainData, the_struct_needs_worker_too};
-pub use sendable::{Lend, argument, getter, has_impl, item, result};
+pub use sendable::{Lend, argument, getter, has_impl, item, result, same_state, state};
 pub use serde;
 pub use shown::Shown;
 pub use typed::{Callee, Caller, from_fn, unknown};

@@ -112,7 +112,7 @@ fn getters(subject: &Subject, all: &[Function]) -> TokenStream {
         let on_view = each(&getters, |getter| getter.on_view(subject));
         quote!(#impl_proxy { #on_proxy } #impl_view { #on_view })
     });
-    let arms = each(&getters, |getter| getter.worker_arm(subject));
+    let arms = each(&getters, |getter| getter.worker_arm(subject, &[]));
     let constants = each(&getters, Function::list_entry);
     let sendable = subject.generics_to_send(&getters).where_clause;
     // Behind a reference, a bare `dyn Sim` would take the lifetime of the reference.

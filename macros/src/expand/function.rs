@@ -3,9 +3,10 @@
 use super::types::{erroneous, tuple};
 use crate::model::{Argument, Form, Function, Role, Subject};
 use crate::syntax::{generated, variant_name};
-use proc_macro2::{Ident, Literal, Span, TokenStream};
+use proc_macro2::{Ident, Literal, Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
+use syn::spanned::Spanned;
 
 /// The functions that have no mistake.
 pub fn sound(functions: &[Function]) -> Vec<&Function> {
@@ -19,6 +20,15 @@ pub fn each(functions: &[&Function], piece: impl Fn(&Function) -> TokenStream) -
         quote!(#(#cfgs)* #piece)
     };
     functions.iter().map(with_cfgs).collect()
+}
+
+/// A type that errors place at `span`, although the macro has spelled it.
+fn respanned(ty: TokenStream, span: Span) -> TokenStream {
+    let place = |mut token: TokenTree| {
+        token.set_span(token.span().located_at(span));
+        token
+    };
+    ty.into_iter().map(place).collect()
 }
 
 /// Reports each mistake, and stands in for its function so that calls to it give no more errors.
@@ -45,11 +55,21 @@ impl Function {
     /// The name of the constant that describes it to the runtime.
     fn constant(&self) -> Ident {
         let role = match self.role {
+            Role::Save => return format_ident!("__SAVE"),
+            Role::Restore => return format_ident!("__RESTORE"),
             Role::Method => "METHOD",
             Role::Constructor => "CONSTRUCTOR",
             Role::Getter => "GETTER",
         };
         format_ident!("__{role}_{}", self.id)
+    }
+
+    fn number(&self) -> TokenStream {
+        match self.role {
+            Role::Save => quote!(__rt::Method::SAVE),
+            Role::Restore => quote!(__rt::Method::RESTORE),
+            _ => Literal::u16_unsuffixed(self.id).into_token_stream(),
+        }
     }
 
     /// That constant, as an element of a list.
@@ -60,7 +80,7 @@ impl Function {
 
     /// The definition of that constant.
     pub(super) fn description(&self) -> TokenStream {
-        let (constant, id) = (self.constant(), Literal::u16_unsuffixed(self.id));
+        let (constant, id) = (self.constant(), self.number());
         let name = self.name.unraw().to_string();
         let arguments: Vec<_> = self.args.iter().map(|it| it.ty.description()).collect();
         let result = match self.role {
@@ -125,12 +145,12 @@ impl Function {
         }
     }
 
-    /// The arm of the worker's `match` that runs it.
-    pub(super) fn worker_arm(&self, subject: &Subject) -> TokenStream {
-        let (id, locals) = (Literal::u16_unsuffixed(self.id), tuple(self.locals()));
+    /// The arm of the worker's `match` that runs it. A `restore` is compared with the other `hooks`.
+    pub(super) fn worker_arm(&self, subject: &Subject, hooks: &[&Function]) -> TokenStream {
+        let (id, locals) = (self.number(), tuple(self.locals()));
         let (arguments, result) = (self.owned_arguments(subject), self.result.owned(subject));
         let (demands, run, written) =
-            (self.demands(subject), self.run(subject), self.result.written());
+            (self.demands(subject, hooks), self.run(subject), self.result.written());
         let allows = &self.attrs.allows;
         let diverges = self
             .diverges
@@ -142,17 +162,23 @@ impl Function {
                 let items = #run;
                 callee.stream(call, items)
             },
-            Role::Method => quote! {
+            Role::Method | Role::Restore => quote! {
                 let value: #written = #run;
                 callee.reply(call, &value)
             },
+            // It is sent as the arguments of `restore`.
+            Role::Save => quote! {
+                let value: #written = #run;
+                callee.reply(call, &(value,))
+            },
         };
+        let read = (self.role != Role::Save).then(|| quote!(let #locals = callee.args(call)?;));
         quote! {
             #(#allows)* #diverges
             #id => {
                 #demands
                 let callee = __rt::Callee::<#arguments, #result>::NEW;
-                let #locals = callee.args(call)?;
+                #read
                 #finish
             }
         }
@@ -169,13 +195,9 @@ impl Function {
         let call = match self.role {
             Role::Getter => quote!(worker.#name),
             Role::Constructor => quote!(Self::#name(#(#arguments),*)),
-            Role::Method if self.needs_sized => {
-                quote!(<__S as #path>::#name(worker #(, #arguments)*))
-            }
-            Role::Method if subject.is_trait => {
-                quote!(<Self as #path>::#name(self #(, #arguments)*))
-            }
-            Role::Method => quote!(Self::#name(self #(, #arguments)*)),
+            _ if self.needs_sized => quote!(<__S as #path>::#name(worker #(, #arguments)*)),
+            _ if subject.is_trait => quote!(<Self as #path>::#name(self #(, #arguments)*)),
+            _ => quote!(Self::#name(self #(, #arguments)*)),
         };
         let call = match self.is_async {
             true => quote!(<<Self as __rt::Worker>::Executor as __rt::Executor>::block_on(#call)),
@@ -188,10 +210,22 @@ impl Function {
     }
 
     /// The one place where a type that cannot be sent gives an error.
-    fn demands(&self, subject: &Subject) -> TokenStream {
+    fn demands(&self, subject: &Subject, hooks: &[&Function]) -> TokenStream {
         let arguments = self.args.iter().map(|argument| argument.ty.message(subject));
         let result = self.result.message(subject);
         let result = match self.role {
+            _ if self.is_hook_too => return quote!(),
+            Role::Save => quote!(__rt::state::<#result>();),
+            Role::Restore => {
+                let saves =
+                    Vec::from_iter(hooks.iter().copied().filter(|it| it.role == Role::Save));
+                let state = &self.args[0].ty;
+                let taken = respanned(state.owned(subject), state.ty.span());
+                return each(&saves, |save| {
+                    let given = save.result.owned(subject);
+                    quote!(__rt::same_state::<#taken, #given>();)
+                });
+            }
             Role::Method if self.streams => quote!(__rt::item::<#result>();),
             Role::Method => quote!(__rt::result::<#result>();),
             Role::Getter => quote!(__rt::getter::<#result>();),
@@ -227,9 +261,9 @@ impl Function {
         let (docs, item) = (&self.attrs.docs, format!("`{}::{}`", subject.name, self.name));
         let summary = match self.role {
             _ if !docs.is_empty() => return quote!(#(#docs)*),
-            Role::Method => format!(" Calls {item} in the worker."),
             Role::Constructor => format!(" The spec of a worker that {item} builds."),
             Role::Getter => format!(" Reads {item} in the worker."),
+            _ => format!(" Calls {item} in the worker."),
         };
         quote!(#[doc = #summary])
     }

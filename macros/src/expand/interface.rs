@@ -13,7 +13,9 @@ pub fn expand(subject: &Subject, interface: &Interface) -> TokenStream {
     let functions = sound(&interface.functions);
     let (methods, constructors): (Vec<_>, Vec<_>) =
         functions.iter().partition(|function| function.role == Role::Method);
-    let generics = generics(subject, &functions);
+    let hooks = Vec::from_iter(&interface.hooks);
+    let all = [&functions[..], &hooks].concat();
+    let generics = generics(subject, &all);
     let (ty, proxy) = (subject.ty(), subject.proxy());
     let (parameters, _, bounds) = generics.split_for_impl();
     let mut view_generics = with_mode(&generics, subject);
@@ -22,13 +24,13 @@ pub fn expand(subject: &Subject, interface: &Interface) -> TokenStream {
     let impl_proxy = quote!(impl #parameters #proxy #bounds);
     let impl_view = quote!(impl #view_parameters __View<__M, __G> #bounds);
 
-    let descriptions = each(&functions, Function::description);
+    let descriptions = each(&all, Function::description);
     let from_fn = subject.is_trait.then(|| from_fn(subject));
     let on_proxy = each(&functions, |function| function.on_proxy(subject));
     let on_view = each(&methods, |method| method.on_view(subject));
     let stubs = stubs(&interface.functions, &impl_proxy, &impl_view);
-    let worker = worker_items(subject, interface, &methods, &constructors);
-    let dispatch = subject.is_trait.then(|| dispatch(subject, &generics, &methods));
+    let worker = worker_items(subject, interface, &methods, &constructors, &hooks);
+    let dispatch = subject.is_trait.then(|| dispatch(subject, &generics, &methods, &hooks));
     let items = quote! {
         #descriptions
         #impl_proxy { #from_fn #on_proxy }
@@ -109,12 +111,17 @@ fn from_fn(subject: &Subject) -> TokenStream {
 }
 
 /// Runs the methods that need the type behind a trait, and leaves the rest to `dyn Trait`.
-fn dispatch(subject: &Subject, generics: &Generics, methods: &[&Function]) -> TokenStream {
+fn dispatch(
+    subject: &Subject,
+    generics: &Generics,
+    methods: &[&Function],
+    hooks: &[&Function],
+) -> TokenStream {
     let (path, mut generics) = (&subject.path, generics.clone());
     generics.params.push(parse_quote!(__S: #path + 'static));
     let (parameters, _, bounds) = generics.split_for_impl();
-    let sized = Vec::from_iter(methods.iter().copied().filter(|method| method.needs_sized));
-    let arms = each(&sized, |method| method.worker_arm(subject));
+    let sized = Vec::from_iter(methods.iter().chain(hooks).copied().filter(|it| it.needs_sized));
+    let arms = each(&sized, |method| method.worker_arm(subject, hooks));
     quote! {
         impl #parameters __rt::Dispatch<__S> for dyn #path #bounds {
             fn dispatch(worker: &mut __S, id: u16, call: &mut __rt::Incoming<'_>) -> __rt::Result<()> {
@@ -132,6 +139,7 @@ fn worker_items(
     interface: &Interface,
     methods: &[&Function],
     constructors: &[&Function],
+    hooks: &[&Function],
 ) -> TokenStream {
     let proxy = subject.proxy();
     let fields = quote!(<#proxy as __rt::Fields<Self>>);
@@ -139,11 +147,12 @@ fn worker_items(
     let (_, arguments, _) = subject.generics.split_for_impl();
     let codec = if interface.self_describing { quote!(SelfDescribing) } else { quote!(Compact) };
     let executor = if interface.has_tokio { quote!(Tokio) } else { quote!(Plain) };
-    let callable = Vec::from_iter(methods.iter().copied().filter(|method| !method.needs_sized));
-    let method_arms = each(&callable, |method| method.worker_arm(subject));
-    let constructor_arms = each(constructors, |constructor| constructor.worker_arm(subject));
+    let served = [methods, hooks].concat();
+    let callable = Vec::from_iter(served.iter().copied().filter(|method| !method.needs_sized));
+    let method_arms = each(&callable, |method| method.worker_arm(subject, hooks));
+    let constructor_arms = each(constructors, |constructor| constructor.worker_arm(subject, &[]));
     let request_arms = each(methods, |method| method.request_arm(subject, [&request, &response]));
-    let method_list = each(methods, Function::list_entry);
+    let method_list = each(&served, Function::list_entry);
     let constructor_list = each(constructors, Function::list_entry);
     quote! {
         type Proxy = #proxy;

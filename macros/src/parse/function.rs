@@ -16,35 +16,87 @@ use syn::spanned::Spanned;
 use syn::{Attribute, Error, Fields, FnArg, Meta, Pat, ReturnType, Signature, Type, Visibility};
 use syn::{Ident, parse_quote};
 
-/// Getters are numbered from here, because the struct cannot know how many methods there are.
+/// The runtime takes a number from here on for a call that changes no state. Getters come first,
+/// because the struct cannot know how many methods there are.
 const FIRST_GETTER: u16 = 0x8000;
+const FIRST_READ_ONLY: u16 = 0xC000;
+/// The runtime's `Method::SAVE`, which `Method::RESTORE` follows.
+const SAVE: u16 = 0xFFFE;
 
-/// Adds `member` to `interface`, if it belongs on the proxy.
+/// Adds `member` to `interface`, if it belongs on the proxy or is a hook.
 pub fn add(member: Member, subject: &Subject, interface: &mut Interface, errors: &mut Vec<Error>) {
     let options = Options::of_member(&member.attrs, Place::Function, errors);
-    let Member { attrs, vis, signature } = member;
-    let role = match role(&vis, &signature, &options, subject) {
+    let hook = hook(&options, errors);
+    if let Some(role) = hook {
+        let id = if role == Role::Save { SAVE } else { SAVE + 1 };
+        interface.hooks.push(Function { id, ..function(&member, role, &options, subject) });
+    }
+    let role = match role(&member.vis, &member.signature, &options, subject) {
+        // As a hook it is about to be told that it needs `self`.
+        Ok(Role::Constructor) if hook.is_some() => return,
         Ok(role) => role,
         Err(reason) => {
-            let private = reason == PRIVATE && signature.receiver().is_some();
-            match options.span("flatten").or(options.span("timeout")) {
+            let private = reason == PRIVATE && member.signature.receiver().is_some();
+            let flatten = options.span("flatten").filter(|_| hook.is_none());
+            match flatten.or(options.span("timeout")).or(options.span("read_only")) {
                 Some(span) => {
                     errors.push(Error::new(span, format!("this has no effect, because {reason}")));
                 }
-                None if private => drop(interface.first_private.get_or_insert(signature.ident)),
+                None if private && hook.is_none() => {
+                    interface.first_private.get_or_insert(member.signature.ident);
+                }
                 None => {}
             }
             return;
         }
     };
+    if let (Role::Constructor, Some(option)) = (role, options.span("timeout")) {
+        let message = "`timeout` is for methods: limit a constructor with `Spec::start_timeout`";
+        errors.push(Error::new(option, message));
+    }
+    if let (Role::Constructor, Some(option)) = (role, options.span("read_only")) {
+        let message = "`read_only` is for methods: the state is always saved after a constructor";
+        errors.push(Error::new(option, message));
+    }
 
+    let mut function = function(&member, role, &options, subject);
+    let is_read_only = options.span("read_only").is_some() || hook == Some(Role::Save);
+    let ids = if is_read_only { FIRST_READ_ONLY..SAVE } else { 0..FIRST_GETTER };
+    let earlier = interface.functions.iter().filter(|it| it.role == role && ids.contains(&it.id));
+    match ids.clone().nth(earlier.count()) {
+        Some(id) => function.id = id,
+        None => {
+            let message = "too many methods: split this worker";
+            function.mistake = Some(Error::new(function.name.span(), message));
+        }
+    }
+    interface.functions.push(Function { is_hook_too: hook.is_some(), ..function });
+}
+
+/// Which hook the options make of their function, if any.
+fn hook(options: &Options, errors: &mut Vec<Error>) -> Option<Role> {
+    let Some(restore) = options.span("restore") else {
+        return options.span("save").map(|_| Role::Save);
+    };
+    if options.span("save").or(options.span("read_only")).is_some() {
+        let message = "`restore` changes the state, so it goes with neither `save` nor \
+                       `read_only`: give it a method of its own";
+        errors.push(Error::new(restore, message));
+    }
+    Some(Role::Restore)
+}
+
+/// Reads a member that has this `role`. Its number is still to be set.
+fn function(member: &Member, role: Role, options: &Options, subject: &Subject) -> Function {
+    let Member { attrs, vis, signature } = member;
     let declared = match &signature.output {
         ReturnType::Type(_, ty) => peel(ty).clone(),
         ReturnType::Default => parse_quote!(()),
     };
     let diverges = matches!(declared, Type::Never(_));
+    let implied = options.span("restore").filter(|_| ok_type(&declared, subject).is_some());
     let mut mistake = None;
-    let (result, flattened) = match (role, options.span("flatten")) {
+    let (result, flattened) = match (role, options.span("flatten").or(implied)) {
         (Role::Constructor, _) => (None, !is_self(&declared, subject)),
         (_, Some(option)) => {
             let value = ok_type(&declared, subject);
@@ -57,36 +109,27 @@ pub fn add(member: Member, subject: &Subject, interface: &mut Interface, errors:
         }
         _ => ((!diverges).then(|| declared.clone()), false),
     };
-    if let (Role::Constructor, Some(option)) = (role, options.span("timeout")) {
-        let message = "`timeout` is for methods: limit a constructor with `Spec::start_timeout`";
-        errors.push(Error::new(option, message));
-    }
-
-    let earlier = interface.functions.iter().filter(|function| function.role == role).count();
-    let id = u16::try_from(earlier).unwrap_or(FIRST_GETTER);
-    if id >= FIRST_GETTER {
-        mistake = Some(Error::new(signature.ident.span(), "too many methods: split this worker"));
-    }
     let result = result.unwrap_or_else(|| parse_quote!(()));
     let item = item_type(&result);
-    interface.functions.push(Function {
+    Function {
         role,
-        id,
+        id: 0,
         name: signature.ident.clone(),
-        vis: if subject.is_trait { parse_quote!(pub) } else { vis },
-        attrs: repeated(&attrs),
-        args: arguments(&signature, subject),
+        vis: if subject.is_trait { parse_quote!(pub) } else { vis.clone() },
+        attrs: repeated(attrs),
+        args: arguments(signature, subject),
         result: item
             .map_or_else(|| carried(&result, subject), |it| spelled(Form::Owned, it, subject)),
         streams: item.is_some(),
         is_async: signature.asyncness.is_some(),
-        needs_sized: subject.is_trait && returns_opaque(&signature),
+        needs_sized: subject.is_trait && (returns_opaque(signature) || has_sized_bound(signature)),
         flattened: flattened.then(|| declared.span()),
+        is_hook_too: false,
         diverges,
         timeout: options.timeout.filter(|_| role == Role::Method),
-        signature: Some(signature),
+        signature: Some(signature.clone()),
         mistake,
-    });
+    }
 }
 
 const PRIVATE: &str = "a private function is not on the proxy: make it `pub`";
@@ -173,7 +216,7 @@ pub fn getters(
     errors: &mut Vec<Error>,
 ) -> Vec<Function> {
     let mut getters = Vec::new();
-    for (field, id) in fields.iter().zip(FIRST_GETTER..=u16::MAX) {
+    for (field, id) in fields.iter().zip(FIRST_GETTER..FIRST_READ_ONLY) {
         let options = Options::of_member(&field.attrs, Place::Field, errors);
         let Some(option) = options.span("get") else { continue };
         let Some(name) = field.ident.clone() else {
@@ -193,6 +236,7 @@ pub fn getters(
             is_async: false,
             needs_sized: false,
             flattened: None,
+            is_hook_too: false,
             diverges: false,
             timeout: None,
             signature: None,

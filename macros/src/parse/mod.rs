@@ -146,6 +146,7 @@ fn interface(
         self_describing: options.self_describing,
         has_tokio: options.has_tokio,
         functions: Vec::new(),
+        hooks: Vec::new(),
         first_private: None,
     };
     for member in members::functions(body) {

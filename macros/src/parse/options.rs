@@ -27,13 +27,16 @@ pub enum Place {
 }
 
 /// Each option's name, how it is written, and where it goes.
-const KNOWN: [(&str, &str, &str); 7] = [
+const KNOWN: [(&str, &str, &str); 10] = [
     ("crate", "crate = path", "a struct, an impl or a trait"),
     ("codec", "codec = \"self-describing\"", "an impl or a trait"),
     ("runtime", "runtime = \"tokio\"", "an impl or a trait"),
     ("skip", "skip", "a method or a constructor"),
     ("flatten", "flatten", "a method"),
     ("timeout", "timeout = \"250ms\"", "a method"),
+    ("save", "save", "a method"),
+    ("restore", "restore", "a method"),
+    ("read_only", "read_only", "a method"),
     ("get", "get", "a field"),
 ];
 
@@ -42,7 +45,9 @@ impl Place {
         match self {
             Self::Struct => option == "crate",
             Self::Interface => matches!(option, "crate" | "codec" | "runtime"),
-            Self::Function => matches!(option, "skip" | "flatten" | "timeout"),
+            Self::Function => {
+                matches!(option, "skip" | "flatten" | "timeout" | "save" | "restore" | "read_only")
+            }
             Self::Field => option == "get",
         }
     }

@@ -97,12 +97,12 @@ impl Controller {
         static RESTART: Method = Method::named("restart");
         self.pending(&RESTART, |state| {
             let key = state.wait_for(Awaited::Milestone(Milestone::Started));
-            state.restart(state.stopped(RESTARTED));
+            state.restart_afresh(state.stopped(RESTARTED));
             key
         })
     }
 
-    /// Restarts a worker that has crashed for good, and no other.
+    /// Restarts a worker that has crashed for good, and no other. It keeps its saved state.
     pub(crate) fn revive(&self) {
         let mut state = self.0.lock();
         if state.why_dead().is_some() {
@@ -258,7 +258,7 @@ impl Controller {
     /// What all its workers have printed.
     pub(super) fn output(&self) -> Vec<Line> {
         let consoles =
-            Vec::from_iter(self.0.lock().members.iter().filter_map(|it| it.console.clone()));
+            Vec::from_iter(self.0.lock().serving().iter().filter_map(|it| it.console.clone()));
         Console::lines(consoles.iter().map(|console| &**console))
     }
 
@@ -311,12 +311,20 @@ impl Wake for KeepAlive {
 }
 
 impl WeakController {
-    /// Ends the worker's present life for the `crash` of another. To report either reports both.
+    /// Ends the worker's present life for the `crash` of another. To report either reports both, unless
+    /// only this one loses state.
     pub(crate) fn follow(&self, crash: &Incident, cause: &str, then: AfterExit) {
         let Some(core) = self.0.upgrade() else { return };
         let mut state = core.lock();
-        let cause = crash.reworded(|_| state.stopped(cause).error);
         state.pump();
+        let own = state.stopped(cause);
+        let cause = match then {
+            AfterExit::Restart if state.would_keep_state() => {
+                crash.reworded(|_| own.error.with_state_kept())
+            }
+            _ if crash.error.state_lost() => crash.reworded(|_| own.error),
+            _ => own,
+        };
         state.end_now(0, |request| LifecycleEvent::Follow(request, then), cause);
     }
 }

@@ -38,12 +38,12 @@ impl Core {
         options.launch.settings.id = unique_number();
         let console = options.open_console();
         let args = console.clone().and(args).and_then(|args| options.check_size(args));
-        let args = args.and_then(|args| options.service.check().map(|()| args));
+        let args = args.and_then(|args| options.prepare_saving().map(|()| args));
         let mut observer = options.service.observer.take();
         if options.service.pool.is_some() && args.is_ok() {
             let restart = options.policy.restart.or_on_crash();
             options.policy =
-                Policy { restart, always_replace: true, keeps_trying: true, single_call: None };
+                Policy { restart, always_replace: true, keeps_trying: true, ..Policy::default() };
             observer.get_or_insert_with(Observer::logging);
         }
         let (console, events) = (console.unwrap_or_default(), observer.map(EventQueue::new));
@@ -110,7 +110,7 @@ impl Core {
 
     fn check(&self, index: usize) {
         let mut state = self.lock();
-        state.check(index);
+        let index = state.check(index);
         let Some(notice) = state.members[index].notice.take() else { return };
         let listener = state.listener.clone();
         // The listener locks other workers, and no thread may hold two such locks.

@@ -2,6 +2,7 @@
 
 use super::controller::Controller;
 use super::loan::{self, Order, Status};
+use super::member::SAVE;
 use super::pending::Pending;
 use super::state::{State, Stats};
 use super::target::Target;
@@ -160,7 +161,37 @@ impl<W: ?Sized> Handle<W> {
         gone.wait(Duration::MAX);
     }
 
+    /// [Saves its state](crate::Spec::save_every) now, after the calls that have been sent so far.
+    ///
+    /// The request waits in the queue as a call does, under the spec's time limit.
+    ///
+    /// ```
+    /// # use procworker::{Restart, worker};
+    /// # #[worker] struct Sim(u64);
+    /// # #[worker] impl Sim {
+    /// #     pub fn new() -> Self { Self(0) }
+    /// #     pub fn step(&mut self) -> u64 { self.0 += 1; self.0 }
+    /// #     pub fn crash(&mut self) { std::process::exit(1) }
+    /// #     #[worker(save)] fn save(&self) -> u64 { self.0 }
+    /// #     #[worker(restore)] fn restore(&mut self, steps: u64) { self.0 = steps }
+    /// # }
+    /// let sim = SimProxy::new().restart(Restart::on_crash()).save_every(std::time::Duration::MAX).spawn()?;
+    /// sim.step()?;
+    /// sim.handle().save().recv()?;
+    /// assert!(!sim.crash().unwrap_err().state_lost());
+    /// assert_eq!(sim.step()?, 2);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    ///
+    /// It fails with `Config` if the worker's type saves no state, and otherwise as a call does.
+    pub fn save(&self) -> Pending<()> {
+        self.ask_owner(&SAVE, Order::Save(self.limit))
+            .map_or_else(|| self.target.save(self.limit), Pending::empty)
+    }
+
     /// Builds it anew from its spec, also after a death or a shutdown, and waits for that.
+    ///
+    /// A saved state is dropped, so this is the way out of a bad one. A standby is built anew too.
     ///
     /// An idle worker is shut down first, so its `Drop` runs. A busy one is killed, and its calls
     /// get `Stopped`; call [`shutdown`](Self::shutdown) first to let them finish. The restart

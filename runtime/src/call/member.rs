@@ -6,10 +6,10 @@ use crate::connection::{Call, Connection, Purpose, Serial};
 use crate::deadline::{Deadline, SuspensionDetector, Timer};
 use crate::incident::Incident;
 use crate::launch::{LaunchConfig, LazyLink};
-use crate::lifecycle::{Lifecycle, Notice};
+use crate::lifecycle::{Lifecycle, Notice, Policy};
 use crate::monitor::{Watch, Watched};
 use crate::output::Console;
-use crate::wire::{Frame, Method, Packet};
+use crate::wire::{Frame, Kind, Method, Packet};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
@@ -22,6 +22,10 @@ pub(super) struct Member {
     pub(super) console: Option<Arc<Console>>,
     /// The process of the latest life that was reported on.
     pub(super) last_pid: Option<u32>,
+    /// The latest saved state, while there is no connection to have it.
+    pub(super) saved: Option<Packet>,
+    /// Whether the present life is ending because it is recycled.
+    pub(super) is_recycling: bool,
     /// The pins on the present life.
     pub(super) pins: Vec<Weak<Grant>>,
     /// What the monitor is to tell the listener, once it has released the lock.
@@ -52,23 +56,28 @@ impl Grant {
     }
 }
 
+/// What a request of [`Kind::Save`] is known by.
+pub(super) static SAVE: Method = Method { id: Method::SAVE, ..Method::named("save") };
+
 /// A launch, which blocks.
 pub(super) type Launch = Box<dyn FnOnce() + Send>;
 
 impl Member {
-    /// Its lifecycle is starting, so [`Self::connect`] must follow.
+    /// Its lifecycle is starting, so it must be given a connection.
     pub(super) fn new(
         name: Arc<str>,
-        options: &Options,
+        policy: Policy,
         console: Option<Arc<Console>>,
         watched: Arc<dyn Watched>,
     ) -> Self {
         Self {
-            lifecycle: Lifecycle::new(name.clone(), options.policy),
+            lifecycle: Lifecycle::new(name.clone(), policy),
             connection: None,
             name,
             console,
             last_pid: None,
+            saved: None,
+            is_recycling: false,
             pins: Vec::new(),
             notice: None,
             watch: Watch::new(Arc::downgrade(&watched)),
@@ -78,13 +87,14 @@ impl Member {
         }
     }
 
-    /// Opens the connection of a new life. `run` gets its launch, unless that is bound to fail.
+    /// Opens the connection of a life that this member has now, or is to take over. `run` gets its
+    /// launch, unless that is bound to fail.
     pub(super) fn connect(
-        &mut self,
+        &self,
         options: &Options,
         args: Args,
         run: impl FnOnce(&mut LazyLink, Launch),
-    ) {
+    ) -> Connection {
         static FROM_FN: Method = Method::named("from_fn");
         let sink = self.console.clone().map(|console| console as _);
         let config = LaunchConfig { name: self.name.clone(), sink, ..options.launch.clone() };
@@ -96,10 +106,37 @@ impl Member {
         }
         let method = config.constructor.unwrap_or(&FROM_FN);
         let frame = &mut Frame::call(method.id, args.map(Packet::sharing).unwrap_or_default());
-        let call = Call::new(Purpose::Construct, 0, method, Some(options.start_timeout));
-        self.connection
-            .insert(Connection::new(link, &config, self.console.clone()))
-            .send(call, frame);
+        let mut connection = Connection::new(link, &config, self.console.clone());
+        connection
+            .send(Call::new(Purpose::Construct, 0, method, Some(options.start_timeout)), frame);
+        connection
+    }
+
+    /// Makes `connection` that of its new life, and has the state restored or saved for the first time.
+    /// A standby that has none is asked all the same, since its answer is what starts the life.
+    pub(super) fn begin_life(
+        &mut self,
+        connection: Connection,
+        options: &Options,
+        was_standby: bool,
+    ) {
+        self.console.iter().for_each(|console| console.begin_life());
+        let connection = self.connection.insert(connection);
+        let (method, mut frame) = match options.restore.zip(self.saved.take()) {
+            Some((restore, mut state)) => {
+                let frame = Frame::call(restore.id, state.share());
+                connection.inherit_state(state);
+                (restore, frame)
+            }
+            None if options.saves() || was_standby => {
+                (&SAVE, Frame::new(Kind::Save, Packet::default()))
+            }
+            None => return,
+        };
+        connection.send(
+            Call::new(Purpose::Construct, 0, method, Some(options.start_timeout)),
+            &mut frame,
+        );
     }
 
     #[inline]

@@ -15,6 +15,7 @@ mod pending;
 mod pin;
 mod ready;
 mod request;
+mod saving;
 mod service;
 mod service_options;
 mod spec;

@@ -30,6 +30,8 @@ pub(crate) struct Options {
     pub(crate) service: ServiceOptions,
     /// Lists its methods, for calls that come from other processes.
     pub(super) methods: fn() -> Vec<&'static Method>,
+    /// The one of them that restores a saved state, once it has been spawned.
+    pub(super) restore: Option<&'static Method>,
 }
 
 /// A constructor's arguments, or why there are none to start with.
@@ -48,6 +50,7 @@ impl Options {
                 logs: Levels::default(),
                 cpus: None,
                 recycle_above: None,
+                save_every: None,
             },
             constructor: None,
             env: Vec::new(),
@@ -71,6 +74,7 @@ impl Options {
             forward_logs: true,
             service: ServiceOptions::default(),
             methods: Vec::new,
+            restore: None,
         }
     }
 
@@ -99,6 +103,19 @@ impl Options {
         {
             *dir = whole;
         }
+    }
+
+    /// Finds out whether its type saves its state, and whether the other options fit that.
+    pub(super) fn prepare_saving(&mut self) -> Result<()> {
+        self.restore = (self.methods)().into_iter().find(|method| method.id == Method::RESTORE);
+        self.launch.settings.save_every =
+            self.restore.map(|_| self.service.save_every.unwrap_or_default());
+        self.service.check(self.saves(), self.policy.restart.on_crash)
+    }
+
+    #[inline]
+    pub(super) fn saves(&self) -> bool {
+        self.restore.is_some()
     }
 
     /// Arguments are encoded before `max_message` can be set, so they are checked only here.

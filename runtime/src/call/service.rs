@@ -88,7 +88,8 @@ impl<W: ?Sized> Spec<W> {
         self.with(|options| options.service.cancel_grace = Some(limit))
     }
 
-    /// Replaces the workers of a [`pool`](Self::pool) by this rule. See [`Recycle`].
+    /// Replaces the workers of a [`pool`](Self::pool), or one that [saves its
+    /// state](Self::save_every), by this rule. See [`Recycle`].
     pub fn recycle(self, when: Recycle) -> Self {
         self.with(|options| {
             options.service.recycle = Some(when);

@@ -1,4 +1,4 @@
-//! The options of a pool, a bounded queue and an observer, as plain values.
+//! The options of a pool, a bounded queue, saved state and an observer, as plain values.
 
 use super::events::Observer;
 use crate::error::{Error, Result};
@@ -13,6 +13,8 @@ pub(crate) struct ServiceOptions {
     pub(super) queue_timeout: Option<Duration>,
     pub(super) cancel_grace: Option<Duration>,
     pub(super) recycle: Option<Recycle>,
+    pub(super) save_every: Option<Duration>,
+    pub(super) has_standby: bool,
     pub(super) observer: Option<Observer>,
 }
 
@@ -21,6 +23,8 @@ pub(super) struct Growth {
     pub(super) most: usize,
     pub(super) idle: Duration,
 }
+
+pub(super) const NEEDS_HOOKS: &str = "needs a type that saves its state; mark two methods `#[worker(save)]` and `#[worker(restore)]`";
 
 impl ServiceOptions {
     /// The name of an option that is set, of those that make sense only for many calls.
@@ -32,16 +36,33 @@ impl ServiceOptions {
             ("queue_timeout", self.queue_timeout.is_some()),
             ("cancel_grace", self.cancel_grace.is_some()),
             ("recycle", self.recycle.is_some()),
+            ("save_every", self.save_every.is_some()),
+            ("standby", self.has_standby),
         ];
         options.into_iter().find_map(|(name, is_used)| is_used.then_some(name))
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    /// For a type that `saves` its state or does not, with or without a policy that `restarts`.
+    pub(super) fn check(&self, saves: bool, restarts: bool) -> Result<()> {
         let cause: String = match (self.pool, self.growth, self.recycle) {
+            (Some(_), ..) if saves => {
+                "a pool's workers are interchangeable, so none has a state to save; drop `pool`, \
+                 or the `save` and `restore` of its type"
+                    .into()
+            }
+            (Some(_), ..) if self.has_standby => {
+                "a `pool` takes no `standby`; give it one more worker instead".into()
+            }
+            _ if self.save_every.is_some() && !saves => format!("`save_every` {NEEDS_HOOKS}"),
+            _ if self.has_standby && !restarts => {
+                "a `standby` takes over at a restart; add `restart(Restart::on_crash())`".into()
+            }
             (Some(0), ..) => "a `pool` needs at least one worker".into(),
             (None, Some(_), _) => "`grow_to` needs a `pool`; add `pool(1)`".into(),
-            (None, _, Some(_)) => {
-                "`recycle` would lose a lone worker's state; add `pool(1)`".into()
+            (None, _, Some(_)) if !saves => {
+                "`recycle` would lose a lone worker's state; add `pool(1)`, or give its type a \
+                 `#[worker(save)]` and a `#[worker(restore)]`"
+                    .into()
             }
             (Some(size), Some(Growth { most, .. }), _) if most < size => {
                 format!(

@@ -16,17 +16,21 @@ pub(super) struct Unreported {
 const MOST_KEPT: usize = 1024;
 
 impl Unreported {
+    /// Keeps the failure of a call, unless the user has asked for that.
     pub(super) fn keep_for_watch(&mut self, incident: Incident) {
+        match incident.error.kind() {
+            ErrorKind::Stopped => {}
+            ErrorKind::Cancelled if !incident.error.state_lost() => {}
+            _ => self.keep(incident),
+        }
+    }
+
+    pub(super) fn keep(&mut self, incident: Incident) {
         while self.log.back().is_some_and(Incident::is_reported) {
             self.log.pop_back();
         }
         let is_known = self.log.back().is_some_and(|last| last.is_same(&incident));
-        let was_asked_for = match incident.error.kind() {
-            ErrorKind::Stopped => true,
-            ErrorKind::Cancelled => !incident.error.state_lost(),
-            _ => false,
-        };
-        if !is_known && !incident.is_reported() && !was_asked_for {
+        if !is_known && !incident.is_reported() {
             self.log.truncate(MOST_KEPT - 1);
             self.log.push_back(incident);
         }

@@ -4,7 +4,7 @@ use crate::error::{Error, Result};
 
 #[derive(Debug)]
 pub(crate) enum ConnectionEvent {
-    /// The constructor has returned.
+    /// The constructor has returned, and a state that is saved has been saved or restored.
     Started,
     /// A method's call has its answer.
     Answered,
@@ -12,7 +12,8 @@ pub(crate) enum ConnectionEvent {
     Overran,
     /// The worker cannot go on, as after its constructor failed. It must be ended too.
     Broke,
-    /// The worker is gone. If nobody asked for that, its calls fail with this error.
+    /// The worker is gone. If nobody asked for that, its calls fail with this error. That has
+    /// `state_lost` unless the state as of its last answer is saved.
     Exited(Error, ExitOutcome),
 }
 

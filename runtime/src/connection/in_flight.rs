@@ -33,15 +33,20 @@ pub(crate) struct Call {
     /// Whether it was cancelled when it may have begun, and whether `limit` is the grace for that.
     pub(crate) is_cancelled: bool,
     pub(super) is_on_grace: bool,
+    /// Whether it was made through a pinned proxy, and so is for this life alone.
+    pub(crate) is_pinned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Purpose {
+    /// To run the constructor, or to save or restore the state right after it.
     Construct,
     /// To run a method, whose outcome goes to this slot.
     Method(Key),
     /// None any more: its slot has been told that it will not run.
     Withdrawn,
+    /// To save the state, for no caller.
+    Save,
     Stop,
 }
 
@@ -205,8 +210,8 @@ impl Call {
         method: &'static Method,
         limit: Option<Duration>,
     ) -> Self {
-        let (may_have_run, is_cancelled, is_on_grace) = Default::default();
-        Self { purpose, serial, method, limit, may_have_run, is_cancelled, is_on_grace }
+        let (may_have_run, is_cancelled, is_on_grace, is_pinned) = Default::default();
+        Self { purpose, serial, method, limit, may_have_run, is_cancelled, is_on_grace, is_pinned }
     }
 
     /// What this call is told when `cause` has cut it off. Unless it may have run or `is_to_blame`,

@@ -43,7 +43,9 @@ impl Connection {
         if self.next_audit == Deadline::Never && self.calls.len() > 0 {
             self.next_audit = Deadline::after(AUDIT_EVERY);
         }
-        self.next_audit.min(self.stack_due).min(self.flow.spill_at)
+        let has_begun = |number| self.link.get().is_some_and(|link| link.has_begun(number));
+        let tidy_at = self.copies.tidy(self.calls.answered(), has_begun);
+        self.next_audit.min(self.stack_due).min(self.flow.spill_at).min(tidy_at)
     }
 
     /// True if the monitor need do no more than look in by `alarm`, as between plain calls.
@@ -53,6 +55,7 @@ impl Connection {
             && self.unsent() == 0
             && self.stack_requests.is_empty()
             && self.is_stream_undisturbed()
+            && self.copies.are_short()
             && (!self.calls.has_limits()
                 || (!self.has_limit_behind() && *alarm < self.calls.timer.due()))
     }

@@ -3,13 +3,16 @@
 //! Nothing here knows what follows a life. It tells what happens as a [`ConnectionEvent`].
 
 mod buffer;
+mod copies;
 mod event;
 mod in_flight;
 mod limits;
+mod saved;
 mod slots;
 mod stream;
 mod withdraw;
 
+pub(crate) use copies::RequestCopy;
 pub(crate) use event::{ConnectionEvent, ExitOutcome};
 pub(crate) use in_flight::{Call, Purpose};
 pub(crate) use slots::{Key, Outcome, Serial, Slots, Waiter};
@@ -21,9 +24,10 @@ use crate::launch::{Exit, LaunchConfig, LazyLink, LinkEvent, Order};
 use crate::output::Console;
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::{self, Codec, Fault, Frame, Kind, Packet};
+use crate::wire::{self, Codec, Fault, Frame, Kind, Method, Packet};
+use copies::Copies;
 use in_flight::InFlight;
-use std::collections::VecDeque;
+use saved::SavedState;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use stream::Flow;
@@ -36,6 +40,8 @@ pub(crate) struct Connection {
     frame: Frame,
     health: Health,
     flow: Flow,
+    copies: Copies,
+    saved: SavedState,
     /// How many of the newest calls came after the crash or the exit, and so were never sent.
     never_sent: usize,
     /// An exit that is reported once the last answers have been read.
@@ -77,13 +83,14 @@ impl Connection {
         config: &LaunchConfig,
         console: Option<Arc<Console>>,
     ) -> Self {
-        console.iter().for_each(|console| console.begin_life());
         Self {
             link,
             calls: InFlight::new(),
             frame: Frame::default(),
             health: Health::Sound,
             flow: Flow::NONE,
+            copies: Copies::default(),
+            saved: SavedState::default(),
             never_sent: 0,
             exit: None,
             stopped: None,
@@ -110,6 +117,14 @@ impl Connection {
         self.calls.push(call);
     }
 
+    /// As [`Self::send`], for a call that another life is to run if this one never begins it.
+    #[inline]
+    pub(crate) fn send_keeping_copy(&mut self, call: Call, frame: &mut Frame, expiry: Deadline) {
+        self.copies.drop_answered(self.calls.answered());
+        self.copies.push(self.calls.answered() + self.len() as u64 + 1, frame, expiry);
+        self.send(call, frame);
+    }
+
     /// Moves some data each way. A method's answer goes to its slot.
     #[inline]
     pub(crate) fn receive(&mut self, slots: &mut Slots) -> Step<ConnectionEvent> {
@@ -119,12 +134,22 @@ impl Connection {
             Step::Idle => return Step::Idle,
         }
         match (self.frame.kind, self.calls.first(), &self.health) {
-            (Kind::Reply, Some(&Call { purpose: Purpose::Method(key), .. }), Health::Sound) => {
+            (
+                Kind::Reply,
+                Some(&Call { purpose: Purpose::Method(key), method, .. }),
+                Health::Sound,
+            ) => {
+                self.saved.is_current &= Method::is_read_only(method.id);
                 self.calls.pop();
                 self.completed += 1;
                 slots.reply(key, &mut self.frame.packet);
                 Step::Done(ConnectionEvent::Answered)
             }
+            (Kind::HeldReply | Kind::HeldFailure, ..) => {
+                self.hold_answer();
+                Step::Moved
+            }
+            (Kind::Saved, ..) => self.on_saved(slots),
             (Kind::Open | Kind::Item | Kind::LostItem, ..) => {
                 self.on_stream_frame(slots).map_or(Step::Moved, Step::Done)
             }
@@ -151,6 +176,7 @@ impl Connection {
         let Some(&call) = self.calls.first().filter(|_| frame.kind.ends_call()) else {
             return Some(self.break_off("it answered a call never made"));
         };
+        self.saved.held = Frame::default();
         let answer = match frame.kind {
             Kind::Reply => Ok(()),
             _ => Err(self.failure(&call, Fault::from_bytes(&frame.packet.bytes))),
@@ -164,10 +190,17 @@ impl Connection {
             _ => self.calls.pop(),
         }
         match call.purpose {
+            Purpose::Construct if self.is_constructing() => None,
             Purpose::Construct => Some(ConnectionEvent::Started),
             Purpose::Withdrawn => Some(ConnectionEvent::Answered),
+            Purpose::Save => {
+                slots.unclaimed.extend(answer.err().map(Incident::from));
+                Some(ConnectionEvent::Answered)
+            }
             Purpose::Method(key) => {
-                self.completed += u64::from(answer.as_ref().err().is_none_or(Error::may_have_run));
+                let has_run = answer.as_ref().err().is_none_or(Error::may_have_run);
+                self.saved.is_current &= !has_run || Method::is_read_only(call.method.id);
+                self.completed += u64::from(has_run && call.method.id != Method::SAVE);
                 match answer {
                     Ok(()) => slots.reply(key, &mut frame.packet),
                     Err(error) => slots.resolve(key, Err(error.into())),
@@ -179,6 +212,10 @@ impl Connection {
                 None
             }
         }
+    }
+
+    fn is_constructing(&self) -> bool {
+        self.calls.first().is_some_and(|call| call.purpose == Purpose::Construct)
     }
 
     /// False once it has crashed or is gone.
@@ -197,7 +234,9 @@ impl Connection {
     fn is_fatal(&self, call: &Call, error: &Error) -> bool {
         match call.purpose {
             Purpose::Construct => true,
-            Purpose::Method(_) => self.end_on_panic && error.kind() == ErrorKind::Panicked,
+            Purpose::Method(_) | Purpose::Save => {
+                self.end_on_panic && error.kind() == ErrorKind::Panicked
+            }
             Purpose::Withdrawn | Purpose::Stop => false,
         }
     }
@@ -251,6 +290,9 @@ impl Connection {
             (_, limit) if call.is_on_grace => {
                 format!("the call had not returned within the `cancel_grace` of {limit:?}")
             }
+            (_, limit) if self.is_saving() => {
+                format!("it was still saving its state when the limit of {limit:?} ran out")
+            }
             (_, limit) if self.is_streaming() => {
                 format!("the stream's next item overran its limit of {limit:?}")
             }
@@ -291,6 +333,7 @@ impl Connection {
             _ => call.may_have_run,
         });
         let error = running.iter().fold(error, |error, call| error.with_method(call.method.name));
+        let error = if self.is_saved() { error } else { error.with_state_lost() };
         // By the time that somebody takes this error, the next life may have printed.
         let error = self.console.iter().fold(error, |error, console| console.annotate(error));
         ConnectionEvent::Exited(error.with_may_have_run(running.is_some()), outcome)
@@ -324,11 +367,17 @@ impl Connection {
         }
     }
 
-    /// Ends the connection, and gives the calls that it leaves unanswered.
-    pub(crate) fn close(self) -> VecDeque<Call> {
+    /// Ends the connection, and gives the calls that it leaves unanswered, each with its copy if it
+    /// has one and has not begun.
+    pub(crate) fn close(self) -> Vec<(Call, Option<RequestCopy>)> {
         // A thread that sleeps on this signal would never hear the next life's.
         self.signal().inspect(|signal| signal.interrupt());
-        self.calls.into_calls()
+        let (first, mut copies) = (self.calls.answered() + 1, self.copies);
+        let with_copy = |(call, number): (Call, u64)| {
+            let is_unbegun = !call.may_have_run && matches!(call.purpose, Purpose::Method(_));
+            (call, copies.take(number).filter(|_| is_unbegun))
+        };
+        self.calls.into_calls().into_iter().zip(first..).map(with_copy).collect()
     }
 
     /// How many requests are unanswered.

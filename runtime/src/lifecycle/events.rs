@@ -16,8 +16,15 @@ pub(crate) enum LifecycleEvent {
     Stop(StopRequest),
     /// The user wants the worker replaced by a fresh one, with a fresh budget.
     Restart(StopRequest),
-    /// The worker is to share in another's crash. That revives none which has ended for good.
+    /// The same, for a worker that is starting from a saved state, and so must start again.
+    Abort(StopRequest),
+    /// The worker is to share in another's crash, or to be recycled. That revives none which has
+    /// ended for good. Its saved state is to go on unless the request's cause has `state_lost`.
     Follow(StopRequest, AfterExit),
+    /// A standby is ready, so a restart need not wait.
+    SkipBackoff,
+    /// This is a standby, and its connection has been taken over.
+    HandedOver(Incident),
     /// The listener has had the [`Action::Notify`].
     Notified,
     /// Time has passed.
@@ -61,6 +68,8 @@ pub(crate) enum Action {
     FailSent(Incident),
     /// Close the connection, and hold the calls that it leaves for the next.
     HoldSent(Incident),
+    /// Close the connection, hold the calls that it has not begun for the next, and fail the rest.
+    HoldUnbegun(Incident),
     FailHeld(Incident),
     /// Keep this for `watch`, in case that no call reports it.
     KeepForWatch(Incident),

@@ -58,6 +58,8 @@ pub(super) struct Stopping {
     /// Once it has exited: the crash, and the pause before a restart if the policy grants one.
     crash: Option<Incident>,
     pause: Option<Duration>,
+    /// Once it has exited: whether the state as of its last answer is saved.
+    is_saved: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -113,6 +115,16 @@ impl Lifecycle {
                 self.phase.take_recovery();
                 self.end_life(request, AfterExit::Restart, out);
             }
+            LifecycleEvent::Abort(request) => {
+                self.stopping();
+                return self
+                    .step(LifecycleEvent::Restart(StopRequest { grace: None, ..request }), now);
+            }
+            LifecycleEvent::SkipBackoff if matches!(self.phase, Phase::Backoff(..)) => {
+                self.launch(out)
+            }
+            LifecycleEvent::SkipBackoff => {}
+            LifecycleEvent::HandedOver(cause) => self.phase = Phase::Stopped(cause),
             LifecycleEvent::Follow(..) if self.why_over().is_some() => {}
             LifecycleEvent::Follow(request, AfterExit::Stop) => self.stop(request, out),
             LifecycleEvent::Follow(request, AfterExit::Restart) => {
@@ -184,7 +196,9 @@ impl Lifecycle {
 
     fn follow_restart(&mut self, request: StopRequest, out: &mut Transition) {
         let crash = request.cause.clone();
-        out.actions.push(Action::LoseState(crash.clone()));
+        if crash.error.state_lost() {
+            out.actions.push(Action::LoseState(crash.clone()));
+        }
         if !matches!(self.phase, Phase::Backoff(..)) {
             self.end_life(request, AfterExit::Restart, out);
         }
@@ -196,7 +210,8 @@ impl Lifecycle {
         match (&self.phase, then) {
             (Phase::Starting(_), AfterExit::Restart) => return,
             (Phase::Starting(_) | Phase::Running, _) if request.grace.is_some() => {
-                out.actions.extend([Action::SendHeld, Action::SendStop]);
+                out.actions.extend((then == AfterExit::Stop).then_some(Action::SendHeld));
+                out.actions.push(Action::SendStop);
             }
             (Phase::Starting(_) | Phase::Running | Phase::Stopping(_), _) => {}
             (_, AfterExit::Restart) => return self.launch(out),
@@ -228,22 +243,30 @@ impl Lifecycle {
 
     /// Decides whether the exit is a crash, and whether a restart follows that.
     fn on_exit(&mut self, error: Error, outcome: ExitOutcome, out: &mut Transition) {
-        let error = if self.never_started() { error } else { error.with_state_lost() };
-        let (name, keeps_trying) = (self.name.clone(), self.policy.keeps_trying);
+        let is_saved = !error.state_lost();
+        let error =
+            if self.never_started() { error.with_state_kept() } else { error.with_state_lost() };
+        let retries = self.policy.keeps_trying || self.policy.retries_first_start;
+        let name = self.name.clone();
         let stopping = self.stopping();
+        stopping.is_saved = is_saved && stopping.has_started;
         if let Some(shutdown) = stopping.requested_end(outcome) {
             return self.finish_exit(shutdown.map_err(|error| error.with_worker(name).into()), out);
         }
         let (crash, has_started) = (Incident::from(error), stopping.has_started);
         // No policy repeats a start that the user asked for.
-        let is_up_to_policy = stopping.request.is_none()
-            && (has_started || stopping.recovery.is_some() || keeps_trying);
-        let was_busy = crash.error.may_have_run();
-        let grant = || self.grant_restart(has_started, was_busy, out.now);
+        let is_up_to_policy =
+            stopping.request.is_none() && (has_started || stopping.recovery.is_some() || retries);
+        // With no end to the restarts, a worker that dies by itself must not be restarted at full
+        // speed. Nor may a call that kills it before beginning be sent again for ever.
+        let must_count = !crash.error.may_have_run() && (self.policy.keeps_trying || is_saved);
+        let grant = || self.grant_restart(has_started, must_count, out.now);
         let pause = is_up_to_policy.then(grant).flatten();
         let stopping = self.stopping();
         (stopping.stage, stopping.timer) = (StopStage::Exited, Timer::NEVER);
         (stopping.crash, stopping.pause) = (Some(crash.clone()), pause);
+        let crash =
+            if stopping.keeps_state() { crash.reworded(Error::with_state_kept) } else { crash };
         match pause {
             None if is_up_to_policy => out.actions.push(Action::Notify(Notice::GaveUp(crash))),
             Some(_) if has_started => out.actions.push(Action::Notify(Notice::Restarting(crash))),
@@ -254,13 +277,11 @@ impl Lifecycle {
     fn grant_restart(
         &mut self,
         has_started: bool,
-        was_busy: bool,
+        must_count: bool,
         now: Instant,
     ) -> Option<Duration> {
         let Policy { restart, always_replace, keeps_trying, .. } = self.policy;
-        // With no end to the restarts, a worker that dies by itself must not be restarted at full speed.
-        let is_free = always_replace && (was_busy || !keeps_trying);
-        let pause = match (has_started, is_free) {
+        let pause = match (has_started, always_replace && !must_count) {
             (true, true) => Some(Duration::ZERO),
             (true, false) => self.budget.spend(restart, now),
             (false, _) => self.budget.spend_on_failed_start(restart, now),
@@ -274,9 +295,15 @@ impl Lifecycle {
         let Phase::Stopping(stopping) = mem::replace(&mut self.phase, Phase::Running) else {
             unreachable!("an exit leads to `Stopping`")
         };
+        let (keeps_state, loses_unasked) = (stopping.keeps_state(), stopping.loses_state_unasked());
         let Stopping { request, deferred, has_started, mut recovery, crash, pause, .. } = *stopping;
+        let crash =
+            crash.map(|it| if keeps_state { it.reworded(Error::with_state_kept) } else { it });
         let cause = crash.as_ref().or(request.as_ref().map(|(request, _)| &request.cause));
-        let cause = cause.expect("an exit is a crash unless it was requested").clone();
+        let mut cause = cause.expect("an exit is a crash unless it was requested").clone();
+        if loses_unasked && crash.is_none() {
+            cause = cause.error.with_state_lost().into();
+        }
 
         out.actions
             .extend(crash.iter().map(|it| Action::Report(EventKind::Crashed(it.error.clone()))));
@@ -284,8 +311,15 @@ impl Lifecycle {
             out.actions.push(Action::Report(EventKind::Stopped));
         }
         let sends_again = self.policy.single_call.is_some() && pause.is_some() && request.is_none();
-        let close = if sends_again { Action::HoldSent } else { Action::FailSent };
+        let close = match (sends_again, keeps_state) {
+            (true, _) => Action::HoldSent,
+            (_, true) => Action::HoldUnbegun,
+            _ => Action::FailSent,
+        };
         out.actions.push(close(cause.clone()));
+        if loses_unasked {
+            out.actions.push(Action::LoseState(cause.clone()));
+        }
         if deferred.is_none() {
             out.reach_gone(crash.clone().map_or(shutdown, Err));
         }
@@ -304,7 +338,7 @@ impl Lifecycle {
                 deferred.into_iter().for_each(|stop| self.end_life(stop, AfterExit::Stop, out));
             }
             (None, Some(pause), recovery) => {
-                if has_started && !sends_again {
+                if has_started && !sends_again && !keeps_state {
                     out.actions.push(Action::LoseState(cause.clone()));
                 } else if self.policy.restart.is_used_up_by(self.budget.failed_starts()) {
                     out.actions.push(Action::Report(EventKind::GaveUp(cause.error.clone())));
@@ -313,7 +347,8 @@ impl Lifecycle {
                 self.phase = Phase::Backoff(Deadline::counted_from(out.now, pause), recovery);
             }
             (None, None, Some(recovery)) => {
-                self.phase = Phase::Dead(out.end(recovery.give_up(self.budget.failed_starts())));
+                let cause = recovery.give_up(self.budget.failed_starts());
+                self.phase = Phase::Dead(out.end(cause.reworded(Error::with_state_lost)));
             }
             (None, None, None) if has_started && self.policy.restart.on_crash => {
                 let last = cause.error.cause();
@@ -338,6 +373,7 @@ impl Lifecycle {
                 recovery: self.phase.take_recovery(),
                 crash: None,
                 pause: None,
+                is_saved: false,
             }));
         }
         let Phase::Stopping(stopping) = &mut self.phase else { unreachable!() };
@@ -410,6 +446,10 @@ impl Lifecycle {
         matches!(self.phase, Phase::Starting(_)) || (self.is_running() && !self.is_serving())
     }
 
+    pub(crate) fn is_in_backoff(&self) -> bool {
+        matches!(self.phase, Phase::Backoff(..))
+    }
+
     pub(crate) fn is_starting(&self) -> bool {
         matches!(self.phase, Phase::Starting(_))
     }
@@ -441,6 +481,21 @@ impl Phase {
 impl Stopping {
     fn then(&self) -> Option<AfterExit> {
         self.request.as_ref().map(|(_, then)| *then)
+    }
+
+    /// Whether a restart has been asked for that is to bring the saved state back.
+    fn is_to_restore(&self) -> bool {
+        matches!(&self.request, Some((it, AfterExit::Restart)) if !it.cause.error.state_lost())
+    }
+
+    /// Whether the next life goes on where this one, which has exited, gave its last answer.
+    fn keeps_state(&self) -> bool {
+        self.is_saved && (self.is_to_restore() || (self.request.is_none() && self.pause.is_some()))
+    }
+
+    /// Whether it was to go on like that, but a last call was not saved.
+    fn loses_state_unasked(&self) -> bool {
+        self.is_to_restore() && self.has_started && !self.is_saved
     }
 
     /// How the shutdown went, if the exit is the end that was asked for. Otherwise it is a crash.

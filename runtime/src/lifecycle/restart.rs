@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 /// A policy for [`Spec::restart`](crate::Spec::restart).
 ///
 /// A crash is a death or an overrun. The calls that it catches fail and are never sent again;
-/// later calls wait for the new worker. Past the limit the worker stays dead, until
+/// later calls wait for the new worker. If the worker [saves its state](crate::Spec::save_every),
+/// only the running call fails. Past the limit the worker stays dead, until
 /// [`Handle::restart`](crate::Handle::restart).
 ///
 /// ```
@@ -108,6 +109,8 @@ pub(crate) struct Policy {
     pub(crate) always_replace: bool,
     /// Beside that, a start that fails is tried again however often that happens.
     pub(crate) keeps_trying: bool,
+    /// A first start that fails is tried again too, within the limit.
+    pub(crate) retries_first_start: bool,
     /// The worker is there for one call, which reads no arguments. A restart sends that call again,
     /// and its answer stops the worker with this grace.
     pub(crate) single_call: Option<Duration>,

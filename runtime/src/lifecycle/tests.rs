@@ -21,6 +21,8 @@ struct World {
     life: Option<Life>,
     launches: usize,
     held: usize,
+    /// Whether the state as of the last answer is saved.
+    is_saved: bool,
     /// The listener has yet to be told this.
     notice: Option<Notice>,
     awaited: Vec<Milestone>,
@@ -49,6 +51,7 @@ impl World {
             life,
             launches: 1,
             held: 0,
+            is_saved: false,
             notice: None,
             awaited,
             shutdown: None,
@@ -64,7 +67,8 @@ impl World {
 
     fn step(&mut self, event: LifecycleEvent) {
         let was_stopped = self.lifecycle.why_over().is_some() && self.held == 0;
-        let may_launch = !was_stopped || matches!(event, LifecycleEvent::Restart(_));
+        let may_launch =
+            !was_stopped || matches!(event, LifecycleEvent::Restart(_) | LifecycleEvent::Abort(_));
         let actions = self.lifecycle.step(event, self.now);
         let has = |wanted: fn(&Action) -> bool| actions.iter().any(wanted);
         assert!(may_launch || !has(|it| matches!(it, Action::Launch)), "a stop is final");
@@ -75,7 +79,7 @@ impl World {
             (&self.lifecycle.phase, &self.life)
         {
             let tells = has(|it| matches!(it, Action::LoseState(_) | Action::HoldSent(_)));
-            assert!(tells, "state is never lost silently");
+            assert!(tells || self.is_saved, "state is never lost silently");
         }
         actions.into_iter().for_each(|action| self.perform(action));
 
@@ -105,12 +109,19 @@ impl World {
                 self.exit("stuck")
             }
             (Action::Notify(notice), Some(_)) => assert!(self.notice.replace(notice).is_none()),
-            (Action::FailSent(cause), Some(Life { has_exited: true, .. })) => {
+            (Action::FailSent(cause), Some(Life { has_exited: true, has_started, .. })) => {
+                let had_state = *has_started && self.lifecycle.policy.single_call.is_none();
+                assert!(cause.error.state_lost() || !had_state, "{:?}", cause.error);
                 (self.life, self.failed_with) = (None, Some(cause));
             }
             (Action::HoldSent(_), Some(life @ Life { has_exited: true, .. })) => {
                 self.held += life.calls;
                 self.life = None;
+            }
+            (Action::HoldUnbegun(cause), Some(life @ Life { has_exited: true, .. })) => {
+                assert!(self.is_saved && life.has_started && !cause.error.state_lost());
+                self.held += life.calls.saturating_sub(1);
+                (self.life, self.failed_with) = (None, Some(cause));
             }
             (Action::FailHeld(_), _) => self.held = 0,
             (Action::KeepForWatch(_) | Action::LoseState(_) | Action::Report(_), _) => {}
@@ -172,6 +183,7 @@ impl World {
     fn exit_with(&mut self, cause: &str, outcome: ExitOutcome) {
         if self.life.as_mut().is_some_and(|life| !mem::replace(&mut life.has_exited, true)) {
             let error = Error::new(ErrorKind::Died, cause).with_worker("Sim");
+            let error = if self.is_saved { error } else { error.with_state_lost() };
             self.step(LifecycleEvent::Connection(ConnectionEvent::Exited(error, outcome)));
         }
     }
@@ -196,8 +208,16 @@ impl World {
         awaits: &[Milestone],
     ) {
         self.awaited.extend(awaits);
-        let cause = Error::new(ErrorKind::Stopped, "asked").with_worker("Sim").into();
+        let cause =
+            Error::new(ErrorKind::Stopped, "asked").with_worker("Sim").with_state_lost().into();
         self.step(event(StopRequest { cause, grace, has_held_calls: self.held > 0 }));
+    }
+
+    /// Has it restarted with its saved state, as for recycling.
+    fn renew(&mut self, grace: Option<Duration>) {
+        let cause = Error::new(ErrorKind::Stopped, "recycled").into();
+        let request = StopRequest { cause, grace, has_held_calls: self.held > 0 };
+        self.step(LifecycleEvent::Follow(request, AfterExit::Restart));
     }
 
     fn stop(&mut self, grace: Option<Duration>) {
@@ -229,7 +249,7 @@ impl World {
 
 #[test]
 fn any_events_in_any_state_keep_the_rules_and_leave_nobody_waiting() {
-    let events: [fn(&mut World, Option<Duration>); 13] = [
+    let events: [fn(&mut World, Option<Duration>); 17] = [
         |world, _| world.call(),
         |world, _| _ = world.answer(),
         |world, _| world.crash(ConnectionEvent::Overran),
@@ -239,22 +259,33 @@ fn any_events_in_any_state_keep_the_rules_and_leave_nobody_waiting() {
         |world, _| _ = world.tick(),
         |world, _| world.step(LifecycleEvent::Tick),
         |world, _| world.step(LifecycleEvent::Lost(SECOND)),
+        |world, _| world.step(LifecycleEvent::SkipBackoff),
+        |world, _| world.is_saved ^= world.sound_life().is_some(),
+        |world, grace| world.renew(grace),
+        |world, _| {
+            if world.lifecycle.is_starting() {
+                world.end(LifecycleEvent::Abort, None, &[Milestone::Started]);
+            }
+        },
         |world, grace| world.stop(grace),
         |world, grace| world.end(LifecycleEvent::Restart, grace, &[Milestone::Started]),
         |world, grace| world.end(|it| LifecycleEvent::Follow(it, AfterExit::Restart), grace, &[]),
         |world, grace| world.end(|it| LifecycleEvent::Follow(it, AfterExit::Stop), grace, &[]),
     ];
     let mut seen = BTreeSet::new();
-    for seed in 0..3000 {
+    for seed in 0..6000 {
         let random = &mut Rng::with_seed(seed);
         let limited = Restart::on_crash().limit(random.u32(..4), SECOND * random.u32(..3));
         let restart = if random.u8(..4) == 0 { Restart::never() } else { limited };
         let (always_replace, single_call) = (random.bool(), (seed % 5 == 0).then_some(SECOND));
         let keeps_trying = always_replace && seed % 5 == 1;
-        let mut world = World::new(Policy { restart, always_replace, keeps_trying, single_call });
+        let retries_first_start = seed % 5 == 2;
+        let policy =
+            Policy { restart, always_replace, keeps_trying, retries_first_start, single_call };
+        let mut world = World::new(policy);
         for _ in 0..random.usize(..40) {
             // Requests to end are the rarer half, or few lives would get far.
-            let most = if random.bool() { 9 } else { events.len() };
+            let most = if random.bool() { 11 } else { events.len() };
             let event = random.usize(..most);
             seen.insert((world.phase_name(), event));
             events[event](&mut world, random.bool().then_some(SECOND));

@@ -160,6 +160,7 @@ impl Host {
             logs,
             cpus,
             recycle_above,
+            save_every,
         } = start;
         let Some(index) = self.info.offers.iter().position(|it| it.name == offer) else {
             let cause = format!("the host does not offer `{offer}`");
@@ -170,6 +171,7 @@ impl Host {
         config.settings.max_message = max_message.min(self.info.max_message);
         (config.settings.end_on_panic, config.settings.logs) = (end_on_panic, logs);
         (config.settings.cpus, config.settings.recycle_above) = (cpus, recycle_above);
+        config.settings.save_every = save_every;
         Ok(config)
     }
 }

@@ -8,6 +8,7 @@ use crate::wire::{Codec, Kind, Levels, Withdrawal};
 use crate::{OutputStream, Worker};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 /// A message from a remote. The `u64` is a worker's id, which the remote picks and never reuses.
 #[derive(Debug, Serialize, Deserialize)]
@@ -67,6 +68,7 @@ pub(super) struct Start {
     pub(super) logs: Levels,
     pub(super) cpus: Option<Cpus>,
     pub(super) recycle_above: Option<u64>,
+    pub(super) save_every: Option<Duration>,
 }
 
 /// A host's limits and the worker types that it offers.
@@ -172,6 +174,7 @@ mod tests {
             logs: Levels::default(),
             cpus: Cpus::new([0, 70]).ok(),
             recycle_above: Some(1),
+            save_every: Some(Duration::ZERO),
         };
         decode_mutants(&[
             Command::Start(1, start),

@@ -66,7 +66,7 @@ impl Relay {
 
     pub(super) fn send(&self, frame: Frame) -> Result<(), String> {
         let mut frame = match frame.kind {
-            Kind::Call | Kind::Stop => frame,
+            Kind::Call | Kind::Save | Kind::Stop => frame,
             // The worker echoes it, and addresses that came from the network must not be resolved.
             Kind::Failure => {
                 Fault { stack: None, ..Fault::from_bytes(&frame.packet.bytes) }.to_frame()
@@ -124,9 +124,10 @@ impl Relay {
         let Step::Done(()) = step else { return matches!(step, Step::Moved) };
         let Frame { kind, packet, .. } = match check_portable(&frame.packet) {
             Err(error) => Fault::from(error).stand_in_for(frame.kind),
-            Ok(()) if frame.kind == Kind::Failure => {
+            Ok(()) if matches!(frame.kind, Kind::Failure | Kind::HeldFailure) => {
                 let fault = Fault::from_bytes(&frame.packet.bytes);
-                Fault { stack: fault.stack.map(rendered), ..fault }.to_frame()
+                let fault = Fault { stack: fault.stack.map(rendered), ..fault };
+                Frame::new(frame.kind, fault.to_bytes().into())
             }
             Ok(()) => frame,
         };

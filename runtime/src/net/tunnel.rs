@@ -47,7 +47,7 @@ impl Mailbox {
     }
 
     pub(super) fn push(&self, item: Inbound) {
-        let is_answer = matches!(&item, Inbound::Frame(frame) if frame.kind.ends_call());
+        let is_answer = matches!(&item, Inbound::Frame(frame) if frame.kind.ends_call() || frame.kind.is_held());
         lock(&self.items).push_back(item);
         if self.signal.notify() || !is_answer {
             self.watch.fire();
@@ -79,6 +79,7 @@ impl Tunnel {
             logs: config.settings.logs,
             cpus: config.settings.cpus.clone(),
             recycle_above: config.settings.recycle_above,
+            save_every: config.settings.save_every,
         };
         circuit.send(URGENT, Parcel::bare(&Command::Start(id, start)));
         let (requests, weight, sink) = (VecDeque::new(), 0, config.sink.clone());

@@ -67,7 +67,9 @@ impl OutputPipes {
     /// Passes on what was printed before `frame` was sent.
     #[inline]
     pub(crate) fn before_frame(&mut self, frame: &Frame) {
-        if frame.kind != Kind::Log {
+        if frame.kind.is_held() {
+            return;
+        } else if frame.kind != Kind::Log {
             return self.drain();
         }
         let Some(logged) = &mut self.logged else { return };

@@ -1,5 +1,6 @@
 //! When a healthy worker is replaced by a fresh one.
 
+use crate::deadline::Deadline;
 use std::time::Duration;
 
 /// A rule for [`Spec::recycle`](crate::Spec::recycle), which bounds what a library can leak.
@@ -7,6 +8,9 @@ use std::time::Duration;
 /// A worker is replaced once it meets any of the conditions. That happens between calls and fails
 /// none: the old worker is shut down, and calls wait for the others or for the new one. A
 /// [pinned](crate::Handle::pinned) worker is left alone until it is let go.
+///
+/// It is for a pool, or for a worker that [saves its state](crate::Spec::save_every). That one saves
+/// first, and stays if the save fails.
 ///
 /// ```
 /// use procworker::{Recycle, worker};
@@ -56,5 +60,19 @@ impl Recycle {
     /// Replaces a worker once it is this old, whether it has had calls or not.
     pub const fn after(self, age: Duration) -> Self {
         Self { age: Some(age), ..self }
+    }
+
+    /// When a worker that starts now is old enough.
+    pub(crate) fn expiry(self) -> Deadline {
+        self.age.map_or(Deadline::Never, Deadline::after)
+    }
+
+    /// Whether a worker that has `completed` so many calls is to take no more. One that has had none
+    /// always may, or none might ever run.
+    #[inline]
+    pub(crate) fn is_due(self, completed: u64, is_oversize: bool, expiry: Deadline) -> bool {
+        is_oversize
+            || self.calls.is_some_and(|most| completed >= most)
+            || (completed > 0 && expiry.has_passed())
     }
 }

@@ -17,6 +17,12 @@ pub fn item<T: Streamed + ?Sized>() {}
 /// Compiles if a field of type `T` can have a getter.
 pub fn getter<T: Gettable + ?Sized>() {}
 
+/// Compiles if `T` can be a worker's saved state.
+pub fn state<T: Savable + ?Sized>() {}
+
+/// Compiles if the `T` that `restore` takes is the `S` that `save` gives.
+pub fn same_state<T: Restores<S> + ?Sized, S: ?Sized>() {}
+
 /// Compiles if some impl of `W` has the attribute.
 pub const fn has_impl<W: Worker + ?Sized>() {}
 
@@ -65,6 +71,27 @@ pub trait Gettable {}
 
 #[diagnostic::do_not_recommend]
 impl<T: Message> Gettable for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be saved, because the caller's process keeps the state",
+    label = "a state must be `Serialize + DeserializeOwned + Send + 'static`",
+    note = "derive `Serialize` and `Deserialize` for a type of your own, and copy out what a pointer leads to",
+    note = "if it is a `Result` whose error is to fail the call, mark the method `#[worker(flatten)]` too"
+)]
+pub trait Savable {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Message> Savable for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "`restore` takes `{Self}`, but `save` gives `{S}`",
+    label = "make this the type that `save` returns",
+    note = "if `save` can fail, mark it `#[worker(flatten)]` too, and take what its `Ok` holds"
+)]
+pub trait Restores<S: ?Sized> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: ?Sized> Restores<T> for T {}
 
 /// What a `&Self` arrives as. A macro cannot tell std's `Path` from a user's type of that name.
 pub trait Lend {

@@ -10,6 +10,7 @@ mod logs;
 mod memory;
 mod panic;
 mod recipe;
+mod save;
 mod server;
 
 pub use cancel::is_cancelled;

@@ -3,6 +3,7 @@
 use super::incoming::{Incoming, Service};
 use super::memory::MemoryGauge;
 use super::recipe::Recipe;
+use super::save::Saver;
 use super::{cancel, logs, panic};
 use crate::error::{Error, ErrorKind};
 use crate::sys::{self, Cpus};
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use std::cell::Cell;
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// What the loop needs to know of a `Spec`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +29,8 @@ pub(crate) struct Settings {
     pub(crate) cpus: Option<Cpus>,
     /// It is to say when it has more memory than this.
     pub(crate) recycle_above: Option<u64>,
+    /// How often it is to save its state, or zero for after each call. `None` if its type does not.
+    pub(crate) save_every: Option<Duration>,
 }
 
 thread_local! {
@@ -79,10 +83,11 @@ fn run(
     let mut call =
         Incoming::new(settings.codec, settings.max_message, replies, requests.cancel_flag());
     let mut gauge = None;
+    let mut saver = settings.save_every.map(|interval| Saver::new(interval, settings.end_on_panic));
     loop {
         requests.next(&mut call.frame)?;
         call.begun = true;
-        let kind = call.frame.kind;
+        let (kind, method, was_built) = (call.frame.kind, call.frame.method, service.is_some());
         let outcome = match (kind, service.as_mut()) {
             (Kind::Call, Some(service)) => {
                 let outcome = panic::catch(|| service.serve(&mut call));
@@ -98,6 +103,7 @@ fn run(
                 call.frame.packet.clear();
                 Ok(())
             }),
+            (Kind::Save, Some(_)) => Ok(Ok(())),
             (Kind::Stop, _) => panic::catch(|| {
                 drop(service.take());
                 Ok(())
@@ -106,6 +112,7 @@ fn run(
             _ => return Err(Ended::Corrupted(Corruption("a tag is wrong"))),
         };
         let panicked = outcome.as_ref().is_err_and(|fault| fault.kind == ErrorKind::Panicked);
+        let mut goes_on = service.is_some() && !(panicked && settings.end_on_panic);
         match outcome {
             Ok(Ok(())) => call.frame.kind = Kind::Reply,
             Ok(Err(error)) => {
@@ -114,9 +121,14 @@ fn run(
             }
             Err(fault) => call.frame = fault.to_frame(),
         }
-        replies.send(&mut call.frame)?;
+        match (&mut saver, &mut *service) {
+            (Some(saver), Some(service)) if goes_on && was_built => {
+                goes_on = saver.answer((kind, method), &mut **service, &mut call, replies)?;
+            }
+            _ => replies.send(&mut call.frame)?,
+        }
         call.frame.packet.clear();
-        if kind == Kind::Stop || service.is_none() || (panicked && settings.end_on_panic) {
+        if !goes_on {
             return Ok(());
         }
     }

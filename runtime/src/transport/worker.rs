@@ -161,9 +161,20 @@ impl Replies {
         // Failures and records are always announced: they matter even if nobody waits for them.
         // A sleeper reads the ring for the monitor, and subscribes that again if need be.
         if subscribers == ANSWER || !frame.kind.can_wait() {
-            self.caller.doorbell.wake_by_ref();
+            self.announce();
         }
         Ok(())
+    }
+
+    /// As [`Self::send`], for a held answer. Nobody need be told of it before what follows.
+    #[inline]
+    pub(crate) fn send_held(&self, frame: &mut Frame) -> Result<(), Ended> {
+        self.write(|sender| sender.write(frame))
+    }
+
+    /// Has the caller's monitor read what has been sent, even if nobody waits for it.
+    pub(crate) fn announce(&self) {
+        self.caller.doorbell.wake_by_ref();
     }
 
     /// Blocks until `may_go_on`, given the weight of the items that the caller has acknowledged.
@@ -176,7 +187,7 @@ impl Replies {
                 return Ok(Step::Done(()));
             } else if is_last && !std::mem::replace(&mut has_told, true) {
                 // Only once it has read all items does the caller know that the worker waits for it.
-                self.caller.doorbell.wake_by_ref();
+                self.announce();
             }
             Ok(Step::Idle)
         })

@@ -5,6 +5,9 @@
 //! message about a request that is under way, such as a cancellation, belongs beside the frames.
 //!
 //! Any number of frames may come before the one that [ends the call](Kind::ends_call).
+//!
+//! A worker that saves its state after a call sends the answer as a *held* one, and then the state.
+//! Only that ends the call, so the two count as one or not at all.
 
 use super::Packet;
 use crate::error::{Error, ErrorKind};
@@ -46,6 +49,14 @@ pub(crate) enum Kind {
     Item,
     /// Stands in for an item that could not be carried, and holds a [`Fault`].
     LostItem,
+    /// A request to do nothing but save the state, if the worker has any to save.
+    Save,
+    /// A reply and a failure that count only once [`Kind::Saved`] has followed. If a plain failure
+    /// follows instead, that is the call's answer.
+    HeldReply,
+    HeldFailure,
+    /// The state, as the arguments of `restore`.
+    Saved,
 }
 
 /// Why a call that has been sent is taken back. If it has not begun, it never does.
@@ -86,21 +97,40 @@ impl Kind {
 
     #[inline]
     pub(crate) fn from_byte(byte: u8) -> Option<Self> {
-        use Kind::{Call, Failure, Item, Log, LostItem, Open, Oversize, Reply, Stop};
-        let all = const { &[Call, Stop, Reply, Failure, Log, Oversize, Open, Item, LostItem] };
-        all.get(usize::from(byte)).copied()
+        use Kind::*;
+        const ALL: &[Kind] = &[
+            Call,
+            Stop,
+            Reply,
+            Failure,
+            Log,
+            Oversize,
+            Open,
+            Item,
+            LostItem,
+            Save,
+            HeldReply,
+            HeldFailure,
+            Saved,
+        ];
+        ALL.get(usize::from(byte)).copied()
     }
 
     /// Whether a worker that sends this has finished with the oldest request.
     #[inline]
     pub(crate) fn ends_call(self) -> bool {
-        matches!(self, Self::Reply | Self::Failure)
+        matches!(self, Self::Reply | Self::Failure | Self::Saved)
+    }
+
+    #[inline]
+    pub(crate) fn is_held(self) -> bool {
+        matches!(self, Self::HeldReply | Self::HeldFailure)
     }
 
     /// Whether it can be left unread until a caller wants it.
     #[inline]
     pub(crate) fn can_wait(self) -> bool {
-        matches!(self, Self::Reply | Self::Item)
+        matches!(self, Self::Reply | Self::Item | Self::Saved)
     }
 }
 
@@ -219,8 +249,19 @@ impl Fault {
     /// The frame that takes the place of one of `kind`, which cannot be carried.
     #[cold]
     pub(crate) fn stand_in_for(self, kind: Kind) -> Frame {
-        let frame = self.with_may_have_run(kind != Kind::Call).to_frame();
-        if kind == Kind::Item { Frame { kind: Kind::LostItem, ..frame } } else { frame }
+        let fault = if kind == Kind::Saved { self.of_save() } else { self };
+        let frame = fault.with_may_have_run(kind != Kind::Call).to_frame();
+        match kind {
+            Kind::Item => Frame { kind: Kind::LostItem, ..frame },
+            _ if kind.is_held() => Frame { kind: Kind::HeldFailure, ..frame },
+            _ => frame,
+        }
+    }
+
+    /// The same failure, as that of the save which followed a call.
+    #[cold]
+    pub(crate) fn of_save(self) -> Self {
+        Self { cause: format!("its state could not be saved: {}", self.cause), ..self }
     }
 }
 

@@ -16,6 +16,18 @@ pub struct Method {
 }
 
 impl Method {
+    /// The id of the function that is marked `#[worker(save)]`.
+    pub const SAVE: u16 = 0xFFFE;
+    /// The id of the one that is marked `#[worker(restore)]`.
+    pub const RESTORE: u16 = 0xFFFF;
+
+    /// True of getters and of methods that are marked `#[worker(read_only)]`, which the macro
+    /// numbers in the upper half.
+    #[inline]
+    pub(crate) const fn is_read_only(id: u16) -> bool {
+        id >= 0x8000
+    }
+
     /// A method of the runtime's own workers.
     pub(crate) const fn named(name: &'static str) -> Self {
         Self { id: 0, name, signature: "", timeout: None }

@@ -218,6 +218,7 @@ impl Lender {
         let ticket = match *order {
             Order::Kill => controller.kill().ticket,
             Order::Restart => controller.restart().ticket,
+            Order::Save(limit) => target.save(limit).ticket,
             Order::Stop(grace) => controller.stop(grace).ticket,
             Order::Pin => {
                 let (pinned, granted) = target.pinned();

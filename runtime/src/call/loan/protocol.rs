@@ -44,6 +44,8 @@ pub(in crate::call) enum Order {
     Watch,
     Kill,
     Restart,
+    /// With the limit of `with_timeout`.
+    Save(Option<Duration>),
     Stop(Duration),
     StackTrace,
     Output,

@@ -11,9 +11,24 @@ use crate::transport::{ANSWER, NEEDS_REQUESTS};
 use std::time::{Duration, Instant};
 
 impl State {
-    /// The monitor's round for one member: reads what has come, and acts on what has happened or is
-    /// overdue.
-    pub(in crate::call) fn check(&mut self, index: usize) {
+    /// The monitor's round for one member of a pool, or for a lone worker and its standby. Gives the
+    /// index of a member that may have a notice for the listener.
+    pub(in crate::call) fn check(&mut self, index: usize) -> usize {
+        if self.standby.is_some() && self.members.len() > 1 {
+            // It goes first, so that one which has died does not take over.
+            self.check_member(1);
+            if self.members[1].notice.take().is_some() {
+                self.step(1, LifecycleEvent::Notified);
+            }
+        }
+        let index = if self.pool.is_some() { index } else { 0 };
+        self.check_member(index);
+        self.rearm();
+        index
+    }
+
+    /// Reads what has come, and acts on what has happened or is overdue.
+    fn check_member(&mut self, index: usize) {
         let (now, member) = (event_time(), &mut self.members[index]);
         member.clear_alarm();
         let connection = member.connection.as_mut();
@@ -27,7 +42,6 @@ impl State {
         if self.members[index].lifecycle.due() <= Deadline::At(now) {
             self.step(index, LifecycleEvent::Tick);
         }
-        self.rearm();
     }
 
     /// The monitor's round for the queue and the pool.
@@ -74,6 +88,16 @@ impl State {
             && self.alarm <= self.queue.next_expiry()
             && self.pool.as_ref().is_none_or(|pool| pool.is_settled())
             && self.members.iter().all(|member| member.is_armed())
+            && (self.pool.is_some() || self.is_lone_settled())
+    }
+
+    /// True if a lone worker's options need nothing done.
+    #[inline]
+    fn is_lone_settled(&self) -> bool {
+        let connection = self.members.first().and_then(|member| member.connection.as_ref());
+        self.save_timer.as_ref().zip(connection).is_none_or(|(timer, it)| timer.is_settled(it))
+            && self.standby.as_ref().is_none_or(|it| it.is_settled())
+            && (self.recycler.is_none() || self.is_recycling_settled())
     }
 
     /// Makes sure that the monitor will do whatever no caller is around to do. This runs when the
@@ -81,8 +105,10 @@ impl State {
     pub(in crate::call) fn rearm(&mut self) {
         loop {
             self.settle_pool();
+            self.settle_saving();
             (0..self.members.len()).for_each(|index| self.subscribe(index));
-            if self.pool.as_ref().is_none_or(|pool| pool.is_settled()) {
+            let has_acted = self.settle_recycling() | self.settle_standby();
+            if !has_acted && self.pool.as_ref().is_none_or(|pool| pool.is_settled()) {
                 break;
             }
         }
@@ -98,6 +124,8 @@ impl State {
         self.members.iter_mut().for_each(|member| member.set_alarm());
         let due = self.pool.as_ref().map_or(Deadline::Never, |pool| pool.due);
         let due = due.min(self.queue.next_expiry());
+        let due = self.save_timer.iter().fold(due, |due, timer| due.min(timer.due()));
+        let due = self.recycler.iter().fold(due, |due, recycler| due.min(recycler.due()));
         if due < self.alarm {
             self.alarm = due;
             self.info.watch.fire_at(due);
@@ -139,7 +167,8 @@ impl State {
                 }
                 None => {
                     let counts = |(awaited, _): &_| matches!(awaited, Awaited::Answers(_));
-                    self.slots.needs_monitor() || self.awaited.iter().any(counts)
+                    let moves_on = self.waits_to_recycle();
+                    self.slots.needs_monitor() || self.awaited.iter().any(counts) || moves_on
                 }
             };
             let answers = is_awaited

@@ -2,20 +2,24 @@
 //!
 //! This file feeds each worker's lifecycle with what its connection reports, and carries out the
 //! actions. A lone worker is the only member, and has every call as soon as it runs. A pool's calls
-//! wait in the queue until a member is free. A worker that another process has lent has no member
+//! wait in the queue until a member is free. A lone worker's standby is a second member, which has no
+//! calls. A worker that another process has lent has no member
 //! here, but a session.
 
 mod alarms;
 mod pool;
 mod queue;
+mod recycling;
+mod saving;
 mod sizing;
+mod standby;
 
 use super::events::{Event, EventQueue};
 use super::loan::{Borrowed, Session};
 use super::member::{Launch, Member};
 use super::options::{Args, Options};
 use super::unreported::Unreported;
-use crate::connection::{Call, ConnectionEvent, Key, Outcome, Purpose, Serial, Slots};
+use crate::connection::{Call, ConnectionEvent, Key, Outcome, Purpose, RequestCopy, Serial, Slots};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
@@ -27,6 +31,10 @@ use crate::wait::Step;
 use crate::wire::{Frame, Kind, Method, Packet};
 use pool::Pool;
 use queue::{Queue, Work};
+use recycling::Recycler;
+use saving::SaveTimer;
+use standby::Standby;
+use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -34,6 +42,10 @@ pub(super) struct State {
     /// A pool keeps those that it has shut down, to start them again.
     pub(super) members: Vec<Member>,
     pool: Option<Box<Pool>>,
+    /// For a lone worker with `recycle`, with `save_every` and with `standby`.
+    recycler: Option<Recycler>,
+    save_timer: Option<SaveTimer>,
+    standby: Option<Standby>,
     pub(super) session: Option<Box<Session>>,
     pub(super) slots: Slots,
     queue: Queue,
@@ -113,12 +125,17 @@ impl State {
     }
 
     fn empty(info: Arc<WorkerInfo>, args: Args) -> Self {
+        let service = args.is_ok().then_some(&info.options.service);
+        let lone = service.filter(|it| it.pool.is_none());
         Self {
             members: Vec::new(),
-            pool: Pool::new(&info.options.service).filter(|_| args.is_ok()).map(Box::new),
+            pool: service.and_then(Pool::new).map(Box::new),
+            recycler: lone.and_then(|it| it.recycle).map(Recycler::new),
+            save_timer: lone.and_then(|it| it.save_every).and_then(SaveTimer::new),
+            standby: lone.filter(|it| it.has_standby).map(|_| Standby::default()),
             session: None,
             slots: Slots::new(),
-            queue: Queue::new(&info.options.service),
+            queue: Queue::new(&info.options),
             awaited: Vec::new(),
             unreported: Unreported::default(),
             listener: None,
@@ -138,13 +155,15 @@ impl State {
             console = console.map(|model| model.sibling(name.clone()));
             pool.add_membership();
         }
-        self.members.push(Member::new(name, options, console, watched(index)));
+        self.members.push(Member::new(name, options.policy, console, watched(index)));
         self.connect(index, run);
     }
 
     fn connect(&mut self, index: usize, run: impl FnOnce(&mut LazyLink, Launch)) {
-        let (options, args) = (&self.info.options, self.args.clone());
-        self.members[index].connect(options, args, run);
+        let (standby, options) = (self.take_standby(), &self.info.options);
+        let (member, was_standby) = (&mut self.members[index], standby.is_some());
+        let connection = standby.unwrap_or_else(|| member.connect(options, self.args.clone(), run));
+        member.begin_life(connection, options, was_standby);
         if !options.restartable && !options.policy.restart.on_crash {
             self.forget_args();
         }
@@ -158,6 +177,12 @@ impl State {
     /// The one member, for what is never asked of a pool.
     pub(super) fn lone(&mut self) -> &mut Member {
         &mut self.members[0]
+    }
+
+    /// The members that take calls, which a standby does not.
+    #[inline]
+    pub(super) fn serving(&self) -> &[Member] {
+        if self.standby.is_some() { &self.members[..1] } else { &self.members }
     }
 
     /// For what is asked only of a worker that another process has lent.
@@ -177,7 +202,7 @@ impl State {
         if let Some(session) = &mut self.session {
             moved = (0..PUMP_STEPS).take_while(|_| session.receive(&mut self.slots)).count() > 0;
         }
-        for index in 0..self.members.len() {
+        for index in 0..self.serving().len() {
             if self.pool.is_none() || self.members[index].backlog() > 0 {
                 moved |= self.pump_member(index);
             }
@@ -247,11 +272,14 @@ impl State {
     pub(super) fn stop(&mut self, cause: Incident, grace: Option<Duration>) {
         match self.pool {
             Some(_) => self.close_pool(cause, grace),
-            None => self.end(0, LifecycleEvent::Stop, cause, grace),
+            None => {
+                self.stop_standby(grace);
+                self.end(0, LifecycleEvent::Stop, cause, grace);
+            }
         }
     }
 
-    /// Begins to replace all workers.
+    /// Begins to replace all workers. A state that is saved stays.
     pub(super) fn restart(&mut self, cause: Incident) {
         self.unreported.lost_state = None;
         self.pump();
@@ -281,7 +309,7 @@ impl State {
         cause: Incident,
         grace: Option<Duration>,
     ) {
-        let has_held_calls = self.pool.is_none() && !self.queue.is_empty();
+        let has_held_calls = self.pool.is_none() && index == 0 && !self.queue.is_empty();
         self.step(index, event(StopRequest { cause, grace, has_held_calls }));
     }
 
@@ -299,8 +327,10 @@ impl State {
 
     fn perform(&mut self, index: usize, action: Action) {
         static DROP: Method = Method::named("drop");
+        let is_standby = self.is_standby(index);
         let member = &mut self.members[index];
         match action {
+            Action::Launch if is_standby => self.connect_standby(),
             Action::Launch => self.connect(index, LazyLink::offload),
             Action::SendStop => {
                 let frame = &mut Frame::new(Kind::Stop, Packet::default());
@@ -312,15 +342,10 @@ impl State {
                 self.step(index, LifecycleEvent::Connection(report));
             }
             Action::Notify(notice) => member.notice = Some(notice),
-            Action::FailSent(cause) => {
-                for (place, call) in self.disconnect(index, &cause).enumerate() {
-                    if !self.put_back(index, call) {
-                        self.fail(call, &cause, place == 0 && cause.error.method().is_some());
-                    }
-                }
-            }
+            Action::FailSent(cause) => self.close(index, &cause, self.pool.is_some()),
+            Action::HoldUnbegun(cause) => self.close(index, &cause, true),
             Action::HoldSent(cause) => {
-                let calls = self.disconnect(index, &cause);
+                let calls = self.disconnect(index, &cause).into_iter().map(|(call, _)| call);
                 for call in calls.filter(|call| matches!(call.purpose, Purpose::Method(_))) {
                     self.queue.hold(
                         call,
@@ -329,7 +354,11 @@ impl State {
                     );
                 }
             }
-            Action::KeepForWatch(crash) => self.keep_for_watch(Some(crash)),
+            action if is_standby => self.perform_for_standby(action),
+            Action::KeepForWatch(crash) => {
+                self.keep_for_watch(None);
+                self.unreported.keep(crash);
+            }
             Action::Report(kind) => self.report(index, kind),
             // The rest are about all that is behind the proxy, and so for a pool to decide.
             Action::Reach(milestone, outcome) if self.pool.is_some() => {
@@ -338,19 +367,50 @@ impl State {
             _ if self.pool.is_some() => {}
             Action::SendHeld => self.send_queue(),
             Action::FailHeld(cause) => self.fail_queue(&cause),
-            Action::LoseState(crash) => self.unreported.lose_state(crash),
-            Action::Reach(milestone, outcome) => {
-                if milestone == Milestone::Over && !self.info.options.restartable {
-                    self.forget_args();
+            Action::LoseState(crash) => {
+                // Calls may wait there that were sent before, and count on the state.
+                if self.info.options.saves() {
+                    self.fail_queue(&crash);
                 }
-                self.announce(Awaited::Milestone(milestone), &outcome);
+                self.unreported.lose_state(crash);
+            }
+            Action::Reach(milestone, outcome) => self.on_reached(milestone, outcome),
+        }
+    }
+
+    /// Takes note of how far a lone worker has got.
+    fn on_reached(&mut self, milestone: Milestone, outcome: Outcome) {
+        match milestone {
+            Milestone::Started if outcome.is_ok() => {
+                self.standby.iter_mut().for_each(Standby::want);
+            }
+            Milestone::Over if !self.info.options.restartable => self.forget_args(),
+            Milestone::Over if self.why_dead().is_none() => self.lone().saved = None,
+            Milestone::ShutDown | Milestone::Gone
+                if self.waits_for_standby(milestone, &outcome) =>
+            {
+                return;
+            }
+            _ => {}
+        }
+        self.announce(Awaited::Milestone(milestone), &outcome);
+    }
+
+    /// Closes a member's connection, and fails its calls. If it `requeues`, that spares the unbegun.
+    fn close(&mut self, index: usize, cause: &Incident, requeues: bool) {
+        let lost = cause.reworded(Error::with_state_lost);
+        for (place, (call, copy)) in self.disconnect(index, cause).into_iter().enumerate() {
+            if !copy.is_some_and(|copy| requeues && self.requeue(index, call, copy)) {
+                let is_to_blame = place == 0 && cause.error.method().is_some();
+                self.fail(call, if call.is_pinned { &lost } else { cause }, is_to_blame);
             }
         }
     }
 
-    fn disconnect(&mut self, index: usize, cause: &Incident) -> impl Iterator<Item = Call> + use<> {
+    fn disconnect(&mut self, index: usize, cause: &Incident) -> Vec<(Call, Option<RequestCopy>)> {
         let member = &mut self.members[index];
         let mut connection = member.connection.take().expect("a life ends once");
+        member.saved = connection.take_state();
         connection.answer_stack(&mut self.slots, &Err(cause.clone()));
         for grant in member.pins.drain(..).filter_map(|grant| grant.upgrade()) {
             grant.end.get_or_init(|| cause.reworded(Error::with_state_lost));
@@ -359,15 +419,26 @@ impl State {
         self.past.calls += connection.completed;
         let calls = connection.close();
         let was_running =
-            |call: &Call| call.may_have_run && matches!(call.purpose, Purpose::Method(_));
-        self.past.calls += u64::from(calls.front().is_some_and(was_running));
-        calls.into_iter()
+            |(call, _): &(Call, _)| call.may_have_run && matches!(call.purpose, Purpose::Method(_));
+        self.past.calls += u64::from(calls.first().is_some_and(was_running));
+        calls
     }
 
     fn report(&mut self, index: usize, kind: EventKind) {
         self.past.crashes += u64::from(matches!(kind, EventKind::Crashed(_)));
-        let kind = self.on_member_event(index, kind);
+        self.on_member_event(index, &kind);
+        if let (EventKind::Started, Some(recycler)) =
+            (&kind, self.recycler.as_mut().filter(|_| index == 0))
+        {
+            recycler.reset();
+        }
         let member = &mut self.members[index];
+        let was_recycled = mem::take(&mut member.is_recycling) && !member.lifecycle.is_over();
+        let kind = if was_recycled && matches!(kind, EventKind::Stopped) {
+            EventKind::Recycled
+        } else {
+            kind
+        };
         if let Some(connection) = &member.connection {
             member.last_pid = connection.last_pid();
         }
@@ -398,7 +469,7 @@ impl State {
     /// Resolves the slots that wait for room or for answers, if those have come.
     fn announce_progress(&mut self) {
         let answered = self.members.first().and_then(|it| Some(it.connection.as_ref()?.answered()));
-        let mut awaited = std::mem::take(&mut self.awaited);
+        let mut awaited = mem::take(&mut self.awaited);
         let has_come = |(awaited, _): &mut (Awaited, Key)| match *awaited {
             Awaited::Answers(count) => answered.is_none_or(|answered| answered >= count),
             Awaited::Room(pinned) => self.has_room(pinned),
@@ -440,7 +511,7 @@ impl State {
     pub(super) fn stats(&mut self) -> Stats {
         self.pump();
         let mut stats = Stats { queued: self.queued(), ..self.past };
-        for (index, member) in self.members.iter().enumerate() {
+        for (index, member) in self.serving().iter().enumerate() {
             let Some(connection) = &member.connection else { continue };
             let membership = self.pool.as_ref().map(|pool| &pool.memberships[index]);
             let is_pinned = membership.is_some_and(|membership| membership.is_pinned);

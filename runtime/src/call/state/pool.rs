@@ -7,8 +7,7 @@ use crate::connection::{Call, Outcome, Purpose};
 use crate::deadline::{Deadline, Timer};
 use crate::incident::Incident;
 use crate::pool::{Job, Recycle};
-use crate::wire::{Cargo, Frame, Withdrawal};
-use std::mem;
+use crate::wire::Frame;
 use std::time::{Duration, Instant};
 
 /// What a pool has beside its members and its queue.
@@ -42,16 +41,12 @@ pub(super) struct Membership {
     /// False once the pool has shrunk by it.
     pub(super) is_wanted: bool,
     pub(super) is_pinned: bool,
-    /// The call that it has with its `Waiting::expiry`, and a copy of its frame, for as long as that
-    /// may have to go to another.
-    job: Option<Job<Deadline>>,
-    kept: Frame,
-    /// When it started, was given a call with resources, or came free, whichever was last. Only what
-    /// an option needs is noted.
+    /// The call that it was given last, which may have to go to another.
+    job: Option<Job<()>>,
+    /// When it started or came free, whichever was last. That is noted only for `grow_to`.
     pub(super) since: Instant,
     /// When it is old enough to be recycled.
     pub(super) expiry: Deadline,
-    pub(super) is_recycling: bool,
     /// Since when it has been trying to start, until it has.
     pub(super) trying_since: Option<Instant>,
     /// Why it cannot start, once that has gone on for too long.
@@ -72,9 +67,6 @@ pub(super) struct Closing {
     /// The first failure.
     pub(super) outcome: Outcome,
 }
-
-/// A longer frame is shared with its copy.
-const LONGEST_COPIED: usize = 4096;
 
 impl Pool {
     pub(super) fn new(options: &ServiceOptions) -> Option<Self> {
@@ -153,29 +145,14 @@ impl Membership {
             is_wanted: true,
             is_pinned: false,
             job: None,
-            kept: Frame::default(),
             since: now,
             expiry: Deadline::Never,
-            is_recycling: false,
             trying_since: Some(now),
             down: None,
             is_new: true,
             is_awaited: true,
             is_leaving: false,
         }
-    }
-
-    /// Whether the copy of its call keeps a pipe or a channel open, whose other end may wait for
-    /// the worker to close it.
-    #[inline]
-    pub(super) fn keeps_resources(&self) -> bool {
-        self.kept.packet.attachments().iter().any(|it| matches!(it.cargo, Cargo::Resource(_)))
-    }
-
-    #[inline]
-    pub(super) fn forget_job(&mut self) {
-        self.job = None;
-        self.kept.packet.clear();
     }
 }
 
@@ -190,25 +167,16 @@ impl State {
     pub(super) fn hand_over(
         &mut self,
         index: usize,
-        job: Job<Deadline>,
+        job: Job<()>,
         call: Call,
+        expiry: Deadline,
         frame: &mut Frame,
     ) {
-        let pool = self.pool();
-        let membership = &mut pool.memberships[index];
-        (membership.job, membership.kept.method) = (Some(job), frame.method);
-        if frame.packet.extras.is_none() && frame.packet.bytes.len() <= LONGEST_COPIED {
-            membership.kept.packet.bytes.extend_from_slice(&frame.packet.bytes);
-        } else {
-            membership.kept.packet = frame.packet.share();
-            if membership.keeps_resources() {
-                (membership.since, pool.is_settled) = (Instant::now(), false);
-            }
-        }
+        self.pool().memberships[index].job = Some(job);
         if let Purpose::Method(key) = call.purpose {
             self.slots.set_member(key, index);
         }
-        self.members[index].connection().send(call, frame);
+        self.members[index].connection().send_keeping_copy(call, frame, expiry);
     }
 
     /// Whether any call has yet to begin, so that it may need another worker than the one that it has.
@@ -224,10 +192,9 @@ impl State {
     #[inline]
     pub(super) fn dispatch(&mut self) {
         while let Some((index, job)) = self.queue.calls.next_pair() {
-            let expiry = job.work.expiry;
-            let (job, Waiting { call, work, .. }) = self.queue.took(job).replace(expiry);
+            let (job, Waiting { call, expiry, work }) = self.queue.took(job).replace(());
             match work {
-                Work::Call(mut frame) => self.hand_over(index, job, call, &mut frame),
+                Work::Call(mut frame) => self.hand_over(index, job, call, expiry, &mut frame),
                 Work::Pin(grant) => {
                     self.pool().memberships[index].is_pinned = true;
                     self.grant(index, call, &grant);
@@ -247,10 +214,9 @@ impl State {
         else {
             return;
         };
-        membership.forget_job();
-        let is_worn = connection.is_oversize
-            || pool.recycle.calls.is_some_and(|most| connection.completed >= most)
-            || (connection.completed > 0 && membership.expiry.has_passed());
+        membership.job = None;
+        let is_worn =
+            pool.recycle.is_due(connection.completed, connection.is_oversize, membership.expiry);
         if is_shrinking {
             self.retire(index);
         } else if is_worn {
@@ -267,24 +233,8 @@ impl State {
     }
 
     /// Returns a call to the queue that a member's life has left unbegun. False if it is to fail.
-    pub(super) fn put_back(&mut self, index: usize, call: Call) -> bool {
-        let Some(membership) = self.pool.as_mut().map(|pool| &mut pool.memberships[index]) else {
-            return false;
-        };
-        let (job, frame) = (membership.job.take(), mem::take(&mut membership.kept));
-        let has_not_run = !call.may_have_run && matches!(call.purpose, Purpose::Method(_));
-        let Some(job) = job.filter(|job| has_not_run && job.number == call.serial) else {
-            return false;
-        };
-        if call.is_cancelled {
-            self.fail_withdrawn(call, Withdrawal::Cancelled);
-            return true;
-        }
-        let waiting = Waiting { call, expiry: job.work, work: Work::Call(frame) };
-        if waiting.expiry.has_passed() {
-            self.fail_withdrawn(call, Withdrawal::Expired);
-            return true;
-        }
-        self.queue.put_back(job.replace(waiting).0, self.members.len())
+    pub(super) fn put_back(&mut self, index: usize, waiting: Waiting) -> bool {
+        let job = self.pool().memberships[index].job.take();
+        job.is_some_and(|job| self.queue.put_back(job.replace(waiting).0, self.members.len()))
     }
 }

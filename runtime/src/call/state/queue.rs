@@ -2,9 +2,9 @@
 
 use super::State;
 use crate::call::member::Grant;
+use crate::call::options::Options;
 use crate::call::request::Request;
-use crate::call::service_options::ServiceOptions;
-use crate::connection::{Call, Key, Purpose, Serial, Waiter};
+use crate::connection::{Call, Key, Purpose, RequestCopy, Serial, Waiter};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
@@ -24,7 +24,7 @@ pub(super) struct Queue {
     weight: usize,
     /// When each call passes the `queue_timeout`, oldest first. Some may have begun or ended since.
     expiries: VecDeque<(Deadline, Serial)>,
-    /// True for a lone worker with no bound on its queue.
+    /// True for a lone worker with no bound on its queue, no saved state and no standby.
     pub(super) is_plain: bool,
 }
 
@@ -47,9 +47,8 @@ const MOST_UNSENT: usize = 64 << 20;
 const PUMP_EVERY: usize = 64;
 
 impl Queue {
-    pub(super) fn new(options: &ServiceOptions) -> Self {
-        let ServiceOptions { pool, max_queue, queue_timeout, .. } = options;
-        let is_plain = pool.is_none() && max_queue.is_none() && queue_timeout.is_none();
+    pub(super) fn new(options: &Options) -> Self {
+        let is_plain = options.service.any_used().is_none() && !options.saves();
         Self { calls: Dispatcher::new(), weight: 0, expiries: VecDeque::new(), is_plain }
     }
 
@@ -142,7 +141,12 @@ impl State {
         {
             let (key, call) = self.open(request);
             let expiry = self.note_expiry(call.serial, false);
-            self.hand_over(index, Job::new(call.serial, expiry), call, frame);
+            self.hand_over(index, Job::new(call.serial, ()), call, expiry, frame);
+            return Some(key);
+        } else if self.pool.is_none() && request.pin.is_none() && self.is_ready_for_call() {
+            let (key, call) = self.open(request);
+            let expiry = self.note_expiry(call.serial, false);
+            self.send_to(0, call, expiry, frame);
             return Some(key);
         }
         self.pump();
@@ -154,6 +158,26 @@ impl State {
         Some(self.submit_now(request, frame))
     }
 
+    /// Whether a lone worker is running and idle, so that a call needs no further check.
+    #[inline]
+    fn is_ready_for_call(&self) -> bool {
+        self.members[0].lifecycle.is_running()
+            && self.members[0].backlog() == 0
+            && self.unreported.lost_state.is_none()
+            && self.recycler.is_none()
+    }
+
+    /// Sends a call to a lone worker, or to a pinned one.
+    #[inline]
+    fn send_to(&mut self, index: usize, call: Call, expiry: Deadline, frame: &mut Frame) {
+        let connection = self.members[index].connection();
+        if self.info.options.saves() && !call.is_pinned {
+            connection.send_keeping_copy(call, frame, expiry);
+        } else {
+            connection.send(call, frame);
+        }
+    }
+
     /// As [`Self::submit`], however much is unsent.
     pub(in crate::call) fn submit_now(
         &mut self,
@@ -162,9 +186,9 @@ impl State {
     ) -> Key {
         let (key, call) = self.open(request);
         match self.admit(call.serial, request.pin) {
-            Ok((Some(index), _)) => {
+            Ok((Some(index), expiry)) => {
                 self.slots.set_member(key, index);
-                self.members[index].connection().send(call, frame);
+                self.send_to(index, call, expiry, frame);
             }
             Ok((None, expiry)) => self.queue.hold(call, expiry, Work::Call(mem::take(frame))),
             Err(cause) => self.fail(call, &cause, false),
@@ -178,10 +202,10 @@ impl State {
         let key = self.slots.open();
         self.slots.span(key).clone_from(&request.span);
         self.slots.set_follower(key, request.follower);
-        (
-            key,
-            Call::new(Purpose::Method(key), self.slots.serial(key), request.method, request.limit),
-        )
+        let mut call =
+            Call::new(Purpose::Method(key), self.slots.serial(key), request.method, request.limit);
+        call.is_pinned = request.pin.is_some();
+        (key, call)
     }
 
     /// The member that a new call is to be sent to, or `None` if it is to be queued, and its expiry.
@@ -202,10 +226,12 @@ impl State {
             }
             (None, None) => match self.members[0].lifecycle.admission() {
                 Admission::Refuse(cause) => return Err(cause.clone()),
-                Admission::FailWithCrash => return Ok((Some(0), Deadline::Never)),
+                Admission::FailWithCrash if !self.info.options.saves() => {
+                    return Ok((Some(0), Deadline::Never));
+                }
                 admission => {
                     self.unreported.take_lost_state().map_or(Ok(()), Err)?;
-                    let is_held = matches!(admission, Admission::Hold);
+                    let is_held = matches!(admission, Admission::Hold) || self.must_queue();
                     ((!is_held).then_some(0), is_held || self.members[0].live() > 0)
                 }
             },
@@ -248,12 +274,12 @@ impl State {
     /// How many calls wait for their turn.
     pub(super) fn queued(&self) -> usize {
         let behind = |live: usize| live.saturating_sub(1);
-        self.queue.calls.len() + self.members.iter().map(|it| behind(it.live())).sum::<usize>()
+        self.queue.calls.len() + self.serving().iter().map(|it| behind(it.live())).sum::<usize>()
     }
 
     /// How many calls are unanswered, the queued ones included.
     pub(in crate::call) fn backlog(&self) -> usize {
-        self.queue.calls.len() + self.members.iter().map(|it| it.backlog()).sum::<usize>()
+        self.queue.calls.len() + self.serving().iter().map(|it| it.backlog()).sum::<usize>()
     }
 
     /// Whether a call may be taken in. One for a `pinned` member does not wait behind a pool's queue.
@@ -268,14 +294,37 @@ impl State {
         waiting < MOST_UNSENT
     }
 
-    /// Sends the whole queue to a lone worker.
+    /// Whether a new call must wait in the queue although the lone worker runs.
+    fn must_queue(&self) -> bool {
+        self.recycler.is_some() && (!self.queue.is_empty() || self.holds_calls_back())
+    }
+
+    /// Sends a lone worker as much of the queue as it may have.
     pub(super) fn send_queue(&mut self) {
-        while let Some(Waiting { call, work, .. }) = self.queue.pop() {
+        while !self.holds_calls_back()
+            && let Some(Waiting { call, expiry, work }) = self.queue.pop()
+        {
             match work {
-                Work::Call(mut frame) => self.members[0].connection().send(call, &mut frame),
+                Work::Call(mut frame) => self.send_to(0, call, expiry, &mut frame),
                 Work::Pin(grant) => self.grant(0, call, &grant),
             }
         }
+    }
+
+    /// Returns a call to the queue that the life of the member at `index` has left unbegun, unless it
+    /// is not wanted any more. False if it is to fail with that life.
+    pub(super) fn requeue(&mut self, index: usize, call: Call, copy: RequestCopy) -> bool {
+        let waiting = Waiting { call, expiry: copy.expiry, work: Work::Call(copy.frame) };
+        if call.is_cancelled {
+            self.fail_withdrawn(call, Withdrawal::Cancelled);
+        } else if waiting.expiry.has_passed() {
+            self.fail_withdrawn(call, Withdrawal::Expired);
+        } else if self.pool.is_some() {
+            return self.put_back(index, waiting);
+        } else {
+            return self.queue.put_back(Job::new(call.serial, waiting), 1);
+        }
+        true
     }
 
     pub(super) fn fail_queue(&mut self, cause: &Incident) {
@@ -292,7 +341,7 @@ impl State {
             Arc::new(Grant { serial: call.serial, member: OnceLock::new(), end: OnceLock::new() });
         let work = Work::Pin(grant.clone());
         match (&self.pool, self.members[0].lifecycle.admission()) {
-            (None, Admission::Send) => self.grant(0, call, &grant),
+            (None, Admission::Send) if !self.must_queue() => self.grant(0, call, &grant),
             (None, Admission::Refuse(cause)) => self.fail(call, &cause.clone(), false),
             (None, _) => self.queue.hold(call, Deadline::Never, work),
             (Some(_), _) => match self.admit(call.serial, None) {
@@ -305,9 +354,7 @@ impl State {
     }
 
     pub(super) fn grant(&mut self, index: usize, call: Call, grant: &Arc<Grant>) {
-        let pins = &mut self.members[index].pins;
-        pins.retain(|other| other.strong_count() > 0);
-        pins.push(Arc::downgrade(grant));
+        self.members[index].pins.push(Arc::downgrade(grant));
         grant.member.get_or_init(|| index);
         if let Purpose::Method(key) = call.purpose {
             self.slots.resolve(key, Ok(()));
@@ -316,7 +363,9 @@ impl State {
 
     pub(in crate::call) fn unpin(&mut self, grant: &Grant) {
         self.withdraw(grant.serial, Withdrawal::Cancelled);
-        if let (Some(index), Some(pool)) = (grant.living(), &mut self.pool) {
+        let Some(index) = grant.living() else { return };
+        self.members[index].pins.retain(|other| !std::ptr::eq(other.as_ptr(), grant));
+        if let Some(pool) = &mut self.pool {
             pool.memberships[index].is_pinned = false;
             self.release(index);
         }

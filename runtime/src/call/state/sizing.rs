@@ -30,7 +30,6 @@ impl State {
                 self.fail_queue(&cause);
             }
             self.go_on_closing();
-            self.drop_copies();
             if self.pool().refusal.is_none() {
                 self.shrink();
                 self.grow();
@@ -43,24 +42,6 @@ impl State {
     fn settle_at(&mut self, due: Deadline) {
         let pool = self.pool();
         pool.due = pool.due.min(due);
-    }
-
-    /// Lets go of the resources of calls that have begun. Nothing tells of that, so this looks for
-    /// it ever less often.
-    fn drop_copies(&mut self) {
-        for index in 0..self.members.len() {
-            let has_begun = |state: &Self| {
-                state.members[index].connection.as_ref().is_none_or(|it| it.has_begun())
-            };
-            if !self.pool().memberships[index].keeps_resources() {
-                continue;
-            } else if has_begun(self) {
-                self.pool().memberships[index].forget_job();
-            } else {
-                let waited = self.pool().memberships[index].since.elapsed();
-                self.settle_at(Deadline::after(waited.max(POLL)));
-            }
-        }
     }
 
     fn grow(&mut self) {
@@ -140,7 +121,7 @@ impl State {
     }
 
     pub(super) fn recycle(&mut self, index: usize) {
-        self.pool().memberships[index].is_recycling = true;
+        self.members[index].is_recycling = true;
         let (cause, grace) = (self.stopped("it was recycled"), Some(self.info.options.grace));
         self.end(index, LifecycleEvent::Restart, cause, grace);
     }
@@ -280,17 +261,13 @@ impl State {
         let membership = &mut pool.memberships[index];
         match milestone {
             Milestone::Started if outcome.is_ok() => {
-                let now = Instant::now();
                 (
                     membership.is_awaited,
                     membership.is_pinned,
                     membership.trying_since,
                     membership.down,
                 ) = (false, false, None, None);
-                membership.expiry = pool
-                    .recycle
-                    .age
-                    .map_or(Deadline::Never, |age| Deadline::counted_from(now, age));
+                membership.expiry = pool.recycle.expiry();
                 pool.restarts += u32::from(!mem::take(&mut membership.is_new));
                 self.release(index);
             }
@@ -304,24 +281,14 @@ impl State {
         }
     }
 
-    /// Takes note of what has happened to a member, and gives it as the observer is to hear it.
-    pub(super) fn on_member_event(&mut self, index: usize, kind: EventKind) -> EventKind {
-        let Some(pool) = &mut self.pool else { return kind };
+    /// Takes note of what has happened to a member of a pool.
+    pub(super) fn on_member_event(&mut self, index: usize, kind: &EventKind) {
+        let Some(pool) = &mut self.pool else { return };
         let membership = &mut pool.memberships[index];
-        let (error, is_down) = match (&kind, membership.trying_since) {
-            (EventKind::Stopped, _)
-                if mem::take(&mut membership.is_recycling)
-                    && membership.is_wanted
-                    && !membership.is_leaving =>
-            {
-                return EventKind::Recycled;
-            }
+        let (error, is_down) = match (kind, membership.trying_since) {
             (EventKind::Crashed(error), Some(since)) => (error, since.elapsed() >= DOWN_AFTER),
             (EventKind::GaveUp(error), _) => (error, true),
-            _ => {
-                membership.is_recycling = false;
-                return kind;
-            }
+            _ => return,
         };
         if is_down || membership.down.is_some() {
             let cause = format!("no worker of its pool can start: {}", error.cause());
@@ -335,7 +302,6 @@ impl State {
                 self.close_pool(failure, None);
             }
         }
-        kind
     }
 
     pub(in crate::call) fn stopped(&self, cause: &str) -> Incident {

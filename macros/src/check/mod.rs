@@ -2,6 +2,8 @@
 //!
 //! Only syntax is judged here. Whether a type can be sent is asked of the compiler.
 
+mod hooks;
+
 use crate::model::{Function, Interface, Item, Role, Subject};
 use crate::syntax::{
     find_ident, first_type_argument, is_named, item_type, last_segment, peel, text, variant_name,
@@ -16,6 +18,7 @@ use syn::{Lifetime, ReturnType, Safety, Signature, Type, WherePredicate};
 pub fn item(mut item: Item, errors: &mut Vec<Error>) -> Item {
     let subject = &item.subject;
     if let Some(interface) = &mut item.interface {
+        hooks::check(interface, subject, errors);
         functions(&mut interface.functions, subject);
         errors.extend(has_methods(interface, subject).err().filter(|_| errors.is_empty()));
     }
@@ -160,8 +163,8 @@ impl Checker<'_> {
     fn receiver(&self, signature: &Signature) -> Result<()> {
         let Some(receiver) = signature.receiver() else {
             return match self.function.role {
-                Role::Method => self.fail(&signature.ident, "a worker's method must take `&self`"),
-                _ => Ok(()),
+                Role::Constructor => Ok(()),
+                _ => self.fail(&signature.ident, "a worker's method must take `&self`"),
             };
         };
         let borrows_self = match &receiver.kind {
@@ -250,6 +253,7 @@ impl Checker<'_> {
     fn fail(&self, tokens: &dyn ToTokens, advice: &str) -> Result<()> {
         let way_out = match self.function.role {
             Role::Getter => "remove `#[worker(get)]`",
+            Role::Save | Role::Restore => return fail(tokens, advice.into()),
             _ if self.subject.is_trait => "keep it off the proxy with `where Self: Sized`",
             _ => "keep it off the proxy with `#[worker(skip)]`",
         };

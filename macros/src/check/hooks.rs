@@ -1,0 +1,68 @@
+//! Checks the two functions that save and restore a worker's state.
+
+use super::{Checker, fail};
+use crate::model::{Function, Interface, Role, Subject};
+use crate::syntax::text;
+use syn::{Error, Result, Type};
+
+/// Reports the first mistake of the hooks, and then takes them away.
+pub(super) fn check(interface: &mut Interface, subject: &Subject, errors: &mut Vec<Error>) {
+    let Interface { hooks, functions, .. } = interface;
+    let mistake = hooks.iter().find_map(|hook| {
+        let checked = signature(hook).and_then(|()| Checker { function: hook, subject }.all());
+        Some((&hook.name, hook.mistake.clone().or(checked.err())?))
+    });
+    match mistake {
+        // The stub of the method reports it, and keeps calls to that from giving more errors.
+        Some((name, mistake)) => match functions.iter_mut().find(|it| it.name == *name) {
+            Some(method) => method.mistake = Some(mistake),
+            None => errors.push(mistake),
+        },
+        None => match pair(hooks) {
+            Ok(()) => return,
+            Err(mistake) if errors.is_empty() => errors.push(mistake),
+            Err(_) => {}
+        },
+    }
+    hooks.clear();
+}
+
+fn signature(hook: &Function) -> Result<()> {
+    let returns_nothing = text(&hook.result.ty) == "()";
+    // That is the `Ok` of an alias such as `fmt::Result`, which only the compiler knows.
+    let is_unknown = matches!(&hook.result.ty, Type::Path(path) if path.qself.is_some());
+    let has_self = hook.signature.as_ref().is_some_and(|it| it.receiver().is_some());
+    let form = match (hook.role, hook.args.len()) {
+        (Role::Save, 0) if has_self && !returns_nothing && !hook.streams => return Ok(()),
+        (Role::Save, _) => "`save` gives the whole state: write it as `fn(&self) -> State`",
+        (_, 1) if has_self && (returns_nothing || is_unknown) && !hook.streams => return Ok(()),
+        _ => {
+            "`restore` takes what `save` gave: write it as `fn(&mut self, state: State)`, which \
+             may return `Result<(), E>`"
+        }
+    };
+    fail(&hook.name, form.into())
+}
+
+/// There must be one of each, apart from versions that a `cfg` may choose between.
+fn pair(hooks: &[Function]) -> Result<()> {
+    for (index, hook) in hooks.iter().enumerate() {
+        let (own, other) =
+            if hook.role == Role::Save { ("save", "restore") } else { ("restore", "save") };
+        let may_exclude = |it: &Function| !it.attrs.cfgs.is_empty() && !hook.attrs.cfgs.is_empty();
+        if let Some(first) =
+            hooks[..index].iter().find(|it| it.role == hook.role && !may_exclude(it))
+        {
+            let message = format!(
+                "`{}` is marked `{own}` already, and a worker has one state: merge the two",
+                first.name
+            );
+            return fail(&hook.name, message);
+        } else if hooks.iter().all(|it| it.role == hook.role) {
+            let message =
+                format!("`{own}` needs its other half: mark a method `#[worker({other})]`");
+            return fail(&hook.name, message);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! Sends a worker's state behind its answers.
+
+use super::incoming::{Incoming, Service};
+use super::panic;
+use crate::deadline::Deadline;
+use crate::error::ErrorKind;
+use crate::transport::{Ended, Replies};
+use crate::wire::{Fault, Kind, Method};
+use std::mem;
+use std::time::Duration;
+
+/// Decides after which calls the state is saved, and saves it.
+pub(super) struct Saver {
+    /// The least time between two saves that nobody asked for.
+    interval: Duration,
+    next: Deadline,
+    end_on_panic: bool,
+    /// Whether the second request has been served, which saves the first state or restores one.
+    has_started: bool,
+}
+
+impl Saver {
+    pub(super) fn new(interval: Duration, end_on_panic: bool) -> Self {
+        Self { interval, next: Deadline::now(), end_on_panic, has_started: false }
+    }
+
+    /// Sends the answer in `call` to a request of this `kind` and `method`, with the state if that is
+    /// due. False if the worker must take no further call.
+    pub(super) fn answer(
+        &mut self,
+        (kind, method): (Kind, u16),
+        service: &mut dyn Service,
+        call: &mut Incoming<'_>,
+        replies: &Replies,
+    ) -> Result<bool, Ended> {
+        let is_start = !mem::replace(&mut self.has_started, true);
+        let has_changed = kind == Kind::Call && call.begun && !Method::is_read_only(method);
+        let is_due = || self.interval.is_zero() || self.next.has_passed();
+        let has_failed = call.frame.kind == Kind::Failure;
+        let mut is_fatal = false;
+        if (kind == Kind::Save || (has_changed && is_due()))
+            && let Err(fault) = save(service, call, replies)?
+        {
+            is_fatal = self.end_on_panic && fault.kind == ErrorKind::Panicked;
+            call.frame = fault.to_frame();
+        }
+        // After a failed start, the calls behind it would find a state that nobody expects.
+        is_fatal |= is_start && call.frame.kind == Kind::Failure;
+        if !self.interval.is_zero() && (is_start || call.frame.kind == Kind::Saved) {
+            self.next = Deadline::after(self.interval);
+        }
+        replies.send(&mut call.frame)?;
+        if has_failed {
+            replies.announce();
+        }
+        Ok(!is_fatal)
+    }
+}
+
+/// Sends the answer in `call` ahead, and puts the state in its place.
+fn save(
+    service: &mut dyn Service,
+    call: &mut Incoming<'_>,
+    replies: &Replies,
+) -> Result<Result<(), Box<Fault>>, Ended> {
+    let has_failed = call.frame.kind == Kind::Failure;
+    let own_cause = has_failed.then(|| Fault::from_bytes(&call.frame.packet.bytes).cause);
+    call.frame.kind = if has_failed { Kind::HeldFailure } else { Kind::HeldReply };
+    replies.send_held(&mut call.frame)?;
+    (call.frame.kind, call.frame.method) = (Kind::Saved, Method::SAVE);
+    let mut fault = match panic::catch(|| service.serve(call)) {
+        Ok(Ok(())) => return Ok(Ok(())),
+        Ok(Err(error)) => Fault::from(error).of_save(),
+        Err(fault) => fault.of_save(),
+    };
+    if let Some(cause) = own_cause {
+        fault.cause += &format!("; the call itself had failed too: {cause}");
+    }
+    Ok(Err(fault.into()))
+}

@@ -1,0 +1,10 @@
+//! State that survives a crash, its recycling, and a standby.
+
+mod account;
+mod crashes;
+mod forms;
+mod groups;
+mod hooks;
+mod intervals;
+mod recycling;
+mod standby;
