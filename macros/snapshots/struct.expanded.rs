@@ -108,6 +108,12 @@ impl Env {
     pub async fn history(&self) -> impl Iterator<Item = u64> {
         0..self.steps
     }
+    fn save(&self) -> u64 {
+        self.steps
+    }
+    fn restore(&mut self, steps: u64) {
+        self.steps = steps;
+    }
 }
 fn _only_one_impl_of_Env_can_have_worker() {}
 /// A call to `Env` as a value, for `Handle::request`.
@@ -149,10 +155,22 @@ const _: () = {
         signature: "(String) -> u64",
         timeout: ::core::option::Option::None,
     };
-    const __METHOD_1: &__rt::Method = &__rt::Method {
-        id: 1,
+    const __METHOD_49152: &__rt::Method = &__rt::Method {
+        id: 49152,
         name: "history",
         signature: "() -> Items<u64>",
+        timeout: ::core::option::Option::None,
+    };
+    const __SAVE: &__rt::Method = &__rt::Method {
+        id: __rt::Method::SAVE,
+        name: "save",
+        signature: "() -> u64",
+        timeout: ::core::option::Option::None,
+    };
+    const __RESTORE: &__rt::Method = &__rt::Method {
+        id: __rt::Method::RESTORE,
+        name: "restore",
+        signature: "(u64) -> ()",
         timeout: ::core::option::Option::None,
     };
     impl EnvProxy {
@@ -169,7 +187,7 @@ const _: () = {
         /// Calls `Env::history` in the worker.
         pub fn history(&self) -> __rt::Result<::procworker::Items<u64>> {
             __rt::Caller::<Env, (), ::procworker::Items<u64>>::NEW
-                .block(__rt::Base::handle(self), __METHOD_1, &())
+                .block(__rt::Base::handle(self), __METHOD_49152, &())
         }
     }
     pub struct __View<__M, __G>(__M, __G);
@@ -182,7 +200,7 @@ const _: () = {
         /// Calls `Env::history` in the worker.
         pub fn history(&self) -> __M::Output<::procworker::Items<u64>> {
             __rt::Caller::<Env, (), ::procworker::Items<u64>>::NEW
-                .call(self.0, __METHOD_1, &())
+                .call(self.0, __METHOD_49152, &())
         }
     }
     impl<__M, __G> ::core::ops::Deref for __View<__M, __G> {
@@ -225,7 +243,7 @@ const _: () = {
                     let value: u64 = Self::step(self, &arg0);
                     callee.reply(call, &value)
                 }
-                1 => {
+                49152 => {
                     __rt::item::<u64>();
                     let callee = __rt::Callee::<(), u64>::NEW;
                     let () = callee.args(call)?;
@@ -233,6 +251,19 @@ const _: () = {
                         Self::history(self),
                     );
                     callee.stream(call, items)
+                }
+                __rt::Method::SAVE => {
+                    __rt::state::<u64>();
+                    let callee = __rt::Callee::<(), u64>::NEW;
+                    let value: u64 = Self::save(self);
+                    callee.reply(call, &(value,))
+                }
+                __rt::Method::RESTORE => {
+                    __rt::same_state::<u64, u64>();
+                    let callee = __rt::Callee::<(u64,), ()>::NEW;
+                    let (arg0,) = callee.args(call)?;
+                    let value: () = Self::restore(self, arg0);
+                    callee.reply(call, &value)
                 }
                 _ => <EnvProxy as __rt::Fields<Self>>::get(self, id, call),
             }
@@ -262,13 +293,13 @@ const _: () = {
                 }
                 EnvRequest::History => {
                     __rt::Caller::<Env, (), ::procworker::Items<u64>>::NEW
-                        .request(handle, __METHOD_1, &(), EnvResponse::History)
+                        .request(handle, __METHOD_49152, &(), EnvResponse::History)
                 }
             }
         }
         fn methods() -> ::std::vec::Vec<&'static __rt::Method> {
             [
-                ::std::vec![__METHOD_0, __METHOD_1,],
+                ::std::vec![__METHOD_0, __METHOD_49152, __SAVE, __RESTORE,],
                 <EnvProxy as __rt::Fields<Self>>::getters(),
             ]
                 .concat()

@@ -16,7 +16,18 @@ impl Env {
         self.steps
     }
 
+    #[worker(read_only)]
     pub async fn history(&self) -> impl Iterator<Item = u64> {
         0..self.steps
+    }
+
+    #[worker(save)]
+    fn save(&self) -> u64 {
+        self.steps
+    }
+
+    #[worker(restore)]
+    fn restore(&mut self, steps: u64) {
+        self.steps = steps;
     }
 }

@@ -126,6 +126,7 @@ mod docs {
         #[cfg(feature = "net")]
         many_machines: "docs/many-machines.md",
         pools: "docs/pools.md",
+        state: "docs/state.md",
         #[cfg(feature = "tokio")]
         streams: "docs/streams.md",
         tasks: "docs/tasks.md",

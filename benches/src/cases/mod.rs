@@ -19,6 +19,7 @@ files! {
     channel,
     stream,
     passed,
+    state,
     net,
     spawn,
     vec_env,

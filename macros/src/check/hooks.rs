@@ -54,7 +54,7 @@ fn pair(hooks: &[Function]) -> Result<()> {
             hooks[..index].iter().find(|it| it.role == hook.role && !may_exclude(it))
         {
             let message = format!(
-                "`{}` is marked `{own}` already, and a worker has one state: merge the two",
+                "a worker has one state, and `{}` has `#[worker({own})]` already: merge the two",
                 first.name
             );
             return fail(&hook.name, message);

@@ -1,12 +1,14 @@
 //! Random calls and faults from several threads, checked against what the workers really did.
 //!
-//! `CHAOS_CALLS`, `CHAOS_FAULTS` and `CHAOS_SEED` set the size and the seed. The seed fixes what each
+//! `CHAOS_CALLS`, `CHAOS_FAULTS` and `CHAOS_SEED` set the size and the seed, and workers that save their
+//! state are killed that many times more. The seed fixes what each
 //! thread does, but not how the threads interleave. Pass `--nocapture` to see the figures.
 
 mod caller;
 mod ledger;
 mod model;
 mod pool;
+mod saved;
 mod streams;
 mod victim;
 
@@ -73,6 +75,9 @@ fn every_call_resolves_once_with_its_own_reply_or_a_truthful_error() {
     for (name, setting) in pool::SETTINGS {
         let [calls, faults] = [calls, faults].map(|count| share(count, pool::CALLERS));
         note(name, pool::run(setting, calls, faults, &mut random));
+    }
+    for (name, setting) in saved::SETTINGS {
+        note(name, saved::run(setting, faults.div_ceil(saved::SETTINGS.len()), &mut random));
     }
     println!("seed {seed}, in {:.1?}: {total}", begun.elapsed());
     assert!(is_childless());

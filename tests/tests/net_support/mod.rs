@@ -144,6 +144,56 @@ impl Drop for Env {
     }
 }
 
+/// A worker that saves its state.
+#[worker]
+pub struct Tab {
+    entries: Vec<u8>,
+    /// A state that holds this cannot leave its machine.
+    buffer: Option<Shared<u8>>,
+}
+
+#[worker]
+impl Tab {
+    pub fn new() -> Self {
+        Self { entries: Vec::new(), buffer: None }
+    }
+
+    pub fn add(&mut self, entries: usize) -> usize {
+        self.entries.resize(self.entries.len() + entries, 1);
+        self.entries.len()
+    }
+
+    pub fn add_and_panic(&mut self) {
+        self.add(100);
+        panic!("tripped");
+    }
+
+    pub fn add_and_hang(&mut self) {
+        self.add(100);
+        procworker_tests::forever()
+    }
+
+    pub fn tie(&mut self) {
+        self.buffer = Shared::zeroed(1).ok();
+    }
+
+    #[cfg(unix)]
+    #[worker(read_only)]
+    pub fn parent(&self) -> u32 {
+        std::os::unix::process::parent_id()
+    }
+
+    #[worker(save)]
+    fn save(&self) -> (Vec<u8>, Option<Shared<u8>>) {
+        (self.entries.clone(), self.buffer.clone())
+    }
+
+    #[worker(restore)]
+    fn restore(&mut self, state: (Vec<u8>, Option<Shared<u8>>)) {
+        (self.entries, self.buffer) = state;
+    }
+}
+
 /// A host or a router, as a worker.
 #[worker]
 pub struct Server {
@@ -158,7 +208,7 @@ impl Server {
     pub fn host(endpoint: String, is_router: bool) -> Self {
         let network =
             if is_router { network().connect(endpoint) } else { network().listen(endpoint) };
-        let host = Host::new(network).offer::<Env>().start().unwrap();
+        let host = Host::new(network).offer::<Env>().offer::<Tab>().start().unwrap();
         Self { endpoint: host.endpoints().concat(), _keep: Box::new(host) }
     }
 

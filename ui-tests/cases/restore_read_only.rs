@@ -1,0 +1,23 @@
+use procworker::worker;
+
+#[worker]
+pub struct Sim(u64);
+
+#[worker]
+impl Sim {
+    pub fn new() -> Self {
+        Self(0)
+    }
+    #[worker(save)]
+    fn save(&self) -> u64 {
+        self.0
+    }
+    #[worker(restore, read_only)]
+    pub fn restore(&mut self, steps: u64) {
+        self.0 = steps;
+    }
+}
+
+fn main() -> procworker::Result<()> {
+    SimProxy::new().spawn().map(drop)
+}

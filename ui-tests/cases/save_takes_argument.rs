@@ -1,0 +1,23 @@
+use procworker::worker;
+
+#[worker]
+pub struct Sim(u64);
+
+#[worker]
+impl Sim {
+    pub fn new() -> Self {
+        Self(0)
+    }
+    #[worker(save)]
+    pub fn save(&self, extra: u64) -> u64 {
+        self.0 + extra
+    }
+    #[worker(restore)]
+    fn restore(&mut self, steps: u64) {
+        self.0 = steps;
+    }
+}
+
+fn main() -> procworker::Result<()> {
+    SimProxy::new().spawn().map(drop)
+}
