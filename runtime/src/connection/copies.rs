@@ -53,9 +53,7 @@ impl Copies {
     /// Drops those of the first `answered` requests.
     #[inline]
     pub(super) fn drop_answered(&mut self, answered: u64) {
-        while let Some(RequestCopy { frame, .. }) =
-            self.list.pop_front_if(|it| it.number <= answered)
-        {
+        while let Some(RequestCopy { frame, .. }) = self.pop_up_to(answered) {
             if frame.packet.extras.is_some() {
                 self.shared -= 1;
                 self.with_resources -= usize::from(has_resources(&frame));
@@ -102,7 +100,13 @@ impl Copies {
     /// Takes the copy of a request, if it has one. They must be asked for in order.
     pub(super) fn take(&mut self, number: u64) -> Option<RequestCopy> {
         self.drop_answered(number - 1);
-        self.list.pop_front_if(|it| it.number == number)
+        self.pop_up_to(number)
+    }
+
+    #[inline]
+    fn pop_up_to(&mut self, number: u64) -> Option<RequestCopy> {
+        self.list.front().filter(|oldest| oldest.number <= number)?;
+        self.list.pop_front()
     }
 }
 

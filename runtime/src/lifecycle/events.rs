@@ -6,7 +6,7 @@ use crate::connection::ConnectionEvent;
 use crate::error::Error;
 use crate::incident::Incident;
 use crate::launch::Order;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[derive(Debug)]
 pub(crate) enum LifecycleEvent {
@@ -116,4 +116,30 @@ pub(crate) enum Milestone {
     Gone,
     /// The worker has ended, and no restart follows unless one is asked for. It never fails.
     Over,
+}
+
+/// A transition's input and output.
+pub(super) struct Transition {
+    pub(super) now: Instant,
+    pub(super) actions: Vec<Action>,
+}
+
+impl Transition {
+    /// Fails all that waits for a life which will not come.
+    pub(super) fn refuse_held(&mut self, cause: &Incident) {
+        let started = Action::Reach(Milestone::Started, Err(cause.clone()));
+        self.actions.extend([Action::FailHeld(cause.clone()), started]);
+    }
+
+    /// Tells everyone that the worker has ended for good, and gives the `cause` back.
+    pub(super) fn end(&mut self, cause: Incident) -> Incident {
+        self.refuse_held(&cause);
+        self.actions.push(Action::Reach(Milestone::Over, Ok(())));
+        cause
+    }
+
+    pub(super) fn reach_gone(&mut self, shutdown: Result<(), Incident>) {
+        let gone = Action::Reach(Milestone::Gone, Ok(()));
+        self.actions.extend([Action::Reach(Milestone::ShutDown, shutdown), gone]);
+    }
 }

@@ -13,6 +13,7 @@
 mod events;
 mod machine;
 mod restart;
+mod stopping;
 #[cfg(test)]
 mod tests;
 

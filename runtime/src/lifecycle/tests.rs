@@ -1,6 +1,7 @@
 //! Drives a lifecycle with a model of a connection, and with no process or clock.
 
-use super::machine::{Phase, StopStage};
+use super::machine::Phase;
+use super::stopping::StopStage;
 use super::*;
 use crate::connection::{ConnectionEvent, ExitOutcome};
 use crate::deadline::Deadline;
