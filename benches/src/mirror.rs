@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use meter::work::{Frame, Small};
+use meter::work::{Frame, Record, Small};
+use ndarray::Array2;
 use nix::time::ClockId;
 use procworker::worker;
 
@@ -28,6 +29,18 @@ impl Mirror {
         message
     }
     pub fn floats(&self, message: Vec<f32>) -> Vec<f32> {
+        message
+    }
+    pub fn records(&self, message: Vec<Record>) -> Vec<Record> {
+        message
+    }
+    pub fn points(&self, message: Vec<[f32; 3]>) -> Vec<[f32; 3]> {
+        message
+    }
+    pub fn colors(&self, message: Vec<[u8; 4]>) -> Vec<[u8; 4]> {
+        message
+    }
+    pub fn matrix(&self, message: Array2<f32>) -> Array2<f32> {
         message
     }
     pub fn byte_frame(&self, message: Frame<u8>) -> Frame<u8> {

@@ -37,6 +37,16 @@ impl Target {
         Self::outruns(format!("≥ {times}× the speed of {other}"), [OURS, other], times)
     }
 
+    /// How many times as fast as `other` procworker is, which is held to nothing.
+    pub fn record(other: &str) -> Self {
+        Self::speed_of(format!("speed beside {other}"), [OURS, other])
+    }
+
+    /// The same, for the first contender beside the second.
+    pub fn speed_of(wanted: String, names: [&str; 2]) -> Self {
+        Self::new(wanted, names, |[first, second]| Verdict { measured: units::ratio(second.time / first.time), met: None })
+    }
+
     /// The first contender is at least `times` as fast as the second.
     pub fn outruns(wanted: String, names: [&str; 2], times: f64) -> Self {
         Self::new(wanted, names, move |[first, second]| {

@@ -15,6 +15,15 @@ pub struct Frame<T> {
     pub pixels: Vec<T>,
 }
 
+/// One of many small structs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub id: u64,
+    pub name: String,
+    pub score: f64,
+    pub is_active: bool,
+}
+
 /// An operation that has `echo` return a small message, never the same one twice running.
 pub fn small(mut echo: impl FnMut(Small) -> Result<Small>) -> impl FnMut() -> Result {
     let mut number = 0u16;
@@ -47,6 +56,12 @@ pub fn bytes(size: usize) -> Vec<u8> {
 /// `size` bytes of floats.
 pub fn floats(size: usize) -> Vec<f32> {
     (0..size / size_of::<f32>()).map(|index| index as f32).collect()
+}
+
+/// 10,000 records, whose names have 6 to 9 bytes.
+pub fn records() -> Vec<Record> {
+    let record = |id| Record { id, name: format!("user {id}"), score: id as f64 / 7.0, is_active: id % 3 == 0 };
+    (0..10_000).map(record).collect()
 }
 
 /// `pixels`, inside a struct.

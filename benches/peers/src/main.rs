@@ -3,6 +3,7 @@
 mod iceoryx;
 mod ipc;
 mod rpc;
+mod socket;
 
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ fn main() -> Result {
         ["tarpc", shape, size] => rpc::large(shape, size.parse()?),
         ["iceoryx2", "polling"] => iceoryx::small(Waiting::Polling, Duration::ZERO),
         ["iceoryx2", "events", micros] => iceoryx::small(Waiting::Events, pause(micros)?),
+        ["bincode", "records"] => socket::bincode(),
+        ["bitcode", "records"] => socket::bitcode(),
         ["procspawn", "small"] => procspawn_pool(),
         _ => Err(format!("no peer does {args:?}").into()),
     }?;

@@ -15,6 +15,7 @@ files! {
     pool,
     step,
     echo,
+    shapes,
     shared,
     channel,
     stream,

@@ -64,6 +64,7 @@ impl Blob {
         self.number as u8
     }
 
+    #[inline]
     pub(super) fn element(&self) -> Number {
         self.number
     }
@@ -90,10 +91,16 @@ impl Blob {
         self.filled += len;
     }
 
-    /// The allocation as a vector. Panics unless `T` is laid out as the elements are.
+    /// Whether its allocation is one that a `Vec<T>` could have.
+    #[inline]
+    pub(super) fn can_become<T: Pod>(&self) -> bool {
+        align_of::<T>() == self.layout.align() && self.layout.size().is_multiple_of(size_of::<T>())
+    }
+
+    /// The allocation as a vector. Panics unless it [can become](Self::can_become) one.
     #[inline]
     pub(super) fn into_vec<T: Pod>(self) -> Vec<T> {
-        assert!(Layout::new::<T>() == self.number.layout());
+        assert!(self.can_become::<T>());
         let blob = ManuallyDrop::new(self);
         let (len, capacity) = (blob.filled / size_of::<T>(), blob.layout.size() / size_of::<T>());
         // SAFETY: the global allocator gave exactly the layout of `capacity` elements, the first
@@ -123,6 +130,7 @@ impl Clone for Blob {
 }
 
 impl Drop for Blob {
+    #[inline]
     fn drop(&mut self) {
         if self.layout.size() > 0 {
             // SAFETY: it was allocated with this layout, and `into_vec` skips this drop.

@@ -4,12 +4,13 @@
 //! comparisons away.
 #![allow(unsafe_code)]
 
+use super::arrays;
 use super::blob::Blob;
 use super::token::{Number, with_numbers};
 use serde::de::{self, DeserializeOwned, Visitor};
 use std::any::TypeId;
+use std::fmt;
 use std::mem::MaybeUninit;
-use std::{fmt, slice};
 
 macro_rules! typed_copies {
     ($($tag:literal $name:ident: $type:ty => $token:ident,)*) => {
@@ -28,10 +29,23 @@ macro_rules! typed_copies {
         /// `items` must point to a value that lives for `'a`, of the type that has this `id`.
         #[inline]
         unsafe fn read_slice<'a>(id: TypeId, items: *const ()) -> Option<(Number, &'a [u8])> {
-            $(if id == TypeId::of::<slice::Iter<'static, $type>>() {
-                // SAFETY: the types differ at most in their lifetime, which outlives `'a`.
-                let items = unsafe { &*items.cast::<slice::Iter<'a, $type>>() };
-                return Some((Number::$name, bytemuck::cast_slice(items.as_slice())));
+            // SAFETY: the caller vouches for `items`.
+            $(if let Some(run) = unsafe { arrays::read_slice::<$type>(id, items) } {
+                return Some((Number::$name, run));
+            })*
+            None
+        }
+
+        /// # Safety
+        /// `reference` must point to a value that lives for `'a`, of the type that has this `id`.
+        #[inline(always)]
+        unsafe fn read_number<'a>(id: TypeId, reference: *const ()) -> Option<(Number, &'a [u8])> {
+            $(if id == TypeId::of::<&$type>() {
+                // SAFETY: the types differ at most in their lifetimes, which outlive `'a`.
+                return Some((Number::$name, bytemuck::bytes_of(unsafe { *reference.cast::<&$type>() })));
+            } else if id == TypeId::of::<&&$type>() {
+                // SAFETY: as above.
+                return Some((Number::$name, bytemuck::bytes_of(unsafe { **reference.cast::<&&$type>() })));
             })*
             None
         }
@@ -56,6 +70,13 @@ with_numbers!(typed_copies);
 pub(super) fn as_run<I>(items: &I) -> Option<(Number, &[u8])> {
     // SAFETY: the id is that of `I`, and the result borrows from `items`.
     unsafe { read_slice(typeid::of::<I>(), (&raw const *items).cast()) }
+}
+
+/// The bytes of `item`, if it is a plain number or a reference to one.
+#[inline(always)]
+pub(super) fn as_number<T: ?Sized>(item: &T) -> Option<(Number, &[u8])> {
+    // SAFETY: the id is that of `item`, whose referent outlives the result.
+    unsafe { read_number(typeid::of::<&T>(), (&raw const item).cast()) }
 }
 
 /// Whether all that `V` would do with a run of `number`s is to collect them in a `Vec`.

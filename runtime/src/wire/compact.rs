@@ -3,6 +3,7 @@
 //! | Value | What differs from postcard |
 //! |---|---|
 //! | sequence, map, string | four more bits in the length tell elements from a run or a blob |
+//! | long sequence of small arrays | the arrays' length, and then all their numbers as one run |
 //! | item of no bytes | takes one byte, so that a length is never more than the bytes left |
 //! | struct, variant | the number of fields comes first |
 //! | named field | two bytes of its name's hash come first |
@@ -47,6 +48,7 @@ pub(super) fn put_head(bytes: &mut Vec<u8>, token: Token<'_>) {
     match token {
         Token::Seq(len) | Token::Map(len) => head(len, ITEMS),
         Token::Blob => head(0, BLOB),
+        Token::Rows(width) => head(width.into(), BLOB),
         Token::Run(number, run) => {
             head(run.len(), number as u8);
             bytes.extend_from_slice(run);
@@ -66,7 +68,8 @@ pub(super) fn take_head<'de>(rest: &mut &'de [u8]) -> Result<Token<'de>> {
             Token::Run(number, rest.split_off(..len).ok_or_else(CodecError::cut_short)?)
         }
         None if kind == ITEMS => Token::Seq(len),
-        None => Token::Blob,
+        None if len == 0 => Token::Blob,
+        None => Token::Rows(len as u8),
     })
 }
 

@@ -10,12 +10,12 @@ use std::ops::Range;
 
 /// Anything with items or fields, while it is being written.
 pub(super) struct Compound<'e, 'a> {
-    encoder: &'e mut Encoder<'a>,
+    pub(super) encoder: &'e mut Encoder<'a>,
     shape: Shape,
     /// Where the head is, which says `promised`.
     head: Range<usize>,
-    promised: usize,
-    count: usize,
+    pub(super) promised: usize,
+    pub(super) count: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,6 +80,14 @@ impl<'e, 'a> Compound<'e, 'a> {
         self.encoder.depth.leave(LEVEL);
         Ok(())
     }
+
+    /// Takes back all that it has written.
+    #[inline]
+    pub(super) fn undo(self) -> &'e mut Encoder<'a> {
+        self.encoder.bytes.truncate(self.head.start);
+        self.encoder.depth.leave(LEVEL);
+        self.encoder
+    }
 }
 
 /// Implements serde's traits for [`Compound`], given all but what they have in common.
@@ -101,12 +109,6 @@ macro_rules! compounds {
 }
 
 compounds! {
-    SerializeSeq => {
-        #[inline]
-        fn serialize_element<T: Serialize + ?Sized>(&mut self, item: &T) -> Result<()> {
-            self.put_item(1, item)
-        }
-    }
     SerializeMap => {
         #[inline]
         fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<()> {

@@ -49,6 +49,11 @@ impl<'de> Decoder<'de> {
         }
     }
 
+    pub(super) fn take_blob(&mut self) -> Result<&'de mut Blob> {
+        let blob = self.blobs.split_off_first_mut().filter(|blob| blob.missing() == 0);
+        blob.ok_or_else(CodecError::cut_short)
+    }
+
     /// The head of a map or a struct.
     #[inline]
     pub(super) fn take_map(&mut self, expected: &dyn de::Expected) -> Result<usize> {

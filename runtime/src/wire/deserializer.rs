@@ -5,7 +5,7 @@ use super::depth::WRAPPER;
 use super::error::{CodecError, Result};
 use super::items::{Fields, Items, Numbers, Variant};
 use super::token::{Number, Token};
-use super::{Blob, Codec, bulk, compact, path};
+use super::{Blob, Codec, arrays, bulk, compact, path};
 use serde::de::{self, Visitor};
 use std::mem;
 
@@ -37,17 +37,39 @@ impl<'de> Decoder<'de> {
             Token::Seq(len) => Items::visit(self, len, |items| visitor.visit_seq(items)),
             Token::Map(len) => Items::visit(self, len, |items| visitor.visit_map(items)),
             Token::Run(number, run) => visit_run(shown(number), run, visitor),
-            Token::Blob => match self.blobs.split_off_first_mut() {
-                Some(blob) if blob.missing() == 0 => match shown(blob.element()) {
-                    // A type may insist on borrowing these, whatever their length.
-                    number @ (Number::Text | Number::Bytes) if !is_kept => {
-                        visit_run(number, blob.as_bytes(), visitor)
+            Token::Blob => {
+                let blob = self.take_blob()?;
+                match shown(blob.element()) {
+                    Number::Text if is_kept => {
+                        let text = String::from_utf8(mem::take(blob).into_vec());
+                        visitor.visit_string(text.map_err(CodecError::new)?)
                     }
-                    number => visit_blob(number, mem::take(blob), visitor),
-                },
-                _ => Err(CodecError::cut_short()),
-            },
+                    Number::Bytes if is_kept => visitor.visit_byte_buf(mem::take(blob).into_vec()),
+                    number if bulk::only_collects::<V>(number) => {
+                        Ok(bulk::collect::<V>(number, mem::take(blob)))
+                    }
+                    // A type may insist on borrowing text and bytes, whatever their length.
+                    number => visit_run(number, blob.as_bytes(), visitor),
+                }
+            }
+            Token::Rows(width) => self.visit_rows(width, visitor),
         }
+    }
+
+    fn visit_rows<V: Visitor<'de>>(&mut self, width: u8, visitor: V) -> Result<V::Value> {
+        let (number, run, collected) = match self.take()? {
+            Token::Run(number, run) => {
+                let copy = Blob::copy_of(number as u8, run);
+                (number, run, copy.and_then(|mut copy| arrays::collect::<V>(width, &mut copy)))
+            }
+            Token::Blob => {
+                let blob = self.take_blob()?;
+                let collected = arrays::collect::<V>(width, blob);
+                (blob.element(), blob.as_bytes(), collected)
+            }
+            _ => return Err(CodecError::malformed("its arrays have no numbers")),
+        };
+        collected.map_or_else(|| Numbers::visit(number, Some(width), run, visitor), Ok)
     }
 }
 
@@ -60,18 +82,7 @@ fn visit_run<'de, V: Visitor<'de>>(number: Number, run: &'de [u8], visitor: V) -
             Some(blob) => Ok(bulk::collect::<V>(number, blob)),
             None => Err(CodecError::cut_short()),
         },
-        _ => Numbers::visit(number, run, visitor),
-    }
-}
-
-fn visit_blob<'de, V: Visitor<'de>>(number: Number, blob: Blob, visitor: V) -> Result<V::Value> {
-    match number {
-        Number::Text => {
-            visitor.visit_string(String::from_utf8(blob.into_vec()).map_err(CodecError::new)?)
-        }
-        Number::Bytes => visitor.visit_byte_buf(blob.into_vec()),
-        _ if bulk::only_collects::<V>(number) => Ok(bulk::collect::<V>(number, blob)),
-        _ => Numbers::visit(number, blob.as_bytes(), visitor),
+        _ => Numbers::visit(number, None, run, visitor),
     }
 }
 
@@ -146,6 +157,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     #[inline]
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match self.take()? {
+            Token::Run(Number::Text, run) => visit_run(Number::Text, run, visitor),
             token if path::begins::<V>(token) => path::take(self),
             token => self.visit(token, None, true, visitor),
         }

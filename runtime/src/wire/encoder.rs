@@ -63,6 +63,11 @@ impl<'a> Encoder<'a> {
     }
 
     #[inline]
+    pub(super) fn has_room(&self, more: usize) -> bool {
+        (self.bytes.len() + self.sunk).saturating_add(more) <= self.limit
+    }
+
+    #[inline]
     pub(super) fn is_compact(&self) -> bool {
         self.codec == Codec::Compact
     }
@@ -93,7 +98,16 @@ impl<'a> Encoder<'a> {
         self.bytes.splice(old, head);
     }
 
+    #[inline]
     pub(super) fn put_run(&mut self, number: Number, run: &[u8]) -> Result<()> {
+        if self.is_compact() && run.len() < BLOB_SIZE {
+            compact::put_head(self.bytes, Token::Run(number, run));
+            return Ok(());
+        }
+        self.put_any_run(number, run)
+    }
+
+    fn put_any_run(&mut self, number: Number, run: &[u8]) -> Result<()> {
         if run.len() >= BLOB_SIZE {
             self.check_room(run.len())?;
             if let Some(sink) = &mut self.sink {

@@ -3,7 +3,7 @@
 use super::decoder::Decoder;
 use super::depth::LEVEL;
 use super::error::{CodecError, Result};
-use super::token::Number;
+use super::token::{Number, Token};
 use super::{Codec, compact};
 use serde::de::{self, Deserialize, DeserializeSeed, IntoDeserializer, Visitor};
 use std::slice::ChunksExact;
@@ -178,38 +178,51 @@ fn lopsided(owner: &str) -> CodecError {
 }
 
 /// The elements of a run, for a visitor that wants them one by one.
-pub(super) struct Numbers<'a, 'de> {
+pub(super) struct Numbers<'de> {
     number: Number,
-    elements: ChunksExact<'a, u8>,
+    /// Whether each element is an array of numbers.
+    has_rows: bool,
+    elements: ChunksExact<'de, u8>,
     /// Has no bytes, and is given each element as a token.
     decoder: Decoder<'de>,
 }
 
-impl<'de> Numbers<'_, 'de> {
+impl<'de> Numbers<'de> {
+    /// With a `width`, the elements are arrays of that many numbers.
     pub(super) fn visit<V: Visitor<'de>>(
         number: Number,
-        run: &[u8],
+        width: Option<u8>,
+        run: &'de [u8],
         visitor: V,
     ) -> Result<V::Value> {
-        let elements = run.chunks_exact(number.layout().size());
-        if !elements.remainder().is_empty() {
+        let size = number.layout().size() * usize::from(width.unwrap_or(1));
+        if size == 0 || !run.len().is_multiple_of(size) {
             return Err(CodecError::cut_short());
         }
         let decoder = Decoder::new(Codec::SelfDescribing, &[], &mut []);
-        let mut numbers = Numbers { number, elements, decoder };
+        let mut numbers = Numbers {
+            number,
+            has_rows: width.is_some(),
+            elements: run.chunks_exact(size),
+            decoder,
+        };
         let value = visitor.visit_seq(&mut numbers);
         let left = numbers.elements.len();
         if left > 0 && value.is_ok() { Err(unread(left)) } else { value }
     }
 }
 
-impl<'de> de::SeqAccess<'de> for Numbers<'_, 'de> {
+impl<'de> de::SeqAccess<'de> for Numbers<'de> {
     type Error = CodecError;
 
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some(element) = self.elements.next() else { return Ok(None) };
-        self.decoder.ahead = Some(self.number.read(element));
+        self.decoder.ahead = Some(if self.has_rows {
+            Token::Run(self.number, element)
+        } else {
+            self.number.read(element)
+        });
         seed.deserialize(&mut self.decoder).map(Some)
     }
 

@@ -1,5 +1,6 @@
 //! How values become packets, and packets values.
 
+mod arrays;
 mod attachment;
 mod blob;
 mod buffer;
@@ -21,6 +22,7 @@ mod packet;
 mod path;
 mod pieces;
 mod record;
+mod sequence;
 mod serializer;
 #[cfg(test)]
 mod tests;

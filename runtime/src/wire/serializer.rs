@@ -4,9 +4,10 @@ use super::compound::{Compound, Shape};
 use super::depth::{LEVEL, WRAPPER};
 use super::encoder::Encoder;
 use super::error::{CodecError, Result};
+use super::sequence::Sequence;
 use super::token::{Number, Token};
-use super::{bulk, compact, msgpack};
-use serde::ser::{self, Serialize};
+use super::{arrays, bulk, compact, msgpack};
+use serde::ser::{self, Serialize, SerializeSeq};
 
 macro_rules! scalars {
     ($($method:ident($type:ty) => $token:ident,)*) => {$(
@@ -20,7 +21,7 @@ macro_rules! scalars {
 impl<'e, 'a> ser::Serializer for &'e mut Encoder<'a> {
     type Ok = ();
     type Error = CodecError;
-    type SerializeSeq = Compound<'e, 'a>;
+    type SerializeSeq = Sequence<'e, 'a>;
     type SerializeTuple = Compound<'e, 'a>;
     type SerializeTupleStruct = Compound<'e, 'a>;
     type SerializeTupleVariant = Compound<'e, 'a>;
@@ -131,15 +132,18 @@ impl<'e, 'a> ser::Serializer for &'e mut Encoder<'a> {
         let mut items = items.into_iter();
         if let Some((number, run)) = bulk::as_run(&items) {
             return self.put_run(number, run);
+        } else if let Some((width, number, run)) = arrays::as_rows(&items) {
+            self.put_head(Token::Rows(width));
+            return self.put_run(number, run);
         }
-        let mut seq = Compound::open(self, Shape::Seq, items.size_hint().0)?;
-        items.try_for_each(|item| seq.put_item(1, &item))?;
-        seq.close()
+        let mut seq = Sequence::open(self, items.size_hint().0)?;
+        items.try_for_each(|item| seq.serialize_element(&item))?;
+        seq.end()
     }
 
     #[inline]
-    fn serialize_seq(self, len: Option<usize>) -> Result<Compound<'e, 'a>> {
-        Compound::open(self, Shape::Seq, len.unwrap_or(0))
+    fn serialize_seq(self, len: Option<usize>) -> Result<Sequence<'e, 'a>> {
+        Sequence::open(self, len.unwrap_or(0))
     }
 
     #[inline]

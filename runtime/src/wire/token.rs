@@ -24,6 +24,8 @@ pub(super) enum Token<'a> {
     Run(Number, &'a [u8]),
     /// A long one, which is the packet's next blob.
     Blob,
+    /// A run or a blob follows, which is a sequence of arrays of so many numbers.
+    Rows(u8),
 }
 
 /// Gives the macro `then` each type of number: its tag, its name, the type and its token.

@@ -95,6 +95,63 @@ fn a_run_of_another_number_is_converted_and_not_reinterpreted() {
 }
 
 #[test]
+fn small_arrays_cross_as_one_run_however_they_are_read() {
+    macro_rules! check {
+        ($($type:ty, $width:literal, $is_small:literal;)*) => {$(
+            for (codec, len) in CODECS.into_iter().flat_map(|codec| [0, 63, 64, 3000].map(|len| (codec, len))) {
+                let rows = Vec::from_iter((0..len).map(|row| std::array::from_fn::<_, $width, _>(|at| (row + at) as $type)));
+                let packet = packet(codec, &rows);
+                assert!(len < 3000 || packet.blobs().len() == usize::from($is_small));
+                let blob = packet.blobs().first().map(|blob| blob.as_bytes().as_ptr());
+                let read: Vec<[$type; $width]> = decode(codec, packet).unwrap();
+                assert!(read == rows && blob.is_none_or(|blob| blob == read.as_ptr().cast()));
+                assert_eq!(convert::<VecDeque<[$type; $width]>>(codec, &rows).unwrap(), rows);
+            }
+        )*};
+    }
+    check!(f32, 3, true; u8, 2, true; f64, 16, true; u8, 32, true; isize, 4, true; i16, 17, false;);
+
+    let points = vec![[1.5f32, 2.5]; 1000];
+    for codec in CODECS {
+        assert_eq!(convert::<Vec<(f32, f32)>>(codec, &points).unwrap(), [(1.5, 2.5); 1000]);
+        assert!(convert::<Vec<[f32; 4]>>(codec, &points).is_err());
+        assert!(convert::<Vec<f32>>(codec, &points).is_err());
+    }
+    let described = convert::<serde_json::Value>(Codec::SelfDescribing, &points).unwrap();
+    assert_eq!(described, serde_json::json!(points));
+}
+
+#[test]
+fn numbers_that_come_one_by_one_are_gathered_unless_they_turn_out_otherwise() {
+    /// So many numbers are promised, and 2,000 come. The last may be of another type.
+    struct Uneven(usize, bool);
+    impl Serialize for Uneven {
+        fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+            use serde::ser::SerializeSeq;
+            let mut seq = to.serialize_seq(Some(self.0))?;
+            (0..1999u32).try_for_each(|number| seq.serialize_element(&number))?;
+            if self.1 { seq.serialize_element(&1999u64) } else { seq.serialize_element(&1999u32) }?;
+            seq.end()
+        }
+    }
+    for codec in CODECS {
+        let cases = [
+            (2000, false, 1),
+            (3000, false, 1),
+            (1500, false, 0),
+            (2000, true, 0),
+            (usize::MAX >> 8, false, 0),
+        ];
+        for (promised, is_mixed, blobs) in cases {
+            let value = (Uneven(promised, is_mixed), 7u8);
+            assert_eq!(packet(codec, &value).blobs().len(), blobs);
+            assert_eq!(convert::<(Vec<u32>, u8)>(codec, &value).unwrap(), ((0..2000).collect(), 7));
+        }
+        assert_eq!(packet(codec, &VecDeque::from(vec![0.5f32; 2000])).blobs().len(), 1);
+    }
+}
+
+#[test]
 fn a_blob_refuses_a_wrong_tag_or_size() {
     let floats = packet(Codec::Compact, &vec![0f32; BLOB_SIZE]).blobs()[0].number();
     assert_eq!(Blob::with_capacity(floats, 8).unwrap().missing(), 8);

@@ -1,0 +1,112 @@
+//! Spots vectors of small arrays of numbers, such as `Vec<[f32; 3]>`, so that they move in one copy.
+//!
+//! As in [`bulk`](super::bulk), type ids decide. There are too many such types to compare with in
+//! every generic call, so this is compiled once, and asked only about long sequences.
+#![allow(unsafe_code)]
+
+use super::blob::Blob;
+use super::bulk::visitor_of;
+use super::token::{Number, with_numbers};
+use bytemuck::Pod;
+use serde::de::{DeserializeOwned, Visitor};
+use std::any::{TypeId, type_name};
+use std::mem::{self, MaybeUninit};
+use std::slice;
+
+/// A shorter sequence is not worth the look.
+const FEWEST: usize = 64;
+
+/// The numbers behind `items`, and how many each array has, if it is the iterator of a long slice
+/// of small arrays.
+#[inline]
+pub(super) fn as_rows<I: Iterator>(items: &I) -> Option<(u8, Number, &[u8])> {
+    if size_of::<I>() != size_of::<slice::Iter<'_, u8>>() || items.size_hint().0 < FEWEST {
+        return None;
+    }
+    // SAFETY: the id is that of `I`, and the result borrows from `items`.
+    unsafe { find_rows(type_name::<I>(), typeid::of::<I>(), (&raw const *items).cast()) }
+}
+
+/// What `V` would make of `blob` as arrays of `width`, if all that it would do is to collect them in a
+/// `Vec`. The blob is then left empty.
+#[inline]
+pub(super) fn collect<'de, V: Visitor<'de>>(width: u8, blob: &mut Blob) -> Option<V::Value> {
+    let mut value = MaybeUninit::<V::Value>::uninit();
+    // SAFETY: the place is for the value of the visitor with that id, and is read only once written.
+    unsafe {
+        write_rows(typeid::of::<V>(), width, blob, value.as_mut_ptr().cast())
+            .then(|| value.assume_init())
+    }
+}
+
+/// Calls `function::<[T; N]>` for the `N` that is `width`, or gives its default for any other width.
+macro_rules! by_width {
+    ($width:expr, $type:ty, $function:ident $args:tt) => {
+        by_width!(@ $width, $type, $function $args, 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 32)
+    };
+    (@ $width:expr, $type:ty, $function:ident $args:tt, $($len:literal)*) => {
+        match $width {
+            $($len => $function::<[$type; $len]> $args,)*
+            _ => Default::default(),
+        }
+    };
+}
+
+macro_rules! by_number {
+    ($($tag:literal $name:ident: $type:ty => $token:ident,)*) => {
+        /// The type's `name` is only a hint at which ids to try.
+        ///
+        /// # Safety
+        /// As [`read_slice`].
+        unsafe fn find_rows<'a>(name: &str, id: TypeId, items: *const ()) -> Option<(u8, Number, &'a [u8])> {
+            let width: u8 = name.strip_suffix("]>")?.rsplit_once("; ")?.1.parse().ok()?;
+            // SAFETY: the caller vouches for `items`.
+            $(if let Some(run) = unsafe { by_width!(width, $type, read_slice(id, items)) } {
+                return Some((width, Number::$name, run));
+            })*
+            None
+        }
+
+        /// # Safety
+        /// As [`write_vec`].
+        unsafe fn write_rows(visitor: TypeId, width: u8, blob: &mut Blob, place: *mut ()) -> bool {
+            match blob.element() {
+                Number::Text | Number::Bytes => false,
+                // SAFETY: the caller vouches for the place.
+                $(Number::$name => unsafe { by_width!(width, $type, write_vec(visitor, blob, place)) },)*
+            }
+        }
+    };
+}
+
+with_numbers!(by_number);
+
+/// The bytes behind `items`, if it is the iterator of a slice of `T`.
+///
+/// # Safety
+/// `items` must point to a value that lives for `'a`, of the type that has this `id`.
+#[inline]
+pub(super) unsafe fn read_slice<'a, T: Pod>(id: TypeId, items: *const ()) -> Option<&'a [u8]> {
+    // SAFETY: the types differ at most in their lifetime, which outlives `'a`.
+    let items = || unsafe { &*items.cast::<slice::Iter<'a, T>>() };
+    (id == TypeId::of::<slice::Iter<'static, T>>())
+        .then(|| bytemuck::cast_slice(items().as_slice()))
+}
+
+/// Moves `blob` to `place` as a `Vec<T>`, if `visitor` is serde's own for that. False if it does not.
+///
+/// # Safety
+/// `place` must be valid for writing the value of the visitor that has this id.
+#[inline]
+unsafe fn write_vec<T: Pod + DeserializeOwned>(
+    visitor: TypeId,
+    blob: &mut Blob,
+    place: *mut (),
+) -> bool {
+    let fits = visitor_of::<Vec<T>>() == Some(visitor) && blob.can_become::<T>();
+    if fits {
+        // SAFETY: that visitor's value is a `Vec<T>`.
+        unsafe { place.cast::<Vec<T>>().write(mem::take(blob).into_vec()) };
+    }
+    fits
+}
