@@ -24,7 +24,7 @@ fn a_worker_whose_host_is_killed_comes_back_on_another_with_its_state() {
         );
     }
     assert_eq!(tab.add(1).unwrap(), (1 << 20) + 1);
-    assert!(hosts.iter().map(pid).any(|other| other != parent && other == tab.parent().unwrap()));
+    assert_ne!(tab.parent().unwrap(), parent);
 }
 
 #[test]

@@ -13,6 +13,7 @@ pub(super) fn check(interface: &mut Interface, subject: &Subject, errors: &mut V
         Some((&hook.name, hook.mistake.clone().or(checked.err())?))
     });
     match mistake {
+        Some(_) if !errors.is_empty() => functions.retain(|it| !it.is_hook_too),
         // The stub of the method reports it, and keeps calls to that from giving more errors.
         Some((name, mistake)) => match functions.iter_mut().find(|it| it.name == *name) {
             Some(method) => method.mistake = Some(mistake),

@@ -191,7 +191,9 @@ impl Checker<'_> {
             return self.fail(parameter, advice);
         }
         let mut predicates = generics.where_clause.iter().flat_map(|all| &all.predicates);
-        match predicates.find(|predicate| matches!(predicate, WherePredicate::Type(_))) {
+        // That keeps a trait's hook off the proxy, and the worker still calls it.
+        let is_sized = |predicate| self.subject.is_trait && text(predicate).ends_with("Sized");
+        match predicates.find(|it| matches!(it, WherePredicate::Type(_)) && !is_sized(*it)) {
             Some(bound) => self.fail(
                 bound,
                 "a worker has all of its functions or none: move this bound to the block's header",

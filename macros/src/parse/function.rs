@@ -37,8 +37,8 @@ pub fn add(member: Member, subject: &Subject, interface: &mut Interface, errors:
         Ok(role) => role,
         Err(reason) => {
             let private = reason == PRIVATE && member.signature.receiver().is_some();
-            let flatten = options.span("flatten").filter(|_| hook.is_none());
-            match flatten.or(options.span("timeout")).or(options.span("read_only")) {
+            let for_hooks_too = options.span("flatten").or(options.span("read_only"));
+            match for_hooks_too.filter(|_| hook.is_none()).or(options.span("timeout")) {
                 Some(span) => {
                     errors.push(Error::new(span, format!("this has no effect, because {reason}")));
                 }

@@ -293,13 +293,19 @@ impl Drop for Controller {
             return;
         }
         let gone = self.retire().ticket;
-        self.0.lock().forget_args();
+        let mut state = self.0.lock();
+        // The calls that are queued may need another life.
+        if !state.has_queue() {
+            state.forget_args();
+        }
+        drop(state);
         if on_monitor_thread() {
             // It cannot wait for itself. The waker keeps the core until the worker is gone.
             let gone = Arc::new(KeepAlive(gone));
             gone.0.set_waker(gone.clone().into(), false);
         } else {
             gone.wait(Deadline::Never);
+            self.0.lock().forget_args();
         }
     }
 }

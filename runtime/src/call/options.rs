@@ -107,7 +107,13 @@ impl Options {
 
     /// Finds out whether its type saves its state, and whether the other options fit that.
     pub(super) fn prepare_saving(&mut self) -> Result<()> {
-        self.restore = (self.methods)().into_iter().find(|method| method.id == Method::RESTORE);
+        let find = |id| (self.methods)().into_iter().find(|method| method.id == id);
+        self.restore = find(Method::RESTORE);
+        if find(Method::SAVE).is_some() != self.saves() {
+            return Err(Error::config(
+                "a `cfg` has removed its `save` or its `restore`; give both the same",
+            ));
+        }
         self.launch.settings.save_every =
             self.restore.map(|_| self.service.save_every.unwrap_or_default());
         self.service.check(self.saves(), self.policy.restart.on_crash)

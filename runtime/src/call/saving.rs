@@ -50,7 +50,8 @@ impl<W: ?Sized> Spec<W> {
     ///
     /// It needs a [`restart`](Self::restart) policy. The standby is built in the background once the
     /// worker runs, and so is the next after each takeover. **Its constructor runs while the first
-    /// worker lives**, so it must not need what that one holds, such as a port or a lock file.
+    /// worker lives**, so it must not need what that one holds, such as a port or a lock file. One
+    /// that is not needed any more is killed, and its `Drop` does not run.
     ///
     /// A standby that dies or cannot start fails no call. [`watch`](crate::Handle::watch) and the
     /// [observer](Self::on_event) tell of it, and it is tried again within the policy's limit.

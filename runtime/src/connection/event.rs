@@ -12,9 +12,9 @@ pub(crate) enum ConnectionEvent {
     Overran,
     /// The worker cannot go on, as after its constructor failed. It must be ended too.
     Broke,
-    /// The worker is gone. If nobody asked for that, its calls fail with this error. That has
-    /// `state_lost` unless the state as of its last answer is saved.
-    Exited(Error, ExitOutcome),
+    /// The worker is gone. If nobody asked for that, its calls fail with this error. It `is_saved` if
+    /// the state as of its last answer is at hand.
+    Exited { error: Error, outcome: ExitOutcome, is_saved: bool },
 }
 
 /// How a worker came to exit.

@@ -35,6 +35,8 @@ pub(crate) struct Call {
     pub(super) is_on_grace: bool,
     /// Whether it was made through a pinned proxy, and so is for this life alone.
     pub(crate) is_pinned: bool,
+    /// How many lives have ended while it was the next to begin.
+    pub(crate) returns: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,7 +47,7 @@ pub(crate) enum Purpose {
     Method(Key),
     /// None any more: its slot has been told that it will not run.
     Withdrawn,
-    /// To save the state, for no caller.
+    /// To save the state, for no caller. It is sent only to an idle worker.
     Save,
     Stop,
 }
@@ -134,7 +136,13 @@ impl InFlight {
     #[inline]
     pub(super) fn live(&self) -> usize {
         let has_stop = self.calls.back().is_some_and(|call| call.purpose == Purpose::Stop);
-        self.calls.len() - self.withdrawn - usize::from(has_stop)
+        let has_save = self.first().is_some_and(|call| call.purpose == Purpose::Save);
+        self.calls.len() - self.withdrawn - usize::from(has_stop) - usize::from(has_save)
+    }
+
+    /// Whether it has nothing but the library's own requests.
+    pub(super) fn is_idle(&self) -> bool {
+        self.calls.iter().all(|call| matches!(call.purpose, Purpose::Save | Purpose::Stop))
     }
 
     /// Whether any request waits for the first to be answered.
@@ -210,8 +218,18 @@ impl Call {
         method: &'static Method,
         limit: Option<Duration>,
     ) -> Self {
-        let (may_have_run, is_cancelled, is_on_grace, is_pinned) = Default::default();
-        Self { purpose, serial, method, limit, may_have_run, is_cancelled, is_on_grace, is_pinned }
+        let (may_have_run, is_cancelled, is_on_grace, is_pinned, returns) = Default::default();
+        Self {
+            purpose,
+            serial,
+            method,
+            limit,
+            may_have_run,
+            is_cancelled,
+            is_on_grace,
+            is_pinned,
+            returns,
+        }
     }
 
     /// What this call is told when `cause` has cut it off. Unless it may have run or `is_to_blame`,

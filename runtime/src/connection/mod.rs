@@ -90,7 +90,7 @@ impl Connection {
             health: Health::Sound,
             flow: Flow::NONE,
             copies: Copies::default(),
-            saved: SavedState::default(),
+            saved: SavedState::new(config.settings.save_every.is_some()),
             never_sent: 0,
             exit: None,
             stopped: None,
@@ -333,10 +333,10 @@ impl Connection {
             _ => call.may_have_run,
         });
         let error = running.iter().fold(error, |error, call| error.with_method(call.method.name));
-        let error = if self.is_saved() { error } else { error.with_state_lost() };
         // By the time that somebody takes this error, the next life may have printed.
         let error = self.console.iter().fold(error, |error, console| console.annotate(error));
-        ConnectionEvent::Exited(error.with_may_have_run(running.is_some()), outcome)
+        let error = error.with_may_have_run(running.is_some());
+        ConnectionEvent::Exited { error, outcome, is_saved: self.is_saved() }
     }
 
     pub(crate) fn order(&mut self, order: Order) {
@@ -399,7 +399,7 @@ impl Connection {
 
     /// Whether it has no constructor or method left to run.
     pub(crate) fn is_idle(&self) -> bool {
-        self.calls.first().is_none_or(|call| call.purpose == Purpose::Stop)
+        self.calls.is_idle()
     }
 
     #[inline]

@@ -7,6 +7,8 @@ use std::mem;
 
 #[derive(Default)]
 pub(super) struct SavedState {
+    /// Whether the worker's type saves its state at all.
+    is_expected: bool,
     /// The arguments for `restore`. `None` if there has been no save, or it is not to be restored.
     pub(super) latest: Option<Packet>,
     /// False once a call may have changed the worker since.
@@ -17,6 +19,12 @@ pub(super) struct SavedState {
     count: u64,
     /// The answer to the first call, if its kind is a held one.
     pub(super) held: Frame,
+}
+
+impl SavedState {
+    pub(super) fn new(is_expected: bool) -> Self {
+        Self { is_expected, ..Self::default() }
+    }
 }
 
 impl Connection {
@@ -31,8 +39,8 @@ impl Connection {
     pub(super) fn on_saved(&mut self, slots: &mut Slots) -> Step<ConnectionEvent> {
         if !self.answers_count() {
             return Step::Moved;
-        } else if !self.is_saving() {
-            return Step::Done(self.break_off("it sent its state with no answer before it"));
+        } else if !self.is_saving() || !self.saved.is_expected {
+            return Step::Done(self.break_off("it sent a state out of turn"));
         }
         let SavedState { latest, is_discarded, count, held, .. } = &mut self.saved;
         if !*is_discarded {

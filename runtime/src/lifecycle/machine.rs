@@ -64,8 +64,8 @@ impl Lifecycle {
             LifecycleEvent::Connection(ConnectionEvent::Broke) => {
                 self.stopping().escalate(StopStage::Killing, out)
             }
-            LifecycleEvent::Connection(ConnectionEvent::Exited(error, outcome)) => {
-                self.on_exit(error, outcome, out)
+            LifecycleEvent::Connection(ConnectionEvent::Exited { error, outcome, is_saved }) => {
+                self.on_exit(error, outcome, is_saved, out)
             }
             LifecycleEvent::Stop(request) => self.stop(request, out),
             LifecycleEvent::Restart(request) => {
@@ -93,6 +93,7 @@ impl Lifecycle {
             LifecycleEvent::Lost(time) => {
                 if let Phase::Stopping(stopping) = &mut self.phase {
                     stopping.timer.postpone(time, now);
+                    stopping.deferred.iter_mut().for_each(|(_, timer)| timer.postpone(time, now));
                 }
             }
         }
@@ -140,11 +141,13 @@ impl Lifecycle {
 
     fn stop(&mut self, request: StopRequest, out: &mut Transition) {
         // Held calls are queued calls too, which a grace lets finish.
-        if request.grace.is_some() && request.has_held_calls {
+        if let Some(grace) = request.grace.filter(|_| request.has_held_calls) {
             match &mut self.phase {
                 Phase::Backoff(..) => self.launch(out),
                 Phase::Stopping(stopping) if stopping.then() == Some(AfterExit::Restart) => {
-                    return stopping.deferred = Some(request);
+                    let timer = Timer::new(out.now, grace);
+                    stopping.shorten_grace(timer);
+                    return stopping.deferred = Some((request, timer));
                 }
                 _ => {}
             }
@@ -186,10 +189,7 @@ impl Lifecycle {
         }
         let stopping = self.stopping();
         match request.grace {
-            Some(grace) if stopping.stage == StopStage::Grace => {
-                stopping.timer = stopping.timer.min(Timer::new(out.now, grace));
-            }
-            Some(_) => {}
+            Some(grace) => stopping.shorten_grace(Timer::new(out.now, grace)),
             None => stopping.escalate(StopStage::Killing, out),
         }
         if let Some((earlier, _)) = &stopping.request {
@@ -200,10 +200,14 @@ impl Lifecycle {
     }
 
     /// Decides whether the exit is a crash, and whether a restart follows that.
-    fn on_exit(&mut self, error: Error, outcome: ExitOutcome, out: &mut Transition) {
-        let is_saved = !error.state_lost();
-        let error =
-            if self.never_started() { error.with_state_kept() } else { error.with_state_lost() };
+    fn on_exit(
+        &mut self,
+        error: Error,
+        outcome: ExitOutcome,
+        is_saved: bool,
+        out: &mut Transition,
+    ) {
+        let error = if self.never_started() { error } else { error.with_state_lost() };
         let retries = self.policy.keeps_trying || self.policy.retries_first_start;
         let name = self.name.clone();
         let stopping = self.stopping();
@@ -293,7 +297,10 @@ impl Lifecycle {
             (Some(_), _, recovery) => {
                 self.phase = Phase::Starting(recovery);
                 out.actions.push(Action::Launch);
-                deferred.into_iter().for_each(|stop| self.end_life(stop, AfterExit::Stop, out));
+                if let Some((stop, timer)) = deferred {
+                    self.end_life(stop, AfterExit::Stop, out);
+                    self.stopping().shorten_grace(timer);
+                }
             }
             (None, Some(pause), recovery) => {
                 if has_started && !sends_again && !keeps_state {
@@ -373,7 +380,7 @@ impl Lifecycle {
         match &self.phase {
             Phase::Stopped(cause) | Phase::Dead(cause) => Some(cause),
             Phase::Stopping(stopping) => match (&stopping.deferred, &stopping.request) {
-                (Some(stop), _) | (_, Some((stop, AfterExit::Stop))) => Some(&stop.cause),
+                (Some((stop, _)), _) | (_, Some((stop, AfterExit::Stop))) => Some(&stop.cause),
                 _ => None,
             },
             _ => None,

@@ -15,8 +15,9 @@ pub(super) struct Stopping {
     /// It runs out when it is time for the next stage.
     pub(super) timer: Timer,
     pub(super) request: Option<(StopRequest, AfterExit)>,
-    /// A stop that waits for the requested restart, so that the held calls can run.
-    pub(super) deferred: Option<StopRequest>,
+    /// A stop that waits for the requested restart, so that the held calls can run. Its grace runs
+    /// meanwhile.
+    pub(super) deferred: Option<(StopRequest, Timer)>,
     /// Whether this life's constructor has returned.
     pub(super) has_started: bool,
     pub(super) recovery: Option<Recovery>,
@@ -77,6 +78,12 @@ impl Stopping {
                 let cause = format!("it had not shut down after {grace:?}, and was forced to");
                 Some(Err(Error::new(ErrorKind::Timeout, cause).with_state_lost()))
             }
+        }
+    }
+
+    pub(super) fn shorten_grace(&mut self, timer: Timer) {
+        if self.stage == StopStage::Grace {
+            self.timer = self.timer.min(timer);
         }
     }
 

@@ -184,8 +184,11 @@ impl World {
     fn exit_with(&mut self, cause: &str, outcome: ExitOutcome) {
         if self.life.as_mut().is_some_and(|life| !mem::replace(&mut life.has_exited, true)) {
             let error = Error::new(ErrorKind::Died, cause).with_worker("Sim");
-            let error = if self.is_saved { error } else { error.with_state_lost() };
-            self.step(LifecycleEvent::Connection(ConnectionEvent::Exited(error, outcome)));
+            self.step(LifecycleEvent::Connection(ConnectionEvent::Exited {
+                error,
+                outcome,
+                is_saved: self.is_saved,
+            }));
         }
     }
 

@@ -21,7 +21,7 @@ pub(crate) struct Job<J> {
 
 /// A job that comes back more often, beyond once from each worker, is taken for the cause, as one too
 /// large to be received is.
-const MOST_RETURNS: usize = 16;
+pub(crate) const MOST_RETURNS: usize = 16;
 
 impl<J> Dispatcher<J> {
     pub(crate) fn new() -> Self {

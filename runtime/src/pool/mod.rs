@@ -3,5 +3,5 @@
 mod dispatcher;
 mod recycle;
 
-pub(crate) use dispatcher::{Dispatcher, Job};
+pub(crate) use dispatcher::{Dispatcher, Job, MOST_RETURNS};
 pub use recycle::Recycle;

@@ -71,8 +71,9 @@ impl Recycle {
     /// always may, or none might ever run.
     #[inline]
     pub(crate) fn is_due(self, completed: u64, is_oversize: bool, expiry: Deadline) -> bool {
-        is_oversize
-            || self.calls.is_some_and(|most| completed >= most)
-            || (completed > 0 && expiry.has_passed())
+        completed > 0
+            && (is_oversize
+                || self.calls.is_some_and(|most| completed >= most)
+                || expiry.has_passed())
     }
 }

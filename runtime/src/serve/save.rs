@@ -14,6 +14,8 @@ pub(super) struct Saver {
     /// The least time between two saves that nobody asked for.
     interval: Duration,
     next: Deadline,
+    /// Whether a call may have changed the state since it was last saved.
+    has_changed: bool,
     end_on_panic: bool,
     /// Whether the second request has been served, which saves the first state or restores one.
     has_started: bool,
@@ -21,7 +23,13 @@ pub(super) struct Saver {
 
 impl Saver {
     pub(super) fn new(interval: Duration, end_on_panic: bool) -> Self {
-        Self { interval, next: Deadline::now(), end_on_panic, has_started: false }
+        Self {
+            interval,
+            next: Deadline::now(),
+            has_changed: false,
+            end_on_panic,
+            has_started: false,
+        }
     }
 
     /// Sends the answer in `call` to a request of this `kind` and `method`, with the state if that is
@@ -34,19 +42,21 @@ impl Saver {
         replies: &Replies,
     ) -> Result<bool, Ended> {
         let is_start = !mem::replace(&mut self.has_started, true);
-        let has_changed = kind == Kind::Call && call.begun && !Method::is_read_only(method);
-        let is_due = || self.interval.is_zero() || self.next.has_passed();
+        let has_run = kind == Kind::Call && call.begun;
+        self.has_changed |= has_run && !Method::is_read_only(method);
+        let is_due = kind == Kind::Save
+            || (has_run && self.has_changed && (self.interval.is_zero() || self.next.has_passed()));
         let has_failed = call.frame.kind == Kind::Failure;
         let mut is_fatal = false;
-        if (kind == Kind::Save || (has_changed && is_due()))
-            && let Err(fault) = save(service, call, replies)?
-        {
+        if is_due && let Err(fault) = save(service, call, replies)? {
             is_fatal = self.end_on_panic && fault.kind == ErrorKind::Panicked;
             call.frame = fault.to_frame();
         }
         // After a failed start, the calls behind it would find a state that nobody expects.
         is_fatal |= is_start && call.frame.kind == Kind::Failure;
-        if !self.interval.is_zero() && (is_start || call.frame.kind == Kind::Saved) {
+        // A save that has failed is tried again only after another change.
+        self.has_changed &= !is_due;
+        if !self.interval.is_zero() && (is_start || is_due) {
             self.next = Deadline::after(self.interval);
         }
         replies.send(&mut call.frame)?;

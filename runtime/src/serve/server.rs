@@ -8,7 +8,7 @@ use super::{cancel, logs, panic};
 use crate::error::{Error, ErrorKind};
 use crate::sys::{self, Cpus};
 use crate::transport::{Ended, Replies, Requests, WorkerEnd};
-use crate::wire::{Codec, Corruption, Fault, Frame, Kind, Levels, Packet};
+use crate::wire::{Codec, Corruption, Fault, Frame, Kind, Levels, Method, Packet};
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
 use std::mem;
@@ -91,7 +91,8 @@ fn run(
         let outcome = match (kind, service.as_mut()) {
             (Kind::Call, Some(service)) => {
                 let outcome = panic::catch(|| service.serve(&mut call));
-                if gauge.as_mut().is_some_and(MemoryGauge::is_oversize) {
+                if method != Method::RESTORE && gauge.as_mut().is_some_and(MemoryGauge::is_oversize)
+                {
                     replies.send(&mut Frame::new(Kind::Oversize, Packet::default()))?;
                 }
                 outcome

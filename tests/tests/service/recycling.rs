@@ -59,3 +59,12 @@ fn a_worker_that_grew_old_while_it_was_pinned_and_unused_is_replaced() {
     drop(pinned);
     eventually("it is gone", || reaped(pid));
 }
+
+#[test]
+fn dropping_the_last_proxy_works_off_the_queue_through_recyclings() {
+    let spec = ClerkProxy::new().pool(1).grace(PATIENCE).recycle(Recycle::new().after_calls(1));
+    let pool = spec.spawn().unwrap();
+    let calls = [(); 5].map(|()| pool.send().count());
+    drop(pool);
+    assert_eq!(recv_all(calls).unwrap(), [1; 5]);
+}

@@ -19,6 +19,7 @@ pub enum Word {
     OnBuild,
     OnSave,
     OnRestore,
+    OnDrop,
 }
 
 #[derive(Clone, Copy)]
@@ -127,6 +128,13 @@ impl Account {
         self.balance
     }
 
+    /// As `add_and_hold`, but it adds nothing.
+    #[worker(read_only)]
+    pub fn look_and_hold(&self, begun: Sender<()>, go: Receiver<()>) {
+        drop(begun);
+        _ = go.recv();
+    }
+
     #[worker(read_only)]
     pub fn have_saved(&self, other: AccountProxy) {
         other.handle().save().recv().unwrap();
@@ -150,7 +158,11 @@ impl Account {
 
 impl Drop for Account {
     fn drop(&mut self) {
+        let hangs = self.panel.get(Word::OnDrop) == Trouble::Hang as u32;
         self.panel.count(Word::Drops);
+        if hangs {
+            forever()
+        }
     }
 }
 
@@ -158,7 +170,7 @@ pub const RESTART: Restart = Restart::on_crash().limit(1000, PATIENCE).backoff(m
 pub const FRAGILE: Restart = RESTART.or_panic();
 
 pub fn account() -> (Spec<Account>, Panel) {
-    let panel = Panel(Shared::zeroed(6).unwrap());
+    let panel = Panel(Shared::zeroed(7).unwrap());
     (AccountProxy::new(panel.clone()).restart(FRAGILE), panel)
 }
 

@@ -94,3 +94,41 @@ fn a_state_can_be_any_message() {
     let buffers = [0, 1, 2, 3].map(|n| Shared::<u8>::zeroed(n + 1).unwrap());
     assert_eq!(survivor(buffers).len(), 2);
 }
+
+#[worker]
+trait Gauge {
+    fn raise(&mut self, is_fatal: bool) -> u8;
+    #[worker(save, read_only)]
+    fn save(&self) -> u8
+    where
+        Self: Sized;
+    #[worker(restore)]
+    fn restore(&mut self, level: u8)
+    where
+        Self: Sized;
+}
+
+impl Gauge for u8 {
+    fn raise(&mut self, is_fatal: bool) -> u8 {
+        *self += 1;
+        assert!(!is_fatal);
+        *self
+    }
+
+    fn save(&self) -> u8 {
+        *self
+    }
+
+    fn restore(&mut self, level: u8) {
+        *self = level;
+    }
+}
+
+#[test]
+fn a_traits_hooks_can_stay_off_its_proxy() {
+    let gauge = GaugeProxy::from_fn(0u8, |level| level).restart(FRAGILE).spawn().unwrap();
+    assert_eq!(
+        [false, true, false].map(|is_fatal| gauge.raise(is_fatal).ok()),
+        [Some(1), None, Some(2)]
+    );
+}

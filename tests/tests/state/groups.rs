@@ -2,7 +2,7 @@
 
 use crate::account::*;
 use procworker::ErrorKind::*;
-use procworker::{OnCrash, Restart, Supervisor};
+use procworker::{OnCrash, Restart, Supervisor, channel};
 use std::time::Duration;
 
 #[test]
@@ -49,4 +49,19 @@ fn a_map_replaces_a_worker_with_its_state_even_one_that_was_dead() {
         _ => account.send().add(amount),
     });
     assert_eq!(Vec::from_iter(totals.map(Result::ok)), [Some(6), None, Some(7)]);
+}
+
+#[test]
+fn a_busy_worker_with_no_change_unsaved_loses_nothing() {
+    let group = Supervisor::spawn(vec![account().0.save_every(Duration::MAX); 2])
+        .unwrap()
+        .on_crash(OnCrash::RestartAll);
+    group[1].add(5).unwrap();
+    group[1].handle().save().recv().unwrap();
+    let ((begun, has_begun), (_go, wait)) = (channel().unwrap(), channel().unwrap());
+    let (running, behind) = (group[1].send().look_and_hold(begun, wait), group[1].send().add(1));
+    has_begun.recv().unwrap_err();
+    group[0].add_and_panic(1).unwrap_err();
+    expect(running.recv(), Stopped, (true, false));
+    assert_eq!(behind.recv().unwrap(), 6);
 }

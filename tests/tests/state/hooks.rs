@@ -137,6 +137,25 @@ impl Forgetful {
     }
 }
 
+#[worker]
+struct Halved;
+
+#[worker]
+impl Halved {
+    pub fn new() -> Self {
+        Self
+    }
+
+    #[worker(save)]
+    fn save(&self) -> u8 {
+        0
+    }
+
+    #[cfg(any())]
+    #[worker(restore)]
+    fn restore(&mut self, _: u8) {}
+}
+
 #[test]
 fn options_that_do_not_fit_say_why() {
     fn refuses<W: procworker::Worker>(spec: Spec<W>, words: &str) {
@@ -149,6 +168,7 @@ fn options_that_do_not_fit_say_why() {
         ForgetfulProxy::new().restart(Restart::on_crash()).standby().pool(2),
         "one more worker",
     );
+    refuses(HalvedProxy::new(), "`cfg`");
     refuses(account().0.pool(2), "interchangeable");
     let task = Task::new((), |()| ()).restart(Restart::on_crash()).standby();
     assert_says(&expect(task.spawn(), Config, (false, false)), "`standby`");

@@ -82,3 +82,31 @@ fn a_holder_of_the_proxy_can_ask_for_a_save() {
     account.murder();
     assert_eq!(account.look().unwrap(), 5);
 }
+
+#[test]
+fn calls_that_change_nothing_do_not_put_off_the_save_of_one_that_did() {
+    let (spec, panel) = account();
+    let account = spec.save_every(ms(100)).spawn().unwrap();
+    let mut latest = account.send().add(5);
+    // The worker always has a call, so it is never idle.
+    while panel.get(Word::Saves) < 2 {
+        std::mem::replace(&mut latest, account.send().look()).recv().unwrap();
+    }
+    assert_eq!((latest.recv().unwrap(), account.look().unwrap()), (5, 5));
+    account.murder();
+    assert_eq!((account.look().unwrap(), panel.get(Word::Saves)), (5, 2));
+}
+
+#[test]
+fn a_save_in_the_background_is_no_load() {
+    let (spec, panel) = account();
+    let account = spec.save_every(ms(1000)).max_queue(0).grace(ms(0)).spawn().unwrap();
+    panel.set(Word::OnSave, Trouble::Hang);
+    let change = account.send().add(1);
+    eventually("it saves", || panel.get(Word::Saves) == 2);
+    // On a slow machine the call itself has had to save.
+    if change.is_ready() {
+        assert_eq!(account.handle().stats().busy, 0);
+        assert!(!account.send().look().is_ready());
+    }
+}

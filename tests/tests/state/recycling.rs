@@ -108,3 +108,42 @@ fn a_restore_that_fails_after_a_recycling_gives_no_fresh_state() {
     account.add(1).unwrap();
     assert_says(&expect(account.add(1), Failed, (false, true)), "from another version");
 }
+
+#[test]
+fn a_worker_that_is_too_large_from_its_start_still_takes_a_call_in_each_life() {
+    let account = account().0.recycle(Recycle::new().above_memory(1)).spawn().unwrap();
+    assert_eq!([(); 3].map(|()| account.visit().unwrap()), [(1, 1), (1, 2), (1, 3)]);
+}
+
+#[test]
+fn dropping_the_last_proxy_runs_the_calls_that_wait_for_the_next_life() {
+    let (spec, panel) = account();
+    let account = spec.grace(PATIENCE).recycle(Recycle::new().after_calls(1)).spawn().unwrap();
+    let old = account.handle().pid().unwrap();
+    panel.set(Word::OnDrop, Trouble::Hang);
+    account.add(1).unwrap();
+    let queued = account.send().add(1);
+    eventually("the old life is ending", || panel.get(Word::Drops) == 1);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            panel.set(Word::OnDrop, Trouble::None);
+            kill(old);
+        });
+        drop(account);
+    });
+    assert_eq!(queued.recv().unwrap(), 2);
+}
+
+#[test]
+fn a_shutdown_keeps_to_its_own_grace_while_the_old_life_hangs() {
+    let (spec, panel) = account();
+    let account = spec.grace(PATIENCE * 10).recycle(Recycle::new().after_calls(1)).spawn().unwrap();
+    panel.set(Word::OnDrop, Trouble::Hang);
+    account.add(1).unwrap();
+    let _queued = account.send().add(1);
+    eventually("the old life is ending", || panel.get(Word::Drops) == 1);
+    assert_says(
+        &account.handle().stop(ms(10)).recv_timeout(PATIENCE).unwrap_err(),
+        "was forced to",
+    );
+}

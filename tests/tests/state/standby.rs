@@ -132,10 +132,10 @@ fn a_first_standby_that_needs_what_the_worker_holds_is_told_of() {
 }
 
 #[test]
-fn it_ends_with_its_worker_however_that_ends() {
+fn it_ends_with_its_worker_however_that_ends_and_runs_no_drop() {
     let ends: [(fn(AccountProxy), u32); 3] = [
-        (drop, 2),
-        (|account| account.handle().shutdown(PATIENCE).unwrap(), 2),
+        (drop, 1),
+        (|account| account.handle().shutdown(PATIENCE).unwrap(), 1),
         (|account| account.handle().kill(), 0),
     ];
     for (end, drops) in ends {

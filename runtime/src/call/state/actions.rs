@@ -57,6 +57,13 @@ impl State {
                 }
             }
             action if is_standby => self.perform_for_standby(action),
+            action => self.tell(index, action),
+        }
+    }
+
+    /// Carries out an action that does not act on the connection, for a member that takes calls.
+    fn tell(&mut self, index: usize, action: Action) {
+        match action {
             Action::KeepForWatch(crash) => {
                 self.keep_for_watch(None);
                 self.unreported.keep(crash);
@@ -77,6 +84,7 @@ impl State {
                 self.unreported.lose_state(crash);
             }
             Action::Reach(milestone, outcome) => self.on_reached(milestone, outcome),
+            _ => unreachable!("`perform` has carried it out"),
         }
     }
 
@@ -101,7 +109,8 @@ impl State {
     /// Closes a member's connection, and fails its calls. If it `requeues`, that spares the unbegun.
     fn close(&mut self, index: usize, cause: &Incident, requeues: bool) {
         let lost = cause.reworded(Error::with_state_lost);
-        for (place, (call, copy)) in self.disconnect(index, cause).into_iter().enumerate() {
+        for (place, (mut call, copy)) in self.disconnect(index, cause).into_iter().enumerate() {
+            call.returns = call.returns.saturating_add((place == 0).into());
             if !copy.is_some_and(|copy| requeues && self.requeue(index, call, copy)) {
                 let is_to_blame = place == 0 && cause.error.method().is_some();
                 self.fail(call, if call.is_pinned { &lost } else { cause }, is_to_blame);

@@ -14,13 +14,8 @@ impl State {
     /// The monitor's round for one member of a pool, or for a lone worker and its standby. Gives the
     /// index of a member that may have a notice for the listener.
     pub(in crate::call) fn check(&mut self, index: usize) -> usize {
-        if self.standby.is_some() && self.members.len() > 1 {
-            // It goes first, so that one which has died does not take over.
-            self.check_member(1);
-            if self.members[1].notice.take().is_some() {
-                self.step(1, LifecycleEvent::Notified);
-            }
-        }
+        // It goes first, so that one which has died does not take over.
+        self.check_standby();
         let index = if self.pool.is_some() { index } else { 0 };
         self.check_member(index);
         self.rearm();
@@ -28,7 +23,7 @@ impl State {
     }
 
     /// Reads what has come, and acts on what has happened or is overdue.
-    fn check_member(&mut self, index: usize) {
+    pub(super) fn check_member(&mut self, index: usize) {
         let (now, member) = (event_time(), &mut self.members[index]);
         member.clear_alarm();
         let connection = member.connection.as_mut();

@@ -274,7 +274,7 @@ impl State {
         match self.pool {
             Some(_) => self.close_pool(cause, grace),
             None => {
-                self.stop_standby(grace);
+                self.kill_standby();
                 self.end(0, LifecycleEvent::Stop, cause, grace);
             }
         }

@@ -9,7 +9,7 @@ use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
 use crate::lifecycle::Admission;
-use crate::pool::{Dispatcher, Job};
+use crate::pool::{Dispatcher, Job, MOST_RETURNS};
 use crate::wire::{Frame, Method, Withdrawal};
 use std::collections::VecDeque;
 use std::mem;
@@ -322,7 +322,9 @@ impl State {
         } else if self.pool.is_some() {
             return self.put_back(index, waiting);
         } else {
-            return self.queue.put_back(Job::new(call.serial, waiting), 1);
+            // The calls behind the first come back with every crash of another, which is not their doing.
+            return usize::from(call.returns) <= MOST_RETURNS + 1
+                && self.queue.put_back(Job::new(call.serial, waiting), 1);
         }
         true
     }

@@ -19,6 +19,9 @@ pub(super) struct SaveTimer {
     asked_at: Option<u64>,
 }
 
+/// The least time between two looks at a worker that has not saved meanwhile, as in a long call.
+const LOOK_AGAIN: Duration = Duration::from_millis(200);
+
 impl SaveTimer {
     /// `None` if every call saves.
     pub(super) fn new(interval: Duration) -> Option<Self> {
@@ -50,14 +53,16 @@ impl State {
         let member = &self.members[0];
         let Some(connection) = member.connection.as_ref().filter(|_| member.lifecycle.is_running())
         else {
-            return (timer.due, timer.asked_at) = (None, None);
+            (timer.due, timer.asked_at) = (None, None);
+            return;
         };
         timer.due.take_if(|(_, saves)| *saves != connection.saves());
         let has_run_out = timer.due.take_if(|(due, _)| due.has_passed()).is_some();
         if !timer.is_needed(connection) {
             return;
         }
-        timer.due.get_or_insert_with(|| (Deadline::after(timer.interval), connection.saves()));
+        let wait = if has_run_out { timer.interval.max(LOOK_AGAIN) } else { timer.interval };
+        timer.due.get_or_insert_with(|| (Deadline::after(wait), connection.saves()));
         if has_run_out && connection.len() == 0 {
             timer.asked_at = Some(connection.completed);
             self.save_unasked();
@@ -76,9 +81,7 @@ impl State {
     pub(in crate::call) fn would_keep_state(&self) -> bool {
         let member = &self.members[0];
         match &member.connection {
-            Some(connection) if !member.lifecycle.is_starting() => {
-                connection.is_saved() && (self.save_timer.is_none() || connection.is_idle())
-            }
+            Some(connection) if !member.lifecycle.is_starting() => connection.is_saved(),
             _ => self.info.options.saves(),
         }
     }
@@ -86,7 +89,7 @@ impl State {
     /// As [`Self::restart`], but the next life gets no saved state, and no standby's place.
     pub(in crate::call) fn restart_afresh(&mut self, cause: Incident) {
         self.pump();
-        self.stop_standby(Some(self.info.options.grace));
+        self.kill_standby();
         if !self.info.options.saves() {
             return self.restart(cause);
         }

@@ -10,7 +10,6 @@ use crate::error::Error;
 use crate::launch::LazyLink;
 use crate::lifecycle::{Action, EventKind, Lifecycle, LifecycleEvent, Milestone, Policy};
 use std::mem;
-use std::time::Duration;
 
 /// The standby's index among the members, once there has been one.
 const STANDBY: usize = 1;
@@ -52,21 +51,33 @@ impl State {
             return false;
         }
         let (worker, standby) = (&self.members[0].lifecycle, self.standby_lifecycle());
-        let is_ending = standby.is_some_and(|it| it.why_over().is_some() && !it.is_over());
         let is_absent = standby.is_none_or(Lifecycle::is_over);
         if worker.why_over().is_some() {
-            self.stop_standby(Some(self.info.options.grace));
+            self.kill_standby();
         } else if worker.is_in_backoff() && standby.is_some_and(Lifecycle::is_running) {
             self.step(0, LifecycleEvent::SkipBackoff);
             return true;
-        } else if worker.is_running()
-            && !is_ending
-            && self.standby.as_mut().is_some_and(|it| mem::take(&mut it.is_wanted))
-            && is_absent
-        {
-            self.build_standby();
+        } else if worker.is_running() && !self.is_standby_ending() {
+            let was_wanted = self.standby.as_mut().is_some_and(|it| mem::take(&mut it.is_wanted));
+            if was_wanted && is_absent {
+                self.build_standby();
+            }
         }
         false
+    }
+
+    fn is_standby_ending(&self) -> bool {
+        self.standby_lifecycle().is_some_and(|it| it.why_over().is_some() && !it.is_over())
+    }
+
+    /// The monitor's round for the standby, if there is one. No listener hears of its crashes.
+    pub(super) fn check_standby(&mut self) {
+        if self.standby_lifecycle().is_some() {
+            self.check_member(STANDBY);
+            if self.members[STANDBY].notice.take().is_some() {
+                self.step(STANDBY, LifecycleEvent::Notified);
+            }
+        }
     }
 
     fn build_standby(&mut self) {
@@ -91,26 +102,22 @@ impl State {
         self.members[STANDBY].connection.take()
     }
 
-    /// Shuts the standby down, or without a `grace` kills it.
-    pub(super) fn stop_standby(&mut self, grace: Option<Duration>) {
+    /// Its `Drop` must not run: that could overwrite what the worker's writes, from a fresh state.
+    pub(super) fn kill_standby(&mut self) {
         self.standby.iter_mut().for_each(|standby| standby.is_wanted = false);
-        let Some(standby) = self.standby_lifecycle() else { return };
-        if standby.why_over().is_none() || grace.is_none() {
-            // A constructor that nobody waits for has nothing to finish.
-            let grace = grace.filter(|_| !standby.is_starting());
+        if self.standby_lifecycle().is_some_and(|it| it.why_over().is_none()) {
             self.end(
                 STANDBY,
                 LifecycleEvent::Stop,
                 self.stopped("it is not needed any more"),
-                grace,
+                None,
             );
         }
     }
 
     /// True if the worker's `milestone` is to be told later, since its standby is still on its way out.
     pub(super) fn waits_for_standby(&mut self, milestone: Milestone, outcome: &Outcome) -> bool {
-        let is_ending =
-            self.standby_lifecycle().is_some_and(|it| it.why_over().is_some() && !it.is_over());
+        let is_ending = self.is_standby_ending();
         let is_awaited = self.awaited.iter().any(|it| it.0 == Awaited::Milestone(milestone));
         let standby = self.standby.as_mut().filter(|_| is_ending && is_awaited);
         standby.map(|it| it.untold.push((milestone, outcome.clone()))).is_some()
