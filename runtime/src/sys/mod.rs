@@ -33,6 +33,7 @@
 mod code;
 mod command;
 mod cpus;
+mod heap;
 mod identity;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 mod linux;
@@ -58,6 +59,7 @@ use windows as imp;
 pub(crate) use code::Code;
 pub(crate) use command::{Cause, Command, Ending, Setup, Streams};
 pub(crate) use cpus::Cpus;
+pub(crate) use heap::expect_messages_of;
 pub(crate) use identity::{Identity, unique_number};
 #[cfg(windows)]
 pub(crate) use imp::Transferable;

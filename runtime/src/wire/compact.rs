@@ -42,7 +42,7 @@ fn invalid(scalar: &str) -> CodecError {
 }
 
 /// Writes the head of a sequence or a map, a run, or the marker of a blob.
-#[inline]
+#[inline(always)]
 pub(super) fn put_head(bytes: &mut Vec<u8>, token: Token<'_>) {
     let mut head = |len: usize, kind: u8| put(bytes, (len as u64) << KIND_BITS | u64::from(kind));
     match token {
@@ -73,23 +73,48 @@ pub(super) fn take_head<'de>(rest: &mut &'de [u8]) -> Result<Token<'de>> {
     })
 }
 
+/// The length in a head of this `kind`, if that takes at most two bytes, as nearly all do. It is far
+/// quicker than [`take_head`], since it makes no call and no [`Token`].
+#[inline(always)]
+pub(super) fn take_short_head(rest: &mut &[u8], kind: Option<Number>) -> Option<usize> {
+    let (head, after) = match *rest {
+        [low @ ..0x80, after @ ..] => (usize::from(*low), after),
+        [low, high @ ..0x80, after @ ..] => {
+            (usize::from(low & 0x7f) | usize::from(*high) << 7, after)
+        }
+        _ => return None,
+    };
+    let is_of_kind = head % (1 << KIND_BITS) == kind.map_or(ITEMS.into(), |it| it as usize);
+    is_of_kind.then(|| *rest = after).map(|()| head >> KIND_BITS)
+}
+
 #[inline(always)]
 pub(super) fn put_field(bytes: &mut Vec<u8>, name: &str) {
     bytes.extend_from_slice(&hash(name)[..2]);
 }
 
-/// Reads a field's name, and drops it and all before it from `names`. False if it is not there.
+/// Reads the name of the field at `position`, and gives how many of `names` before it were never
+/// written. `None` if it is not there.
 ///
-/// Serde lists a field's aliases beside its name, so some of `names` are never written.
+/// Serde lists a field's aliases beside its name, and the fields before this one had `aliases` of
+/// those. Where there are none, an optimized build knows the hash in advance.
 #[inline(always)]
-pub(super) fn take_field(rest: &mut &[u8], names: &mut &[&str]) -> Result<bool> {
-    let written = rest.split_off(..2).ok_or_else(CodecError::cut_short)?;
-    while let Some(name) = names.split_off_first() {
-        if hash(name)[..2] == *written {
-            return Ok(true);
-        }
+pub(super) fn take_field(
+    rest: &mut &[u8],
+    names: &[&str],
+    position: usize,
+    aliases: usize,
+) -> Result<Option<usize>> {
+    #[inline(never)]
+    fn search(written: &[u8], names: &[&str], position: usize, aliases: usize) -> Option<usize> {
+        let further =
+            names.iter().skip(position + aliases).position(|name| hash(name)[..2] == *written);
+        further.map(|further| aliases + further)
     }
-    Ok(false)
+    let written = rest.split_off(..2).ok_or_else(CodecError::cut_short)?;
+    let is_next =
+        aliases == 0 && names.get(position).is_some_and(|name| hash(name)[..2] == *written);
+    Ok(if is_next { Some(0) } else { search(written, names, position, aliases) })
 }
 
 #[inline(always)]
@@ -109,8 +134,8 @@ pub(super) fn take_variant(rest: &mut &[u8], names: &[&'static str]) -> Result<&
     })
 }
 
-/// Goes a word at a time, since a reader hashes the name of every field that it reads.
-#[inline]
+/// Goes a word at a time, since a reader hashes the name of every variant that it reads.
+#[inline(always)]
 fn hash(name: &str) -> [u8; 4] {
     let mix =
         |hash: u64, word: u64| (hash.rotate_left(32) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -135,8 +160,9 @@ impl postcard::ser_flavors::Flavor for Append<'_> {
     #[inline]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
         match bytes {
-            // Most varints are one byte, which is not worth a call to `memcpy`.
+            // Most varints are short, and not worth a call to `memcpy`.
             [byte] => self.0.push(*byte),
+            &[low, high] => self.0.extend_from_slice(&[low, high]),
             _ => self.0.extend_from_slice(bytes),
         }
         Ok(())

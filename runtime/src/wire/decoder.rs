@@ -55,8 +55,18 @@ impl<'de> Decoder<'de> {
     }
 
     /// The head of a map or a struct.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_map(&mut self, expected: &dyn de::Expected) -> Result<usize> {
+        self.take_short_head(None).map_or_else(|| self.take_any_map(expected), Ok)
+    }
+
+    /// As [`compact::take_short_head`].
+    #[inline(always)]
+    pub(super) fn take_short_head(&mut self, kind: Option<Number>) -> Option<usize> {
+        if self.is_compact() { compact::take_short_head(&mut self.rest, kind) } else { None }
+    }
+
+    fn take_any_map(&mut self, expected: &dyn de::Expected) -> Result<usize> {
         match self.take()? {
             Token::Map(len) => Ok(len),
             Token::Seq(len) if self.is_compact() => Ok(len),

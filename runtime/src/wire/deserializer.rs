@@ -156,8 +156,11 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
 
     #[inline]
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if let Some(len) = self.take_short_head(Some(Number::Text)) {
+            let text = self.rest.split_off(..len).ok_or_else(CodecError::cut_short)?;
+            return visit_run(Number::Text, text, visitor);
+        }
         match self.take()? {
-            Token::Run(Number::Text, run) => visit_run(Number::Text, run, visitor),
             token if path::begins::<V>(token) => path::take(self),
             token => self.visit(token, None, true, visitor),
         }

@@ -115,8 +115,10 @@ pub(super) struct Fields<'a, 'de> {
     decoder: &'a mut Decoder<'de>,
     owner: &'a str,
     left: usize,
-    /// For a struct, the names that may still come.
+    /// For a struct: its names, how many fields have been read, and how many aliases passed over.
     names: Option<&'static [&'static str]>,
+    position: usize,
+    aliases: usize,
     /// There are more names than fields: the rest are aliases, or were not written.
     may_lack_some: bool,
 }
@@ -132,7 +134,8 @@ impl<'de> Fields<'_, 'de> {
     ) -> Result<V::Value> {
         decoder.nested(LEVEL, |decoder| {
             let may_lack_some = names.is_some_and(|names| names.len() > len);
-            let mut fields = Fields { decoder, owner, left: len, names, may_lack_some };
+            let mut fields =
+                Fields { decoder, owner, left: len, names, position: 0, aliases: 0, may_lack_some };
             let value = visitor.visit_seq(&mut fields);
             if fields.left > 0 && names.is_some() && value.is_ok() {
                 Err(lopsided(owner))
@@ -159,10 +162,11 @@ impl<'de> de::SeqAccess<'de> for &mut Fields<'_, 'de> {
             // `None` would put a default in the last field, whichever one is missing.
             return if self.may_lack_some { Err(lopsided(self.owner)) } else { Ok(None) };
         }
-        if let Some(names) = &mut self.names
-            && !compact::take_field(&mut self.decoder.rest, names)?
-        {
-            return Err(lopsided(self.owner));
+        if let Some(names) = self.names {
+            let aliases =
+                compact::take_field(&mut self.decoder.rest, names, self.position, self.aliases)?;
+            self.aliases = aliases.ok_or_else(|| lopsided(self.owner))?;
+            self.position += 1;
         }
         self.left -= 1;
         seed.deserialize(&mut *self.decoder).map(Some)

@@ -117,6 +117,7 @@ impl FrameReader {
         if self.size > self.limit {
             return Err(Corruption("a message is longer than any that may be sent"));
         }
+        crate::sys::expect_messages_of(self.size);
         let target = if element == Part::BYTES {
             self.bytes = Vec::new();
             self.bytes.try_reserve_exact(len).ok().map(|()| Target::Bytes)
