@@ -11,7 +11,7 @@ use super::worker::WorkerEnd;
 use crate::deadline::Deadline;
 use crate::sys::report::Tag;
 use crate::sys::{Control, QuotaWait};
-use crate::wait::{SLEEPING, Step};
+use crate::wait::{Headcount, SLEEPING, Step};
 use crate::wire::{Cancel, Corruption, Frame};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -32,6 +32,7 @@ pub(crate) struct CallerEnd {
     acknowledged: u64,
     /// The first corruption seen. Nothing is read or written after it.
     corruption: Option<Corruption>,
+    headcount: Headcount,
 }
 
 impl CallerEnd {
@@ -66,6 +67,7 @@ impl CallerEnd {
             unsent: 0,
             acknowledged: 0,
             corruption: None,
+            headcount: Headcount::new(),
         }
     }
 
@@ -80,7 +82,10 @@ impl CallerEnd {
             match self.requests.write(frame) {
                 Ok(Step::Done(())) => {
                     self.requests.unanswered += 1;
-                    return self.region.request_signal.notify_all();
+                    if self.region.request_signal.notify(SLEEPING) != 0 {
+                        self.headcount.publish(&self.region.headcount);
+                    }
+                    return;
                 }
                 Ok(_) => self.region.request_signal.notify_all(),
                 Err(corruption) => self.corruption = Some(corruption),

@@ -4,10 +4,14 @@
 //! Yielding is fastest when workers outnumber cores, and ruinous when another program takes the
 //! core for a whole time slice. So a wait spins, then yields, then sleeps, and each of the first
 //! two is left out for a while after it has gone badly.
+//!
+//! Where waking a process takes longer than the yielding lasts, as on a busy hypervisor, one sleep
+//! leads to the next: each side falls asleep while the other is still waking up. So after a row of
+//! short sleeps, one wait yields for long enough to find the other side awake.
 
 use crate::sys::clock;
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 /// How far one wait has got.
 #[derive(Clone, Copy, Debug)]
@@ -28,11 +32,19 @@ const YIELD: u64 = 50_000;
 const FEWEST_YIELDS: u32 = 64;
 /// A yield that takes this long has *stalled*: it has lost the core to real work.
 const STALL: u64 = 1_000_000;
+/// Among hundreds of workers a yield takes that long anyway, since each has a turn of up to this.
+const TURN: u64 = 25_000;
+/// About what a wait saves by not sleeping. A stall that the waits since the last one have paid for in
+/// this way is forgiven: under a CPU quota it would have come with or without a yield.
+const SAVING: u64 = 10_000;
 /// After a stall nobody yields for this many times its length, which bounds the time lost to
 /// stalls. A lone stall, as when another worker starts, gets the smaller factor.
 const COOLDOWN_FACTOR: u64 = 30;
 const LONE_COOLDOWN_FACTOR: u64 = 2;
 const LONGEST_COOLDOWN: u64 = 1_000_000_000;
+/// After this many sleeps in a row, each begun within [`LONG_YIELD`] of the last, a wait yields that long.
+const NAPS_IN_A_ROW: u8 = 16;
+const LONG_YIELD: u64 = 1_000_000;
 /// Looks between two readings of the clock while spinning.
 const STRIDE: u32 = 16;
 /// The most waits that go without spinning after a spin has failed.
@@ -40,10 +52,17 @@ const MOST_SKIPS: u8 = 63;
 
 /// Nobody in this process yields before this time.
 static YIELD_COOLDOWN: AtomicU64 = AtomicU64::new(0);
+/// How many workers this process has, and how many its caller had when it last slept.
+static OWN_WORKERS: AtomicU32 = AtomicU32::new(0);
+static CALLERS_WORKERS: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     /// How many more waits skip spinning, and how many did after the last failure.
     static SKIPS: Cell<(u8, u8)> = const { Cell::new((0, 0)) };
+    /// How many waits there have been since the last stall or cooldown.
+    static WAITS: Cell<u64> = const { Cell::new(0) };
+    /// How many such sleeps there have been in a row, and when the last began.
+    static NAPS: Cell<(u8, u64)> = const { Cell::new((0, 0)) };
 }
 
 impl SpinPolicy {
@@ -87,14 +106,20 @@ impl SpinPolicy {
 
     fn yield_core(&mut self) -> bool {
         let Stage::Yielding { now: before, until, yields } = self.0 else { return false };
-        if (before >= until && yields >= FEWEST_YIELDS) || before < YIELD_COOLDOWN.load(Relaxed) {
+        let is_used_up = before >= until && yields >= FEWEST_YIELDS;
+        if is_used_up || before < YIELD_COOLDOWN.load(Relaxed) {
+            if is_used_up {
+                note_nap(before);
+            } else {
+                WAITS.set(0);
+            }
             self.0 = Stage::Spent;
             return false;
         }
         std::thread::yield_now();
         let now = clock();
         if now - before > STALL {
-            cool_down(before, now);
+            on_long_yield(before, now);
         }
         self.0 = Stage::Yielding { now, until, yields: yields + 1 };
         true
@@ -103,7 +128,10 @@ impl SpinPolicy {
 
 impl Stage {
     fn after_stride(self, length: impl Fn(bool) -> u64) -> Self {
-        let yielding = |now| Self::Yielding { now, until: now + YIELD, yields: 0 };
+        let yielding = |now| Self::Yielding { now, until: now + yield_length(), yields: 0 };
+        if let Self::Fresh = self {
+            WAITS.set(WAITS.get() + 1);
+        }
         match self {
             Self::Fresh => match SKIPS.get() {
                 (0, last_skips) => {
@@ -131,12 +159,59 @@ impl Stage {
     }
 }
 
+fn note_nap(now: u64) {
+    let (count, last) = NAPS.get();
+    NAPS.set((if now - last < LONG_YIELD { count + 1 } else { 0 }, now));
+}
+
+/// For how long the wait that is beginning may yield.
+fn yield_length() -> u64 {
+    match NAPS.get() {
+        (NAPS_IN_A_ROW.., last) => {
+            NAPS.set((0, last));
+            LONG_YIELD
+        }
+        _ => YIELD,
+    }
+}
+
 #[cold]
-fn cool_down(stall_began: u64, now: u64) {
+fn on_long_yield(stall_began: u64, now: u64) {
     let stall = now - stall_began;
+    let workers = u64::from(OWN_WORKERS.load(Relaxed).max(CALLERS_WORKERS.load(Relaxed)));
+    if stall <= workers * TURN || stall <= WAITS.take() * SAVING {
+        return;
+    }
     let recurs = stall_began < YIELD_COOLDOWN.load(Relaxed) + 4 * stall;
     let factor = if recurs { COOLDOWN_FACTOR } else { LONE_COOLDOWN_FACTOR };
     YIELD_COOLDOWN.fetch_max(now + (stall * factor).min(LONGEST_COOLDOWN), Relaxed);
+}
+
+/// Counts one worker of this process, for as long as it lives.
+#[derive(Debug)]
+pub(crate) struct Headcount(());
+
+impl Headcount {
+    pub(crate) fn new() -> Self {
+        OWN_WORKERS.fetch_add(1, Relaxed);
+        Self(())
+    }
+
+    /// Tells a worker through `shared` how many there are.
+    pub(crate) fn publish(&self, shared: &AtomicU32) {
+        shared.store(OWN_WORKERS.load(Relaxed), Relaxed);
+    }
+
+    /// In a worker: takes note of what its caller has published.
+    pub(crate) fn read(shared: &AtomicU32) {
+        CALLERS_WORKERS.store(shared.load(Relaxed), Relaxed);
+    }
+}
+
+impl Drop for Headcount {
+    fn drop(&mut self) {
+        OWN_WORKERS.fetch_sub(1, Relaxed);
+    }
 }
 
 /// Trades cooldowns with another process through `shared`, so that one stall warns a whole group.
@@ -147,4 +222,17 @@ pub(crate) fn share_yield_cooldown(shared: &AtomicU64) {
     } else if theirs != ours {
         shared.store(ours, Relaxed);
     }
+}
+
+#[test]
+fn only_a_row_of_short_sleeps_leads_to_one_long_yield() {
+    let long_ones = |gap: u64| {
+        NAPS.set((0, 0));
+        let is_long = |wait: &u64| {
+            note_nap(wait * gap);
+            yield_length() == LONG_YIELD
+        };
+        Vec::from_iter((1..=40).filter(is_long))
+    };
+    assert_eq!((long_ones(200_000), long_ones(2 * LONG_YIELD)), (vec![16, 32], vec![]));
 }
