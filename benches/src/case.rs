@@ -2,11 +2,9 @@
 
 use meter::{Result, Turn};
 
+pub use crate::figures::OURS;
 use crate::program::Program;
 use crate::target::Target;
-
-/// The name of procworker's contender; that of any variant of it starts the same.
-pub const OURS: &str = "procworker";
 
 pub struct Case {
     /// What the filter on the command line matches.
@@ -17,6 +15,8 @@ pub struct Case {
     pub turns: usize,
     pub cores: Cores,
     pub charted: bool,
+    /// Whether its first target stands in `docs/performance.md`.
+    pub is_headline: bool,
 }
 
 pub struct Contender {
@@ -43,6 +43,7 @@ impl Case {
             turns: 7,
             cores: Cores::All,
             charted: false,
+            is_headline: false,
         }
     }
 
@@ -68,6 +69,10 @@ impl Case {
 
     pub fn cores(self, cores: Cores) -> Self {
         Self { cores, ..self }
+    }
+
+    pub fn headline(self, is_headline: bool) -> Self {
+        Self { is_headline, ..self }
     }
 
     pub fn charted(self, charted: bool) -> Self {

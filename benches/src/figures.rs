@@ -2,6 +2,9 @@
 
 use meter::Turn;
 
+/// The name of procworker's contender; that of any variant of it starts the same.
+pub const OURS: &str = "procworker";
+
 /// Medians over the turns, in nanoseconds and bytes.
 pub struct Figures {
     pub name: String,

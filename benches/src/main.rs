@@ -1,4 +1,4 @@
-//! Measures procworker and its peers in turns, and writes `docs/performance.md`.
+//! Measures procworker and its peers in turns, and writes `RESULTS.md` and the figures of `docs/performance.md`.
 
 mod case;
 mod cases;
@@ -9,6 +9,7 @@ mod program;
 mod report;
 mod run;
 mod target;
+mod turns;
 mod units;
 
 use std::time::Instant;
@@ -21,7 +22,7 @@ const HOME: &str = env!("CARGO_MANIFEST_DIR");
 const USAGE: &str = "\
 usage: cargo run --release [-- [--no-peers] [NAME]...]
 
-Without arguments, runs every case and writes docs/performance.md. With any, only prints.
+Without arguments, runs every case and writes RESULTS.md and docs/performance.md. With any, only prints.
   NAME        run the case of this name, or else all whose names contain it
   --no-peers  run only procworker and the floors
 PYTHON names the interpreter for the Python peers (default: python3).
@@ -31,9 +32,9 @@ fn main() -> Result {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let mut cases = cases::all();
     if let [flag, case, contender] = &args[..]
-        && flag == program::TURN_FLAG
+        && flag == turns::TURN_FLAG
     {
-        return program::take_turn(&cases, case, contender);
+        return turns::take_turn(&cases, case, contender);
     }
     if cfg!(debug_assertions) {
         return Err("a debug build measures nothing of use: add --release".into());
@@ -57,7 +58,7 @@ fn main() -> Result {
         }
     }
 
-    program::build(&cases)?;
+    turns::build(&cases)?;
     let start = Instant::now();
     let outcomes: Vec<_> = cases.iter().map(run::run).collect::<Result<_>>()?;
     eprintln!("measured in {:.0?}\n", start.elapsed());

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 
 use crate::case::{Case, Cores};
 use crate::figures::Figures;
-use crate::program;
+use crate::{program, turns};
 
 /// What a case came to.
 pub struct Outcome<'a> {
@@ -26,7 +26,7 @@ pub fn run(case: &Case) -> Result<Outcome<'_>> {
     for contender in &case.contenders {
         match contender.program.lack() {
             Some(lack) => skipped.push(format!("Skipped {}: {lack}.", contender.name)),
-            None => runners.push((contender, program::command(case, contender)?, Vec::new())),
+            None => runners.push((contender, turns::command(case, contender)?, Vec::new())),
         }
     }
     with_cores(case.cores, || {

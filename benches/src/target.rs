@@ -1,11 +1,12 @@
 //! States what procworker is held to, and judges the figures of a case by it.
 
-use crate::case::OURS;
-use crate::figures::Figures;
+use crate::figures::{Figures, OURS};
 use crate::units;
 
 pub struct Target {
     pub wanted: String,
+    /// The contenders that it is about, of which the first is the one that is judged.
+    pub names: Vec<String>,
     judge: Box<Judge>,
 }
 
@@ -24,12 +25,12 @@ impl Target {
         names: [&str; N],
         judge: impl Fn([&Figures; N]) -> Verdict + 'static,
     ) -> Self {
-        let names = names.map(str::to_owned);
+        let (listed, names) = (names.map(str::to_owned).into(), names.map(str::to_owned));
         let judge = move |all: &[Figures]| {
             let found = names.iter().filter_map(|name| all.iter().find(|one| one.name == *name));
             found.collect::<Vec<_>>().try_into().ok().map(&judge)
         };
-        Self { wanted: wanted.into(), judge: Box::new(judge) }
+        Self { wanted: wanted.into(), names: listed, judge: Box::new(judge) }
     }
 
     /// procworker is at least `times` as fast as `other`.
@@ -37,14 +38,18 @@ impl Target {
         Self::outruns(format!("≥ {times}× the speed of {other}"), [OURS, other], times)
     }
 
-    /// How many times as fast as `other` procworker is, which is held to nothing.
+    /// How many times as fast as `other` procworker is, which is held to nothing. That is for a
+    /// contender whose time is that of a wake-up, which varies fourfold between machines.
     pub fn record(other: &str) -> Self {
         Self::speed_of(format!("speed beside {other}"), [OURS, other])
     }
 
     /// The same, for the first contender beside the second.
     pub fn speed_of(wanted: String, names: [&str; 2]) -> Self {
-        Self::new(wanted, names, |[first, second]| Verdict { measured: units::ratio(second.time / first.time), met: None })
+        Self::new(wanted, names, |[first, second]| Verdict {
+            measured: units::ratio(second.time / first.time),
+            met: None,
+        })
     }
 
     /// The first contender is at least `times` as fast as the second.

@@ -60,7 +60,12 @@ pub fn floats(size: usize) -> Vec<f32> {
 
 /// 10,000 records, whose names have 6 to 9 bytes.
 pub fn records() -> Vec<Record> {
-    let record = |id| Record { id, name: format!("user {id}"), score: id as f64 / 7.0, is_active: id % 3 == 0 };
+    let record = |id| Record {
+        id,
+        name: format!("user {id}"),
+        score: id as f64 / 7.0,
+        is_active: id % 3 == 0,
+    };
     (0..10_000).map(record).collect()
 }
 

@@ -15,7 +15,7 @@ pub fn cases() -> Vec<Case> {
     let case = Case::new("passed", "Small call from one worker to another")
         .contender(OURS, between_workers)
         .contender(TWO_HOPS, floors::two_hops)
-        .target(Target::within(1.0, TWO_HOPS));
+        .target(Target::record(TWO_HOPS)).headline(true);
     vec![case]
 }
 

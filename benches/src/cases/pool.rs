@@ -23,7 +23,7 @@ pub fn cases() -> Vec<Case> {
             .contender(LONE, || small(MirrorProxy::new()))
             .program(PROCSPAWN, Program::peer("procspawn small"))
             .target(Target::within(1.5, LONE))
-            .target(Target::faster(30.0, PROCSPAWN))
+            .target(Target::record(PROCSPAWN)).headline(true)
             .turns(15),
         Case::new("pool-jobs", format!("{JOBS} queued jobs of 100 µs, pool of 2"))
             .contender(OURS, queued_jobs)

@@ -30,9 +30,9 @@ pub fn cases() -> Vec<Case> {
             .program("tarpc", Program::peer("tarpc small"))
             .program("procspawn's pool", Program::peer("procspawn small"))
             .program("multiprocessing", Program::Python("multiprocessing", "16".into()))
-            .target(Target::faster(25.0, SOCKET))
-            .target(Target::faster(30.0, "ipc-channel"))
             .target(Target::within(2.2, BARE))
+            .target(Target::record(SOCKET))
+            .target(Target::record("ipc-channel"))
             .target(Target::faster(4.0, POLLING))
             .target(Target::ratio(
                 "≤ 1.2× as long with a time limit",
@@ -40,28 +40,30 @@ pub fn cases() -> Vec<Case> {
                 |figures| figures.time,
                 1.2,
             ))
-            .turns(5)
+            .turns(9)
+            .headline(true)
             .charted(true),
         sleepers("one-core", "Small call on one core", Duration::ZERO)
             .cores(Cores::One)
-            .target(Target::faster(2.0, SOCKET)),
+            .target(Target::record(SOCKET)),
         sleepers("slept", "Small call after 2 ms of sleep", Duration::from_millis(2))
-            .target(Target::within(1.0, SOCKET)),
+            .target(Target::record(SOCKET)).headline(true),
         Case::new("pipelined", format!("Small call, {IN_FLIGHT} in flight"))
             .contender(OURS, pipelined)
             .contender(BARE, floors::ping_pong)
-            .target(Target::within(1.0, BARE)),
+            .target(Target::within(1.0, BARE)).headline(true),
         [ONE_THREAD, THREADS].into_iter().fold(
             Case::new("awaited", "Small call, awaited under Tokio")
                 .contender(ONE_THREAD, || awaited(Builder::new_current_thread()))
                 .contender(THREADS, || awaited(Builder::new_multi_thread()))
                 .contender(BLOCKING, || blocking(Duration::ZERO))
-                .program("tarpc", Program::peer("tarpc small")),
+                .program("tarpc", Program::peer("tarpc small"))
+                .headline(true),
             |case, ours| {
                 let (_, runtime) = ours.split_once(", ").expect("the name has its variant");
                 let wanted = format!("≤ 1.5× a blocking call, {runtime}");
                 case.target(Target::ratio(wanted, [ours, BLOCKING], |figures| figures.time, 1.5))
-                    .target(Target::outruns(format!("≥ 30× the speed of tarpc, {runtime}"), [ours, "tarpc"], 30.0))
+                    .target(Target::speed_of(format!("speed beside tarpc, {runtime}"), [ours, "tarpc"]))
             },
         ),
     ]

@@ -35,7 +35,7 @@ pub fn cases() -> Vec<Case> {
             .contender(OURS, || saving(0))
             .contender(UNSAVED, unsaved)
             .target(Target::ratio("≤ 1.5× a call that saves nothing", [OURS, UNSAVED], |it| it.time, 1.5))
-            .turns(15),
+            .turns(15).headline(true),
         Case::new("state-1m", "Small call that saves 1 MiB")
             .contender(OURS, || saving(MIB))
             .contender(UNSAVED, unsaved)
@@ -43,12 +43,12 @@ pub fn cases() -> Vec<Case> {
                 let mirror = MirrorProxy::new().spawn()?;
                 work::large(work::bytes(MIB), |sent| Ok(mirror.bytes(sent)?))
             })
-            .target(adds),
+            .target(adds).headline(true),
         Case::new("standby", "From a crash to the next reply, with a constructor of 500 ms")
             .contender(OURS, || recovery(true))
             .contender(COLD, || recovery(false))
             .target(soon)
-            .turns(5),
+            .turns(5).headline(true),
     ]
 }
 

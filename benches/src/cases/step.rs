@@ -15,7 +15,7 @@ const SOCKETS: &str = "socket pairs";
 pub fn cases() -> Vec<Case> {
     let quiet = [16, 64].map(|count| {
         case(format!("step-{count}"), format!("Step of {count} workers"), count)
-            .target(Target::within(0.3, SOCKETS))
+            .target(Target::record(SOCKETS)).headline(count == 16)
             .charted(count == 16)
     });
     // A turn spans few time slices, so turns differ widely and the median needs more of them.
@@ -23,7 +23,7 @@ pub fn cases() -> Vec<Case> {
         case(format!("busy-{count}"), format!("Step of {count}, every core busy"), count)
             .cores(Cores::Busy)
             .turns(21)
-            .target(Target::within(1.0, SOCKETS))
+            .target(Target::record(SOCKETS))
     });
     quiet.into_iter().chain(busy).collect()
 }

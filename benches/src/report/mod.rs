@@ -1,4 +1,5 @@
-//! Prints the outcomes, and writes them between the markers of `docs/performance.md`.
+//! Prints the outcomes. It writes all of them to `RESULTS.md`, and the main ones between the markers
+//! of `docs/performance.md`.
 
 mod chart;
 mod machine;
@@ -20,20 +21,32 @@ pub fn print(outcomes: &[Outcome]) {
 }
 
 pub fn write(outcomes: &[Outcome]) -> Result {
+    let machine = machine::describe()?;
+    let results = format!(
+        "# Results\n\n\
+         The benchmark writes this page. [Performance](../docs/performance.md) has the method.\n\n\
+         {machine}\n## Targets\n\n\
+         Each ratio is of two medians below. A row without a result is only a record.\n\n{}\n\
+         ## Times\n\n{}\n## Scaling and memory\n\n{}",
+        tables::targets(outcomes),
+        tables::times(outcomes),
+        tables::scaling(outcomes),
+    );
+    fs::write(format!("{HOME}/RESULTS.md"), results)?;
+
     let path = format!("{HOME}/../docs/performance.md");
     let mut page = fs::read_to_string(&path)?;
     for (marker, text) in [
         ("chart", "![The time of one operation, by contender](performance.svg)\n".to_owned()),
-        ("machine", machine::describe()?),
-        ("targets", tables::targets(outcomes)),
-        ("times", tables::times(outcomes)),
-        ("scaling", tables::scaling(outcomes)),
+        ("machine", machine),
+        ("headlines", tables::headlines(outcomes)),
+        ("misses", tables::misses(outcomes)),
     ] {
         page = fill(&page, marker, &text)?;
     }
     fs::write(format!("{HOME}/../docs/performance.svg"), chart::draw(outcomes))?;
     fs::write(path, page)?;
-    eprintln!("wrote docs/performance.md and docs/performance.svg");
+    eprintln!("wrote RESULTS.md, docs/performance.md and docs/performance.svg");
     Ok(())
 }
 

@@ -4,7 +4,35 @@ use std::collections::BTreeSet;
 
 use crate::figures::Figures;
 use crate::run::Outcome;
+use crate::target::Verdict;
 use crate::units::{memory, time};
+
+/// The time of each headline case, and its first target.
+pub fn headlines(outcomes: &[Outcome]) -> String {
+    table(outcomes, ["Time", "Target or record", "Measured"], |outcome| {
+        let target = outcome.case.targets.first().filter(|_| outcome.case.is_headline);
+        let row = target.and_then(|target| {
+            let ours =
+                outcome.figures.iter().find(|one| target.names.first() == Some(&one.name))?;
+            let Verdict { measured, met } = target.judge(&outcome.figures)?;
+            let measured =
+                if met == Some(false) { format!("{measured}, **missed**") } else { measured };
+            Some([time(ours.time), target.wanted.clone(), measured])
+        });
+        row.into_iter().collect()
+    })
+}
+
+/// The targets that are not met.
+pub fn misses(outcomes: &[Outcome]) -> String {
+    table(outcomes, ["Target", "Measured"], |outcome| {
+        let rows = outcome.case.targets.iter().filter_map(|target| {
+            let verdict = target.judge(&outcome.figures).filter(|it| it.met == Some(false))?;
+            Some([target.wanted.clone(), verdict.measured])
+        });
+        rows.collect()
+    })
+}
 
 /// Each target with its verdict, then what was skipped.
 pub fn targets(outcomes: &[Outcome]) -> String {

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use super::blob::Blob;
-use super::bulk::visitor_of;
+use super::bulk::{bytes_behind, visitor_of};
 use super::token::{Number, with_numbers};
 use bytemuck::Pod;
 use serde::de::{DeserializeOwned, Visitor};
@@ -57,11 +57,11 @@ macro_rules! by_number {
         /// The type's `name` is only a hint at which ids to try.
         ///
         /// # Safety
-        /// As [`read_slice`].
+        /// As [`bytes_behind`].
         unsafe fn find_rows<'a>(name: &str, id: TypeId, items: *const ()) -> Option<(u8, Number, &'a [u8])> {
             let width: u8 = name.strip_suffix("]>")?.rsplit_once("; ")?.1.parse().ok()?;
             // SAFETY: the caller vouches for `items`.
-            $(if let Some(run) = unsafe { by_width!(width, $type, read_slice(id, items)) } {
+            $(if let Some(run) = unsafe { by_width!(width, $type, bytes_behind(id, items)) } {
                 return Some((width, Number::$name, run));
             })*
             None
@@ -80,18 +80,6 @@ macro_rules! by_number {
 }
 
 with_numbers!(by_number);
-
-/// The bytes behind `items`, if it is the iterator of a slice of `T`.
-///
-/// # Safety
-/// `items` must point to a value that lives for `'a`, of the type that has this `id`.
-#[inline]
-pub(super) unsafe fn read_slice<'a, T: Pod>(id: TypeId, items: *const ()) -> Option<&'a [u8]> {
-    // SAFETY: the types differ at most in their lifetime, which outlives `'a`.
-    let items = || unsafe { &*items.cast::<slice::Iter<'a, T>>() };
-    (id == TypeId::of::<slice::Iter<'static, T>>())
-        .then(|| bytemuck::cast_slice(items().as_slice()))
-}
 
 /// Moves `blob` to `place` as a `Vec<T>`, if `visitor` is serde's own for that. False if it does not.
 ///

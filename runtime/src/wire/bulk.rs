@@ -4,13 +4,13 @@
 //! comparisons away.
 #![allow(unsafe_code)]
 
-use super::arrays;
 use super::blob::Blob;
 use super::token::{Number, with_numbers};
+use bytemuck::Pod;
 use serde::de::{self, DeserializeOwned, Visitor};
 use std::any::TypeId;
-use std::fmt;
 use std::mem::MaybeUninit;
+use std::{fmt, slice};
 
 macro_rules! typed_copies {
     ($($tag:literal $name:ident: $type:ty => $token:ident,)*) => {
@@ -30,7 +30,7 @@ macro_rules! typed_copies {
         #[inline]
         unsafe fn read_slice<'a>(id: TypeId, items: *const ()) -> Option<(Number, &'a [u8])> {
             // SAFETY: the caller vouches for `items`.
-            $(if let Some(run) = unsafe { arrays::read_slice::<$type>(id, items) } {
+            $(if let Some(run) = unsafe { bytes_behind::<$type>(id, items) } {
                 return Some((Number::$name, run));
             })*
             None
@@ -70,6 +70,18 @@ with_numbers!(typed_copies);
 pub(super) fn as_run<I>(items: &I) -> Option<(Number, &[u8])> {
     // SAFETY: the id is that of `I`, and the result borrows from `items`.
     unsafe { read_slice(typeid::of::<I>(), (&raw const *items).cast()) }
+}
+
+/// The bytes behind `items`, if it is the iterator of a slice of `T`.
+///
+/// # Safety
+/// `items` must point to a value that lives for `'a`, of the type that has this `id`.
+#[inline]
+pub(super) unsafe fn bytes_behind<'a, T: Pod>(id: TypeId, items: *const ()) -> Option<&'a [u8]> {
+    // SAFETY: the types differ at most in their lifetime, which outlives `'a`.
+    let items = || unsafe { &*items.cast::<slice::Iter<'a, T>>() };
+    (id == TypeId::of::<slice::Iter<'static, T>>())
+        .then(|| bytemuck::cast_slice(items().as_slice()))
 }
 
 /// The bytes of `item`, if it is a plain number or a reference to one.

@@ -73,9 +73,10 @@ fn the_clock_starts_at_the_head_of_the_queue() {
 
 #[test]
 fn a_reply_that_came_in_time_may_be_read_late() {
-    let worker = risky();
+    let (worker, clock) = (risky(), risky());
     let call = worker.with_timeout(ms(1000)).send().step();
-    std::thread::sleep(ms(1200));
+    // This limit begins later, so once it has been enforced, the first has passed too.
+    assert_eq!(clock.with_timeout(ms(1000)).hang().unwrap_err().kind(), ErrorKind::Timeout);
     assert_eq!((call.recv().unwrap(), worker.step().unwrap()), (1, 2));
 }
 

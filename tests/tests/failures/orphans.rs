@@ -123,7 +123,7 @@ fn a_worker_outlives_the_thread_that_spawned_it() {
         (RiskyProxy::new().restart(procworker::Restart::on_crash()).spawn().unwrap(), thread)
     };
     let (worker, thread) = std::thread::spawn(spawn).join().unwrap();
+    // The kernel signals a thread's children before it takes the thread off this list.
     eventually("the thread is gone", || !thread.exists());
-    worker.run(Func::new(|()| std::thread::sleep(ms(20)))).unwrap();
-    assert_eq!(worker.handle().restarts(), 0);
+    assert_eq!((worker.step().unwrap(), worker.handle().restarts()), (1, 0));
 }
