@@ -38,6 +38,7 @@ enum Tree {
     Floats(f32, f64),
     Text(char, String, CString),
     Runs(Vec<u8>, Vec<i16>, Vec<f32>, VecDeque<u64>),
+    Rows(Vec<[f32; 3]>, VecDeque<[u8; 2]>),
     Maybe(Option<Option<Box<Tree>>>, Option<()>),
     List(Vec<Tree>),
     Map(BTreeMap<(i32, String), Tree>),

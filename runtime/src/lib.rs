@@ -29,6 +29,7 @@
 //! | read a long result item by item | [`Items`] |
 //! | watch, restart or stop one | [`Handle`], [`Error`] |
 //! | serve requests from a pool, with a bounded queue | [`Spec::pool`], [`Recycle`], [`Event`] |
+//! | keep a worker's state through a crash | [`Spec::save_every`], [`Spec::standby`] |
 //! | drive many as one, or map over items | [`Supervisor`] |
 //! | run one function | [`spawn`], [`Task`] |
 //! | test a system of several processes | [`Cluster`] |
@@ -41,7 +42,8 @@
 //! - Every call resolves exactly once, with its own reply or an error. No failure ends in a hang.
 //! - Calls to one worker run one at a time, in the order sent, at most once.
 //! - State that a crash has lost is never lost silently.
-//! - No worker outlives its owner, even after `kill -9` of the parent.
+//! - No worker outlives its owner, even after `kill -9` of the parent. Nor do the processes that it
+//!   starts, unless they leave its process group.
 //! - A worker that overwrites its memory cannot crash the parent. But this is no sandbox: workers
 //!   are walled off against accidents, not against hostile code.
 //!
