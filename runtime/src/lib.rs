@@ -44,8 +44,9 @@
 //! - State that a crash has lost is never lost silently.
 //! - No worker outlives its owner, even after `kill -9` of the parent. Nor do the processes that it
 //!   starts, unless they leave its process group.
-//! - A worker that overwrites its memory cannot crash the parent. But this is no sandbox: workers
-//!   are walled off against accidents, not against hostile code.
+//! - A worker that overwrites its memory cannot crash the parent, although it can change the values
+//!   in a message, a [`Shared`] or a channel. This is no sandbox: workers are walled off against
+//!   accidents, not against hostile code.
 //!
 //! It runs on Linux, Windows, macOS and FreeBSD. The repository's `docs/platforms.md` says how well
 //! each is tested, and what differs.

@@ -1,7 +1,7 @@
 //! Control over one worker, apart from its methods.
 
 use super::controller::Controller;
-use super::loan::{self, Order, Status};
+use super::loan::{self, HandleRequest, Status};
 use super::member::SAVE;
 use super::pending::Pending;
 use super::state::{State, Stats};
@@ -133,7 +133,7 @@ impl<W: ?Sized> Handle<W> {
     /// `Config` for no workers, or if this is no pool.
     pub fn resize(&self, workers: usize) -> Result<()> {
         static RESIZE: Method = Method::named("resize");
-        self.hear_owner(&RESIZE, Order::Resize(workers))
+        self.hear_owner(&RESIZE, HandleRequest::Resize(workers))
             .unwrap_or_else(|| self.controller().0.lock().resize(workers))
     }
 
@@ -147,7 +147,7 @@ impl<W: ?Sized> Handle<W> {
     pub fn watch(&self) -> Result<()> {
         static WATCH: Method = Method::named("watch");
         Controller::watch([self.controller()].into_iter())?;
-        self.hear_owner(&WATCH, Order::Watch).unwrap_or(Ok(()))
+        self.hear_owner(&WATCH, HandleRequest::Watch).unwrap_or(Ok(()))
     }
 
     /// Kills it and the processes it started, and returns once it is gone.
@@ -156,14 +156,15 @@ impl<W: ?Sized> Handle<W> {
     pub fn kill(&self) {
         static KILL: Method = Method::named("kill");
         let gone = self
-            .ask_owner(&KILL, Order::Kill)
+            .ask_owner(&KILL, HandleRequest::Kill)
             .map_or_else(|| self.controller().kill(), Pending::empty);
         gone.wait(Duration::MAX);
     }
 
     /// [Saves its state](crate::Spec::save_every) now, after the calls that have been sent so far.
     ///
-    /// The request waits in the queue as a call does, under the spec's time limit.
+    /// The request waits in the queue as a call does, under the spec's time limit, and can fail as
+    /// one does. It fails with `Config` if the worker's type saves no state.
     ///
     /// ```
     /// # use procworker::{Restart, worker};
@@ -182,10 +183,8 @@ impl<W: ?Sized> Handle<W> {
     /// assert_eq!(sim.step()?, 2);
     /// # Ok::<(), procworker::Error>(())
     /// ```
-    ///
-    /// It fails with `Config` if the worker's type saves no state, and otherwise as a call does.
     pub fn save(&self) -> Pending<()> {
-        self.ask_owner(&SAVE, Order::Save(self.limit))
+        self.ask_owner(&SAVE, HandleRequest::Save(self.limit))
             .map_or_else(|| self.target.save(self.limit), Pending::empty)
     }
 
@@ -201,7 +200,7 @@ impl<W: ?Sized> Handle<W> {
     /// As [`Spec::spawn`](crate::Spec::spawn). The worker is then dead, but a pool keeps trying.
     pub fn restart(&self) -> Result<()> {
         static RESTART: Method = Method::named("restart");
-        self.ask_owner(&RESTART, Order::Restart)
+        self.ask_owner(&RESTART, HandleRequest::Restart)
             .map_or_else(|| self.controller().restart(), Pending::empty)
             .recv()
     }
@@ -226,7 +225,7 @@ impl<W: ?Sized> Handle<W> {
     /// Begins a [`shutdown`](Self::shutdown), without blocking.
     pub fn stop(&self, grace: Duration) -> Pending<()> {
         static STOP: Method = Method::named("stop");
-        self.ask_owner(&STOP, Order::Stop(grace))
+        self.ask_owner(&STOP, HandleRequest::Stop(grace))
             .map_or_else(|| self.controller().stop(grace), Pending::empty)
     }
 
@@ -240,7 +239,7 @@ impl<W: ?Sized> Handle<W> {
     /// is not running.
     pub fn stack_trace(&self) -> Result<String> {
         static STACK_TRACE: Method = Method::named("stack_trace");
-        self.hear_owner(&STACK_TRACE, Order::StackTrace)
+        self.hear_owner(&STACK_TRACE, HandleRequest::StackTrace)
             .unwrap_or_else(|| self.controller().stack_trace())
     }
 
@@ -250,12 +249,12 @@ impl<W: ?Sized> Handle<W> {
     #[must_use]
     pub fn output(&self) -> Vec<Line> {
         static OUTPUT: Method = Method::named("output");
-        self.hear_owner(&OUTPUT, Order::Output)
+        self.hear_owner(&OUTPUT, HandleRequest::Output)
             .map_or_else(|| self.controller().output(), Result::unwrap_or_default)
     }
 
     /// Passes `order` on, if it is another process that owns the worker.
-    fn ask_owner(&self, method: &'static Method, order: Order) -> Option<Ticket> {
+    fn ask_owner(&self, method: &'static Method, order: HandleRequest) -> Option<Ticket> {
         let core = &self.controller().0;
         core.info.borrowed.as_ref()?;
         let open =
@@ -264,13 +263,17 @@ impl<W: ?Sized> Handle<W> {
     }
 
     /// As [`Self::ask_owner`], and it waits for the answer.
-    fn hear_owner<T: Message>(&self, method: &'static Method, order: Order) -> Option<Result<T>> {
+    fn hear_owner<T: Message>(
+        &self,
+        method: &'static Method,
+        order: HandleRequest,
+    ) -> Option<Result<T>> {
         self.ask_owner(method, order).map(|ticket| Pending::decoding(ticket).recv())
     }
 
     fn status(&self) -> Status {
         static STATS: Method = Method::named("stats");
-        self.hear_owner(&STATS, Order::Status)
+        self.hear_owner(&STATS, HandleRequest::Status)
             .map_or_else(|| self.target.status(), Result::unwrap_or_default)
     }
 
@@ -281,7 +284,7 @@ impl<W: ?Sized> Handle<W> {
     {
         static PINNED: Method = Method::named("pinned");
         let limit = self.limit;
-        if let Some(ticket) = self.ask_owner(&PINNED, Order::Pin) {
+        if let Some(ticket) = self.ask_owner(&PINNED, HandleRequest::Pin) {
             return Pending::decoding(ticket)
                 .map(move |Passing::<W>(it)| Self::new(it.target.clone(), limit));
         }

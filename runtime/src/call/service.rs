@@ -42,6 +42,18 @@ impl<W: ?Sized> Spec<W> {
 
     /// Lets a [`pool`](Self::pool) grow to `most` workers while calls wait. Those beyond its size
     /// are shut down once they have been `idle` for that long.
+    ///
+    /// ```
+    /// # #[procworker::worker] struct Desk;
+    /// # #[procworker::worker] impl Desk { pub fn new() -> Self { Self } pub fn hang(&self) { loop { std::thread::park() } } pub fn ping(&self) {} }
+    /// # use {procworker::ErrorKind, std::time::Duration};
+    /// let desks = DeskProxy::new().pool(1).grow_to(2, Duration::from_secs(60)).spawn()?;
+    /// desks.send().hang().detach();
+    /// desks.ping()?;
+    /// assert_eq!(desks.handle().stats().workers, 2);
+    /// desks.handle().kill();
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
     pub fn grow_to(self, most: usize, idle: Duration) -> Self {
         self.with(|options| options.service.growth = Some(Growth { most, idle }))
     }
@@ -76,6 +88,17 @@ impl<W: ?Sized> Spec<W> {
     }
 
     /// Fails a call with `Busy` if it has not begun within `limit` of being sent. It then never runs.
+    ///
+    /// ```
+    /// # #[procworker::worker] struct Desk;
+    /// # #[procworker::worker] impl Desk { pub fn new() -> Self { Self } pub fn hang(&self) { loop { std::thread::park() } } pub fn ping(&self) {} }
+    /// # use {procworker::ErrorKind, std::time::Duration};
+    /// let desk = DeskProxy::new().queue_timeout(Duration::from_secs(1)).spawn()?;
+    /// desk.send().hang().detach();
+    /// assert_eq!(desk.ping().unwrap_err().kind(), ErrorKind::Busy);
+    /// desk.handle().kill();
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
     pub fn queue_timeout(self, limit: Duration) -> Self {
         self.with(|options| options.service.queue_timeout = Some(limit))
     }
@@ -84,6 +107,17 @@ impl<W: ?Sized> Spec<W> {
     /// [cancelled](crate::Pending::cancel). By default it is never killed for that.
     ///
     /// The call gets `Cancelled` with `state_lost()`. In all else this is a crash like an overrun.
+    ///
+    /// ```
+    /// # #[procworker::worker] struct Desk;
+    /// # #[procworker::worker] impl Desk { pub fn new() -> Self { Self } pub fn hang(&self) { loop { std::thread::park() } } pub fn ping(&self) {} }
+    /// # use {procworker::ErrorKind, std::time::Duration};
+    /// let desk = DeskProxy::new().cancel_grace(Duration::from_millis(10)).spawn()?;
+    /// let call = desk.send().hang();
+    /// call.cancel();
+    /// assert_eq!(call.recv().unwrap_err().kind(), ErrorKind::Cancelled);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
     pub fn cancel_grace(self, limit: Duration) -> Self {
         self.with(|options| options.service.cancel_grace = Some(limit))
     }

@@ -185,6 +185,11 @@ impl<W: ?Sized> Spec<W> {
     ///
     /// A spawn fails with `Config` for an empty list, for a CPU that the worker may not use, and on
     /// any system but Linux and Windows.
+    ///
+    /// ```
+    /// let task = procworker::Task::new((), |()| ()).cpus([]);
+    /// assert_eq!(task.spawn().unwrap_err().kind(), procworker::ErrorKind::Config);
+    /// ```
     pub fn cpus(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
         match Cpus::new(cpus) {
             Ok(cpus) if cpus.iter().next().is_some() => {

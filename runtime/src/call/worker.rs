@@ -103,6 +103,8 @@ impl<W: Worker + ?Sized> Handle<W> {
     /// heard of that. From a [pool](crate::Spec::pool) it waits in the queue for a free worker, and
     /// has that alone until it and its clones are dropped. Its handle is still that of the whole pool.
     ///
+    /// The wait fails as a call that never began would: with `Busy`, or with why no worker can run.
+    ///
     /// ```
     /// use procworker::worker;
     ///

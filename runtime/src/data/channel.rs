@@ -135,6 +135,8 @@ impl<T: Message> Sender<T> {
 
     /// Sends a value if there is room for it now. Under a bound of zero, a receiver must be waiting.
     ///
+    /// It borrows the value, so that you still have that if there is no room.
+    ///
     /// # Errors
     /// `Busy` where [`Sender::send`] would wait, or as for that.
     pub fn try_send(&self, value: &T) -> Result<()> {

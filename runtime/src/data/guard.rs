@@ -50,7 +50,8 @@ impl<T> Deref for ReadGuard<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the lock keeps every other writer out.
+        // SAFETY: the lock keeps out every other writer that takes it. No library could keep out a
+        // stray write of another process, which the docs of `Shared` own up to.
         unsafe { &*self.values }
     }
 }
@@ -114,7 +115,7 @@ impl<T> Deref for WriteGuard<'_, T> {
 
 impl<T> DerefMut for WriteGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: the lock keeps everyone else out.
+        // SAFETY: the lock keeps everyone else out, under the same condition as for reading.
         unsafe { &mut *self.inner.values }
     }
 }

@@ -62,7 +62,7 @@ pub(super) trait CircuitHandler: Send {
 
 /// What starts every datagram.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Header {
+pub(super) struct DatagramHeader {
     pub(super) from: Address,
     pub(super) circuit: u64,
     lease_ms: u64,
@@ -127,7 +127,7 @@ pub(super) fn lane(number: u64) -> u64 {
     number.saturating_add(1)
 }
 
-impl Header {
+impl DatagramHeader {
     pub(super) fn split(datagram: &[u8]) -> Option<(Self, &[u8])> {
         postcard::take_from_bytes(datagram).ok()
     }
@@ -212,7 +212,7 @@ impl Circuit {
     /// Processes one datagram. The first one calls `make_handler`.
     pub(super) fn receive(
         &self,
-        header: &Header,
+        header: &DatagramHeader,
         mut body: &[u8],
         make_handler: impl FnOnce() -> Box<dyn CircuitHandler>,
     ) {
@@ -333,8 +333,14 @@ impl Circuit {
         self.owes_ack.store(false, SeqCst);
         let received = self.received.load(SeqCst);
         let (from, lease_ms) = (self.config.from, self.config.lease.as_millis() as u64);
-        let header =
-            Header { from, circuit: self.id, lease_ms, sent: outgoing.sent, received, kind };
+        let header = DatagramHeader {
+            from,
+            circuit: self.id,
+            lease_ms,
+            sent: outgoing.sent,
+            received,
+            kind,
+        };
         postcard::to_extend(&header, Vec::with_capacity(64 + body)).expect("numbers always encode")
     }
 }

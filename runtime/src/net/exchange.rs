@@ -2,9 +2,11 @@
 //!
 //! A party announces `procworker/ROLE/ADDRESS/ENDPOINT` and receives at `procworker/to/ADDRESS`.
 
-use super::circuit::{Address, Circuit, CircuitConfig, CircuitHandler, DatagramKind, Header};
+use super::circuit::{
+    Address, Circuit, CircuitConfig, CircuitHandler, DatagramHeader, DatagramKind,
+};
 use super::network::NetworkConfig;
-use super::session::{Session, SessionSender, key};
+use super::session::{SessionSender, ZenohSession, key};
 use crate::deadline::Deadline;
 use crate::sync::lock;
 use crate::sys::{self, Generation, thread};
@@ -119,8 +121,8 @@ impl Drop for Exchange {
 }
 
 impl CircuitTable {
-    fn open(mut config: ExchangeConfig) -> Result<(Arc<Self>, Session)> {
-        let mut session = Session::open(&config.settings)?;
+    fn open(mut config: ExchangeConfig) -> Result<(Arc<Self>, ZenohSession)> {
+        let mut session = ZenohSession::open(&config.settings)?;
         if session.has_router() {
             config.window = config.window.min(ROUTED_WINDOW);
         }
@@ -172,7 +174,7 @@ impl CircuitTable {
     }
 
     fn receive(&self, datagram: &[u8]) {
-        let Some((header, body)) = Header::split(datagram) else {
+        let Some((header, body)) = DatagramHeader::split(datagram) else {
             return log::warn!("ignoring a malformed datagram of {} bytes", datagram.len());
         };
         let mut circuits = lock(&self.circuits);
@@ -249,14 +251,14 @@ impl CircuitTable {
     }
 }
 
-fn count_hosts(session: &Session) -> usize {
+fn count_hosts(session: &ZenohSession) -> usize {
     let announced = session.announced(key("procworker/host/*/*".into()));
     announced.map_or(0, |keys| keys.len()).max(session.peers())
 }
 
 /// The nodes that can be reached through the one endpoint of `settings`, and where each listens.
 pub(super) fn find_nodes(settings: NetworkConfig) -> Result<Vec<(Address, String)>> {
-    let find = move || Session::open(&settings)?.announced(key("procworker/node/*/*".into()));
+    let find = move || ZenohSession::open(&settings)?.announced(key("procworker/node/*/*".into()));
     let keys = spawn("procworker-net", find)?.join().map_err(|_| panicked())??;
     Ok(keys.iter().filter_map(|key| parse_announcement(key)).collect())
 }

@@ -1,7 +1,7 @@
 //! Fuzzes a circuit that has no network, by acting as a party that sends arbitrary bytes.
 
 use super::bus::BusMessage;
-use super::circuit::{Circuit, CircuitConfig, CircuitHandler, Header, lane};
+use super::circuit::{Circuit, CircuitConfig, CircuitHandler, DatagramHeader, lane};
 use super::network::LEASES;
 use super::parcel::{Parcel, ParcelReader};
 use super::protocol::{Command, HostMessage};
@@ -26,14 +26,15 @@ const LIMIT: usize = 1 << 20;
 /// Panics if `script` finds a flaw.
 pub fn replay(mut script: &[u8]) {
     let (lease, signal) = (*LEASES.end(), Default::default());
-    let transmit = Box::new(|datagram: Vec<u8>| assert!(Header::split(&datagram).is_some()));
+    let transmit =
+        Box::new(|datagram: Vec<u8>| assert!(DatagramHeader::split(&datagram).is_some()));
     let config = CircuitConfig { from: 1, lease, limit: LIMIT, window: 4096, transmit, signal };
     let (circuit, mut reader) = (Circuit::new(7, 2, config, true), ParcelReader::new(LIMIT));
     while let Ok((act, rest)) = postcard::take_from_bytes(script) {
         script = rest;
         match act {
             Act::Datagram(datagram) => {
-                let Some((header, body)) = Header::split(datagram) else { continue };
+                let Some((header, body)) = DatagramHeader::split(datagram) else { continue };
                 circuit.receive(&header, body, || Box::new(Checker));
             }
             Act::Piece(mut piece) => {

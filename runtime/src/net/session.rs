@@ -21,7 +21,7 @@ use zenoh::session::WeakSession;
 pub(super) type ZenohKey = zenoh::key_expr::KeyExpr<'static>;
 
 /// An open session; dropping it closes it.
-pub(super) struct Session {
+pub(super) struct ZenohSession {
     runtime: Runtime,
     session: zenoh::Session,
     token: Option<LivelinessToken>,
@@ -30,7 +30,7 @@ pub(super) struct Session {
     pub(super) endpoints: Vec<String>,
 }
 
-/// The sending side of a [`Session`]. It is a weak reference, so any thread may drop it.
+/// The sending side of a [`ZenohSession`]. It is a weak reference, so any thread may drop it.
 #[derive(Clone)]
 pub(super) struct SessionSender(WeakSession);
 
@@ -49,7 +49,7 @@ pub(super) const HANDSHAKE: Duration = Duration::from_secs(5);
 /// a job whose processes all start at once. This leaves a host half of the usual 1,024 descriptors.
 const MAX_HANDSHAKES: usize = 500;
 
-impl Session {
+impl ZenohSession {
     pub(super) fn open(settings: &NetworkConfig) -> Result<Self> {
         if !settings.listen.is_empty() || settings.connect.len() != 1 {
             return Self::start(settings, ZenohMode::Peer);
@@ -177,7 +177,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for ZenohSession {
     fn drop(&mut self) {
         let limit = self.lease.min(HANDSHAKE);
         let closed = self.session.close().timeout(limit).wait();

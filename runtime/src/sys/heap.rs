@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Up to this size glibc keeps what is freed anyway.
 const SMALL: usize = 64 << 10;
-/// At most twice this much stays with the process, and only if it has been used.
+/// Each of its arenas then keeps at most twice this much, and only if that has been used.
 const LARGEST: usize = 8 << 20;
 
 /// Takes note that messages of this size come and go.

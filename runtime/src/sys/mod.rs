@@ -1,4 +1,5 @@
-//! The contract with the operating system. Nothing outside this module names one.
+//! The contract with the operating system. Nothing outside this module names one, but for the
+//! bounds of the public `Fd`.
 //!
 //! `unix/` and `windows/` each supply everything that is listed here. `unix/` is made of POSIX
 //! calls, and on Linux it takes the parts that `linux/` does better. `--cfg procworker_posix` leaves

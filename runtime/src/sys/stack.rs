@@ -90,12 +90,12 @@ impl Stack {
 }
 
 /// Room for a raw stack that needs no allocation. It fits in one report to the parent.
-pub(super) struct Buffer {
+pub(super) struct StackText {
     bytes: [u8; MAX_LEN],
     len: usize,
 }
 
-impl Buffer {
+impl StackText {
     pub(super) const fn new() -> Self {
         Self { bytes: [0; MAX_LEN], len: 0 }
     }
@@ -110,7 +110,7 @@ impl Buffer {
     }
 }
 
-impl Write for Buffer {
+impl Write for StackText {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         let room = self.bytes.get_mut(self.len..self.len + text.len()).ok_or(fmt::Error)?;
         room.copy_from_slice(text.as_bytes());

@@ -8,7 +8,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 #[derive(PartialEq)]
-struct Frame {
+struct StackFrame {
     name: String,
     place: Option<String>,
     /// In the executable, or in the library that holds procworker.
@@ -46,8 +46,9 @@ impl Stack {
 }
 
 /// The user's part of a stack, and whether its outer end was found.
-fn trim(mut frames: &[Frame]) -> (&[Frame], bool) {
-    let find = |frames: &[Frame], marker| frames.iter().position(|it| it.name.contains(marker));
+fn trim(mut frames: &[StackFrame]) -> (&[StackFrame], bool) {
+    let find =
+        |frames: &[StackFrame], marker| frames.iter().position(|it| it.name.contains(marker));
     // std's markers enclose the user's frames. The serving loop puts the outer one there too.
     if let Some(marker) = find(frames, "__rust_end_short_backtrace") {
         let raising = frames[marker + 1..].iter().take_while(|frame| frame.raises_panic()).count();
@@ -55,12 +56,13 @@ fn trim(mut frames: &[Frame]) -> (&[Frame], bool) {
     }
     let Some(marker) = find(frames, "__rust_begin_short_backtrace") else { return (frames, false) };
     // If the user's code was inlined into ours, ours is all there is to show.
-    let end = frames[..marker].iter().rposition(Frame::is_users).map_or(marker, |last| last + 1);
+    let end =
+        frames[..marker].iter().rposition(StackFrame::is_users).map_or(marker, |last| last + 1);
     (&frames[..end], true)
 }
 
 /// Writes the frames, but only one round of any recursion.
-fn fold(frames: &[Frame]) -> String {
+fn fold(frames: &[StackFrame]) -> String {
     let (mut text, mut index) = (String::new(), 0);
     while let rest @ [_, ..] = &frames[index..] {
         // How many frames carry on the pattern of the first `len`.
@@ -85,7 +87,7 @@ fn fold(frames: &[Frame]) -> String {
 
 // With only line tables an inlined function has a bare name, and with no debug information no frame
 // has a place. So both are looked at.
-impl Frame {
+impl StackFrame {
     fn is_in(&self, path: &str) -> bool {
         self.place.as_ref().is_some_and(|place| place.contains(path))
     }
@@ -125,7 +127,7 @@ fn with_slashes(path: &Path) -> String {
 }
 
 /// The frames of one raw line: several where calls were inlined.
-fn resolve(line: &str, look_up: bool) -> Option<Vec<Frame>> {
+fn resolve(line: &str, look_up: bool) -> Option<Vec<StackFrame>> {
     let mut fields = line.split('\t');
     let offset = usize::from_str_radix(fields.next()?, 16).ok()?;
     let (library, symbol) = (fields.next()?, fields.next()?);
@@ -143,13 +145,13 @@ fn resolve(line: &str, look_up: bool) -> Option<Vec<Frame>> {
             let place = place.map(|(file, line)| format!("{}:{line}", with_slashes(file)));
             let place = place.or_else(|| (!in_program).then(|| address.clone()));
             let name = found.name().map(|name| format!("{name:#}"));
-            frames.extend(name.map(|name| Frame { name, place, in_program }));
+            frames.extend(name.map(|name| StackFrame { name, place, in_program }));
         });
     }
     if frames.is_empty() {
         frames.push(match symbol {
-            "" => Frame { name: address, place: None, in_program },
-            _ => Frame { name: symbol.into(), place: Some(address), in_program },
+            "" => StackFrame { name: address, place: None, in_program },
+            _ => StackFrame { name: symbol.into(), place: Some(address), in_program },
         });
     }
     Some(frames)
@@ -173,7 +175,7 @@ mod tests {
     use super::*;
 
     fn folded(names: &str) -> Vec<String> {
-        let frame = |name: char| Frame { name: name.into(), place: None, in_program: true };
+        let frame = |name: char| StackFrame { name: name.into(), place: None, in_program: true };
         let frames: Vec<_> = names.chars().map(frame).collect();
         fold(&frames).lines().map(|line| line.trim().into()).collect()
     }

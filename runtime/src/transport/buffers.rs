@@ -11,7 +11,7 @@
 use super::region::{BUFFERS, Region};
 use crate::sync::lock;
 use crate::sys::{Generation, SharedMemory};
-use crate::wire::{Attachment, Buffer, Cargo, Observer};
+use crate::wire::{Attachment, Buffer, Cargo, DropListener};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
@@ -31,7 +31,7 @@ pub(super) enum Mark {
 #[derive(Debug)]
 pub(super) struct BufferTable {
     pub(super) region: Region,
-    slots: Mutex<Slots>,
+    slots: Mutex<Entries>,
     /// Whether the worker may have buffers to forget. `attention` is woken when it gets some.
     has_dropped: AtomicBool,
     pub(super) attention: Waker,
@@ -39,7 +39,7 @@ pub(super) struct BufferTable {
 }
 
 #[derive(Debug, Default)]
-struct Slots {
+struct Entries {
     entries: Vec<Option<Entry>>,
     next_evicted: usize,
 }
@@ -119,7 +119,7 @@ impl BufferTable {
 
     fn list<'a>(
         self: &Arc<Self>,
-        slots: &'a mut Slots,
+        slots: &'a mut Entries,
         attachment: &Attachment,
         may_evict: bool,
     ) -> Option<(u8, &'a mut Entry)> {
@@ -151,7 +151,7 @@ impl BufferTable {
     }
 
     /// A vacant slot. The worker needs no word of an eviction, since it is told to keep another.
-    fn vacate(&self, slots: &mut Slots, may_evict: bool) -> Option<usize> {
+    fn vacate(&self, slots: &mut Entries, may_evict: bool) -> Option<usize> {
         if let Some(slot) = slots.entries.iter().position(Option::is_none) {
             return Some(slot);
         } else if slots.entries.len() < BUFFERS {
@@ -170,7 +170,7 @@ impl BufferTable {
     }
 }
 
-impl Observer for BufferTable {
+impl DropListener for BufferTable {
     fn on_drop(&self) {
         // A fork has no part in its parent's links.
         if !self.generation.is_current() {

@@ -11,7 +11,7 @@ use super::worker::WorkerEnd;
 use crate::deadline::Deadline;
 use crate::sys::report::Tag;
 use crate::sys::{Control, QuotaWait};
-use crate::wait::{Headcount, SLEEPING, Step};
+use crate::wait::{self, SLEEPING, Step};
 use crate::wire::{Cancel, Corruption, Frame};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -32,7 +32,6 @@ pub(crate) struct CallerEnd {
     acknowledged: u64,
     /// The first corruption seen. Nothing is read or written after it.
     corruption: Option<Corruption>,
-    headcount: Headcount,
 }
 
 impl CallerEnd {
@@ -67,7 +66,6 @@ impl CallerEnd {
             unsent: 0,
             acknowledged: 0,
             corruption: None,
-            headcount: Headcount::new(),
         }
     }
 
@@ -81,9 +79,12 @@ impl CallerEnd {
         if self.backlog.is_empty() && self.corruption.is_none() {
             match self.requests.write(frame) {
                 Ok(Step::Done(())) => {
+                    if self.requests.unanswered == 0 {
+                        wait::join_crowd();
+                    }
                     self.requests.unanswered += 1;
                     if self.region.request_signal.notify(SLEEPING) != 0 {
-                        self.headcount.publish(&self.region.headcount);
+                        wait::publish_crowd(&self.region.crowd);
                     }
                     return;
                 }

@@ -23,7 +23,7 @@ pub(crate) struct Layout {
     /// How many requests the worker has begun, beside its complement as a check.
     taken: Apart<AtomicU64>,
     pub(super) yield_cooldown: Apart<AtomicU64>,
-    pub(super) headcount: Apart<AtomicU32>,
+    pub(super) crowd: Apart<AtomicU32>,
     /// The caller's side waits on this, and the worker on the next three.
     pub(super) reply_signal: Apart<Signal>,
     pub(super) request_signal: Apart<Signal>,

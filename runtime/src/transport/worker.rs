@@ -9,7 +9,7 @@ use super::ring::Direction;
 use crate::deadline::Deadline;
 use crate::sync::lock;
 use crate::sys::Control;
-use crate::wait::{self, Headcount, SLEEPING, Signal, SpinPolicy, Step, Wait};
+use crate::wait::{self, SLEEPING, Signal, SpinPolicy, Step, Wait};
 use crate::wire::{Corruption, Frame, Part, Withdrawal};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -251,7 +251,7 @@ impl<F: FnMut(bool) -> Result<Step<()>, Corruption>> Wait for Transfer<'_, F> {
         } else {
             wait::share_yield_cooldown(&self.region.yield_cooldown);
             self.signal.sleep(seen, deadline);
-            Headcount::read(&self.region.headcount);
+            wait::read_crowd(&self.region.crowd);
         }
         step
     }

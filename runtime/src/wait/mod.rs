@@ -6,7 +6,7 @@ mod signal;
 mod spin;
 
 pub(crate) use signal::{SLEEPING, Signal};
-pub(crate) use spin::{Headcount, SpinPolicy, share_yield_cooldown};
+pub(crate) use spin::{SpinPolicy, join_crowd, publish_crowd, read_crowd, share_yield_cooldown};
 
 use crate::deadline::Deadline;
 use std::cell::Cell;

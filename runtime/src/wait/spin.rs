@@ -32,7 +32,7 @@ const YIELD: u64 = 50_000;
 const FEWEST_YIELDS: u32 = 64;
 /// A yield that takes this long has *stalled*: it has lost the core to real work.
 const STALL: u64 = 1_000_000;
-/// Among hundreds of workers a yield takes that long anyway, since each has a turn of up to this.
+/// Among hundreds of busy workers a yield takes that long anyway, since each has a turn of up to this.
 const TURN: u64 = 25_000;
 /// About what a wait saves by not sleeping. A stall that the waits since the last one have paid for in
 /// this way is forgiven: under a CPU quota it would have come with or without a yield.
@@ -52,15 +52,15 @@ const MOST_SKIPS: u8 = 63;
 
 /// Nobody in this process yields before this time.
 static YIELD_COOLDOWN: AtomicU64 = AtomicU64::new(0);
-/// How many workers this process has, and how many its caller had when it last slept.
-static OWN_WORKERS: AtomicU32 = AtomicU32::new(0);
-static CALLERS_WORKERS: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     /// How many more waits skip spinning, and how many did after the last failure.
     static SKIPS: Cell<(u8, u8)> = const { Cell::new((0, 0)) };
     /// How many waits there have been since the last stall or cooldown.
     static WAITS: Cell<u64> = const { Cell::new(0) };
+    /// How many idle workers this thread has given a call since its last wait, and the *crowd*: how many
+    /// it gave one before that. A worker's thread has the crowd of its caller.
+    static CROWD: Cell<(u32, u32)> = const { Cell::new((0, 0)) };
     /// How many such sleeps there have been in a row, and when the last began.
     static NAPS: Cell<(u8, u64)> = const { Cell::new((0, 0)) };
 }
@@ -131,6 +131,9 @@ impl Stage {
         let yielding = |now| Self::Yielding { now, until: now + yield_length(), yields: 0 };
         if let Self::Fresh = self {
             WAITS.set(WAITS.get() + 1);
+            if let (called @ 1.., _) = CROWD.get() {
+                CROWD.set((0, called));
+            }
         }
         match self {
             Self::Fresh => match SKIPS.get() {
@@ -159,9 +162,13 @@ impl Stage {
     }
 }
 
+/// `now` may be older than the last, since a look can hold a wait of its own.
 fn note_nap(now: u64) {
     let (count, last) = NAPS.get();
-    NAPS.set((if now - last < LONG_YIELD { count + 1 } else { 0 }, now));
+    NAPS.set((
+        if now.saturating_sub(last) < LONG_YIELD { count.saturating_add(1) } else { 0 },
+        now,
+    ));
 }
 
 /// For how long the wait that is beginning may yield.
@@ -178,8 +185,7 @@ fn yield_length() -> u64 {
 #[cold]
 fn on_long_yield(stall_began: u64, now: u64) {
     let stall = now - stall_began;
-    let workers = u64::from(OWN_WORKERS.load(Relaxed).max(CALLERS_WORKERS.load(Relaxed)));
-    if stall <= workers * TURN || stall <= WAITS.take() * SAVING {
+    if stall <= u64::from(CROWD.get().1) * TURN || stall <= WAITS.take() * SAVING {
         return;
     }
     let recurs = stall_began < YIELD_COOLDOWN.load(Relaxed) + 4 * stall;
@@ -187,31 +193,21 @@ fn on_long_yield(stall_began: u64, now: u64) {
     YIELD_COOLDOWN.fetch_max(now + (stall * factor).min(LONGEST_COOLDOWN), Relaxed);
 }
 
-/// Counts one worker of this process, for as long as it lives.
-#[derive(Debug)]
-pub(crate) struct Headcount(());
-
-impl Headcount {
-    pub(crate) fn new() -> Self {
-        OWN_WORKERS.fetch_add(1, Relaxed);
-        Self(())
-    }
-
-    /// Tells a worker through `shared` how many there are.
-    pub(crate) fn publish(&self, shared: &AtomicU32) {
-        shared.store(OWN_WORKERS.load(Relaxed), Relaxed);
-    }
-
-    /// In a worker: takes note of what its caller has published.
-    pub(crate) fn read(shared: &AtomicU32) {
-        CALLERS_WORKERS.store(shared.load(Relaxed), Relaxed);
-    }
+/// Takes note that this thread has given an idle worker a call.
+#[inline]
+pub(crate) fn join_crowd() {
+    let (called, crowd) = CROWD.get();
+    CROWD.set((called.wrapping_add(1), crowd));
 }
 
-impl Drop for Headcount {
-    fn drop(&mut self) {
-        OWN_WORKERS.fetch_sub(1, Relaxed);
-    }
+/// Tells a worker through `shared` how many others are likely to be busy beside it.
+pub(crate) fn publish_crowd(shared: &AtomicU32) {
+    shared.store(CROWD.get().1, Relaxed);
+}
+
+/// In a worker: takes note of what its caller has published.
+pub(crate) fn read_crowd(shared: &AtomicU32) {
+    CROWD.set((0, shared.load(Relaxed)));
 }
 
 /// Trades cooldowns with another process through `shared`, so that one stall warns a whole group.
@@ -235,4 +231,6 @@ fn only_a_row_of_short_sleeps_leads_to_one_long_yield() {
         Vec::from_iter((1..=40).filter(is_long))
     };
     assert_eq!((long_ones(200_000), long_ones(2 * LONG_YIELD)), (vec![16, 32], vec![]));
+    [2, 1].into_iter().for_each(note_nap);
+    assert_eq!(NAPS.get().1, 1);
 }

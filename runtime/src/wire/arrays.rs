@@ -19,12 +19,12 @@ const FEWEST: usize = 64;
 /// The numbers behind `items`, and how many each array has, if it is the iterator of a long slice
 /// of small arrays.
 #[inline]
-pub(super) fn as_rows<I: Iterator>(items: &I) -> Option<(u8, Number, &[u8])> {
+pub(super) fn as_arrays<I: Iterator>(items: &I) -> Option<(u8, Number, &[u8])> {
     if size_of::<I>() != size_of::<slice::Iter<'_, u8>>() || items.size_hint().0 < FEWEST {
         return None;
     }
     // SAFETY: the id is that of `I`, and the result borrows from `items`.
-    unsafe { find_rows(type_name::<I>(), typeid::of::<I>(), (&raw const *items).cast()) }
+    unsafe { find_arrays(type_name::<I>(), typeid::of::<I>(), (&raw const *items).cast()) }
 }
 
 /// What `V` would make of `blob` as arrays of `width`, if all that it would do is to collect them in a
@@ -34,7 +34,7 @@ pub(super) fn collect<'de, V: Visitor<'de>>(width: u8, blob: &mut Blob) -> Optio
     let mut value = MaybeUninit::<V::Value>::uninit();
     // SAFETY: the place is for the value of the visitor with that id, and is read only once written.
     unsafe {
-        write_rows(typeid::of::<V>(), width, blob, value.as_mut_ptr().cast())
+        write_any_arrays(typeid::of::<V>(), width, blob, value.as_mut_ptr().cast())
             .then(|| value.assume_init())
     }
 }
@@ -58,7 +58,7 @@ macro_rules! by_number {
         ///
         /// # Safety
         /// As [`bytes_behind`].
-        unsafe fn find_rows<'a>(name: &str, id: TypeId, items: *const ()) -> Option<(u8, Number, &'a [u8])> {
+        unsafe fn find_arrays<'a>(name: &str, id: TypeId, items: *const ()) -> Option<(u8, Number, &'a [u8])> {
             let width: u8 = name.strip_suffix("]>")?.rsplit_once("; ")?.1.parse().ok()?;
             // SAFETY: the caller vouches for `items`.
             $(if let Some(run) = unsafe { by_width!(width, $type, bytes_behind(id, items)) } {
@@ -68,12 +68,12 @@ macro_rules! by_number {
         }
 
         /// # Safety
-        /// As [`write_vec`].
-        unsafe fn write_rows(visitor: TypeId, width: u8, blob: &mut Blob, place: *mut ()) -> bool {
+        /// As [`write_arrays`].
+        unsafe fn write_any_arrays(visitor: TypeId, width: u8, blob: &mut Blob, place: *mut ()) -> bool {
             match blob.element() {
                 Number::Text | Number::Bytes => false,
                 // SAFETY: the caller vouches for the place.
-                $(Number::$name => unsafe { by_width!(width, $type, write_vec(visitor, blob, place)) },)*
+                $(Number::$name => unsafe { by_width!(width, $type, write_arrays(visitor, blob, place)) },)*
             }
         }
     };
@@ -86,7 +86,7 @@ with_numbers!(by_number);
 /// # Safety
 /// `place` must be valid for writing the value of the visitor that has this id.
 #[inline]
-unsafe fn write_vec<T: Pod + DeserializeOwned>(
+unsafe fn write_arrays<T: Pod + DeserializeOwned>(
     visitor: TypeId,
     blob: &mut Blob,
     place: *mut (),

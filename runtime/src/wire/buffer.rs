@@ -11,11 +11,11 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 pub(crate) struct Buffer {
     pub(crate) memory: SharedMemory,
     mapping: OnceLock<Mapping>,
-    observers: Mutex<Vec<Weak<dyn Observer>>>,
+    observers: Mutex<Vec<Weak<dyn DropListener>>>,
 }
 
 /// Something that is told when this process has dropped a [`Buffer`].
-pub(crate) trait Observer: Send + Sync {
+pub(crate) trait DropListener: Send + Sync {
     /// It may be called on any thread, and under any lock but those that it takes itself.
     fn on_drop(&self);
 }
@@ -45,7 +45,7 @@ impl Buffer {
         }
     }
 
-    pub(crate) fn observe(&self, observer: Weak<dyn Observer>) {
+    pub(crate) fn observe(&self, observer: Weak<dyn DropListener>) {
         let mut observers = lock(&self.observers);
         observers.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&observer));
         observers.push(observer);

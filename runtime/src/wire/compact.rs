@@ -48,7 +48,7 @@ pub(super) fn put_head(bytes: &mut Vec<u8>, token: Token<'_>) {
     match token {
         Token::Seq(len) | Token::Map(len) => head(len, ITEMS),
         Token::Blob => head(0, BLOB),
-        Token::Rows(width) => head(width.into(), BLOB),
+        Token::Arrays(width) => head(width.into(), BLOB),
         Token::Run(number, run) => {
             head(run.len(), number as u8);
             bytes.extend_from_slice(run);
@@ -69,7 +69,7 @@ pub(super) fn take_head<'de>(rest: &mut &'de [u8]) -> Result<Token<'de>> {
         }
         None if kind == ITEMS => Token::Seq(len),
         None if len == 0 => Token::Blob,
-        None => Token::Rows(len as u8),
+        None => Token::Arrays(len as u8),
     })
 }
 

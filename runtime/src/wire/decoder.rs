@@ -9,6 +9,8 @@ use serde::de;
 /// Reads one message.
 pub(super) struct Decoder<'de> {
     pub(super) codec: Codec,
+    /// What types are told. It is the message's, even where a run's numbers are read as tokens.
+    pub(super) is_human_readable: bool,
     pub(super) rest: &'de [u8],
     /// A self-describing token that comes before `rest`.
     pub(super) ahead: Option<Token<'de>>,
@@ -19,7 +21,14 @@ pub(super) struct Decoder<'de> {
 impl<'de> Decoder<'de> {
     #[inline]
     pub(super) fn new(codec: Codec, rest: &'de [u8], blobs: &'de mut [Blob]) -> Self {
-        Self { codec, rest, ahead: None, blobs, depth: Depth::default() }
+        Self {
+            codec,
+            is_human_readable: codec != Codec::Compact,
+            rest,
+            ahead: None,
+            blobs,
+            depth: Depth::default(),
+        }
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use super::decoder::Decoder;
 use super::depth::WRAPPER;
 use super::error::{CodecError, Result};
-use super::items::{Fields, Items, Numbers, Variant};
+use super::items::{Elements, Fields, Numbers, Variant};
 use super::token::{Number, Token};
 use super::{Blob, Codec, arrays, bulk, compact, path};
 use serde::de::{self, Visitor};
@@ -34,9 +34,9 @@ impl<'de> Decoder<'de> {
             Token::I128(value) => visitor.visit_i128(i128::from_be_bytes(value)),
             Token::F32(value) => visitor.visit_f32(value),
             Token::F64(value) => visitor.visit_f64(value),
-            Token::Seq(len) => Items::visit(self, len, |items| visitor.visit_seq(items)),
-            Token::Map(len) => Items::visit(self, len, |items| visitor.visit_map(items)),
-            Token::Run(number, run) => visit_run(shown(number), run, visitor),
+            Token::Seq(len) => Elements::visit(self, len, |items| visitor.visit_seq(items)),
+            Token::Map(len) => Elements::visit(self, len, |items| visitor.visit_map(items)),
+            Token::Run(number, run) => self.visit_run(shown(number), run, visitor),
             Token::Blob => {
                 let blob = self.take_blob()?;
                 match shown(blob.element()) {
@@ -49,18 +49,40 @@ impl<'de> Decoder<'de> {
                         Ok(bulk::collect::<V>(number, mem::take(blob)))
                     }
                     // A type may insist on borrowing text and bytes, whatever their length.
-                    number => visit_run(number, blob.as_bytes(), visitor),
+                    number => self.visit_run(number, blob.as_bytes(), visitor),
                 }
             }
-            Token::Rows(width) => self.visit_rows(width, visitor),
+            Token::Arrays(width) => self.visit_arrays(width, visitor),
         }
     }
 
-    fn visit_rows<V: Visitor<'de>>(&mut self, width: u8, visitor: V) -> Result<V::Value> {
+    #[inline]
+    fn visit_run<V: Visitor<'de>>(
+        &self,
+        number: Number,
+        run: &'de [u8],
+        visitor: V,
+    ) -> Result<V::Value> {
+        match number {
+            Number::Text => {
+                visitor.visit_borrowed_str(str::from_utf8(run).map_err(CodecError::new)?)
+            }
+            Number::Bytes => visitor.visit_borrowed_bytes(run),
+            _ if bulk::only_collects::<V>(number) => match Blob::copy_of(number as u8, run) {
+                Some(blob) => Ok(bulk::collect::<V>(number, blob)),
+                None => Err(CodecError::cut_short()),
+            },
+            _ => Numbers::visit(self, number, None, run, visitor),
+        }
+    }
+
+    fn visit_arrays<V: Visitor<'de>>(&mut self, width: u8, visitor: V) -> Result<V::Value> {
         let (number, run, collected) = match self.take()? {
             Token::Run(number, run) => {
-                let copy = Blob::copy_of(number as u8, run);
-                (number, run, copy.and_then(|mut copy| arrays::collect::<V>(width, &mut copy)))
+                let collect =
+                    |run| arrays::collect::<V>(width, &mut Blob::copy_of(number as u8, run)?);
+                // The run is copied only once an empty one has shown that to be of use.
+                (number, run, collect(&[]).and_then(|_| collect(run)))
             }
             Token::Blob => {
                 let blob = self.take_blob()?;
@@ -69,20 +91,7 @@ impl<'de> Decoder<'de> {
             }
             _ => return Err(CodecError::malformed("its arrays have no numbers")),
         };
-        collected.map_or_else(|| Numbers::visit(number, Some(width), run, visitor), Ok)
-    }
-}
-
-#[inline]
-fn visit_run<'de, V: Visitor<'de>>(number: Number, run: &'de [u8], visitor: V) -> Result<V::Value> {
-    match number {
-        Number::Text => visitor.visit_borrowed_str(str::from_utf8(run).map_err(CodecError::new)?),
-        Number::Bytes => visitor.visit_borrowed_bytes(run),
-        _ if bulk::only_collects::<V>(number) => match Blob::copy_of(number as u8, run) {
-            Some(blob) => Ok(bulk::collect::<V>(number, blob)),
-            None => Err(CodecError::cut_short()),
-        },
-        _ => Numbers::visit(number, None, run, visitor),
+        collected.map_or_else(|| Numbers::visit(self, number, Some(width), run, visitor), Ok)
     }
 }
 
@@ -113,7 +122,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
 
     #[inline]
     fn is_human_readable(&self) -> bool {
-        !self.is_compact()
+        self.is_human_readable
     }
 
     #[inline(never)]
@@ -158,7 +167,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         if let Some(len) = self.take_short_head(Some(Number::Text)) {
             let text = self.rest.split_off(..len).ok_or_else(CodecError::cut_short)?;
-            return visit_run(Number::Text, text, visitor);
+            return self.visit_run(Number::Text, text, visitor);
         }
         match self.take()? {
             token if path::begins::<V>(token) => path::take(self),
@@ -222,7 +231,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     #[inline]
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         let len = self.take_map(&visitor)?;
-        Items::visit(self, len, |items| visitor.visit_map(items))
+        Elements::visit(self, len, |items| visitor.visit_map(items))
     }
 
     #[inline]

@@ -58,13 +58,22 @@ impl<'a> Encoder<'a> {
 
     #[inline]
     pub(super) fn check_room(&self, more: usize) -> Result<()> {
-        let size = self.bytes.len() + self.sunk + more;
+        let size = self.size() + more;
         if size <= self.limit { Ok(()) } else { Err(past_the_limit(size, self.limit)) }
     }
 
+    /// Whether numbers that could be written one by one may go as a run of `size` bytes instead.
+    ///
+    /// A wide integer can take eight times the room in a run. That must not use up the limit.
     #[inline]
-    pub(super) fn has_room(&self, more: usize) -> bool {
-        (self.bytes.len() + self.sunk).saturating_add(more) <= self.limit
+    pub(super) fn may_widen(&self, number: Number, size: usize) -> bool {
+        let is_packed = number.layout().size() > 1 && !matches!(number, Number::F32 | Number::F64);
+        self.size().saturating_add(size) <= if is_packed { self.limit / 8 } else { self.limit }
+    }
+
+    #[inline]
+    fn size(&self) -> usize {
+        self.bytes.len() + self.sunk
     }
 
     #[inline]

@@ -30,30 +30,30 @@ impl<'de> Decoder<'de> {
         let len = self.take_map(&visitor)?;
         match self.codec {
             Codec::Compact => Fields::visit(self, name, len, Some(fields), visitor),
-            Codec::SelfDescribing => Items::visit(self, len, |items| visitor.visit_map(items)),
+            Codec::SelfDescribing => Elements::visit(self, len, |items| visitor.visit_map(items)),
         }
     }
 }
 
 /// The items of a sequence, or the entries of a map.
-pub(super) struct Items<'a, 'de> {
+pub(super) struct Elements<'a, 'de> {
     decoder: &'a mut Decoder<'de>,
     left: usize,
 }
 
-impl<'de> Items<'_, 'de> {
+impl<'de> Elements<'_, 'de> {
     #[inline]
     pub(super) fn visit<T>(
         decoder: &mut Decoder<'de>,
         len: usize,
-        visit: impl FnOnce(&mut Items<'_, 'de>) -> Result<T>,
+        visit: impl FnOnce(&mut Elements<'_, 'de>) -> Result<T>,
     ) -> Result<T> {
         // Every item takes a byte, so a false length can neither reserve much nor loop for long.
         if len > decoder.rest.len() {
             return Err(CodecError::cut_short());
         }
         decoder.nested(LEVEL, |decoder| {
-            let mut items = Items { decoder, left: len };
+            let mut items = Elements { decoder, left: len };
             let value = visit(&mut items);
             if items.left > 0 && value.is_ok() { Err(unread(items.left)) } else { value }
         })
@@ -70,7 +70,7 @@ impl<'de> Items<'_, 'de> {
     }
 }
 
-impl<'de> de::SeqAccess<'de> for Items<'_, 'de> {
+impl<'de> de::SeqAccess<'de> for Elements<'_, 'de> {
     type Error = CodecError;
 
     #[inline]
@@ -86,7 +86,7 @@ impl<'de> de::SeqAccess<'de> for Items<'_, 'de> {
     }
 }
 
-impl<'de> de::MapAccess<'de> for Items<'_, 'de> {
+impl<'de> de::MapAccess<'de> for Elements<'_, 'de> {
     type Error = CodecError;
 
     #[inline]
@@ -185,7 +185,7 @@ fn lopsided(owner: &str) -> CodecError {
 pub(super) struct Numbers<'de> {
     number: Number,
     /// Whether each element is an array of numbers.
-    has_rows: bool,
+    has_arrays: bool,
     elements: ChunksExact<'de, u8>,
     /// Has no bytes, and is given each element as a token.
     decoder: Decoder<'de>,
@@ -194,6 +194,7 @@ pub(super) struct Numbers<'de> {
 impl<'de> Numbers<'de> {
     /// With a `width`, the elements are arrays of that many numbers.
     pub(super) fn visit<V: Visitor<'de>>(
+        outer: &Decoder<'_>,
         number: Number,
         width: Option<u8>,
         run: &'de [u8],
@@ -203,10 +204,11 @@ impl<'de> Numbers<'de> {
         if size == 0 || !run.len().is_multiple_of(size) {
             return Err(CodecError::cut_short());
         }
-        let decoder = Decoder::new(Codec::SelfDescribing, &[], &mut []);
+        let mut decoder = Decoder::new(Codec::SelfDescribing, &[], &mut []);
+        decoder.is_human_readable = outer.is_human_readable;
         let mut numbers = Numbers {
             number,
-            has_rows: width.is_some(),
+            has_arrays: width.is_some(),
             elements: run.chunks_exact(size),
             decoder,
         };
@@ -222,7 +224,7 @@ impl<'de> de::SeqAccess<'de> for Numbers<'de> {
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some(element) = self.elements.next() else { return Ok(None) };
-        self.decoder.ahead = Some(if self.has_rows {
+        self.decoder.ahead = Some(if self.has_arrays {
             Token::Run(self.number, element)
         } else {
             self.number.read(element)

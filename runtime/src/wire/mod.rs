@@ -31,7 +31,7 @@ mod window;
 
 pub(crate) use attachment::{Attachment, Cargo, ProxyMark, kind_of};
 pub(crate) use blob::{Blob, RawBytes};
-pub(crate) use buffer::{Buffer, Observer};
+pub(crate) use buffer::{Buffer, DropListener};
 pub use codec::{Codec, Message};
 pub(crate) use codec::{decode, decode_from, encode, encode_flat, encode_into, encode_streaming};
 pub(crate) use embedded::Embedded;

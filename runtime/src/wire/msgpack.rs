@@ -12,7 +12,7 @@ const BLOB: u8 = 16;
 const SOME: u8 = 17;
 const U128: u8 = 18;
 const I128: u8 = 19;
-const ROWS: u8 = 20;
+const ARRAYS: u8 = 20;
 
 /// Lengths must fit in 32 bits.
 pub(super) fn put(bytes: &mut Vec<u8>, token: Token<'_>) {
@@ -41,7 +41,7 @@ fn write(bytes: &mut Vec<u8>, token: Token<'_>) -> io::Result<()> {
         }
         Token::Run(number, run) => extension(number as u8, run.len(), run)?,
         Token::Blob => extension(BLOB, 0, &[])?,
-        Token::Rows(width) => extension(ROWS, 1, &[width])?,
+        Token::Arrays(width) => extension(ARRAYS, 1, &[width])?,
         Token::Some(len) => extension(SOME, len, &[])?,
         Token::U128(value) => extension(U128, value.len(), &value)?,
         Token::I128(value) => extension(I128, value.len(), &value)?,
@@ -100,7 +100,7 @@ pub(super) fn take<'de>(rest: &mut &'de [u8]) -> Result<Token<'de>> {
         Marker::Reserved => return Err(CodecError::new("it is not MessagePack")),
         _extension => match next!(u8) {
             BLOB => Token::Blob,
-            ROWS => Token::Rows(next!(u8)),
+            ARRAYS => Token::Arrays(next!(u8)),
             SOME => Token::Some(len),
             U128 => Token::U128(take_array(rest)?),
             I128 => Token::I128(take_array(rest)?),

@@ -63,7 +63,7 @@ impl SerializeSeq for Sequence<'_, '_> {
 #[inline]
 fn room_for(encoder: &Encoder<'_>, number: Number, count: usize) -> Option<Blob> {
     let size = count.checked_mul(number.layout().size()).filter(|size| *size >= BLOB_SIZE)?;
-    encoder.has_room(size).then(|| Blob::with_capacity(number as u8, size))?
+    encoder.may_widen(number, size).then(|| Blob::with_capacity(number as u8, size))?
 }
 
 #[inline(never)]

@@ -132,8 +132,10 @@ impl<'e, 'a> ser::Serializer for &'e mut Encoder<'a> {
         let mut items = items.into_iter();
         if let Some((number, run)) = bulk::as_run(&items) {
             return self.put_run(number, run);
-        } else if let Some((width, number, run)) = arrays::as_rows(&items) {
-            self.put_head(Token::Rows(width));
+        } else if let Some((width, number, run)) = arrays::as_arrays(&items)
+            && self.may_widen(number, run.len())
+        {
+            self.put_head(Token::Arrays(width));
             return self.put_run(number, run);
         }
         let mut seq = Sequence::open(self, items.size_hint().0)?;

@@ -25,7 +25,7 @@ pub(super) enum Token<'a> {
     /// A long one, which is the packet's next blob.
     Blob,
     /// A run or a blob follows, which is a sequence of arrays of so many numbers.
-    Rows(u8),
+    Arrays(u8),
 }
 
 /// Gives the macro `then` each type of number: its tag, its name, the type and its token.

@@ -2,7 +2,7 @@
 //!
 //! It never waits for one holder or one call, so a frozen holder delays no other.
 
-use super::protocol::{CallHeader, Order, ToHolder, ToLender, bare, receive, seal};
+use super::protocol::{CallHeader, HandleRequest, ToHolder, ToLender, bare, receive, seal};
 use crate::call::controller::Controller;
 use crate::call::ready::ReadyList;
 use crate::call::request::Request;
@@ -212,29 +212,29 @@ impl Lender {
         ids.for_each(|id| self.holders[holder].answer(id, Err(error.clone())));
     }
 
-    fn obey(&mut self, holder: usize, id: Serial, order: &Order) {
+    fn obey(&mut self, holder: usize, id: Serial, order: &HandleRequest) {
         let (target, mut then) = (&self.target, Then::Reply);
         let controller = &*target.controller;
         let ticket = match *order {
-            Order::Kill => controller.kill().ticket,
-            Order::Restart => controller.restart().ticket,
-            Order::Save(limit) => target.save(limit).ticket,
-            Order::Stop(grace) => controller.stop(grace).ticket,
-            Order::Pin => {
+            HandleRequest::Kill => controller.kill().ticket,
+            HandleRequest::Restart => controller.restart().ticket,
+            HandleRequest::Save(limit) => target.save(limit).ticket,
+            HandleRequest::Stop(grace) => controller.stop(grace).ticket,
+            HandleRequest::Pin => {
                 let (pinned, granted) = target.pinned();
                 then = Then::Pinned(pinned);
                 granted.ticket
             }
-            Order::StackTrace => match trace(&target.controller) {
+            HandleRequest::StackTrace => match trace(&target.controller) {
                 Ok(ticket) => ticket,
                 Err(error) => return self.holders[holder].answer(id, Err(error)),
             },
-            Order::Status => return self.answer(holder, id, Ok(target.status())),
-            Order::Output => return self.answer(holder, id, Ok(controller.output())),
-            Order::Watch => {
+            HandleRequest::Status => return self.answer(holder, id, Ok(target.status())),
+            HandleRequest::Output => return self.answer(holder, id, Ok(controller.output())),
+            HandleRequest::Watch => {
                 return self.answer(holder, id, Controller::watch([controller].into_iter()));
             }
-            Order::Resize(workers) => {
+            HandleRequest::Resize(workers) => {
                 let resized = controller.0.lock().resize(workers);
                 return self.answer(holder, id, resized);
             }

@@ -15,5 +15,5 @@ mod session;
 
 pub(super) use list::Loans;
 pub(super) use passing::{deserialize, serialize};
-pub(super) use protocol::{Order, Status};
+pub(super) use protocol::{HandleRequest, Status};
 pub(super) use session::{Borrowed, Session};

@@ -16,7 +16,7 @@ use std::time::Duration;
 pub(super) enum ToLender {
     /// Its packet holds the arguments.
     Call(Serial, CallHeader),
-    Order(Serial, Order),
+    Order(Serial, HandleRequest),
     Cancel(Serial),
     /// Nobody waits for it any more, so its failure is one for `watch`.
     Abandon(Serial),
@@ -38,7 +38,7 @@ pub(super) struct CallHeader {
 
 /// What a [`Handle`](crate::Handle) can ask for.
 #[derive(Debug, Serialize, Deserialize)]
-pub(in crate::call) enum Order {
+pub(in crate::call) enum HandleRequest {
     Status,
     Resize(usize),
     Watch,
@@ -52,7 +52,7 @@ pub(in crate::call) enum Order {
     Pin,
 }
 
-/// The answer to [`Order::Status`].
+/// The answer to [`HandleRequest::Status`].
 #[derive(Default, Serialize, Deserialize)]
 pub(in crate::call) struct Status {
     pub(in crate::call) pid: Option<u32>,

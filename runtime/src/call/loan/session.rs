@@ -1,6 +1,6 @@
 //! A holder's side of a loan. It fills slots as a connection does, so tickets work on it unchanged.
 
-use super::protocol::{CallHeader, Order, ToHolder, ToLender, bare, receive, seal};
+use super::protocol::{CallHeader, HandleRequest, ToHolder, ToLender, bare, receive, seal};
 use crate::call::request::Request;
 use crate::connection::{Key, Serial, Slots};
 use crate::data::{AUDIT, Inbox, PacketQueue};
@@ -96,7 +96,7 @@ impl Session {
     pub(in crate::call) fn order(
         &mut self,
         method: &'static str,
-        order: Order,
+        order: HandleRequest,
         slots: &mut Slots,
     ) -> Key {
         let (key, id) = self.open(method, slots);

@@ -34,7 +34,7 @@ impl Side {
     }
 
     fn receive<'a>(&self, datagrams: impl IntoIterator<Item = &'a Vec<u8>>) -> Vec<u8> {
-        for (header, body) in datagrams.into_iter().filter_map(|it| Header::split(it)) {
+        for (header, body) in datagrams.into_iter().filter_map(|it| DatagramHeader::split(it)) {
             self.circuit.receive(&header, body, || Box::new(self.received.0.clone()));
         }
         self.received.1.try_iter().collect()

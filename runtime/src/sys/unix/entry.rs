@@ -88,7 +88,8 @@ impl Takeover {
             eprintln!("procworker: a program that gains rights as it starts cannot be a worker");
             process::exit(1);
         }
-        // SAFETY: `main` has not begun, so no thread of the program's reads the environment.
+        // SAFETY: `main` has not begun. This assumes that no earlier initializer has started a thread
+        // which reads the environment.
         unsafe {
             env::remove_var(MARKER);
             flavor::undo_preload();
@@ -178,6 +179,7 @@ fn unbuffer_c_stdout(captured: bool) {
         #[cfg_attr(not(target_os = "linux"), link_name = "__stdoutp")]
         static stdout: *mut libc::FILE;
     }
-    // SAFETY: `stdout` is valid for the life of the process, and nothing has been written to it.
+    // SAFETY: `stdout` is valid for the life of the process, and glibc, musl and the BSDs all
+    // flush what an earlier initializer may have written to it.
     unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), mode, 0) };
 }

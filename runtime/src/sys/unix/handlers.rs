@@ -10,7 +10,7 @@ use super::lookup;
 use super::signal::{self, HandlerStack, TRACE};
 use super::thread::pthread_self;
 use crate::sys::report::Tag;
-use crate::sys::stack::Buffer;
+use crate::sys::stack::StackText;
 use nix::errno::Errno;
 use nix::libc::{self, c_int, siginfo_t};
 use nix::sys::resource::{Resource, getrlimit};
@@ -107,7 +107,7 @@ pub(crate) fn send_report(message: &[u8]) {
 pub(crate) fn before_panic_aborts() {}
 
 fn send_stack(tag: Tag, interrupted: &Interrupted) {
-    let mut message = Buffer::new();
+    let mut message = StackText::new();
     let _ = message.write_char(char::from(tag as u8));
     match tag {
         Tag::LastStack => interrupted.write_last_stack(&mut message),

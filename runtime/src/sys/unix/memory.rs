@@ -120,7 +120,7 @@ impl Mapping {
     /// Has forks fault on the mapping rather than write to it. A process may hide only one, and
     /// must keep that for good.
     pub(crate) fn hide_from_forks(&self) -> io::Result<()> {
-        // SAFETY: the range is this mapping's own, and stays mapped.
+        // SAFETY: the range is this mapping's own. Its one caller keeps it until the process ends.
         unsafe { flavor::hide_from_forks(self.start, self.len) }
     }
 }

@@ -6,7 +6,7 @@ use super::thread::pthread_self;
 use super::{flavor, futex, retry};
 use crate::deadline::Deadline;
 use crate::sync::lock;
-use crate::sys::stack::{Buffer, Stack};
+use crate::sys::stack::{Stack, StackText};
 use nix::libc::{self, c_int, siginfo_t};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -25,7 +25,7 @@ pub(crate) struct ThreadHandle(Arc<Mutex<Option<usize>>>);
 /// Empties a thread's own handle as the thread ends.
 struct Expiry(ThreadHandle);
 
-static TRACED: Mutex<Buffer> = Mutex::new(Buffer::new());
+static TRACED: Mutex<StackText> = Mutex::new(StackText::new());
 /// The thread whose stack is in [`TRACED`], or zero.
 static TRACED_BY: AtomicUsize = AtomicUsize::new(0);
 /// How many stacks have been taken.
@@ -44,6 +44,8 @@ impl ThreadHandle {
     pub(crate) fn stack(&self, deadline: Deadline) -> Option<Stack> {
         static SIGNAL: OnceLock<Option<c_int>> = OnceLock::new();
         let signal = (*SIGNAL.get_or_init(|| {
+            // On macOS a mutex allocates at its first use, which a handler must not do.
+            drop(TRACED.try_lock());
             // The alternate stack that std gives a thread is too small to unwind on.
             let take = |&signal: &c_int| signal::handle_if_free(signal, on_ask, HandlerStack::Own);
             flavor::spare_signals().find(take)

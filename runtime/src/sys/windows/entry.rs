@@ -110,7 +110,8 @@ impl Takeover {
         ANCESTORS.get_or_init(|| [parent, root]);
         super::thread::name_this_thread(&setup.name);
         // So that a crash loses nothing that C has printed. This C runtime cannot buffer by lines.
-        // SAFETY: stdout is valid for the life of the process, and nothing has been written to it.
+        // SAFETY: stdout is valid for the life of the process, and this C runtime flushes what an
+        // earlier initializer may have written to it.
         unsafe { setvbuf(__acrt_iob_func(1), ptr::null_mut(), UNBUFFERED, 0) };
         let doorbell = Arc::new(Doorbell(Event(doorbell)));
         handlers::install(self.control.clone(), doorbell.clone(), Event(stack_request), is_closed)?;

@@ -10,7 +10,7 @@ use super::thread::{self, Role};
 use super::unwind::{Context, Frames, Suspended};
 use super::{Resource, is_lack_of_memory};
 use crate::sys::report::Tag;
-use crate::sys::stack::Buffer;
+use crate::sys::stack::StackText;
 use std::ffi::c_int;
 use std::fmt::Write;
 use std::io;
@@ -138,7 +138,7 @@ impl Reporter {
 }
 
 fn send_stack(tag: Tag, frames: &Frames) {
-    let mut message = Buffer::new();
+    let mut message = StackText::new();
     let _ = message.write_char(char::from(tag as u8));
     frames.write(&mut message);
     send_report(message.bytes());

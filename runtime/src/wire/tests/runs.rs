@@ -152,6 +152,23 @@ fn numbers_that_come_one_by_one_are_gathered_unless_they_turn_out_otherwise() {
 }
 
 #[test]
+fn a_type_that_reads_from_a_run_is_told_of_the_same_codec() {
+    let addresses =
+        convert::<Vec<std::net::Ipv4Addr>>(Codec::Compact, &vec![[10u8, 0, 0, 1]; 2000]);
+    assert_eq!(addresses.unwrap(), [std::net::Ipv4Addr::new(10, 0, 0, 1); 2000]);
+}
+
+#[test]
+fn small_integers_stay_packed_where_a_run_of_them_would_use_up_the_limit() {
+    let value =
+        (vec![[1usize, 2]; 100_000], VecDeque::from(vec![1u64; 100_000]), "x".repeat(300_000));
+    for codec in CODECS {
+        let packet = crate::wire::encode(codec, &value, 1 << 20).unwrap();
+        assert!(decode::<(Vec<_>, VecDeque<_>, String)>(codec, packet).unwrap() == value);
+    }
+}
+
+#[test]
 fn a_blob_refuses_a_wrong_tag_or_size() {
     let floats = packet(Codec::Compact, &vec![0f32; BLOB_SIZE]).blobs()[0].number();
     assert_eq!(Blob::with_capacity(floats, 8).unwrap().missing(), 8);
