@@ -47,6 +47,7 @@ tests! {
         shutdown_finishes_the_queue_and_drops_the_struct
         a_panic_restarts_the_worker_if_asked
         a_supervisor_calls_all_and_pools
+        one_of_several_large_calls_can_be_taken_back
         a_call_can_be_taken_back_before_and_after_it_has_begun
         a_stream_waits_for_its_reader_and_lets_a_call_through
         a_pool_recycles_and_grows;
@@ -300,6 +301,19 @@ fn a_call_can_be_taken_back_before_and_after_it_has_begun(place: Place) {
     running.cancel();
     running.recv().unwrap();
     assert_eq!(env.step().unwrap(), 1);
+}
+
+fn one_of_several_large_calls_can_be_taken_back(place: Place) {
+    let env = place(EnvProxy::new(0)).spawn().unwrap();
+    let running = env.send().await_cancel();
+    let floats = |number: u8| vec![f32::from(number); 1 << 18];
+    let [first, second, third] = [1, 2, 3].map(|it| env.send().echo(floats(it), "é".repeat(9000)));
+    second.cancel();
+    expect(second.recv(), ErrorKind::Cancelled, "");
+    running.cancel();
+    for (call, number) in [(first, 1), (third, 3)] {
+        assert!(call.recv().unwrap() == (floats(number), "é".repeat(9000)));
+    }
 }
 
 fn a_stream_waits_for_its_reader_and_lets_a_call_through(place: Place) {

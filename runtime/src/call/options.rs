@@ -59,6 +59,7 @@ impl Options {
             memory_limit: None,
             scheduling: None,
             output: Output::Inherit,
+            is_relayed: false,
             sink: None,
         };
         Self {

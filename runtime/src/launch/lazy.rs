@@ -115,7 +115,11 @@ impl LazyLink {
                 is_withdrawn
             }
             LinkState::Launching(launching) => {
-                let frame = launching.frames.iter_mut().nth_back(cancel.later);
+                let frame = launching
+                    .frames
+                    .iter_mut()
+                    .filter(|it| !it.kind.is_piece())
+                    .nth_back(cancel.later);
                 frame.map(|frame| *frame = cancel.why.fault().to_frame()).is_some()
             }
         }

@@ -124,6 +124,8 @@ pub(crate) struct LaunchConfig {
     /// That of the thread which spawned the worker, once it has been spawned.
     pub(crate) scheduling: Option<Scheduling>,
     pub(crate) output: Output,
+    /// Whether the link is a host's, which passes blobs on piece by piece.
+    pub(crate) is_relayed: bool,
     /// There is one if output is captured or records are forwarded.
     pub(crate) sink: Option<Arc<dyn Sink>>,
 }

@@ -57,7 +57,8 @@ impl Launcher for InChild {
         // The rest is made while the child loads.
         match connect(config, &mut child, &control, &notifier) {
             Ok(region) => Ok(Box::new(Process {
-                end: CallerEnd::new(region, control, watch.waker(), config.settings.max_message),
+                end: CallerEnd::new(region, control, watch.waker(), config.settings.max_message)
+                    .passing_blobs(config.is_relayed),
                 child,
                 pipes,
                 memory_limit: config.memory_limit,

@@ -8,6 +8,7 @@ use crate::{Error, ErrorKind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// A protocol message (the *head*) and the user's value, if any. Attachments are not sent.
@@ -15,6 +16,8 @@ use std::sync::Arc;
 pub(super) struct Parcel {
     head: Vec<u8>,
     packet: Packet,
+    /// If there is one, the parcel has only this range of this blob of the packet, as its bytes.
+    excerpt: Option<(usize, Range<usize>)>,
 }
 
 pub(super) const LARGEST_MESSAGE: usize = 1 << 30;
@@ -29,7 +32,18 @@ const HEADER: usize = size_of::<u64>();
 
 impl Parcel {
     pub(super) fn new(head: &impl Serialize, packet: Packet) -> Self {
-        Self { head: postcard::to_stdvec(head).expect("our own messages always encode"), packet }
+        let head = postcard::to_stdvec(head).expect("our own messages always encode");
+        Self { head, packet, excerpt: None }
+    }
+
+    /// A parcel of some bytes of one of the blobs of `packet`, which it shares.
+    pub(super) fn excerpt(
+        head: &impl Serialize,
+        packet: &mut Packet,
+        blob: usize,
+        range: Range<usize>,
+    ) -> Self {
+        Self { excerpt: Some((blob, range)), ..Self::new(head, packet.share()) }
     }
 
     pub(super) fn bare(head: &impl Serialize) -> Self {
@@ -45,7 +59,9 @@ impl Parcel {
 
     /// The parcel's size in memory, with overhead. The limits on queues use this measure.
     pub(super) fn weight(&self) -> usize {
-        self.head.len() + self.packet.size() + self.parts() * PART_OVERHEAD
+        let size =
+            self.excerpt.as_ref().map_or_else(|| self.packet.size(), |(_, range)| range.len());
+        self.head.len() + size + self.parts() * PART_OVERHEAD
     }
 
     /// The greatest weight of a parcel whose packet has at most this size.
@@ -55,13 +71,14 @@ impl Parcel {
     }
 
     fn parts(&self) -> usize {
-        2 + self.packet.blobs().len()
+        if self.excerpt.is_some() { 2 } else { 2 + self.packet.blobs().len() }
     }
 
     fn part(&self, index: usize) -> Part<'_> {
-        let part = match index {
-            0 => Part::bytes(&self.head),
-            1 => Part::bytes(&self.packet.content().bytes),
+        let part = match (index, self.excerpt.clone()) {
+            (0, _) => Part::bytes(&self.head),
+            (_, Some((blob, range))) => Part::bytes(&self.packet.blobs()[blob].as_bytes()[range]),
+            (1, _) => Part::bytes(&self.packet.content().bytes),
             _ => Part::blob(&self.packet.blobs()[index - 2]),
         };
         Part { is_last: index + 1 == self.parts(), ..part }
@@ -143,16 +160,17 @@ impl ParcelReader {
         }
         let packet = self.reader.finish().map_err(|Corruption(cause)| cause)?;
         let head = self.head.take().unwrap_or_default();
-        Ok(Some(Parcel { head, packet: packet.map_err(|fault| fault.cause)? }))
+        Ok(Some(Parcel { head, packet: packet.map_err(|fault| fault.cause)?, excerpt: None }))
     }
 
     /// True once the last part is whole.
     fn read_parts(&mut self, datagram: &mut &[u8]) -> Result<bool, Corruption> {
         while !datagram.is_empty() {
             if self.reader.missing() == 0 {
-                let (header, rest) =
-                    datagram.split_first_chunk().ok_or(Corruption("a length is cut short"))?;
-                (*datagram, self.is_last) = (rest, self.reader.begin(*header)?);
+                let (header, rest) = datagram
+                    .split_first_chunk::<HEADER>()
+                    .ok_or(Corruption("a length is cut short"))?;
+                (*datagram, self.is_last) = (rest, self.reader.begin(header)?);
                 if self.head.is_none() && self.reader.missing() > LARGEST_HEAD {
                     return Err(Corruption("its head is too large"));
                 }
@@ -214,7 +232,7 @@ pub(super) mod tests {
                     let blob = Blob::copy_of(self.below(8) as u8, &self.bytes());
                     packet.extras_mut().blobs.extend(blob);
                 }
-                queue.push(Arc::new(Parcel { head: self.bytes(), packet }));
+                queue.push(Arc::new(Parcel { head: self.bytes(), packet, excerpt: None }));
             }
             queue
         }
@@ -225,7 +243,7 @@ pub(super) mod tests {
         let (mut rng, mut read) = (TestRng::new(5), 0);
         for head in heads.iter().cycle().take(20_000) {
             let head = rng.mutate(Parcel::bare(head).head);
-            read += usize::from(Parcel { head, packet: Packet::default() }.decode::<T>().is_ok());
+            read += usize::from(Parcel { head, ..Parcel::default() }.decode::<T>().is_ok());
         }
         assert!((100..19_000).contains(&read), "{read}");
     }

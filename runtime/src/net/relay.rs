@@ -10,7 +10,7 @@ use crate::monitor::{Watch, Watched};
 use crate::output::Sink;
 use crate::sync::lock;
 use crate::sys::Stack;
-use crate::transport::{NEEDS_REQUESTS, ReplySignal};
+use crate::transport::{MAX_CHUNK, NEEDS_REQUESTS, ReplySignal};
 use crate::wait::{self, SpinPolicy, Step, Wait};
 use crate::wire::{Cancel, Fault, Frame, Kind, Packet, Withdrawal};
 use crate::{OutputStream, Result};
@@ -48,6 +48,7 @@ impl Relay {
         let (is_paused, has_event, signal) = (false.into(), true.into(), OnceLock::new());
         let state = Arc::new(RelayState { circuit, id, is_paused, has_event, signal });
         config.sink = Some(state.clone());
+        config.is_relayed = true;
         let watch = Watch::new(Arc::<RelayState>::downgrade(&state));
         let max_unsent = (128 << 20) + 2 * config.settings.max_message;
         let (link, launch) = LazyLink::new(Arc::new(InChild), config, watch);
@@ -67,6 +68,12 @@ impl Relay {
     pub(super) fn send(&self, frame: Frame) -> Result<(), String> {
         let mut frame = match frame.kind {
             Kind::Call | Kind::Save | Kind::Stop => frame,
+            // The worker checks that they fit together.
+            Kind::Header | Kind::Data
+                if frame.packet.extras.is_none() && frame.packet.size() <= MAX_CHUNK =>
+            {
+                frame
+            }
             // The worker echoes it, and addresses that came from the network must not be resolved.
             Kind::Failure => {
                 Fault { stack: None, ..Fault::from_bytes(&frame.packet.bytes) }.to_frame()
@@ -74,8 +81,8 @@ impl Relay {
             _ => return Err("it is no request".into()),
         };
         let mut link = lock(&self.link);
+        self.requests.fetch_add((!frame.kind.is_piece()).into(), SeqCst);
         link.send(&mut frame);
-        self.requests.fetch_add(1, SeqCst);
         match link.unsent() {
             0 => {}
             unsent if unsent <= self.max_unsent => self.state.on_event(),

@@ -12,7 +12,7 @@ use crate::launch::{Exit, LaunchConfig, Launcher, Link, LinkEvent};
 use crate::monitor::Watch;
 use crate::sync::lock;
 use crate::wait::Signal;
-use crate::wire::{Fault, Frame};
+use crate::wire::{Corruption, Fault, Frame};
 use crate::{Error, ErrorKind, Result, Spec, Worker};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -174,7 +174,7 @@ impl Launcher for RemoteLauncher {
             let cause = format!("a host takes no {option}; pass the values to a constructor");
             return Err(Error::config(cause));
         }
-        let mailbox = Arc::new(Mailbox::new(watch));
+        let mailbox = Arc::new(Mailbox::new(watch, config.settings.max_message));
         let mut state = lock(&self.remote.table.state);
         let (circuit, max_message) = state.choose(&self.interface)?;
         let id = state.next_worker;
@@ -278,7 +278,10 @@ impl CircuitHandler for PeerHandler {
             }
             HostMessage::Load(others) => host.others = others,
             HostMessage::Frame(id, kind) => {
-                host.workers.get(&id).ok_or(unknown)?.push(Inbound::Frame(Frame::new(kind, packet)))
+                let mailbox = host.workers.get(&id).ok_or(unknown)?.clone();
+                // To copy a piece takes too long to hold up the other hosts for.
+                drop(state);
+                mailbox.push_frame(Frame::new(kind, packet)).map_err(|Corruption(sign)| sign)?;
             }
             HostMessage::Print(id, stream) => {
                 host.workers.get(&id).ok_or(unknown)?.push(Inbound::Lines(stream, packet))

@@ -7,9 +7,9 @@ use crate::launch::{LaunchConfig, Link, LinkEvent, Order};
 use crate::monitor::Watch;
 use crate::output::Sink;
 use crate::sync::lock;
-use crate::transport::ReplySignal;
+use crate::transport::{MAX_CHUNK, ReplySignal, SLACK};
 use crate::wait::Step;
-use crate::wire::{Cancel, Fault, Frame, Packet};
+use crate::wire::{Cancel, Corruption, Fault, Frame, FrameReader, Kind, Packet, Part};
 use crate::{Error, ErrorKind, OutputStream, Result};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -32,6 +32,8 @@ pub(super) struct Tunnel {
 pub(super) struct Mailbox {
     items: Mutex<VecDeque<Inbound>>,
     events: Mutex<VecDeque<LinkEvent>>,
+    /// The blobs of the next frame.
+    arriving: Mutex<FrameReader>,
     signal: Arc<ReplySignal>,
     watch: Watch,
 }
@@ -41,9 +43,31 @@ pub(super) enum Inbound {
     Lines(OutputStream, Packet),
 }
 
+/// The blobs of a shorter request are not worth a parcel for each piece.
+const SMALLEST_STREAMED: usize = 256 << 10;
+
 impl Mailbox {
-    pub(super) fn new(watch: Watch) -> Self {
-        Self { items: Mutex::default(), events: Mutex::default(), signal: Arc::default(), watch }
+    pub(super) fn new(watch: Watch, max_message: usize) -> Self {
+        let arriving = FrameReader::new(max_message.saturating_add(SLACK)).into();
+        let (items, events, signal) = Default::default();
+        Self { items, events, arriving, signal, watch }
+    }
+
+    /// Takes a frame, or a piece of a blob of the next.
+    pub(super) fn push_frame(&self, mut frame: Frame) -> Result<(), Corruption> {
+        let mut arriving = lock(&self.arriving);
+        match frame.kind {
+            Kind::Header => return arriving.begin(&frame.packet.bytes).map(drop),
+            Kind::Data => return arriving.fill(frame.packet.bytes[..].into()),
+            kind if kind.interrupts() || arriving.is_empty() => {}
+            kind => match arriving.finish()? {
+                Ok(blobs) => frame.packet.extras = blobs.extras,
+                Err(fault) => frame = fault.stand_in_for(kind),
+            },
+        }
+        drop(arriving);
+        self.push(Inbound::Frame(frame));
+        Ok(())
     }
 
     pub(super) fn push(&self, item: Inbound) {
@@ -91,6 +115,29 @@ impl Tunnel {
         self.circuit.send(URGENT, Parcel::bare(command));
     }
 
+    /// Sends a parcel on the worker's own lane, and gives its weight.
+    fn post(&self, parcel: Parcel) -> usize {
+        let weight = parcel.weight();
+        self.circuit.send(lane(self.id), parcel);
+        weight
+    }
+
+    /// Sends the blobs in pieces that the host can put in the worker's ring as they come, and gives
+    /// their weight.
+    fn send_blobs(&self, packet: &mut Packet) -> usize {
+        let (mut weight, head) = (0, |kind| Command::Frame(self.id, kind, 0));
+        for index in 0..packet.blobs().len() {
+            let part = Part::blob(&packet.blobs()[index]);
+            let (header, len) = (part.header().to_vec(), part.data.len());
+            weight += self.post(Parcel::new(&head(Kind::Header), header.into()));
+            for start in (0..len).step_by(MAX_CHUNK) {
+                let range = start..len.min(start + MAX_CHUNK);
+                weight += self.post(Parcel::excerpt(&head(Kind::Data), packet, index, range));
+            }
+        }
+        weight
+    }
+
     fn check(&self, frame: &Frame) -> Result<()> {
         let (size, limit) = (frame.packet.size(), self.max_message);
         if size > limit {
@@ -105,14 +152,18 @@ impl Tunnel {
 impl Link for Tunnel {
     fn send(&mut self, frame: &mut Frame) -> usize {
         // Send a refused request as a failure. The worker echoes it, which keeps replies in order.
-        let Frame { kind, method, packet } = match self.check(frame) {
+        let Frame { kind, method, mut packet } = match self.check(frame) {
             Ok(()) => std::mem::take(frame),
             Err(error) => Fault::from(error).with_may_have_run(false).to_frame(),
         };
-        let parcel = Parcel::new(&Command::Frame(self.id, kind, method), packet);
-        self.weight += parcel.weight();
-        self.requests.push_back(parcel.weight());
-        self.circuit.send(lane(self.id), parcel);
+        let mut weight = 0;
+        if packet.size() >= SMALLEST_STREAMED && !packet.blobs().is_empty() {
+            weight += self.send_blobs(&mut packet);
+            packet = packet.content().bytes.clone().into();
+        }
+        weight += self.post(Parcel::new(&Command::Frame(self.id, kind, method), packet));
+        self.weight += weight;
+        self.requests.push_back(weight);
         self.unsent()
     }
 

@@ -69,6 +69,12 @@ impl CallerEnd {
         }
     }
 
+    /// Has [`Self::receive`] give the pieces of blobs as they come, and frames without those.
+    pub(crate) fn passing_blobs(mut self, passes_blobs: bool) -> Self {
+        self.answers.arriving.passes_blobs = passes_blobs;
+        self
+    }
+
     pub(crate) fn signal(&self) -> &Arc<ReplySignal> {
         &self.signal
     }
@@ -82,7 +88,7 @@ impl CallerEnd {
                     if self.requests.unanswered == 0 {
                         wait::join_crowd();
                     }
-                    self.requests.unanswered += 1;
+                    self.requests.unanswered += usize::from(!frame.kind.is_piece());
                     if self.region.request_signal.notify(SLEEPING) != 0 {
                         wait::publish_crowd(&self.region.crowd);
                     }
@@ -105,7 +111,8 @@ impl CallerEnd {
     /// Withdraws a request. True if it is sure never to run. It is answered all the same.
     pub(crate) fn cancel(&mut self, Cancel { number, later, why }: Cancel) -> bool {
         // The first of the backlog may be partly written.
-        let Some((frame, weight)) = self.backlog.iter_mut().skip(1).nth_back(later) else {
+        let mut requests = self.backlog.iter_mut().skip(1).filter(|(it, _)| !it.kind.is_piece());
+        let Some((frame, weight)) = requests.nth_back(later) else {
             let is_withdrawn = self.region.withdraw(number, why);
             // It may be a stream that waits for its reader.
             self.region.window_signal.notify_all();
@@ -172,7 +179,7 @@ impl CallerEnd {
             Step::Idle => return Ok(false),
             Step::Moved => {}
             Step::Done(()) => {
-                self.requests.unanswered += 1;
+                self.requests.unanswered += usize::from(!frame.kind.is_piece());
                 self.unsent -= *weight;
                 self.backlog.pop_front();
                 if self.backlog.is_empty() {

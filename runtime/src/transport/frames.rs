@@ -10,18 +10,18 @@ use super::route::Router;
 use crate::error::ErrorKind;
 use crate::sys::{self, QuotaWait};
 use crate::wait::Step;
-use crate::wire::{Corruption, Fault, Frame, FrameReader, FrameWriter, Kind, Part, Piece};
+use crate::wire::{Corruption, Fault, Frame, FrameReader, FrameWriter, Kind, Packet, Part, Piece};
 use std::io;
 
 // The tags beside those of `Kind`.
-pub(super) const HEADER: u8 = Kind::RESERVED;
-pub(super) const DATA: u8 = Kind::RESERVED + 1;
-const ATTACHMENTS: u8 = Kind::RESERVED + 2;
+pub(super) const HEADER: u8 = Kind::Header as u8;
+pub(super) const DATA: u8 = Kind::Data as u8;
+const ATTACHMENTS: u8 = DATA + 1;
 /// Belongs to no frame. The worker is to drop the buffer in the slot that the tag names.
-const FORGET: u8 = Kind::RESERVED + 3;
+const FORGET: u8 = DATA + 2;
 
 /// Faults and log records may be this long, whatever the limit on messages.
-pub(super) const SLACK: usize = 1 << 20;
+pub(crate) const SLACK: usize = 1 << 20;
 
 /// Writes one frame at a time, a chunk at a time.
 #[derive(Debug)]
@@ -210,7 +210,7 @@ impl RingSender {
 pub(super) struct RingReceiver {
     pub(super) ring: Reader,
     pub(super) attachments: AttachmentReceiver,
-    arriving: FrameReader,
+    pub(super) arriving: FrameReader,
 }
 
 impl RingReceiver {
@@ -235,7 +235,7 @@ impl RingReceiver {
                 Ok(Step::Done(()))
             }
             Some(kind) => finish_large(arriving, kind, &chunk, frame).map(Step::Done),
-            None => add_piece(arriving, attachments, &chunk).map(|()| Step::Moved),
+            None => add_piece(arriving, attachments, &chunk, frame),
         })?;
         step.unwrap_or(Ok(Step::Idle))
     }
@@ -246,14 +246,26 @@ fn add_piece(
     arriving: &mut FrameReader,
     attachments: &mut AttachmentReceiver,
     chunk: &Chunk<'_>,
-) -> Result<(), Corruption> {
+    frame: &mut Frame,
+) -> Result<Step<()>, Corruption> {
     match chunk.tag.0 {
         HEADER => {
             let mut header = Vec::new();
             chunk.copy_to(&mut header);
-            arriving.begin(header.try_into().or(Err(Corruption("a length is out of range")))?)?;
+            arriving.begin(&header)?;
+            if arriving.is_passing() {
+                *frame = Frame::new(Kind::Header, header.into());
+                return Ok(Step::Done(()));
+            }
         }
-        DATA => chunk.halves().into_iter().try_for_each(|half| arriving.fill(half))?,
+        DATA => {
+            chunk.halves().into_iter().try_for_each(|half| arriving.fill(half))?;
+            if arriving.is_passing() {
+                *frame = Frame::new(Kind::Data, Packet::default());
+                chunk.copy_to(&mut frame.packet.bytes);
+                return Ok(Step::Done(()));
+            }
+        }
         ATTACHMENTS => {
             let mut marks = Vec::new();
             chunk.copy_to(&mut marks);
@@ -265,7 +277,7 @@ fn add_piece(
         FORGET => attachments.forget(chunk.tag.1),
         _ => return Err(Corruption("a tag is unknown")),
     }
-    Ok(())
+    Ok(Step::Moved)
 }
 
 #[inline(never)]
@@ -276,11 +288,8 @@ fn finish_large(
     frame: &mut Frame,
 ) -> Result<(), Corruption> {
     // The blobs that have come so far belong to the answer that a record interrupts.
-    let packet = if matches!(kind, Kind::Log | Kind::Oversize) {
-        Ok(arriving.take_bytes()?.into())
-    } else {
-        arriving.finish()?
-    };
+    let packet =
+        if kind.interrupts() { Ok(arriving.take_bytes()?.into()) } else { arriving.finish()? };
     *frame = match packet {
         Ok(mut packet) => {
             if last.len > 0 {

@@ -19,3 +19,5 @@ pub(crate) use caller::CallerEnd;
 pub(crate) use region::Region;
 pub(crate) use reply_signal::{ANSWER, NEEDS_REQUESTS, ReplySignal, WaitPermit};
 pub(crate) use worker::{CancelFlag, Ended, Replies, Requests, WorkerEnd};
+#[cfg(feature = "net")]
+pub(crate) use {frames::SLACK, ring::MAX_CHUNK};

@@ -11,7 +11,7 @@ use crate::wire::{Corruption, RawBytes};
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 /// A fraction of the bulk area, so that one side copies in while the other copies out.
-pub(super) const MAX_CHUNK: usize = 32 << 10;
+pub(crate) const MAX_CHUNK: usize = 32 << 10;
 /// In place of a length: the chunk is in the bulk area, and the cell holds its length.
 const IN_BULK: u8 = u8::MAX;
 

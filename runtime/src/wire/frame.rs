@@ -25,7 +25,7 @@ pub(crate) struct Frame {
     pub(crate) packet: Packet,
 }
 
-/// What a frame is. Carriers keep [`Kind::RESERVED`] numbers free for these.
+/// What a frame is. Carriers keep [`Kind::RESERVED`] numbers free for those that are whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     /// A request to run a method. The packet holds its arguments.
@@ -57,6 +57,10 @@ pub(crate) enum Kind {
     HeldFailure,
     /// The state, as the arguments of `restore`.
     Saved,
+    /// A [`Piece`](super::Piece) of a blob of the next frame. Only a host and its remote take these for
+    /// frames, so that a large message streams through the host. No ring's reader knows them as kinds.
+    Header = Self::RESERVED as isize,
+    Data,
 }
 
 /// Why a call that has been sent is taken back. If it has not begun, it never does.
@@ -120,6 +124,16 @@ impl Kind {
     #[inline]
     pub(crate) fn ends_call(self) -> bool {
         matches!(self, Self::Reply | Self::Failure | Self::Saved)
+    }
+
+    #[inline]
+    pub(crate) fn is_piece(self) -> bool {
+        matches!(self, Self::Header | Self::Data)
+    }
+
+    /// Whether it may come between the blobs of another frame.
+    pub(crate) fn interrupts(self) -> bool {
+        matches!(self, Self::Log | Self::Oversize)
     }
 
     #[inline]

@@ -35,6 +35,12 @@ impl<'a> Part<'a> {
     pub(crate) fn blob(blob: &'a Blob) -> Self {
         Self { element: blob.number(), data: blob.as_bytes(), is_last: false }
     }
+
+    pub(crate) fn header(self) -> [u8; 8] {
+        let word =
+            (self.data.len() as u64) << 9 | u64::from(self.is_last) << 8 | u64::from(self.element);
+        word.to_le_bytes()
+    }
 }
 
 /// How much of a message has been sent.
@@ -52,10 +58,7 @@ impl FrameWriter {
     pub(crate) fn cut(self, part: Part<'_>, room: usize) -> (Piece<'_>, Self) {
         let len = part.data.len();
         let (piece, sent) = match self.sent {
-            None => {
-                let word = (len as u64) << 9 | u64::from(part.is_last) << 8 | part.element as u64;
-                (Piece::Header(word.to_le_bytes()), 0)
-            }
+            None => (Piece::Header(part.header()), 0),
             Some(start) => {
                 let end = len.min(start + room);
                 (Piece::Data(&part.data[start..end]), end)
@@ -84,12 +87,15 @@ pub(crate) struct FrameReader {
     limit: usize,
     /// Why the message is being skipped.
     skipped: Option<Box<Fault>>,
+    /// If true, blobs are only checked and counted, since their pieces are passed on.
+    pub(crate) passes_blobs: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Target {
     Bytes,
     Blob,
+    Elsewhere,
     Nowhere,
 }
 
@@ -99,7 +105,16 @@ const SMALLEST_PART: usize = 128;
 impl FrameReader {
     pub(crate) fn new(limit: usize) -> Self {
         let (bytes, target) = (Vec::new(), Target::Nowhere);
-        Self { bytes, extras: None, target, missing: 0, size: 0, limit, skipped: None }
+        Self {
+            bytes,
+            extras: None,
+            target,
+            missing: 0,
+            size: 0,
+            limit,
+            skipped: None,
+            passes_blobs: false,
+        }
     }
 
     /// Whether nothing of a message has come yet.
@@ -109,8 +124,9 @@ impl FrameReader {
     }
 
     /// Takes a [`Piece::Header`], and gives its part's `is_last`.
-    pub(crate) fn begin(&mut self, header: [u8; 8]) -> Result<bool, Corruption> {
-        let word = u64::from_le_bytes(header);
+    pub(crate) fn begin(&mut self, header: &[u8]) -> Result<bool, Corruption> {
+        let word =
+            u64::from_le_bytes(header.try_into().or(Err(Corruption("a length is out of range")))?);
         let (element, len) = (word as u8, usize::try_from(word >> 9).unwrap_or(usize::MAX));
         self.expect_whole_part()?;
         self.size = self.size.saturating_add(len.max(SMALLEST_PART));
@@ -121,11 +137,13 @@ impl FrameReader {
         let target = if element == Part::BYTES {
             self.bytes = Vec::new();
             self.bytes.try_reserve_exact(len).ok().map(|()| Target::Bytes)
-        } else if Blob::is_possible(element, len) {
+        } else if !Blob::is_possible(element, len) {
+            return Err(Corruption("a run of numbers has a wrong type or length"));
+        } else if self.passes_blobs {
+            Some(Target::Elsewhere)
+        } else {
             let blob = Blob::with_capacity(element, len);
             blob.map(|blob| self.extras().blobs.push(blob)).map(|()| Target::Blob)
-        } else {
-            return Err(Corruption("a run of numbers has a wrong type or length"));
         };
         if target.is_none() {
             let cause = format!("the receiver has no memory for {len} bytes; see `memory_limit`");
@@ -133,6 +151,11 @@ impl FrameReader {
         }
         (self.target, self.missing) = (target.unwrap_or(Target::Nowhere), len);
         Ok(word >> 8 & 1 == 1)
+    }
+
+    /// Whether the newest part is a blob whose pieces are to be passed on.
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self.target, Target::Elsewhere)
     }
 
     /// How much data the newest part still lacks.
@@ -175,7 +198,8 @@ impl FrameReader {
     /// Gives the message, or why it was skipped, and makes ready for the next.
     pub(crate) fn finish(&mut self) -> Result<Result<Packet, Fault>, Corruption> {
         self.expect_whole_part()?;
-        let Self { bytes, extras, skipped, .. } = mem::replace(self, Self::new(self.limit));
+        let Self { bytes, extras, skipped, .. } =
+            mem::replace(self, Self { passes_blobs: self.passes_blobs, ..Self::new(self.limit) });
         Ok(skipped.map_or(Ok(Packet { bytes, extras }), |fault| Err(*fault)))
     }
 
