@@ -5,6 +5,7 @@ use super::ticket::Ticket;
 use crate::connection::Outcome;
 use crate::deadline::Deadline;
 use crate::error::Result;
+use crate::wait::Step;
 use crate::wire::{self, Message, Packet, SpareFrame};
 use futures_core::{FusedStream, Stream};
 use std::fmt;
@@ -79,6 +80,11 @@ impl<T> Items<T> {
         Self { ticket: Some(ticket), worker, item: PhantomData }
     }
 
+    /// What to sleep on for the next item. `None` once the stream has ended.
+    pub(crate) fn ticket(&self) -> Option<&Ticket> {
+        self.ticket.as_ref()
+    }
+
     /// The same items as a [`Stream`], which never blocks.
     pub fn into_stream(self) -> ItemStream<T> {
         ItemStream(self)
@@ -86,6 +92,14 @@ impl<T> Items<T> {
 }
 
 impl<T: Message> Items<T> {
+    /// As `next`, but it does not wait for the worker.
+    #[inline]
+    pub(crate) fn try_next(&mut self) -> Step<Option<Result<T>>> {
+        let Some(ticket) = &mut self.ticket else { return Step::Done(None) };
+        let packet = &mut SpareFrame::take().packet;
+        ticket.try_take_item(packet).map(|outcome| self.finish(outcome, packet))
+    }
+
     /// Makes the next item of what the ticket gave.
     #[inline]
     fn finish(&mut self, outcome: Outcome, packet: &mut Packet) -> Option<Result<T>> {

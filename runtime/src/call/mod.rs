@@ -37,4 +37,5 @@ pub(crate) use ready::ReadyList;
 pub use spec::Spec;
 pub(crate) use state::Listener;
 pub use state::Stats;
+pub(crate) use ticket::Ticket;
 pub use worker::{Dispatch, Mode, Proxy, View, Worker};

@@ -37,6 +37,12 @@ impl<A, B, R> Pointer<fn(&mut A, &B) -> R> {
     }
 }
 
+impl<A, B, C, R> Pointer<fn(&mut A, &B, &mut [C]) -> R> {
+    pub(crate) fn filling(function: fn(&mut A, &B, &mut [C]) -> R) -> Self {
+        Self { function, code: Code::of(function as *const ()) }
+    }
+}
+
 impl<F: Copy + 'static> Pointer<F> {
     pub(crate) fn get(self) -> F {
         self.function
