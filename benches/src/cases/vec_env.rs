@@ -12,7 +12,9 @@ use crate::program::Program;
 use crate::target::Target;
 
 const COUNT: usize = 16;
+const MANY: usize = 256;
 const ASYNC: &str = "`AsyncVectorEnv`";
+const STEP: &str = "procworker, `step`";
 const LOOP: &str = "a plain loop";
 
 pub fn cases() -> Vec<Case> {
@@ -28,6 +30,10 @@ pub fn cases() -> Vec<Case> {
             .charted(true),
         case("vec-env-20us", "`VecEnv`, 16 steps of 20 µs", Duration::from_micros(20))
             .target(Target::faster(1.7, LOOP)),
+        Case::new("vec-env-send", "`VecEnv`, `send` and `recv` of 256 CartPoles")
+            .contender(OURS, || many(true))
+            .contender(STEP, || many(false))
+            .target(Target::ratio("≤ 2 steps", [OURS, STEP], |figures| figures.time, 2.0)),
     ]
 }
 
@@ -45,6 +51,22 @@ fn vec_env(toil: Duration) -> Result<Turn> {
         push ^= 1;
         envs.step(&[push; COUNT])?;
         check(envs.failures().is_empty() && black_box(envs.observations()).len() == COUNT * 4)
+    })
+}
+
+fn many(by_send: bool) -> Result<Turn> {
+    let mut envs = VecEnv::new(MANY, (), |_, ()| CartPole::new(Duration::ZERO)).spawn()?;
+    envs.reset(Some(0))?;
+    let (ids, mut push) = (Vec::from_iter(0..MANY), 0);
+    meter::repeat(|| {
+        push ^= 1;
+        let answers = if by_send {
+            envs.send(&ids, &[push; MANY])?;
+            black_box(envs.recv(MANY)?).len()
+        } else {
+            envs.step(&[push; MANY])?.len()
+        };
+        check(answers == MANY && envs.failures().is_empty())
     })
 }
 

@@ -1,17 +1,19 @@
 //! The builder of a `VecEnv`, which holds its options and starts its processes.
 
 use super::columns::OpResults;
+use super::interrupt::Interrupt;
 use super::shard::Shard;
+use super::shards::Shards;
 use super::tracker::Tracker;
-use super::worker::{BUILD, EnvWorker, FaultResult, SPACES, Spaces};
-use super::{Environment, VecEnv};
+use super::worker::{BUILD, EnvWorker, FaultResult, Product, SPACES, Spaces};
+use super::{Autoreset, Environment, Fallible, VecEnv};
 use crate::call::{Pending, Spec};
 use crate::error::{Error, Result};
-use crate::group::recv_all;
 use crate::lifecycle::Restart;
 use crate::output::Output;
 use crate::wire::{Codec, Message};
 use std::ffi::OsString;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{any, fmt, thread};
 
@@ -31,7 +33,12 @@ pub struct Builder<E: Environment> {
     spec: Spec<EnvWorker<E>>,
     count: usize,
     workers: Option<usize>,
+    autoreset: Autoreset,
+    variables: Vec<(OsString, Arc<ValueOfWorker>)>,
+    interrupt: Interrupt,
 }
+
+type ValueOfWorker = dyn Fn(usize) -> OsString + Send + Sync;
 
 impl<E: Environment> VecEnv<E> {
     /// Describes `count` environments, each made by `build(index, args)` in its process.
@@ -51,15 +58,44 @@ impl<E: Environment> VecEnv<E> {
     /// ```
     #[expect(clippy::new_ret_no_self, reason = "like a proxy's `new`, it gives a recipe")]
     pub fn new<A: Message>(count: usize, args: A, build: fn(usize, A) -> E) -> Builder<E> {
-        let path = any::type_name::<E>().split('<').next().unwrap_or_default();
-        let name = path.rsplit("::").next().unwrap_or_default();
-        let mut spec = EnvWorker::spec(name, args, build).restart(Restart::on_crash());
-        spec.options.launch.settings.codec = Codec::Compact;
-        Builder { spec, count, workers: None }
+        Builder::new(count, args, build)
+    }
+
+    /// As [`new`](Self::new), for a `build` that can fail.
+    ///
+    /// The error of a first build fails the spawn. That of a rebuild is a failure of the environment.
+    ///
+    /// ```
+    #[doc = include_str!("counter.txt")]
+    /// let build = |_, stride: String| Ok(Counter { stride: stride.parse()? });
+    /// let error = VecEnv::try_new(1, "wide".to_owned(), build).spawn().unwrap_err();
+    /// assert!(error.to_string().ends_with("environment 0: invalid digit found in string"));
+    /// ```
+    pub fn try_new<A: Message>(
+        count: usize,
+        args: A,
+        build: fn(usize, A) -> Fallible<E>,
+    ) -> Builder<E> {
+        Builder::new(count, args, build)
     }
 }
 
 impl<E: Environment> Builder<E> {
+    fn new<A: Message, P: Product<E>>(count: usize, args: A, build: fn(usize, A) -> P) -> Self {
+        let path = any::type_name::<E>().split('<').find(|path| !path.ends_with("::Box"));
+        let name = path.and_then(|path| path.rsplit("::").next()).unwrap_or_default();
+        let name = name.trim_end_matches('>');
+        let mut spec = EnvWorker::spec(name, args, build).restart(Restart::on_crash());
+        spec.options.launch.settings.codec = Codec::Compact;
+        let (workers, autoreset, variables, interrupt) = Default::default();
+        Self { spec, count, workers, autoreset, variables, interrupt }
+    }
+
+    /// Sets what follows the end of an episode. The default is [`Autoreset::NextStep`].
+    pub fn autoreset(self, mode: Autoreset) -> Self {
+        Self { autoreset: mode, ..self }
+    }
+
     /// Uses this many processes, or one for each environment if that is fewer.
     ///
     /// The default is one for each core. Each takes a run of neighbouring environments and steps
@@ -106,6 +142,26 @@ impl<E: Environment> Builder<E> {
         Self { spec: self.spec.env(key, value), ..self }
     }
 
+    /// Sets a variable to `value(worker)` in each process, counted from 0. It outranks
+    /// [`env`](Self::env), and a process that is restarted has the same value again.
+    ///
+    /// ```
+    #[doc = include_str!("counter.txt")]
+    /// let builder = VecEnv::new(3, (), |_, ()| Counter { stride: 1 }).workers(3);
+    /// let mut envs = builder.env_each("CUDA_VISIBLE_DEVICES", |worker| (worker % 2).to_string()).spawn()?;
+    /// let gpus = envs.call(&[0, 1, 2], (), |_, ()| std::env::var("CUDA_VISIBLE_DEVICES").unwrap())?;
+    /// assert_eq!(gpus, ["0", "1", "0"]);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn env_each<V: Into<OsString>>(
+        mut self,
+        key: impl Into<OsString>,
+        value: impl Fn(usize) -> V + Send + Sync + 'static,
+    ) -> Self {
+        self.variables.push((key.into(), Arc::new(move |worker| value(worker).into())));
+        self
+    }
+
     /// As [`Spec::memory_limit`], for each process.
     pub fn memory_limit(self, bytes: u64) -> Self {
         Self { spec: self.spec.memory_limit(bytes), ..self }
@@ -116,11 +172,18 @@ impl<E: Environment> Builder<E> {
         Self { spec: self.spec.output(mode), ..self }
     }
 
+    /// For `procworker-python` alone: has a long wait end with `Cancelled` once `is_due` says so.
+    #[doc(hidden)]
+    pub fn __interrupt_when(self, is_due: fn() -> bool) -> Self {
+        Self { interrupt: Interrupt(Some(is_due)), ..self }
+    }
+
     /// Starts the processes side by side, and returns once every environment is built.
     ///
     /// # Errors
-    /// `Config` if there are no workers, no environments or more than memory can hold, or if the
-    /// spaces differ. Otherwise as [`Spec::spawn`]: a first build that fails is not tried again.
+    /// `Config` if there are no workers, no environments or more than memory can hold, if the
+    /// spaces differ, or if a [`Space::dict`](super::Space::dict) does not fit the environment's
+    /// `Element`. Otherwise as [`Spec::spawn`]: a first build that fails is not tried again.
     pub fn spawn(&self) -> Result<VecEnv<E>> {
         let cores = || thread::available_parallelism().map_or(1, usize::from);
         let workers = self.workers.unwrap_or_else(cores).min(self.count);
@@ -131,19 +194,21 @@ impl<E: Environment> Builder<E> {
         Tracker::<E>::check_count(self.count)?;
         let (shards, started): (Vec<_>, Vec<_>) =
             (0..workers).map(|index| self.launch(index, workers)).unzip();
-        recv_all(started)?;
-        let spaces = build(&shards).inspect_err(|_| {
+        self.interrupt.recv_all(started)?;
+        let spaces = build(&shards, self.interrupt).inspect_err(|_| {
             // The others may be in the midst of a long build, which nobody is waiting for.
             shards.iter().for_each(|shard| shard.handle.kill());
         })?;
-        let tracker =
-            Tracker::new(self.count, spaces.observation.size(), self.spec.options.policy.restart)?;
-        Ok(VecEnv::from_parts(shards, tracker, spaces))
+        let (width, policy) = (spaces.observation.size(), self.spec.options.policy.restart);
+        let tracker = Tracker::new(self.count, width, policy, self.autoreset)?;
+        Ok(VecEnv { shards: Shards::new(shards, self.interrupt), tracker, spaces })
     }
 
     fn launch(&self, index: usize, workers: usize) -> (Shard<E>, Pending<()>) {
         let mut spec = self.spec.clone().name(format!("{}-{index}", self.spec.options.launch.name));
         spec.options.index = index;
+        let spec =
+            self.variables.iter().fold(spec, |spec, (key, value)| spec.env(key, value(index)));
         let (handle, started) = spec.launch();
         let first = |index: usize| index * (self.count / workers) + index.min(self.count % workers);
         (Shard::new(handle, first(index)..first(index + 1), spec.options.start_timeout), started)
@@ -151,11 +216,11 @@ impl<E: Environment> Builder<E> {
 }
 
 /// Builds all environments, and gives the spaces that they agree on.
-fn build<E: Environment>(shards: &[Shard<E>]) -> Result<Spaces> {
+fn build<E: Environment>(shards: &[Shard<E>], interrupt: Interrupt) -> Result<Spaces> {
     let build = |shard: &Shard<E>| -> Pending<OpResults<E::Info>> {
         shard.build_handle().send(&BUILD, &(None::<()>, Vec::from_iter(shard.ids.clone())))
     };
-    recv_all(shards.iter().map(build))?;
+    interrupt.recv_all(shards.iter().map(build).collect())?;
     let mut each = shards.iter().map(|shard| {
         let spaces: FaultResult<Spaces> = shard.build_handle().call(&SPACES, &shard.ids)?;
         spaces.map_err(|fault| shard.error(*fault, &BUILD))
@@ -167,7 +232,7 @@ fn build<E: Environment>(shards: &[Shard<E>]) -> Result<Spaces> {
 
 impl<E: Environment> Clone for Builder<E> {
     fn clone(&self) -> Self {
-        Self { spec: self.spec.clone(), ..*self }
+        Self { spec: self.spec.clone(), variables: self.variables.clone(), ..*self }
     }
 }
 
@@ -176,7 +241,8 @@ impl<E: Environment> fmt::Debug for Builder<E> {
         f.debug_struct("Builder")
             .field("count", &self.count)
             .field("workers", &self.workers)
+            .field("autoreset", &self.autoreset)
             .field("spec", &self.spec)
-            .finish()
+            .finish_non_exhaustive()
     }
 }

@@ -14,8 +14,11 @@ pub(super) enum EnvOp<A> {
 }
 
 /// What came of an [`EnvOp`].
+#[derive(Serialize, Deserialize)]
 pub(super) enum OpResult<I> {
     Stepped(Step<I>),
+    /// An episode ended under `SameStep`. The result of the reset that follows is the next.
+    Ended(Step<I>),
     Started(I),
     /// The environment has been dropped.
     Failed(Box<Fault>),
@@ -30,12 +33,13 @@ pub(super) struct EnvOps<A>(Vec<u64>, Vec<u64>, Vec<A>);
 pub(super) struct OpResults<I>(Vec<u64>, Vec<I>, Vec<Fault>);
 
 /// The number of low bits in a word that hold flags. The rest is the environment or the reward.
-const FLAG_BITS: u32 = 4;
+const FLAG_BITS: u32 = 5;
 const RESET: u64 = 1;
 const SEEDED: u64 = 2;
 const TERMINATED: u64 = 2;
 const TRUNCATED: u64 = 4;
 const FAILED: u64 = 8;
+const ENDED: u64 = 16;
 
 impl<A> EnvOps<A> {
     pub(super) fn with_capacity(count: usize) -> Self {
@@ -77,19 +81,28 @@ impl<A> EnvOps<A> {
 }
 
 impl<I> OpResults<I> {
-    pub(super) fn with_capacity(count: usize) -> Self {
-        Self(Vec::with_capacity(count), Vec::with_capacity(count), Vec::new())
+    pub(super) fn none() -> Self {
+        Self(Vec::new(), Vec::new(), Vec::new())
+    }
+
+    /// Packs the `results` of `count` ops.
+    pub(super) fn pack(count: usize, results: impl Iterator<Item = OpResult<I>>) -> Self {
+        let mut all = Self(Vec::with_capacity(count), Vec::with_capacity(count), Vec::new());
+        results.for_each(|result| all.push(result));
+        all
     }
 
     #[inline]
-    pub(super) fn push(&mut self, result: OpResult<I>) {
+    fn push(&mut self, result: OpResult<I>) {
         let Self(words, infos, faults) = self;
+        let mut pack = |Step { reward, terminated, truncated, info }| {
+            infos.push(info);
+            let flags = u64::from(terminated) * TERMINATED + u64::from(truncated) * TRUNCATED;
+            u64::from(reward.to_bits()) << FLAG_BITS | flags
+        };
         words.push(match result {
-            OpResult::Stepped(Step { reward, terminated, truncated, info }) => {
-                infos.push(info);
-                let flags = u64::from(terminated) * TERMINATED + u64::from(truncated) * TRUNCATED;
-                u64::from(reward.to_bits()) << FLAG_BITS | flags
-            }
+            OpResult::Stepped(step) => pack(step),
+            OpResult::Ended(step) => pack(step) | ENDED,
             OpResult::Started(info) => {
                 infos.push(info);
                 RESET
@@ -101,24 +114,29 @@ impl<I> OpResults<I> {
         });
     }
 
-    /// True if [`Self::unpack`] will yield exactly `count` results. A corrupt reply may not.
-    pub(super) fn has_exactly(&self, count: usize) -> bool {
+    /// True if [`Self::unpack`] will answer exactly `count` ops. A corrupt reply may not.
+    pub(super) fn answers_exactly(&self, count: usize) -> bool {
         let Self(words, infos, faults) = self;
+        let is_ended = |word: &u64| word & (FAILED | RESET | ENDED) == ENDED;
         let failed = words.iter().filter(|&word| word & FAILED != 0).count();
-        words.len() == count && faults.len() == failed && infos.len() == count - failed
+        words.iter().filter(|word| !is_ended(word)).count() == count
+            && !words.last().is_some_and(is_ended)
+            && (faults.len(), infos.len()) == (failed, words.len() - failed)
     }
 
     pub(super) fn unpack(self) -> impl Iterator<Item = OpResult<I>> {
         let (mut infos, mut faults) = (self.1.into_iter(), self.2.into_iter());
         self.0.into_iter().map_while(move |word| {
-            Some(match (word & FAILED, word & RESET) {
-                (0, 0) => OpResult::Stepped(Step {
-                    reward: f32::from_bits((word >> FLAG_BITS) as u32),
-                    terminated: word & TERMINATED != 0,
-                    truncated: word & TRUNCATED != 0,
-                    info: infos.next()?,
-                }),
-                (0, _) => OpResult::Started(infos.next()?),
+            let step = |info| Step {
+                reward: f32::from_bits((word >> FLAG_BITS) as u32),
+                terminated: word & TERMINATED != 0,
+                truncated: word & TRUNCATED != 0,
+                info,
+            };
+            Some(match (word & FAILED, word & RESET, word & ENDED) {
+                (0, 0, 0) => OpResult::Stepped(step(infos.next()?)),
+                (0, 0, _) => OpResult::Ended(step(infos.next()?)),
+                (0, ..) => OpResult::Started(infos.next()?),
                 _ => OpResult::Failed(Box::new(faults.next()?)),
             })
         })

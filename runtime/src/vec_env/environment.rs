@@ -42,7 +42,8 @@ use serde::{Deserialize, Serialize};
 /// assert_eq!(Coin.step(&1, &mut side).unwrap().reward, 1.0);
 /// ```
 pub trait Environment: 'static {
-    /// What observations are made of, such as `f32` or `u8`.
+    /// What observations are made of, such as `f32` or `u8`. For a [`Space::dict`] it is the struct
+    /// that holds the parts, and a row is one of those.
     type Element: Pod;
     /// What `step` is given.
     type Action: Message;
@@ -70,6 +71,42 @@ pub trait Environment: 'static {
         action: &Self::Action,
         row: &mut [Self::Element],
     ) -> Fallible<Step<Self::Info>>;
+}
+
+/// Lets one `VecEnv` hold simulators of several types, which have the same spaces.
+///
+/// ```
+#[doc = include_str!("counter.txt")]
+/// type Task = Box<dyn Environment<Element = u8, Action = u8, Info = ()>>;
+///
+/// let mut envs = VecEnv::new(1, (), |_, ()| -> Task { Box::new(Counter { stride: 2 }) }).spawn()?;
+/// envs.reset(None)?;
+/// envs.step(&[3])?;
+/// assert_eq!(envs.observations(), [6]);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+impl<T: Pod, A: Message, I: Message + Default> Environment
+    for Box<dyn Environment<Element = T, Action = A, Info = I>>
+{
+    type Element = T;
+    type Action = A;
+    type Info = I;
+
+    fn observation_space(&self) -> Space {
+        (**self).observation_space()
+    }
+
+    fn action_space(&self) -> Space {
+        (**self).action_space()
+    }
+
+    fn reset(&mut self, seed: Option<u64>, row: &mut [T]) -> Fallible<I> {
+        (**self).reset(seed, row)
+    }
+
+    fn step(&mut self, action: &A, row: &mut [T]) -> Fallible<Step<I>> {
+        (**self).step(action, row)
+    }
 }
 
 /// A result that takes any error through `?`.

@@ -1,19 +1,21 @@
 //! `VecEnv`, through which the user resets, steps and calls the environments.
 
-use super::columns::{EnvOp, OpResults};
+use super::columns::EnvOp;
 use super::shard::Shard;
+use super::shards::Shards;
 use super::tracker::Tracker;
 use super::worker::{CALL, EnvWorker, RESET, STEP, Spaces};
-use super::{Environment, Space, Step};
+use super::{Autoreset, Environment, Fallible, Space, Step};
 use crate::error::{Error, Result};
 use crate::group::Batch;
 use crate::wire::Message;
-use std::{fmt, iter};
+use std::fmt;
+use std::time::Duration;
 
 /// Environments that run in child processes and are stepped together.
 ///
 /// An episode that ended keeps its last observation. The next step resets it, ignores its action,
-/// and gives a reward of 0 and the reset's info, as in Gymnasium 1.x.
+/// and gives a reward of 0 and the reset's info, as in Gymnasium 1.x. [`Autoreset`] has the other ways.
 ///
 /// An environment that returns `Err`, panics or is lost in a crash comes back `truncated`, with a
 /// zeroed row, and is listed in [`failures`](Self::failures). The next step builds it anew, and
@@ -34,42 +36,12 @@ use std::{fmt, iter};
 /// # Ok::<(), procworker::Error>(())
 /// ```
 pub struct VecEnv<E: Environment> {
-    shards: Vec<Shard<E>>,
-    tracker: Tracker<E>,
-    spaces: Spaces,
-    /// The oldest unanswered call of each process, which `recv` waits on.
-    waiting: Batch<OpResults<E::Info>>,
-}
-
-/// One environment's answer to a [`send`](VecEnv::send).
-///
-/// ```
-#[doc = include_str!("counter.txt")]
-/// let mut envs = VecEnv::new(2, (), |_, ()| Counter { stride: 1 }).spawn()?;
-/// envs.reset(Some(10))?;
-/// envs.send(&[1], &[5])?;
-/// let ready = envs.recv(1)?[0];
-/// assert_eq!((ready.id, ready.step.reward, ready.row, ready.start), (1, 5.0, &[16][..], false));
-/// # Ok::<(), procworker::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Ready<'a, T, I> {
-    /// The environment's index.
-    pub id: usize,
-    /// What its step gave.
-    pub step: &'a Step<I>,
-    /// Its observation.
-    pub row: &'a [T],
-    /// Whether this is an episode's first observation.
-    pub start: bool,
+    pub(super) shards: Shards<E>,
+    pub(super) tracker: Tracker<E>,
+    pub(super) spaces: Spaces,
 }
 
 impl<E: Environment> VecEnv<E> {
-    pub(super) fn from_parts(shards: Vec<Shard<E>>, tracker: Tracker<E>, spaces: Spaces) -> Self {
-        Self { shards, tracker, spaces, waiting: Batch::new() }
-    }
-
     /// Starts an episode in every environment. Environment `i` gets `seed + i`, wrapping.
     ///
     /// One whose process has crashed since its last step is built anew and reset like the others,
@@ -97,109 +69,111 @@ impl<E: Environment> VecEnv<E> {
     /// # Ok::<(), procworker::Error>(())
     /// ```
     pub fn reset_some(&mut self, ids: &[usize], seed: Option<u64>) -> Result<&[Step<E::Info>]> {
-        self.check_idle()?;
-        self.check_ids(ids, false)?;
-        self.reset_checked(ids, seed)?;
-        let never_ran = self.tracker.prepare_retry();
-        if never_ran.is_empty() { Ok(self.steps()) } else { self.reset_checked(&never_ran, seed) }
+        let seed_of = |&id: &usize| seed.map(|seed| seed.wrapping_add(id as u64));
+        self.reset_each(ids, &Vec::from_iter(ids.iter().map(seed_of)))
     }
 
-    fn reset_checked(&mut self, ids: &[usize], seed: Option<u64>) -> Result<&[Step<E::Info>]> {
-        let op = |id| (id, EnvOp::Reset(seed.map(|seed| seed.wrapping_add(id as u64))));
-        for shard in &mut self.shards {
-            shard.send(&mut self.tracker, &RESET, ids_in(shard, ids).into_iter().map(op));
+    /// As [`reset_some`](Self::reset_some), with a seed or none for each of `ids`.
+    ///
+    /// # Errors
+    /// `Config` if the lengths differ. Otherwise as [`reset_some`](Self::reset_some).
+    ///
+    /// # Examples
+    /// ```
+    #[doc = include_str!("counter.txt")]
+    /// let mut envs = VecEnv::new(3, (), |_, ()| Counter { stride: 1 }).spawn()?;
+    /// envs.reset_each(&[0, 1, 2], &[Some(7), None, Some(7)])?;
+    /// assert_eq!(envs.observations(), [7, 0, 7]);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn reset_each(&mut self, ids: &[usize], seeds: &[Option<u64>]) -> Result<&[Step<E::Info>]> {
+        check_lengths("seed", seeds.len(), ids.len())?;
+        self.reset_by(ids, seeds, |shard, tracker, each| {
+            shard.send(tracker, &RESET, each.iter().map(|&(id, &seed)| (id, EnvOp::Reset(seed))));
+        })
+    }
+
+    /// Starts an episode in each of `ids` by `start(environment, &arg, row)`, in its process and in
+    /// place of [`Environment::reset`]. Use it for options, or to go on from a saved state.
+    ///
+    /// It counts as a reset, also as the first one, so the next step goes on from there. `start` is a
+    /// function, or a closure that captures nothing. It must fill the row.
+    ///
+    /// # Errors
+    /// `Config` if the lengths differ. Otherwise as [`reset_some`](Self::reset_some).
+    ///
+    /// # Examples
+    /// ```
+    #[doc = include_str!("counter.txt")]
+    /// let mut envs = VecEnv::new(2, (), |_, ()| Counter { stride: 1 }).spawn()?;
+    /// envs.reset_with(&[0, 1], &[(40, 2), (90, 5)], |env, &(sum, stride), row| {
+    ///     (row[0], env.stride) = (sum, stride);
+    ///     Ok(())
+    /// })?;
+    /// envs.step(&[1, 1])?;
+    /// assert_eq!(envs.observations(), [42, 95]);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    #[expect(clippy::type_complexity, reason = "the reader needs to see the function's type")]
+    pub fn reset_with<A: Message>(
+        &mut self,
+        ids: &[usize],
+        args: &[A],
+        start: fn(&mut E, &A, &mut [E::Element]) -> Fallible<E::Info>,
+    ) -> Result<&[Step<E::Info>]> {
+        check_lengths("argument", args.len(), ids.len())?;
+        self.reset_by(ids, args, |shard, tracker, each| shard.send_reset_with(tracker, start, each))
+    }
+
+    /// Has `send` reset each of `ids` with its value, and again those whose process turns out to have
+    /// crashed before.
+    fn reset_by<T>(
+        &mut self,
+        ids: &[usize],
+        values: &[T],
+        send: impl Fn(&mut Shard<E>, &mut Tracker<E>, &[(usize, &T)]),
+    ) -> Result<&[Step<E::Info>]> {
+        self.check_idle()?;
+        self.check_ids(ids, false)?;
+        let each = || ids.iter().copied().zip(values);
+        self.shards.spread(each(), |shard, each| send(shard, &mut self.tracker, each));
+        self.wait_for_all()?;
+        let never_ran = self.tracker.prepare_retry();
+        if !never_ran.is_empty() {
+            let again = each().filter(|(id, _)| never_ran.binary_search(id).is_ok());
+            self.shards.spread(again, |shard, each| send(shard, &mut self.tracker, each));
+            self.wait_for_all()?;
         }
-        self.wait_for_all()
+        Ok(self.steps())
     }
 
     /// Gives each environment its action, and waits for all of them.
     ///
     /// # Errors
     /// `Config`, before anything is sent, if the number of actions is wrong, an environment has
-    /// never been reset, or a [`send`](Self::send) is unanswered.
+    /// never been reset, or a [`send`](Self::send) is unanswered. Under [`Autoreset::Disabled`], also
+    /// if an episode is over.
     ///
     /// The failure of an environment that is past the [restart limit](super::Builder::restart),
-    /// now and whenever it is used again.
+    /// now and whenever it is used again, until a [`restart`](Self::restart).
     ///
     /// `Codec` or `TooLarge` if an action or an info cannot be carried. The environments that it
     /// travelled with count as failed.
     pub fn step(&mut self, actions: &[E::Action]) -> Result<&[Step<E::Info>]> {
-        check_actions(actions.len(), self.count())?;
+        check_lengths("action", actions.len(), self.count())?;
         (0..self.count()).try_for_each(|id| self.tracker.check(id, true))?;
-        for shard in &mut self.shards {
+        for shard in self.shards.iter_mut() {
             let ops = shard.ids.clone().map(|id| (id, EnvOp::Step(&actions[id])));
             shard.send(&mut self.tracker, &STEP, ops);
         }
-        self.wait_for_all()
+        self.wait_for_all()?;
+        Ok(self.steps())
     }
 
-    fn wait_for_all(&mut self) -> Result<&[Step<E::Info>]> {
-        self.shards.iter_mut().for_each(|shard| _ = shard.record_all(&mut self.tracker));
-        self.tracker.deliver();
-        self.tracker.take_fatal().map(|()| self.steps())
-    }
-
-    /// Starts a step in the environments `ids`, each with its action, and does not wait.
-    ///
-    /// Those that share a process still run in turn, but each answers as soon as it is done.
-    ///
-    /// # Errors
-    /// `Config`, before anything is sent, if the lengths differ, or if an index is out of range,
-    /// comes twice, has never been reset or has not been received since its last `send`. Also the
-    /// failure of an environment that is past the restart limit.
-    ///
-    /// # Examples
-    /// ```
-    #[doc = include_str!("counter.txt")]
-    /// let mut envs = VecEnv::new(3, (), |_, ()| Counter { stride: 1 }).spawn()?;
-    /// envs.reset(None)?;
-    /// envs.send(&[0, 1, 2], &[1, 1, 1])?;
-    /// for _ in 0..10 {
-    ///     let ready = envs.recv(2)?;
-    ///     let (ids, actions): (Vec<_>, Vec<_>) = ready.iter().map(|one| (one.id, 1)).unzip();
-    ///     envs.send(&ids, &actions)?;
-    /// }
-    /// envs.recv(envs.unanswered())?;
-    /// assert_eq!(envs.observations().iter().sum::<u8>(), 23);
-    /// # Ok::<(), procworker::Error>(())
-    /// ```
-    pub fn send(&mut self, ids: &[usize], actions: &[E::Action]) -> Result<()> {
-        check_actions(actions.len(), ids.len())?;
-        self.check_ids(ids, true)?;
-        for (&id, action) in ids.iter().zip(actions) {
-            let (shard, op) = (self.shard_of(id), EnvOp::Step(action));
-            self.shards[shard].send(&mut self.tracker, &STEP, iter::once((id, op)));
-        }
-        Ok(())
-    }
-
-    /// Waits until at least `least` environments have answered their [`send`](Self::send), and
-    /// gives those, in the order of their answers.
-    ///
-    /// # Errors
-    /// `Config` if fewer are [`unanswered`](Self::unanswered). Otherwise as [`step`](Self::step);
-    /// the answers are then kept for the next `recv`.
-    pub fn recv(&mut self, least: usize) -> Result<Vec<Ready<'_, E::Element, E::Info>>> {
-        if least > self.unanswered() {
-            let open = self.unanswered();
-            return Err(Error::config(format!(
-                "cannot wait for {least} environments: `send` started {open}"
-            )));
-        }
-        self.waiting.extend(self.shards.iter_mut().filter_map(Shard::take_reply));
-        while self.tracker.answered.len() < least
-            && let Some(reply) = self.waiting.recv_any()
-        {
-            let shard = &mut self.shards[reply.worker];
-            shard.record(&mut self.tracker, reply.result);
-            self.waiting.extend(shard.take_reply());
-        }
-        self.tracker.take_fatal()?;
-        let ids = self.tracker.answered.clone();
-        self.tracker.deliver();
-        let (steps, starts) = (self.steps(), self.starts());
-        let ready = |id| Ready { id, step: &steps[id], row: self.row(id), start: starts[id] };
-        Ok(ids.into_iter().map(ready).collect())
+    fn wait_for_all(&mut self) -> Result<()> {
+        let waited = self.shards.wait_for_all(&mut self.tracker);
+        self.tracker.deliver(self.tracker.answered.len());
+        waited.and(self.tracker.take_fatal())
     }
 
     /// Runs `function(environment, &args)` on each of `ids`, in its process, and gives the values
@@ -232,7 +206,8 @@ impl<E: Environment> VecEnv<E> {
         for &(shard, ids) in &chosen {
             self.shards[shard].prepare(&mut self.tracker, ids.iter().copied());
         }
-        let crash = self.shards.iter_mut().filter_map(|it| it.record_all(&mut self.tracker)).last();
+        let crash =
+            self.shards.iter_mut().filter_map(|it| it.finish_build(&mut self.tracker)).last();
         self.tracker.take_fatal().and(crash.map_or(Ok(()), Err))?;
 
         let send = |&(shard, ids): &(usize, &Vec<usize>)| {
@@ -246,7 +221,58 @@ impl<E: Environment> VecEnv<E> {
         }
         self.tracker.take_fatal()?;
         let mut values = values.into_iter().collect::<Result<Vec<_>>>()?;
-        Ok(ids.iter().filter_map(|&id| values[self.shard_of(id)].next()).collect())
+        Ok(ids.iter().filter_map(|&id| values[self.shards.index_of(id)].next()).collect())
+    }
+
+    /// Replaces the processes that hold the environments `ids`, and forgets their failures. This is the
+    /// way on past the [restart limit](super::Builder::restart), and out of a `send` that hangs.
+    ///
+    /// Every environment of those processes loses its episode, as in a crash: its next answer reports
+    /// that, and its next step or reset builds it anew. A process that is busy is killed.
+    ///
+    /// # Errors
+    /// `Config` if an index is out of range. Otherwise as [`Handle::restart`](crate::Handle::restart).
+    ///
+    /// # Examples
+    /// ```
+    #[doc = include_str!("counter.txt")]
+    /// let builder = VecEnv::new(1, (), |_, ()| Counter { stride: 1 });
+    /// let mut envs = builder.restart(procworker::Restart::never()).spawn()?;
+    /// envs.reset(Some(255))?;
+    /// assert!(envs.step(&[1]).is_err() && envs.reset(None).is_err());
+    /// envs.restart(&[0])?;
+    /// envs.reset(Some(3))?;
+    /// assert_eq!(envs.observations(), [3]);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn restart(&mut self, ids: &[usize]) -> Result<()> {
+        ids.iter().try_for_each(|&id| self.tracker.check_exists(id))?;
+        let is_chosen = |shard: &Shard<E>| ids.iter().any(|id| shard.ids.contains(id));
+        self.shards.restart(&mut self.tracker, is_chosen)
+    }
+
+    /// Ends all processes side by side, and returns once they are gone. Each may take `grace` to
+    /// finish what it was sent and to drop its environments.
+    ///
+    /// The rows stay readable, and what was sent can still be received. Any other use gives `Stopped`,
+    /// until a [`restart`](Self::restart). Dropping a `VecEnv` also ends its processes, but tells of
+    /// no failure.
+    ///
+    /// # Errors
+    /// As [`Handle::shutdown`](crate::Handle::shutdown), for the first process that has one.
+    ///
+    /// # Examples
+    /// ```
+    #[doc = include_str!("counter.txt")]
+    /// let mut envs = VecEnv::new(2, (), |_, ()| Counter { stride: 1 }).spawn()?;
+    /// envs.reset(Some(5))?;
+    /// envs.shutdown(std::time::Duration::from_secs(60))?;
+    /// assert_eq!((envs.pid(0), envs.observations()), (None, &[5, 6][..]));
+    /// assert_eq!(envs.step(&[1, 1]).unwrap_err().kind(), procworker::ErrorKind::Stopped);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn shutdown(&mut self, grace: Duration) -> Result<()> {
+        self.shards.shutdown(&mut self.tracker, grace)
     }
 
     /// All observations, one row after another, where the workers wrote them.
@@ -273,6 +299,21 @@ impl<E: Environment> VecEnv<E> {
             panic!("environment {id} may be writing its observation; call `recv` first")
         };
         row
+    }
+
+    /// Under [`Autoreset::SameStep`], the last observation of the episode that the environment's last
+    /// step ended. It is zeros if a failure ended it. [`Autoreset`] has an example.
+    ///
+    /// `None` if no episode ended, in the other modes, and while its worker may be writing.
+    #[must_use]
+    pub fn final_row(&self, id: usize) -> Option<&[E::Element]> {
+        self.tracker.final_of(id).map(|(row, _)| row)
+    }
+
+    /// The info that goes with [`final_row`](Self::final_row). The step itself has the reset's.
+    #[must_use]
+    pub fn final_info(&self, id: usize) -> Option<&E::Info> {
+        self.tracker.final_of(id).map(|(_, info)| info)
     }
 
     /// What each environment's last step or reset gave.
@@ -305,6 +346,12 @@ impl<E: Environment> VecEnv<E> {
         self.tracker.in_flight
     }
 
+    /// What follows the end of an episode.
+    #[must_use]
+    pub fn autoreset(&self) -> Autoreset {
+        self.tracker.autoreset
+    }
+
     /// The observations of one environment.
     #[must_use]
     pub fn observation_space(&self) -> &Space {
@@ -321,11 +368,7 @@ impl<E: Environment> VecEnv<E> {
     /// process runs.
     #[must_use]
     pub fn pid(&self, id: usize) -> Option<u32> {
-        self.shards.get(self.shard_of(id))?.handle.pid()
-    }
-
-    fn shard_of(&self, id: usize) -> usize {
-        self.shards.partition_point(|shard| shard.ids.end <= id)
+        self.shards.get(self.shards.index_of(id))?.handle.pid()
     }
 
     fn check_idle(&self) -> Result<()> {
@@ -337,7 +380,7 @@ impl<E: Environment> VecEnv<E> {
         }
     }
 
-    fn check_ids(&self, ids: &[usize], to_step: bool) -> Result<()> {
+    pub(super) fn check_ids(&self, ids: &[usize], to_step: bool) -> Result<()> {
         ids.iter().try_for_each(|&id| self.tracker.check(id, to_step))?;
         let mut sorted = ids.to_vec();
         sorted.sort_unstable();
@@ -350,7 +393,7 @@ impl<E: Environment> VecEnv<E> {
 
 impl<E: Environment> Drop for VecEnv<E> {
     fn drop(&mut self) {
-        self.shards.iter().for_each(|shard| shard.handle.begin_release());
+        self.shards.iter_mut().for_each(Shard::begin_release);
     }
 }
 
@@ -368,11 +411,11 @@ fn ids_in<E: Environment>(shard: &Shard<E>, ids: &[usize]) -> Vec<usize> {
     ids.iter().copied().filter(|id| shard.ids.contains(id)).collect()
 }
 
-fn check_actions(given: usize, wanted: usize) -> Result<()> {
+pub(super) fn check_lengths(what: &str, given: usize, wanted: usize) -> Result<()> {
     if given == wanted {
         return Ok(());
     }
     Err(Error::config(format!(
-        "{given} action(s) were given for {wanted} environment(s); give one for each"
+        "{given} {what}(s) were given for {wanted} environment(s); give one for each"
     )))
 }

@@ -40,16 +40,29 @@
 //! # Ok::<(), procworker::Error>(())
 //! ```
 
+mod autoreset;
 mod builder;
 mod columns;
+mod dict;
+mod element;
 mod environment;
 mod envs;
+mod interrupt;
+mod ready;
+mod reply;
+mod sample;
 mod shard;
+mod shards;
 mod space;
+mod split_mix;
 mod tracker;
 mod worker;
 
+pub use autoreset::Autoreset;
 pub use builder::Builder;
+pub use dict::Part;
+pub use element::ElementType;
 pub use environment::{Environment, Fallible, Step};
-pub use envs::{Ready, VecEnv};
+pub use envs::VecEnv;
+pub use ready::Ready;
 pub use space::Space;

@@ -1,7 +1,9 @@
 //! The values that an observation or an action can take.
 
+use super::Part;
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::ops::RangeInclusive;
 
 /// A set of observations or actions, as in Gymnasium. Arrays are flat, in row-major order.
 ///
@@ -49,6 +51,12 @@ pub enum Space {
     MultiBinary {
         /// The length of each axis.
         shape: Vec<usize>,
+    },
+    /// Named parts, each with its own element type. One value is one struct, which holds them all.
+    #[non_exhaustive]
+    Dict {
+        /// The parts, in the order given.
+        parts: Vec<Part>,
     },
 }
 
@@ -110,11 +118,29 @@ impl Space {
         Self::MultiBinary { shape: shape.to_vec() }
     }
 
-    /// The length of each axis of one value. A discrete space has no axes.
+    /// The fields of a struct, each with a space of its own. [`Part`] has an example.
+    ///
+    /// As an observation space it is checked against the environment's `Element` at the spawn.
+    ///
+    /// # Panics
+    /// If there are no parts, or two have the same name.
+    #[track_caller]
+    #[must_use]
+    pub fn dict(parts: impl IntoIterator<Item = Part>) -> Self {
+        let parts = Vec::from_iter(parts);
+        assert!(!parts.is_empty(), "a dict needs at least one part");
+        for (index, Part { name, .. }) in parts.iter().enumerate() {
+            let is_new = parts[..index].iter().all(|earlier| earlier.name != *name);
+            assert!(is_new, "a dict cannot have two parts named `{name}`");
+        }
+        Self::Dict { parts }
+    }
+
+    /// The length of each axis of one value. A discrete space and a dict have no axes.
     #[must_use]
     pub fn shape(&self) -> Vec<usize> {
         match self {
-            Self::Discrete { .. } => Vec::new(),
+            Self::Discrete { .. } | Self::Dict { .. } => Vec::new(),
             Self::Box { shape, .. } | Self::MultiBinary { shape } => shape.clone(),
             Self::MultiDiscrete { counts } => vec![counts.len()],
         }
@@ -127,7 +153,7 @@ impl Space {
     }
 
     /// Whether these are the elements of one of its values. For `f32`s, a box's bounds are rounded to
-    /// `f32` first, as Gymnasium's are.
+    /// `f32` first, as Gymnasium's are. A dict contains none: ask the space of each part.
     #[must_use]
     pub fn contains<T: Into<f64> + Copy>(&self, elements: &[T]) -> bool {
         let is_below = |x: f64, n: usize| x.fract() == 0.0 && (0.0..n as f64).contains(&x);
@@ -141,8 +167,39 @@ impl Space {
                 .is_some_and(|(low, high)| (round(low)..=round(high)).contains(&x)),
             Self::MultiDiscrete { counts } => is_below(x, counts[i]),
             Self::MultiBinary { .. } => is_below(x, 2),
+            Self::Dict { .. } => false,
         };
         elements.len() == self.size() && elements.iter().map(|&x| x.into()).enumerate().all(fits)
+    }
+
+    /// As [`contains`](Self::contains), for any integers, such as `usize` and `i64`. No digit is
+    /// lost in the comparison.
+    ///
+    /// ```
+    /// let space = procworker::vec_env::Space::discrete(6);
+    /// assert!(space.contains_integers(&[5usize]) && !space.contains_integers(&[-1i64]));
+    /// ```
+    #[must_use]
+    pub fn contains_integers<T: TryInto<i128> + Copy>(&self, elements: &[T]) -> bool {
+        let fits = |(index, &x): (usize, &T)| {
+            x.try_into().is_ok_and(|x| self.integers(index).is_some_and(|all| all.contains(&x)))
+        };
+        elements.len() == self.size() && elements.iter().enumerate().all(fits)
+    }
+
+    /// The whole numbers that the element at `index` can be. `None` if it has no bounds.
+    pub(super) fn integers(&self, index: usize) -> Option<RangeInclusive<i128>> {
+        let below = |n: usize| 0..=n as i128 - 1;
+        match self {
+            Self::Discrete { n } => Some(below(*n)),
+            Self::Box { low, high, .. } => {
+                let (low, high) = (low.get(index)?, high.get(index)?);
+                (low <= high).then(|| low.ceil() as i128..=high.floor() as i128)
+            }
+            Self::MultiDiscrete { counts } => counts.get(index).copied().map(below),
+            Self::MultiBinary { .. } => Some(below(2)),
+            Self::Dict { .. } => None,
+        }
     }
 }
 
@@ -159,6 +216,9 @@ impl fmt::Display for Space {
             }
             Self::MultiDiscrete { counts } => write!(f, "MultiDiscrete({counts:?})"),
             Self::MultiBinary { shape } => write!(f, "MultiBinary({shape:?})"),
+            Self::Dict { parts } => {
+                write!(f, "Dict({})", Vec::from_iter(parts.iter().map(Part::to_string)).join(", "))
+            }
         }
     }
 }

@@ -1,10 +1,16 @@
 //! Tracks, on the caller's side, each environment's last result and what it must do next.
 //!
 //! Answers gather here until a *delivery* hands them to the user, in `step`, `reset` or `recv`.
+//!
+//! Under `SameStep`, a step that ends an episode is answered only once the next has begun. If it was
+//! a failure that ended it, the environment first needs a *recovery*: a rebuild and a reset. Each
+//! step tries one recovery at most, so that it always ends.
 
 use super::columns::EnvOp;
-use super::{Environment, Step};
-use crate::data::Rows;
+use super::split_mix::SplitMix;
+use super::worker::Tables;
+use super::{Autoreset, Environment, Step};
+use crate::data::{LentRows, Rows};
 use crate::error::{Error, Result};
 use crate::lifecycle::{Budget, Restart};
 use std::mem;
@@ -13,12 +19,17 @@ use std::time::Instant;
 pub(super) struct Tracker<E: Environment> {
     envs: Vec<EnvState>,
     pub(super) rows: Rows<E::Element>,
+    /// There are some only under `SameStep`.
+    finals: Option<Finals<E>>,
+    pub(super) autoreset: Autoreset,
     pub(super) steps: Vec<Step<E::Info>>,
     pub(super) starts: Vec<bool>,
     /// The failures in the last delivery, sorted by environment.
     pub(super) failures: Vec<(usize, Error)>,
     /// The environments that have answered since the last delivery, in order of arrival.
     pub(super) answered: Vec<usize>,
+    /// The environments whose recovery has yet to be sent. Their shard sees to that at once.
+    pub(super) to_recover: Vec<usize>,
     /// The failures since the last delivery.
     new_failures: Vec<(usize, Error)>,
     /// How many environments were sent an op whose answer has not been delivered.
@@ -28,12 +39,22 @@ pub(super) struct Tracker<E: Environment> {
     policy: Restart,
 }
 
+/// How each episode ended, if it did in its environment's last step.
+struct Finals<E: Environment> {
+    rows: Rows<E::Element>,
+    infos: Vec<Option<E::Info>>,
+}
+
 #[derive(Default)]
 struct EnvState {
     phase: Phase,
     is_in_flight: bool,
+    /// True once it has been sent an op.
+    has_begun: bool,
     /// True if its worker must build it before it can be used.
     needs_build: bool,
+    /// True if a failure of the op in flight is to be followed by a recovery.
+    may_recover: bool,
     /// The last seed that it was given.
     seed: Option<u64>,
     /// Counts the rebuilds since its last successful reset against the restart limit.
@@ -53,8 +74,8 @@ enum Phase {
     /// It was idle when its process crashed. Its next answer reports the crash.
     Lost(Error),
     /// Its last answer was a failure, so its next step is a reset with a fresh seed.
-    Failed,
-    /// It is past the restart limit.
+    Failed(Error),
+    /// It is past the restart limit, or has been shut down.
     Dead(Error),
 }
 
@@ -70,14 +91,26 @@ impl<E: Environment> Tracker<E> {
         Ok(())
     }
 
-    pub(super) fn new(count: usize, width: usize, policy: Restart) -> Result<Self> {
+    pub(super) fn new(
+        count: usize,
+        width: usize,
+        policy: Restart,
+        autoreset: Autoreset,
+    ) -> Result<Self> {
+        let finals = || -> Result<_> {
+            let infos = (0..count).map(|_| None).collect();
+            Ok(Finals { rows: Rows::zeroed(count, width)?, infos })
+        };
         Ok(Self {
             rows: Rows::zeroed(count, width)?,
+            finals: (autoreset == Autoreset::SameStep).then(finals).transpose()?,
+            autoreset,
             envs: (0..count).map(|_| EnvState::default()).collect(),
             steps: (0..count).map(|_| Step::default()).collect(),
             starts: vec![false; count],
             failures: Vec::new(),
             answered: Vec::with_capacity(count),
+            to_recover: Vec::new(),
             new_failures: Vec::new(),
             in_flight: 0,
             fatal: None,
@@ -85,11 +118,30 @@ impl<E: Environment> Tracker<E> {
         })
     }
 
-    /// Fails if `id` cannot take an op now. With `to_step`, it must also have been reset.
+    /// The worker's side of the rows.
+    pub(super) fn tables(&self) -> Tables<&LentRows<E::Element>> {
+        (self.rows.table(), self.finals.as_ref().map(|finals| finals.rows.table()))
+    }
+
+    /// The last row and info of the episode that ended in the environment's last step, if one did.
+    #[inline]
+    pub(super) fn final_of(&self, id: usize) -> Option<(&[E::Element], &E::Info)> {
+        let Finals { rows, infos } = self.finals.as_ref()?;
+        let info = infos.get(id)?.as_ref()?;
+        Some((rows.row(id)?, info))
+    }
+
+    pub(super) fn check_exists(&self, id: usize) -> Result<()> {
+        let count = self.envs.len();
+        let missing = || Error::config(format!("there is no environment {id}; there are {count}"));
+        self.envs.get(id).map(drop).ok_or_else(missing)
+    }
+
+    /// Fails if `id` cannot take an op now. With `to_step`, it must also have an episode.
     #[inline]
     pub(super) fn check(&self, id: usize, to_step: bool) -> Result<()> {
         let cause = match self.envs.get(id) {
-            None => format!("there is no environment {id}; there are {}", self.envs.len()),
+            None => return self.check_exists(id),
             Some(EnvState { is_in_flight: true, .. }) => {
                 format!("environment {id} has not answered its last `send`; call `recv` first")
             }
@@ -99,36 +151,79 @@ impl<E: Environment> Tracker<E> {
             Some(EnvState { phase: Phase::Dead(error), .. }) => {
                 return Err(error.clone().with_may_have_run(false));
             }
+            Some(_)
+                if to_step && self.autoreset == Autoreset::Disabled && self.steps[id].is_last() =>
+            {
+                format!(
+                    "the episode of environment {id} is over, and autoreset is disabled; reset it first"
+                )
+            }
             Some(_) => return Ok(()),
         };
         Err(Error::config(cause))
     }
 
-    /// The op to send for the one `requested`. `None` if an earlier crash is the answer instead.
+    /// Takes the `requested` op on, and gives the one to send for it. `None` if an earlier failure
+    /// is the answer instead.
     #[inline]
-    pub(super) fn resolve<A>(&mut self, id: usize, requested: EnvOp<A>) -> Option<EnvOp<A>> {
+    pub(super) fn begin<A>(&mut self, id: usize, requested: EnvOp<A>) -> Option<EnvOp<A>> {
+        let is_step = matches!(requested, EnvOp::Step(_));
+        if !self.admit(id, is_step) {
+            return None;
+        }
         let env = &mut self.envs[id];
-        if let Phase::Lost(crash) = &env.phase {
-            // `needs_build` is not set again: a `call` may have rebuilt it and set it up.
-            self.new_failures.push((id, crash.clone()));
-            env.phase = Phase::Failed;
-            if let EnvOp::Step(_) = requested {
-                self.mark_sent(id);
-                self.truncate(id);
-                return None;
+        Some(match (&env.phase, requested) {
+            (_, EnvOp::Reset(Some(seed))) => {
+                env.seed = Some(seed);
+                EnvOp::Reset(env.seed)
             }
-        }
-        let op = match (&env.phase, requested) {
-            (Phase::Failed, EnvOp::Step(_) | EnvOp::Reset(None)) => {
-                EnvOp::Reset(env.seed.map(derive_seed))
-            }
-            (Phase::Ended, EnvOp::Step(_)) => EnvOp::Reset(None),
+            (Phase::Failed(_), _) => EnvOp::Reset(env.next_seed()),
+            (Phase::Ended, _) => EnvOp::Reset(None),
             (_, requested) => requested,
-        };
-        if let EnvOp::Reset(Some(seed)) = op {
-            env.seed = Some(seed);
+        })
+    }
+
+    /// Counts the environment as in flight, and lends its rows. False if it was to step, and has
+    /// been truncated for an earlier failure.
+    #[inline]
+    pub(super) fn admit(&mut self, id: usize, is_step: bool) -> bool {
+        self.in_flight += 1;
+        self.rows.lend(id);
+        let env = &mut self.envs[id];
+        (env.is_in_flight, env.has_begun) = (true, true);
+        if let Some(finals) = &mut self.finals {
+            finals.rows.lend(id);
+            (finals.infos[id], env.may_recover) = (None, is_step);
         }
-        Some(op)
+        let earlier = match &env.phase {
+            Phase::Lost(error) => error.clone(),
+            // Under `SameStep`, no step may pass for a transition while it is only a reset.
+            Phase::Failed(error) if env.may_recover => error.clone(),
+            _ => return true,
+        };
+        // `needs_build` is not set again: a `call` may have rebuilt it and set it up.
+        env.phase = Phase::Failed(earlier.clone());
+        self.new_failures.push((id, earlier));
+        if is_step {
+            self.truncate(id);
+        }
+        !is_step
+    }
+
+    /// Lends the row of an environment that is due for a recovery, and gives the reset for that.
+    /// `None` if it is dead, and has been answered as it is.
+    pub(super) fn begin_recovery<A>(&mut self, id: usize) -> Option<EnvOp<A>> {
+        if let Phase::Dead(_) = self.envs[id].phase {
+            self.answer(id, false);
+            return None;
+        }
+        self.rows.lend(id);
+        Some(EnvOp::Reset(self.envs[id].next_seed()))
+    }
+
+    /// Answers, as they are, the environments that are due for a recovery.
+    pub(super) fn skip_recoveries(&mut self) {
+        mem::take(&mut self.to_recover).into_iter().for_each(|id| self.answer(id, false));
     }
 
     /// Returns true if the environment must be built, and counts it as built from now on.
@@ -137,24 +232,35 @@ impl<E: Environment> Tracker<E> {
         mem::take(&mut self.envs[id].needs_build)
     }
 
-    /// Records that an op was sent, and lends the environment's row to its worker.
-    #[inline]
-    pub(super) fn mark_sent(&mut self, id: usize) {
-        self.envs[id].is_in_flight = true;
-        self.in_flight += 1;
-        self.rows.lend(id);
-    }
-
     #[inline]
     pub(super) fn stepped(&mut self, id: usize, step: Step<E::Info>) {
         self.envs[id].phase = if step.is_last() { Phase::Ended } else { Phase::Running };
-        self.envs[id].failed_steps = None;
-        self.answer(id, step, false);
+        (self.envs[id].failed_steps, self.steps[id]) = (None, step);
+        self.answer(id, false);
+    }
+
+    /// Records the last step of an episode under `SameStep`. The environment stays in flight.
+    pub(super) fn ended(&mut self, id: usize, mut step: Step<E::Info>) {
+        (self.envs[id].phase, self.envs[id].failed_steps) = (Phase::Ended, None);
+        if let Some(finals) = &mut self.finals {
+            finals.infos[id] = Some(mem::take(&mut step.info));
+        }
+        self.steps[id] = step;
     }
 
     pub(super) fn started(&mut self, id: usize, info: E::Info) {
         (self.envs[id].phase, self.envs[id].rebuilds) = (Phase::Running, Budget::default());
-        self.answer(id, Step { reward: 0.0, terminated: false, truncated: false, info }, true);
+        if self.has_ended(id) {
+            self.steps[id].info = info;
+        } else {
+            self.steps[id] = Step { reward: 0.0, terminated: false, truncated: false, info };
+        }
+        self.answer(id, true);
+    }
+
+    /// True if the step in flight has ended an episode, so that a reset's result is to be added to it.
+    fn has_ended(&self, id: usize) -> bool {
+        self.finals.as_ref().is_some_and(|finals| finals.infos[id].is_some())
     }
 
     /// Records the environment's own `Err` or panic, which counts against its restart limit.
@@ -172,15 +278,26 @@ impl<E: Environment> Tracker<E> {
     /// Records `error` as the answer: the episode is truncated, and a rebuild is due.
     #[cold]
     pub(super) fn abort_episode(&mut self, id: usize, error: Error) {
-        (self.envs[id].phase, self.envs[id].needs_build) = (Phase::Failed, true);
+        (self.envs[id].phase, self.envs[id].needs_build) = (Phase::Failed(error.clone()), true);
         self.truncate(id);
         self.new_failures.push((id, error));
     }
 
+    /// Zeroes the row, and ends the episode unless it is over already. No worker may be writing.
     #[cold]
     fn truncate(&mut self, id: usize) {
-        self.answer(id, Step { truncated: true, ..Step::default() }, false);
+        let may_recover = mem::take(&mut self.envs[id].may_recover);
+        self.rows.take_back(id);
         self.rows.clear(id);
+        if !self.has_ended(id) {
+            self.steps[id] = Step { truncated: true, ..Step::default() };
+            if let Some(finals) = self.finals.as_mut().filter(|_| may_recover) {
+                finals.rows.take_back(id);
+                finals.rows.clear(id);
+                finals.infos[id] = Some(E::Info::default());
+            }
+        }
+        if may_recover { self.to_recover.push(id) } else { self.answer(id, false) }
     }
 
     /// Returns the environments whose last op never ran, because their process had crashed
@@ -204,11 +321,31 @@ impl<E: Environment> Tracker<E> {
         }
     }
 
+    /// Has each later use of the environment fail with `error`.
+    pub(super) fn mark_dead(&mut self, id: usize, error: Error) {
+        self.envs[id].phase = Phase::Dead(error);
+    }
+
+    /// Forgets the environment's failures. If it was dead with an episode open, its next answer
+    /// reports the end of that.
+    pub(super) fn revive(&mut self, id: usize) {
+        let env = &mut self.envs[id];
+        (env.rebuilds, env.failed_steps) = Default::default();
+        env.phase = match mem::take(&mut env.phase) {
+            Phase::Dead(_) if !env.has_begun => Phase::New,
+            Phase::Dead(error) if self.steps[id].truncated && !self.starts[id] => {
+                Phase::Failed(error)
+            }
+            Phase::Dead(error) => Phase::Lost(error),
+            phase => phase,
+        };
+    }
+
     pub(super) fn give_up(&mut self, id: usize, error: &Error) {
         let cause = format!("{}; the restart policy allows no further attempt", error.cause());
         let error = error.clone().with_cause(cause);
         self.set_fatal(&error);
-        self.envs[id].phase = Phase::Dead(error);
+        self.mark_dead(id, error);
     }
 
     /// Makes the next delivery fail with `error`, unless it already has an error.
@@ -221,18 +358,25 @@ impl<E: Environment> Tracker<E> {
         self.fatal.take().map_or(Ok(()), Err)
     }
 
+    /// The environments that have been sent an op, and have not answered.
+    pub(super) fn busy(&self) -> impl Iterator<Item = usize> {
+        (0..self.envs.len()).filter(|&id| self.rows.row(id).is_none())
+    }
+
     #[inline]
-    fn answer(&mut self, id: usize, step: Step<E::Info>, is_start: bool) {
+    fn answer(&mut self, id: usize, is_start: bool) {
         self.rows.take_back(id);
-        (self.steps[id], self.starts[id]) = (step, is_start);
+        self.finals.iter_mut().for_each(|finals| finals.rows.take_back(id));
+        self.starts[id] = is_start;
         self.answered.push(id);
     }
 
-    /// Hands the answers over to the user, which frees their environments for new ops.
-    pub(super) fn deliver(&mut self) {
-        self.in_flight -= self.answered.len();
-        self.answered.drain(..).for_each(|id| self.envs[id].is_in_flight = false);
-        self.failures = mem::take(&mut self.new_failures);
+    /// Hands the oldest `count` answers over to the user, which frees their environments for new ops.
+    pub(super) fn deliver(&mut self, count: usize) {
+        self.in_flight -= count;
+        self.answered.drain(..count).for_each(|id| self.envs[id].is_in_flight = false);
+        let delivered = self.new_failures.extract_if(.., |(id, _)| !self.envs[*id].is_in_flight);
+        self.failures = delivered.collect();
         // An environment whose reset failed after a crash is listed once, with the later failure.
         self.failures.reverse();
         self.failures.sort_by_key(|(id, _)| *id);
@@ -240,10 +384,11 @@ impl<E: Environment> Tracker<E> {
     }
 }
 
-/// Derives the seed to use after a failure, by one step of SplitMix64. The same seed would replay
-/// the failure, and `seed + 1` belongs to the next environment.
-fn derive_seed(seed: u64) -> u64 {
-    let mix = |x: u64, shift: u32, factor: u64| (x ^ (x >> shift)).wrapping_mul(factor);
-    let x = mix(seed.wrapping_add(0x9e37_79b9_7f4a_7c15), 30, 0xbf58_476d_1ce4_e5b9);
-    mix(mix(x, 27, 0x94d0_49bb_1331_11eb), 31, 1)
+impl EnvState {
+    /// Derives the seed to use after a failure. The same seed would replay the failure, and
+    /// `seed + 1` belongs to the next environment.
+    fn next_seed(&mut self) -> Option<u64> {
+        self.seed = self.seed.map(|seed| SplitMix(seed).next());
+        self.seed
+    }
 }

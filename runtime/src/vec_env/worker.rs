@@ -1,10 +1,11 @@
 //! The worker that holds some environments, and the calls that it answers.
 //!
-//! It makes no decisions. The caller's [`Tracker`](super::tracker::Tracker) chooses when to reset
-//! and with which seed, so no result depends on which environments share a process.
+//! The caller's [`Tracker`](super::tracker::Tracker) chooses when to reset and with which seed, so
+//! no result depends on which environments share a process. The one exception saves a round trip:
+//! under `SameStep`, the worker itself resets an episode that has ended.
 
 use super::columns::{EnvOp, EnvOps, OpResult, OpResults};
-use super::{Environment, Space};
+use super::{Environment, Fallible, Space};
 use crate::call::Spec;
 use crate::data::{LentRows, Pointer};
 use crate::error::{Error, ErrorKind, Result};
@@ -12,9 +13,10 @@ use crate::serve::{Built, Incoming, Recipe, Service, catch};
 use crate::wire::{self, Codec, Fault, Message, Method, Packet};
 use serde::{Deserialize, Serialize};
 use std::convert::identity;
+use std::iter;
 use std::ops::Range;
 
-/// Takes the rows, if this process lacks them, and the environments to build. Returns no results.
+/// Takes the [`Tables`], if this process lacks them, and the environments to build. Returns no results.
 pub(super) static BUILD: Method = Method { id: 1, ..Method::named("build") };
 /// Takes a range of environments, and gives their [`Spaces`].
 pub(super) static SPACES: Method = Method { id: 2, ..Method::named("spaces") };
@@ -24,15 +26,43 @@ pub(super) static STEP: Method = Method { id: 3, ..Method::named("step") };
 pub(super) static RESET: Method = Method { id: 3, ..Method::named("reset") };
 /// Takes a [`CallArgs`], and gives a value for each environment in it.
 pub(super) static CALL: Method = Method { id: 4, ..Method::named("call") };
+/// Takes a [`ResetArgs`], and gives their [`OpResults`]. It is dispatched as a [`CALL`] is.
+pub(super) static RESET_WITH: Method = Method { id: 4, ..Method::named("reset_with") };
+/// Takes [`EnvOps`], and streams each [`OpResult`].
+pub(super) static STEP_IN_PARTS: Method = Method { id: 5, ..Method::named("step") };
 
 /// The environments of one process.
 pub(super) struct EnvWorker<E: Environment> {
     /// Indexed as in the whole `VecEnv`. An environment whose build failed holds the fault.
     envs: Vec<Option<FaultResult<Box<E>>>>,
-    rows: Option<LentRows<E::Element>>,
+    tables: Option<Tables<LentRows<E::Element>>>,
     /// An encoded [`Factory`]. Each build decodes its own copy.
     factory: Packet,
     build: fn(Packet, usize) -> Result<E>,
+}
+
+/// The rows, and under `SameStep` the final rows.
+pub(super) type Tables<R> = (R, Option<R>);
+
+/// The user's function that starts an episode from an `A`.
+pub(super) type Start<E, A> =
+    fn(&mut E, &A, &mut [<E as Environment>::Element]) -> Fallible<<E as Environment>::Info>;
+
+/// What the user's function that builds an `E` may return.
+pub(super) trait Product<E>: 'static {
+    fn into_env(self) -> Fallible<E>;
+}
+
+impl<E: Environment> Product<E> for E {
+    fn into_env(self) -> Fallible<E> {
+        Ok(self)
+    }
+}
+
+impl<E: Environment> Product<E> for Fallible<E> {
+    fn into_env(self) -> Self {
+        self
+    }
 }
 
 /// A result for the caller. Unlike an `Error`, a `Fault` keeps its stack when it is sent.
@@ -47,21 +77,27 @@ pub(super) struct Spaces {
 }
 
 /// The user's function that builds an environment, and its arguments.
-type Factory<E, A> = (Pointer<fn(usize, A) -> E>, A);
+type Factory<P, A> = (Pointer<fn(usize, A) -> P>, A);
 /// A [`CALL`]'s dispatcher, then the user's function, its arguments and the environments.
 type CallArgs<E, A, R> = (Pointer<CallDispatcher<E>>, Pointer<fn(&mut E, &A) -> R>, A, Vec<usize>);
+/// A [`RESET_WITH`]'s dispatcher, then the user's function, and each environment with its argument.
+type ResetArgs<E, A> = (Pointer<CallDispatcher<E>>, Pointer<Start<E, A>>, Vec<(usize, A)>);
 /// Returns the handler that knows a [`CALL`]'s types. The two `()` are to fit `Pointer::owning`.
 type CallDispatcher<E> = fn((), ()) -> fn(&mut EnvWorker<E>, &mut Incoming<'_>) -> Result<()>;
 
 impl<E: Environment> EnvWorker<E> {
-    pub(super) fn spec<A: Message>(name: &str, args: A, build: fn(usize, A) -> E) -> Spec<Self> {
+    pub(super) fn spec<A: Message, P: Product<E>>(
+        name: &str,
+        args: A,
+        build: fn(usize, A) -> P,
+    ) -> Spec<Self> {
         let recipe = Recipe::new(identity::<()>, identity::<()>, |_, _, call| -> Built {
             let build = |factory, id| {
-                let (build, args): Factory<E, A> = wire::decode(Codec::SelfDescribing, factory)?;
-                Ok(build.get()(id, args))
+                let (build, args): Factory<P, A> = wire::decode(Codec::SelfDescribing, factory)?;
+                build.get()(id, args).into_env().map_err(|error| failed(&*error))
             };
             let factory = call.packet().clone();
-            Ok(Box::new(Self { envs: Vec::new(), rows: None, factory, build }))
+            Ok(Box::new(Self { envs: Vec::new(), tables: None, factory, build }))
         });
         Spec::from_recipe(name, recipe, Codec::SelfDescribing, &(Pointer::owning(build), args))
     }
@@ -80,6 +116,24 @@ impl<E: Environment> EnvWorker<E> {
         let (_, function, args, ids): CallArgs<E, A, R> = call.args()?;
         let apply = |id| Ok(function.get()(built_env(&mut self.envs, id)?, &args));
         call.reply(&ids.into_iter().map(apply).collect::<FaultResult<Vec<R>>>())
+    }
+
+    /// The arguments of a [`RESET_WITH`].
+    pub(super) fn reset_args<A: Message>(
+        start: Start<E, A>,
+        each: &[(usize, &A)],
+    ) -> impl Serialize {
+        let dispatcher: CallDispatcher<E> = |(), ()| Self::serve_reset::<A>;
+        (Pointer::owning(dispatcher), Pointer::filling(start), each)
+    }
+
+    fn serve_reset<A: Message>(&mut self, call: &mut Incoming<'_>) -> Result<()> {
+        let (_, start, each): ResetArgs<E, A> = call.args()?;
+        self.check_tables()?;
+        let results = each.iter().map(|(id, arg)| {
+            self.run(*id, |env, row| start.get()(env, arg, row).map(OpResult::Started))
+        });
+        call.reply(&OpResults::pack(each.len(), results))
     }
 
     fn rebuild(&mut self, id: usize) {
@@ -101,38 +155,58 @@ impl<E: Environment> EnvWorker<E> {
             Ok(Spaces { id, observation: env.observation_space(), action: env.action_space() })
         });
         let first = each.next().expect("each process has an environment")?;
+        first.observation.check_rows::<E::Element>().map_err(|error| Box::new(error.into()))?;
         each.try_for_each(|it| first.check_same(&it?).map_err(|error| Box::new(error.into())))?;
         Ok(first)
     }
 
-    fn run_ops(&mut self, ops: EnvOps<E::Action>) -> Result<OpResults<E::Info>> {
-        // These ops were meant for a process that crashed, and their rows were taken back.
-        if self.rows.is_none() {
-            return Err(Error::new(ErrorKind::Stopped, "its environments were lost in a crash"));
-        }
-        let mut results = OpResults::with_capacity(ops.ids().len());
-        for (id, op) in ops.unpack() {
-            results.push(self.run_op(id, &op).unwrap_or_else(|fault| {
-                self.discard(id);
-                OpResult::Failed(fault)
-            }));
-        }
-        Ok(results)
+    /// Refuses ops that were meant for a process that crashed, whose rows were taken back.
+    fn check_tables(&self) -> Result<()> {
+        let lost = || Error::new(ErrorKind::Stopped, "its environments were lost in a crash");
+        self.tables.as_ref().map(drop).ok_or_else(lost)
     }
 
-    #[inline]
-    fn run_op(&mut self, id: usize, op: &EnvOp<E::Action>) -> FaultResult<OpResult<E::Info>> {
-        let env = built_env(&mut self.envs, id)?;
-        let row = self.rows.as_mut().expect("`run_ops` has checked").row(id);
-        let result = catch(|| {
-            let result = match op {
+    /// Runs each op when its result is asked for.
+    fn results(
+        &mut self,
+        ops: EnvOps<E::Action>,
+    ) -> Result<impl Iterator<Item = OpResult<E::Info>>> {
+        self.check_tables()?;
+        let (mut ops, mut reset) = (ops.unpack(), None);
+        Ok(iter::from_fn(move || {
+            let (id, op) = reset.take().or_else(|| ops.next())?;
+            let result = self.run(id, |env, row| match &op {
                 EnvOp::Step(action) => env.step(action, row).map(OpResult::Stepped),
                 EnvOp::Reset(seed) => env.reset(*seed, row).map(OpResult::Started),
-            };
-            result
-                .map_err(|error| Box::new(Error::failed(error.to_string(), error.source()).into()))
+            });
+            Some(match (result, &mut self.tables) {
+                (OpResult::Stepped(step), Some((rows, Some(finals)))) if step.is_last() => {
+                    finals.row(id).copy_from_slice(rows.row(id));
+                    reset = Some((id, EnvOp::Reset(None)));
+                    OpResult::Ended(step)
+                }
+                (result, _) => result,
+            })
+        }))
+    }
+
+    /// Runs the user's code on an environment and its row. If that fails, the environment is dropped.
+    #[inline]
+    fn run(
+        &mut self,
+        id: usize,
+        body: impl FnOnce(&mut E, &mut [E::Element]) -> Fallible<OpResult<E::Info>>,
+    ) -> OpResult<E::Info> {
+        let (rows, _) = self.tables.as_mut().expect("`check_tables` has passed");
+        let result = built_env(&mut self.envs, id).and_then(|env| {
+            let row = rows.row(id);
+            let result = catch(|| body(env, row).map_err(|error| Box::new(failed(&*error).into())));
+            result.and_then(|result| result).map_err(|fault| name_env(fault, id))
         });
-        result.and_then(|result| result).map_err(|fault| name_env(fault, id))
+        result.unwrap_or_else(|fault| {
+            self.discard(id);
+            OpResult::Failed(fault)
+        })
     }
 }
 
@@ -140,14 +214,19 @@ impl<E: Environment> Service for EnvWorker<E> {
     fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()> {
         match call.method() {
             method if method == STEP.id => {
-                let results = self.run_ops(call.args()?)?;
-                call.reply(&results)
+                let ops: EnvOps<E::Action> = call.args()?;
+                let count = ops.ids().len();
+                call.reply(&OpResults::pack(count, self.results(ops)?))
+            }
+            method if method == STEP_IN_PARTS.id => {
+                let ops = call.args()?;
+                call.stream(self.results(ops)?)
             }
             method if method == BUILD.id => {
-                let (rows, ids): (Option<_>, Vec<usize>) = call.args()?;
-                self.rows = rows.or(self.rows.take());
+                let (tables, ids): (Option<_>, Vec<usize>) = call.args()?;
+                self.tables = tables.or(self.tables.take());
                 ids.into_iter().for_each(|id| self.rebuild(id));
-                call.reply(&OpResults::<E::Info>::with_capacity(0))
+                call.reply(&OpResults::<E::Info>::none())
             }
             method if method == SPACES.id => {
                 let spaces = self.spaces(call.args()?);
@@ -189,6 +268,11 @@ fn built_env<E>(envs: &mut [Option<FaultResult<Box<E>>>], id: usize) -> FaultRes
         Some(Err(fault)) => Err(fault.clone()),
         None => Err(name_env(Box::new(Fault::new(ErrorKind::Protocol, "it was never built")), id)),
     }
+}
+
+#[cold]
+fn failed(error: &(dyn std::error::Error + 'static)) -> Error {
+    Error::failed(error.to_string(), error.source())
 }
 
 #[cold]

@@ -1,0 +1,116 @@
+//! The parts of a `Dict` space, and the check that they fit a row.
+
+use super::{ElementType, Space};
+use crate::error::{Error, Result};
+use bytemuck::Pod;
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+use std::{any, fmt};
+
+/// One named part of a [`Space::dict`]: a field of a struct, and the values that it can take.
+///
+/// The struct is `#[repr(C)]` and [`Pod`], which the crate `bytemuck` derives. A field that no part
+/// names, such as padding, is not part of the value.
+///
+/// ```
+/// use procworker::vec_env::{ElementType, Part, Space};
+///
+/// #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+/// #[repr(C)]
+/// struct View { image: [[u8; 8]; 8], speed: f32, mask: [u8; 4] }
+///
+/// let speed = Part::new("speed", Space::bounded(&[], 0, 30), |it: &View| std::slice::from_ref(&it.speed));
+/// assert_eq!((speed.element, speed.offset), (ElementType::F32, 64));
+///
+/// let space = Space::dict([
+///     Part::new("image", Space::bounded(&[8, 8], 0, 255), |it: &View| it.image.as_flattened()),
+///     speed,
+///     Part::new("mask", Space::multi_binary(&[4]), |it: &View| &it.mask),
+/// ]);
+/// assert!(space.sample::<View>(7)?[0].speed <= 30.0);
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Part {
+    /// Its key in the dict.
+    pub name: String,
+    /// The values that it can take.
+    pub space: Space,
+    /// The type of its numbers.
+    pub element: ElementType,
+    /// How many bytes of the struct lie before it.
+    pub offset: usize,
+    /// How many numbers the field has.
+    len: usize,
+    /// The name of the struct's type.
+    owner: String,
+}
+
+impl Part {
+    /// The part whose numbers `field` picks out of an `R`.
+    ///
+    /// # Panics
+    /// Unless `field` gives primitive numbers that lie in the struct.
+    #[track_caller]
+    #[must_use]
+    pub fn new<R: Pod, T: Pod>(
+        name: impl Into<String>,
+        space: Space,
+        field: fn(&R) -> &[T],
+    ) -> Self {
+        let (name, owner) = (name.into(), any::type_name::<R>().to_owned());
+        let Some(element) = ElementType::of::<T>() else {
+            let found = any::type_name::<T>();
+            panic!("the part `{name}` is made of `{found}`; give a flat slice of numbers")
+        };
+        // With an image in it, it may be too large for the stack.
+        let row = bytemuck::zeroed_box::<R>();
+        let numbers = field(&row);
+        let offset = numbers.as_ptr().addr().wrapping_sub((&raw const *row).addr());
+        let is_inside = offset.saturating_add(size_of_val(numbers)) <= size_of::<R>();
+        assert!(is_inside, "the part `{name}` lies outside `{owner}`; give one of its fields");
+        Self { name, space, element, offset, len: numbers.len(), owner }
+    }
+
+    /// Its bytes in an `R`. `Config` if it does not describe a field of one.
+    pub(super) fn bytes_in<R>(&self) -> Result<Range<usize>> {
+        let Self { name, space, element, offset, len, owner } = self;
+        let (row, size) = (any::type_name::<R>(), space.size());
+        let end = offset.saturating_add(len.saturating_mul(element.size()));
+        let cause = if owner != row {
+            format!("is a field of `{owner}`, but a row is a `{row}`; use one type for both")
+        } else if let Space::Dict { .. } = space {
+            "is a dict too; make its parts those of the outer one".to_owned()
+        } else if size != *len {
+            format!("has {len} number(s), but its space {space} has {size}; make them agree")
+        } else if end > size_of::<R>() {
+            format!("lies outside `{row}`; make it with `Part::new`")
+        } else {
+            return Ok(*offset..end);
+        };
+        Err(Error::config(format!("the dict's part `{name}` {cause}")))
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {} of {}", self.name, self.space, self.element)
+    }
+}
+
+impl Space {
+    /// Refuses a dict whose parts are not separate fields of an `R`.
+    pub(super) fn check_rows<R>(&self) -> Result<()> {
+        let Self::Dict { parts } = self else { return Ok(()) };
+        let places = parts.iter().map(|part| Ok((part.bytes_in::<R>()?, &part.name)));
+        let mut places = places.collect::<Result<Vec<_>>>()?;
+        places.sort_by_key(|(bytes, _)| (bytes.start, bytes.end));
+        match places.windows(2).find(|pair| pair[0].0.end > pair[1].0.start) {
+            Some([(_, first), (_, second)]) => Err(Error::config(format!(
+                "the dict's parts `{first}` and `{second}` overlap; give each a field of its own"
+            ))),
+            _ => Ok(()),
+        }
+    }
+}

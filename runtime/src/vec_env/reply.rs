@@ -1,0 +1,63 @@
+//! The reply to one request for ops, which comes whole or in parts.
+
+use super::columns::{OpResult, OpResults};
+use crate::call::{Items, Pending, Ticket};
+use crate::deadline::Deadline;
+use crate::error::Result;
+use crate::wait::Step;
+use crate::wire::{Message, SpareFrame};
+
+pub(super) enum Reply<I> {
+    Whole(Pending<OpResults<I>>),
+    /// A stream that has not opened yet.
+    Opening(Pending<Items<OpResult<I>>>),
+    Parts(Items<OpResult<I>>),
+}
+
+/// What a [`Reply`] gives. After a part it gives more.
+pub(super) enum Piece<I> {
+    Part(OpResult<I>),
+    /// All results that did not come as parts.
+    Rest(OpResults<I>),
+}
+
+impl<I: Message> Reply<I> {
+    /// Takes the next piece, without waiting for the worker.
+    #[inline]
+    pub(super) fn try_next(&mut self) -> Step<Result<Piece<I>>> {
+        match self {
+            Self::Whole(pending) => try_take(pending).map(|results| results.map(Piece::Rest)),
+            Self::Opening(pending) => match try_take(pending) {
+                Step::Done(Ok(items)) => {
+                    *self = Self::Parts(items);
+                    Step::Moved
+                }
+                Step::Done(Err(error)) => Step::Done(Err(error)),
+                Step::Moved => Step::Moved,
+                Step::Idle => Step::Idle,
+            },
+            Self::Parts(items) => items.try_next().map(|item| {
+                items.ticket().inspect(|ticket| ticket.flush_output(Deadline::Never));
+                item.map_or(Ok(Piece::Rest(OpResults::none())), |part| part.map(Piece::Part))
+            }),
+        }
+    }
+
+    /// What to sleep on for the next piece.
+    pub(super) fn ticket(&self) -> &Ticket {
+        match self {
+            Self::Whole(pending) => &pending.ticket,
+            Self::Opening(pending) => &pending.ticket,
+            Self::Parts(items) => items.ticket().expect("a reply is dropped when it ends"),
+        }
+    }
+}
+
+#[inline]
+fn try_take<T>(pending: &mut Pending<T>) -> Step<Result<T>> {
+    let packet = &mut SpareFrame::take().packet;
+    pending.ticket.try_take(packet).map(|outcome| {
+        pending.ticket.flush_output(Deadline::Never);
+        pending.finish(outcome, packet)
+    })
+}

@@ -1,0 +1,189 @@
+//! All processes of a `VecEnv`: spreads work over them, waits for their answers, and ends them.
+
+use super::Environment;
+use super::interrupt::Interrupt;
+use super::shard::Shard;
+use super::tracker::Tracker;
+use crate::call::Pending;
+use crate::deadline::Deadline;
+use crate::error::Result;
+use crate::wait::{self, SpinPolicy, Step, Wait};
+use std::ops::{Deref, DerefMut};
+use std::slice;
+use std::time::Duration;
+
+pub(super) struct Shards<E: Environment> {
+    all: Vec<Shard<E>>,
+    /// The shard that the next look for answers begins with. It moves on, so that none is starved.
+    turn: usize,
+    interrupt: Interrupt,
+}
+
+impl<E: Environment> Shards<E> {
+    pub(super) fn new(all: Vec<Shard<E>>, interrupt: Interrupt) -> Self {
+        Self { all, turn: 0, interrupt }
+    }
+
+    /// The index of the shard that holds the environment `id`.
+    #[inline]
+    pub(super) fn index_of(&self, id: usize) -> usize {
+        self.partition_point(|shard| shard.ids.end <= id)
+    }
+
+    /// Calls `send` for each shard that holds any of `each`, with those, in the order given.
+    pub(super) fn spread<T>(
+        &mut self,
+        each: impl Iterator<Item = (usize, T)>,
+        mut send: impl FnMut(&mut Shard<E>, &[(usize, T)]),
+    ) {
+        let mut each = Vec::from_iter(each);
+        if !each.is_sorted_by_key(|(id, _)| *id) {
+            each.sort_by_key(|(id, _)| self.index_of(*id));
+        }
+        let mut rest = &each[..];
+        while let Some((id, _)) = rest.first() {
+            let index = self.index_of(*id);
+            let (own, others) =
+                rest.split_at(rest.partition_point(|(id, _)| *id < self[index].ids.end));
+            send(&mut self[index], own);
+            rest = others;
+        }
+    }
+
+    /// Waits until every environment has answered.
+    ///
+    /// # Errors
+    /// `Cancelled` if the host interrupts. The processes that were busy are then replaced.
+    pub(super) fn wait_for_all(&mut self, tracker: &mut Tracker<E>) -> Result<()> {
+        // One at a time, so that each wakes this thread itself, and not through the monitor.
+        let waited = self.interrupt.wait(|deadline| {
+            self.all.iter_mut().all(|shard| {
+                let shards = slice::from_mut(shard);
+                Answers { shards, turn: &mut 0, tracker, least: usize::MAX }.wait(deadline)
+            })
+        });
+        waited.inspect_err(|_| {
+            // A process that cannot start again shows in the next use of its environments.
+            let _ =
+                self.replace(tracker, Shard::is_busy, "it was busy when the wait was interrupted");
+        })
+    }
+
+    /// Waits until `least` answers are there to be delivered, or until `deadline`.
+    pub(super) fn wait_for_some(
+        &mut self,
+        tracker: &mut Tracker<E>,
+        least: usize,
+        deadline: Deadline,
+    ) {
+        Answers { shards: &mut self.all, turn: &mut self.turn, tracker, least }.wait(deadline);
+    }
+
+    /// Replaces the chosen processes, and forgets the failures of their environments.
+    pub(super) fn restart(
+        &mut self,
+        tracker: &mut Tracker<E>,
+        is_chosen: impl Fn(&Shard<E>) -> bool,
+    ) -> Result<()> {
+        self.replace(tracker, is_chosen, "it was restarted on request")
+    }
+
+    fn replace(
+        &mut self,
+        tracker: &mut Tracker<E>,
+        is_chosen: impl Fn(&Shard<E>) -> bool,
+        why: &str,
+    ) -> Result<()> {
+        let mut chosen = Vec::from_iter(self.all.iter_mut().filter(|shard| is_chosen(shard)));
+        // Each is stopped first, so that no call which is waiting for it can reach its successor.
+        let stops = Vec::from_iter(chosen.iter().map(|shard| shard.begin_stop()));
+        let starts = chosen.iter_mut().zip(stops).map(|(shard, stop)| {
+            stop.wait(Duration::MAX);
+            shard.record_stop(tracker, why);
+            shard.handle.controller().restart()
+        });
+        let mut outcome = Ok(());
+        for (start, shard) in Vec::from_iter(starts).into_iter().zip(chosen) {
+            let started = start.recv();
+            shard.ids.clone().for_each(|id| match &started {
+                Ok(()) => tracker.revive(id),
+                Err(error) => tracker.mark_dead(id, error.clone()),
+            });
+            outcome = outcome.and(started);
+        }
+        outcome
+    }
+
+    pub(super) fn shutdown(&mut self, tracker: &mut Tracker<E>, grace: Duration) -> Result<()> {
+        let stops = Vec::from_iter(self.iter().map(|shard| shard.handle.stop(grace)));
+        let outcomes = Vec::from_iter(stops.into_iter().map(Pending::recv));
+        for shard in &mut self.all {
+            let stop = shard.record_stop(tracker, "it was shut down");
+            shard.ids.clone().for_each(|id| tracker.mark_dead(id, stop.clone()));
+        }
+        outcomes.into_iter().collect()
+    }
+}
+
+impl<E: Environment> Deref for Shards<E> {
+    type Target = [Shard<E>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.all
+    }
+}
+
+impl<E: Environment> DerefMut for Shards<E> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.all
+    }
+}
+
+/// The wait until the tracker has `least` answers, or `shards` owe none.
+struct Answers<'a, E: Environment> {
+    shards: &'a mut [Shard<E>],
+    turn: &'a mut usize,
+    tracker: &'a mut Tracker<E>,
+    least: usize,
+}
+
+impl<E: Environment> Answers<'_, E> {
+    /// False if `deadline` comes first.
+    #[inline]
+    fn wait(mut self, deadline: Deadline) -> bool {
+        wait::block(&mut self, SpinPolicy::ADAPTIVE, deadline).is_some()
+    }
+}
+
+impl<E: Environment> Wait for Answers<'_, E> {
+    type Output = ();
+
+    fn look(&mut self) -> Step<()> {
+        let (mut moved, mut is_owed) = (false, false);
+        for _ in 0..self.shards.len() {
+            if self.tracker.answered.len() >= self.least {
+                break;
+            }
+            let shard = &mut self.shards[*self.turn];
+            while shard.is_busy()
+                && self.tracker.answered.len() < self.least
+                && !matches!(shard.poll(self.tracker), Step::Idle)
+            {
+                moved = true;
+            }
+            is_owed |= shard.is_busy();
+            *self.turn = (*self.turn + 1) % self.shards.len();
+        }
+        let is_done = !is_owed || self.tracker.answered.len() >= self.least;
+        if is_done { Step::Done(()) } else { Step::moved_if(moved) }
+    }
+
+    fn sleep(&mut self, deadline: Deadline) -> Step<()> {
+        let mut tickets = self.shards.iter().filter(|it| it.is_busy()).filter_map(Shard::ticket);
+        let first = tickets.next().expect("an answer is owed");
+        Step::moved_if(first.sleep_once(deadline, |waker| {
+            tickets.for_each(|other| other.set_waker(waker.clone(), true));
+            true
+        }))
+    }
+}
