@@ -2,7 +2,7 @@
 
 use super::handle::Handle;
 use super::ticket::Ticket;
-use crate::connection::Outcome;
+use crate::connection::{ItemBuffer, Outcome};
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::wait::Step;
@@ -92,12 +92,21 @@ impl<T> Items<T> {
 }
 
 impl<T: Message> Items<T> {
-    /// As `next`, but it does not wait for the worker.
+    /// As `next`, but it does not wait for the worker. It takes all items that have come under one
+    /// lock, and keeps those that it does not give in `ahead`.
     #[inline]
-    pub(crate) fn try_next(&mut self) -> Step<Option<Result<T>>> {
+    pub(crate) fn try_next(&mut self, ahead: &mut ItemBuffer) -> Step<Option<Result<T>>> {
         let Some(ticket) = &mut self.ticket else { return Step::Done(None) };
         let packet = &mut SpareFrame::take().packet;
-        ticket.try_take_item(packet).map(|outcome| self.finish(outcome, packet))
+        if ahead.pop(packet) {
+            return Step::Done(self.finish(Ok(()), packet));
+        }
+        let outcome = ticket.try_take_items(ahead);
+        outcome.map(|outcome| {
+            self.ticket.iter().for_each(|ticket| ticket.flush_output(Deadline::Never));
+            ahead.pop(packet);
+            self.finish(outcome, packet)
+        })
     }
 
     /// Makes the next item of what the ticket gave.

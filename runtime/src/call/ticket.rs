@@ -4,7 +4,7 @@ use super::core::Core;
 use super::loan::Borrowed;
 use super::request::Request;
 use super::state::{Awaited, State};
-use crate::connection::{Connection, Key, Outcome, Waiter};
+use crate::connection::{Connection, ItemBuffer, Key, Outcome, Waiter};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
@@ -161,6 +161,23 @@ impl<C: Deref<Target = Core>> Ticket<C> {
             (self.key, self.member) = (self.key.filter(|_| end.is_none()), member as u32);
             end.unwrap_or(Ok(()))
         })
+    }
+
+    /// As [`Self::try_take_item`], but it moves all items that have come to `all`, which is empty. The
+    /// worker must be this process's own.
+    pub(super) fn try_take_items(&mut self, all: &mut ItemBuffer) -> Step<Outcome> {
+        let (key, state) = (self.key(), &mut *self.core.lock());
+        let moved = state.pump();
+        if state.slots.take_items(key, all) {
+            let connection = &mut state.members[state.slots.member(key)].connection;
+            connection.iter_mut().for_each(|it| it.on_item_taken(key, &state.slots));
+            Step::Done(Ok(()))
+        } else if state.slots.is_done(key) {
+            self.key = None;
+            Step::Done(state.slots.take_item(key, &mut Packet::default()).expect("no item is left"))
+        } else {
+            Step::moved_if(moved)
+        }
     }
 
     /// Whether it has given its outcome.

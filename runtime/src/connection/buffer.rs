@@ -35,14 +35,34 @@ impl ItemBuffer {
 
     /// Puts the oldest in `item`, which is empty. False if there is none.
     #[inline]
-    pub(super) fn pop(&mut self, item: &mut Packet) -> bool {
+    pub(crate) fn pop(&mut self, item: &mut Packet) -> bool {
         match self.short.pop_front() {
             None => return false,
             Some(LONG) => *item = self.long.pop_front().expect("each mark has its packet"),
-            Some(len) => item.bytes.extend(self.short.drain(..usize::from(len))),
+            Some(len) => {
+                // To extend it from the `drain` would copy byte by byte.
+                let (len, (front, back)) = (usize::from(len), self.short.as_slices());
+                item.bytes.extend_from_slice(&front[..len.min(front.len())]);
+                if len > front.len() {
+                    item.bytes.extend_from_slice(&back[..len - front.len()]);
+                }
+                self.short.drain(..len);
+            }
         }
         self.weight -= item.item_weight();
         true
+    }
+}
+
+#[test]
+fn an_item_may_lie_across_the_end_of_the_room() {
+    let mut buffer = ItemBuffer::default();
+    buffer.push(&mut vec![0, 0, 1].into());
+    for n in 1..100 {
+        let mut packet = Packet::default();
+        buffer.push(&mut vec![n, n, n + 1, 7].into());
+        assert!(buffer.pop(&mut packet));
+        assert_eq!(packet.bytes[..3], [n - 1, n - 1, n]);
     }
 }
 

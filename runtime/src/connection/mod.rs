@@ -10,6 +10,7 @@ mod slots;
 mod stream;
 mod withdraw;
 
+pub(crate) use buffer::ItemBuffer;
 pub(crate) use event::{ConnectionEvent, ExitOutcome};
 pub(crate) use in_flight::{Call, Purpose};
 pub(crate) use slots::{Key, Outcome, Serial, Slots, Waiter};

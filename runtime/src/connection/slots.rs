@@ -282,6 +282,12 @@ impl Slots {
         }
     }
 
+    /// Moves all items of a slot to `all`, which is empty. False if there are none.
+    pub(crate) fn take_items(&mut self, key: Key, all: &mut ItemBuffer) -> bool {
+        let items = self.slots[key].items.as_deref_mut().filter(|items| !items.is_empty());
+        items.map(|items| mem::swap(items, all)).is_some()
+    }
+
     /// Moves the next item of a slot that is ready to `packet`. If none is left it gives the
     /// outcome, and frees the slot.
     #[inline]

@@ -60,11 +60,21 @@ impl<'a> Incoming<'a> {
     ///
     /// # Errors
     /// If one cannot be encoded, or the stream is cancelled.
-    pub fn stream(&mut self, mut items: impl Iterator<Item: Serialize>) -> Result<()> {
+    pub fn stream(&mut self, items: impl Iterator<Item: Serialize>) -> Result<()> {
+        self.stream_as(false, items)
+    }
+
+    /// As [`Self::stream`]. The monitor is woken when a stream opens, to withdraw it if its reader has
+    /// left. That `can_wait` for a reader that stays.
+    pub(crate) fn stream_as(
+        &mut self,
+        can_wait: bool,
+        mut items: impl Iterator<Item: Serialize>,
+    ) -> Result<()> {
         let start = self.streamed;
         self.frame.packet.clear();
         self.frame.packet.bytes.extend(start.to_le_bytes());
-        self.send(Kind::Open)?;
+        self.send(Kind::Open, can_wait)?;
         loop {
             let Self { streamed, replies, cancel, .. } = &*self;
             let is_in_window = |taken: u64| streamed.saturating_sub(taken.max(start)) < WINDOW;
@@ -76,7 +86,7 @@ impl<'a> Incoming<'a> {
             let Some(item) = items.next() else { return Ok(()) };
             let size = self.encode(&item)?;
             self.streamed += item_weight(size, self.frame.packet.attachments().len());
-            self.send(Kind::Item)?;
+            self.send(Kind::Item, true)?;
         }
     }
 
@@ -95,9 +105,9 @@ impl<'a> Incoming<'a> {
     }
 
     #[inline]
-    fn send(&mut self, kind: Kind) -> Result<()> {
+    fn send(&mut self, kind: Kind, can_wait: bool) -> Result<()> {
         self.frame.kind = kind;
-        let sent = self.replies.send(&mut self.frame);
+        let sent = self.replies.send_as(can_wait, &mut self.frame);
         self.frame.packet.clear();
         self.check(sent)
     }

@@ -156,11 +156,17 @@ impl Replies {
     /// Returns once all of `frame` is in the ring, where it outlasts this process.
     #[inline]
     pub(crate) fn send(&self, frame: &mut Frame) -> Result<(), Ended> {
+        self.send_as(frame.kind.can_wait(), frame)
+    }
+
+    /// As [`Self::send`]. Unless the frame `can_wait` for a caller, the monitor is woken for it.
+    #[inline]
+    pub(crate) fn send_as(&self, can_wait: bool, frame: &mut Frame) -> Result<(), Ended> {
         self.write(|sender| sender.write(frame))?;
         let subscribers = self.caller.region.reply_signal.notify(SLEEPING | ANSWER);
         // Failures and records are always announced: they matter even if nobody waits for them.
         // A sleeper reads the ring for the monitor, and subscribes that again if need be.
-        if subscribers == ANSWER || !frame.kind.can_wait() {
+        if subscribers == ANSWER || !can_wait {
             self.caller.doorbell.wake_by_ref();
         }
         Ok(())
