@@ -14,7 +14,6 @@ pub(super) enum EnvOp<A> {
 }
 
 /// What came of an [`EnvOp`].
-#[derive(Serialize, Deserialize)]
 pub(super) enum OpResult<I> {
     Stepped(Step<I>),
     /// An episode ended under `SameStep`. The result of the reset that follows is the next.
@@ -31,6 +30,10 @@ pub(super) struct EnvOps<A>(Vec<u64>, Vec<u64>, Vec<A>);
 /// Three columns: a word for each result (reward and flags), the infos, and the faults.
 #[derive(Serialize, Deserialize)]
 pub(super) struct OpResults<I>(Vec<u64>, Vec<I>, Vec<Fault>);
+
+/// A result by itself: its word, its info, and its fault if it has one.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Packed<I>(u64, I, Option<Box<Fault>>);
 
 /// The number of low bits in a word that hold flags. The rest is the environment or the reward.
 const FLAG_BITS: u32 = 5;
@@ -80,38 +83,58 @@ impl<A> EnvOps<A> {
     }
 }
 
-impl<I> OpResults<I> {
+impl<I: Default> OpResult<I> {
+    #[inline]
+    pub(super) fn pack(self) -> Packed<I> {
+        let pack = |Step { reward, terminated, truncated, info }, kind: u64| {
+            let flags = u64::from(terminated) * TERMINATED + u64::from(truncated) * TRUNCATED;
+            Packed(u64::from(reward.to_bits()) << FLAG_BITS | flags | kind, info, None)
+        };
+        match self {
+            Self::Stepped(step) => pack(step, 0),
+            Self::Ended(step) => pack(step, ENDED),
+            Self::Started(info) => Packed(RESET, info, None),
+            Self::Failed(fault) => Packed(FAILED, I::default(), Some(fault)),
+        }
+    }
+}
+
+impl<I> Packed<I> {
+    #[inline]
+    pub(super) fn unpack(self) -> OpResult<I> {
+        let Self(word, info, fault) = self;
+        let step = |info| Step {
+            reward: f32::from_bits((word >> FLAG_BITS) as u32),
+            terminated: word & TERMINATED != 0,
+            truncated: word & TRUNCATED != 0,
+            info,
+        };
+        match (fault, word & RESET, word & ENDED) {
+            (Some(fault), ..) => OpResult::Failed(fault),
+            (None, 0, 0) => OpResult::Stepped(step(info)),
+            (None, 0, _) => OpResult::Ended(step(info)),
+            (None, ..) => OpResult::Started(info),
+        }
+    }
+}
+
+impl<I: Default> OpResults<I> {
     pub(super) fn none() -> Self {
         Self(Vec::new(), Vec::new(), Vec::new())
     }
 
     /// Packs the `results` of `count` ops.
     pub(super) fn pack(count: usize, results: impl Iterator<Item = OpResult<I>>) -> Self {
-        let mut all = Self(Vec::with_capacity(count), Vec::with_capacity(count), Vec::new());
-        results.for_each(|result| all.push(result));
-        all
-    }
-
-    #[inline]
-    fn push(&mut self, result: OpResult<I>) {
-        let Self(words, infos, faults) = self;
-        let mut pack = |Step { reward, terminated, truncated, info }| {
-            infos.push(info);
-            let flags = u64::from(terminated) * TERMINATED + u64::from(truncated) * TRUNCATED;
-            u64::from(reward.to_bits()) << FLAG_BITS | flags
-        };
-        words.push(match result {
-            OpResult::Stepped(step) => pack(step),
-            OpResult::Ended(step) => pack(step) | ENDED,
-            OpResult::Started(info) => {
-                infos.push(info);
-                RESET
+        let (mut words, mut infos) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        let mut faults = Vec::new();
+        for Packed(word, info, fault) in results.map(OpResult::pack) {
+            words.push(word);
+            match fault {
+                Some(fault) => faults.push(*fault),
+                None => infos.push(info),
             }
-            OpResult::Failed(fault) => {
-                faults.push(*fault);
-                FAILED
-            }
-        });
+        }
+        Self(words, infos, faults)
     }
 
     /// True if [`Self::unpack`] will answer exactly `count` ops. A corrupt reply may not.
@@ -127,16 +150,8 @@ impl<I> OpResults<I> {
     pub(super) fn unpack(self) -> impl Iterator<Item = OpResult<I>> {
         let (mut infos, mut faults) = (self.1.into_iter(), self.2.into_iter());
         self.0.into_iter().map_while(move |word| {
-            let step = |info| Step {
-                reward: f32::from_bits((word >> FLAG_BITS) as u32),
-                terminated: word & TERMINATED != 0,
-                truncated: word & TRUNCATED != 0,
-                info,
-            };
-            Some(match (word & FAILED, word & RESET, word & ENDED) {
-                (0, 0, 0) => OpResult::Stepped(step(infos.next()?)),
-                (0, 0, _) => OpResult::Ended(step(infos.next()?)),
-                (0, ..) => OpResult::Started(infos.next()?),
+            Some(match word & FAILED {
+                0 => Packed(word, infos.next()?, None).unpack(),
                 _ => OpResult::Failed(Box::new(faults.next()?)),
             })
         })

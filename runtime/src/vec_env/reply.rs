@@ -1,7 +1,8 @@
 //! The reply to one request for ops, which comes whole or in parts.
 
-use super::columns::{OpResult, OpResults};
+use super::columns::{OpResult, OpResults, Packed};
 use crate::call::{Items, Pending, Ticket};
+use crate::connection::ItemBuffer;
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::wait::Step;
@@ -10,8 +11,9 @@ use crate::wire::{Message, SpareFrame};
 pub(super) enum Reply<I> {
     Whole(Pending<OpResults<I>>),
     /// A stream that has not opened yet.
-    Opening(Pending<Items<OpResult<I>>>),
-    Parts(Items<OpResult<I>>),
+    Opening(Pending<Items<Packed<I>>>),
+    /// An open stream, and the items that have been taken from it already.
+    Parts(Items<Packed<I>>, ItemBuffer),
 }
 
 /// What a [`Reply`] gives. After a part it gives more.
@@ -21,7 +23,7 @@ pub(super) enum Piece<I> {
     Rest(OpResults<I>),
 }
 
-impl<I: Message> Reply<I> {
+impl<I: Message + Default> Reply<I> {
     /// Takes the next piece, without waiting for the worker.
     #[inline]
     pub(super) fn try_next(&mut self) -> Step<Result<Piece<I>>> {
@@ -29,16 +31,16 @@ impl<I: Message> Reply<I> {
             Self::Whole(pending) => try_take(pending).map(|results| results.map(Piece::Rest)),
             Self::Opening(pending) => match try_take(pending) {
                 Step::Done(Ok(items)) => {
-                    *self = Self::Parts(items);
+                    *self = Self::Parts(items, ItemBuffer::default());
                     Step::Moved
                 }
                 Step::Done(Err(error)) => Step::Done(Err(error)),
                 Step::Moved => Step::Moved,
                 Step::Idle => Step::Idle,
             },
-            Self::Parts(items) => items.try_next().map(|item| {
-                items.ticket().inspect(|ticket| ticket.flush_output(Deadline::Never));
-                item.map_or(Ok(Piece::Rest(OpResults::none())), |part| part.map(Piece::Part))
+            Self::Parts(items, ahead) => items.try_next(ahead).map(|item| match item {
+                Some(part) => part.map(|part| Piece::Part(part.unpack())),
+                None => Ok(Piece::Rest(OpResults::none())),
             }),
         }
     }
@@ -48,7 +50,7 @@ impl<I: Message> Reply<I> {
         match self {
             Self::Whole(pending) => &pending.ticket,
             Self::Opening(pending) => &pending.ticket,
-            Self::Parts(items) => items.ticket().expect("a reply is dropped when it ends"),
+            Self::Parts(items, _) => items.ticket().expect("a reply is dropped when it ends"),
         }
     }
 }

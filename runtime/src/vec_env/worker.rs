@@ -28,7 +28,7 @@ pub(super) static RESET: Method = Method { id: 3, ..Method::named("reset") };
 pub(super) static CALL: Method = Method { id: 4, ..Method::named("call") };
 /// Takes a [`ResetArgs`], and gives their [`OpResults`]. It is dispatched as a [`CALL`] is.
 pub(super) static RESET_WITH: Method = Method { id: 4, ..Method::named("reset_with") };
-/// Takes [`EnvOps`], and streams each [`OpResult`].
+/// Takes [`EnvOps`], and streams each [`OpResult`], packed.
 pub(super) static STEP_IN_PARTS: Method = Method { id: 5, ..Method::named("step") };
 
 /// The environments of one process.
@@ -220,7 +220,7 @@ impl<E: Environment> Service for EnvWorker<E> {
             }
             method if method == STEP_IN_PARTS.id => {
                 let ops = call.args()?;
-                call.stream(self.results(ops)?)
+                call.stream_as(true, self.results(ops)?.map(OpResult::pack))
             }
             method if method == BUILD.id => {
                 let (tables, ids): (Option<_>, Vec<usize>) = call.args()?;
