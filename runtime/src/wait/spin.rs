@@ -51,6 +51,11 @@ impl SpinPolicy {
     /// For what is known to take long: straight to sleep.
     pub(crate) const NEVER: Self = Self(Stage::Spent);
 
+    /// For what takes longer than a spin, and may need this core.
+    pub(crate) fn yielding() -> Self {
+        Self(Stage::yielding(clock()))
+    }
+
     /// Lets a moment pass before the next look. False when it is time to sleep instead.
     #[inline]
     pub(super) fn pause(&mut self, may_yield: impl FnOnce() -> bool) -> bool {
@@ -102,8 +107,11 @@ impl SpinPolicy {
 }
 
 impl Stage {
+    fn yielding(now: u64) -> Self {
+        Self::Yielding { now, until: now + YIELD, yields: 0 }
+    }
+
     fn after_stride(self, length: impl Fn(bool) -> u64) -> Self {
-        let yielding = |now| Self::Yielding { now, until: now + YIELD, yields: 0 };
         match self {
             Self::Fresh => match SKIPS.get() {
                 (0, last_skips) => {
@@ -113,7 +121,7 @@ impl Stage {
                 }
                 (left, last_skips) => {
                     SKIPS.set((left - 1, last_skips));
-                    yielding(clock())
+                    Self::yielding(clock())
                 }
             },
             Self::Spinning { until, last_skips, .. } => {
@@ -124,7 +132,7 @@ impl Stage {
                 }
                 let skips = (last_skips * 2 + 1).min(MOST_SKIPS);
                 SKIPS.set((skips, skips));
-                yielding(now)
+                Self::yielding(now)
             }
             Self::Yielding { .. } | Self::Spent => self,
         }
