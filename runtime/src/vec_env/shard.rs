@@ -220,7 +220,7 @@ impl<E: Environment> Shard<E> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn record_result(
         &mut self,
         tracker: &mut Tracker<E>,
@@ -232,9 +232,7 @@ impl<E: Environment> Shard<E> {
             OpResult::Ended(step) => return tracker.ended(id, step),
             OpResult::Stepped(step) => tracker.stepped(id, step),
             OpResult::Started(info) => tracker.started(id, info),
-            OpResult::Failed(fault) => {
-                tracker.failed(id, self.error(*fault, method).with_state_lost())
-            }
+            OpResult::Failed(fault) => tracker.failed(id, self.error(*fault, method)),
         }
         self.in_flight.pop_front();
     }

@@ -59,7 +59,8 @@ impl<E: Environment> Shards<E> {
         let waited = self.interrupt.wait(|deadline| {
             self.all.iter_mut().all(|shard| {
                 let shards = slice::from_mut(shard);
-                Answers { shards, turn: &mut 0, tracker, least: usize::MAX }.wait(deadline)
+                Answers { shards, turn: &mut 0, tracker, least: usize::MAX }
+                    .wait(SpinPolicy::ADAPTIVE, deadline)
             })
         });
         waited.inspect_err(|_| {
@@ -76,7 +77,11 @@ impl<E: Environment> Shards<E> {
         least: usize,
         deadline: Deadline,
     ) {
-        Answers { shards: &mut self.all, turn: &mut self.turn, tracker, least }.wait(deadline);
+        // To spin while one process streams would keep another, which shares this core, from starting.
+        let are_several_busy = self.iter().filter(|shard| shard.is_busy()).nth(1).is_some();
+        let spin = if are_several_busy { SpinPolicy::yielding() } else { SpinPolicy::ADAPTIVE };
+        Answers { shards: &mut self.all, turn: &mut self.turn, tracker, least }
+            .wait(spin, deadline);
     }
 
     /// Replaces the chosen processes, and forgets the failures of their environments.
@@ -150,8 +155,8 @@ struct Answers<'a, E: Environment> {
 impl<E: Environment> Answers<'_, E> {
     /// False if `deadline` comes first.
     #[inline]
-    fn wait(mut self, deadline: Deadline) -> bool {
-        wait::block(&mut self, SpinPolicy::ADAPTIVE, deadline).is_some()
+    fn wait(mut self, spin: SpinPolicy, deadline: Deadline) -> bool {
+        wait::block(&mut self, spin, deadline).is_some()
     }
 }
 
@@ -159,7 +164,7 @@ impl<E: Environment> Wait for Answers<'_, E> {
     type Output = ();
 
     fn look(&mut self) -> Step<()> {
-        let (mut moved, mut is_owed) = (false, false);
+        let mut is_owed = false;
         for _ in 0..self.shards.len() {
             if self.tracker.answered.len() >= self.least {
                 break;
@@ -168,14 +173,13 @@ impl<E: Environment> Wait for Answers<'_, E> {
             while shard.is_busy()
                 && self.tracker.answered.len() < self.least
                 && !matches!(shard.poll(self.tracker), Step::Idle)
-            {
-                moved = true;
-            }
+            {}
             is_owed |= shard.is_busy();
             *self.turn = (*self.turn + 1) % self.shards.len();
         }
         let is_done = !is_owed || self.tracker.answered.len() >= self.least;
-        if is_done { Step::Done(()) } else { Step::moved_if(moved) }
+        // Each shard was read until it had no more, so another look at once would find nothing.
+        if is_done { Step::Done(()) } else { Step::Idle }
     }
 
     fn sleep(&mut self, deadline: Deadline) -> Step<()> {

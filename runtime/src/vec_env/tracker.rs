@@ -195,6 +195,13 @@ impl<E: Environment> Tracker<E> {
             finals.rows.lend(id);
             (finals.infos[id], env.may_recover) = (None, is_step);
         }
+        matches!(env.phase, Phase::Running | Phase::Ended) || self.report_earlier(id, is_step)
+    }
+
+    /// Lists the failure that the environment's answer has yet to report, if any. As [`Self::admit`].
+    #[cold]
+    fn report_earlier(&mut self, id: usize, is_step: bool) -> bool {
+        let env = &mut self.envs[id];
         let earlier = match &env.phase {
             Phase::Lost(error) => error.clone(),
             // Under `SameStep`, no step may pass for a transition while it is only a reset.
@@ -266,6 +273,7 @@ impl<E: Environment> Tracker<E> {
     /// Records the environment's own `Err` or panic, which counts against its restart limit.
     #[cold]
     pub(super) fn failed(&mut self, id: usize, error: Error) {
+        let error = error.with_state_lost();
         let was_running = matches!(self.envs[id].phase, Phase::Running);
         self.abort_episode(id, error.clone());
         let EnvState { rebuilds, failed_steps, .. } = &mut self.envs[id];
