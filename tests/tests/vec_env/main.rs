@@ -1,0 +1,11 @@
+//! Vector environments, in real processes.
+
+mod autoreset;
+mod calling;
+mod failures;
+mod probe;
+mod restarting;
+mod sending;
+mod spaces;
+mod spawning;
+mod stepping;
