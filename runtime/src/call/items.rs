@@ -93,9 +93,13 @@ impl<T> Items<T> {
 
 impl<T: Message> Items<T> {
     /// As `next`, but it does not wait for the worker. It takes all items that have come under one
-    /// lock, and keeps those that it does not give in `ahead`.
+    /// lock, and keeps those that it does not give in `ahead`. `deadline` is for the worker's output.
     #[inline]
-    pub(crate) fn try_next(&mut self, ahead: &mut ItemBuffer) -> Step<Option<Result<T>>> {
+    pub(crate) fn try_next(
+        &mut self,
+        ahead: &mut ItemBuffer,
+        deadline: Deadline,
+    ) -> Step<Option<Result<T>>> {
         let Some(ticket) = &mut self.ticket else { return Step::Done(None) };
         let packet = &mut SpareFrame::take().packet;
         if ahead.pop(packet) {
@@ -103,7 +107,7 @@ impl<T: Message> Items<T> {
         }
         let outcome = ticket.try_take_items(ahead);
         outcome.map(|outcome| {
-            self.ticket.iter().for_each(|ticket| ticket.flush_output(Deadline::Never));
+            self.ticket.iter().for_each(|ticket| ticket.flush_output(deadline));
             ahead.pop(packet);
             self.finish(outcome, packet)
         })
