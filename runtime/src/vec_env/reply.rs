@@ -24,12 +24,15 @@ pub(super) enum Piece<I> {
 }
 
 impl<I: Message + Default> Reply<I> {
-    /// Takes the next piece, without waiting for the worker.
+    /// Takes the next piece, without waiting for the worker. What that has printed before gets until
+    /// `deadline` to come out.
     #[inline]
-    pub(super) fn try_next(&mut self) -> Step<Result<Piece<I>>> {
+    pub(super) fn try_next(&mut self, deadline: Deadline) -> Step<Result<Piece<I>>> {
         match self {
-            Self::Whole(pending) => try_take(pending).map(|results| results.map(Piece::Rest)),
-            Self::Opening(pending) => match try_take(pending) {
+            Self::Whole(pending) => {
+                try_take(pending, deadline).map(|results| results.map(Piece::Rest))
+            }
+            Self::Opening(pending) => match try_take(pending, deadline) {
                 Step::Done(Ok(items)) => {
                     *self = Self::Parts(items, ItemBuffer::default());
                     Step::Moved
@@ -38,7 +41,7 @@ impl<I: Message + Default> Reply<I> {
                 Step::Moved => Step::Moved,
                 Step::Idle => Step::Idle,
             },
-            Self::Parts(items, ahead) => items.try_next(ahead).map(|item| match item {
+            Self::Parts(items, ahead) => items.try_next(ahead, deadline).map(|item| match item {
                 Some(part) => part.map(|part| Piece::Part(part.unpack())),
                 None => Ok(Piece::Rest(OpResults::none())),
             }),
@@ -56,10 +59,10 @@ impl<I: Message + Default> Reply<I> {
 }
 
 #[inline]
-fn try_take<T>(pending: &mut Pending<T>) -> Step<Result<T>> {
+fn try_take<T>(pending: &mut Pending<T>, deadline: Deadline) -> Step<Result<T>> {
     let packet = &mut SpareFrame::take().packet;
     pending.ticket.try_take(packet).map(|outcome| {
-        pending.ticket.flush_output(Deadline::Never);
+        pending.ticket.flush_output(deadline);
         pending.finish(outcome, packet)
     })
 }

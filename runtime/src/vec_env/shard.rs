@@ -155,11 +155,16 @@ impl<E: Environment> Shard<E> {
         !self.in_flight.is_empty()
     }
 
-    /// Records the next piece of a reply, if it has come. Gives the error of a call that failed as a whole.
+    /// Records the next piece of a reply, if it has come. Gives the error of a call that failed as a
+    /// whole. `deadline` is as for [`Reply::try_next`].
     #[inline]
-    pub(super) fn poll(&mut self, tracker: &mut Tracker<E>) -> Step<Option<Error>> {
+    pub(super) fn poll(
+        &mut self,
+        tracker: &mut Tracker<E>,
+        deadline: Deadline,
+    ) -> Step<Option<Error>> {
         let Some(call) = self.calls.front_mut() else { return Step::Idle };
-        call.reply.try_next().map(|piece| {
+        call.reply.try_next(deadline).map(|piece| {
             let error = piece.and_then(|piece| self.record(tracker, piece)).err();
             error.iter().for_each(|error| self.call_failed(tracker, error));
             self.recover(tracker);
@@ -172,7 +177,7 @@ impl<E: Environment> Shard<E> {
         let mut first = None;
         while let Some(ticket) = self.ticket() {
             ticket.wait(Deadline::Never);
-            if let Step::Done(error) = self.poll(tracker) {
+            if let Step::Done(error) = self.poll(tracker, Deadline::Never) {
                 first = first.or(error);
             }
         }
@@ -297,7 +302,7 @@ impl<E: Environment> Shard<E> {
             Error::new(ErrorKind::Stopped, why).with_worker(self.handle.name()).with_state_lost();
         let mut cause = stop.clone().with_may_have_run(self.is_busy());
         while let Some(call) = self.calls.front_mut() {
-            let Step::Done(piece) = call.reply.try_next() else {
+            let Step::Done(piece) = call.reply.try_next(Deadline::Never) else {
                 call.reply.ticket().wait(Deadline::Never);
                 continue;
             };

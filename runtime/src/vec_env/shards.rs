@@ -59,11 +59,12 @@ impl<E: Environment> Shards<E> {
         let waited = self.interrupt.wait(|deadline| {
             self.all.iter_mut().all(|shard| {
                 let shards = slice::from_mut(shard);
-                Answers { shards, turn: &mut 0, tracker, least: usize::MAX }
-                    .wait(SpinPolicy::ADAPTIVE, deadline)
+                Answers { shards, turn: &mut 0, tracker, least: usize::MAX, deadline }
+                    .wait(SpinPolicy::ADAPTIVE)
             })
         });
         waited.inspect_err(|_| {
+            self.wait_for_some(tracker, usize::MAX, Deadline::now());
             // A process that cannot start again shows in the next use of its environments.
             let _ =
                 self.replace(tracker, Shard::is_busy, "it was busy when the wait was interrupted");
@@ -80,8 +81,8 @@ impl<E: Environment> Shards<E> {
         // To spin while one process streams would keep another, which shares this core, from starting.
         let are_several_busy = self.iter().filter(|shard| shard.is_busy()).nth(1).is_some();
         let spin = if are_several_busy { SpinPolicy::yielding() } else { SpinPolicy::ADAPTIVE };
-        Answers { shards: &mut self.all, turn: &mut self.turn, tracker, least }
-            .wait(spin, deadline);
+        Answers { shards: &mut self.all, turn: &mut self.turn, tracker, least, deadline }
+            .wait(spin);
     }
 
     /// Replaces the chosen processes, and forgets the failures of their environments.
@@ -150,12 +151,14 @@ struct Answers<'a, E: Environment> {
     turn: &'a mut usize,
     tracker: &'a mut Tracker<E>,
     least: usize,
+    deadline: Deadline,
 }
 
 impl<E: Environment> Answers<'_, E> {
-    /// False if `deadline` comes first.
+    /// False if the deadline comes first.
     #[inline]
-    fn wait(mut self, spin: SpinPolicy, deadline: Deadline) -> bool {
+    fn wait(mut self, spin: SpinPolicy) -> bool {
+        let deadline = self.deadline;
         wait::block(&mut self, spin, deadline).is_some()
     }
 }
@@ -172,7 +175,7 @@ impl<E: Environment> Wait for Answers<'_, E> {
             let shard = &mut self.shards[*self.turn];
             while shard.is_busy()
                 && self.tracker.answered.len() < self.least
-                && !matches!(shard.poll(self.tracker), Step::Idle)
+                && !matches!(shard.poll(self.tracker, self.deadline), Step::Idle)
             {}
             is_owed |= shard.is_busy();
             *self.turn = (*self.turn + 1) % self.shards.len();

@@ -165,7 +165,7 @@ impl<E: Environment> Tracker<E> {
 
     /// Takes the `requested` op on, and gives the one to send for it. `None` if an earlier failure
     /// is the answer instead.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin<A>(&mut self, id: usize, requested: EnvOp<A>) -> Option<EnvOp<A>> {
         let is_step = matches!(requested, EnvOp::Step(_));
         if !self.admit(id, is_step) {
@@ -239,7 +239,7 @@ impl<E: Environment> Tracker<E> {
         mem::take(&mut self.envs[id].needs_build)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn stepped(&mut self, id: usize, step: Step<E::Info>) {
         self.envs[id].phase = if step.is_last() { Phase::Ended } else { Phase::Running };
         (self.envs[id].failed_steps, self.steps[id]) = (None, step);
@@ -350,7 +350,10 @@ impl<E: Environment> Tracker<E> {
     }
 
     pub(super) fn give_up(&mut self, id: usize, error: &Error) {
-        let cause = format!("{}; the restart policy allows no further attempt", error.cause());
+        let cause = format!(
+            "{}; the restart policy allows no further attempt until `restart` is called",
+            error.cause()
+        );
         let error = error.clone().with_cause(cause);
         self.set_fatal(&error);
         self.mark_dead(id, error);
