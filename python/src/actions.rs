@@ -1,0 +1,168 @@
+//! Checks a batch of actions from Python, and makes Rust's actions of it.
+
+use crate::numbers::{Misfit, Number, Numbers};
+use crate::spaces::{self, Field, is_float};
+use numpy::{Element, PyArrayDescrMethods, PyArrayDyn, PyArrayMethods};
+use numpy::{PyUntypedArray, PyUntypedArrayMethods};
+use procworker::vec_env::{ElementType, Space};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyMapping, PyTuple};
+use serde::de::DeserializeOwned;
+use serde::de::value::MapDeserializer;
+use std::any;
+
+/// The form that a batch of actions must have.
+pub(crate) struct Actions {
+    pub(crate) fields: Vec<Field>,
+    /// For each field, the shape of its array in a batch.
+    shapes: Vec<Vec<usize>>,
+    count: usize,
+}
+
+impl Actions {
+    /// For batches of `count` actions of the type `A`. A box gets the type that its numbers are read as.
+    pub(crate) fn new<A: DeserializeOwned>(space: &Space, count: usize) -> PyResult<Self> {
+        let fields = spaces::fields(space, Some(ElementType::F32)).expect("it has an element");
+        let shapes =
+            fields.iter().map(|field| [vec![count], field.space.shape()].concat()).collect();
+        let mut actions = Self { fields, shapes, count };
+        let zeros = actions.fields.iter().map(|it| vec![Number::Integer(0); it.space.size()]);
+        let zeros = Vec::from_iter(zeros);
+        let mut trial = Vec::from_iter(zeros.iter().map(|zeros| Numbers::new(zeros)));
+        if let Err(Misfit::Layout(cause)) = actions.decode::<A>(&mut trial) {
+            let name = any::type_name::<A>();
+            return Err(PyTypeError::new_err(format!(
+                "the action type `{name}` does not fit the action space {space}: {cause}; change either"
+            )));
+        }
+        if let ([whole @ Field { name: None, .. }], [numbers]) =
+            (&mut actions.fields[..], &trial[..])
+        {
+            whole.element = numbers.element.unwrap_or(whole.element);
+        }
+        Ok(actions)
+    }
+
+    /// One action for each environment.
+    pub(crate) fn read<A: DeserializeOwned>(&self, batch: &Bound<'_, PyAny>) -> PyResult<Vec<A>> {
+        let columns = self.fields.iter().zip(&self.shapes).map(|(field, shape)| {
+            let column = numbers(field, shape, &self.array_of(field, batch)?)?;
+            Ok((column, shape[1..].iter().product()))
+        });
+        let columns: Vec<(_, usize)> = columns.collect::<PyResult<_>>()?;
+        let (mut actions, mut parts) = (Vec::with_capacity(self.count), Vec::new());
+        for id in 0..self.count {
+            let refuse =
+                |cause| PyValueError::new_err(format!("the action of environment {id} {cause}"));
+            parts.clear();
+            for (field, (column, size)) in self.fields.iter().zip(&columns) {
+                let own = &column[id * size..][..*size];
+                if !is_allowed(&field.space, own) {
+                    return Err(refuse(format!("is not in {}", field.space)));
+                }
+                parts.push(Numbers::new(own));
+            }
+            let unfit = |cause| refuse(format!("is no `{}`: {cause}", any::type_name::<A>()));
+            actions.push(self.decode(&mut parts).map_err(unfit)?);
+        }
+        Ok(actions)
+    }
+
+    fn array_of<'py>(
+        &self,
+        field: &Field,
+        batch: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let Some(name) = &field.name else { return Ok(batch.clone()) };
+        let dict =
+            batch.cast::<PyMapping>().ok().filter(|it| it.len().ok() == Some(self.fields.len()));
+        dict.and_then(|dict| dict.get_item(name).ok()).ok_or_else(|| {
+            let names = Vec::from_iter(self.fields.iter().flat_map(|field| &field.name));
+            PyTypeError::new_err(format!(
+                "the actions must be a dict of arrays, with the keys {names:?}"
+            ))
+        })
+    }
+
+    /// Reads one action from the numbers of each field.
+    fn decode<A: DeserializeOwned>(&self, parts: &mut [Numbers<'_>]) -> Result<A, Misfit> {
+        let action = match (&self.fields[..], &mut *parts) {
+            ([Field { name: None, .. }], [whole]) => A::deserialize(whole)?,
+            (fields, parts) => {
+                let names = fields.iter().filter_map(|field| field.name.as_deref());
+                A::deserialize(MapDeserializer::new(names.zip(parts)))?
+            }
+        };
+        parts.iter().try_for_each(Numbers::finish).map(|()| action)
+    }
+}
+
+/// Whether a discrete value is in range. A box's bounds are not checked: as in Gymnasium, a policy may
+/// overshoot them, and the environment clips.
+fn is_allowed(space: &Space, numbers: &[Number]) -> bool {
+    let is_below = |number: &Number, count: usize| matches!(number, Number::Integer(number) if (0..count as i128).contains(number));
+    match space {
+        Space::Discrete { n, .. } => numbers.iter().all(|number| is_below(number, *n)),
+        Space::MultiDiscrete { counts, .. } => {
+            numbers.iter().zip(counts).all(|(x, n)| is_below(x, *n))
+        }
+        Space::MultiBinary { .. } => numbers.iter().all(|number| is_below(number, 2)),
+        _ => true,
+    }
+}
+
+/// The numbers of `value` in row-major order, if it is like an array of the `shape` and type of `field`.
+fn numbers(field: &Field, shape: &[usize], value: &Bound<'_, PyAny>) -> PyResult<Vec<Number>> {
+    let py = value.py();
+    let subject =
+        || field.name.as_ref().map_or("the actions".into(), |name| format!("the actions `{name}`"));
+    let array = match value.cast::<PyUntypedArray>() {
+        Ok(array) => array.clone(),
+        Err(_) => py.import("numpy")?.call_method1("asarray", (value,))?.cast_into()?,
+    };
+    let takes_floats = matches!(field.space, Space::Box { .. }) && is_float(field.element);
+    let widest = match array.dtype().kind() {
+        b'b' | b'i' => "int64",
+        b'u' => "uint64",
+        b'f' if takes_floats => "float64",
+        _ => {
+            let (found, wanted) =
+                (array.dtype(), if takes_floats { "numbers" } else { "integers" });
+            return Err(PyTypeError::new_err(format!(
+                "{} have the dtype {found}; give {wanted}, for the space {}",
+                subject(),
+                field.space
+            )));
+        }
+    };
+    if array.shape() != shape {
+        let (found, wanted) = (PyTuple::new(py, array.shape())?, PyTuple::new(py, shape)?);
+        return Err(PyValueError::new_err(format!(
+            "{} have the shape {found}; give {wanted}, which is one for each environment",
+            subject()
+        )));
+    }
+    let read = |array: &Bound<'_, PyAny>| {
+        copy(array, |x: i64| Number::Integer(x.into()))
+            .or_else(|| copy(array, |x: f32| Number::Float(x.into())))
+            .or_else(|| copy(array, |x: i32| Number::Integer(x.into())))
+            .or_else(|| copy(array, |x: u64| Number::Integer(x.into())))
+            .or_else(|| copy(array, Number::Float))
+    };
+    if let Some(numbers) = read(&array) {
+        return Ok(numbers);
+    }
+    let converted = array.call_method1("astype", (widest, "C"))?;
+    Ok(read(&converted).expect("it is a new array of one of those types"))
+}
+
+/// `None` unless `array` is one of `T`s that lie in order.
+fn copy<T: Element + Copy>(
+    array: &Bound<'_, PyAny>,
+    number: impl Fn(T) -> Number,
+) -> Option<Vec<Number>> {
+    let array =
+        array.cast::<PyArrayDyn<T>>().ok().filter(|it| it.is_c_contiguous() && it.is_aligned())?;
+    Some(array.try_readonly().ok()?.as_slice().ok()?.iter().copied().map(number).collect())
+}

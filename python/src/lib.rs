@@ -1,0 +1,124 @@
+//! Turns a procworker [`VecEnv`](procworker::vec_env::VecEnv) into a `gymnasium.vector.VectorEnv`,
+//! inside your own PyO3 extension.
+//!
+//! The environments run in child processes that have no interpreter, so plain `python train.py` is all
+//! it takes to start them. Like every shared library that starts workers, it needs Linux. The
+//! repository's `docs/python.md` is the manual, and `python/example` a whole project.
+//!
+//! ```
+#![doc = include_str!("counter.txt")]
+//! #[pyfunction]
+//! fn make(py: Python<'_>, num_envs: usize) -> PyResult<Bound<'_, PyAny>> {
+//!     procworker_python::vector_env(py, VecEnv::new(num_envs, (), |_, ()| Counter))
+//! }
+//!
+//! Python::initialize();
+//! Python::attach(|py| {
+//!     let envs = make(py, 2)?;
+//!     pyo3::py_run!(py, envs, "envs.reset(); assert envs.step([3, 4])[0].tolist() == [3, 4]");
+//!     PyResult::Ok(())
+//! })?;
+//! # PyResult::Ok(())
+//! ```
+
+mod actions;
+mod classes;
+mod errors;
+mod infos;
+mod native;
+mod numbers;
+mod options;
+mod spaces;
+
+use native::Native;
+use options::Options;
+use procworker::vec_env::{Builder, Environment};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+/// Spawns the environments, and gives them as an instance of a subclass of
+/// `gymnasium.vector.VectorEnv`. [The crate's page](crate) has an example.
+///
+/// # Errors
+/// `TypeError` if the environment's `Element` is neither a number nor the struct of a dict space, or
+/// if its `Action` cannot be made of the numbers of its action space. `ValueError` if the builder's
+/// options make no sense, and `WorkerError` if the spawn fails otherwise.
+pub fn vector_env<E>(py: Python<'_>, builder: Builder<E>) -> PyResult<Bound<'_, PyAny>>
+where
+    E: Environment<Element: Send>,
+{
+    vector_env_with(py, builder, None)
+}
+
+/// As [`vector_env`], with the keyword arguments of a Python caller, which outrank the builder's options.
+///
+/// | Keyword | Value |
+/// |---|---|
+/// | `autoreset_mode` | a `gymnasium.vector.AutoresetMode`, or its value such as `"SameStep"` |
+/// | `copy` | `False` for observations that are read-only views of the workers' rows |
+/// | `workers` | as [`Builder::workers`] |
+/// | `timeout` | as [`Builder::timeout`], in seconds |
+///
+/// # Errors
+/// `TypeError` for any other keyword. Otherwise as [`vector_env`].
+///
+/// # Examples
+/// ```
+#[doc = include_str!("counter.txt")]
+/// use pyo3::types::PyDict;
+///
+/// #[pyfunction]
+/// #[pyo3(signature = (num_envs, **options))]
+/// fn make<'py>(py: Python<'py>, num_envs: usize, options: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, PyAny>> {
+///     procworker_python::vector_env_with(py, VecEnv::new(num_envs, (), |_, ()| Counter), options)
+/// }
+///
+/// Python::initialize();
+/// Python::attach(|py| {
+///     let make = wrap_pyfunction!(make, py)?;
+///     pyo3::py_run!(py, make, "assert len(set(make(4, workers=1).pids)) == 1");
+///     PyResult::Ok(())
+/// })?;
+/// # PyResult::Ok(())
+/// ```
+pub fn vector_env_with<'py, E>(
+    py: Python<'py>,
+    builder: Builder<E>,
+    options: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Bound<'py, PyAny>>
+where
+    E: Environment<Element: Send>,
+{
+    let class = classes::get(py, classes::VECTOR_ENV)?;
+    let Options { builder, copy } = Options::read(builder, options)?;
+    class.call1((Native::spawn(py, builder)?, copy))
+}
+
+/// Adds the classes `ProcessVectorEnv`, `WorkerError` and `WorkerWarning` to your module, so that its
+/// users can name them.
+///
+/// # Errors
+/// If Gymnasium cannot be imported.
+///
+/// # Examples
+/// ```
+/// use pyo3::prelude::*;
+///
+/// Python::initialize();
+/// Python::attach(|py| {
+///     let sim = PyModule::new(py, "sim")?;
+///     procworker_python::add_classes(&sim)?;
+///     pyo3::py_run!(py, sim, "assert issubclass(sim.WorkerError, RuntimeError)");
+///     PyResult::Ok(())
+/// })?;
+/// # PyResult::Ok(())
+/// ```
+pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    for name in [classes::VECTOR_ENV, classes::ERROR, classes::WARNING] {
+        let class = classes::get(module.py(), name)?;
+        // Tracebacks and `pickle` find a class by this.
+        class.setattr("__module__", module.name()?)?;
+        module.add(name, class)?;
+    }
+    Ok(())
+}
