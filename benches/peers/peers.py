@@ -1,4 +1,4 @@
-"""Runs one turn of one Python peer, named by the arguments, and prints its figures.
+"""Runs one turn of one contender in Python, named by the arguments, and prints its figures.
 
 The method and the line of numbers are those of `meter/src/timing.rs` and `turn.rs`.
 """
@@ -8,7 +8,7 @@ import multiprocessing
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
@@ -18,32 +18,32 @@ WINDOW_NS = 100_000_000
 
 
 class VectorEnv(Protocol):
-    """What Gymnasium's and EnvPool's vector environments have in common."""
+    """What all the vector environments have in common."""
 
     def reset(self) -> object: ...
     def step(self, actions: Any, /) -> tuple[Any, ...]: ...
     def close(self) -> None: ...
 
 
-def cpu_ns() -> int:
-    """CPU time of this process and its children."""
-    pids = [os.getpid(), *(child.pid for child in multiprocessing.active_children())]
+def cpu_ns(workers: Iterable[int | None]) -> int:
+    """CPU time of this process, the children of `multiprocessing`, and `workers`."""
+    pids = {os.getpid(), *workers, *(child.pid for child in multiprocessing.active_children())}
     # Python has no clock_getcpuclockid; this is how Linux numbers a process's CPU clock.
     return sum(time.clock_gettime_ns(~pid << 3 | 2) for pid in pids if pid)
 
 
-def repeat(operation: Callable[[], None]) -> None:
+def repeat(operation: Callable[[], None], workers: Sequence[int | None] = ()) -> None:
     """Measures `operation`, run back to back, and prints the turn."""
     now = time.perf_counter_ns
     start = now()
     while now() - start < WARM_UP_NS:
         operation()
     singles: list[int] = []
-    cpu, start = cpu_ns(), now()
+    cpu, start = cpu_ns(workers), now()
     while (before := now()) - start < WINDOW_NS:
         operation()
         singles.append(now() - before)
-    cpu = cpu_ns() - cpu
+    cpu = cpu_ns(workers) - cpu
     print(sum(singles) / len(singles), cpu / len(singles), 0, 0, *singles)
 
 
@@ -70,7 +70,7 @@ def echo(size: int) -> None:
 
 
 def step(envs: VectorEnv, count: int) -> None:
-    """Steps every CartPole, pushing left and right by turns."""
+    """Steps every environment, with the actions 0 and 1 by turns."""
     import numpy
 
     pushes = itertools.cycle([numpy.full(count, push, numpy.int32) for push in (0, 1)])
@@ -80,8 +80,31 @@ def step(envs: VectorEnv, count: int) -> None:
             sys.exit("the answer was wrong")
 
     envs.reset()
-    repeat(call)
+    repeat(call, getattr(envs, "pids", ()))
     envs.close()
+
+
+def frames(mode: str, count: int) -> VectorEnv:
+    """What `procworker_probes.frames` does, in Gymnasium: each step fills 84x84x4 bytes."""
+    import gymnasium
+    import numpy
+
+    class Frames(gymnasium.Env[Any, Any]):
+        def __init__(self) -> None:
+            self.observation_space = gymnasium.spaces.Box(0, 255, (84, 84, 4), numpy.uint8)
+            self.action_space = gymnasium.spaces.Discrete(256)
+            self.row = numpy.zeros((84, 84, 4), numpy.uint8)
+
+        def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
+            return self.row, {}
+
+        def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+            self.row.fill(action)
+            return self.row, 0.0, False, False, {}
+
+    if mode == "async":
+        return gymnasium.vector.AsyncVectorEnv([Frames] * count)
+    return gymnasium.vector.SyncVectorEnv([Frames] * count)
 
 
 def main() -> None:
@@ -93,8 +116,18 @@ def main() -> None:
 
             envs = gymnasium.make_vec(ENV, int(count), vectorization_mode=mode)
             step(envs, int(count))
+        case ["gymnasium", "frames", mode, count]:
+            step(frames(mode, int(count)), int(count))
+        case ["procworker_cartpole", count]:
+            import procworker_cartpole
+
+            step(procworker_cartpole.make(int(count)), int(count))
+        case ["procworker_probes", mode, count]:
+            import procworker_probes
+
+            step(procworker_probes.frames(int(count), copy=mode == "copy"), int(count))
         case ["envpool", count]:
-            import envpool
+            import envpool  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
             step(envpool.make_gymnasium(ENV, num_envs=int(count)), int(count))
         case other:

@@ -1,4 +1,4 @@
-//! Steps 16 CartPoles as one, at their own speed and slowed to 20 µs a step.
+//! Steps many environments as one, from Rust and from Python.
 
 use std::hint::black_box;
 use std::time::Duration;
@@ -14,6 +14,8 @@ use crate::target::Target;
 const COUNT: usize = 16;
 const MANY: usize = 256;
 const ASYNC: &str = "`AsyncVectorEnv`";
+const SYNC: &str = "`SyncVectorEnv`";
+const VIEWS: &str = "procworker, `copy=False`";
 const STEP: &str = "procworker, `step`";
 const LOOP: &str = "a plain loop";
 
@@ -23,7 +25,7 @@ pub fn cases() -> Vec<Case> {
         case("vec-env", "`VecEnv`, step of 16 CartPoles", Duration::ZERO)
             .program("EnvPool", Program::Python("envpool", COUNT.to_string()))
             .program(ASYNC, gymnasium("async"))
-            .program("`SyncVectorEnv`", gymnasium("sync"))
+            .program(SYNC, gymnasium("sync"))
             .target(Target::faster(5.0, "EnvPool"))
             .target(Target::faster(100.0, ASYNC))
             .turns(3)
@@ -34,7 +36,27 @@ pub fn cases() -> Vec<Case> {
             .contender(OURS, || many(true))
             .contender(STEP, || many(false))
             .target(Target::ratio("≤ 2 steps", [OURS, STEP], |figures| figures.time, 2.0)),
+        from_python("vec-env-python", COUNT)
+            .program(ASYNC, gymnasium("async"))
+            .target(Target::faster(5.0, "EnvPool"))
+            .target(Target::faster(75.0, ASYNC)),
+        // With a process for each of 256, `AsyncVectorEnv` would need several GiB.
+        from_python("vec-env-python-256", MANY),
+        Case::new("vec-env-python-frames", "From Python, 16 rows of 84×84×4 bytes")
+            .program(OURS, Program::Python("procworker_probes", format!("copy {COUNT}")))
+            .program(VIEWS, Program::Python("procworker_probes", format!("view {COUNT}")))
+            .program(ASYNC, gymnasium("frames async"))
+            .program(SYNC, gymnasium("frames sync"))
+            .turns(3),
     ]
+}
+
+fn from_python(name: &str, count: usize) -> Case {
+    Case::new(name, format!("From Python, step of {count} CartPoles"))
+        .program(OURS, Program::Python("procworker_cartpole", count.to_string()))
+        .program("EnvPool", Program::Python("envpool", count.to_string()))
+        .program(SYNC, Program::Python("gymnasium", format!("sync {count}")))
+        .turns(5)
 }
 
 fn case(name: &str, title: &str, toil: Duration) -> Case {
