@@ -2,9 +2,10 @@
 
 use super::handle::Handle;
 use super::ticket::Ticket;
-use crate::connection::Outcome;
+use crate::connection::{ItemBuffer, Outcome};
 use crate::deadline::Deadline;
 use crate::error::Result;
+use crate::wait::Step;
 use crate::wire::{self, Message, Packet, SpareFrame};
 use futures_core::{FusedStream, Stream};
 use std::fmt;
@@ -79,6 +80,11 @@ impl<T> Items<T> {
         Self { ticket: Some(ticket), worker, item: PhantomData }
     }
 
+    /// What to sleep on for the next item. `None` once the stream has ended.
+    pub(crate) fn ticket(&self) -> Option<&Ticket> {
+        self.ticket.as_ref()
+    }
+
     /// The same items as a [`Stream`], which never blocks.
     pub fn into_stream(self) -> ItemStream<T> {
         ItemStream(self)
@@ -86,6 +92,27 @@ impl<T> Items<T> {
 }
 
 impl<T: Message> Items<T> {
+    /// As `next`, but it does not wait for the worker. It takes all items that have come under one
+    /// lock, and keeps those that it does not give in `ahead`. `deadline` is for the worker's output.
+    #[inline]
+    pub(crate) fn try_next(
+        &mut self,
+        ahead: &mut ItemBuffer,
+        deadline: Deadline,
+    ) -> Step<Option<Result<T>>> {
+        let Some(ticket) = &mut self.ticket else { return Step::Done(None) };
+        let packet = &mut SpareFrame::take().packet;
+        if ahead.pop(packet) {
+            return Step::Done(self.finish(Ok(()), packet));
+        }
+        let outcome = ticket.try_take_items(ahead);
+        outcome.map(|outcome| {
+            self.ticket.iter().for_each(|ticket| ticket.flush_output(deadline));
+            ahead.pop(packet);
+            self.finish(outcome, packet)
+        })
+    }
+
     /// Makes the next item of what the ticket gave.
     #[inline]
     fn finish(&mut self, outcome: Outcome, packet: &mut Packet) -> Option<Result<T>> {

@@ -12,6 +12,7 @@ mod slots;
 mod stream;
 mod withdraw;
 
+pub(crate) use buffer::ItemBuffer;
 pub(crate) use copies::RequestCopy;
 pub(crate) use event::{ConnectionEvent, ExitOutcome};
 pub(crate) use in_flight::{Call, Purpose};

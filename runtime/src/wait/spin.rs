@@ -70,6 +70,12 @@ impl SpinPolicy {
     /// For what is known to take long: straight to sleep.
     pub(crate) const NEVER: Self = Self(Stage::Spent);
 
+    /// For what takes longer than a spin, and may need this core.
+    pub(crate) fn yielding() -> Self {
+        note_wait();
+        Self(Stage::yielding(clock()))
+    }
+
     /// Lets a moment pass before the next look. False when it is time to sleep instead.
     #[inline]
     pub(super) fn pause(&mut self, may_yield: impl FnOnce() -> bool) -> bool {
@@ -127,13 +133,13 @@ impl SpinPolicy {
 }
 
 impl Stage {
+    fn yielding(now: u64) -> Self {
+        Self::Yielding { now, until: now + yield_length(), yields: 0 }
+    }
+
     fn after_stride(self, length: impl Fn(bool) -> u64) -> Self {
-        let yielding = |now| Self::Yielding { now, until: now + yield_length(), yields: 0 };
         if let Self::Fresh = self {
-            WAITS.set(WAITS.get() + 1);
-            if let (called @ 1.., _) = CROWD.get() {
-                CROWD.set((0, called));
-            }
+            note_wait();
         }
         match self {
             Self::Fresh => match SKIPS.get() {
@@ -144,7 +150,7 @@ impl Stage {
                 }
                 (left, last_skips) => {
                     SKIPS.set((left - 1, last_skips));
-                    yielding(clock())
+                    Self::yielding(clock())
                 }
             },
             Self::Spinning { until, last_skips, .. } => {
@@ -155,10 +161,18 @@ impl Stage {
                 }
                 let skips = (last_skips * 2 + 1).min(MOST_SKIPS);
                 SKIPS.set((skips, skips));
-                yielding(now)
+                Self::yielding(now)
             }
             Self::Yielding { .. } | Self::Spent => self,
         }
+    }
+}
+
+#[inline]
+fn note_wait() {
+    WAITS.set(WAITS.get() + 1);
+    if let (called @ 1.., _) = CROWD.get() {
+        CROWD.set((0, called));
     }
 }
 
