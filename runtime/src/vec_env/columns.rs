@@ -13,8 +13,13 @@ pub(super) enum EnvOp<A> {
     Reset(Option<u64>),
 }
 
-/// What came of an [`EnvOp`].
-pub(super) enum OpResult<I> {
+/// What came of an [`EnvOp`]: a word with the reward and the flags, the info, and the fault if it
+/// failed. Unlike an [`Outcome`], it is cheap to move and to encode.
+#[derive(Serialize, Deserialize)]
+pub(super) struct OpResult<I>(u64, I, Option<Box<Fault>>);
+
+/// An [`OpResult`] that has been taken apart.
+pub(super) enum Outcome<I> {
     Stepped(Step<I>),
     /// An episode ended under `SameStep`. The result of the reset that follows is the next.
     Ended(Step<I>),
@@ -30,10 +35,6 @@ pub(super) struct EnvOps<A>(Vec<u64>, Vec<u64>, Vec<A>);
 /// Three columns: a word for each result (reward and flags), the infos, and the faults.
 #[derive(Serialize, Deserialize)]
 pub(super) struct OpResults<I>(Vec<u64>, Vec<I>, Vec<Fault>);
-
-/// A result by itself: its word, its info, and its fault if it has one.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Packed<I>(u64, I, Option<Box<Fault>>);
 
 /// The number of low bits in a word that hold flags. The rest is the environment or the reward.
 const FLAG_BITS: u32 = 5;
@@ -85,23 +86,38 @@ impl<A> EnvOps<A> {
 
 impl<I: Default> OpResult<I> {
     #[inline]
-    pub(super) fn pack(self) -> Packed<I> {
-        let pack = |Step { reward, terminated, truncated, info }, kind: u64| {
-            let flags = u64::from(terminated) * TERMINATED + u64::from(truncated) * TRUNCATED;
-            Packed(u64::from(reward.to_bits()) << FLAG_BITS | flags | kind, info, None)
-        };
-        match self {
-            Self::Stepped(step) => pack(step, 0),
-            Self::Ended(step) => pack(step, ENDED),
-            Self::Started(info) => Packed(RESET, info, None),
-            Self::Failed(fault) => Packed(FAILED, I::default(), Some(fault)),
-        }
+    pub(super) fn stepped(Step { reward, terminated, truncated, info }: Step<I>) -> Self {
+        let flags = u64::from(terminated) * TERMINATED + u64::from(truncated) * TRUNCATED;
+        Self(u64::from(reward.to_bits()) << FLAG_BITS | flags, info, None)
     }
-}
 
-impl<I> Packed<I> {
+    pub(super) fn started(info: I) -> Self {
+        Self(RESET, info, None)
+    }
+
+    pub(super) fn failed(fault: Box<Fault>) -> Self {
+        Self(FAILED, I::default(), Some(fault))
+    }
+
+    /// Whether it is the last step of an episode.
     #[inline]
-    pub(super) fn unpack(self) -> OpResult<I> {
+    pub(super) fn is_last(&self) -> bool {
+        self.0 & (TERMINATED | TRUNCATED) != 0
+    }
+
+    /// Makes a last step [`Outcome::Ended`].
+    pub(super) fn mark_ended(&mut self) {
+        self.0 |= ENDED;
+    }
+
+    /// False for [`Outcome::Ended`], after which its environment has another result.
+    #[inline]
+    pub(super) fn is_answer(&self) -> bool {
+        self.2.is_some() || self.0 & (RESET | ENDED) != ENDED
+    }
+
+    #[inline(always)]
+    pub(super) fn unpack(self) -> Outcome<I> {
         let Self(word, info, fault) = self;
         let step = |info| Step {
             reward: f32::from_bits((word >> FLAG_BITS) as u32),
@@ -110,10 +126,10 @@ impl<I> Packed<I> {
             info,
         };
         match (fault, word & RESET, word & ENDED) {
-            (Some(fault), ..) => OpResult::Failed(fault),
-            (None, 0, 0) => OpResult::Stepped(step(info)),
-            (None, 0, _) => OpResult::Ended(step(info)),
-            (None, ..) => OpResult::Started(info),
+            (Some(fault), ..) => Outcome::Failed(fault),
+            (None, 0, 0) => Outcome::Stepped(step(info)),
+            (None, 0, _) => Outcome::Ended(step(info)),
+            (None, ..) => Outcome::Started(info),
         }
     }
 }
@@ -127,7 +143,7 @@ impl<I: Default> OpResults<I> {
     pub(super) fn pack(count: usize, results: impl Iterator<Item = OpResult<I>>) -> Self {
         let (mut words, mut infos) = (Vec::with_capacity(count), Vec::with_capacity(count));
         let mut faults = Vec::new();
-        for Packed(word, info, fault) in results.map(OpResult::pack) {
+        for OpResult(word, info, fault) in results {
             words.push(word);
             match fault {
                 Some(fault) => faults.push(*fault),
@@ -151,8 +167,8 @@ impl<I: Default> OpResults<I> {
         let (mut infos, mut faults) = (self.1.into_iter(), self.2.into_iter());
         self.0.into_iter().map_while(move |word| {
             Some(match word & FAILED {
-                0 => Packed(word, infos.next()?, None).unpack(),
-                _ => OpResult::Failed(Box::new(faults.next()?)),
+                0 => OpResult(word, infos.next()?, None),
+                _ => OpResult::failed(Box::new(faults.next()?)),
             })
         })
     }

@@ -1,6 +1,6 @@
 //! The reply to one request for ops, which comes whole or in parts.
 
-use super::columns::{OpResult, OpResults, Packed};
+use super::columns::{OpResult, OpResults};
 use crate::call::{Items, Pending, Ticket};
 use crate::connection::ItemBuffer;
 use crate::deadline::Deadline;
@@ -11,9 +11,9 @@ use crate::wire::{Message, SpareFrame};
 pub(super) enum Reply<I> {
     Whole(Pending<OpResults<I>>),
     /// A stream that has not opened yet.
-    Opening(Pending<Items<Packed<I>>>),
+    Opening(Pending<Items<OpResult<I>>>),
     /// An open stream, and the items that have been taken from it already.
-    Parts(Items<Packed<I>>, ItemBuffer),
+    Parts(Items<OpResult<I>>, ItemBuffer),
 }
 
 /// What a [`Reply`] gives. After a part it gives more.
@@ -42,7 +42,7 @@ impl<I: Message + Default> Reply<I> {
                 Step::Idle => Step::Idle,
             },
             Self::Parts(items, ahead) => items.try_next(ahead, deadline).map(|item| match item {
-                Some(part) => part.map(|part| Piece::Part(part.unpack())),
+                Some(part) => part.map(Piece::Part),
                 None => Ok(Piece::Rest(OpResults::none())),
             }),
         }

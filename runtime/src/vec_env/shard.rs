@@ -1,7 +1,7 @@
 //! One process of a `VecEnv`, seen from the caller: sends it ops and records its replies.
 
 use super::Environment;
-use super::columns::{EnvOp, EnvOps, OpResult};
+use super::columns::{EnvOp, EnvOps, OpResult, Outcome};
 use super::reply::{Piece, Reply};
 use super::tracker::Tracker;
 use super::worker::{BUILD, CALL, RESET, RESET_WITH, STEP, STEP_IN_PARTS};
@@ -209,7 +209,7 @@ impl<E: Environment> Shard<E> {
                 self.calls.pop_front();
             }
             (Piece::Part(result), None) if call.count > 0 => {
-                call.count -= usize::from(!matches!(result, OpResult::Ended(_)));
+                call.count -= usize::from(result.is_answer());
                 self.record_result(tracker, method, result);
             }
             (Piece::Rest(results), None) if results.answers_exactly(call.count) => {
@@ -233,11 +233,11 @@ impl<E: Environment> Shard<E> {
         result: OpResult<E::Info>,
     ) {
         let id = *self.in_flight.front().expect("a call has its environments");
-        match result {
-            OpResult::Ended(step) => return tracker.ended(id, step),
-            OpResult::Stepped(step) => tracker.stepped(id, step),
-            OpResult::Started(info) => tracker.started(id, info),
-            OpResult::Failed(fault) => tracker.failed(id, self.error(*fault, method)),
+        match result.unpack() {
+            Outcome::Ended(step) => return tracker.ended(id, step),
+            Outcome::Stepped(step) => tracker.stepped(id, step),
+            Outcome::Started(info) => tracker.started(id, info),
+            Outcome::Failed(fault) => tracker.failed(id, self.error(*fault, method)),
         }
         self.in_flight.pop_front();
     }

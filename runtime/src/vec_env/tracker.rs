@@ -140,6 +140,14 @@ impl<E: Environment> Tracker<E> {
     /// Fails if `id` cannot take an op now. With `to_step`, it must also have an episode.
     #[inline]
     pub(super) fn check(&self, id: usize, to_step: bool) -> Result<()> {
+        match self.envs.get(id) {
+            Some(EnvState { is_in_flight: false, phase: Phase::Running, .. }) => Ok(()),
+            _ => self.check_unusual(id, to_step),
+        }
+    }
+
+    #[inline(never)]
+    fn check_unusual(&self, id: usize, to_step: bool) -> Result<()> {
         let cause = match self.envs.get(id) {
             None => return self.check_exists(id),
             Some(EnvState { is_in_flight: true, .. }) => {
@@ -185,7 +193,7 @@ impl<E: Environment> Tracker<E> {
 
     /// Counts the environment as in flight, and lends its rows. False if it was to step, and has
     /// been truncated for an earlier failure.
-    #[inline]
+    #[inline(always)]
     pub(super) fn admit(&mut self, id: usize, is_step: bool) -> bool {
         self.in_flight += 1;
         self.rows.lend(id);
@@ -374,7 +382,7 @@ impl<E: Environment> Tracker<E> {
         (0..self.envs.len()).filter(|&id| self.rows.row(id).is_none())
     }
 
-    #[inline]
+    #[inline(always)]
     fn answer(&mut self, id: usize, is_start: bool) {
         self.rows.take_back(id);
         self.finals.iter_mut().for_each(|finals| finals.rows.take_back(id));

@@ -28,7 +28,7 @@ pub(super) static RESET: Method = Method { id: 3, ..Method::named("reset") };
 pub(super) static CALL: Method = Method { id: 4, ..Method::named("call") };
 /// Takes a [`ResetArgs`], and gives their [`OpResults`]. It is dispatched as a [`CALL`] is.
 pub(super) static RESET_WITH: Method = Method { id: 4, ..Method::named("reset_with") };
-/// Takes [`EnvOps`], and streams each [`OpResult`], packed.
+/// Takes [`EnvOps`], and streams each [`OpResult`].
 pub(super) static STEP_IN_PARTS: Method = Method { id: 5, ..Method::named("step") };
 
 /// The environments of one process.
@@ -131,7 +131,7 @@ impl<E: Environment> EnvWorker<E> {
         let (_, start, each): ResetArgs<E, A> = call.args()?;
         self.check_tables()?;
         let results = each.iter().map(|(id, arg)| {
-            self.run(*id, |env, row| start.get()(env, arg, row).map(OpResult::Started))
+            self.run(*id, |env, row| start.get()(env, arg, row).map(OpResult::started))
         });
         call.reply(&OpResults::pack(each.len(), results))
     }
@@ -175,18 +175,18 @@ impl<E: Environment> EnvWorker<E> {
         let (mut ops, mut reset) = (ops.unpack(), None);
         Ok(iter::from_fn(move || {
             let (id, op) = reset.take().or_else(|| ops.next())?;
-            let result = self.run(id, |env, row| match &op {
-                EnvOp::Step(action) => env.step(action, row).map(OpResult::Stepped),
-                EnvOp::Reset(seed) => env.reset(*seed, row).map(OpResult::Started),
+            let mut result = self.run(id, |env, row| match &op {
+                EnvOp::Step(action) => env.step(action, row).map(OpResult::stepped),
+                EnvOp::Reset(seed) => env.reset(*seed, row).map(OpResult::started),
             });
-            Some(match (result, &mut self.tables) {
-                (OpResult::Stepped(step), Some((rows, Some(finals)))) if step.is_last() => {
-                    finals.row(id).copy_from_slice(rows.row(id));
-                    reset = Some((id, EnvOp::Reset(None)));
-                    OpResult::Ended(step)
-                }
-                (result, _) => result,
-            })
+            if result.is_last()
+                && let Some((rows, Some(finals))) = &mut self.tables
+            {
+                finals.row(id).copy_from_slice(rows.row(id));
+                reset = Some((id, EnvOp::Reset(None)));
+                result.mark_ended();
+            }
+            Some(result)
         }))
     }
 
@@ -205,7 +205,7 @@ impl<E: Environment> EnvWorker<E> {
         });
         result.unwrap_or_else(|fault| {
             self.discard(id);
-            OpResult::Failed(fault)
+            OpResult::failed(fault)
         })
     }
 }
@@ -220,7 +220,7 @@ impl<E: Environment> Service for EnvWorker<E> {
             }
             method if method == STEP_IN_PARTS.id => {
                 let ops = call.args()?;
-                call.stream_as(true, self.results(ops)?.map(OpResult::pack))
+                call.stream_as(true, self.results(ops)?)
             }
             method if method == BUILD.id => {
                 let (tables, ids): (Option<_>, Vec<usize>) = call.args()?;
