@@ -2,7 +2,8 @@
 
 use crate::probe::*;
 use procworker::vec_env::{Autoreset, Fallible, Step, VecEnv};
-use procworker::{ErrorKind, Shared};
+use procworker::{ErrorKind, Restart, Shared};
+use procworker_tests::{PATIENCE, ms};
 
 fn in_mode(mode: Autoreset, count: usize, workers: usize) -> VecEnv<Probe> {
     ready(probes(count, workers).autoreset(mode))
@@ -114,6 +115,37 @@ fn a_reset_that_fails_in_the_same_step_does_not_cost_the_last_step() {
             [(1, if crashes { ErrorKind::Died } else { ErrorKind::Failed })]
         );
     }
+}
+
+#[test]
+fn under_same_step_no_action_is_ignored_unreported_while_processes_crash() {
+    let policy = Restart::on_crash().limit(u32::MAX, PATIENCE).backoff(ms(0), ms(0));
+    let mut envs = ready(probes(6, 2).restart(policy).autoreset(Autoreset::SameStep));
+    let mut random = fastrand::Rng::with_seed(7);
+    let (mut model, mut idle, mut ends) = ([0; 6], Vec::from_iter(0..6), [0; 2]);
+    for _ in 0..400 {
+        let act = |_| match random.u8(..60) {
+            0 => Abort,
+            1 => Fail,
+            2..8 => End,
+            _ => Move(1),
+        };
+        envs.send(&idle, &Vec::from_iter(idle.iter().map(act))).unwrap();
+        idle.clear();
+        let (count, mut cut) = (random.usize(1..=6), Vec::new());
+        for one in envs.recv_into(count, &mut vec![0; 4 * count]).unwrap() {
+            let last = if one.step.truncated { 0 } else { model[one.id] };
+            assert_eq!(one.final_row.map(|row| row[2]), one.step.is_last().then_some(last));
+            model[one.id] = if one.step.is_last() { 0 } else { model[one.id] + 1 };
+            assert_eq!(one.row[2], model[one.id]);
+            ends[0] += usize::from(one.step.terminated);
+            cut.extend(one.step.truncated.then_some(one.id));
+            idle.push(one.id);
+        }
+        assert!(cut.iter().all(|id| envs.failures().iter().any(|(failed, _)| failed == id)));
+        ends[1] += cut.len();
+    }
+    assert!(ends.iter().all(|&count| count > 10), "{ends:?}");
 }
 
 #[test]
