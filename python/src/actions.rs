@@ -101,7 +101,10 @@ impl Actions {
 /// Whether a discrete value is in range. A box's bounds are not checked: as in Gymnasium, a policy may
 /// overshoot them, and the environment clips.
 fn is_allowed(space: &Space, numbers: &[Number]) -> bool {
-    let is_below = |number: &Number, count: usize| matches!(number, Number::Integer(number) if (0..count as i128).contains(number));
+    let is_below = |number: &Number, count: usize| match number {
+        Number::Integer(number) => (0..count as i128).contains(number),
+        Number::Float(_) => false,
+    };
     match space {
         Space::Discrete { n, .. } => numbers.iter().all(|number| is_below(number, *n)),
         Space::MultiDiscrete { counts, .. } => {

@@ -69,7 +69,11 @@ where
 ///
 /// #[pyfunction]
 /// #[pyo3(signature = (num_envs, **options))]
-/// fn make<'py>(py: Python<'py>, num_envs: usize, options: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, PyAny>> {
+/// fn make<'py>(
+///     py: Python<'py>,
+///     num_envs: usize,
+///     options: Option<&Bound<'py, PyDict>>,
+/// ) -> PyResult<Bound<'py, PyAny>> {
 ///     procworker_python::vector_env_with(py, VecEnv::new(num_envs, (), |_, ()| Counter), options)
 /// }
 ///

@@ -46,7 +46,8 @@ impl<E: Environment> Options<E> {
                 }
                 _ => {
                     return Err(PyTypeError::new_err(format!(
-                        "there is no option `{key}`; there are `autoreset_mode`, `copy`, `workers` and `timeout`"
+                        "there is no option `{key}`; there are `autoreset_mode`, `copy`, \
+                         `workers` and `timeout`"
                     )));
                 }
             }

@@ -9,7 +9,10 @@ use pyo3::types::{IntoPyDict, PyTuple};
 /// Evaluates `$body` with `$T` as the Rust type of `$element`.
 macro_rules! with_type {
     ($element:expr, $T:ident => $body:expr) => {
-        with_type!($element, $T => $body, U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64, F32 f32, F64 f64)
+        with_type!(
+            $element, $T => $body,
+            U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64, F32 f32, F64 f64
+        )
     };
     ($element:expr, $T:ident => $body:expr, $($variant:ident $type:ty),*) => {
         match $element {

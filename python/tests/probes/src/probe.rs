@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::{fs, slice, thread};
 
-/// A probe that hangs first writes its process id to the file `sign`. With `build`, each one fails or hangs at once.
+/// A probe that hangs first writes its process id to the file `sign`.
+/// With `build`, each one fails or hangs at once.
 #[pyfunction]
 #[pyo3(signature = (num_envs, sign = None, build = None, **options))]
 pub fn probe<'py>(
