@@ -27,7 +27,8 @@ pub fn cases() -> Vec<Case> {
             let (sender, receiver) = mpsc::channel();
             work::stream(|| Ok(work::send_run(|n| sender.send(n))?), || Ok(receiver.recv()?))
         })
-        .target(Target::within(5.0, STD)).headline(true)
+        .target(Target::within(5.0, STD))
+        .headline(true)
         .target(Target::ratio(within, [ONE_THREAD, STD_ONE_THREAD], |figures| figures.time, 5.0))
         .target(Target::faster(10.0, "ipc-channel"));
     vec![case]

@@ -48,5 +48,6 @@ fn case(mib: usize, memcpys: f64, (shape, title, echo): (&str, &str, Echo)) -> C
         return case;
     }
     case.program("multiprocessing", Program::Python("multiprocessing", size.to_string()))
-        .charted(mib == 1).headline(true)
+        .charted(mib == 1)
+        .headline(true)
 }

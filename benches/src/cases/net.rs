@@ -14,11 +14,13 @@ pub fn cases() -> Vec<Case> {
         Case::new("net-small", "A small call to a remote worker")
             .program(OURS, Program::Net("procworker".into()))
             .program(QUERY, Program::Net("zenoh".into()))
-            .target(Target::record(QUERY)).headline(true),
+            .target(Target::record(QUERY))
+            .headline(true),
         Case::new("net-16m", "Echo of 16 MiB by a remote worker")
             .program(OURS, Program::Net(format!("procworker {size}")))
             .program(TCP, Program::Net(format!("tcp {size}")))
             .target(Target::within(3.0, TCP))
-            .turns(5).headline(true),
+            .turns(5)
+            .headline(true),
     ]
 }

@@ -15,7 +15,8 @@ pub fn cases() -> Vec<Case> {
     let case = Case::new("passed", "Small call from one worker to another")
         .contender(OURS, between_workers)
         .contender(TWO_HOPS, floors::two_hops)
-        .target(Target::record(TWO_HOPS)).headline(true);
+        .target(Target::record(TWO_HOPS))
+        .headline(true);
     vec![case]
 }
 

@@ -23,7 +23,8 @@ pub fn cases() -> Vec<Case> {
             .contender(LONE, || small(MirrorProxy::new()))
             .program(PROCSPAWN, Program::peer("procspawn small"))
             .target(Target::within(1.5, LONE))
-            .target(Target::record(PROCSPAWN)).headline(true)
+            .target(Target::record(PROCSPAWN))
+            .headline(true)
             .turns(15),
         Case::new("pool-jobs", format!("{JOBS} queued jobs of 100 µs, pool of 2"))
             .contender(OURS, queued_jobs)

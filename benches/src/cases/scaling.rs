@@ -61,11 +61,17 @@ fn calls(count: usize) -> Result<Turn> {
 /// Both workers are pinned until all calls have been sent, so that every one of them waits.
 fn queue(count: usize) -> Result<Turn> {
     let pool = MirrorProxy::new().pool(2).spawn()?;
-    send_then_receive(&pool, count, || Ok(procworker::recv_all([(); 2].map(|()| pool.handle().pinned()))?))
+    send_then_receive(&pool, count, || {
+        Ok(procworker::recv_all([(); 2].map(|()| pool.handle().pinned()))?)
+    })
 }
 
 /// What `hold` gives is kept while the calls are sent.
-fn send_then_receive<T>(mirror: &MirrorProxy, count: usize, hold: impl Fn() -> Result<T>) -> Result<Turn> {
+fn send_then_receive<T>(
+    mirror: &MirrorProxy,
+    count: usize,
+    hold: impl Fn() -> Result<T>,
+) -> Result<Turn> {
     let messages = (0..count).map(|number| [number as f32; 4]);
     meter::once(|| {
         let held = hold()?;

@@ -19,10 +19,14 @@ pub fn cases() -> Vec<Case> {
             let mirror = MirrorProxy::new().spawn()?;
             large(work::records(), |sent| Ok(mirror.records(sent)?))
         })
-        .contender(POSTCARD, || large(work::records(), |sent| through_postcard(through_postcard(sent)?)))
+        .contender(POSTCARD, || {
+            large(work::records(), |sent| through_postcard(through_postcard(sent)?))
+        })
         .program("bincode over a socket", Program::peer("bincode records"))
         .program("bitcode over a socket", Program::peer("bitcode records"))
-        .target(Target::within(1.5, POSTCARD)).turns(15).headline(true)
+        .target(Target::within(1.5, POSTCARD))
+        .turns(15)
+        .headline(true)
         .target(Target::record("bincode over a socket"))
         .target(Target::record("bitcode over a socket"));
     let points = beside_flat("points", "`Vec<[f32; 3]>`").headline(true).contender(OURS, || {

@@ -36,7 +36,8 @@ pub fn cases() -> Vec<Case> {
     let case = Case::new("shared", "Handing over a `Shared`")
         .contender(SMALL, || hand_over(4096))
         .contender(LARGE, || hand_over(256 * MIB))
-        .target(Target::ratio(wanted, [LARGE, SMALL], |figures| figures.time, 2.0)).headline(true)
+        .target(Target::ratio(wanted, [LARGE, SMALL], |figures| figures.time, 2.0))
+        .headline(true)
         .contender(CALL, || {
             let mirror = MirrorProxy::new().spawn()?;
             meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
@@ -45,7 +46,10 @@ pub fn cases() -> Vec<Case> {
     let guard = Case::new("shared-guard", "An uncontended guard on a `Shared`, for writing")
         .contender(OURS, || {
             let buffer = Shared::<u64>::zeroed(512)?;
-            meter::repeat(|| { black_box(&buffer).write(..)?[0] += 1; Ok(()) })
+            meter::repeat(|| {
+                black_box(&buffer).write(..)?[0] += 1;
+                Ok(())
+            })
         })
         .contender(READING, || {
             let buffer = Shared::<u64>::zeroed(512)?;
@@ -53,7 +57,10 @@ pub fn cases() -> Vec<Case> {
         })
         .contender(STD, || {
             let buffer = RwLock::new([0u64; 512]);
-            meter::repeat(|| { black_box(&buffer).write().or(Err("poisoned"))?[0] += 1; Ok(()) })
+            meter::repeat(|| {
+                black_box(&buffer).write().or(Err("poisoned"))?[0] += 1;
+                Ok(())
+            })
         })
         .target(Target::within(30.0, STD));
     vec![case, guard]

@@ -47,11 +47,13 @@ pub fn cases() -> Vec<Case> {
             .cores(Cores::One)
             .target(Target::record(SOCKET)),
         sleepers("slept", "Small call after 2 ms of sleep", Duration::from_millis(2))
-            .target(Target::record(SOCKET)).headline(true),
+            .target(Target::record(SOCKET))
+            .headline(true),
         Case::new("pipelined", format!("Small call, {IN_FLIGHT} in flight"))
             .contender(OURS, pipelined)
             .contender(BARE, floors::ping_pong)
-            .target(Target::within(1.0, BARE)).headline(true),
+            .target(Target::within(1.0, BARE))
+            .headline(true),
         [ONE_THREAD, THREADS].into_iter().fold(
             Case::new("awaited", "Small call, awaited under Tokio")
                 .contender(ONE_THREAD, || awaited(Builder::new_current_thread()))
@@ -63,7 +65,10 @@ pub fn cases() -> Vec<Case> {
                 let (_, runtime) = ours.split_once(", ").expect("the name has its variant");
                 let wanted = format!("≤ 1.5× a blocking call, {runtime}");
                 case.target(Target::ratio(wanted, [ours, BLOCKING], |figures| figures.time, 1.5))
-                    .target(Target::speed_of(format!("speed beside tarpc, {runtime}"), [ours, "tarpc"]))
+                    .target(Target::speed_of(
+                        format!("speed beside tarpc, {runtime}"),
+                        [ours, "tarpc"],
+                    ))
             },
         ),
     ]

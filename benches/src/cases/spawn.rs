@@ -12,7 +12,8 @@ pub fn cases() -> Vec<Case> {
     vec![
         spawn("spawn", "Spawn, first reply and stop", 0)
             .program("procspawn", Program::Peer("lean_procspawn", String::new()))
-            .charted(true).headline(true),
+            .charted(true)
+            .headline(true),
         spawn("spawn-4g", "Spawn, reply and stop, holding 4 GiB", 4096 * MIB).turns(3),
         Case::new("idle", "Half a second with nothing to do")
             .program(OURS, Program::Lean("lean_worker", "idle".into()))

@@ -22,10 +22,14 @@ pub fn cases() -> Vec<Case> {
         let mirror = MirrorProxy::new().spawn()?;
         meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
     };
-    let adds = Target::new("adds ≤ the time of echoing it", [OURS, UNSAVED, ECHO], |[ours, unsaved, echo]| {
-        let ratio = (ours.time - unsaved.time) / echo.time;
-        Verdict { measured: units::ratio(ratio), met: Some(ratio <= 1.0) }
-    });
+    let adds = Target::new(
+        "adds ≤ the time of echoing it",
+        [OURS, UNSAVED, ECHO],
+        |[ours, unsaved, echo]| {
+            let ratio = (ours.time - unsaved.time) / echo.time;
+            Verdict { measured: units::ratio(ratio), met: Some(ratio <= 1.0) }
+        },
+    );
     let soon = Target::new("≤ 25 ms, a twentieth of the constructor", [OURS], |[ours]| Verdict {
         measured: units::time(ours.time),
         met: Some(ours.time <= (CONSTRUCTOR / 20).as_nanos() as f64),
@@ -34,8 +38,14 @@ pub fn cases() -> Vec<Case> {
         Case::new("state-small", "Small call that saves 16 bytes")
             .contender(OURS, || saving(0))
             .contender(UNSAVED, unsaved)
-            .target(Target::ratio("≤ 1.5× a call that saves nothing", [OURS, UNSAVED], |it| it.time, 1.5))
-            .turns(15).headline(true),
+            .target(Target::ratio(
+                "≤ 1.5× a call that saves nothing",
+                [OURS, UNSAVED],
+                |it| it.time,
+                1.5,
+            ))
+            .turns(15)
+            .headline(true),
         Case::new("state-1m", "Small call that saves 1 MiB")
             .contender(OURS, || saving(MIB))
             .contender(UNSAVED, unsaved)
@@ -43,12 +53,14 @@ pub fn cases() -> Vec<Case> {
                 let mirror = MirrorProxy::new().spawn()?;
                 work::large(work::bytes(MIB), |sent| Ok(mirror.bytes(sent)?))
             })
-            .target(adds).headline(true),
+            .target(adds)
+            .headline(true),
         Case::new("standby", "From a crash to the next reply, with a constructor of 500 ms")
             .contender(OURS, || recovery(true))
             .contender(COLD, || recovery(false))
             .target(soon)
-            .turns(5).headline(true),
+            .turns(5)
+            .headline(true),
     ]
 }
 

@@ -15,7 +15,8 @@ const SOCKETS: &str = "socket pairs";
 pub fn cases() -> Vec<Case> {
     let quiet = [16, 64].map(|count| {
         case(format!("step-{count}"), format!("Step of {count} workers"), count)
-            .target(Target::record(SOCKETS)).headline(count == 16)
+            .target(Target::record(SOCKETS))
+            .headline(count == 16)
             .charted(count == 16)
     });
     // A turn spans few time slices, so turns differ widely and the median needs more of them.

@@ -17,7 +17,8 @@ pub fn cases() -> Vec<Case> {
             let mirror = MirrorProxy::new().spawn()?;
             meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
         })
-        .target(Target::ratio(half, [OURS, CALL], |figures| figures.time, 0.5)).headline(true);
+        .target(Target::ratio(half, [OURS, CALL], |figures| figures.time, 0.5))
+        .headline(true);
     vec![case]
 }
 

@@ -29,7 +29,8 @@ pub fn cases() -> Vec<Case> {
             .target(Target::faster(5.0, "EnvPool"))
             .target(Target::faster(100.0, ASYNC))
             .turns(3)
-            .charted(true),
+            .charted(true)
+            .headline(true),
         case("vec-env-20us", "`VecEnv`, 16 steps of 20 µs", Duration::from_micros(20))
             .target(Target::faster(1.7, LOOP)),
         Case::new("vec-env-send", "`VecEnv`, `send` and `recv` of 256 CartPoles")
@@ -39,7 +40,8 @@ pub fn cases() -> Vec<Case> {
         from_python("vec-env-python", COUNT)
             .program(ASYNC, gymnasium("async"))
             .target(Target::faster(5.0, "EnvPool"))
-            .target(Target::faster(75.0, ASYNC)),
+            .target(Target::faster(75.0, ASYNC))
+            .headline(true),
         // With a process for each of 256, `AsyncVectorEnv` would need several GiB.
         from_python("vec-env-python-256", MANY),
         Case::new("vec-env-python-frames", "From Python, 16 rows of 84×84×4 bytes")
