@@ -1,8 +1,8 @@
 //! Random calls and faults from several threads, checked against what the workers really did.
 //!
 //! `CHAOS_CALLS`, `CHAOS_FAULTS` and `CHAOS_SEED` set the size and the seed, and workers that save their
-//! state are killed that many times more. The seed fixes what each
-//! thread does, but not how the threads interleave. Pass `--nocapture` to see the figures.
+//! state are killed that many times more (a tenth on Windows). The seed fixes what each thread does, but
+//! not how the threads interleave. Pass `--nocapture` to see the figures.
 
 mod caller;
 mod ledger;
@@ -76,8 +76,10 @@ fn every_call_resolves_once_with_its_own_reply_or_a_truthful_error() {
         let [calls, faults] = [calls, faults].map(|count| share(count, pool::CALLERS));
         note(name, pool::run(setting, calls, faults, &mut random));
     }
+    // Each kill costs a start or several, and under Wine a start takes a hundred times as long.
+    let kills = faults.div_ceil(saved::SETTINGS.len() * if cfg!(windows) { 10 } else { 1 });
     for (name, setting) in saved::SETTINGS {
-        note(name, saved::run(setting, faults.div_ceil(saved::SETTINGS.len()), &mut random));
+        note(name, saved::run(setting, kills, &mut random));
     }
     println!("seed {seed}, in {:.1?}: {total}", begun.elapsed());
     assert!(is_childless());
