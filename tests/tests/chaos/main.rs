@@ -76,7 +76,7 @@ fn every_call_resolves_once_with_its_own_reply_or_a_truthful_error() {
         let [calls, faults] = [calls, faults].map(|count| share(count, pool::CALLERS));
         note(name, pool::run(setting, calls, faults, &mut random));
     }
-    // Each kill costs a start or several, and under Wine a start takes a hundred times as long.
+    // Each kill costs a start or several, and under Wine a start is slow.
     let kills = faults.div_ceil(saved::SETTINGS.len() * if cfg!(windows) { 10 } else { 1 });
     for (name, setting) in saved::SETTINGS {
         note(name, saved::run(setting, kills, &mut random));
