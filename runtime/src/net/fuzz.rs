@@ -71,7 +71,7 @@ fn read_head(head: &[u8]) {
     round_trip::<Command>(head);
     round_trip::<BusMessage>(head);
     if let Some(HostMessage::Welcome(info)) = round_trip(head) {
-        for [ours, theirs] in info.offers.array_windows() {
+        for (ours, theirs) in info.offers.iter().zip(info.offers.iter().skip(1)) {
             assert_eq!(ours.difference(theirs).is_some(), theirs.difference(ours).is_some());
         }
     }
