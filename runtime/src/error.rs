@@ -86,8 +86,8 @@ pub enum ErrorKind {
     Config,
     /// The queue was full, or the call had waited in it for too long. It did not run.
     Busy,
-    /// The call was cancelled before it began. But with [`Error::state_lost`] this is a crash: the
-    /// worker was killed for a cancelled call, which may be another one than this.
+    /// The call was cancelled before it began, or the worker was killed for a cancelled call, which may
+    /// be another one than this. [`Error::may_have_run`] tells whether this one began.
     Cancelled,
 }
 

@@ -161,7 +161,8 @@ impl<T: Message> Spec<Task<T>> {
     /// Starts the task, and returns once its process has the arguments.
     ///
     /// # Errors
-    /// If the process cannot be started, or the arguments cannot be sent.
+    /// If the process cannot be started, or the arguments cannot be sent. `Config` for an option that
+    /// is meant for many calls, such as `pool`, `max_queue` or `standby`.
     pub fn spawn(&self) -> Result<Task<T>> {
         self.start().recv()
     }

@@ -294,8 +294,8 @@ impl Drop for Controller {
         }
         let gone = self.retire().ticket;
         let mut state = self.0.lock();
-        // The calls that are queued may need another life.
-        if !state.has_queue() {
+        // The calls that have not begun may need another life.
+        if !state.has_unbegun_calls() {
             state.forget_args();
         }
         drop(state);
@@ -318,19 +318,16 @@ impl Wake for KeepAlive {
 
 impl WeakController {
     /// Ends the worker's present life for the `crash` of another. To report either reports both, unless
-    /// only this one loses state.
+    /// only one of the two loses state.
     pub(crate) fn follow(&self, crash: &Incident, cause: &str, then: AfterExit) {
         let Some(core) = self.0.upgrade() else { return };
         let mut state = core.lock();
         state.pump();
         let own = state.stopped(cause);
-        let cause = match then {
-            AfterExit::Restart if state.would_keep_state() => {
-                crash.reworded(|_| own.error.with_state_kept())
-            }
-            _ if crash.error.state_lost() => crash.reworded(|_| own.error),
-            _ => own,
-        };
+        let keeps_state = then == AfterExit::Restart && state.would_keep_state();
+        let own = if keeps_state { own.reworded(Error::with_state_kept) } else { own };
+        let is_alike = own.error.state_lost() == crash.error.state_lost();
+        let cause = if is_alike { crash.reworded(|_| own.error) } else { own };
         state.end_now(0, |request| LifecycleEvent::Follow(request, then), cause);
     }
 }

@@ -23,6 +23,10 @@ use std::time::Duration;
 /// [`shutdown`](Self::shutdown) with the grace of [`Spec::grace`](crate::Spec::grace). The handle of
 /// a [pool](crate::Spec::pool) acts on all its workers.
 ///
+/// In a process that was sent the proxy, each method asks the process that spawned the worker, and
+/// [`watch`](Self::watch), [`resize`](Self::resize) and the getters wait for its answer. If that process
+/// is gone, the getters describe no worker: no pid, no output, and counts of zero.
+///
 /// ```
 /// use procworker::{ErrorKind, worker};
 /// use std::time::Duration;
@@ -118,7 +122,7 @@ impl<W: ?Sized> Handle<W> {
 
     /// Gives a [pool](crate::Spec::pool) this many workers from now on, and lifts its `grow_to`.
     ///
-    /// It never blocks: new workers start in the background, and busy ones finish before they go.
+    /// It waits for no worker: new ones start in the background, and busy ones finish before they go.
     ///
     /// ```
     /// # #[procworker::worker] struct Math;
@@ -137,7 +141,7 @@ impl<W: ?Sized> Handle<W> {
             .unwrap_or_else(|| self.controller().0.lock().resize(workers))
     }
 
-    /// Tells of failures that no caller has heard of. It never blocks.
+    /// Tells of failures that no caller has heard of. It waits for no worker.
     ///
     /// # Errors
     /// Once each, oldest first: the failure of a detached call, and a crash that no call reported.
@@ -331,6 +335,12 @@ impl<W: ?Sized> Drop for Handle<W> {
 
 impl<W: ?Sized> fmt::Debug for Handle<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Handle").field("name", &self.name()).field("pid", &self.pid()).finish()
+        let mut shown = f.debug_struct("Handle");
+        shown.field("name", &self.name());
+        match self.controller().0.info.borrowed {
+            // Only the owner knows the pid, and printing must not wait for that.
+            Some(_) => shown.finish_non_exhaustive(),
+            None => shown.field("pid", &self.pid()).finish(),
+        }
     }
 }

@@ -15,6 +15,8 @@ impl<W: ?Sized> Spec<W> {
     /// worker that has gone idle saves about that long after a change. A crash with changes unsaved
     /// has [`state_lost`](crate::Error::state_lost), and the worker comes back as it was last saved.
     ///
+    /// A spawn fails with `Config` if the type saves no state.
+    ///
     /// ```
     /// use procworker::{Restart, worker};
     /// use std::time::Duration;
@@ -51,7 +53,8 @@ impl<W: ?Sized> Spec<W> {
     /// It needs a [`restart`](Self::restart) policy. The standby is built in the background once the
     /// worker runs, and so is the next after each takeover. **Its constructor runs while the first
     /// worker lives**, so it must not need what that one holds, such as a port or a lock file. One
-    /// that is not needed any more is killed, and its `Drop` does not run.
+    /// that is not needed any more is killed, and its `Drop` does not run. But a
+    /// [thread](Self::in_thread) cannot be killed, so there it does.
     ///
     /// A standby that dies or cannot start fails no call. [`watch`](crate::Handle::watch) and the
     /// [observer](Self::on_event) tell of it, and it is tried again within the policy's limit.

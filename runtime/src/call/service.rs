@@ -19,6 +19,9 @@ impl<W: ?Sized> Spec<W> {
     /// The workers are named `Parser-0`, `Parser-1` and so on. They are interchangeable, so a call
     /// cannot rely on the state that another has left, unless both are [pinned](crate::Handle::pinned).
     ///
+    /// A spawn fails with `Config` for no workers, for a type that saves its state, together with a
+    /// [`standby`](Self::standby), and in a [`Supervisor`](crate::Supervisor).
+    ///
     /// ```
     /// use procworker::worker;
     ///
@@ -42,6 +45,8 @@ impl<W: ?Sized> Spec<W> {
 
     /// Lets a [`pool`](Self::pool) grow to `most` workers while calls wait. Those beyond its size
     /// are shut down once they have been `idle` for that long.
+    ///
+    /// A spawn fails with `Config` without a pool, or if `most` is below its size.
     ///
     /// ```
     /// # #[procworker::worker] struct Desk;
@@ -106,7 +111,7 @@ impl<W: ?Sized> Spec<W> {
     /// Kills a worker whose call has not returned within `limit` of being
     /// [cancelled](crate::Pending::cancel). By default it is never killed for that.
     ///
-    /// The call gets `Cancelled` with `state_lost()`. In all else this is a crash like an overrun.
+    /// The call gets `Cancelled` with `may_have_run()`. In all else this is a crash like an overrun.
     ///
     /// ```
     /// # #[procworker::worker] struct Desk;
@@ -124,6 +129,9 @@ impl<W: ?Sized> Spec<W> {
 
     /// Replaces the workers of a [`pool`](Self::pool), or one that [saves its
     /// state](Self::save_every), by this rule. See [`Recycle`].
+    ///
+    /// A spawn fails with `Config` for any other worker, and for a count or an age of zero. A rule
+    /// with no condition replaces nothing.
     pub fn recycle(self, when: Recycle) -> Self {
         self.with(|options| {
             options.service.recycle = Some(when);

@@ -36,7 +36,7 @@ pub(crate) struct Call {
     /// Whether it was made through a pinned proxy, and so is for this life alone.
     pub(crate) is_pinned: bool,
     /// How many lives have ended while it was the next to begin.
-    pub(crate) returns: u8,
+    pub(crate) returns: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -132,12 +132,14 @@ impl InFlight {
         }
     }
 
-    /// How many constructors and methods are still to be run, or are running.
+    /// How many methods are still to be run, or are running. A start that is under way counts as one.
     #[inline]
     pub(super) fn live(&self) -> usize {
         let has_stop = self.calls.back().is_some_and(|call| call.purpose == Purpose::Stop);
         let has_save = self.first().is_some_and(|call| call.purpose == Purpose::Save);
-        self.calls.len() - self.withdrawn - usize::from(has_stop) - usize::from(has_save)
+        let has_restore = self.calls.get(1).is_some_and(|call| call.purpose == Purpose::Construct);
+        let own = usize::from(has_stop) + usize::from(has_save) + usize::from(has_restore);
+        self.calls.len() - self.withdrawn - own
     }
 
     /// Whether it has nothing but the library's own requests.

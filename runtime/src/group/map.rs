@@ -147,7 +147,7 @@ where
     }
 
     fn no_worker(&self) -> Error {
-        let empty = || Error::config("the pool has no workers; give it a spec");
+        let empty = || Error::config("the group has no workers; give it a spec");
         self.loss.clone().map_or_else(empty, |loss| loss.with_may_have_run(false))
     }
 }

@@ -132,6 +132,9 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     /// remaining items get that error. But an [`OnCrash`] other than `Isolate` spreads a crash
     /// here as anywhere.
     ///
+    /// A worker that saves its state keeps an item that it had not begun for its next life, and a
+    /// death between two items counts against its limit.
+    ///
     /// The iterator blocks, and an error does not name its item: `zip` the outcomes with the items.
     ///
     /// ```

@@ -145,7 +145,8 @@ impl Lifecycle {
             match &mut self.phase {
                 Phase::Backoff(..) => self.launch(out),
                 Phase::Stopping(stopping) if stopping.then() == Some(AfterExit::Restart) => {
-                    let timer = Timer::new(out.now, grace);
+                    let earlier = stopping.deferred.as_ref().map_or(Timer::NEVER, |(_, it)| *it);
+                    let timer = earlier.min(Timer::new(out.now, grace));
                     stopping.shorten_grace(timer);
                     return stopping.deferred = Some((request, timer));
                 }

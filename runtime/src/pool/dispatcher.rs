@@ -96,12 +96,6 @@ impl<J> Job<J> {
     pub(crate) fn new(number: u64, work: J) -> Self {
         Self { number, work, returns: 0 }
     }
-
-    /// Puts other work in its place, and also gives the old.
-    #[inline]
-    pub(crate) fn replace<K>(self, work: K) -> (Job<K>, J) {
-        (Job { number: self.number, work, returns: self.returns }, self.work)
-    }
 }
 
 #[test]

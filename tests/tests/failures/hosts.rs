@@ -3,7 +3,9 @@
 use crate::host::host;
 use crate::risky::*;
 use procworker::{ErrorKind, Func, Restart};
-use procworker_tests::{PATIENCE, ended, eventually, in_both_modes, isolated, ms, signal};
+use procworker_tests::{
+    PATIENCE, ended, eventually, in_both_modes, isolated, ms, signal, status_field,
+};
 use std::process::Command;
 
 /// One of each thing that depends on a signal or an exit status.

@@ -2,7 +2,7 @@
 
 use crate::risky::*;
 use procworker::{ErrorKind, Func, Restart};
-use procworker_tests::{count, eventually, isolated};
+use procworker_tests::{count, eventually, isolated, status_field};
 use std::fs::File;
 use std::time::Duration;
 

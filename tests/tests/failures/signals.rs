@@ -71,23 +71,3 @@ pub fn wait_for(pid: u32) -> i32 {
     assert_eq!(unsafe { libc::waitpid(pid.cast_signed(), &mut status, 0) }, pid.cast_signed());
     status
 }
-
-/// A field of the `status` file in a directory of `/proc`.
-#[cfg(target_os = "linux")]
-pub fn status_field(process: impl AsRef<std::path::Path>, field: &str) -> String {
-    let status =
-        std::fs::read_to_string(std::path::Path::new("/proc").join(process).join("status"))
-            .unwrap();
-    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-    value.unwrap().trim().into()
-}
-
-/// Waits until the threads of this process that have this name all sleep.
-#[cfg(target_os = "linux")]
-pub fn await_sleep_of(name: &str) {
-    procworker_tests::eventually("the thread sleeps", || {
-        let threads = std::fs::read_dir("/proc/self/task").unwrap().map(|it| it.unwrap().path());
-        let mut named = threads.filter(|thread| status_field(thread, "Name") == name).peekable();
-        named.peek().is_some() && named.all(|it| status_field(it, "State").starts_with('S'))
-    });
-}

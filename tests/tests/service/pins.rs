@@ -25,6 +25,15 @@ fn once_its_life_has_ended_every_call_fails_whoever_else_has_heard() {
 }
 
 #[test]
+fn a_request_for_a_pin_tells_of_state_that_was_lost_unheard() {
+    let (clerk, events) = observed(ClerkProxy::new().restart(FRAGILE));
+    kill(clerk.pid().unwrap());
+    events.skip_to("crashed");
+    assert!(never_ran(clerk.handle().pinned().recv(), ErrorKind::Died).state_lost());
+    assert_eq!(clerk.handle().pinned().recv().unwrap().count().unwrap(), 1);
+}
+
+#[test]
 fn a_pin_waits_its_turn_in_a_pool_and_has_the_worker_until_its_last_clone_goes() {
     let pool = ClerkProxy::new().pool(1).spawn().unwrap();
     let (held, before) = (pool.occupy(), pool.send().count());

@@ -134,6 +134,38 @@ fn while_no_worker_can_start_calls_fail_and_it_keeps_trying() {
 }
 
 #[test]
+fn a_shutdown_does_not_wait_for_workers_that_cannot_start() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("expired");
+    let pool = ClerkProxy::unless_exists(path.clone()).pool(1).spawn().unwrap();
+    let (held, waiting) = (pool.occupy(), pool.send().count());
+    let stop = pool.handle().stop(Duration::MAX);
+    std::fs::write(&path, "").unwrap();
+    kill(held.pid);
+    let error = never_ran(waiting.recv_timeout(PATIENCE), ErrorKind::Failed);
+    assert!(error.to_string().contains("the licence is gone"), "{error}");
+    assert!(stop.wait(PATIENCE));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_call_that_a_dying_worker_has_not_begun_outlives_the_last_proxy() {
+    let pool = ClerkProxy::new().pool(1).grace(PATIENCE).spawn().unwrap();
+    let pid = pool.pid().unwrap();
+    freeze(pid);
+    let call = pool.send().count();
+    std::thread::scope(|scope| {
+        std::thread::Builder::new()
+            .name("dropper".into())
+            .spawn_scoped(scope, || drop(pool))
+            .unwrap();
+        await_sleep_of("dropper");
+        kill(pid);
+    });
+    assert_eq!(call.recv().unwrap(), 1);
+}
+
+#[test]
 fn a_first_start_that_fails_leaves_no_worker() {
     isolated(|()| {
         let error = ClerkProxy::unless_exists(".".into()).pool(3).spawn().unwrap_err();

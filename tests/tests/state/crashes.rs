@@ -6,6 +6,20 @@ use procworker::{Restart, channel, recv_all};
 use procworker_tests::*;
 
 #[test]
+fn a_restore_takes_no_place_in_the_queue() {
+    let (spec, panel) = account();
+    let account = spec.max_queue(1).spawn().unwrap();
+    panel.set(Word::OnBuild, Trouble::Hang);
+    account.murder();
+    eventually("it is being built", || panel.get(Word::Builds) == 2);
+    assert_eq!(account.handle().stats().queued, 0);
+    let waiting = account.send().add(1);
+    expect(account.add(1), Busy, (false, false));
+    account.handle().kill();
+    expect(waiting.recv(), Stopped, (false, true));
+}
+
+#[test]
 fn a_crash_costs_one_call_and_those_behind_it_go_on_in_order() {
     with_account(|spec, _| {
         let account = spec.spawn().unwrap();

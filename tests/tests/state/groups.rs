@@ -33,6 +33,18 @@ fn a_worker_that_loses_state_for_the_crash_of_one_that_does_not_says_so() {
 }
 
 #[test]
+fn to_hear_from_a_worker_that_keeps_its_state_is_not_to_hear_of_the_loss_of_another() {
+    let specs = [account().0.save_every(Duration::MAX), account().0];
+    let group = Supervisor::spawn(specs).unwrap().on_crash(OnCrash::RestartAll);
+    group.all().add(5).unwrap();
+    let (running, _go) = group[1].occupy(100);
+    group[0].murder();
+    expect(running.recv(), Stopped, (true, false));
+    expect(group[0].look(), Died, (false, true));
+    assert_eq!(group.all().look().unwrap(), [0, 5]);
+}
+
+#[test]
 fn a_group_that_stops_as_one_has_lost_its_state() {
     let group = Supervisor::spawn(vec![account().0; 2]).unwrap().on_crash(OnCrash::StopAll);
     expect(group[0].add_and_panic(1), Panicked, (true, true));

@@ -135,6 +135,19 @@ fn dropping_the_last_proxy_runs_the_calls_that_wait_for_the_next_life() {
 }
 
 #[test]
+fn a_second_shutdown_does_not_lengthen_the_grace_of_one_that_waits_for_the_next_life() {
+    let (spec, panel) = account();
+    let account = spec.recycle(Recycle::new().after_calls(1)).spawn().unwrap();
+    panel.set(Word::OnDrop, Trouble::Hang);
+    panel.set(Word::OnBuild, Trouble::Hang);
+    account.add(1).unwrap();
+    let _queued = account.send().add(1);
+    eventually("the old life is ending", || panel.get(Word::Drops) == 1);
+    let [first, _second] = [ms(500), PATIENCE * 10].map(|grace| account.handle().stop(grace));
+    assert_says(&first.recv_timeout(PATIENCE).unwrap_err(), "was forced to");
+}
+
+#[test]
 fn a_shutdown_keeps_to_its_own_grace_while_the_old_life_hangs() {
     let (spec, panel) = account();
     let account = spec.grace(PATIENCE * 10).recycle(Recycle::new().after_calls(1)).spawn().unwrap();

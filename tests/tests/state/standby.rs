@@ -145,10 +145,16 @@ fn it_ends_with_its_worker_however_that_ends_and_runs_no_drop() {
         end(account);
         assert_eq!((reaped(pid), panel.get(Word::Drops)), (true, drops));
     }
-    let (account, events) = observed(account().0.restart(FRAGILE.limit(0, PATIENCE)).standby());
-    let pid = ready(&events).unwrap();
-    expect(account.add_and_panic(1), Panicked, (true, true));
-    eventually("it is gone", || reaped(pid));
+    let crashes: [fn(&AccountProxy); 2] = [
+        |account| drop(expect(account.add_and_panic(1), Panicked, (true, true))),
+        |account| kill(account.handle().pid().unwrap()),
+    ];
+    for crash in crashes {
+        let (account, events) = observed(account().0.restart(FRAGILE.limit(0, PATIENCE)).standby());
+        let pid = ready(&events).unwrap();
+        crash(&account);
+        eventually("it is gone", || reaped(pid));
+    }
 }
 
 #[test]

@@ -97,7 +97,7 @@ impl State {
             Milestone::Over if !self.info.options.restartable => self.forget_args(),
             Milestone::Over if self.why_dead().is_none() => self.lone().saved = None,
             Milestone::ShutDown | Milestone::Gone
-                if self.waits_for_standby(milestone, &outcome) =>
+                if self.defer_until_standby_is_gone(milestone, &outcome) =>
             {
                 return;
             }
@@ -110,8 +110,9 @@ impl State {
     fn close(&mut self, index: usize, cause: &Incident, requeues: bool) {
         let lost = cause.reworded(Error::with_state_lost);
         for (place, (mut call, copy)) in self.disconnect(index, cause).into_iter().enumerate() {
+            // The calls behind the first come back with every crash of another, which is not their doing.
             call.returns = call.returns.saturating_add((place == 0).into());
-            if !copy.is_some_and(|copy| requeues && self.requeue(index, call, copy)) {
+            if !copy.is_some_and(|copy| requeues && self.requeue(call, copy)) {
                 let is_to_blame = place == 0 && cause.error.method().is_some();
                 self.fail(call, if call.is_pinned { &lost } else { cause }, is_to_blame);
             }

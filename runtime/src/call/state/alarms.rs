@@ -91,7 +91,7 @@ impl State {
     fn is_lone_settled(&self) -> bool {
         let connection = self.members.first().and_then(|member| member.connection.as_ref());
         self.save_timer.as_ref().zip(connection).is_none_or(|(timer, it)| timer.is_settled(it))
-            && self.standby.as_ref().is_none_or(|it| it.is_settled())
+            && self.standby.as_ref().is_none_or(|it| it.is_settled(&self.members[0].lifecycle))
             && (self.recycler.is_none() || self.is_recycling_settled())
     }
 

@@ -1,10 +1,10 @@
 //! All that is known of the workers behind one proxy. It lies behind one lock.
 //!
 //! It feeds each worker's lifecycle with what its connection reports, and carries out the
-//! actions. A lone worker is the only member, and has every call as soon as it runs. A pool's calls
-//! wait in the queue until a member is free. A lone worker's standby is a second member, which has no
-//! calls. A worker that another process has lent has no member
-//! here, but a session.
+//! actions. A lone worker is the first member, and is sent every call as soon as it runs. The calls of
+//! a pool, or of a lone worker that is recycled, wait in the queue until a member is free. A standby is
+//! a second member, which has no calls. A worker that another process has lent has no member here, but
+//! a session.
 
 mod actions;
 mod alarms;
@@ -358,9 +358,10 @@ impl State {
 
     /// Why no call can run, unless that was asked for.
     pub(super) fn why_dead(&self) -> Option<&Incident> {
-        self.pool
-            .as_ref()
-            .map_or(self.members.first()?.lifecycle.why_dead(), |pool| pool.why_down())
+        match &self.pool {
+            Some(pool) => pool.why_down().filter(|_| pool.refusal.is_none()),
+            None => self.members.first()?.lifecycle.why_dead(),
+        }
     }
 
     pub(super) fn restarts(&self) -> u32 {

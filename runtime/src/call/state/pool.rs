@@ -6,7 +6,7 @@ use crate::call::service_options::{Growth, ServiceOptions};
 use crate::connection::{Call, Outcome, Purpose};
 use crate::deadline::{Deadline, Timer};
 use crate::incident::Incident;
-use crate::pool::{Job, Recycle};
+use crate::pool::Recycle;
 use crate::wire::Frame;
 use std::time::{Duration, Instant};
 
@@ -41,8 +41,8 @@ pub(super) struct Membership {
     /// False once the pool has shrunk by it.
     pub(super) is_wanted: bool,
     pub(super) is_pinned: bool,
-    /// The call that it was given last, which may have to go to another.
-    job: Option<Job<()>>,
+    /// Whether it has a call from the queue, which may have to go to another.
+    pub(super) has_job: bool,
     /// When it started or came free, whichever was last. That is noted only for `grow_to`.
     pub(super) since: Instant,
     /// When it is old enough to be recycled.
@@ -119,8 +119,7 @@ impl Pool {
     pub(super) fn why_down(&self) -> Option<&Incident> {
         let mut causes =
             self.memberships.iter().filter(|it| it.is_wanted).map(|it| it.down.as_ref());
-        let first = causes.next()?.filter(|_| self.refusal.is_none());
-        first.filter(|_| causes.all(|cause| cause.is_some()))
+        causes.next()?.filter(|_| causes.all(|cause| cause.is_some()))
     }
 
     /// Whether it takes a call into its queue.
@@ -144,7 +143,7 @@ impl Membership {
         Self {
             is_wanted: true,
             is_pinned: false,
-            job: None,
+            has_job: false,
             since: now,
             expiry: Deadline::Never,
             trying_since: Some(now),
@@ -167,12 +166,11 @@ impl State {
     pub(super) fn hand_over(
         &mut self,
         index: usize,
-        job: Job<()>,
         call: Call,
         expiry: Deadline,
         frame: &mut Frame,
     ) {
-        self.pool().memberships[index].job = Some(job);
+        self.pool().memberships[index].has_job = true;
         if let Purpose::Method(key) = call.purpose {
             self.slots.set_member(key, index);
         }
@@ -180,10 +178,10 @@ impl State {
     }
 
     /// Whether any call has yet to begin, so that it may need another worker than the one that it has.
-    pub(super) fn has_unbegun_calls(&self) -> bool {
+    pub(in crate::call) fn has_unbegun_calls(&self) -> bool {
         let memberships = self.pool.iter().flat_map(|pool| &pool.memberships).zip(&self.members);
         let mut busy = memberships
-            .filter(|(membership, _)| membership.job.is_some())
+            .filter(|(membership, _)| membership.has_job)
             .filter_map(|(_, it)| it.connection.as_ref());
         !self.queue.is_empty() || busy.any(|it| it.live() > 0 && !it.has_begun())
     }
@@ -192,9 +190,9 @@ impl State {
     #[inline]
     pub(super) fn dispatch(&mut self) {
         while let Some((index, job)) = self.queue.calls.next_pair() {
-            let (job, Waiting { call, expiry, work }) = self.queue.took(job).replace(());
+            let Waiting { call, expiry, work } = self.queue.took(job);
             match work {
-                Work::Call(mut frame) => self.hand_over(index, job, call, expiry, &mut frame),
+                Work::Call(mut frame) => self.hand_over(index, call, expiry, &mut frame),
                 Work::Pin(grant) => {
                     self.pool().memberships[index].is_pinned = true;
                     self.grant(index, call, &grant);
@@ -214,7 +212,7 @@ impl State {
         else {
             return;
         };
-        membership.job = None;
+        membership.has_job = false;
         let is_worn =
             pool.recycle.is_due(connection.completed, connection.is_oversize, membership.expiry);
         if is_shrinking {
@@ -230,11 +228,5 @@ impl State {
             self.queue.calls.offer(index);
             self.dispatch();
         }
-    }
-
-    /// Returns a call to the queue that a member's life has left unbegun. False if it is to fail.
-    pub(super) fn put_back(&mut self, index: usize, waiting: Waiting) -> bool {
-        let job = self.pool().memberships[index].job.take();
-        job.is_some_and(|job| self.queue.put_back(job.replace(waiting).0, self.members.len()))
     }
 }

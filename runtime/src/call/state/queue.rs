@@ -63,28 +63,24 @@ impl Queue {
         self.calls.push(Job::new(call.serial, waiting));
     }
 
-    /// As [`Dispatcher::put_back`].
-    pub(super) fn put_back(&mut self, job: Job<Waiting>, workers: usize) -> bool {
-        let (weight, expiry) = (job.work.weight(), (job.work.expiry, job.number));
-        if !self.calls.put_back(job, workers) {
-            return false;
-        }
-        self.weight += weight;
+    /// Gives a call that never ran its old place.
+    fn put_back(&mut self, call: Call, RequestCopy { frame, expiry, .. }: RequestCopy) {
+        self.hold(call, expiry, Work::Call(frame));
         // It was forgotten if the call had seemed to have begun.
-        if let (Deadline::At(_), Err(place)) = (expiry.0, self.expiries.binary_search(&expiry)) {
-            self.expiries.insert(place, expiry);
+        let entry = (expiry, call.serial);
+        if let (Deadline::At(_), Err(place)) = (expiry, self.expiries.binary_search(&entry)) {
+            self.expiries.insert(place, entry);
         }
-        true
     }
 
     /// Takes note that `job` has been taken out of [`Self::calls`].
-    pub(super) fn took(&mut self, job: Job<Waiting>) -> Job<Waiting> {
+    pub(super) fn took(&mut self, job: Job<Waiting>) -> Waiting {
         self.weight -= job.work.weight();
-        job
+        job.work
     }
 
     fn pop(&mut self) -> Option<Waiting> {
-        self.calls.pop_oldest().map(|job| self.took(job).work)
+        self.calls.pop_oldest().map(|job| self.took(job))
     }
 
     #[inline]
@@ -141,7 +137,7 @@ impl State {
         {
             let (key, call) = self.open(request);
             let expiry = self.note_expiry(call.serial, false);
-            self.hand_over(index, Job::new(call.serial, ()), call, expiry, frame);
+            self.hand_over(index, call, expiry, frame);
             return Some(key);
         } else if self.pool.is_none() && request.pin.is_none() && self.is_ready_for_call() {
             let (key, call) = self.open(request);
@@ -289,6 +285,8 @@ impl State {
         let waiting = match (pinned, &self.pool) {
             (Some(index), _) => unsent(index),
             (None, Some(_)) => self.queue.weight,
+            // What is unsent at a start is no call's, and a saved state may be large.
+            (None, None) if self.members[0].lifecycle.is_starting() => self.queue.weight,
             (None, None) => unsent(0) + self.queue.weight,
         };
         waiting < MOST_UNSENT
@@ -311,20 +309,17 @@ impl State {
         }
     }
 
-    /// Returns a call to the queue that the life of the member at `index` has left unbegun, unless it
-    /// is not wanted any more. False if it is to fail with that life.
-    pub(super) fn requeue(&mut self, index: usize, call: Call, copy: RequestCopy) -> bool {
-        let waiting = Waiting { call, expiry: copy.expiry, work: Work::Call(copy.frame) };
+    /// Returns a call to the queue that a life has left unbegun, unless it is not wanted any more. False
+    /// if it is to fail with that life.
+    pub(super) fn requeue(&mut self, call: Call, copy: RequestCopy) -> bool {
         if call.is_cancelled {
             self.fail_withdrawn(call, Withdrawal::Cancelled);
-        } else if waiting.expiry.has_passed() {
+        } else if copy.expiry.has_passed() {
             self.fail_withdrawn(call, Withdrawal::Expired);
-        } else if self.pool.is_some() {
-            return self.put_back(index, waiting);
+        } else if usize::from(call.returns) <= MOST_RETURNS + self.serving().len() {
+            self.queue.put_back(call, copy);
         } else {
-            // The calls behind the first come back with every crash of another, which is not their doing.
-            return usize::from(call.returns) <= MOST_RETURNS + 1
-                && self.queue.put_back(Job::new(call.serial, waiting), 1);
+            return false;
         }
         true
     }
@@ -356,6 +351,10 @@ impl State {
     }
 
     pub(super) fn grant(&mut self, index: usize, call: Call, grant: &Arc<Grant>) {
+        // The pin's calls hear only of their own life, so the request must tell of an earlier loss.
+        if let Some(crash) = self.unreported.take_lost_state() {
+            return self.fail(call, &crash, false);
+        }
         self.members[index].pins.push(Arc::downgrade(grant));
         grant.member.get_or_init(|| index);
         if let Purpose::Method(key) = call.purpose {
@@ -395,7 +394,7 @@ impl State {
     /// Takes a call back, wherever it waits. One that has begun goes on, and learns if it is cancelled.
     fn withdraw(&mut self, serial: Serial, why: Withdrawal) {
         if let Some(job) = self.queue.calls.remove(serial) {
-            let call = self.queue.took(job).work.call;
+            let call = self.queue.took(job).call;
             self.pool.iter_mut().for_each(|pool| pool.unsettle());
             return self.fail_withdrawn(call, why);
         }

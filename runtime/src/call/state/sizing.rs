@@ -273,6 +273,7 @@ impl State {
             }
             Milestone::ShutDown if membership.is_leaving => self.note_shutdown(outcome),
             Milestone::Gone => {
+                membership.has_job = false;
                 (membership.is_leaving, membership.is_pinned, membership.expiry) =
                     (false, false, Deadline::Never);
                 membership.trying_since.get_or_insert_with(Instant::now);

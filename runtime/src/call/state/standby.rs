@@ -28,9 +28,10 @@ impl Standby {
         self.is_wanted = true;
     }
 
+    /// True if [`State::settle_standby`] has nothing to do beside this `worker`, which runs or is over.
     #[inline]
-    pub(super) fn is_settled(&self) -> bool {
-        !self.is_wanted
+    pub(super) fn is_settled(&self, worker: &Lifecycle) -> bool {
+        !self.is_wanted && worker.is_running()
     }
 }
 
@@ -115,8 +116,12 @@ impl State {
         }
     }
 
-    /// True if the worker's `milestone` is to be told later, since its standby is still on its way out.
-    pub(super) fn waits_for_standby(&mut self, milestone: Milestone, outcome: &Outcome) -> bool {
+    /// Keeps the worker's `milestone` to be told later, if its standby is still on its way out. True if so.
+    pub(super) fn defer_until_standby_is_gone(
+        &mut self,
+        milestone: Milestone,
+        outcome: &Outcome,
+    ) -> bool {
         let is_ending = self.is_standby_ending();
         let is_awaited = self.awaited.iter().any(|it| it.0 == Awaited::Milestone(milestone));
         let standby = self.standby.as_mut().filter(|_| is_ending && is_awaited);
