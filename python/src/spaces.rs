@@ -43,10 +43,10 @@ pub(crate) fn fields(space: &Space, element: Option<ElementType>) -> Option<Vec<
         }]);
     };
     let fields = parts.iter().map(|part| Field {
-        name: Some(part.name.clone()),
-        space: part.space.clone(),
-        element: part.element,
-        offset: part.offset,
+        name: Some(part.name().to_owned()),
+        space: part.space().clone(),
+        element: part.element(),
+        offset: part.offset(),
     });
     Some(fields.collect())
 }

@@ -1,4 +1,4 @@
-//! All that generated code names. None of it is public API: any release may change it.
+//! All that generated code and `procworker-python` name. None of it is public API: any release may change it.
 
 mod failure;
 mod sendable;
@@ -17,3 +17,10 @@ pub use sendable::{Lend, argument, getter, has_impl, item, result, same_state, s
 pub use serde;
 pub use shown::Shown;
 pub use typed::{Callee, Caller, from_fn, unknown};
+
+use crate::vec_env::{Builder, Environment};
+
+/// Has each long wait of these environments end with `Cancelled` once `is_due` says so.
+pub fn interrupt_when<E: Environment>(builder: Builder<E>, is_due: fn() -> bool) -> Builder<E> {
+    builder.interrupt_when(is_due)
+}

@@ -2,7 +2,7 @@
 //!
 //! The compiler makes these checks, so there is nothing to run.
 
-use procworker::vec_env::{Builder, Environment, Space, VecEnv};
+use procworker::vec_env::{Autoreset, Builder, ElementType, Environment, Part, Space, VecEnv};
 use procworker::*;
 use std::fs::File;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -39,7 +39,7 @@ all_are!([Send + Sync + Unpin + 'static]:
 
 all_are!([Send + Sync + Unpin + UnwindSafe + RefUnwindSafe + 'static]:
     Error, Reply<u8>, Report<u8>, Line, Restart, Recycle, Event, Stats, Space, TimeoutGuard,
-    Shared<u8>, Fd<File>, Sender<u8>, Receiver<u8>,
+    Shared<u8>, Fd<File>, Sender<u8>, Receiver<u8>, EventKind, Autoreset, ElementType, Part,
 );
 
 all_are!([Sync]: ReadGuard<'static, u8>, WriteGuard<'static, u8>);

@@ -172,9 +172,7 @@ impl<E: Environment> Builder<E> {
         Self { spec: self.spec.output(mode), ..self }
     }
 
-    /// For `procworker-python` alone: has a long wait end with `Cancelled` once `is_due` says so.
-    #[doc(hidden)]
-    pub fn __interrupt_when(self, is_due: fn() -> bool) -> Self {
+    pub(crate) fn interrupt_when(self, is_due: fn() -> bool) -> Self {
         Self { interrupt: Interrupt(Some(is_due)), ..self }
     }
 

@@ -4,13 +4,14 @@ use super::{ElementType, Space};
 use crate::error::{Error, Result};
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
+use std::any;
 use std::ops::Range;
-use std::{any, fmt};
 
 /// One named part of a [`Space::dict`]: a field of a struct, and the values that it can take.
 ///
 /// The struct is `#[repr(C)]` and [`Pod`], which the crate `bytemuck` derives. A field that no part
-/// names, such as padding, is not part of the value.
+/// names, such as padding, is not part of the value. A part knows its struct by the type's name, so one
+/// that has been serialized holds only within the same build.
 ///
 /// ```
 /// use procworker::vec_env::{ElementType, Part, Space};
@@ -20,7 +21,7 @@ use std::{any, fmt};
 /// struct View { image: [[u8; 8]; 8], speed: f32, mask: [u8; 4] }
 ///
 /// let speed = Part::new("speed", Space::bounded(&[], 0, 30), |it: &View| std::slice::from_ref(&it.speed));
-/// assert_eq!((speed.element, speed.offset), (ElementType::F32, 64));
+/// assert_eq!((speed.element(), speed.offset()), (ElementType::F32, 64));
 ///
 /// let space = Space::dict([
 ///     Part::new("image", Space::bounded(&[8, 8], 0, 255), |it: &View| it.image.as_flattened()),
@@ -31,16 +32,11 @@ use std::{any, fmt};
 /// # Ok::<(), procworker::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Part {
-    /// Its key in the dict.
-    pub name: String,
-    /// The values that it can take.
-    pub space: Space,
-    /// The type of its numbers.
-    pub element: ElementType,
-    /// How many bytes of the struct lie before it.
-    pub offset: usize,
+    pub(super) name: String,
+    pub(super) space: Space,
+    pub(super) element: ElementType,
+    offset: usize,
     /// How many numbers the field has.
     len: usize,
     /// The name of the struct's type.
@@ -73,6 +69,30 @@ impl Part {
         Self { name, space, element, offset, len: numbers.len(), owner }
     }
 
+    /// Its key in the dict.
+    #[must_use]
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The values that it can take.
+    #[must_use]
+    pub fn space(&self) -> &Space {
+        &self.space
+    }
+
+    /// The type of its numbers.
+    #[must_use]
+    pub fn element(&self) -> ElementType {
+        self.element
+    }
+
+    /// How many bytes of the struct lie before it.
+    #[must_use]
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
     /// Its bytes in an `R`. `Config` if it does not describe a field of one.
     pub(super) fn bytes_in<R>(&self) -> Result<Range<usize>> {
         let Self { name, space, element, offset, len, owner } = self;
@@ -90,12 +110,6 @@ impl Part {
             return Ok(*offset..end);
         };
         Err(Error::config(format!("the dict's part `{name}` {cause}")))
-    }
-}
-
-impl fmt::Display for Part {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {} of {}", self.name, self.space, self.element)
     }
 }
 

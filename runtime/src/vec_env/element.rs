@@ -11,7 +11,7 @@ use std::ops::RangeInclusive;
 /// use procworker::vec_env::ElementType;
 ///
 /// assert_eq!((ElementType::of::<f32>(), ElementType::of::<String>()), (Some(ElementType::F32), None));
-/// assert_eq!((ElementType::U16.size(), ElementType::U16.to_string()), (2, "u16".into()));
+/// assert_eq!(ElementType::U16.to_string(), "u16");
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -51,14 +51,19 @@ impl ElementType {
     }
 
     /// How many bytes one number takes.
-    #[must_use]
-    pub fn size(self) -> usize {
+    pub(super) fn size(self) -> usize {
         match self {
             Self::U8 | Self::I8 => 1,
             Self::U16 | Self::I16 => 2,
             Self::U32 | Self::I32 | Self::F32 => 4,
             Self::U64 | Self::I64 | Self::F64 => 8,
         }
+    }
+
+    /// The greatest integer up to which it holds every one.
+    pub(super) fn last_exact(self) -> i128 {
+        let digits = if self == Self::F32 { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
+        self.integers().map_or(1 << digits, |all| *all.end())
     }
 
     /// The values of an integer type. `None` for a float.

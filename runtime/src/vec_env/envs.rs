@@ -304,7 +304,8 @@ impl<E: Environment> VecEnv<E> {
     /// Under [`Autoreset::SameStep`], the last observation of the episode that the environment's last
     /// step ended. It is zeros if a failure ended it. [`Autoreset`] has an example.
     ///
-    /// `None` if no episode ended, in the other modes, and while its worker may be writing.
+    /// `None` if no episode ended or there is no such environment, in the other modes, and while its
+    /// worker may be writing.
     #[must_use]
     pub fn final_row(&self, id: usize) -> Option<&[E::Element]> {
         self.tracker.final_of(id).map(|(row, _)| row)

@@ -46,7 +46,8 @@ impl<E: Environment> VecEnv<E> {
     ///
     /// # Errors
     /// `Config`, before anything is sent, if the lengths differ, or if an index is out of range,
-    /// comes twice, has no episode or has not been received since its last `send`. Also the
+    /// comes twice, has no episode or has not been received since its last `send`. Under
+    /// [`Autoreset::Disabled`](super::Autoreset::Disabled), also if its episode is over. And the
     /// failure of an environment that is past the restart limit.
     ///
     /// # Examples
@@ -75,7 +76,7 @@ impl<E: Environment> VecEnv<E> {
     }
 
     /// Waits until at least `least` environments have answered their [`send`](Self::send), and
-    /// gives those, in the order of their answers.
+    /// gives those, in the order of their answers. `recv(0)` does not wait, and gives all that have.
     ///
     /// # Errors
     /// `Config` if fewer are [`unanswered`](Self::unanswered). Otherwise as [`step`](Self::step);
@@ -150,13 +151,18 @@ impl<E: Environment> VecEnv<E> {
             let cause = format!("cannot wait for {least} environments: `send` started {open}");
             return Err(Error::config(cause));
         }
-        self.shards.wait_for_some(&mut self.tracker, least, Deadline::after(limit));
+        match least {
+            0 => self.shards.wait_for_some(&mut self.tracker, usize::MAX, Deadline::now()),
+            _ => self.shards.wait_for_some(&mut self.tracker, least, Deadline::after(limit)),
+        }
         self.tracker.take_fatal()?;
         let answers = self.tracker.answered.len();
         if answers >= least {
             return Ok(());
         }
-        let busy = Vec::from_iter(self.tracker.busy().take(MOST_NAMED));
+        let busy = Vec::from_iter(
+            (0..self.count()).filter(|&id| self.tracker.is_busy(id)).take(MOST_NAMED),
+        );
         let more = if open - answers > MOST_NAMED { " and more" } else { "" };
         let cause = format!(
             "{answers} of {least} environment(s) answered within {limit:?}, and {busy:?}{more} are \

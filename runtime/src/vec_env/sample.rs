@@ -8,8 +8,8 @@ use std::any;
 use std::f64::consts::TAU;
 
 impl Space {
-    /// The elements of a random value. The same `seed` gives the same value, and neighbouring seeds
-    /// give unrelated ones.
+    /// The elements of a random value. In one build, the same `seed` gives the same value. Neighbouring
+    /// seeds give unrelated ones.
     ///
     /// `T` is a number type, or for a dict its struct. As in Gymnasium, an element is uniform between
     /// two bounds, exponential from one, and normal if it has none.
@@ -60,6 +60,7 @@ impl Space {
         let (first, last) = self.integers(index)?.into_inner();
         let bounds = match self {
             Self::Box { low, high, .. } => Some((low[index], high[index])),
+            _ if last > element.last_exact() => return None,
             _ => None,
         };
         let Some((least, most)) = element.integers().map(|all| all.into_inner()) else {
@@ -68,10 +69,7 @@ impl Space {
                 None => draw_integer(first, last, random)? as f64,
             }));
         };
-        let (first, last) = match bounds {
-            Some(_) => (first.max(least), last.min(most)),
-            None => (first, (last <= most).then_some(last)?),
-        };
+        let (first, last) = (first.max(least), last.min(most));
         let number = match bounds {
             Some((low, high)) if first <= last && (low.is_infinite() || high.is_infinite()) => {
                 (draw_real(low, high, random).round() as i128).clamp(first, last)

@@ -5,7 +5,7 @@ use super::columns::{EnvOp, EnvOps, OpResult, Outcome};
 use super::reply::{Piece, Reply};
 use super::tracker::Tracker;
 use super::worker::{BUILD, CALL, RESET, RESET_WITH, STEP, STEP_IN_PARTS};
-use super::worker::{EnvWorker, FaultResult, Start};
+use super::worker::{CallReply, EnvWorker, Start};
 use crate::call::{Answer, Handle, Items, Pending, Ticket};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
@@ -184,16 +184,20 @@ impl<E: Environment> Shard<E> {
         first
     }
 
-    /// Unpacks the reply to a [`CALL`], and records the crash if it reports one.
+    /// Unpacks the reply to a [`CALL`], and records the crash or the failed builds that it reports.
     pub(super) fn call_values<R>(
         &mut self,
         tracker: &mut Tracker<E>,
-        reply: Result<FaultResult<Vec<R>>>,
+        reply: Result<CallReply<R>>,
     ) -> Result<vec::IntoIter<R>> {
         if let Some(crash) = reply.as_ref().err().filter(|error| error.state_lost()) {
             self.crashed(tracker, crash);
         }
-        reply?.map(Vec::into_iter).map_err(|fault| self.error(*fault, &CALL))
+        let (values, unbuilt) = reply?;
+        let ids = unbuilt.iter().map(|(id, _)| *id).filter(|id| self.ids.contains(id));
+        ids.for_each(|id| tracker.mark_unbuilt(id));
+        let first = unbuilt.into_iter().next();
+        first.map_or(Ok(values.into_iter()), |(_, fault)| Err(self.error(fault, &CALL)))
     }
 
     /// Records a piece of the oldest call's reply. The call stays open if the piece is damaged.
@@ -278,7 +282,13 @@ impl<E: Environment> Shard<E> {
         self.calls.clear();
         self.has_rows = false;
         self.in_flight.drain(..).for_each(|id| tracker.abort_episode(id, cause.clone()));
-        self.ids.clone().for_each(|id| tracker.mark_lost(id, cause));
+        for id in self.ids.clone() {
+            // An action whose `Serialize` has panicked leaves rows lent that no call has.
+            if tracker.is_busy(id) {
+                tracker.abort_episode(id, cause.clone());
+            }
+            tracker.mark_lost(id, cause);
+        }
     }
 
     #[cold]

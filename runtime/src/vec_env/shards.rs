@@ -105,14 +105,13 @@ impl<E: Environment> Shards<E> {
         let stops = Vec::from_iter(chosen.iter().map(|shard| shard.begin_stop()));
         let starts = chosen.iter_mut().zip(stops).map(|(shard, stop)| {
             stop.wait(Duration::MAX);
-            shard.record_stop(tracker, why);
-            shard.handle.controller().restart()
+            (shard.record_stop(tracker, why), shard.handle.controller().restart())
         });
         let mut outcome = Ok(());
-        for (start, shard) in Vec::from_iter(starts).into_iter().zip(chosen) {
+        for ((stop, start), shard) in Vec::from_iter(starts).into_iter().zip(chosen) {
             let started = start.recv();
             shard.ids.clone().for_each(|id| match &started {
-                Ok(()) => tracker.revive(id),
+                Ok(()) => tracker.revive(id, &stop),
                 Err(error) => tracker.mark_dead(id, error.clone()),
             });
             outcome = outcome.and(started);

@@ -217,7 +217,8 @@ impl fmt::Display for Space {
             Self::MultiDiscrete { counts } => write!(f, "MultiDiscrete({counts:?})"),
             Self::MultiBinary { shape } => write!(f, "MultiBinary({shape:?})"),
             Self::Dict { parts } => {
-                write!(f, "Dict({})", Vec::from_iter(parts.iter().map(Part::to_string)).join(", "))
+                let show = |it: &Part| format!("{}: {} of {}", it.name, it.space, it.element);
+                write!(f, "Dict({})", Vec::from_iter(parts.iter().map(show)).join(", "))
             }
         }
     }

@@ -247,6 +247,10 @@ impl<E: Environment> Tracker<E> {
         mem::take(&mut self.envs[id].needs_build)
     }
 
+    pub(super) fn mark_unbuilt(&mut self, id: usize) {
+        self.envs[id].needs_build = true;
+    }
+
     #[inline(always)]
     pub(super) fn stepped(&mut self, id: usize, step: Step<E::Info>) {
         self.envs[id].phase = if step.is_last() { Phase::Ended } else { Phase::Running };
@@ -343,16 +347,16 @@ impl<E: Environment> Tracker<E> {
     }
 
     /// Forgets the environment's failures. If it was dead with an episode open, its next answer
-    /// reports the end of that.
-    pub(super) fn revive(&mut self, id: usize) {
+    /// reports the end of that, as the `stop` of its process.
+    pub(super) fn revive(&mut self, id: usize, stop: &Error) {
         let env = &mut self.envs[id];
         (env.rebuilds, env.failed_steps) = Default::default();
         env.phase = match mem::take(&mut env.phase) {
             Phase::Dead(_) if !env.has_begun => Phase::New,
-            Phase::Dead(error) if self.steps[id].truncated && !self.starts[id] => {
-                Phase::Failed(error)
+            Phase::Dead(_) if self.steps[id].truncated && !self.starts[id] => {
+                Phase::Failed(stop.clone())
             }
-            Phase::Dead(error) => Phase::Lost(error),
+            Phase::Dead(_) => Phase::Lost(stop.clone()),
             phase => phase,
         };
     }
@@ -377,9 +381,9 @@ impl<E: Environment> Tracker<E> {
         self.fatal.take().map_or(Ok(()), Err)
     }
 
-    /// The environments that have been sent an op, and have not answered.
-    pub(super) fn busy(&self) -> impl Iterator<Item = usize> {
-        (0..self.envs.len()).filter(|&id| self.rows.row(id).is_none())
+    /// Whether the environment has been sent an op, and has not answered.
+    pub(super) fn is_busy(&self, id: usize) -> bool {
+        self.rows.row(id).is_none()
     }
 
     #[inline(always)]

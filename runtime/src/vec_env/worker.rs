@@ -24,7 +24,7 @@ pub(super) static SPACES: Method = Method { id: 2, ..Method::named("spaces") };
 pub(super) static STEP: Method = Method { id: 3, ..Method::named("step") };
 /// The same method as [`STEP`], under the name that the errors of a reset should carry.
 pub(super) static RESET: Method = Method { id: 3, ..Method::named("reset") };
-/// Takes a [`CallArgs`], and gives a value for each environment in it.
+/// Takes a [`CallArgs`], and gives a [`CallReply`].
 pub(super) static CALL: Method = Method { id: 4, ..Method::named("call") };
 /// Takes a [`ResetArgs`], and gives their [`OpResults`]. It is dispatched as a [`CALL`] is.
 pub(super) static RESET_WITH: Method = Method { id: 4, ..Method::named("reset_with") };
@@ -80,6 +80,8 @@ pub(super) struct Spaces {
 type Factory<P, A> = (Pointer<fn(usize, A) -> P>, A);
 /// A [`CALL`]'s dispatcher, then the user's function, its arguments and the environments.
 type CallArgs<E, A, R> = (Pointer<CallDispatcher<E>>, Pointer<fn(&mut E, &A) -> R>, A, Vec<usize>);
+/// A value for each environment of a [`CALL`]. Or none, and the environments whose build has failed.
+pub(super) type CallReply<R> = (Vec<R>, Vec<(usize, Fault)>);
 /// A [`RESET_WITH`]'s dispatcher, then the user's function, and each environment with its argument.
 type ResetArgs<E, A> = (Pointer<CallDispatcher<E>>, Pointer<Start<E, A>>, Vec<(usize, A)>);
 /// Returns the handler that knows a [`CALL`]'s types. The two `()` are to fit `Pointer::owning`.
@@ -114,8 +116,11 @@ impl<E: Environment> EnvWorker<E> {
 
     fn serve_call<A: Message, R: Message>(&mut self, call: &mut Incoming<'_>) -> Result<()> {
         let (_, function, args, ids): CallArgs<E, A, R> = call.args()?;
-        let apply = |id| Ok(function.get()(built_env(&mut self.envs, id)?, &args));
-        call.reply(&ids.into_iter().map(apply).collect::<FaultResult<Vec<R>>>())
+        let unbuilt = |&id: &usize| Some((id, *built_env(&mut self.envs, id).err()?));
+        let unbuilt = Vec::from_iter(ids.iter().filter_map(unbuilt));
+        let ids = if unbuilt.is_empty() { ids } else { Vec::new() };
+        let apply = |id| Some(function.get()(built_env(&mut self.envs, id).ok()?, &args));
+        call.reply::<CallReply<R>>(&(ids.into_iter().filter_map(apply).collect(), unbuilt))
     }
 
     /// The arguments of a [`RESET_WITH`].

@@ -46,6 +46,17 @@ fn values_that_need_the_self_describing_codec_say_so_and_work_under_it() {
 }
 
 #[test]
+fn a_build_that_fails_for_a_call_is_tried_again_for_the_next() {
+    let jinx = procworker::Shared::zeroed(1).unwrap();
+    let mut envs = ready(jinxed(2, 1, &jinx));
+    crash_in_a_call(&mut envs);
+    jinx.write(..).unwrap()[0] = 2;
+    let error = envs.call(&[0, 1], (), |env, ()| env.index).unwrap_err();
+    assert!(error.to_string().contains("environment 0: no licence"), "{error}");
+    assert_eq!(envs.call(&[0, 1], (), |env, ()| env.index).unwrap(), [0, 1]);
+}
+
+#[test]
 fn settings_made_after_a_crash_are_kept() {
     for by_reset in [true, false] {
         let mut envs = ready(probes(1, 1));

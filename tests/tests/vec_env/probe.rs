@@ -36,6 +36,11 @@ pub enum Act {
     HangAfter(Sender<()>),
     Wait(Fd<PipeReader>),
     Tell(Value),
+    Explode(#[serde(serialize_with = "explode")] ()),
+}
+
+fn explode<S: serde::Serializer>((): &(), _: S) -> Result<S::Ok, S::Error> {
+    panic!("it cannot be written down")
 }
 pub use Act::*;
 
@@ -79,6 +84,7 @@ impl Environment for Probe {
                 forever()
             }
             Wait(gate) => pass(gate.try_clone()?),
+            Explode(()) => unreachable!("it is never sent"),
             Tell(value) => step.info = value.to_string(),
         }
         Ok(step)

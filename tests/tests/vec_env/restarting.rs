@@ -1,9 +1,11 @@
 //! `restart`, `shutdown` and interrupted waits.
 
 use crate::probe::*;
+use procworker::__private::interrupt_when;
 use procworker::vec_env::Autoreset;
 use procworker::{ErrorKind, Restart};
 use procworker_tests::{PATIENCE, ms, reaped};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 #[test]
@@ -18,6 +20,26 @@ fn a_restart_goes_on_past_the_limit_and_spares_the_other_processes() {
         envs.step(&moves(3)).unwrap();
         assert_eq!((places(&envs), envs.pid(2)), (vec![1, 1, 2], bystander));
     }
+}
+
+#[test]
+fn after_a_restart_no_failure_asks_for_one() {
+    let mut envs = ready(probes(2, 1).restart(Restart::never()).autoreset(Autoreset::SameStep));
+    envs.step(&[Abort, Move(1)]).unwrap_err();
+    envs.restart(&[0]).unwrap();
+    envs.step(&moves(2)).unwrap();
+    assert_eq!(failures(&envs), [(0, ErrorKind::Stopped), (1, ErrorKind::Stopped)]);
+}
+
+#[test]
+fn a_restart_goes_on_after_an_action_has_panicked_while_it_was_encoded() {
+    let mut envs = ready(probes(2, 1));
+    catch_unwind(AssertUnwindSafe(|| envs.send(&[0, 1], &[Move(1), Explode(())]))).unwrap_err();
+    envs.restart(&[0]).unwrap();
+    assert!(envs.recv(2).unwrap().iter().all(|one| one.step.truncated));
+    envs.reset(None).unwrap();
+    envs.step(&moves(2)).unwrap();
+    assert_eq!(places(&envs), [1, 1]);
 }
 
 #[test]
@@ -84,7 +106,7 @@ fn dropping_ends_the_processes_of_an_unanswered_send() {
 #[test]
 fn an_interrupted_step_replaces_the_process_that_hangs() {
     static IS_DUE: AtomicBool = AtomicBool::new(false);
-    let mut envs = ready(probes(1, 1).__interrupt_when(|| IS_DUE.swap(false, Ordering::SeqCst)));
+    let mut envs = ready(interrupt_when(probes(1, 1), || IS_DUE.swap(false, Ordering::SeqCst)));
     let pid = envs.pid(0).unwrap();
     IS_DUE.store(true, Ordering::SeqCst);
     assert_eq!(envs.step(&[Hang]).unwrap_err().kind(), ErrorKind::Cancelled);

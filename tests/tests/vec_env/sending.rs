@@ -120,6 +120,19 @@ fn a_wait_that_times_out_kills_nothing_and_loses_nothing() {
 }
 
 #[test]
+fn receiving_none_gives_what_has_come_and_never_waits() {
+    let mut envs = ready(probes(3, 2));
+    let (gate, _opener) = gate();
+    envs.send(&[0, 1, 2], &[Move(1), Move(1), Wait(Fd(gate))]).unwrap();
+    let mut ids = Vec::new();
+    eventually("two answer", || {
+        ids.extend(envs.recv(0).unwrap().iter().map(|one| one.id));
+        ids == [0, 1]
+    });
+    assert_eq!(envs.unanswered(), 1);
+}
+
+#[test]
 fn a_sleeping_receiver_wakes_for_any_process() {
     let mut envs = ready(probes(4, 2));
     let ((first, _held), (second, opener)) = (gate(), gate());

@@ -142,6 +142,8 @@ fn an_element_without_bounds_is_normal() {
 #[test]
 fn a_sample_is_refused_a_type_that_cannot_hold_it() {
     assert_refused(Space::discrete(300).sample::<u8>(0), "do not fit `u8`");
+    assert_refused(Space::discrete((1 << 24) + 2).sample::<f32>(0), "do not fit `f32`");
+    assert!(Space::discrete((1 << 24) + 1).sample::<f32>(0).is_ok());
     assert_refused(Space::bounded(&[1], 0.2, 0.8).sample::<i32>(0), "do not fit `i32`");
     assert_refused(Space::discrete(2).sample::<[u8; 2]>(0), "is no number");
     assert_refused(Space::multi_binary(&[usize::MAX]).sample::<u8>(0), "no memory");
@@ -217,8 +219,9 @@ fn a_dict_that_does_not_fit_the_row_is_refused_at_the_spawn() {
     assert_refused(viewers::<View>(&[again, speed(&[2])]), "`speed` and `last` overlap");
     let nested = Part::new("inner", Space::dict([speed(&[2])]), |it: &View| &it.mask);
     assert_refused(viewers::<View>(&[nested]), "is a dict too");
-    let mut moved = speed(&[2]);
-    moved.offset = usize::MAX;
+    let mut moved = serde_json::to_value(speed(&[2])).unwrap();
+    moved["offset"] = usize::MAX.into();
+    let moved = serde_json::from_value(moved).unwrap();
     assert_refused(viewers::<View>(&[moved]), "lies outside");
 
     let nonsense: [fn(); 4] = [
