@@ -3,7 +3,8 @@
 //!
 //! The environments run in child processes that have no interpreter, so plain `python train.py` is all
 //! it takes to start them. Like every shared library that starts workers, it needs Linux. The
-//! repository's `docs/python.md` is the manual, and `python/example` a whole project.
+//! repository's `docs/python.md` is the manual, and `python/example` a whole project. PyO3's types are in
+//! its signatures, so your extension needs the same version of that: 0.30.
 //!
 //! ```
 #![doc = include_str!("counter.txt")]

@@ -64,9 +64,8 @@ type Stepped<'py> = (
 );
 /// Some environments, and their final rows side by side.
 type Finals<'py> = (Vec<usize>, Array<'py, u8>);
-/// An environment, the cause in one line, the whole report unless its process was stopped on request,
-/// and whether it has begun an episode since.
-type Failure = (usize, String, Option<String>, bool);
+/// An environment, the cause in one line, and the whole report unless its process was stopped on request.
+type Failure = (usize, String, Option<String>);
 type Array<'py, T> = Bound<'py, PyArray1<T>>;
 
 struct Typed<E: Environment> {
@@ -81,7 +80,7 @@ impl Native {
         py: Python<'_>,
         builder: Builder<E>,
     ) -> PyResult<Self> {
-        let builder = builder.__interrupt_when(is_interrupted);
+        let builder = procworker::__private::interrupt_when(builder, is_interrupted);
         let envs = detached(py, move || builder.spawn())?.map_err(|error| exception(py, &error))?;
         let (count, space) = (envs.count(), envs.observation_space());
         let fields = spaces::fields(space, ElementType::of::<E::Element>()).ok_or_else(|| {
@@ -189,10 +188,23 @@ impl<E: Environment<Element: Send>> Typed<E> {
         outcome
     }
 
+    /// Resets `ids`, and gives the failures of those that have not begun an episode.
+    fn try_reset(
+        &mut self,
+        py: Python<'_>,
+        ids: &[usize],
+        seeds: &[Option<u64>],
+    ) -> PyResult<Vec<(usize, procworker::Error)>> {
+        self.run(py, |envs| envs.reset_each(ids, seeds).map(drop))?
+            .map_err(|it| exception(py, &it))?;
+        let failures = self.envs.failures().iter();
+        Ok(failures.filter(|(id, _)| !self.envs.starts()[*id]).cloned().collect())
+    }
+
     fn failures(&self, py: Python<'_>) -> Vec<Failure> {
         let describe = |(id, error): &(usize, procworker::Error)| {
             let report = (error.kind() != ErrorKind::Stopped).then(|| report(py, error));
-            (*id, error.to_string(), report, self.envs.starts()[*id])
+            (*id, error.to_string(), report)
         };
         self.envs.failures().iter().map(describe).collect()
     }
@@ -253,10 +265,17 @@ impl<E: Environment<Element: Send>> Envs for Typed<E> {
         ids: &[usize],
         seeds: &[Option<u64>],
     ) -> PyResult<Vec<Failure>> {
-        self.run(py, |envs| envs.reset_each(ids, seeds).map(drop))?
-            .map_err(|it| exception(py, &it))?;
+        let again = Vec::from_iter(self.try_reset(py, ids, seeds)?.into_iter().map(|(id, _)| id));
+        let failures = self.failures(py);
+        // A reset cannot show a truncation, so one that fails is tried once more.
+        if !again.is_empty()
+            && let Some((_, error)) = self.try_reset(py, &again, &vec![None; again.len()])?.first()
+        {
+            self.needs_reset = true;
+            return Err(exception(py, error));
+        }
         self.needs_reset &= ids.len() < self.envs.count();
-        Ok(self.failures(py))
+        Ok(failures)
     }
 
     fn infos<'py>(&self, py: Python<'py>, ids: &[usize]) -> PyResult<Bound<'py, PyDict>> {

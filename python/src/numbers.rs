@@ -46,8 +46,11 @@ impl<'a> Numbers<'a> {
     }
 
     fn next(&mut self, element: ElementType) -> Result<Number> {
-        let is_same = self.element.is_none_or(|earlier| earlier == element);
-        self.element = Some(if is_same { element } else { ElementType::F64 });
+        self.element = Some(match self.element.filter(|earlier| *earlier != element) {
+            None => element,
+            Some(earlier) if is_float(earlier) || is_float(element) => ElementType::F64,
+            Some(_) => ElementType::I64,
+        });
         match self.rest.split_off_first() {
             // The integers of an action that also has floats come as floats.
             Some(&Number::Float(x)) if !is_float(element) && x == x as i64 as f64 => {

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 Infos = dict[str, Any]
 Bytes = NDArray[np.uint8]
 Flags = NDArray[np.bool_]
-Failure = tuple[int, str, str | None, bool]
+Failure = tuple[int, str, str | None]
 Finals = tuple[list[int], Bytes]
 
 GRACE = 5.0
@@ -94,11 +94,6 @@ class ProcessVectorEnv(VectorEnv[Any, Any, NDArray[Any]]):
         if isinstance(seed, int | np.integer):
             super().reset(seed=int(seed))
         failures = self._native.reset(ids, [seeds[i] for i in ids])
-        # A reset cannot show a truncation, so one that fails is tried once more.
-        if again := [i for i, _, _, started in failures if not started]:
-            for i, cause, report, started in self._native.reset(again, [None] * len(again)):
-                if not started:
-                    raise WorkerError(f"environment {i} failed to reset twice: {report or cause}")
         infos = self._native.infos(ids)
         if failures:
             self._report(failures, infos)
@@ -128,13 +123,17 @@ class ProcessVectorEnv(VectorEnv[Any, Any, NDArray[Any]]):
         """The process of each environment, or `None` while none runs."""
         return self._native.pids()
 
-    def close_extras(self, timeout: float = GRACE) -> None:
-        """Ends the processes. One that takes longer than `timeout` seconds is killed."""
+    def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
+        """Ends the processes. One that takes longer than `timeout` seconds, or 5, is killed.
+
+        With `terminate` they get no time, and that is no failure.
+        """
         try:
-            self._native.shutdown(timeout)
+            self._native.shutdown(0 if terminate else GRACE if timeout is None else timeout)
         except WorkerError:
             self.closed = True
-            raise
+            if not terminate:
+                raise
 
     def _check_open(self) -> None:
         if self.closed:
@@ -148,7 +147,7 @@ class ProcessVectorEnv(VectorEnv[Any, Any, NDArray[Any]]):
 
     def _report(self, failures: list[Failure], infos: Infos) -> None:
         """Adds the causes to `infos`, and warns once of each."""
-        ids, causes, reports, _ = zip(*failures, strict=True)
+        ids, causes, reports = zip(*failures, strict=True)
         self._add_objects(infos, "worker_failure", list(ids), causes)
         for report in dict.fromkeys(filter(None, reports)):
             hit = [i for i, own in zip(ids, reports, strict=True) if own == report]

@@ -44,6 +44,14 @@ def test_an_action_of_integers_and_floats_takes_floats() -> None:
         received("mixed", [[0.5, 0.5], [0, 1]])
 
 
+def test_integers_of_several_types_take_the_samples_of_their_space() -> None:
+    space = echo("integers").action_space
+    space.seed(1)
+    actions = space.sample()
+    assert actions.dtype == np.int64
+    assert received("integers", actions)["info"].tolist() == list(map(tuple, actions.tolist()))
+
+
 def test_a_dict_fills_the_fields_of_a_struct_by_name() -> None:
     infos = received("dict", {"push": [[0.5, 1], [0, -1]], "gear": np.array([2, 0])})
     assert (infos["gear"].tolist(), infos["push"].tolist()) == ([2, 0], [(0.5, 1), (0, -1)])

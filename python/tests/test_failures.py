@@ -60,6 +60,23 @@ def test_a_reset_that_fails_is_tried_again_with_another_seed() -> None:
     assert infos["_worker_failure"].tolist() == [False, True]
 
 
+def test_a_reset_that_fails_twice_raises_its_kind_and_stack() -> None:
+    envs = probe(1, build="cursed")
+    with pytest.raises(WorkerError, match="a curse") as raised:
+        envs.reset()
+    assert raised.value.kind == "Panicked" and "Probe" in (raised.value.stack or "")
+    with pytest.raises(ResetNeeded):
+        envs.step([MOVE])
+
+
+@pytest.mark.parametrize("options", [{"terminate": True}, {"timeout": None}])
+def test_close_takes_the_arguments_of_async_vector_env(options: dict[str, object]) -> None:
+    envs = probe(1)
+    (pid,) = envs.pids
+    envs.close(**options)
+    assert envs.closed and is_gone(pid)
+
+
 @pytest.mark.filterwarnings("ignore::procworker_probes.WorkerWarning")
 @pytest.mark.parametrize(("action", "kind"), [(PANIC, "Panicked"), (ABORT, "Died")])
 def test_past_the_limit_a_step_raises_with_the_stack_until_a_restart(

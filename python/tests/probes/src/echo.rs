@@ -24,6 +24,7 @@ pub fn echo<'py>(py: Python<'py>, kind: &str) -> PyResult<Bound<'py, PyAny>> {
         "grid" => make::<f32, [[i16; 2]; 2]>(py, Space::bounded(&[2, 2], -9.5, f64::INFINITY)),
         "pad" => make::<f32, (u8, bool)>(py, Space::multi_discrete(&[5, 2])),
         "mixed" => make::<f32, (i8, f32)>(py, unit(&[2])),
+        "integers" => make::<f32, (u8, i32)>(py, Space::bounded(&[2], 0, 9)),
         "keys" => make::<f32, [bool; 3]>(py, Space::multi_binary(&[3])),
         "dict" => make::<f32, Order>(py, order),
         "too short" => make::<f32, [f32; 2]>(py, unit(&[3])),

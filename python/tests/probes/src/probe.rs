@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::{fs, slice, thread};
 
 /// A probe that hangs first writes its process id to the file `sign`.
-/// With `build`, each one fails or hangs at once.
+/// With `build`, each one fails or hangs at once, or if it is "cursed" panics in every reset.
 #[pyfunction]
 #[pyo3(signature = (num_envs, sign = None, build = None, **options))]
 pub fn probe<'py>(
@@ -20,11 +20,11 @@ pub fn probe<'py>(
     options: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let builder = VecEnv::try_new(num_envs, (sign, build), |_, (sign, build)| {
-        let probe = Probe { sign };
+        let probe = Probe { sign, is_cursed: build.as_deref() == Some("cursed") };
         match build.as_deref() {
             Some("hang") => probe.hang(),
+            None | Some("cursed") => Ok(probe),
             Some(cause) => Err(cause.into()),
-            None => Ok(probe),
         }
     });
     procworker_python::vector_env_with(py, builder, options)
@@ -32,6 +32,7 @@ pub fn probe<'py>(
 
 struct Probe {
     sign: Option<PathBuf>,
+    is_cursed: bool,
 }
 
 /// The seeds for which a reset fails, and hangs.
@@ -106,6 +107,7 @@ impl Environment for Probe {
     }
 
     fn reset(&mut self, seed: Option<u64>, row: &mut [View]) -> Fallible<Info> {
+        assert!(!self.is_cursed, "a curse");
         match seed {
             Some(BAD_SEED) => return Err("a bad seed".into()),
             Some(HANGING_SEED) => self.hang(),
