@@ -157,7 +157,8 @@ impl Link for Tunnel {
             Err(error) => Fault::from(error).with_may_have_run(false).to_frame(),
         };
         let mut weight = 0;
-        if packet.size() >= SMALLEST_STREAMED && !packet.blobs().is_empty() {
+        // The bytes are copied, so they have to be the smaller part.
+        if packet.size() >= SMALLEST_STREAMED.max(2 * packet.content().bytes.len()) {
             weight += self.send_blobs(&mut packet);
             packet = packet.content().bytes.clone().into();
         }
