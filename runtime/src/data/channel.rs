@@ -53,6 +53,7 @@ pub fn channel<T: Message>() -> Result<(Sender<T>, Receiver<T>)> {
 /// Like [`channel`], but it holds at most `bound` values, so that a slow receiver holds its senders back.
 ///
 /// With a bound of zero, each [`send`](Sender::send) returns only once its value has been received.
+/// It has the compact codec, as [`channel`] does.
 ///
 /// # Errors
 /// `Config` if no descriptors are left.
@@ -135,7 +136,7 @@ impl<T: Message> Sender<T> {
 
     /// Sends a value if there is room for it now. Under a bound of zero, a receiver must be waiting.
     ///
-    /// It borrows the value, so that you still have that if there is no room.
+    /// It borrows the value, so that you still have that if there is no room. [`sync_channel`] has an example.
     ///
     /// # Errors
     /// `Busy` where [`Sender::send`] would wait, or as for that.
