@@ -164,8 +164,11 @@ pub fn status_field(process: impl AsRef<std::path::Path>, field: &str) -> String
 #[cfg(target_os = "linux")]
 pub fn await_sleep_of(name: &str) {
     crate::eventually("the thread sleeps", || {
-        let threads = std::fs::read_dir("/proc/self/task").unwrap().map(|it| it.unwrap().path());
-        let mut named = threads.filter(|thread| status_field(thread, "Name") == name).peekable();
-        named.peek().is_some() && named.all(|it| status_field(it, "State").starts_with('S'))
+        // Other threads may end meanwhile.
+        let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+        let stats = threads.filter_map(|it| std::fs::read_to_string(it.path().join("stat")).ok());
+        let state = |stat: String| stat.split_once(&format!("({name}) "))?.1.chars().next();
+        let mut states = stats.filter_map(state).peekable();
+        states.peek().is_some() && states.all(|state| state == 'S')
     });
 }

@@ -275,6 +275,41 @@ fn a_flood_of_reports_does_not_put_off_the_limit() {
     assert!(chiefs.enumerate().all(|(number, it)| it.value == number));
 }
 
+/// It takes the given milliseconds to be read, or for none it panics.
+#[derive(serde::Serialize)]
+struct Heavy(Option<u64>);
+
+impl<'de> serde::Deserialize<'de> for Heavy {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let time = Option::deserialize(from)?;
+        std::thread::sleep(ms(time.expect("it is unreadable")));
+        Ok(Self(time))
+    }
+}
+
+#[test]
+fn reports_that_are_slow_to_read_do_not_put_off_the_limit() {
+    let run = cluster().timeout(ms(500)).spawn((), |member: Member<Heavy>, ()| {
+        (0..100_000).for_each(|_| member.report(Heavy(Some(3))).unwrap());
+        forever()
+    });
+    let run = run.unwrap();
+    eventually("the limit has come", || run.watch().is_err());
+    assert_eq!(run.watch().unwrap_err().kind(), ErrorKind::Timeout);
+}
+
+#[test]
+fn a_report_that_panics_when_it_is_read_ends_the_run() {
+    let run = cluster().spawn((), |member: Member<Heavy>, ()| {
+        member.report(Heavy(None)).unwrap();
+        forever()
+    });
+    let run = run.unwrap();
+    eventually("it has failed", || run.watch().is_err());
+    assert_eq!((run.watch().unwrap_err().kind(), run.pid("chief", 0)), (ErrorKind::Panicked, None));
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run.join())).is_err());
+}
+
 #[test]
 fn the_rest_follow_the_chief_out_but_not_when_it_is_killed_on_purpose() {
     let (sender, began) = channel().unwrap();

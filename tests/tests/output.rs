@@ -240,6 +240,23 @@ fn prefixed_floods_lose_nothing_and_never_mix() {
 }
 
 #[test]
+fn many_calls_that_nobody_waits_for_do_not_outrun_a_slow_stdout() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    let parent = procworker::spawn(Fd(writer), |pipe| {
+        redirect(std::io::stdout(), &pipe);
+        let printer = printer(Output::Prefix);
+        for _ in 0..1000 {
+            futures_lite::future::block_on(printer.send().numbers(1, 20_000)).unwrap();
+        }
+        printer.write(b"end\n").unwrap();
+    });
+    let lines = BufReader::new(reader).lines().map(Result::unwrap);
+    let slowly = lines.inspect(|_| std::thread::sleep(ms(1)));
+    assert_eq!(slowly.take_while(|line| !line.ends_with("end")).count(), 1000);
+    parent.unwrap().join().unwrap();
+}
+
+#[test]
 fn a_blocked_stdout_stops_no_call_and_the_loss_is_told() {
     isolated(|()| {
         let (reader, writer) = std::io::pipe().unwrap();

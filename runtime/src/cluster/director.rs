@@ -70,8 +70,9 @@ enum MemberEnd {
 /// Sends a [`DirectorMessage::Poll`] when a task's ticket or the channel wakes it.
 struct PollWaker(mpsc::Sender<DirectorMessage>, Option<usize>);
 
-/// The most messages that are read between two checks of the time limit.
-const MESSAGE_BATCH: usize = 256;
+/// For how long messages are read between two checks of the time limit. Much more would be taken for a
+/// suspension, which does not count against that.
+const READING_TIME: Duration = Duration::from_millis(10);
 /// How long to hold back a failure while a member that began to fail earlier has no outcome yet.
 /// The wait runs out only if that member has caught its panic, or is being restarted.
 const ROOT_CAUSE_WAIT: Duration = Duration::from_secs(2);
@@ -257,7 +258,8 @@ impl<T: Message> Director<T> {
 
     /// Handles a batch of the members' messages. Returns true if more may be waiting.
     fn read_messages(&mut self) -> Result<bool> {
-        for _ in 0..MESSAGE_BATCH {
+        let due = Deadline::after(READING_TIME);
+        loop {
             match self.messages.try_recv() {
                 Ok(MemberMessage::Report(rank, value)) => {
                     if let Some(member) = self.members.get_mut(rank) {
@@ -279,8 +281,10 @@ impl<T: Message> Director<T> {
                     return Err(error.with_cause(cause));
                 }
             }
+            if due.has_passed() {
+                return Ok(true);
+            }
         }
-        Ok(true)
     }
 
     fn restart(&mut self, rank: usize) -> Result<Pending<()>> {

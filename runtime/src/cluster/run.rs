@@ -16,6 +16,7 @@ use crate::sys::thread::{self, Role};
 use crate::task::Task;
 use crate::wire::Message;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 
@@ -97,13 +98,22 @@ impl<T: Message> Run<T> {
         status: StatusTable,
         conditions: EndConditions,
     ) -> Result<Self> {
-        let handles = tasks.iter().map(|task| task.handle.clone()).collect();
+        let handles = Vec::from_iter(tasks.iter().map(|task| task.handle.clone()));
         let refused = refused("starting the thread that directs the cluster");
         let (director, requests) = Director::new(tasks, messages, status, conditions)
             .map_err(|error| Error::new(ErrorKind::Spawn, error.cause()))?;
         let failure = Arc::new(OnceLock::new());
-        let slot = failure.clone();
-        let direct = move || director.run().inspect_err(|error| _ = slot.set(error.clone()));
+        let (slot, members) = (failure.clone(), handles.clone());
+        let direct = move || {
+            let outcome =
+                catch_unwind(AssertUnwindSafe(|| director.run())).unwrap_or_else(|panic| {
+                    members.iter().for_each(Handle::kill);
+                    _ = slot
+                        .set(Error::new(ErrorKind::Panicked, "reading a member's value panicked"));
+                    resume_unwind(panic)
+                });
+            outcome.inspect_err(|error| _ = slot.set(error.clone()))
+        };
         let director =
             Some(thread::spawn("procworker-run", Role::Background, direct).map_err(refused)?);
         Ok(Self { topology, handles, requests, director, failure, _ports: ports })
@@ -123,7 +133,7 @@ impl<T> Run<T> {
         let _ = self.requests.send(DirectorMessage::Join);
         let outcome = self.director.take().expect("only this and the drop take it").join();
         // The director runs the user's `Deserialize`, so its panic is passed on to the user.
-        let outcome = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let outcome = outcome.unwrap_or_else(|panic| resume_unwind(panic));
         let values = outcome.map_err(|error| self.with_output(error))?;
         let values = self.topology.members().zip(values).flat_map(|((role, index), values)| {
             values.into_iter().map(move |value| Value { role: role.into(), index, value })

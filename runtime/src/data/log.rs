@@ -52,6 +52,14 @@ struct Exit {
     number: AtomicUsize,
 }
 
+/// What is known of a record that has been taken.
+#[derive(Debug, PartialEq)]
+pub(super) struct Popped {
+    pub(super) tag: u16,
+    /// False if there was no memory for it. Only its last [`REMNANT`] bytes were read then.
+    pub(super) is_whole: bool,
+}
+
 /// A value with a pair of cache lines to itself.
 #[repr(C, align(128))]
 pub(super) struct Apart<T>(pub(super) T);
@@ -135,11 +143,10 @@ impl<H> Log<H> {
         Ok(next)
     }
 
-    /// Puts the oldest record in place of what `bytes` holds, and gives its tag. After
-    /// `InvalidData`, the memory was overwritten and the queue is empty. After `OutOfMemory`, the
-    /// record is gone, and `bytes` holds its last [`REMNANT`] bytes.
+    /// Puts the oldest record in place of what `bytes` holds. After `InvalidData`, the memory was
+    /// overwritten and the queue is empty. After another error it could not be mapped, and stays.
     #[inline]
-    pub(super) fn pop(&self, bytes: &mut Vec<u8>) -> io::Result<Option<u16>> {
+    pub(super) fn pop(&self, bytes: &mut Vec<u8>) -> io::Result<Option<Popped>> {
         let Front { head, tail, seen_tail, read_exit, .. } = self.front();
         if head.0.load(Relaxed) == seen_tail.0.load(Acquire) {
             seen_tail.0.store(tail.0.load(Acquire), Release);
@@ -155,7 +162,7 @@ impl<H> Log<H> {
     }
 
     #[inline]
-    fn pop_before(&self, tail: usize, bytes: &mut Vec<u8>) -> io::Result<Option<u16>> {
+    fn pop_before(&self, tail: usize, bytes: &mut Vec<u8>) -> io::Result<Option<Popped>> {
         let Front { head, exits, .. } = self.front();
         let mut at = head.0.load(Relaxed);
         if at == tail {
@@ -178,8 +185,8 @@ impl<H> Log<H> {
             return Err(corrupt());
         }
         bytes.clear();
-        let room = bytes.try_reserve(len as usize);
-        let skipped = if room.is_ok() { 0 } else { (len as usize).saturating_sub(REMNANT) };
+        let is_whole = bytes.try_reserve(len as usize).is_ok();
+        let skipped = if is_whole { 0 } else { (len as usize).saturating_sub(REMNANT) };
         // SAFETY: the record has just been found to lie within the mapping.
         unsafe { RawBytes::new(from.add(PREFIX + skipped), len as usize - skipped) }
             .append_to(bytes);
@@ -188,7 +195,7 @@ impl<H> Log<H> {
         if next >= KEPT && at / DISCARDED != next / DISCARDED {
             self.discard(extent, at..next);
         }
-        Ok(room.map(|()| Some(tag))?)
+        Ok(Some(Popped { tag, is_whole }))
     }
 
     /// Gives the extent after `extent`, which has been read up to its `end`.
@@ -293,9 +300,9 @@ mod tests {
                     model.push_back((tag, record));
                 }
                 for _ in 0..random.usize(..=2 * model.len()) {
-                    let tag = log.pop(&mut bytes).unwrap();
+                    let popped = log.pop(&mut bytes).unwrap();
                     assert!(
-                        tag.map(|tag| (tag, bytes.clone())) == model.pop_front(),
+                        popped.map(|it| (it.tag, bytes.clone())) == model.pop_front(),
                         "seed {seed}"
                     );
                 }

@@ -6,8 +6,8 @@
 
 use super::bound::Counts;
 use super::cannot;
-use super::log::{Apart, Log};
-use super::mutex::{ProcessMutex, RECHECK, contend};
+use super::log::{Apart, Log, Popped};
+use super::mutex::{Locked, ProcessMutex, RECHECK, contend};
 use super::resource::Identified;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
@@ -69,7 +69,8 @@ struct Header {
 }
 
 pub(super) const MAX_PACKET: usize = 1 << 30;
-/// How long past its deadline a receiver may wait for another, before it takes that one as frozen.
+/// How long past its deadline a sender or a receiver may wait for another, before it takes that one
+/// as frozen.
 const MIN_LOCK_WAIT: Duration = Duration::from_millis(100);
 /// For how many ticks a sender may miss that the last receiver has died.
 const TRUST: u64 = 50_000;
@@ -136,12 +137,19 @@ impl PacketQueue {
         } else if self.bound.is_some() || !packet.attachments().is_empty() {
             return self.push_when_room(packet, may_wait);
         }
-        let turn = self.log.0.header().sending.0.lock(|| Deadline::Never);
+        let turn = self.turn_to_send(may_wait).ok_or_else(full)?;
         self.append(0, packet)?;
         // The end of the turn is the fence that pairs with the one in `subscribe`.
         drop(turn);
         self.announce();
         Ok(())
+    }
+
+    /// A sender that may not wait does not wait for one that is frozen either.
+    #[inline]
+    fn turn_to_send(&self, may_wait: bool) -> Option<Locked<'_>> {
+        let due = || if may_wait { Deadline::Never } else { Deadline::after(MIN_LOCK_WAIT) };
+        self.log.0.header().sending.0.lock(due)
     }
 
     #[inline]
@@ -183,12 +191,11 @@ impl PacketQueue {
     /// Other senders may go first while this one waits.
     #[inline(never)]
     fn push_when_room(&self, packet: &Packet, may_wait: bool) -> Result<()> {
-        let Header { sending: Apart(sending), counts: Apart(counts), room, .. } =
-            self.log.0.header();
+        let Header { counts: Apart(counts), room, .. } = self.log.0.header();
         let (is_rendezvous, mut quota) = (self.bound == Some(0), QuotaWait::default());
         let is_gone = |is_slow| (is_slow && self.is_closed()).then(|| Err(no_receiver()));
         let mut attempt = |is_slow| {
-            let _turn = sending.lock(|| Deadline::Never);
+            let _turn = self.turn_to_send(may_wait)?;
             let has_room = self.bound.is_none_or(|bound| counts.has_room(bound, self.is_empty()))
                 && (may_wait || !is_rendezvous || counts.has_waiting());
             let appended = match packet.attachments() {
@@ -202,7 +209,7 @@ impl PacketQueue {
             true => contend(room, Deadline::Never, RECHECK, attempt),
             false => attempt(true),
         };
-        let number = pushed.ok_or_else(|| Error::new(ErrorKind::Busy, "the channel is full"))??;
+        let number = pushed.ok_or_else(full)??;
         self.announce();
         if !is_rendezvous || !may_wait {
             return Ok(());
@@ -267,13 +274,15 @@ impl PacketQueue {
             }
             let watch = watching.try_lock(!deadline.has_passed());
             loop {
-                // The byte that woke us stays while there are packets, to wake an `Inbox` too.
-                if watch.is_some() && self.is_empty() {
+                // The byte that woke us is to wake an `Inbox` too. So it stays while there are packets,
+                // and unless we subscribe anew.
+                let may_sleep = !deadline.has_passed();
+                if watch.is_some() && may_sleep && self.is_empty() {
                     self.empty_stream();
                 }
                 // In this order, so that all that the senders left is taken before their end is told.
                 let is_closed = self.is_closed();
-                if !deadline.has_passed() {
+                if may_sleep {
                     self.subscribe();
                 }
                 if let found @ Some(_) = look() {
@@ -333,20 +342,25 @@ impl PacketQueue {
     fn try_pop<T>(&self, packet: &mut Packet, lock: impl FnOnce() -> Option<T>) -> Result<bool> {
         let log = &self.log.0;
         let Some(_turn) = (!log.is_empty()).then(lock).flatten() else { return Ok(false) };
-        let is_counted = self.bound.is_some() && !log.is_empty();
-        if is_counted {
+        if self.bound.is_some() {
+            // Another receiver may have been first, and what comes after this look would not be counted.
+            if log.is_empty() {
+                return Ok(false);
+            }
             log.header().counts.0.count_taken();
         }
         let popped = log.pop(&mut packet.bytes);
-        if is_counted {
+        if self.bound.is_some() {
             log.header().room.notify_all();
         }
-        match popped.map_err(|error| failed("receive from a channel", error))? {
-            None => return Ok(false),
-            Some(0) => {}
-            Some(bundle) => packet.extras_mut().attachments = self.receive_bundle(bundle)?,
+        let failed = |error| failed("receive from a channel", error);
+        let Some(Popped { tag, is_whole }) = popped.map_err(failed)? else { return Ok(false) };
+        if tag != 0 {
+            // Those of a lost packet are taken too, since someone may wait for them to be closed.
+            let attachments = self.receive_bundle(tag)?;
+            packet.extras_mut().attachments = if is_whole { attachments } else { Vec::new() };
         }
-        Ok(true)
+        if is_whole { Ok(true) } else { Err(failed(io::ErrorKind::OutOfMemory.into())) }
     }
 
     #[inline(never)]
@@ -397,6 +411,11 @@ impl<'de> Deserialize<'de> for View {
         let log = unsafe { Log::open(SharedMemory { id, resource }) };
         Ok(Self(log.map_err(|error| de::Error::custom(cannot("map a channel", error)))?.into()))
     }
+}
+
+#[cold]
+fn full() -> Error {
+    Error::new(ErrorKind::Busy, "the channel is full")
 }
 
 #[cold]

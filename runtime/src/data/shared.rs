@@ -20,6 +20,8 @@ use std::{any, fmt, ptr};
 /// and a holder's death frees its locks. A `Shared` can be serialized only in a message to or from
 /// a worker on this machine.
 ///
+/// The locks bind only those who take them. A worker's stray write can change the data under a guard.
+///
 /// `T` is a number, an array of numbers, or any other [`bytemuck::Pod`].
 ///
 /// ```

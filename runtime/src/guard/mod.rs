@@ -23,8 +23,8 @@ use watcher::GuardList;
 ///
 /// Time for which the process is suspended, as by Ctrl-Z, does not count.
 ///
-/// Arming and dropping read the monotonic clock once and make no system call, so a guard can wrap
-/// every step of a loop. Guards may nest and be dropped in any order, on any thread. One background
+/// In a loop, arming and dropping read the monotonic clock once and make no system call, so a guard
+/// can wrap every step. Guards may nest and be dropped in any order, on any thread. One background
 /// thread serves them all. To get the stack on Unix, an overrun takes a signal that is free.
 ///
 /// ```

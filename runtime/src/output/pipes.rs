@@ -70,7 +70,9 @@ impl OutputPipes {
         if frame.kind.is_held() {
             return;
         } else if frame.kind != Kind::Log {
-            return self.drain();
+            // A caller that does not wait for the printer must not let the worker outrun it.
+            self.paused |= self.drain() && self.sink.is_full(self.watch);
+            return;
         }
         let Some(logged) = &mut self.logged else { return };
         *logged += frame.weight();
@@ -94,15 +96,19 @@ impl OutputPipes {
         self.pipes.drain(..).for_each(|(_, splitter)| splitter.finish(&*self.sink));
     }
 
+    /// True if there was anything to read.
     #[inline]
-    fn drain(&mut self) {
+    fn drain(&mut self) -> bool {
+        let mut has_read = false;
         for (pipe, splitter) in &mut self.pipes {
             let known = splitter.unfinished.len();
             if pipe.take_all(&mut splitter.unfinished) {
                 self.watch.fire();
             }
+            has_read |= splitter.unfinished.len() > known;
             splitter.split(known, &*self.sink);
         }
+        has_read
     }
 }
 

@@ -190,3 +190,17 @@ fn a_value_that_the_receiver_has_no_room_for_is_an_error_and_the_channel_goes_on
     });
     worker.run(job).unwrap();
 }
+
+#[cfg(all(target_os = "linux", not(procworker_posix)))]
+#[test]
+fn what_a_value_holds_is_closed_if_the_receiver_has_no_room_for_it() {
+    let ((sender, receiver), (reply, replies)) = (channel().unwrap(), channel::<()>().unwrap());
+    sender.send((vec![1u8; 80 << 20], reply)).unwrap();
+    let worker = crate::RunnerProxy::new().memory_limit(64 << 20).spawn().unwrap();
+    let job = Func::with(receiver, |receiver, ()| {
+        assert_eq!(receiver.recv().err().map(|it| it.kind()), Some(ErrorKind::TooLarge));
+    });
+    // The clone leaves the receiver open.
+    worker.run(job.clone()).unwrap();
+    assert_eq!(replies.recv_timeout(PATIENCE).unwrap_err().kind(), ErrorKind::Stopped);
+}
