@@ -79,6 +79,13 @@ fn watch_and_join_both_tell_of_a_panic_with_its_name_and_output() {
 }
 
 #[test]
+fn a_task_that_has_been_awaited_can_still_be_watched() {
+    let mut task = spawn(4, double).unwrap();
+    assert_eq!(futures_lite::future::block_on(&mut task).unwrap(), 8);
+    task.watch().unwrap();
+}
+
+#[test]
 fn an_exit_with_code_zero_is_a_death() {
     let error = spawn::<(), ()>((), |()| std::process::exit(0)).unwrap().join().unwrap_err();
     assert_eq!((error.kind(), error.exit_code()), (ErrorKind::Died, Some(0)));

@@ -3,7 +3,7 @@
 use super::core::Core;
 use super::loan::Borrowed;
 use super::request::Request;
-use super::state::{Awaited, State};
+use super::state::State;
 use crate::connection::{Connection, ItemBuffer, Key, Outcome, Waiter};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
@@ -137,6 +137,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
 
     /// The outcome, if it is there and is a failure. It stays to be taken.
     pub(crate) fn failure(&self) -> Option<Incident> {
+        self.key?;
         match self.find(|state, key| state.slots.failure(key)) {
             Step::Done(failure) => failure,
             _ => None,
@@ -257,6 +258,8 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     /// Has `waker` woken when the outcome is there. Unless it `needs_monitor`, a reply waits until
     /// somebody reads it. The monitor reads a failure anyway.
     pub(crate) fn set_waker(&self, waker: Waker, needs_monitor: bool) {
+        // An owner wakes its holder for any answer or for none.
+        let needs_monitor = needs_monitor || self.core.info.borrowed.is_some();
         let waiter = Waiter { waker, needs_monitor };
         let before = self.core.lock().slots.set_waiter(self.key(), waiter);
         drop(before);
@@ -319,8 +322,8 @@ impl<C: Deref<Target = Core>> Ticket<C> {
 fn submit(core: &Core, request: &mut Request<'_>, frame: &mut Frame) -> Key {
     #[cold]
     fn wait_for_room(core: &Core, request: &Request<'_>) {
-        let room = Awaited::Room(request.pin.and_then(|grant| grant.living()));
-        Ticket::slow(core, request.method, |state| state.wait_for(room)).wait(Deadline::Never);
+        let Some(key) = core.lock().wait_for_room(request.pin) else { return };
+        Ticket::slow(core, request.method, |_| key).wait(Deadline::Never);
     }
     loop {
         let key = core.lock().submit(request, frame);

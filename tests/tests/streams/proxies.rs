@@ -115,6 +115,45 @@ fn a_failure_that_a_holder_leaves_shows_in_watch() {
 }
 
 #[test]
+fn a_holder_that_waits_for_several_workers_hears_of_a_failure_in_any() {
+    let tables = [(); 2].map(|()| TableProxy::new(0).spawn().unwrap());
+    let holder = procworker::spawn(tables.clone(), |[stuck, failing]| {
+        let ((begun, _has_begun), (go, wait)) = (channel().unwrap(), channel::<()>().unwrap());
+        let held = stuck.send().hold(begun, wait);
+        let late = |()| (std::thread::sleep(ms(1200)), PANIC(())).1;
+        let calls = [held, failing.send().run(Func::new(late))];
+        expect(procworker::recv_all(calls), ErrorKind::Panicked, "a bad row");
+        drop(go);
+    });
+    let holder = holder.unwrap();
+    assert!(holder.wait(PATIENCE));
+    holder.join().unwrap();
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_threads_of_a_holder_wait_for_room_as_the_owners_do() {
+    elsewhere(&TableProxy::new(0).spawn().unwrap(), |table| {
+        let ((begun, has_begun), (go, wait)) = (channel().unwrap(), channel().unwrap());
+        let held = table.send().hold(begun, wait);
+        has_begun.recv().unwrap();
+        std::thread::scope(|scope| {
+            for number in 0..8 {
+                let echo = || assert_eq!(table.echo(vec![0.5; 6 << 20]).unwrap().len(), 6 << 20);
+                let name = format!("sender-{number}");
+                std::thread::Builder::new().name(name.clone()).spawn_scoped(scope, echo).unwrap();
+                await_sleep_of(&name);
+            }
+            // The third call of 24 MiB passes the bound of 64.
+            let queued = table.handle().stats().queued;
+            drop(go);
+            assert!(queued <= 3, "{queued}");
+        });
+        held.recv().unwrap();
+    });
+}
+
+#[test]
 fn a_holders_handle_controls_the_worker() {
     elsewhere(&TableProxy::new(0).spawn().unwrap(), |table| {
         let (handle, pid) = (table.handle(), table.handle().pid().unwrap());

@@ -6,7 +6,6 @@ use super::protocol::{CallHeader, HandleRequest, ToHolder, ToLender, bare, recei
 use crate::call::controller::Controller;
 use crate::call::ready::ReadyList;
 use crate::call::request::Request;
-use crate::call::state::Awaited;
 use crate::call::target::Target;
 use crate::call::ticket::Ticket;
 use crate::connection::{Outcome, Serial};
@@ -71,6 +70,8 @@ enum Then {
     /// A stream has opened, and this is the ticket of its items.
     Open(Ticket),
     Pinned(Target),
+    /// There is room for this call, whose sender has been waiting.
+    Call(CallHeader, Frame),
 }
 
 /// The most messages that are taken from one holder before the others have their turn.
@@ -151,7 +152,7 @@ impl Lender {
     fn on_message(&mut self, holder: usize, message: ToLender) {
         let Holder { keys, failures, .. } = &mut self.holders[holder];
         match message {
-            ToLender::Call(id, header) => self.call(holder, id, &header),
+            ToLender::Call(id, header) => self.call(holder, id, header),
             ToLender::Order(id, order) => self.obey(holder, id, &order),
             ToLender::Cancel(id) => {
                 keys.get(&id).into_iter().for_each(|key| self.relayed[*key].ticket.cancel())
@@ -173,13 +174,18 @@ impl Lender {
         }
     }
 
-    fn call(&mut self, holder: usize, id: Serial, header: &CallHeader) {
+    fn call(&mut self, holder: usize, id: Serial, header: CallHeader) {
         let Some(&method) = self.methods.get(&header.method) else {
             let error = Error::new(ErrorKind::Protocol, "a call was damaged on its way");
-            return self.refuse(holder, id, header, error);
+            return self.refuse(holder, id, &header, error);
         };
         let (core, grant) =
             (self.target.controller.0.clone(), self.target.pin.as_ref().map(|it| it.grant.clone()));
+        let room = core.lock().wait_for_room(grant.as_deref());
+        if let Some(key) = room {
+            let then = Then::Call(header, mem::take(&mut self.frame));
+            return self.relay(holder, id, Ticket::new(core, method, key), then);
+        }
         let request = &mut Request { pin: grant.as_deref(), ..Request::new(method, header.limit) };
         let then = match header.receipt {
             _ if header.streams => Then::Open(Ticket::follower(core.clone(), request)),
@@ -188,18 +194,12 @@ impl Lender {
         };
         self.frame.method = method.id;
         let mut state = core.lock();
+        // Another thread may just have taken the room. Then this one call goes past the bound.
         let submitted = state.submit(request, &mut self.frame);
         let key = submitted.unwrap_or_else(|| state.submit_now(request, &mut self.frame));
-        let room = Awaited::Room(grant.as_ref().and_then(|grant| grant.living()));
-        let room =
-            header.receipt.filter(|_| submitted.is_none()).map(|id| (id, state.wait_for(room)));
         drop(state);
-        match (room, header.receipt) {
-            (Some((id, key)), _) => {
-                self.relay(holder, id, Ticket::new(core.clone(), method, key), Then::Return)
-            }
-            (None, Some(id)) => self.holders[holder].answer(id, Ok(Packet::default())),
-            (None, None) => {}
+        if let Some(id) = header.receipt {
+            self.holders[holder].answer(id, Ok(Packet::default()));
         }
         self.relay(holder, id, Ticket::new(core, method, key), then);
     }
@@ -289,6 +289,10 @@ impl Lender {
         let holder = &mut self.holders[index];
         holder.keys.remove(&id);
         match (outcome, then) {
+            (_, Then::Call(header, frame)) => {
+                self.frame = frame;
+                self.call(index, id, header);
+            }
             (Ok(()), Then::Pinned(target)) => holder.answer(id, (self.encode)(target)),
             (Ok(()), _) => holder.send(id, &ToHolder::Reply(id), &mut self.frame.packet),
             (Err(incident), then) => {
@@ -416,6 +420,7 @@ fn trace(controller: &Arc<Controller>) -> Result<Ticket> {
             Err(error) => slots.resolve(key, Err(error.into())),
         }
     };
-    thread::spawn("procworker-job", Role::Background, job).map_err(refused("starting a thread"))?;
+    thread::spawn("procworker-stack", Role::Background, job)
+        .map_err(refused("starting a thread"))?;
     Ok(ticket)
 }

@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 
-/// There is one for each pin that is lent, and one for all other handles.
+/// Each sending of a proxy makes one, unless a spec or an unsent message still has the door of an
+/// earlier one for the same pin, or for none.
 #[derive(Default)]
 pub(in crate::call) struct Loans {
     list: Mutex<Vec<Loan>>,

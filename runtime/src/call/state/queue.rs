@@ -1,6 +1,6 @@
 //! Takes calls in, refuses them, keeps those that no worker can have yet, and takes them back.
 
-use super::State;
+use super::{Awaited, State};
 use crate::call::member::Grant;
 use crate::call::options::Options;
 use crate::call::request::Request;
@@ -146,9 +146,7 @@ impl State {
             return Some(key);
         }
         self.pump();
-        if !self.has_room(request.pin.and_then(Grant::living))
-            && self.info.options.service.max_queue.is_none()
-        {
+        if self.must_wait_for_room(request.pin.and_then(Grant::living)) {
             return None;
         }
         Some(self.submit_now(request, frame))
@@ -290,6 +288,16 @@ impl State {
             (None, None) => unsent(0) + self.queue.weight,
         };
         waiting < MOST_UNSENT
+    }
+
+    /// If [`Self::submit`] would have its sender wait, opens a slot that resolves once there is room.
+    pub(in crate::call) fn wait_for_room(&mut self, pin: Option<&Grant>) -> Option<Key> {
+        let pinned = pin.and_then(Grant::living);
+        self.must_wait_for_room(pinned).then(|| self.wait_for(Awaited::Room(pinned)))
+    }
+
+    fn must_wait_for_room(&self, pinned: Option<usize>) -> bool {
+        !self.has_room(pinned) && self.info.options.service.max_queue.is_none()
     }
 
     /// Whether a new call must wait in the queue although the lone worker runs.
