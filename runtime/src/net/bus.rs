@@ -11,7 +11,7 @@ use crate::wait::{SLEEPING, Signal};
 use crate::wire::Packet;
 use crate::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, ThreadId};
@@ -58,8 +58,8 @@ struct BusState {
     members: Vec<NodeStage>,
     /// Every connected node, including those of attached groups, by circuit id.
     peers: HashMap<u64, Peer>,
-    /// The parties that have ever sent us their status.
-    joined: HashSet<Address>,
+    /// The parties that have ever sent us their status, and how each differs that was turned away.
+    met: HashMap<Address, Option<String>>,
     inbox: VecDeque<Delivery>,
     dispatcher: Option<ThreadId>,
 }
@@ -100,12 +100,12 @@ impl Bus {
     ) -> Self {
         let mut members = vec![NodeStage::Absent; size];
         members[id.index] = NodeStage::Running;
-        let (peers, joined, inbox) = Default::default();
+        let (peers, met, inbox) = Default::default();
         Self {
             id,
             on_loss: Box::new(on_loss),
             hub_timeout,
-            state: Mutex::new(BusState { members, peers, joined, inbox, dispatcher: None }),
+            state: Mutex::new(BusState { members, peers, met, inbox, dispatcher: None }),
             changed: Signal::default(),
             delivered: Signal::default(),
             handlers: Mutex::default(),
@@ -123,7 +123,10 @@ impl Bus {
     }
 
     /// Waits until the whole group, and those of `others` that still run, have sent their status.
-    pub(super) fn await_peers(&self, others: &[Address]) {
+    ///
+    /// # Errors
+    /// `Protocol` if one of `others` has another version.
+    pub(super) fn await_peers(&self, others: &[Address]) -> Result<()> {
         let absent =
             |state: &BusState| state.members.iter().position(|&it| it == NodeStage::Absent);
         let state = self.wait(Deadline::after(JOIN_TIMEOUT), |state| absent(state).is_none());
@@ -131,10 +134,16 @@ impl Bus {
             (self.on_loss)(index, "it did not join within a minute");
         }
         drop(state);
-        let all_joined = |state: &BusState| others.iter().all(|other| state.joined.contains(other));
-        if !all_joined(&self.wait(Deadline::after(HANDSHAKE), all_joined)) {
+        let has_met_all = |state: &BusState| others.iter().all(|it| state.met.contains_key(it));
+        let state = self.wait(Deadline::after(HANDSHAKE), has_met_all);
+        if let Some(difference) = others.iter().find_map(|it| state.met.get(it)?.as_ref()) {
+            let cause = format!("a node that it was to attach to {difference}; give both the same");
+            return Err(Error::new(ErrorKind::Protocol, cause));
+        } else if !has_met_all(&state) {
+            drop(state);
             log::warn!("{} goes on without a node that it was to attach to", self.id);
         }
+        Ok(())
     }
 
     /// Tells everyone that this node has come to `stage`, and waits until its group has.
@@ -284,7 +293,13 @@ impl CircuitHandler for PeerHandler {
     fn receive(&mut self, parcel: Parcel) -> Result<(), String> {
         if std::mem::take(&mut self.is_new) {
             if let Some(difference) = other_version(parcel)? {
-                log::warn!("{} turns away a node that {difference}", self.bus.id);
+                let earlier =
+                    lock(&self.bus.state).met.insert(self.circuit.party, Some(difference.clone()));
+                self.bus.changed.notify_all();
+                // It dials again and again.
+                if earlier.is_none() {
+                    log::warn!("{} turns away a node that {difference}", self.bus.id);
+                }
                 self.circuit.end(ErrorKind::Protocol, "the versions of procworker differ");
             }
             return Ok(());
@@ -292,13 +307,13 @@ impl CircuitHandler for PeerHandler {
             return Ok(());
         }
         let (bus, weight, (message, packet)) = (&self.bus, parcel.weight(), parcel.decode()?);
-        let BusState { members, peers, joined, inbox, .. } = &mut *lock(&bus.state);
+        let BusState { members, peers, met, inbox, .. } = &mut *lock(&bus.state);
         let peer =
             peers.get_mut(&self.circuit.id).expect("a peer stays until its circuit has ended");
         match message {
             BusMessage::Status(id, stage) => {
                 peer.status = Some((id, stage));
-                joined.insert(peer.circuit.party);
+                met.insert(peer.circuit.party, None);
                 if id.group == bus.id.group && id != bus.id {
                     let member = members.get_mut(id.index).ok_or("the group has no such node")?;
                     *member = if stage > *member { stage } else { *member };
@@ -363,4 +378,6 @@ fn a_node_of_a_later_version_is_turned_away_unread() {
     handler.receive(Parcel::bare(&"99.0")).unwrap();
     handler.receive(Parcel::bare(&[u64::MAX; 3])).unwrap();
     assert!(circuit.has_ended());
+    let error = bus.await_peers(&[circuit.party]).unwrap_err();
+    assert!(error.kind() == ErrorKind::Protocol && error.cause().contains("99.0"), "{error}");
 }

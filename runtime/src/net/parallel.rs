@@ -147,7 +147,8 @@ impl Parallel {
     /// # Errors
     /// A node's panic or death stops the others, and the error names it, as `node-1`. So does a node
     /// that is silent for the lease, with [`Unreachable`](ErrorKind::Unreachable); that is also the
-    /// kind when attaching fails. Options that make no sense, and a port in use, give
+    /// kind when attaching fails, unless the other group has another version of procworker, which gives
+    /// [`Protocol`](ErrorKind::Protocol). Options that make no sense, and a port in use, give
     /// [`Config`](ErrorKind::Config).
     ///
     /// # Panics
@@ -185,7 +186,8 @@ impl Parallel {
             others: others.clone(),
         };
         if self.size == 1 {
-            return Ok(vec![RunningNode::open(config(0, &[]), |_, _| ())?.run(args, function)]);
+            let node = RunningNode::open(config(0, &[]), |_, _| ())?;
+            return node.await_peers().map(|()| vec![node.run(args, function)]);
         }
 
         let specs = (0..self.size).map(|_| RunnerProxy::<A, T>::new().name("node"));
@@ -197,7 +199,14 @@ impl Parallel {
             let opened = node.open(config(index, &earlier), loss_sender.clone())?;
             earlier.push(opened.map_err(|(kind, cause)| node_error(index, kind, cause))?);
         }
-        nodes.send_all().run(args, Pointer::owning(function)).recv_all().map_err(|error| {
+        let run = || {
+            let failures = nodes.send_all().await_peers().recv_all()?.into_iter().enumerate();
+            match failures.filter_map(|(index, failure)| Some((index, failure?))).next() {
+                Some((index, (kind, cause))) => Err(node_error(index, kind, cause)),
+                None => nodes.send_all().run(args, Pointer::owning(function)).recv_all(),
+            }
+        };
+        run().map_err(|error| {
             let loss = losses.try_recv().ok();
             nodes.iter().for_each(|node| node.handle().kill());
             loss.map_or(error, |(index, cause)| node_error(index, ErrorKind::Unreachable, cause))

@@ -8,7 +8,7 @@ use super::protocol::{HostInfo, HostMessage, Interface, other_version};
 use super::session::HANDSHAKE;
 use super::tunnel::{Inbound, Mailbox, Tunnel};
 use crate::deadline::Deadline;
-use crate::launch::{Exit, LaunchConfig, Launcher, Link, LinkEvent};
+use crate::launch::{LaunchConfig, Launcher, Link, LinkEvent};
 use crate::monitor::Watch;
 use crate::sync::lock;
 use crate::wait::Signal;
@@ -307,9 +307,7 @@ impl CircuitHandler for PeerHandler {
         state.last_loss = Some(Error::new(kind, why.cause()));
         let fault = Fault::new(kind, format!("its host was lost: {why}"));
         let Some(host) = state.hosts.remove(&self.circuit) else { return };
-        for mailbox in host.workers.into_values() {
-            mailbox.push_event(LinkEvent::Exit(Exit::new(fault.clone(), None)));
-        }
+        Mailbox::end_all(&Vec::from_iter(host.workers.into_values()), &fault);
     }
 }
 

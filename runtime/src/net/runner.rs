@@ -57,8 +57,11 @@ impl RunningNode {
         Ok(Self { node: Node { bus, endpoint }, others, dispatcher, exchange })
     }
 
+    pub(super) fn await_peers(&self) -> Result<()> {
+        self.node.bus.await_peers(&self.others)
+    }
+
     pub(super) fn run<A, T>(&self, args: A, function: fn(Node, A) -> T) -> T {
-        self.node.bus.await_peers(&self.others);
         let value = function(self.node.clone(), args);
         self.node.bus.finish();
         value
@@ -99,6 +102,12 @@ impl<A: Message, T: Message> Runner<A, T> {
         let running =
             RunningNode::open(config, give_up).map_err(|it| (it.kind(), it.to_string()))?;
         Ok(self.0.insert(running).node.endpoint().to_owned())
+    }
+
+    /// Waits for the other nodes, and gives the failure if there is one.
+    pub(super) fn await_peers(&self) -> Option<(ErrorKind, String)> {
+        let failure = self.0.as_ref().expect("`open` comes first").await_peers().err();
+        failure.map(|it| (it.kind(), it.to_string()))
     }
 
     pub(super) fn run(&mut self, args: A, function: Function<A, T>) -> T {

@@ -3,7 +3,7 @@
 use super::circuit::{Circuit, URGENT, lane};
 use super::parcel::{Parcel, check_portable};
 use super::protocol::{Command, RemoteOrder, Start};
-use crate::launch::{LaunchConfig, Link, LinkEvent, Order};
+use crate::launch::{Exit, LaunchConfig, Link, LinkEvent, Order};
 use crate::monitor::Watch;
 use crate::output::Sink;
 use crate::sync::lock;
@@ -71,9 +71,10 @@ impl Mailbox {
     }
 
     pub(super) fn push(&self, item: Inbound) {
-        let is_answer = matches!(&item, Inbound::Frame(frame) if frame.kind.ends_call() || frame.kind.is_held());
+        let can_wait =
+            matches!(&item, Inbound::Frame(frame) if frame.kind.can_wait() || frame.kind.is_held());
         lock(&self.items).push_back(item);
-        if self.signal.notify() || !is_answer {
+        if self.signal.notify() || !can_wait {
             self.watch.fire();
         }
     }
@@ -81,6 +82,15 @@ impl Mailbox {
     pub(super) fn push_event(&self, event: LinkEvent) {
         lock(&self.events).push_back(event);
         self.watch.fire();
+    }
+
+    /// Ends the workers of a host that is lost. All have their exit before the monitor looks at any,
+    /// or one would take over a standby that is lost too.
+    pub(super) fn end_all(mailboxes: &[Arc<Self>], fault: &Fault) {
+        for mailbox in mailboxes {
+            lock(&mailbox.events).push_back(LinkEvent::Exit(Exit::new(fault.clone(), None)));
+        }
+        mailboxes.iter().for_each(|mailbox| mailbox.watch.fire());
     }
 }
 
