@@ -27,7 +27,7 @@ impl Code {
     pub(crate) fn of(function: *const ()) -> Self {
         let address = function.expose_provenance();
         Self(match library().filter(|library| library.code.contains(&address)) {
-            Some(library) => (address - library.base) as u64 | IN_LIBRARY,
+            Some(library) => address.wrapping_sub(library.base) as u64 | IN_LIBRARY,
             None => address.wrapping_sub(executable().base) as u64,
         })
     }
@@ -40,7 +40,7 @@ impl Code {
     /// The function's address here. Another process gets it right only if [`Self::is_portable`].
     pub(crate) fn address(self) -> *const () {
         std::ptr::with_exposed_provenance(match self.offset_in_library() {
-            Some(offset) => ours().base + offset,
+            Some(offset) => ours().base.wrapping_add(offset),
             None => executable().base.wrapping_add(self.0 as usize),
         })
     }

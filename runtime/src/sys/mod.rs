@@ -6,6 +6,7 @@
 //! those out, so that Linux can run what macOS and FreeBSD do.
 //!
 //! Nothing here is inherited by a program that this one starts, unless it is passed on by name.
+//! The exception is Windows, where a worker's pipes are inheritable while it is being launched.
 //! Nothing blocks, unless its documentation says so: it fails with `WouldBlock` instead.
 //!
 //! | Item | What it must do |

@@ -56,7 +56,8 @@ pub(super) fn write_frames(out: &mut dyn Write, addresses: &[usize], was_interru
 /// Writes a stack of which only the interrupted `address` is known, which lies in `image`.
 #[cfg(unix)]
 pub(super) fn write_innermost(out: &mut dyn Write, address: usize, image: &super::code::Image) {
-    let (offset, library) = (address + 1 - image.base, image.path.to_str().unwrap_or("?"));
+    let (offset, library) =
+        ((address + 1).wrapping_sub(image.base), image.path.to_str().unwrap_or("?"));
     let _ = write!(out, "{offset:x}\t{library}\t\n{CUT_SHORT}");
 }
 
@@ -67,7 +68,8 @@ fn write_frame(out: &mut dyn Write, address: usize) -> fmt::Result {
     }
     image::describe(address, |base, library, symbol| {
         let (library, symbol) = (library.unwrap_or("?"), symbol.unwrap_or(""));
-        writeln!(out, "{:x}\t{library}\t{symbol}", address - base)
+        // An image that lies below the address that it was linked for has a negative base.
+        writeln!(out, "{:x}\t{library}\t{symbol}", address.wrapping_sub(base))
     })
 }
 

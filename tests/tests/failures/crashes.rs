@@ -17,6 +17,19 @@ fn a_segfault_is_named_and_its_stack_begins_at_the_fault() {
 }
 
 #[test]
+fn threads_that_fault_together_give_a_stack() {
+    let fault_together = |()| {
+        let start = std::sync::Barrier::new(4);
+        let fault = || (start.wait(), writes_through_a_bad_pointer());
+        std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(fault))));
+    };
+    for _ in 0..5 {
+        let error = risky().run(Func::new(fault_together)).unwrap_err();
+        assert_has(stack(&error), "writes_through_a_bad_pointer");
+    }
+}
+
+#[test]
 fn replies_before_a_crash_are_delivered_and_calls_behind_it_never_ran() {
     let worker = risky();
     let (_held, opener) = worker.held();

@@ -122,6 +122,16 @@ fn a_lack_of_descriptors_is_named_at_whichever_step_it_strikes() {
 }
 
 #[test]
+fn an_overrun_is_named_although_no_descriptor_is_left() {
+    isolated(|()| {
+        let worker = risky();
+        set_limit(libc::RLIMIT_NOFILE, 100);
+        let _ballast = Vec::from_iter(std::iter::from_fn(|| File::open("/dev/null").ok()));
+        assert_eq!(worker.hang_briefly().unwrap_err().kind(), ErrorKind::Timeout);
+    });
+}
+
+#[test]
 fn a_worker_on_a_thread_needs_no_descriptor() {
     isolated(|()| {
         let job = Func::with(procworker::Shared::from_slice(&[7]).unwrap(), |it, ()| {

@@ -30,7 +30,8 @@ pub(in crate::sys) fn request_stack(worker: Pid) -> bool {
 /// Whether the kernel has begun to take the process apart, or has done so.
 pub(crate) fn is_exiting(pid: u32) -> bool {
     const PF_EXITING: u64 = 4;
-    Stat::of(pid).is_none_or(|stat| stat.flags & PF_EXITING != 0)
+    let is_gone = || kill(Pid::from_raw(pid as i32), None) == Err(Errno::ESRCH);
+    Stat::of(pid).map_or_else(is_gone, |stat| stat.flags & PF_EXITING != 0)
 }
 
 /// When the process began, in any unit; zero if that cannot be learned. `None` once it has ended.

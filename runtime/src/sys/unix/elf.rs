@@ -96,5 +96,5 @@ fn init_array() -> (usize, usize) {
         (0..).map(|index| unsafe { *dynamic.add(index) }).take_while(|[tag, _]| *tag != 0);
     let value =
         |wanted| entries.clone().find(|[tag, _]| *tag == wanted).map_or(0, |[_, value]| value);
-    (image.base + value(DT_INIT_ARRAY), value(DT_INIT_ARRAYSZ))
+    (image.base.wrapping_add(value(DT_INIT_ARRAY)), value(DT_INIT_ARRAYSZ))
 }

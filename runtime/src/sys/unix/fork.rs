@@ -4,15 +4,17 @@ use nix::libc;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 /// Names the process that made a value. Unlike a process id, it takes no system call to compare.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Generation(u32);
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
-/// One bit for each descriptor that a fork closes.
-static CLOSED_IN_FORKS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
+/// One bit for each descriptor that a fork closes, for as many as Linux allows by default.
+static CLOSED_IN_FORKS: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];
+/// How many of those words have ever been used.
+static WORDS_USED: AtomicUsize = AtomicUsize::new(0);
 
 impl Generation {
     pub(crate) fn current() -> Self {
@@ -41,6 +43,7 @@ impl ClosedInForks {
 /// Has each fork close `fd` as it begins. A fork must then neither use nor drop it.
 pub(super) fn close_in_forks(fd: &OwnedFd) {
     watch_for_forks();
+    WORDS_USED.fetch_max(fd.as_raw_fd() as usize / 64 + 1, SeqCst);
     bit_of(fd).map(|(word, bit)| word.fetch_or(bit, SeqCst));
 }
 
@@ -67,7 +70,7 @@ fn watch_for_forks() {
 
 extern "C" fn begin_fork() {
     FORKS.fetch_add(1, Relaxed);
-    let words = CLOSED_IN_FORKS.iter().enumerate();
+    let words = CLOSED_IN_FORKS.iter().take(WORDS_USED.load(SeqCst)).enumerate();
     for (index, word) in words.filter(|(_, word)| word.load(SeqCst) != 0) {
         let bits = word.swap(0, SeqCst);
         for bit in (0..64).filter(|bit| bits >> bit & 1 == 1) {

@@ -16,7 +16,7 @@ use nix::libc::{self, c_int, siginfo_t};
 use nix::sys::resource::{Resource, getrlimit};
 use std::fmt::Write;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 /// What the handlers need to reach the parent.
@@ -118,8 +118,7 @@ fn send_stack(tag: Tag, interrupted: &Interrupted) {
 
 extern "C" fn on_fatal(fatal: c_int, info: &siginfo_t, interrupted: &Interrupted) {
     let out_of_memory = Errno::last() == Errno::ENOMEM || OUT_OF_MEMORY.load(SeqCst);
-    signal::restore_default(fatal);
-    if let Some(installed) = installed() {
+    if let Some(installed) = installed().filter(|_| is_first_to_crash()) {
         // SAFETY: these signals come with an address if their code is positive.
         let fault = (info.si_code > 0).then(|| unsafe { info.si_addr() }.addr());
         let is_overflow = |at| installed.stack.contains(&at) || interrupted.is_at_end_of_stack(at);
@@ -133,8 +132,21 @@ extern "C" fn on_fatal(fatal: c_int, info: &siginfo_t, interrupted: &Interrupted
         nix::unistd::alarm::set(1);
         send_stack(Tag::LastStack, interrupted);
     }
+    signal::restore_default(fatal);
     // SAFETY: `raise` is async-signal-safe.
     unsafe { libc::raise(fatal) };
+}
+
+/// The threads of a parallel loop often fault together. The later ones wait here, or they would end the
+/// process before the first has reported. A fault in the report itself does not wait.
+fn is_first_to_crash() -> bool {
+    static FIRST: AtomicUsize = AtomicUsize::new(0);
+    let Err(first) = FIRST.compare_exchange(0, pthread_self(), SeqCst, SeqCst) else { return true };
+    if first != pthread_self() {
+        // SAFETY: `sleep` is async-signal-safe.
+        unsafe { libc::sleep(2) };
+    }
+    false
 }
 
 extern "C" fn on_trace(_: c_int, info: &siginfo_t, interrupted: &Interrupted) {

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use windows_sys::Win32::System::Threading::{INFINITE, WaitOnAddress, WakeByAddressAll};
+use windows_sys::Win32::System::Threading::{WaitOnAddress, WakeByAddressAll};
 
 /// One mapping of shared memory.
 struct View {
@@ -43,7 +43,7 @@ pub(crate) fn wait(word: &AtomicU32, expected: u32, limit: Option<Duration>) {
         }
         Some(None) => std::thread::sleep(limit.min(POLL)),
         None => {
-            let millis = limit.as_nanos().div_ceil(1_000_000).min(INFINITE.into()) as u32;
+            let millis = object::millis(limit);
             // SAFETY: the call only reads the two words, and both outlive it.
             unsafe { WaitOnAddress(word.as_ptr().cast(), (&raw const expected).cast(), 4, millis) };
         }

@@ -36,9 +36,13 @@ impl Event {
 
 /// Blocks until `object` is signalled, for at most `limit`. True if it was.
 pub(super) fn wait(object: &Resource, limit: Duration) -> bool {
-    let millis = limit.as_nanos().div_ceil(1_000_000).min(INFINITE.into()) as u32;
     // SAFETY: the handle is open.
-    unsafe { WaitForSingleObject(object.as_raw_handle(), millis) == WAIT_OBJECT_0 }
+    unsafe { WaitForSingleObject(object.as_raw_handle(), millis(limit)) == WAIT_OBJECT_0 }
+}
+
+/// A limit as the system takes it, rounded up.
+pub(super) fn millis(limit: Duration) -> u32 {
+    limit.as_nanos().div_ceil(1_000_000).min(INFINITE.into()) as u32
 }
 
 /// Takes what a call that makes a handle has just returned.

@@ -181,16 +181,19 @@ pub(crate) fn pid_namespace() -> u64 {
 
 /// Whether a child is known to be on its way out.
 pub(crate) fn is_exiting(pid: u32) -> bool {
-    open(pid).ok().is_none_or(|process| exit_code(&process).is_some())
+    open(pid).map_or_else(|error| is_gone(&error), |process| exit_code(&process).is_some())
+}
+
+/// Whether [`open`] has failed because there is no such process.
+fn is_gone(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(ERROR_INVALID_PARAMETER.cast_signed())
 }
 
 /// When the process began, in any unit; zero if that cannot be learned. `None` once it has ended.
 pub(crate) fn start_time(pid: u32) -> Option<u64> {
     let process = match open(pid) {
         Ok(process) => Some(process).filter(|it| !object::wait(it, Duration::ZERO))?,
-        Err(error) if error.raw_os_error() == Some(ERROR_INVALID_PARAMETER.cast_signed()) => {
-            return None;
-        }
+        Err(error) if is_gone(&error) => return None,
         Err(_) => return Some(0),
     };
     let [mut created, mut a, mut b, mut c] = [FILETIME::default(); 4];
