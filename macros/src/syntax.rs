@@ -2,8 +2,8 @@
 
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
-use syn::WherePredicate;
 use syn::ext::IdentExt;
+use syn::{Expr, WherePredicate};
 use syn::{
     GenericArgument, Generics, Ident, PathArguments, PathSegment, Signature, Type, TypeParamBound,
 };
@@ -72,11 +72,14 @@ pub fn returns_opaque(signature: &Signature) -> bool {
 /// Whether it has `where Self: Sized`.
 pub fn has_sized_bound(signature: &Signature) -> bool {
     let mut predicates = signature.generics.where_clause.iter().flat_map(|all| &all.predicates);
-    predicates.any(|predicate| {
-        matches!(predicate, WherePredicate::Type(predicate)
-            if is_named(&predicate.bounded_ty, &["Self"])
-                && find_ident(&predicate.bounds, &|bound| bound == "Sized").is_some())
-    })
+    predicates.any(is_self_sized)
+}
+
+/// Whether it is `Self: Sized`, with or without other bounds.
+pub fn is_self_sized(predicate: &WherePredicate) -> bool {
+    matches!(predicate, WherePredicate::Type(predicate)
+        if is_named(&predicate.bounded_ty, &["Self"])
+            && find_ident(&predicate.bounds, &|bound| bound == "Sized").is_some())
 }
 
 /// The first identifier in `tokens` that is `wanted`.
@@ -118,7 +121,7 @@ pub fn spell_out_self(tokens: TokenStream, subject: &TokenStream) -> TokenStream
 }
 
 /// `tokens`, moved so that an error in them points at `place`.
-fn locate(tokens: TokenStream, place: Span) -> TokenStream {
+pub fn locate(tokens: TokenStream, place: Span) -> TokenStream {
     let moved = |mut token: TokenTree| {
         token.set_span(token.span().located_at(place));
         token
@@ -128,7 +131,15 @@ fn locate(tokens: TokenStream, place: Span) -> TokenStream {
 
 /// `group` with other contents.
 pub fn regroup(group: &Group, contents: TokenStream) -> TokenTree {
-    let mut new = Group::new(group.delimiter(), contents);
+    // The compiler ignores an invisible group that a procedural macro has made, so `$n * 2` would
+    // fall apart for an `$n` of `1 + 1`.
+    let needs_parentheses = group.delimiter() == Delimiter::None
+        && matches!(
+            syn::parse2(contents.clone()),
+            Ok(Expr::Binary(_) | Expr::Cast(_) | Expr::Range(_))
+        );
+    let delimiter = if needs_parentheses { Delimiter::Parenthesis } else { group.delimiter() };
+    let mut new = Group::new(delimiter, contents);
     new.set_span(group.span());
     new.into()
 }

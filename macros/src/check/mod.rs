@@ -6,7 +6,8 @@ mod hooks;
 
 use crate::model::{Function, Interface, Item, Role, Subject};
 use crate::syntax::{
-    find_ident, first_type_argument, is_named, item_type, last_segment, peel, text, variant_name,
+    find_ident, first_type_argument, is_named, is_self_sized, item_type, last_segment, peel, text,
+    variant_name,
 };
 use quote::ToTokens;
 use syn::ext::IdentExt;
@@ -192,7 +193,7 @@ impl Checker<'_> {
         }
         let mut predicates = generics.where_clause.iter().flat_map(|all| &all.predicates);
         // That keeps a trait's hook off the proxy, and the worker still calls it.
-        let is_sized = |predicate| self.subject.is_trait && text(predicate).ends_with("Sized");
+        let is_sized = |predicate| self.subject.is_trait && is_self_sized(predicate);
         match predicates.find(|it| matches!(it, WherePredicate::Type(_)) && !is_sized(*it)) {
             Some(bound) => self.fail(
                 bound,

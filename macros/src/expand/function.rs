@@ -2,8 +2,8 @@
 
 use super::types::{erroneous, tuple};
 use crate::model::{Argument, Form, Function, Role, Subject};
-use crate::syntax::{generated, variant_name};
-use proc_macro2::{Ident, Literal, Span, TokenStream, TokenTree};
+use crate::syntax::{generated, locate, variant_name};
+use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
@@ -20,15 +20,6 @@ pub fn each(functions: &[&Function], piece: impl Fn(&Function) -> TokenStream) -
         quote!(#(#cfgs)* #piece)
     };
     functions.iter().map(with_cfgs).collect()
-}
-
-/// A type that errors place at `span`, although the macro has spelled it.
-fn respanned(ty: TokenStream, span: Span) -> TokenStream {
-    let place = |mut token: TokenTree| {
-        token.set_span(token.span().located_at(span));
-        token
-    };
-    ty.into_iter().map(place).collect()
 }
 
 /// Reports each mistake, and stands in for its function so that calls to it give no more errors.
@@ -220,7 +211,7 @@ impl Function {
                 let saves =
                     Vec::from_iter(hooks.iter().copied().filter(|it| it.role == Role::Save));
                 let state = &self.args[0].ty;
-                let taken = respanned(state.owned(subject), state.ty.span());
+                let taken = locate(state.owned(subject), state.ty.span());
                 return each(&saves, |save| {
                     let given = save.result.owned(subject);
                     quote!(__rt::same_state::<#taken, #given>();)

@@ -1,7 +1,7 @@
 //! Writes the code for a checked item.
 //!
-//! Only the proxy and the two enums get names in the user's module. All else is in an unnamed
-//! constant, where `__rt` is the runtime's hidden module.
+//! Only the proxy, the two enums and a function that detects a second impl get names in the user's
+//! module. All else is in an unnamed constant, where `__rt` is the runtime's hidden module.
 
 mod declaration;
 mod enums;

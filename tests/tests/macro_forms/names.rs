@@ -106,6 +106,29 @@ fn the_attribute_works_inside_macro_rules() {
     assert_eq!(tally.parse("7").unwrap(), 7);
 }
 
+macro_rules! grid {
+    ($side:expr) => {
+        #[worker]
+        struct Grid;
+
+        #[worker]
+        impl Grid {
+            const CELLS: usize = $side * $side;
+
+            pub fn cells(&self, _border: [u8; $side * 4]) -> usize {
+                Self::CELLS
+            }
+        }
+    };
+}
+grid!(2 + 1);
+
+#[test]
+fn an_expression_from_macro_rules_stays_whole() {
+    let grid = procworker::Spec::from_fn((), |()| Grid).spawn().unwrap();
+    assert_eq!(grid.cells([0; 12]).unwrap(), 9);
+}
+
 #[test]
 fn the_attribute_works_inside_a_function() {
     /// Not std's.
