@@ -98,7 +98,8 @@ impl StackFrame {
     }
 
     fn is_users(&self) -> bool {
-        let is_ours = self.name.contains("procworker::")
+        // An `Environment` is the one trait of ours that users implement by hand.
+        let is_ours = self.name.replace(" as procworker::vec_env::", "").contains("procworker::")
             || self.is_in(with_slashes(file!().as_ref()).trim_end_matches("sys/symbols.rs"));
         let name = self.name.trim_start_matches('<');
         let is_stds = ["core::", "alloc::", "std::"].iter().any(|root| name.starts_with(root))

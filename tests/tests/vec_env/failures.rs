@@ -15,7 +15,8 @@ fn an_error_or_a_panic_costs_only_its_own_environment() {
     let words = "Probe-0 failed in `step`: environment 0: cannot save: disk full";
     assert_eq!((failed.to_string().as_str(), failed.state_lost()), (words, true));
     assert!(panicked.to_string().contains("panicked in `step`: environment 2: diverged"));
-    assert!(panicked.backtrace().unwrap().contains("Probe"));
+    let stack = panicked.backtrace().unwrap();
+    assert!(stack.contains("Probe") && !stack.contains("EnvWorker"), "{stack}");
 
     envs.step(&moves(3)).unwrap();
     assert_eq!((envs.starts(), failures(&envs)), (&[true, false, true][..], vec![]));
