@@ -250,8 +250,13 @@ impl<E: Environment<Element: Send>> Envs for Typed<E> {
             }
         })?;
         let steps = self.envs.steps();
-        let infos =
-            infos::gather(py, steps.len(), steps.iter().map(|step| &step.info).enumerate())?;
+        // A step that failed has only the default of an info, which no environment gave.
+        let is_real = |id: &usize| {
+            self.envs.starts()[*id]
+                || self.envs.failures().binary_search_by_key(id, |it| it.0).is_err()
+        };
+        let each = (0..steps.len()).filter(is_real).map(|id| (id, &steps[id].info));
+        let infos = infos::gather(py, steps.len(), each)?;
         let finals = self.finals(&infos)?;
         let rewards = column(py, steps, |step| step.reward.into());
         let (terminated, truncated) =

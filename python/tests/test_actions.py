@@ -52,6 +52,13 @@ def test_integers_of_several_types_take_the_samples_of_their_space() -> None:
     assert received("integers", actions)["info"].tolist() == list(map(tuple, actions.tolist()))
 
 
+def test_a_step_that_failed_has_no_info() -> None:
+    envs = echo("index")
+    envs.reset()
+    envs.restart()
+    assert "info" not in envs.step([1, 2])[4]
+
+
 def test_a_dict_fills_the_fields_of_a_struct_by_name() -> None:
     infos = received("dict", {"push": [[0.5, 1], [0, -1]], "gear": np.array([2, 0])})
     assert (infos["gear"].tolist(), infos["push"].tolist()) == ([2, 0], [(0.5, 1), (0, -1)])
