@@ -91,7 +91,8 @@ impl Connection {
         if slots.buffered(self.flow.key) > MOST_BUFFERED {
             let cause = "a call waited behind the stream while its reader took nothing, and the \
                          rest of it is more than the 64 MiB that are buffered for that; read or drop \
-                         the stream before the call, or make the call on another worker";
+                         the stream before the call, or make the call on another worker, as a pool with \
+                         `max_queue(0)` does";
             return self.cut_off(Error::new(ErrorKind::TooLarge, cause), slots);
         }
         slots.push_item(self.flow.key, &mut self.frame.packet);

@@ -317,8 +317,7 @@ impl Lifecycle {
                 self.phase = Phase::Dead(out.end(cause.reworded(Error::with_state_lost)));
             }
             (None, None, None) if has_started && self.policy.restart.on_crash => {
-                let last = cause.error.cause();
-                let why = format!("it is past its restart limit; the last crash: {last}");
+                let why = self.policy.restart.explain_limit(cause.error.cause());
                 self.phase = Phase::Dead(out.end(cause.reworded(|error| error.with_cause(why))));
             }
             (None, None, None) => self.phase = Phase::Dead(out.end(cause)),

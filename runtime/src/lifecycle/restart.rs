@@ -71,6 +71,15 @@ impl Restart {
         Self { count, window, ..self }
     }
 
+    /// Why a worker stays dead after its `last` crash.
+    pub(super) fn explain_limit(self, last: &str) -> String {
+        let Self { count, window, .. } = self;
+        format!(
+            "it is past its restart limit; the last crash: {last}; `Restart::limit` can allow more \
+             than {count} restart(s) in {window:?}"
+        )
+    }
+
     /// Pauses for `first` before a restart, doubled for each earlier one in the window, up to
     /// `longest`.
     pub const fn backoff(self, first: Duration, longest: Duration) -> Self {

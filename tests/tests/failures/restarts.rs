@@ -22,6 +22,7 @@ fn the_default_policy_restarts_five_times_with_growing_pauses() {
     let error = worker.step().unwrap_err();
     assert_eq!(error.exit_code(), Some(4));
     assert_has(error.to_string(), "past its restart limit; the last crash: exit code 4");
+    assert_has(error.to_string(), "`Restart::limit` can allow more");
 
     worker.handle().restart().unwrap();
     worker.exit(5).unwrap_err();
