@@ -133,12 +133,13 @@ pub fn locate(tokens: TokenStream, place: Span) -> TokenStream {
 pub fn regroup(group: &Group, contents: TokenStream) -> TokenTree {
     // The compiler ignores an invisible group that a procedural macro has made, so `$n * 2` would
     // fall apart for an `$n` of `1 + 1`.
-    let needs_parentheses = group.delimiter() == Delimiter::None
-        && matches!(
-            syn::parse2(contents.clone()),
-            Ok(Expr::Binary(_) | Expr::Cast(_) | Expr::Range(_))
-        );
-    let delimiter = if needs_parentheses { Delimiter::Parenthesis } else { group.delimiter() };
+    let hidden = (group.delimiter() == Delimiter::None).then(|| syn::parse2(contents.clone()));
+    let delimiter = match hidden {
+        Some(Ok(Expr::Binary(_) | Expr::Cast(_) | Expr::Range(_))) => Delimiter::Parenthesis,
+        // `-1` can be a const argument too, which takes no parentheses.
+        Some(Ok(Expr::Unary(_))) => Delimiter::Brace,
+        _ => group.delimiter(),
+    };
     let mut new = Group::new(delimiter, contents);
     new.set_span(group.span());
     new.into()

@@ -107,7 +107,7 @@ fn the_attribute_works_inside_macro_rules() {
 }
 
 macro_rules! grid {
-    ($side:expr) => {
+    ($side:expr, $floor:expr) => {
         #[worker]
         struct Grid;
 
@@ -115,18 +115,23 @@ macro_rules! grid {
         impl Grid {
             const CELLS: usize = $side * $side;
 
-            pub fn cells(&self, _border: [u8; $side * 4]) -> usize {
-                Self::CELLS
+            const DEPTH: i32 = $floor.abs();
+
+            pub fn cells(&self, _border: [u8; $side * 4], _: Floor<$floor>) -> (usize, i32) {
+                (Self::CELLS, Self::DEPTH)
             }
         }
     };
 }
-grid!(2 + 1);
+grid!(2 + 1, -2i32);
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Floor<const N: i32>;
 
 #[test]
 fn an_expression_from_macro_rules_stays_whole() {
     let grid = procworker::Spec::from_fn((), |()| Grid).spawn().unwrap();
-    assert_eq!(grid.cells([0; 12]).unwrap(), 9);
+    assert_eq!(grid.cells([0; 12], Floor).unwrap(), (9, 2));
 }
 
 #[test]
