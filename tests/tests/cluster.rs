@@ -289,13 +289,15 @@ impl<'de> serde::Deserialize<'de> for Heavy {
 
 #[test]
 fn reports_that_are_slow_to_read_do_not_put_off_the_limit() {
-    let run = cluster().timeout(ms(500)).spawn((), |member: Member<Heavy>, ()| {
-        (0..100_000).for_each(|_| member.report(Heavy(Some(3))).unwrap());
-        forever()
-    });
-    let run = run.unwrap();
-    eventually("the limit has come", || run.watch().is_err());
-    assert_eq!(run.watch().unwrap_err().kind(), ErrorKind::Timeout);
+    for time in [3, 350] {
+        let run = cluster().timeout(ms(500)).spawn(time, |member: Member<Heavy>, time| {
+            (0..100_000).for_each(|_| member.report(Heavy(Some(time))).unwrap());
+            forever()
+        });
+        let run = run.unwrap();
+        eventually("the limit has come", || run.watch().is_err());
+        assert_eq!(run.watch().unwrap_err().kind(), ErrorKind::Timeout);
+    }
 }
 
 #[test]

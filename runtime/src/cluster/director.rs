@@ -13,6 +13,7 @@ use crate::sys::Stack;
 use crate::sys::{EXIT_LAG, is_exiting};
 use crate::task::Task;
 use crate::wire::Message;
+use std::mem;
 use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, mpsc};
 use std::task::Wake;
@@ -28,6 +29,9 @@ pub(super) struct Director<T> {
     /// When `timeout` or `max_run_time` expires, and the `timeout` if it is the earlier one.
     limit: (Timer, Option<Duration>),
     suspensions: SuspensionDetector,
+    /// Whether the last step has read messages, and how many in a row that did so have run late.
+    has_read: bool,
+    late_reads: usize,
     /// True once the user has called `join`, after which no member can be restarted by hand.
     joining: bool,
     inbox: mpsc::Receiver<DirectorMessage>,
@@ -103,6 +107,8 @@ impl<T: Message> Director<T> {
             leaders,
             limit,
             suspensions: SuspensionDetector::new(now),
+            has_read: false,
+            late_reads: 0,
             joining: false,
             inbox,
             channel_waker,
@@ -140,7 +146,13 @@ impl<T: Message> Director<T> {
         let (now, is_running) = (Instant::now(), self.running().next().is_some());
         let tick = SuspensionDetector::tick(self.suspensions.seen(), self.limit.0.due());
         let tick = if is_running { tick } else { Deadline::Never };
-        self.limit.0.postpone(self.suspensions.look(now, tick), now);
+        let lost = self.suspensions.look(now, tick);
+        let is_late_read = mem::take(&mut self.has_read) && !lost.is_zero();
+        self.late_reads = if is_late_read { self.late_reads + 1 } else { 0 };
+        // One may be a suspension. More are the work of a slow `Deserialize`.
+        if self.late_reads <= 1 {
+            self.limit.0.postpone(lost, now);
+        }
         if is_running && self.limit.0.expired(now).is_some() {
             return self.on_limit();
         }
@@ -148,6 +160,7 @@ impl<T: Message> Director<T> {
         match self.inbox.recv_timeout(due.left().unwrap_or(AUDIT).min(AUDIT)) {
             Ok(DirectorMessage::Poll(Some(rank))) => self.check_member(rank)?,
             Ok(DirectorMessage::Poll(None)) | Err(_) => {
+                self.has_read = true;
                 if self.read_messages()? {
                     self.channel_waker.wake_by_ref();
                 }
