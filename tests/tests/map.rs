@@ -153,6 +153,23 @@ fn an_item_sent_to_a_worker_that_was_already_dead_goes_on() {
 }
 
 #[test]
+fn an_item_that_never_gets_to_begin_fails_in_the_end() {
+    let (pool, mut tries) = (Supervisor::spawn([SquarerProxy::new()]).unwrap(), 0);
+    let squares = pool.map(1..3, |worker, n| {
+        if n == 1 {
+            let pid = worker.handle().pid().unwrap();
+            kill(pid);
+            eventually("it has died", || ended(pid));
+            tries += 1;
+        }
+        worker.send().square(n, false)
+    });
+    let squares = squares.map(|it| it.map_err(|error| (error.kind(), error.may_have_run())));
+    assert_eq!(Vec::from_iter(squares), [Err((ErrorKind::Died, false)), Ok(4)]);
+    assert_eq!(tries, 18);
+}
+
+#[test]
 fn no_item_waits_for_a_slow_restart() {
     let path = scratch("slow");
     let specs = [SquarerProxy::only_once(&path).restart(FRAGILE).grace(ms(0)), SquarerProxy::new()];

@@ -4,7 +4,7 @@ use super::batch::Batch;
 use super::crashes::{GroupPolicy, OnCrash};
 use crate::call::{Controller, Pending, Proxy};
 use crate::error::{Error, Result};
-use crate::pool::{Dispatcher, Job};
+use crate::pool::{Dispatcher, may_wait_again};
 use std::collections::BTreeMap;
 use std::iter::Fuse;
 
@@ -22,7 +22,7 @@ pub(super) struct Unordered<'a, P: Proxy, I: Iterator, F, T> {
     /// How many items have been read.
     read: usize,
     /// Items that have been read and have no worker, and workers that have no item.
-    queue: Dispatcher<I::Item>,
+    queue: Dispatcher<Job<I::Item>>,
     /// The calls, which give `Some`, and the waits for a worker, which give `None`.
     batch: Batch<Option<T>>,
     /// What each slot of the batch stands for.
@@ -31,6 +31,13 @@ pub(super) struct Unordered<'a, P: Proxy, I: Iterator, F, T> {
     running: usize,
     /// Why the last worker to drop out did so.
     loss: Option<Error>,
+}
+
+struct Job<I> {
+    index: usize,
+    item: I,
+    /// How often it has come back from a worker that ended before beginning it.
+    returns: usize,
 }
 
 struct Assignment<I> {
@@ -79,7 +86,7 @@ where
             if self.running == 0 {
                 self.read_one(horizon)?;
                 if self.batch.is_empty() {
-                    return Some((self.queue.pop_oldest()?.number as usize, Err(self.no_worker())));
+                    return Some((self.queue.pop_oldest()?.index, Err(self.no_worker())));
                 }
             }
             if let Some(finished) = self.collect() {
@@ -94,7 +101,7 @@ where
     fn read_one(&mut self, horizon: usize) -> Option<()> {
         if self.queue.len() == 0 {
             let item = (self.read < horizon).then(|| self.items.next())??;
-            self.queue.push(Job::new(self.read as u64, item));
+            self.queue.push(self.read as u64, Job { index: self.read, item, returns: 0 });
             self.read += 1;
         }
         Some(())
@@ -113,7 +120,7 @@ where
             let pair = self.read_one(horizon).and_then(|()| self.queue.next_pair());
             let Some((_, job)) = pair else { return };
             self.running += 1;
-            let call = (self.call)(proxy, job.work.clone()).map(Some);
+            let call = (self.call)(proxy, job.item.clone()).map(Some);
             self.assign(call, worker, Some(job));
         }
     }
@@ -135,10 +142,11 @@ where
         };
         self.running -= 1;
         self.queue.offer(worker);
-        let index = job.number as usize;
+        let (index, returns) = (job.index, job.returns + 1);
         let never_ran = |error: &Error| error.state_lost() && !error.may_have_run();
         match reply.result {
-            Err(error) if never_ran(&error) && self.queue.put_back(job, self.workers.len()) => {
+            Err(error) if never_ran(&error) && may_wait_again(returns, self.workers.len()) => {
+                self.queue.push(index as u64, Job { returns, ..job });
                 self.workers[worker].handle().controller().keep_for_watch(error);
                 None
             }

@@ -5,43 +5,22 @@ use std::collections::BTreeMap;
 /// Pairs the oldest job with a free worker. Workers are known by their index.
 #[derive(Debug)]
 pub(crate) struct Dispatcher<J> {
-    waiting: BTreeMap<u64, Job<J>>,
+    waiting: BTreeMap<u64, J>,
     /// The one that came free last is used first: it is still awake, and lets the others be idle.
     free: Vec<usize>,
 }
-
-#[derive(Debug)]
-pub(crate) struct Job<J> {
-    /// Its place in the order.
-    pub(crate) number: u64,
-    pub(crate) work: J,
-    /// How often it has come back from a worker that ended before beginning it.
-    returns: usize,
-}
-
-/// A job that comes back more often, beyond once from each worker, is taken for the cause, as one too
-/// large to be received is.
-pub(crate) const MOST_RETURNS: usize = 16;
 
 impl<J> Dispatcher<J> {
     pub(crate) fn new() -> Self {
         Self { waiting: BTreeMap::new(), free: Vec::new() }
     }
 
-    pub(crate) fn push(&mut self, job: Job<J>) {
-        self.waiting.insert(job.number, job);
+    /// `number` is the job's place in the order.
+    pub(crate) fn push(&mut self, number: u64, job: J) {
+        self.waiting.insert(number, job);
     }
 
-    /// Gives a job that never ran its old place. False if it has come back too often.
-    pub(crate) fn put_back(&mut self, job: Job<J>, workers: usize) -> bool {
-        let may_return = job.returns < MOST_RETURNS + workers;
-        if may_return {
-            self.push(Job { returns: job.returns + 1, ..job });
-        }
-        may_return
-    }
-
-    pub(crate) fn remove(&mut self, number: u64) -> Option<Job<J>> {
+    pub(crate) fn remove(&mut self, number: u64) -> Option<J> {
         self.waiting.remove(&number)
     }
 
@@ -49,7 +28,7 @@ impl<J> Dispatcher<J> {
         self.waiting.contains_key(&number)
     }
 
-    pub(crate) fn pop_oldest(&mut self) -> Option<Job<J>> {
+    pub(crate) fn pop_oldest(&mut self) -> Option<J> {
         self.waiting.pop_first().map(|(_, job)| job)
     }
 
@@ -83,7 +62,7 @@ impl<J> Dispatcher<J> {
     }
 
     #[inline]
-    pub(crate) fn next_pair(&mut self) -> Option<(usize, Job<J>)> {
+    pub(crate) fn next_pair(&mut self) -> Option<(usize, J)> {
         if self.free.is_empty() || self.waiting.is_empty() {
             return None;
         }
@@ -91,22 +70,22 @@ impl<J> Dispatcher<J> {
     }
 }
 
-impl<J> Job<J> {
-    #[inline]
-    pub(crate) fn new(number: u64, work: J) -> Self {
-        Self { number, work, returns: 0 }
-    }
+/// Whether a job may wait again, which has now come back `returns` times from a worker that ended
+/// before beginning it. One that comes back too often is taken for the cause, as one too large to be
+/// received is.
+pub(crate) fn may_wait_again(returns: usize, workers: usize) -> bool {
+    /// Beyond once from each worker.
+    const MOST_RETURNS: usize = 16;
+    returns <= MOST_RETURNS + workers
 }
 
 #[test]
-fn a_job_that_comes_back_keeps_its_place_but_not_for_ever() {
+fn a_job_that_comes_back_keeps_its_place() {
     let mut dispatcher = Dispatcher::new();
-    (1..=3).for_each(|number| dispatcher.push(Job::new(number, ())));
-    let mut next = |puts_back: bool| {
-        dispatcher.offer(0);
-        let (_, job) = dispatcher.next_pair().unwrap();
-        (job.number, puts_back && dispatcher.put_back(job, 1))
-    };
-    assert!((0..=MOST_RETURNS).all(|_| next(true) == (1, true)));
-    assert_eq!([next(true), next(false), next(false)], [(1, false), (2, false), (3, false)]);
+    (1..=3).for_each(|number| dispatcher.push(number, number));
+    (0..3).for_each(|worker| dispatcher.offer(worker));
+    assert_eq!(dispatcher.next_pair(), Some((2, 1)));
+    dispatcher.push(1, 1);
+    let pairs = [(); 3].map(|()| dispatcher.next_pair());
+    assert_eq!(pairs, [Some((1, 1)), Some((0, 2)), None]);
 }

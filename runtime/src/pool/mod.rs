@@ -3,5 +3,5 @@
 mod dispatcher;
 mod recycle;
 
-pub(crate) use dispatcher::{Dispatcher, Job, MOST_RETURNS};
+pub(crate) use dispatcher::{Dispatcher, may_wait_again};
 pub use recycle::Recycle;

@@ -9,7 +9,7 @@ use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
 use crate::lifecycle::Admission;
-use crate::pool::{Dispatcher, Job, MOST_RETURNS};
+use crate::pool::{Dispatcher, may_wait_again};
 use crate::wire::{Frame, Method, Withdrawal};
 use std::collections::VecDeque;
 use std::mem;
@@ -60,7 +60,7 @@ impl Queue {
     pub(super) fn hold(&mut self, call: Call, expiry: Deadline, work: Work) {
         let waiting = Waiting { call, expiry, work };
         self.weight += waiting.weight();
-        self.calls.push(Job::new(call.serial, waiting));
+        self.calls.push(call.serial, waiting);
     }
 
     /// Gives a call that never ran its old place.
@@ -74,9 +74,9 @@ impl Queue {
     }
 
     /// Takes note that `job` has been taken out of [`Self::calls`].
-    pub(super) fn took(&mut self, job: Job<Waiting>) -> Waiting {
-        self.weight -= job.work.weight();
-        job.work
+    pub(super) fn took(&mut self, job: Waiting) -> Waiting {
+        self.weight -= job.weight();
+        job
     }
 
     fn pop(&mut self) -> Option<Waiting> {
@@ -324,7 +324,7 @@ impl State {
             self.fail_withdrawn(call, Withdrawal::Cancelled);
         } else if copy.expiry.has_passed() {
             self.fail_withdrawn(call, Withdrawal::Expired);
-        } else if usize::from(call.returns) <= MOST_RETURNS + self.serving().len() {
+        } else if may_wait_again(call.returns.into(), self.serving().len()) {
             self.queue.put_back(call, copy);
         } else {
             return false;
