@@ -33,9 +33,9 @@ use std::ops::Range;
 /// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {
-    pub(super) name: String,
-    pub(super) space: Space,
-    pub(super) element: ElementType,
+    name: String,
+    space: Space,
+    element: ElementType,
     offset: usize,
     /// How many numbers the field has.
     len: usize,

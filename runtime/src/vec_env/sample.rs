@@ -43,7 +43,7 @@ impl Space {
         };
         match (self, ElementType::of::<T>()) {
             (Self::Dict { parts }, _) => parts.iter().try_for_each(|part| {
-                fill(&part.space, part.element, &mut bytes[part.bytes_in::<T>()?])
+                fill(part.space(), part.element(), &mut bytes[part.bytes_in::<T>()?])
             }),
             (_, Some(element)) => fill(self, element, bytes),
             (_, None) => Err(refuse(format!("`{}` is no number; use one", any::type_name::<T>()))),

@@ -129,8 +129,8 @@ impl Space {
     pub fn dict(parts: impl IntoIterator<Item = Part>) -> Self {
         let parts = Vec::from_iter(parts);
         assert!(!parts.is_empty(), "a dict needs at least one part");
-        for (index, Part { name, .. }) in parts.iter().enumerate() {
-            let is_new = parts[..index].iter().all(|earlier| earlier.name != *name);
+        for (index, name) in parts.iter().map(Part::name).enumerate() {
+            let is_new = parts[..index].iter().all(|earlier| earlier.name() != name);
             assert!(is_new, "a dict cannot have two parts named `{name}`");
         }
         Self::Dict { parts }
@@ -217,7 +217,7 @@ impl fmt::Display for Space {
             Self::MultiDiscrete { counts } => write!(f, "MultiDiscrete({counts:?})"),
             Self::MultiBinary { shape } => write!(f, "MultiBinary({shape:?})"),
             Self::Dict { parts } => {
-                let show = |it: &Part| format!("{}: {} of {}", it.name, it.space, it.element);
+                let show = |it: &Part| format!("{}: {} of {}", it.name(), it.space(), it.element());
                 write!(f, "Dict({})", Vec::from_iter(parts.iter().map(show)).join(", "))
             }
         }

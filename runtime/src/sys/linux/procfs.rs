@@ -30,14 +30,18 @@ pub(in crate::sys) fn request_stack(worker: Pid) -> bool {
 /// Whether the kernel has begun to take the process apart, or has done so.
 pub(crate) fn is_exiting(pid: u32) -> bool {
     const PF_EXITING: u64 = 4;
-    let is_gone = || kill(Pid::from_raw(pid as i32), None) == Err(Errno::ESRCH);
-    Stat::of(pid).map_or_else(is_gone, |stat| stat.flags & PF_EXITING != 0)
+    Stat::of(pid).map_or_else(|| is_gone(pid), |stat| stat.flags & PF_EXITING != 0)
+}
+
+fn is_gone(pid: u32) -> bool {
+    // To `kill`, any other number means a group.
+    let target = pid.try_into().ok().filter(|pid| *pid > 0).map(Pid::from_raw);
+    target.is_none_or(|target| kill(target, None) == Err(Errno::ESRCH))
 }
 
 /// When the process began, in any unit; zero if that cannot be learned. `None` once it has ended.
 pub(crate) fn start_time(pid: u32) -> Option<u64> {
-    let target = Pid::from_raw(pid.try_into().ok().filter(|pid| *pid > 0)?);
-    if kill(target, None) == Err(Errno::ESRCH) {
+    if is_gone(pid) {
         return None;
     }
     // The `/proc` of another pid namespace would describe a stranger.
