@@ -39,17 +39,19 @@
 //!
 //! # Guarantees
 //!
-//! - Every call resolves exactly once, with its own reply or an error. No failure ends in a hang.
+//! - Every call resolves exactly once, with its own reply or an error. A worker's death ends its
+//!   calls. One that hangs is ended if the call has a time limit; by default it has none.
 //! - Calls to one worker run one at a time, in the order sent, at most once.
 //! - State that a crash has lost is never lost silently.
-//! - No worker outlives its owner, even after `kill -9` of the parent. Nor do the processes that it
-//!   starts, unless they leave its process group.
+//! - Workers end with their parent, even after `kill -9`. So do the processes that they start,
+//!   unless those leave the worker's process group.
 //! - A worker that overwrites its memory cannot crash the parent, although it can change the values
 //!   in a message, a [`Shared`] or a channel. This is no sandbox: workers are walled off against
 //!   accidents, not against hostile code.
 //!
-//! It runs on Linux, Windows, macOS and FreeBSD. The repository's `docs/platforms.md` says how well
-//! each is tested, and what differs.
+//! The repository's `docs/failures.md` lists the exceptions, such as a parent that forks during a
+//! start. The crate is written for Linux, Windows, macOS and FreeBSD, and `docs/platforms.md` says
+//! how well each is tested, and what differs.
 //!
 //! # Features
 //!
