@@ -280,7 +280,9 @@ impl Connection {
             return Some(self.classify_exit(exit));
         }
         if self.stack_due.has_passed() {
-            let cause = format!("it gave no stack within {STACK_WAIT:?}; it may be frozen");
+            let cause = format!(
+                "it gave no stack within {STACK_WAIT:?}; it may be frozen, or block signals"
+            );
             self.answer_stack(slots, &Err(self.error(ErrorKind::Timeout, cause).into()));
         }
         let call = self.calls.first().filter(|_| self.timer().expired(now).is_some())?;

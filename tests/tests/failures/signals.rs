@@ -19,6 +19,16 @@ pub fn block_all_signals() {
     }
 }
 
+/// Spins until the blocked `signal` has been sent, and then takes it.
+pub fn unblock_once_pending(signal: i32) {
+    // SAFETY: the set is filled before it is used.
+    unsafe {
+        let mut pending = std::mem::zeroed();
+        while libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 0 {}
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &pending, std::ptr::null_mut());
+    }
+}
+
 /// Gives the seccomp verdict `listed` to `calls`, and `others` to the rest: on this thread, and on
 /// the threads and processes that it starts.
 #[cfg(target_os = "linux")]

@@ -72,6 +72,17 @@ fn a_stack_trace_leaves_the_worker_running() {
     assert_eq!(worker.step().unwrap(), 2);
 }
 
+/// As the C library does while it starts a thread or a process.
+#[cfg(unix)]
+#[test]
+fn a_worker_that_blocks_signals_for_a_moment_gives_its_stack_after_that() {
+    let worker = risky();
+    worker.run(Func::new(|()| block_all_signals())).unwrap();
+    let call = worker.send().run(Func::new(|()| unblock_once_pending(libc::SIGURG)));
+    eventually("it gives a stack", || worker.handle().stack_trace().is_ok());
+    call.recv().unwrap();
+}
+
 #[test]
 fn a_stack_trace_that_cannot_be_had_says_why() {
     let workers = [

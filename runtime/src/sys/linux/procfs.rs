@@ -17,9 +17,12 @@ pub(in crate::sys) fn request_stack(worker: Pid) -> bool {
         let mask = field(name).and_then(|hex| u128::from_str_radix(hex, 16).ok());
         mask.map(|mask| mask >> (TRACE - 1) & 1 == 1)
     };
-    let frozen = field("State:").is_some_and(|state| state.starts_with(['T', 't']));
-    // valgrind blocks signals while it runs the program, and looks for them now and then.
-    let blocked = in_mask("SigBlk:") == Some(true) && !is_under_valgrind();
+    let state = field("State:").unwrap_or_default();
+    let frozen = state.starts_with(['T', 't']);
+    // A thread that is awake may be blocking signals just for a moment, to start a thread or a
+    // process. valgrind blocks them while it runs the program, and looks for them now and then.
+    let blocked =
+        state.starts_with('S') && in_mask("SigBlk:") == Some(true) && !is_under_valgrind();
     if frozen || blocked || in_mask("SigCgt:") == Some(false) {
         return false;
     }
