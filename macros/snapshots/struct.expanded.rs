@@ -250,7 +250,7 @@ const _: () = {
                     let items = <<Self as __rt::Worker>::Executor as __rt::Executor>::block_on(
                         Self::history(self),
                     );
-                    callee.stream(call, items)
+                    callee.stream(call, items, __rt::Pace::Ahead)
                 }
                 __rt::Method::SAVE => {
                     __rt::state::<u64>();

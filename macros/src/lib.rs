@@ -64,8 +64,9 @@ use syn::{DeriveInput, Error, parse_macro_input};
 /// borrow and arrives as the owned value. A proxy is a `Message` too. The struct itself needs neither
 /// `Send` nor serde.
 ///
-/// A method that returns `impl Iterator<Item = T>` streams, and the proxy gives `Items<T>` for it. A
-/// method or a constructor may be `async`, which makes no difference to the proxy.
+/// A method that returns `impl Iterator<Item = T>` streams, and the proxy gives `Items<T>` for it. One
+/// that takes `&mut self` makes only the items that its reader asks for, and one that takes `&self`
+/// runs ahead. A method or a constructor may be `async`, which makes no difference to the proxy.
 ///
 /// # Options
 ///
@@ -76,7 +77,8 @@ use syn::{DeriveInput, Error, parse_macro_input};
 /// | `flatten` | a method | Its `Err(e)` becomes `ErrorKind::Failed`; `e` needs only `Display`. |
 /// | `timeout = "250ms"` | a method | A call that runs for longer kills the worker. |
 /// | `save`, `restore` | two methods | They take the state out and put it back, so that it survives a crash. |
-/// | `read_only` | a method | The state is not saved after it. |
+/// | `read_only` | a method | The state is not saved after it. If it streams, it runs ahead of its reader. |
+/// | `run_ahead` | a method that streams | It makes items before its reader asks, although it takes `&mut self`. |
 /// | `codec = "self-describing"` | an impl or a trait | For types such as `serde_json::Value` and untagged enums. |
 /// | `runtime = "tokio"` | an impl or a trait | The worker has a Tokio runtime. It needs the feature `tokio`. |
 /// | `crate = path` | a struct, an impl or a trait | Where `procworker` is, if it was renamed. |

@@ -59,6 +59,8 @@ pub struct Function {
     pub result: Carried,
     /// It returns an iterator.
     pub streams: bool,
+    /// If it streams, it may make items that its reader has not asked for yet.
+    pub runs_ahead: bool,
     pub is_async: bool,
     /// It cannot be called through `dyn Trait`.
     pub needs_sized: bool,

@@ -66,3 +66,26 @@ fn a_half_typed_body_leaves_every_method_on_the_proxy() {
     assert!(expanded.contains("EnvRequest :: Step") && expanded.contains("EnvRequest :: Reset"));
     assert!(!expanded.contains("compile_error"));
 }
+
+#[test]
+fn only_a_stream_that_may_change_its_worker_waits_to_be_asked() {
+    let cases = [
+        (quote!(), quote!(&mut self), "OnDemand"),
+        (quote!(), quote!(self: &mut Self), "OnDemand"),
+        (quote!(), quote!(&self), "Ahead"),
+        (quote!(), quote!(self: &Self), "Ahead"),
+        (quote!(#[worker(run_ahead)]), quote!(&mut self), "Ahead"),
+        (quote!(#[worker(run_ahead)]), quote!(&self), "Ahead"),
+        (quote!(#[worker(read_only)]), quote!(&mut self), "Ahead"),
+    ];
+    for (option, receiver, pace) in cases {
+        let signature = quote!(fn jobs(#receiver) -> impl Iterator<Item = u32>);
+        let of_struct = quote!(impl Queue { #option pub #signature { 0..1 } });
+        let of_trait = quote!(trait Queue { #option #signature; });
+        for item in [of_struct, of_trait] {
+            let expanded = crate::run(TokenStream::new(), item.clone()).to_string();
+            assert!(expanded.contains(&format!("Pace :: {pace}")), "{item}");
+            assert!(!expanded.contains("compile_error"), "{item}");
+        }
+    }
+}

@@ -64,6 +64,12 @@ pub fn item_type(ty: &Type) -> Option<&Type> {
     })
 }
 
+/// Whether `ty` is a `Result` with an iterator in it.
+pub fn wraps_a_stream(ty: &Type) -> bool {
+    let value = last_segment(ty).and_then(first_type_argument);
+    is_named(ty, &["Result"]) && value.and_then(item_type).is_some()
+}
+
 /// Whether a trait's method cannot be called through `dyn Trait`, for the type that it returns.
 pub fn returns_opaque(signature: &Signature) -> bool {
     signature.asyncness.is_some() || find_ident(&signature.output, &|word| word == "impl").is_some()

@@ -9,7 +9,7 @@ pub use crate::call::{Base, Dispatch, Fields, Handle, Mode, Pending, Proxy, Spec
 pub use crate::error::Result;
 #[cfg(feature = "tokio")]
 pub use crate::serve::Tokio;
-pub use crate::serve::{Executor, Incoming, Plain};
+pub use crate::serve::{Executor, Incoming, Pace, Plain};
 pub use crate::wire::{Codec, Message, Method};
 pub use failure::{Failure, Outcome};
 pub use procworker_macros::{PlainData, the_struct_needs_worker_too};

@@ -6,8 +6,7 @@ mod hooks;
 
 use crate::model::{Function, Interface, Item, Role, Subject};
 use crate::syntax::{
-    find_ident, first_type_argument, is_named, is_self_sized, item_type, last_segment, peel, text,
-    variant_name,
+    find_ident, is_named, is_self_sized, peel, text, variant_name, wraps_a_stream,
 };
 use quote::ToTokens;
 use syn::ext::IdentExt;
@@ -134,9 +133,7 @@ impl Checker<'_> {
                               write that, or name a concrete type";
                 return self.fail(result, advice);
             }
-            ty if is_named(ty, &["Result"])
-                && last_segment(ty).and_then(first_type_argument).and_then(item_type).is_some() =>
-            {
+            ty if wraps_a_stream(ty) => {
                 return self.fail(ty, "a stream cannot lie inside a `Result` that is sent: mark the method `#[worker(flatten)]`");
             }
             _ => {}

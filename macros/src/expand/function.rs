@@ -149,10 +149,13 @@ impl Function {
         let finish = match self.role {
             Role::Constructor => quote!(::core::result::Result::Ok(::std::boxed::Box::new(#run))),
             Role::Getter => quote!(callee.reply(call, &#run)),
-            Role::Method if self.streams => quote! {
-                let items = #run;
-                callee.stream(call, items)
-            },
+            Role::Method if self.streams => {
+                let pace = if self.runs_ahead { quote!(Ahead) } else { quote!(OnDemand) };
+                quote! {
+                    let items = #run;
+                    callee.stream(call, items, __rt::Pace::#pace)
+                }
+            }
             Role::Method | Role::Restore => quote! {
                 let value: #written = #run;
                 callee.reply(call, &value)

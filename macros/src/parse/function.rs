@@ -5,7 +5,7 @@ use super::options::{Options, Place};
 use crate::model::{Argument, Attrs, Carried, Form, Function, Interface, Role, Subject};
 use crate::syntax::{
     field_name, first_type_argument, has_sized_bound, is_named, item_type, last_segment, peel,
-    returns_opaque, spell_out_self, text,
+    returns_opaque, spell_out_self, text, wraps_a_stream,
 };
 use proc_macro2::TokenTree;
 use quote::{ToTokens, format_ident, quote};
@@ -14,7 +14,7 @@ use syn::parse::Parser;
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{Attribute, Error, Fields, FnArg, Meta, Pat, ReturnType, Signature, Type, Visibility};
-use syn::{Ident, parse_quote};
+use syn::{Ident, ReceiverKind, parse_quote};
 
 /// The runtime takes a number from here on for a call that changes no state. Getters come first,
 /// because the struct cannot know how many methods there are.
@@ -38,7 +38,9 @@ pub fn add(member: Member, subject: &Subject, interface: &mut Interface, errors:
         Err(reason) => {
             let private = reason == PRIVATE && member.signature.receiver().is_some();
             let for_hooks_too = options.span("flatten").or(options.span("read_only"));
-            match for_hooks_too.filter(|_| hook.is_none()).or(options.span("timeout")) {
+            // A hook has reported a `run_ahead` as its own mistake.
+            let unless_a_hook = for_hooks_too.or(options.span("run_ahead"));
+            match unless_a_hook.filter(|_| hook.is_none()).or(options.span("timeout")) {
                 Some(span) => {
                     errors.push(Error::new(span, format!("this has no effect, because {reason}")));
                 }
@@ -111,6 +113,15 @@ fn function(member: &Member, role: Role, options: &Options, subject: &Subject) -
     };
     let result = result.unwrap_or_else(|| parse_quote!(()));
     let item = item_type(&result);
+    // A stream in a `Result` lacks only `flatten`, and `check` says so.
+    if let Some(option) = options.span("run_ahead")
+        && item.is_none()
+        && !wraps_a_stream(&result)
+    {
+        let message = "`run_ahead` is for a method that streams: \
+                       return `impl Iterator<Item = T>`, or remove the option";
+        mistake.get_or_insert(Error::new(option, message));
+    }
     Function {
         role,
         id: 0,
@@ -121,6 +132,7 @@ fn function(member: &Member, role: Role, options: &Options, subject: &Subject) -
         result: item
             .map_or_else(|| carried(&result, subject), |it| spelled(Form::Owned, it, subject)),
         streams: item.is_some(),
+        runs_ahead: runs_ahead(signature, options),
         is_async: signature.asyncness.is_some(),
         needs_sized: subject.is_trait && (returns_opaque(signature) || has_sized_bound(signature)),
         flattened: flattened.then(|| declared.span()),
@@ -129,6 +141,23 @@ fn function(member: &Member, role: Role, options: &Options, subject: &Subject) -
         timeout: options.timeout.filter(|_| role == Role::Method),
         signature: Some(signature.clone()),
         mistake,
+    }
+}
+
+/// To make an item may use it up if the method can change the worker, so that needs the user's word.
+fn runs_ahead(signature: &Signature, options: &Options) -> bool {
+    let is_allowed = options.span("run_ahead").is_some() || options.span("read_only").is_some();
+    is_allowed || !takes_mut_self(signature)
+}
+
+fn takes_mut_self(signature: &Signature) -> bool {
+    let Some(receiver) = signature.receiver() else { return false };
+    match &receiver.kind {
+        ReceiverKind::Reference(_, _, mutability) => mutability.is_some(),
+        ReceiverKind::Typed(_, ty) => {
+            matches!(peel(ty), Type::Reference(reference) if reference.mutability.is_some())
+        }
+        _ => false,
     }
 }
 
@@ -233,6 +262,7 @@ pub fn getters(
             args: Vec::new(),
             result: carried(&field.ty, subject),
             streams: false,
+            runs_ahead: false,
             is_async: false,
             needs_sized: false,
             flattened: None,

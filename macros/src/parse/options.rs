@@ -27,7 +27,7 @@ pub enum Place {
 }
 
 /// Each option's name, how it is written, and where it goes.
-const KNOWN: [(&str, &str, &str); 10] = [
+const KNOWN: [(&str, &str, &str); 11] = [
     ("crate", "crate = path", "a struct, an impl or a trait"),
     ("codec", "codec = \"self-describing\"", "an impl or a trait"),
     ("runtime", "runtime = \"tokio\"", "an impl or a trait"),
@@ -37,6 +37,7 @@ const KNOWN: [(&str, &str, &str); 10] = [
     ("save", "save", "a method"),
     ("restore", "restore", "a method"),
     ("read_only", "read_only", "a method"),
+    ("run_ahead", "run_ahead", "a method that streams"),
     ("get", "get", "a field"),
 ];
 
@@ -46,7 +47,10 @@ impl Place {
             Self::Struct => option == "crate",
             Self::Interface => matches!(option, "crate" | "codec" | "runtime"),
             Self::Function => {
-                matches!(option, "skip" | "flatten" | "timeout" | "save" | "restore" | "read_only")
+                matches!(
+                    option,
+                    "skip" | "flatten" | "timeout" | "save" | "restore" | "read_only" | "run_ahead"
+                )
             }
             Self::Field => option == "get",
         }

@@ -6,7 +6,7 @@
 
 use crate::call::{Answer, Dispatch, Handle, Mode, Pending, Spec, Worker};
 use crate::error::{Error, ErrorKind, Result};
-use crate::serve::Incoming;
+use crate::serve::{Incoming, Pace};
 use crate::wire::{Message, Method};
 use serde::Serialize;
 use std::marker::PhantomData;
@@ -88,7 +88,12 @@ impl<A: Message, T: Message> Callee<A, T> {
     }
 
     /// Sends each `T`.
-    pub fn stream(&self, call: &mut Incoming<'_>, items: impl Iterator<Item = T>) -> Result<()> {
+    pub fn stream(
+        &self,
+        call: &mut Incoming<'_>,
+        items: impl Iterator<Item = T>,
+        _pace: Pace,
+    ) -> Result<()> {
         call.stream(items)
     }
 }
@@ -126,7 +131,7 @@ impl<W: ?Sized, A, T> Rejected<W, A, T> {
         rejected()
     }
 
-    pub fn stream<L>(&self, _: &mut Incoming<'_>, _: L) -> Result<()> {
+    pub fn stream<L>(&self, _: &mut Incoming<'_>, _: L, _: Pace) -> Result<()> {
         rejected()
     }
 

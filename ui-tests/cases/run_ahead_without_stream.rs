@@ -1,0 +1,19 @@
+use procworker::worker;
+
+#[worker]
+pub struct Sim(u64);
+
+#[worker]
+impl Sim {
+    pub fn new() -> Self {
+        Self(0)
+    }
+    #[worker(run_ahead)]
+    pub fn step(&mut self) -> u64 {
+        self.0
+    }
+}
+
+fn main() -> procworker::Result<()> {
+    SimProxy::new().spawn()?.step().map(drop)
+}
