@@ -26,6 +26,7 @@
 //! | [`thread`], [`overrun`] | Start threads; get one's stack, and interrupt or end the process. |
 //! | [`Scheduling`] | Pass one thread's CPUs and priority to another, where a new process takes them from a thread. |
 //! | [`run_on`], [`Resident`] | Keep this process or thread to some CPUs; tell how much of it is in memory. |
+//! | [`usage_of`], [`Usage`] | Tell the private memory and the CPU time of a child, as far as the system does. |
 //! | [`Generation`] | Notice a fork. |
 //! | `start_time`, `pid_namespace`, [`is_exiting`] | Tell whether any process is still there. |
 //! | [`clock`] | Count nanoseconds, alike in every process. |
@@ -50,6 +51,7 @@ mod stack;
 mod symbols;
 #[cfg(unix)]
 mod unix;
+mod usage;
 #[cfg(windows)]
 mod windows;
 
@@ -71,7 +73,7 @@ pub(crate) use imp::{Control, OutputPipe, Port, Reactor, Resource, Stream, is_co
 pub(crate) use imp::{Doorbell, Entry, Generation, Process, Status, Takeover, entry_point};
 pub(crate) use imp::{EXIT_LAG, HUNG_UP, OUT_OF_RESOURCES};
 pub(crate) use imp::{Mapping, SharedMemory, futex, overrun, prefer_huge_pages, thread};
-pub(crate) use imp::{Resident, run_on};
+pub(crate) use imp::{Resident, run_on, usage_of};
 pub(crate) use imp::{
     at_exit, before_panic_aborts, clock, exit_normally, explain, is_exiting, send_report,
 };
@@ -83,6 +85,7 @@ pub(crate) use quota::QuotaWait;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
 pub(crate) use scheduling::Scheduling;
 pub(crate) use stack::Stack;
+pub(crate) use usage::Usage;
 
 use crate::error::{Error, ErrorKind};
 use std::io;

@@ -35,6 +35,7 @@ pub(super) mod signal;
 mod socket_dir;
 mod stream;
 pub(crate) mod thread;
+mod usage;
 
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 use super::linux as flavor;
@@ -60,6 +61,7 @@ pub(crate) use port::Port;
 pub(crate) use process::{Process, Status};
 pub(crate) use sharing::share;
 pub(crate) use stream::Stream;
+pub(crate) use usage::usage_of;
 
 use nix::errno::Errno;
 use nix::libc;

@@ -34,7 +34,7 @@ pub(crate) use reactor::Reactor;
 pub(crate) use status::Status;
 pub(crate) use stream::Stream;
 pub(crate) use transfer::Transferable;
-pub(crate) use usage::{Resident, run_on};
+pub(crate) use usage::{Resident, run_on, usage_of};
 
 use std::ffi::{c_int, c_void};
 use std::io;

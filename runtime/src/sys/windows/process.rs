@@ -169,7 +169,7 @@ fn exit_code(process: &Resource) -> Option<u32> {
     Some(code).filter(|code| *code != STILL_ACTIVE.cast_unsigned())
 }
 
-fn open(pid: u32) -> io::Result<Resource> {
+pub(super) fn open(pid: u32) -> io::Result<Resource> {
     // SAFETY: the handle is new.
     unsafe { own(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_SYNCHRONIZE, 0, pid)) }
 }

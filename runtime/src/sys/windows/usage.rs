@@ -1,11 +1,18 @@
-//! The CPUs and the memory that this process uses.
+//! The CPUs and the memory that this process and its children use.
 
-use crate::sys::Cpus;
+use super::object::check;
+use super::{Resource, process};
+use crate::sys::{Cpus, Usage};
 use std::io;
-use windows_sys::Win32::System::ProcessStatus::{K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS};
+use std::os::windows::io::AsRawHandle;
+use std::time::Duration;
+use windows_sys::Win32::Foundation::FILETIME;
+use windows_sys::Win32::System::ProcessStatus::{
+    K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS, PROCESS_MEMORY_COUNTERS_EX2,
+};
 use windows_sys::Win32::System::Threading::{
-    GetCurrentProcess, GetCurrentThread, GetProcessAffinityMask, SetProcessAffinityMask,
-    SetThreadAffinityMask,
+    GetCurrentProcess, GetCurrentThread, GetProcessAffinityMask, GetProcessTimes,
+    SetProcessAffinityMask, SetThreadAffinityMask,
 };
 
 /// Keeps this thread, or the `whole_process`, to `cpus` of its processor group.
@@ -44,4 +51,45 @@ impl Resident {
         unsafe { K32GetProcessMemoryInfo(GetCurrentProcess(), &mut counters, size) };
         counters.WorkingSetSize as u64
     }
+}
+
+/// What the child `pid` uses.
+pub(crate) fn usage_of(pid: u32) -> Usage {
+    let Ok(child) = process::open(pid) else { return Usage::default() };
+    Usage { private_memory: private_memory(&child), cpu_time: cpu_time(&child) }
+}
+
+fn private_memory(child: &Resource) -> Option<u64> {
+    let mut counters = PROCESS_MEMORY_COUNTERS_EX2::default();
+    let size = size_of_val(&counters) as u32;
+    let into = (&raw mut counters).cast();
+    // SAFETY: the call writes at most `size` bytes.
+    check(unsafe { K32GetProcessMemoryInfo(child.as_raw_handle(), into, size) }).ok()?;
+
+    // Windows fills this field in since September 2023. Before that, the nearest figure is the
+    // private memory that is committed, of which no more than the working set can be resident.
+    let bytes = match counters.PrivateWorkingSetSize {
+        0 => counters.PagefileUsage.min(counters.WorkingSetSize),
+        bytes => bytes,
+    };
+    (bytes > 0).then_some(bytes as u64)
+}
+
+fn cpu_time(child: &Resource) -> Option<Duration> {
+    let mut created = FILETIME::default();
+    let mut exited = FILETIME::default();
+    let mut kernel = FILETIME::default();
+    let mut user = FILETIME::default();
+    let child = child.as_raw_handle();
+    // SAFETY: the call writes four times.
+    let status =
+        unsafe { GetProcessTimes(child, &mut created, &mut exited, &mut kernel, &mut user) };
+    check(status).ok()?;
+    Some(duration(kernel) + duration(user))
+}
+
+/// A `FILETIME` counts in steps of 100 ns.
+fn duration(time: FILETIME) -> Duration {
+    let steps = u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
+    Duration::from_nanos(steps) * 100
 }
