@@ -60,6 +60,11 @@ impl Timer {
         self.due
     }
 
+    /// What to say of a shutdown that this grace was too short for.
+    pub(crate) fn explain_force(&self) -> String {
+        format!("it had not shut down after {:?}, and was forced to", self.limit)
+    }
+
     /// When it began, if it has run out by `now`.
     pub(crate) fn expired(&self, now: Instant) -> Option<Instant> {
         match self.due {

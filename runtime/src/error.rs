@@ -84,7 +84,8 @@ pub enum ErrorKind {
     Unreachable,
     /// The options or arguments make no sense.
     Config,
-    /// The queue was full, or the call had waited in it for too long. It did not run.
+    /// The queue was full, the call had waited in it for too long, or a stream was in its way. It did
+    /// not run.
     Busy,
     /// The call was cancelled before it began, or the worker was killed for a cancelled call, which may
     /// be another one than this. [`Error::may_have_run`] tells whether this one began.
@@ -97,6 +98,7 @@ struct Inner {
     cause: String,
     worker: Option<Arc<str>>,
     method: Option<Cow<'static, str>>,
+    pid: Option<u32>,
     signal: Option<i32>,
     exit_code: Option<i32>,
     backtrace: Option<Arc<LazyText>>,
@@ -140,6 +142,19 @@ impl Error {
     #[must_use]
     pub fn method(&self) -> Option<&str> {
         self.0.method.as_deref()
+    }
+
+    /// The process that failed. `None` in a thread, on another host, or if the failure is no process's.
+    ///
+    /// ```
+    /// let task = procworker::spawn((), |()| panic!("{}", std::process::id()))?;
+    /// let error = task.join().map(|()| ()).unwrap_err();
+    /// assert!(error.to_string().contains(&error.pid().unwrap().to_string()));
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    #[must_use]
+    pub fn pid(&self) -> Option<u32> {
+        self.0.pid
     }
 
     /// The signal that ended the worker.
@@ -192,6 +207,7 @@ impl Error {
             cause: cause.into(),
             worker: None,
             method: None,
+            pid: None,
             signal: None,
             exit_code: None,
             backtrace: None,
@@ -247,6 +263,10 @@ impl Error {
         self.edit(|inner| inner.method = Some(name.into()))
     }
 
+    pub(crate) fn with_pid(self, pid: Option<u32>) -> Self {
+        self.edit(|inner| inner.pid = pid)
+    }
+
     pub(crate) fn with_status(self, signal: Option<i32>, exit_code: Option<i32>) -> Self {
         self.edit(|inner| (inner.signal, inner.exit_code) = (signal, exit_code))
     }
@@ -299,6 +319,25 @@ impl Error {
             (inner.method, inner.may_have_run, inner.never_ran) =
                 (Some(method.into()), false, true);
         })
+    }
+
+    /// Names `method` as the call that has failed, unless this names one.
+    pub(crate) fn or_of_call(self, method: &'static str) -> Self {
+        match self.method() {
+            Some(_) => self,
+            None if self.may_have_run() => self.with_method(method),
+            None => self.before_turn_of(method),
+        }
+    }
+
+    /// The same loss of state, as told to a call of `method` that has run on the fresh state.
+    pub(crate) fn in_place_of_reply(self, method: &'static str) -> Self {
+        let error = self.before_turn_of(method).with_may_have_run(true);
+        let cause = format!(
+            "{}; `{method}` then ran without what was lost, so its reply is withheld",
+            error.cause()
+        );
+        error.with_cause(cause)
     }
 
     fn write_subject(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

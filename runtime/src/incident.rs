@@ -10,13 +10,24 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 #[derive(Clone, Debug)]
 pub(crate) struct Incident {
     pub(crate) error: Error,
+    /// If it has come from the owner of a passed proxy: the call by which that waits to hear what
+    /// becomes of it.
+    pub(crate) receipt: Option<u64>,
     reported: Arc<AtomicBool>,
 }
 
 impl Incident {
     /// The same incident in other words. To report either is to report both.
     pub(crate) fn reworded(&self, reword: impl FnOnce(Error) -> Error) -> Self {
-        Self { error: reword(self.error.clone()), reported: self.reported.clone() }
+        Self {
+            error: reword(self.error.clone()),
+            receipt: self.receipt,
+            reported: self.reported.clone(),
+        }
+    }
+
+    pub(crate) fn with_receipt(self, call: u64) -> Self {
+        Self { receipt: Some(call), ..self }
     }
 
     /// True if it had not been reported before.
@@ -37,6 +48,6 @@ impl Incident {
 impl From<Error> for Incident {
     #[cold]
     fn from(error: Error) -> Self {
-        Self { error, reported: Arc::default() }
+        Self { error, receipt: None, reported: Arc::default() }
     }
 }

@@ -55,6 +55,7 @@
 //!
 //! # Features
 //!
+//! - `cluster` and `vec-env`, which are on by default: [`Cluster`], and the module [`vec_env`].
 //! - `net`: the module `net`, with workers on other machines and a bus between nodes.
 //! - `tokio`: `#[worker(runtime = "tokio")]`, for async methods that need a Tokio runtime.
 //! - `tracing`: a worker's `tracing` events reach the parent, as its `log` records always do.
@@ -72,9 +73,9 @@
 )))]
 compile_error!("procworker needs Linux, macOS, FreeBSD or Windows, 64-bit and little-endian");
 
-mod call;
+mod api;
+#[cfg(feature = "cluster")]
 mod cluster;
-mod connection;
 mod data;
 mod deadline;
 mod error;
@@ -85,37 +86,38 @@ mod group;
 mod guard;
 mod incident;
 mod launch;
-mod lifecycle;
 mod line;
+mod loan;
 mod monitor;
 #[cfg(feature = "net")]
 pub mod net;
 mod output;
-mod pool;
 mod private;
 mod serve;
+mod service;
 mod sync;
 mod sys;
 mod task;
 mod text;
 mod transport;
+#[cfg(feature = "vec-env")]
 pub mod vec_env;
 mod wait;
 mod wire;
 
-pub use call::{Event, Handle, ItemStream, Items, Pending, Proxy, Spec, Stats, Worker};
+pub use api::{Handle, ItemStream, Items, Pending, Proxy, Spec, Worker};
+#[cfg(feature = "cluster")]
 pub use cluster::{Cluster, Member, Report, Run, Value};
 pub use data::{Fd, Func, IntoIter, Iter, ReadGuard, Receiver, Sender, Shared, WriteGuard};
 pub use data::{channel, self_describing_channel, sync_channel};
 pub use error::{Error, ErrorKind, Result};
 pub use group::{Batch, OnCrash, RecvAll, Reply, Supervisor, recv_all};
 pub use guard::TimeoutGuard;
-pub use lifecycle::{EventKind, Restart};
 pub use line::{Line, OutputStream};
 pub use output::Output;
-pub use pool::Recycle;
 pub use procworker_macros::worker;
 pub use serve::is_cancelled;
+pub use service::{Event, EventKind, Recycle, Restart, Stats, WorkerStats};
 pub use task::{Task, join_all, spawn};
 pub use wire::Message;
 

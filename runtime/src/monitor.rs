@@ -9,9 +9,9 @@ use crate::sys::thread::{self, Role};
 use crate::sys::{Generation, Notifier, ProcessLocal, Reactor};
 use crate::wait::{SLEEPING, Signal};
 use std::cell::Cell;
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
+use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
@@ -38,16 +38,22 @@ struct Monitor {
     is_running: bool,
     /// It is made for the first process. Until then the thread sleeps on [`ALARM_MOVED`].
     reactor: Option<Arc<Reactor>>,
-    /// Each with the earliest time at which it has asked to be fired.
-    watched: BTreeMap<u64, (Weak<dyn Watched>, Deadline)>,
-    /// An entry counts only if `watched` still has its time.
-    alarms: BinaryHeap<Reverse<(Instant, u64)>>,
+    watched: BTreeMap<u64, Entry>,
+    /// The time and the id of each entry that has an alarm, and nothing else.
+    alarms: BTreeSet<(Instant, u64)>,
     suspensions: SuspensionDetector,
     /// The time that was lost to suspensions, until all that is watched has been told.
     lost: Duration,
     /// What has been offloaded and not begun, and how many threads are working through it.
     jobs: VecDeque<Box<dyn FnOnce() + Send>>,
     helpers: usize,
+}
+
+/// What the monitor knows of one [`Watch`].
+struct Entry {
+    watched: Weak<dyn Watched>,
+    /// The earliest time at which it has asked to be fired.
+    alarm: Option<Instant>,
 }
 
 /// Enough that a few slow launches hold up no other, and so few that a large group's restart needs
@@ -78,7 +84,7 @@ impl Watch {
         // A fork counts on, so that no watch which it has inherited names one of its own.
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = NEXT_ID.fetch_add(1, Relaxed);
-        with_monitor(|monitor| monitor.watched.insert(id, (watched, Deadline::Never)));
+        with_monitor(|monitor| monitor.add(id, watched));
         Self { id, generation: Generation::current() }
     }
 
@@ -105,17 +111,9 @@ impl Watch {
 
     /// Fires once at `deadline`. Of several such requests only the earliest is kept.
     pub(crate) fn fire_at(self, deadline: Deadline) {
-        let Deadline::At(moment) = deadline else { return };
-        with_monitor(|monitor| {
-            let entry = monitor.watched.get_mut(&self.id).filter(|(_, due)| deadline < *due);
-            let Some((_, due)) = entry else { return };
-            *due = deadline;
-            monitor.look_at_clock();
-            monitor.alarms.push(Reverse((moment, self.id)));
-            if monitor.alarms.peek() == Some(&Reverse((moment, self.id))) {
-                monitor.set_alarm();
-            }
-        });
+        if let Deadline::At(moment) = deadline {
+            with_monitor(|monitor| monitor.advance_alarm(self.id, moment));
+        }
     }
 
     pub(crate) fn fire(self) {
@@ -141,7 +139,7 @@ impl Watch {
     }
 
     pub(crate) fn cancel(self) {
-        with_monitor(|monitor| monitor.watched.remove(&self.id));
+        with_monitor(|monitor| monitor.remove(self.id));
     }
 
     /// Whether this process is a fork of the one that made the watch.
@@ -163,74 +161,118 @@ fn with_monitor<T>(action: impl FnOnce(&mut Monitor) -> T) -> T {
 
 impl Default for Monitor {
     fn default() -> Self {
-        let (reactor, watched, alarms, lost, jobs) = Default::default();
-        let suspensions = SuspensionDetector::new(Instant::now());
-        Self { is_running: false, reactor, watched, alarms, suspensions, lost, jobs, helpers: 0 }
+        Self {
+            is_running: false,
+            reactor: None,
+            watched: BTreeMap::new(),
+            alarms: BTreeSet::new(),
+            suspensions: SuspensionDetector::new(Instant::now()),
+            lost: Duration::ZERO,
+            jobs: VecDeque::new(),
+            helpers: 0,
+        }
     }
 }
 
 impl Monitor {
+    fn add(&mut self, id: u64, watched: Weak<dyn Watched>) {
+        self.watched.insert(id, Entry { watched, alarm: None });
+    }
+
+    /// The timer stays as it is. If it was set for this entry, it wakes the monitor once for nothing.
+    fn remove(&mut self, id: u64) {
+        let Some(entry) = self.watched.remove(&id) else { return };
+        if let Some(moment) = entry.alarm {
+            self.look_at_clock();
+            self.alarms.remove(&(moment, id));
+        }
+    }
+
+    /// Moves the alarm of `id` to `moment`, unless it has an earlier one.
+    fn advance_alarm(&mut self, id: u64, moment: Instant) {
+        let Some(entry) = self.watched.get_mut(&id) else { return };
+        if entry.alarm.is_some_and(|alarm| alarm <= moment) {
+            return;
+        }
+        let superseded = entry.alarm.replace(moment);
+        self.look_at_clock();
+        if let Some(superseded) = superseded {
+            self.alarms.remove(&(superseded, id));
+        }
+        self.alarms.insert((moment, id));
+        if self.alarms.first() == Some(&(moment, id)) {
+            self.set_timer();
+        }
+    }
+
     fn reactor(&mut self) -> io::Result<Arc<Reactor>> {
         if let Some(reactor) = &self.reactor {
             return Ok(reactor.clone());
         }
         let reactor = self.reactor.insert(Reactor::new()?.into()).clone();
-        self.set_alarm();
+        self.set_timer();
         ALARM_MOVED.notify_all();
         Ok(reactor)
     }
 
     fn next_alarm(&self) -> Deadline {
-        self.alarms.peek().map_or(Deadline::Never, |Reverse((moment, _))| Deadline::At(*moment))
+        self.alarms.first().map_or(Deadline::Never, |&(moment, _)| Deadline::At(moment))
     }
 
     /// Gives the time, and counts any suspension. It must be called before the alarms change.
     fn look_at_clock(&mut self) -> Instant {
-        let (now, due) = (Instant::now(), self.next_alarm());
+        let now = Instant::now();
+        let due = self.next_alarm();
         self.lost += self.suspensions.look(now, due);
         now
     }
 
-    fn set_alarm(&self) {
-        match (&self.reactor, self.next_alarm().left()) {
-            (Some(reactor), Some(delay)) => reactor.set_alarm(delay),
-            (Some(_), None) => {}
-            (None, _) => ALARM_MOVED.notify_all(),
+    /// Has the monitor's thread woken at the next alarm.
+    fn set_timer(&self) {
+        let Some(reactor) = &self.reactor else {
+            ALARM_MOVED.notify_all();
+            return;
+        };
+        if let Some(delay) = self.next_alarm().left() {
+            reactor.set_alarm(delay);
         }
     }
 
     fn collect_due(&mut self, ids: &mut Vec<u64>) {
         let now = self.look_at_clock();
-        while let Some(&Reverse((moment, id))) = self.alarms.peek() {
-            let entry = self.watched.get_mut(&id).filter(|(_, due)| *due == Deadline::At(moment));
-            match entry {
-                Some(_) if moment > now => break,
-                Some((_, due)) => {
-                    *due = Deadline::Never;
-                    ids.push(id);
-                }
-                None => {}
+        while let Some(&(moment, id)) = self.alarms.first()
+            && moment <= now
+        {
+            self.alarms.pop_first();
+            if let Some(entry) = self.watched.get_mut(&id) {
+                entry.alarm = None;
             }
-            self.alarms.pop();
+            ids.push(id);
         }
         if self.reactor.is_some() {
-            self.set_alarm();
+            self.set_timer();
         }
     }
 }
 
 fn run() {
-    let (mut ids, mut reactor) = (Vec::with_capacity(64), None::<Arc<Reactor>>);
+    let mut ids = Vec::with_capacity(64);
+    let mut reactor: Option<Arc<Reactor>> = None;
     loop {
-        match &reactor {
-            Some(reactor) if !reactor.wait(&mut ids) => {}
-            Some(_) => with_monitor(|monitor| monitor.collect_due(&mut ids)),
-            None => reactor = wait_for_alarm(&mut ids),
+        if let Some(reactor) = &reactor {
+            let is_alarm_due = reactor.wait(&mut ids);
+            if is_alarm_due {
+                with_monitor(|monitor| monitor.collect_due(&mut ids));
+            }
+        } else {
+            reactor = wait_for_alarm(&mut ids);
         }
         for id in ids.drain(..) {
             keep_time();
-            let watched = with_monitor(|monitor| Some(monitor.watched.get(&id)?.0.clone()));
-            watched.inspect(|watched| tell(watched, |it| it.on_event()));
+            let watched = with_monitor(|monitor| Some(monitor.watched.get(&id)?.watched.clone()));
+            if let Some(watched) = watched {
+                tell(&watched, |watched| watched.on_event());
+            }
         }
         keep_time();
     }
@@ -238,26 +280,36 @@ fn run() {
 
 /// Sets the [`event_time`], and tells all that is watched of any suspension before it.
 fn keep_time() {
-    let (now, lost, all) = with_monitor(|monitor| {
-        let (now, lost) = (monitor.look_at_clock(), std::mem::take(&mut monitor.lost));
-        let all = monitor.watched.values().take_while(|_| !lost.is_zero());
-        (now, lost, Vec::from_iter(all.map(|(watched, _)| watched.clone())))
+    let mut to_tell = Vec::new();
+    let lost = with_monitor(|monitor| {
+        EVENT_TIME.set(Some(monitor.look_at_clock()));
+        if !monitor.lost.is_zero() {
+            to_tell.extend(monitor.watched.values().map(|entry| entry.watched.clone()));
+        }
+        mem::take(&mut monitor.lost)
     });
-    EVENT_TIME.set(Some(now));
-    all.iter().for_each(|watched| tell(watched, |it| it.on_resume(lost)));
+    for watched in &to_tell {
+        tell(watched, |watched| watched.on_resume(lost));
+    }
 }
 
 fn tell(watched: &Weak<dyn Watched>, what: impl FnOnce(&dyn Watched)) {
     // A waker is the user's code. Its panic must not end the watch over everyone else.
-    let _ = catch_unwind(AssertUnwindSafe(|| watched.upgrade().map(|it| what(&*it))));
+    let _ = catch_unwind(AssertUnwindSafe(|| {
+        if let Some(watched) = watched.upgrade() {
+            what(&*watched);
+        }
+    }));
 }
 
 /// Waits as a reactor would for its alarm alone. Gives the reactor, if there is one by now.
 fn wait_for_alarm(ids: &mut Vec<u64>) -> Option<Arc<Reactor>> {
     let seen = ALARM_MOVED.subscribe(SLEEPING);
-    let (reactor, alarm) = with_monitor(|monitor| {
+    let mut reactor = None;
+    let alarm = with_monitor(|monitor| {
         monitor.collect_due(ids);
-        (monitor.reactor.clone(), monitor.next_alarm())
+        reactor = monitor.reactor.clone();
+        monitor.next_alarm()
     });
     if ids.is_empty() && reactor.is_none() {
         ALARM_MOVED.sleep(seen, alarm);
@@ -269,10 +321,70 @@ fn wait_for_alarm(ids: &mut Vec<u64>) -> Option<Arc<Reactor>> {
 fn run_jobs() {
     let next = |monitor: &mut Monitor| {
         let job = monitor.jobs.pop_front();
-        monitor.helpers -= usize::from(job.is_none());
+        if job.is_none() {
+            monitor.helpers -= 1;
+        }
         job
     };
     while let Some(job) = with_monitor(next) {
         let _ = catch_unwind(AssertUnwindSafe(job));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    struct Nothing;
+
+    impl Watched for Nothing {
+        fn on_event(&self) {}
+    }
+
+    /// A monitor with no thread, which watches the ids below `count`.
+    fn monitor_of(count: u64) -> Monitor {
+        let mut monitor = Monitor::default();
+        for id in 0..count {
+            monitor.add(id, Weak::<Nothing>::new());
+        }
+        monitor
+    }
+
+    #[test]
+    fn a_cancelled_alarm_is_gone_at_once_even_behind_an_earlier_one() {
+        let mut monitor = monitor_of(1000);
+        let soon = Instant::now() + HOUR;
+        monitor.advance_alarm(0, soon);
+        for id in 1..1000 {
+            monitor.advance_alarm(id, soon + HOUR);
+            monitor.remove(id);
+        }
+        assert_eq!(monitor.alarms, BTreeSet::from([(soon, 0)]));
+    }
+
+    #[test]
+    fn a_watch_has_only_its_earliest_alarm() {
+        let mut monitor = monitor_of(1);
+        let now = Instant::now();
+        for hours in [3, 2, 1, 4] {
+            monitor.advance_alarm(0, now + hours * HOUR);
+        }
+        assert_eq!(monitor.alarms, BTreeSet::from([(now + HOUR, 0)]));
+    }
+
+    #[test]
+    fn an_alarm_fires_once_and_makes_room_for_a_later_one() {
+        let mut monitor = monitor_of(2);
+        let now = Instant::now();
+        monitor.advance_alarm(0, now + HOUR);
+        monitor.advance_alarm(1, now);
+        let mut fired = Vec::new();
+        monitor.collect_due(&mut fired);
+        monitor.advance_alarm(1, now + HOUR);
+        monitor.collect_due(&mut fired);
+        assert_eq!(fired, [1]);
+        assert_eq!(monitor.alarms, BTreeSet::from([(now + HOUR, 0), (now + HOUR, 1)]));
     }
 }

@@ -5,7 +5,7 @@ mod sendable;
 mod shown;
 mod typed;
 
-pub use crate::call::{Base, Dispatch, Fields, Handle, Mode, Pending, Proxy, Spec, Worker};
+pub use crate::api::{Base, Dispatch, Fields, Handle, Mode, Pending, Proxy, Spec, Worker};
 pub use crate::error::Result;
 #[cfg(feature = "tokio")]
 pub use crate::serve::Tokio;
@@ -18,9 +18,11 @@ pub use serde;
 pub use shown::Shown;
 pub use typed::{Callee, Caller, from_fn, unknown};
 
+#[cfg(feature = "vec-env")]
 use crate::vec_env::{Builder, Environment};
 
 /// Has each long wait of these environments end with `Cancelled` once `is_due` says so.
+#[cfg(feature = "vec-env")]
 pub fn interrupt_when<E: Environment>(builder: Builder<E>, is_due: fn() -> bool) -> Builder<E> {
     builder.interrupt_when(is_due)
 }

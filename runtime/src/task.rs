@@ -1,6 +1,6 @@
 //! One function, run in a worker of its own.
 
-use crate::call::{Handle, Pending, Spec};
+use crate::api::{Handle, Pending, Spec};
 use crate::error::{ErrorKind, Result};
 use crate::group::Batch;
 use crate::line::Line;
@@ -87,7 +87,8 @@ impl<T: Message> Task<T> {
             Ok(Box::new(Job { args: Some(call.args()?), function }))
         });
         let mut spec = Spec::from_recipe("task", recipe, Codec::SelfDescribing, &args);
-        (spec.options.kill_on_drop, spec.options.restartable) = (true, false);
+        spec.options.kill_on_drop = true;
+        spec.options.restartable = false;
         spec
     }
 
@@ -101,10 +102,11 @@ impl<T: Message> Task<T> {
     }
 
     /// Runs the function again, once the task is over. The result is the wait for its process.
+    #[cfg(feature = "cluster")]
     pub(crate) fn rerun(&mut self) -> Pending<()> {
-        let started = self.handle.controller().restart();
-        (self.outcome, self.over) =
-            (self.handle.controller().send_now(&RUN), self.handle.controller().when_over());
+        let started = self.handle.target.restart();
+        self.outcome = self.handle.controller().send_now(&RUN);
+        self.over = self.handle.controller().when_over();
         started
     }
 }
@@ -121,7 +123,7 @@ impl<T> Task<T> {
     /// What [`join`](Self::join) will fail with, if that is known, unless the task was killed.
     pub fn watch(&self) -> Result<()> {
         let ticket = &self.outcome.ticket;
-        let failure = ticket.failure().filter(|it| it.error.kind() != ErrorKind::Stopped);
+        let failure = ticket.failure().filter(|failure| failure.error.kind() != ErrorKind::Stopped);
         failure.map_or(Ok(()), |failure| Err(ticket.report(&failure)))
     }
 
@@ -173,9 +175,10 @@ impl<T: Message> Spec<Task<T>> {
         if let Some(option) = spec.options.service.any_used() {
             spec.refuse(format!("a task makes one call, and so takes no `{option}`"));
         }
-        spec.options.policy.single_call = Some(spec.options.grace);
+        spec.options.is_task = true;
         let (handle, started) = spec.launch();
-        let (outcome, over) = (handle.controller().send_now(&RUN), handle.controller().when_over());
+        let outcome = handle.controller().send_now(&RUN);
+        let over = handle.controller().when_over();
         started.map(move |()| Task { outcome, over, handle })
     }
 }

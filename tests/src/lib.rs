@@ -5,10 +5,10 @@ mod counting;
 #[cfg_attr(windows, path = "windows.rs")]
 mod system;
 
-pub use counting::{Counting, allocations};
+pub use counting::{Counting, allocations, heap_bytes};
 pub use system::*;
 
-use procworker::{Spec, Worker};
+use procworker::{Message, Spec, Worker};
 use std::io::{PipeReader, PipeWriter, Read};
 use std::path::PathBuf;
 use std::process::Command;
@@ -83,6 +83,21 @@ pub fn shell(line: &str) -> Command {
 pub fn in_both_modes<W: Worker + ?Sized>(check: impl Fn(fn(Spec<W>) -> Spec<W>)) {
     check(|spec| spec);
     check(Spec::in_thread);
+}
+
+/// Spawns a worker, and runs `check` in another process that is passed its proxy.
+#[track_caller]
+pub fn in_a_holder<W: Worker<Proxy: Message + Clone>>(spec: &Spec<W>, check: fn(W::Proxy)) {
+    let proxy = spec.spawn().unwrap();
+    procworker::spawn(proxy.clone(), check).unwrap().join().unwrap();
+}
+
+/// Runs `check` for a worker in a process, for one on a thread, and through a passed proxy.
+#[track_caller]
+pub fn in_every_way<W: Worker<Proxy: Message + Clone>>(spec: Spec<W>, check: fn(W::Proxy)) {
+    check(spec.spawn().unwrap());
+    in_a_holder(&spec, check);
+    check(spec.in_thread().spawn().unwrap());
 }
 
 /// Runs `body` in a process of its own, for a test that counts or changes what a process has.

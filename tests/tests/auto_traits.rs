@@ -38,7 +38,7 @@ all_are!([Send + Sync + Unpin + 'static]:
 );
 
 all_are!([Send + Sync + Unpin + UnwindSafe + RefUnwindSafe + 'static]:
-    Error, Reply<u8>, Report<u8>, Line, Restart, Recycle, Event, Stats, Space, TimeoutGuard,
+    Error, Reply<u8>, Report<u8>, Line, Restart, Recycle, Event, Stats, WorkerStats, Space, TimeoutGuard,
     Shared<u8>, Fd<File>, Sender<u8>, Receiver<u8>, EventKind, Autoreset, ElementType, Part,
 );
 

@@ -1,4 +1,4 @@
-//! `Supervisor::map`, and the least busy worker.
+//! `Supervisor::map`.
 
 use procworker::{ErrorKind, Fd, Restart, Supervisor, worker};
 use procworker_tests::*;
@@ -68,27 +68,6 @@ fn other_items_pass_a_slow_one() {
         assert!(squares.by_ref().take(1999).map(|(index, _)| index).eq(1..2000));
         drop(release);
         assert!(matches!(squares.collect::<Vec<_>>()[..], [(0, Ok(0))]));
-    });
-}
-
-#[test]
-fn the_least_busy_worker_is_not_behind_an_abandoned_call_nor_down() {
-    in_both_modes(|place| {
-        let resting = Restart::on_crash().or_panic().backoff(PATIENCE * 10, PATIENCE * 10);
-        let pool = Supervisor::spawn(vec![place(SquarerProxy::new().restart(resting)); 3]).unwrap();
-        let (chosen, (held, release)) = (|| pool.least_busy().handle().name(), gate());
-        pool[0].send().square_after(1, Some(Fd(held))).detach();
-        assert_eq!(chosen(), "Squarer-1");
-        drop(release);
-        eventually("its reply is noticed", || chosen() == "Squarer-0");
-
-        pool[0].handle().kill();
-        pool[1].square(1, true).unwrap_err();
-        let (held, _release) = gate();
-        pool[2].send().square_after(1, Some(Fd(held))).detach();
-        assert_eq!(chosen(), "Squarer-2");
-        pool[2].handle().kill();
-        assert_eq!(chosen(), "Squarer-1");
     });
 }
 

@@ -49,7 +49,9 @@ tests! {
         a_supervisor_calls_all_and_pools
         one_of_several_large_calls_can_be_taken_back
         a_call_can_be_taken_back_before_and_after_it_has_begun
-        a_stream_waits_for_its_reader_and_lets_a_call_through
+        a_stream_waits_for_its_reader_and_is_not_cut_for_a_call
+        a_stream_that_changes_its_worker_makes_only_what_is_asked_for
+        a_reload_replaces_a_worker_and_fails_no_call
         a_pool_recycles_and_grows;
     with a process:
         a_crash_comes_with_its_signal_and_stack
@@ -316,15 +318,35 @@ fn one_of_several_large_calls_can_be_taken_back(place: Place) {
     }
 }
 
-fn a_stream_waits_for_its_reader_and_lets_a_call_through(place: Place) {
+fn a_stream_waits_for_its_reader_and_is_not_cut_for_a_call(place: Place) {
     let env = place(EnvProxy::new(0)).spawn().unwrap();
     let steps = env.walk(u64::MAX, 64 << 10).unwrap().map(|item| item.unwrap().0);
     assert!(steps.take(200).eq(1..=200));
     assert!(env.steps().unwrap() <= 200 + 32);
 
-    let unread = env.walk(u64::MAX, 1 << 20).unwrap();
+    let mut endless = env.walk(u64::MAX, 1 << 20).unwrap();
+    endless.next().unwrap().unwrap();
+    assert_eq!(env.steps().unwrap_err().kind(), ErrorKind::Busy);
+    assert_eq!(endless.take(80).map(Result::unwrap).count(), 80);
     env.steps().unwrap();
-    expect(unread.last().unwrap(), ErrorKind::TooLarge, "64 MiB");
+}
+
+fn a_stream_that_changes_its_worker_makes_only_what_is_asked_for(place: Place) {
+    let env = place(EnvProxy::new(0)).spawn().unwrap();
+    let mut steps = env.stroll().unwrap();
+    assert_eq!(steps.next().unwrap().unwrap(), 1);
+    expect(env.steps(), ErrorKind::Busy, "run_ahead");
+    assert!(steps.take(4).map(Result::unwrap).eq(2..=5));
+    assert_eq!(env.steps().unwrap(), 5);
+}
+
+fn a_reload_replaces_a_worker_and_fails_no_call(place: Place) {
+    let env = place(EnvProxy::new(0)).spawn().unwrap();
+    let before = [(); 3].map(|()| env.send().step());
+    env.handle().reload().recv().unwrap();
+    assert_eq!(procworker::recv_all(before).unwrap(), [1, 2, 3]);
+    assert_eq!(env.step().unwrap(), 1);
+    assert_eq!(env.handle().stats().recycled, 1);
 }
 
 fn a_crash_is_the_last_item_of_a_stream(place: Place) {
@@ -357,7 +379,9 @@ fn a_pool_recycles_and_grows(place: Place) {
     let spec = place(EnvProxy::new(0)).pool(1).grow_to(2, PATIENCE);
     let pool = spec.recycle(Recycle::new().after_calls(2)).spawn().unwrap();
     let _slow = pool.send().await_cancel().cancel_on_drop();
-    assert_eq!(procworker::recv_all((0..5).map(|_| pool.send().step())).unwrap(), [1, 2, 1, 2, 1]);
+    let steps = procworker::recv_all((0..5).map(|_| pool.send().step())).unwrap();
+    // A first life may be cut short.
+    assert!(steps == [1, 2, 1, 2, 1] || steps == [1, 1, 2, 1, 2], "{steps:?}");
 }
 
 fn a_pool_replaces_workers_that_crash_are_deaf_or_are_too_large(place: Place) {

@@ -1,10 +1,11 @@
-//! Calls through a pool: small ones one at a time, and a deep queue of real jobs.
+//! Calls through a pool: small ones, alone and in a deep queue, and a deep queue of real jobs.
 
 use std::time::Duration;
 
 use meter::{Result, Turn, check, work};
 use procworker::Spec;
 
+use super::small::pipelined;
 use crate::case::{Case, OURS};
 use crate::mirror::{Mirror, MirrorProxy};
 use crate::program::Program;
@@ -25,6 +26,11 @@ pub fn cases() -> Vec<Case> {
             .target(Target::within(1.5, LONE))
             .target(Target::record(PROCSPAWN))
             .headline(true)
+            .turns(15),
+        Case::new("pool-queue", "A small call in a pool's deep queue")
+            .contender(OURS, || pipelined(MirrorProxy::new().pool(2)))
+            .contender(LONE, || small(MirrorProxy::new()))
+            .target(Target::within(2.0, LONE))
             .turns(15),
         Case::new("pool-jobs", format!("{JOBS} queued jobs of 100 µs, pool of 2"))
             .contender(OURS, queued_jobs)

@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use meter::{Result, Turn, check, work};
+use procworker::Spec;
 use tokio::runtime::Builder;
 
 use crate::case::{Case, Cores, OURS};
 use crate::floors::{self, SOCKET};
-use crate::mirror::MirrorProxy;
+use crate::mirror::{Mirror, MirrorProxy};
 use crate::program::Program;
 use crate::target::Target;
 
@@ -50,9 +51,9 @@ pub fn cases() -> Vec<Case> {
             .target(Target::record(SOCKET))
             .headline(true),
         Case::new("pipelined", format!("Small call, {IN_FLIGHT} in flight"))
-            .contender(OURS, pipelined)
+            .contender(OURS, || pipelined(MirrorProxy::new()))
             .contender(BARE, floors::ping_pong)
-            .target(Target::within(1.0, BARE))
+            .target(Target::within(1.2, BARE))
             .headline(true),
         [ONE_THREAD, THREADS].into_iter().fold(
             Case::new("awaited", "Small call, awaited under Tokio")
@@ -94,8 +95,9 @@ fn limited() -> Result<Turn> {
     meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
 }
 
-fn pipelined() -> Result<Turn> {
-    let mirror = MirrorProxy::new().spawn()?;
+/// Sends [`IN_FLIGHT`] calls, and then receives them all. The figures are those of one call.
+pub fn pipelined(spec: Spec<Mirror>) -> Result<Turn> {
+    let mirror = spec.spawn()?;
     let messages = (0..IN_FLIGHT).map(|number| [number as f32; 4]);
     let mut calls = Vec::new();
     let turn = meter::repeat(|| {

@@ -5,7 +5,7 @@
 use super::barrier::Barrier;
 use super::member::MemberMessage;
 use super::status::StatusTable;
-use crate::call::Pending;
+use crate::api::Pending;
 use crate::data::{AUDIT, Receiver};
 use crate::deadline::{Deadline, SuspensionDetector, Timer};
 use crate::error::{Error, ErrorKind, Result};
@@ -127,7 +127,7 @@ impl<T: Message> Director<T> {
             }
         };
         let running = self.members.iter().filter(|member| member.end.is_none());
-        running.for_each(|member| drop(member.task.handle.controller().kill()));
+        running.for_each(|member| drop(member.task.handle.target.kill()));
         // Members that ended by themselves may still be exiting, with a last line to print.
         self.members.iter().for_each(|member| _ = member.task.wait(Duration::MAX));
         result?;
@@ -330,8 +330,9 @@ impl<T: Message> Director<T> {
     fn timeout_error(&self, timeout: Duration) -> Error {
         // Request every stack before waiting for any, so that the waits overlap.
         let asked: Vec<_> =
-            self.running().map(|task| task.handle.controller().request_stack(0)).collect();
-        let stack = |asked: Pending<Stack>| (asked.ticket.worker().clone(), asked.recv().ok());
+            self.running().flat_map(|task| task.handle.target.request_stacks()).collect();
+        let stack =
+            |(_, asked): (_, Pending<Stack>)| (asked.ticket.worker().clone(), asked.recv().ok());
         let stacks: Vec<_> = asked.into_iter().map(stack).collect();
         let names = stacks.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", ");
         let cause =

@@ -4,12 +4,11 @@ use super::director::{Director, DirectorMessage, EndConditions};
 use super::member::MemberMessage;
 use super::status::StatusTable;
 use super::topology::Topology;
-use crate::call::Handle;
+use crate::api::{Handle, Target};
 use crate::data::Receiver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::line::Line;
 use crate::monitor::on_monitor_thread;
-use crate::output::Console;
 use crate::sys::Port;
 use crate::sys::refused;
 use crate::sys::thread::{self, Role};
@@ -170,7 +169,7 @@ impl<T> Run<T> {
     /// [`Output`](crate::Output) collects.
     #[must_use]
     pub fn output(&self) -> Vec<Line> {
-        Console::lines(self.handles.iter().filter_map(|handle| handle.controller().console()))
+        Target::output(self.handles.iter().map(|handle| &handle.target))
     }
 
     /// Kills a member, and returns once it is gone. That is no failure, and no policy restarts it.

@@ -24,6 +24,8 @@ pub(super) struct Segment {
     start: usize,
     /// How many elements there are.
     len: usize,
+    /// How many bytes they take. An element of no size counts as one, so that this tells `len`.
+    extent: usize,
     /// Tells the holds that were taken through this handle.
     number: u64,
     has_locked: AtomicBool,
@@ -61,12 +63,13 @@ impl Segment {
 
     fn new(buffer: Arc<Buffer>, len: usize, size: usize) -> io::Result<Self> {
         let start = buffer.map(data_offset(len) + len * size)?.start().expose_provenance();
-        Ok(Self { buffer, start, len, number: next_number(), has_locked: false.into() })
+        let extent = len * size.max(1);
+        Ok(Self { buffer, start, len, extent, number: next_number(), has_locked: false.into() })
     }
 
     /// Serializes the segment as part of a `T`, which alone can claim it.
     pub(super) fn attach<T: 'static, S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let words = [self.buffer.memory.id, self.len as u64];
+        let words = [self.buffer.memory.id, self.extent as u64];
         Attachment::attach::<T, S>(words, Cargo::Buffer(self.buffer.clone()), to)
     }
 
@@ -75,12 +78,12 @@ impl Segment {
         from: D,
         size: usize,
     ) -> Result<Self, D::Error> {
-        let Attachment { words: [_, len], cargo: Cargo::Buffer(buffer), .. } =
+        let Attachment { words: [_, extent], cargo: Cargo::Buffer(buffer), .. } =
             Attachment::claim::<T, D>(from)?
         else {
             return Err(de::Error::custom("a buffer in it did not arrive"));
         };
-        Self::new(buffer, len as usize, size)
+        Self::new(buffer, extent as usize / size.max(1), size)
             .map_err(|error| de::Error::custom(cannot("map shared memory", error)))
     }
 

@@ -1,11 +1,10 @@
 //! Many replies on their way, from any workers.
 
-use crate::call::Pending;
-use crate::call::ReadyList;
-use crate::connection::Outcome;
+use crate::api::Pending;
 use crate::deadline::Deadline;
 use crate::error::{ErrorKind, Result};
 use crate::incident::Incident;
+use crate::service::{Awaits, Outcome, Party, ReadyList};
 use crate::wait::{self, Await, SpinPolicy, Step, Wait};
 use crate::wire::Packet;
 use std::collections::VecDeque;
@@ -280,14 +279,16 @@ impl<T> Batch<T> {
         Reply { slot, worker, method, result }
     }
 
-    /// Has every open slot enter itself in the ready list when it finishes. Each is told so once.
-    fn listen(&mut self, wanted: Wanted) -> Arc<ReadyList> {
-        let (ready, wants_any) =
-            (self.ready.get_or_insert_default().clone(), wanted == Wanted::Any);
+    /// Has every open slot enter itself in the ready list when it finishes. Each is told so once, and
+    /// that `party` waits for it.
+    fn listen(&mut self, wanted: Wanted, party: Party) -> Arc<ReadyList> {
+        let ready = self.ready.get_or_insert_default().clone();
+        let wants_any = wanted == Wanted::Any;
         let (told, was_for_any) = self.listening;
         let is_told = |(slot, _): &(usize, _)| was_for_any == wants_any && *slot < told;
         for (slot, entry) in self.entries.range(self.entries.partition_point(is_told)..) {
             if let Some(entry) = entry {
+                entry.call.ticket.note_waiter(party);
                 entry.call.ticket.set_waker(ready.waker(*slot), wants_any);
             }
         }
@@ -320,9 +321,9 @@ impl<T> Wait for Next<'_, T> {
     }
 
     fn sleep(&mut self, _: Deadline) -> Step<Self::Output> {
-        let ready = self.0.listen(self.1);
+        let ready = self.0.listen(self.1, Party::this_thread());
         let Entry { call, due } = self.0.oldest();
-        let moved = call.ticket.sleep_once(*due, |waker| ready.subscribe(waker));
+        let moved = call.ticket.sleep_once(*due, Awaits::ThisCall, |waker| ready.subscribe(waker));
         ready.unsubscribe();
         Step::moved_if(moved)
     }
@@ -339,7 +340,7 @@ impl<T> Await for Next<'_, T> {
     }
 
     fn register(&mut self, waker: &Waker) {
-        let ready = self.0.listen(self.1);
+        let ready = self.0.listen(self.1, Party::task(waker));
         if ready.subscribe(waker.clone()) {
             ready.set_alarm(self.0.oldest().due);
         } else {

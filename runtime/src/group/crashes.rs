@@ -1,7 +1,7 @@
 //! What a group does about crashes: the policy that it gives its workers, and its listener.
 
-use crate::call::{Controller, Listener, WeakController};
-use crate::lifecycle::{AfterExit, Notice, Policy, Restart};
+use crate::api::{Controller, WeakController};
+use crate::service::{Listener, Notice, Policy, Restart};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering::SeqCst};
 
@@ -80,14 +80,14 @@ impl GroupPolicy {
     }
 
     fn policy_of(&self, worker: &Controller) -> Policy {
-        let own = worker.options().policy;
+        let own = Policy { restart: worker.options().restart, ..Policy::default() };
         let restarting = Policy { restart: own.restart.or_on_crash(), ..own };
         match self.on_crash {
             OnCrash::Isolate if self.maps.load(SeqCst) > 0 => {
                 Policy { always_replace: true, ..restarting }
             }
             OnCrash::Isolate => own,
-            OnCrash::RestartAll => restarting,
+            OnCrash::RestartAll => Policy { never_rests: true, ..restarting },
             OnCrash::StopAll => Policy { restart: Restart::never(), ..own },
         }
     }
@@ -95,12 +95,7 @@ impl GroupPolicy {
 
 impl Listener for Linked {
     fn on_notice(&self, notice: &Notice) {
-        let (crash, then, fate) = match notice {
-            Notice::Restarting(crash) => (crash, AfterExit::Restart, "restarted"),
-            Notice::GaveUp(crash) => (crash, AfterExit::Stop, "stopped"),
-        };
-        let cause = format!("its group was {fate}, because {}", crash.error);
         let others = self.group.iter().enumerate().filter(|(index, _)| *index != self.index);
-        others.for_each(|(_, worker)| worker.follow(crash, &cause, then));
+        others.for_each(|(_, worker)| worker.follow(notice));
     }
 }

@@ -1,7 +1,7 @@
 //! The modes in which a generated view calls every worker of a group.
 
 use super::batch::Batch;
-use crate::call::{Answer, Mode, Proxy};
+use crate::api::{Answer, Mode, Proxy};
 use crate::error::Result;
 use crate::wire::Method;
 use serde::Serialize;

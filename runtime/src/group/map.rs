@@ -2,9 +2,9 @@
 
 use super::batch::Batch;
 use super::crashes::{GroupPolicy, OnCrash};
-use crate::call::{Controller, Pending, Proxy};
+use crate::api::{Controller, Pending, Proxy};
 use crate::error::{Error, Result};
-use crate::pool::{Dispatcher, may_wait_again};
+use crate::service::{Dispatcher, may_wait_again};
 use std::collections::BTreeMap;
 use std::iter::Fuse;
 
@@ -22,7 +22,7 @@ pub(super) struct Unordered<'a, P: Proxy, I: Iterator, F, T> {
     /// How many items have been read.
     read: usize,
     /// Items that have been read and have no worker, and workers that have no item.
-    queue: Dispatcher<Job<I::Item>>,
+    dispatcher: Dispatcher<Job<I::Item>>,
     /// The calls, which give `Some`, and the waits for a worker, which give `None`.
     batch: Batch<Option<T>>,
     /// What each slot of the batch stands for.
@@ -42,7 +42,7 @@ struct Job<I> {
 
 struct Assignment<I> {
     worker: usize,
-    /// `None` while the worker is restarting, or finishing calls from before the map.
+    /// `None` while the worker is being replaced, or finishing calls from before the map.
     job: Option<Job<I>>,
 }
 
@@ -64,16 +64,17 @@ where
             items: items.fuse(),
             call,
             read: 0,
-            queue: Dispatcher::new(),
+            dispatcher: Dispatcher::new(),
             batch: Batch::new(),
             busy: BTreeMap::new(),
             running: 0,
             loss: None,
         };
         for (worker, proxy) in workers.iter().enumerate().rev() {
-            match proxy.handle().controller().when_caught_up() {
+            let controller = proxy.handle().controller();
+            match controller.when_free(controller.newest_call()) {
                 Some(wait) => map.assign(wait.map(|()| None), worker, None),
-                None => map.queue.offer(worker),
+                None => map.dispatcher.offer(worker),
             }
         }
         map
@@ -86,7 +87,7 @@ where
             if self.running == 0 {
                 self.read_one(horizon)?;
                 if self.batch.is_empty() {
-                    return Some((self.queue.pop_oldest()?.index, Err(self.no_worker())));
+                    return Some((self.dispatcher.queue.pop()?.index, Err(self.no_worker())));
                 }
             }
             if let Some(finished) = self.collect() {
@@ -99,28 +100,34 @@ where
 
     /// Makes sure that an item waits. `None` if there is none before `horizon`.
     fn read_one(&mut self, horizon: usize) -> Option<()> {
-        if self.queue.len() == 0 {
+        if self.dispatcher.queue.is_empty() {
             let item = (self.read < horizon).then(|| self.items.next())??;
-            self.queue.push(self.read as u64, Job { index: self.read, item, returns: 0 });
+            self.dispatcher.queue.insert(
+                self.read as u64,
+                0,
+                Job { index: self.read, item, returns: 0 },
+            );
             self.read += 1;
         }
         Some(())
     }
 
     fn fill(&mut self, horizon: usize) {
-        while let Some(&worker) = self.queue.free().last() {
+        while let Some(worker) = self.dispatcher.next_free() {
+            if self.read_one(horizon).is_none() {
+                return;
+            }
+            self.dispatcher.retract(worker);
             let proxy = &self.workers[worker];
-            let controller = proxy.handle().controller();
-            // An item must not wait for a restart while another worker could take it.
-            if !controller.is_running() {
-                self.queue.withdraw(worker);
-                self.assign(controller.when_running().map(|()| None), worker, None);
+            // An item must not wait for a restart or a recycling while another worker could take it.
+            if let Some(wait) = proxy.handle().controller().when_free(0) {
+                self.assign(wait.map(|()| None), worker, None);
                 continue;
             }
-            let pair = self.read_one(horizon).and_then(|()| self.queue.next_pair());
-            let Some((_, job)) = pair else { return };
+            let job = self.dispatcher.queue.pop().expect("an item was just read");
             self.running += 1;
-            let call = (self.call)(proxy, job.item.clone()).map(Some);
+            let mut call = (self.call)(proxy, job.item.clone()).map(Some);
+            call.ticket.ignore_losses();
             self.assign(call, worker, Some(job));
         }
     }
@@ -135,19 +142,20 @@ where
         let Assignment { worker, job } = self.busy.remove(&reply.slot)?;
         let Some(job) = job else {
             match reply.result {
-                Ok(_) => self.queue.offer(worker),
+                Ok(_) => self.dispatcher.offer(worker),
                 Err(error) => self.loss = Some(error),
             }
             return None;
         };
         self.running -= 1;
-        self.queue.offer(worker);
-        let (index, returns) = (job.index, job.returns + 1);
+        self.dispatcher.offer(worker);
+        let index = job.index;
+        let returns = job.returns + 1;
         let never_ran = |error: &Error| error.state_lost() && !error.may_have_run();
         match reply.result {
             Err(error) if never_ran(&error) && may_wait_again(returns, self.workers.len()) => {
-                self.queue.push(index as u64, Job { returns, ..job });
-                self.workers[worker].handle().controller().keep_for_watch(error);
+                self.dispatcher.queue.insert(index as u64, 0, Job { returns, ..job });
+                self.workers[worker].handle().controller().keep_for_watch(error.into());
                 None
             }
             result => Some((index, result.transpose()?)),
@@ -205,7 +213,8 @@ where
             self.bytes += size;
         }
         let (outcome, size) = self.early.remove(&self.next)?;
-        (self.next, self.bytes) = (self.next + 1, self.bytes - size);
+        self.next += 1;
+        self.bytes -= size;
         Some(outcome)
     }
 }

@@ -4,7 +4,7 @@ use super::batch::Batch;
 use super::crashes::{GroupPolicy, OnCrash};
 use super::fan_out::{All, SendAll};
 use super::map::{Ordered, Unordered};
-use crate::call::{Controller, Pending, Proxy, Spec, View, Worker};
+use crate::api::{Controller, Pending, Proxy, Spec, Target, View, Worker};
 use crate::error::Result;
 use std::ops::Deref;
 use std::time::Duration;
@@ -61,7 +61,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         async move {
             let Err(error) = started.await else { return Ok(group) };
             // Waiting here keeps the drop from blocking.
-            group.each(Controller::retire).await?;
+            group.each(|worker| worker.controller.retire()).await?;
             Err(error)
         }
     }
@@ -172,36 +172,6 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         std::iter::from_fn(move || map.next_before(usize::MAX))
     }
 
-    /// The worker with the fewest unanswered calls, for requests that come one by one. It
-    /// never blocks.
-    ///
-    /// A server is better off with [`Spec::pool`]. Here each worker has a queue of its own, so a call
-    /// can wait behind a slow one while another worker is free, and fails with any crash before it.
-    ///
-    /// Calls that nobody waits for any more count too. A worker that is restarting is chosen only
-    /// if none is running, and a dead one only if all are. Nothing is reserved, so two threads may
-    /// choose the same one. Unlike [`map`](Self::map), this replaces no worker: give the specs a
-    /// [`Restart`](crate::Restart) policy.
-    ///
-    /// # Panics
-    /// If the group is empty.
-    ///
-    /// # Examples
-    /// ```
-    /// # #[procworker::worker] struct Math;
-    /// # #[procworker::worker] impl Math { pub fn new() -> Self { Self } pub fn halve(&self, n: u32) -> u32 { n / 2 } }
-    /// let pool = procworker::Supervisor::spawn(vec![MathProxy::new(); 2])?;
-    /// pool[0].handle().kill();
-    /// assert_eq!(pool.least_busy().halve(8)?, 4);
-    /// # Ok::<(), procworker::Error>(())
-    /// ```
-    #[must_use]
-    #[track_caller]
-    pub fn least_busy(&self) -> &W::Proxy {
-        let least = self.iter().min_by_key(|proxy| proxy.handle().controller().load());
-        least.expect("the group has no workers; give it a spec")
-    }
-
     /// [`Handle::watch`](crate::Handle::watch) for the whole group.
     ///
     /// # Errors
@@ -215,7 +185,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     /// # Errors
     /// The first failure to start, once all have been tried.
     pub fn restart(&self) -> Result<()> {
-        self.each(Controller::restart).recv_each().into_iter().collect()
+        self.each(Target::restart).recv_each().into_iter().collect()
     }
 
     /// [Shuts down](crate::Handle::shutdown) all workers side by side, with one grace for all.
@@ -231,8 +201,8 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         self.each(|worker| worker.stop(grace))
     }
 
-    fn each(&self, ask: impl Fn(&Controller) -> Pending<()>) -> Batch<()> {
-        self.controllers().map(ask).collect()
+    fn each(&self, ask: impl Fn(&Target) -> Pending<()>) -> Batch<()> {
+        self.iter().map(|proxy| ask(&proxy.handle().target)).collect()
     }
 
     fn controllers(&self) -> impl Iterator<Item = &Controller> + Clone {

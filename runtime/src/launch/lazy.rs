@@ -1,6 +1,6 @@
 //! A link that can be used before its launch has finished, so that no launch needs a lock held.
 
-use super::link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order};
+use super::link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order, Port};
 use crate::deadline::Timer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::{Watch, event_time};
@@ -9,15 +9,15 @@ use crate::sys::thread::{self, Role};
 use crate::sys::{Scheduling, refused};
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::{Cancel, Frame};
+use crate::wire::{CallNumber, Frame, Withdrawal};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-/// Stands in for a [`Link`], and has its methods. Until the link is there it keeps what is sent
-/// and ordered. A launch that fails shows as an exit.
+/// Stands in for a [`Link`]. Until the link is there it takes no request, and keeps what is ordered.
+/// A launch that fails shows as an exit.
 pub(crate) struct LazyLink {
     state: LinkState,
-    /// A copy of the link's figure, which every call looks at.
+    /// A copy of the link's figure, which every call looks at. It is not zero while there is no link.
     unsent: usize,
 }
 
@@ -28,7 +28,6 @@ enum LinkState {
 
 struct Launching {
     outcome: Arc<Mutex<Option<Launched>>>,
-    frames: Vec<Frame>,
     order: Option<Order>,
     watch: Watch,
     timer: Timer,
@@ -46,16 +45,17 @@ impl LazyLink {
         config: LaunchConfig,
         watch: Watch,
     ) -> (Self, impl FnOnce() + Send) {
-        let (outcome, timer) = (Arc::default(), Timer::new(Instant::now(), LONGEST_LAUNCH));
+        let outcome = Arc::default();
+        let timer = Timer::new(Instant::now(), LONGEST_LAUNCH);
         let wanted = Arc::downgrade(&outcome);
-        let launching = Launching { outcome, frames: Vec::new(), order: None, watch, timer };
+        let launching = Launching { outcome, order: None, watch, timer };
         let launch = move || {
             let Some(outcome) = wanted.upgrade() else { return };
             let started = watch.start_monitor().map_err(refused("starting the monitor thread"));
             let link = started.and_then(|()| launch_as_scheduled(launcher, config, watch));
             *lock(&outcome) = Some(link);
         };
-        (Self { state: LinkState::Launching(launching.into()), unsent: 0 }, launch)
+        (Self { state: LinkState::Launching(launching.into()), unsent: 1 }, launch)
     }
 
     /// Has `launch` run on a helper thread.
@@ -80,59 +80,15 @@ impl LazyLink {
         if let LinkState::Linked(link) = &self.state { Some(&**link) } else { None }
     }
 
-    #[inline]
-    pub(crate) fn send(&mut self, frame: &mut Frame) {
-        match &mut self.state {
-            LinkState::Linked(link) => self.unsent = link.send(frame),
-            LinkState::Launching(launching) => {
-                self.unsent += frame.weight();
-                launching.frames.push(std::mem::take(frame));
-            }
-        }
-    }
-
-    #[inline]
-    pub(crate) fn receive(&mut self, frame: &mut Frame) -> Step<()> {
-        let LinkState::Linked(link) = &mut self.state else { return Step::Idle };
-        if self.unsent == 0 {
-            return link.receive(frame);
-        }
-        let step = link.receive(frame);
-        self.unsent = link.unsent();
-        step
-    }
-
-    #[inline]
-    pub(crate) fn unsent(&self) -> usize {
-        self.unsent
-    }
-
-    pub(crate) fn cancel(&mut self, cancel: Cancel) -> bool {
-        match &mut self.state {
-            LinkState::Linked(link) => {
-                let is_withdrawn = link.cancel(cancel);
-                self.unsent = link.unsent();
-                is_withdrawn
-            }
-            LinkState::Launching(launching) => {
-                let frame = launching
-                    .frames
-                    .iter_mut()
-                    .filter(|it| !it.kind.is_piece())
-                    .nth_back(cancel.later);
-                frame.map(|frame| *frame = cancel.why.fault().to_frame()).is_some()
-            }
-        }
-    }
-
-    pub(crate) fn acknowledge(&mut self, weight: u64) {
-        if let LinkState::Linked(link) = &mut self.state {
-            link.acknowledge(weight);
-        }
-    }
-
     pub(crate) fn signal(&self) -> Option<&Arc<ReplySignal>> {
-        self.get().map(Link::signal)
+        self.get()?.signal()
+    }
+
+    pub(crate) fn subscribe(&mut self, bits: u32) -> bool {
+        match &mut self.state {
+            LinkState::Linked(link) => link.subscribe(bits),
+            LinkState::Launching(_) => false,
+        }
     }
 
     pub(crate) fn request_stack(&mut self) -> Result<()> {
@@ -172,9 +128,10 @@ impl LazyLink {
         let outcome = lock(&launching.outcome).take();
         let error = match outcome {
             Some(Ok(mut link)) => {
-                // The order goes first, so that a worker which is to be killed runs nothing.
-                launching.order.into_iter().for_each(|order| link.order(order));
-                self.unsent = launching.frames.iter_mut().fold(0, |_, frame| link.send(frame));
+                if let Some(order) = launching.order {
+                    link.order(order);
+                }
+                self.unsent = link.unsent();
                 self.state = LinkState::Linked(link);
                 return self.next_event();
             }
@@ -189,6 +146,47 @@ impl LazyLink {
             }
         };
         Some(LinkEvent::Exit(Exit::new(error.into(), Some(0))))
+    }
+}
+
+impl Port for LazyLink {
+    #[inline]
+    fn send(&mut self, frame: &mut Frame) -> usize {
+        let LinkState::Linked(link) = &mut self.state else {
+            unreachable!("a link that is being launched has no room")
+        };
+        self.unsent = link.send(frame);
+        self.unsent
+    }
+
+    #[inline]
+    fn receive(&mut self, frame: &mut Frame) -> Step<()> {
+        let LinkState::Linked(link) = &mut self.state else { return Step::Idle };
+        if self.unsent == 0 {
+            return link.receive(frame);
+        }
+        let step = link.receive(frame);
+        self.unsent = link.unsent();
+        step
+    }
+
+    #[inline]
+    fn unsent(&self) -> usize {
+        self.unsent
+    }
+
+    fn cancel(&mut self, call: CallNumber, why: Withdrawal) -> bool {
+        let LinkState::Linked(link) = &mut self.state else { return false };
+        let is_withdrawn = link.cancel(call, why);
+        self.unsent = link.unsent();
+        is_withdrawn
+    }
+
+    fn credit(&mut self, call: CallNumber, weight: u64) {
+        if let LinkState::Linked(link) = &mut self.state {
+            link.credit(call, weight);
+            self.unsent = link.unsent();
+        }
     }
 }
 

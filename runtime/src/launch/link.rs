@@ -7,41 +7,70 @@ use crate::serve::Settings;
 use crate::sys::{Scheduling, Stack};
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::{Cancel, Fault, Frame, Method, Withdrawal};
+use crate::wire::{CallNumber, Fault, Frame, Kind, Method, Withdrawal};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// The way to one life of a worker. No method blocks. Dropping it ends the worker.
-pub(crate) trait Link: Send {
-    /// Sends a request, or takes it out of `frame` to wait for room. Gives [`Self::unsent`].
+/// Moves frames to what answers them, and back. No method blocks.
+pub(crate) trait Port {
+    /// Sends a request, and may take it out of `frame`. Gives [`Self::unsent`]. For a call, that must
+    /// have been zero.
     fn send(&mut self, frame: &mut Frame) -> usize;
 
-    /// Moves some data each way, and overwrites `frame` with the worker's next, if that is whole.
+    /// Moves some data each way, and overwrites `frame` with the next that has come, if that is whole.
     fn receive(&mut self, frame: &mut Frame) -> Step<()>;
 
-    /// The bytes that [`Self::send`] has had to keep.
+    /// The bytes that [`Self::send`] has had to keep. While there are any, it takes no other request.
     fn unsent(&self) -> usize;
 
-    /// Withdraws a request, which is answered all the same. True if it is sure never to run. A link
-    /// that learns that only later gives a [`LinkEvent::Withdrawn`].
-    fn cancel(&mut self, cancel: Cancel) -> bool;
+    /// Withdraws a request, which is answered all the same. True if it is sure never to run. A port
+    /// that learns that only later gives a [`Kind::Withdrawn`].
+    fn cancel(&mut self, call: CallNumber, why: Withdrawal) -> bool {
+        self.send(&mut Frame::with_number(Kind::Cancel, call, why as u64));
+        false
+    }
 
-    /// Lets a stream go on, whose items have been taken up to this `weight`; see `wire::window`.
-    fn acknowledge(&mut self, weight: u64);
+    /// Lets a stream go on, up to this `weight` of items; see `wire::window`.
+    fn credit(&mut self, call: CallNumber, weight: u64) {
+        self.send(&mut Frame::with_number(Kind::Credit, call, weight));
+    }
 
+    /// Tells the owner of a passed proxy that nothing more of a call is wanted, and whether the user
+    /// `has_heard` of its failure.
+    fn release(&mut self, call: CallNumber, has_heard: bool) {
+        self.send(&mut Frame::with_number(Kind::Release, call, has_heard.into()));
+    }
+}
+
+/// The way to one life of a worker. No method blocks. Dropping it ends the worker.
+pub(crate) trait Link: Port + Send {
     /// Whether the worker may have begun the request with this number.
-    fn has_begun(&self, number: u64) -> bool;
+    fn has_begun(&self, _call: CallNumber) -> bool {
+        true
+    }
+
+    /// Whether others use a worker that this one has spawned. The watch is fired when that changes.
+    fn is_lending(&self) -> bool {
+        false
+    }
 
     /// Whether a message has waited for the system to take its resources, since this was last asked.
     fn was_held_up(&self) -> bool {
         false
     }
 
-    /// It is notified when [`Self::receive`] has something to do.
-    fn signal(&self) -> &Arc<ReplySignal>;
+    /// It is notified when [`Port::receive`] has something to do. Without one, only the monitor can
+    /// wait for the link.
+    fn signal(&self) -> Option<&Arc<ReplySignal>>;
+
+    /// Has the watch fired once for each of `bits`. True if [`Port::receive`] may have something to do
+    /// already, of which nothing will tell.
+    fn subscribe(&mut self, bits: u32) -> bool {
+        self.signal().is_some_and(|signal| signal.subscribe_monitor(bits))
+    }
 
     /// The worker's process, if it has one on this machine.
     fn pid(&self) -> Option<u32>;
@@ -72,8 +101,6 @@ pub(crate) enum Order {
 pub(crate) enum LinkEvent {
     Stack(Stack),
     Exit(Exit),
-    /// The request with this number will never run.
-    Withdrawn(u64, Withdrawal),
 }
 
 /// The end of a worker, asked for or not.
@@ -99,6 +126,11 @@ pub(crate) trait Launcher: fmt::Debug + Send + Sync {
     /// The link fires `watch` whenever it has an event.
     fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>>;
 
+    /// What is at the other end of its links.
+    fn peer(&self) -> Peer {
+        Peer::Worker
+    }
+
     /// Whether its workers log straight to this process's logger.
     fn shares_logger(&self) -> bool {
         false
@@ -108,6 +140,15 @@ pub(crate) trait Launcher: fmt::Debug + Send + Sync {
     fn shares_output(&self) -> bool {
         true
     }
+}
+
+/// What answers the calls that are sent on a link.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Peer {
+    /// A worker. It needs a constructor, and answers in order.
+    Worker,
+    /// The process that has passed a proxy to this one. It enforces the limits, and answers in any order.
+    Owner,
 }
 
 /// What a launcher needs to know of a `Spec`.

@@ -1,13 +1,13 @@
-//! Starting and stopping a worker, wherever it runs.
+//! Links, which carry one life's frames, and the launchers that make them.
 
+mod forwarder;
 mod lazy;
 mod link;
 mod process;
 mod thread;
 
+pub(crate) use forwarder::Forwarder;
 pub(crate) use lazy::LazyLink;
-#[cfg(any(test, feature = "net"))]
-pub(crate) use link::Link;
-pub(crate) use link::{Exit, LaunchConfig, Launcher, LinkEvent, Order};
+pub(crate) use link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order, Peer, Port};
 pub(crate) use process::InChild;
 pub(crate) use thread::InThread;

@@ -1,6 +1,6 @@
 //! A worker in a child process, which runs this same program.
 
-use super::link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order};
+use super::link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order, Port};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::Watch;
@@ -10,7 +10,7 @@ use crate::sys::report::Tag;
 use crate::sys::{self, Cause, Command, Control, Ending, Setup, Stack, Status, Streams, refused};
 use crate::transport::{CallerEnd, Region, ReplySignal};
 use crate::wait::Step;
-use crate::wire::{Cancel, Fault, Frame};
+use crate::wire::{CallNumber, Fault, Frame, Withdrawal};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -117,7 +117,7 @@ fn connect(
     }
 }
 
-impl Link for Process {
+impl Port for Process {
     fn send(&mut self, frame: &mut Frame) -> usize {
         self.end.send(frame);
         self.kill_if_corrupted();
@@ -140,24 +140,30 @@ impl Link for Process {
         self.end.unsent()
     }
 
-    fn cancel(&mut self, cancel: Cancel) -> bool {
-        self.end.cancel(cancel)
+    fn cancel(&mut self, call: CallNumber, why: Withdrawal) -> bool {
+        self.end.cancel(call, why)
     }
 
-    fn acknowledge(&mut self, weight: u64) {
-        self.end.acknowledge(weight);
+    fn credit(&mut self, call: CallNumber, weight: u64) {
+        self.end.credit(call, weight);
+    }
+}
+
+impl Link for Process {
+    fn has_begun(&self, call: CallNumber) -> bool {
+        self.end.has_begun(call)
     }
 
-    fn has_begun(&self, number: u64) -> bool {
-        self.end.has_begun(number)
+    fn is_lending(&self) -> bool {
+        self.end.is_lending()
     }
 
     fn was_held_up(&self) -> bool {
         self.end.was_held_up()
     }
 
-    fn signal(&self) -> &Arc<ReplySignal> {
-        self.end.signal()
+    fn signal(&self) -> Option<&Arc<ReplySignal>> {
+        Some(self.end.signal())
     }
 
     fn pid(&self) -> Option<u32> {

@@ -1,6 +1,6 @@
 //! A worker on a thread of this process, over the same transport.
 
-use super::link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order};
+use super::link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order, Port};
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::Watch;
 use crate::output::Output;
@@ -9,7 +9,7 @@ use crate::sys::refused;
 use crate::sys::thread::{self, Role};
 use crate::transport::{CallerEnd, Region, ReplySignal};
 use crate::wait::Step;
-use crate::wire::{Cancel, Fault, Frame};
+use crate::wire::{CallNumber, Fault, Frame, Withdrawal};
 use std::io;
 use std::sync::{Arc, OnceLock};
 
@@ -81,7 +81,7 @@ impl ThreadExit {
     }
 }
 
-impl Link for Thread {
+impl Port for Thread {
     fn send(&mut self, frame: &mut Frame) -> usize {
         self.end.send(frame);
         self.end.unsent()
@@ -95,20 +95,22 @@ impl Link for Thread {
         self.end.unsent()
     }
 
-    fn cancel(&mut self, cancel: Cancel) -> bool {
-        self.end.cancel(cancel)
+    fn cancel(&mut self, call: CallNumber, why: Withdrawal) -> bool {
+        self.end.cancel(call, why)
     }
 
-    fn acknowledge(&mut self, weight: u64) {
-        self.end.acknowledge(weight);
+    fn credit(&mut self, call: CallNumber, weight: u64) {
+        self.end.credit(call, weight);
+    }
+}
+
+impl Link for Thread {
+    fn has_begun(&self, call: CallNumber) -> bool {
+        self.end.has_begun(call)
     }
 
-    fn has_begun(&self, number: u64) -> bool {
-        self.end.has_begun(number)
-    }
-
-    fn signal(&self) -> &Arc<ReplySignal> {
-        self.end.signal()
+    fn signal(&self) -> Option<&Arc<ReplySignal>> {
+        Some(self.end.signal())
     }
 
     fn pid(&self) -> Option<u32> {

@@ -154,7 +154,7 @@ impl Host {
             offer,
             name,
             max_message,
-            end_on_panic,
+            on_panic,
             memory_limit,
             output,
             logs,
@@ -169,8 +169,10 @@ impl Host {
         let mut config =
             LaunchConfig { name: name.into(), memory_limit, output, ..self.configs[index].clone() };
         config.settings.max_message = max_message.min(self.info.max_message);
-        (config.settings.end_on_panic, config.settings.logs) = (end_on_panic, logs);
-        (config.settings.cpus, config.settings.recycle_above) = (cpus, recycle_above);
+        config.settings.on_panic = on_panic;
+        config.settings.logs = logs;
+        config.settings.cpus = cpus;
+        config.settings.recycle_above = recycle_above;
         config.settings.save_every = save_every;
         Ok(config)
     }
@@ -282,14 +284,12 @@ impl CircuitHandler for PeerHandler {
                     self.circuit.send(URGENT, Parcel::bare(&HostMessage::Event(id, exit)));
                 }
             }
-            (Command::Frame(_, kind, method), Some(relay)) => {
-                relay.send(Frame { kind, method, packet })?
+            (Command::Frame(_, header), Some(relay)) => {
+                relay.send(Frame::from_parts(header, packet))?
             }
             (Command::Order(_, order), Some(relay)) => relay.order(order),
             (Command::Audit(_), Some(relay)) => relay.audit(),
             (Command::Pause(_, is_paused), Some(relay)) => relay.set_paused(is_paused),
-            (Command::Cancel(_, number, why), Some(relay)) => relay.cancel(number, why),
-            (Command::Acknowledge(_, weight), Some(relay)) => relay.acknowledge(weight),
             // The worker has exited, and the remote has yet to receive that event.
             (_, None) => {}
         }

@@ -3,8 +3,9 @@
 use super::parcel::Parcel;
 use crate::launch::LinkEvent;
 use crate::output::Output;
+use crate::serve::OnPanic;
 use crate::sys::Cpus;
-use crate::wire::{Codec, Kind, Levels, Withdrawal};
+use crate::wire::{Codec, Header, Levels};
 use crate::{OutputStream, Worker};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -14,15 +15,11 @@ use std::time::Duration;
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Command {
     Start(u64, Start),
-    Frame(u64, Kind, u16),
+    Frame(u64, Header),
     Order(u64, RemoteOrder),
     Audit(u64),
     /// While true, the host leaves the worker's output and logs unread: the caller cannot keep up.
     Pause(u64, bool),
-    /// Withdraws the request with this number, which has been sent before.
-    Cancel(u64, u64, Withdrawal),
-    /// Lets a stream go on, whose items have been taken up to this weight.
-    Acknowledge(u64, u64),
 }
 
 /// An [`Order`](crate::launch::Order), or the request for a stack.
@@ -38,8 +35,7 @@ impl Command {
     pub(super) fn worker(&self) -> u64 {
         match *self {
             Self::Start(id, _) | Self::Frame(id, ..) | Self::Order(id, _) => id,
-            Self::Audit(id) | Self::Pause(id, _) | Self::Cancel(id, ..) => id,
-            Self::Acknowledge(id, _) => id,
+            Self::Audit(id) | Self::Pause(id, _) => id,
         }
     }
 }
@@ -50,7 +46,7 @@ pub(super) enum HostMessage {
     Welcome(HostInfo),
     /// How many workers the host runs for other remotes.
     Load(usize),
-    Frame(u64, Kind),
+    Frame(u64, Header),
     /// The packet's bytes are whole lines.
     Print(u64, OutputStream),
     Event(u64, LinkEvent),
@@ -62,7 +58,7 @@ pub(super) struct Start {
     pub(super) offer: String,
     pub(super) name: String,
     pub(super) max_message: usize,
-    pub(super) end_on_panic: bool,
+    pub(super) on_panic: OnPanic,
     pub(super) memory_limit: Option<u64>,
     pub(super) output: Output,
     pub(super) logs: Levels,
@@ -143,7 +139,7 @@ mod tests {
     use crate::launch::Exit;
     use crate::net::parcel::tests::decode_mutants;
     use crate::sys::Stack;
-    use crate::wire::Fault;
+    use crate::wire::{Fault, Frame, Kind, Packet};
 
     fn interface(names: &[&str]) -> Interface {
         let methods = names.iter().zip(0..).map(|(name, id)| (name.to_string(), "()".into(), id));
@@ -168,7 +164,7 @@ mod tests {
             offer,
             name,
             max_message: 1 << 30,
-            end_on_panic: true,
+            on_panic: OnPanic::Crash,
             memory_limit: Some(1),
             output,
             logs: Levels::default(),
@@ -178,15 +174,15 @@ mod tests {
         };
         decode_mutants(&[
             Command::Start(1, start),
-            Command::Frame(300, Kind::Call, 2),
+            Command::Frame(300, Frame::call(2, Packet::default()).header()),
             Command::Order(1, RemoteOrder::Kill),
-            Command::Cancel(1, 2, Withdrawal::Expired),
+            Command::Frame(1, Frame::with_number(Kind::Cancel, 2, 1).header()),
         ]);
         let offers = vec![interface(&["new", "step"])];
         let fault = Fault::new(crate::ErrorKind::Died, "exit code 1");
         decode_mutants(&[
             HostMessage::Welcome(HostInfo { max_workers: 1, max_message: 1, offers }),
-            HostMessage::Frame(1, Kind::Reply),
+            HostMessage::Frame(1, Frame::new(Kind::Reply, Packet::default()).header()),
             HostMessage::Event(1, LinkEvent::Stack(Stack::Text("0: main".into()))),
             HostMessage::Event(1, LinkEvent::Exit(Exit::new(fault, Some(3)))),
         ]);

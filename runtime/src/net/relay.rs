@@ -5,27 +5,25 @@ use super::exchange::spawn;
 use super::parcel::{Parcel, check_portable};
 use super::protocol::{HostMessage, RemoteOrder};
 use crate::deadline::Deadline;
-use crate::launch::{Exit, InChild, LaunchConfig, LazyLink, LinkEvent, Order};
+use crate::launch::{Exit, Forwarder, InChild, LaunchConfig, LazyLink, LinkEvent, Order};
 use crate::monitor::{Watch, Watched};
 use crate::output::Sink;
 use crate::sync::lock;
 use crate::sys::Stack;
 use crate::transport::{MAX_CHUNK, NEEDS_REQUESTS, ReplySignal};
 use crate::wait::{self, SpinPolicy, Step, Wait};
-use crate::wire::{Cancel, Fault, Frame, Kind, Packet, Withdrawal};
+use crate::wire::{Corruption, Fault, Frame, Kind, Packet};
 use crate::{OutputStream, Result};
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub(super) struct Relay {
-    link: Mutex<LazyLink>,
+    forwarder: Mutex<Forwarder<LazyLink>>,
     state: Arc<RelayState>,
     watch: Watch,
     /// A well-behaved caller never leaves more than this many bytes of requests waiting.
     max_unsent: usize,
-    /// How many requests have come. It changes only under the link's lock.
-    requests: AtomicU64,
 }
 
 /// The part of a relay that the link and the monitor use, to reach the caller and wake the thread.
@@ -52,8 +50,8 @@ impl Relay {
         let watch = Watch::new(Arc::<RelayState>::downgrade(&state));
         let max_unsent = (128 << 20) + 2 * config.settings.max_message;
         let (link, launch) = LazyLink::new(Arc::new(InChild), config, watch);
-        let relay =
-            Arc::new(Self { link: Mutex::new(link), state, watch, max_unsent, requests: 0.into() });
+        let forwarder = Mutex::new(Forwarder::new(link));
+        let relay = Arc::new(Self { forwarder, state, watch, max_unsent });
         let runner = relay.clone();
         // Launch on the new thread, since the current one delivers the commands of all workers.
         spawn("procworker-relay", move || {
@@ -67,7 +65,7 @@ impl Relay {
 
     pub(super) fn send(&self, frame: Frame) -> Result<(), String> {
         let mut frame = match frame.kind {
-            Kind::Call | Kind::Save | Kind::Stop => frame,
+            Kind::Call | Kind::Save | Kind::Stop | Kind::Cancel | Kind::Credit => frame,
             // The worker checks that they fit together.
             Kind::Header | Kind::Data
                 if frame.packet.extras.is_none() && frame.packet.size() <= MAX_CHUNK =>
@@ -76,14 +74,16 @@ impl Relay {
             }
             // The worker echoes it, and addresses that came from the network must not be resolved.
             Kind::Failure => {
-                Fault { stack: None, ..Fault::from_bytes(&frame.packet.bytes) }.to_frame()
+                let fault = Fault { stack: None, ..Fault::from_bytes(&frame.packet.bytes) };
+                fault.to_frame().of_call(frame.call)
             }
             _ => return Err("it is no request".into()),
         };
-        let mut link = lock(&self.link);
-        self.requests.fetch_add((!frame.kind.is_piece()).into(), SeqCst);
-        link.send(&mut frame);
-        match link.unsent() {
+        let mut forwarder = lock(&self.forwarder);
+        if let Some(answer) = forwarder.request(&mut frame).map_err(|Corruption(sign)| sign)? {
+            self.state.send_frame(answer);
+        }
+        match forwarder.unsent() {
             0 => {}
             unsent if unsent <= self.max_unsent => self.state.on_event(),
             _ => return Err("its sender does not wait for a full queue".into()),
@@ -91,20 +91,8 @@ impl Relay {
         Ok(())
     }
 
-    pub(super) fn cancel(&self, number: u64, why: Withdrawal) {
-        let mut link = lock(&self.link);
-        let Some(later) = self.requests.load(SeqCst).checked_sub(number) else { return };
-        if link.cancel(Cancel { number, later: later as usize, why }) {
-            self.state.send_event(LinkEvent::Withdrawn(number, why));
-        }
-    }
-
-    pub(super) fn acknowledge(&self, weight: u64) {
-        lock(&self.link).acknowledge(weight);
-    }
-
     pub(super) fn order(&self, order: RemoteOrder) {
-        let mut link = lock(&self.link);
+        let link = &mut lock(&self.forwarder).port;
         match order {
             // A failure is ignored, since the caller stops waiting for a stack that does not come.
             RemoteOrder::Trace => drop(link.request_stack()),
@@ -116,7 +104,7 @@ impl Relay {
 
     /// Has the link check for faults that raise no event.
     pub(super) fn audit(&self) {
-        lock(&self.link).audit();
+        lock(&self.forwarder).port.audit();
     }
 
     pub(super) fn set_paused(&self, is_paused: bool) {
@@ -127,9 +115,10 @@ impl Relay {
     /// Forwards the worker's next frame, if it is complete. Returns false if no data moved.
     fn forward(&self) -> bool {
         let mut frame = Frame::default();
-        let step = lock(&self.link).receive(&mut frame);
+        let step = lock(&self.forwarder).answer(&mut frame);
         let Step::Done(()) = step else { return matches!(step, Step::Moved) };
-        let Frame { kind, packet, .. } = match check_portable(&frame.packet) {
+        let call = frame.call;
+        let frame = match check_portable(&frame.packet) {
             Err(error) => Fault::from(error).stand_in_for(frame.kind),
             Ok(()) if matches!(frame.kind, Kind::Failure | Kind::HeldFailure) => {
                 let fault = Fault::from_bytes(&frame.packet.bytes);
@@ -138,7 +127,7 @@ impl Relay {
             }
             Ok(()) => frame,
         };
-        self.state.send(&HostMessage::Frame(self.state.id, kind), packet);
+        self.state.send_frame(frame.of_call(call));
         true
     }
 }
@@ -151,10 +140,11 @@ impl Wait for &Relay {
         // While this blocks, the worker's ring and pipes fill up, which blocks the worker too.
         self.state.circuit.await_room(lane(self.state.id));
         if self.state.has_event.swap(false, SeqCst) {
-            for event in std::iter::from_fn(|| lock(&self.link).next_event()) {
+            for event in std::iter::from_fn(|| lock(&self.forwarder).port.next_event()) {
                 match event {
-                    LinkEvent::Stack(it) => self.state.send_event(LinkEvent::Stack(rendered(it))),
-                    LinkEvent::Withdrawn(..) => unreachable!("only a tunnel gives this"),
+                    LinkEvent::Stack(stack) => {
+                        self.state.send_event(LinkEvent::Stack(rendered(stack)))
+                    }
                     LinkEvent::Exit(mut exit) => {
                         while self.forward() {}
                         exit.fault.stack = exit.fault.stack.map(rendered);
@@ -167,11 +157,12 @@ impl Wait for &Relay {
     }
 
     fn sleep(&mut self, deadline: Deadline) -> Step<Exit> {
-        let link = lock(&self.link);
-        let signal = link.signal().expect("the first look has found the link, or its failure");
+        let forwarder = lock(&self.forwarder);
+        let signal =
+            forwarder.port.signal().expect("the first look has found the link, or its failure");
         let signal = self.state.signal.get_or_init(|| signal.clone());
-        signal.subscribe_monitor(u32::from(link.unsent() > 0) * NEEDS_REQUESTS);
-        drop(link);
+        signal.subscribe_monitor(u32::from(forwarder.unsent() > 0) * NEEDS_REQUESTS);
+        drop(forwarder);
         let permit = signal.try_permit().expect("nobody else sleeps on this signal");
         let moved = self.forward();
         if !moved && !self.state.has_event.load(SeqCst) {
@@ -190,6 +181,10 @@ impl Drop for Relay {
 impl RelayState {
     fn send(&self, message: &HostMessage, packet: Packet) {
         self.circuit.send(lane(self.id), Parcel::new(message, packet));
+    }
+
+    fn send_frame(&self, frame: Frame) {
+        self.send(&HostMessage::Frame(self.id, frame.header()), frame.packet);
     }
 
     fn send_event(&self, event: LinkEvent) {

@@ -12,7 +12,7 @@ use crate::launch::{LaunchConfig, Launcher, Link, LinkEvent};
 use crate::monitor::Watch;
 use crate::sync::lock;
 use crate::wait::Signal;
-use crate::wire::{Corruption, Fault, Frame};
+use crate::wire::{Corruption, Fault, Frame, Kind};
 use crate::{Error, ErrorKind, Result, Spec, Worker};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -277,21 +277,23 @@ impl CircuitHandler for PeerHandler {
                 self.table.changed.notify_all();
             }
             HostMessage::Load(others) => host.others = others,
-            HostMessage::Frame(id, kind) => {
-                let mailbox = host.workers.get(&id).ok_or(unknown)?.clone();
+            HostMessage::Frame(id, header) => {
+                let frame = Frame::from_parts(header, packet);
+                let mailbox = match host.workers.get(&id) {
+                    Some(mailbox) => mailbox.clone(),
+                    // It is sent by another thread than the exit, and so may follow that.
+                    None if frame.kind == Kind::Withdrawn => return Ok(()),
+                    None => return Err(unknown.into()),
+                };
                 // To copy a piece takes too long to hold up the other hosts for.
                 drop(state);
-                mailbox.push_frame(Frame::new(kind, packet)).map_err(|Corruption(sign)| sign)?;
+                mailbox.push_frame(frame).map_err(|Corruption(sign)| sign)?;
             }
             HostMessage::Print(id, stream) => {
                 host.workers.get(&id).ok_or(unknown)?.push(Inbound::Lines(stream, packet))
             }
             HostMessage::Event(id, event @ LinkEvent::Exit(_)) => {
                 host.workers.remove(&id).ok_or(unknown)?.push_event(event)
-            }
-            // It is sent by another thread than the exit, and so may follow that.
-            HostMessage::Event(id, event @ LinkEvent::Withdrawn(..)) => {
-                host.workers.get(&id).inspect(|mailbox| mailbox.push_event(event));
             }
             HostMessage::Event(id, event) => {
                 host.workers.get(&id).ok_or(unknown)?.push_event(event)

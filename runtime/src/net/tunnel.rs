@@ -3,13 +3,13 @@
 use super::circuit::{Circuit, URGENT, lane};
 use super::parcel::{Parcel, check_portable};
 use super::protocol::{Command, RemoteOrder, Start};
-use crate::launch::{Exit, LaunchConfig, Link, LinkEvent, Order};
+use crate::launch::{Exit, LaunchConfig, Link, LinkEvent, Order, Port};
 use crate::monitor::Watch;
 use crate::output::Sink;
 use crate::sync::lock;
-use crate::transport::{MAX_CHUNK, ReplySignal, SLACK};
+use crate::transport::{ANSWER, MAX_CHUNK, ReplySignal, SLACK};
 use crate::wait::Step;
-use crate::wire::{Cancel, Corruption, Fault, Frame, FrameReader, Kind, Packet, Part};
+use crate::wire::{CallNumber, Corruption, Fault, Frame, FrameReader, Kind, Packet, Part};
 use crate::{Error, ErrorKind, OutputStream, Result};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -45,6 +45,8 @@ pub(super) enum Inbound {
 
 /// The blobs of a shorter request are not worth a parcel for each piece.
 const SMALLEST_STREAMED: usize = 256 << 10;
+/// The weight of the requests that are sent ahead. It is more than a circuit has on its way at a time.
+const WINDOW: usize = 1 << 20;
 
 impl Mailbox {
     pub(super) fn new(watch: Watch, max_message: usize) -> Self {
@@ -62,7 +64,7 @@ impl Mailbox {
             kind if kind.interrupts() || arriving.is_empty() => {}
             kind => match arriving.finish()? {
                 Ok(blobs) => frame.packet.extras = blobs.extras,
-                Err(fault) => frame = fault.stand_in_for(kind),
+                Err(fault) => frame = fault.stand_in_for(kind).of_call(frame.call),
             },
         }
         drop(arriving);
@@ -71,8 +73,11 @@ impl Mailbox {
     }
 
     pub(super) fn push(&self, item: Inbound) {
-        let can_wait =
-            matches!(&item, Inbound::Frame(frame) if frame.kind.can_wait() || frame.kind.is_held());
+        let can_wait = match &item {
+            // The monitor withdraws a stream that opens after its reader has left.
+            Inbound::Frame(Frame { kind: Kind::Open, .. }) | Inbound::Lines(..) => false,
+            Inbound::Frame(Frame { kind, .. }) => kind.can_wait() || kind.is_held(),
+        };
         lock(&self.items).push_back(item);
         if self.signal.notify() || !can_wait {
             self.watch.fire();
@@ -107,7 +112,7 @@ impl Tunnel {
             offer: offer.into(),
             name: crate::text::prefix(&config.name, 1024).into(),
             max_message: config.settings.max_message,
-            end_on_panic: config.settings.end_on_panic,
+            on_panic: config.settings.on_panic,
             memory_limit: config.memory_limit,
             output: config.output,
             logs: config.settings.logs,
@@ -125,6 +130,10 @@ impl Tunnel {
         self.circuit.send(URGENT, Parcel::bare(command));
     }
 
+    fn head(&self, frame: &Frame) -> Command {
+        Command::Frame(self.id, frame.header())
+    }
+
     /// Sends a parcel on the worker's own lane, and gives its weight.
     fn post(&self, parcel: Parcel) -> usize {
         let weight = parcel.weight();
@@ -134,8 +143,9 @@ impl Tunnel {
 
     /// Sends the blobs in pieces that the host can put in the worker's ring as they come, and gives
     /// their weight.
-    fn send_blobs(&self, packet: &mut Packet) -> usize {
-        let (mut weight, head) = (0, |kind| Command::Frame(self.id, kind, 0));
+    fn send_blobs(&self, call: CallNumber, packet: &mut Packet) -> usize {
+        let head = |kind| self.head(&Frame::new(kind, Packet::default()).of_call(call));
+        let mut weight = 0;
         for index in 0..packet.blobs().len() {
             let part = Part::blob(&packet.blobs()[index]);
             let (header, len) = (part.header().to_vec(), part.data.len());
@@ -159,20 +169,30 @@ impl Tunnel {
     }
 }
 
-impl Link for Tunnel {
+impl Port for Tunnel {
     fn send(&mut self, frame: &mut Frame) -> usize {
         // Send a refused request as a failure. The worker echoes it, which keeps replies in order.
-        let Frame { kind, method, mut packet } = match self.check(frame) {
+        let frame = match self.check(frame) {
             Ok(()) => std::mem::take(frame),
-            Err(error) => Fault::from(error).with_may_have_run(false).to_frame(),
+            Err(error) => {
+                Fault::from(error).with_may_have_run(false).to_frame().of_call(frame.call)
+            }
         };
+        let head = self.head(&frame);
+        let Frame { kind, call, mut packet, .. } = frame;
+        if matches!(kind, Kind::Cancel | Kind::Credit) {
+            // On the worker's own lane a cancel cannot overtake its request. A credit must not wait.
+            let lane = if kind == Kind::Cancel { lane(self.id) } else { URGENT };
+            self.circuit.send(lane, Parcel::new(&head, packet));
+            return self.unsent();
+        }
         let mut weight = 0;
         // The bytes are copied, so they have to be the smaller part.
         if packet.size() >= SMALLEST_STREAMED.max(2 * packet.content().bytes.len()) {
-            weight += self.send_blobs(&mut packet);
+            weight += self.send_blobs(call, &mut packet);
             packet = packet.content().bytes.clone().into();
         }
-        weight += self.post(Parcel::new(&Command::Frame(self.id, kind, method), packet));
+        weight += self.post(Parcel::new(&head, packet));
         self.weight += weight;
         self.requests.push_back(weight);
         self.unsent()
@@ -198,27 +218,21 @@ impl Link for Tunnel {
         }
     }
 
-    /// Every request after the running one counts as unsent, whether it waits here or on the host.
+    /// The requests after the running one wait here or on the host. They count once they fill the window.
     fn unsent(&self) -> usize {
-        self.weight - self.requests.front().unwrap_or(&0)
+        let waiting = self.weight - self.requests.front().unwrap_or(&0);
+        if waiting >= WINDOW { waiting } else { 0 }
+    }
+}
+
+impl Link for Tunnel {
+    fn signal(&self) -> Option<&Arc<ReplySignal>> {
+        Some(&self.mailbox.signal)
     }
 
-    fn cancel(&mut self, Cancel { number, why, .. }: Cancel) -> bool {
-        // On the worker's own lane it cannot overtake its request.
-        self.circuit.send(lane(self.id), Parcel::bare(&Command::Cancel(self.id, number, why)));
-        false
-    }
-
-    fn acknowledge(&mut self, weight: u64) {
-        self.command(&Command::Acknowledge(self.id, weight));
-    }
-
-    fn has_begun(&self, _: u64) -> bool {
-        true
-    }
-
-    fn signal(&self) -> &Arc<ReplySignal> {
-        &self.mailbox.signal
+    /// A tunnel has room for more requests only after an answer.
+    fn subscribe(&mut self, _: u32) -> bool {
+        self.mailbox.signal.subscribe_monitor(ANSWER)
     }
 
     fn pid(&self) -> Option<u32> {

@@ -66,6 +66,10 @@ impl Console {
         Arc::new(Self { name, history, outbox, ..*self })
     }
 
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Takes note that what follows is from a new life of the worker.
     pub(crate) fn begin_life(&self) {
         self.history().iter_mut().for_each(|history| history.begin_life());

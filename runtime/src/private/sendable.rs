@@ -1,6 +1,6 @@
 //! The demands on a user's types, each with a compile error that fits the place of the type.
 
-use crate::call::Worker;
+use crate::api::Worker;
 use crate::wire::Message;
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::path::{Path, PathBuf};

@@ -4,7 +4,7 @@
 //! [`Rejected`], which has their methods without the bounds, and the one error comes from the
 //! check in [`sendable`](super::sendable).
 
-use crate::call::{Answer, Dispatch, Handle, Mode, Pending, Spec, Worker};
+use crate::api::{Answer, Dispatch, Handle, Mode, Pending, Spec, Worker};
 use crate::error::{Error, ErrorKind, Result};
 use crate::serve::{Incoming, Pace};
 use crate::wire::{Message, Method};
@@ -92,9 +92,9 @@ impl<A: Message, T: Message> Callee<A, T> {
         &self,
         call: &mut Incoming<'_>,
         items: impl Iterator<Item = T>,
-        _pace: Pace,
+        pace: Pace,
     ) -> Result<()> {
-        call.stream(items)
+        call.stream(items, pace)
     }
 }
 

@@ -1,5 +1,6 @@
 //! One call as the worker's generated code sees it.
 
+use super::{Pace, lending};
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::{CancelFlag, Ended, Replies};
 use crate::wire::{self, Codec, Frame, Kind, Packet, WINDOW, item_weight};
@@ -15,8 +16,6 @@ pub struct Incoming<'a> {
     pub(super) begun: bool,
     /// Why the worker cannot go on, if a stream has found that.
     pub(super) ended: Option<Ended>,
-    /// The weight of the items of all streams so far.
-    streamed: u64,
     codec: Codec,
     max_message: usize,
     replies: &'a Replies,
@@ -31,7 +30,7 @@ impl<'a> Incoming<'a> {
         cancel: CancelFlag,
     ) -> Self {
         let frame = Frame::default();
-        Self { frame, begun: true, ended: None, streamed: 0, codec, max_message, replies, cancel }
+        Self { frame, begun: true, ended: None, codec, max_message, replies, cancel }
     }
 
     /// Reads the tuple of arguments.
@@ -60,34 +59,44 @@ impl<'a> Incoming<'a> {
     ///
     /// # Errors
     /// If one cannot be encoded, or the stream is cancelled.
-    pub fn stream(&mut self, items: impl Iterator<Item: Serialize>) -> Result<()> {
-        self.stream_as(false, items)
+    pub fn stream(&mut self, items: impl Iterator<Item: Serialize>, pace: Pace) -> Result<()> {
+        self.open(pace)?;
+        // The monitor withdraws the stream if its reader has left already.
+        self.replies.announce();
+        self.send_items(items, pace)
     }
 
-    /// As [`Self::stream`]. The monitor is woken when a stream opens, to withdraw it if its reader has
-    /// left. That `can_wait` for a reader that stays.
-    pub(crate) fn stream_as(
-        &mut self,
-        can_wait: bool,
-        mut items: impl Iterator<Item: Serialize>,
-    ) -> Result<()> {
-        let start = self.streamed;
+    /// As [`Self::stream`], for a stream that runs ahead of a reader who is sure to stay.
+    pub(crate) fn stream_quietly(&mut self, items: impl Iterator<Item: Serialize>) -> Result<()> {
+        self.open(Pace::Ahead)?;
+        self.send_items(items, Pace::Ahead)
+    }
+
+    fn open(&mut self, pace: Pace) -> Result<()> {
         self.frame.packet.clear();
-        self.frame.packet.bytes.extend(start.to_le_bytes());
-        self.send(Kind::Open, can_wait)?;
+        self.frame.packet.bytes.extend(first_credit(pace).to_le_bytes());
+        self.send(Kind::Open)
+    }
+
+    fn send_items(&mut self, mut items: impl Iterator<Item: Serialize>, pace: Pace) -> Result<()> {
+        let call = self.frame.call;
+        let mut streamed = 0;
         loop {
-            let Self { streamed, replies, cancel, .. } = &*self;
-            let is_in_window = |taken: u64| streamed.saturating_sub(taken.max(start)) < WINDOW;
-            let waited = replies.wait_for_reader(|taken| is_in_window(taken) || cancel.is_set());
+            let waited = self.replies.wait_for_reader(call, |credit| {
+                streamed < credit.max(first_credit(pace)) || self.cancel.is_set()
+            });
             self.check(waited)?;
-            if self.cancel.is_set() {
-                return Err(Error::new(ErrorKind::Cancelled, "its caller withdrew the stream"));
-            }
-            let Some(item) = items.next() else { return Ok(()) };
+            let item = if self.cancel.is_set() { None } else { items.next() };
+            let Some(item) = item else { break };
             let size = self.encode(&item)?;
-            self.streamed += item_weight(size, self.frame.packet.attachments().len());
-            self.send(Kind::Item, false)?;
+            streamed += item_weight(size, self.frame.packet.attachments());
+            self.send(Kind::Item)?;
         }
+        // An iterator may end because it has seen the cancel, and must not pass for whole then.
+        if self.cancel.is_set() {
+            return Err(Error::new(ErrorKind::Cancelled, "its caller withdrew the stream"));
+        }
+        Ok(())
     }
 
     /// Puts `value` in the packet, and gives its size. Its blobs are sent ahead.
@@ -101,13 +110,14 @@ impl<'a> Incoming<'a> {
         };
         self.frame.packet.clear();
         wire::encode_streaming(&mut self.frame.packet, codec, value, max_message, &mut sink)?;
+        lending::give_out(&self.frame.packet);
         Ok(ahead + self.frame.packet.bytes.len())
     }
 
     #[inline]
-    fn send(&mut self, kind: Kind, is_quiet: bool) -> Result<()> {
+    fn send(&mut self, kind: Kind) -> Result<()> {
         self.frame.kind = kind;
-        let sent = self.replies.send_as(is_quiet, &mut self.frame);
+        let sent = self.replies.send(&mut self.frame);
         self.frame.packet.clear();
         self.check(sent)
     }
@@ -127,6 +137,13 @@ impl<'a> Incoming<'a> {
     #[inline]
     pub(crate) fn method(&self) -> u16 {
         self.frame.method
+    }
+}
+
+fn first_credit(pace: Pace) -> u64 {
+    match pace {
+        Pace::OnDemand => 0,
+        Pace::Ahead => WINDOW,
     }
 }
 

@@ -1,7 +1,7 @@
 //! Sends a worker's state behind its answers.
 
 use super::incoming::{Incoming, Service};
-use super::panic;
+use super::{OnPanic, panic};
 use crate::deadline::Deadline;
 use crate::error::ErrorKind;
 use crate::transport::{Ended, Replies};
@@ -16,20 +16,14 @@ pub(super) struct Saver {
     next: Deadline,
     /// Whether a call may have changed the state since it was last saved.
     has_changed: bool,
-    end_on_panic: bool,
+    on_panic: OnPanic,
     /// Whether the second request has been served, which saves the first state or restores one.
     has_started: bool,
 }
 
 impl Saver {
-    pub(super) fn new(interval: Duration, end_on_panic: bool) -> Self {
-        Self {
-            interval,
-            next: Deadline::now(),
-            has_changed: false,
-            end_on_panic,
-            has_started: false,
-        }
+    pub(super) fn new(interval: Duration, on_panic: OnPanic) -> Self {
+        Self { interval, next: Deadline::now(), has_changed: false, on_panic, has_started: false }
     }
 
     /// Sends the answer in `call` to a request of this `kind` and `method`, with the state if that is
@@ -49,7 +43,7 @@ impl Saver {
         let has_failed = call.frame.kind == Kind::Failure;
         let mut is_fatal = false;
         if is_due && let Err(fault) = save(service, call, replies)? {
-            is_fatal = self.end_on_panic && fault.kind == ErrorKind::Panicked;
+            is_fatal = self.on_panic == OnPanic::Crash && fault.kind == ErrorKind::Panicked;
             call.frame = fault.to_frame();
         }
         // After a failed start, the calls behind it would find a state that nobody expects.

@@ -4,7 +4,7 @@ use super::incoming::{Incoming, Service};
 use super::memory::MemoryGauge;
 use super::recipe::Recipe;
 use super::save::Saver;
-use super::{cancel, logs, panic};
+use super::{cancel, lending, logs, panic};
 use crate::error::{Error, ErrorKind};
 use crate::sys::{self, Cpus};
 use crate::transport::{Ended, Replies, Requests, WorkerEnd};
@@ -23,14 +23,36 @@ pub(crate) struct Settings {
     pub(crate) id: u64,
     pub(crate) codec: Codec,
     pub(crate) max_message: usize,
-    /// A panic is a crash, so the calls behind it must not run.
-    pub(crate) end_on_panic: bool,
+    pub(crate) on_panic: OnPanic,
+    /// Whether it is built ahead, and so may never be used.
+    pub(crate) is_standby: bool,
     pub(crate) logs: Levels,
     pub(crate) cpus: Option<Cpus>,
     /// It is to say when it has more memory than this.
     pub(crate) recycle_above: Option<u64>,
     /// How often it is to save its state, or zero for after each call. `None` if its type does not.
     pub(crate) save_every: Option<Duration>,
+}
+
+/// What becomes of a worker whose method has panicked.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum OnPanic {
+    GoOn,
+    /// Another life takes over from the last saved state, unless the method changes nothing.
+    Undo,
+    /// It is a crash.
+    Crash,
+}
+
+impl OnPanic {
+    /// Whether the calls behind a panic of the method with this id must not run in that life.
+    pub(crate) fn ends_life(self, method: u16) -> bool {
+        match self {
+            Self::GoOn => false,
+            Self::Undo => !Method::is_read_only(method),
+            Self::Crash => true,
+        }
+    }
 }
 
 thread_local! {
@@ -55,13 +77,16 @@ pub(crate) fn serve(
     let replies = Arc::new(replies);
     cancel::install(requests.cancel_flag(), own_process);
     if own_process {
+        lending::install(&replies);
         logs::forward(&replies, settings.logs.log);
         #[cfg(feature = "tracing")]
         super::events::forward(settings.logs.tracing);
     }
     let mut service = None;
     let outcome = run(&mut requests, &replies, settings, own_process, &mut service);
-    if own_process {
+    // The `Drop` of a standby could overwrite what the worker's has written, from a fresh state.
+    let was_never_used = settings.is_standby && requests.begun() <= 1;
+    if own_process || was_never_used {
         // After a crash nothing more of the struct runs. A thread has no exit to clean up after it.
         mem::forget(service);
     } else {
@@ -83,7 +108,7 @@ fn run(
     let mut call =
         Incoming::new(settings.codec, settings.max_message, replies, requests.cancel_flag());
     let mut gauge = None;
-    let mut saver = settings.save_every.map(|interval| Saver::new(interval, settings.end_on_panic));
+    let mut saver = settings.save_every.map(|interval| Saver::new(interval, settings.on_panic));
     loop {
         requests.next(&mut call.frame)?;
         call.begun = true;
@@ -113,7 +138,7 @@ fn run(
             _ => return Err(Ended::Corrupted(Corruption("a tag is wrong"))),
         };
         let panicked = outcome.as_ref().is_err_and(|fault| fault.kind == ErrorKind::Panicked);
-        let mut goes_on = service.is_some() && !(panicked && settings.end_on_panic);
+        let mut goes_on = service.is_some() && !(panicked && settings.on_panic.ends_life(method));
         match outcome {
             Ok(Ok(())) => call.frame.kind = Kind::Reply,
             Ok(Err(error)) => {

@@ -12,8 +12,7 @@ use crate::deadline::Deadline;
 use crate::sys::report::Tag;
 use crate::sys::{Control, QuotaWait};
 use crate::wait::{self, SLEEPING, Step};
-use crate::wire::{Cancel, Corruption, Frame};
-use std::collections::VecDeque;
+use crate::wire::{CallNumber, Corruption, Frame, Withdrawal};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
@@ -25,11 +24,13 @@ pub(crate) struct CallerEnd {
     signal: Arc<ReplySignal>,
     requests: RingSender,
     answers: RingReceiver,
-    /// Requests that the ring has had no room for yet, each with its weight, and their sum.
-    backlog: VecDeque<(Frame, usize)>,
+    /// The one request that the ring has not taken whole, and its weight.
+    outgoing: Option<Frame>,
     unsent: usize,
-    /// A copy of the region's word, to mend that with.
-    acknowledged: u64,
+    /// How many requests have been answered, from which the number of each answer follows.
+    answered: CallNumber,
+    /// Our own copy of the credit. The worker can overwrite the shared one, and we restore it from this.
+    credit: (CallNumber, u64),
     /// The first corruption seen. Nothing is read or written after it.
     corruption: Option<Corruption>,
 }
@@ -62,9 +63,10 @@ impl CallerEnd {
             requests: RingSender::new(region.clone(), Direction::Requests, outgoing),
             answers: RingReceiver::new(region.clone(), Direction::Replies, incoming, max_message),
             region,
-            backlog: VecDeque::new(),
+            outgoing: None,
             unsent: 0,
-            acknowledged: 0,
+            answered: 0,
+            credit: (0, 0),
             corruption: None,
         }
     }
@@ -79,10 +81,10 @@ impl CallerEnd {
         &self.signal
     }
 
-    /// Writes `frame`, or takes it for [`Self::receive`] to write.
+    /// Writes `frame`, or takes it for [`Self::receive`] to write. Nothing may be [unsent](Self::unsent).
     #[inline]
     pub(crate) fn send(&mut self, frame: &mut Frame) {
-        if self.backlog.is_empty() && self.corruption.is_none() {
+        if self.corruption.is_none() {
             match self.requests.write(frame) {
                 Ok(Step::Done(())) => {
                     if self.requests.unanswered == 0 {
@@ -103,32 +105,32 @@ impl CallerEnd {
 
     #[inline(never)]
     fn defer(&mut self, frame: &mut Frame) {
-        let weight = frame.weight();
-        self.unsent += weight;
-        self.backlog.push_back((std::mem::take(frame), weight));
+        assert!(
+            self.outgoing.is_none(),
+            "a request is sent only when the one before is in the ring"
+        );
+        self.unsent = frame.weight();
+        self.outgoing = Some(std::mem::take(frame));
     }
 
     /// Withdraws a request. True if it is sure never to run. It is answered all the same.
-    pub(crate) fn cancel(&mut self, Cancel { number, later, why }: Cancel) -> bool {
-        // The first of the backlog may be partly written.
-        let mut requests = self.backlog.iter_mut().skip(1).filter(|(it, _)| !it.kind.is_piece());
-        let Some((frame, weight)) = requests.nth_back(later) else {
-            let is_withdrawn = self.region.withdraw(number, why);
-            // It may be a stream that waits for its reader.
-            self.region.window_signal.notify_all();
-            return is_withdrawn;
-        };
-        *frame = why.fault().to_frame();
-        self.unsent = self.unsent - *weight + frame.weight();
-        *weight = frame.weight();
-        true
+    pub(crate) fn cancel(&mut self, call: CallNumber, why: Withdrawal) -> bool {
+        let is_withdrawn = self.region.withdraw(call, why);
+        // It may be a stream that waits for its reader.
+        self.region.window_signal.notify_all();
+        is_withdrawn
     }
 
-    /// Lets a stream go on, whose items have been taken up to this `weight`.
-    pub(crate) fn acknowledge(&mut self, weight: u64) {
-        self.acknowledged = weight;
-        self.region.acknowledged.store(weight, SeqCst);
+    /// Lets the stream of `call` go on, up to this `weight` of items.
+    pub(crate) fn credit(&mut self, call: CallNumber, weight: u64) {
+        self.credit = (call, weight);
+        self.region.set_credit(call, weight);
         self.region.window_signal.notify_all();
+    }
+
+    /// Whether the worker says that others use a worker which it has spawned.
+    pub(crate) fn is_lending(&self) -> bool {
+        self.region.is_lending.load(SeqCst) != 0
     }
 
     pub(crate) fn has_begun(&self, number: u64) -> bool {
@@ -155,13 +157,17 @@ impl CallerEnd {
 
     #[inline]
     fn try_receive(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
-        let wrote = !self.backlog.is_empty() && self.write_backlog()?;
+        let wrote = self.unsent > 0 && self.write_outgoing()?;
         let step = self.answers.read(frame)?;
-        if matches!(step, Step::Done(())) && frame.kind.ends_call() {
-            self.requests.unanswered = self.requests.unanswered.saturating_sub(1);
-            // Resources may have waited for this answer, and this thread may pump no further.
-            if !self.backlog.is_empty() && self.requests.unanswered == 0 {
-                self.corruption = self.write_backlog().err();
+        if let Step::Done(()) = step {
+            frame.call = self.answered + 1;
+            if frame.kind.ends_call() {
+                self.answered += 1;
+                self.requests.unanswered = self.requests.unanswered.saturating_sub(1);
+                // Resources may have waited for this answer, and this thread may pump no further.
+                if self.unsent > 0 && self.requests.unanswered == 0 {
+                    self.corruption = self.write_outgoing().err();
+                }
             }
         }
         // This check may miss a worker that is just going to sleep. Such a worker wakes the
@@ -173,18 +179,15 @@ impl CallerEnd {
     }
 
     #[inline(never)]
-    fn write_backlog(&mut self) -> Result<bool, Corruption> {
-        let (frame, weight) = &mut self.backlog[0];
+    fn write_outgoing(&mut self) -> Result<bool, Corruption> {
+        let Some(frame) = &mut self.outgoing else { return Ok(false) };
         match self.requests.write(frame)? {
             Step::Idle => return Ok(false),
             Step::Moved => {}
             Step::Done(()) => {
                 self.requests.unanswered += usize::from(!frame.kind.is_piece());
-                self.unsent -= *weight;
-                self.backlog.pop_front();
-                if self.backlog.is_empty() {
-                    self.backlog.shrink_to(64);
-                }
+                self.outgoing = None;
+                self.unsent = 0;
             }
         }
         self.region.request_signal.notify_all();
@@ -202,10 +205,11 @@ impl CallerEnd {
         let sound = self.region.audit().and_then(|()| self.answers.ring.audit());
         match sound.and_then(|()| self.requests.ring.is_drained()) {
             Ok(drained) => {
-                self.region.acknowledged.store(self.acknowledged, SeqCst);
+                let (call, weight) = self.credit;
+                self.region.set_credit(call, weight);
                 self.region.window_signal.interrupt();
                 self.region.room_signal.interrupt();
-                if !drained || !self.backlog.is_empty() {
+                if !drained || self.outgoing.is_some() {
                     self.region.request_signal.interrupt();
                 }
             }
@@ -216,7 +220,8 @@ impl CallerEnd {
     /// Keeps the worker from beginning another request. Its answers can still be read.
     pub(crate) fn close(&mut self) {
         self.region.close();
-        (self.backlog, self.unsent) = (VecDeque::new(), 0);
+        self.outgoing = None;
+        self.unsent = 0;
         self.region.request_signal.interrupt();
         self.region.room_signal.interrupt();
         self.region.window_signal.interrupt();
@@ -229,7 +234,7 @@ impl CallerEnd {
 
     /// When to call [`Self::receive`] again, if a request waits for something that gives no signal.
     pub(crate) fn next_attempt(&self) -> Deadline {
-        let is_refused = !self.backlog.is_empty() && self.requests.is_refused();
+        let is_refused = self.outgoing.is_some() && self.requests.is_refused();
         if is_refused { Deadline::after(QuotaWait::PAUSE) } else { Deadline::Never }
     }
 

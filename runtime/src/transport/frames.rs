@@ -101,7 +101,7 @@ impl RingSender {
             if self.stage != Stage::Done {
                 return Ok(step);
             }
-            // Most such frames are short, and so need not wait in a backlog for their one chunk.
+            // Most such frames are short, and so need not wait for another turn for their one chunk.
             return self.write_large(frame).map(|step| match step {
                 Step::Idle => Step::Moved,
                 step => step,
@@ -295,7 +295,7 @@ fn finish_large(
             if last.len > 0 {
                 last.copy_to(&mut packet.bytes);
             }
-            Frame { kind, method: last.tag.1, packet }
+            Frame { method: last.tag.1, ..Frame::new(kind, packet) }
         }
         Err(fault) => fault.stand_in_for(kind),
     };

@@ -73,7 +73,9 @@ pub(crate) fn replay(mut script: &[u8], mut hear: impl FnMut(Frame)) {
             }
             Act::Mail(bytes) => _ = theirs.send(bytes, &[]),
             Act::Call(len, count) => (0..count % 16).for_each(|_| {
-                caller.send(&mut Frame::call(0, vec![1; len.into()].into()));
+                if caller.unsent() == 0 {
+                    caller.send(&mut Frame::call(0, vec![1; len.into()].into()));
+                }
             }),
             Act::TakeCalls => {
                 while matches!(calls.read(&mut Frame::default()), Ok(Step::Moved | Step::Done(_))) {

@@ -3,7 +3,7 @@
 
 use crate::sys::{Mapping, SharedMemory};
 use crate::wait::Signal;
-use crate::wire::{Corruption, Withdrawal};
+use crate::wire::{CallNumber, Corruption, Withdrawal};
 use std::cell::UnsafeCell;
 use std::io;
 use std::ops::Deref;
@@ -34,8 +34,10 @@ pub(crate) struct Layout {
     pub(super) lost_buffers: Apart<AtomicU32>,
     /// For each request that has been withdrawn, its number and the reason; see [`Layout::withdraw`].
     withdrawn: Apart<[AtomicU64; WITHDRAWALS]>,
-    /// The weight of all streams' items that the caller has acknowledged; see `wire::window`.
-    pub(super) acknowledged: Apart<AtomicU64>,
+    /// The credit of a stream, and the number of its call, which is written last; see `wire::window`.
+    credit: Apart<[AtomicU64; 2]>,
+    /// Not zero while others use a worker that this one has spawned.
+    pub(super) is_lending: Apart<AtomicU32>,
     /// Not zero if either side has waited for the user's quota since the caller last looked.
     pub(super) held_up: Apart<AtomicU32>,
     pub(super) rings: [Ring; 2],
@@ -45,6 +47,8 @@ pub(super) const BUFFERS: usize = 64;
 pub(super) const CELLS: usize = 256;
 /// More than the requests that can be in the ring, on their way into it, and running.
 const WITHDRAWALS: usize = 2 * CELLS;
+/// The low bits of a mark in that table, which hold the reason.
+const REASON_BITS: u32 = 2;
 pub(super) const INLINE: usize = 56;
 pub(super) const BULK: usize = 256 << 10;
 
@@ -136,7 +140,7 @@ impl Layout {
         if self.has_begun(number.wrapping_add(u64::from(why == Withdrawal::Cancelled))) {
             return false;
         }
-        let mark = number << 1 | u64::from(why == Withdrawal::Expired);
+        let mark = number << REASON_BITS | why as u64;
         self.withdrawn[number as usize % WITHDRAWALS].store(mark, SeqCst);
         !self.has_begun(number)
     }
@@ -144,8 +148,21 @@ impl Layout {
     #[inline]
     pub(super) fn withdrawal(&self, number: u64) -> Option<Withdrawal> {
         let mark = self.withdrawn[number as usize % WITHDRAWALS].load(SeqCst);
-        let why = if mark & 1 == 1 { Withdrawal::Expired } else { Withdrawal::Cancelled };
-        (mark >> 1 == number && number > 0).then_some(why)
+        if mark >> REASON_BITS != number || number == 0 {
+            return None;
+        }
+        Withdrawal::from_number(mark % (1 << REASON_BITS))
+    }
+
+    pub(super) fn set_credit(&self, call: CallNumber, weight: u64) {
+        self.credit[0].store(weight, SeqCst);
+        self.credit[1].store(call, SeqCst);
+    }
+
+    /// The credit that the stream of `call` has been given since it opened.
+    #[inline]
+    pub(super) fn credit(&self, call: CallNumber) -> u64 {
+        if self.credit[1].load(SeqCst) == call { self.credit[0].load(SeqCst) } else { 0 }
     }
 
     /// Whether the worker may have begun the request with this number, which is a recent one.

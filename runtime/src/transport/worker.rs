@@ -10,8 +10,8 @@ use crate::deadline::Deadline;
 use crate::sync::lock;
 use crate::sys::Control;
 use crate::wait::{self, SLEEPING, Signal, SpinPolicy, Step, Wait};
-use crate::wire::{Corruption, Frame, Part, Withdrawal};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::wire::{CallNumber, Corruption, Frame, Part, Withdrawal};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
@@ -137,7 +137,13 @@ impl Requests {
         } else if let Some(why) = caller.region.withdrawal(number) {
             *frame = why.fault().to_frame();
         }
+        frame.call = number;
         Ok(())
+    }
+
+    /// How many requests have come, the constructor's included.
+    pub(crate) fn begun(&self) -> u64 {
+        self.taken.load(Relaxed)
     }
 
     pub(crate) fn cancel_flag(&self) -> CancelFlag {
@@ -156,17 +162,11 @@ impl Replies {
     /// Returns once all of `frame` is in the ring, where it outlasts this process.
     #[inline]
     pub(crate) fn send(&self, frame: &mut Frame) -> Result<(), Ended> {
-        self.send_as(false, frame)
-    }
-
-    /// As [`Self::send`]. If it `is_quiet`, the frame can wait for a caller whatever its kind.
-    #[inline]
-    pub(crate) fn send_as(&self, is_quiet: bool, frame: &mut Frame) -> Result<(), Ended> {
         self.write(|sender| sender.write(frame))?;
         let subscribers = self.caller.region.reply_signal.notify(SLEEPING | ANSWER);
         // Failures and records are always announced: they matter even if nobody waits for them.
         // A sleeper reads the ring for the monitor, and subscribes that again if need be.
-        if subscribers == ANSWER || !(is_quiet || frame.kind.can_wait()) {
+        if subscribers == ANSWER || !frame.kind.can_wait() {
             self.announce();
         }
         Ok(())
@@ -183,13 +183,23 @@ impl Replies {
         self.caller.doorbell.wake_by_ref();
     }
 
-    /// Blocks until `may_go_on`, given the weight of the items that the caller has acknowledged.
+    /// Tells the caller whether others use a worker that this one has spawned.
+    pub(crate) fn set_lending(&self, is_lending: bool) {
+        self.caller.region.is_lending.store(is_lending.into(), SeqCst);
+        self.announce();
+    }
+
+    /// Blocks until `may_go_on`, given the credit that the caller has granted to the stream of `call`.
     #[inline]
-    pub(crate) fn wait_for_reader(&self, may_go_on: impl Fn(u64) -> bool) -> Result<(), Ended> {
+    pub(crate) fn wait_for_reader(
+        &self,
+        call: CallNumber,
+        may_go_on: impl Fn(u64) -> bool,
+    ) -> Result<(), Ended> {
         let Caller { region, .. } = &self.caller;
         let mut has_told = false;
         self.caller.repeat(&region.window_signal, |is_last| {
-            if may_go_on(region.acknowledged.load(Relaxed)) {
+            if may_go_on(region.credit(call)) {
                 return Ok(Step::Done(()));
             } else if is_last && !std::mem::replace(&mut has_told, true) {
                 // Only once it has read all items does the caller know that the worker waits for it.

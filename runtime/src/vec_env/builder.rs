@@ -7,10 +7,10 @@ use super::shards::Shards;
 use super::tracker::Tracker;
 use super::worker::{BUILD, EnvWorker, FaultResult, Product, SPACES, Spaces};
 use super::{Autoreset, Environment, Fallible, VecEnv};
-use crate::call::{Pending, Spec};
+use crate::api::{Pending, Spec};
 use crate::error::{Error, Result};
-use crate::lifecycle::Restart;
 use crate::output::Output;
+use crate::service::Restart;
 use crate::wire::{Codec, Message};
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -197,7 +197,7 @@ impl<E: Environment> Builder<E> {
             // The others may be in the midst of a long build, which nobody is waiting for.
             shards.iter().for_each(|shard| shard.handle.kill());
         })?;
-        let (width, policy) = (spaces.observation.size(), self.spec.options.policy.restart);
+        let (width, policy) = (spaces.observation.size(), self.spec.options.restart);
         let tracker = Tracker::new(self.count, width, policy, self.autoreset)?;
         Ok(VecEnv { shards: Shards::new(shards, self.interrupt), tracker, spaces })
     }

@@ -1,6 +1,6 @@
 //! Lets a host such as Python end a long wait, since the library handles no signals itself.
 
-use crate::call::Pending;
+use crate::api::Pending;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::recv_all;

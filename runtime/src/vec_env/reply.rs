@@ -1,10 +1,10 @@
 //! The reply to one request for ops, which comes whole or in parts.
 
 use super::columns::{OpResult, OpResults};
-use crate::call::{Items, Pending, Ticket};
-use crate::connection::ItemBuffer;
+use crate::api::{Items, Pending};
 use crate::deadline::Deadline;
 use crate::error::Result;
+use crate::service::{ItemBuffer, Ticket};
 use crate::wait::Step;
 use crate::wire::{Message, SpareFrame};
 

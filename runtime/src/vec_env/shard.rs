@@ -6,9 +6,10 @@ use super::reply::{Piece, Reply};
 use super::tracker::Tracker;
 use super::worker::{BUILD, CALL, RESET, RESET_WITH, STEP, STEP_IN_PARTS};
 use super::worker::{CallReply, EnvWorker, Start};
-use crate::call::{Answer, Handle, Items, Pending, Ticket};
+use crate::api::{Answer, Handle, Items, Pending};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
+use crate::service::Ticket;
 use crate::wait::Step;
 use crate::wire::{Fault, Message, Method};
 use std::collections::VecDeque;
@@ -301,8 +302,7 @@ impl<E: Environment> Shard<E> {
 impl<E: Environment> Shard<E> {
     /// Begins to end its process: gently if it is idle, and otherwise by a kill, as it may be stuck.
     pub(super) fn begin_stop(&self) -> Pending<()> {
-        let controller = self.handle.controller();
-        if self.is_busy() { controller.kill() } else { controller.retire() }
+        if self.is_busy() { self.handle.target.kill() } else { self.handle.controller().retire() }
     }
 
     /// Records all that a process has answered before it was ended on request, for `why`. The rest of

@@ -4,9 +4,10 @@ use super::Environment;
 use super::interrupt::Interrupt;
 use super::shard::Shard;
 use super::tracker::Tracker;
-use crate::call::Pending;
+use crate::api::Pending;
 use crate::deadline::Deadline;
 use crate::error::Result;
+use crate::service::Awaits;
 use crate::wait::{self, SpinPolicy, Step, Wait};
 use std::ops::{Deref, DerefMut};
 use std::slice;
@@ -105,7 +106,7 @@ impl<E: Environment> Shards<E> {
         let stops = Vec::from_iter(chosen.iter().map(|shard| shard.begin_stop()));
         let starts = chosen.iter_mut().zip(stops).map(|(shard, stop)| {
             stop.wait(Duration::MAX);
-            (shard.record_stop(tracker, why), shard.handle.controller().restart())
+            (shard.record_stop(tracker, why), shard.handle.target.restart())
         });
         let mut outcome = Ok(());
         for ((stop, start), shard) in Vec::from_iter(starts).into_iter().zip(chosen) {
@@ -187,7 +188,7 @@ impl<E: Environment> Wait for Answers<'_, E> {
     fn sleep(&mut self, deadline: Deadline) -> Step<()> {
         let mut tickets = self.shards.iter().filter(|it| it.is_busy()).filter_map(Shard::ticket);
         let first = tickets.next().expect("an answer is owed");
-        Step::moved_if(first.sleep_once(deadline, |waker| {
+        Step::moved_if(first.sleep_once(deadline, Awaits::ThisCall, |waker| {
             tickets.for_each(|other| other.set_waker(waker.clone(), true));
             true
         }))

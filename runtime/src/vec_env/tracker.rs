@@ -12,7 +12,7 @@ use super::worker::Tables;
 use super::{Autoreset, Environment, Step};
 use crate::data::{LentRows, Rows};
 use crate::error::{Error, Result};
-use crate::lifecycle::{Budget, Restart};
+use crate::service::{Budget, Restart};
 use std::mem;
 use std::time::Instant;
 

@@ -6,7 +6,7 @@
 
 use super::columns::{EnvOp, EnvOps, OpResult, OpResults};
 use super::{Environment, Fallible, Space};
-use crate::call::Spec;
+use crate::api::Spec;
 use crate::data::{LentRows, Pointer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::serve::{Built, Incoming, Recipe, Service, catch};
@@ -225,7 +225,7 @@ impl<E: Environment> Service for EnvWorker<E> {
             }
             method if method == STEP_IN_PARTS.id => {
                 let ops = call.args()?;
-                call.stream_as(true, self.results(ops)?)
+                call.stream_quietly(self.results(ops)?)
             }
             method if method == BUILD.id => {
                 let (tables, ids): (Option<_>, Vec<usize>) = call.args()?;

@@ -63,11 +63,11 @@ pub(crate) fn block<W: Wait>(
     mut spin: SpinPolicy,
     deadline: Deadline,
 ) -> Option<W::Output> {
+    spin::close_crowd();
     loop {
         match waited.look() {
             Step::Done(value) => return Some(value),
-            // A spin is too short to be worth a look at the clock.
-            Step::Idle if spin.is_spinning() => _ = spin.pause(|| waited.may_yield()),
+            Step::Idle if spin.pause_in_stride() => {}
             _ if deadline.has_passed() => return None,
             Step::Moved => spin = SpinPolicy::ADAPTIVE,
             Step::Idle if spin.pause(|| waited.may_yield()) => {}
@@ -90,6 +90,7 @@ pub(crate) fn poll<W: Await>(
     mut spin: SpinPolicy,
     context: &Context<'_>,
 ) -> Poll<W::Output> {
+    spin::close_crowd();
     let (streak, is_hot) = STREAK.take();
     if streak >= READY_STREAK && !awaited.is_settled() {
         STREAK.set((0, true));
@@ -123,25 +124,57 @@ impl<T> Step<T> {
     }
 }
 
-#[test]
-fn a_future_gives_way_after_each_streak_of_ready_ones() {
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::sync::atomic::AtomicU32;
+
+    /// Something that is done at the first look.
     struct Quick;
+
     impl Wait for Quick {
         type Output = ();
+
         fn look(&mut self) -> Step<()> {
             Step::Done(())
         }
+
         fn sleep(&mut self, _: Deadline) -> Step<()> {
-            unreachable!("a poll never sleeps")
+            unreachable!("the first look succeeds")
         }
     }
+
     impl Await for Quick {
         fn is_settled(&self) -> bool {
             false
         }
+
         fn register(&mut self, _: &Waker) {}
     }
-    let context = Context::from_waker(Waker::noop());
-    let is_pending = |_: &u32| poll(&mut Quick, SpinPolicy::ADAPTIVE, &context).is_pending();
-    assert_eq!((0..300).filter(is_pending).collect::<Vec<_>>(), [128, 257]);
+
+    #[test]
+    fn a_future_gives_way_after_each_streak_of_ready_ones() {
+        let context = Context::from_waker(Waker::noop());
+        let is_pending = |_: &u32| poll(&mut Quick, SpinPolicy::ADAPTIVE, &context).is_pending();
+        assert_eq!((0..300).filter(is_pending).collect::<Vec<_>>(), [128, 257]);
+    }
+
+    #[test]
+    fn steps_that_never_pause_do_not_add_up_to_a_larger_crowd() {
+        let crowd_after_steps = |wait: &dyn Fn()| {
+            for _ in 0..100 {
+                (0..4).for_each(|_| join_crowd());
+                (0..4).for_each(|_| wait());
+            }
+            let published = AtomicU32::new(0);
+            publish_crowd(&published);
+            published.into_inner()
+        };
+        let context = Context::from_waker(Waker::noop());
+        let blocking = || _ = block(&mut Quick, SpinPolicy::ADAPTIVE, Deadline::Never);
+        let polling = || _ = poll(&mut Quick, SpinPolicy::ADAPTIVE, &context);
+        assert_eq!(crowd_after_steps(&blocking), 4);
+        read_crowd(&AtomicU32::new(0));
+        assert_eq!(crowd_after_steps(&polling), 4);
+    }
 }

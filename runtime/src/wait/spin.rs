@@ -15,13 +15,25 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 /// How far one wait has got.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct SpinPolicy(Stage);
+pub(crate) struct SpinPolicy {
+    stage: Stage,
+    /// How many more looks the spin makes before it reads the clock. Zero in every other stage.
+    looks_left: u32,
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Stage {
     Fresh,
-    Spinning { looks: u32, until: Option<u64>, last_skips: u8 },
-    Yielding { now: u64, until: u64, yields: u32 },
+    /// Most spins end within their first stride, so `until` is not set before that is over.
+    Spinning {
+        until: Option<u64>,
+        last_skips: u8,
+    },
+    Yielding {
+        now: u64,
+        until: u64,
+        yields: u32,
+    },
     Spent,
 }
 
@@ -54,72 +66,111 @@ const MOST_SKIPS: u8 = 63;
 static YIELD_COOLDOWN: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
-    /// How many more waits skip spinning, and how many did after the last failure.
-    static SKIPS: Cell<(u8, u8)> = const { Cell::new((0, 0)) };
-    /// How many waits there have been since the last stall or cooldown.
+    /// How many more waits skip spinning.
+    static SKIPS_LEFT: Cell<u8> = const { Cell::new(0) };
+    /// How many waits were made to skip it when the last spin failed. Zero if that spin succeeded.
+    static LAST_SKIPS: Cell<u8> = const { Cell::new(0) };
+    /// How many waits have had to pause since the last stall or cooldown.
     static WAITS: Cell<u64> = const { Cell::new(0) };
-    /// How many idle workers this thread has given a call since its last wait, and the *crowd*: how many
-    /// it gave one before that. A worker's thread has the crowd of its caller.
-    static CROWD: Cell<(u32, u32)> = const { Cell::new((0, 0)) };
-    /// How many such sleeps there have been in a row, and when the last began.
-    static NAPS: Cell<(u8, u64)> = const { Cell::new((0, 0)) };
+    /// How many idle workers this thread has given a call since it last asked for an outcome.
+    static CALLED: Cell<u32> = const { Cell::new(0) };
+    /// The *crowd*: how many it gave a call before that. A worker's thread has the crowd of its caller.
+    static CROWD: Cell<u32> = const { Cell::new(0) };
+    /// How many short sleeps there have been in a row.
+    static NAPS: Cell<u8> = const { Cell::new(0) };
+    /// When the last sleep began.
+    static LAST_NAP: Cell<u64> = const { Cell::new(0) };
 }
 
 impl SpinPolicy {
-    pub(crate) const ADAPTIVE: Self = Self(Stage::Fresh);
+    pub(crate) const ADAPTIVE: Self = Self { stage: Stage::Fresh, looks_left: 0 };
     /// For what is known to take long: straight to sleep.
-    pub(crate) const NEVER: Self = Self(Stage::Spent);
+    pub(crate) const NEVER: Self = Self { stage: Stage::Spent, looks_left: 0 };
 
     /// For what takes longer than a spin, and may need this core.
     pub(crate) fn yielding() -> Self {
-        note_wait();
-        Self(Stage::yielding(clock()))
+        count_wait();
+        Self { stage: Stage::yielding(clock()), looks_left: 0 }
     }
 
-    /// Lets a moment pass before the next look. False when it is time to sleep instead.
+    /// Spins once, if the stride has a look left. That is too short to be worth reading the clock.
+    #[inline]
+    pub(super) fn pause_in_stride(&mut self) -> bool {
+        if self.looks_left == 0 {
+            return false;
+        }
+        self.looks_left -= 1;
+        std::hint::spin_loop();
+        true
+    }
+
+    /// Lets a moment pass between two strides, or after the last. False when it is time to sleep.
     #[inline]
     pub(super) fn pause(&mut self, may_yield: impl FnOnce() -> bool) -> bool {
-        self.spin(|_| SPIN) || (may_yield() && self.yield_core())
+        self.begin_stride(|_| SPIN) || (may_yield() && self.yield_core())
     }
 
-    /// As [`Self::pause`], for a future, which must not give up its executor's core.
+    /// Lets a moment pass for a future, which must not give up its executor's core.
     ///
     /// Since it cannot go on to yielding, it spins for that long too in two cases. After skipped
     /// spins the worker is asleep, and needs the time to wake. And in a long loop of quick calls
     /// (`is_hot`), one preemption of the worker should not send the next calls through the monitor.
     #[inline]
     pub(super) fn pause_in_poll(&mut self, is_hot: bool) -> bool {
-        self.spin(|is_retry| if is_retry || is_hot { YIELD } else { SPIN })
+        let length = |is_retry| if is_retry || is_hot { YIELD } else { SPIN };
+        self.pause_in_stride() || self.begin_stride(length)
     }
 
     /// False once spinning is over. `length` is told whether the spin before this one failed.
     #[inline]
-    fn spin(&mut self, length: impl Fn(bool) -> u64) -> bool {
-        match &mut self.0 {
-            Stage::Spinning { looks, .. } if *looks + 1 < STRIDE => {
-                *looks += 1;
-                std::hint::spin_loop();
-            }
-            stage => *stage = stage.after_stride(length),
+    fn begin_stride(&mut self, length: impl Fn(bool) -> u64) -> bool {
+        if matches!(self.stage, Stage::Fresh) && SKIPS_LEFT.get() == 0 {
+            count_wait();
+            // The spin counts as a success until it fails, so a success has nothing to record.
+            self.stage = Stage::Spinning { until: None, last_skips: LAST_SKIPS.take() };
+        } else if !self.keeps_spinning(length) {
+            return false;
         }
-        self.is_spinning()
+        self.looks_left = STRIDE - 1;
+        std::hint::spin_loop();
+        true
     }
 
-    #[inline]
-    pub(super) fn is_spinning(&self) -> bool {
-        matches!(self.0, Stage::Spinning { .. })
+    /// Goes on to yielding if this wait skips its spin, or if the spin has had its time.
+    #[inline(never)]
+    fn keeps_spinning(&mut self, length: impl Fn(bool) -> u64) -> bool {
+        match self.stage {
+            Stage::Fresh => {
+                SKIPS_LEFT.set(SKIPS_LEFT.get() - 1);
+                *self = Self::yielding();
+            }
+            Stage::Spinning { until, last_skips } => {
+                let now = clock();
+                let until = until.unwrap_or(now + length(last_skips > 0));
+                if now < until {
+                    self.stage = Stage::Spinning { until: Some(until), last_skips };
+                    return true;
+                }
+                let skips = (last_skips * 2 + 1).min(MOST_SKIPS);
+                SKIPS_LEFT.set(skips);
+                LAST_SKIPS.set(skips);
+                self.stage = Stage::yielding(now);
+            }
+            Stage::Yielding { .. } | Stage::Spent => {}
+        }
+        false
     }
 
     fn yield_core(&mut self) -> bool {
-        let Stage::Yielding { now: before, until, yields } = self.0 else { return false };
-        let is_used_up = before >= until && yields >= FEWEST_YIELDS;
-        if is_used_up || before < YIELD_COOLDOWN.load(Relaxed) {
-            if is_used_up {
-                note_nap(before);
-            } else {
-                WAITS.set(0);
-            }
-            self.0 = Stage::Spent;
+        let Stage::Yielding { now: before, until, yields } = self.stage else { return false };
+        if before >= until && yields >= FEWEST_YIELDS {
+            note_nap(before);
+            self.stage = Stage::Spent;
+            return false;
+        }
+        if before < YIELD_COOLDOWN.load(Relaxed) {
+            WAITS.set(0);
+            self.stage = Stage::Spent;
             return false;
         }
         std::thread::yield_now();
@@ -127,7 +178,7 @@ impl SpinPolicy {
         if now - before > STALL {
             on_long_yield(before, now);
         }
-        self.0 = Stage::Yielding { now, until, yields: yields + 1 };
+        self.stage = Stage::Yielding { now, until, yields: yields + 1 };
         true
     }
 }
@@ -136,70 +187,34 @@ impl Stage {
     fn yielding(now: u64) -> Self {
         Self::Yielding { now, until: now + yield_length(), yields: 0 }
     }
-
-    fn after_stride(self, length: impl Fn(bool) -> u64) -> Self {
-        if let Self::Fresh = self {
-            note_wait();
-        }
-        match self {
-            Self::Fresh => match SKIPS.get() {
-                (0, last_skips) => {
-                    // The spin counts as a success until it fails.
-                    SKIPS.set((0, 0));
-                    Self::Spinning { looks: 0, until: None, last_skips }
-                }
-                (left, last_skips) => {
-                    SKIPS.set((left - 1, last_skips));
-                    Self::yielding(clock())
-                }
-            },
-            Self::Spinning { until, last_skips, .. } => {
-                let now = clock();
-                let until = until.unwrap_or(now + length(last_skips > 0));
-                if now < until {
-                    return Self::Spinning { looks: 0, until: Some(until), last_skips };
-                }
-                let skips = (last_skips * 2 + 1).min(MOST_SKIPS);
-                SKIPS.set((skips, skips));
-                Self::yielding(now)
-            }
-            Self::Yielding { .. } | Self::Spent => self,
-        }
-    }
 }
 
 #[inline]
-fn note_wait() {
-    WAITS.set(WAITS.get() + 1);
-    if let (called @ 1.., _) = CROWD.get() {
-        CROWD.set((0, called));
-    }
+fn count_wait() {
+    // Unlike `replace`, `set` is a call even in an optimized build.
+    WAITS.replace(WAITS.get() + 1);
 }
 
 /// `now` may be older than the last, since a look can hold a wait of its own.
 fn note_nap(now: u64) {
-    let (count, last) = NAPS.get();
-    NAPS.set((
-        if now.saturating_sub(last) < LONG_YIELD { count.saturating_add(1) } else { 0 },
-        now,
-    ));
+    let gap = now.saturating_sub(LAST_NAP.replace(now));
+    let naps = if gap < LONG_YIELD { NAPS.get().saturating_add(1) } else { 0 };
+    NAPS.set(naps);
 }
 
 /// For how long the wait that is beginning may yield.
 fn yield_length() -> u64 {
-    match NAPS.get() {
-        (NAPS_IN_A_ROW.., last) => {
-            NAPS.set((0, last));
-            LONG_YIELD
-        }
-        _ => YIELD,
+    if NAPS.get() < NAPS_IN_A_ROW {
+        return YIELD;
     }
+    NAPS.set(0);
+    LONG_YIELD
 }
 
 #[cold]
 fn on_long_yield(stall_began: u64, now: u64) {
     let stall = now - stall_began;
-    if stall <= u64::from(CROWD.get().1) * TURN || stall <= WAITS.take() * SAVING {
+    if stall <= u64::from(CROWD.get()) * TURN || stall <= WAITS.take() * SAVING {
         return;
     }
     let recurs = stall_began < YIELD_COOLDOWN.load(Relaxed) + 4 * stall;
@@ -210,23 +225,36 @@ fn on_long_yield(stall_began: u64, now: u64) {
 /// Takes note that this thread has given an idle worker a call.
 #[inline]
 pub(crate) fn join_crowd() {
-    let (called, crowd) = CROWD.get();
-    CROWD.set((called.wrapping_add(1), crowd));
+    CALLED.replace(CALLED.get().wrapping_add(1));
+}
+
+/// Makes the workers that were called since the last wait the crowd.
+///
+/// A wait must do this even if its first look succeeds. On a busy machine a worker often preempts the
+/// caller that wakes it, so a hundred steps can pass with no pause. Counted as one, they would make
+/// four workers a crowd of four hundred, which excuses every stall.
+#[inline]
+pub(super) fn close_crowd() {
+    if CALLED.get() > 0 {
+        CROWD.replace(CALLED.take());
+    }
 }
 
 /// Tells a worker through `shared` how many others are likely to be busy beside it.
 pub(crate) fn publish_crowd(shared: &AtomicU32) {
-    shared.store(CROWD.get().1, Relaxed);
+    shared.store(CROWD.get(), Relaxed);
 }
 
 /// In a worker: takes note of what its caller has published.
 pub(crate) fn read_crowd(shared: &AtomicU32) {
-    CROWD.set((0, shared.load(Relaxed)));
+    CALLED.set(0);
+    CROWD.set(shared.load(Relaxed));
 }
 
 /// Trades cooldowns with another process through `shared`, so that one stall warns a whole group.
 pub(crate) fn share_yield_cooldown(shared: &AtomicU64) {
-    let (ours, theirs) = (YIELD_COOLDOWN.load(Relaxed), shared.load(Relaxed));
+    let ours = YIELD_COOLDOWN.load(Relaxed);
+    let theirs = shared.load(Relaxed);
     if theirs > ours && theirs <= clock() + LONGEST_COOLDOWN {
         YIELD_COOLDOWN.fetch_max(theirs, Relaxed);
     } else if theirs != ours {
@@ -237,14 +265,17 @@ pub(crate) fn share_yield_cooldown(shared: &AtomicU64) {
 #[test]
 fn only_a_row_of_short_sleeps_leads_to_one_long_yield() {
     let long_ones = |gap: u64| {
-        NAPS.set((0, 0));
+        NAPS.set(0);
+        LAST_NAP.set(0);
         let is_long = |wait: &u64| {
             note_nap(wait * gap);
             yield_length() == LONG_YIELD
         };
         Vec::from_iter((1..=40).filter(is_long))
     };
-    assert_eq!((long_ones(200_000), long_ones(2 * LONG_YIELD)), (vec![16, 32], vec![]));
-    [2, 1].into_iter().for_each(note_nap);
-    assert_eq!(NAPS.get().1, 1);
+    assert_eq!(long_ones(200_000), [16, 32]);
+    assert!(long_ones(2 * LONG_YIELD).is_empty());
+    note_nap(2);
+    note_nap(1);
+    assert_eq!(LAST_NAP.get(), 1);
 }

@@ -3,6 +3,7 @@
 //! The bytes hold only an index into the packet's attachments. `Serialize` and `Deserialize` get
 //! no context but a generic serializer, so the list of the message in hand is a thread-local.
 
+use super::Packet;
 use super::buffer::Buffer;
 use crate::sys::{self, Resource, SharedMemory};
 use serde::{Deserialize, Deserializer, Serializer, de, ser};
@@ -29,7 +30,7 @@ pub(crate) enum Cargo {
     None,
     /// The attachment's first word is an id that it has in every process, or 0 if it has none.
     Resource(Arc<Resource>),
-    /// The attachment's first word is the id of its memory.
+    /// The attachment's first word is the id of its memory, and the second its size in bytes.
     Buffer(Arc<Buffer>),
 }
 
@@ -53,8 +54,9 @@ impl Attachment {
         cargo: Cargo,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
-        let Current { role, count } = CURRENT.get();
-        if role != Role::Encoding {
+        let current = CURRENT.get();
+        let count = current.count();
+        if !current.has_role(Role::Encoding) {
             return Err(ser::Error::custom(OUT_OF_PLACE));
         }
         if count as usize == MAX_ATTACHMENTS {
@@ -64,7 +66,7 @@ impl Attachment {
             )));
         }
         STACK.with_borrow_mut(|stack| stack.push(Self { kind: kind_of::<T>(), words, cargo }));
-        CURRENT.set(Current { role, count: count + 1 });
+        CURRENT.set(current.with_count(count + 1));
         serializer.collect_map([(KEY, count)])
     }
 
@@ -72,8 +74,9 @@ impl Attachment {
     ///
     /// It stays in the message, since an untagged enum may read the same bytes several times.
     pub(crate) fn claim<'de, T: 'static, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let Current { role, count } = CURRENT.get();
-        if role != Role::Decoding {
+        let current = CURRENT.get();
+        let count = current.count();
+        if !current.has_role(Role::Decoding) {
             return Err(de::Error::custom(OUT_OF_PLACE));
         }
         let index = BTreeMap::<String, u32>::deserialize(from)?.remove(KEY);
@@ -159,23 +162,40 @@ pub(crate) fn kind_of<T: 'static>() -> u64 {
 const OUT_OF_PLACE: &str = "an `Fd`, a `Shared`, a `Func`, a proxy or a channel's end can only travel \
                             in a message to or from a worker";
 
-/// The message in hand. Every call pays for this, so it is one word.
+/// The message in hand: its count above its role. Every message pays for this, so it is one word.
 #[derive(Clone, Copy)]
-struct Current {
-    role: Role,
-    /// How many attachments at the top of [`STACK`] are its own.
-    count: u32,
-}
+struct Current(u64);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Role {
     Idle,
     Encoding,
     Decoding,
 }
 
+impl Current {
+    #[inline]
+    const fn new(role: Role) -> Self {
+        Self(role as u64)
+    }
+
+    fn has_role(self, role: Role) -> bool {
+        self.0 as u32 == role as u32
+    }
+
+    /// How many attachments at the top of [`STACK`] are its own.
+    #[inline]
+    fn count(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    fn with_count(self, count: u32) -> Self {
+        Self(u64::from(count) << 32 | u64::from(self.0 as u32))
+    }
+}
+
 thread_local! {
-    static CURRENT: Cell<Current> = const { Cell::new(Current { role: Role::Idle, count: 0 }) };
+    static CURRENT: Cell<Current> = const { Cell::new(Current::new(Role::Idle)) };
     /// The attachments of the message in hand, above those of any that it interrupted. It owns no
     /// memory between messages, and with no destructor it also serves those of other locals.
     static STACK: RefCell<ManuallyDrop<Vec<Attachment>>> =
@@ -190,40 +210,52 @@ pub(super) struct Scope {
 impl Scope {
     #[inline]
     pub(super) fn encoding() -> Self {
-        Self { outer: CURRENT.replace(Current { role: Role::Encoding, count: 0 }) }
+        Self { outer: CURRENT.replace(Current::new(Role::Encoding)) }
+    }
+
+    #[inline]
+    pub(super) fn decoding() -> Self {
+        Self { outer: CURRENT.replace(Current::new(Role::Decoding)) }
     }
 
     /// Takes the `attachments` of the message to be decoded.
-    #[inline]
-    pub(super) fn decoding(attachments: Option<&mut Vec<Attachment>>) -> Self {
-        let count = attachments.map_or(0, push_all);
-        Self { outer: CURRENT.replace(Current { role: Role::Decoding, count }) }
+    pub(super) fn offer(&self, attachments: &mut Vec<Attachment>) {
+        CURRENT.set(CURRENT.get().with_count(attachments.len() as u32));
+        STACK.with_borrow_mut(|stack| stack.append(attachments));
     }
 
-    /// Takes the attachments of the message in hand, if it has any.
+    /// Ends the encoding of a message, and moves what it has attached to `packet`.
     #[inline]
-    pub(super) fn attached(&self) -> Option<Vec<Attachment>> {
-        (CURRENT.get().count > 0).then(pop_all)
+    pub(super) fn finish(self, packet: &mut Packet) {
+        let ended = CURRENT.replace(self.outer);
+        mem::forget(self);
+        if ended.count() > 0 {
+            move_to(packet, ended.count());
+        }
     }
 }
 
 impl Drop for Scope {
     #[inline]
     fn drop(&mut self) {
-        drop(self.attached());
-        CURRENT.set(self.outer);
+        let ended = CURRENT.replace(self.outer);
+        if ended.count() > 0 {
+            discard(ended.count());
+        }
     }
 }
 
-fn push_all(attachments: &mut Vec<Attachment>) -> u32 {
-    let count = attachments.len() as u32;
-    STACK.with_borrow_mut(|stack| stack.append(attachments));
-    count
+#[cold]
+fn move_to(packet: &mut Packet, count: u32) {
+    packet.extras_mut().attachments = pop(count);
 }
 
 #[cold]
-fn pop_all() -> Vec<Attachment> {
-    let Current { count, .. } = CURRENT.replace(Current { count: 0, ..CURRENT.get() });
+fn discard(count: u32) {
+    drop(pop(count));
+}
+
+fn pop(count: u32) -> Vec<Attachment> {
     STACK.with_borrow_mut(|stack| match stack.len() - count as usize {
         0 => mem::take(&mut **stack),
         start => stack.split_off(start),

@@ -3,7 +3,8 @@
 use super::attachment::Scope;
 use super::decoder::Decoder;
 use super::encoder::{Encoder, Sink};
-use super::{Blob, Packet};
+use super::error::CodecError;
+use super::{Blob, Packet, arrays};
 use crate::error::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -68,9 +69,14 @@ pub(crate) fn encode_into<T: Serialize + ?Sized>(
     limit: usize,
 ) -> Result<()> {
     let mut blobs = Vec::new();
-    let mut keep = |number, run: &[u8]| blobs.push(Blob::copy_of(number, run));
-    encode_streaming(packet, codec, value, limit, &mut keep)?;
+    encode_streaming(packet, codec, value, limit, &mut keeper_of(&mut blobs))?;
     if blobs.is_empty() { Ok(()) } else { add_blobs(packet, blobs) }
+}
+
+/// A sink that copies each blob. It is made here so that it is compiled once, not for each type.
+#[inline]
+fn keeper_of(blobs: &mut Vec<Option<Blob>>) -> impl FnMut(u8, &[u8]) {
+    |number, run| blobs.push(Blob::copy_of(number, run))
 }
 
 fn add_blobs(packet: &mut Packet, blobs: Vec<Option<Blob>>) -> Result<()> {
@@ -113,12 +119,9 @@ fn encode_message<T: Serialize + ?Sized>(
     sink: Option<Sink<'_>>,
 ) -> Result<()> {
     let scope = Scope::encoding();
-    // The cast shortens the sink's lifetime to that of the bytes.
-    let encoder = Encoder::new(codec, &mut packet.bytes, limit, sink.map(|sink| sink as Sink<'_>));
-    encoder.put_all(value).map_err(|error| error.into_error("encode"))?;
-    if let Some(attachments) = scope.attached() {
-        packet.extras_mut().attachments = attachments;
-    }
+    let encoder = Encoder::new(codec, &mut packet.bytes, limit, sink);
+    encoder.put_all(value).map_err(CodecError::in_encoding)?;
+    scope.finish(packet);
     Ok(())
 }
 
@@ -130,7 +133,20 @@ pub(crate) fn decode<T: DeserializeOwned>(codec: Codec, mut packet: Packet) -> R
 /// Like [`decode`]. The packet is left without its blobs and attachments.
 #[inline]
 pub(crate) fn decode_from<T: DeserializeOwned>(codec: Codec, packet: &mut Packet) -> Result<T> {
-    let _scope = Scope::decoding(packet.extras.as_mut().map(|extras| &mut extras.attachments));
-    let blobs = packet.extras.as_mut().map_or(&mut [][..], |extras| &mut extras.blobs);
-    Decoder::new(codec, &packet.bytes, blobs).take_all().map_err(|error| error.into_error("decode"))
+    // An array of floats needs no decoder. To give all small messages a way of their own would
+    // compile each of their types twice, and slow a release build by up to a fifth.
+    if const { arrays::may_be_floats::<T>() }
+        && codec == Codec::Compact
+        && packet.extras.is_none()
+        && let Some(floats) = arrays::as_lone_floats(&packet.bytes)
+    {
+        return Ok(floats);
+    }
+    let scope = Scope::decoding();
+    let mut decoder = Decoder::new(codec, &packet.bytes, &mut []);
+    if let Some(extras) = &mut packet.extras {
+        scope.offer(&mut extras.attachments);
+        decoder.blobs = &mut extras.blobs;
+    }
+    decoder.take_all().map_err(CodecError::in_decoding)
 }

@@ -36,6 +36,16 @@ pub(super) fn take<'de, T: Deserialize<'de>>(rest: &mut &'de [u8]) -> Result<T> 
     }
 }
 
+/// Reads the bytes of a float, which postcard would move through the stack.
+#[inline(always)]
+pub(super) fn take_bytes<const N: usize>(rest: &mut &[u8]) -> Result<[u8; N]> {
+    let Some((bytes, after)) = rest.split_first_chunk() else {
+        return Err(CodecError::cut_short());
+    };
+    *rest = after;
+    Ok(*bytes)
+}
+
 #[cold]
 fn invalid(scalar: &str) -> CodecError {
     CodecError::malformed(format_args!("a `{scalar}` is invalid"))

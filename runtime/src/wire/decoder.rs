@@ -3,7 +3,7 @@
 use super::depth::Depth;
 use super::error::{CodecError, Result};
 use super::token::{Number, Token};
-use super::{Blob, Codec, compact, msgpack};
+use super::{Blob, Codec, arrays, compact, msgpack};
 use serde::de;
 
 /// Reads one message.
@@ -32,14 +32,30 @@ impl<'de> Decoder<'de> {
     }
 
     #[inline]
-    pub(super) fn take_all<T: de::Deserialize<'de>>(mut self) -> Result<T> {
-        let value = T::deserialize(&mut self);
-        let is_done = self.rest.is_empty() && self.blobs.is_empty() && self.ahead.is_none();
-        if is_done || value.is_err() {
-            value
-        } else {
-            Err(CodecError::malformed("bytes are left over"))
+    pub(super) fn take_all<T: de::Deserialize<'de>>(&mut self) -> Result<T> {
+        let value = self.take_value()?;
+        self.expect_end()?;
+        Ok(value)
+    }
+
+    #[inline(always)]
+    pub(super) fn take_value<T: de::Deserialize<'de>>(&mut self) -> Result<T> {
+        if const { arrays::may_be_floats::<T>() }
+            && self.is_compact()
+            && self.depth.is_shallow()
+            && let Some(floats) = arrays::take_floats(&mut self.rest)
+        {
+            return floats;
         }
+        T::deserialize(self)
+    }
+
+    #[inline]
+    fn expect_end(&self) -> Result<()> {
+        if self.rest.is_empty() && self.blobs.is_empty() && self.ahead.is_none() {
+            return Ok(());
+        }
+        Err(CodecError::malformed("bytes are left over"))
     }
 
     #[inline]

@@ -37,6 +37,12 @@ impl Depth {
         self.steps -= steps;
     }
 
+    /// Whether one more level would need no check.
+    #[inline]
+    pub(super) fn is_shallow(&self) -> bool {
+        self.steps + LEVEL <= SHALLOW_LEVELS * LEVEL
+    }
+
     /// Gives `code` the depth at which an embedded value starts.
     ///
     /// Serde hides the depth of the codec around it, so values that are embedded in one another

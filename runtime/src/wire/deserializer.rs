@@ -56,6 +56,13 @@ impl<'de> Decoder<'de> {
         }
     }
 
+    /// Out of line, or each copy of the short compact code for a tuple would carry all of this too.
+    #[inline(never)]
+    fn visit_described_tuple<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value> {
+        let token = self.take()?;
+        self.visit(token, Some(Number::U8), false, visitor)
+    }
+
     #[inline]
     fn visit_run<V: Visitor<'de>>(
         &self,
@@ -107,6 +114,19 @@ macro_rules! scalars {
     )*};
 }
 
+macro_rules! floats {
+    ($($method:ident => $visit:ident($type:ty),)*) => {$(
+        #[inline(always)]
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+            if !self.is_compact() {
+                return self.deserialize_any(visitor);
+            }
+            let bytes = compact::take_bytes(&mut self.rest)?;
+            visitor.$visit(<$type>::from_le_bytes(bytes))
+        }
+    )*};
+}
+
 macro_rules! with_heads {
     ($($method:ident => $bytes_as:expr, $is_kept:literal,)*) => {$(
         #[inline]
@@ -151,8 +171,11 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
         deserialize_i32 => visit_i32,
         deserialize_i64 => visit_i64,
         deserialize_i128 => visit_i128,
-        deserialize_f32 => visit_f32,
-        deserialize_f64 => visit_f64,
+    }
+
+    floats! {
+        deserialize_f32 => visit_f32(f32),
+        deserialize_f64 => visit_f64(f64),
     }
 
     with_heads! {
@@ -214,7 +237,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
         match self.codec {
             Codec::Compact => Fields::visit(self, "tuple", len, None, visitor),
-            Codec::SelfDescribing => self.deserialize_seq(visitor),
+            Codec::SelfDescribing => self.visit_described_tuple(visitor),
         }
     }
 

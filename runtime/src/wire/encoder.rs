@@ -3,7 +3,7 @@
 use super::depth::Depth;
 use super::error::{CodecError, Result};
 use super::token::{Number, Token};
-use super::{Codec, compact, msgpack, path};
+use super::{Codec, arrays, compact, msgpack, path};
 use serde::Serialize;
 use std::ops::Range;
 
@@ -26,12 +26,14 @@ pub(super) type Sink<'a> = &'a mut dyn FnMut(u8, &[u8]);
 
 impl<'a> Encoder<'a> {
     #[inline]
-    pub(super) fn new(
+    pub(super) fn new<'sink: 'a>(
         codec: Codec,
         bytes: &'a mut Vec<u8>,
         limit: usize,
-        sink: Option<Sink<'a>>,
+        sink: Option<Sink<'sink>>,
     ) -> Self {
+        // The cast shortens the sink's lifetime to that of the bytes.
+        let sink = sink.map(|sink| sink as Sink<'a>);
         Self { codec, bytes, sink, sunk: 0, limit, depth: Depth::default() }
     }
 
@@ -43,6 +45,13 @@ impl<'a> Encoder<'a> {
 
     #[inline(always)]
     pub(super) fn put<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
+        if let Some(floats) = arrays::as_floats(value)
+            && self.is_compact()
+            && self.depth.is_shallow()
+        {
+            self.bytes.extend_from_slice(floats);
+            return Ok(());
+        }
         match value.serialize(&mut *self) {
             Ok(()) => Ok(()),
             Err(error) => self.put_path(path::refused(value, error)?),

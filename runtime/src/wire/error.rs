@@ -41,7 +41,16 @@ impl CodecError {
     }
 
     #[cold]
-    pub(super) fn into_error(self, verb: &str) -> Error {
+    pub(super) fn in_encoding(self) -> Error {
+        self.into_error("encode")
+    }
+
+    #[cold]
+    pub(super) fn in_decoding(self) -> Error {
+        self.into_error("decode")
+    }
+
+    fn into_error(self, verb: &str) -> Error {
         Error::new(self.0.0, format!("cannot {verb} the message: {self}"))
     }
 }

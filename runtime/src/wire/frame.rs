@@ -1,34 +1,72 @@
-//! What passes between a caller and its worker.
+//! The protocol: the one set of messages between a caller and whatever it calls.
 //!
-//! The first request runs the constructor. Requests are answered in order, so both sides can number
-//! them by counting, and no frame carries a number. A worker reads no frame while it is busy, so a
-//! message about a request that is under way, such as a cancellation, belongs beside the frames.
+//! Each frame names a *call* and an *object*. The caller numbers its calls from 1 on each link, so an
+//! id means nothing on any other. A worker answers in order, and the owner of a passed proxy in any
+//! order. Any number of frames may come before the one that [ends a call](Kind::ends_call).
 //!
-//! Any number of frames may come before the one that [ends the call](Kind::ends_call).
+//! A link only moves frames, in whatever form suits it. A ring leaves the ids out, since both of its
+//! ends can count. It also keeps a cancel and a credit in words of shared memory, because a worker
+//! reads no frame while it is busy.
 //!
 //! A worker that saves its state after a call sends the answer as a *held* one, and then the state.
-//! Only that ends the call, so the two count as one or not at all.
+//! Only the state ends the call, so the two count as one or not at all.
 
-use super::Packet;
-use crate::error::{Error, ErrorKind};
-use crate::sys::Stack;
+use super::{Fault, Packet};
+use crate::error::ErrorKind;
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
 
-/// One request, answer or log record.
+/// One message of the protocol.
 #[derive(Debug, Default)]
 pub(crate) struct Frame {
     pub(crate) kind: Kind,
+    pub(crate) call: CallNumber,
+    pub(crate) object: Object,
     /// The id of the method or constructor, in a [`Kind::Call`].
     pub(crate) method: u16,
+    pub(crate) terms: Terms,
     pub(crate) packet: Packet,
 }
 
-/// What a frame is. Carriers keep [`Kind::RESERVED`] numbers free for those that are whole.
+/// The id of a call on one link.
+pub(crate) type CallNumber = u64;
+
+/// What a call is made on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Object {
+    /// The user's struct.
+    #[default]
+    Root,
+    /// The handle behind a passed proxy, in the process that owns the worker.
+    Handle,
+}
+
+/// How a call is to be made. Only the process that owns the worker acts on this.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    pub(crate) limit: Option<Duration>,
+    /// Whether its sender does nothing but wait for the outcome.
+    pub(crate) is_blocking: bool,
+    /// Whether the method returns an iterator.
+    pub(crate) streams: bool,
+}
+
+/// A frame without its packet, for the links that carry it whole.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Header {
+    kind: Kind,
+    call: CallNumber,
+    object: Object,
+    method: u16,
+    terms: Terms,
+}
+
+/// What a frame is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
-    /// A request to run a method. The packet holds its arguments.
+    /// A request to run a method or a constructor. The packet holds its arguments.
     #[default]
     Call,
     /// A request to drop the struct and end.
@@ -43,7 +81,7 @@ pub(crate) enum Kind {
     /// Comes before an answer, and says that the worker has more memory than it may keep.
     Oversize,
     /// Says that a method has returned an iterator. Its items follow, and then an empty answer.
-    /// It holds the weight of all earlier items, which the caller cannot add up if one was lost.
+    /// It holds the credit that the stream begins with.
     Open,
     /// One of those items.
     Item,
@@ -57,48 +95,75 @@ pub(crate) enum Kind {
     HeldFailure,
     /// The state, as the arguments of `restore`.
     Saved,
+
+    // The reader of a ring knows none of the kinds from here on.
     /// A [`Piece`](super::Piece) of a blob of the next frame. Only a host and its remote take these for
-    /// frames, so that a large message streams through the host. No ring's reader knows them as kinds.
-    Header = Self::RESERVED as isize,
+    /// frames, so that a large message streams through the host.
+    Header = 16,
     Data,
+    /// Takes a call back. It holds the [`Withdrawal`].
+    Cancel = 32,
+    /// Says that a call which was taken back will never run. It holds the [`Withdrawal`], and the call's
+    /// answer still follows.
+    Withdrawn,
+    /// Lets a stream go on. It holds the credit; see [`WINDOW`](super::WINDOW).
+    Credit,
+    /// Says that the holder of a passed proxy wants nothing more of a call. It holds whether the user has
+    /// heard of the call's failure.
+    Release,
+    /// An answer that holds a whole error, as the owner of a passed proxy has made it.
+    Error,
 }
 
-/// Why a call that has been sent is taken back. If it has not begun, it never does.
+/// Why a call is taken back. If it has not begun, it never does.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Withdrawal {
     /// A call that is running learns of this.
     Cancelled,
     Expired,
+    /// It waits behind a stream whose reader waits for it.
+    BehindOwnStream,
+    /// It waits behind a stream whose reader has stopped.
+    BehindStalledStream,
 }
 
 impl Withdrawal {
+    const ALL: [Self; 4] =
+        [Self::Cancelled, Self::Expired, Self::BehindOwnStream, Self::BehindStalledStream];
+
+    /// Undoes `as u64`.
+    #[inline]
+    pub(crate) fn from_number(number: u64) -> Option<Self> {
+        Self::ALL.get(usize::try_from(number).ok()?).copied()
+    }
+
     /// What the call resolves with.
     #[cold]
     pub(crate) fn fault(self) -> Fault {
+        const WAY_OUT: &str = "read or drop the stream first. A method that takes `&mut self` makes \
+                               only the items that are asked for, unless it has \
+                               `#[worker(run_ahead)]`; of any other, 64 MiB are buffered";
         let fault = match self {
             Self::Cancelled => Fault::new(ErrorKind::Cancelled, "its caller withdrew the call"),
             Self::Expired => Fault::new(
                 ErrorKind::Busy,
                 "the call had not begun within the `queue_timeout`; try later, or add workers",
             ),
+            Self::BehindOwnStream => Fault::new(
+                ErrorKind::Busy,
+                format!("the call would wait for a stream that its own caller reads; {WAY_OUT}"),
+            ),
+            Self::BehindStalledStream => Fault::new(
+                ErrorKind::Busy,
+                format!("the reader of a stream before it has taken nothing for 30 s; {WAY_OUT}"),
+            ),
         };
         fault.with_may_have_run(false)
     }
 }
 
-/// The withdrawal of one request, which travels beside the frames.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Cancel {
-    /// The request's number, counted from 1.
-    pub(crate) number: u64,
-    /// How many requests have been sent after it.
-    pub(crate) later: usize,
-    pub(crate) why: Withdrawal,
-}
-
 impl Kind {
-    pub(crate) const RESERVED: u8 = 16;
-
+    /// The kind that a ring's tag stands for.
     #[inline]
     pub(crate) fn from_byte(byte: u8) -> Option<Self> {
         use Kind::*;
@@ -120,10 +185,10 @@ impl Kind {
         ALL.get(usize::from(byte)).copied()
     }
 
-    /// Whether a worker that sends this has finished with the oldest request.
+    /// Whether it is the last frame of its call.
     #[inline]
     pub(crate) fn ends_call(self) -> bool {
-        matches!(self, Self::Reply | Self::Failure | Self::Saved)
+        matches!(self, Self::Reply | Self::Failure | Self::Saved | Self::Error)
     }
 
     #[inline]
@@ -133,7 +198,7 @@ impl Kind {
 
     /// Whether it may come between the blobs of another frame.
     pub(crate) fn interrupts(self) -> bool {
-        matches!(self, Self::Log | Self::Oversize)
+        matches!(self, Self::Log | Self::Oversize | Self::Withdrawn)
     }
 
     #[inline]
@@ -144,19 +209,47 @@ impl Kind {
     /// Whether it can be left unread until a caller wants it.
     #[inline]
     pub(crate) fn can_wait(self) -> bool {
-        matches!(self, Self::Reply | Self::Item | Self::Saved)
+        matches!(self, Self::Reply | Self::Open | Self::Item | Self::Saved)
     }
 }
 
 impl Frame {
     #[inline]
     pub(crate) fn new(kind: Kind, packet: Packet) -> Self {
-        Self { kind, method: 0, packet }
+        Self { kind, packet, ..Self::default() }
     }
 
     #[inline]
     pub(crate) fn call(method: u16, packet: Packet) -> Self {
-        Self { kind: Kind::Call, method, packet }
+        Self { method, packet, ..Self::default() }
+    }
+
+    /// A frame about `call` that holds one number.
+    pub(crate) fn with_number(kind: Kind, call: CallNumber, number: u64) -> Self {
+        Self::new(kind, number.to_le_bytes().to_vec().into()).of_call(call)
+    }
+
+    /// Undoes [`Self::with_number`].
+    pub(crate) fn number(&self) -> Option<u64> {
+        Some(u64::from_le_bytes(self.packet.bytes[..].try_into().ok()?))
+    }
+
+    pub(crate) fn withdrawal(&self) -> Option<Withdrawal> {
+        Withdrawal::from_number(self.number()?)
+    }
+
+    pub(crate) fn of_call(self, call: CallNumber) -> Self {
+        Self { call, ..self }
+    }
+
+    pub(crate) fn header(&self) -> Header {
+        let Self { kind, call, object, method, terms, .. } = *self;
+        Header { kind, call, object, method, terms }
+    }
+
+    pub(crate) fn from_parts(header: Header, packet: Packet) -> Self {
+        let Header { kind, call, object, method, terms } = header;
+        Self { kind, call, object, method, terms, packet }
     }
 
     /// About how much memory the frame holds while it waits in a queue.
@@ -202,110 +295,5 @@ impl Drop for SpareFrame {
         self.kind = Kind::Call;
         self.packet.clear();
         let _ = SPARE.try_with(|spare| self.0 = spare.replace(self.0.take()));
-    }
-}
-
-/// An [`Error`] in the form in which it travels.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Fault {
-    pub(crate) kind: ErrorKind,
-    pub(crate) cause: String,
-    pub(crate) signal: Option<i32>,
-    pub(crate) exit_code: Option<i32>,
-    pub(crate) stack: Option<Stack>,
-    pub(crate) may_have_run: bool,
-}
-
-impl Fault {
-    /// The longest cause. With the stack it stays within the slack that readers allow for faults.
-    const MAX_CAUSE: usize = 64 << 10;
-
-    #[cold]
-    pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        let fault = Self {
-            kind,
-            cause: cause.into(),
-            signal: None,
-            exit_code: None,
-            stack: None,
-            may_have_run: true,
-        };
-        fault.shortened(Self::MAX_CAUSE)
-    }
-
-    /// Cuts the cause to about `len` bytes.
-    pub(crate) fn shortened(mut self, len: usize) -> Self {
-        if self.cause.len() > len {
-            self.cause.truncate(crate::text::prefix(&self.cause, len).len());
-            self.cause.push('…');
-        }
-        self
-    }
-
-    pub(crate) fn with_may_have_run(self, may_have_run: bool) -> Self {
-        Self { may_have_run, ..self }
-    }
-
-    pub(crate) fn to_bytes(&self) -> Vec<u8> {
-        postcard::to_stdvec(self).expect("a fault is plain data")
-    }
-
-    pub(crate) fn from_bytes(bytes: &[u8]) -> Self {
-        postcard::from_bytes(bytes).unwrap_or_else(|_| {
-            Self::new(ErrorKind::Protocol, "the worker's account of a failure was damaged")
-        })
-    }
-
-    pub(crate) fn to_frame(&self) -> Frame {
-        Frame::new(Kind::Failure, self.to_bytes().into())
-    }
-
-    /// The frame that takes the place of one of `kind`, which cannot be carried.
-    #[cold]
-    pub(crate) fn stand_in_for(self, kind: Kind) -> Frame {
-        let fault = if kind == Kind::Saved { self.of_save() } else { self };
-        let frame = fault.with_may_have_run(kind != Kind::Call).to_frame();
-        match kind {
-            Kind::Item => Frame { kind: Kind::LostItem, ..frame },
-            _ if kind.is_held() => Frame { kind: Kind::HeldFailure, ..frame },
-            _ => frame,
-        }
-    }
-
-    /// The same failure, as that of the save which followed a call.
-    #[cold]
-    pub(crate) fn of_save(self) -> Self {
-        Self { cause: format!("its state could not be saved: {}", self.cause), ..self }
-    }
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::new(error.kind(), error.cause())
-    }
-}
-
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        let error = Self::new(fault.kind, fault.cause)
-            .with_status(fault.signal, fault.exit_code)
-            .with_may_have_run(fault.may_have_run);
-        match fault.stack {
-            Some(stack) => error.with_backtrace(|| stack.render()),
-            None => error,
-        }
-    }
-}
-
-/// What arrived is something that the other side would never have written.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Corruption(pub(crate) &'static str);
-
-impl From<Corruption> for Fault {
-    fn from(Corruption(sign): Corruption) -> Self {
-        let cause = format!(
-            "the memory shared with the worker was corrupted ({sign}); look for a stray write in it"
-        );
-        Self::new(ErrorKind::Protocol, cause)
     }
 }

@@ -144,6 +144,23 @@ impl<'de> Fields<'_, 'de> {
             }
         })
     }
+
+    /// Reads up to the value of the next field. False if there is none.
+    #[inline(always)]
+    fn begin_next(&mut self) -> Result<bool> {
+        if self.left == 0 {
+            // Saying that there is none would put a default in the last field, whichever is missing.
+            return if self.may_lack_some { Err(lopsided(self.owner)) } else { Ok(false) };
+        }
+        if let Some(names) = self.names {
+            let aliases =
+                compact::take_field(&mut self.decoder.rest, names, self.position, self.aliases)?;
+            self.aliases = aliases.ok_or_else(|| lopsided(self.owner))?;
+            self.position += 1;
+        }
+        self.left -= 1;
+        Ok(true)
+    }
 }
 
 // For the reference, since serde's own forwarding is not inlined.
@@ -153,22 +170,17 @@ impl<'de> de::SeqAccess<'de> for &mut Fields<'_, 'de> {
     // Inlined into the visitor, the checks below are decided at compile time for an array.
     #[inline(always)]
     fn next_element<T: Deserialize<'de>>(&mut self) -> Result<Option<T>> {
-        self.next_element_seed(std::marker::PhantomData)
+        if !self.begin_next()? {
+            return Ok(None);
+        }
+        self.decoder.take_value().map(Some)
     }
 
     #[inline(always)]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        if self.left == 0 {
-            // `None` would put a default in the last field, whichever one is missing.
-            return if self.may_lack_some { Err(lopsided(self.owner)) } else { Ok(None) };
+        if !self.begin_next()? {
+            return Ok(None);
         }
-        if let Some(names) = self.names {
-            let aliases =
-                compact::take_field(&mut self.decoder.rest, names, self.position, self.aliases)?;
-            self.aliases = aliases.ok_or_else(|| lopsided(self.owner))?;
-            self.position += 1;
-        }
-        self.left -= 1;
         seed.deserialize(&mut *self.decoder).map(Some)
     }
 }

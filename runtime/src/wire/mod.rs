@@ -14,7 +14,9 @@ mod deserializer;
 mod embedded;
 mod encoder;
 mod error;
+mod fault;
 mod frame;
+mod handle_request;
 mod items;
 mod method;
 mod msgpack;
@@ -27,6 +29,7 @@ mod serializer;
 #[cfg(test)]
 mod tests;
 mod token;
+mod whole_error;
 mod window;
 
 pub(crate) use attachment::{Attachment, Cargo, ProxyMark, kind_of};
@@ -35,11 +38,14 @@ pub(crate) use buffer::{Buffer, DropListener};
 pub use codec::{Codec, Message};
 pub(crate) use codec::{decode, decode_from, encode, encode_flat, encode_into, encode_streaming};
 pub(crate) use embedded::Embedded;
-pub(crate) use frame::{Cancel, Corruption, Fault, Frame, Kind, SpareFrame, Withdrawal};
+pub(crate) use fault::{Corruption, Fault};
+pub(crate) use frame::{CallNumber, Frame, Header, Kind, Object, SpareFrame, Terms, Withdrawal};
+pub(crate) use handle_request::HandleRequest;
 pub use method::Method;
 pub(crate) use packet::{Extras, Packet};
 pub(crate) use pieces::{FrameReader, FrameWriter, Part, Piece};
 #[cfg(feature = "tracing")]
 pub(crate) use record::{Field, Level, TRACING_LEVELS, tracing_level};
 pub(crate) use record::{Levels, Record, Site};
+pub(crate) use whole_error::WholeError;
 pub(crate) use window::{WINDOW, item_weight};

@@ -1,6 +1,6 @@
 //! An encoded value.
 
-use super::{Attachment, Blob};
+use super::{Attachment, Blob, Cargo};
 use std::sync::Arc;
 
 /// The bytes of one value, and what travels beside them.
@@ -25,6 +25,8 @@ pub(crate) struct Extras {
 
 /// A packet that is reused keeps at most this much room, so that memory comes back.
 const LARGEST_KEPT: usize = 32 << 10;
+/// To copy more bytes than this costs more than to share them.
+const LONGEST_COPIED: usize = 4096;
 
 impl Packet {
     /// A packet that can be sent in place of `whole`, and copies nothing of it.
@@ -39,6 +41,21 @@ impl Packet {
             *self = Self::sharing(std::mem::take(self).into());
         }
         self.clone()
+    }
+
+    /// Makes `copy` a packet that can be sent in place of this one. A long content is shared.
+    #[inline]
+    pub(crate) fn copy_to(&mut self, copy: &mut Self) {
+        if self.extras.is_none() && copy.extras.is_none() && self.bytes.len() <= LONGEST_COPIED {
+            copy.bytes.clone_from(&self.bytes);
+        } else {
+            *copy = self.share();
+        }
+    }
+
+    /// Whether it keeps a pipe, a channel or a file open.
+    pub(crate) fn has_resources(&self) -> bool {
+        self.attachments().iter().any(|attachment| matches!(attachment.cargo, Cargo::Resource(_)))
     }
 
     /// What a sender is to read: this, or the packet that it stands for.

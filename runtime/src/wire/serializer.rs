@@ -6,14 +6,19 @@ use super::encoder::Encoder;
 use super::error::{CodecError, Result};
 use super::sequence::Sequence;
 use super::token::{Number, Token};
-use super::{arrays, bulk, compact, msgpack};
+use super::{Codec, arrays, bulk, compact, msgpack};
 use serde::ser::{self, Serialize, SerializeSeq};
 
 macro_rules! scalars {
     ($($method:ident($type:ty) => $token:ident,)*) => {$(
         #[inline]
         fn $method(self, value: $type) -> Result<()> {
-            self.put_scalar(value, Token::$token(value.into()))
+            // Not `put_scalar`: its token would be built even where it is not written.
+            match self.codec {
+                Codec::Compact => compact::put(self.bytes, value),
+                Codec::SelfDescribing => msgpack::put(self.bytes, Token::$token(value.into())),
+            }
+            Ok(())
         }
     )*};
 }

@@ -1,21 +1,31 @@
 //! How far a stream may run ahead of its reader.
 //!
-//! Both sides add up the weights of the items, and the reader acknowledges the sum up to which it
-//! has taken them. The writer makes another item only while less than the window is unacknowledged.
+//! Both sides add up the weights of a stream's items. The worker makes another item only while that sum
+//! is below its *credit*, which the caller raises. So a credit that is one above the sum buys one item.
 
-use super::Packet;
+use super::{Attachment, Cargo, Packet};
 
+/// The credit that a stream which runs ahead has beyond what its reader has taken.
 pub(crate) const WINDOW: u64 = 2 << 20;
 
-/// What an item of `size` bytes counts for. Even an empty one takes room, and resources are scarce.
+/// The least that an attachment counts for, since resources are scarce.
+const ATTACHMENT_WEIGHT: u64 = WINDOW / 32;
+/// No buffer is larger, and the bound keeps a damaged size from overflowing a sum.
+const LARGEST_BUFFER: u64 = 1 << 40;
+
+/// What an item of `size` bytes counts for. Even an empty one takes room.
 #[inline]
-pub(crate) fn item_weight(size: usize, attachments: usize) -> u64 {
-    size as u64 + 1 + attachments as u64 * (WINDOW / 32)
+pub(crate) fn item_weight(size: usize, attachments: &[Attachment]) -> u64 {
+    let weight_of = |attachment: &Attachment| match attachment.cargo {
+        Cargo::Buffer(_) => attachment.words[1].clamp(ATTACHMENT_WEIGHT, LARGEST_BUFFER),
+        _ => ATTACHMENT_WEIGHT,
+    };
+    size as u64 + 1 + attachments.iter().map(weight_of).sum::<u64>()
 }
 
 impl Packet {
     #[inline]
     pub(crate) fn item_weight(&self) -> u64 {
-        item_weight(self.size(), self.attachments().len())
+        item_weight(self.size(), self.attachments())
     }
 }

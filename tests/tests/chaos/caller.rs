@@ -122,7 +122,7 @@ impl<'a> Caller<'a> {
             }
             1 => {
                 let outcomes = Batch::from_iter(calls).recv_each();
-                orders.iter().zip(outcomes).for_each(|(&order, it)| diary.resolve(order, it));
+                diary.resolve_together(orders, outcomes);
             }
             2 => {
                 let replies = stream::block_on(Batch::from_iter(calls).fuse());
@@ -157,7 +157,7 @@ impl<'a> Caller<'a> {
         let orders: Vec<_> = self.ids.by_ref().take(WORKERS).enumerate().map(order).collect();
         orders.iter().for_each(|&order| self.diary.sent(order));
         let outcomes = self.group.send_all().work_together(first).recv_each();
-        orders.into_iter().zip(outcomes).for_each(|(order, it)| self.diary.resolve(order, it));
+        self.diary.resolve_together(&orders, outcomes);
     }
 
     fn call_as_pool(&mut self, plan: &[(Order, Option<Blow>)]) {

@@ -16,7 +16,19 @@ struct Header {
     /// How many constructors have run. Each takes the next number for its life.
     lives: AtomicU64,
     run_twice: AtomicU64,
+    clock: AtomicU64,
     evidence: [[Evidence; 7]; WORKERS],
+}
+
+/// What is known of one call.
+#[repr(C)]
+struct Entry {
+    /// Its packed [`Turn`], or zero if it has not run.
+    turn: AtomicU64,
+    is_released: AtomicU64,
+    pid: AtomicU64,
+    /// How many items it has made.
+    items: AtomicU64,
 }
 
 /// That a worker was given a cause to fail.
@@ -53,7 +65,7 @@ pub struct UnderWay<'a>(&'a Header, &'a Evidence);
 impl Ledger {
     pub fn create(calls: usize) -> (Self, File) {
         let file = tempfile::tempfile().unwrap();
-        file.set_len((size_of::<Header>() + calls * size_of::<[AtomicU64; 2]>()) as u64).unwrap();
+        file.set_len((size_of::<Header>() + calls * size_of::<Entry>()) as u64).unwrap();
         (Self::open(&file), file)
     }
 
@@ -71,9 +83,8 @@ impl Ledger {
         unsafe { &*std::ptr::with_exposed_provenance(self.start) }
     }
 
-    /// A call's turn, and whether it is released.
-    fn entry(&self, id: usize) -> &[AtomicU64; 2] {
-        let offset = size_of::<Header>() + id * size_of::<[AtomicU64; 2]>();
+    fn entry(&self, id: usize) -> &Entry {
+        let offset = size_of::<Header>() + id * size_of::<Entry>();
         assert!(offset < self.len);
         // SAFETY: the entry lies in the mapping, aligned.
         unsafe { &*std::ptr::with_exposed_provenance(self.start + offset) }
@@ -88,14 +99,33 @@ impl Ledger {
     }
 
     pub fn note_run(&self, id: usize, turn: Turn) {
-        if self.entry(id)[0].swap(turn.life << 32 | turn.number, SeqCst) != 0 {
+        self.entry(id).pid.store(std::process::id().into(), SeqCst);
+        if self.entry(id).turn.swap(turn.life << 32 | turn.number, SeqCst) != 0 {
             self.header().run_twice.fetch_add(1, SeqCst);
         }
     }
 
     pub fn turn(&self, id: usize) -> Option<Turn> {
-        let word = self.entry(id)[0].load(SeqCst);
+        let word = self.entry(id).turn.load(SeqCst);
         (word != 0).then_some(Turn { life: word >> 32, number: word & 0xffff_ffff })
+    }
+
+    /// Whether the call ran in the process `pid`.
+    pub fn ran_in(&self, id: usize, pid: Option<u32>) -> bool {
+        pid.map(u64::from) == Some(self.entry(id).pid.load(SeqCst))
+    }
+
+    pub fn note_item(&self, id: usize) {
+        self.entry(id).items.fetch_add(1, SeqCst);
+    }
+
+    pub fn items(&self, id: usize) -> usize {
+        self.entry(id).items.load(SeqCst) as usize
+    }
+
+    /// A number that is larger than any which a process has been given before.
+    pub fn now(&self) -> u64 {
+        self.header().clock.fetch_add(1, SeqCst)
     }
 
     pub fn run_twice(&self) -> u64 {
@@ -104,11 +134,11 @@ impl Ledger {
 
     /// Lets a call that hangs return, so that its abandoned thread ends.
     pub fn release(&self, id: usize) {
-        self.entry(id)[1].store(1, SeqCst);
+        self.entry(id).is_released.store(1, SeqCst);
     }
 
     pub fn is_released(&self, id: usize) -> bool {
-        self.entry(id)[1].load(SeqCst) == 1
+        self.entry(id).is_released.load(SeqCst) == 1
     }
 
     pub fn inflict(&self, worker: usize, cause: Cause) -> UnderWay<'_> {

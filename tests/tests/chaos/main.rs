@@ -1,11 +1,13 @@
 //! Random calls and faults from several threads, checked against what the workers really did.
 //!
 //! `CHAOS_CALLS`, `CHAOS_FAULTS` and `CHAOS_SEED` set the size and the seed, and workers that save their
-//! state are killed that many times more (a tenth on Windows). The seed fixes what each thread does, but
-//! not how the threads interleave. Pass `--nocapture` to see the figures.
+//! state are killed that many times more (a tenth on Windows). Another quarter of the calls goes to
+//! workers whose options are mixed at random. The seed fixes what each thread does, but not how the
+//! threads interleave. Pass `--nocapture` to see the figures.
 
 mod caller;
 mod ledger;
+mod mixed;
 mod model;
 mod pool;
 mod saved;
@@ -81,6 +83,8 @@ fn every_call_resolves_once_with_its_own_reply_or_a_truthful_error() {
     for (name, setting) in saved::SETTINGS {
         note(name, saved::run(setting, kills, &mut random));
     }
+    let mixed_calls = calls / if cfg!(windows) { 40 } else { 4 };
+    note("mixed options", mixed::run(mixed_calls, faults as f64 / calls as f64, &mut random));
     println!("seed {seed}, in {:.1?}: {total}", begun.elapsed());
     assert!(is_childless());
 }

@@ -38,6 +38,8 @@ pub struct Diary<'a> {
 #[derive(Debug)]
 pub enum Entry {
     Sent(Order),
+    /// The caller took the reply to this call.
+    Replied(Order),
     /// The caller learnt, or ordered, that the worker's state is gone.
     Told {
         worker: usize,
@@ -71,12 +73,22 @@ impl<'a> Diary<'a> {
         assert!(earlier.is_none(), "{order:?} resolved twice");
     }
 
+    /// For outcomes that reached the caller at one moment, so that no reply came before an error.
+    pub fn resolve_together(&mut self, orders: &[Order], outcomes: Vec<Result<Receipt>>) {
+        let mut pairs = Vec::from_iter(orders.iter().copied().zip(outcomes));
+        pairs.sort_by_key(|(_, outcome)| outcome.is_ok());
+        for (order, outcome) in pairs {
+            self.resolve(order, outcome);
+        }
+    }
+
     fn check_reply(&mut self, order: Order, receipt: &Receipt) {
         assert_eq!((receipt.id, order.act), (order.id, Act::Echo));
         assert!(order.pooled || receipt.worker == order.worker);
         assert!(receipt.payload == vec![order.id as u8; order.size], "{order:?} was damaged");
         assert_eq!(self.ledger.turn(order.id), Some(receipt.turn));
         self.lives[receipt.worker] = self.lives[receipt.worker].max(receipt.turn.life);
+        self.entries.push(Entry::Replied(order));
     }
 
     fn check_error(&mut self, order: Order, error: &Error) {
@@ -89,8 +101,8 @@ impl<'a> Diary<'a> {
         if error.may_have_run() && order.act == Act::Hang && error.kind() == ErrorKind::Timeout {
             assert!(order.made.elapsed() >= HANG_LIMIT, "{order:?} was killed early");
         }
-        let ran_in = self.ledger.turn(order.id).map(|turn| turn.life);
-        self.hear(error, ran_in.unwrap_or(order.lives[worker]));
+        let turn = self.ledger.turn(order.id).filter(|_| !may_be_news(self.ledger, order, error));
+        self.hear(error, turn.map_or(order.lives[worker], |turn| turn.life));
     }
 
     /// Checks that the cause which `error` names did strike its worker, in the life `since` or later.
@@ -128,28 +140,30 @@ impl<'a> Diary<'a> {
         }
     }
 
-    /// A lone caller never gets a reply from a fresh worker without having been told.
+    /// A lone caller never takes a reply from a fresh worker before it has been told of the loss.
+    /// That news can only come after the last call that the old life answered was sent.
     fn check_losses(&self) {
-        let mut believed = [None; WORKERS];
         let spreads = self.setting.on_crash != OnCrash::Isolate;
-        for entry in &self.entries {
-            let order = match *entry {
-                Entry::Sent(order) if order.pooled => continue,
-                Entry::Sent(order) => order,
-                Entry::Told { worker } => {
-                    believed[if spreads { 0..WORKERS } else { worker..worker + 1 }].fill(None);
-                    continue;
+        let mut sent_at = HashMap::new();
+        let mut told_at = [0; WORKERS];
+        // For each worker, the newest life that has replied, and when that call was sent.
+        let mut believed = [None; WORKERS];
+        for (now, entry) in self.entries.iter().enumerate() {
+            match *entry {
+                Entry::Sent(order) => _ = sent_at.insert(order.id, now),
+                Entry::Told { .. } if spreads => told_at.fill(now),
+                Entry::Told { worker } => told_at[worker] = now,
+                Entry::Replied(order) if order.pooled => {}
+                Entry::Replied(order) => {
+                    let life = self.ledger.turn(order.id).unwrap().life;
+                    let belief = &mut believed[order.worker];
+                    if let Some((old_life, old_sent_at)) = *belief
+                        && life > old_life
+                    {
+                        assert!(told_at[order.worker] > old_sent_at, "{order:?} met fresh state");
+                    }
+                    *belief = Some((life, sent_at[&order.id])).max(*belief);
                 }
-            };
-            match &self.outcomes[&order.id] {
-                Some(Ok(())) => {
-                    let life = self.ledger.turn(order.id).map(|turn| turn.life);
-                    let before = std::mem::replace(&mut believed[order.worker], life);
-                    assert!(before.is_none() || before == life, "{order:?} met fresh state");
-                }
-                Some(Err(error)) if !error.state_lost() => {}
-                // A call that was dropped may have been the one to fail with the loss.
-                _ => believed[order.worker] = None,
             }
         }
     }
@@ -157,9 +171,14 @@ impl<'a> Diary<'a> {
     fn orders(&self) -> impl Iterator<Item = &Order> {
         self.entries.iter().filter_map(|entry| match entry {
             Entry::Sent(order) => Some(order),
-            Entry::Told { .. } => None,
+            Entry::Replied(_) | Entry::Told { .. } => None,
         })
     }
+}
+
+/// Whether `error` can be the news of an earlier crash, which has taken the place of a call's reply.
+fn may_be_news(ledger: &Ledger, order: Order, error: &Error) -> bool {
+    !order.pooled && error.state_lost() && !ledger.ran_in(order.id, error.pid())
 }
 
 fn worker_of(error: &Error) -> usize {
@@ -196,7 +215,7 @@ pub fn check(setting: Setting, ledger: &Ledger, diaries: &[Diary<'_>]) -> Tally 
             // once, whatever it still gets done.
             let was_answered = last_turns[&turn.life] > turn && error.kind() != ErrorKind::Timeout;
             assert!(
-                !was_answered || !error.state_lost(),
+                !was_answered || !error.state_lost() || may_be_news(ledger, *order, error),
                 "the reply to {order:?} was lost: {error}"
             );
         }

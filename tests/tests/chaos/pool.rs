@@ -211,7 +211,12 @@ fn check(setting: Setting, ledger: &Ledger, records: &[Record]) -> Tally {
         };
         // Only calls that wait behind one worker share its crash.
         let is_shared = (*is_pinned || !setting.is_pool) && error.state_lost() && turn.is_none();
-        assert!(is_own || is_shared, "call {id}, {act:?}, failed for another's fault: {error}");
+        // The news of a lone worker's crash may take the place of a reply from a later life.
+        let is_news = !setting.is_pool && error.state_lost() && !ledger.ran_in(*id, error.pid());
+        assert!(
+            is_own || is_shared || is_news,
+            "call {id}, {act:?}, failed for another's fault: {error}"
+        );
     }
     assert!(tally.get("replies") > tally.get("calls") / 20, "too little got through: {tally}");
     tally

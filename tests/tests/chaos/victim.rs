@@ -53,6 +53,7 @@ impl Victim {
     }
 
     /// Gives the items of `series`, and then does what the call says.
+    #[worker(run_ahead)]
     pub fn stream(&mut self, id: usize, act: Act, series: Series) -> impl Iterator<Item = Vec<u8>> {
         self.begin(id);
         let end = std::iter::from_fn(move || {

@@ -52,11 +52,17 @@ impl Env {
     }
 
     /// Steps, and yields the count with so many bytes, until `last`. Past that it exits.
+    #[worker(run_ahead)]
     pub fn walk(&mut self, last: u64, bytes: usize) -> impl Iterator<Item = (u64, Vec<u8>)> {
         std::iter::repeat_with(move || match self.step() {
             step if step > last => std::process::exit(3),
             step => (step, vec![0; bytes]),
         })
+    }
+
+    /// Steps for each item that is asked for.
+    pub fn stroll(&mut self) -> impl Iterator<Item = u64> {
+        std::iter::repeat_with(|| self.step())
     }
 
     /// Items that are as large as a stream's window, and cannot leave their machine.

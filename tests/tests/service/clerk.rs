@@ -22,6 +22,24 @@ impl Clerk {
         if path.exists() { Err("the licence is gone") } else { Ok(Self::new()) }
     }
 
+    pub fn once_removed(path: PathBuf) -> Self {
+        while path.exists() {
+            std::thread::sleep(ms(2));
+        }
+        Self::new()
+    }
+
+    /// Spawns a worker, and gives out its only proxy.
+    #[worker(flatten)]
+    pub fn open_session(&self) -> Result<ClerkProxy> {
+        ClerkProxy::new().spawn()
+    }
+
+    /// Its process, and how many counts that has had.
+    pub fn visit(&mut self) -> (u32, u32) {
+        (std::process::id(), self.count())
+    }
+
     pub fn count(&mut self) -> u32 {
         self.count += 1;
         self.count
@@ -66,6 +84,37 @@ impl Clerk {
 
 pub const FRAGILE: Restart = Restart::on_crash().or_panic();
 
+/// A file that constructors look for. It is off at first.
+pub struct Switch(tempfile::TempDir);
+
+impl Switch {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// A worker whose constructor waits while the switch is on.
+    pub fn holds_starts(&self) -> Spec<Clerk> {
+        ClerkProxy::once_removed(self.path()).start_timeout(PATIENCE * 10)
+    }
+
+    /// A worker whose constructor fails while the switch is on.
+    pub fn fails_starts(&self) -> Spec<Clerk> {
+        ClerkProxy::unless_exists(self.path())
+    }
+
+    pub fn turn_on(&self) {
+        std::fs::write(self.path(), "").unwrap();
+    }
+
+    pub fn turn_off(&self) {
+        std::fs::remove_file(self.path()).unwrap();
+    }
+
+    fn path(&self) -> PathBuf {
+        self.0.path().join("on")
+    }
+}
+
 /// A call that keeps one worker busy.
 pub struct Held {
     pub call: Pending<()>,
@@ -79,6 +128,11 @@ impl ClerkProxy {
         let ((begun, has_begun), (go, wait)) = (channel().unwrap(), channel().unwrap());
         let call = self.send().hold(begun, wait);
         Held { call, pid: has_begun.recv_timeout(PATIENCE).unwrap(), go }
+    }
+
+    /// The processes of all its lives.
+    pub fn pids(&self) -> Vec<u32> {
+        self.handle().workers().iter().filter_map(|worker| worker.pid).collect()
     }
 
     pub fn load(&self) -> (usize, usize, usize) {

@@ -3,8 +3,13 @@
 mod cancelling;
 mod clerk;
 mod events;
+mod figures;
+mod memory;
+mod news;
 mod options;
+mod owners;
 mod pins;
 mod pools;
 mod queues;
 mod recycling;
+mod reloading;

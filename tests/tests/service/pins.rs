@@ -71,3 +71,74 @@ fn a_pinned_call_does_not_wait_for_room_in_the_queue() {
     drop(pinned);
     assert_eq!(large.recv().unwrap(), 65 << 20);
 }
+
+#[test]
+fn a_pinned_handle_ends_only_its_own_life_and_the_pool_replaces_that() {
+    fn check(pool: ClerkProxy) {
+        let ends: [fn(&ClerkProxy); 3] = [
+            |pinned| pinned.handle().kill(),
+            |pinned| pinned.handle().shutdown(PATIENCE).unwrap(),
+            |pinned| pinned.handle().restart().unwrap(),
+        ];
+        let neighbour = pool.handle().pinned().recv().unwrap();
+        for (end, count) in ends.into_iter().zip(1..) {
+            let pinned = pool.handle().pinned().recv().unwrap();
+            pinned.count().unwrap();
+            end(&pinned);
+            assert!(!pinned.handle().is_alive());
+            assert_eq!(pinned.handle().pid(), None);
+            assert!(never_ran(pinned.count(), ErrorKind::Stopped).state_lost());
+
+            assert!(pool.handle().is_alive());
+            assert_eq!(neighbour.count().unwrap(), count);
+            assert_eq!(pool.count().unwrap(), 1);
+        }
+        assert_eq!(pool.handle().stats().crashes, 0);
+    }
+    in_every_way(ClerkProxy::new().pool(2), check);
+}
+
+#[test]
+fn a_pinned_kill_cuts_off_its_own_call_and_none_that_waits_in_the_pool() {
+    let pool = ClerkProxy::new().pool(1).spawn().unwrap();
+    let pinned = pool.handle().pinned().recv().unwrap();
+    let held = pinned.occupy();
+    let waiting = pool.send().count();
+    pinned.handle().kill();
+    assert!(reaped(held.pid));
+    assert_eq!(held.call.recv().unwrap_err().kind(), ErrorKind::Stopped);
+    assert_eq!(waiting.recv().unwrap(), 1);
+}
+
+#[test]
+fn a_pinned_kill_does_nothing_once_its_life_has_ended() {
+    let check = |clerk: ClerkProxy| {
+        let pinned = clerk.handle().pinned().recv().unwrap();
+        pinned.echo(0, true).unwrap_err();
+        assert_eq!(clerk.count().unwrap(), 1);
+        pinned.handle().kill();
+        assert_eq!(clerk.count().unwrap(), 2);
+        assert!(!pinned.handle().is_alive());
+        assert!(pinned.handle().workers().is_empty());
+    };
+    in_every_way(ClerkProxy::new().restart(FRAGILE), check);
+    in_every_way(ClerkProxy::new().restart(FRAGILE).pool(1), check);
+}
+
+#[test]
+fn a_pinned_handle_describes_only_its_own_life() {
+    let check = |pool: ClerkProxy| {
+        let pinned = pool.handle().pinned().recv().unwrap();
+        let pid = pinned.pid().unwrap();
+        assert_eq!(pinned.handle().pid(), Some(pid));
+        assert_eq!(pinned.pids(), [pid]);
+
+        let own_name = pinned.handle().workers().remove(0).name;
+        let other_name = if own_name == "Clerk-0" { "Clerk-1" } else { "Clerk-0" };
+        let stack = pinned.handle().stack_trace().unwrap();
+        assert!(!stack.is_empty() && !stack.contains(other_name), "{stack}");
+    };
+    let spec = ClerkProxy::new().pool(2);
+    check(spec.spawn().unwrap());
+    in_a_holder(&spec, check);
+}

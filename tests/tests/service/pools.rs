@@ -1,7 +1,7 @@
 //! Several workers behind one proxy.
 
 use crate::clerk::*;
-use procworker::{ErrorKind, Func, Output, Restart, channel, recv_all};
+use procworker::{ErrorKind, Func, Output, Recycle, Restart, channel, recv_all};
 use procworker_tests::*;
 use std::time::Duration;
 
@@ -90,11 +90,47 @@ fn it_grows_while_calls_wait_and_shrinks_when_idle_again_and_again() {
 }
 
 #[test]
-fn a_refused_call_makes_it_grow_too() {
-    let pool = ClerkProxy::new().pool(1).grow_to(2, PATIENCE).max_queue(0).spawn().unwrap();
-    let _held = pool.occupy();
-    never_ran(pool.count(), ErrorKind::Busy);
-    eventually("another worker has come", || pool.count().is_ok());
+fn it_grows_before_it_refuses() {
+    in_every_way(ClerkProxy::new().pool(1).grow_to(3, PATIENCE * 10).max_queue(0), |pool| {
+        let _held = [(); 3].map(|()| pool.occupy());
+        never_ran(pool.count(), ErrorKind::Busy);
+        assert_eq!(pool.load(), (3, 3, 0));
+    });
+}
+
+#[test]
+fn a_burst_is_refused_only_past_the_workers_that_may_come_and_the_queue() {
+    in_both_modes(|place| {
+        let switch = Switch::new();
+        let spec = place(switch.holds_starts()).pool(1).grow_to(4, PATIENCE * 10).max_queue(2);
+        let pool = spec.spawn().unwrap();
+        switch.turn_on();
+        let held = pool.occupy();
+        let burst = [(); 5].map(|()| pool.send().count());
+        never_ran(pool.count(), ErrorKind::Busy);
+        switch.turn_off();
+        recv_all(burst).unwrap();
+        held.finish().unwrap();
+    });
+}
+
+#[test]
+fn it_shrinks_although_its_workers_are_recycled_sooner_than_they_count_as_idle() {
+    in_both_modes(|place| {
+        let spec = place(ClerkProxy::new()).pool(1).grow_to(3, ms(400));
+        let pool = spec.recycle(Recycle::new().after(ms(50))).spawn().unwrap();
+        let held = [(); 3].map(|()| pool.occupy());
+        drop(held);
+        // A worker is missing for a moment while it is replaced, so one look proves nothing.
+        let mut alone_since = pool.handle().stats().recycled;
+        eventually("it stays at one worker through several recyclings", || {
+            let stats = pool.handle().stats();
+            if stats.workers > 1 {
+                alone_since = stats.recycled;
+            }
+            stats.recycled >= alone_since + 4
+        });
+    });
 }
 
 #[test]

@@ -3,6 +3,8 @@
 use crate::clerk::*;
 use procworker::{Recycle, Restart, recv_all};
 use procworker_tests::*;
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 #[test]
 fn a_worker_takes_no_more_than_its_count_and_that_is_against_no_limit() {
@@ -67,4 +69,78 @@ fn dropping_the_last_proxy_works_off_the_queue_through_recyclings() {
     let calls = [(); 5].map(|()| pool.send().count());
     drop(pool);
     assert_eq!(recv_all(calls).unwrap(), [1; 5]);
+}
+
+#[test]
+fn a_pool_whose_workers_all_grow_old_at_once_keeps_one_serving() {
+    const AGE: Duration = ms(100);
+    in_both_modes(|place| {
+        let switch = Switch::new();
+        let spec = place(switch.holds_starts()).pool(3).recycle(Recycle::new().after(AGE));
+        let pool = spec.spawn().unwrap();
+        switch.turn_on();
+        for _ in 0..3 {
+            // Time has to pass here: every worker becomes due, and no new one gets ready.
+            std::thread::sleep(AGE);
+            pool.send().count().recv_timeout(PATIENCE).unwrap();
+        }
+        switch.turn_off();
+        eventually("the recycling goes on", || pool.handle().stats().recycled >= 6);
+    });
+}
+
+#[test]
+fn first_lives_are_uneven_and_no_life_exceeds_its_count() {
+    const COUNT: u32 = 40;
+    let rule = Recycle::new().after_calls(COUNT.into());
+    let pool = ClerkProxy::new().pool(4).recycle(rule).spawn().unwrap();
+    let first_pids = pool.pids();
+    let mut lengths = HashMap::new();
+    eventually("every first life has ended", || {
+        for (pid, count) in recv_all((0..32).map(|_| pool.send().visit())).unwrap() {
+            assert!(count <= COUNT);
+            lengths.insert(pid, count);
+        }
+        pool.pids().iter().all(|pid| !first_pids.contains(pid))
+    });
+    let first_lengths: HashSet<_> = first_pids.iter().map(|pid| lengths[pid]).collect();
+    assert!(first_lengths.len() > 1, "{first_lengths:?}");
+    assert_eq!(pool.handle().stats().crashes, 0);
+}
+
+#[test]
+fn a_replacement_that_fails_to_start_is_tried_past_any_limit() {
+    in_both_modes(|place| {
+        let switch = Switch::new();
+        let policy = Restart::on_crash().limit(1, PATIENCE * 10).backoff(ms(1), ms(10));
+        let spec = place(switch.fails_starts()).pool(1).restart(policy);
+        let pool = spec.recycle(Recycle::new().after_calls(1)).spawn().unwrap();
+        switch.turn_on();
+        assert_eq!(pool.count().unwrap(), 1);
+        eventually("three starts have failed", || pool.handle().stats().crashes >= 3);
+        switch.turn_off();
+        eventually("it is back", || pool.count().is_ok());
+    });
+}
+
+#[test]
+fn a_pools_standby_takes_over_at_a_recycling_and_at_a_crash() {
+    let ends: [fn(&ClerkProxy); 2] = [
+        |pool| assert_eq!([pool.count().unwrap(), pool.count().unwrap()], [1, 2]),
+        |pool| drop(pool.echo(0, true).unwrap_err()),
+    ];
+    in_both_modes(|place| {
+        for end_a_life in ends {
+            let switch = Switch::new();
+            let spec = place(switch.holds_starts()).pool(1).restart(FRAGILE).standby();
+            let (pool, events) = observed(spec.recycle(Recycle::new().after_calls(2)));
+            events.skip_to("started");
+            events.skip_to("started");
+            switch.turn_on();
+            end_a_life(&pool);
+            assert_eq!(pool.send().count().recv_timeout(PATIENCE).unwrap(), 1);
+            switch.turn_off();
+            events.skip_to("started");
+        }
+    });
 }

@@ -28,6 +28,8 @@ pub enum Trouble {
     Panic,
     Hang,
     Exit,
+    /// It waits until something else is set.
+    Wait,
     /// A save gives a megabyte, and a restore returns an error.
     Excess,
 }
@@ -47,6 +49,9 @@ impl Panel {
 
     /// Makes the trouble that is set. True if that is left to the caller.
     fn suffer(&self, word: Word) -> bool {
+        while self.get(word) == Trouble::Wait as u32 {
+            std::thread::sleep(ms(2));
+        }
         match self.get(word) {
             trouble if trouble == Trouble::Panic as u32 => panic!("on purpose"),
             trouble if trouble == Trouble::Hang as u32 => forever(),
@@ -126,6 +131,17 @@ impl Account {
     #[worker(read_only)]
     pub fn look(&self) -> u64 {
         self.balance
+    }
+
+    #[worker(read_only)]
+    pub fn look_and_panic(&self) {
+        panic!("nothing done")
+    }
+
+    /// Spawns a worker, and gives out its only proxy.
+    #[worker(flatten)]
+    pub fn open_another(&self) -> Result<AccountProxy> {
+        account().0.spawn()
     }
 
     /// As `add_and_hold`, but it adds nothing.

@@ -70,12 +70,11 @@ fn a_crash_while_idle_fails_no_call_and_is_left_to_watch() {
 }
 
 #[test]
-fn the_state_after_an_error_or_a_survived_panic_is_saved() {
+fn the_state_after_an_error_is_saved() {
     let account = account().0.restart(RESTART).spawn().unwrap();
     expect(account.add_and_fail(1), Failed, (true, false));
-    expect(account.add_and_panic(10), Panicked, (true, false));
     account.murder();
-    assert_eq!(account.peek().unwrap(), 11);
+    assert_eq!(account.peek().unwrap(), 1);
 }
 
 #[test]
@@ -159,12 +158,13 @@ fn a_pinned_proxy_still_ends_with_its_life() {
 }
 
 #[test]
-fn without_a_restart_the_state_is_lost() {
-    for policy in [Restart::never(), RESTART.limit(0, PATIENCE)] {
+fn without_a_restart_calls_fail_and_only_a_policy_keeps_the_state() {
+    for (policy, is_lost) in [(Restart::never(), true), (RESTART.limit(0, PATIENCE), false)] {
         let account = account().0.restart(policy.or_panic()).spawn().unwrap();
-        let (crash, behind) = (account.send().add_and_panic(1), account.send().add(1));
-        expect(crash.recv(), Panicked, (true, true));
-        expect(behind.recv(), Panicked, (false, true));
+        let crash = account.send().add_and_panic(1);
+        let behind = account.send().add(1);
+        expect(crash.recv(), Panicked, (true, is_lost));
+        expect(behind.recv(), Panicked, (false, is_lost));
     }
 }
 

@@ -164,10 +164,6 @@ fn options_that_do_not_fit_say_why() {
     refuses(ForgetfulProxy::new().save_every(ms(1)), "`#[worker(save)]`");
     refuses(ForgetfulProxy::new().recycle(Recycle::new().after_calls(1)), "`#[worker(save)]`");
     refuses(ForgetfulProxy::new().standby(), "Restart::on_crash()");
-    refuses(
-        ForgetfulProxy::new().restart(Restart::on_crash()).standby().pool(2),
-        "one more worker",
-    );
     refuses(HalvedProxy::new(), "`cfg`");
     refuses(account().0.pool(2), "interchangeable");
     let task = Task::new((), |()| ()).restart(Restart::on_crash()).standby();

@@ -6,5 +6,8 @@ mod forms;
 mod groups;
 mod hooks;
 mod intervals;
+mod keeping;
+mod panics;
 mod recycling;
+mod reloading;
 mod standby;

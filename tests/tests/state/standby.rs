@@ -4,6 +4,7 @@ use crate::account::*;
 use procworker::ErrorKind::*;
 use procworker::{EventKind, Recycle, Restart, Spec, worker};
 use procworker_tests::*;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 const STANDBY: &str = "Account standby";
 /// A restart that had to wait this out would fail the test.
@@ -146,7 +147,7 @@ fn it_ends_with_its_worker_however_that_ends_and_runs_no_drop() {
         assert_eq!((reaped(pid), panel.get(Word::Drops)), (true, drops));
     }
     let crashes: [fn(&AccountProxy); 2] = [
-        |account| drop(expect(account.add_and_panic(1), Panicked, (true, true))),
+        |account| drop(expect(account.add_and_panic(1), Panicked, (true, false))),
         |account| kill(account.handle().pid().unwrap()),
     ];
     for crash in crashes {
@@ -187,4 +188,66 @@ fn it_takes_over_at_a_recycling() {
     let pid = ready(&events);
     assert_eq!([(); 3].map(|()| account.visit().unwrap()), [(1, 1), (2, 2), (1, 3)]);
     assert_eq!(account.handle().pid(), pid);
+}
+
+static DROPS: AtomicU32 = AtomicU32::new(0);
+static ENDED_THREADS: AtomicU32 = AtomicU32::new(0);
+
+/// Counts its thread's end, after which that can drop nothing.
+struct LastWord;
+
+impl Drop for LastWord {
+    fn drop(&mut self) {
+        ENDED_THREADS.fetch_add(1, SeqCst);
+    }
+}
+
+#[worker]
+struct Store;
+
+#[worker]
+impl Store {
+    pub fn new() -> Self {
+        thread_local!(static LAST_WORD: LastWord = const { LastWord });
+        LAST_WORD.with(|_| ());
+        Self
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        DROPS.fetch_add(1, SeqCst);
+    }
+}
+
+#[test]
+fn on_a_thread_it_runs_no_drop_either() {
+    let lone = StoreProxy::new().restart(RESTART).standby().in_thread().grace(PATIENCE);
+    for (spec, serving) in [(lone.clone(), 1), (lone.pool(2), 2)] {
+        let (sender, starts) = std::sync::mpsc::channel();
+        let spec = spec.on_event(move |event| {
+            if matches!(event.kind, EventKind::Started) {
+                _ = sender.send(());
+            }
+        });
+        let store = spec.spawn().unwrap();
+        for _ in 0..=serving {
+            starts.recv_timeout(PATIENCE).unwrap();
+        }
+        drop(store);
+        eventually("every thread has ended", || ENDED_THREADS.load(SeqCst) == serving + 1);
+        assert_eq!(DROPS.swap(0, SeqCst), serving);
+        ENDED_THREADS.store(0, SeqCst);
+    }
+}
+
+#[test]
+fn one_that_has_taken_over_runs_its_drop() {
+    with_account(|spec, panel| {
+        let (account, events) = observed(spec.standby().recycle(Recycle::new().after_calls(2)));
+        ready(&events);
+        assert_eq!([(); 3].map(|()| account.add(1).unwrap()), [1, 2, 3]);
+        account.handle().shutdown(PATIENCE).unwrap();
+        assert_eq!(panel.get(Word::Drops), 2);
+    });
 }

@@ -2,23 +2,9 @@
 
 use crate::table::*;
 use futures_lite::{StreamExt, future::block_on};
-use procworker::{ErrorKind, Func, Items, Receiver, Restart, Result, Shared, Supervisor};
+use procworker::{ErrorKind, Func, Restart, Result, Shared, Supervisor};
 use procworker::{channel, worker};
 use procworker_tests::*;
-
-/// An endless stream, the count of the items that have been made, and a channel that closes with it.
-fn blocks(
-    table: &TableProxy,
-    sizes: &[usize],
-) -> (Items<Vec<u8>>, impl Fn() -> u64 + use<>, Receiver<()>) {
-    let (made, (alive, closed)) = (Shared::zeroed(1).unwrap(), channel().unwrap());
-    let items = table.blocks(sizes.into(), made.clone(), alive).unwrap();
-    (items, move || made.read(..).unwrap()[0], closed)
-}
-
-fn all<T>(items: impl Iterator<Item = Result<T>>) -> Vec<T> {
-    items.collect::<Result<_>>().unwrap()
-}
 
 #[test]
 fn items_come_in_order_to_a_loop_and_to_a_future() {
@@ -166,7 +152,7 @@ fn an_item_past_the_size_limit_ends_only_its_stream() {
 }
 
 #[test]
-fn a_call_from_inside_the_loop_buffers_the_rest_up_to_a_bound() {
+fn a_call_from_inside_the_loop_buffers_the_rest_and_is_refused_past_a_bound() {
     with_one_table(5000, |spec| {
         let table = spec.spawn().unwrap();
         let mut rows = table.wide_rows().unwrap();
@@ -175,13 +161,10 @@ fn a_call_from_inside_the_loop_buffers_the_rest_up_to_a_bound() {
         assert!(all(rows).into_iter().map(|(row, _)| row).eq(1..5000));
 
         let (mut items, ..) = blocks(&table, &[1 << 20]);
+        items.next().unwrap().unwrap();
+        assert!(!expect(table.push(8), ErrorKind::Busy, "").may_have_run());
+        assert_eq!(items.take(100).map(Result::unwrap).count(), 100);
         assert_eq!(table.count().unwrap(), 5001);
-        assert_eq!(all(items.by_ref().take(64)).len(), 64);
-        expect(
-            items.next().unwrap(),
-            ErrorKind::TooLarge,
-            "read or drop the stream before the call",
-        );
     });
 }
 
@@ -224,11 +207,11 @@ fn a_sender_that_waits_for_room_gets_past_a_stream_that_nobody_reads() {
 
 #[test]
 fn a_queue_does_not_make_the_stream_of_a_pinned_worker_spill() {
-    let pool = TableProxy::new(1).pool(2).spawn().unwrap();
+    let pool = TableProxy::new(5000).pool(2).spawn().unwrap();
     let pinned = pool.handle().pinned().recv().unwrap();
     let (_kept, made, _) = blocks(&pinned, &[1 << 20]);
-    let _spilled = blocks(&pool, &[1 << 20]);
-    assert_eq!(pool.count().unwrap(), 1);
+    let _spilled = pool.wide_rows().unwrap();
+    assert_eq!(pool.count().unwrap(), 5000);
     assert!(made() <= 2);
 }
 

@@ -1,6 +1,7 @@
 //! The worker of these tests.
 
-use procworker::{Error, ErrorKind, Func, Receiver, Result, Sender, Shared, Spec, worker};
+use procworker::{Error, ErrorKind, Func, Items, Receiver, Result, Sender, Shared, Spec};
+use procworker::{channel, worker};
 use procworker_tests::*;
 use std::iter;
 
@@ -24,6 +25,37 @@ impl Table {
 
     pub fn drain(&mut self) -> Box<dyn Iterator<Item = u64> + '_> {
         Box::new(iter::from_fn(|| self.0.pop()))
+    }
+
+    /// Takes the rows out, and counts them in `made`.
+    pub fn take(&mut self, made: Shared<u64>) -> impl Iterator<Item = u64> {
+        self.drain().inspect(move |_| made.write(..).unwrap()[0] += 1)
+    }
+
+    #[worker(run_ahead)]
+    pub fn take_ahead(&mut self, made: Shared<u64>) -> impl Iterator<Item = u64> {
+        self.take(made)
+    }
+
+    #[worker(read_only)]
+    pub fn scan(&mut self, made: Shared<u64>) -> impl Iterator<Item = u64> {
+        self.rows().inspect(move |_| made.write(..).unwrap()[0] += 1)
+    }
+
+    /// Shared buffers of this size without end, which `made` counts.
+    pub fn frames(&self, bytes: usize, made: Shared<u64>) -> impl Iterator<Item = Shared<u8>> {
+        iter::repeat_with(move || {
+            made.write(..).unwrap()[0] += 1;
+            Shared::zeroed(bytes).unwrap()
+        })
+    }
+
+    /// For each item it tells `begun`, and then runs `code`.
+    pub fn stalling(&self, begun: Sender<()>, code: Func<(), ()>) -> impl Iterator<Item = ()> {
+        iter::repeat_with(move || {
+            _ = begun.send(());
+            code.call(());
+        })
     }
 
     #[worker(flatten)]
@@ -98,12 +130,41 @@ pub const PANIC: fn(()) = |()| panic!("a bad row");
 pub const EXIT: fn(()) = |()| std::process::exit(9);
 pub const HANG: fn(()) = |()| forever();
 
+/// An endless stream, the count of the items that have been made, and a channel that closes with it.
+pub fn blocks(
+    table: &TableProxy,
+    sizes: &[usize],
+) -> (Items<Vec<u8>>, impl Fn() -> u64 + use<>, Receiver<()>) {
+    let (made, (alive, closed)) = (Shared::zeroed(1).unwrap(), channel().unwrap());
+    let items = table.blocks(sizes.into(), made.clone(), alive).unwrap();
+    (items, move || made.read(..).unwrap()[0], closed)
+}
+
+pub fn all<T>(items: impl Iterator<Item = Result<T>>) -> Vec<T> {
+    items.collect::<Result<_>>().unwrap()
+}
+
 /// Runs `check` for a lone worker and a pool of one, each in a process and on a thread.
 pub fn with_one_table(rows: u64, check: impl Fn(Spec<Table>)) {
     in_both_modes(|place| {
         check(place(TableProxy::new(rows)));
         check(place(TableProxy::new(rows).pool(1)));
     });
+}
+
+/// Runs `check` for a lone worker and a pool of one, each [`in_every_way`].
+pub fn with_every_table(spec: Spec<Table>, check: fn(TableProxy)) {
+    in_every_way(spec.clone(), check);
+    in_every_way(spec.pool(1), check);
+}
+
+/// A count of the items that a worker has made.
+pub fn counter() -> Shared<u64> {
+    Shared::zeroed(1).unwrap()
+}
+
+pub fn count_of(counter: &Shared<u64>) -> u64 {
+    counter.read(..).unwrap()[0]
 }
 
 #[track_caller]

@@ -1,0 +1,188 @@
+//! All that the library itself can ask of a worker, whatever its type.
+//!
+//! This is the interface on which groups, tasks, `cluster/` and `vec_env/` stand. They make calls through
+//! a `Handle`, wait through the `Ticket` of a `Pending`, and reach the service in no other way.
+
+use super::pending::Pending;
+use crate::deadline::Deadline;
+use crate::error::{Error, Result};
+use crate::incident::Incident;
+use crate::loan::{Borrowed, Loans};
+use crate::monitor::on_monitor_thread;
+use crate::service::{Args, Awaited, Core, Errand, Listener, Notice, Options, Policy, Request};
+use crate::service::{Serial, Ticket, Wish};
+use crate::wire::{Frame, Message, Method, Terms};
+use std::sync::{Arc, Weak};
+use std::task::Wake;
+
+/// The owner of a service, which its handles share. Dropping it shuts the workers down.
+pub(crate) struct Controller {
+    pub(crate) core: Arc<Core>,
+    /// The loans of it that this process has made.
+    pub(crate) loans: Loans,
+    /// There is one if another process has lent the worker to this one. Then this owns nothing.
+    pub(crate) borrowed: Option<Arc<Borrowed>>,
+}
+
+/// A way to reach a worker that does not keep it alive.
+#[derive(Clone)]
+pub(crate) struct WeakController(Weak<Core>);
+
+static START: Method = Method::named("start");
+static STOP: Method = Method::named("stop");
+
+impl Controller {
+    /// Launches a worker, and also gives the wait for its constructor.
+    pub(crate) fn start(options: Options, args: Args) -> (Self, Pending<()>) {
+        let (core, started) = Core::start(options, args, &START);
+        let started = Pending::empty(Ticket::slow(core.clone(), &START, |_| started));
+        (Self { core, loans: Loans::default(), borrowed: None }, started)
+    }
+
+    /// Sends a call that has no arguments. It never blocks, however much is queued.
+    pub(crate) fn send_now<T: Message>(&self, method: &'static Method) -> Pending<T> {
+        let terms = Terms { limit: self.options().timeout, ..Terms::default() };
+        let request = Request {
+            terms,
+            span: self.core.current_span(),
+            ..Request::new(method, Errand::Method)
+        };
+        Pending::decoding(
+            Ticket::submit(self.core.clone(), request, &mut Frame::default()).as_slow(),
+        )
+    }
+
+    /// Begins the shutdown that dropping this calls for. The outcome, never an error, comes once the
+    /// workers are gone.
+    pub(crate) fn retire(&self) -> Pending<()> {
+        let grace = Some(self.options().grace).filter(|_| !self.options().kill_on_drop);
+        let wish = Wish::Stop(self.core.info.stopped("its last proxy was dropped"), grace);
+        let open =
+            |service: &mut crate::service::Service| service.wish(&STOP, wish, None, Awaited::End);
+        Pending::empty(Ticket::slow(self.core.clone(), &STOP, open))
+    }
+
+    /// Starts a worker that is down for its crashes, and no other. It keeps its saved state.
+    pub(crate) fn revive(&self) {
+        self.core.lock().tell(|_| Wish::Revive);
+    }
+
+    /// The latest call that was made.
+    pub(crate) fn newest_call(&self) -> Serial {
+        self.core.lock().newest()
+    }
+
+    /// Resolves once the worker takes calls and those up to `last` are out of its way, or with the
+    /// reason why it takes none. `None` if it is ready now.
+    pub(crate) fn when_free(&self, last: Serial) -> Option<Pending<()>> {
+        let mut service = self.core.lock();
+        if service.is_met(Awaited::Turn(last)) {
+            return None;
+        }
+        let id = service.wait_for(&START, Awaited::Turn(last));
+        drop(service);
+        Some(Pending::empty(Ticket::slow(self.core.clone(), &START, |_| id)))
+    }
+
+    /// Resolves, never with an error, once the worker has ended for good.
+    pub(crate) fn when_over(&self) -> Pending<()> {
+        Pending::empty(Ticket::slow(self.core.clone(), &STOP, |service| {
+            service.wait_for(&STOP, Awaited::Over)
+        }))
+    }
+
+    /// Whether it has ended, and no restart follows unless one is asked for.
+    pub(crate) fn is_over(&self) -> bool {
+        self.core.lock().is_met(Awaited::Over)
+    }
+
+    /// Changes its policy and its listener as one. `change` runs under the service's lock.
+    pub(crate) fn supervise(
+        &self,
+        change: impl FnOnce(&mut Policy, &mut Option<Arc<dyn Listener>>),
+    ) {
+        self.core.lock().supervise(change);
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakController {
+        WeakController(Arc::downgrade(&self.core))
+    }
+
+    /// Leaves to `watch` a failure that was taken and will not be passed on.
+    pub(crate) fn keep_for_watch(&self, failure: Incident) {
+        self.core.lock().keep_for_watch(failure);
+    }
+
+    /// What `watch` says of `workers`. One that stays dead does not hide the failures of others.
+    pub(crate) fn watch<'a>(mut workers: impl Iterator<Item = &'a Self> + Clone) -> Result<()> {
+        // Deaths are looked for first, so that one which comes in between is not told out of turn.
+        let death =
+            workers.clone().find_map(|worker| Some((worker, worker.core.lock().why_dead()?)));
+        let unreported =
+            workers.find_map(|worker| Some((worker, worker.core.lock().report_next()?)));
+        let Some((worker, failure)) = unreported.or(death) else { return Ok(()) };
+        Err(worker.core.info.with_output(failure.error))
+    }
+
+    /// Whether this process is a fork of the one that the worker belongs to.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.core.is_inherited()
+    }
+
+    #[inline]
+    pub(crate) fn options(&self) -> &Options {
+        &self.core.info.options
+    }
+
+    /// Adds the worker and the method to an error that arose on this side.
+    pub(crate) fn blame(&self, method: &'static Method, error: Error) -> Error {
+        self.core.info.blame(method, error)
+    }
+}
+
+impl Drop for Controller {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            // The worker is the parent's, and so are the resources that a drop would close.
+            return std::mem::forget((self.core.clone(), self.borrowed.take()));
+        } else if self.borrowed.is_some() {
+            return;
+        }
+        let gone = self.retire().ticket;
+        self.core.lock().forget_args_if_unneeded();
+        if on_monitor_thread() {
+            // It cannot wait for itself. The waker keeps the core until the worker is gone.
+            let gone = Arc::new(KeepAlive(gone));
+            gone.0.set_waker(gone.clone().into(), false);
+        } else {
+            gone.wait(Deadline::Never);
+            self.core.lock().forget_args_if_unneeded();
+        }
+    }
+}
+
+struct KeepAlive(Ticket);
+
+impl Wake for KeepAlive {
+    fn wake(self: Arc<Self>) {}
+}
+
+impl WeakController {
+    /// Restarts or stops the worker for the crash of another. To report either reports both, unless
+    /// only one of the two loses state.
+    pub(crate) fn follow(&self, notice: &Notice) {
+        let Some(core) = self.0.upgrade() else { return };
+        let cause_for = |crash: &Incident, fate: &str, keeps_state: bool| {
+            let own = core.info.stopped(&format!("its group was {fate}, because {}", crash.error));
+            let own = if keeps_state { own.reworded(Error::with_state_kept) } else { own };
+            let is_alike = own.error.state_lost() == crash.error.state_lost();
+            if is_alike { crash.reworded(|_| own.error) } else { own }
+        };
+        core.lock().tell(|is_saved| match notice {
+            Notice::Restarting(crash) => {
+                Wish::FollowRestart(cause_for(crash, "restarted", is_saved))
+            }
+            Notice::GaveUp(crash) => Wish::FollowStop(cause_for(crash, "stopped", false)),
+        });
+    }
+}

@@ -1,0 +1,292 @@
+//! The recipe for a worker, with its options.
+
+use super::controller::Controller;
+use super::handle::Handle;
+use super::pending::Pending;
+use super::target::Target;
+use super::worker::{Dispatch, Proxy, Worker};
+use crate::error::{Error, Result};
+use crate::launch::InThread;
+use crate::output::Output;
+use crate::serve::{Recipe, host};
+use crate::service::{Args, Options, Restart};
+use crate::sys::Cpus;
+use crate::wire::{self, Codec, Message, Method};
+use serde::Serialize;
+use std::convert::identity;
+use std::ffi::OsString;
+use std::fmt;
+use std::marker::PhantomData;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// How to build and run a worker. Each spawn and each restart builds from it anew.
+///
+/// A generated constructor such as `EnvProxy::new(40)` gives one, and so do
+/// [`from_fn`](Self::from_fn) and [`from_value`](Self::from_value).
+///
+/// ```
+/// use procworker::{Restart, Spec, worker};
+/// use std::time::Duration;
+///
+/// #[worker]
+/// struct Greeter(String);
+///
+/// #[worker]
+/// impl Greeter {
+///     pub fn greet(&self) -> String { format!("{}, {}", self.0, std::env::var("WHO").unwrap()) }
+/// }
+///
+/// let spec = Spec::from_fn("hello".to_string(), Greeter)
+///     .name("greeter")
+///     .env("WHO", "world")
+///     .timeout(Duration::from_secs(60))
+///     .restart(Restart::on_crash());
+/// let (one, other) = (spec.spawn()?, spec.start());
+/// assert_eq!(one.greet()?, "hello, world");
+/// assert_ne!(one.handle().pid(), other.recv()?.handle().pid());
+/// # Ok::<(), procworker::Error>(())
+/// ```
+#[must_use = "nothing runs until `spawn` is called"]
+pub struct Spec<W: ?Sized> {
+    pub(crate) options: Options,
+    args: Args,
+    worker: PhantomData<fn(&W)>,
+}
+
+impl<W: Worker + ?Sized> Spec<W> {
+    pub(crate) fn from_constructor<A: Serialize + ?Sized>(
+        constructor: &'static Method,
+        args: &A,
+    ) -> Self {
+        let mut spec = Self::from_own_recipe(Self::generated_recipe(), args);
+        spec.options.launch.constructor = Some(constructor);
+        spec
+    }
+
+    /// Builds the worker by the generated constructor that the first request names.
+    pub(crate) fn generated_recipe() -> Recipe {
+        Recipe::new(identity::<()>, identity::<()>, |_, _, call| {
+            host::<W::Executor, W>(|| W::construct(call.method(), call), W::dispatch)
+        })
+    }
+
+    /// For a worker that is the `S` which `build` returns.
+    pub(crate) fn from_builder<A: Message, S: 'static>(args: A, build: fn(A) -> S) -> Self
+    where
+        W: Dispatch<S>,
+    {
+        let recipe = Recipe::new(build, identity::<()>, |build, _, call| {
+            host::<W::Executor, S>(
+                || Ok(Box::new(build(call.args()?))),
+                <W as Dispatch<S>>::dispatch,
+            )
+        });
+        Self::from_own_recipe(recipe, &args)
+    }
+
+    fn from_own_recipe<A: Serialize + ?Sized>(recipe: Recipe, args: &A) -> Self {
+        Self::from_recipe(W::NAME, recipe, W::CODEC, args)
+            .with(|options| options.methods = W::methods)
+    }
+
+    /// Starts a worker, and returns once its constructor has.
+    ///
+    /// # Errors
+    /// `Spawn` or `Config` if it cannot be started as specified. `Failed`, `Panicked`, `Died` or
+    /// `Timeout` if its constructor does not give a value; no restart policy tries that again.
+    pub fn spawn(&self) -> Result<W::Proxy> {
+        self.start().recv()
+    }
+
+    /// Begins a [`spawn`](Self::spawn), without waiting for the constructor. It returns once the
+    /// system has made the process.
+    pub fn start(&self) -> Pending<W::Proxy> {
+        let (handle, started) = self.launch();
+        started.map(move |()| W::Proxy::from_handle(handle))
+    }
+}
+
+impl<W: Worker> Spec<W> {
+    /// Builds the worker by calling `build(args)` in it.
+    ///
+    /// `build` is a function, or a closure that captures nothing.
+    pub fn from_fn<A: Message>(args: A, build: fn(A) -> W) -> Self {
+        let recipe = Recipe::new(build, identity::<()>, |build, _, call| {
+            host::<W::Executor, W>(|| Ok(Box::new(build(call.args()?))), W::dispatch)
+        });
+        Self::from_own_recipe(recipe, &args)
+    }
+
+    /// Gives each worker a copy of `value`.
+    pub fn from_value(value: W) -> Self
+    where
+        W: Message,
+    {
+        Self::from_fn(value, identity)
+    }
+}
+
+impl<W: ?Sized> Spec<W> {
+    pub(crate) fn from_recipe<A: Serialize + ?Sized>(
+        name: &str,
+        recipe: Recipe,
+        codec: Codec,
+        args: &A,
+    ) -> Self {
+        Self {
+            options: Options::new(name, recipe, codec),
+            args: wire::encode(codec, args, usize::MAX).map(Arc::new),
+            worker: PhantomData,
+        }
+    }
+
+    /// Gives the handle at once, beside the wait for the constructor.
+    pub(crate) fn launch(&self) -> (Handle<W>, Pending<()>) {
+        let (controller, started) = Controller::start(self.options.clone(), self.args.clone());
+        (Handle::new(Target::new(controller), None), started)
+    }
+
+    /// Makes every spawn fail with `Config`.
+    pub(crate) fn refuse(&mut self, cause: impl Into<String>) {
+        self.args = Err(Error::config(cause));
+    }
+
+    pub(super) fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        change(&mut self.options);
+        self
+    }
+
+    /// Names it in errors, in output and in `ps`. The default is the type's name.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        self.with(|options| options.launch.name = name.into().into())
+    }
+
+    /// Sets a variable in its process, beside those of this one.
+    pub fn env(self, key: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.with(|options| options.launch.env.push((key.into(), value.into())))
+    }
+
+    /// Gives its process none of this one's variables, and forgets those set by [`env`](Self::env) so
+    /// far. Windows keeps `SystemRoot`. A program that needs `LD_LIBRARY_PATH` must be given that again.
+    ///
+    /// ```
+    /// let task = procworker::Task::new((), |()| std::env::var("PATH").is_ok());
+    /// assert!(!task.env_clear().spawn()?.join()?);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn env_clear(self) -> Self {
+        self.with(|options| {
+            options.launch.env.clear();
+            options.launch.env_clear = true;
+        })
+    }
+
+    /// Keeps it to these CPUs, numbered from 0. Each worker of a pool may use all of them, and a
+    /// remote worker's are its host's.
+    ///
+    /// A spawn fails with `Config` for an empty list, for a CPU that the worker may not use, and on
+    /// any system but Linux and Windows.
+    ///
+    /// ```
+    /// let task = procworker::Task::new((), |()| ()).cpus([]);
+    /// assert_eq!(task.spawn().unwrap_err().kind(), procworker::ErrorKind::Config);
+    /// ```
+    pub fn cpus(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
+        match Cpus::new(cpus) {
+            Ok(cpus) if cpus.iter().next().is_some() => {
+                self.options.launch.settings.cpus = Some(cpus)
+            }
+            Ok(_) => self.refuse("`cpus` needs at least one CPU"),
+            Err(cpu) => self.refuse(format!("`cpus` has {cpu}; each must be below {}", Cpus::MOST)),
+        }
+        self
+    }
+
+    /// Sets the working directory of its process. A relative one is taken from this process's at the
+    /// spawn, and stays the same across restarts.
+    pub fn current_dir(self, dir: impl Into<PathBuf>) -> Self {
+        self.with(|options| options.launch.current_dir = Some(dir.into()))
+    }
+
+    /// Kills it if any call runs for longer than `limit`. The default is no limit.
+    ///
+    /// A call's time starts when it reaches the head of the queue, and runs whether or not anyone
+    /// waits. `#[worker(timeout)]` and `with_timeout` outrank this.
+    pub fn timeout(self, limit: Duration) -> Self {
+        self.with(|options| options.timeout = Some(limit))
+    }
+
+    /// Kills it if its constructor has not returned within `limit`. The default is 60 s.
+    pub fn start_timeout(self, limit: Duration) -> Self {
+        self.with(|options| options.start_timeout = limit)
+    }
+
+    /// Gives it this long to finish when its last proxy is dropped. The default is 5 s.
+    pub fn grace(self, limit: Duration) -> Self {
+        self.with(|options| options.grace = limit)
+    }
+
+    /// Sets what happens after a crash. The default is [`Restart::never`].
+    pub fn restart(self, policy: Restart) -> Self {
+        self.with(|options| options.restart = policy)
+    }
+
+    /// Makes its allocations fail past `bytes`, which in Rust aborts it.
+    ///
+    /// This is `RLIMIT_DATA`: the heap, thread stacks and other private, writable memory count,
+    /// whether touched or not. Code and shared buffers do not. The limit is set just before the
+    /// constructor, so a tiny one shows only once the heap has to grow.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        self.with(|options| options.launch.memory_limit = Some(bytes))
+    }
+
+    /// Refuses arguments and results that encode to more than `bytes`. The default is 1 GiB.
+    pub fn max_message(self, bytes: usize) -> Self {
+        self.with(|options| options.launch.settings.max_message = bytes)
+    }
+
+    /// Sets what becomes of its stdout and stderr. The default is [`Output::Inherit`].
+    pub fn output(self, mode: Output) -> Self {
+        self.with(|options| options.launch.output = mode)
+    }
+
+    /// Sets whether its `log` records go to this process's logger, and with the feature `tracing`
+    /// its events to the subscriber. The default is true; a worker that installs its own needs false.
+    ///
+    /// The worker sends what passes the maximum level that is set here when it is spawned.
+    pub fn forward_logs(self, forward: bool) -> Self {
+        self.with(|options| options.forward_logs = forward)
+    }
+
+    /// Runs it on a thread of this process, behind the same API: for a debugger, for example.
+    ///
+    /// A segfault then ends the whole program, and all such workers share a C library's globals.
+    /// A thread cannot be killed, so an overrun or a forced stop abandons it. `env`, `env_clear`,
+    /// `current_dir`, `memory_limit`, `output` and `Recycle::above_memory` are refused.
+    pub fn in_thread(self) -> Self {
+        self.with(|options| options.launcher = Arc::new(InThread::new()))
+    }
+}
+
+impl<W: ?Sized> Clone for Spec<W> {
+    fn clone(&self) -> Self {
+        Self { options: self.options.clone(), args: self.args.clone(), worker: PhantomData }
+    }
+}
+
+impl<W: ?Sized> fmt::Debug for Spec<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Options { launch, launcher, timeout, restart, .. } = &self.options;
+        // The values of variables are left out: they are where secrets are kept.
+        f.debug_struct("Spec")
+            .field("name", &launch.name)
+            .field("runs", launcher)
+            .field("timeout", timeout)
+            .field("restart", restart)
+            .field("pool", &self.options.service.pool)
+            .field("output", &launch.output)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,217 @@
+//! What a handle acts on: a worker or a pool, or one life of one worker.
+
+use super::controller::Controller;
+use super::pending::Pending;
+use crate::error::{ErrorKind, Result};
+use crate::line::Line;
+use crate::output::Console;
+use crate::service::{self, Awaited, Core, Errand, Grant, Milestone, NEEDS_HOOKS, Request, SAVE};
+use crate::service::{Scope, Service, Status, Ticket, Wish, WorkerStats};
+use crate::sys::{self, Stack};
+use crate::wire::{Frame, Method, Packet, Terms};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+/// A handle without its type and its limit. Its methods are for the process that owns the worker.
+#[derive(Clone)]
+pub(crate) struct Target {
+    /// It comes first, so that its worker is let go before the last handle waits for the queue.
+    pin: Option<Arc<Pin>>,
+    pub(crate) controller: Arc<Controller>,
+}
+
+#[derive(Clone)]
+pub(crate) struct WeakTarget(Option<Weak<Pin>>, Weak<Controller>);
+
+/// What the handles of one pinned proxy share. Dropping it lets the life go.
+struct Pin {
+    core: Arc<Core>,
+    grant: Arc<Grant>,
+}
+
+pub(crate) static STOP: Method = Method::named("stop");
+pub(crate) static RESTART: Method = Method::named("restart");
+pub(crate) static RELOAD: Method = Method::named("reload");
+pub(crate) static PINNED: Method = Method::named("pinned");
+pub(crate) static STACK_TRACE: Method = Method::named("stack_trace");
+
+impl Target {
+    pub(crate) fn new(controller: Controller) -> Self {
+        Self { pin: None, controller: controller.into() }
+    }
+
+    #[inline]
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.controller.core
+    }
+
+    #[inline]
+    pub(crate) fn grant(&self) -> Option<&Grant> {
+        self.pin.as_ref().map(|pin| &*pin.grant)
+    }
+
+    /// It must be read under the service's lock.
+    fn scope(&self) -> Scope {
+        self.grant().map_or(Scope::All, |grant| Scope::Pinned(grant.living()))
+    }
+
+    /// Begins a shutdown. The outcome tells how it went.
+    pub(crate) fn stop(&self, grace: Duration) -> Pending<()> {
+        let wish = Wish::Stop(self.core().info.stopped("it was shut down"), Some(grace));
+        self.wish(&STOP, wish, Awaited::Outcome)
+    }
+
+    /// Kills it. The outcome, never an error, comes once it is gone.
+    pub(crate) fn kill(&self) -> Pending<()> {
+        let wish = Wish::Stop(self.core().info.stopped("it was killed on request"), None);
+        self.wish(&STOP, wish, Awaited::End)
+    }
+
+    /// Begins a restart. The outcome is that of the new constructor.
+    pub(crate) fn restart(&self) -> Pending<()> {
+        let wish = Wish::Restart(self.core().info.stopped("it was restarted on request"));
+        self.wish(&RESTART, wish, Awaited::Outcome)
+    }
+
+    pub(crate) fn reload(&self) -> Pending<()> {
+        self.wish(&RELOAD, Wish::Reload, Awaited::Outcome)
+    }
+
+    fn wish(
+        &self,
+        method: &'static Method,
+        wish: Wish,
+        awaited: fn(Milestone) -> Awaited,
+    ) -> Pending<()> {
+        let open = |service: &mut Service| {
+            let Some(end) = self.grant().and_then(|grant| grant.end.get()) else {
+                return service.wish(method, wish, self.grant().and_then(Grant::living), awaited);
+            };
+            // The pin's life is over. That is all that a stop wants, and leaves nothing to replace.
+            let outcome =
+                if let Wish::Stop(..) = wish { Ok(Packet::default()) } else { Err(end.clone()) };
+            let id = service.open(method);
+            service.resolve(id, outcome);
+            id
+        };
+        Pending::empty(Ticket::slow(self.core().clone(), method, open))
+    }
+
+    /// One that is tied to one life of one worker, once the outcome has come.
+    pub(crate) fn pinned(&self) -> (Self, Pending<()>) {
+        let core = self.core().clone();
+        if let Some(grant) = self.grant() {
+            let outcome = grant.end.get().cloned().map_or(Ok(Packet::default()), Err);
+            return (self.clone(), Pending::empty(Ticket::resolved(core, &PINNED, outcome)));
+        }
+        let grant = Arc::new(Grant::default());
+        let request = Request::new(&PINNED, Errand::Pin(grant.clone()));
+        let ticket = Ticket::submit(core.clone(), request, &mut Frame::default()).as_slow();
+        let pin = Some(Arc::new(Pin { core, grant }));
+        (Self { pin, controller: self.controller.clone() }, Pending::empty(ticket))
+    }
+
+    /// Has the worker save its state, within `limit` if that outranks the spec's.
+    pub(crate) fn save(&self, limit: Option<Duration>) -> Pending<()> {
+        let core = self.core().clone();
+        let options = self.controller.options();
+        if !options.saves() {
+            let refusal = core.info.error(ErrorKind::Config, format!("`save` {NEEDS_HOOKS}"));
+            return Pending::empty(Ticket::resolved(core, &SAVE, Err(refusal.into())));
+        }
+        let terms = Terms { limit: limit.or(options.timeout), ..Terms::default() };
+        let request = Request { terms, pin: self.grant(), ..Request::new(&SAVE, Errand::Save) };
+        Pending::empty(Ticket::submit(core, request, &mut Frame::default()).as_slow())
+    }
+
+    pub(crate) fn resize(&self, workers: usize) -> Result<()> {
+        self.core().lock().resize(workers)
+    }
+
+    pub(crate) fn watch(&self) -> Result<()> {
+        Controller::watch([&*self.controller].into_iter())
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let mut service = self.core().lock();
+        service.catch_up();
+        service::status(&service, self.scope())
+    }
+
+    pub(crate) fn workers(&self) -> Vec<WorkerStats> {
+        let mut service = self.core().lock();
+        service.catch_up();
+        let mut workers = service::workers(&service, self.scope());
+        drop(service);
+        for worker in &mut workers {
+            let usage = worker.pid.map(sys::usage_of).unwrap_or_default();
+            worker.private_memory = usage.private_memory;
+            worker.cpu_time = usage.cpu_time;
+        }
+        workers
+    }
+
+    /// Asks each of its workers where it is. Those of a pool come with their names.
+    pub(crate) fn request_stacks(&self) -> Vec<(Option<Arc<str>>, Pending<Stack>)> {
+        let mut service = self.core().lock();
+        let asked = match self.grant().and_then(|grant| grant.end.get()) {
+            Some(end) => {
+                let id = service.open(&STACK_TRACE);
+                service.resolve(id, Err(end.clone()));
+                vec![(None, id)]
+            }
+            None => service.request_stacks(&STACK_TRACE, self.scope()),
+        };
+        drop(service);
+        let pending =
+            |id| Pending::decoding(Ticket::slow(self.core().clone(), &STACK_TRACE, |_| id));
+        asked.into_iter().map(|(name, id)| (name, pending(id))).collect()
+    }
+
+    /// Where the worker is, or where each worker of a pool is.
+    pub(crate) fn stack_trace(&self) -> Result<String> {
+        let asked = self.request_stacks().into_iter();
+        let stacks =
+            Vec::from_iter(asked.map(|(name, stack)| (name, stack.recv().map(Stack::render))));
+        if stacks.iter().all(|(name, stack)| name.is_none() || stack.is_err()) {
+            return stacks.into_iter().map(|(_, stack)| stack).collect();
+        }
+        let show = |(name, stack): (Option<Arc<str>>, Result<String>)| {
+            let text = stack.unwrap_or_else(|error| format!("      {}\n", error.cause()));
+            format!("{}:\n{text}", name.unwrap_or_default())
+        };
+        Ok(stacks.into_iter().map(show).collect())
+    }
+
+    /// What the workers of all `targets` have printed, in the order in which it was read.
+    pub(crate) fn output<'a>(targets: impl IntoIterator<Item = &'a Self>) -> Vec<Line> {
+        let consoles = targets.into_iter().flat_map(|target| target.core().info.consoles());
+        Console::lines(Vec::from_iter(consoles).iter().map(|console| &**console))
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakTarget {
+        WeakTarget(self.pin.as_ref().map(Arc::downgrade), Arc::downgrade(&self.controller))
+    }
+}
+
+impl WeakTarget {
+    pub(crate) fn upgrade(&self) -> Option<Target> {
+        let pin = match &self.0 {
+            Some(pin) => Some(pin.upgrade()?),
+            None => None,
+        };
+        Some(Target { pin, controller: self.1.upgrade()? })
+    }
+
+    pub(crate) fn is_alive(&self) -> bool {
+        self.1.strong_count() > 0 && self.0.as_ref().is_none_or(|pin| pin.strong_count() > 0)
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        if !self.core.is_inherited() {
+            self.core.lock().unpin(&self.grant);
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! Makes the calls of one holder on the owner's service, as any clone of the proxy would.
+
+use crate::api::{STACK_TRACE, Target};
+use crate::error::{Error, ErrorKind, Result};
+use crate::incident::Incident;
+use crate::launch::Port;
+use crate::service::{Awaited, Errand, Grant, Outcome, ReadyList, Request, Taken, Ticket};
+use crate::sys::refused;
+use crate::sys::thread::{self, Role};
+use crate::wait::Step;
+use crate::wire::{self, CallNumber, Frame, HandleRequest, Kind, Method, Object, Packet};
+use crate::wire::{WholeError, Withdrawal};
+use serde::Serialize;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+
+/// What the holders of one loan share.
+pub(super) struct Lent {
+    pub(super) target: Target,
+    pub(super) methods: HashMap<u16, &'static Method>,
+    /// Makes the answer that holds a pinned handle.
+    pub(super) encode: Box<dyn Fn(Target) -> Result<Packet>>,
+}
+
+/// The port behind one holder's forwarder. Dropping it detaches the holder's calls, and ends its streams.
+pub(super) struct Borrower {
+    /// These come first, so that no stream is left to hold up the worker's shutdown.
+    calls: BTreeMap<CallNumber, Borrowing>,
+    lent: Rc<Lent>,
+    /// The numbers of those calls that have something to pass on.
+    pub(super) ready: Arc<ReadyList>,
+    /// The answers to requests that needed no ticket.
+    answers: VecDeque<Frame>,
+    /// The failures that the holder has been sent, until it says whether its user got them.
+    failures: BTreeMap<CallNumber, Incident>,
+}
+
+/// One request that has not ended.
+struct Borrowing {
+    ticket: Ticket,
+    then: Then,
+    /// The weight of the items that the holder has been sent, and up to which it wants them.
+    sent: u64,
+    credit: u64,
+}
+
+/// What the success of a ticket means.
+enum Then {
+    Reply,
+    /// This handle is the reply.
+    Pinned(Target),
+    /// There is room for this call now.
+    Call(&'static Method, Frame),
+}
+
+impl Borrower {
+    pub(super) fn new(lent: Rc<Lent>) -> Self {
+        let ready = Arc::default();
+        Self {
+            calls: BTreeMap::new(),
+            lent,
+            ready,
+            answers: VecDeque::new(),
+            failures: BTreeMap::new(),
+        }
+    }
+
+    /// The tickets whose next word would be passed on, oldest first.
+    pub(super) fn awaited(&self) -> impl Iterator<Item = &Ticket> {
+        self.calls.values().filter(|call| call.sent < call.credit).map(|call| &call.ticket)
+    }
+
+    /// Fails a `request` that cannot be made.
+    pub(super) fn refuse(&mut self, request: &Frame, error: Error) {
+        let controller = &self.lent.target.controller;
+        let error = match self.method_of(request) {
+            Some(method) => controller.blame(method, error),
+            None => error.with_worker(controller.core.info.name().clone()),
+        };
+        self.answers.push_back(WholeError::frame(request.call, &error));
+    }
+
+    fn method_of(&self, request: &Frame) -> Option<&'static Method> {
+        self.lent.methods.get(&request.method).copied().filter(|_| request.object == Object::Root)
+    }
+
+    fn call(&mut self, method: &'static Method, frame: &mut Frame) {
+        let number = frame.call;
+        let target = &self.lent.target;
+        let request = Request {
+            terms: frame.terms,
+            pin: target.grant(),
+            // A holder that does not block asks for room after each call, and must not be overtaken.
+            waits_for_room: frame.terms.is_blocking,
+            ..Request::new(method, Errand::Method)
+        };
+        match Ticket::try_submit(target.core().clone(), &request, frame) {
+            Ok(ticket) => self.add(number, ticket, Then::Reply),
+            Err(room) => self.add(number, room, Then::Call(method, std::mem::take(frame))),
+        }
+    }
+
+    fn obey(&mut self, number: CallNumber, request: HandleRequest) {
+        static ROOM: Method = Method::named("send");
+        let lent = self.lent.clone();
+        let target = &lent.target;
+        let ticket = match request {
+            HandleRequest::Kill => target.kill().ticket,
+            HandleRequest::Restart => target.restart().ticket,
+            HandleRequest::Reload => target.reload().ticket,
+            HandleRequest::Save(limit) => target.save(limit).ticket,
+            HandleRequest::Stop(grace) => target.stop(grace).ticket,
+            HandleRequest::Pin => {
+                let (pinned, granted) = target.pinned();
+                return self.add(number, granted.ticket, Then::Pinned(pinned));
+            }
+            HandleRequest::StackTrace => match trace(target) {
+                Ok(ticket) => ticket,
+                Err(error) => return self.answer(number, Err::<(), _>(error)),
+            },
+            HandleRequest::Room => Ticket::slow(target.core().clone(), &ROOM, |service| {
+                service.wait_for(&ROOM, Awaited::Room(target.grant().and_then(Grant::living)))
+            }),
+            HandleRequest::Status => return self.answer(number, Ok(target.status())),
+            HandleRequest::Workers => return self.answer(number, Ok(target.workers())),
+            HandleRequest::Output => return self.answer(number, Ok(Target::output([target]))),
+            HandleRequest::Watch => return self.answer(number, target.watch()),
+            HandleRequest::Resize(workers) => return self.answer(number, target.resize(workers)),
+            HandleRequest::Ping => return self.answer(number, Ok(())),
+            HandleRequest::ReaderWaits { stream, call } => {
+                if let Some((stream, call)) = self.calls.get(&stream).zip(self.calls.get(&call)) {
+                    call.ticket.wait_as_reader_of(&stream.ticket);
+                }
+                return self.answer(number, Ok(()));
+            }
+        };
+        self.add(number, ticket, Then::Reply);
+    }
+
+    fn answer(&mut self, number: CallNumber, value: Result<impl Serialize>) {
+        let codec = self.lent.target.controller.options().launch.settings.codec;
+        let packet = value.and_then(|value| wire::encode(codec, &value, usize::MAX));
+        self.answers.push_back(reply(number, packet));
+    }
+
+    fn add(&mut self, number: CallNumber, ticket: Ticket, then: Then) {
+        ticket.set_waker(self.ready.waker(number as usize), false);
+        self.calls.insert(number, Borrowing { ticket, then, sent: 0, credit: u64::MAX });
+    }
+
+    /// Puts what the call with this number has next in `frame`. False if there is nothing to pass on.
+    fn take(&mut self, number: CallNumber, frame: &mut Frame) -> bool {
+        let Some(call) = self.calls.get_mut(&number).filter(|call| call.sent < call.credit) else {
+            return false;
+        };
+        frame.packet.clear();
+        frame.call = number;
+        let Step::Done(taken) = call.ticket.try_take_item(&mut frame.packet, None) else {
+            call.ticket.set_waker(self.ready.waker(number as usize), false);
+            return false;
+        };
+        match taken {
+            Taken::Opened(window) => {
+                call.credit = window;
+                *frame = Frame::with_number(Kind::Open, number, window);
+            }
+            Taken::Item => {
+                call.sent += frame.packet.item_weight();
+                frame.kind = Kind::Item;
+            }
+            Taken::End(outcome) => return self.end(number, outcome, frame),
+        }
+        self.ready.push(number as usize);
+        true
+    }
+
+    /// Makes `frame`, which has the ticket's value, the last of its call. False if the call goes on.
+    fn end(&mut self, number: CallNumber, outcome: Outcome, frame: &mut Frame) -> bool {
+        let call = self.calls.remove(&number).expect("its ticket was just used");
+        match (outcome, call.then) {
+            (_, Then::Call(method, mut request)) => {
+                self.call(method, &mut request);
+                return false;
+            }
+            (Ok(()), Then::Reply) => frame.kind = Kind::Reply,
+            (Ok(()), Then::Pinned(pinned)) => *frame = reply(number, (self.lent.encode)(pinned)),
+            (Err(failure), _) => {
+                let error = self.lent.target.core().info.with_output(failure.error.clone());
+                *frame = WholeError::frame(number, &error);
+                self.failures.insert(number, failure);
+            }
+        }
+        true
+    }
+}
+
+impl Port for Borrower {
+    fn send(&mut self, frame: &mut Frame) -> usize {
+        let damaged = || Error::new(ErrorKind::Protocol, "a call was damaged on its way");
+        match (self.method_of(frame), frame.object) {
+            (Some(method), _) => self.call(method, frame),
+            (None, Object::Root) => self.refuse(frame, damaged()),
+            (None, Object::Handle) => match HandleRequest::from_frame(frame) {
+                Some(request) => self.obey(frame.call, request),
+                None => self.refuse(frame, damaged()),
+            },
+        }
+        0
+    }
+
+    fn receive(&mut self, frame: &mut Frame) -> Step<()> {
+        if let Some(answer) = self.answers.pop_front() {
+            *frame = answer;
+            return Step::Done(());
+        }
+        let Some(number) = self.ready.pop() else { return Step::Idle };
+        if self.take(number as CallNumber, frame) { Step::Done(()) } else { Step::Moved }
+    }
+
+    fn unsent(&self) -> usize {
+        0
+    }
+
+    /// The holder learns from the call's answer whether it has run.
+    fn cancel(&mut self, number: CallNumber, _: Withdrawal) -> bool {
+        if let Some(call) = self.calls.get(&number) {
+            call.ticket.cancel();
+        }
+        false
+    }
+
+    fn credit(&mut self, number: CallNumber, weight: u64) {
+        if let Some(call) = self.calls.get_mut(&number) {
+            call.credit = weight;
+            self.ready.push(number as usize);
+        }
+    }
+
+    fn release(&mut self, number: CallNumber, has_heard: bool) {
+        self.calls.remove(&number);
+        match self.failures.remove(&number) {
+            Some(failure) if has_heard => _ = failure.mark_reported(),
+            Some(failure) => self.lent.target.controller.keep_for_watch(failure),
+            None => {}
+        }
+    }
+}
+
+impl Drop for Borrower {
+    fn drop(&mut self) {
+        for failure in std::mem::take(&mut self.failures).into_values() {
+            self.lent.target.controller.keep_for_watch(failure);
+        }
+    }
+}
+
+fn reply(number: CallNumber, value: Result<Packet>) -> Frame {
+    match value {
+        Ok(packet) => Frame::new(Kind::Reply, packet).of_call(number),
+        Err(error) => WholeError::frame(number, &error),
+    }
+}
+
+/// Has another thread fetch the stack, which can take seconds.
+fn trace(target: &Target) -> Result<Ticket> {
+    let id = target.core().lock().open(&STACK_TRACE);
+    let ticket = Ticket::slow(target.core().clone(), &STACK_TRACE, |_| id);
+    let target = target.clone();
+    let job = move || {
+        let codec = target.controller.options().launch.settings.codec;
+        let packet = target.stack_trace().and_then(|stack| wire::encode(codec, &stack, usize::MAX));
+        target.core().lock().resolve(id, packet.map_err(Into::into));
+    };
+    thread::spawn("procworker-stack", Role::Background, job)
+        .map_err(refused("starting a thread"))?;
+    Ok(ticket)
+}

@@ -1,0 +1,157 @@
+//! The owner's side of a loan: a thread that carries each holder's frames to and from its forwarder.
+//!
+//! It never waits for one holder or one call, so a frozen holder delays no other.
+
+use super::borrower::{Borrower, Lent};
+use super::pipe::{Pipe, RETRY};
+use crate::api::Target;
+use crate::data::Inbox;
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind, Result};
+use crate::launch::Forwarder;
+use crate::service::Awaits;
+use crate::transport::WaitPermit;
+use crate::wait::{self, SpinPolicy, Step, Wait};
+use crate::wire::{self, Codec, Frame, Packet, WholeError};
+use std::rc::Rc;
+use std::task::Waker;
+
+pub(super) struct Lender {
+    holders: Vec<Holder>,
+    door: Inbox,
+    lent: Rc<Lent>,
+    /// The latest request, or the latest answer.
+    frame: Frame,
+}
+
+struct Holder {
+    pipe: Pipe,
+    forwarder: Forwarder<Borrower>,
+}
+
+/// The most frames that are moved for one holder, each way, before the others have their turn.
+const BATCH: usize = 64;
+
+impl Lender {
+    pub(super) fn new(
+        target: Target,
+        door: Inbox,
+        encode: impl Fn(Target) -> Result<Packet> + 'static,
+    ) -> Self {
+        let methods = (target.controller.options().methods)();
+        let methods = methods.into_iter().map(|method| (method.id, method)).collect();
+        let lent = Rc::new(Lent { target, methods, encode: Box::new(encode) });
+        Self { holders: Vec::new(), door, lent, frame: Frame::default() }
+    }
+
+    /// Returns once the loan has no holder left.
+    pub(super) fn run(mut self) {
+        wait::block(&mut self, SpinPolicy::NEVER, Deadline::Never);
+        // What they said last may make a failure one for `watch`.
+        for mut holder in std::mem::take(&mut self.holders) {
+            while let Step::Moved = holder.listen(&mut self.frame) {}
+        }
+    }
+
+    /// Takes in a session that has come through the door. One that cannot be had closes.
+    fn admit(&mut self) -> Step<()> {
+        let packet = &mut self.frame.packet;
+        packet.clear();
+        let ends = match self.door.try_pop(packet) {
+            Ok(false) => return Step::Idle,
+            Err(error) if error.kind() == ErrorKind::Stopped => return Step::Done(()),
+            popped => popped.and_then(|_| wire::decode_from(Codec::Compact, packet)),
+        };
+        let pipe =
+            ends.and_then(|(requests, answers)| Ok(Pipe::new(Inbox::new(requests)?, answers)));
+        if let Ok(pipe) = pipe {
+            let forwarder = Forwarder::new(Borrower::new(self.lent.clone()));
+            self.holders.push(Holder { pipe, forwarder });
+        }
+        Step::Moved
+    }
+}
+
+impl Holder {
+    /// Acts on some of its requests. `Done` if it is gone.
+    fn listen(&mut self, frame: &mut Frame) -> Step<()> {
+        for count in 0..BATCH {
+            match self.pipe.receive(frame) {
+                Ok(None) => return Step::moved_if(count > 0),
+                Ok(Some(Err(no_room))) => self.forwarder.port.refuse(frame, no_room),
+                Ok(Some(Ok(()))) if self.forwarder.request(frame).is_ok() => {}
+                _ => return Step::Done(()),
+            }
+        }
+        Step::Moved
+    }
+
+    /// Sends some of its answers. True if there were any.
+    fn answer(&mut self, frame: &mut Frame) -> bool {
+        // A stream that this cuts off is dropped when the holder says what became of the failure.
+        let stand_in = |answer: &Frame, error: Error| {
+            Some(WholeError::frame(answer.call, &error.with_may_have_run(true)))
+        };
+        let mut has_moved = self.pipe.flush(stand_in);
+        for _ in 0..BATCH {
+            match self.forwarder.answer(frame) {
+                Step::Idle => break,
+                Step::Moved => {}
+                Step::Done(()) => self.pipe.send(frame, stand_in),
+            }
+            has_moved = true;
+        }
+        frame.packet.clear();
+        has_moved
+    }
+}
+
+impl Wait for Lender {
+    type Output = ();
+
+    fn look(&mut self) -> Step<()> {
+        let mut has_moved = match self.admit() {
+            Step::Done(()) => return Step::Done(()),
+            step => matches!(step, Step::Moved),
+        };
+        let Self { holders, frame, lent, .. } = self;
+        holders.retain_mut(|holder| {
+            let step = holder.listen(frame);
+            has_moved |= !matches!(step, Step::Idle);
+            !matches!(step, Step::Done(()))
+        });
+        // Answers to the owner's own calls are no reason to stay awake.
+        if holders.iter().any(|holder| holder.forwarder.port.awaited().next().is_some()) {
+            lent.target.core().lock().pump();
+        }
+        for holder in holders {
+            has_moved |= holder.answer(frame);
+        }
+        Step::moved_if(has_moved)
+    }
+
+    fn sleep(&mut self, _: Deadline) -> Step<()> {
+        let is_held_up = self.holders.iter().any(|holder| holder.pipe.unsent() > 0);
+        let deadline = if is_held_up { Deadline::after(RETRY) } else { Deadline::Never };
+        let (inboxes, borrowers): (Vec<_>, Vec<_>) = self
+            .holders
+            .iter_mut()
+            .map(|holder| (&mut holder.pipe.inbox, &holder.forwarder.port))
+            .unzip();
+        let subscribe = |waker: Waker| {
+            !inboxes.into_iter().chain([&mut self.door]).any(|inbox| inbox.subscribe(&waker))
+                && borrowers.iter().all(|borrower| borrower.ready.subscribe(waker.clone()))
+        };
+        let mut awaited = borrowers.iter().flat_map(|borrower| borrower.awaited());
+        if let Some(ticket) = awaited.next() {
+            let awaits = if awaited.next().is_some() { Awaits::AnyCall } else { Awaits::ThisCall };
+            ticket.sleep_once(deadline, awaits, subscribe);
+        } else {
+            let permit = WaitPermit::detached();
+            if subscribe(permit.waker()) {
+                permit.sleep(deadline);
+            }
+        }
+        Step::Idle
+    }
+}

@@ -1,0 +1,75 @@
+//! The loans of one worker that its owner has made.
+
+use crate::data::{Inbox, PacketQueue, WeakQueue};
+use crate::error::Result;
+use crate::serve::lending::OpenLoan;
+use crate::service::Serial;
+use crate::sync::lock;
+use crate::sys::thread::{self, Role};
+use crate::sys::{refused, unique_number};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, Weak};
+use std::thread::JoinHandle;
+
+/// Each sending of a proxy makes one, unless a spec or an unsent message still has the door of an
+/// earlier one for the same pin, or for none.
+#[derive(Default)]
+pub(crate) struct Loans {
+    list: Mutex<Vec<Loan>>,
+    len: AtomicUsize,
+}
+
+struct Loan {
+    id: u64,
+    pin: Option<Serial>,
+    door: WeakQueue,
+    /// The lender's end of the door.
+    inlet: Weak<PacketQueue>,
+    lender: JoinHandle<()>,
+}
+
+impl Loans {
+    /// Gives the id and the door of a loan. If none has its door in this process any more, a new
+    /// one is made, whose thread runs `lend`.
+    pub(super) fn open(
+        &self,
+        pin: Option<Serial>,
+        lend: impl FnOnce(Inbox) + Send + 'static,
+    ) -> Result<(u64, PacketQueue)> {
+        let mut list = lock(&self.list);
+        list.retain(|loan| !loan.lender.is_finished());
+        let mut alike = list.iter().filter(|loan| loan.pin == pin);
+        if let Some(open) = alike.find_map(|loan| Some((loan.id, loan.door.upgrade()?))) {
+            return Ok(open);
+        }
+        let [door, inlet] = PacketQueue::pair(None)?;
+        let id = unique_number();
+        let inbox = Inbox::new(inlet)?;
+        let inlet = Arc::downgrade(inbox.queue());
+        let open = OpenLoan::new(id);
+        let lender = thread::spawn("procworker-lend", Role::Background, move || {
+            lend(inbox);
+            drop(open);
+        });
+        let lender = lender.map_err(refused("starting the thread that passes its calls on"))?;
+        list.push(Loan { id, pin, door: door.downgrade(), inlet, lender });
+        self.len.store(list.len(), SeqCst);
+        Ok((id, door))
+    }
+
+    /// No fewer than there are.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len.load(SeqCst)
+    }
+
+    /// Waits until those that have no holder left have let go of the worker.
+    pub(crate) fn collect(&self) {
+        let mut list = lock(&self.list);
+        let is_over = |loan: &mut Loan| loan.inlet.upgrade().is_none_or(|inlet| inlet.is_closed());
+        let over = Vec::from_iter(list.extract_if(.., is_over));
+        self.len.store(list.len(), SeqCst);
+        drop(list);
+        over.into_iter().for_each(|loan| _ = loan.lender.join());
+    }
+}

@@ -1,0 +1,26 @@
+//! Proxies as messages.
+//!
+//! The process that spawned a worker is its *owner*. It *lends* the worker to the *holders* of its proxy.
+//!
+//! ```text
+//! holder: proxy ─► service ─► Session ══ Pipe ══► Forwarder ─► Borrower ─► service ─► worker   :owner
+//! ```
+//!
+//! A holder has an ordinary service, whose one life is its *session* with the owner. There a thread, the
+//! *lender*, forwards the frames of each holder to a [`Borrower`](borrower::Borrower), which makes the calls
+//! as any clone would.
+//!
+//! A proxy travels as the sending end of a queue, the loan's *door*. The system counts who has that,
+//! unread messages included, and so the loan ends with the last holder, however that ends. Each
+//! holding process sends the far ends of its pipe through the door.
+
+mod borrower;
+mod lender;
+mod list;
+mod passing;
+mod pipe;
+mod session;
+
+pub(crate) use list::Loans;
+pub(crate) use passing::{deserialize, serialize};
+pub(crate) use session::Borrowed;

@@ -1,0 +1,174 @@
+//! A holder's side of a loan: the launcher and the link of its one life.
+
+use super::pipe::{Pipe, RETRY};
+use crate::data::{AUDIT, Inbox, PacketQueue};
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind, Result};
+use crate::launch::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order, Peer, Port};
+use crate::monitor::Watch;
+use crate::serve::lending;
+use crate::transport::ReplySignal;
+use crate::wait::Step;
+use crate::wire::{self, Codec, Fault, Frame, Kind, Packet, WholeError};
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+use std::task::Waker;
+
+/// What a holder has of a loan. It keeps the loan open for as long as any call may need that.
+pub(crate) struct Borrowed {
+    pub(super) loan: u64,
+    pub(super) door: PacketQueue,
+}
+
+struct Session {
+    name: Arc<str>,
+    pipe: Pipe,
+    /// The answers that are made on this side, for calls that the owner never gets.
+    answers: VecDeque<Frame>,
+    watch: Watch,
+    waker: Waker,
+    /// Why it has ended.
+    end: Option<Error>,
+}
+
+impl Launcher for Borrowed {
+    /// If the owner is gone, that shows in each call.
+    fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
+        let forth = PacketQueue::pair(None)?;
+        let [their_answers, answers] = PacketQueue::reverse(&forth)?;
+        let [requests, their_requests] = forth;
+        let far_ends = wire::encode(Codec::Compact, &(their_requests, their_answers), usize::MAX)?;
+        match self.door.push(&far_ends, true) {
+            Err(error) if error.kind() != ErrorKind::Stopped => return Err(error),
+            // Every holder can write to the door's memory, and may have undone the subscription.
+            _ => self.door.wake_receivers(),
+        }
+        Ok(Box::new(Session {
+            name: config.name.clone(),
+            pipe: Pipe::new(Inbox::new(answers)?, requests),
+            answers: VecDeque::new(),
+            watch,
+            waker: watch.waker(),
+            end: None,
+        }))
+    }
+
+    fn peer(&self) -> Peer {
+        Peer::Owner
+    }
+
+    fn shares_logger(&self) -> bool {
+        true
+    }
+}
+
+impl Session {
+    /// What takes the place of the answer to a `request` that cannot be carried.
+    fn refusal(name: &Arc<str>, request: &Frame, error: Error) -> Option<Frame> {
+        let error = explain_end(error).with_worker(name.clone());
+        (request.kind == Kind::Call).then(|| WholeError::frame(request.call, &error))
+    }
+}
+
+impl Port for Session {
+    fn send(&mut self, frame: &mut Frame) -> usize {
+        if frame.kind == Kind::Call && frame.call == 1 {
+            // The first request is for a constructor, and the worker has been built already.
+            self.answers.push_back(Frame::new(Kind::Reply, Packet::default()).of_call(1));
+            return 0;
+        }
+        lending::give_out(&frame.packet);
+        self.pipe.send(frame, |request, error| {
+            self.answers.extend(Self::refusal(&self.name, request, error));
+            None
+        });
+        self.unsent()
+    }
+
+    fn receive(&mut self, frame: &mut Frame) -> Step<()> {
+        let has_sent = self.pipe.flush(|request, error| {
+            self.answers.extend(Self::refusal(&self.name, request, error));
+            None
+        });
+        if let Some(answer) = self.answers.pop_front() {
+            *frame = answer;
+            return Step::Done(());
+        } else if self.end.is_some() {
+            return Step::Idle;
+        }
+        match self.pipe.receive(frame) {
+            Ok(None) => return Step::moved_if(has_sent),
+            Ok(Some(Ok(()))) => {}
+            Ok(Some(Err(no_room))) => {
+                let error = no_room.with_worker(self.name.clone()).with_may_have_run(true);
+                *frame = WholeError::frame(frame.call, &error);
+            }
+            Err(error) => {
+                self.end = Some(explain_end(error));
+                self.watch.fire();
+                return Step::Idle;
+            }
+        }
+        Step::Done(())
+    }
+
+    fn unsent(&self) -> usize {
+        self.pipe.unsent()
+    }
+}
+
+impl Link for Session {
+    fn signal(&self) -> Option<&Arc<ReplySignal>> {
+        None
+    }
+
+    fn subscribe(&mut self, _: u32) -> bool {
+        if self.pipe.unsent() > 0 {
+            self.watch.fire_at(Deadline::after(RETRY));
+        }
+        !self.answers.is_empty() || (self.end.is_none() && self.pipe.inbox.subscribe(&self.waker))
+    }
+
+    fn pid(&self) -> Option<u32> {
+        None
+    }
+
+    fn request_stack(&mut self) -> Result<()> {
+        Err(Error::config("only the process that spawned a worker can ask for its stack"))
+    }
+
+    /// A holder can only hang up. It does so if the owner has broken the protocol.
+    fn order(&mut self, _: Order) {
+        self.end.get_or_insert(Error::new(
+            ErrorKind::Protocol,
+            "its owner has sent what makes no sense",
+        ));
+        self.watch.fire();
+    }
+
+    /// A stray write may have undone the subscription of either side.
+    fn audit(&mut self) {
+        self.pipe.wake_far_end();
+        self.pipe.inbox.wake_by(Deadline::after(AUDIT));
+    }
+
+    fn next_event(&mut self) -> Option<LinkEvent> {
+        Some(LinkEvent::Exit(Exit::new(Fault::from(self.end.clone()?), None)))
+    }
+}
+
+impl fmt::Debug for Borrowed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Borrowed").field("loan", &self.loan).finish_non_exhaustive()
+    }
+}
+
+/// Words the end of a queue as that of the owner.
+fn explain_end(error: Error) -> Error {
+    if error.kind() != ErrorKind::Stopped {
+        return error;
+    }
+    let cause = "the process that spawned it is gone, or has no room for another caller";
+    Error::new(ErrorKind::Died, cause).with_state_lost()
+}

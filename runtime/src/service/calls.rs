@@ -1,0 +1,319 @@
+//! Moves calls: into the queue, from there to a life, and back out if they are withdrawn or a life ends.
+
+use super::agenda::Task;
+use super::keeper::{LifeId, Plan, Resend};
+use super::life::Life;
+use super::lives::Lives;
+use super::queue::{Dispatcher, may_wait_again};
+use super::record::{Blame, CallId, Errand, Record, Stage};
+use super::records::{Records, SMALL_PACKET};
+use super::service_options::Bounds;
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind};
+use crate::incident::Incident;
+use crate::wire::{Frame, SpareFrame, Withdrawal};
+use std::mem;
+use std::sync::Arc;
+
+/// The records of a service's calls, and its one queue.
+///
+/// A call that only one life can take waits with that life, where it holds up no other.
+pub(super) struct Calls {
+    pub(super) records: Records,
+    /// Its free workers are the lives that would take a new call now.
+    pub(super) dispatcher: Dispatcher<CallId>,
+    bounds: Bounds,
+    /// Whether a call keeps its arguments after it is sent, for another life.
+    resends: bool,
+    name: Arc<str>,
+}
+
+/// A send blocks, or gives `Busy`, while this much waits in a queue.
+const MOST_QUEUED: usize = 64 << 20;
+
+impl Calls {
+    pub(super) fn new(name: Arc<str>, bounds: Bounds, plan: &Plan) -> Self {
+        let resends = plan.resends();
+        Self { records: Records::new(), dispatcher: Dispatcher::new(), bounds, resends, name }
+    }
+
+    /// The life that would take a new call for `target` now.
+    #[inline]
+    pub(super) fn taker(&self, target: Option<LifeId>, lives: &Lives) -> Option<LifeId> {
+        let is_first = self.dispatcher.queue.is_empty();
+        let Some(target) = target else { return self.dispatcher.next_free().filter(|_| is_first) };
+        let life = &lives[target];
+        let is_first = is_first || !life.door.admits_any();
+        (is_first && life.has_room() && life.queue.is_empty()).then_some(target)
+    }
+
+    /// Whether the queue of calls for `target` has room for more arguments.
+    fn has_room(&self, target: Option<LifeId>, lives: &Lives) -> bool {
+        let waiting = match target.and_then(|life| lives.get(life)) {
+            Some(life) => life.queue.weight() + life.unsent(),
+            None => {
+                let shared = lives.iter().filter(|life| !life.door.is_reserved());
+                self.dispatcher.queue.weight() + shared.map(Life::unsent).sum::<usize>()
+            }
+        };
+        waiting < MOST_QUEUED
+    }
+
+    /// Whether the bounds have any say in new calls.
+    #[inline]
+    pub(super) fn is_bounded(&self) -> bool {
+        self.bounds.max_queue.is_some() || self.bounds.queue_timeout.is_some()
+    }
+
+    /// A full queue refuses a call if it has a bound, and otherwise has its sender wait.
+    pub(super) fn must_wait_for_room(&self, target: Option<LifeId>, lives: &Lives) -> bool {
+        self.bounds.max_queue.is_none() && !self.has_room(target, lives)
+    }
+
+    /// Applies the bounds to a new call, which `must_wait` or would begin at once. So many calls beyond
+    /// the bound may wait as the pool has `headroom` to grow.
+    pub(super) fn check_bounds(
+        &mut self,
+        id: CallId,
+        must_wait: bool,
+        headroom: usize,
+        lives: &Lives,
+    ) -> Result<(), Incident> {
+        let target = self.records[id].target;
+        if let Some(most) = self.bounds.max_queue.filter(|_| must_wait) {
+            let headroom = if target.is_none() { headroom } else { 0 };
+            if self.queued(lives) >= most.saturating_add(headroom) {
+                return Err(self.busy(&format!("its `max_queue` of {most} is reached")));
+            } else if !self.has_room(target, lives) {
+                return Err(self.busy("64 MiB of arguments wait for it"));
+            }
+        }
+        // No worker could begin a call within no time at all.
+        if let Some(limit) = self.bounds.queue_timeout.filter(|limit| must_wait || !limit.is_zero())
+        {
+            self.records[id].expiry = Deadline::after(limit);
+        }
+        Ok(())
+    }
+
+    fn busy(&self, cause: &str) -> Incident {
+        let cause = format!("{cause}; try later, or add workers");
+        Error::new(ErrorKind::Busy, cause).with_worker(self.name.clone()).into()
+    }
+
+    /// How many calls wait for their turn, here or behind another in a life.
+    pub(super) fn queued(&self, lives: &Lives) -> usize {
+        self.dispatcher.queue.len()
+            + lives.iter().map(|life| life.calls().saturating_sub(1)).sum::<usize>()
+    }
+
+    pub(super) fn is_in_queue(&self, id: CallId) -> bool {
+        matches!(self.records[id], Record { stage: Stage::Queued(_), target: None, .. })
+    }
+
+    /// Gives a new call to the `life` that [`Self::taker`] has named. Its arguments are in `frame`.
+    #[inline]
+    pub(super) fn hand_over(&mut self, id: CallId, frame: &mut Frame, life: &mut Life) {
+        let record = &mut self.records[id];
+        if let Errand::Pin(_) = record.errand {
+            self.grant(id, life);
+        } else {
+            if self.resends && record.target.is_none() {
+                frame.packet.copy_to(&mut record.packet);
+            }
+            if life.send(id, record, frame) {
+                self.records.agenda.touch(life.id);
+            }
+        }
+        if !life.takes_next_call() {
+            self.retract(life);
+        }
+    }
+
+    #[cold]
+    fn grant(&mut self, id: CallId, life: &mut Life) {
+        if let Errand::Pin(grant) = &self.records[id].errand {
+            grant.request.get_or_init(|| (id, self.records[id].serial));
+            grant.life.get_or_init(|| life.id);
+            life.door.pin(grant);
+        }
+        self.records.resolve(id, Ok(()));
+        self.records.agenda.mark(Task::Decide);
+    }
+
+    /// Has a call wait. Its arguments are in its record.
+    pub(super) fn enqueue(&mut self, id: CallId, lives: &mut Lives) {
+        let record = &mut self.records[id];
+        let queue = match record.target {
+            Some(life) => &mut lives[life].queue,
+            None => &mut self.dispatcher.queue,
+        };
+        let weight = size_of::<Record>() + record.packet.size();
+        record.stage = Stage::Queued(queue.insert(record.serial, weight, id));
+        match record.target {
+            Some(life) => self.records.agenda.touch(life),
+            None => self.records.agenda.mark(Task::Queue),
+        }
+    }
+
+    /// Sends a life as many calls as it takes, oldest first, and lists it as free if it would take more.
+    pub(super) fn feed(&mut self, life: &mut Life) {
+        life.send_own_requests();
+        while life.has_room() {
+            let shared =
+                self.dispatcher.queue.first().filter(|(serial, _)| life.door.admits(*serial));
+            let queue = match (life.queue.first(), shared) {
+                (Some((own, _)), Some((serial, _))) if own < serial => &mut life.queue,
+                (_, Some(_)) if life.is_below_depth() => &mut self.dispatcher.queue,
+                (Some(_), None) => &mut life.queue,
+                _ => break,
+            };
+            let id = queue.pop().expect("its first call was just seen");
+            // The record gets the frame's room in exchange, so that a deep queue allocates nothing.
+            let frame = &mut *SpareFrame::take();
+            frame.packet.clear_to(SMALL_PACKET);
+            mem::swap(&mut frame.packet, &mut self.records[id].packet);
+            self.hand_over(id, frame, life);
+            self.records.agenda.mark(Task::Queue);
+        }
+        life.send_stop_if_due();
+        if life.takes_next_call() { self.offer(life) } else { self.retract(life) }
+    }
+
+    #[inline]
+    pub(super) fn offer(&mut self, life: &mut Life) {
+        if !mem::replace(&mut life.is_offered, true) {
+            self.dispatcher.offer(life.id);
+        }
+    }
+
+    #[inline]
+    pub(super) fn retract(&mut self, life: &mut Life) {
+        if mem::take(&mut life.is_offered) {
+            self.dispatcher.retract(life.id);
+        }
+    }
+
+    /// Takes a call back, wherever it waits. One that has begun goes on, and learns if it is cancelled.
+    pub(super) fn withdraw(&mut self, id: CallId, why: Withdrawal, lives: &mut Lives) {
+        let record = &self.records[id];
+        match record.stage {
+            Stage::Queued(place) => {
+                match record.target {
+                    Some(life) => lives[life].queue.remove(place),
+                    None => self.dispatcher.queue.remove(place),
+                };
+                self.records.agenda.mark(Task::Queue);
+                self.fail_withdrawn(id, why);
+            }
+            Stage::Sent { life, number } => {
+                lives[life].withdraw(number, why, self.bounds.cancel_grace, &mut self.records);
+            }
+            Stage::Free | Stage::Waiting | Stage::Done => {}
+        }
+    }
+
+    /// Takes back every call that waits behind the one that `life` is running.
+    pub(super) fn withdraw_all_behind(&mut self, life: LifeId, why: Withdrawal, lives: &mut Lives) {
+        for (id, _) in Vec::from_iter(lives[life].calls_in_flight().skip(1)) {
+            self.withdraw(id, why, lives);
+        }
+        while let Some((_, &id)) = lives[life].queue.first() {
+            self.withdraw(id, why, lives);
+        }
+    }
+
+    fn fail_withdrawn(&mut self, id: CallId, why: Withdrawal) {
+        let error = Error::from(why.fault()).with_worker(self.name.clone());
+        self.fail(id, &error.into(), Blame::Bystander);
+    }
+
+    /// When the oldest call in the queue passes the `queue_timeout`.
+    pub(super) fn next_expiry(&self) -> Deadline {
+        self.dispatcher.queue.first().map_or(Deadline::Never, |(_, id)| self.records[*id].expiry)
+    }
+
+    /// Takes back the calls for `target` that have passed the `queue_timeout`. True if it has stopped
+    /// short, so that a flood of them holds up nothing else that the monitor does.
+    pub(super) fn expire(
+        &mut self,
+        target: Option<LifeId>,
+        now: Deadline,
+        lives: &mut Lives,
+    ) -> bool {
+        const AT_A_TIME: usize = 1024;
+        for _ in 0..AT_A_TIME {
+            let sent = target.and_then(|life| lives[life].next_to_expire(now, &self.records));
+            let queue = target.map_or(&self.dispatcher.queue, |life| &lives[life].queue);
+            let queued =
+                queue.first().map(|(_, id)| *id).filter(|id| self.records[*id].expiry <= now);
+            let Some(id) = sent.or(queued) else { return false };
+            self.withdraw(id, Withdrawal::Expired, lives);
+        }
+        true
+    }
+
+    pub(super) fn fail(&mut self, id: CallId, cause: &Incident, blame: Blame) {
+        let failure = self.records[id].cut_off_by(cause, blame);
+        self.records.resolve(id, Err(failure));
+    }
+
+    pub(super) fn fail_queue(&mut self, cause: &Incident) {
+        while let Some(id) = self.dispatcher.queue.pop() {
+            self.fail(id, cause, Blame::Bystander);
+            self.records.agenda.mark(Task::Queue);
+        }
+    }
+
+    /// Settles the calls of a life that has ended: each fails with `cause`, or goes back to the queue.
+    pub(super) fn bury(
+        &mut self,
+        life: &mut Life,
+        cause: &Incident,
+        resend: Resend,
+        lives: &mut Lives,
+    ) {
+        self.retract(life);
+        let lost = cause.reworded(Error::with_state_lost);
+        let mut returning = Vec::new();
+        for (id, is_first) in life.close(cause, &mut self.records) {
+            let record = &mut self.records[id];
+            // The calls behind the first come back with every crash of another, which is not their doing.
+            record.history.returns = record.history.returns.saturating_add(is_first.into());
+            let is_resent = match resend {
+                _ if record.target.is_some() => false,
+                Resend::Nothing => false,
+                Resend::Unbegun => {
+                    !record.history.may_have_run
+                        && may_wait_again(record.history.returns.into(), lives.end() + 1)
+                }
+                Resend::Everything => true,
+            };
+            if !is_resent {
+                let is_named = is_first && cause.error.method().is_some();
+                let blame = if is_named { Blame::Culprit } else { Blame::Bystander };
+                let cause = if record.target.is_some() { &lost } else { cause };
+                self.fail(id, cause, blame);
+            } else if record.history.is_cancelled {
+                self.fail_withdrawn(id, Withdrawal::Cancelled);
+            } else if record.expiry.has_passed() {
+                self.fail_withdrawn(id, Withdrawal::Expired);
+            } else {
+                returning.push(id);
+            }
+        }
+        // From the newest on, each finds its place at the front.
+        for id in returning.into_iter().rev() {
+            self.enqueue(id, lives);
+        }
+        while let Some(id) = life.queue.pop() {
+            self.fail(id, &lost, Blame::Bystander);
+        }
+        self.records.agenda.mark(Task::Queue);
+    }
+
+    /// The stream of a call that has one.
+    pub(super) fn stream(&mut self, id: CallId) -> &mut super::stream::Stream {
+        self.records[id].stream.as_mut().expect("only a call that streams gets here")
+    }
+}

@@ -1,0 +1,156 @@
+//! What the holder of a ticket does with a locked service: it takes what is ready, or gets ready to wait.
+
+use super::record::{CallId, Errand, Outcome, Record, Stage, Waiter};
+use super::stream::{Party, Stream};
+use super::{Service, relief};
+use crate::incident::Incident;
+use crate::launch::Peer;
+use crate::transport::WaitPermit;
+use crate::wait::Step;
+use crate::wire::{CallNumber, Packet};
+
+/// One call's record, in its locked service.
+pub(super) struct Claim<'a> {
+    pub(super) service: &'a mut Service,
+    pub(super) id: CallId,
+}
+
+/// What a call has given. A value or an item is in a packet that is passed beside this.
+#[derive(Debug)]
+pub(crate) enum Taken {
+    /// Its outcome. Its record is gone.
+    End(Outcome),
+    /// Its stream has opened, and may run ahead by this much.
+    Opened(u64),
+    Item,
+}
+
+/// Whether a reply gives way to the news of an earlier loss.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum OnLoss {
+    Tell,
+    /// The reply depends on no state, as an item of a `map` does not.
+    Ignore,
+}
+
+impl Claim<'_> {
+    /// Pumps, and takes the next thing that the call has, if there is any.
+    #[inline]
+    pub(super) fn take(&mut self, packet: &mut Packet, on_loss: OnLoss) -> Step<Taken> {
+        self.service.pump_for(self.id).map(|()| {
+            if self.record().stream.is_none() && self.service.news.is_empty() {
+                Taken::End(self.service.calls.records.take(self.id, packet))
+            } else {
+                self.take_with_care(packet, on_loss)
+            }
+        })
+    }
+
+    #[inline(never)]
+    fn take_with_care(&mut self, packet: &mut Packet, on_loss: OnLoss) -> Taken {
+        let window = self.record().stream.as_mut().map(|stream| stream.announce());
+        let is_first_word = !matches!(window, Some(None));
+        if let Some(loss) = self.news().filter(|_| is_first_word && on_loss == OnLoss::Tell) {
+            // The reply's own failure, if it has one, is left to `watch`.
+            drop(self.service.abandon(self.id));
+            return Taken::End(Err(loss));
+        } else if let Some(Some(window)) = window {
+            return Taken::Opened(window);
+        } else if self.record().stream.as_mut().is_some_and(|stream| stream.pop(packet)) {
+            self.give_credit(Stream::credit_for_taken);
+            return Taken::Item;
+        }
+        self.record().stream = None;
+        Taken::End(self.service.calls.records.take(self.id, packet))
+    }
+
+    /// The untold loss that takes the place of what the call has, if that comes from fresh state.
+    fn news(&mut self) -> Option<Incident> {
+        let record = &self.service.calls.records[self.id];
+        let is_reply = match &record.failure {
+            _ if matches!(record.errand, Errand::Wait) => false,
+            Some(failure) if record.stream.is_none() => {
+                failure.error.may_have_run() && !failure.error.state_lost()
+            }
+            _ => true,
+        };
+        let loss = self.service.news.in_place_of(record.serial).filter(|_| is_reply)?;
+        Some(loss.reworded(|error| error.in_place_of_reply(record.method.name)))
+    }
+
+    /// Takes note that `reader` asks for the next item, and lets the stream go on as far as that calls for.
+    #[inline]
+    pub(super) fn ask(&mut self, reader: Option<Party>) {
+        if let Some(stream) = &mut self.record().stream {
+            stream.reader = reader;
+        }
+        self.give_credit(Stream::credit_for_ask);
+    }
+
+    /// Moves all items that have come to `all`, which is empty.
+    #[cfg(feature = "vec-env")]
+    pub(super) fn take_items(&mut self, all: &mut super::ItemBuffer) {
+        self.service.pump();
+        self.service.calls.stream(self.id).pop_all(all);
+        self.give_credit(Stream::credit_for_taken);
+    }
+
+    #[inline]
+    fn give_credit(&mut self, due: impl FnOnce(&Stream) -> Option<u64>) {
+        let Record { stage, stream: Some(stream), .. } = self.record() else { return };
+        if let (Stage::Sent { life, .. }, Some(credit)) = (*stage, due(stream)) {
+            self.service.lives[life].credit(self.id, credit, &mut self.service.calls.records);
+        }
+    }
+
+    /// Takes note that `party` is about to wait for the call. If that is the reader of a stream whose
+    /// owner is another process, this gives the numbers of the stream and the call, to be told there.
+    pub(super) fn note_waiter(&mut self, party: Party) -> Vec<[CallNumber; 2]> {
+        if !self.service.may_stream || matches!(self.record().errand, Errand::Wait | Errand::Handle)
+        {
+            return Vec::new();
+        }
+        let Service { calls, lives, .. } = &*self.service;
+        let mut streams = relief::read_by(party, self.id, calls, lives);
+        streams.retain(|stream| self.wait_as_reader_of(*stream));
+        let Service { calls, lives, .. } = &*self.service;
+        let number_at_owner = |id: CallId| match calls.records[id].stage {
+            Stage::Sent { life, number } if lives[life].peer() == Peer::Owner => Some(number),
+            _ => None,
+        };
+        let numbers = |stream| Some([number_at_owner(stream)?, number_at_owner(self.id)?]);
+        streams.into_iter().filter_map(numbers).collect()
+    }
+
+    /// Takes note that the reader of the call `stream` waits for this one. False if that was known.
+    pub(super) fn wait_as_reader_of(&mut self, stream: CallId) -> bool {
+        let records = &mut self.service.calls.records;
+        let call = (self.id, records[self.id].serial);
+        let Some(stream) =
+            records[stream].stream.as_mut().filter(|stream| !stream.awaited.contains(&call))
+        else {
+            return false;
+        };
+        stream.awaited.push(call);
+        records.agenda.mark(super::agenda::Task::Queue);
+        true
+    }
+
+    /// The right to be woken by the worker itself, and whether that worker is sure to be the one that answers.
+    pub(super) fn permit(&mut self) -> Option<(WaitPermit, bool)> {
+        let (life, has_call) = match self.record().stage {
+            Stage::Sent { life, .. } => (&self.service.lives[life], true),
+            _ => (self.service.lives.only()?, false),
+        };
+        Some((life.link.signal()?.try_permit()?, has_call))
+    }
+
+    pub(super) fn add_sleeper(&mut self, sleeper: Waiter) {
+        self.service.calls.records.add_sleeper(self.id, sleeper);
+    }
+
+    #[inline]
+    pub(super) fn record(&mut self) -> &mut Record {
+        &mut self.service.calls.records[self.id]
+    }
+}

@@ -1,0 +1,186 @@
+//! A service behind its lock, shared by its handles, its tickets and the monitor.
+
+use super::agenda::Task;
+use super::keeper::{LifeId, Milestone, Notice};
+use super::options::{Args, Options};
+use super::origin::{FirstLaunch, Info, Origin};
+use super::record::CallId;
+use super::rounds::Inspector;
+use super::upkeep::Upkeep;
+use super::{Awaited, Service};
+use crate::monitor::{Watch, Watched};
+use crate::output::Span;
+use crate::sync::lock;
+use crate::sys::refused;
+use crate::wire::Method;
+use std::mem;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
+
+/// A worker or a pool, whatever its type.
+pub(crate) struct Core {
+    service: Mutex<Service>,
+    pub(crate) info: Arc<Info>,
+    watch: Watch,
+}
+
+/// The locked service. Releasing it works the agenda off, and wakes whoever has got an outcome.
+pub(crate) struct Guard<'a>(Option<MutexGuard<'a, Service>>);
+
+/// Hears of a worker's crashes before any caller does.
+pub(crate) trait Listener: Send + Sync {
+    /// It runs on the monitor's thread with no lock held, and must not block.
+    fn on_notice(&self, notice: &Notice);
+}
+
+/// The monitor's way to one life.
+struct LifeWatch {
+    core: Weak<Core>,
+    life: LifeId,
+}
+
+impl Core {
+    /// Launches a worker or a pool. The record, which is a call of `method`, resolves when each
+    /// constructor has returned.
+    pub(crate) fn start(
+        mut options: Options,
+        args: Args,
+        method: &'static Method,
+    ) -> (Arc<Self>, CallId) {
+        let core = Arc::new_cyclic(|core: &Weak<Self>| {
+            let watch = Watch::new(core.clone());
+            let has_monitor = watch.start_monitor().map_err(refused("starting the monitor thread"));
+            let (console, args) = options.prepare(has_monitor.and(args));
+            let plan = options.plan();
+            let info = Arc::new(Info::new(options, console, &plan));
+            let core = core.clone();
+            let watched = move |life| Arc::new(LifeWatch { core: core.clone(), life }) as _;
+            let origin = Origin::new(info.clone(), args, watched);
+            Self { service: Service::new(origin, plan, watch).into(), info, watch }
+        });
+        let mut service = core.lock();
+        let started = service.wait_for(method, Awaited::Outcome(Milestone::Started));
+        service.settle();
+        let first = mem::replace(&mut service.origin.first_launch, FirstLaunch::Taken);
+        drop(service);
+        if let FirstLaunch::Ready(launch) = first {
+            launch();
+        }
+        core.check(0);
+        (core, started)
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> Guard<'_> {
+        Guard(Some(lock(&self.service)))
+    }
+
+    /// Whether this process is a fork of the one that the service belongs to.
+    #[inline]
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.watch.is_inherited()
+    }
+
+    /// The span that the records of a call which is sent now are to appear under.
+    #[inline]
+    pub(crate) fn current_span(&self) -> Option<Arc<Span>> {
+        let is_traced = self.info.options.launch.settings.logs.tracing > 0;
+        if cfg!(feature = "tracing") && is_traced {
+            self.info.console.as_ref()?.current_span()
+        } else {
+            None
+        }
+    }
+
+    /// The monitor's round for one life.
+    pub(super) fn check(&self, life: LifeId) {
+        let mut service = self.lock();
+        let Some(ending) = Inspector(&mut service).check_life(life) else { return };
+        // Whoever hears of a crash is to find that the listener has acted on it.
+        if let Some(listener) = service.listener.clone()
+            && let Some(notice) = Inspector(&mut service).foresee(life, &ending)
+        {
+            // The listener locks other services.
+            drop(service);
+            listener.on_notice(&notice);
+            service = self.lock();
+        }
+        Inspector(&mut service).on_exit(life, ending);
+    }
+}
+
+impl Watched for Core {
+    fn on_event(&self) {
+        Inspector(&mut self.lock()).check_queue();
+    }
+
+    fn on_resume(&self, lost: Duration) {
+        Inspector(&mut self.lock()).postpone(None, lost);
+    }
+}
+
+impl Watched for LifeWatch {
+    fn on_event(&self) {
+        if let Some(core) = self.core.upgrade() {
+            core.check(self.life);
+        }
+    }
+
+    fn on_resume(&self, lost: Duration) {
+        if let Some(core) = self.core.upgrade() {
+            Inspector(&mut core.lock()).postpone(Some(self.life), lost);
+        }
+    }
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        self.watch.cancel();
+    }
+}
+
+impl Deref for Guard<'_> {
+    type Target = Service;
+
+    #[inline]
+    fn deref(&self) -> &Service {
+        self.0.as_ref().expect("held until the drop")
+    }
+}
+
+impl DerefMut for Guard<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Service {
+        self.0.as_mut().expect("held until the drop")
+    }
+}
+
+impl Drop for Guard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.calls.records.agenda.is_empty() {
+            self.settle_and_wake();
+        }
+    }
+}
+
+impl Guard<'_> {
+    #[inline(never)]
+    fn settle_and_wake(&mut self) {
+        Upkeep::new(self).run();
+        let agenda = &mut self.calls.records.agenda;
+        if !agenda.take(Task::Wake) {
+            return;
+        }
+        // Waking one caller allocates nothing: the vector keeps its room.
+        let rest = agenda.wakers.split_off(1);
+        let first = agenda.wakers.pop();
+        agenda.wakers.shrink_to(1);
+        self.0 = None;
+        for waker in first.into_iter().chain(rest) {
+            // One waker's panic must not cost the others their wake-up.
+            let _ = std::panic::catch_unwind(|| waker.wake());
+        }
+    }
+}

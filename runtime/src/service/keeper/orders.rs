@@ -1,0 +1,149 @@
+//! What goes into the keeper, and what comes out. All of it is plain values.
+
+use crate::deadline::Timer;
+use crate::incident::Incident;
+use crate::service::{EventKind, Outcome, Serial};
+use std::time::Instant;
+
+/// The keeper gives each life its id, and may give that again once the life is buried.
+pub(crate) type LifeId = usize;
+
+/// All that the keeper knows of the world.
+pub(crate) struct View<'a> {
+    pub(crate) now: Instant,
+    /// How many calls wait in the queue, and the oldest of them.
+    pub(crate) waiting: usize,
+    pub(crate) oldest: Option<Serial>,
+    /// The latest call that was made.
+    pub(crate) newest: Serial,
+    /// Whether the state as of the last answer is at hand, and no `restore` has refused it.
+    pub(crate) is_saved: bool,
+    pub(crate) load: &'a dyn Fn(LifeId) -> Load,
+}
+
+/// What one life is doing.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Load {
+    /// Whether it has a constructor or a call of the user's to finish.
+    pub(crate) is_busy: bool,
+    /// How many calls it has run to their end.
+    pub(crate) completed: u64,
+    /// How many calls and pins it has been given.
+    pub(crate) uses: u64,
+    pub(crate) is_pinned: bool,
+    /// Whether others use a worker that it has spawned.
+    pub(crate) is_lending: bool,
+    /// Whether it has more memory than it may keep.
+    pub(crate) is_oversize: bool,
+}
+
+impl Load {
+    /// Whether somebody holds something that would end with this life.
+    pub(super) fn is_in_use(&self) -> bool {
+        self.is_pinned || self.is_lending
+    }
+}
+
+/// How a life has ended.
+#[derive(Clone, Debug)]
+pub(crate) enum Ending {
+    /// As it was ordered to. The outcome is a failure if it had to be forced, or its `Drop` panicked.
+    Ordered(Outcome),
+    /// By a death, an overrun or a failed start.
+    Crashed(Incident),
+    /// To undo this panic.
+    Undone(Incident),
+}
+
+/// Orders are carried out in this sequence, and all before the keeper is asked again.
+#[derive(Clone, Debug)]
+pub(crate) enum Order {
+    /// Starts a life. Its `number` gives it its name.
+    Launch {
+        life: LifeId,
+        number: usize,
+        role: Role,
+    },
+    /// Has a standby take the saved state, and start as a worker.
+    Promote(LifeId),
+    /// Sets which calls from the queue a life takes. A new life takes none.
+    Admit(LifeId, Intake),
+    /// Has a life save its state. The keeper is told how that went.
+    Save(LifeId),
+    /// Ends a life: after its calls and within this grace, or with none at once.
+    End(LifeId, Option<Timer>),
+    /// Settles the calls of a life that has ended, and forgets the life.
+    Bury {
+        life: LifeId,
+        cause: Incident,
+        resend: Resend,
+    },
+    /// Fails the calls that wait in the queue.
+    FailQueue(Incident),
+    /// Makes this the news that must come before any later call's reply.
+    LoseState(Incident),
+    /// Drops the saved state, and the news of any loss.
+    StartAfresh,
+    /// Keeps this for `watch`, in case that no call reports it.
+    KeepForWatch(Incident),
+    /// Tells the observer.
+    Report {
+        number: usize,
+        role: Role,
+        life: Option<LifeId>,
+        kind: EventKind,
+    },
+    /// Tells the listener. The service finds this order ahead of time, and has done so already.
+    Notify(Notice),
+    Reach(Milestone, Outcome),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    Worker,
+    /// Only its constructor runs, until it is promoted.
+    Standby,
+}
+
+/// Which calls from the queue a life takes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Intake {
+    /// It takes none once it has completed this many.
+    pub(crate) calls: u64,
+    /// It takes none that was made after this one.
+    pub(crate) until: Serial,
+}
+
+impl Intake {
+    pub(crate) const NONE: Self = Self { calls: 0, until: 0 };
+}
+
+/// Which calls of a life that has ended go back to the queue. The rest fail.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Resend {
+    Nothing,
+    Unbegun,
+    Everything,
+}
+
+/// What a listener is told.
+#[derive(Clone, Debug)]
+pub(crate) enum Notice {
+    /// The worker has crashed, and will be restarted.
+    Restarting(Incident),
+    /// It has crashed or has failed to come back, and stays down.
+    GaveUp(Incident),
+}
+
+/// Something that a request can wait for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Milestone {
+    /// Each worker of a spawn or a restart has started, or one has failed to.
+    Started,
+    /// Each worker of a reload has been replaced, or one could not be.
+    Reloaded,
+    /// The lives of a shutdown are gone. The outcome tells how that went.
+    ShutDown,
+    /// The same, for one life.
+    Ended(LifeId),
+}

@@ -1,0 +1,136 @@
+//! Planned replacements: a recycling or a reload. They cost no call.
+//!
+//! ```text
+//! Serving ─► Draining ─► Saving ─► Saved ─► Ending       its seat then gets the next life
+//!    └─────► Lingering ───────────────────► Ending       its seat has the next life already
+//! ```
+
+use super::orders::{LifeId, Load, Milestone, Order, View};
+use super::plan::{Plan, State};
+use super::roster::Roster;
+use super::standby::Standby;
+use super::tenant::{Reason, Stage};
+use crate::deadline::{Deadline, Timer};
+use crate::error::ErrorKind;
+use crate::incident::Incident;
+use crate::service::Serial;
+
+/// One pass over the lives that are due to be replaced, or are on their way out.
+pub(super) struct Replacer<'a> {
+    pub(super) roster: &'a mut Roster,
+    pub(super) standby: Option<&'a mut Standby>,
+    pub(super) plan: &'a Plan,
+    pub(super) view: &'a View<'a>,
+}
+
+/// At most one worker in this many is replaced at a time.
+const SHARE_AT_A_TIME: usize = 4;
+
+impl Replacer<'_> {
+    pub(super) fn run(mut self) {
+        let mut absent = self.roster.absent();
+        // Idle lives go first, so that one long call does not hold up the whole round.
+        let mut order = Vec::from_iter(0..self.roster.seats.len());
+        order.sort_by_key(|seat| self.load_of(*seat).is_busy);
+        for seat in order {
+            let Some(life) = self.roster.seats[seat].life else { continue };
+            if self.roster.tenants[life].is_serving() && self.takes_turn(seat, life, absent) {
+                self.roster.tenants[life].stage = Stage::Draining(self.last_call_for(life));
+                absent += 1;
+            }
+            self.advance(seat, life);
+        }
+        for life in self.roster.lives() {
+            let load = (self.view.load)(life);
+            if let Stage::Lingering(reason) = self.roster.tenants[life].stage
+                && !load.is_busy
+                && !load.is_in_use()
+            {
+                self.end(life, reason);
+            }
+        }
+    }
+
+    fn load_of(&self, seat: usize) -> Load {
+        self.roster.seats[seat].life.map(self.view.load).unwrap_or_default()
+    }
+
+    /// Whether the replacement of a life that serves begins now.
+    fn takes_turn(&mut self, seat: usize, life: LifeId, absent: usize) -> bool {
+        let load = (self.view.load)(life);
+        self.roster.has_come(self.roster.tenants[life].expiry, self.view);
+        let tenant = &self.roster.tenants[life];
+        if load.is_in_use() && !self.plan.is_interchangeable() {
+            self.spare_for_its_users(seat, life);
+            return false;
+        } else if load.is_pinned && !tenant.is_stale {
+            return false;
+        } else if tenant.is_spent(&load) {
+            return true;
+        } else if !tenant.is_due(&load, self.view) {
+            return false;
+        }
+        match &mut self.standby {
+            Some(standby) => absent == 0 && standby.insist(self.roster, self.plan, self.view),
+            None => absent < (self.roster.seats.len() / SHARE_AT_A_TIME).max(1),
+        }
+    }
+
+    /// The calls that were made so far count on a state that the next life will not have.
+    fn last_call_for(&self, life: LifeId) -> Serial {
+        let has_state = self.plan.state == State::Unsaved && (self.view.load)(life).uses > 0;
+        if has_state { self.view.newest } else { 0 }
+    }
+
+    /// Takes the next step with a life whose replacement has begun.
+    fn advance(&mut self, seat: usize, life: LifeId) {
+        let load = (self.view.load)(life);
+        let (last_call, must_save) = match self.roster.tenants[life].stage {
+            Stage::Draining(last_call) => (last_call, self.plan.state == State::Saved),
+            Stage::Saved => (0, false),
+            _ => return,
+        };
+        let has_calls = load.is_busy || self.view.oldest.is_some_and(|oldest| oldest <= last_call);
+        if load.is_in_use() && self.plan.is_interchangeable() {
+            self.roster.tenants[life].stage = Stage::Lingering(Reason::Replace);
+            self.roster.seats[seat].life = None;
+            self.roster.seats[seat].launch_at = Deadline::At(self.view.now);
+        } else if load.is_in_use() {
+            self.spare_for_its_users(seat, life);
+        } else if has_calls {
+            // Its last answer has the keeper decide again.
+        } else if must_save {
+            self.roster.tenants[life].stage = Stage::Saving;
+            self.roster.orders.push(Order::Save(life));
+        } else {
+            self.end(life, Reason::Replace);
+        }
+    }
+
+    /// A lone worker that is in use stays. A recycling waits for that to end, and a reload fails.
+    fn spare_for_its_users(&mut self, seat: usize, life: LifeId) {
+        const CAUSE: &str = "it cannot be reloaded while it is pinned, or while others use a worker \
+                             that it has spawned; drop those proxies first";
+        let refusal = self.roster.error(ErrorKind::Busy, CAUSE).into();
+        call_off(self.roster, seat, life, refusal);
+    }
+
+    fn end(&mut self, life: LifeId, reason: Reason) {
+        let cause =
+            if reason == Reason::Replace { "it was recycled" } else { "its pool has shrunk" };
+        let grace = Timer::new(self.view.now, self.plan.grace);
+        self.roster.end(life, reason, &self.roster.stopped(cause), Some(grace));
+    }
+}
+
+/// Has a life go on serving after all. A reload that was to replace it fails with `cause`.
+pub(super) fn call_off(roster: &mut Roster, seat: usize, life: LifeId, cause: Incident) {
+    let tenant = &mut roster.tenants[life];
+    tenant.stage = Stage::Serving;
+    if tenant.is_stale {
+        tenant.is_stale = false;
+        roster.seats[seat].is_reloading = false;
+        roster.seats[seat].persists = false;
+        roster.orders.push(Order::Reach(Milestone::Reloaded, Err(cause)));
+    }
+}

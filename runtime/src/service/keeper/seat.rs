@@ -1,0 +1,213 @@
+//! The place of one worker across its lives, and whether it gets another after a crash.
+
+use super::orders::LifeId;
+use super::plan::Plan;
+use super::restart::Budget;
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind};
+use crate::incident::Incident;
+use std::time::{Duration, Instant};
+
+/// A lone worker has one seat, and a pool one for each of its workers.
+#[derive(Clone, Debug)]
+pub(super) struct Seat {
+    /// Its lives are named after this.
+    pub(super) number: usize,
+    pub(super) life: Option<LifeId>,
+    /// When it gets its next life, while it has none. `Never` once it has been given up.
+    pub(super) launch_at: Deadline,
+    /// Why no call can wait for it.
+    pub(super) down: Option<Incident>,
+    /// Whether none of its lives has started yet.
+    pub(super) is_new: bool,
+    /// Whether its next life is a planned one, whose start is tried again for ever.
+    pub(super) persists: bool,
+    /// Whether a spawn or a restart waits for its next life, and whether a reload does.
+    pub(super) is_awaited: bool,
+    pub(super) is_reloading: bool,
+    /// Whether it needs another life although the service is closed, only to run the struct's `Drop`.
+    pub(super) owes_drop: bool,
+    /// Since when none of its lives has been seen to be used.
+    pub(super) idle_since: Instant,
+    uses_seen: u64,
+    /// When the first of a row of starts was launched.
+    trying_since: Option<Instant>,
+    budget: Budget,
+    /// There is none for a start that the user has asked for, which no policy repeats.
+    recovery: Option<Recovery>,
+}
+
+/// What follows a crash or a failed start.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Verdict {
+    /// Another life comes soon, and calls may wait for it.
+    Restart,
+    /// Another comes when the limit has room.
+    Rest,
+    GiveUp,
+}
+
+/// The way back from one crash, over as many failed starts as the policy allows.
+#[derive(Clone, Debug)]
+struct Recovery {
+    crash: Incident,
+    first_failed_start: Option<Incident>,
+}
+
+/// A seat whose starts have been failing for this long counts as down, whatever its limit allows.
+pub(super) const DOWN_AFTER: Duration = Duration::from_secs(1);
+
+impl Seat {
+    pub(super) fn new(number: usize, is_awaited: bool, now: Instant) -> Self {
+        Self {
+            number,
+            life: None,
+            launch_at: Deadline::At(now),
+            down: None,
+            is_new: true,
+            persists: false,
+            is_awaited,
+            is_reloading: false,
+            owes_drop: false,
+            idle_since: now,
+            uses_seen: 0,
+            trying_since: None,
+            budget: Budget::default(),
+            recovery: None,
+        }
+    }
+
+    /// Whether it has no life, and gets none unless the user asks.
+    pub(super) fn is_given_up(&self) -> bool {
+        self.life.is_none() && self.launch_at == Deadline::Never
+    }
+
+    pub(super) fn keeps_trying(&self, plan: &Plan) -> bool {
+        self.persists || plan.is_interchangeable()
+    }
+
+    /// Forgets its crashes, and has its next life come at once.
+    pub(super) fn reset(&mut self, now: Instant) {
+        self.launch_at = Deadline::At(now);
+        self.down = None;
+        self.persists = false;
+        self.trying_since = None;
+        self.budget = Budget::default();
+        self.recovery = None;
+    }
+
+    pub(super) fn on_launched(&mut self, life: LifeId, plan: &Plan, now: Instant) {
+        self.life = Some(life);
+        self.uses_seen = 0;
+        self.trying_since.get_or_insert(now);
+        if !self.keeps_trying(plan) {
+            // Its rest is over.
+            self.down = None;
+        }
+    }
+
+    pub(super) fn on_started(&mut self) {
+        self.down = None;
+        self.is_new = false;
+        self.persists = self.is_reloading;
+        self.is_awaited = false;
+        self.trying_since = None;
+        self.budget.start_succeeded();
+        self.recovery = None;
+    }
+
+    /// Keeps [`Self::idle_since`] up to date, given how many `uses` its life has had.
+    pub(super) fn note_use(&mut self, uses: u64, is_at_work: bool, now: Instant) {
+        if self.is_new || is_at_work || uses != self.uses_seen {
+            self.idle_since = now;
+            self.uses_seen = uses;
+        }
+    }
+
+    /// Leaves the start that follows `crash` to the policy.
+    pub(super) fn recover_from(&mut self, crash: &Incident) {
+        self.recovery.get_or_insert(Recovery { crash: crash.clone(), first_failed_start: None });
+    }
+
+    /// Decides on a life that had started. One that died with no call to blame, and that is brought
+    /// back without end, `must_count`, or it could be restarted at full speed for ever.
+    pub(super) fn after_crash(&mut self, plan: &Plan, must_count: bool, now: Instant) -> Verdict {
+        let restart = plan.policy.restart;
+        let pause = if self.persists || (plan.policy.always_replace && !must_count) {
+            Some(Duration::ZERO)
+        } else {
+            let beyond_limit = plan.is_interchangeable().then(|| restart.longest_pause());
+            self.budget.spend(restart, now).or(beyond_limit)
+        };
+        self.schedule(plan, pause, now)
+    }
+
+    /// Decides on a life that never started. A service that `is_closed` leaves nothing to the policy.
+    pub(super) fn after_failed_start(
+        &mut self,
+        plan: &Plan,
+        is_closed: bool,
+        now: Instant,
+    ) -> Verdict {
+        let pause = if self.keeps_trying(plan) {
+            Some(self.budget.persist(plan.policy.restart.or_on_crash()))
+        } else if self.recovery.is_some() && !is_closed {
+            self.budget.spend_on_failed_start(plan.policy.restart, now)
+        } else {
+            self.launch_at = Deadline::Never;
+            return Verdict::GiveUp;
+        };
+        self.schedule(plan, pause, now)
+    }
+
+    fn schedule(&mut self, plan: &Plan, pause: Option<Duration>, now: Instant) -> Verdict {
+        match pause {
+            Some(pause) => {
+                self.launch_at = Deadline::counted_from(now, pause);
+                Verdict::Restart
+            }
+            None if plan.rests() => {
+                self.launch_at = self.budget.rest(plan.policy.restart, now);
+                Verdict::Rest
+            }
+            None => {
+                self.launch_at = Deadline::Never;
+                Verdict::GiveUp
+            }
+        }
+    }
+
+    /// Whether the start that has just failed is the first thing to go wrong.
+    pub(super) fn note_failed_start(&mut self, failure: &Incident) -> bool {
+        let Some(recovery) = &mut self.recovery else { return true };
+        recovery.first_failed_start.get_or_insert(failure.clone());
+        false
+    }
+
+    /// For a seat that keeps trying: whether the latest failed start has used the limit up.
+    pub(super) fn has_just_used_up_limit(&self, plan: &Plan) -> bool {
+        plan.policy.restart.or_on_crash().is_used_up_by(self.budget.failed_starts())
+    }
+
+    pub(super) fn has_been_failing_for_long(&self, now: Instant) -> bool {
+        self.trying_since.is_some_and(|since| now - since >= DOWN_AFTER)
+    }
+
+    /// Why it stays down after the failed start `last`: the first crash, and why no restart mended it.
+    pub(super) fn explain_failed_starts(&self, last: &Incident) -> Incident {
+        let Some(Recovery { crash, first_failed_start: Some(failure) }) = &self.recovery else {
+            return last.clone();
+        };
+        let first = failure.error.cause();
+        let then = match self.budget.failed_starts() {
+            ..=1 => format!("then its restart failed with: {first}"),
+            count => format!("then {count} restarts failed, the first with: {first}"),
+        };
+        let cause = format!("{}; {then}", crash.error.cause());
+        // If it was restarted for another worker's crash, its own failure is the failed start.
+        let own = if crash.error.kind() == ErrorKind::Stopped { failure } else { crash };
+        let set_loss =
+            if last.error.state_lost() { Error::with_state_lost } else { Error::with_state_kept };
+        own.reworded(|error| set_loss(error.with_cause(cause)))
+    }
+}

@@ -1,0 +1,144 @@
+//! Everything that a life sends passes here, as data that may be wrong.
+//!
+//! A frame names its call by a number that is local to the link. The gate finds the request that has that
+//! number, and checks that the frame may come now. So no frame can touch a call of another life.
+
+use super::flights::{Flights, Purpose};
+use crate::launch::Peer;
+use crate::service::CallId;
+use crate::service::records::Records;
+use crate::wire::{Frame, Kind, Withdrawal};
+use std::mem;
+
+#[derive(Debug)]
+pub(super) struct Gate {
+    pub(super) peer: Peer,
+    /// Whether the worker's type saves its state.
+    saves: bool,
+    /// The answer to the first request, while the state that goes with it has yet to come.
+    held: Option<Kind>,
+    pub(super) held_frame: Frame,
+}
+
+/// What a frame has turned out to be. An index is that of a request in flight.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Message {
+    /// The frame answers the request.
+    Answer(usize),
+    /// The frame has the state, and the held frame answers the first request.
+    Saved,
+    /// A stream has opened, with this credit.
+    Open(CallId, u64),
+    Item(CallId),
+    LostItem(CallId),
+    Withdrawn(usize, Withdrawal),
+    Log,
+    Oversize,
+    /// There is nothing to do.
+    Nothing,
+}
+
+/// What a worker has sent that it never should.
+pub(super) type Violation = &'static str;
+
+impl Gate {
+    pub(super) fn new(peer: Peer, saves: bool) -> Self {
+        Self { peer, saves, held: None, held_frame: Frame::default() }
+    }
+
+    /// Whether the worker has run the first request, and is saving its state after it.
+    pub(super) fn is_saving(&self) -> bool {
+        self.held.is_some()
+    }
+
+    /// The call whose value `frame` is, if that is all there is to it, as for nearly every frame.
+    #[inline]
+    pub(super) fn pass_reply(
+        &self,
+        frame: &Frame,
+        flights: &Flights,
+        records: &Records,
+    ) -> Option<CallId> {
+        let flight = flights.first()?;
+        let id = flight.call()?;
+        let is_reply = frame.kind == Kind::Reply && frame.call == flight.number;
+        (is_reply && self.held.is_none() && !records[id].terms.streams).then_some(id)
+    }
+
+    pub(super) fn pass(
+        &mut self,
+        frame: &mut Frame,
+        flights: &Flights,
+        records: &Records,
+    ) -> Result<Message, Violation> {
+        let index = match (frame.kind, flights.find(frame.call)) {
+            (Kind::Log, _) => return Ok(Message::Log),
+            (Kind::Oversize, _) => return Ok(Message::Oversize),
+            (Kind::Withdrawn, Some(index)) => {
+                let why = frame.withdrawal().ok_or("it withdrew a call for no known reason")?;
+                return Ok(Message::Withdrawn(index, why));
+            }
+            // The answer may have overtaken it.
+            (Kind::Withdrawn, None) => return Ok(Message::Nothing),
+            (_, Some(index)) if index == 0 || self.peer == Peer::Owner => index,
+            // An owner may have sent it before it heard that the call was released.
+            (_, None) if self.peer == Peer::Owner => return Ok(Message::Nothing),
+            _ => return Err("it answered a call never made"),
+        };
+        let purpose = flights.get(index).purpose;
+        match frame.kind {
+            Kind::Open | Kind::Item | Kind::LostItem => pass_part(frame, purpose, records),
+            Kind::HeldReply | Kind::HeldFailure if self.saves => {
+                check_reply(frame.kind == Kind::HeldReply, purpose, records)?;
+                self.held = Some(frame.kind);
+                mem::swap(&mut self.held_frame, frame);
+                Ok(Message::Nothing)
+            }
+            Kind::Saved => {
+                let held = self.held.take().ok_or("it sent a state out of turn")?;
+                self.held_frame.kind =
+                    if held == Kind::HeldReply { Kind::Reply } else { Kind::Failure };
+                Ok(Message::Saved)
+            }
+            Kind::Reply | Kind::Failure => {
+                check_reply(frame.kind == Kind::Reply, purpose, records)?;
+                Ok(Message::Answer(index))
+            }
+            Kind::Error if self.peer == Peer::Owner => Ok(Message::Answer(index)),
+            _ => Err("it sent what is no answer"),
+        }
+    }
+
+    /// Drops a held answer whose state will not come. True if there was one.
+    pub(super) fn drop_held(&mut self) -> bool {
+        self.held_frame.packet.clear();
+        self.held.take().is_some()
+    }
+}
+
+fn check_reply(is_reply: bool, purpose: Purpose, records: &Records) -> Result<(), Violation> {
+    match purpose {
+        Purpose::Call(id)
+            if is_reply && records[id].terms.streams && records[id].stream.is_none() =>
+        {
+            Err("a stream ended before it began")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn pass_part(frame: &Frame, purpose: Purpose, records: &Records) -> Result<Message, Violation> {
+    const NO_STREAM: Violation = "it streamed to a call that is no stream's";
+    let Purpose::Call(id) = purpose else { return Err(NO_STREAM) };
+    match (frame.kind, &records[id].stream) {
+        (Kind::Open, None) if records[id].terms.streams => {
+            Ok(Message::Open(id, frame.number().ok_or(NO_STREAM)?))
+        }
+        (Kind::Open, _) | (_, None) => Err(NO_STREAM),
+        (_, Some(stream)) if stream.is_out_of_credit() => {
+            Err("it sent an item that it had no credit for")
+        }
+        (Kind::Item, _) => Ok(Message::Item(id)),
+        _ => Ok(Message::LostItem(id)),
+    }
+}

@@ -1,0 +1,465 @@
+//! One process or thread, from its launch to its exit: its link, and the requests that it has in flight.
+//!
+//! A life knows nothing of what follows it. [`Receiver`] acts on the frames that it sends, and [`Round`]
+//! is what the monitor does for it.
+
+mod clock;
+mod door;
+mod flights;
+mod gate;
+mod health;
+mod receiver;
+mod round;
+mod stacks;
+
+pub(super) use clock::Alarm;
+pub(super) use receiver::{Receiver, Report};
+pub(super) use round::{Needs, Round};
+
+use super::keeper::{LifeId, Load, Plan, Role};
+use super::queue::Queue;
+use super::record::{CallId, Errand, Record, Serial, Stage};
+use super::records::Records;
+use crate::deadline::{Deadline, Timer};
+use crate::error::{Error, ErrorKind};
+use crate::incident::Incident;
+use crate::launch::{LaunchConfig, LazyLink, Peer, Port};
+use crate::output::Console;
+use crate::serve::OnPanic;
+use crate::wire::{CallNumber, Codec, Fault, Frame, Kind, Method, Object, Packet, Withdrawal};
+use clock::{Excuses, Poll};
+use door::Door;
+use flights::{Flight, Flights, Purpose};
+use gate::Gate;
+use health::Health;
+use stacks::StackRequests;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// No method blocks.
+pub(super) struct Life {
+    pub(super) id: LifeId,
+    /// The keeper's number for it, from which its name and its console follow.
+    pub(super) number: usize,
+    pub(super) role: Role,
+    pub(super) name: Arc<str>,
+    pub(super) console: Option<Arc<Console>>,
+    pub(super) link: LazyLink,
+    /// The latest frame that has come, and the gate that it has to pass.
+    frame: Frame,
+    gate: Gate,
+    flights: Flights,
+    /// The library's own requests that the link has had no room for. They go before any call.
+    requests: VecDeque<OwnRequest>,
+    /// How many requests of its start are unanswered.
+    start_requests: u8,
+    /// Whether it is to be told to stop, once it has been sent the calls that only it can take.
+    owes_stop: bool,
+    /// Those calls.
+    pub(super) queue: Queue<CallId>,
+    pub(super) door: Door,
+    /// The calls whose streams are open. Only the owner of a passed proxy sends several at a time.
+    pub(super) streams: Vec<CallId>,
+    health: Health,
+    stacks: StackRequests,
+    pub(super) alarm: Alarm,
+    excuses: Excuses,
+    poll: Poll,
+    /// Whether some call in flight keeps resources among its arguments.
+    keeps_resources: bool,
+    /// The calls up to this one have passed the `queue_timeout`, and have been dealt with. `None` until a
+    /// call has such a limit.
+    expired_through: Option<CallNumber>,
+    /// Whether the dispatcher lists it as free.
+    pub(super) is_offered: bool,
+    /// Whether each call and each answer has to be followed up. Between plain calls it is false.
+    is_eager: bool,
+    is_oversize: bool,
+    /// What the keeper was last told of [`Load::is_lending`].
+    was_lending: bool,
+    codec: Codec,
+    on_panic: OnPanic,
+}
+
+struct OwnRequest {
+    purpose: Purpose,
+    method: &'static Method,
+    limit: Option<Duration>,
+    frame: Frame,
+}
+
+/// What a request of [`Kind::Save`] is known by.
+pub(crate) static SAVE: Method = Method { id: Method::SAVE, ..Method::named("save") };
+
+/// All that makes a new life.
+pub(super) struct Birth<'a> {
+    pub(super) id: LifeId,
+    pub(super) number: usize,
+    pub(super) role: Role,
+    pub(super) link: LazyLink,
+    pub(super) alarm: Alarm,
+    pub(super) peer: Peer,
+    pub(super) console: Option<Arc<Console>>,
+    pub(super) config: &'a LaunchConfig,
+    pub(super) plan: &'a Plan,
+}
+
+/// Requests on their way in.
+impl Life {
+    pub(super) fn new(birth: Birth<'_>) -> Self {
+        let Birth { id, number, role, link, alarm, peer, console, config, plan } = birth;
+        Self {
+            id,
+            number,
+            role,
+            name: config.name.clone(),
+            console,
+            link,
+            frame: Frame::default(),
+            gate: Gate::new(peer, config.settings.save_every.is_some()),
+            flights: Flights::new(),
+            requests: VecDeque::new(),
+            start_requests: 0,
+            owes_stop: false,
+            queue: Queue::new(),
+            door: Door::new(plan),
+            streams: Vec::new(),
+            health: Health::new(),
+            stacks: StackRequests::new(),
+            alarm,
+            excuses: Excuses::default(),
+            poll: Poll::default(),
+            keeps_resources: false,
+            expired_through: None,
+            is_offered: false,
+            is_eager: true,
+            is_oversize: false,
+            was_lending: false,
+            codec: config.settings.codec,
+            on_panic: config.settings.on_panic,
+        }
+    }
+
+    /// Adds a request to its start: the constructor, or what follows that.
+    pub(super) fn start_with(&mut self, method: &'static Method, frame: Frame, limit: Duration) {
+        self.requests.push_back(OwnRequest {
+            purpose: Purpose::Start,
+            method,
+            limit: Some(limit),
+            frame,
+        });
+        self.start_requests += 1;
+    }
+
+    /// Counts one of those as answered. True if it was the last.
+    fn count_start_request(&mut self) -> bool {
+        self.start_requests -= 1;
+        self.start_requests == 0
+    }
+
+    /// Has it save its state for no caller. Nobody could stop waiting for that, so it has a limit.
+    pub(super) fn save(&mut self, limit: Duration) {
+        let frame = Frame::new(Kind::Save, Packet::default());
+        self.requests.push_back(OwnRequest {
+            purpose: Purpose::Save,
+            method: &SAVE,
+            limit: Some(limit),
+            frame,
+        });
+    }
+
+    /// Ends it after its calls and within `grace`, or with none at once.
+    pub(super) fn end(&mut self, grace: Option<Timer>) {
+        self.owes_stop |= grace.is_some() && !self.health.is_ordered_to_end();
+        self.health.order_end(grace, &mut self.link);
+    }
+
+    #[inline]
+    pub(super) fn send_own_requests(&mut self) {
+        while self.has_room()
+            && let Some(OwnRequest { purpose, method, limit, mut frame }) =
+                self.requests.pop_front()
+        {
+            frame.call = self.flights.push(purpose, method, limit);
+            self.link.send(&mut frame);
+        }
+    }
+
+    #[inline]
+    pub(super) fn send_stop_if_due(&mut self) {
+        static DROP: Method = Method::named("drop");
+        if self.owes_stop && self.has_room() && self.queue.is_empty() {
+            self.owes_stop = false;
+            let call = self.flights.push(Purpose::Stop, &DROP, None);
+            self.link.send(&mut Frame::new(Kind::Stop, Packet::default()).of_call(call));
+        }
+    }
+
+    /// Sends a call whose arguments are in `frame`. It must have [room](Self::has_room). True if that has
+    /// to be followed up.
+    #[inline]
+    pub(super) fn send(&mut self, id: CallId, record: &mut Record, frame: &mut Frame) -> bool {
+        // The owner of a passed proxy enforces the limit itself.
+        let limit = record.terms.limit.filter(|_| self.gate.peer == Peer::Worker);
+        let number = self.flights.push(Purpose::Call(id), record.method, limit);
+        record.stage = Stage::Sent { life: self.id, number };
+        record.post = self.number as u32;
+        self.door.uses += 1;
+        frame.kind = if matches!(record.errand, Errand::Save) { Kind::Save } else { Kind::Call };
+        frame.object =
+            if matches!(record.errand, Errand::Handle) { Object::Handle } else { Object::Root };
+        frame.call = number;
+        frame.method = record.method.id;
+        frame.terms = record.terms;
+        let is_stalled = self.link.send(frame) > 0;
+        let is_special = record.packet.extras.is_some() || record.expiry != Deadline::Never;
+        (is_special && self.note_special(record))
+            || is_stalled
+            || !self.streams.is_empty()
+            || self.needs_attention()
+    }
+
+    /// Takes note of a call that keeps resources or can expire. True if that has to be followed up.
+    #[inline(never)]
+    fn note_special(&mut self, record: &Record) -> bool {
+        self.keeps_resources |= record.packet.has_resources();
+        if record.expiry != Deadline::Never {
+            self.expired_through.get_or_insert(0);
+        }
+        self.keeps_resources || record.expiry < self.alarm.at
+    }
+
+    /// Takes back the call with this number. If that may have begun, and is cancelled, it has `grace` to
+    /// return.
+    pub(super) fn withdraw(
+        &mut self,
+        number: CallNumber,
+        why: Withdrawal,
+        grace: Option<Duration>,
+        records: &mut Records,
+    ) {
+        let Some(index) = self.flights.find(number) else { return };
+        let Some(id) = self.flights.get(index).call() else { return };
+        records.agenda.touch(self.id);
+        // A life that has failed runs nothing more, and its exit is about to settle the call.
+        if self.health.answers_count && self.link.cancel(number, why) {
+            return self.on_withdrawn(index, why, records);
+        }
+        let record = &mut records[id];
+        if why != Withdrawal::Cancelled || std::mem::replace(&mut record.history.is_cancelled, true)
+        {
+            return;
+        }
+        if record.stream.as_ref().is_some_and(|stream| stream.is_out_of_credit()) {
+            self.flights.time_next_item(false);
+        }
+        if let Some(grace) = grace {
+            self.flights.limit_to(index, grace);
+        }
+    }
+
+    fn on_withdrawn(&mut self, index: usize, why: Withdrawal, records: &mut Records) {
+        let flight = *self.flights.get(index);
+        if let Some(id) = flight.call().filter(|id| records[*id].stream.is_none()) {
+            self.flights.withdraw(index);
+            records.resolve(id, Err(self.failure_of(flight.method, why.fault()).into()));
+        }
+    }
+
+    /// Leaves the call with this number to the owner of a passed proxy, and forgets it.
+    pub(super) fn release(&mut self, id: CallId, number: CallNumber) {
+        self.link.release(number, false);
+        self.streams.retain(|streaming| *streaming != id);
+        if let Some(index) = self.flights.find(number) {
+            self.flights.remove(index);
+        }
+    }
+
+    /// Lets the stream of the call `id` go on.
+    pub(super) fn credit(&mut self, id: CallId, credit: u64, records: &mut Records) {
+        let Record { stage: Stage::Sent { number, .. }, stream: Some(stream), .. } =
+            &mut records[id]
+        else {
+            return;
+        };
+        if stream.is_out_of_credit() {
+            self.flights.time_next_item(false);
+        }
+        stream.set_credit(credit);
+        self.link.credit(*number, credit);
+        if self.needs_attention() || self.link.unsent() > 0 {
+            records.agenda.touch(self.id);
+        }
+    }
+
+    /// Asks where it is. The call `id` gets its stack.
+    pub(super) fn request_stack(&mut self, id: CallId, records: &mut Records) {
+        self.stacks.add(id);
+        if let Err(error) = self.link.request_stack() {
+            self.stacks.answer(&Err(error.with_worker(self.name.clone()).into()), records);
+        }
+        records.agenda.touch(self.id);
+    }
+
+    /// Tells all that waits on it of its end. Gives its calls in flight, each with whether it was first.
+    pub(super) fn close(&mut self, cause: &Incident, records: &mut Records) -> Vec<(CallId, bool)> {
+        self.stacks.answer(&Err(cause.clone()), records);
+        for grant in self.door.pins.drain(..) {
+            grant.end.get_or_init(|| cause.reworded(Error::with_state_lost));
+        }
+        // A thread that sleeps on this signal would never hear the next life's.
+        if let Some(signal) = self.link.signal() {
+            signal.interrupt();
+        }
+        let calls = self.flights.iter().enumerate();
+        calls.filter_map(|(index, flight)| Some((flight.call()?, index == 0))).collect()
+    }
+
+    /// True if it has begun or ceased to lend since this was last asked.
+    pub(super) fn note_lending(&mut self) -> bool {
+        let is_lending = self.link.get().is_some_and(|link| link.is_lending());
+        std::mem::replace(&mut self.was_lending, is_lending) != is_lending
+    }
+
+    /// The next call in flight that has passed the `queue_timeout`. Each is given once.
+    pub(super) fn next_to_expire(&mut self, now: Deadline, records: &Records) -> Option<CallId> {
+        let flight = *self.first_to_expire(records)?;
+        let id = flight.call().filter(|id| records[*id].expiry <= now)?;
+        self.expired_through = Some(flight.number);
+        Some(id)
+    }
+
+    fn first_to_expire(&self, records: &Records) -> Option<&Flight> {
+        let has_expiry = |flight: &&Flight| {
+            flight.call().is_some_and(|id| records[id].expiry != Deadline::Never)
+        };
+        self.flights.after(self.expired_through?).find(has_expiry)
+    }
+
+    fn next_expiry(&self, records: &Records) -> Deadline {
+        let sent = self.first_to_expire(records).and_then(Flight::call);
+        let queued = self.queue.first().map(|(_, id)| *id);
+        sent.or(queued).map_or(Deadline::Never, |id| records[id].expiry)
+    }
+}
+
+/// Questions, which change nothing.
+impl Life {
+    /// Whether its link takes a request now.
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        self.link.unsent() == 0 && self.health.is_sound
+    }
+
+    #[inline]
+    pub(super) fn is_below_depth(&self) -> bool {
+        self.flights.len() < self.door.depth
+    }
+
+    /// Whether it would take a new call from the queue now.
+    #[inline]
+    pub(super) fn takes_next_call(&self) -> bool {
+        self.is_below_depth() && self.has_room() && self.door.admits(Serial::MAX)
+    }
+
+    /// False between plain calls, when the monitor has been asked for all that is needed.
+    #[inline]
+    pub(super) fn needs_attention(&self) -> bool {
+        let is_limit_covered = !self.flights.has_limits()
+            || (!self.flights.has_limit_behind() && self.alarm.tick < self.flights.timer.due());
+        let is_audited = self.alarm.audit != Deadline::Never;
+        self.is_eager || self.door.is_narrow() || !is_limit_covered || !is_audited
+    }
+
+    /// The bytes of a call that waits in the link, behind another.
+    pub(super) fn unsent(&self) -> usize {
+        if self.flights.len() > 1 && !self.is_starting() { self.link.unsent() } else { 0 }
+    }
+
+    /// Whether any request is unanswered.
+    #[inline]
+    pub(super) fn has_flights(&self) -> bool {
+        self.flights.len() > 0
+    }
+
+    /// How many of its calls are running, or are still to be run.
+    pub(super) fn calls(&self) -> usize {
+        self.flights.calls() + self.queue.len()
+    }
+
+    /// Its calls in flight, oldest first, each with whether it may have begun.
+    pub(super) fn calls_in_flight(&self) -> impl Iterator<Item = (CallId, bool)> {
+        self.flights
+            .iter()
+            .filter_map(|flight| Some((flight.call()?, self.has_begun(flight.number))))
+    }
+
+    /// Whether any request waits for the first to be answered.
+    pub(super) fn has_any_behind(&self) -> bool {
+        let is_wanted = |flight: &Flight| flight.purpose != Purpose::Withdrawn;
+        self.flights.iter().skip(1).any(is_wanted) || !self.queue.is_empty() || self.owes_stop
+    }
+
+    pub(super) fn is_starting(&self) -> bool {
+        self.start_requests > 0
+    }
+
+    /// Whether it was in its `restore`, or about to be.
+    pub(super) fn is_restoring(&self) -> bool {
+        self.flights.first().is_some_and(|flight| flight.method.id == Method::RESTORE)
+    }
+
+    /// Whether it has a call whose panic would need another life.
+    pub(super) fn may_undo(&self) -> bool {
+        self.on_panic == OnPanic::Undo && self.calls() > 0
+    }
+
+    pub(super) fn is_ordered_to_end(&self) -> bool {
+        self.health.is_ordered_to_end()
+    }
+
+    pub(super) fn load(&self) -> Load {
+        let is_for_user =
+            |flight: &Flight| !matches!(flight.purpose, Purpose::Save | Purpose::Stop);
+        Load {
+            is_busy: self.is_starting()
+                || !self.queue.is_empty()
+                || self.flights.iter().any(is_for_user),
+            completed: self.door.completed,
+            uses: self.door.uses,
+            is_pinned: !self.door.pins.is_empty(),
+            is_lending: self.link.get().is_some_and(|link| link.is_lending()),
+            is_oversize: self.is_oversize,
+        }
+    }
+
+    pub(super) fn peer(&self) -> Peer {
+        self.gate.peer
+    }
+
+    /// Its process, also once that is gone.
+    pub(super) fn last_pid(&self) -> Option<u32> {
+        self.link.get()?.pid()
+    }
+
+    fn has_begun(&self, number: CallNumber) -> bool {
+        self.link.get().is_some_and(|link| link.has_begun(number))
+    }
+
+    /// The error of a call of `method` that was answered with `fault`.
+    fn failure_of(&self, method: &'static Method, fault: Fault) -> Error {
+        let is_refused =
+            matches!(fault.kind, ErrorKind::Busy | ErrorKind::Cancelled) && !fault.may_have_run;
+        let error = Error::from(fault).with_worker(self.name.clone());
+        if is_refused {
+            error.before_turn_of(method.name)
+        } else {
+            error.with_method(method.name).with_pid(self.last_pid())
+        }
+    }
+
+    fn error(&self, kind: ErrorKind, cause: impl Into<String>) -> Error {
+        Error::new(kind, cause).with_worker(self.name.clone())
+    }
+}

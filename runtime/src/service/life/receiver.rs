@@ -1,0 +1,234 @@
+//! Acts on what has passed a life's gate: it hands out replies, items and failures.
+
+use super::Life;
+use super::flights::{Flight, Purpose};
+use super::gate::Message;
+use super::health::Failure;
+use crate::error::{Error, ErrorKind};
+use crate::incident::Incident;
+use crate::launch::Port;
+use crate::serve::OnPanic;
+use crate::service::records::Records;
+use crate::service::saved::Saved;
+use crate::service::stream::Stream;
+use crate::service::{CallId, Errand, Outcome};
+use crate::wait::Step;
+use crate::wire::{Fault, Frame, Kind, Method, WholeError};
+use std::mem;
+
+/// Reads the frames of one life.
+pub(in crate::service) struct Receiver<'a> {
+    pub(in crate::service) life: &'a mut Life,
+    pub(in crate::service) records: &'a mut Records,
+    pub(in crate::service) saved: &'a mut Saved,
+}
+
+/// What a frame means beyond its own call.
+#[derive(Debug)]
+pub(in crate::service) enum Report {
+    /// The requests of its start have been answered.
+    Started,
+    /// A save that no caller waits for has ended.
+    Saved(Outcome),
+    /// A stream has opened.
+    Opened,
+    /// Nobody can use the rest of this call's stream.
+    Unwanted(CallId),
+    /// It has failed, or has grown too large.
+    Changed,
+}
+
+impl Receiver<'_> {
+    /// Moves some data each way, and acts on a frame if a whole one has come.
+    #[inline]
+    pub(in crate::service) fn receive(&mut self) -> Step<Report> {
+        let Life { link, frame, gate, flights, health, door, .. } = &mut *self.life;
+        match link.receive(frame) {
+            Step::Done(()) => {}
+            Step::Moved => return Step::Moved,
+            Step::Idle => return Step::Idle,
+        }
+        let Some(id) =
+            gate.pass_reply(frame, flights, self.records).filter(|_| health.answers_count)
+        else {
+            return self.on_frame().map_or(Step::Moved, Step::Done);
+        };
+        flights.remove(0);
+        door.completed += 1;
+        self.saved.on_call(self.records[id].method);
+        self.records.reply(id, &mut frame.packet);
+        Step::Moved
+    }
+
+    #[inline(never)]
+    fn on_frame(&mut self) -> Option<Report> {
+        let Life { frame, gate, flights, health, .. } = &mut *self.life;
+        let report = match gate.pass(frame, flights, self.records) {
+            Ok(Message::Log) => self.log(),
+            _ if !health.answers_count => None,
+            Ok(message) => self.on_message(message),
+            Err(violation) => {
+                self.fail(Failure::Broken(self.life.error(ErrorKind::Protocol, violation)))
+            }
+        };
+        self.life.frame.packet.clear();
+        report
+    }
+
+    fn on_message(&mut self, message: Message) -> Option<Report> {
+        match message {
+            Message::Answer(index) => {
+                let was_saving = self.life.gate.drop_held();
+                self.on_answer(index, was_saving)
+            }
+            Message::Saved => self.on_saved(),
+            Message::Open(id, window) => Some(self.on_open(id, window)),
+            Message::Item(id) => {
+                self.on_item(id);
+                None
+            }
+            Message::LostItem(id) => Some(self.on_lost_item(id)),
+            Message::Withdrawn(index, why) => {
+                self.life.on_withdrawn(index, why, self.records);
+                None
+            }
+            Message::Oversize => {
+                self.life.is_oversize = true;
+                Some(Report::Changed)
+            }
+            Message::Log | Message::Nothing => None,
+        }
+    }
+
+    fn log(&mut self) -> Option<Report> {
+        let running = self.life.flights.first().and_then(Flight::call);
+        let span = running.and_then(|id| self.records[id].span.clone());
+        self.life.console.as_ref()?.log(&self.life.frame.packet.bytes, span);
+        None
+    }
+
+    /// Keeps the state, and hands out the answer that has waited for it.
+    fn on_saved(&mut self) -> Option<Report> {
+        let Life { frame, gate, .. } = &mut *self.life;
+        mem::swap(frame, &mut gate.held_frame);
+        let report = self.on_answer(0, true);
+        if self.life.health.answers_count {
+            self.saved.keep(&mut self.life.gate.held_frame.packet);
+        }
+        report
+    }
+
+    /// The latest frame answers the request at `index`. If the worker `was_saving`, the method is over.
+    fn on_answer(&mut self, index: usize, was_saving: bool) -> Option<Report> {
+        let flight = *self.life.flights.get(index);
+        let outcome = self.outcome(&flight);
+        if let Err(failure) = &outcome
+            && let Some(failure) = self.as_fatal(&flight, &failure.error, was_saving)
+        {
+            return self.fail(failure);
+        }
+        self.life.flights.remove(index);
+        match flight.purpose {
+            Purpose::Call(id) => self.end_call(id, outcome),
+            Purpose::Start => return self.life.count_start_request().then_some(Report::Started),
+            Purpose::Save => return Some(Report::Saved(outcome)),
+            Purpose::Stop => {
+                self.life.health.dropped = Some(outcome.map_err(|failure| failure.error))
+            }
+            Purpose::Withdrawn | Purpose::Hole => {}
+        }
+        None
+    }
+
+    fn outcome(&self, flight: &Flight) -> Outcome {
+        let Frame { kind, packet, .. } = &self.life.frame;
+        match kind {
+            Kind::Reply => Ok(()),
+            Kind::Error => {
+                let error = WholeError::read(&packet.bytes);
+                let is_method = |id: CallId| matches!(self.records[id].errand, Errand::Method);
+                // One that the link has made cannot know the method.
+                let error = match flight.call() {
+                    Some(id) if is_method(id) => error.or_of_call(flight.method.name),
+                    _ => error,
+                };
+                Err(Incident::from(error).with_receipt(flight.number))
+            }
+            _ => Err(self.life.failure_of(flight.method, Fault::from_bytes(&packet.bytes)).into()),
+        }
+    }
+
+    /// Some failures of a request are the end of the life.
+    fn as_fatal(&self, flight: &Flight, error: &Error, was_saving: bool) -> Option<Failure> {
+        let on_panic = self.life.on_panic;
+        let is_fatal_panic =
+            error.kind() == ErrorKind::Panicked && on_panic.ends_life(flight.method.id);
+        match flight.purpose {
+            Purpose::Start => Some(Failure::Broken(error.clone())),
+            Purpose::Call(_) | Purpose::Save if is_fatal_panic => match on_panic {
+                OnPanic::Crash => Some(Failure::Broken(error.clone())),
+                // It is `save` that has panicked. The method was done, and leaves nothing to undo.
+                _ if was_saving => None,
+                _ => Some(Failure::Undoing(error.clone())),
+            },
+            _ => None,
+        }
+    }
+
+    fn end_call(&mut self, id: CallId, outcome: Outcome) {
+        let record = &mut self.records[id];
+        if outcome.as_ref().err().is_none_or(|failure| failure.error.may_have_run()) {
+            self.saved.on_call(record.method);
+            self.life.door.completed += u64::from(record.method.id != Method::SAVE);
+        }
+        let Some(stream) = &mut record.stream else {
+            return match outcome {
+                Ok(()) => self.records.reply(id, &mut self.life.frame.packet),
+                Err(failure) => self.records.resolve(id, Err(failure)),
+            };
+        };
+        let outcome = stream.loss.take().map_or(outcome, Err);
+        self.life.streams.retain(|streaming| *streaming != id);
+        self.records.resolve(id, outcome);
+    }
+
+    fn on_open(&mut self, id: CallId, window: u64) -> Report {
+        let record = &mut self.records[id];
+        let stream = record.stream.insert(Stream::new(window).into());
+        let is_abandoned = record.history.is_abandoned;
+        if is_abandoned {
+            stream.discard();
+        }
+        // It has begun, so no other life will need its arguments.
+        record.packet.clear();
+        record.history.may_have_run = true;
+        self.life.streams.push(id);
+        self.life.flights.time_next_item(stream.is_out_of_credit() && !record.history.is_cancelled);
+        self.records.wake(id);
+        if is_abandoned { Report::Unwanted(id) } else { Report::Opened }
+    }
+
+    #[inline]
+    fn on_item(&mut self, id: CallId) {
+        let record = &mut self.records[id];
+        let stream = record.stream.as_mut().expect("the gate has seen to that");
+        stream.push(&mut self.life.frame.packet);
+        self.life.flights.time_next_item(stream.is_out_of_credit() && !record.history.is_cancelled);
+        self.records.wake(id);
+    }
+
+    #[cold]
+    fn on_lost_item(&mut self, id: CallId) -> Report {
+        let fault = Fault::from_bytes(&self.life.frame.packet.bytes).with_may_have_run(true);
+        let loss = self.life.failure_of(self.records[id].method, fault);
+        let stream = self.records[id].stream.as_mut().expect("the gate has seen to that");
+        stream.loss.get_or_insert(loss.into());
+        Report::Unwanted(id)
+    }
+
+    #[cold]
+    fn fail(&mut self, failure: Failure) -> Option<Report> {
+        self.life.health.fail(failure, &mut self.life.link);
+        Some(Report::Changed)
+    }
+}

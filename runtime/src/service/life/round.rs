@@ -1,0 +1,235 @@
+//! The monitor's round for one life, and how the monitor is asked for the next.
+
+use super::Life;
+use super::flights::{Flight, Purpose};
+use super::health::{Cause, Failure};
+use super::stacks::STACK_WAIT;
+use crate::deadline::{Deadline, Timer};
+use crate::error::{Error, ErrorKind};
+use crate::launch::{Exit, LinkEvent, Port};
+use crate::service::keeper::Ending;
+use crate::service::records::Records;
+use crate::transport::{ANSWER, NEEDS_REQUESTS};
+use crate::wire::{self, CallNumber, Method};
+use std::time::{Duration, Instant};
+
+/// What is done for one life when no caller is around.
+pub(in crate::service) struct Round<'a> {
+    pub(in crate::service) life: &'a mut Life,
+    pub(in crate::service) records: &'a mut Records,
+}
+
+/// What the rest of the service needs of a life.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::service) struct Needs {
+    /// Whether calls wait in the queue.
+    pub(in crate::service) has_queue: bool,
+    /// Whether its answers must be read for any other reason.
+    pub(in crate::service) wants_answers: bool,
+    /// Whether each call and each answer has to be followed up in any case.
+    pub(in crate::service) follows_calls: bool,
+    /// When it has to be looked at in any case.
+    pub(in crate::service) due: Deadline,
+}
+
+impl Round<'_> {
+    /// Takes in the link's events. Gives the exit, if there is one: then all frames must be received
+    /// before [`Self::conclude`], so that no complete answer is lost.
+    pub(in crate::service) fn read_events(&mut self, now: Instant) -> Option<Exit> {
+        let first = self.first_number();
+        let life = &mut *self.life;
+        if life.alarm.ring(now) {
+            life.link.audit();
+            self.records.shrink();
+        }
+        if life.excuses.unthrottled.take_if(|request| *request != first).is_some() {
+            life.console.iter().for_each(|console| console.throttle());
+        }
+        while let Some(event) = life.link.next_event() {
+            match event {
+                LinkEvent::Stack(stack) => {
+                    let packet = wire::encode(life.codec, &stack, usize::MAX);
+                    life.stacks.answer(&packet.map_err(Into::into), self.records);
+                }
+                LinkEvent::Exit(exit) => {
+                    life.health.is_sound = false;
+                    return Some(exit);
+                }
+            }
+        }
+        let was_held_up = life.link.get().is_some_and(|link| link.was_held_up());
+        if was_held_up
+            && life.excuses.believes_quota_wait(first)
+            && self.limit().due() != Deadline::Never
+        {
+            self.life.flights.start_clock();
+        }
+        None
+    }
+
+    /// Acts on what is overdue. The answers that had come by `now` must have been received. Gives an
+    /// exit for a life that cannot be ended.
+    pub(in crate::service) fn enforce(&mut self, now: Instant) -> Option<Exit> {
+        self.excuse_throttling(now);
+        if self.life.stacks.due <= Deadline::At(now) {
+            let cause = format!(
+                "it gave no stack within {STACK_WAIT:?}; it may be frozen, or block signals"
+            );
+            let failure = self.life.error(ErrorKind::Timeout, cause).into();
+            self.life.stacks.answer(&Err(failure), self.records);
+        }
+        if let Some(flight) =
+            self.life.flights.first().filter(|_| self.limit().expired(now).is_some())
+        {
+            let overrun = Failure::Overrun(self.explain_overrun(flight));
+            self.life.health.fail(overrun, &mut self.life.link);
+        }
+        self.life.health.advance(now, &mut self.life.link)
+    }
+
+    /// Starts a limit afresh that has run out while the worker's output had to wait for a slow
+    /// printer. From then on the output does not wait, or a flood of it would never time out.
+    fn excuse_throttling(&mut self, now: Instant) {
+        let Some(began) = self.limit().min(self.life.health.grace()).expired(now) else { return };
+        if self.life.console.as_ref().is_some_and(|console| console.unthrottle(began)) {
+            self.life.excuses.unthrottled = Some(self.first_number());
+            self.life.alarm.watch.fire();
+            self.postpone(Duration::MAX);
+        }
+    }
+
+    /// Gives its limits `lost` time back.
+    pub(in crate::service) fn postpone(&mut self, lost: Duration) {
+        let now = Instant::now();
+        self.life.flights.timer.postpone(lost, now);
+        self.life.link.postpone(lost, now);
+        self.life.health.postpone(lost, now);
+    }
+
+    fn explain_overrun(&self, flight: &Flight) -> Error {
+        let limit = flight.limit.unwrap_or_default();
+        let cause = if flight.purpose == Purpose::Start {
+            format!("it was not ready within its `start_timeout` of {limit:?}")
+        } else if flight.is_on_grace {
+            format!("the call had not returned within the `cancel_grace` of {limit:?}")
+        } else if self.life.gate.is_saving() {
+            format!("it was still saving its state when the limit of {limit:?} ran out")
+        } else if !self.life.streams.is_empty() {
+            format!("the stream's next item overran its limit of {limit:?}")
+        } else {
+            format!("the call overran its limit of {limit:?}")
+        };
+        let kind = if flight.is_on_grace { ErrorKind::Cancelled } else { ErrorKind::Timeout };
+        self.life.error(kind, cause).with_method(flight.method.name)
+    }
+
+    /// Notes which calls may have run, and decides how the life has ended.
+    pub(in crate::service) fn conclude(&mut self, exit: Exit) -> Ending {
+        let taken = exit.taken;
+        let has_begun = |flight: &Flight| {
+            taken.is_none_or(|taken| taken.wrapping_sub(flight.number as u32) < 1 << 31)
+        };
+        for id in
+            self.life.flights.iter().filter(|flight| has_begun(flight)).filter_map(Flight::call)
+        {
+            self.records[id].history.may_have_run = true;
+        }
+        let first = self.life.flights.first();
+        let may_have_run =
+            first.is_some_and(|flight| flight.purpose != Purpose::Withdrawn && has_begun(flight));
+        let culprit = self.culprit(may_have_run);
+        let life = &mut *self.life;
+        let cause = life.health.explain(exit);
+        let complete = |error: Error| {
+            let error = error.with_worker(life.name.clone()).with_pid(life.last_pid());
+            let error = culprit.iter().fold(error, |error, method| error.with_method(method.name));
+            // By the time that somebody takes this error, the next life may have printed.
+            let error = life.console.iter().fold(error, |error, console| console.annotate(error));
+            error.with_may_have_run(culprit.is_some()).into()
+        };
+        match cause {
+            Cause::Ordered(outcome) => Ending::Ordered(
+                outcome.map_err(|error| error.with_worker(life.name.clone()).into()),
+            ),
+            Cause::Crashed(error) => Ending::Crashed(complete(error)),
+            Cause::Undone(error) => Ending::Undone(complete(error)),
+        }
+    }
+
+    /// What it was running. Whatever ends a worker between its launch and its first answer is the
+    /// constructor's.
+    fn culprit(&self, has_begun_first: bool) -> Option<&'static Method> {
+        self.life.link.get()?;
+        match self.life.flights.first() {
+            Some(flight) => {
+                (has_begun_first || flight.purpose == Purpose::Start).then_some(flight.method)
+            }
+            None => {
+                let unsent = self.life.requests.front();
+                unsent
+                    .filter(|request| request.purpose == Purpose::Start)
+                    .map(|request| request.method)
+            }
+        }
+    }
+
+    /// Makes sure that the monitor does whatever no caller is around to do. True if frames may have come
+    /// of which it will not be told.
+    pub(in crate::service) fn arm(&mut self, needs: Needs) -> bool {
+        let due =
+            needs.due.min(self.drop_begun_arguments()).min(self.life.next_expiry(self.records));
+        let limit = self.limit().min(self.life.health.grace()).due();
+        let life = &mut *self.life;
+        let is_busy = life.flights.len() > 0;
+        life.alarm.set(due.min(life.stacks.due).min(life.health.due()), limit, is_busy);
+
+        let is_stalled = life.link.get().is_some() && life.link.unsent() > 0;
+        let is_own = life.flights.first().is_some_and(|flight| flight.call().is_none());
+        let wants_answer = is_busy
+            && (needs.wants_answers
+                || (needs.has_queue && !life.is_below_depth())
+                || is_own
+                || life.door.is_narrow()
+                || life.flights.has_limit_behind());
+        life.is_eager = wants_answer
+            || is_stalled
+            || needs.has_queue
+            || needs.follows_calls
+            || life.door.is_narrow()
+            || life.keeps_resources;
+        let bits = (u32::from(wants_answer) * ANSWER) | (u32::from(is_stalled) * NEEDS_REQUESTS);
+        bits != 0 && life.link.subscribe(bits)
+    }
+
+    /// A call keeps its arguments for another life, and with them a pipe or a channel whose other end
+    /// may wait for the worker to close it. So they are dropped once it has begun. Nothing tells of that,
+    /// and this gives the time at which to look again.
+    fn drop_begun_arguments(&mut self) -> Deadline {
+        if !std::mem::take(&mut self.life.keeps_resources) {
+            return Deadline::Never;
+        }
+        for flight in self.life.flights.iter() {
+            let Some(id) = flight.call().filter(|id| self.records[*id].packet.has_resources())
+            else {
+                continue;
+            };
+            if self.life.has_begun(flight.number) {
+                self.records[id].packet.clear();
+                self.records[id].history.may_have_run = true;
+            } else {
+                self.life.keeps_resources = true;
+            }
+        }
+        let first = self.first_number();
+        if self.life.keeps_resources { self.life.poll.next(first) } else { Deadline::Never }
+    }
+
+    /// The limit of the present request. None runs once the life is being ended by force.
+    fn limit(&self) -> Timer {
+        if self.life.health.is_sound { self.life.flights.timer } else { Timer::NEVER }
+    }
+
+    fn first_number(&self) -> Option<CallNumber> {
+        self.life.flights.first().map(|flight| flight.number)
+    }
+}

@@ -1,0 +1,195 @@
+//! A spec without its type.
+
+use super::events::Observer;
+use super::keeper::{Plan, Policy, Restart, State};
+use super::service_options::ServiceOptions;
+use crate::error::{Error, ErrorKind, Result};
+use crate::launch::{InChild, LaunchConfig, Launcher, Peer};
+use crate::output::{Console, Output};
+use crate::serve::{OnPanic, Recipe, Settings};
+use crate::sys::{Scheduling, unique_number};
+use crate::wire::{Codec, Levels, Method, Packet};
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub(crate) launch: LaunchConfig,
+    pub(crate) launcher: Arc<dyn Launcher>,
+    pub(crate) restart: Restart,
+    /// Whether it is there for one call, as a task is.
+    pub(crate) is_task: bool,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) start_timeout: Duration,
+    pub(crate) grace: Duration,
+    /// Dropping the last handle gives no grace.
+    pub(crate) kill_on_drop: bool,
+    /// Whether a restart can be asked for, beside those of the policy.
+    pub(crate) restartable: bool,
+    /// The worker's place among those that were started with it.
+    pub(crate) index: usize,
+    pub(crate) forward_logs: bool,
+    pub(crate) service: ServiceOptions,
+    /// Lists its methods, for calls that come from other processes.
+    pub(crate) methods: fn() -> Vec<&'static Method>,
+    /// The one of them that restores a saved state, once it has been spawned.
+    pub(crate) restore: Option<&'static Method>,
+}
+
+/// A constructor's arguments, or why there are none to start with.
+pub(crate) type Args = Result<Arc<Packet>>;
+
+impl Options {
+    pub(crate) fn new(name: &str, recipe: Recipe, codec: Codec) -> Self {
+        let launch = LaunchConfig {
+            name: name.into(),
+            settings: Settings {
+                recipe,
+                id: 0,
+                codec,
+                max_message: 1 << 30,
+                on_panic: OnPanic::GoOn,
+                is_standby: false,
+                logs: Levels::default(),
+                cpus: None,
+                recycle_above: None,
+                save_every: None,
+            },
+            constructor: None,
+            env: Vec::new(),
+            env_clear: false,
+            current_dir: None,
+            memory_limit: None,
+            scheduling: None,
+            output: Output::Inherit,
+            is_relayed: false,
+            sink: None,
+        };
+        Self {
+            launch,
+            launcher: Arc::new(InChild),
+            restart: Restart::never(),
+            is_task: false,
+            timeout: None,
+            start_timeout: Duration::from_secs(60),
+            grace: Duration::from_secs(5),
+            kill_on_drop: false,
+            restartable: true,
+            index: 0,
+            forward_logs: true,
+            service: ServiceOptions::default(),
+            methods: Vec::new,
+            restore: None,
+        }
+    }
+
+    /// Settles all that is open until the spawn. Gives the console, and the arguments or why it cannot be.
+    pub(super) fn prepare(&mut self, args: Args) -> (Option<Arc<Console>>, Args) {
+        self.fix_surroundings();
+        // A passed proxy has the id of the worker that it stands for.
+        if self.launcher.peer() == Peer::Worker {
+            self.launch.settings.id = unique_number();
+        }
+        let console = self.open_console();
+        let args = console.clone().and(args).and_then(|args| self.check_size(args));
+        let args = args.and_then(|args| self.prepare_saving().map(|()| args));
+        if args.is_err() {
+            // One life is enough to fail with that.
+            self.service =
+                ServiceOptions { observer: self.service.observer.take(), ..Default::default() };
+        } else if self.service.pool.is_some() {
+            self.service.observer.get_or_insert_with(Observer::logging);
+        }
+        let saves_each_call = self.launch.settings.save_every == Some(Duration::ZERO);
+        self.launch.settings.on_panic = match self.restart {
+            Restart { on_panic: true, .. } => OnPanic::Crash,
+            Restart { on_crash: true, .. } if saves_each_call => OnPanic::Undo,
+            _ => OnPanic::GoOn,
+        };
+        (console.unwrap_or_default(), args)
+    }
+
+    /// What the options mean for the keeper.
+    pub(super) fn plan(&self) -> Plan {
+        let ServiceOptions { pool, growth, recycle, has_standby, .. } = self.service;
+        let min = pool.unwrap_or(1);
+        let state = match pool {
+            Some(_) => State::Interchangeable,
+            None if self.is_task => State::OneCall,
+            None if self.saves() => State::Saved,
+            None => State::Unsaved,
+        };
+        // A call that is in a ring cannot be kept from running, or go to a worker that comes free.
+        let depth = if pool.is_some() || recycle.is_some() { 1 } else { usize::MAX };
+        let restart = if pool.is_some() { self.restart.or_on_crash() } else { self.restart };
+        Plan {
+            min,
+            max: growth.map_or(min, |growth| growth.most),
+            idle: growth.map_or(Duration::MAX, |growth| growth.idle),
+            has_spare: has_standby,
+            depth,
+            recycle: recycle.unwrap_or_default(),
+            policy: Policy { restart, always_replace: pool.is_some(), never_rests: false },
+            state,
+            grace: self.grace,
+        }
+    }
+
+    /// Makes the console of one worker, if it needs any, and has the worker send its logs.
+    fn open_console(&mut self) -> Result<Option<Arc<Console>>> {
+        let Self { launch, launcher, .. } = self;
+        let mut is_named = true;
+        if launch.output == Output::Inherit && !launcher.shares_output() {
+            // The nearest thing to inheriting is to print its lines as they are.
+            launch.output = Output::Prefix;
+            is_named = false;
+        }
+        let forward_logs = self.forward_logs && !launcher.shares_logger();
+        let console = Console::open(launch.name.clone(), launch.output, is_named, forward_logs)?;
+        if let Some(console) = &console {
+            launch.settings.logs = console.levels;
+        }
+        Ok(console)
+    }
+
+    /// Makes each restart like the first start, whichever thread performs it and wherever the
+    /// process has moved since.
+    fn fix_surroundings(&mut self) {
+        self.launch.scheduling.get_or_insert_with(Scheduling::of_this_thread);
+        if let Some(dir) = self.launch.current_dir.as_mut().filter(|dir| !dir.has_root())
+            && let Ok(whole) = std::path::absolute(&*dir)
+        {
+            *dir = whole;
+        }
+    }
+
+    /// Finds out whether its type saves its state, and whether the other options fit that.
+    fn prepare_saving(&mut self) -> Result<()> {
+        let find = |id| (self.methods)().into_iter().find(|method| method.id == id);
+        self.restore = find(Method::RESTORE);
+        if find(Method::SAVE).is_some() != self.saves() {
+            return Err(Error::config(
+                "a `cfg` has removed its `save` or its `restore`; give both the same",
+            ));
+        }
+        self.launch.settings.save_every =
+            self.restore.map(|_| self.service.save_every.unwrap_or_default());
+        self.service.check(self.saves(), self.restart.on_crash)
+    }
+
+    #[inline]
+    pub(crate) fn saves(&self) -> bool {
+        self.restore.is_some()
+    }
+
+    /// Arguments are encoded before `max_message` can be set, so they are checked only here.
+    fn check_size(&self, args: Arc<Packet>) -> Args {
+        let size = args.size();
+        let limit = self.launch.settings.max_message;
+        if size <= limit {
+            return Ok(args);
+        }
+        let cause = format!("its arguments take {size} bytes; raise `max_message` from {limit}");
+        Err(Error::new(ErrorKind::TooLarge, cause))
+    }
+}

@@ -1,0 +1,194 @@
+//! Launches the lives of one service, names them, and tells the observer of them.
+
+use super::events::{Event, EventKind, EventQueue};
+use super::keeper::{LifeId, Plan, Role};
+use super::life::{Alarm, Birth, Life, SAVE};
+use super::options::{Args, Options};
+use crate::error::{Error, ErrorKind};
+use crate::incident::Incident;
+use crate::launch::{LaunchConfig, LazyLink, Peer};
+use crate::monitor::Watched;
+use crate::output::Console;
+use crate::sync::lock;
+use crate::wire::{Frame, Kind, Method, Packet};
+use std::sync::{Arc, Mutex};
+
+/// What is needed to make another life.
+pub(super) struct Origin {
+    pub(super) info: Arc<Info>,
+    /// The constructor's arguments, for as long as another start may need them.
+    args: Args,
+    /// Gives what the monitor is to call for a life.
+    watched: Box<dyn Fn(LifeId) -> Arc<dyn Watched> + Send>,
+    /// The thread in `spawn` runs the first launch itself, which saves starting a helper.
+    pub(super) first_launch: FirstLaunch,
+}
+
+pub(super) enum FirstLaunch {
+    Awaited,
+    Ready(Box<dyn FnOnce() + Send>),
+    Taken,
+}
+
+/// What never changes about a service, and so needs none of its lock.
+pub(crate) struct Info {
+    pub(crate) options: Options,
+    /// That of all lives, or the model for theirs.
+    pub(crate) console: Option<Arc<Console>>,
+    /// If each life is named after its number: the console for each number so far.
+    numbered: Option<Mutex<Vec<Arc<Console>>>>,
+    events: Option<Arc<EventQueue>>,
+}
+
+impl Origin {
+    pub(super) fn new(
+        info: Arc<Info>,
+        args: Args,
+        watched: impl Fn(LifeId) -> Arc<dyn Watched> + Send + 'static,
+    ) -> Self {
+        Self { info, args, watched: Box::new(watched), first_launch: FirstLaunch::Awaited }
+    }
+
+    /// Begins a launch, and has the life run its constructor.
+    pub(super) fn launch(&mut self, id: LifeId, number: usize, role: Role, plan: &Plan) -> Life {
+        static FROM_FN: Method = Method::named("from_fn");
+        let options = &self.info.options;
+        let console = self.info.console_of(number);
+        let sink = console.clone().map(|console| console as _);
+        let mut config =
+            LaunchConfig { name: self.info.name_of(number), sink, ..options.launch.clone() };
+        config.settings.is_standby = role == Role::Standby;
+        let alarm = Alarm::new((self.watched)(id));
+        let (mut link, launch) =
+            LazyLink::new(options.launcher.clone(), config.clone(), alarm.watch);
+        match (&self.args, &self.first_launch) {
+            (Err(error), _) => link.fail(error.clone()),
+            (Ok(_), FirstLaunch::Awaited) => {
+                self.first_launch = FirstLaunch::Ready(Box::new(launch))
+            }
+            (Ok(_), _) => link.offload(launch),
+        }
+        let peer = options.launcher.peer();
+        let mut life = Life::new(Birth {
+            id,
+            number,
+            role,
+            link,
+            alarm,
+            peer,
+            console,
+            config: &config,
+            plan,
+        });
+        // An owner has built its worker already. Its link answers this request by itself.
+        let method = config.constructor.filter(|_| peer == Peer::Worker).unwrap_or(&FROM_FN);
+        let args = self.args.clone().map(Packet::sharing).unwrap_or_default();
+        life.start_with(method, Frame::call(method.id, args), options.start_timeout);
+        if !options.restartable && !options.restart.on_crash {
+            self.forget_args();
+        }
+        life
+    }
+
+    /// Has a life restore `state` after its constructor, or else save for the first time. A standby that
+    /// does neither is asked all the same, since that answer is what starts it as a worker.
+    pub(super) fn begin_work(&self, life: &mut Life, state: Option<Packet>) {
+        let options = &self.info.options;
+        let was_standby = std::mem::replace(&mut life.role, Role::Worker) == Role::Standby;
+        if let Some(console) = &life.console {
+            console.begin_life();
+        }
+        if let Some((restore, state)) = options.restore.zip(state) {
+            life.start_with(restore, Frame::call(restore.id, state), options.start_timeout);
+        } else if options.saves() || was_standby {
+            life.start_with(
+                &SAVE,
+                Frame::new(Kind::Save, Packet::default()),
+                options.start_timeout,
+            );
+        }
+    }
+
+    /// Closes the pipes and channels among the arguments, whose other ends may wait for that.
+    pub(super) fn forget_args(&mut self) {
+        self.args = Err(Error::new(ErrorKind::Stopped, "it has ended for good"));
+    }
+}
+
+impl Info {
+    pub(super) fn new(mut options: Options, console: Option<Arc<Console>>, plan: &Plan) -> Self {
+        let events = options.service.observer.take().map(EventQueue::new);
+        Self { options, console, numbered: plan.numbers_lives().then(Mutex::default), events }
+    }
+
+    pub(crate) fn name(&self) -> &Arc<str> {
+        &self.options.launch.name
+    }
+
+    fn name_of(&self, number: usize) -> Arc<str> {
+        match self.numbered {
+            Some(_) => format!("{}-{number}", self.name()).into(),
+            None => self.name().clone(),
+        }
+    }
+
+    /// The name by which the user hears of a life. A standby's process has the plain one.
+    pub(super) fn title_of(&self, number: usize, role: Role) -> String {
+        let suffix = if role == Role::Standby { " standby" } else { "" };
+        format!("{}{suffix}", self.name_of(number))
+    }
+
+    pub(crate) fn console_of(&self, number: usize) -> Option<Arc<Console>> {
+        let model = self.console.as_ref()?;
+        let Some(numbered) = &self.numbered else { return Some(model.clone()) };
+        let mut consoles = lock(numbered);
+        for missing in consoles.len()..=number {
+            consoles.push(model.sibling(self.name_of(missing)));
+        }
+        Some(consoles[number].clone())
+    }
+
+    /// The console that all lives share, if they do.
+    #[inline]
+    pub(crate) fn shared_console(&self) -> Option<&Console> {
+        self.console.as_deref().filter(|_| self.numbered.is_none())
+    }
+
+    pub(crate) fn consoles(&self) -> Vec<Arc<Console>> {
+        match &self.numbered {
+            Some(numbered) => lock(numbered).clone(),
+            None => Vec::from_iter(self.console.clone()),
+        }
+    }
+
+    /// Adds to `error` what the worker that it names has printed.
+    pub(crate) fn with_output(&self, error: Error) -> Error {
+        let consoles = self.consoles();
+        match consoles.iter().find(|console| Some(console.name()) == error.worker()) {
+            Some(console) => console.annotate(error),
+            None => error,
+        }
+    }
+
+    /// An error that arose on this side.
+    pub(crate) fn error(&self, kind: ErrorKind, cause: impl Into<String>) -> Error {
+        Error::new(kind, cause).with_worker(self.name().clone())
+    }
+
+    /// The failure of what is cut off on request.
+    pub(crate) fn stopped(&self, cause: &str) -> Incident {
+        self.error(ErrorKind::Stopped, cause).with_state_lost().into()
+    }
+
+    /// Adds the worker and the method to an error that arose on this side.
+    #[cold]
+    pub(crate) fn blame(&self, method: &'static Method, error: Error) -> Error {
+        error.with_worker(self.name().clone()).with_method(method.name)
+    }
+
+    pub(super) fn report(&self, number: usize, role: Role, pid: Option<u32>, kind: EventKind) {
+        if let Some(events) = &self.events {
+            events.push(Event { worker: self.title_of(number, role), pid, kind });
+        }
+    }
+}

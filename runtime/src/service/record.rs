@@ -1,0 +1,189 @@
+//! The one record of a call, and what its sender asks for.
+
+use super::keeper::LifeId;
+use super::queue::Place;
+use super::stream::Stream;
+use crate::deadline::Deadline;
+use crate::incident::Incident;
+use crate::output::Span;
+use crate::wire::{CallNumber, Method, Packet, Terms};
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+/// Names a record. It is used again once the outcome is there and the caller has left.
+pub(crate) type CallId = usize;
+/// Unlike an id, it is never reused. It counts from 1, in the order in which calls were made.
+pub(crate) type Serial = u64;
+/// If a call has succeeded, its value is in a packet that is passed beside this.
+pub(crate) type Outcome = Result<(), Incident>;
+
+/// One call, from when it is made until its outcome is taken.
+#[derive(Debug)]
+pub(super) struct Record {
+    pub(super) serial: Serial,
+    pub(super) stage: Stage,
+    pub(super) method: &'static Method,
+    pub(super) errand: Errand,
+    pub(super) terms: Terms,
+    /// The one life that may take it. Without one, any may.
+    pub(super) target: Option<LifeId>,
+    /// When it passes the `queue_timeout`.
+    pub(super) expiry: Deadline,
+    /// Its arguments, for as long as they may have to be sent. Then its reply.
+    pub(super) packet: Packet,
+    pub(super) failure: Option<Incident>,
+    /// There is one from when its stream opens.
+    pub(super) stream: Option<Box<Stream>>,
+    pub(super) waiter: Option<Waiter>,
+    /// The span in which it was made, until its outcome comes.
+    pub(super) span: Option<Arc<Span>>,
+    /// The number of the life that had it last, which names that life's console.
+    pub(super) post: u32,
+    pub(super) history: History,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Stage {
+    /// The record is not in use.
+    Free,
+    /// It waits for something other than a life's answer, such as a shutdown.
+    Waiting,
+    /// It is in the service's queue, or in that of its target.
+    Queued(Place),
+    Sent {
+        life: LifeId,
+        number: CallNumber,
+    },
+    Done,
+}
+
+/// What a call is for.
+#[derive(Clone, Debug)]
+pub(crate) enum Errand {
+    /// To run a method.
+    Method,
+    /// To save the state.
+    Save,
+    /// To pin the life that takes it.
+    Pin(Arc<Grant>),
+    /// To use the handle of a passed proxy, in the process that owns the worker.
+    Handle,
+    /// To wait for something of the service's.
+    Wait,
+}
+
+/// What has happened to a call on its way.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct History {
+    /// Whether its caller has left.
+    pub(super) is_abandoned: bool,
+    /// Whether it was cancelled when it may have begun.
+    pub(super) is_cancelled: bool,
+    /// Whether some life that has ended may have begun it.
+    pub(super) may_have_run: bool,
+    /// How many lives have ended while it was the next to begin.
+    pub(super) returns: u16,
+}
+
+#[derive(Debug)]
+pub(crate) struct Waiter {
+    pub(crate) waker: Waker,
+    /// True if it will not read the link itself, so the monitor has to wake for replies.
+    pub(crate) needs_monitor: bool,
+}
+
+/// All of a call but its arguments.
+#[derive(Debug)]
+pub(crate) struct Request<'a> {
+    pub(crate) method: &'static Method,
+    pub(crate) errand: Errand,
+    pub(crate) terms: Terms,
+    pub(crate) pin: Option<&'a Grant>,
+    pub(crate) span: Option<Arc<Span>>,
+    /// Whether its sender can be made to wait while too much is queued.
+    pub(crate) waits_for_room: bool,
+}
+
+/// The part of a pin that the service holds too. It changes only under the service's lock.
+#[derive(Debug, Default)]
+pub(crate) struct Grant {
+    /// The call that asks for it.
+    pub(super) request: OnceLock<(CallId, Serial)>,
+    pub(super) life: OnceLock<LifeId>,
+    /// What ended the life, once that has ended.
+    pub(crate) end: OnceLock<Incident>,
+}
+
+impl Record {
+    pub(super) fn unused() -> Self {
+        static NONE: Method = Method::named("");
+        Self {
+            serial: 0,
+            stage: Stage::Free,
+            method: &NONE,
+            errand: Errand::Wait,
+            terms: Terms::default(),
+            target: None,
+            expiry: Deadline::Never,
+            packet: Packet::default(),
+            failure: None,
+            stream: None,
+            waiter: None,
+            span: None,
+            post: 0,
+            history: History::default(),
+        }
+    }
+
+    /// Whether there is an outcome or a part of a stream to be taken.
+    #[inline]
+    pub(super) fn is_ready(&self) -> bool {
+        matches!(self.stage, Stage::Done)
+            || self.stream.as_ref().is_some_and(|stream| stream.is_ready())
+    }
+
+    /// What this call is told when `cause` has cut it off. Unless it may have run or was the one that
+    /// the cause names, the wording says that its turn never came.
+    pub(super) fn cut_off_by(&self, cause: &Incident, blame: Blame) -> Incident {
+        let may_have_run = self.history.may_have_run;
+        cause.reworded(|error| {
+            if may_have_run || blame == Blame::Culprit {
+                error.with_method(self.method.name).with_may_have_run(may_have_run)
+            } else {
+                error.before_turn_of(self.method.name)
+            }
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Blame {
+    Culprit,
+    Bystander,
+}
+
+impl Request<'_> {
+    #[inline]
+    pub(crate) fn new(method: &'static Method, errand: Errand) -> Self {
+        Self {
+            method,
+            errand,
+            terms: Terms::default(),
+            pin: None,
+            span: None,
+            waits_for_room: false,
+        }
+    }
+}
+
+impl Grant {
+    /// The life, while that lasts.
+    pub(crate) fn living(&self) -> Option<LifeId> {
+        self.life.get().copied().filter(|_| self.end.get().is_none())
+    }
+
+    /// A number that no other pin of the service has.
+    pub(crate) fn serial(&self) -> Option<Serial> {
+        self.request.get().map(|(_, serial)| *serial)
+    }
+}

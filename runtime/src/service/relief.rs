@@ -1,0 +1,148 @@
+//! What becomes of the calls that wait behind a stream.
+//!
+//! A life takes no other call until its stream has ended, and a stream is never cut for another call's
+//! sake. So once its reader has stopped, the rest of the stream is buffered. When no more can be, the other
+//! calls wait, unless that is bound to be for ever, or has gone on for too long.
+
+use super::calls::Calls;
+use super::keeper::LifeId;
+use super::lives::Lives;
+use super::record::{CallId, Serial, Stage};
+use super::stream::Party;
+use crate::deadline::Deadline;
+use crate::launch::Peer;
+use crate::wire::Withdrawal;
+use std::time::{Duration, Instant};
+
+/// How long a reader may pause before the rest of its stream is buffered.
+const PATIENCE: Duration = Duration::from_millis(100);
+/// How long it may pause before the calls behind it get `Busy`.
+const LONGEST_STALL: Duration = Duration::from_secs(30);
+
+/// How a stream holds up the calls behind it.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+enum Jam {
+    /// It may yet end by itself.
+    Moving,
+    /// It is full, and its reader waits for another call.
+    Deadlocked,
+    /// It is full, and its reader has stopped for too long.
+    Stalled,
+}
+
+/// One pass over the streams of a service.
+pub(super) struct Relief<'a> {
+    pub(super) calls: &'a mut Calls,
+    pub(super) lives: &'a mut Lives,
+    /// Whether the calls in the queue can expect a life that is not there yet.
+    pub(super) expects_life: bool,
+    /// Whether somebody waits for a life to come free, as a call in the queue would.
+    pub(super) is_life_wanted: bool,
+}
+
+impl Relief<'_> {
+    /// Gives the time for the next pass.
+    pub(super) fn run(mut self, now: Instant) -> Deadline {
+        let is_queue_held = self.is_queue_held();
+        let mut next = Deadline::Never;
+        // The queue is jammed only as badly as the stream that is nearest to moving.
+        let mut queue_jam = None;
+        let mut awaited = Vec::new();
+        for (life, id) in streams(self.lives) {
+            let holds_queue = is_queue_held && !self.lives[life].door.is_reserved();
+            if self.lives[life].peer() == Peer::Owner {
+                continue;
+            } else if !holds_queue && !self.lives[life].has_any_behind() {
+                self.calls.stream(id).end_stall();
+                continue;
+            }
+            next = Deadline::counted_from(now, PATIENCE);
+            let jam = self.relieve(life, id, now);
+            let own = self.calls.stream(id).awaited.clone();
+            self.free_calls_of(life, jam, &own);
+            if holds_queue {
+                queue_jam = Some(queue_jam.filter(|other| *other < jam).unwrap_or(jam));
+                awaited.extend(own);
+            }
+        }
+        self.free_queue(queue_jam.unwrap_or(Jam::Moving), &awaited);
+        next
+    }
+
+    /// While any life will come free by itself, the queue waits for that one.
+    fn is_queue_held(&self) -> bool {
+        let will_come_free =
+            self.lives.iter().any(|life| life.door.admits_any() && life.streams.is_empty());
+        let is_wanted = self.is_life_wanted || !self.calls.dispatcher.queue.is_empty();
+        is_wanted && !will_come_free && !self.expects_life
+    }
+
+    /// Lets a stream that holds calls up be buffered, if the time for that has come.
+    fn relieve(&mut self, life: LifeId, id: CallId, now: Instant) -> Jam {
+        let mut awaited = std::mem::take(&mut self.calls.stream(id).awaited);
+        awaited.retain(|call| self.calls.records.is_open(*call));
+        let is_reader_waiting = !awaited.is_empty();
+        let is_cancelled = self.calls.records[id].history.is_cancelled;
+        let stream = self.calls.stream(id);
+        stream.awaited = awaited;
+        let stall = stream.stalled_for(now);
+        if let Some(credit) = stream.credit_for_spill() {
+            if is_reader_waiting || stall >= PATIENCE {
+                self.lives[life].credit(id, credit, &mut self.calls.records);
+            }
+            Jam::Moving
+        } else if !stream.is_full() || is_cancelled {
+            Jam::Moving
+        } else if stall >= LONGEST_STALL {
+            Jam::Stalled
+        } else if is_reader_waiting {
+            Jam::Deadlocked
+        } else {
+            Jam::Moving
+        }
+    }
+
+    /// Fails those of the calls that only `life` can take for which there is no hope.
+    fn free_calls_of(&mut self, life: LifeId, jam: Jam, awaited: &[(CallId, Serial)]) {
+        for &(id, serial) in awaited.iter().filter(|_| jam != Jam::Moving) {
+            let record = &self.calls.records[id];
+            let is_here = match record.stage {
+                Stage::Sent { life: its, .. } => its == life,
+                _ => record.target == Some(life),
+            };
+            if is_here && self.calls.records.is_open((id, serial)) {
+                self.calls.withdraw(id, Withdrawal::BehindOwnStream, self.lives);
+            }
+        }
+        if jam == Jam::Stalled {
+            self.calls.withdraw_all_behind(life, Withdrawal::BehindStalledStream, self.lives);
+        }
+    }
+
+    fn free_queue(&mut self, jam: Jam, awaited: &[(CallId, Serial)]) {
+        for &(id, serial) in awaited.iter().filter(|_| jam != Jam::Moving) {
+            if self.calls.records.is_open((id, serial)) && self.calls.is_in_queue(id) {
+                self.calls.withdraw(id, Withdrawal::BehindOwnStream, self.lives);
+            }
+        }
+        while let Some((_, &id)) =
+            self.calls.dispatcher.queue.first().filter(|_| jam == Jam::Stalled)
+        {
+            self.calls.withdraw(id, Withdrawal::BehindStalledStream, self.lives);
+        }
+    }
+}
+
+/// The open streams that `party` was the last to read, but for that of `awaited` itself.
+pub(super) fn read_by(party: Party, awaited: CallId, calls: &Calls, lives: &Lives) -> Vec<CallId> {
+    let is_its = |id: &CallId| {
+        let stream = calls.records[*id].stream.as_ref();
+        *id != awaited && stream.is_some_and(|stream| stream.reader == Some(party))
+    };
+    streams(lives).into_iter().map(|(_, id)| id).filter(is_its).collect()
+}
+
+/// Each open stream, with its life.
+fn streams(lives: &Lives) -> Vec<(LifeId, CallId)> {
+    lives.iter().flat_map(|life| life.streams.iter().map(|id| (life.id, *id))).collect()
+}

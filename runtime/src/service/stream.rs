@@ -1,0 +1,160 @@
+//! The stream of one call: its items, its credit, and who reads it.
+
+use super::items::ItemBuffer;
+use super::record::{CallId, Serial};
+use crate::incident::Incident;
+use crate::wire::{Packet, WINDOW};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+#[derive(Debug)]
+pub(super) struct Stream {
+    items: ItemBuffer,
+    /// How far the worker may run ahead. Zero if it makes only the items that are asked for.
+    window: u64,
+    /// The weight of all items that have come, and the weight up to which the worker may go on.
+    received: u64,
+    credit: u64,
+    /// Whether its caller has yet to hear that it has opened.
+    is_new: bool,
+    /// Whether items go to no one any more.
+    is_discarded: bool,
+    /// What it is to end with, whatever the worker says, since an item was lost.
+    pub(super) loss: Option<Incident>,
+    /// Who asked for an item last, and the calls that this reader has waited for.
+    pub(super) reader: Option<Party>,
+    pub(super) awaited: Vec<(CallId, Serial)>,
+    /// While other calls wait behind it: how much had been taken when its reader stopped, and when.
+    stall: Option<(u64, Instant)>,
+}
+
+/// A thread or a task, as far as it can be told from others.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Party(usize);
+
+/// What a stream that runs ahead may buffer, for the sake of the calls behind it.
+const MOST_BUFFERED: u64 = 64 << 20;
+
+impl Stream {
+    /// `window` is the credit that the worker says it has begun with.
+    pub(super) fn new(window: u64) -> Self {
+        let window = window.min(WINDOW);
+        Self {
+            items: ItemBuffer::default(),
+            window,
+            received: 0,
+            credit: window,
+            is_new: true,
+            is_discarded: false,
+            loss: None,
+            reader: None,
+            awaited: Vec::new(),
+            stall: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_ready(&self) -> bool {
+        self.is_new || !self.items.is_empty()
+    }
+
+    /// Gives the window, unless its caller has heard that it has opened.
+    #[inline]
+    pub(super) fn announce(&mut self) -> Option<u64> {
+        std::mem::take(&mut self.is_new).then_some(self.window)
+    }
+
+    /// Whether the worker makes no item until it gets more credit.
+    #[inline]
+    pub(super) fn is_out_of_credit(&self) -> bool {
+        self.received >= self.credit
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, item: &mut Packet) {
+        self.received += item.item_weight();
+        if !self.is_discarded && self.loss.is_none() {
+            self.items.push(item);
+        }
+    }
+
+    /// Puts the oldest item in `packet`, which is empty. False if there is none.
+    #[inline]
+    pub(super) fn pop(&mut self, packet: &mut Packet) -> bool {
+        self.items.pop(packet)
+    }
+
+    /// Moves all items to `all`, which is empty.
+    #[cfg(feature = "vec-env")]
+    pub(super) fn pop_all(&mut self, all: &mut ItemBuffer) {
+        std::mem::swap(&mut self.items, all);
+    }
+
+    pub(super) fn discard(&mut self) {
+        self.is_discarded = true;
+        self.items = ItemBuffer::default();
+    }
+
+    /// The credit for the item that the reader asks for, if the worker makes none unasked.
+    #[inline]
+    pub(super) fn credit_for_ask(&self) -> Option<u64> {
+        let is_due = self.window == 0 && !self.is_ready() && self.is_out_of_credit();
+        is_due.then_some(self.received + 1)
+    }
+
+    /// The credit that keeps the worker ahead of what the reader has taken. To tell it only now and then
+    /// is often enough to keep it busy.
+    #[inline]
+    pub(super) fn credit_for_taken(&self) -> Option<u64> {
+        let credit = self.taken() + self.window;
+        (self.window > 0 && credit > self.credit + self.window / 4).then_some(credit)
+    }
+
+    /// The credit that lets the rest of it be buffered, as far as that can be, unless it has that.
+    pub(super) fn credit_for_spill(&self) -> Option<u64> {
+        let credit = self.taken() + MOST_BUFFERED;
+        (self.window > 0 && credit > self.credit).then_some(credit)
+    }
+
+    pub(super) fn set_credit(&mut self, credit: u64) {
+        self.credit = credit;
+    }
+
+    /// Whether nothing but its reader can make it go on.
+    pub(super) fn is_full(&self) -> bool {
+        self.is_out_of_credit() && self.credit_for_spill().is_none()
+    }
+
+    /// For how long its reader has taken nothing that it could have had. The first look counts as the start.
+    pub(super) fn stalled_for(&mut self, now: Instant) -> Duration {
+        let taken = self.taken();
+        let waits_for_worker = self.items.is_empty() && !self.is_out_of_credit();
+        self.stall.take_if(|(before, _)| *before != taken || waits_for_worker);
+        now.saturating_duration_since(self.stall.get_or_insert((taken, now)).1)
+    }
+
+    pub(super) fn end_stall(&mut self) {
+        self.stall = None;
+    }
+
+    #[inline]
+    fn taken(&self) -> u64 {
+        self.received - self.items.weight
+    }
+}
+
+impl Party {
+    #[inline]
+    pub(crate) fn this_thread() -> Self {
+        thread_local! {
+            static PLACE: u8 = const { 0 };
+        }
+        Self(PLACE.with(|place| std::ptr::from_ref(place).addr()))
+    }
+
+    /// The task that `waker` wakes.
+    #[inline]
+    pub(crate) fn task(waker: &Waker) -> Self {
+        Self(waker.data().addr())
+    }
+}

@@ -1,0 +1,494 @@
+//! The right to one call's outcome, and the ways to wait for it.
+
+use super::claim::{Claim, OnLoss, Taken};
+use super::core::Core;
+use super::record::{CallId, Errand, Outcome, Request, Waiter};
+use super::stream::Party;
+use super::{Service, Submitted};
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind, Result};
+use crate::incident::Incident;
+use crate::launch::Port;
+use crate::output::Span;
+use crate::transport::WaitPermit;
+use crate::wait::{self, Await, SpinPolicy, Step, Wait};
+use crate::wire::{self, CallNumber, Frame, HandleRequest, Method, Packet};
+use serde::de::DeserializeOwned;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+/// A `Pending` without its type. Dropping it leaves a failure to `watch`.
+///
+/// A blocking call only borrows its core, which saves it counting references.
+pub(crate) struct Ticket<C: Deref<Target = Core> = Arc<Core>> {
+    core: C,
+    /// `None` once the outcome is taken.
+    id: Option<CallId>,
+    method: &'static Method,
+    /// It waits for a start, an exit or the like, which no spinning can catch and no cancel can stop.
+    is_slow: bool,
+    pub(crate) cancels_on_drop: bool,
+    on_loss: OnLoss,
+    /// The number of the life that gave what was taken last.
+    post: u32,
+    /// While it holds this, the record's is not the last reference, and may be dropped under the lock.
+    span: Option<Arc<Span>>,
+}
+
+/// Whose sleep the monitor has to read answers for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Awaits {
+    /// The sleeper waits for this call alone, or has seen to the others.
+    ThisCall,
+    /// It waits for any call of the service.
+    AnyCall,
+}
+
+/// Making and dropping.
+impl<C: Deref<Target = Core>> Ticket<C> {
+    /// Makes a call whose arguments are in `frame`. It may block while too much is queued.
+    #[inline]
+    pub(crate) fn submit(core: C, request: Request<'_>, frame: &mut Frame) -> Self {
+        #[cold]
+        fn wait_for_room(core: &Core, method: &'static Method, room: CallId) {
+            Ticket::slow(core, method, |_| room).wait(Deadline::Never);
+        }
+        let id = loop {
+            let submitted = core.lock().submit(&request, frame);
+            match submitted {
+                Submitted::Call(id) => break id,
+                Submitted::Full(room) => wait_for_room(&core, request.method, room),
+            }
+        };
+        let mut ticket = Self::new(core, request.method, id);
+        ticket.span = request.span;
+        ticket
+    }
+
+    /// As [`Self::submit`], but in place of blocking it fails with a ticket for the room.
+    pub(crate) fn try_submit(
+        core: C,
+        request: &Request<'_>,
+        frame: &mut Frame,
+    ) -> Result<Self, Self> {
+        let submitted = core.lock().submit(request, frame);
+        match submitted {
+            Submitted::Call(id) => Ok(Self::new(core, request.method, id)),
+            Submitted::Full(room) => Err(Self::new(core, request.method, room).as_slow()),
+        }
+    }
+
+    #[inline]
+    fn new(core: C, method: &'static Method, id: CallId) -> Self {
+        let on_loss = OnLoss::Tell;
+        Self {
+            core,
+            id: Some(id),
+            method,
+            is_slow: false,
+            cancels_on_drop: false,
+            on_loss,
+            post: 0,
+            span: None,
+        }
+    }
+
+    /// For a record that is no method's call. `open` makes it.
+    pub(crate) fn slow(
+        core: C,
+        method: &'static Method,
+        open: impl FnOnce(&mut Service) -> CallId,
+    ) -> Self {
+        let id = open(&mut core.lock());
+        Self::new(core, method, id).as_slow()
+    }
+
+    pub(crate) fn as_slow(mut self) -> Self {
+        self.is_slow = true;
+        self
+    }
+
+    /// For a call whose outcome is known before it is made.
+    #[cold]
+    pub(crate) fn resolved(
+        core: C,
+        method: &'static Method,
+        outcome: Result<Packet, Incident>,
+    ) -> Self {
+        Self::slow(core, method, |service| {
+            let id = service.open(method);
+            service.resolve(id, outcome);
+            id
+        })
+    }
+
+    /// Asks something of the process that owns the worker.
+    pub(crate) fn ask_owner(core: C, method: &'static Method, request: &HandleRequest) -> Self {
+        let mut ticket =
+            Self::submit(core, Request::new(method, Errand::Handle), &mut request.to_frame());
+        ticket.is_slow = request.is_slow();
+        ticket
+    }
+
+    /// A ticket for the rest of the call, which this one has no more to do with.
+    pub(crate) fn hand_on(&mut self) -> Self
+    where
+        C: Clone,
+    {
+        Self { core: self.core.clone(), id: self.id.take(), span: self.span.take(), ..*self }
+    }
+
+    /// Has the reply given even if it comes from a fresh state that nobody has heard of.
+    pub(crate) fn ignore_losses(&mut self) {
+        self.on_loss = OnLoss::Ignore;
+    }
+
+    /// Cancels a method's call, unless its outcome has come.
+    pub(crate) fn cancel(&self) {
+        // A fork shares the worker's memory with its parent, but none of its calls.
+        if let Some(id) = self.id.filter(|_| !self.is_slow && !self.core.is_inherited()) {
+            self.core.lock().cancel(id);
+        }
+    }
+
+    pub(crate) fn worker(&self) -> &Arc<str> {
+        self.core.info.name()
+    }
+
+    /// The worker's place among those that were started with it.
+    pub(crate) fn worker_index(&self) -> usize {
+        self.core.info.options.index
+    }
+
+    pub(crate) fn method(&self) -> &'static str {
+        self.method.name
+    }
+
+    #[inline]
+    fn id(&self) -> CallId {
+        self.id.expect("a `Pending` was used after it had given its outcome")
+    }
+
+    #[inline]
+    fn with_claim<T>(&self, act: impl FnOnce(&mut Claim<'_>) -> T) -> T {
+        let id = self.id();
+        act(&mut Claim { service: &mut self.core.lock(), id })
+    }
+}
+
+/// Looking, which never blocks.
+impl<C: Deref<Target = Core>> Ticket<C> {
+    pub(crate) fn is_ready(&self) -> bool {
+        matches!(self.look(), Step::Done(()))
+    }
+
+    fn look(&self) -> Step<()> {
+        self.core.lock().pump_for(self.id())
+    }
+
+    /// Whether the outcome has been read from the worker already.
+    pub(crate) fn is_resolved(&self) -> bool {
+        self.with_claim(|claim| claim.record().is_ready())
+    }
+
+    /// The outcome, if it is there and is a failure. It stays to be taken.
+    pub(crate) fn failure(&self) -> Option<Incident> {
+        self.id?;
+        self.with_claim(|claim| {
+            claim.service.pump_for(claim.id);
+            claim.record().failure.clone()
+        })
+    }
+
+    /// Takes the outcome, or the news that the call's stream has opened, which counts as its success.
+    #[inline]
+    pub(crate) fn try_take(&mut self, packet: &mut Packet) -> Step<Outcome> {
+        self.try_next(packet, |_| {}).map(|taken| match taken {
+            Taken::End(outcome) => outcome,
+            Taken::Opened(_) | Taken::Item => Ok(()),
+        })
+    }
+
+    /// Takes whatever the call has next, and asks for an item if it streams.
+    #[inline]
+    pub(crate) fn try_take_item(
+        &mut self,
+        packet: &mut Packet,
+        reader: Option<Party>,
+    ) -> Step<Taken> {
+        self.try_next(packet, |claim| claim.ask(reader))
+    }
+
+    /// As [`Self::try_take_item`], and it moves the items after that one to `rest`, which is empty.
+    #[cfg(feature = "vec-env")]
+    pub(crate) fn try_take_items(
+        &mut self,
+        packet: &mut Packet,
+        rest: &mut super::ItemBuffer,
+    ) -> Step<Taken> {
+        let taken = self.try_take_item(packet, None);
+        if let Step::Done(Taken::Item) = taken {
+            self.with_claim(|claim| claim.take_items(rest));
+        }
+        taken
+    }
+
+    /// It leaves [`Self::flush_output`] to its caller.
+    #[inline]
+    fn try_next(&mut self, packet: &mut Packet, first: impl FnOnce(&mut Claim<'_>)) -> Step<Taken> {
+        let id = self.id();
+        let claim = &mut Claim { service: &mut self.core.lock(), id };
+        first(claim);
+        let post = claim.record().post;
+        let step = claim.take(packet, self.on_loss);
+        if let Step::Done(taken) = &step {
+            self.post = post;
+            self.id = self.id.filter(|_| !matches!(taken, Taken::End(_)));
+        }
+        step
+    }
+}
+
+/// Waiting.
+impl<C: Deref<Target = Core>> Ticket<C> {
+    /// How a wait for it begins.
+    #[inline]
+    pub(crate) fn spin_policy(&self) -> SpinPolicy {
+        if self.is_slow { SpinPolicy::NEVER } else { SpinPolicy::ADAPTIVE }
+    }
+
+    /// False while calls wait for a life to come free. Every core then has work, and a sleeper is woken by
+    /// the worker itself, where a thread that has yielded would leave the answer to the monitor.
+    pub(crate) fn may_yield(&self) -> bool {
+        let service = self.core.lock();
+        service.calls.dispatcher.queue.is_empty() || service.lives.end() <= 1
+    }
+
+    /// True once the outcome is there, or has been taken.
+    pub(crate) fn wait(&self, deadline: Deadline) -> bool {
+        let is_there = self.id.is_none()
+            || wait::block(&mut Peek(self), self.spin_policy(), deadline).is_some();
+        if is_there {
+            self.flush_output(deadline);
+        }
+        is_there
+    }
+
+    /// Waits until `look` takes something.
+    #[inline]
+    pub(crate) fn take_by<T>(
+        &mut self,
+        look: impl FnMut(&mut Self) -> Step<T>,
+        deadline: Deadline,
+    ) -> Option<T> {
+        let spin = self.spin_policy();
+        let taken = wait::block(&mut Take(self, look), spin, deadline)?;
+        self.flush_output(deadline);
+        Some(taken)
+    }
+
+    /// As [`Self::take_by`], for a future.
+    #[inline]
+    pub(crate) fn poll_by<T>(
+        &mut self,
+        look: impl FnMut(&mut Self) -> Step<T>,
+        context: &Context<'_>,
+    ) -> Poll<T> {
+        let spin = self.spin_policy();
+        wait::poll(&mut Take(self, look), spin, context)
+    }
+
+    /// Sleeps until this call is ready or `deadline` passes, at the longest. `also` gets a waker
+    /// that ends the sleep too, and gives false if there is no need to sleep. True if data moved.
+    #[inline(never)]
+    pub(crate) fn sleep_once(
+        &self,
+        deadline: Deadline,
+        awaits: Awaits,
+        also: impl FnOnce(Waker) -> bool,
+    ) -> bool {
+        self.note_waiter(Party::this_thread());
+        let id = self.id();
+        let mut service = self.core.lock();
+        let mut claim = Claim { service: &mut service, id };
+        let (permit, is_sure) = claim.permit().unwrap_or_else(|| (WaitPermit::detached(), false));
+        let has_moved = claim.service.pump();
+        if !has_moved && !claim.record().is_ready() {
+            let needs_monitor = !is_sure || awaits == Awaits::AnyCall;
+            claim.add_sleeper(Waiter { waker: permit.waker(), needs_monitor });
+            if awaits == Awaits::AnyCall {
+                service.touch_busy_lives();
+            }
+            drop(service);
+            if also(permit.waker()) {
+                permit.sleep(deadline);
+            }
+            service = self.core.lock();
+            service.calls.records.remove_sleeper(&permit.waker());
+        }
+        // A worker that found a sleeper has left its link to this thread, and not told the monitor.
+        drop(permit);
+        service.pump() || has_moved
+    }
+
+    /// Has `waker` woken when the call is ready. Unless it `needs_monitor`, a reply waits until
+    /// somebody reads it. The monitor reads a failure anyway.
+    pub(crate) fn set_waker(&self, waker: Waker, needs_monitor: bool) {
+        let waiter = Waiter { waker, needs_monitor };
+        let before = self.core.lock().calls.records.set_waiter(self.id(), waiter);
+        drop(before);
+    }
+
+    /// Takes note that `party` waits for this call, which must then not wait for a stream that it reads.
+    pub(crate) fn note_waiter(&self, party: Party) {
+        for [stream, call] in self.with_claim(|claim| claim.note_waiter(party)) {
+            drop(Ticket::ask_owner(
+                &*self.core,
+                self.method,
+                &HandleRequest::ReaderWaits { stream, call },
+            ));
+        }
+    }
+
+    /// The same, for a party in another process that reads `stream`.
+    pub(crate) fn wait_as_reader_of(&self, stream: &Self) {
+        if let Some(stream) = stream.id.filter(|_| self.id.is_some()) {
+            self.with_claim(|claim| claim.wait_as_reader_of(stream));
+        }
+    }
+
+    /// Lets what the worker has printed and logged get out, before its caller hears what followed.
+    #[inline]
+    pub(crate) fn flush_output(&self, deadline: Deadline) {
+        #[inline(never)]
+        fn flush_numbered(core: &Core, id: Option<CallId>, post: u32, deadline: Deadline) {
+            let post = id.map_or(post, |id| core.lock().calls.records[id].post);
+            if let Some(console) = core.info.console_of(post as usize) {
+                console.flush(deadline);
+            }
+        }
+        if let Some(console) = self.core.info.shared_console() {
+            console.flush(deadline);
+        } else if self.core.info.console.is_some() {
+            flush_numbered(&self.core, self.id, self.post, deadline);
+        }
+    }
+}
+
+/// Making the user's result.
+impl<C: Deref<Target = Core>> Ticket<C> {
+    /// Decodes the value or the item that this ticket gave.
+    #[inline]
+    pub(crate) fn decode<T: DeserializeOwned>(&self, packet: &mut Packet) -> Result<T> {
+        wire::decode_from(self.core.info.options.launch.settings.codec, packet)
+            .map_err(|error| self.core.info.blame(self.method, error).with_may_have_run(true))
+    }
+
+    /// The error of `incident` as the user is to get it, which counts as reporting it.
+    #[cold]
+    pub(crate) fn report(&self, incident: &Incident) -> Error {
+        if let Some(number) = incident.receipt.filter(|_| incident.mark_reported()) {
+            self.core.lock().tell_owner_heard(number);
+        }
+        incident.mark_reported();
+        self.core.info.with_output(incident.error.clone())
+    }
+
+    /// The failure for a caller who has stopped waiting.
+    #[cold]
+    pub(crate) fn gave_up(&self, limit: Duration) -> Incident {
+        let fate = if self.cancels_on_drop { "is cancelled" } else { "was not cancelled" };
+        let cause = format!("no reply within {limit:?}; the call {fate}");
+        let error = self.core.info.blame(self.method, Error::new(ErrorKind::Timeout, cause));
+        error.with_may_have_run(true).into()
+    }
+}
+
+impl Service {
+    fn touch_busy_lives(&mut self) {
+        for life in self.lives.iter().filter(|life| life.has_flights()) {
+            self.calls.records.agenda.touch(life.id);
+        }
+    }
+
+    fn tell_owner_heard(&mut self, number: CallNumber) {
+        if let Some(life) = self.lives.get_mut(0) {
+            life.link.release(number, true);
+            self.calls.records.agenda.touch(life.id);
+        }
+    }
+}
+
+/// A wait that takes something with its function.
+struct Take<'a, C: Deref<Target = Core>, F>(&'a mut Ticket<C>, F);
+
+impl<C: Deref<Target = Core>, T, F: FnMut(&mut Ticket<C>) -> Step<T>> Wait for Take<'_, C, F> {
+    type Output = T;
+
+    #[inline]
+    fn look(&mut self) -> Step<T> {
+        self.1(self.0)
+    }
+
+    fn sleep(&mut self, deadline: Deadline) -> Step<T> {
+        Step::moved_if(self.0.sleep_once(deadline, Awaits::ThisCall, |_| true))
+    }
+
+    fn may_yield(&self) -> bool {
+        self.0.may_yield()
+    }
+}
+
+impl<C: Deref<Target = Core>, F> Await for Take<'_, C, F>
+where
+    Self: Wait,
+{
+    fn is_settled(&self) -> bool {
+        self.0.is_resolved()
+    }
+
+    fn register(&mut self, waker: &Waker) {
+        self.0.note_waiter(Party::task(waker));
+        self.0.set_waker(waker.clone(), true);
+    }
+}
+
+/// A wait that leaves the outcome in its record.
+struct Peek<'a, C: Deref<Target = Core>>(&'a Ticket<C>);
+
+impl<C: Deref<Target = Core>> Wait for Peek<'_, C> {
+    type Output = ();
+
+    fn look(&mut self) -> Step<()> {
+        self.0.look()
+    }
+
+    fn sleep(&mut self, deadline: Deadline) -> Step<()> {
+        Step::moved_if(self.0.sleep_once(deadline, Awaits::ThisCall, |_| true))
+    }
+}
+
+impl<C: Deref<Target = Core>> Drop for Ticket<C> {
+    #[inline]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn abandon(core: &Core, id: CallId, cancels: bool) {
+            // In a fork the lock may be held for good, and to release it could act on the workers.
+            if core.is_inherited() {
+                return;
+            }
+            let mut service = core.lock();
+            if cancels {
+                service.cancel(id);
+            }
+            let waiter = service.abandon(id);
+            drop(service);
+            drop(waiter);
+        }
+        if let Some(id) = self.id {
+            abandon(&self.core, id, self.cancels_on_drop && !self.is_slow);
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Works the agenda off: it has the keeper decide, carries out its orders, feeds the lives, and asks the
+//! monitor for whatever no caller is around to do.
+
+use super::Service;
+use super::agenda::Task;
+use super::keeper::{Keeper, LifeId, Order, Role, View};
+use super::life::{Needs, Round};
+use super::news::News;
+use super::relief::Relief;
+use super::saved::SaveDue;
+use super::waits::Situation;
+use crate::deadline::Deadline;
+use crate::launch::Port;
+use crate::monitor::event_time;
+
+/// One pass over the agenda. It ends with nothing left but wakers.
+pub(super) struct Upkeep<'a> {
+    service: &'a mut Service,
+    /// How many more times it may read a link, before it leaves that to the monitor.
+    reads: usize,
+}
+
+/// Workers that keep answering must not keep one thread here, under the lock, for long.
+const MOST_READS: usize = 64;
+
+impl<'a> Upkeep<'a> {
+    pub(super) fn new(service: &'a mut Service) -> Self {
+        Self { service, reads: MOST_READS }
+    }
+
+    pub(super) fn run(mut self) {
+        loop {
+            let agenda = &mut self.service.calls.records.agenda;
+            if agenda.take(Task::Decide) {
+                self.decide();
+            } else if let Some(life) = agenda.next_touched() {
+                self.attend(life);
+            } else if agenda.take(Task::Queue) {
+                self.follow_queue();
+            } else if agenda.take(Task::Leftovers) {
+                self.clear_leftovers();
+            } else {
+                return;
+            }
+        }
+    }
+
+    /// Lets `ask` use the keeper, and carries out the orders that this leaves.
+    pub(super) fn consult<T>(&mut self, ask: impl FnOnce(&mut Keeper, &View<'_>) -> T) -> T {
+        let answer = self.service.with_view(ask);
+        for order in self.service.keeper.take_orders() {
+            self.carry_out(order);
+        }
+        self.service.calls.records.agenda.mark(Task::Decide);
+        answer
+    }
+
+    fn decide(&mut self) {
+        self.service.queue_seen = self.service.calls.dispatcher.queue.len();
+        self.service.outlook = self.consult(Keeper::decide);
+        let agenda = &mut self.service.calls.records.agenda;
+        agenda.take(Task::Decide);
+        agenda.mark(Task::Queue);
+    }
+
+    fn carry_out(&mut self, order: Order) {
+        let Service { calls, lives, keeper, origin, saved, .. } = &mut *self.service;
+        let options = &origin.info.options;
+        let id = match order {
+            Order::Launch { life: id, number, role } => {
+                let mut life = origin.launch(id, number, role, &keeper.plan);
+                if role == Role::Worker {
+                    origin.begin_work(&mut life, saved.for_new_life());
+                }
+                lives.insert(life);
+                id
+            }
+            Order::Promote(id) => {
+                origin.begin_work(&mut lives[id], saved.for_new_life());
+                id
+            }
+            Order::Admit(id, intake) => {
+                lives[id].door.intake = intake;
+                id
+            }
+            Order::Save(id) => {
+                lives[id].save(options.timeout.unwrap_or(options.start_timeout));
+                id
+            }
+            Order::End(id, grace) => {
+                lives[id].end(grace);
+                id
+            }
+            order => return self.settle(order),
+        };
+        calls.records.agenda.touch(id);
+    }
+
+    /// Carries out an order that leaves no life to be looked after.
+    fn settle(&mut self, order: Order) {
+        let Service { calls, lives, origin, saved, news, watch_log, waits, tally, .. } =
+            &mut *self.service;
+        match order {
+            Order::Bury { life, cause, resend } => {
+                calls.bury(&mut lives.remove(life), &cause, resend, lives);
+            }
+            Order::FailQueue(cause) => calls.fail_queue(&cause),
+            Order::LoseState(loss) => news.add(calls.records.serial, loss),
+            Order::StartAfresh => {
+                saved.discard();
+                *news = News::default();
+            }
+            Order::KeepForWatch(crash) => watch_log.keep(crash),
+            Order::Report { number, role, life, kind } => {
+                tally.on_event(&kind);
+                let pid = life.and_then(|life| lives[life].last_pid());
+                origin.info.report(number, role, pid, kind);
+            }
+            Order::Reach(milestone, outcome) => {
+                waits.reach(milestone, &outcome, &mut calls.records)
+            }
+            _ => {}
+        }
+    }
+
+    /// Sends a life what it takes, and has the monitor look after it.
+    fn attend(&mut self, id: LifeId) {
+        let (follows_calls, due) = self.time_save(id);
+        let Service { calls, lives, waits, are_all_eager, .. } = &mut *self.service;
+        let Some(life) = lives.get_mut(id) else { return };
+        calls.feed(life);
+        if life.door.is_shut() && !life.is_ordered_to_end() && !life.load().is_busy {
+            calls.records.agenda.mark(Task::Decide);
+        }
+        let has_queue = !calls.dispatcher.queue.is_empty();
+        let wants_turn = waits.wants_turn();
+        let needs = Needs {
+            has_queue,
+            wants_answers: wants_turn || calls.records.needs_monitor(),
+            follows_calls: follows_calls || wants_turn,
+            due,
+        };
+        if !waits.is_empty() || !life.streams.is_empty() {
+            calls.records.agenda.mark(Task::Queue);
+        }
+        *are_all_eager &= has_queue || wants_turn;
+        if !(Round { life, records: &mut calls.records }).arm(needs) {
+            return;
+        } else if self.reads == 0 {
+            return life.alarm.watch.fire();
+        }
+        self.reads -= 1;
+        self.service.pump_life(id, None);
+    }
+
+    /// Has an idle worker with `save_every` save when that is due. Gives whether the next call has to
+    /// be followed up for that, and when to look again.
+    fn time_save(&mut self, id: LifeId) -> (bool, Deadline) {
+        let Service { lives, saved, save_timer: Some(timer), origin, .. } = &mut *self.service
+        else {
+            return (false, Deadline::Never);
+        };
+        let is_at_work = |life: &&mut super::life::Life| {
+            life.role == Role::Worker && !life.is_starting() && !life.is_ordered_to_end()
+        };
+        let Some(life) = lives.get_mut(id).filter(is_at_work) else {
+            return (true, Deadline::Never);
+        };
+        match timer.look(saved, life.door.completed, !life.has_flights()) {
+            SaveDue::At(due) => return (false, due),
+            SaveDue::AfterChange => {}
+            SaveDue::Now => {
+                let options = &origin.info.options;
+                life.save(options.timeout.unwrap_or(options.start_timeout));
+            }
+        }
+        (true, Deadline::Never)
+    }
+
+    fn follow_queue(&mut self) {
+        let service = &mut *self.service;
+        let Service { calls, lives, keeper, outlook, waits, .. } = service;
+        let waiting = calls.dispatcher.queue.len();
+        if outlook.follows_queue && waiting != service.queue_seen {
+            calls.records.agenda.mark(Task::Decide);
+        }
+        // While calls wait, each life has to be fed as soon as it answers.
+        let needs_all = waiting > 0 || waits.wants_turn();
+        if needs_all && (!service.are_all_eager || calls.dispatcher.next_free().is_some()) {
+            let is_first_time = !std::mem::replace(&mut service.are_all_eager, true);
+            for life in
+                lives.iter().filter(|life| is_first_time || (waiting > 0 && life.is_offered))
+            {
+                calls.records.agenda.touch(life.id);
+            }
+        }
+        if !waits.is_empty() {
+            let situation = Situation { calls, lives, keeper, refusal: outlook.refusal.as_ref() };
+            for (id, outcome) in waits.take_met(&situation) {
+                calls.records.resolve(id, outcome);
+            }
+        }
+        let mut due = keeper.due().min(calls.next_expiry());
+        service.may_stream =
+            service.may_stream && lives.iter().any(|life| !life.streams.is_empty());
+        if service.may_stream {
+            let expects_life = outlook.expects_life;
+            let relief = Relief { calls, lives, expects_life, is_life_wanted: waits.wants_turn() };
+            due = due.min(relief.run(event_time()));
+        }
+        if !service.origin.info.options.restartable && keeper.is_over(waiting) {
+            service.origin.forget_args();
+        }
+        if due < service.alarm {
+            service.alarm = due;
+            service.watch.fire_at(due);
+        }
+    }
+
+    fn clear_leftovers(&mut self) {
+        let Service { calls, lives, origin, watch_log, .. } = &mut *self.service;
+        let agenda = &mut calls.records.agenda;
+        for span in agenda.spans.drain(..) {
+            // To close a span runs the user's subscriber, which may block.
+            origin.info.console.as_ref().expect("only a console traces").close(span);
+        }
+        for failure in std::mem::take(&mut agenda.unclaimed) {
+            match failure.receipt.zip(lives.get_mut(0)) {
+                // The owner of a passed proxy keeps it for `watch`.
+                Some((number, life)) => life.link.release(number, false),
+                None => watch_log.keep_unless_wanted(failure),
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The calls that wait for something other than a life's answer.
+
+use super::agenda::Task;
+use super::calls::Calls;
+use super::keeper::{Keeper, LifeId, Milestone};
+use super::lives::Lives;
+use super::record::{CallId, Outcome, Serial};
+use super::records::Records;
+use crate::incident::Incident;
+
+#[derive(Debug, Default)]
+pub(super) struct Waits(Vec<(Awaited, CallId)>);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Awaited {
+    /// The keeper reaches this, and the wait gets its outcome.
+    Outcome(Milestone),
+    /// The same, for those who do not care how it went.
+    End(Milestone),
+    /// There is no life, and none comes unless the user asks.
+    Over,
+    /// There is room for more arguments in the queue, or in that of this life.
+    Room(Option<LifeId>),
+    /// A life takes calls, and those up to this one are out of its way.
+    Turn(Serial),
+}
+
+/// What [`Waits`] are judged by.
+pub(super) struct Situation<'a> {
+    pub(super) calls: &'a Calls,
+    pub(super) lives: &'a Lives,
+    pub(super) keeper: &'a Keeper,
+    pub(super) refusal: Option<&'a Incident>,
+}
+
+impl Waits {
+    pub(super) fn add(&mut self, awaited: Awaited, id: CallId, records: &mut Records) {
+        self.0.push((awaited, id));
+        records.agenda.mark(Task::Queue);
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether somebody waits for a life to come free.
+    #[inline]
+    pub(super) fn wants_turn(&self) -> bool {
+        self.0.iter().any(|(awaited, _)| matches!(awaited, Awaited::Turn(_)))
+    }
+
+    pub(super) fn reach(&mut self, milestone: Milestone, outcome: &Outcome, records: &mut Records) {
+        self.0.retain(|&(awaited, id)| {
+            match awaited {
+                Awaited::Outcome(its) if its == milestone => records.resolve(id, outcome.clone()),
+                Awaited::End(its) if its == milestone => records.resolve(id, Ok(())),
+                _ => return true,
+            }
+            false
+        });
+    }
+
+    /// Takes out the waits that are over, each with its outcome.
+    pub(super) fn take_met(&mut self, situation: &Situation<'_>) -> Vec<(CallId, Outcome)> {
+        let mut met = Vec::new();
+        self.0.retain(|&(awaited, id)| {
+            let outcome = situation.outcome_of(awaited);
+            let is_met = outcome.is_some();
+            met.extend(outcome.map(|outcome| (id, outcome)));
+            !is_met
+        });
+        met
+    }
+}
+
+impl Situation<'_> {
+    /// `None` if it is not met yet, or is for the keeper to announce.
+    pub(super) fn outcome_of(&self, awaited: Awaited) -> Option<Outcome> {
+        let queue = &self.calls.dispatcher.queue;
+        let is_met = match awaited {
+            Awaited::Outcome(_) | Awaited::End(_) => false,
+            Awaited::Over => self.keeper.is_over(queue.len()),
+            Awaited::Room(target) => !self.calls.must_wait_for_room(target, self.lives),
+            Awaited::Turn(_) if self.refusal.is_some() => return self.refusal.cloned().map(Err),
+            Awaited::Turn(last) => {
+                let is_earlier = |(id, _): (CallId, bool)| self.calls.records[id].serial <= last;
+                let is_free = |life: &super::life::Life| {
+                    life.door.admits(Serial::MAX)
+                        && !life.calls_in_flight().next().is_some_and(is_earlier)
+                };
+                queue.first().is_none_or(|(oldest, _)| oldest > last)
+                    && self.lives.iter().any(is_free)
+            }
+        };
+        is_met.then_some(Ok(()))
+    }
+}
