@@ -299,6 +299,7 @@ impl Calls {
             } else if record.expiry.has_passed() {
                 self.fail_withdrawn(id, Withdrawal::Expired);
             } else {
+                record.history.was_refused = false;
                 returning.push(id);
             }
         }

@@ -79,6 +79,8 @@ pub(super) struct History {
     pub(super) is_abandoned: bool,
     /// Whether it was cancelled when it may have begun.
     pub(super) is_cancelled: bool,
+    /// Whether its life has been told to pass it over, unless it has begun.
+    pub(super) was_refused: bool,
     /// Whether some life that has ended may have begun it.
     pub(super) may_have_run: bool,
     /// How many lives have ended while it was the next to begin.

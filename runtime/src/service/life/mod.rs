@@ -241,6 +241,11 @@ impl Life {
     ) {
         let Some(index) = self.flights.find(number) else { return };
         let Some(id) = self.flights.get(index).call() else { return };
+        // A remote worker's host answers later, and is to be asked only once.
+        let history = &mut records[id].history;
+        if why != Withdrawal::Cancelled && std::mem::replace(&mut history.was_refused, true) {
+            return;
+        }
         records.agenda.touch(self.id);
         // A life that has failed runs nothing more, and its exit is about to settle the call.
         if self.health.answers_count && self.link.cancel(number, why) {
