@@ -6,13 +6,13 @@ use super::control::ControlReader;
 use super::frames::{RingReceiver, RingSender};
 use super::region::Region;
 use super::reply_signal::ReplySignal;
-use super::ring::Direction;
+use super::ring::{Direction, Small};
 use super::worker::WorkerEnd;
 use crate::deadline::Deadline;
 use crate::sys::report::Tag;
 use crate::sys::{Control, QuotaWait};
 use crate::wait::{self, SLEEPING, Step};
-use crate::wire::{CallNumber, Corruption, Frame, Withdrawal};
+use crate::wire::{CallNumber, Corruption, Frame, Kind, Withdrawal};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
@@ -82,35 +82,38 @@ impl CallerEnd {
     }
 
     /// Writes `frame`, or takes it for [`Self::receive`] to write. Nothing may be [unsent](Self::unsent).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send(&mut self, frame: &mut Frame) {
+        if self.corruption.is_none() && self.requests.write_small(frame) {
+            self.on_written(frame.kind);
+        } else {
+            self.send_any(frame);
+        }
+    }
+
+    #[inline(never)]
+    fn send_any(&mut self, frame: &mut Frame) {
+        assert!(self.outgoing.is_none(), "a request is sent only when the one before is in the ring");
         if self.corruption.is_none() {
             match self.requests.write(frame) {
-                Ok(Step::Done(())) => {
-                    if self.requests.unanswered == 0 {
-                        wait::join_crowd();
-                    }
-                    self.requests.unanswered += usize::from(!frame.kind.is_piece());
-                    if self.region.request_signal.notify(SLEEPING) != 0 {
-                        wait::publish_crowd(&self.region.crowd);
-                    }
-                    return;
-                }
+                Ok(Step::Done(())) => return self.on_written(frame.kind),
                 Ok(_) => self.region.request_signal.notify_all(),
                 Err(corruption) => self.corruption = Some(corruption),
             }
         }
-        self.defer(frame);
-    }
-
-    #[inline(never)]
-    fn defer(&mut self, frame: &mut Frame) {
-        assert!(
-            self.outgoing.is_none(),
-            "a request is sent only when the one before is in the ring"
-        );
         self.unsent = frame.weight();
         self.outgoing = Some(std::mem::take(frame));
+    }
+
+    #[inline(always)]
+    fn on_written(&mut self, kind: Kind) {
+        if self.requests.unanswered == 0 {
+            wait::join_crowd();
+        }
+        self.requests.unanswered += usize::from(!kind.is_piece());
+        if self.region.request_signal.notify(SLEEPING) != 0 {
+            wait::publish_crowd(&self.region.crowd);
+        }
     }
 
     /// Withdraws a request. True if it is sure never to run. It is answered all the same.
@@ -144,8 +147,25 @@ impl CallerEnd {
     }
 
     /// Moves at most one chunk each way. `frame` is overwritten when a whole one has come.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receive(&mut self, frame: &mut Frame) -> Step<()> {
+        if self.unsent > 0 || self.corruption.is_some() {
+            return self.receive_any(frame);
+        }
+        let step = match self.answers.read_small(frame) {
+            Small::Other => return self.receive_any(frame),
+            Small::Empty => Step::Idle,
+            Small::Taken(()) => {
+                self.number(frame);
+                Step::Done(())
+            }
+        };
+        self.offer_room();
+        step
+    }
+
+    #[inline(never)]
+    fn receive_any(&mut self, frame: &mut Frame) -> Step<()> {
         if self.corruption.is_some() {
             return Step::Idle;
         }
@@ -155,30 +175,39 @@ impl CallerEnd {
         })
     }
 
-    #[inline]
     fn try_receive(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
-        let wrote = self.unsent > 0 && self.write_outgoing()?;
+        let wrote = self.write_outgoing()?;
         let step = self.answers.read(frame)?;
         if let Step::Done(()) = step {
-            frame.call = self.answered + 1;
-            if frame.kind.ends_call() {
-                self.answered += 1;
-                self.requests.unanswered = self.requests.unanswered.saturating_sub(1);
-                // Resources may have waited for this answer, and this thread may pump no further.
-                if self.unsent > 0 && self.requests.unanswered == 0 {
-                    self.corruption = self.write_outgoing().err();
-                }
+            self.number(frame);
+            // Resources may have waited for this answer, and this thread may pump no further.
+            if self.requests.unanswered == 0 {
+                self.corruption = self.write_outgoing().err();
             }
         }
-        // This check may miss a worker that is just going to sleep. Such a worker wakes the
-        // caller's side first, so another `receive` follows.
-        if self.region.room_signal.has(SLEEPING) {
-            self.region.room_signal.notify_all();
-        }
+        self.offer_room();
         Ok(if wrote && matches!(step, Step::Idle) { Step::Moved } else { step })
     }
 
-    #[inline(never)]
+    /// Gives a frame that has come the number of its call.
+    #[inline(always)]
+    fn number(&mut self, frame: &mut Frame) {
+        frame.call = self.answered + 1;
+        if frame.kind.ends_call() {
+            self.answered += 1;
+            self.requests.unanswered = self.requests.unanswered.saturating_sub(1);
+        }
+    }
+
+    /// This may miss a worker that is just going to sleep for room. Such a worker wakes the caller's
+    /// side first, so another `receive` follows.
+    #[inline(always)]
+    fn offer_room(&self) {
+        if self.region.room_signal.has(SLEEPING) {
+            self.region.room_signal.notify_all();
+        }
+    }
+
     fn write_outgoing(&mut self) -> Result<bool, Corruption> {
         let Some(frame) = &mut self.outgoing else { return Ok(false) };
         match self.requests.write(frame)? {

@@ -5,7 +5,7 @@
 
 use super::attachments::{AttachmentReceiver, AttachmentSender};
 use super::region::Region;
-use super::ring::{Chunk, Direction, MAX_CHUNK, Reader, Writer};
+use super::ring::{Chunk, Direction, MAX_CHUNK, Reader, Small, Writer};
 use super::route::Router;
 use crate::error::ErrorKind;
 use crate::sys::{self, QuotaWait};
@@ -83,9 +83,14 @@ impl RingSender {
         wrote
     }
 
+    /// Writes all of `frame`, if it fits in a cell and one is known to be free.
+    #[inline(always)]
+    pub(super) fn write_small(&mut self, frame: &Frame) -> bool {
+        frame.packet.extras.is_none() && self.ring.push_small((frame.kind as u8, frame.method), &frame.packet.bytes)
+    }
+
     /// Writes the next chunk of `frame`, which becomes a failure if it cannot be carried. Call it
     /// with the same frame until it is done.
-    #[inline]
     pub(super) fn write(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
         if frame.packet.extras.is_some() || frame.packet.bytes.len() > MAX_CHUNK {
             return self.write_large(frame);
@@ -94,7 +99,6 @@ impl RingSender {
         Ok(if pushed { Step::Done(()) } else { Step::Idle })
     }
 
-    #[inline(never)]
     fn write_large(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
         if !frame.packet.attachments().is_empty() && self.stage != Stage::Done {
             let step = self.write_attachments(frame)?;
@@ -211,6 +215,8 @@ pub(super) struct RingReceiver {
     pub(super) ring: Reader,
     pub(super) attachments: AttachmentReceiver,
     pub(super) arriving: FrameReader,
+    /// Whether `arriving` is empty.
+    is_between_frames: bool,
 }
 
 impl RingReceiver {
@@ -221,22 +227,50 @@ impl RingReceiver {
         limit: usize,
     ) -> Self {
         let arriving = FrameReader::new(limit.saturating_add(SLACK));
-        Self { ring: Reader::new(region, direction), attachments, arriving }
+        Self { ring: Reader::new(region, direction), attachments, arriving, is_between_frames: true }
     }
 
     /// `frame` is overwritten when a whole one has come.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
-        let Self { ring, attachments, arriving } = self;
+        match self.read_small(frame) {
+            Small::Empty => Ok(Step::Idle),
+            Small::Taken(()) => Ok(Step::Done(())),
+            Small::Other => self.read_any(frame),
+        }
+    }
+
+    /// As [`Self::read`], for a frame that lies in one cell.
+    #[inline(always)]
+    pub(super) fn read_small(&mut self, frame: &mut Frame) -> Small<()> {
+        let Frame { kind, method, packet, .. } = frame;
+        let is_whole = || self.is_between_frames && packet.extras.is_none();
+        let read_tag = |(byte, id)| Some((Kind::from_byte(byte).filter(|_| is_whole())?, id));
+        match self.ring.pop_small(&mut packet.bytes, read_tag) {
+            Small::Taken(tag) => {
+                *kind = tag.0;
+                *method = tag.1;
+                Small::Taken(())
+            }
+            Small::Empty => Small::Empty,
+            Small::Other => Small::Other,
+        }
+    }
+
+    #[inline(never)]
+    fn read_any(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
+        let Self { ring, attachments, arriving, .. } = self;
         let step = ring.pop(|chunk| match Kind::from_byte(chunk.tag.0) {
             Some(kind) if arriving.is_empty() && frame.packet.extras.is_none() => {
-                (frame.kind, frame.method) = (kind, chunk.tag.1);
+                frame.kind = kind;
+                frame.method = chunk.tag.1;
                 chunk.copy_to(&mut frame.packet.bytes);
                 Ok(Step::Done(()))
             }
             Some(kind) => finish_large(arriving, kind, &chunk, frame).map(Step::Done),
             None => add_piece(arriving, attachments, &chunk, frame),
         })?;
+        self.is_between_frames = self.arriving.is_empty();
         step.unwrap_or(Ok(Step::Idle))
     }
 }

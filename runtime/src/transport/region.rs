@@ -13,7 +13,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 /// One side's view of the memory. The worker may overwrite any of it, so all of it is input.
 #[derive(Clone, Debug)]
-pub(crate) struct Region(Arc<Mapping>);
+pub(crate) struct Region {
+    /// The start of the mapping, which every call needs.
+    start: usize,
+    _mapping: Arc<Mapping>,
+}
 
 /// Any bytes are valid here, and zeroes are the starting state.
 #[repr(C)]
@@ -80,20 +84,24 @@ impl Region {
     /// Makes the memory, which is also given for [`Self::open`] in the worker.
     pub(crate) fn create() -> io::Result<(Self, SharedMemory)> {
         let memory = SharedMemory::create(c"procworker", size_of::<Layout>())?;
-        let region = Self(Arc::new(memory.map(size_of::<Layout>())?));
+        let region = Self::in_mapping(memory.map(size_of::<Layout>())?);
         Ok((region.prepared(), memory))
     }
 
     /// Makes memory for two sides that are both in this process.
     pub(crate) fn private() -> io::Result<Self> {
-        Ok(Self(Arc::new(Mapping::private(size_of::<Layout>())?)).prepared())
+        Ok(Self::in_mapping(Mapping::private(size_of::<Layout>())?).prepared())
     }
 
     pub(crate) fn open(memory: &SharedMemory) -> io::Result<Self> {
         let mapping = memory.map(size_of::<Layout>())?;
         // A fork that returned into the serving loop would answer calls a second time.
         mapping.hide_from_forks()?;
-        Ok(Self(Arc::new(mapping)))
+        Ok(Self::in_mapping(mapping))
+    }
+
+    fn in_mapping(mapping: Mapping) -> Self {
+        Self { start: mapping.start().expose_provenance(), _mapping: mapping.into() }
     }
 
     fn prepared(self) -> Self {
@@ -188,9 +196,9 @@ impl Deref for Region {
 
     #[inline]
     fn deref(&self) -> &Layout {
-        // SAFETY: the mapping is page-aligned and as long as a `Layout`, which is made of atomics
+        // SAFETY: the mapping is kept. It is page-aligned and as long as a `Layout`, which is made of atomics
         // and `UnsafeCell`s of bytes only.
-        unsafe { &*self.0.start().cast() }
+        unsafe { &*std::ptr::with_exposed_provenance(self.start) }
     }
 }
 

@@ -8,6 +8,8 @@
 use super::region::{BULK, CELLS, Cell, INLINE, Region, Ring};
 use super::route::Route;
 use crate::wire::{Corruption, RawBytes};
+use std::ops::Deref;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 /// A fraction of the bulk area, so that one side copies in while the other copies out.
@@ -33,8 +35,7 @@ struct Position {
 
 #[derive(Debug)]
 pub(super) struct Writer {
-    region: Region,
-    direction: Direction,
+    ring: RingRef,
     at: Position,
     /// Where the reader was when we last looked.
     reader: Position,
@@ -42,7 +43,19 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn new(region: Region, direction: Direction) -> Self {
-        Self { region, direction, at: Position::default(), reader: Position::default() }
+        Self { ring: RingRef::new(region, direction), at: Position::default(), reader: Position::default() }
+    }
+
+    /// Appends a chunk, if it fits in a cell and one is known to be free. Nearly all do.
+    #[inline(always)]
+    pub(super) fn push_small(&mut self, tag: Tag, data: &[u8]) -> bool {
+        if data.len() > INLINE || self.at.since(self.reader).0 >= CELLS {
+            return false;
+        }
+        // SAFETY: the reader is done with this cell, and the length was checked above.
+        unsafe { copy_small(data, self.cell().data.get().cast()) };
+        self.publish(tag, data.len() as u8, 0);
+        true
     }
 
     /// Appends a chunk of at most [`MAX_CHUNK`] bytes. False if there is no room for it.
@@ -51,7 +64,6 @@ impl Writer {
         self.push_by(Route::Caches, tag, data)
     }
 
-    #[inline]
     pub(super) fn push_by(
         &mut self,
         route: Route,
@@ -65,25 +77,32 @@ impl Writer {
                 return Ok(false);
             }
         }
-        let ring = &self.region.rings[self.direction as usize];
-        let cell = &ring.cells[self.at.cells as usize % CELLS];
+        if self.push_small(tag, data) {
+            return Ok(true);
+        }
         // SAFETY: the reader is done with this cell and with this part of the bulk area, and the
         // lengths were checked above.
-        let len = unsafe {
-            if data.len() <= INLINE {
-                cell.data.get().cast::<u8>().copy_from_nonoverlapping(data.as_ptr(), data.len());
-                data.len() as u8
-            } else {
-                ring.write_bulk(self.at.bulk, data, route);
-                cell.data.get().cast::<u32>().write(data.len() as u32);
-                IN_BULK
-            }
-        };
-        self.at.advance(data.len());
-        let rest = u32::from(len) | u32::from(tag.0) << 8 | u32::from(tag.1) << 16;
-        cell.header.store(u64::from(self.at.cells) | u64::from(rest) << 32, Release);
-        ring.written.store(self.at.cells, Release);
+        unsafe {
+            self.ring.write_bulk(self.at.bulk, data, route);
+            self.cell().data.get().cast::<u32>().write(data.len() as u32);
+        }
+        self.publish(tag, IN_BULK, data.len());
         Ok(true)
+    }
+
+    #[inline(always)]
+    fn cell(&self) -> &Cell {
+        &self.ring.cells[self.at.cells as usize % CELLS]
+    }
+
+    /// Stamps the next cell, whose chunk has `in_bulk` bytes in the bulk area.
+    #[inline(always)]
+    fn publish(&mut self, tag: Tag, len: u8, in_bulk: usize) {
+        let stamp = self.at.cells.wrapping_add(1);
+        let rest = u32::from(len) | u32::from(tag.0) << 8 | u32::from(tag.1) << 16;
+        self.cell().header.store(u64::from(stamp) | u64::from(rest) << 32, Release);
+        self.ring.written.store(stamp, Release);
+        self.at.advance(in_bulk);
     }
 
     pub(super) fn is_unused(&self) -> bool {
@@ -115,7 +134,7 @@ impl Writer {
 
     #[inline(never)]
     fn look_at_reader(&mut self) -> Result<(), Corruption> {
-        let word = self.region.rings[self.direction as usize].consumed.load(Acquire);
+        let word = self.ring.consumed.load(Acquire);
         let reader = Position { cells: word as u32, bulk: (word >> 32) as u32 };
         let (now, before) = (self.at.since(reader), self.at.since(self.reader));
         if now.0 > before.0 || now.1 > before.1 {
@@ -128,11 +147,18 @@ impl Writer {
 
 #[derive(Debug)]
 pub(super) struct Reader {
-    region: Region,
-    direction: Direction,
+    ring: RingRef,
     at: Position,
     /// Whether every cell has been used, so that none holds its first zeroes.
     lapped: bool,
+}
+
+/// What [`Reader::pop_small`] has found.
+pub(super) enum Small<T> {
+    Empty,
+    Taken(T),
+    /// Something that only [`Reader::pop`] can judge.
+    Other,
 }
 
 /// A chunk that is still in the ring. Its bytes may change, so they can only be copied out.
@@ -145,7 +171,29 @@ pub(super) struct Chunk<'a> {
 
 impl Reader {
     pub(super) fn new(region: Region, direction: Direction) -> Self {
-        Self { region, direction, at: Position::default(), lapped: false }
+        Self { ring: RingRef::new(region, direction), at: Position::default(), lapped: false }
+    }
+
+    /// Takes the next chunk into `bytes`, if it lies in its cell and `read_tag` knows its tag. Nearly all do.
+    #[inline(always)]
+    pub(super) fn pop_small<T>(&mut self, bytes: &mut Vec<u8>, read_tag: impl FnOnce(Tag) -> Option<T>) -> Small<T> {
+        let cell = &self.ring.cells[self.at.cells as usize % CELLS];
+        let header = cell.header.load(Acquire);
+        let fresh = self.at.cells.wrapping_add(1);
+        if header as u32 != fresh {
+            return if header as u32 == self.stale_stamp() { Small::Empty } else { Small::Other };
+        }
+        let len = usize::from((header >> 32) as u8);
+        let Some(tag) = read_tag(tag_of(header)).filter(|_| len <= INLINE && bytes.capacity() >= INLINE) else {
+            return Small::Other;
+        };
+        // SAFETY: both have room for a whole cell's data, which is quicker to copy than a part.
+        unsafe {
+            bytes.as_mut_ptr().copy_from_nonoverlapping(cell.data.get().cast(), INLINE);
+            bytes.set_len(len);
+        }
+        self.consume(0);
+        Small::Taken(tag)
     }
 
     /// Lends the next chunk, if there is one, to `consume`, and then frees its room.
@@ -157,16 +205,28 @@ impl Reader {
         let Some(chunk) = self.peek()? else { return Ok(None) };
         let len = chunk.len;
         let outcome = consume(chunk);
+        self.consume(len);
+        Ok(Some(outcome))
+    }
+
+    /// Frees the room of the next chunk, which has `len` bytes.
+    #[inline(always)]
+    fn consume(&mut self, len: usize) {
         self.at.advance(len);
         self.lapped |= self.at.cells as usize == CELLS;
         self.publish();
-        Ok(Some(outcome))
+    }
+
+    /// What the next cell is stamped with until its chunk comes.
+    #[inline(always)]
+    fn stale_stamp(&self) -> u32 {
+        if self.lapped { self.at.cells.wrapping_add(1).wrapping_sub(CELLS as u32) } else { 0 }
     }
 
     /// Finds a chunk that was erased, which both sides would otherwise wait for without end.
     pub(super) fn audit(&self) -> Result<(), Corruption> {
         self.publish();
-        let ahead = self.ring().written.load(Acquire).wrapping_sub(self.at.cells).cast_signed();
+        let ahead = self.ring.written.load(Acquire).wrapping_sub(self.at.cells).cast_signed();
         if ahead > 0 && self.peek()?.is_none() {
             return Err(Corruption("a message was erased"));
         }
@@ -175,12 +235,11 @@ impl Reader {
 
     #[inline]
     fn peek(&self) -> Result<Option<Chunk<'_>>, Corruption> {
-        let cell = &self.ring().cells[self.at.cells as usize % CELLS];
+        let cell = &self.ring.cells[self.at.cells as usize % CELLS];
         let header = cell.header.load(Acquire);
         let fresh = self.at.cells.wrapping_add(1);
         if header as u32 != fresh {
-            let stale = if self.lapped { fresh.wrapping_sub(CELLS as u32) } else { 0 };
-            return if header as u32 == stale {
+            return if header as u32 == self.stale_stamp() {
                 Ok(None)
             } else {
                 Err(Corruption("a stamp is wrong"))
@@ -195,19 +254,13 @@ impl Reader {
             },
             _ => return Err(Corruption("a length is out of range")),
         };
-        let tag = ((header >> 40) as u8, (header >> 48) as u16);
-        Ok(Some(Chunk { tag, len, cell, reader: self }))
+        Ok(Some(Chunk { tag: tag_of(header), len, cell, reader: self }))
     }
 
     #[inline]
     fn publish(&self) {
         let word = u64::from(self.at.cells) | u64::from(self.at.bulk) << 32;
-        self.ring().consumed.store(word, Release);
-    }
-
-    #[inline]
-    fn ring(&self) -> &Ring {
-        &self.region.rings[self.direction as usize]
+        self.ring.consumed.store(word, Release);
     }
 }
 
@@ -216,30 +269,76 @@ impl<'a> Chunk<'a> {
     pub(super) fn halves(&self) -> [RawBytes<'a>; 2] {
         let halves = match self.len {
             ..=INLINE => [self.len, 0].map(|len| (self.cell.data.get().cast(), len)),
-            _ => self.reader.ring().bulk_parts(self.reader.at.bulk, self.len),
+            _ => self.reader.ring.bulk_parts(self.reader.at.bulk, self.len),
         };
         // SAFETY: `peek` has checked the length, so both lie within the ring.
         halves.map(|(start, len)| unsafe { RawBytes::new(start, len) })
     }
 
     /// Puts its data in place of what `bytes` holds.
-    #[inline]
     pub(super) fn copy_to(&self, bytes: &mut Vec<u8>) {
         bytes.clear();
-        if self.len > INLINE || bytes.capacity() < INLINE {
-            return self.append_to(bytes);
-        }
-        // SAFETY: both have room for a whole cell's data, which is quicker to copy than a part.
-        unsafe {
-            bytes.as_mut_ptr().copy_from_nonoverlapping(self.cell.data.get().cast(), INLINE);
-            bytes.set_len(self.len);
-        }
-    }
-
-    #[inline(never)]
-    fn append_to(&self, bytes: &mut Vec<u8>) {
+        // With room for a whole cell, the next small chunk is quicker to copy.
         bytes.reserve(self.len.max(INLINE));
         self.halves().into_iter().for_each(|half| half.append_to(bytes));
+    }
+}
+
+/// One ring of a region, whose address is worked out only once.
+#[derive(Debug)]
+struct RingRef {
+    ring: NonNull<Ring>,
+    _region: Region,
+}
+
+// SAFETY: it stands for a reference into the region, which any thread may have.
+unsafe impl Send for RingRef {}
+// SAFETY: as above.
+unsafe impl Sync for RingRef {}
+
+impl RingRef {
+    fn new(region: Region, direction: Direction) -> Self {
+        Self { ring: NonNull::from(&region.rings[direction as usize]), _region: region }
+    }
+}
+
+impl Deref for RingRef {
+    type Target = Ring;
+
+    #[inline(always)]
+    fn deref(&self) -> &Ring {
+        // SAFETY: the region is kept, and its mapping never moves.
+        unsafe { self.ring.as_ref() }
+    }
+}
+
+#[inline(always)]
+fn tag_of(header: u64) -> Tag {
+    ((header >> 40) as u8, (header >> 48) as u16)
+}
+
+/// Copies a few bytes as two words that may overlap, which saves a call to `memcpy`.
+///
+/// # Safety
+/// `to` must be valid for writing `from.len()` bytes, which are at most 64 and do not overlap `from`.
+#[inline(always)]
+unsafe fn copy_small(from: &[u8], to: *mut u8) {
+    let copy_ends = |word: usize| {
+        let last = from.len() - word;
+        // SAFETY: `word` is at most the length, so both ends lie within it.
+        unsafe {
+            to.copy_from_nonoverlapping(from.as_ptr(), word);
+            to.add(last).copy_from_nonoverlapping(from.as_ptr().add(last), word);
+        }
+    };
+    match from.len() {
+        32.. => copy_ends(32),
+        16.. => copy_ends(16),
+        8.. => copy_ends(8),
+        4.. => copy_ends(4),
+        2.. => copy_ends(2),
+        1 => copy_ends(1),
+        0 => {}
     }
 }
 

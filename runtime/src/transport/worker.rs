@@ -160,9 +160,9 @@ impl CancelFlag {
 
 impl Replies {
     /// Returns once all of `frame` is in the ring, where it outlasts this process.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send(&self, frame: &mut Frame) -> Result<(), Ended> {
-        self.write(|sender| sender.write(frame))?;
+        self.send_held(frame)?;
         let subscribers = self.caller.region.reply_signal.notify(SLEEPING | ANSWER);
         // Failures and records are always announced: they matter even if nobody waits for them.
         // A sleeper reads the ring for the monitor, and subscribes that again if need be.
@@ -173,8 +173,11 @@ impl Replies {
     }
 
     /// As [`Self::send`], for a held answer. Nobody need be told of it before what follows.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send_held(&self, frame: &mut Frame) -> Result<(), Ended> {
+        if lock(&self.sender).write_small(frame) {
+            return Ok(());
+        }
         self.write(|sender| sender.write(frame))
     }
 
@@ -214,7 +217,7 @@ impl Replies {
         self.write(|sender| sender.write_ahead(Part { element: number, data, is_last: false }))
     }
 
-    #[inline]
+    #[inline(never)]
     fn write(
         &self,
         mut attempt: impl FnMut(&mut RingSender) -> Result<Step<()>, Corruption>,
