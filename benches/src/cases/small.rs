@@ -110,7 +110,8 @@ pub fn pipelined(spec: Spec<Mirror>) -> Result<Turn> {
 
 /// A task awaits one call after another, while a second must go on getting its turns.
 fn awaited(mut runtime: Builder) -> Result<Turn> {
-    const CALLS: u16 = 20_000;
+    // They must outlast a few time slices, or the second task's thread may just not have been run.
+    const CALLS: u32 = 200_000;
     let (runtime, mirror) = (runtime.enable_all().build()?, MirrorProxy::new().spawn()?);
     let turns = Arc::new(AtomicUsize::new(0));
     let counted = turns.clone();
@@ -124,12 +125,12 @@ fn awaited(mut runtime: Builder) -> Result<Turn> {
         let (mirror, turns) = (mirror.clone(), turns.clone());
         let calls = runtime.spawn(async move {
             let (before, mut all_right) = (turns.load(Relaxed), true);
-            for message in (0..CALLS).map(|number| [f32::from(number); 4]) {
+            for message in (0..CALLS).map(|number| [number as f32; 4]) {
                 all_right &= mirror.send().small(message).await? == message;
             }
             Ok::<_, procworker::Error>(all_right && turns.load(Relaxed) > before)
         });
         check(runtime.block_on(calls)??)
     })?;
-    Ok(turn.per(CALLS.into()))
+    Ok(turn.per(CALLS as usize))
 }

@@ -6,10 +6,9 @@ use super::pending::Pending;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::serve::{Settings, served_id};
-use crate::service::{Core, Errand, Request, Ticket};
+use crate::service::{Errand, Request, Ticket, call_and_wait};
 use crate::wire::{self, Frame, HandleRequest, Message, Method, SpareFrame, Terms};
 use serde::Serialize;
-use std::ops::Deref;
 
 /// What a call gives. It decides how the call is made. `args` is the tuple of the arguments.
 pub trait Answer: Sized + 'static {
@@ -78,14 +77,7 @@ impl<W: ?Sized> Handle<W> {
         method: &'static Method,
         args: &A,
     ) -> Pending<T> {
-        let core = self.target.core().clone();
-        Pending::decoding(self.submit(
-            core,
-            method,
-            self.terms_for(method),
-            args,
-            &mut SpareFrame::take(),
-        ))
+        Pending::decoding(self.submit(method, self.terms_for(method), args))
     }
 
     #[inline]
@@ -97,13 +89,11 @@ impl<W: ?Sized> Handle<W> {
         self.check_caller(method)?;
         let frame = &mut *SpareFrame::take();
         let terms = Terms { is_blocking: true, ..self.terms_for(method) };
-        let mut ticket = self.submit(&**self.target.core(), method, terms, args, frame);
-        let outcome = ticket.take_by(|ticket| ticket.try_take(&mut frame.packet), Deadline::Never);
-        match outcome.expect("there is no deadline") {
-            Ok(()) => ticket.decode(&mut frame.packet),
-            Err(failure) => {
-                Err(ticket.report(&failure)).inspect_err(|_| self.let_owner_hear(method))
-            }
+        let core = self.target.core();
+        self.encode(method, args, frame)?;
+        match call_and_wait(core, self.request_for(method, terms), frame) {
+            Ok(()) => core.info.decode(method, &mut frame.packet),
+            Err(error) => Err(error).inspect_err(|_| self.let_owner_hear(method)),
         }
     }
 
@@ -113,32 +103,34 @@ impl<W: ?Sized> Handle<W> {
         terms: Terms,
         args: &A,
     ) -> Pending<Items<T>> {
-        let ticket =
-            self.submit(self.target.core().clone(), method, terms, args, &mut SpareFrame::take());
+        let ticket = self.submit(method, terms, args);
         let worker = Handle::new(self.target.clone(), None);
         Pending::with(ticket, move |ticket, _| Ok(Items::new(ticket.hand_on(), worker)))
     }
 
-    /// Encodes a call into `frame`, which is empty, and makes it.
-    #[inline]
-    fn submit<C: Deref<Target = Core>, A: Serialize + ?Sized>(
-        &self,
-        core: C,
-        method: &'static Method,
-        terms: Terms,
-        args: &A,
-        frame: &mut Frame,
-    ) -> Ticket<C> {
-        let Settings { codec, max_message, .. } = core.info.options.launch.settings;
-        if let Err(error) = wire::encode_into(&mut frame.packet, codec, args, max_message) {
-            let failure = core.info.blame(method, error).into();
-            return Ticket::resolved(core, method, Err(failure));
-        }
+    /// Encodes the arguments into `frame`, which is empty.
+    #[inline(always)]
+    fn encode<A: Serialize + ?Sized>(&self, method: &'static Method, args: &A, frame: &mut Frame) -> Result<()> {
+        let Settings { codec, max_message, .. } = self.controller().options().launch.settings;
+        wire::encode_into(&mut frame.packet, codec, args, max_message)
+            .map_err(|error| self.controller().blame(method, error))
+    }
+
+    #[inline(always)]
+    fn request_for(&self, method: &'static Method, terms: Terms) -> Request<'_> {
         let pin = self.target.grant();
-        let span = core.current_span();
-        let request =
-            Request { method, errand: Errand::Method, terms, pin, span, waits_for_room: true };
-        let ticket = Ticket::submit(core, request, frame);
+        let span = self.target.core().current_span();
+        Request { method, errand: Errand::Method, terms, pin, span, waits_for_room: true }
+    }
+
+    #[inline]
+    fn submit<A: Serialize + ?Sized>(&self, method: &'static Method, terms: Terms, args: &A) -> Ticket {
+        let core = self.target.core().clone();
+        let frame = &mut *SpareFrame::take();
+        if let Err(error) = self.encode(method, args, frame) {
+            return Ticket::resolved(core, method, Err(error.into()));
+        }
+        let ticket = Ticket::submit(core, self.request_for(method, terms), frame);
         if !terms.is_blocking && self.controller().borrowed.is_some() {
             // So a call that anyone sends after this one runs after it.
             self.wait_for_owner(method, &HandleRequest::Room);

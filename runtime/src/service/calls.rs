@@ -5,13 +5,14 @@ use super::keeper::{LifeId, Plan, Resend};
 use super::life::Life;
 use super::lives::Lives;
 use super::queue::{Dispatcher, may_wait_again};
-use super::record::{Blame, CallId, Errand, Record, Stage};
+use super::record::{Blame, CallId, Errand, Record, Request, Stage};
 use super::records::{Records, SMALL_PACKET};
 use super::service_options::Bounds;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
-use crate::wire::{Frame, SpareFrame, Withdrawal};
+use crate::launch::Port;
+use crate::wire::{Frame, Packet, SpareFrame, Withdrawal};
 use std::mem;
 use std::sync::Arc;
 
@@ -25,6 +26,8 @@ pub(super) struct Calls {
     bounds: Bounds,
     /// Whether a call keeps its arguments after it is sent, for another life.
     resends: bool,
+    /// Those of the latest direct call, which has no record to keep them.
+    kept: Packet,
     name: Arc<str>,
 }
 
@@ -34,7 +37,7 @@ const MOST_QUEUED: usize = 64 << 20;
 impl Calls {
     pub(super) fn new(name: Arc<str>, bounds: Bounds, plan: &Plan) -> Self {
         let resends = plan.resends();
-        Self { records: Records::new(), dispatcher: Dispatcher::new(), bounds, resends, name }
+        Self { records: Records::new(), dispatcher: Dispatcher::new(), bounds, resends, kept: Packet::default(), name }
     }
 
     /// The life that would take a new call for `target` now.
@@ -124,6 +127,35 @@ impl Calls {
             if life.send(id, record, frame) {
                 self.records.agenda.touch(life.id);
             }
+        }
+        self.follow_up(life);
+    }
+
+    /// Copies the arguments of a direct call, if another life may need them.
+    #[inline(always)]
+    pub(super) fn keep_arguments(&mut self, frame: &mut Frame) {
+        if self.resends {
+            self.kept.bytes.clone_from(&frame.packet.bytes);
+        }
+    }
+
+    /// Opens the record of a direct call, which `life` has been sent.
+    pub(super) fn list_sent(&mut self, request: &Request<'_>, life: &mut Life) -> CallId {
+        let id = self.records.open(request);
+        let record = &mut self.records[id];
+        if self.resends {
+            mem::swap(&mut record.packet, &mut self.kept);
+        }
+        life.list(id, record);
+        self.follow_up(life);
+        id
+    }
+
+    /// Does what has to follow once `life` has been sent a call.
+    #[inline(always)]
+    fn follow_up(&mut self, life: &mut Life) {
+        if life.link.unsent() > 0 || !life.streams.is_empty() || life.needs_attention() {
+            self.records.agenda.touch(life.id);
         }
         if !life.takes_next_call() {
             self.retract(life);

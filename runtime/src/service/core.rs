@@ -76,6 +76,12 @@ impl Core {
         Guard(Some(lock(&self.service)))
     }
 
+    /// `None` if another thread has the lock.
+    #[inline(always)]
+    pub(super) fn try_lock(&self) -> Option<Guard<'_>> {
+        self.service.try_lock().ok().map(|service| Guard(Some(service)))
+    }
+
     /// Whether this process is a fork of the one that the service belongs to.
     #[inline]
     pub(crate) fn is_inherited(&self) -> bool {
@@ -157,7 +163,7 @@ impl DerefMut for Guard<'_> {
 }
 
 impl Drop for Guard<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if !self.calls.records.agenda.is_empty() {
             self.settle_and_wake();

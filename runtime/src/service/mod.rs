@@ -4,10 +4,11 @@
 //! process or thread. The [`Keeper`] decides which lives should exist. [`Saved`] is the state that
 //! outlasts them. These rules hold for all of it:
 //!
-//! 1. **One lock.** A service lies behind the lock of its [`Core`]. Nothing blocks or runs the user's code
+//! 1. **One lock.** A service lies behind the lock of its [`Core`]. Nothing sleeps or runs the user's code
 //!    while that is held, and no thread holds two such locks.
 //! 2. **One record.** A call has one record, from [`Service::submit`] until its outcome is taken. Its
-//!    arguments stay there until a link takes them, so a call that waits can be freed at once.
+//!    arguments stay there until a link takes them, so a call that waits can be freed at once. Only a
+//!    [`direct`] call has none, since it is over before its caller lets go of the lock.
 //! 3. **One way in.** A call goes to a life if one is free and no older call waits. Otherwise it is queued,
 //!    and [`Calls::feed`] sends it on. A life only ever gets the oldest call that it may take.
 //! 4. **Whoever waits, reads.** A thread that waits for an outcome *pumps* the links, and so fills other
@@ -24,6 +25,7 @@ mod agenda;
 mod calls;
 mod claim;
 mod core;
+mod direct;
 mod events;
 mod items;
 mod keeper;
@@ -63,7 +65,7 @@ pub(crate) use service_options::{Growth, NEEDS_HOOKS};
 pub(crate) use stats::{Scope, Status, status, workers};
 pub use stats::{Stats, WorkerStats};
 pub(crate) use stream::Party;
-pub(crate) use ticket::{Awaits, Ticket};
+pub(crate) use ticket::{Awaits, Ticket, call_and_wait};
 pub(crate) use waits::Awaited;
 #[cfg(feature = "vec-env")]
 pub(crate) use {items::ItemBuffer, keeper::Budget};
@@ -156,10 +158,7 @@ impl Service {
     /// Sends a call whose arguments are in `frame`, or queues it, or fails it.
     #[inline]
     pub(crate) fn submit(&mut self, request: &Request<'_>, frame: &mut Frame) -> Submitted {
-        let is_plain =
-            self.outlook.refusal.is_none() && self.news.is_empty() && !self.calls.is_bounded();
-        let taker =
-            self.calls.taker(None, &self.lives).filter(|_| is_plain && request.pin.is_none());
+        let taker = self.calls.taker(None, &self.lives).filter(|_| self.admits_all() && request.pin.is_none());
         let Some(life) = taker else { return self.submit_with_checks(request, frame) };
         let id = self.calls.records.open(request);
         self.calls.hand_over(id, frame, &mut self.lives[life]);
@@ -167,6 +166,12 @@ impl Service {
             self.pump_life(life, None);
         }
         Submitted::Call(id)
+    }
+
+    /// Whether a call that finds a free life needs no check.
+    #[inline(always)]
+    fn admits_all(&self) -> bool {
+        self.outlook.refusal.is_none() && self.news.is_empty() && !self.calls.is_bounded()
     }
 
     #[inline(never)]
@@ -329,13 +334,19 @@ impl Service {
                 break;
             }
         }
+        self.after_frames(id);
+        true
+    }
+
+    /// Lists a life as free if its answers have made it so, or leaves that and more to the agenda.
+    #[inline(always)]
+    fn after_frames(&mut self, id: LifeId) {
         let life = &mut self.lives[id];
         if life.needs_attention() {
             self.calls.records.agenda.touch(id);
         } else if !life.is_offered && life.takes_next_call() {
             self.calls.offer(life);
         }
-        true
     }
 
     #[inline(never)]

@@ -4,13 +4,15 @@ use super::events::{Event, EventKind, EventQueue};
 use super::keeper::{LifeId, Plan, Role};
 use super::life::{Alarm, Birth, Life, SAVE};
 use super::options::{Args, Options};
-use crate::error::{Error, ErrorKind};
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
 use crate::launch::{LaunchConfig, LazyLink, Peer};
 use crate::monitor::Watched;
 use crate::output::Console;
 use crate::sync::lock;
-use crate::wire::{Frame, Kind, Method, Packet};
+use crate::wire::{self, Frame, Kind, Method, Packet};
+use serde::de::DeserializeOwned;
 use std::sync::{Arc, Mutex};
 
 /// What is needed to make another life.
@@ -148,10 +150,21 @@ impl Info {
         Some(consoles[number].clone())
     }
 
-    /// The console that all lives share, if they do.
-    #[inline]
-    pub(crate) fn shared_console(&self) -> Option<&Console> {
-        self.console.as_deref().filter(|_| self.numbered.is_none())
+    /// Lets what a life has printed and logged get out. `number` is asked only if that matters.
+    #[inline(always)]
+    pub(super) fn flush(&self, number: impl FnOnce() -> usize, deadline: Deadline) {
+        match (&self.console, &self.numbered) {
+            (None, _) => {}
+            (Some(shared), None) => shared.flush(deadline),
+            (Some(_), Some(_)) => self.flush_numbered(number(), deadline),
+        }
+    }
+
+    #[inline(never)]
+    fn flush_numbered(&self, number: usize, deadline: Deadline) {
+        if let Some(console) = self.console_of(number) {
+            console.flush(deadline);
+        }
     }
 
     pub(crate) fn consoles(&self) -> Vec<Arc<Console>> {
@@ -159,6 +172,13 @@ impl Info {
             Some(numbered) => lock(numbered).clone(),
             None => Vec::from_iter(self.console.clone()),
         }
+    }
+
+    /// Decodes a value or an item that a call of `method` gave.
+    #[inline]
+    pub(crate) fn decode<T: DeserializeOwned>(&self, method: &'static Method, packet: &mut Packet) -> Result<T> {
+        wire::decode_from(self.options.launch.settings.codec, packet)
+            .map_err(|error| self.blame(method, error).with_may_have_run(true))
     }
 
     /// Adds to `error` what the worker that it names has printed.

@@ -70,6 +70,12 @@ impl Records {
         self.records.len() - 1
     }
 
+    /// Whether no record is in use.
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.free.len() == self.records.len()
+    }
+
     /// Whether the call that had this id and this serial number still has no outcome.
     pub(super) fn is_open(&self, (id, serial): (CallId, Serial)) -> bool {
         let record = self.records.get(id).filter(|record| record.serial == serial);

@@ -2,6 +2,7 @@
 
 use super::claim::{Claim, OnLoss, Taken};
 use super::core::Core;
+use super::direct::{self, Direct};
 use super::record::{CallId, Errand, Outcome, Request, Waiter};
 use super::stream::Party;
 use super::{Service, Submitted};
@@ -12,7 +13,7 @@ use crate::launch::Port;
 use crate::output::Span;
 use crate::transport::WaitPermit;
 use crate::wait::{self, Await, SpinPolicy, Step, Wait};
-use crate::wire::{self, CallNumber, Frame, HandleRequest, Method, Packet};
+use crate::wire::{CallNumber, Frame, HandleRequest, Method, Packet};
 use serde::de::DeserializeOwned;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -362,18 +363,8 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     /// Lets what the worker has printed and logged get out, before its caller hears what followed.
     #[inline]
     pub(crate) fn flush_output(&self, deadline: Deadline) {
-        #[inline(never)]
-        fn flush_numbered(core: &Core, id: Option<CallId>, post: u32, deadline: Deadline) {
-            let post = id.map_or(post, |id| core.lock().calls.records[id].post);
-            if let Some(console) = core.info.console_of(post as usize) {
-                console.flush(deadline);
-            }
-        }
-        if let Some(console) = self.core.info.shared_console() {
-            console.flush(deadline);
-        } else if self.core.info.console.is_some() {
-            flush_numbered(&self.core, self.id, self.post, deadline);
-        }
+        let post = || self.id.map_or(self.post, |id| self.core.lock().calls.records[id].post);
+        self.core.info.flush(|| post() as usize, deadline);
     }
 }
 
@@ -382,8 +373,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     /// Decodes the value or the item that this ticket gave.
     #[inline]
     pub(crate) fn decode<T: DeserializeOwned>(&self, packet: &mut Packet) -> Result<T> {
-        wire::decode_from(self.core.info.options.launch.settings.codec, packet)
-            .map_err(|error| self.core.info.blame(self.method, error).with_may_have_run(true))
+        self.core.info.decode(self.method, packet)
     }
 
     /// The error of `incident` as the user is to get it, which counts as reporting it.
@@ -404,6 +394,28 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         let error = self.core.info.blame(self.method, Error::new(ErrorKind::Timeout, cause));
         error.with_may_have_run(true).into()
     }
+}
+
+/// Makes a call whose arguments are in `frame`, and waits. The value is left in `frame`.
+#[inline]
+pub(crate) fn call_and_wait(core: &Core, request: Request<'_>, frame: &mut Frame) -> Result<()> {
+    // A lock that is taken means other callers, who must not have to wait for this one's spin.
+    let direct = core.try_lock().map_or(Direct::Declined, |mut service| direct::call(&mut service, &request, frame));
+    let Direct::Replied(number) = direct else { return finish_call(core, request, frame, direct) };
+    core.info.flush(|| number, Deadline::Never);
+    Ok(())
+}
+
+#[inline(never)]
+fn finish_call(core: &Core, request: Request<'_>, frame: &mut Frame, direct: Direct) -> Result<()> {
+    let (mut ticket, spin) = match direct {
+        Direct::Recorded(id, spin) => (Ticket::new(core, request.method, id), spin),
+        _ => (Ticket::submit(core, request, frame), SpinPolicy::ADAPTIVE),
+    };
+    let mut take = Take(&mut ticket, |ticket: &mut Ticket<&Core>| ticket.try_take(&mut frame.packet));
+    let outcome = wait::block(&mut take, spin, Deadline::Never).expect("there is no deadline");
+    ticket.flush_output(Deadline::Never);
+    outcome.map_err(|failure| ticket.report(&failure))
 }
 
 impl Service {

@@ -80,6 +80,20 @@ pub(crate) fn block<W: Wait>(
     }
 }
 
+/// The first stage of [`block`] alone. If `look` finds nothing in it, this gives the stages that are left.
+#[inline(always)]
+pub(crate) fn spin<T>(mut look: impl FnMut() -> Option<T>) -> Result<T, SpinPolicy> {
+    spin::close_crowd();
+    let mut spin = SpinPolicy::ADAPTIVE;
+    loop {
+        if let Some(value) = look() {
+            return Ok(value);
+        } else if !spin.pause_in_stride() && !spin.pause(|| false) {
+            return Err(spin);
+        }
+    }
+}
+
 /// Polls `awaited` for a future. It spins for a moment, but never yields the core or sleeps.
 ///
 /// A quick call is thus ready at its first poll, so a loop of such calls would never return to its

@@ -82,6 +82,17 @@ impl Flights {
         self.sent
     }
 
+    #[inline(always)]
+    pub(super) fn next_number(&self) -> CallNumber {
+        self.sent + 1
+    }
+
+    /// Counts a request that was answered before it had to be listed.
+    #[inline(always)]
+    pub(super) fn skip(&mut self) {
+        self.sent += 1;
+    }
+
     /// Removes the request at `index`, which has been answered.
     #[inline]
     pub(super) fn remove(&mut self, index: usize) {

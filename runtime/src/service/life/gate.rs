@@ -7,7 +7,7 @@ use super::flights::{Flights, Purpose};
 use crate::launch::Peer;
 use crate::service::CallId;
 use crate::service::records::Records;
-use crate::wire::{Frame, Kind, Withdrawal};
+use crate::wire::{CallNumber, Frame, Kind, Packet, Withdrawal};
 use std::mem;
 
 #[derive(Debug)]
@@ -17,7 +17,8 @@ pub(super) struct Gate {
     saves: bool,
     /// The answer to the first request, while the state that goes with it has yet to come.
     held: Option<Kind>,
-    pub(super) held_frame: Frame,
+    /// That answer's packet. Once the state has come, it is the state's.
+    pub(super) held_packet: Packet,
 }
 
 /// What a frame has turned out to be. An index is that of a request in flight.
@@ -25,7 +26,7 @@ pub(super) struct Gate {
 pub(super) enum Message {
     /// The frame answers the request.
     Answer(usize),
-    /// The frame has the state, and the held frame answers the first request.
+    /// The frame has become the answer to the first request, and the held packet is the state.
     Saved,
     /// A stream has opened, with this credit.
     Open(CallId, u64),
@@ -38,12 +39,24 @@ pub(super) enum Message {
     Nothing,
 }
 
+/// What [`Gate::pass_value`] has made of a frame.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Value {
+    /// The frame holds the value.
+    Reply,
+    /// The value waits for the state that goes with it.
+    Held,
+    /// The frame holds the value now, and the held packet is the state.
+    ReplyAndState,
+    Other,
+}
+
 /// What a worker has sent that it never should.
 pub(super) type Violation = &'static str;
 
 impl Gate {
     pub(super) fn new(peer: Peer, saves: bool) -> Self {
-        Self { peer, saves, held: None, held_frame: Frame::default() }
+        Self { peer, saves, held: None, held_packet: Packet::default() }
     }
 
     /// Whether the worker has run the first request, and is saving its state after it.
@@ -51,18 +64,31 @@ impl Gate {
         self.held.is_some()
     }
 
-    /// The call whose value `frame` is, if that is all there is to it, as for nearly every frame.
-    #[inline]
-    pub(super) fn pass_reply(
-        &self,
-        frame: &Frame,
-        flights: &Flights,
-        records: &Records,
-    ) -> Option<CallId> {
-        let flight = flights.first()?;
-        let id = flight.call()?;
-        let is_reply = frame.kind == Kind::Reply && frame.call == flight.number;
-        (is_reply && self.held.is_none() && !records[id].terms.streams).then_some(id)
+    /// Lets the value of the call with this `number` pass, if that is all that `frame` is about, as it
+    /// nearly always is. The call must be the first, and no stream's. Any other frame is left for
+    /// [`Self::pass`].
+    #[inline(always)]
+    pub(super) fn pass_value(&mut self, frame: &mut Frame, number: CallNumber) -> Value {
+        match (frame.kind, self.held) {
+            _ if frame.call != number => Value::Other,
+            (Kind::Reply, None) => Value::Reply,
+            (Kind::HeldReply, None) if self.saves => {
+                self.hold(frame);
+                Value::Held
+            }
+            (Kind::Saved, Some(Kind::HeldReply)) => {
+                self.held = None;
+                mem::swap(&mut self.held_packet, &mut frame.packet);
+                Value::ReplyAndState
+            }
+            _ => Value::Other,
+        }
+    }
+
+    #[inline(always)]
+    fn hold(&mut self, frame: &mut Frame) {
+        self.held = Some(frame.kind);
+        mem::swap(&mut self.held_packet, &mut frame.packet);
     }
 
     pub(super) fn pass(
@@ -90,14 +116,13 @@ impl Gate {
             Kind::Open | Kind::Item | Kind::LostItem => pass_part(frame, purpose, records),
             Kind::HeldReply | Kind::HeldFailure if self.saves => {
                 check_reply(frame.kind == Kind::HeldReply, purpose, records)?;
-                self.held = Some(frame.kind);
-                mem::swap(&mut self.held_frame, frame);
+                self.hold(frame);
                 Ok(Message::Nothing)
             }
             Kind::Saved => {
                 let held = self.held.take().ok_or("it sent a state out of turn")?;
-                self.held_frame.kind =
-                    if held == Kind::HeldReply { Kind::Reply } else { Kind::Failure };
+                frame.kind = if held == Kind::HeldReply { Kind::Reply } else { Kind::Failure };
+                mem::swap(&mut self.held_packet, &mut frame.packet);
                 Ok(Message::Saved)
             }
             Kind::Reply | Kind::Failure => {
@@ -111,7 +136,7 @@ impl Gate {
 
     /// Drops a held answer whose state will not come. True if there was one.
     pub(super) fn drop_held(&mut self) -> bool {
-        self.held_frame.packet.clear();
+        self.held_packet.clear();
         self.held.take().is_some()
     }
 }

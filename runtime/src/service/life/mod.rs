@@ -13,12 +13,12 @@ mod round;
 mod stacks;
 
 pub(super) use clock::Alarm;
-pub(super) use receiver::{Receiver, Report};
+pub(super) use receiver::{Receiver, Report, Unlisted};
 pub(super) use round::{Needs, Round};
 
 use super::keeper::{LifeId, Load, Plan, Role};
 use super::queue::Queue;
-use super::record::{CallId, Errand, Record, Serial, Stage};
+use super::record::{CallId, Errand, Record, Request, Serial, Stage};
 use super::records::Records;
 use crate::deadline::{Deadline, Timer};
 use crate::error::{Error, ErrorKind};
@@ -26,7 +26,7 @@ use crate::incident::Incident;
 use crate::launch::{LaunchConfig, LazyLink, Peer, Port};
 use crate::output::Console;
 use crate::serve::OnPanic;
-use crate::wire::{CallNumber, Codec, Fault, Frame, Kind, Method, Object, Packet, Withdrawal};
+use crate::wire::{CallNumber, Codec, Fault, Frame, Kind, Method, Object, Packet, Terms, Withdrawal};
 use clock::{Excuses, Poll};
 use door::Door;
 use flights::{Flight, Flights, Purpose};
@@ -196,28 +196,42 @@ impl Life {
         }
     }
 
-    /// Sends a call whose arguments are in `frame`. It must have [room](Self::has_room). True if that has
-    /// to be followed up.
+    /// Sends a call whose arguments are in `frame`. It must have [room](Self::has_room). True if the call
+    /// needs a sooner look from the monitor than others do.
     #[inline]
     pub(super) fn send(&mut self, id: CallId, record: &mut Record, frame: &mut Frame) -> bool {
+        self.address(frame, &record.errand, record.method, record.terms);
+        self.list(id, record);
+        self.link.send(frame);
+        (record.packet.extras.is_some() || record.expiry != Deadline::Never) && self.note_special(record)
+    }
+
+    /// Sends a direct call. Either its reply is received, or it is [listed](Self::list), before the lock
+    /// is released.
+    #[inline(always)]
+    pub(super) fn send_unlisted(&mut self, request: &Request<'_>, frame: &mut Frame) {
+        self.address(frame, &Errand::Method, request.method, request.terms);
+        self.link.send(frame);
+    }
+
+    #[inline(always)]
+    fn address(&mut self, frame: &mut Frame, errand: &Errand, method: &Method, terms: Terms) {
+        frame.kind = if matches!(errand, Errand::Save) { Kind::Save } else { Kind::Call };
+        frame.object = if matches!(errand, Errand::Handle) { Object::Handle } else { Object::Root };
+        frame.call = self.flights.next_number();
+        frame.method = method.id;
+        frame.terms = terms;
+        self.door.uses += 1;
+    }
+
+    /// Notes that the call which was addressed last is in flight.
+    #[inline(always)]
+    pub(super) fn list(&mut self, id: CallId, record: &mut Record) {
         // The owner of a passed proxy enforces the limit itself.
         let limit = record.terms.limit.filter(|_| self.gate.peer == Peer::Worker);
         let number = self.flights.push(Purpose::Call(id), record.method, limit);
         record.stage = Stage::Sent { life: self.id, number };
         record.post = self.number as u32;
-        self.door.uses += 1;
-        frame.kind = if matches!(record.errand, Errand::Save) { Kind::Save } else { Kind::Call };
-        frame.object =
-            if matches!(record.errand, Errand::Handle) { Object::Handle } else { Object::Root };
-        frame.call = number;
-        frame.method = record.method.id;
-        frame.terms = record.terms;
-        let is_stalled = self.link.send(frame) > 0;
-        let is_special = record.packet.extras.is_some() || record.expiry != Deadline::Never;
-        (is_special && self.note_special(record))
-            || is_stalled
-            || !self.streams.is_empty()
-            || self.needs_attention()
     }
 
     /// Takes note of a call that keeps resources or can expire. True if that has to be followed up.
@@ -380,6 +394,12 @@ impl Life {
     /// The bytes of a call that waits in the link, behind another.
     pub(super) fn unsent(&self) -> usize {
         if self.flights.len() > 1 && !self.is_starting() { self.link.unsent() } else { 0 }
+    }
+
+    /// Whether it has no request, and one more call would need nothing but its reply.
+    #[inline(always)]
+    pub(super) fn is_quiet(&self) -> bool {
+        !self.has_flights() && !self.is_eager && !self.door.is_narrow()
     }
 
     /// Whether any request is unanswered.

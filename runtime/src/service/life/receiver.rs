@@ -2,7 +2,7 @@
 
 use super::Life;
 use super::flights::{Flight, Purpose};
-use super::gate::Message;
+use super::gate::{Message, Value};
 use super::health::Failure;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
@@ -13,7 +13,7 @@ use crate::service::saved::Saved;
 use crate::service::stream::Stream;
 use crate::service::{CallId, Errand, Outcome};
 use crate::wait::Step;
-use crate::wire::{Fault, Frame, Kind, Method, WholeError};
+use crate::wire::{CallNumber, Fault, Frame, Kind, Method, Packet, WholeError};
 use std::mem;
 
 /// Reads the frames of one life.
@@ -38,30 +38,76 @@ pub(in crate::service) enum Report {
     Changed,
 }
 
+/// What has come for a direct call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::service) enum Unlisted {
+    Replied,
+    /// A part of a long frame.
+    Moved,
+    /// A frame that has to go to [`Receiver::on_frame`], once the call is listed.
+    OtherFrame,
+}
+
 impl Receiver<'_> {
     /// Moves some data each way, and acts on a frame if a whole one has come.
     #[inline]
     pub(in crate::service) fn receive(&mut self) -> Step<Report> {
-        let Life { link, frame, gate, flights, health, door, .. } = &mut *self.life;
-        match link.receive(frame) {
+        match self.life.link.receive(&mut self.life.frame) {
             Step::Done(()) => {}
             Step::Moved => return Step::Moved,
             Step::Idle => return Step::Idle,
         }
-        let Some(id) =
-            gate.pass_reply(frame, flights, self.records).filter(|_| health.answers_count)
-        else {
-            return self.on_frame().map_or(Step::Moved, Step::Done);
-        };
-        flights.remove(0);
-        door.completed += 1;
-        self.saved.on_call(self.records[id].method);
-        self.records.reply(id, &mut frame.packet);
-        Step::Moved
+        if let Some(&Flight { number, purpose: Purpose::Call(id), method, .. }) = self.life.flights.first()
+            && self.life.health.answers_count
+            && !self.records[id].terms.streams
+            && let Some(is_whole) = self.take_value(number, method)
+        {
+            if is_whole {
+                self.life.flights.remove(0);
+                self.records.reply(id, &mut self.life.frame.packet);
+            }
+            return Step::Moved;
+        }
+        self.on_frame().map_or(Step::Moved, Step::Done)
     }
 
+    /// One look for the reply to a direct call of `method`. `None` if there is nothing new.
+    #[inline(always)]
+    pub(in crate::service) fn receive_unlisted(&mut self, method: &Method, reply: &mut Packet) -> Option<Unlisted> {
+        loop {
+            match self.life.link.receive(&mut self.life.frame) {
+                Step::Idle => return None,
+                Step::Moved => return Some(Unlisted::Moved),
+                Step::Done(()) => match self.take_value(self.life.flights.next_number(), method) {
+                    Some(true) => break,
+                    Some(false) => {}
+                    None => return Some(Unlisted::OtherFrame),
+                },
+            }
+        }
+        self.life.flights.skip();
+        mem::swap(reply, &mut self.life.frame.packet);
+        Some(Unlisted::Replied)
+    }
+
+    /// Takes the latest frame as the value of the first call, or as a part of that. True if it is whole
+    /// now. `None` if the frame is something else.
+    #[inline(always)]
+    fn take_value(&mut self, number: CallNumber, method: &Method) -> Option<bool> {
+        let Life { frame, gate, door, .. } = &mut *self.life;
+        match gate.pass_value(frame, number) {
+            Value::Reply => self.saved.on_call(method),
+            Value::ReplyAndState => self.saved.keep(&mut gate.held_packet),
+            Value::Held => return Some(false),
+            Value::Other => return None,
+        }
+        door.completed += u64::from(method.id != Method::SAVE);
+        Some(true)
+    }
+
+    /// Acts on the latest frame, whatever it is.
     #[inline(never)]
-    fn on_frame(&mut self) -> Option<Report> {
+    pub(in crate::service) fn on_frame(&mut self) -> Option<Report> {
         let Life { frame, gate, flights, health, .. } = &mut *self.life;
         let report = match gate.pass(frame, flights, self.records) {
             Ok(Message::Log) => self.log(),
@@ -109,11 +155,9 @@ impl Receiver<'_> {
 
     /// Keeps the state, and hands out the answer that has waited for it.
     fn on_saved(&mut self) -> Option<Report> {
-        let Life { frame, gate, .. } = &mut *self.life;
-        mem::swap(frame, &mut gate.held_frame);
         let report = self.on_answer(0, true);
         if self.life.health.answers_count {
-            self.saved.keep(&mut self.life.gate.held_frame.packet);
+            self.saved.keep(&mut self.life.gate.held_packet);
         }
         report
     }
