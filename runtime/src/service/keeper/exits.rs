@@ -9,7 +9,7 @@ use super::tenant::{Reason, Stage, Tenant};
 use crate::deadline::Deadline;
 use crate::error::Error;
 use crate::incident::Incident;
-use crate::service::{EventKind, Outcome};
+use crate::service::EventKind;
 
 /// The end of one life, which has been taken off the roster.
 pub(super) struct Exit<'a> {
@@ -23,38 +23,37 @@ pub(super) struct Exit<'a> {
     pub(super) view: &'a View<'a>,
 }
 
+/// What becomes of the calls that a life leaves behind.
+struct Burial {
+    /// Those that are not sent again fail with this.
+    cause: Incident,
+    resend: Resend,
+}
+
+impl Burial {
+    fn failing_all(cause: Incident) -> Self {
+        Self { cause, resend: Resend::Nothing }
+    }
+}
+
 impl Exit<'_> {
     /// Gives the orders. The life is buried last, so that the others can still name it.
-    pub(super) fn settle(mut self, ending: Ending) {
+    pub(super) fn settle(mut self, ending: &Ending) {
         let now = Deadline::At(self.view.now);
         if let Some(seat) = self.seat() {
             seat.life = None;
             seat.launch_at = now;
         }
-        let ordered = match &self.tenant.stage {
-            Stage::Ending(reason, cause) => Some((*reason, cause.clone())),
-            _ => None,
+        let Burial { cause, resend } = match ending {
+            Ending::Ordered(_) => self.on_obeyed(),
+            Ending::Undone(panic) => self.on_undone(panic),
+            Ending::Crashed(crash) => self.on_crash(crash),
         };
-        let (cause, resend, outcome) = match (ending, ordered) {
-            (Ending::Ordered(outcome), Some((reason, cause))) => {
-                let (cause, resend) = self.on_ordered_end(reason, &cause, &cause);
-                self.report_end(reason);
-                (cause, resend, outcome)
-            }
-            (Ending::Ordered(_), None) => unreachable!("only the keeper orders a life to end"),
-            (Ending::Undone(panic), ordered) => {
-                let (cause, resend) = self.on_undone(&panic, ordered);
-                (cause, resend, Ok(()))
-            }
-            (Ending::Crashed(crash), ordered) => {
-                let (crash, resend) = self.on_crash(&crash, ordered);
-                (crash.clone(), resend, Err(crash))
-            }
+        let outcome = match ending {
+            Ending::Ordered(outcome) => outcome.clone(),
+            Ending::Undone(_) => Ok(()),
+            Ending::Crashed(_) => Err(cause.clone()),
         };
-        self.bury(cause, resend, outcome);
-    }
-
-    fn bury(self, cause: Incident, resend: Resend, outcome: Outcome) {
         if self.tenant.holds_up_shutdown {
             self.shutdown.note(outcome.clone());
         }
@@ -62,13 +61,17 @@ impl Exit<'_> {
         self.roster.orders.push(Order::Reach(Milestone::Ended(self.life), outcome));
     }
 
+    fn on_obeyed(&mut self) -> Burial {
+        let Stage::Ending(reason, cause) = self.tenant.stage.clone() else {
+            unreachable!("only the keeper orders a life to end");
+        };
+        let burial = self.on_ordered_end(reason, &cause, &cause);
+        self.report_end(reason);
+        burial
+    }
+
     /// For a life that was ordered to end with the cause `given`. Its calls hear of `actual`.
-    fn on_ordered_end(
-        &mut self,
-        reason: Reason,
-        given: &Incident,
-        actual: &Incident,
-    ) -> (Incident, Resend) {
+    fn on_ordered_end(&mut self, reason: Reason, given: &Incident, actual: &Incident) -> Burial {
         if reason == Reason::Replace
             && let Some(seat) = self.seat()
         {
@@ -76,37 +79,37 @@ impl Exit<'_> {
         }
         let has_state = self.plan.state == State::Saved && self.tenant.has_started;
         let was_to_keep_state = !given.error.state_lost();
-        if has_state && was_to_keep_state && self.view.is_saved {
-            return self.hand_state_on(actual);
-        } else if has_state && was_to_keep_state {
+        if has_state && was_to_keep_state {
+            if self.view.is_saved {
+                return self.hand_state_on(actual);
+            }
             // The cause has told of no loss, and may have been heard. So this is news of its own.
             return self.hand_state_on(&actual.error.clone().into());
         }
         let cause = actual.reworded(Error::with_state_lost);
         if has_state && reason == Reason::Stop && !self.view.is_saved {
-            // A reload would bring an older state back.
-            self.roster.orders.push(Order::LoseState(cause.clone()));
+            // A reload would bring an older state back, and calls may be waiting for one already.
+            return self.lose_state(cause);
         }
-        let resends = self.plan.is_interchangeable() && self.shutdown.has_time(self.view);
-        (cause, if resends { Resend::Unbegun } else { Resend::Nothing })
+        if self.plan.is_interchangeable() && self.shutdown.has_time(self.view) {
+            return Burial { cause, resend: Resend::Unbegun };
+        }
+        Burial::failing_all(cause)
     }
 
-    fn on_undone(
-        &mut self,
-        panic: &Incident,
-        ordered: Option<(Reason, Incident)>,
-    ) -> (Incident, Resend) {
-        let is_closed = self.shutdown.is_closed();
-        let is_kept = match &ordered {
-            Some((Reason::Stop, _)) => self.shutdown.has_time(self.view),
-            Some((_, given)) => !given.error.state_lost(),
-            None => true,
-        };
-        if let Some((reason, given)) = ordered.filter(|_| !is_kept) {
-            self.report_end(reason);
-            return self.on_ordered_end(reason, &given, panic);
+    fn on_undone(&mut self, panic: &Incident) -> Burial {
+        if let Stage::Ending(reason, given) = self.tenant.stage.clone() {
+            let is_state_wanted = match reason {
+                Reason::Stop => self.shutdown.has_time(self.view),
+                _ => !given.error.state_lost(),
+            };
+            if !is_state_wanted {
+                self.report_end(reason);
+                return self.on_ordered_end(reason, &given, panic);
+            }
         }
         self.report(EventKind::Recycled);
+        let is_closed = self.shutdown.is_closed();
         if let Some(seat) = self.seat() {
             seat.persists = true;
             // The struct's `Drop` has not run, and needs a life with the state from before the panic.
@@ -115,86 +118,89 @@ impl Exit<'_> {
         self.hand_state_on(panic)
     }
 
-    fn on_crash(
-        &mut self,
-        crash: &Incident,
-        ordered: Option<(Reason, Incident)>,
-    ) -> (Incident, Resend) {
-        let (crash, resend) = match ordered {
-            Some((reason, given)) if reason != Reason::Stop => {
+    fn on_crash(&mut self, crash: &Incident) -> Burial {
+        let burial = match self.tenant.stage.clone() {
+            Stage::Ending(reason, given) if reason != Reason::Stop => {
                 self.on_ordered_end(reason, &given, crash)
             }
-            _ if self.seat.is_none() => (crash.reworded(Error::with_state_lost), Resend::Unbegun),
+            // It was on its way out of a pool, and needs no successor.
+            _ if self.seat.is_none() => {
+                Burial { cause: crash.reworded(Error::with_state_lost), resend: Resend::Unbegun }
+            }
             _ if !self.tenant.has_started => return self.on_failed_start(crash),
             _ if self.shutdown.is_closed() => self.on_crash_in_shutdown(crash),
             _ => return self.on_crash_in_service(crash),
         };
-        self.report(EventKind::Crashed(crash.error.clone()));
+        self.report(EventKind::Crashed(burial.cause.error.clone()));
         if self.shutdown.is_closed() {
             self.report(EventKind::Stopped);
         }
-        self.roster.orders.push(Order::KeepForWatch(crash.clone()));
-        (crash, resend)
+        self.roster.orders.push(Order::KeepForWatch(burial.cause.clone()));
+        burial
     }
 
     /// The grace bounds the restarts that the rest of the queue needs, so none is counted.
-    fn on_crash_in_shutdown(&mut self, crash: &Incident) -> (Incident, Resend) {
-        let restarts = self.plan.policy.restart.on_crash && self.shutdown.has_time(self.view);
-        self.dispose_of_calls(crash, restarts && self.plan.state != State::OneCall)
+    fn on_crash_in_shutdown(&mut self, crash: &Incident) -> Burial {
+        let may_restart = self.plan.policy.restart.on_crash && self.plan.state != State::OneCall;
+        let has_time = self.shutdown.has_time(self.view);
+        let verdict = if may_restart && has_time { Verdict::Restart } else { Verdict::GiveUp };
+        self.dispose_of_calls(crash, verdict)
     }
 
-    fn on_crash_in_service(&mut self, crash: &Incident) -> (Incident, Resend) {
+    fn on_crash_in_service(&mut self, crash: &Incident) -> Burial {
         let Self { plan, view, .. } = *self;
-        let must_count =
-            !crash.error.may_have_run() && (plan.is_interchangeable() || view.is_saved);
-        let verdict = self.own_seat().after_crash(plan, must_count, view.now);
-        let (crash, mut resend) = self.dispose_of_calls(crash, verdict != Verdict::GiveUp);
-        self.own_seat().recover_from(&crash);
-        self.report(EventKind::Crashed(crash.error.clone()));
+        let verdict = self.own_seat().after_crash(plan, crash, view);
+        let Burial { cause, resend } = self.dispose_of_calls(crash, verdict);
+        self.own_seat().recover_from(&cause);
+        self.report(EventKind::Crashed(cause.error.clone()));
         if resend != Resend::Everything {
-            self.roster.orders.push(Order::KeepForWatch(crash.clone()));
+            self.roster.orders.push(Order::KeepForWatch(cause.clone()));
         }
         if verdict == Verdict::Restart {
-            self.roster.orders.push(Order::Notify(Notice::Restarting(crash.clone())));
-        } else {
-            resend = Resend::Nothing;
-            let down = crash.reworded(|error| plan.policy.restart.explain_limit(error));
-            self.give_up(down, Some(&crash));
+            self.roster.orders.push(Order::Notify(Notice::Restarting(cause.clone())));
+            return Burial { cause, resend };
         }
-        (crash, resend)
+        self.give_up(cause.reworded(|error| plan.policy.restart.explain_limit(error)));
+        self.roster.orders.push(Order::Notify(Notice::GaveUp(cause.clone())));
+        Burial::failing_all(cause)
     }
 
-    fn on_failed_start(&mut self, failure: &Incident) -> (Incident, Resend) {
-        let Self { plan, view, .. } = *self;
-        let is_closed = self.shutdown.is_closed();
-        let is_stale = self.tenant.is_stale;
-        let seat = self.own_seat();
-        let verdict = seat.after_failed_start(plan, is_closed, view.now);
-        let keeps_state = seat.is_new || (view.is_saved && verdict != Verdict::GiveUp);
+    fn on_failed_start(&mut self, failure: &Incident) -> Burial {
+        let index = self.seat.expect("only a life with a seat is restarted");
+        let seat = &mut self.roster.seats[index];
+        let verdict = seat.after_failed_start(self.plan, self.shutdown, self.view.now);
+        let keeps_state = seat.is_new || (self.view.is_saved && verdict != Verdict::GiveUp);
         let failure =
             if keeps_state { failure.clone() } else { failure.reworded(Error::with_state_lost) };
         let is_first = seat.note_failed_start(&failure);
-        let awaited = [
-            (Milestone::Started, std::mem::take(&mut seat.is_awaited)),
-            (Milestone::Reloaded, seat.is_reloading && !is_stale),
-        ];
+        let fails_start = std::mem::take(&mut seat.is_awaited);
+        // A reload does not wait for a stale life, but for the next, if one is coming.
+        let awaits_next = self.tenant.is_stale && verdict == Verdict::Restart;
+        let fails_reload = seat.is_reloading && !awaits_next;
         self.report(EventKind::Crashed(failure.error.clone()));
         if is_first {
             self.roster.orders.push(Order::KeepForWatch(failure.clone()));
         }
-        for (milestone, _) in awaited.into_iter().filter(|(_, is_awaited)| *is_awaited) {
-            self.roster.orders.push(Order::Reach(milestone, Err(failure.clone())));
+        if fails_start {
+            self.roster.orders.push(Order::Reach(Milestone::Started, Err(failure.clone())));
+        }
+        if fails_reload {
+            self.roster.orders.push(Order::Reach(Milestone::Reloaded, Err(failure.clone())));
         }
         if verdict == Verdict::Restart {
             self.go_on_trying(&failure);
-        } else if is_closed {
+        } else if self.shutdown.is_closed() {
             self.report(EventKind::Stopped);
             self.roster.orders.push(Order::FailQueue(failure.clone()));
         } else {
             let down = self.own_seat().explain_failed_starts(&failure);
-            self.give_up(down, (!is_first).then_some(&failure));
+            self.give_up(down);
+            // A listener hears only of the starts in which the policy had a say.
+            if !is_first {
+                self.roster.orders.push(Order::Notify(Notice::GaveUp(failure.clone())));
+            }
         }
-        (failure, Resend::Nothing)
+        Burial::failing_all(failure)
     }
 
     /// Calls do not wait for a seat that keeps trying, once that has gone on for too long.
@@ -219,42 +225,45 @@ impl Exit<'_> {
         }
     }
 
-    /// Has calls fail with `down`. A listener hears of `crash`, if the policy had a say in that.
-    fn give_up(&mut self, down: Incident, crash: Option<&Incident>) {
+    /// Has calls fail with `down`.
+    fn give_up(&mut self, down: Incident) {
         self.report(EventKind::GaveUp(down.error.clone()));
         self.own_seat().down = Some(down);
-        self.roster.orders.extend(crash.map(|crash| Order::Notify(Notice::GaveUp(crash.clone()))));
     }
 
-    /// What a crash means for the calls, if the worker `comes_back` or not.
-    fn dispose_of_calls(&mut self, crash: &Incident, comes_back: bool) -> (Incident, Resend) {
+    /// What a crash means for the calls.
+    fn dispose_of_calls(&mut self, crash: &Incident, verdict: Verdict) -> Burial {
+        let comes_back = verdict != Verdict::GiveUp;
         let lost = crash.reworded(Error::with_state_lost);
         match self.plan.state {
-            State::Interchangeable if comes_back => (lost, Resend::Unbegun),
-            State::OneCall if comes_back => (lost, Resend::Everything),
+            State::Interchangeable if comes_back => Burial { cause: lost, resend: Resend::Unbegun },
+            State::OneCall if comes_back => Burial { cause: lost, resend: Resend::Everything },
             State::Saved if comes_back => self.hand_state_on(crash),
-            State::Unsaved => (self.lose_state(lost), Resend::Nothing),
-            State::Saved if !self.view.is_saved => (self.lose_state(lost), Resend::Nothing),
+            State::Unsaved => self.lose_state(lost),
+            State::Saved if !self.view.is_saved => self.lose_state(lost),
             _ => {
                 self.roster.orders.push(Order::FailQueue(lost.clone()));
-                (lost, Resend::Nothing)
+                Burial::failing_all(lost)
             }
         }
     }
 
     /// For a worker that saves, and whose next life is to go on where this one last answered.
-    fn hand_state_on(&mut self, cause: &Incident) -> (Incident, Resend) {
+    fn hand_state_on(&mut self, cause: &Incident) -> Burial {
         if self.view.is_saved {
-            return (cause.reworded(Error::with_state_kept), Resend::Unbegun);
+            return Burial {
+                cause: cause.reworded(Error::with_state_kept),
+                resend: Resend::Unbegun,
+            };
         }
-        (self.lose_state(cause.reworded(Error::with_state_lost)), Resend::Nothing)
+        self.lose_state(cause.reworded(Error::with_state_lost))
     }
 
     /// The calls that wait count on the state, and so fail with it.
-    fn lose_state(&mut self, lost: Incident) -> Incident {
+    fn lose_state(&mut self, lost: Incident) -> Burial {
         self.roster.orders.push(Order::FailQueue(lost.clone()));
         self.roster.orders.push(Order::LoseState(lost.clone()));
-        lost
+        Burial::failing_all(lost)
     }
 
     fn report_end(&mut self, reason: Reason) {

@@ -9,13 +9,16 @@
 //!
 //! | File | Decides |
 //! |---|---|
+//! | `wishes` | what a stop, a restart or a reload sets in motion |
 //! | `sizing` | how many seats there are |
 //! | `replacing` | when a life is recycled or reloaded |
 //! | `exits` | what follows the end of a life |
 //! | `standby` | when a spare is built |
 //! | `shutdown` | when the lives of a closed service end |
+//! | `milestones` | when a spawn, a restart or a reload is done |
 
 mod exits;
+mod milestones;
 mod orders;
 mod plan;
 mod recycle;
@@ -29,9 +32,10 @@ mod standby;
 mod tenant;
 #[cfg(test)]
 mod tests;
+mod wishes;
 
 pub(crate) use orders::{
-    Ending, Intake, LifeId, Load, Milestone, Notice, Order, Resend, Role, View,
+    Ending, Intake, LifeId, Load, Milestone, Notice, Order, Outlook, Resend, Role, View, Wish,
 };
 pub(crate) use plan::{Plan, Policy, State};
 pub use recycle::Recycle;
@@ -40,17 +44,20 @@ pub(crate) use restart::Budget;
 pub use restart::Restart;
 
 use super::{EventKind, Outcome};
-use crate::deadline::{Deadline, Timer};
+use crate::deadline::Deadline;
 use crate::incident::Incident;
 use exits::Exit;
+use milestones::Milestones;
 use replacing::Replacer;
 use roster::Roster;
-use shutdown::Shutdown;
+use seat::Seat;
+use shutdown::{Phase, Shutdown};
 use sizing::Sizer;
 use standby::Standby;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tenant::{Reason, Stage};
+use tenant::{Stage, Tenant};
+use wishes::Granter;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Keeper {
@@ -59,41 +66,8 @@ pub(crate) struct Keeper {
     sizer: Sizer,
     standby: Option<Standby>,
     shutdown: Shutdown,
-    /// Whether a spawn or a restart waits for its workers, and whether a reload does.
-    is_starting: bool,
-    is_reloading: bool,
-    /// Whether the spawn has succeeded.
-    has_opened: bool,
+    milestones: Milestones,
     restarts: u32,
-}
-
-/// What the user, or a group, can ask of the keeper.
-#[derive(Clone, Debug)]
-pub(crate) enum Wish {
-    /// Ends the lives after the queued calls and within this grace, or with none at once.
-    Stop(Incident, Option<Duration>),
-    /// Replaces them with fresh ones now.
-    Restart(Incident),
-    /// Replaces them in turn, at the cost of no call.
-    Reload,
-    /// Starts a worker that is down for its crashes, and no other. It keeps its saved state.
-    Revive,
-    /// Restarts or stops a worker for a crash in its group, unless it is down or closed.
-    FollowRestart(Incident),
-    FollowStop(Incident),
-}
-
-/// What the service has to know between two decisions.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Outlook {
-    /// Why new calls fail.
-    pub(crate) refusal: Option<Incident>,
-    /// How many waiting calls can expect a worker that does not exist yet.
-    pub(crate) headroom: usize,
-    /// Whether a change in the queue's length can change the keeper's mind.
-    pub(crate) follows_queue: bool,
-    /// Whether some life is on its way to taking calls.
-    pub(crate) expects_life: bool,
 }
 
 impl Keeper {
@@ -105,9 +79,7 @@ impl Keeper {
             roster: Roster::new(name),
             sizer: Sizer::default(),
             shutdown: Shutdown::default(),
-            is_starting: true,
-            is_reloading: false,
-            has_opened: false,
+            milestones: Milestones::new(),
             restarts: 0,
         }
     }
@@ -116,11 +88,7 @@ impl Keeper {
     pub(crate) fn take_orders(&mut self) -> Vec<Order> {
         let orders = std::mem::take(&mut self.roster.orders);
         for order in &orders {
-            match order {
-                Order::Reach(Milestone::Started, _) => self.is_starting = false,
-                Order::Reach(Milestone::Reloaded, _) => self.is_reloading = false,
-                _ => {}
-            }
+            self.milestones.on_order(order);
         }
         orders
     }
@@ -130,107 +98,138 @@ impl Keeper {
     pub(crate) fn decide(&mut self, view: &View<'_>) -> Outlook {
         self.roster.due = Deadline::Never;
         self.close_if_done(view);
-        let is_served = self.shutdown.advance(&mut self.roster, &self.plan, view);
-        let is_open = !self.shutdown.is_closed();
-        if is_open {
-            self.sizer.shrink(&mut self.roster, &self.plan, view);
-            self.sizer.grow(&mut self.roster, &self.plan, view, self.is_starting);
+        let phase = self.shutdown.advance(&mut self.roster, &self.plan, view);
+        match phase {
+            Phase::Open => self.keep_open(view),
+            Phase::WorkingOff => {
+                self.discard_standby();
+                self.serve(view);
+            }
+            Phase::Ending => {
+                self.discard_standby();
+                self.launch_for_drop(view);
+            }
         }
-        let down = self.roster.why_down().cloned();
-        if let Some(standby) = self.standby.as_mut().filter(|_| !is_open || down.is_some()) {
-            standby.discard(&mut self.roster);
-        }
-        if is_served {
-            let standby = self.standby.as_mut().filter(|_| is_open);
-            Replacer { roster: &mut self.roster, standby, plan: &self.plan, view }.run();
-            self.roster.orders.extend(down.map(Order::FailQueue));
-        }
-        self.fill_seats(is_served, view);
-        if let Some(standby) = self.standby.as_mut().filter(|_| is_open && self.has_opened) {
-            standby.build(&mut self.roster, view);
-        }
-        // While a pool has seats too many, the first lives to come free are to go.
-        let is_crowded = is_open && self.roster.seats.len() > self.plan.max;
-        for life in self.roster.lives() {
-            let intake =
-                self.roster.tenants[life].wanted_intake(&self.plan, &(view.load)(life), view);
-            self.roster.admit(life, if is_crowded { Intake::NONE } else { intake });
-        }
-        self.announce(is_served, view);
+        self.set_intakes(phase, view);
+        self.announce(phase, view);
         self.outlook()
     }
 
     /// A task ends with its call.
     fn close_if_done(&mut self, view: &View<'_>) {
-        let is_done = |(life, tenant): (LifeId, &tenant::Tenant)| {
-            tenant.is_serving() && tenant.is_spent(&(view.load)(life))
+        let is_done = |(life, tenant): (LifeId, &Tenant)| {
+            tenant.is_serving() && tenant.is_spent(&view.load_of(life))
         };
         if self.plan.state == State::OneCall && self.roster.tenants.iter().any(is_done) {
-            self.stop(self.roster.stopped("it has finished"), Some(self.plan.grace), view);
+            let cause = self.roster.stopped("it has finished");
+            self.on_wish(Wish::Stop(cause, Some(self.plan.grace)), None, view);
         }
     }
 
-    /// Gives each vacant seat its next life, when the time for that has come.
-    fn fill_seats(&mut self, is_served: bool, view: &View<'_>) {
+    /// Only an open service changes its size and has a standby.
+    fn keep_open(&mut self, view: &View<'_>) {
+        self.sizer.shrink(&mut self.roster, &self.plan, view);
+        self.sizer.grow(&mut self.roster, &self.plan, &self.milestones, view);
+        if self.roster.why_down().is_some() {
+            self.discard_standby();
+        }
+        self.serve(view);
+        if self.milestones.has_opened
+            && let Some(standby) = &mut self.standby
+        {
+            standby.build(&mut self.roster, view);
+        }
+    }
+
+    fn discard_standby(&mut self) {
+        if let Some(standby) = &mut self.standby {
+            standby.discard(&mut self.roster);
+        }
+    }
+
+    /// Keeps a fit life in each seat, for the calls that wait or may come.
+    fn serve(&mut self, view: &View<'_>) {
+        // No standby is built for a closed service, so a replacement must not wait for one.
+        let standby = if self.shutdown.is_closed() { None } else { self.standby.as_mut() };
+        Replacer { roster: &mut self.roster, standby, plan: &self.plan, view }.run();
+        if let Some(cause) = self.roster.why_down().cloned() {
+            self.roster.orders.push(Order::FailQueue(cause));
+        }
         for index in 0..self.roster.seats.len() {
-            let seat = &mut self.roster.seats[index];
-            let owes_drop = std::mem::take(&mut seat.owes_drop);
-            if seat.life.is_some() || !(is_served || owes_drop) {
-                continue;
-            }
-            let (number, launch_at, is_down) = (seat.number, seat.launch_at, seat.down.is_some());
-            // A standby that is ready saves the pause too.
-            let is_ready = |standby: &Standby| standby.is_ready(&self.roster) && !is_down;
-            if !self.standby.as_ref().is_some_and(is_ready)
-                && !self.roster.has_come(launch_at, view)
-            {
-                continue;
-            }
-            let promoted = self.standby.as_mut().and_then(|spare| spare.promote(&mut self.roster));
-            let life = promoted.unwrap_or_else(|| self.roster.launch(number, Role::Worker));
-            self.roster.tenants[life].holds_up_shutdown = self.shutdown.is_closed();
-            let seat = &mut self.roster.seats[index];
-            seat.number = self.roster.tenants[life].number;
-            seat.on_launched(life, &self.plan, view.now);
-            if !is_served {
+            // The life that it gets for the queue runs the `Drop` too.
+            self.roster.seats[index].owes_drop = false;
+            self.fill_seat(index, view);
+        }
+    }
+
+    /// Gives each seat that still owes the struct's `Drop` a life, and ends that at once.
+    fn launch_for_drop(&mut self, view: &View<'_>) {
+        for index in 0..self.roster.seats.len() {
+            if std::mem::take(&mut self.roster.seats[index].owes_drop) {
+                self.fill_seat(index, view);
                 self.shutdown.advance(&mut self.roster, &self.plan, view);
             }
         }
     }
 
-    fn announce(&mut self, is_served: bool, view: &View<'_>) {
-        let seats = &self.roster.seats;
-        let has_started = seats.len() >= self.plan.min && !seats.iter().any(|seat| seat.is_awaited);
-        if self.is_starting && has_started {
-            self.roster.orders.push(Order::Reach(Milestone::Started, Ok(())));
-            if !std::mem::replace(&mut self.has_opened, true) && self.standby.is_some() {
-                self.roster.due = Deadline::At(view.now);
-            }
+    /// Gives a vacant seat its next life, if the time for that has come.
+    fn fill_seat(&mut self, index: usize, view: &View<'_>) {
+        let seat = &self.roster.seats[index];
+        if seat.life.is_some() {
+            return;
         }
-        if self.is_reloading && !self.roster.seats.iter().any(|seat| seat.is_reloading) {
-            self.roster.orders.push(Order::Reach(Milestone::Reloaded, Ok(())));
+        let Seat { number, launch_at, .. } = *seat;
+        let is_spare_ready =
+            self.standby.as_ref().is_some_and(|standby| standby.is_ready(&self.roster));
+        // A standby that is ready saves the pause too.
+        let skips_pause = is_spare_ready && seat.down.is_none();
+        if !skips_pause && !self.roster.has_come(launch_at, view) {
+            return;
         }
-        self.shutdown.announce(&mut self.roster, is_served);
+        let promoted = self.standby.as_mut().and_then(|standby| standby.promote(&mut self.roster));
+        let life = promoted.unwrap_or_else(|| self.roster.launch(number, Role::Worker));
+        let tenant = &mut self.roster.tenants[life];
+        tenant.holds_up_shutdown = self.shutdown.is_closed();
+        let seat = &mut self.roster.seats[index];
+        seat.number = tenant.number;
+        seat.on_launched(life, &self.plan, view.now);
+    }
+
+    fn set_intakes(&mut self, phase: Phase, view: &View<'_>) {
+        // While a pool has seats too many, the first lives to come free are to go.
+        let is_crowded = phase == Phase::Open && self.roster.seats.len() > self.plan.max;
+        for life in self.roster.lives() {
+            let intake = if is_crowded {
+                Intake::NONE
+            } else {
+                self.roster.tenants[life].wanted_intake(&self.plan, &view.load_of(life), view)
+            };
+            self.roster.admit(life, intake);
+        }
+    }
+
+    fn announce(&mut self, phase: Phase, view: &View<'_>) {
+        let had_opened = self.milestones.has_opened;
+        match &self.shutdown.cause {
+            Some(cause) => self.milestones.refuse(&mut self.roster, cause),
+            None => self.milestones.announce(&mut self.roster, &self.plan),
+        }
+        // The spawn does not wait for the standby's launch, which is left to the next decision.
+        if self.milestones.has_opened && !had_opened && self.standby.is_some() {
+            self.roster.due = Deadline::At(view.now);
+        }
+        self.shutdown.announce(&mut self.roster, phase);
     }
 
     fn outlook(&self) -> Outlook {
         let Self { roster, plan, sizer, shutdown, .. } = self;
         let may_grow = !shutdown.is_closed() && sizer.may_grow(roster, plan);
-        let is_coming = |seat: &seat::Seat| {
-            seat.down.is_none()
-                && roster
-                    .tenant_of(seat)
-                    .is_none_or(|tenant| tenant.is_starting() || tenant.is_ending())
-        };
-        let is_draining =
-            |(_, tenant): (_, &tenant::Tenant)| matches!(tenant.stage, Stage::Draining(1..));
+        let awaits_last_call = roster.tenants.iter().any(|(_, tenant)| tenant.awaits_last_call());
         Outlook {
             refusal: shutdown.cause.as_ref().or(roster.why_down()).cloned(),
             headroom: sizer.headroom(roster, plan),
-            follows_queue: may_grow
-                || shutdown.is_closed()
-                || roster.tenants.iter().any(is_draining),
-            expects_life: may_grow || roster.seats.iter().any(is_coming),
+            follows_queue: may_grow || shutdown.is_closed() || awaits_last_call,
+            expects_life: may_grow || roster.seats.iter().any(|seat| roster.expects_life(seat)),
         }
     }
 
@@ -241,139 +240,13 @@ impl Keeper {
         only: Option<LifeId>,
         view: &View<'_>,
     ) -> Milestone {
-        // The life of a lone worker stands for all of it.
-        let only = only.filter(|_| self.plan.is_interchangeable());
-        let is_in_service = !self.shutdown.is_closed() && self.roster.why_down().is_none();
-        match (wish, only) {
-            (Wish::Stop(cause, grace), Some(life)) => {
-                let grace = grace.map(|grace| Timer::new(view.now, grace));
-                self.roster.end(life, Reason::Restart, &cause, grace);
-                return Milestone::Ended(life);
-            }
-            (Wish::Stop(cause, grace), None) => self.stop(cause, grace, view),
-            (Wish::Restart(cause), only) => {
-                self.restart(&cause, only, view);
-                return Milestone::Started;
-            }
-            (Wish::Reload, only) => {
-                self.reload(only, view.now);
-                return Milestone::Reloaded;
-            }
-            (Wish::Revive, _) if self.why_dead().is_some() => {
-                self.roster.seats.iter_mut().for_each(|seat| seat.reset(view.now));
-                self.forget_unsaved_state();
-            }
-            (Wish::FollowRestart(cause), _) if is_in_service => self.follow(&cause, view),
-            (Wish::FollowStop(cause), _) if is_in_service => {
-                let is_busy = self.roster.lives().into_iter().any(|life| (view.load)(life).is_busy);
-                self.stop(cause, (!is_busy).then_some(self.plan.grace), view);
-            }
-            (Wish::Revive | Wish::FollowRestart(_) | Wish::FollowStop(_), _) => {}
-        }
-        Milestone::ShutDown
-    }
-
-    fn stop(&mut self, cause: Incident, grace: Option<Duration>, view: &View<'_>) {
-        let was_open = !self.shutdown.is_closed();
-        for seat in &mut self.roster.seats {
-            seat.is_awaited = false;
-            seat.is_reloading = false;
-            if seat.life.is_some() || seat.down.is_some() || !was_open {
-                continue;
-            }
-            // It is waiting to be restarted. Queued calls need that now, and otherwise nobody does.
-            seat.launch_at = Deadline::At(view.now);
-            if view.waiting == 0 || grace.is_none() {
-                let (number, kind) = (seat.number, EventKind::Stopped);
-                self.roster.orders.push(Order::Report {
-                    number,
-                    role: Role::Worker,
-                    life: None,
-                    kind,
-                });
-            }
-        }
-        self.is_starting = false;
-        self.is_reloading = false;
-        // A worker that nobody has had yet has nothing to finish.
-        let grace = grace.filter(|_| self.has_opened).map(|grace| Timer::new(view.now, grace));
-        self.shutdown.begin(&mut self.roster, cause, grace);
-    }
-
-    fn restart(&mut self, cause: &Incident, only: Option<LifeId>, view: &View<'_>) {
-        let is_saved = self.plan.state == State::Saved;
-        let is_in_use = self
-            .roster
-            .tenants
-            .iter()
-            .any(|(_, tenant)| tenant.role == Role::Worker && tenant.has_started);
-        if is_saved || (self.plan.state == State::Unsaved && is_in_use) {
-            // Those calls count on the state.
-            self.roster.orders.push(Order::FailQueue(cause.clone()));
-        }
-        self.roster.orders.push(Order::StartAfresh);
-        self.reopen(only);
-        self.is_starting = true;
-        for seat in self.roster.seats.iter_mut().filter(|seat| only.is_none() || seat.life == only)
-        {
-            seat.reset(view.now);
-            seat.is_awaited = true;
-        }
-        for life in only.map_or_else(|| self.roster.lives(), |life| vec![life]) {
-            let tenant = &self.roster.tenants[life];
-            // A life that is starting is as fresh as the next would be, unless it gets a saved state.
-            if !tenant.is_starting() || is_saved {
-                self.roster.end_now(life, Reason::Restart, cause, &self.plan, view);
-            }
-        }
-    }
-
-    fn reload(&mut self, only: Option<LifeId>, now: Instant) {
-        self.reopen(only);
-        self.is_reloading = true;
-        for seat in self.roster.seats.iter_mut().filter(|seat| only.is_none() || seat.life == only)
-        {
-            match seat.life {
-                Some(life) => self.roster.tenants[life].is_stale = true,
-                None => seat.reset(now),
-            }
-            seat.is_reloading = true;
-            seat.persists = true;
-        }
-        if self.roster.seats.iter().all(|seat| seat.life.is_none()) {
-            self.forget_unsaved_state();
-        }
-    }
-
-    /// Takes calls again, and has the standby built anew, unless a wish is about `only` one life.
-    fn reopen(&mut self, only: Option<LifeId>) {
-        if only.is_none() {
-            self.shutdown.cause = None;
-            self.standby.iter_mut().for_each(|standby| standby.discard(&mut self.roster));
-        }
-    }
-
-    /// Whoever asks for a new life of a worker that does not save expects it to be empty.
-    fn forget_unsaved_state(&mut self) {
-        if self.plan.state == State::Unsaved {
-            self.roster.orders.push(Order::StartAfresh);
-        }
-    }
-
-    fn follow(&mut self, cause: &Incident, view: &View<'_>) {
-        for index in 0..self.roster.seats.len() {
-            let seat = &mut self.roster.seats[index];
-            seat.recover_from(cause);
-            let started = seat.life.filter(|life| self.roster.tenants[*life].has_started);
-            if cause.error.state_lost() {
-                if started.is_some() || self.plan.state == State::Saved {
-                    self.roster.orders.push(Order::FailQueue(cause.clone()));
-                }
-                self.roster.orders.push(Order::LoseState(cause.clone()));
-            }
-            if let Some(life) = started {
-                self.roster.end_now(life, Reason::Follow, cause, &self.plan, view);
-            }
+        let Self { roster, standby, shutdown, milestones, plan, .. } = self;
+        let granter =
+            Granter { roster, standby: standby.as_mut(), shutdown, milestones, plan, view };
+        match only {
+            Some(life) if plan.is_interchangeable() => granter.grant_for(life, wish),
+            // The life of a lone worker stands for all of it.
+            _ => granter.grant(wish),
         }
     }
 
@@ -381,6 +254,7 @@ impl Keeper {
     pub(crate) fn on_started(&mut self, life: LifeId, now: Instant) {
         let tenant = &mut self.roster.tenants[life];
         tenant.has_started = true;
+        // It may have been ordered to end meanwhile.
         let is_wanted = tenant.is_starting();
         if is_wanted {
             tenant.stage = Stage::Serving;
@@ -388,60 +262,75 @@ impl Keeper {
         let tenant = tenant.clone();
         self.roster.report(life, &tenant, EventKind::Started);
         let Some(index) = self.roster.seat_of(life) else {
-            return self.standby.iter_mut().for_each(Standby::on_started);
+            // A worker has no seat either, once its pool has shrunk.
+            if tenant.role == Role::Standby
+                && is_wanted
+                && let Some(standby) = &mut self.standby
+            {
+                standby.on_started();
+            }
+            return;
         };
         let seat = &mut self.roster.seats[index];
-        self.restarts += u32::from(!seat.is_new);
-        seat.is_new = false;
-        if !is_wanted {
-            return;
+        if !seat.is_new {
+            self.restarts += 1;
         }
-        let starts_with_others = seat.is_awaited || seat.is_reloading;
-        seat.is_reloading &= tenant.is_stale;
-        seat.on_started();
+        seat.is_new = false;
+        if is_wanted {
+            self.begin_service(index, life, now);
+        }
+    }
+
+    /// Sets the bounds of a life that has started in the seat with this index.
+    fn begin_service(&mut self, index: usize, life: LifeId, now: Instant) {
+        let seat = &mut self.roster.seats[index];
         let tenant = &mut self.roster.tenants[life];
+        let starts_with_others = seat.is_awaited || seat.is_reloading;
         tenant.most_calls = self.plan.allowance(starts_with_others.then_some(index));
         tenant.expiry = self.plan.recycle.expiry(now);
-        self.standby.iter_mut().for_each(Standby::on_worker_started);
+        if !tenant.is_stale {
+            seat.is_reloading = false;
+        }
+        seat.on_started();
+        if let Some(standby) = &mut self.standby {
+            standby.on_worker_started();
+        }
     }
 
     /// Takes the outcome of a save that no caller waits for. A life whose save fails is not replaced
     /// before its next call.
     pub(crate) fn on_saved(&mut self, life: LifeId, outcome: Outcome, view: &View<'_>) {
-        let seat = self.roster.seat_of(life);
+        let Some(seat) = self.roster.seat_of(life) else { return };
         let tenant = &mut self.roster.tenants[life];
-        let (Stage::Saving, Some(seat)) = (&tenant.stage, seat) else { return };
-        let Err(failure) = outcome else { return tenant.stage = Stage::Saved };
-        tenant.fewest_calls = (view.load)(life).completed + 1;
-        tenant.most_calls = tenant.most_calls.max(tenant.fewest_calls);
-        replacing::call_off(&mut self.roster, seat, life, failure);
+        if !matches!(tenant.stage, Stage::Saving) {
+            return;
+        }
+        match outcome {
+            Ok(()) => tenant.stage = Stage::Saved,
+            Err(failure) => {
+                tenant.fewest_calls = view.load_of(life).completed + 1;
+                tenant.most_calls = tenant.most_calls.max(tenant.fewest_calls);
+                replacing::call_off(&mut self.roster, seat, life, failure);
+            }
+        }
     }
 
     /// Takes note that a life is gone.
     pub(crate) fn on_exit(&mut self, life: LifeId, ending: Ending, view: &View<'_>) {
-        let seat = self.roster.seat_of(life);
-        let tenant = self.roster.tenants.remove(life);
-        let Self { roster, shutdown, plan, .. } = self;
-        if let Some(standby) = self.standby.as_mut().filter(|_| tenant.role == Role::Standby) {
-            match &ending {
-                Ending::Crashed(crash) => {
-                    standby.on_crash(roster, (life, &tenant), crash, plan, view.now)
-                }
-                _ => roster.report(life, &tenant, EventKind::Stopped),
-            }
-            let cause = roster.stopped("its standby has ended");
-            return roster.orders.push(Order::Bury { life, cause, resend: Resend::Nothing });
+        let Self { roster, standby, shutdown, milestones, plan, .. } = self;
+        let seat = roster.seat_of(life);
+        let tenant = roster.tenants.remove(life);
+        if tenant.role == Role::Standby
+            && let Some(standby) = standby
+        {
+            return standby.on_exit(roster, life, &tenant, &ending, plan, view.now);
         }
         // A pool keeps trying only once it has opened. Before that, no worker of it is left.
-        let fails_spawn = !self.has_opened && !shutdown.is_closed() && plan.is_interchangeable();
-        let failure = match &ending {
-            Ending::Crashed(failure) if fails_spawn && !tenant.has_started => Some(failure.clone()),
-            _ => None,
-        };
-        Exit { life, tenant, seat, roster, shutdown, plan, view }.settle(ending);
-        if let Some(failure) = failure {
-            self.shutdown.begin(&mut self.roster, failure, None);
-            self.is_starting = false;
+        let is_spawning = !milestones.has_opened && !shutdown.is_closed();
+        let fails_spawn = is_spawning && plan.is_interchangeable() && !tenant.has_started;
+        Exit { life, tenant, seat, roster, shutdown, plan, view }.settle(&ending);
+        if fails_spawn && let Ending::Crashed(failure) = ending {
+            shutdown.begin(roster, failure, None);
         }
     }
 
@@ -463,7 +352,7 @@ impl Keeper {
     /// Whether there is no life, and none comes unless the user asks.
     pub(crate) fn is_over(&self, waiting: usize) -> bool {
         let is_closed = self.shutdown.is_closed() && waiting == 0;
-        let is_given_up = self.roster.seats.iter().all(seat::Seat::is_given_up);
+        let is_given_up = self.roster.seats.iter().all(Seat::is_given_up);
         self.roster.tenants.is_empty() && (is_closed || is_given_up)
     }
 

@@ -3,7 +3,7 @@
 use crate::deadline::Timer;
 use crate::incident::Incident;
 use crate::service::{EventKind, Outcome, Serial};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// The keeper gives each life its id, and may give that again once the life is buried.
 pub(crate) type LifeId = usize;
@@ -19,6 +19,12 @@ pub(crate) struct View<'a> {
     /// Whether the state as of the last answer is at hand, and no `restore` has refused it.
     pub(crate) is_saved: bool,
     pub(crate) load: &'a dyn Fn(LifeId) -> Load,
+}
+
+impl View<'_> {
+    pub(super) fn load_of(&self, life: LifeId) -> Load {
+        (self.load)(life)
+    }
 }
 
 /// What one life is doing.
@@ -44,6 +50,22 @@ impl Load {
     }
 }
 
+/// What the user, or a group, can ask of the keeper.
+#[derive(Clone, Debug)]
+pub(crate) enum Wish {
+    /// Ends the lives after the queued calls and within this grace, or with none at once.
+    Stop(Incident, Option<Duration>),
+    /// Replaces them with fresh ones now.
+    Restart(Incident),
+    /// Replaces them in turn, at the cost of no call.
+    Reload,
+    /// Starts a worker that is down for its crashes, and no other. It keeps its saved state.
+    Revive,
+    /// Restarts or stops a worker for a crash in its group, unless it is down or closed.
+    FollowRestart(Incident),
+    FollowStop(Incident),
+}
+
 /// How a life has ended.
 #[derive(Clone, Debug)]
 pub(crate) enum Ending {
@@ -53,6 +75,19 @@ pub(crate) enum Ending {
     Crashed(Incident),
     /// To undo this panic.
     Undone(Incident),
+}
+
+/// What the service has to know between two decisions.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Outlook {
+    /// Why new calls fail.
+    pub(crate) refusal: Option<Incident>,
+    /// How many waiting calls can expect a worker that does not exist yet.
+    pub(crate) headroom: usize,
+    /// Whether a change in the queue's length can change the keeper's mind.
+    pub(crate) follows_queue: bool,
+    /// Whether some life is on its way to taking calls.
+    pub(crate) expects_life: bool,
 }
 
 /// Orders are carried out in this sequence, and all before the keeper is asked again.

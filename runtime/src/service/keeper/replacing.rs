@@ -5,7 +5,7 @@
 //!    └─────► Lingering ───────────────────► Ending       its seat has the next life already
 //! ```
 
-use super::orders::{LifeId, Load, Milestone, Order, View};
+use super::orders::{LifeId, Milestone, Order, View};
 use super::plan::{Plan, State};
 use super::roster::Roster;
 use super::standby::Standby;
@@ -23,16 +23,25 @@ pub(super) struct Replacer<'a> {
     pub(super) view: &'a View<'a>,
 }
 
+/// The order in which lives are looked at.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    /// It goes in any case, so those that can wait have to count it as absent.
+    Spent,
+    Idle,
+    /// It comes last, so that one long call does not hold up the whole round.
+    Busy,
+}
+
 /// At most one worker in this many is replaced at a time.
 const SHARE_AT_A_TIME: usize = 4;
 
 impl Replacer<'_> {
     pub(super) fn run(mut self) {
         let mut absent = self.roster.absent();
-        // Idle lives go first, so that one long call does not hold up the whole round.
-        let mut order = Vec::from_iter(0..self.roster.seats.len());
-        order.sort_by_key(|seat| self.load_of(*seat).is_busy);
-        for seat in order {
+        let mut seats = Vec::from_iter(0..self.roster.seats.len());
+        seats.sort_by_key(|seat| self.turn_of(*seat));
+        for seat in seats {
             let Some(life) = self.roster.seats[seat].life else { continue };
             if self.roster.tenants[life].is_serving() && self.takes_turn(seat, life, absent) {
                 self.roster.tenants[life].stage = Stage::Draining(self.last_call_for(life));
@@ -41,7 +50,7 @@ impl Replacer<'_> {
             self.advance(seat, life);
         }
         for life in self.roster.lives() {
-            let load = (self.view.load)(life);
+            let load = self.view.load_of(life);
             if let Stage::Lingering(reason) = self.roster.tenants[life].stage
                 && !load.is_busy
                 && !load.is_in_use()
@@ -51,23 +60,36 @@ impl Replacer<'_> {
         }
     }
 
-    fn load_of(&self, seat: usize) -> Load {
-        self.roster.seats[seat].life.map(self.view.load).unwrap_or_default()
+    fn turn_of(&self, seat: usize) -> Turn {
+        let Some(life) = self.roster.seats[seat].life else { return Turn::Idle };
+        let load = self.view.load_of(life);
+        if self.roster.tenants[life].is_spent(&load) {
+            Turn::Spent
+        } else if load.is_busy {
+            Turn::Busy
+        } else {
+            Turn::Idle
+        }
     }
 
     /// Whether the replacement of a life that serves begins now.
     fn takes_turn(&mut self, seat: usize, life: LifeId, absent: usize) -> bool {
-        let load = (self.view.load)(life);
+        let load = self.view.load_of(life);
+        // Whatever is decided now, the keeper has to look again when the life comes of age.
         self.roster.has_come(self.roster.tenants[life].expiry, self.view);
-        let tenant = &self.roster.tenants[life];
         if load.is_in_use() && !self.plan.is_interchangeable() {
             self.spare_for_its_users(seat, life);
             return false;
-        } else if load.is_pinned && !tenant.is_stale {
+        }
+        let tenant = &self.roster.tenants[life];
+        if load.is_pinned && !tenant.is_stale {
             return false;
-        } else if tenant.is_spent(&load) {
+        }
+        // `after_calls` is a hard bound, and so waits for nobody.
+        if tenant.is_spent(&load) {
             return true;
-        } else if !tenant.is_due(&load, self.view) {
+        }
+        if !tenant.is_due(&load, self.view) {
             return false;
         }
         match &mut self.standby {
@@ -78,18 +100,20 @@ impl Replacer<'_> {
 
     /// The calls that were made so far count on a state that the next life will not have.
     fn last_call_for(&self, life: LifeId) -> Serial {
-        let has_state = self.plan.state == State::Unsaved && (self.view.load)(life).uses > 0;
+        let has_state = self.plan.state == State::Unsaved && self.view.load_of(life).uses > 0;
         if has_state { self.view.newest } else { 0 }
     }
 
     /// Takes the next step with a life whose replacement has begun.
     fn advance(&mut self, seat: usize, life: LifeId) {
-        let load = (self.view.load)(life);
-        let (last_call, must_save) = match self.roster.tenants[life].stage {
-            Stage::Draining(last_call) => (last_call, self.plan.state == State::Saved),
-            Stage::Saved => (0, false),
+        let load = self.view.load_of(life);
+        let last_call = match self.roster.tenants[life].stage {
+            Stage::Draining(last_call) => last_call,
+            Stage::Saved => 0,
             _ => return,
         };
+        let has_saved = matches!(self.roster.tenants[life].stage, Stage::Saved);
+        let must_save = self.plan.state == State::Saved && !has_saved;
         let has_calls = load.is_busy || self.view.oldest.is_some_and(|oldest| oldest <= last_call);
         if load.is_in_use() && self.plan.is_interchangeable() {
             self.roster.tenants[life].stage = Stage::Lingering(Reason::Replace);
@@ -129,6 +153,8 @@ pub(super) fn call_off(roster: &mut Roster, seat: usize, life: LifeId, cause: In
     tenant.stage = Stage::Serving;
     if tenant.is_stale {
         tenant.is_stale = false;
+        // It is to stay, so a shutdown that the reload has overtaken must not wait for it.
+        tenant.holds_up_shutdown = false;
         roster.seats[seat].is_reloading = false;
         roster.seats[seat].persists = false;
         roster.orders.push(Order::Reach(Milestone::Reloaded, Err(cause)));

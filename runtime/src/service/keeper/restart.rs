@@ -113,6 +113,12 @@ impl Restart {
         self.first.saturating_mul(2u32.saturating_pow(earlier)).min(self.longest)
     }
 
+    /// How many restarts it allows, and within what time.
+    #[cfg(test)]
+    pub(super) fn allowance(self) -> (u32, Duration) {
+        (self.count, self.window)
+    }
+
     /// This policy if it restarts at all, and otherwise the default of those that do.
     pub(crate) fn or_on_crash(self) -> Self {
         if self.on_crash { self } else { Self::on_crash() }
@@ -164,12 +170,15 @@ impl Budget {
 
     /// Counts the first restart that the limit will have room for, and gives its time.
     pub(super) fn rest(&mut self, policy: Restart, now: Instant) -> Deadline {
-        let mut room_at = Deadline::counted_from(now, policy.longest_pause());
-        if self.recent.len() >= policy.count as usize {
-            let oldest = self.recent.pop_front();
-            room_at =
-                oldest.map_or(Deadline::Never, |then| Deadline::counted_from(then, policy.window));
-        }
+        let room_at = if self.recent.len() < policy.count as usize {
+            // It is the row of failed starts that has used the limit up.
+            Deadline::counted_from(now, policy.longest_pause())
+        } else if let Some(oldest) = self.recent.pop_front() {
+            // After a slow start that room has come already. The restart still counts from now.
+            Deadline::counted_from(oldest, policy.window).max(Deadline::At(now))
+        } else {
+            Deadline::Never
+        };
         if let Deadline::At(moment) = room_at {
             self.recent.push_back(moment);
         }

@@ -46,6 +46,12 @@ impl Roster {
         self.tenant_of(seat).is_some_and(Tenant::is_serving)
     }
 
+    /// Whether `seat` is between two lives, and calls can wait for the next.
+    pub(super) fn expects_life(&self, seat: &Seat) -> bool {
+        let is_passing = |tenant: &Tenant| tenant.is_starting() || tenant.is_ending();
+        seat.down.is_none() && self.tenant_of(seat).is_none_or(is_passing)
+    }
+
     /// How many seats have no life that takes calls.
     pub(super) fn absent(&self) -> usize {
         self.seats.iter().filter(|seat| !self.is_serving(seat)).count()
@@ -94,6 +100,8 @@ impl Roster {
         grace: Option<Timer>,
     ) {
         let tenant = &mut self.tenants[life];
+        // A grace would run the `Drop` of a standby, which could overwrite what the worker's writes.
+        let grace = if tenant.role == Role::Standby { None } else { grace };
         // A fresh start outranks any other reason, since it makes up for whatever state is lost.
         if !tenant.is_ending() || reason == Reason::Restart {
             tenant.stage = Stage::Ending(reason, cause.clone());
@@ -111,8 +119,9 @@ impl Roster {
         plan: &Plan,
         view: &View<'_>,
     ) {
-        let is_idle = !(view.load)(life).is_busy && self.tenants[life].role == Role::Worker;
-        self.end(life, reason, cause, is_idle.then(|| Timer::new(view.now, plan.grace)));
+        let is_idle = !view.load_of(life).is_busy;
+        let grace = is_idle.then(|| Timer::new(view.now, plan.grace));
+        self.end(life, reason, cause, grace);
     }
 
     pub(super) fn admit(&mut self, life: LifeId, intake: Intake) {

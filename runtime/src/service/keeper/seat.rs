@@ -1,8 +1,9 @@
 //! The place of one worker across its lives, and whether it gets another after a crash.
 
-use super::orders::LifeId;
+use super::orders::{LifeId, View};
 use super::plan::Plan;
 use super::restart::Budget;
+use super::shutdown::Shutdown;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
@@ -29,7 +30,8 @@ pub(super) struct Seat {
     pub(super) owes_drop: bool,
     /// Since when none of its lives has been seen to be used.
     pub(super) idle_since: Instant,
-    uses_seen: u64,
+    /// How many uses its life had had by then.
+    pub(super) uses_seen: u64,
     /// When the first of a row of starts was launched.
     trying_since: Option<Instant>,
     budget: Budget,
@@ -58,7 +60,7 @@ struct Recovery {
 pub(super) const DOWN_AFTER: Duration = Duration::from_secs(1);
 
 impl Seat {
-    pub(super) fn new(number: usize, is_awaited: bool, now: Instant) -> Self {
+    pub(super) fn new(number: usize, now: Instant) -> Self {
         Self {
             number,
             life: None,
@@ -66,7 +68,7 @@ impl Seat {
             down: None,
             is_new: true,
             persists: false,
-            is_awaited,
+            is_awaited: false,
             is_reloading: false,
             owes_drop: false,
             idle_since: now,
@@ -96,6 +98,19 @@ impl Seat {
         self.recovery = None;
     }
 
+    /// As [`Self::reset`], but a seat that was to be tried again still is, if this start fails too.
+    pub(super) fn revive(&mut self, plan: &Plan, now: Instant) {
+        let persists = self.persists;
+        let recovery = self.recovery.take();
+        self.reset(now);
+        self.persists = persists;
+        if plan.rests()
+            && let Some(Recovery { crash, .. }) = recovery
+        {
+            self.recover_from(&crash);
+        }
+    }
+
     pub(super) fn on_launched(&mut self, life: LifeId, plan: &Plan, now: Instant) {
         self.life = Some(life);
         self.uses_seen = 0;
@@ -108,7 +123,6 @@ impl Seat {
 
     pub(super) fn on_started(&mut self) {
         self.down = None;
-        self.is_new = false;
         self.persists = self.is_reloading;
         self.is_awaited = false;
         self.trying_since = None;
@@ -116,23 +130,23 @@ impl Seat {
         self.recovery = None;
     }
 
-    /// Keeps [`Self::idle_since`] up to date, given how many `uses` its life has had.
-    pub(super) fn note_use(&mut self, uses: u64, is_at_work: bool, now: Instant) {
-        if self.is_new || is_at_work || uses != self.uses_seen {
-            self.idle_since = now;
-            self.uses_seen = uses;
-        }
-    }
-
     /// Leaves the start that follows `crash` to the policy.
     pub(super) fn recover_from(&mut self, crash: &Incident) {
         self.recovery.get_or_insert(Recovery { crash: crash.clone(), first_failed_start: None });
     }
 
-    /// Decides on a life that had started. One that died with no call to blame, and that is brought
-    /// back without end, `must_count`, or it could be restarted at full speed for ever.
-    pub(super) fn after_crash(&mut self, plan: &Plan, must_count: bool, now: Instant) -> Verdict {
+    /// Decides on a life that had started, and has died of `crash`.
+    pub(super) fn after_crash(
+        &mut self,
+        plan: &Plan,
+        crash: &Incident,
+        view: &View<'_>,
+    ) -> Verdict {
         let restart = plan.policy.restart;
+        let now = view.now;
+        // With no call to blame and none to fail, it could be restarted at full speed for ever.
+        let fails_no_call = plan.is_interchangeable() || view.is_saved;
+        let must_count = fails_no_call && !crash.error.may_have_run();
         let pause = if self.persists || (plan.policy.always_replace && !must_count) {
             Some(Duration::ZERO)
         } else {
@@ -142,16 +156,16 @@ impl Seat {
         self.schedule(plan, pause, now)
     }
 
-    /// Decides on a life that never started. A service that `is_closed` leaves nothing to the policy.
+    /// Decides on a life that never started. A service that is closed leaves nothing to the policy.
     pub(super) fn after_failed_start(
         &mut self,
         plan: &Plan,
-        is_closed: bool,
+        shutdown: &Shutdown,
         now: Instant,
     ) -> Verdict {
         let pause = if self.keeps_trying(plan) {
             Some(self.budget.persist(plan.policy.restart.or_on_crash()))
-        } else if self.recovery.is_some() && !is_closed {
+        } else if self.recovery.is_some() && !shutdown.is_closed() {
             self.budget.spend_on_failed_start(plan.policy.restart, now)
         } else {
             self.launch_at = Deadline::Never;

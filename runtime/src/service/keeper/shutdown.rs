@@ -21,6 +21,16 @@ pub(super) struct Shutdown {
     outcome: Option<Outcome>,
 }
 
+/// How far a service is from its end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Phase {
+    Open,
+    /// It takes no new calls, but keeps its lives for those that wait.
+    WorkingOff,
+    /// No call waits, and each life has been ordered to end.
+    Ending,
+}
+
 impl Shutdown {
     pub(super) fn is_closed(&self) -> bool {
         self.cause.is_some()
@@ -28,11 +38,11 @@ impl Shutdown {
 
     /// Of several requests, the shortest grace holds.
     pub(super) fn begin(&mut self, roster: &mut Roster, cause: Incident, grace: Option<Timer>) {
-        self.grace = match self.cause {
-            Some(_) if self.outcome.is_some() => {
-                self.grace.zip(grace).map(|(old, new)| old.min(new))
-            }
-            _ => grace,
+        let is_under_way = self.is_closed() && self.outcome.is_some();
+        self.grace = match (self.grace, grace) {
+            _ if !is_under_way => grace,
+            (Some(old), Some(new)) => Some(old.min(new)),
+            _ => None,
         };
         for milestone in [Milestone::Started, Milestone::Reloaded] {
             roster.orders.push(Order::Reach(milestone, Err(cause.clone())));
@@ -51,16 +61,18 @@ impl Shutdown {
         !self.is_closed() || self.grace.is_some_and(|grace| grace.expired(view.now).is_none())
     }
 
-    /// Ends the lives, unless the queue still needs them. True if it does, or the service is open.
-    pub(super) fn advance(&mut self, roster: &mut Roster, plan: &Plan, view: &View<'_>) -> bool {
-        let Some(cause) = self.cause.clone() else { return true };
+    /// Ends the lives, unless the queue still needs them.
+    pub(super) fn advance(&mut self, roster: &mut Roster, plan: &Plan, view: &View<'_>) -> Phase {
+        let Some(cause) = self.cause.clone() else { return Phase::Open };
         for (_, tenant) in &mut roster.tenants {
             tenant.holds_up_shutdown = true;
         }
-        if let Some(grace) = self.grace.filter(|_| view.waiting > 0) {
+        if view.waiting > 0
+            && let Some(grace) = self.grace
+        {
             if self.has_time(view) {
                 roster.due = roster.due.min(SuspensionDetector::tick(view.now, grace.due()));
-                return true;
+                return Phase::WorkingOff;
             }
             let forced = roster.error(ErrorKind::Timeout, &grace.explain_force());
             self.note(Err(forced.with_state_lost().into()));
@@ -71,11 +83,12 @@ impl Shutdown {
             // A pool's worker that has had no call has nothing to finish. A lone one's `Drop` may
             // have a restored state to write.
             let is_needless = tenant.is_starting() && plan.is_interchangeable();
+            let grace = if is_needless { None } else { self.grace };
             if !tenant.is_ending() {
-                roster.end(life, Reason::Stop, &cause, self.grace.filter(|_| !is_needless));
+                roster.end(life, Reason::Stop, &cause, grace);
             }
         }
-        false
+        Phase::Ending
     }
 
     /// Keeps the first failure.
@@ -85,11 +98,11 @@ impl Shutdown {
         }
     }
 
-    /// Announces the end, if that has come. The queue `is_served` if lives are kept for it.
-    pub(super) fn announce(&mut self, roster: &mut Roster, is_served: bool) {
+    /// Announces the end, if that has come.
+    pub(super) fn announce(&mut self, roster: &mut Roster, phase: Phase) {
         let has_lives = roster.tenants.iter().any(|(_, tenant)| tenant.holds_up_shutdown);
-        let is_over = !has_lives && !(self.is_closed() && is_served);
-        if let Some(outcome) = self.outcome.take_if(|_| is_over) {
+        let is_over = !has_lives && phase != Phase::WorkingOff;
+        if is_over && let Some(outcome) = self.outcome.take() {
             roster.orders.push(Order::Reach(Milestone::ShutDown, outcome));
         }
     }

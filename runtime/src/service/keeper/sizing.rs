@@ -1,5 +1,6 @@
 //! How many seats there are: a pool grows while calls wait, and shrinks when it is idle.
 
+use super::milestones::Milestones;
 use super::orders::View;
 use super::plan::Plan;
 use super::roster::Roster;
@@ -23,25 +24,33 @@ const LOOKS: u32 = 8;
 const SHORTEST_LOOK: Duration = Duration::from_millis(10);
 
 impl Sizer {
-    /// A new seat `is_awaited` if a spawn is under way.
+    /// Adds seats up to the plan's `min`, and beyond that one for each call that would have to wait.
     pub(super) fn grow(
         &mut self,
         roster: &mut Roster,
         plan: &Plan,
+        milestones: &Milestones,
         view: &View<'_>,
-        is_awaited: bool,
     ) {
-        self.next_growth.take_if(|moment| roster.has_come(*moment, view));
+        if self.next_growth.is_some_and(|moment| roster.has_come(moment, view)) {
+            self.next_growth = None;
+        }
         if is_failing(roster) {
             return;
         }
-        for coming in roster.absent()..MOST_STARTING {
+        let mut coming = roster.seats.iter().filter(|seat| roster.expects_life(seat)).count();
+        // A life that has just started or answered gets its next call only after this decision.
+        let free = roster.seats.iter().filter(|seat| is_free(roster, seat, view)).count();
+        while coming < MOST_STARTING {
             let is_short = roster.seats.len() < plan.min;
-            let is_needed = coming < view.waiting && self.may_grow(roster, plan);
+            let is_needed = coming + free < view.waiting && self.may_grow(roster, plan);
             if !is_short && !is_needed {
                 return;
             }
-            roster.seats.push(Seat::new(roster.free_number(), is_awaited && is_short, view.now));
+            let mut seat = Seat::new(roster.free_number(), view.now);
+            seat.is_awaited = is_short && milestones.awaits_start;
+            roster.seats.push(seat);
+            coming += 1;
         }
     }
 
@@ -56,32 +65,25 @@ impl Sizer {
         unborn.saturating_add(roster.seats.iter().filter(is_coming).count())
     }
 
+    /// Removes the seats beyond the plan's `max`, and those beyond its `min` that are of no use.
     pub(super) fn shrink(&mut self, roster: &mut Roster, plan: &Plan, view: &View<'_>) {
-        // Seats that serve nobody go first. Busy ones go when they have answered.
-        while roster.seats.len() > plan.max {
-            let seats = roster.seats.iter().enumerate().rev();
-            let unused = seats.filter(|(_, seat)| !is_at_work(roster, seat, view));
-            let Some((index, _)) = unused.min_by_key(|(_, seat)| roster.is_serving(seat)) else {
-                break;
-            };
+        while roster.seats.len() > plan.max
+            && let Some(index) = least_needed(roster, view)
+        {
             remove_seat(roster, index);
         }
         if plan.max == plan.min {
             return;
         }
         for index in (0..roster.seats.len()).rev() {
-            let is_at_work = is_at_work(roster, &roster.seats[index], view);
-            let seat = &mut roster.seats[index];
-            seat.note_use(seat.life.map_or(0, |life| (view.load)(life).uses), is_at_work, view.now);
-            let is_down = seat.down.is_some();
-            let idle_at = Deadline::counted_from(seat.idle_since, plan.idle);
-            let is_idle = seat.idle_since < view.now && view.waiting == 0;
+            note_use(roster, index, view);
             if roster.seats.len() <= plan.min {
                 continue;
-            } else if is_down {
+            }
+            if roster.seats[index].down.is_some() {
                 self.next_growth = Some(Deadline::counted_from(view.now, DOWN_AFTER));
                 remove_seat(roster, index);
-            } else if is_idle && roster.has_come(idle_at, view) {
+            } else if has_idled_out(roster, index, plan, view) {
                 remove_seat(roster, index);
             }
         }
@@ -92,14 +94,48 @@ impl Sizer {
     }
 }
 
+/// Seats that serve nobody go first. Busy ones go when they have answered.
+fn least_needed(roster: &Roster, view: &View<'_>) -> Option<usize> {
+    let newest_first = roster.seats.iter().enumerate().rev();
+    let unused = newest_first.filter(|(_, seat)| !is_at_work(roster, seat, view));
+    let (index, _) = unused.min_by_key(|(_, seat)| roster.is_serving(seat))?;
+    Some(index)
+}
+
+/// Starts a seat's idle time anew, if it has been used since the last look.
+fn note_use(roster: &mut Roster, index: usize, view: &View<'_>) {
+    let is_at_work = is_at_work(roster, &roster.seats[index], view);
+    let seat = &mut roster.seats[index];
+    let uses = seat.life.map_or(0, |life| view.load_of(life).uses);
+    if seat.is_new || is_at_work || uses != seat.uses_seen {
+        seat.idle_since = view.now;
+        seat.uses_seen = uses;
+    }
+}
+
+fn has_idled_out(roster: &mut Roster, index: usize, plan: &Plan, view: &View<'_>) -> bool {
+    let seat = &roster.seats[index];
+    let is_idle = seat.idle_since < view.now && view.waiting == 0;
+    let idle_at = Deadline::counted_from(seat.idle_since, plan.idle);
+    // The others may be failing to start, and then this one is all that the pool has.
+    let is_last_serving = roster.is_serving(seat) && roster.absent() + 1 == roster.seats.len();
+    is_idle && !is_last_serving && roster.has_come(idle_at, view)
+}
+
 fn is_failing(roster: &Roster) -> bool {
     roster.seats.iter().any(|seat| seat.down.is_some())
 }
 
+/// Whether a waiting call can count on this seat: on its life, or on the one that replaces that now.
+fn is_free(roster: &Roster, seat: &Seat, view: &View<'_>) -> bool {
+    !roster.expects_life(seat) && !is_at_work(roster, seat, view)
+}
+
 fn is_at_work(roster: &Roster, seat: &Seat, view: &View<'_>) -> bool {
     let load = seat.life.map(view.load).unwrap_or_default();
-    load.is_pinned
-        || (load.is_busy && roster.tenant_of(seat).is_some_and(|tenant| tenant.has_started))
+    // A constructor is no work that anybody waits for.
+    let has_started = roster.tenant_of(seat).is_some_and(|tenant| tenant.has_started);
+    load.is_pinned || (load.is_busy && has_started)
 }
 
 fn remove_seat(roster: &mut Roster, index: usize) {

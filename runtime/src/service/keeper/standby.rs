@@ -1,6 +1,6 @@
 //! Keeps one more life built, which takes the next seat that is vacant.
 
-use super::orders::{LifeId, Milestone, Order, Role, View};
+use super::orders::{Ending, LifeId, Milestone, Order, Resend, Role, View};
 use super::plan::Plan;
 use super::restart::Budget;
 use super::roster::Roster;
@@ -68,25 +68,44 @@ impl Standby {
         self.is_recovering = false;
     }
 
-    /// Kills it. Its `Drop` must not run: that could overwrite what the worker's writes.
+    /// Kills it, and forgets its crashes.
     pub(super) fn discard(&mut self, roster: &mut Roster) {
         if let Some(life) = std::mem::take(self).life {
             roster.end(life, Reason::Stop, &roster.stopped("it is not needed any more"), None);
         }
     }
 
-    /// Takes note that `life`, which was `tenant`, has died or has failed to start.
-    pub(super) fn on_crash(
+    /// Takes note that a standby is gone: the present one, or one that was discarded.
+    pub(super) fn on_exit(
         &mut self,
         roster: &mut Roster,
-        (life, tenant): (LifeId, &Tenant),
+        life: LifeId,
+        tenant: &Tenant,
+        ending: &Ending,
+        plan: &Plan,
+        now: Instant,
+    ) {
+        match ending {
+            Ending::Crashed(crash) => self.on_crash(roster, life, tenant, crash, plan, now),
+            _ => roster.report(life, tenant, EventKind::Stopped),
+        }
+        let cause = roster.stopped("its standby has ended");
+        roster.orders.push(Order::Bury { life, cause, resend: Resend::Nothing });
+    }
+
+    fn on_crash(
+        &mut self,
+        roster: &mut Roster,
+        life: LifeId,
+        tenant: &Tenant,
         crash: &Incident,
         plan: &Plan,
         now: Instant,
     ) {
         roster.report(life, tenant, EventKind::Crashed(crash.error.clone()));
         // The failed starts that follow a crash are told together, if they use the limit up.
-        if !std::mem::replace(&mut self.is_recovering, true) {
+        if !self.is_recovering {
+            self.is_recovering = true;
             roster.orders.push(Order::KeepForWatch(crash.clone()));
         }
         if self.life != Some(life) {
@@ -98,6 +117,7 @@ impl Standby {
         let pause = if tenant.has_started {
             self.budget.spend(restart, now)
         } else {
+            // A reload waits for the standby, and so fails with it.
             roster.orders.push(Order::Reach(Milestone::Reloaded, Err(crash.clone())));
             self.budget.spend_on_failed_start(restart, now)
         };

@@ -33,7 +33,7 @@ pub(super) enum Stage {
     Starting,
     /// It takes calls. A standby at this stage is ready to take over.
     Serving,
-    /// It is to be replaced, once it has finished the calls up to this one.
+    /// It is to be replaced, once it has finished the calls up to this one. With 0, it takes no more.
     Draining(Serial),
     /// It has done that, and is saving its state.
     Saving,
@@ -85,6 +85,11 @@ impl Tenant {
         matches!(self.stage, Stage::Ending(..))
     }
 
+    /// Whether its replacement waits for calls that may still be in the queue.
+    pub(super) fn awaits_last_call(&self) -> bool {
+        matches!(self.stage, Stage::Draining(1..))
+    }
+
     /// Whether it must take no further call.
     pub(super) fn is_spent(&self, load: &Load) -> bool {
         load.completed >= self.most_calls
@@ -101,7 +106,7 @@ impl Tenant {
 
     /// However soon a life is worn, it takes one call that waits, or none might ever run.
     fn calls_owed(&self, view: &View<'_>) -> u64 {
-        self.fewest_calls.max(u64::from(view.waiting > 0))
+        if view.waiting > 0 { self.fewest_calls.max(1) } else { self.fewest_calls }
     }
 
     /// Which calls it may take now.
