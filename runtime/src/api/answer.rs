@@ -110,7 +110,12 @@ impl<W: ?Sized> Handle<W> {
 
     /// Encodes the arguments into `frame`, which is empty.
     #[inline(always)]
-    fn encode<A: Serialize + ?Sized>(&self, method: &'static Method, args: &A, frame: &mut Frame) -> Result<()> {
+    fn encode<A: Serialize + ?Sized>(
+        &self,
+        method: &'static Method,
+        args: &A,
+        frame: &mut Frame,
+    ) -> Result<()> {
         let Settings { codec, max_message, .. } = self.controller().options().launch.settings;
         wire::encode_into(&mut frame.packet, codec, args, max_message)
             .map_err(|error| self.controller().blame(method, error))
@@ -124,7 +129,12 @@ impl<W: ?Sized> Handle<W> {
     }
 
     #[inline]
-    fn submit<A: Serialize + ?Sized>(&self, method: &'static Method, terms: Terms, args: &A) -> Ticket {
+    fn submit<A: Serialize + ?Sized>(
+        &self,
+        method: &'static Method,
+        terms: Terms,
+        args: &A,
+    ) -> Ticket {
         let core = self.target.core().clone();
         let frame = &mut *SpareFrame::take();
         if let Err(error) = self.encode(method, args, frame) {

@@ -48,7 +48,7 @@ impl Controller {
             ..Request::new(method, Errand::Method)
         };
         Pending::decoding(
-            Ticket::submit(self.core.clone(), request, &mut Frame::default()).as_slow(),
+            Ticket::submit(self.core.clone(), request, &mut Frame::default()).into_slow(),
         )
     }
 

@@ -106,7 +106,7 @@ impl Target {
         }
         let grant = Arc::new(Grant::default());
         let request = Request::new(&PINNED, Errand::Pin(grant.clone()));
-        let ticket = Ticket::submit(core.clone(), request, &mut Frame::default()).as_slow();
+        let ticket = Ticket::submit(core.clone(), request, &mut Frame::default()).into_slow();
         let pin = Some(Arc::new(Pin { core, grant }));
         (Self { pin, controller: self.controller.clone() }, Pending::empty(ticket))
     }
@@ -121,7 +121,7 @@ impl Target {
         }
         let terms = Terms { limit: limit.or(options.timeout), ..Terms::default() };
         let request = Request { terms, pin: self.grant(), ..Request::new(&SAVE, Errand::Save) };
-        Pending::empty(Ticket::submit(core, request, &mut Frame::default()).as_slow())
+        Pending::empty(Ticket::submit(core, request, &mut Frame::default()).into_slow())
     }
 
     pub(crate) fn resize(&self, workers: usize) -> Result<()> {

@@ -37,7 +37,14 @@ const MOST_QUEUED: usize = 64 << 20;
 impl Calls {
     pub(super) fn new(name: Arc<str>, bounds: Bounds, plan: &Plan) -> Self {
         let resends = plan.resends();
-        Self { records: Records::new(), dispatcher: Dispatcher::new(), bounds, resends, kept: Packet::default(), name }
+        Self {
+            records: Records::new(),
+            dispatcher: Dispatcher::new(),
+            bounds,
+            resends,
+            kept: Packet::default(),
+            name,
+        }
     }
 
     /// The life that would take a new call for `target` now.

@@ -45,11 +45,17 @@ pub(super) fn call(service: &mut Service, request: &Request<'_>, frame: &mut Fra
 
 /// Gives the call its record after all. `outcome` is what has come, or how the wait is to go on.
 #[inline(never)]
-fn record(service: &mut Service, life: LifeId, request: &Request<'_>, outcome: Result<Unlisted, SpinPolicy>) -> Direct {
+fn record(
+    service: &mut Service,
+    life: LifeId,
+    request: &Request<'_>,
+    outcome: Result<Unlisted, SpinPolicy>,
+) -> Direct {
     let Service { calls, lives, saved, .. } = service;
     let id = calls.list_sent(request, &mut lives[life]);
     if let Ok(Unlisted::OtherFrame) = outcome {
-        let report = Receiver { life: &mut lives[life], records: &mut calls.records, saved }.on_frame();
+        let report =
+            Receiver { life: &mut lives[life], records: &mut calls.records, saved }.on_frame();
         if let Some(report) = report {
             service.on_report(life, report);
         }

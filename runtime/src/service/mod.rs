@@ -29,6 +29,7 @@ mod direct;
 mod events;
 mod items;
 mod keeper;
+mod lease;
 mod life;
 mod lives;
 mod news;
@@ -80,6 +81,7 @@ use crate::wire::{Frame, Method, Packet, Withdrawal};
 use agenda::Task;
 use calls::Calls;
 use keeper::{Keeper, LifeId, Outlook, Plan, Role, View};
+use lease::Lease;
 use life::{Life, Receiver, Report};
 use lives::Lives;
 use news::{News, WatchLog};
@@ -110,6 +112,7 @@ pub(crate) struct Service {
     /// Whether every life knows that calls wait, and whether any may have a stream open.
     are_all_eager: bool,
     may_stream: bool,
+    lease: Lease,
     /// The monitor's entry for the queue and the keeper, and when it fires next. Each life has its own.
     watch: Watch,
     alarm: Deadline,
@@ -150,6 +153,7 @@ impl Service {
             listener: None,
             are_all_eager: false,
             may_stream: false,
+            lease: Lease::NONE,
             watch,
             alarm: Deadline::Never,
         }
@@ -158,7 +162,10 @@ impl Service {
     /// Sends a call whose arguments are in `frame`, or queues it, or fails it.
     #[inline]
     pub(crate) fn submit(&mut self, request: &Request<'_>, frame: &mut Frame) -> Submitted {
-        let taker = self.calls.taker(None, &self.lives).filter(|_| self.admits_all() && request.pin.is_none());
+        let taker = self
+            .calls
+            .taker(None, &self.lives)
+            .filter(|_| self.admits_all() && request.pin.is_none());
         let Some(life) = taker else { return self.submit_with_checks(request, frame) };
         let id = self.calls.records.open(request);
         self.calls.hand_over(id, frame, &mut self.lives[life]);
@@ -287,7 +294,18 @@ impl Service {
                 has_moved |= self.pump_life(id, None);
             }
         }
+        if has_moved && !self.calls.dispatcher.queue.is_empty() && self.lease.count_read() {
+            self.calls.records.agenda.mark(Task::Queue);
+        }
         has_moved
+    }
+
+    /// Has the monitor read every answer again for which the queue waits.
+    fn end_lease(&mut self) {
+        if mem::replace(&mut self.lease, Lease::NONE).is_held() {
+            self.are_all_eager = false;
+            self.calls.records.agenda.mark(Task::Queue);
+        }
     }
 
     /// Pumps no further than is needed for the call `id`.

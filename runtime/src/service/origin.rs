@@ -176,7 +176,11 @@ impl Info {
 
     /// Decodes a value or an item that a call of `method` gave.
     #[inline]
-    pub(crate) fn decode<T: DeserializeOwned>(&self, method: &'static Method, packet: &mut Packet) -> Result<T> {
+    pub(crate) fn decode<T: DeserializeOwned>(
+        &self,
+        method: &'static Method,
+        packet: &mut Packet,
+    ) -> Result<T> {
         wire::decode_from(self.options.launch.settings.codec, packet)
             .map_err(|error| self.blame(method, error).with_may_have_run(true))
     }

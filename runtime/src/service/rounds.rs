@@ -87,8 +87,11 @@ impl Inspector<'_> {
 
     /// The round for the queue and the keeper.
     pub(super) fn check_queue(&mut self) {
-        let Service { calls, lives, keeper, alarm, watch, .. } = &mut *self.0;
         let now = Deadline::At(event_time());
+        if self.0.lease.due() <= now {
+            self.0.end_lease();
+        }
+        let Service { calls, lives, keeper, alarm, watch, .. } = &mut *self.0;
         *alarm = Deadline::Never;
         if calls.expire(None, now, lives) {
             watch.fire();

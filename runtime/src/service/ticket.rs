@@ -77,7 +77,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         let submitted = core.lock().submit(request, frame);
         match submitted {
             Submitted::Call(id) => Ok(Self::new(core, request.method, id)),
-            Submitted::Full(room) => Err(Self::new(core, request.method, room).as_slow()),
+            Submitted::Full(room) => Err(Self::new(core, request.method, room).into_slow()),
         }
     }
 
@@ -103,10 +103,10 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         open: impl FnOnce(&mut Service) -> CallId,
     ) -> Self {
         let id = open(&mut core.lock());
-        Self::new(core, method, id).as_slow()
+        Self::new(core, method, id).into_slow()
     }
 
-    pub(crate) fn as_slow(mut self) -> Self {
+    pub(crate) fn into_slow(mut self) -> Self {
         self.is_slow = true;
         self
     }
@@ -261,10 +261,13 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     }
 
     /// False while calls wait for a life to come free. Every core then has work, and a sleeper is woken by
-    /// the worker itself, where a thread that has yielded would leave the answer to the monitor.
+    /// the worker itself, where a thread that has yielded would leave the answer to the monitor. Under
+    /// a lease the calls are too quick for that to pay.
     pub(crate) fn may_yield(&self) -> bool {
         let service = self.core.lock();
-        service.calls.dispatcher.queue.is_empty() || service.lives.end() <= 1
+        service.calls.dispatcher.queue.is_empty()
+            || service.lives.end() <= 1
+            || service.lease.is_held()
     }
 
     /// True once the outcome is there, or has been taken.
@@ -319,6 +322,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         if !has_moved && !claim.record().is_ready() {
             let needs_monitor = !is_sure || awaits == Awaits::AnyCall;
             claim.add_sleeper(Waiter { waker: permit.waker(), needs_monitor });
+            service.end_lease();
             if awaits == Awaits::AnyCall {
                 service.touch_busy_lives();
             }
@@ -400,7 +404,9 @@ impl<C: Deref<Target = Core>> Ticket<C> {
 #[inline]
 pub(crate) fn call_and_wait(core: &Core, request: Request<'_>, frame: &mut Frame) -> Result<()> {
     // A lock that is taken means other callers, who must not have to wait for this one's spin.
-    let direct = core.try_lock().map_or(Direct::Declined, |mut service| direct::call(&mut service, &request, frame));
+    let direct = core
+        .try_lock()
+        .map_or(Direct::Declined, |mut service| direct::call(&mut service, &request, frame));
     let Direct::Replied(number) = direct else { return finish_call(core, request, frame, direct) };
     core.info.flush(|| number, Deadline::Never);
     Ok(())
@@ -412,7 +418,8 @@ fn finish_call(core: &Core, request: Request<'_>, frame: &mut Frame, direct: Dir
         Direct::Recorded(id, spin) => (Ticket::new(core, request.method, id), spin),
         _ => (Ticket::submit(core, request, frame), SpinPolicy::ADAPTIVE),
     };
-    let mut take = Take(&mut ticket, |ticket: &mut Ticket<&Core>| ticket.try_take(&mut frame.packet));
+    let mut take =
+        Take(&mut ticket, |ticket: &mut Ticket<&Core>| ticket.try_take(&mut frame.packet));
     let outcome = wait::block(&mut take, spin, Deadline::Never).expect("there is no deadline");
     ticket.flush_output(Deadline::Never);
     outcome.map_err(|failure| ticket.report(&failure))

@@ -126,7 +126,7 @@ impl<'a> Upkeep<'a> {
     /// Sends a life what it takes, and has the monitor look after it.
     fn attend(&mut self, id: LifeId) {
         let (follows_calls, due) = self.time_save(id);
-        let Service { calls, lives, waits, are_all_eager, .. } = &mut *self.service;
+        let Service { calls, lives, waits, are_all_eager, lease, .. } = &mut *self.service;
         let Some(life) = lives.get_mut(id) else { return };
         calls.feed(life);
         if life.door.is_shut() && !life.is_ordered_to_end() && !life.load().is_busy {
@@ -136,6 +136,7 @@ impl<'a> Upkeep<'a> {
         let wants_turn = waits.wants_turn();
         let needs = Needs {
             has_queue,
+            is_leased: lease.is_held(),
             wants_answers: wants_turn || calls.records.needs_monitor(),
             follows_calls: follows_calls || wants_turn,
             due,
@@ -200,7 +201,7 @@ impl<'a> Upkeep<'a> {
                 calls.records.resolve(id, outcome);
             }
         }
-        let mut due = keeper.due().min(calls.next_expiry());
+        let mut due = keeper.due().min(calls.next_expiry()).min(service.lease.due());
         service.may_stream =
             service.may_stream && lives.iter().any(|life| !life.streams.is_empty());
         if service.may_stream {

@@ -93,7 +93,10 @@ impl CallerEnd {
 
     #[inline(never)]
     fn send_any(&mut self, frame: &mut Frame) {
-        assert!(self.outgoing.is_none(), "a request is sent only when the one before is in the ring");
+        assert!(
+            self.outgoing.is_none(),
+            "a request is sent only when the one before is in the ring"
+        );
         if self.corruption.is_none() {
             match self.requests.write(frame) {
                 Ok(Step::Done(())) => return self.on_written(frame.kind),

@@ -86,7 +86,8 @@ impl RingSender {
     /// Writes all of `frame`, if it fits in a cell and one is known to be free.
     #[inline(always)]
     pub(super) fn write_small(&mut self, frame: &Frame) -> bool {
-        frame.packet.extras.is_none() && self.ring.push_small((frame.kind as u8, frame.method), &frame.packet.bytes)
+        frame.packet.extras.is_none()
+            && self.ring.push_small((frame.kind as u8, frame.method), &frame.packet.bytes)
     }
 
     /// Writes the next chunk of `frame`, which becomes a failure if it cannot be carried. Call it
@@ -227,7 +228,12 @@ impl RingReceiver {
         limit: usize,
     ) -> Self {
         let arriving = FrameReader::new(limit.saturating_add(SLACK));
-        Self { ring: Reader::new(region, direction), attachments, arriving, is_between_frames: true }
+        Self {
+            ring: Reader::new(region, direction),
+            attachments,
+            arriving,
+            is_between_frames: true,
+        }
     }
 
     /// `frame` is overwritten when a whole one has come.

@@ -43,7 +43,11 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn new(region: Region, direction: Direction) -> Self {
-        Self { ring: RingRef::new(region, direction), at: Position::default(), reader: Position::default() }
+        Self {
+            ring: RingRef::new(region, direction),
+            at: Position::default(),
+            reader: Position::default(),
+        }
     }
 
     /// Appends a chunk, if it fits in a cell and one is known to be free. Nearly all do.
@@ -176,7 +180,11 @@ impl Reader {
 
     /// Takes the next chunk into `bytes`, if it lies in its cell and `read_tag` knows its tag. Nearly all do.
     #[inline(always)]
-    pub(super) fn pop_small<T>(&mut self, bytes: &mut Vec<u8>, read_tag: impl FnOnce(Tag) -> Option<T>) -> Small<T> {
+    pub(super) fn pop_small<T>(
+        &mut self,
+        bytes: &mut Vec<u8>,
+        read_tag: impl FnOnce(Tag) -> Option<T>,
+    ) -> Small<T> {
         let cell = &self.ring.cells[self.at.cells as usize % CELLS];
         let header = cell.header.load(Acquire);
         let fresh = self.at.cells.wrapping_add(1);
@@ -184,7 +192,9 @@ impl Reader {
             return if header as u32 == self.stale_stamp() { Small::Empty } else { Small::Other };
         }
         let len = usize::from((header >> 32) as u8);
-        let Some(tag) = read_tag(tag_of(header)).filter(|_| len <= INLINE && bytes.capacity() >= INLINE) else {
+        let Some(tag) =
+            read_tag(tag_of(header)).filter(|_| len <= INLINE && bytes.capacity() >= INLINE)
+        else {
             return Small::Other;
         };
         // SAFETY: both have room for a whole cell's data, which is quicker to copy than a part.

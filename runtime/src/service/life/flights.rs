@@ -173,7 +173,8 @@ impl Flights {
     pub(super) fn time_next_item(&mut self, is_paused: bool) {
         if !self.first().is_some_and(|flight| flight.limit.is_some() && !flight.is_on_grace) {
             return;
-        } else if is_paused {
+        }
+        if is_paused {
             self.timer = Timer::NEVER;
         } else {
             self.start_clock();

@@ -26,7 +26,9 @@ use crate::incident::Incident;
 use crate::launch::{LaunchConfig, LazyLink, Peer, Port};
 use crate::output::Console;
 use crate::serve::OnPanic;
-use crate::wire::{CallNumber, Codec, Fault, Frame, Kind, Method, Object, Packet, Terms, Withdrawal};
+use crate::wire::{
+    CallNumber, Codec, Fault, Frame, Kind, Method, Object, Packet, Terms, Withdrawal,
+};
 use clock::{Excuses, Poll};
 use door::Door;
 use flights::{Flight, Flights, Purpose};
@@ -203,7 +205,8 @@ impl Life {
         self.address(frame, &record.errand, record.method, record.terms);
         self.list(id, record);
         self.link.send(frame);
-        (record.packet.extras.is_some() || record.expiry != Deadline::Never) && self.note_special(record)
+        (record.packet.extras.is_some() || record.expiry != Deadline::Never)
+            && self.note_special(record)
     }
 
     /// Sends a direct call. Either its reply is received, or it is [listed](Self::list), before the lock

@@ -57,7 +57,8 @@ impl Receiver<'_> {
             Step::Moved => return Step::Moved,
             Step::Idle => return Step::Idle,
         }
-        if let Some(&Flight { number, purpose: Purpose::Call(id), method, .. }) = self.life.flights.first()
+        if let Some(&Flight { number, purpose: Purpose::Call(id), method, .. }) =
+            self.life.flights.first()
             && self.life.health.answers_count
             && !self.records[id].terms.streams
             && let Some(is_whole) = self.take_value(number, method)
@@ -73,7 +74,11 @@ impl Receiver<'_> {
 
     /// One look for the reply to a direct call of `method`. `None` if there is nothing new.
     #[inline(always)]
-    pub(in crate::service) fn receive_unlisted(&mut self, method: &Method, reply: &mut Packet) -> Option<Unlisted> {
+    pub(in crate::service) fn receive_unlisted(
+        &mut self,
+        method: &Method,
+        reply: &mut Packet,
+    ) -> Option<Unlisted> {
         loop {
             match self.life.link.receive(&mut self.life.frame) {
                 Step::Idle => return None,

@@ -24,6 +24,8 @@ pub(in crate::service) struct Round<'a> {
 pub(in crate::service) struct Needs {
     /// Whether calls wait in the queue.
     pub(in crate::service) has_queue: bool,
+    /// Whether callers are trusted to read the answers that the queue waits for.
+    pub(in crate::service) is_leased: bool,
     /// Whether its answers must be read for any other reason.
     pub(in crate::service) wants_answers: bool,
     /// Whether each call and each answer has to be followed up in any case.
@@ -42,8 +44,10 @@ impl Round<'_> {
             life.link.audit();
             self.records.shrink();
         }
-        if life.excuses.unthrottled.take_if(|request| *request != first).is_some() {
-            life.console.iter().for_each(|console| console.throttle());
+        if life.excuses.unthrottled.take_if(|request| *request != first).is_some()
+            && let Some(console) = &life.console
+        {
+            console.throttle();
         }
         while let Some(event) = life.link.next_event() {
             match event {
@@ -141,10 +145,14 @@ impl Round<'_> {
         let life = &mut *self.life;
         let cause = life.health.explain(exit);
         let complete = |error: Error| {
-            let error = error.with_worker(life.name.clone()).with_pid(life.last_pid());
-            let error = culprit.iter().fold(error, |error, method| error.with_method(method.name));
+            let mut error = error.with_worker(life.name.clone()).with_pid(life.last_pid());
+            if let Some(method) = culprit {
+                error = error.with_method(method.name);
+            }
             // By the time that somebody takes this error, the next life may have printed.
-            let error = life.console.iter().fold(error, |error, console| console.annotate(error));
+            if let Some(console) = &life.console {
+                error = console.annotate(error);
+            }
             error.with_may_have_run(culprit.is_some()).into()
         };
         match cause {
@@ -187,7 +195,7 @@ impl Round<'_> {
         let is_own = life.flights.first().is_some_and(|flight| flight.call().is_none());
         let wants_answer = is_busy
             && (needs.wants_answers
-                || (needs.has_queue && !life.is_below_depth())
+                || (needs.has_queue && !needs.is_leased && !life.is_below_depth())
                 || is_own
                 || life.door.is_narrow()
                 || life.flights.has_limit_behind());
