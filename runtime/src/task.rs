@@ -4,7 +4,7 @@ use crate::api::{Handle, Pending, Spec};
 use crate::error::{ErrorKind, Result};
 use crate::group::Batch;
 use crate::line::Line;
-use crate::serve::{Built, Incoming, Recipe, Service};
+use crate::serve::{Built, Callee, Incoming, Recipe};
 use crate::wire::{Codec, Message, Method};
 use std::convert::identity;
 use std::fmt;
@@ -204,7 +204,7 @@ struct Job<A, T> {
     function: fn(A) -> T,
 }
 
-impl<A, T: Message> Service for Job<A, T> {
+impl<A, T: Message> Callee for Job<A, T> {
     fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()> {
         call.reply(&(self.function)(self.args.take().expect("a task is called once")))
     }

@@ -1,7 +1,7 @@
 //! All that the library itself can ask of a worker, whatever its type.
 //!
 //! This is the interface on which groups, tasks, `cluster/` and `vec_env/` stand. They make calls through
-//! a `Handle`, wait through the `Ticket` of a `Pending`, and reach the service in no other way.
+//! a `Handle`, wait through the `Ticket` of a `Pending`, and never lock the service themselves.
 
 use super::pending::Pending;
 use crate::deadline::Deadline;

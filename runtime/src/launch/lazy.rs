@@ -1,6 +1,6 @@
 //! A link that can be used before its launch has finished, so that no launch needs a lock held.
 
-use super::link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order, Port};
+use super::link::{Exit, Force, LaunchConfig, Launcher, Link, LinkEvent, Port};
 use crate::deadline::Timer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::{Watch, event_time};
@@ -28,7 +28,7 @@ enum LinkState {
 
 struct Launching {
     outcome: Arc<Mutex<Option<Launched>>>,
-    order: Option<Order>,
+    force: Option<Force>,
     watch: Watch,
     timer: Timer,
 }
@@ -48,7 +48,7 @@ impl LazyLink {
         let outcome = Arc::default();
         let timer = Timer::new(Instant::now(), LONGEST_LAUNCH);
         let wanted = Arc::downgrade(&outcome);
-        let launching = Launching { outcome, order: None, watch, timer };
+        let launching = Launching { outcome, force: None, watch, timer };
         let launch = move || {
             let Some(outcome) = wanted.upgrade() else { return };
             let started = watch.start_monitor().map_err(refused("starting the monitor thread"));
@@ -100,10 +100,10 @@ impl LazyLink {
         }
     }
 
-    pub(crate) fn order(&mut self, order: Order) {
+    pub(crate) fn force(&mut self, force: Force) {
         match &mut self.state {
-            LinkState::Linked(link) => link.order(order),
-            LinkState::Launching(launching) => launching.order = Some(order),
+            LinkState::Linked(link) => link.force(force),
+            LinkState::Launching(launching) => launching.force = Some(force),
         }
     }
 
@@ -128,8 +128,8 @@ impl LazyLink {
         let outcome = lock(&launching.outcome).take();
         let error = match outcome {
             Some(Ok(mut link)) => {
-                if let Some(order) = launching.order {
-                    link.order(order);
+                if let Some(force) = launching.force {
+                    link.force(force);
                 }
                 self.unsent = link.unsent();
                 self.state = LinkState::Linked(link);

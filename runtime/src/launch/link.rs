@@ -78,7 +78,7 @@ pub(crate) trait Link: Port + Send {
     /// Asks for a [`LinkEvent::Stack`]. An error says why there will be none.
     fn request_stack(&mut self) -> Result<()>;
 
-    fn order(&mut self, order: Order);
+    fn force(&mut self, force: Force);
 
     /// Looks for faults that give no sign of themselves. Called each second while calls wait.
     fn audit(&mut self);
@@ -90,7 +90,7 @@ pub(crate) trait Link: Port + Send {
 
 /// A way to end a worker that needs no help from its serving loop.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Order {
+pub(crate) enum Force {
     /// Begin no more requests, put the stack in the [`Exit`] if that is possible, and die.
     TraceAndDie,
     Terminate,
@@ -110,7 +110,7 @@ pub(crate) struct Exit {
     pub(crate) fault: Fault,
     /// How many requests it had begun, wrapping; `None` if any that were sent may have run.
     pub(crate) taken: Option<u32>,
-    /// True if it had crashed or begun to exit before an [`Order::TraceAndDie`] came.
+    /// True if it had crashed or begun to exit before an [`Force::TraceAndDie`] came.
     pub(crate) was_dying: bool,
 }
 

@@ -1,6 +1,6 @@
 //! A worker in a child process, which runs this same program.
 
-use super::link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order, Port};
+use super::link::{Exit, Force, LaunchConfig, Launcher, Link, LinkEvent, Port};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::Watch;
@@ -125,15 +125,12 @@ impl Port for Process {
     }
 
     fn receive(&mut self, frame: &mut Frame) -> Step<()> {
-        if self.pipes.as_ref().is_some_and(OutputPipes::is_paused) {
-            return Step::Idle;
+        if self.pipes.is_none()
+            && let Some(step) = self.end.receive_small(frame)
+        {
+            return step;
         }
-        let step = self.end.receive(frame);
-        self.kill_if_corrupted();
-        if let (Some(pipes), Step::Done(())) = (&mut self.pipes, &step) {
-            pipes.before_frame(frame);
-        }
-        step
+        self.receive_any(frame)
     }
 
     fn unsent(&self) -> usize {
@@ -176,17 +173,17 @@ impl Link for Process {
         self.child.request_stack().map_err(refuse)
     }
 
-    fn order(&mut self, order: Order) {
-        if order == Order::Terminate {
+    fn force(&mut self, force: Force) {
+        if force == Force::Terminate {
             return self.child.terminate();
         }
-        if order == Order::TraceAndDie {
+        if force == Force::TraceAndDie {
             // To dump its core or free its memory can take a process longer than its call was given.
             self.end.read_reports();
             self.was_dying = self.end.has_report(Tag::Crash) || sys::is_exiting(self.child.id());
         }
         self.end.close();
-        if order == Order::Kill || self.child.request_stack().is_err() {
+        if force == Force::Kill || self.child.request_stack().is_err() {
             self.child.kill();
         }
     }
@@ -213,6 +210,19 @@ impl Link for Process {
 }
 
 impl Process {
+    #[inline(never)]
+    fn receive_any(&mut self, frame: &mut Frame) -> Step<()> {
+        if self.pipes.as_ref().is_some_and(OutputPipes::is_paused) {
+            return Step::Idle;
+        }
+        let step = self.end.receive(frame);
+        self.kill_if_corrupted();
+        if let (Some(pipes), Step::Done(())) = (&mut self.pipes, &step) {
+            pipes.before_frame(frame);
+        }
+        step
+    }
+
     #[inline]
     fn kill_if_corrupted(&mut self) {
         if let Some(corruption) = self.end.corruption().filter(|_| self.killed_for.is_none()) {
@@ -223,7 +233,7 @@ impl Process {
     #[cold]
     fn kill_with(&mut self, cause: impl Into<Fault>) {
         self.killed_for = Some(Box::new(cause.into()));
-        self.order(Order::Kill);
+        self.force(Force::Kill);
     }
 
     /// A worker that has cut its ties and lives on would outlive this process too.

@@ -1,6 +1,6 @@
 //! A worker on a thread of this process, over the same transport.
 
-use super::link::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order, Port};
+use super::link::{Exit, Force, LaunchConfig, Launcher, Link, LinkEvent, Port};
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::Watch;
 use crate::output::Output;
@@ -122,7 +122,7 @@ impl Link for Thread {
     }
 
     /// A thread cannot be killed. It ends by itself if its call ever returns.
-    fn order(&mut self, _: Order) {
+    fn force(&mut self, _: Force) {
         self.end.close();
         self.exit.set(Fault::new(ErrorKind::Died, "its thread was abandoned"));
     }

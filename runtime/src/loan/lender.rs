@@ -18,7 +18,7 @@ use std::task::Waker;
 
 pub(super) struct Lender {
     holders: Vec<Holder>,
-    door: Inbox,
+    entrance: Inbox,
     lent: Rc<Lent>,
     /// The latest request, or the latest answer.
     frame: Frame,
@@ -35,13 +35,13 @@ const BATCH: usize = 64;
 impl Lender {
     pub(super) fn new(
         target: Target,
-        door: Inbox,
+        entrance: Inbox,
         encode: impl Fn(Target) -> Result<Packet> + 'static,
     ) -> Self {
         let methods = (target.controller.options().methods)();
         let methods = methods.into_iter().map(|method| (method.id, method)).collect();
         let lent = Rc::new(Lent { target, methods, encode: Box::new(encode) });
-        Self { holders: Vec::new(), door, lent, frame: Frame::default() }
+        Self { holders: Vec::new(), entrance, lent, frame: Frame::default() }
     }
 
     /// Returns once the loan has no holder left.
@@ -53,11 +53,11 @@ impl Lender {
         }
     }
 
-    /// Takes in a session that has come through the door. One that cannot be had closes.
+    /// Takes in a session that has come through the entrance. One that cannot be had closes.
     fn admit(&mut self) -> Step<()> {
         let packet = &mut self.frame.packet;
         packet.clear();
-        let ends = match self.door.try_pop(packet) {
+        let ends = match self.entrance.try_pop(packet) {
             Ok(false) => return Step::Idle,
             Err(error) if error.kind() == ErrorKind::Stopped => return Step::Done(()),
             popped => popped.and_then(|_| wire::decode_from(Codec::Compact, packet)),
@@ -139,7 +139,7 @@ impl Wait for Lender {
             .map(|holder| (&mut holder.pipe.inbox, &holder.forwarder.port))
             .unzip();
         let subscribe = |waker: Waker| {
-            !inboxes.into_iter().chain([&mut self.door]).any(|inbox| inbox.subscribe(&waker))
+            !inboxes.into_iter().chain([&mut self.entrance]).any(|inbox| inbox.subscribe(&waker))
                 && borrowers.iter().all(|borrower| borrower.ready.subscribe(waker.clone()))
         };
         let mut awaited = borrowers.iter().flat_map(|borrower| borrower.awaited());

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 
-/// Each sending of a proxy makes one, unless a spec or an unsent message still has the door of an
+/// Each sending of a proxy makes one, unless a spec or an unsent message still has the entrance of an
 /// earlier one for the same pin, or for none.
 #[derive(Default)]
 pub(crate) struct Loans {
@@ -22,14 +22,14 @@ pub(crate) struct Loans {
 struct Loan {
     id: u64,
     pin: Option<Serial>,
-    door: WeakQueue,
-    /// The lender's end of the door.
+    entrance: WeakQueue,
+    /// The lender's end of the entrance.
     inlet: Weak<PacketQueue>,
     lender: JoinHandle<()>,
 }
 
 impl Loans {
-    /// Gives the id and the door of a loan. If none has its door in this process any more, a new
+    /// Gives the id and the entrance of a loan. If none has its entrance in this process any more, a new
     /// one is made, whose thread runs `lend`.
     pub(super) fn open(
         &self,
@@ -39,10 +39,10 @@ impl Loans {
         let mut list = lock(&self.list);
         list.retain(|loan| !loan.lender.is_finished());
         let mut alike = list.iter().filter(|loan| loan.pin == pin);
-        if let Some(open) = alike.find_map(|loan| Some((loan.id, loan.door.upgrade()?))) {
+        if let Some(open) = alike.find_map(|loan| Some((loan.id, loan.entrance.upgrade()?))) {
             return Ok(open);
         }
-        let [door, inlet] = PacketQueue::pair(None)?;
+        let [entrance, inlet] = PacketQueue::pair(None)?;
         let id = unique_number();
         let inbox = Inbox::new(inlet)?;
         let inlet = Arc::downgrade(inbox.queue());
@@ -52,9 +52,9 @@ impl Loans {
             drop(open);
         });
         let lender = lender.map_err(refused("starting the thread that passes its calls on"))?;
-        list.push(Loan { id, pin, door: door.downgrade(), inlet, lender });
+        list.push(Loan { id, pin, entrance: entrance.downgrade(), inlet, lender });
         self.len.store(list.len(), SeqCst);
-        Ok((id, door))
+        Ok((id, entrance))
     }
 
     /// No fewer than there are.

@@ -10,9 +10,9 @@
 //! *lender*, forwards the frames of each holder to a [`Borrower`](borrower::Borrower), which makes the calls
 //! as any clone would.
 //!
-//! A proxy travels as the sending end of a queue, the loan's *door*. The system counts who has that,
+//! A proxy travels as the sending end of a queue, the loan's *entrance*. The system counts who has that,
 //! unread messages included, and so the loan ends with the last holder, however that ends. Each
-//! holding process sends the far ends of its pipe through the door.
+//! holding process sends the far ends of its pipe through the entrance.
 
 mod borrower;
 mod lender;

@@ -16,11 +16,11 @@ use std::convert::identity;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-/// A handle in the form in which it travels. `D` is the door, or a borrow of it.
+/// A handle in the form in which it travels. `D` is the entrance, or a borrow of it.
 #[derive(Serialize, Deserialize)]
 struct Passed<D> {
     mark: Mark,
-    door: D,
+    entrance: D,
     name: String,
     id: u64,
     index: usize,
@@ -45,8 +45,8 @@ pub(crate) fn serialize<S: Serializer>(
     to: S,
 ) -> Result<S::Ok, S::Error> {
     let own;
-    let (loan, door) = match &target.controller.borrowed {
-        Some(borrowed) => (borrowed.loan, &borrowed.door),
+    let (loan, entrance) = match &target.controller.borrowed {
+        Some(borrowed) => (borrowed.loan, &borrowed.entrance),
         None => {
             own = lend(target, kind).map_err(ser::Error::custom)?;
             (own.0, &own.1)
@@ -56,7 +56,7 @@ pub(crate) fn serialize<S: Serializer>(
     let Settings { id, codec, max_message, .. } = launch.settings;
     let mark = Mark([loan, kind]);
     let name = launch.name.to_string();
-    Passed { mark, door, name, id, index, codec, max_message, timeout, limit }.serialize(to)
+    Passed { mark, entrance, name, id, index, codec, max_message, timeout, limit }.serialize(to)
 }
 
 /// Undoes [`serialize`].
@@ -75,7 +75,7 @@ pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
     Ok((target.map_err(de::Error::custom)?, limit))
 }
 
-/// Gives the id and the door of a loan.
+/// Gives the id and the entrance of a loan.
 fn lend(target: &Target, kind: u64) -> Result<(u64, PacketQueue)> {
     if target.controller.is_inherited() {
         return Err(Error::config("a fork cannot pass on a proxy of its parent's"));
@@ -83,8 +83,10 @@ fn lend(target: &Target, kind: u64) -> Result<(u64, PacketQueue)> {
     let pin = target.grant().and_then(Grant::serial);
     let lent = target.clone();
     let encode = move |pinned| encode(pinned, kind);
-    let loan =
-        target.controller.loans.open(pin, move |door| Lender::new(lent, door, encode).run())?;
+    let loan = target
+        .controller
+        .loans
+        .open(pin, move |entrance| Lender::new(lent, entrance, encode).run())?;
     remember(loan.0, target);
     Ok(loan)
 }
@@ -109,7 +111,7 @@ fn borrow(passed: Passed<PacketQueue>) -> Result<Target> {
         Options { index, timeout, ..Options::new(&passed.name, recipe, passed.codec) };
     options.launch.settings.id = passed.id;
     options.launch.settings.max_message = passed.max_message;
-    let borrowed = Arc::new(Borrowed { loan, door: passed.door });
+    let borrowed = Arc::new(Borrowed { loan, entrance: passed.entrance });
     options.launcher = borrowed.clone();
     let (mut controller, connected) = Controller::start(options, Ok(Arc::default()));
     controller.borrowed = Some(borrowed);

@@ -4,7 +4,7 @@ use super::pipe::{Pipe, RETRY};
 use crate::data::{AUDIT, Inbox, PacketQueue};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{Exit, LaunchConfig, Launcher, Link, LinkEvent, Order, Peer, Port};
+use crate::launch::{Exit, Force, LaunchConfig, Launcher, Link, LinkEvent, Peer, Port};
 use crate::monitor::Watch;
 use crate::serve::lending;
 use crate::transport::ReplySignal;
@@ -18,7 +18,7 @@ use std::task::Waker;
 /// What a holder has of a loan. It keeps the loan open for as long as any call may need that.
 pub(crate) struct Borrowed {
     pub(super) loan: u64,
-    pub(super) door: PacketQueue,
+    pub(super) entrance: PacketQueue,
 }
 
 struct Session {
@@ -39,10 +39,10 @@ impl Launcher for Borrowed {
         let [their_answers, answers] = PacketQueue::reverse(&forth)?;
         let [requests, their_requests] = forth;
         let far_ends = wire::encode(Codec::Compact, &(their_requests, their_answers), usize::MAX)?;
-        match self.door.push(&far_ends, true) {
+        match self.entrance.push(&far_ends, true) {
             Err(error) if error.kind() != ErrorKind::Stopped => return Err(error),
-            // Every holder can write to the door's memory, and may have undone the subscription.
-            _ => self.door.wake_receivers(),
+            // Every holder can write to the entrance's memory, and may have undone the subscription.
+            _ => self.entrance.wake_receivers(),
         }
         Ok(Box::new(Session {
             name: config.name.clone(),
@@ -139,7 +139,7 @@ impl Link for Session {
     }
 
     /// A holder can only hang up. It does so if the owner has broken the protocol.
-    fn order(&mut self, _: Order) {
+    fn force(&mut self, _: Force) {
         self.end.get_or_insert(Error::new(
             ErrorKind::Protocol,
             "its owner has sent what makes no sense",

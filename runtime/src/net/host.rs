@@ -287,7 +287,7 @@ impl CircuitHandler for PeerHandler {
             (Command::Frame(_, header), Some(relay)) => {
                 relay.send(Frame::from_parts(header, packet))?
             }
-            (Command::Order(_, order), Some(relay)) => relay.order(order),
+            (Command::Force(_, order), Some(relay)) => relay.force(order),
             (Command::Audit(_), Some(relay)) => relay.audit(),
             (Command::Pause(_, is_paused), Some(relay)) => relay.set_paused(is_paused),
             // The worker has exited, and the remote has yet to receive that event.
@@ -305,7 +305,7 @@ impl CircuitHandler for PeerHandler {
         if !orphans.is_empty() {
             log::warn!("killing the {} worker(s) of a remote: {why}", orphans.len());
         }
-        orphans.iter().for_each(|relay| relay.order(RemoteOrder::Kill));
+        orphans.iter().for_each(|relay| relay.force(RemoteOrder::Kill));
     }
 }
 

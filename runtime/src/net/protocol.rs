@@ -16,13 +16,13 @@ use std::time::Duration;
 pub(super) enum Command {
     Start(u64, Start),
     Frame(u64, Header),
-    Order(u64, RemoteOrder),
+    Force(u64, RemoteOrder),
     Audit(u64),
     /// While true, the host leaves the worker's output and logs unread: the caller cannot keep up.
     Pause(u64, bool),
 }
 
-/// An [`Order`](crate::launch::Order), or the request for a stack.
+/// An [`Force`](crate::launch::Force), or the request for a stack.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum RemoteOrder {
     Trace,
@@ -34,7 +34,7 @@ pub(super) enum RemoteOrder {
 impl Command {
     pub(super) fn worker(&self) -> u64 {
         match *self {
-            Self::Start(id, _) | Self::Frame(id, ..) | Self::Order(id, _) => id,
+            Self::Start(id, _) | Self::Frame(id, ..) | Self::Force(id, _) => id,
             Self::Audit(id) | Self::Pause(id, _) => id,
         }
     }
@@ -175,7 +175,7 @@ mod tests {
         decode_mutants(&[
             Command::Start(1, start),
             Command::Frame(300, Frame::call(2, Packet::default()).header()),
-            Command::Order(1, RemoteOrder::Kill),
+            Command::Force(1, RemoteOrder::Kill),
             Command::Frame(1, Frame::with_number(Kind::Cancel, 2, 1).header()),
         ]);
         let offers = vec![interface(&["new", "step"])];

@@ -5,7 +5,7 @@ use super::exchange::spawn;
 use super::parcel::{Parcel, check_portable};
 use super::protocol::{HostMessage, RemoteOrder};
 use crate::deadline::Deadline;
-use crate::launch::{Exit, Forwarder, InChild, LaunchConfig, LazyLink, LinkEvent, Order};
+use crate::launch::{Exit, Force, Forwarder, InChild, LaunchConfig, LazyLink, LinkEvent};
 use crate::monitor::{Watch, Watched};
 use crate::output::Sink;
 use crate::sync::lock;
@@ -91,14 +91,14 @@ impl Relay {
         Ok(())
     }
 
-    pub(super) fn order(&self, order: RemoteOrder) {
+    pub(super) fn force(&self, order: RemoteOrder) {
         let link = &mut lock(&self.forwarder).port;
         match order {
             // A failure is ignored, since the caller stops waiting for a stack that does not come.
             RemoteOrder::Trace => drop(link.request_stack()),
-            RemoteOrder::TraceAndDie => link.order(Order::TraceAndDie),
-            RemoteOrder::Terminate => link.order(Order::Terminate),
-            RemoteOrder::Kill => link.order(Order::Kill),
+            RemoteOrder::TraceAndDie => link.force(Force::TraceAndDie),
+            RemoteOrder::Terminate => link.force(Force::Terminate),
+            RemoteOrder::Kill => link.force(Force::Kill),
         }
     }
 

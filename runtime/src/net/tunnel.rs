@@ -3,7 +3,7 @@
 use super::circuit::{Circuit, URGENT, lane};
 use super::parcel::{Parcel, check_portable};
 use super::protocol::{Command, RemoteOrder, Start};
-use crate::launch::{Exit, LaunchConfig, Link, LinkEvent, Order, Port};
+use crate::launch::{Exit, Force, LaunchConfig, Link, LinkEvent, Port};
 use crate::monitor::Watch;
 use crate::output::Sink;
 use crate::sync::lock;
@@ -240,17 +240,17 @@ impl Link for Tunnel {
     }
 
     fn request_stack(&mut self) -> Result<()> {
-        self.command(&Command::Order(self.id, RemoteOrder::Trace));
+        self.command(&Command::Force(self.id, RemoteOrder::Trace));
         Ok(())
     }
 
-    fn order(&mut self, order: Order) {
+    fn force(&mut self, order: Force) {
         let order = match order {
-            Order::TraceAndDie => RemoteOrder::TraceAndDie,
-            Order::Terminate => RemoteOrder::Terminate,
-            Order::Kill => RemoteOrder::Kill,
+            Force::TraceAndDie => RemoteOrder::TraceAndDie,
+            Force::Terminate => RemoteOrder::Terminate,
+            Force::Kill => RemoteOrder::Kill,
         };
-        self.command(&Command::Order(self.id, order));
+        self.command(&Command::Force(self.id, order));
     }
 
     fn audit(&mut self) {
@@ -272,7 +272,7 @@ impl Link for Tunnel {
 impl Drop for Tunnel {
     fn drop(&mut self) {
         if !self.has_exited {
-            self.order(Order::Kill);
+            self.force(Force::Kill);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What drives a worker's async methods, and surrounds all of its code.
 
-use super::incoming::{Incoming, Service};
+use super::incoming::{Callee, Incoming};
 use super::recipe::Built;
 use crate::error::Result;
 
@@ -73,7 +73,7 @@ struct Hosted<E: Executor, S: ?Sized, F> {
     executor: E,
 }
 
-impl<E: Executor, S: ?Sized, F> Service for Hosted<E, S, F>
+impl<E: Executor, S: ?Sized, F> Callee for Hosted<E, S, F>
 where
     F: Fn(&mut S, u16, &mut Incoming<'_>) -> Result<()>,
 {

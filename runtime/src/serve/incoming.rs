@@ -154,7 +154,7 @@ impl fmt::Debug for Incoming<'_> {
 }
 
 /// The user's struct, as the loop sees it.
-pub(crate) trait Service {
+pub(crate) trait Callee {
     /// Reads the arguments of one call, runs it and replies.
     fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()>;
 }

@@ -1,14 +1,14 @@
 //! How a worker is built, as addresses that another process of this build can follow.
 #![allow(unsafe_code)]
 
-use super::incoming::{Incoming, Service};
+use super::incoming::{Callee, Incoming};
 use crate::error::Result;
 use crate::sys::Code;
 use serde::{Deserialize, Serialize};
 use std::mem::transmute;
 
 /// What a constructor gives.
-pub(crate) type Built = Result<Box<dyn Service>>;
+pub(crate) type Built = Result<Box<dyn Callee>>;
 
 /// A function that builds a worker from its first request, and two functions for it to use.
 ///

@@ -1,6 +1,6 @@
 //! Sends a worker's state behind its answers.
 
-use super::incoming::{Incoming, Service};
+use super::incoming::{Callee, Incoming};
 use super::{OnPanic, panic};
 use crate::deadline::Deadline;
 use crate::error::ErrorKind;
@@ -31,7 +31,7 @@ impl Saver {
     pub(super) fn answer(
         &mut self,
         (kind, method): (Kind, u16),
-        service: &mut dyn Service,
+        callee: &mut dyn Callee,
         call: &mut Incoming<'_>,
         replies: &Replies,
     ) -> Result<bool, Ended> {
@@ -42,7 +42,7 @@ impl Saver {
             || (has_run && self.has_changed && (self.interval.is_zero() || self.next.has_passed()));
         let has_failed = call.frame.kind == Kind::Failure;
         let mut is_fatal = false;
-        if is_due && let Err(fault) = save(service, call, replies)? {
+        if is_due && let Err(fault) = save(callee, call, replies)? {
             is_fatal = self.on_panic == OnPanic::Crash && fault.kind == ErrorKind::Panicked;
             call.frame = fault.to_frame();
         }
@@ -63,7 +63,7 @@ impl Saver {
 
 /// Sends the answer in `call` ahead, and puts the state in its place.
 fn save(
-    service: &mut dyn Service,
+    callee: &mut dyn Callee,
     call: &mut Incoming<'_>,
     replies: &Replies,
 ) -> Result<Result<(), Box<Fault>>, Ended> {
@@ -72,7 +72,7 @@ fn save(
     call.frame.kind = if has_failed { Kind::HeldFailure } else { Kind::HeldReply };
     replies.send_held(&mut call.frame)?;
     (call.frame.kind, call.frame.method) = (Kind::Saved, Method::SAVE);
-    let mut fault = match panic::catch(|| service.serve(call)) {
+    let mut fault = match panic::catch(|| callee.serve(call)) {
         Ok(Ok(())) => return Ok(Ok(())),
         Ok(Err(error)) => Fault::from(error).of_save(),
         Err(fault) => fault.of_save(),

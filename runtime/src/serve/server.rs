@@ -1,6 +1,6 @@
 //! The loop that a worker runs, in a process or on a thread.
 
-use super::incoming::{Incoming, Service};
+use super::incoming::{Callee, Incoming};
 use super::memory::MemoryGauge;
 use super::recipe::Recipe;
 use super::save::Saver;
@@ -82,15 +82,15 @@ pub(crate) fn serve(
         #[cfg(feature = "tracing")]
         super::events::forward(settings.logs.tracing);
     }
-    let mut service = None;
-    let outcome = run(&mut requests, &replies, settings, own_process, &mut service);
+    let mut callee = None;
+    let outcome = run(&mut requests, &replies, settings, own_process, &mut callee);
     // The `Drop` of a standby could overwrite what the worker's has written, from a fresh state.
     let was_never_used = settings.is_standby && requests.begun() <= 1;
     if own_process || was_never_used {
         // After a crash nothing more of the struct runs. A thread has no exit to clean up after it.
-        mem::forget(service);
+        mem::forget(callee);
     } else {
-        let _ = panic::catch(|| drop(service));
+        let _ = panic::catch(|| drop(callee));
     }
     match outcome {
         Ok(()) | Err(Ended::Closed) => Ok(()),
@@ -103,20 +103,22 @@ fn run(
     replies: &Replies,
     settings: &Settings,
     own_process: bool,
-    service: &mut Option<Box<dyn Service>>,
+    callee: &mut Option<Box<dyn Callee>>,
 ) -> Result<(), Ended> {
     let mut call =
         Incoming::new(settings.codec, settings.max_message, replies, requests.cancel_flag());
-    let mut gauge = None;
+    let mut gauge: Option<MemoryGauge> = None;
     let mut saver = settings.save_every.map(|interval| Saver::new(interval, settings.on_panic));
     loop {
         requests.next(&mut call.frame)?;
         call.begun = true;
-        let (kind, method, was_built) = (call.frame.kind, call.frame.method, service.is_some());
-        let outcome = match (kind, service.as_mut()) {
-            (Kind::Call, Some(service)) => {
-                let outcome = panic::catch(|| service.serve(&mut call));
-                if method != Method::RESTORE && gauge.as_mut().is_some_and(MemoryGauge::is_oversize)
+        let (kind, method, was_built) = (call.frame.kind, call.frame.method, callee.is_some());
+        let outcome = match (kind, callee.as_mut()) {
+            (Kind::Call, Some(callee)) => {
+                let outcome = panic::catch(|| callee.serve(&mut call));
+                if let Some(gauge) = &mut gauge
+                    && method != Method::RESTORE
+                    && gauge.is_oversize()
                 {
                     replies.send(&mut Frame::new(Kind::Oversize, Packet::default()))?;
                 }
@@ -124,21 +126,21 @@ fn run(
             }
             (Kind::Call, None) => panic::catch(|| {
                 gauge = prepare(settings, own_process)?;
-                *service = Some(settings.recipe.build(&mut call)?);
+                *callee = Some(settings.recipe.build(&mut call)?);
                 // A recipe may leave its arguments unread.
                 call.frame.packet.clear();
                 Ok(())
             }),
             (Kind::Save, Some(_)) => Ok(Ok(())),
             (Kind::Stop, _) => panic::catch(|| {
-                drop(service.take());
+                drop(callee.take());
                 Ok(())
             }),
             (Kind::Failure, _) => Err(Box::new(Fault::from_bytes(&call.frame.packet.bytes))),
             _ => return Err(Ended::Corrupted(Corruption("a tag is wrong"))),
         };
         let panicked = outcome.as_ref().is_err_and(|fault| fault.kind == ErrorKind::Panicked);
-        let mut goes_on = service.is_some() && !(panicked && settings.on_panic.ends_life(method));
+        let mut goes_on = callee.is_some() && !(panicked && settings.on_panic.ends_life(method));
         match outcome {
             Ok(Ok(())) => call.frame.kind = Kind::Reply,
             Ok(Err(error)) => {
@@ -147,9 +149,9 @@ fn run(
             }
             Err(fault) => call.frame = fault.to_frame(),
         }
-        match (&mut saver, &mut *service) {
-            (Some(saver), Some(service)) if goes_on && was_built => {
-                goes_on = saver.answer((kind, method), &mut **service, &mut call, replies)?;
+        match (&mut saver, &mut *callee) {
+            (Some(saver), Some(callee)) if goes_on && was_built => {
+                goes_on = saver.answer((kind, method), &mut **callee, &mut call, replies)?;
             }
             _ => replies.send(&mut call.frame)?,
         }

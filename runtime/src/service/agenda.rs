@@ -9,7 +9,7 @@ use std::task::Waker;
 
 #[derive(Debug)]
 pub(super) struct Agenda {
-    /// A bit for each [`Task`]. A plain call leaves this at zero, and so an unlock tests only this.
+    /// A bit for each [`Chore`]. A plain call leaves this at zero, and so an unlock tests only this.
     marks: u8,
     lives: Vec<LifeId>,
     /// Wakers run the user's code, so they are woken only once the lock is released.
@@ -20,7 +20,7 @@ pub(super) struct Agenda {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Task {
+pub(super) enum Chore {
     /// Have the keeper decide.
     Decide = 1,
     /// Feed the touched lives, and have the monitor look after them.
@@ -47,15 +47,15 @@ impl Agenda {
     }
 
     #[inline]
-    pub(super) fn mark(&mut self, task: Task) {
-        self.marks |= task as u8;
+    pub(super) fn mark(&mut self, chore: Chore) {
+        self.marks |= chore as u8;
     }
 
-    /// True if `task` was marked, which it is no more.
+    /// True if `chore` was marked, which it is no more.
     #[inline]
-    pub(super) fn take(&mut self, task: Task) -> bool {
-        let was_marked = self.marks & task as u8 != 0;
-        self.marks &= !(task as u8);
+    pub(super) fn take(&mut self, chore: Chore) -> bool {
+        let was_marked = self.marks & chore as u8 != 0;
+        self.marks &= !(chore as u8);
         was_marked
     }
 
@@ -65,20 +65,20 @@ impl Agenda {
         if self.lives.last() != Some(&life) {
             self.lives.push(life);
         }
-        self.mark(Task::Lives);
+        self.mark(Chore::Lives);
     }
 
     pub(super) fn next_touched(&mut self) -> Option<LifeId> {
-        self.take(Task::Lives);
+        self.take(Chore::Lives);
         let life = self.lives.pop()?;
         if !self.lives.is_empty() {
-            self.mark(Task::Lives);
+            self.mark(Chore::Lives);
         }
         Some(life)
     }
 
     pub(super) fn wake(&mut self, waker: Waker) {
         self.wakers.push(waker);
-        self.mark(Task::Wake);
+        self.mark(Chore::Wake);
     }
 }

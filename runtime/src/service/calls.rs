@@ -1,6 +1,6 @@
 //! Moves calls: into the queue, from there to a life, and back out if they are withdrawn or a life ends.
 
-use super::agenda::Task;
+use super::agenda::Chore;
 use super::keeper::{LifeId, Plan, Resend};
 use super::life::Life;
 use super::lives::Lives;
@@ -138,12 +138,16 @@ impl Calls {
         self.follow_up(life);
     }
 
-    /// Copies the arguments of a direct call, if another life may need them.
+    /// Copies the arguments of a direct call, if another life may need them. False if they are too long.
     #[inline(always)]
-    pub(super) fn keep_arguments(&mut self, frame: &mut Frame) {
+    pub(super) fn keep_arguments(&mut self, frame: &Frame) -> bool {
         if self.resends {
+            if frame.packet.bytes.len() > SMALL_PACKET {
+                return false;
+            }
             self.kept.bytes.clone_from(&frame.packet.bytes);
         }
+        true
     }
 
     /// Opens the record of a direct call, which `life` has been sent.
@@ -177,7 +181,7 @@ impl Calls {
             life.door.pin(grant);
         }
         self.records.resolve(id, Ok(()));
-        self.records.agenda.mark(Task::Decide);
+        self.records.agenda.mark(Chore::Decide);
     }
 
     /// Has a call wait. Its arguments are in its record.
@@ -191,7 +195,7 @@ impl Calls {
         record.stage = Stage::Queued(queue.insert(record.serial, weight, id));
         match record.target {
             Some(life) => self.records.agenda.touch(life),
-            None => self.records.agenda.mark(Task::Queue),
+            None => self.records.agenda.mark(Chore::Queue),
         }
     }
 
@@ -213,7 +217,7 @@ impl Calls {
             frame.packet.clear_to(SMALL_PACKET);
             mem::swap(&mut frame.packet, &mut self.records[id].packet);
             self.hand_over(id, frame, life);
-            self.records.agenda.mark(Task::Queue);
+            self.records.agenda.mark(Chore::Queue);
         }
         life.send_stop_if_due();
         if life.takes_next_call() { self.offer(life) } else { self.retract(life) }
@@ -242,7 +246,7 @@ impl Calls {
                     Some(life) => lives[life].queue.remove(place),
                     None => self.dispatcher.queue.remove(place),
                 };
-                self.records.agenda.mark(Task::Queue);
+                self.records.agenda.mark(Chore::Queue);
                 self.fail_withdrawn(id, why);
             }
             Stage::Sent { life, number } => {
@@ -300,7 +304,7 @@ impl Calls {
     pub(super) fn fail_queue(&mut self, cause: &Incident) {
         while let Some(id) = self.dispatcher.queue.pop() {
             self.fail(id, cause, Blame::Bystander);
-            self.records.agenda.mark(Task::Queue);
+            self.records.agenda.mark(Chore::Queue);
         }
     }
 
@@ -349,7 +353,7 @@ impl Calls {
         while let Some(id) = life.queue.pop() {
             self.fail(id, &lost, Blame::Bystander);
         }
-        self.records.agenda.mark(Task::Queue);
+        self.records.agenda.mark(Chore::Queue);
     }
 
     /// The stream of a call that has one.

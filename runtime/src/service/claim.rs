@@ -2,7 +2,7 @@
 
 use super::record::{CallId, Errand, Outcome, Record, Stage, Waiter};
 use super::stream::{Party, Stream};
-use super::{Service, relief};
+use super::{Awaits, Service, relief};
 use crate::incident::Incident;
 use crate::launch::Peer;
 use crate::transport::WaitPermit;
@@ -132,7 +132,7 @@ impl Claim<'_> {
             return false;
         };
         stream.awaited.push(call);
-        records.agenda.mark(super::agenda::Task::Queue);
+        records.agenda.mark(super::agenda::Chore::Queue);
         true
     }
 
@@ -145,8 +145,16 @@ impl Claim<'_> {
         Some((life.link.signal()?.try_permit()?, has_call))
     }
 
-    pub(super) fn add_sleeper(&mut self, sleeper: Waiter) {
-        self.service.calls.records.add_sleeper(self.id, sleeper);
+    /// Has `sleeper` woken when the call is ready, and the monitor read what it will not.
+    pub(super) fn add_sleeper(&mut self, sleeper: Waiter, awaits: Awaits) {
+        self.service.end_lease();
+        let Service { calls, lives, .. } = &mut *self.service;
+        calls.records.add_sleeper(self.id, sleeper);
+        if awaits == Awaits::AnyCall {
+            for life in lives.iter().filter(|life| life.has_flights()) {
+                calls.records.agenda.touch(life.id);
+            }
+        }
     }
 
     #[inline]

@@ -1,11 +1,11 @@
 //! A service behind its lock, shared by its handles, its tickets and the monitor.
 
-use super::agenda::Task;
+use super::agenda::Chore;
+use super::inspector::Inspector;
 use super::keeper::{LifeId, Milestone, Notice};
 use super::options::{Args, Options};
 use super::origin::{FirstLaunch, Info, Origin};
 use super::record::CallId;
-use super::rounds::Inspector;
 use super::upkeep::Upkeep;
 use super::{Awaited, Service};
 use crate::monitor::{Watch, Watched};
@@ -13,7 +13,7 @@ use crate::output::Span;
 use crate::sync::lock;
 use crate::sys::refused;
 use crate::wire::Method;
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
@@ -172,11 +172,18 @@ impl Drop for Guard<'_> {
 }
 
 impl Guard<'_> {
+    /// Releases the lock after a direct call, which leaves the agenda empty. A drop would not be inlined.
+    #[inline(always)]
+    pub(super) fn release_unmarked(self) {
+        debug_assert!(self.calls.records.agenda.is_empty());
+        ManuallyDrop::new(self).0 = None;
+    }
+
     #[inline(never)]
     fn settle_and_wake(&mut self) {
         Upkeep::new(self).run();
         let agenda = &mut self.calls.records.agenda;
-        if !agenda.take(Task::Wake) {
+        if !agenda.take(Chore::Wake) {
             return;
         }
         // Waking one caller allocates nothing: the vector keeps its room.

@@ -6,7 +6,7 @@
 
 use super::Service;
 use super::keeper::LifeId;
-use super::life::{Receiver, Unlisted};
+use super::life::{Handler, Unlisted};
 use super::record::{CallId, Request};
 use crate::wait::{self, SpinPolicy};
 use crate::wire::Frame;
@@ -31,13 +31,12 @@ pub(super) fn call(service: &mut Service, request: &Request<'_>, frame: &mut Fra
     let Service { calls, lives, saved, .. } = service;
     let Some(id) = calls.dispatcher.next_free() else { return Direct::Declined };
     let life = &mut lives[id];
-    if !life.is_quiet() {
+    if !life.is_quiet() || !calls.keep_arguments(frame) {
         return Direct::Declined;
     }
-    calls.keep_arguments(frame);
     life.send_unlisted(request, frame);
-    let mut receiver = Receiver { life, records: &mut calls.records, saved };
-    match wait::spin(|| receiver.receive_unlisted(request.method, &mut frame.packet)) {
+    let mut handler = Handler { life, records: &mut calls.records, saved };
+    match wait::spin(|| handler.receive_unlisted(request.method, &mut frame.packet)) {
         Ok(Unlisted::Replied) => Direct::Replied(life.number),
         outcome => record(service, id, request, outcome),
     }
@@ -55,7 +54,7 @@ fn record(
     let id = calls.list_sent(request, &mut lives[life]);
     if let Ok(Unlisted::OtherFrame) = outcome {
         let report =
-            Receiver { life: &mut lives[life], records: &mut calls.records, saved }.on_frame();
+            Handler { life: &mut lives[life], records: &mut calls.records, saved }.on_frame();
         if let Some(report) = report {
             service.on_report(life, report);
         }

@@ -2,6 +2,7 @@
 
 use super::keeper::LifeId;
 use super::life::Life;
+use crate::launch::Peer;
 use std::ops::{Index, IndexMut};
 
 #[derive(Default)]
@@ -42,6 +43,11 @@ impl Lives {
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Life> {
         self.0.iter().filter_map(Option::as_deref)
+    }
+
+    /// The session with the owner, if this is the service of a passed proxy. That has no other life.
+    pub(super) fn owner(&mut self) -> Option<&mut Life> {
+        self.get_mut(0).filter(|life| life.peer() == Peer::Owner)
     }
 
     /// The life, if there is exactly one.

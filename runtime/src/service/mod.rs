@@ -13,8 +13,9 @@
 //!    and [`Calls::feed`] sends it on. A life only ever gets the oldest call that it may take.
 //! 4. **Whoever waits, reads.** A thread that waits for an outcome *pumps* the links, and so fills other
 //!    calls' records too. The monitor pumps for those who cannot.
-//! 5. **Only the keeper starts and ends lives,** and only it knows a pool from a lone worker. A life that
-//!    fails has its process killed, but it is the keeper that says what becomes of its calls.
+//! 5. **Only the keeper starts and ends lives,** and only it knows a pool from a lone worker: the rest
+//!    asks its plan for single facts, such as a life's depth. A life that fails has its process killed, but
+//!    it is the keeper that says what becomes of its calls.
 //! 6. **Only the monitor sees an exit.** The one exception is a first launch that fails at once, which
 //!    the thread in `spawn` sees itself.
 //! 7. **Work is marked, not rediscovered.** Whatever must follow a change goes on the agenda when the change
@@ -27,6 +28,7 @@ mod claim;
 mod core;
 mod direct;
 mod events;
+mod inspector;
 mod items;
 mod keeper;
 mod lease;
@@ -40,7 +42,7 @@ mod ready;
 mod record;
 mod records;
 mod relief;
-mod rounds;
+
 mod saved;
 mod service_options;
 mod stats;
@@ -74,15 +76,15 @@ pub(crate) use {items::ItemBuffer, keeper::Budget};
 use crate::deadline::Deadline;
 use crate::error::{ErrorKind, Result};
 use crate::incident::Incident;
-use crate::launch::Peer;
+use crate::launch::{Peer, Port};
 use crate::monitor::{Watch, event_time};
 use crate::wait::Step;
-use crate::wire::{Frame, Method, Packet, Withdrawal};
-use agenda::Task;
+use crate::wire::{CallNumber, Frame, Method, Packet, Withdrawal};
+use agenda::Chore;
 use calls::Calls;
 use keeper::{Keeper, LifeId, Outlook, Plan, Role, View};
 use lease::Lease;
-use life::{Life, Receiver, Report};
+use life::{Handler, Life, Report};
 use lives::Lives;
 use news::{News, WatchLog};
 use origin::Origin;
@@ -109,8 +111,10 @@ pub(crate) struct Service {
     tally: Tally,
     origin: Origin,
     listener: Option<Arc<dyn Listener>>,
-    /// Whether every life knows that calls wait, and whether any may have a stream open.
+    /// Whether every life has been told that calls wait, and so puts each answer on the agenda. It saves
+    /// going through all lives for each further call that is queued.
     are_all_eager: bool,
+    /// False if no life has a stream open.
     may_stream: bool,
     lease: Lease,
     /// The monitor's entry for the queue and the keeper, and when it fires next. Each life has its own.
@@ -136,7 +140,7 @@ impl Service {
         let options = &origin.info.options;
         let name = options.launch.name.clone();
         let mut calls = Calls::new(name.clone(), options.service.bounds, &plan);
-        calls.records.agenda.mark(Task::Decide);
+        calls.records.agenda.mark(Chore::Decide);
         Self {
             calls,
             lives: Lives::default(),
@@ -153,7 +157,7 @@ impl Service {
             listener: None,
             are_all_eager: false,
             may_stream: false,
-            lease: Lease::NONE,
+            lease: Lease::None,
             watch,
             alarm: Deadline::Never,
         }
@@ -270,6 +274,14 @@ impl Service {
         waiter
     }
 
+    /// Tells the owner of a passed proxy that the user has heard of the failure of this call.
+    fn tell_owner_heard(&mut self, number: CallNumber) {
+        if let Some(life) = self.lives.owner() {
+            life.link.release(number, true);
+            self.calls.records.agenda.touch(life.id);
+        }
+    }
+
     /// Lets go of a pin's life, or of its place in the queue.
     pub(crate) fn unpin(&mut self, grant: &Grant) {
         if let Some(&(id, _)) =
@@ -278,7 +290,7 @@ impl Service {
             self.cancel(id);
         } else if let Some(life) = grant.living() {
             self.lives[life].door.unpin(grant);
-            self.calls.records.agenda.mark(Task::Decide);
+            self.calls.records.agenda.mark(Chore::Decide);
             self.calls.records.agenda.touch(life);
         }
     }
@@ -295,16 +307,17 @@ impl Service {
             }
         }
         if has_moved && !self.calls.dispatcher.queue.is_empty() && self.lease.count_read() {
-            self.calls.records.agenda.mark(Task::Queue);
+            self.calls.records.agenda.mark(Chore::Queue);
         }
         has_moved
     }
 
     /// Has the monitor read every answer again for which the queue waits.
     fn end_lease(&mut self) {
-        if mem::replace(&mut self.lease, Lease::NONE).is_held() {
+        if self.lease.is_held() {
+            self.lease = Lease::None;
             self.are_all_eager = false;
-            self.calls.records.agenda.mark(Task::Queue);
+            self.calls.records.agenda.mark(Chore::Queue);
         }
     }
 
@@ -335,7 +348,7 @@ impl Service {
         let mut steps = 0;
         loop {
             let life = &mut self.lives[id];
-            match (Receiver { life, records: &mut self.calls.records, saved: &mut self.saved })
+            match (Handler { life, records: &mut self.calls.records, saved: &mut self.saved })
                 .receive()
             {
                 Step::Idle if steps == 0 => return false,
@@ -385,7 +398,7 @@ impl Service {
             }
             Report::Opened => self.may_stream = true,
             Report::Unwanted(id) => self.cancel(id),
-            Report::Changed => self.calls.records.agenda.mark(Task::Decide),
+            Report::Changed => self.calls.records.agenda.mark(Chore::Decide),
         }
     }
 
@@ -428,7 +441,7 @@ impl Service {
 
     pub(crate) fn resize(&mut self, workers: usize) -> Result<()> {
         let refusal = self.keeper.plan.resize(workers).err();
-        self.calls.records.agenda.mark(Task::Decide);
+        self.calls.records.agenda.mark(Chore::Decide);
         refusal.map_or(Ok(()), |cause| Err(self.origin.info.error(ErrorKind::Config, cause)))
     }
 

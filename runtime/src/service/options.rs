@@ -182,6 +182,11 @@ impl Options {
         self.restore.is_some()
     }
 
+    /// The time limit of a save that no caller waits for.
+    pub(super) fn save_limit(&self) -> Duration {
+        self.timeout.unwrap_or(self.start_timeout)
+    }
+
     /// Arguments are encoded before `max_message` can be set, so they are checked only here.
     fn check_size(&self, args: Arc<Packet>) -> Args {
         let size = args.size();

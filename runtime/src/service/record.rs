@@ -38,7 +38,7 @@ pub(super) struct Record {
     /// The span in which it was made, until its outcome comes.
     pub(super) span: Option<Arc<Span>>,
     /// The number of the life that had it last, which names that life's console.
-    pub(super) post: u32,
+    pub(super) life_number: u32,
     pub(super) history: History,
 }
 
@@ -132,7 +132,7 @@ impl Record {
             stream: None,
             waiter: None,
             span: None,
-            post: 0,
+            life_number: 0,
             history: History::default(),
         }
     }

@@ -1,6 +1,6 @@
 //! Keeps the records of a service's calls, hands out their outcomes, and wakes whoever waits for one.
 
-use super::agenda::{Agenda, Task};
+use super::agenda::{Agenda, Chore};
 use super::record::{CallId, History, Outcome, Record, Request, Serial, Stage, Waiter};
 use crate::deadline::Deadline;
 use crate::error::ErrorKind;
@@ -177,7 +177,7 @@ impl Records {
             let failure = self.take(id, &mut Packet::default()).err();
             self.agenda.unclaimed.extend(failure);
             if !self.agenda.unclaimed.is_empty() || !self.agenda.spans.is_empty() {
-                self.agenda.mark(Task::Leftovers);
+                self.agenda.mark(Chore::Leftovers);
             }
             return None;
         }

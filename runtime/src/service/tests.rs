@@ -2,7 +2,7 @@
 
 use crate::api::{Handle, Pending, Spec};
 use crate::error::{ErrorKind, Result};
-use crate::launch::{Exit, InChild, LaunchConfig, Launcher, Link, LinkEvent, Order, Port};
+use crate::launch::{Exit, Force, InChild, LaunchConfig, Launcher, Link, LinkEvent, Port};
 use crate::monitor::Watch;
 use crate::service::Restart;
 use crate::sync::lock;
@@ -17,7 +17,7 @@ use std::time::Duration;
 /// What the worker has been ordered, and what it is going to say.
 #[derive(Debug, Default)]
 struct Script {
-    orders: Vec<Order>,
+    orders: Vec<Force>,
     frames: VecDeque<Frame>,
     answered: u64,
     exit: Option<Exit>,
@@ -61,7 +61,7 @@ impl Link for Fake {
     fn request_stack(&mut self) -> Result<()> {
         Ok(())
     }
-    fn order(&mut self, order: Order) {
+    fn force(&mut self, order: Force) {
         lock(&self.0).orders.push(order);
     }
     fn audit(&mut self) {}
@@ -135,7 +135,7 @@ fn an_answer_that_comes_after_an_overrun_is_not_delivered() {
         [late, behind].map(failure),
         [true, false].map(|ran| Some((ErrorKind::Timeout, ran)))
     );
-    assert_eq!(lock(&rig.1.0).orders, [Order::TraceAndDie]);
+    assert_eq!(lock(&rig.1.0).orders, [Force::TraceAndDie]);
 }
 
 #[test]

@@ -9,11 +9,10 @@ use super::{Service, Submitted};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
-use crate::launch::Port;
 use crate::output::Span;
 use crate::transport::WaitPermit;
 use crate::wait::{self, Await, SpinPolicy, Step, Wait};
-use crate::wire::{CallNumber, Frame, HandleRequest, Method, Packet};
+use crate::wire::{Frame, HandleRequest, Method, Packet};
 use serde::de::DeserializeOwned;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -33,7 +32,7 @@ pub(crate) struct Ticket<C: Deref<Target = Core> = Arc<Core>> {
     pub(crate) cancels_on_drop: bool,
     on_loss: OnLoss,
     /// The number of the life that gave what was taken last.
-    post: u32,
+    life_number: u32,
     /// While it holds this, the record's is not the last reference, and may be dropped under the lock.
     span: Option<Arc<Span>>,
 }
@@ -91,7 +90,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
             is_slow: false,
             cancels_on_drop: false,
             on_loss,
-            post: 0,
+            life_number: 0,
             span: None,
         }
     }
@@ -242,10 +241,10 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         let id = self.id();
         let claim = &mut Claim { service: &mut self.core.lock(), id };
         first(claim);
-        let post = claim.record().post;
+        let life_number = claim.record().life_number;
         let step = claim.take(packet, self.on_loss);
         if let Step::Done(taken) = &step {
-            self.post = post;
+            self.life_number = life_number;
             self.id = self.id.filter(|_| !matches!(taken, Taken::End(_)));
         }
         step
@@ -321,11 +320,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         let has_moved = claim.service.pump();
         if !has_moved && !claim.record().is_ready() {
             let needs_monitor = !is_sure || awaits == Awaits::AnyCall;
-            claim.add_sleeper(Waiter { waker: permit.waker(), needs_monitor });
-            service.end_lease();
-            if awaits == Awaits::AnyCall {
-                service.touch_busy_lives();
-            }
+            claim.add_sleeper(Waiter { waker: permit.waker(), needs_monitor }, awaits);
             drop(service);
             if also(permit.waker()) {
                 permit.sleep(deadline);
@@ -367,8 +362,10 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     /// Lets what the worker has printed and logged get out, before its caller hears what followed.
     #[inline]
     pub(crate) fn flush_output(&self, deadline: Deadline) {
-        let post = || self.id.map_or(self.post, |id| self.core.lock().calls.records[id].post);
-        self.core.info.flush(|| post() as usize, deadline);
+        let life_number = || {
+            self.id.map_or(self.life_number, |id| self.core.lock().calls.records[id].life_number)
+        };
+        self.core.info.flush(|| life_number() as usize, deadline);
     }
 }
 
@@ -404,10 +401,15 @@ impl<C: Deref<Target = Core>> Ticket<C> {
 #[inline]
 pub(crate) fn call_and_wait(core: &Core, request: Request<'_>, frame: &mut Frame) -> Result<()> {
     // A lock that is taken means other callers, who must not have to wait for this one's spin.
-    let direct = core
-        .try_lock()
-        .map_or(Direct::Declined, |mut service| direct::call(&mut service, &request, frame));
-    let Direct::Replied(number) = direct else { return finish_call(core, request, frame, direct) };
+    let Some(mut service) = core.try_lock() else {
+        return finish_call(core, request, frame, Direct::Declined);
+    };
+    let direct = direct::call(&mut service, &request, frame);
+    let Direct::Replied(number) = direct else {
+        drop(service);
+        return finish_call(core, request, frame, direct);
+    };
+    service.release_unmarked();
     core.info.flush(|| number, Deadline::Never);
     Ok(())
 }
@@ -423,21 +425,6 @@ fn finish_call(core: &Core, request: Request<'_>, frame: &mut Frame, direct: Dir
     let outcome = wait::block(&mut take, spin, Deadline::Never).expect("there is no deadline");
     ticket.flush_output(Deadline::Never);
     outcome.map_err(|failure| ticket.report(&failure))
-}
-
-impl Service {
-    fn touch_busy_lives(&mut self) {
-        for life in self.lives.iter().filter(|life| life.has_flights()) {
-            self.calls.records.agenda.touch(life.id);
-        }
-    }
-
-    fn tell_owner_heard(&mut self, number: CallNumber) {
-        if let Some(life) = self.lives.get_mut(0) {
-            life.link.release(number, true);
-            self.calls.records.agenda.touch(life.id);
-        }
-    }
 }
 
 /// A wait that takes something with its function.

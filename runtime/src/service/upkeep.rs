@@ -2,7 +2,7 @@
 //! monitor for whatever no caller is around to do.
 
 use super::Service;
-use super::agenda::Task;
+use super::agenda::Chore;
 use super::keeper::{Keeper, LifeId, Order, Role, View};
 use super::life::{Needs, Round};
 use super::news::News;
@@ -31,13 +31,13 @@ impl<'a> Upkeep<'a> {
     pub(super) fn run(mut self) {
         loop {
             let agenda = &mut self.service.calls.records.agenda;
-            if agenda.take(Task::Decide) {
+            if agenda.take(Chore::Decide) {
                 self.decide();
             } else if let Some(life) = agenda.next_touched() {
                 self.attend(life);
-            } else if agenda.take(Task::Queue) {
+            } else if agenda.take(Chore::Queue) {
                 self.follow_queue();
-            } else if agenda.take(Task::Leftovers) {
+            } else if agenda.take(Chore::Leftovers) {
                 self.clear_leftovers();
             } else {
                 return;
@@ -51,7 +51,7 @@ impl<'a> Upkeep<'a> {
         for order in self.service.keeper.take_orders() {
             self.carry_out(order);
         }
-        self.service.calls.records.agenda.mark(Task::Decide);
+        self.service.calls.records.agenda.mark(Chore::Decide);
         answer
     }
 
@@ -59,48 +59,39 @@ impl<'a> Upkeep<'a> {
         self.service.queue_seen = self.service.calls.dispatcher.queue.len();
         self.service.outlook = self.consult(Keeper::decide);
         let agenda = &mut self.service.calls.records.agenda;
-        agenda.take(Task::Decide);
-        agenda.mark(Task::Queue);
+        agenda.take(Chore::Decide);
+        agenda.mark(Chore::Queue);
     }
 
     fn carry_out(&mut self, order: Order) {
-        let Service { calls, lives, keeper, origin, saved, .. } = &mut *self.service;
-        let options = &origin.info.options;
-        let id = match order {
+        let Service { calls, lives, keeper, origin, saved, news, watch_log, waits, tally, .. } =
+            &mut *self.service;
+        let agenda = &mut calls.records.agenda;
+        match order {
             Order::Launch { life: id, number, role } => {
                 let mut life = origin.launch(id, number, role, &keeper.plan);
                 if role == Role::Worker {
                     origin.begin_work(&mut life, saved.for_new_life());
                 }
                 lives.insert(life);
-                id
+                agenda.touch(id);
             }
             Order::Promote(id) => {
                 origin.begin_work(&mut lives[id], saved.for_new_life());
-                id
+                agenda.touch(id);
             }
             Order::Admit(id, intake) => {
                 lives[id].door.intake = intake;
-                id
+                agenda.touch(id);
             }
             Order::Save(id) => {
-                lives[id].save(options.timeout.unwrap_or(options.start_timeout));
-                id
+                lives[id].save(origin.info.options.save_limit());
+                agenda.touch(id);
             }
             Order::End(id, grace) => {
                 lives[id].end(grace);
-                id
+                agenda.touch(id);
             }
-            order => return self.settle(order),
-        };
-        calls.records.agenda.touch(id);
-    }
-
-    /// Carries out an order that leaves no life to be looked after.
-    fn settle(&mut self, order: Order) {
-        let Service { calls, lives, origin, saved, news, watch_log, waits, tally, .. } =
-            &mut *self.service;
-        match order {
             Order::Bury { life, cause, resend } => {
                 calls.bury(&mut lives.remove(life), &cause, resend, lives);
             }
@@ -116,10 +107,11 @@ impl<'a> Upkeep<'a> {
                 let pid = life.and_then(|life| lives[life].last_pid());
                 origin.info.report(number, role, pid, kind);
             }
+            // The listener must not run under the lock, so `Core::check` has told it ahead of time.
+            Order::Notify(_) => {}
             Order::Reach(milestone, outcome) => {
                 waits.reach(milestone, &outcome, &mut calls.records)
             }
-            _ => {}
         }
     }
 
@@ -130,7 +122,7 @@ impl<'a> Upkeep<'a> {
         let Some(life) = lives.get_mut(id) else { return };
         calls.feed(life);
         if life.door.is_shut() && !life.is_ordered_to_end() && !life.load().is_busy {
-            calls.records.agenda.mark(Task::Decide);
+            calls.records.agenda.mark(Chore::Decide);
         }
         let has_queue = !calls.dispatcher.queue.is_empty();
         let wants_turn = waits.wants_turn();
@@ -142,7 +134,7 @@ impl<'a> Upkeep<'a> {
             due,
         };
         if !waits.is_empty() || !life.streams.is_empty() {
-            calls.records.agenda.mark(Task::Queue);
+            calls.records.agenda.mark(Chore::Queue);
         }
         *are_all_eager &= has_queue || wants_turn;
         if !(Round { life, records: &mut calls.records }).arm(needs) {
@@ -170,10 +162,7 @@ impl<'a> Upkeep<'a> {
         match timer.look(saved, life.door.completed, !life.has_flights()) {
             SaveDue::At(due) => return (false, due),
             SaveDue::AfterChange => {}
-            SaveDue::Now => {
-                let options = &origin.info.options;
-                life.save(options.timeout.unwrap_or(options.start_timeout));
-            }
+            SaveDue::Now => life.save(origin.info.options.save_limit()),
         }
         (true, Deadline::Never)
     }
@@ -183,7 +172,7 @@ impl<'a> Upkeep<'a> {
         let Service { calls, lives, keeper, outlook, waits, .. } = service;
         let waiting = calls.dispatcher.queue.len();
         if outlook.follows_queue && waiting != service.queue_seen {
-            calls.records.agenda.mark(Task::Decide);
+            calls.records.agenda.mark(Chore::Decide);
         }
         // While calls wait, each life has to be fed as soon as it answers.
         let needs_all = waiting > 0 || waits.wants_turn();
@@ -226,7 +215,7 @@ impl<'a> Upkeep<'a> {
             origin.info.console.as_ref().expect("only a console traces").close(span);
         }
         for failure in std::mem::take(&mut agenda.unclaimed) {
-            match failure.receipt.zip(lives.get_mut(0)) {
+            match failure.receipt.zip(lives.owner()) {
                 // The owner of a passed proxy keeps it for `watch`.
                 Some((number, life)) => life.link.release(number, false),
                 None => watch_log.keep_unless_wanted(failure),

@@ -1,6 +1,6 @@
 //! The calls that wait for something other than a life's answer.
 
-use super::agenda::Task;
+use super::agenda::Chore;
 use super::calls::Calls;
 use super::keeper::{Keeper, LifeId, Milestone};
 use super::lives::Lives;
@@ -36,7 +36,7 @@ pub(super) struct Situation<'a> {
 impl Waits {
     pub(super) fn add(&mut self, awaited: Awaited, id: CallId, records: &mut Records) {
         self.0.push((awaited, id));
-        records.agenda.mark(Task::Queue);
+        records.agenda.mark(Chore::Queue);
     }
 
     #[inline]

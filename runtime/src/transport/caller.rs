@@ -152,19 +152,24 @@ impl CallerEnd {
     /// Moves at most one chunk each way. `frame` is overwritten when a whole one has come.
     #[inline(always)]
     pub(crate) fn receive(&mut self, frame: &mut Frame) -> Step<()> {
-        if self.unsent > 0 || self.corruption.is_some() {
-            return self.receive_any(frame);
+        self.receive_small(frame).unwrap_or_else(|| self.receive_any(frame))
+    }
+
+    /// [`Self::receive`] as it nearly always goes: nothing has come, or a frame in one cell, and nothing
+    /// else is to be done. It finds no corruption. `None` if this is another case.
+    #[inline(always)]
+    pub(crate) fn receive_small(&mut self, frame: &mut Frame) -> Option<Step<()>> {
+        if self.unsent > 0 || self.corruption.is_some() || self.region.room_signal.has(SLEEPING) {
+            return None;
         }
-        let step = match self.answers.read_small(frame) {
-            Small::Other => return self.receive_any(frame),
-            Small::Empty => Step::Idle,
+        match self.answers.read_small(frame) {
+            Small::Other => None,
+            Small::Empty => Some(Step::Idle),
             Small::Taken(()) => {
                 self.number(frame);
-                Step::Done(())
+                Some(Step::Done(()))
             }
-        };
-        self.offer_room();
-        step
+        }
     }
 
     #[inline(never)]

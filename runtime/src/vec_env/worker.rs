@@ -9,7 +9,7 @@ use super::{Environment, Fallible, Space};
 use crate::api::Spec;
 use crate::data::{LentRows, Pointer};
 use crate::error::{Error, ErrorKind, Result};
-use crate::serve::{Built, Incoming, Recipe, Service, catch};
+use crate::serve::{Built, Callee, Incoming, Recipe, catch};
 use crate::wire::{self, Codec, Fault, Message, Method, Packet};
 use serde::{Deserialize, Serialize};
 use std::convert::identity;
@@ -215,7 +215,7 @@ impl<E: Environment> EnvWorker<E> {
     }
 }
 
-impl<E: Environment> Service for EnvWorker<E> {
+impl<E: Environment> Callee for EnvWorker<E> {
     fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()> {
         match call.method() {
             method if method == STEP.id => {

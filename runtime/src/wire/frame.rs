@@ -15,6 +15,7 @@ use super::{Fault, Packet};
 use crate::error::ErrorKind;
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
@@ -259,7 +260,9 @@ impl Frame {
 }
 
 /// An empty call that its thread lends, and takes back when this is dropped.
-pub(crate) struct SpareFrame(Option<Box<Frame>>);
+///
+/// Its own `drop` empties the field, so that needs no code to drop it.
+pub(crate) struct SpareFrame(ManuallyDrop<Option<Box<Frame>>>);
 
 thread_local! {
     static SPARE: Cell<Option<Box<Frame>>> = const { Cell::new(None) };
@@ -269,7 +272,8 @@ impl SpareFrame {
     #[inline]
     pub(crate) fn take() -> Self {
         // There is none while it is lent, or once the thread is ending.
-        Self(Some(SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()))
+        let frame = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
+        Self(ManuallyDrop::new(Some(frame)))
     }
 }
 
@@ -294,6 +298,10 @@ impl Drop for SpareFrame {
     fn drop(&mut self) {
         self.kind = Kind::Call;
         self.packet.clear();
-        let _ = SPARE.try_with(|spare| self.0 = spare.replace(self.0.take()));
+        let _ = SPARE.try_with(|spare| *self.0 = spare.replace(self.0.take()));
+        // One is left over if two were lent at a time, or if the thread is ending.
+        if let Some(left_over) = self.0.take() {
+            drop(left_over);
+        }
     }
 }

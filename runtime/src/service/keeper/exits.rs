@@ -12,7 +12,7 @@ use crate::incident::Incident;
 use crate::service::EventKind;
 
 /// The end of one life, which has been taken off the roster.
-pub(super) struct Exit<'a> {
+pub(super) struct Aftermath<'a> {
     pub(super) life: LifeId,
     pub(super) tenant: Tenant,
     /// The index of the seat that it had.
@@ -36,9 +36,9 @@ impl Burial {
     }
 }
 
-impl Exit<'_> {
+impl Aftermath<'_> {
     /// Gives the orders. The life is buried last, so that the others can still name it.
-    pub(super) fn settle(mut self, ending: &Ending) {
+    pub(super) fn decide(mut self, ending: &Ending) {
         let now = Deadline::At(self.view.now);
         if let Some(seat) = self.seat() {
             seat.life = None;

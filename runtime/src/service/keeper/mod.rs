@@ -46,7 +46,7 @@ pub use restart::Restart;
 use super::{EventKind, Outcome};
 use crate::deadline::Deadline;
 use crate::incident::Incident;
-use exits::Exit;
+use exits::Aftermath;
 use milestones::Milestones;
 use replacing::Replacer;
 use roster::Roster;
@@ -328,7 +328,7 @@ impl Keeper {
         // A pool keeps trying only once it has opened. Before that, no worker of it is left.
         let is_spawning = !milestones.has_opened && !shutdown.is_closed();
         let fails_spawn = is_spawning && plan.is_interchangeable() && !tenant.has_started;
-        Exit { life, tenant, seat, roster, shutdown, plan, view }.settle(&ending);
+        Aftermath { life, tenant, seat, roster, shutdown, plan, view }.decide(&ending);
         if fails_spawn && let Ending::Crashed(failure) = ending {
             shutdown.begin(roster, failure, None);
         }

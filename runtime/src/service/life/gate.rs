@@ -23,7 +23,7 @@ pub(super) struct Gate {
 
 /// What a frame has turned out to be. An index is that of a request in flight.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Message {
+pub(super) enum Inbound {
     /// The frame answers the request.
     Answer(usize),
     /// The frame has become the answer to the first request, and the held packet is the state.
@@ -96,19 +96,19 @@ impl Gate {
         frame: &mut Frame,
         flights: &Flights,
         records: &Records,
-    ) -> Result<Message, Violation> {
+    ) -> Result<Inbound, Violation> {
         let index = match (frame.kind, flights.find(frame.call)) {
-            (Kind::Log, _) => return Ok(Message::Log),
-            (Kind::Oversize, _) => return Ok(Message::Oversize),
+            (Kind::Log, _) => return Ok(Inbound::Log),
+            (Kind::Oversize, _) => return Ok(Inbound::Oversize),
             (Kind::Withdrawn, Some(index)) => {
                 let why = frame.withdrawal().ok_or("it withdrew a call for no known reason")?;
-                return Ok(Message::Withdrawn(index, why));
+                return Ok(Inbound::Withdrawn(index, why));
             }
             // The answer may have overtaken it.
-            (Kind::Withdrawn, None) => return Ok(Message::Nothing),
+            (Kind::Withdrawn, None) => return Ok(Inbound::Nothing),
             (_, Some(index)) if index == 0 || self.peer == Peer::Owner => index,
             // An owner may have sent it before it heard that the call was released.
-            (_, None) if self.peer == Peer::Owner => return Ok(Message::Nothing),
+            (_, None) if self.peer == Peer::Owner => return Ok(Inbound::Nothing),
             _ => return Err("it answered a call never made"),
         };
         let purpose = flights.get(index).purpose;
@@ -117,19 +117,19 @@ impl Gate {
             Kind::HeldReply | Kind::HeldFailure if self.saves => {
                 check_reply(frame.kind == Kind::HeldReply, purpose, records)?;
                 self.hold(frame);
-                Ok(Message::Nothing)
+                Ok(Inbound::Nothing)
             }
             Kind::Saved => {
                 let held = self.held.take().ok_or("it sent a state out of turn")?;
                 frame.kind = if held == Kind::HeldReply { Kind::Reply } else { Kind::Failure };
                 mem::swap(&mut self.held_packet, &mut frame.packet);
-                Ok(Message::Saved)
+                Ok(Inbound::Saved)
             }
             Kind::Reply | Kind::Failure => {
                 check_reply(frame.kind == Kind::Reply, purpose, records)?;
-                Ok(Message::Answer(index))
+                Ok(Inbound::Answer(index))
             }
-            Kind::Error if self.peer == Peer::Owner => Ok(Message::Answer(index)),
+            Kind::Error if self.peer == Peer::Owner => Ok(Inbound::Answer(index)),
             _ => Err("it sent what is no answer"),
         }
     }
@@ -152,18 +152,18 @@ fn check_reply(is_reply: bool, purpose: Purpose, records: &Records) -> Result<()
     }
 }
 
-fn pass_part(frame: &Frame, purpose: Purpose, records: &Records) -> Result<Message, Violation> {
+fn pass_part(frame: &Frame, purpose: Purpose, records: &Records) -> Result<Inbound, Violation> {
     const NO_STREAM: Violation = "it streamed to a call that is no stream's";
     let Purpose::Call(id) = purpose else { return Err(NO_STREAM) };
     match (frame.kind, &records[id].stream) {
         (Kind::Open, None) if records[id].terms.streams => {
-            Ok(Message::Open(id, frame.number().ok_or(NO_STREAM)?))
+            Ok(Inbound::Open(id, frame.number().ok_or(NO_STREAM)?))
         }
         (Kind::Open, _) | (_, None) => Err(NO_STREAM),
         (_, Some(stream)) if stream.is_out_of_credit() => {
             Err("it sent an item that it had no credit for")
         }
-        (Kind::Item, _) => Ok(Message::Item(id)),
-        _ => Ok(Message::LostItem(id)),
+        (Kind::Item, _) => Ok(Inbound::Item(id)),
+        _ => Ok(Inbound::LostItem(id)),
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::deadline::{Deadline, Timer};
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{Exit, LazyLink, Order};
+use crate::launch::{Exit, Force, LazyLink};
 use crate::wire::Fault;
 use std::time::{Duration, Instant};
 
@@ -94,15 +94,15 @@ impl Health {
     fn escalate(&mut self, step: Step, link: &mut LazyLink) {
         let (order, time) = match step {
             _ if step <= self.step => return,
-            Step::Terminating => (Order::Terminate, Duration::from_secs(1)),
-            Step::Tracing => (Order::TraceAndDie, Duration::from_millis(500)),
+            Step::Terminating => (Force::Terminate, Duration::from_secs(1)),
+            Step::Tracing => (Force::TraceAndDie, Duration::from_millis(500)),
             // Only a process that is stuck in the kernel outlives being killed.
-            _ => (Order::Kill, Duration::from_secs(30)),
+            _ => (Force::Kill, Duration::from_secs(30)),
         };
         self.step = step;
         self.timer = Timer::new(Instant::now(), time);
         self.is_sound = false;
-        link.order(order);
+        link.force(order);
     }
 
     /// Takes the next step, if its time has come. Gives an exit for a life that outlives them all.

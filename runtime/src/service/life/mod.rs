@@ -1,19 +1,19 @@
 //! One process or thread, from its launch to its exit: its link, and the requests that it has in flight.
 //!
-//! A life knows nothing of what follows it. [`Receiver`] acts on the frames that it sends, and [`Round`]
+//! A life knows nothing of what follows it. [`Handler`] acts on the frames that it sends, and [`Round`]
 //! is what the monitor does for it.
 
 mod clock;
 mod door;
 mod flights;
 mod gate;
+mod handler;
 mod health;
-mod receiver;
 mod round;
 mod stacks;
 
 pub(super) use clock::Alarm;
-pub(super) use receiver::{Receiver, Report, Unlisted};
+pub(super) use handler::{Handler, Report, Unlisted};
 pub(super) use round::{Needs, Round};
 
 use super::keeper::{LifeId, Load, Plan, Role};
@@ -39,7 +39,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// No method blocks.
+/// One process or thread. None of its methods blocks.
 pub(super) struct Life {
     pub(super) id: LifeId,
     /// The keeper's number for it, from which its name and its console follow.
@@ -75,7 +75,8 @@ pub(super) struct Life {
     expired_through: Option<CallNumber>,
     /// Whether the dispatcher lists it as free.
     pub(super) is_offered: bool,
-    /// Whether each call and each answer has to be followed up. Between plain calls it is false.
+    /// Whether each call and each answer puts it on the agenda, as while calls wait for it. [`Round::arm`]
+    /// sets this. Between plain calls it is false.
     is_eager: bool,
     is_oversize: bool,
     /// What the keeper was last told of [`Load::is_lending`].
@@ -234,7 +235,7 @@ impl Life {
         let limit = record.terms.limit.filter(|_| self.gate.peer == Peer::Worker);
         let number = self.flights.push(Purpose::Call(id), record.method, limit);
         record.stage = Stage::Sent { life: self.id, number };
-        record.post = self.number as u32;
+        record.life_number = self.number as u32;
     }
 
     /// Takes note of a call that keeps resources or can expire. True if that has to be followed up.

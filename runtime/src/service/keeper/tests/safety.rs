@@ -43,7 +43,7 @@ pub(super) enum Occasion {
     Wish(Request),
     /// A life has started or saved.
     Report,
-    Exit,
+    Aftermath,
 }
 
 impl Ledger {
@@ -355,7 +355,7 @@ impl Decision {
 }
 
 /// How things stood before the keeper heard of an exit.
-pub(super) struct Exit {
+pub(super) struct Aftermath {
     life: Life,
     ending: Ending,
     waiting: usize,
@@ -364,7 +364,7 @@ pub(super) struct Exit {
     persists: bool,
 }
 
-impl Exit {
+impl Aftermath {
     pub(super) fn before(world: &World, id: LifeId, ending: &Ending) -> Self {
         Self {
             life: world.lives[&id].clone(),

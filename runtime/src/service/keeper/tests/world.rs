@@ -299,8 +299,8 @@ impl World {
     }
 
     fn exit(&mut self, id: LifeId, ending: Ending) {
-        let exit = safety::Exit::before(self, id, &ending);
-        self.consult(Occasion::Exit, |keeper, view| keeper.on_exit(id, ending, view));
+        let exit = safety::Aftermath::before(self, id, &ending);
+        self.consult(Occasion::Aftermath, |keeper, view| keeper.on_exit(id, ending, view));
         exit.check(self);
     }
 

@@ -1,7 +1,7 @@
 //! What the monitor does for a service: it notices exits and deadlines, and reads for those who do not.
 
 use super::Service;
-use super::agenda::Task;
+use super::agenda::Chore;
 use super::keeper::{Ending, LifeId, Notice, Order, Role};
 use super::life::Round;
 use super::upkeep::Upkeep;
@@ -27,7 +27,7 @@ impl Inspector<'_> {
         }
         let life = &mut lives[id];
         if life.note_lending() {
-            calls.records.agenda.mark(Task::Decide);
+            calls.records.agenda.mark(Chore::Decide);
         }
         calls.records.agenda.touch(id);
         // The keeper hears of the last answers before it hears of the exit.
@@ -97,9 +97,9 @@ impl Inspector<'_> {
             watch.fire();
         }
         if keeper.due() <= now {
-            calls.records.agenda.mark(Task::Decide);
+            calls.records.agenda.mark(Chore::Decide);
         }
-        calls.records.agenda.mark(Task::Queue);
+        calls.records.agenda.mark(Chore::Queue);
     }
 
     /// Gives the limits of a life, or without one the grace of a shutdown, `lost` time back.

@@ -2,7 +2,7 @@
 
 use super::Life;
 use super::flights::{Flight, Purpose};
-use super::gate::{Message, Value};
+use super::gate::{Inbound, Value};
 use super::health::Failure;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
@@ -17,7 +17,7 @@ use crate::wire::{CallNumber, Fault, Frame, Kind, Method, Packet, WholeError};
 use std::mem;
 
 /// Reads the frames of one life.
-pub(in crate::service) struct Receiver<'a> {
+pub(in crate::service) struct Handler<'a> {
     pub(in crate::service) life: &'a mut Life,
     pub(in crate::service) records: &'a mut Records,
     pub(in crate::service) saved: &'a mut Saved,
@@ -44,11 +44,11 @@ pub(in crate::service) enum Unlisted {
     Replied,
     /// A part of a long frame.
     Moved,
-    /// A frame that has to go to [`Receiver::on_frame`], once the call is listed.
+    /// A frame that has to go to [`Handler::on_frame`], once the call is listed.
     OtherFrame,
 }
 
-impl Receiver<'_> {
+impl Handler<'_> {
     /// Moves some data each way, and acts on a frame if a whole one has come.
     #[inline]
     pub(in crate::service) fn receive(&mut self) -> Step<Report> {
@@ -115,7 +115,7 @@ impl Receiver<'_> {
     pub(in crate::service) fn on_frame(&mut self) -> Option<Report> {
         let Life { frame, gate, flights, health, .. } = &mut *self.life;
         let report = match gate.pass(frame, flights, self.records) {
-            Ok(Message::Log) => self.log(),
+            Ok(Inbound::Log) => self.log(),
             _ if !health.answers_count => None,
             Ok(message) => self.on_message(message),
             Err(violation) => {
@@ -126,28 +126,28 @@ impl Receiver<'_> {
         report
     }
 
-    fn on_message(&mut self, message: Message) -> Option<Report> {
+    fn on_message(&mut self, message: Inbound) -> Option<Report> {
         match message {
-            Message::Answer(index) => {
+            Inbound::Answer(index) => {
                 let was_saving = self.life.gate.drop_held();
                 self.on_answer(index, was_saving)
             }
-            Message::Saved => self.on_saved(),
-            Message::Open(id, window) => Some(self.on_open(id, window)),
-            Message::Item(id) => {
+            Inbound::Saved => self.on_saved(),
+            Inbound::Open(id, window) => Some(self.on_open(id, window)),
+            Inbound::Item(id) => {
                 self.on_item(id);
                 None
             }
-            Message::LostItem(id) => Some(self.on_lost_item(id)),
-            Message::Withdrawn(index, why) => {
+            Inbound::LostItem(id) => Some(self.on_lost_item(id)),
+            Inbound::Withdrawn(index, why) => {
                 self.life.on_withdrawn(index, why, self.records);
                 None
             }
-            Message::Oversize => {
+            Inbound::Oversize => {
                 self.life.is_oversize = true;
                 Some(Report::Changed)
             }
-            Message::Log | Message::Nothing => None,
+            Inbound::Log | Inbound::Nothing => None,
         }
     }
 

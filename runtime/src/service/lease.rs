@@ -1,0 +1,51 @@
+//! Spares the monitor its wake-ups while callers work the queue off by themselves.
+//!
+//! While calls wait, each answer has to be read at once, so that its life gets the next call. The monitor
+//! sees to that, but to wake it costs as much as ten small calls. So callers that read answers in quick
+//! succession are trusted to go on for a moment. If they leave, the queue stands still for no longer.
+
+use crate::deadline::Deadline;
+use std::time::{Duration, Instant};
+
+#[derive(Debug)]
+pub(super) enum Lease {
+    None,
+    /// Callers have found an answer this many times since then.
+    Earning {
+        reads: u8,
+        since: Instant,
+    },
+    Held {
+        until: Instant,
+    },
+}
+
+/// So many reads within this time earn a lease.
+const READS: u8 = 8;
+const WITHIN: Duration = Duration::from_micros(200);
+const LENGTH: Duration = Duration::from_micros(500);
+
+impl Lease {
+    /// Takes note that a caller has read an answer while calls wait. True if that begins a lease.
+    #[inline]
+    pub(super) fn count_read(&mut self) -> bool {
+        match self {
+            Self::Held { .. } => return false,
+            Self::None => *self = Self::Earning { reads: 1, since: Instant::now() },
+            Self::Earning { reads: reads @ ..READS, .. } => *reads += 1,
+            Self::Earning { since, .. } if since.elapsed() > WITHIN => *self = Self::None,
+            Self::Earning { .. } => *self = Self::Held { until: Instant::now() + LENGTH },
+        }
+        self.is_held()
+    }
+
+    #[inline]
+    pub(super) fn is_held(&self) -> bool {
+        matches!(self, Self::Held { .. })
+    }
+
+    /// When the monitor has to take over again.
+    pub(super) fn due(&self) -> Deadline {
+        if let Self::Held { until } = self { Deadline::At(*until) } else { Deadline::Never }
+    }
+}
