@@ -10,7 +10,7 @@ use crate::incident::Incident;
 use crate::loan::{Borrowed, Loans};
 use crate::monitor::on_monitor_thread;
 use crate::service::{Args, Awaited, Core, Errand, Listener, Notice, Options, Policy, Request};
-use crate::service::{Serial, Ticket, Wish};
+use crate::service::{Reading, Serial, Service, Ticket, Wish};
 use crate::wire::{Frame, Message, Method, Terms};
 use std::sync::{Arc, Weak};
 use std::task::Wake;
@@ -57,8 +57,7 @@ impl Controller {
     pub(crate) fn retire(&self) -> Pending<()> {
         let grace = Some(self.options().grace).filter(|_| !self.options().kill_on_drop);
         let wish = Wish::Stop(self.core.info.stopped("its last proxy was dropped"), grace);
-        let open =
-            |service: &mut crate::service::Service| service.wish(&STOP, wish, None, Awaited::End);
+        let open = |service: &mut Service| service.wish(&STOP, wish, None, Awaited::End);
         Pending::empty(Ticket::slow(self.core.clone(), &STOP, open))
     }
 
@@ -75,13 +74,14 @@ impl Controller {
     /// Resolves once the worker takes calls and those up to `last` are out of its way, or with the
     /// reason why it takes none. `None` if it is ready now.
     pub(crate) fn when_free(&self, last: Serial) -> Option<Pending<()>> {
+        static MAP: Method = Method::named("map");
         let mut service = self.core.lock();
         if service.is_met(Awaited::Turn(last)) {
             return None;
         }
-        let id = service.wait_for(&START, Awaited::Turn(last));
+        let id = service.wait_for(&MAP, Awaited::Turn(last));
         drop(service);
-        Some(Pending::empty(Ticket::slow(self.core.clone(), &START, |_| id)))
+        Some(Pending::empty(Ticket::slow(self.core.clone(), &MAP, |_| id)))
     }
 
     /// Resolves, never with an error, once the worker has ended for good.
@@ -153,7 +153,7 @@ impl Drop for Controller {
         if on_monitor_thread() {
             // It cannot wait for itself. The waker keeps the core until the worker is gone.
             let gone = Arc::new(KeepAlive(gone));
-            gone.0.set_waker(gone.clone().into(), false);
+            gone.0.set_waker(gone.clone().into(), Reading::ByCallers);
         } else {
             gone.wait(Deadline::Never);
             self.core.lock().forget_args_if_unneeded();

@@ -9,6 +9,7 @@ use crate::api::Pending;
 use crate::data::{AUDIT, Receiver};
 use crate::deadline::{Deadline, SuspensionDetector, Timer};
 use crate::error::{Error, ErrorKind, Result};
+use crate::service::Reading;
 use crate::sys::Stack;
 use crate::sys::{EXIT_LAG, is_exiting};
 use crate::task::Task;
@@ -198,7 +199,7 @@ impl<T: Message> Director<T> {
 
     fn wake_on_outcome(&self, rank: usize) {
         let waker = Arc::new(PollWaker(self.channel_waker.0.clone(), Some(rank))).into();
-        self.members[rank].task.outcome.ticket.set_waker(waker, true);
+        self.members[rank].task.outcome.ticket.set_waker(waker, Reading::ByMonitor);
     }
 
     /// Takes a member's outcome. If it failed, returns the error of the member that failed first.

@@ -4,7 +4,7 @@ use crate::api::Pending;
 use crate::deadline::Deadline;
 use crate::error::{ErrorKind, Result};
 use crate::incident::Incident;
-use crate::service::{Awaits, Outcome, Party, ReadyList};
+use crate::service::{Awaits, Outcome, Party, Reading, ReadyList};
 use crate::wait::{self, Await, SpinPolicy, Step, Wait};
 use crate::wire::Packet;
 use std::collections::VecDeque;
@@ -53,8 +53,9 @@ pub struct Batch<T> {
     limit: Option<Duration>,
     /// It is made only when there is a need to sleep.
     ready: Option<Arc<ReadyList>>,
-    /// The slots below this enter the ready list, and whether that is for [`Wanted::Any`].
-    listening: (usize, bool),
+    /// The slots below this enter the ready list, once their answers have been read in this way.
+    listened_to: usize,
+    reading: Reading,
     /// The entry that a sweep looked at last.
     cursor: usize,
     /// The value of the slot that was found last.
@@ -90,6 +91,13 @@ pub struct Reply<T> {
     pub method: &'static str,
     /// What it gave.
     pub result: Result<T>,
+}
+
+/// A call that has left the batch, and whose outcome the user has not been given.
+pub(super) struct Finished<T> {
+    pub(super) slot: usize,
+    pub(super) call: Pending<T>,
+    pub(super) outcome: Outcome,
 }
 
 /// Which outcomes a receiver is waiting for.
@@ -129,15 +137,26 @@ pub fn recv_all<T>(calls: impl IntoIterator<Item = Pending<T>>) -> Result<Vec<T>
 impl<T> Batch<T> {
     /// An empty batch with no deadline.
     pub fn new() -> Self {
-        let (entries, limit, ready, listening, packet) = Default::default();
-        Self { entries, end: 0, open: 0, limit, ready, listening, cursor: 0, packet, last_size: 0 }
+        Self {
+            entries: VecDeque::new(),
+            end: 0,
+            open: 0,
+            limit: None,
+            ready: None,
+            listened_to: 0,
+            reading: Reading::ByCallers,
+            cursor: 0,
+            packet: Packet::default(),
+            last_size: 0,
+        }
     }
 
     /// Adds a call, and gives its slot.
     pub fn push(&mut self, call: Pending<T>) -> usize {
         let due = self.limit.map_or(Deadline::Never, Deadline::after);
         self.entries.push_back((self.end, Some(Entry { call, due })));
-        (self.open, self.end) = (self.open + 1, self.end + 1);
+        self.open += 1;
+        self.end += 1;
         self.end - 1
     }
 
@@ -201,12 +220,18 @@ impl<T> Batch<T> {
     }
 
     fn recv_next(&mut self, wanted: Wanted) -> Option<Reply<T>> {
+        let finished = self.wait_next(wanted)?;
+        Some(self.reply(finished, wanted))
+    }
+
+    /// Waits for the next slot. Its value is there for [`Self::reply`] until the next wait.
+    pub(super) fn wait_next(&mut self, wanted: Wanted) -> Option<Finished<T>> {
         let spin = self.spin_policy()?;
         let found = wait::block(&mut Next(self, wanted), spin, Deadline::Never);
         let (index, outcome) = found.expect("a slot that is overdue counts as finished");
         let Entry { call, due } = self.entry(index);
         call.ticket.flush_output(*due);
-        Some(self.close(index, outcome, wanted))
+        Some(self.close(index, outcome))
     }
 
     pub(super) fn poll_next_of(
@@ -216,7 +241,10 @@ impl<T> Batch<T> {
     ) -> Poll<Option<Reply<T>>> {
         let Some(spin) = self.spin_policy() else { return Poll::Ready(None) };
         let found = wait::poll(&mut Next(self, Wanted::Any), spin, context);
-        found.map(|(index, outcome)| Some(self.close(index, outcome, wanted)))
+        found.map(|(index, outcome)| {
+            let finished = self.close(index, outcome);
+            Some(self.reply(finished, wanted))
+        })
     }
 
     /// `None` if no slot is open.
@@ -259,17 +287,25 @@ impl<T> Batch<T> {
         look.map(|outcome| (index, outcome))
     }
 
-    fn close(&mut self, index: usize, outcome: Outcome, wanted: Wanted) -> Reply<T> {
-        let (slot, entry) = &mut self.entries[index];
-        let (slot, mut call) = (*slot, entry.take().expect("the slot is open").call);
-        (self.open, self.last_size) = (self.open - 1, self.packet.size());
+    fn close(&mut self, index: usize, outcome: Outcome) -> Finished<T> {
+        let slot = self.entries[index].0;
+        let call = self.entries[index].1.take().expect("the slot is open").call;
+        self.open -= 1;
+        self.last_size = self.packet.size();
         while self.entries.front().is_some_and(|(_, entry)| entry.is_none()) {
             self.entries.pop_front();
         }
         if self.entries.len() > 2 * self.open + SWEEP {
             self.entries.retain(|(_, entry)| entry.is_some());
         }
-        let (worker, method) = (call.ticket.worker_index(), call.ticket.method());
+        Finished { slot, call, outcome }
+    }
+
+    /// Makes the user's result, which counts as reporting a failure.
+    pub(super) fn reply(&mut self, finished: Finished<T>, wanted: Wanted) -> Reply<T> {
+        let Finished { slot, mut call, outcome } = finished;
+        let worker = call.ticket.worker_index();
+        let method = call.ticket.method();
         let root = outcome.as_ref().err().filter(|_| wanted == Wanted::AllOrFirstFailure);
         let result = match root.and_then(|stop| self.root_cause(stop)) {
             Some((crashed, crash)) => Err(crashed.call.ticket.report(&crash)),
@@ -283,16 +319,16 @@ impl<T> Batch<T> {
     /// that `party` waits for it.
     fn listen(&mut self, wanted: Wanted, party: Party) -> Arc<ReadyList> {
         let ready = self.ready.get_or_insert_default().clone();
-        let wants_any = wanted == Wanted::Any;
-        let (told, was_for_any) = self.listening;
-        let is_told = |(slot, _): &(usize, _)| was_for_any == wants_any && *slot < told;
+        let reading = if wanted == Wanted::Any { Reading::ByMonitor } else { Reading::ByCallers };
+        let is_told = |(slot, _): &(usize, _)| self.reading == reading && *slot < self.listened_to;
         for (slot, entry) in self.entries.range(self.entries.partition_point(is_told)..) {
             if let Some(entry) = entry {
                 entry.call.ticket.note_waiter(party);
-                entry.call.ticket.set_waker(ready.waker(*slot), wants_any);
+                entry.call.ticket.set_waker(ready.waker(*slot), reading);
             }
         }
-        self.listening = (self.end, wants_any);
+        self.listened_to = self.end;
+        self.reading = reading;
         ready
     }
 

@@ -1,6 +1,6 @@
 //! Hands items to whichever worker is free, and carries on past crashes.
 
-use super::batch::Batch;
+use super::batch::{Batch, Finished, Wanted};
 use super::crashes::{GroupPolicy, OnCrash};
 use crate::api::{Controller, Pending, Proxy};
 use crate::error::{Error, Result};
@@ -29,8 +29,8 @@ pub(super) struct Unordered<'a, P: Proxy, I: Iterator, F, T> {
     busy: BTreeMap<usize, Assignment<I::Item>>,
     /// How many items are with a worker.
     running: usize,
-    /// Why the last worker to drop out did so.
-    loss: Option<Error>,
+    /// The failed wait of the last worker to drop out.
+    dropout: Option<Finished<Option<T>>>,
 }
 
 struct Job<I> {
@@ -68,7 +68,7 @@ where
             batch: Batch::new(),
             busy: BTreeMap::new(),
             running: 0,
-            loss: None,
+            dropout: None,
         };
         for (worker, proxy) in workers.iter().enumerate().rev() {
             let controller = proxy.handle().controller();
@@ -138,33 +138,41 @@ where
 
     /// Waits for one slot. Gives an item's outcome, if that is what it had and it is final.
     fn collect(&mut self) -> Option<(usize, Result<T>)> {
-        let reply = self.batch.recv_any()?;
-        let Assignment { worker, job } = self.busy.remove(&reply.slot)?;
+        let finished = self.batch.wait_next(Wanted::Any)?;
+        let Assignment { worker, job } = self.busy.remove(&finished.slot)?;
         let Some(job) = job else {
-            match reply.result {
-                Ok(_) => self.dispatcher.offer(worker),
-                Err(error) => self.loss = Some(error),
+            match finished.outcome {
+                Ok(()) => self.dispatcher.offer(worker),
+                Err(_) => self.dropout = Some(finished),
             }
             return None;
         };
         self.running -= 1;
         self.dispatcher.offer(worker);
-        let index = job.index;
         let returns = job.returns + 1;
-        let never_ran = |error: &Error| error.state_lost() && !error.may_have_run();
-        match reply.result {
-            Err(error) if never_ran(&error) && may_wait_again(returns, self.workers.len()) => {
-                self.dispatcher.queue.insert(index as u64, 0, Job { returns, ..job });
-                self.workers[worker].handle().controller().keep_for_watch(error.into());
+        let is_retried = |error: &Error| {
+            error.state_lost()
+                && !error.may_have_run()
+                && may_wait_again(returns, self.workers.len())
+        };
+        match finished.outcome {
+            // The user does not get this failure, so it must not count as reported.
+            Err(failure) if is_retried(&failure.error) => {
+                self.dispatcher.queue.insert(job.index as u64, 0, Job { returns, ..job });
+                self.workers[worker].handle().controller().keep_for_watch(failure);
                 None
             }
-            result => Some((index, result.transpose()?)),
+            _ => Some((job.index, self.batch.reply(finished, Wanted::Any).result.transpose()?)),
         }
     }
 
     fn no_worker(&self) -> Error {
-        let empty = || Error::config("the group has no workers; give it a spec");
-        self.loss.clone().map_or_else(empty, |loss| loss.with_may_have_run(false))
+        match &self.dropout {
+            Some(Finished { call, outcome: Err(failure), .. }) => {
+                call.ticket.report(failure).with_may_have_run(false)
+            }
+            _ => Error::config("the group has no workers; give it a spec"),
+        }
     }
 }
 

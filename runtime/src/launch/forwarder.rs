@@ -3,7 +3,7 @@
 //! A host forwards to the link of a child, and the owner of a passed proxy to its own service. Each of
 //! the two only carries frames to and from its forwarder.
 
-use super::link::Port;
+use super::link::{Heard, Port};
 use crate::wait::Step;
 use crate::wire::{CallNumber, Corruption, Frame, Kind, Withdrawal};
 use std::collections::VecDeque;
@@ -35,7 +35,10 @@ impl<P: Port> Forwarder<P> {
                 }
             }
             Kind::Credit => self.port.credit(frame.call, frame.number().ok_or(DAMAGED)?),
-            Kind::Release => self.port.release(frame.call, frame.number().ok_or(DAMAGED)? != 0),
+            Kind::Release => {
+                let has_heard = frame.number().ok_or(DAMAGED)? == Heard::Yes as u64;
+                self.port.release(frame.call, if has_heard { Heard::Yes } else { Heard::No });
+            }
             _ if self.backlog.is_empty() && self.port.unsent() == 0 => _ = self.port.send(frame),
             _ => {
                 self.weight += frame.weight();

@@ -39,10 +39,17 @@ pub(crate) trait Port {
     }
 
     /// Tells the owner of a passed proxy that nothing more of a call is wanted, and whether the user
-    /// `has_heard` of its failure.
-    fn release(&mut self, call: CallNumber, has_heard: bool) {
-        self.send(&mut Frame::with_number(Kind::Release, call, has_heard.into()));
+    /// has `heard` of its failure.
+    fn release(&mut self, call: CallNumber, heard: Heard) {
+        self.send(&mut Frame::with_number(Kind::Release, call, heard as u64));
     }
+}
+
+/// Whether the user's code has been given a call's failure.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Heard {
+    No,
+    Yes,
 }
 
 /// The way to one life of a worker. No method blocks. Dropping it ends the worker.

@@ -8,6 +8,6 @@ mod thread;
 
 pub(crate) use forwarder::Forwarder;
 pub(crate) use lazy::LazyLink;
-pub(crate) use link::{Exit, Force, LaunchConfig, Launcher, Link, LinkEvent, Peer, Port};
+pub(crate) use link::{Exit, Force, Heard, LaunchConfig, Launcher, Link, LinkEvent, Peer, Port};
 pub(crate) use process::InChild;
 pub(crate) use thread::InThread;

@@ -3,8 +3,8 @@
 use crate::api::{STACK_TRACE, Target};
 use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
-use crate::launch::Port;
-use crate::service::{Awaited, Errand, Grant, Outcome, ReadyList, Request, Taken, Ticket};
+use crate::launch::{Heard, Port};
+use crate::service::{Awaited, Errand, Grant, Outcome, Reading, ReadyList, Request, Taken, Ticket};
 use crate::sys::refused;
 use crate::sys::thread::{self, Role};
 use crate::wait::Step;
@@ -115,10 +115,7 @@ impl Borrower {
                 let (pinned, granted) = target.pinned();
                 return self.add(number, granted.ticket, Then::Pinned(pinned));
             }
-            HandleRequest::StackTrace => match trace(target) {
-                Ok(ticket) => ticket,
-                Err(error) => return self.answer(number, Err::<(), _>(error)),
-            },
+            HandleRequest::StackTrace => trace(target),
             HandleRequest::Room => Ticket::slow(target.core().clone(), &ROOM, |service| {
                 service.wait_for(&ROOM, Awaited::Room(target.grant().and_then(Grant::living)))
             }),
@@ -145,7 +142,7 @@ impl Borrower {
     }
 
     fn add(&mut self, number: CallNumber, ticket: Ticket, then: Then) {
-        ticket.set_waker(self.ready.waker(number as usize), false);
+        ticket.set_waker(self.ready.waker(number as usize), Reading::ByCallers);
         self.calls.insert(number, Borrowing { ticket, then, sent: 0, credit: u64::MAX });
     }
 
@@ -157,7 +154,7 @@ impl Borrower {
         frame.packet.clear();
         frame.call = number;
         let Step::Done(taken) = call.ticket.try_take_item(&mut frame.packet, None) else {
-            call.ticket.set_waker(self.ready.waker(number as usize), false);
+            call.ticket.set_waker(self.ready.waker(number as usize), Reading::ByCallers);
             return false;
         };
         match taken {
@@ -237,10 +234,10 @@ impl Port for Borrower {
         }
     }
 
-    fn release(&mut self, number: CallNumber, has_heard: bool) {
+    fn release(&mut self, number: CallNumber, heard: Heard) {
         self.calls.remove(&number);
         match self.failures.remove(&number) {
-            Some(failure) if has_heard => _ = failure.mark_reported(),
+            Some(failure) if heard == Heard::Yes => _ = failure.mark_reported(),
             Some(failure) => self.lent.target.controller.keep_for_watch(failure),
             None => {}
         }
@@ -263,16 +260,17 @@ fn reply(number: CallNumber, value: Result<Packet>) -> Frame {
 }
 
 /// Has another thread fetch the stack, which can take seconds.
-fn trace(target: &Target) -> Result<Ticket> {
-    let id = target.core().lock().open(&STACK_TRACE);
-    let ticket = Ticket::slow(target.core().clone(), &STACK_TRACE, |_| id);
+fn trace(target: &Target) -> Ticket {
+    let core = target.core();
+    let id = core.lock().open(&STACK_TRACE);
     let target = target.clone();
     let job = move || {
         let codec = target.controller.options().launch.settings.codec;
         let packet = target.stack_trace().and_then(|stack| wire::encode(codec, &stack, usize::MAX));
         target.core().lock().resolve(id, packet.map_err(Into::into));
     };
-    thread::spawn("procworker-stack", Role::Background, job)
-        .map_err(refused("starting a thread"))?;
-    Ok(ticket)
+    if let Err(error) = thread::spawn("procworker-stack", Role::Background, job) {
+        core.lock().resolve(id, Err(refused("starting a thread")(error).into()));
+    }
+    Ticket::slow(core.clone(), &STACK_TRACE, |_| id)
 }

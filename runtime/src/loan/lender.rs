@@ -3,7 +3,7 @@
 //! It never waits for one holder or one call, so a frozen holder delays no other.
 
 use super::borrower::{Borrower, Lent};
-use super::pipe::{Pipe, RETRY};
+use super::pipe::{Arrival, Pipe, RETRY};
 use crate::api::Target;
 use crate::data::Inbox;
 use crate::deadline::Deadline;
@@ -77,9 +77,9 @@ impl Holder {
     fn listen(&mut self, frame: &mut Frame) -> Step<()> {
         for count in 0..BATCH {
             match self.pipe.receive(frame) {
-                Ok(None) => return Step::moved_if(count > 0),
-                Ok(Some(Err(no_room))) => self.forwarder.port.refuse(frame, no_room),
-                Ok(Some(Ok(()))) if self.forwarder.request(frame).is_ok() => {}
+                Ok(Arrival::Nothing) => return Step::moved_if(count > 0),
+                Ok(Arrival::NoRoom(no_room)) => self.forwarder.port.refuse(frame, no_room),
+                Ok(Arrival::Whole) if self.forwarder.request(frame).is_ok() => {}
                 _ => return Step::Done(()),
             }
         }

@@ -1,5 +1,6 @@
 //! The loans of one worker that its owner has made.
 
+use super::session::Borrowed;
 use crate::data::{Inbox, PacketQueue, WeakQueue};
 use crate::error::Result;
 use crate::serve::lending::OpenLoan;
@@ -29,17 +30,19 @@ struct Loan {
 }
 
 impl Loans {
-    /// Gives the id and the entrance of a loan. If none has its entrance in this process any more, a new
+    /// Gives what a holder needs of a loan. If none has its entrance in this process any more, a new
     /// one is made, whose thread runs `lend`.
     pub(super) fn open(
         &self,
         pin: Option<Serial>,
         lend: impl FnOnce(Inbox) + Send + 'static,
-    ) -> Result<(u64, PacketQueue)> {
+    ) -> Result<Borrowed> {
         let mut list = lock(&self.list);
         list.retain(|loan| !loan.lender.is_finished());
         let mut alike = list.iter().filter(|loan| loan.pin == pin);
-        if let Some(open) = alike.find_map(|loan| Some((loan.id, loan.entrance.upgrade()?))) {
+        let reopen =
+            |loan: &Loan| Some(Borrowed { loan: loan.id, entrance: loan.entrance.upgrade()? });
+        if let Some(open) = alike.find_map(reopen) {
             return Ok(open);
         }
         let [entrance, inlet] = PacketQueue::pair(None)?;
@@ -54,7 +57,7 @@ impl Loans {
         let lender = lender.map_err(refused("starting the thread that passes its calls on"))?;
         list.push(Loan { id, pin, entrance: entrance.downgrade(), inlet, lender });
         self.len.store(list.len(), SeqCst);
-        Ok((id, entrance))
+        Ok(Borrowed { loan: id, entrance })
     }
 
     /// No fewer than there are.

@@ -45,16 +45,16 @@ pub(crate) fn serialize<S: Serializer>(
     to: S,
 ) -> Result<S::Ok, S::Error> {
     let own;
-    let (loan, entrance) = match &target.controller.borrowed {
-        Some(borrowed) => (borrowed.loan, &borrowed.entrance),
+    let Borrowed { loan, entrance } = match &target.controller.borrowed {
+        Some(borrowed) => &**borrowed,
         None => {
             own = lend(target, kind).map_err(ser::Error::custom)?;
-            (own.0, &own.1)
+            &own
         }
     };
     let &Options { ref launch, index, timeout, .. } = target.controller.options();
     let Settings { id, codec, max_message, .. } = launch.settings;
-    let mark = Mark([loan, kind]);
+    let mark = Mark([*loan, kind]);
     let name = launch.name.to_string();
     Passed { mark, entrance, name, id, index, codec, max_message, timeout, limit }.serialize(to)
 }
@@ -75,20 +75,20 @@ pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
     Ok((target.map_err(de::Error::custom)?, limit))
 }
 
-/// Gives the id and the entrance of a loan.
-fn lend(target: &Target, kind: u64) -> Result<(u64, PacketQueue)> {
+/// Gives what a holder needs of a loan of `target`.
+fn lend(target: &Target, kind: u64) -> Result<Borrowed> {
     if target.controller.is_inherited() {
         return Err(Error::config("a fork cannot pass on a proxy of its parent's"));
     }
     let pin = target.grant().and_then(Grant::serial);
     let lent = target.clone();
     let encode = move |pinned| encode(pinned, kind);
-    let loan = target
+    let borrowed = target
         .controller
         .loans
         .open(pin, move |entrance| Lender::new(lent, entrance, encode).run())?;
-    remember(loan.0, target);
-    Ok(loan)
+    remember(borrowed.loan, target);
+    Ok(borrowed)
 }
 
 /// A message that holds nothing but a handle.

@@ -19,6 +19,14 @@ pub(super) struct Pipe {
     weight: usize,
 }
 
+/// What [`Pipe::receive`] has found.
+pub(super) enum Arrival {
+    Nothing,
+    Whole,
+    /// A frame without its packet, for which this process has no room.
+    NoRoom(Error),
+}
+
 /// How soon a frame is tried again that the system had no room for.
 pub(super) const RETRY: Duration = Duration::from_millis(10);
 
@@ -66,22 +74,22 @@ impl Pipe {
         self.weight
     }
 
-    /// Overwrites `frame` with the next, if there is one. That comes with an error if its packet found
-    /// no room in this process. It fails once the far end is gone, or the queue is damaged.
-    pub(super) fn receive(&mut self, frame: &mut Frame) -> Result<Option<Result<()>>> {
+    /// Overwrites `frame` with the next, if there is one. It fails once the far end is gone, or the queue
+    /// is damaged.
+    pub(super) fn receive(&mut self, frame: &mut Frame) -> Result<Arrival> {
         let packet = &mut frame.packet;
         packet.clear();
         let (header, arrived) = match self.inbox.try_pop(packet) {
-            Ok(false) => return Ok(None),
+            Ok(false) => return Ok(Arrival::Nothing),
             Ok(true) => unseal(packet)?,
             Err(error) if error.kind() == ErrorKind::Protocol => return Err(error),
             Err(error) => match pop_last(&mut packet.bytes) {
-                Some(header) => (header, Err(error)),
+                Some(header) => (header, Arrival::NoRoom(error)),
                 None => return Err(error),
             },
         };
         *frame = Frame::from_parts(header, mem::take(packet));
-        Ok(Some(arrived))
+        Ok(arrived)
     }
 
     pub(super) fn wake_far_end(&self) {
@@ -130,7 +138,7 @@ fn seal(header: &Header, packet: &mut Packet) -> Result<()> {
 }
 
 /// Undoes [`seal`], on a record that may hold anything.
-fn unseal(packet: &mut Packet) -> Result<(Header, Result<()>)> {
+fn unseal(packet: &mut Packet) -> Result<(Header, Arrival)> {
     let damaged = || Error::new(ErrorKind::Protocol, "a message was damaged on its way");
     let header = pop_last(&mut packet.bytes).ok_or_else(damaged)?;
     let shapes: Vec<(u8, usize)> = pop_last(&mut packet.bytes).ok_or_else(damaged)?;
@@ -138,13 +146,13 @@ fn unseal(packet: &mut Packet) -> Result<(Header, Result<()>)> {
         let start = packet.bytes.len().checked_sub(len).ok_or_else(damaged)?;
         let Some(blob) = Blob::copy_of(number, &packet.bytes[start..]) else {
             let cause = format!("there is no memory for {len} bytes of a message");
-            return Ok((header, Err(Error::new(ErrorKind::TooLarge, cause))));
+            return Ok((header, Arrival::NoRoom(Error::new(ErrorKind::TooLarge, cause))));
         };
         packet.bytes.truncate(start);
         packet.extras_mut().blobs.push(blob);
     }
     packet.extras.iter_mut().for_each(|extras| extras.blobs.reverse());
-    Ok((header, Ok(())))
+    Ok((header, Arrival::Whole))
 }
 
 /// Appends a value and its length, so that it can be read from the end.
@@ -175,6 +183,7 @@ fn a_record_comes_apart_as_it_was_put_together_and_a_damaged_one_is_refused_or_r
         let _ = unseal(&mut damaged);
     }
     let (header, arrived) = unseal(&mut record).unwrap();
-    assert_eq!((Frame::from_parts(header, Packet::default()).call, arrived.is_ok()), (7, true));
+    assert_eq!(Frame::from_parts(header, Packet::default()).call, 7);
+    assert!(matches!(arrived, Arrival::Whole));
     assert!(decode::<(Vec<u8>, String, Vec<f32>)>(Codec::Compact, record).unwrap() == value);
 }

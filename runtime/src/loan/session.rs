@@ -1,6 +1,6 @@
 //! A holder's side of a loan: the launcher and the link of its one life.
 
-use super::pipe::{Pipe, RETRY};
+use super::pipe::{Arrival, Pipe, RETRY};
 use crate::data::{AUDIT, Inbox, PacketQueue};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
@@ -9,7 +9,7 @@ use crate::monitor::Watch;
 use crate::serve::lending;
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::{self, Codec, Fault, Frame, Kind, Packet, WholeError};
+use crate::wire::{self, CallNumber, Codec, Fault, Frame, Kind, Packet, WholeError};
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
@@ -31,6 +31,9 @@ struct Session {
     /// Why it has ended.
     end: Option<Error>,
 }
+
+/// Every life's first request is for its constructor.
+const CONSTRUCTOR: CallNumber = 1;
 
 impl Launcher for Borrowed {
     /// If the owner is gone, that shows in each call.
@@ -73,9 +76,9 @@ impl Session {
 
 impl Port for Session {
     fn send(&mut self, frame: &mut Frame) -> usize {
-        if frame.kind == Kind::Call && frame.call == 1 {
-            // The first request is for a constructor, and the worker has been built already.
-            self.answers.push_back(Frame::new(Kind::Reply, Packet::default()).of_call(1));
+        if frame.kind == Kind::Call && frame.call == CONSTRUCTOR {
+            // The worker has been built already.
+            self.answers.push_back(Frame::new(Kind::Reply, Packet::default()).of_call(CONSTRUCTOR));
             return 0;
         }
         lending::give_out(&frame.packet);
@@ -98,9 +101,9 @@ impl Port for Session {
             return Step::Idle;
         }
         match self.pipe.receive(frame) {
-            Ok(None) => return Step::moved_if(has_sent),
-            Ok(Some(Ok(()))) => {}
-            Ok(Some(Err(no_room))) => {
+            Ok(Arrival::Nothing) => return Step::moved_if(has_sent),
+            Ok(Arrival::Whole) => {}
+            Ok(Arrival::NoRoom(no_room)) => {
                 let error = no_room.with_worker(self.name.clone()).with_may_have_run(true);
                 *frame = WholeError::frame(frame.call, &error);
             }

@@ -1,13 +1,15 @@
 //! Moves calls: into the queue, from there to a life, and back out if they are withdrawn or a life ends.
 
 use super::agenda::Chore;
+use super::blockers::Blockers;
 use super::keeper::{LifeId, Plan, Resend};
-use super::life::Life;
+use super::life::{CutOff, Life};
 use super::lives::Lives;
 use super::queue::{Dispatcher, may_wait_again};
 use super::record::{Blame, CallId, Errand, Record, Request, Stage};
 use super::records::{Records, SMALL_PACKET};
 use super::service_options::Bounds;
+use super::stream::Stream;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
@@ -115,10 +117,6 @@ impl Calls {
     pub(super) fn queued(&self, lives: &Lives) -> usize {
         self.dispatcher.queue.len()
             + lives.iter().map(|life| life.calls().saturating_sub(1)).sum::<usize>()
-    }
-
-    pub(super) fn is_in_queue(&self, id: CallId) -> bool {
-        matches!(self.records[id], Record { stage: Stage::Queued(_), target: None, .. })
     }
 
     /// Gives a new call to the `life` that [`Self::taker`] has named. Its arguments are in `frame`.
@@ -258,7 +256,7 @@ impl Calls {
 
     /// Takes back every call that waits behind the one that `life` is running.
     pub(super) fn withdraw_all_behind(&mut self, life: LifeId, why: Withdrawal, lives: &mut Lives) {
-        for (id, _) in Vec::from_iter(lives[life].calls_in_flight().skip(1)) {
+        for id in Vec::from_iter(lives[life].calls_in_flight().skip(1)) {
             self.withdraw(id, why, lives);
         }
         while let Some((_, &id)) = lives[life].queue.first() {
@@ -266,7 +264,7 @@ impl Calls {
         }
     }
 
-    fn fail_withdrawn(&mut self, id: CallId, why: Withdrawal) {
+    pub(super) fn fail_withdrawn(&mut self, id: CallId, why: Withdrawal) {
         let error = Error::from(why.fault()).with_worker(self.name.clone());
         self.fail(id, &error.into(), Blame::Bystander);
     }
@@ -319,7 +317,7 @@ impl Calls {
         self.retract(life);
         let lost = cause.reworded(Error::with_state_lost);
         let mut returning = Vec::new();
-        for (id, is_first) in life.close(cause, &mut self.records) {
+        for CutOff { id, is_first } in life.close(cause, &mut self.records) {
             let record = &mut self.records[id];
             // The calls behind the first come back with every crash of another, which is not their doing.
             record.history.returns = record.history.returns.saturating_add(is_first.into());
@@ -343,6 +341,9 @@ impl Calls {
                 self.fail_withdrawn(id, Withdrawal::Expired);
             } else {
                 record.history.was_refused = false;
+                // Under a `queue_timeout` of zero it had none, since it did not have to wait.
+                let expiry = self.bounds.queue_timeout.map_or(Deadline::Never, Deadline::after);
+                record.expiry = record.expiry.min(expiry);
                 returning.push(id);
             }
         }
@@ -357,7 +358,19 @@ impl Calls {
     }
 
     /// The stream of a call that has one.
-    pub(super) fn stream(&mut self, id: CallId) -> &mut super::stream::Stream {
+    pub(super) fn stream(&mut self, id: CallId) -> &mut Stream {
         self.records[id].stream.as_mut().expect("only a call that streams gets here")
+    }
+
+    /// Lets `act` use the blockers of the stream of the call `id`, beside all records.
+    pub(super) fn with_blockers<T>(
+        &mut self,
+        id: CallId,
+        act: impl FnOnce(&mut Blockers, &Records) -> T,
+    ) -> T {
+        let mut blockers = mem::take(&mut self.stream(id).blockers);
+        let outcome = act(&mut blockers, &self.records);
+        self.stream(id).blockers = blockers;
+        outcome
     }
 }

@@ -1,13 +1,15 @@
 //! What the holder of a ticket does with a locked service: it takes what is ready, or gets ready to wait.
 
-use super::record::{CallId, Errand, Outcome, Record, Stage, Waiter};
+use super::agenda::Chore;
+use super::keeper::LifeId;
+use super::record::{CallId, Errand, Outcome, Reading, Record, Stage, Waiter};
 use super::stream::{Party, Stream};
 use super::{Awaits, Service, relief};
 use crate::incident::Incident;
 use crate::launch::Peer;
 use crate::transport::WaitPermit;
 use crate::wait::Step;
-use crate::wire::{CallNumber, Packet};
+use crate::wire::{HandleRequest, Packet};
 
 /// One call's record, in its locked service.
 pub(super) struct Claim<'a> {
@@ -33,6 +35,27 @@ pub(super) enum OnLoss {
     Ignore,
 }
 
+/// Where a thread sleeps for a call.
+pub(super) struct Bed {
+    pub(super) permit: WaitPermit,
+    /// The life whose signal the permit is for, and which so wakes the thread directly.
+    life: Option<LifeId>,
+    pub(super) reading: Reading,
+}
+
+impl Bed {
+    /// Gives the permit back. A worker that has found a sleeper has left its link to that thread, and has
+    /// neither told the monitor nor kept its subscription. True if data moved.
+    pub(super) fn leave(self, service: &mut Service) -> bool {
+        drop(self.permit);
+        let life = self.life.and_then(|life| service.lives.get(life));
+        if let Some(life) = life.filter(|life| life.needs_attention()) {
+            service.calls.records.agenda.touch(life.id);
+        }
+        service.pump()
+    }
+}
+
 impl Claim<'_> {
     /// Pumps, and takes the next thing that the call has, if there is any.
     #[inline]
@@ -48,17 +71,19 @@ impl Claim<'_> {
 
     #[inline(never)]
     fn take_with_care(&mut self, packet: &mut Packet, on_loss: OnLoss) -> Taken {
-        let window = self.record().stream.as_mut().map(|stream| stream.announce());
-        let is_first_word = !matches!(window, Some(None));
+        let is_first_word = self.record().stream.as_ref().is_none_or(|stream| stream.is_new());
         if let Some(loss) = self.news().filter(|_| is_first_word && on_loss == OnLoss::Tell) {
             // The reply's own failure, if it has one, is left to `watch`.
             drop(self.service.abandon(self.id));
             return Taken::End(Err(loss));
-        } else if let Some(Some(window)) = window {
-            return Taken::Opened(window);
-        } else if self.record().stream.as_mut().is_some_and(|stream| stream.pop(packet)) {
-            self.give_credit(Stream::credit_for_taken);
-            return Taken::Item;
+        }
+        if let Some(stream) = &mut self.record().stream {
+            if stream.is_new() {
+                return Taken::Opened(stream.announce());
+            } else if stream.pop(packet) {
+                self.give_credit(Stream::credit_for_taken);
+                return Taken::Item;
+            }
         }
         self.record().stream = None;
         Taken::End(self.service.calls.records.take(self.id, packet))
@@ -103,11 +128,10 @@ impl Claim<'_> {
         }
     }
 
-    /// Takes note that `party` is about to wait for the call. If that is the reader of a stream whose
-    /// owner is another process, this gives the numbers of the stream and the call, to be told there.
-    pub(super) fn note_waiter(&mut self, party: Party) -> Vec<[CallNumber; 2]> {
-        if !self.service.may_stream || matches!(self.record().errand, Errand::Wait | Errand::Handle)
-        {
+    /// Takes note that `party` is about to wait for the call. If that is the reader of streams whose
+    /// owner is another process, this gives what the owner has to be told.
+    pub(super) fn note_waiter(&mut self, party: Party) -> Vec<HandleRequest> {
+        if !self.service.may_stream {
             return Vec::new();
         }
         let Service { calls, lives, .. } = &*self.service;
@@ -118,31 +142,34 @@ impl Claim<'_> {
             Stage::Sent { life, number } if lives[life].peer() == Peer::Owner => Some(number),
             _ => None,
         };
-        let numbers = |stream| Some([number_at_owner(stream)?, number_at_owner(self.id)?]);
-        streams.into_iter().filter_map(numbers).collect()
+        let request = |stream| {
+            let stream = number_at_owner(stream)?;
+            Some(HandleRequest::ReaderWaits { stream, call: number_at_owner(self.id)? })
+        };
+        streams.into_iter().filter_map(request).collect()
     }
 
     /// Takes note that the reader of the call `stream` waits for this one. False if that was known.
     pub(super) fn wait_as_reader_of(&mut self, stream: CallId) -> bool {
-        let records = &mut self.service.calls.records;
-        let call = (self.id, records[self.id].serial);
-        let Some(stream) =
-            records[stream].stream.as_mut().filter(|stream| !stream.awaited.contains(&call))
-        else {
-            return false;
-        };
-        stream.awaited.push(call);
-        records.agenda.mark(super::agenda::Chore::Queue);
-        true
+        let calls = &mut self.service.calls;
+        let is_new = calls.records[stream].stream.is_some()
+            && calls.with_blockers(stream, |blockers, records| blockers.add(self.id, records));
+        if is_new {
+            calls.records.agenda.mark(Chore::Queue);
+        }
+        is_new
     }
 
-    /// The right to be woken by the worker itself, and whether that worker is sure to be the one that answers.
-    pub(super) fn permit(&mut self) -> Option<(WaitPermit, bool)> {
-        let (life, has_call) = match self.record().stage {
-            Stage::Sent { life, .. } => (&self.service.lives[life], true),
-            _ => (self.service.lives.only()?, false),
+    /// The best signal to sleep on: that of the life which has the call, or is the only one to get it.
+    pub(super) fn bed(&mut self) -> Bed {
+        let (life, reading) = match self.record().stage {
+            Stage::Sent { life, .. } => (self.service.lives.get(life), Reading::ByCallers),
+            _ => (self.service.lives.only(), Reading::ByMonitor),
         };
-        Some((life.link.signal()?.try_permit()?, has_call))
+        match life.and_then(|life| life.link.signal()?.try_permit()) {
+            Some(permit) => Bed { permit, life: life.map(|life| life.id), reading },
+            None => Bed { permit: WaitPermit::detached(), life: None, reading: Reading::ByMonitor },
+        }
     }
 
     /// Has `sleeper` woken when the call is ready, and the monitor read what it will not.

@@ -45,7 +45,7 @@ impl Inspector<'_> {
         tally.on_exit(
             life,
             &ending,
-            first.is_some_and(|(id, _)| calls.records[id].history.may_have_run),
+            first.is_some_and(|id| calls.records[id].history.may_have_run),
         );
         match ending {
             Ending::Crashed(crash) if life.role == Role::Standby => {

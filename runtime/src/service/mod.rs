@@ -23,6 +23,7 @@
 //! 8. **No loss is silent.** While the [`News`] of a lost state is untold, no later reply is handed out.
 
 mod agenda;
+mod blockers;
 mod calls;
 mod claim;
 mod core;
@@ -42,7 +43,6 @@ mod ready;
 mod record;
 mod records;
 mod relief;
-
 mod saved;
 mod service_options;
 mod stats;
@@ -55,6 +55,7 @@ mod waits;
 
 pub(crate) use self::core::{Core, Listener};
 pub(crate) use claim::Taken;
+pub(crate) use direct::call_and_wait;
 pub(crate) use events::Observer;
 pub use events::{Event, EventKind};
 pub(crate) use keeper::{Milestone, Notice, Policy, Wish};
@@ -63,12 +64,12 @@ pub(crate) use life::SAVE;
 pub(crate) use options::{Args, Options};
 pub(crate) use queue::{Dispatcher, may_wait_again};
 pub(crate) use ready::ReadyList;
-pub(crate) use record::{CallId, Errand, Grant, Outcome, Request, Serial};
+pub(crate) use record::{CallId, Errand, Grant, Outcome, Reading, Request, Serial};
 pub(crate) use service_options::{Growth, NEEDS_HOOKS};
 pub(crate) use stats::{Scope, Status, status, workers};
 pub use stats::{Stats, WorkerStats};
 pub(crate) use stream::Party;
-pub(crate) use ticket::{Awaits, Ticket, call_and_wait};
+pub(crate) use ticket::{Awaits, Ticket};
 pub(crate) use waits::Awaited;
 #[cfg(feature = "vec-env")]
 pub(crate) use {items::ItemBuffer, keeper::Budget};
@@ -76,7 +77,7 @@ pub(crate) use {items::ItemBuffer, keeper::Budget};
 use crate::deadline::Deadline;
 use crate::error::{ErrorKind, Result};
 use crate::incident::Incident;
-use crate::launch::{Peer, Port};
+use crate::launch::{Heard, Peer, Port};
 use crate::monitor::{Watch, event_time};
 use crate::wait::Step;
 use crate::wire::{CallNumber, Frame, Method, Packet, Withdrawal};
@@ -277,7 +278,7 @@ impl Service {
     /// Tells the owner of a passed proxy that the user has heard of the failure of this call.
     fn tell_owner_heard(&mut self, number: CallNumber) {
         if let Some(life) = self.lives.owner() {
-            life.link.release(number, true);
+            life.link.release(number, Heard::Yes);
             self.calls.records.agenda.touch(life.id);
         }
     }
@@ -512,10 +513,9 @@ impl Service {
     /// Drops the constructor's arguments after the last handle, unless a call may need another life.
     pub(crate) fn forget_args_if_unneeded(&mut self) {
         self.settle();
-        let is_unbegun = |life: &Life| life.calls_in_flight().any(|(_, has_begun)| !has_begun);
         let has_queue = !self.calls.dispatcher.queue.is_empty();
         let is_needed = if self.keeper.plan.resends() {
-            has_queue || self.lives.iter().any(|life| is_unbegun(life) || life.may_undo())
+            has_queue || self.lives.iter().any(Life::may_need_successor)
         } else {
             has_queue && self.outlook.expects_life
         };

@@ -85,7 +85,7 @@ impl Origin {
         // An owner has built its worker already. Its link answers this request by itself.
         let method = config.constructor.filter(|_| peer == Peer::Worker).unwrap_or(&FROM_FN);
         let args = self.args.clone().map(Packet::sharing).unwrap_or_default();
-        life.start_with(method, Frame::call(method.id, args), options.start_timeout);
+        life.own.start_with(method, Frame::call(method.id, args), options.start_timeout);
         if !options.restartable && !options.restart.on_crash {
             self.forget_args();
         }
@@ -101,9 +101,9 @@ impl Origin {
             console.begin_life();
         }
         if let Some((restore, state)) = options.restore.zip(state) {
-            life.start_with(restore, Frame::call(restore.id, state), options.start_timeout);
+            life.own.start_with(restore, Frame::call(restore.id, state), options.start_timeout);
         } else if options.saves() || was_standby {
-            life.start_with(
+            life.own.start_with(
                 &SAVE,
                 Frame::new(Kind::Save, Packet::default()),
                 options.start_timeout,

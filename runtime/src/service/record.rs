@@ -90,8 +90,23 @@ pub(super) struct History {
 #[derive(Debug)]
 pub(crate) struct Waiter {
     pub(crate) waker: Waker,
-    /// True if it will not read the link itself, so the monitor has to wake for replies.
-    pub(crate) needs_monitor: bool,
+    pub(crate) reading: Reading,
+}
+
+/// Who reads the link for a [`Waiter`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reading {
+    /// The waiter does, or is content with whoever comes by. The monitor reads a failure anyway.
+    ByCallers,
+    /// The monitor has to wake for each answer.
+    ByMonitor,
+}
+
+impl Waiter {
+    #[inline]
+    pub(super) fn needs_monitor(&self) -> bool {
+        self.reading == Reading::ByMonitor
+    }
 }
 
 /// All of a call but its arguments.
@@ -142,6 +157,11 @@ impl Record {
     pub(super) fn is_ready(&self) -> bool {
         matches!(self.stage, Stage::Done)
             || self.stream.as_ref().is_some_and(|stream| stream.is_ready())
+    }
+
+    /// Whether it waits in the service's queue, for any life.
+    pub(super) fn is_in_queue(&self) -> bool {
+        matches!(self.stage, Stage::Queued(_)) && self.target.is_none()
     }
 
     /// What this call is told when `cause` has cut it off. Unless it may have run or was the one that

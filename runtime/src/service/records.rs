@@ -135,7 +135,7 @@ impl Records {
         let waiter = self.records[id].waiter.take();
         let sleepers = self.sleepers.extract_if(.., |(awaited, _)| *awaited == id);
         for waiter in sleepers.map(|(_, sleeper)| sleeper).chain(waiter) {
-            self.need_monitor -= usize::from(waiter.needs_monitor);
+            self.need_monitor -= usize::from(waiter.needs_monitor());
             self.agenda.wake(waiter.waker);
         }
     }
@@ -201,7 +201,7 @@ impl Records {
 
     fn replace_waiter(&mut self, id: CallId, waiter: Option<Waiter>) -> Option<Waiter> {
         let before = mem::replace(&mut self.records[id].waiter, waiter)?;
-        self.need_monitor -= usize::from(before.needs_monitor);
+        self.need_monitor -= usize::from(before.needs_monitor());
         Some(before)
     }
 
@@ -212,9 +212,9 @@ impl Records {
 
     /// A call that is queued needs no more than this count, since every life is looked after meanwhile.
     fn count_in(&mut self, id: CallId, waiter: &Waiter) {
-        self.need_monitor += usize::from(waiter.needs_monitor);
+        self.need_monitor += usize::from(waiter.needs_monitor());
         if let Stage::Sent { life, .. } = self.records[id].stage
-            && waiter.needs_monitor
+            && waiter.needs_monitor()
         {
             self.agenda.touch(life);
         }
@@ -223,7 +223,7 @@ impl Records {
     pub(super) fn remove_sleeper(&mut self, waker: &Waker) {
         let found =
             self.sleepers.extract_if(.., |(_, sleeper)| sleeper.waker.data() == waker.data());
-        self.need_monitor -= found.filter(|(_, sleeper)| sleeper.needs_monitor).count();
+        self.need_monitor -= found.filter(|(_, sleeper)| sleeper.needs_monitor()).count();
     }
 
     /// False if every waiter reads its link itself, so the monitor need not wake for replies.

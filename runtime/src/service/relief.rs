@@ -4,11 +4,13 @@
 //! sake. So once its reader has stopped, the rest of the stream is buffered. When no more can be, the other
 //! calls wait, unless that is bound to be for ever, or has gone on for too long.
 
+use super::blockers::Blockers;
 use super::calls::Calls;
 use super::keeper::LifeId;
 use super::lives::Lives;
-use super::record::{CallId, Serial, Stage};
+use super::record::{CallId, Record, Stage};
 use super::stream::Party;
+use super::waits::Waits;
 use crate::deadline::Deadline;
 use crate::launch::Peer;
 use crate::wire::Withdrawal;
@@ -34,10 +36,10 @@ enum Jam {
 pub(super) struct Relief<'a> {
     pub(super) calls: &'a mut Calls,
     pub(super) lives: &'a mut Lives,
+    /// A wait for a life to come free is held up as a call in the queue is.
+    pub(super) waits: &'a mut Waits,
     /// Whether the calls in the queue can expect a life that is not there yet.
     pub(super) expects_life: bool,
-    /// Whether somebody waits for a life to come free, as a call in the queue would.
-    pub(super) is_life_wanted: bool,
 }
 
 impl Relief<'_> {
@@ -47,7 +49,7 @@ impl Relief<'_> {
         let mut next = Deadline::Never;
         // The queue is jammed only as badly as the stream that is nearest to moving.
         let mut queue_jam = None;
-        let mut awaited = Vec::new();
+        let mut in_queues_way = Vec::new();
         for (life, id) in streams(self.lives) {
             let holds_queue = is_queue_held && !self.lives[life].door.is_reserved();
             if self.lives[life].peer() == Peer::Owner {
@@ -58,14 +60,13 @@ impl Relief<'_> {
             }
             next = Deadline::counted_from(now, PATIENCE);
             let jam = self.relieve(life, id, now);
-            let own = self.calls.stream(id).awaited.clone();
-            self.free_calls_of(life, jam, &own);
+            self.free_calls_of(life, id, jam);
             if holds_queue {
                 queue_jam = Some(queue_jam.filter(|other| *other < jam).unwrap_or(jam));
-                awaited.extend(own);
+                in_queues_way.push(id);
             }
         }
-        self.free_queue(queue_jam.unwrap_or(Jam::Moving), &awaited);
+        self.free_queue(queue_jam.unwrap_or(Jam::Moving), &in_queues_way);
         next
     }
 
@@ -73,18 +74,15 @@ impl Relief<'_> {
     fn is_queue_held(&self) -> bool {
         let will_come_free =
             self.lives.iter().any(|life| life.door.admits_any() && life.streams.is_empty());
-        let is_wanted = self.is_life_wanted || !self.calls.dispatcher.queue.is_empty();
+        let is_wanted = self.waits.wants_turn() || !self.calls.dispatcher.queue.is_empty();
         is_wanted && !will_come_free && !self.expects_life
     }
 
     /// Lets a stream that holds calls up be buffered, if the time for that has come.
     fn relieve(&mut self, life: LifeId, id: CallId, now: Instant) -> Jam {
-        let mut awaited = std::mem::take(&mut self.calls.stream(id).awaited);
-        awaited.retain(|call| self.calls.records.is_open(*call));
-        let is_reader_waiting = !awaited.is_empty();
+        let is_reader_waiting = self.calls.with_blockers(id, Blockers::any_open);
         let is_cancelled = self.calls.records[id].history.is_cancelled;
         let stream = self.calls.stream(id);
-        stream.awaited = awaited;
         let stall = stream.stalled_for(now);
         if let Some(credit) = stream.credit_for_spill() {
             if is_reader_waiting || stall >= PATIENCE {
@@ -102,33 +100,57 @@ impl Relief<'_> {
         }
     }
 
-    /// Fails those of the calls that only `life` can take for which there is no hope.
-    fn free_calls_of(&mut self, life: LifeId, jam: Jam, awaited: &[(CallId, Serial)]) {
-        for &(id, serial) in awaited.iter().filter(|_| jam != Jam::Moving) {
-            let record = &self.calls.records[id];
-            let is_here = match record.stage {
-                Stage::Sent { life: its, .. } => its == life,
-                _ => record.target == Some(life),
-            };
-            if is_here && self.calls.records.is_open((id, serial)) {
-                self.calls.withdraw(id, Withdrawal::BehindOwnStream, self.lives);
-            }
+    /// Fails those of the calls that only `life` can take for which its `stream` leaves no hope.
+    fn free_calls_of(&mut self, life: LifeId, stream: CallId, jam: Jam) {
+        if jam == Jam::Moving {
+            return;
+        }
+        let is_here = |record: &Record| match record.stage {
+            Stage::Sent { life: its, .. } => its == life,
+            _ => record.target == Some(life),
+        };
+        let own = self.calls.with_blockers(stream, |blockers, records| {
+            blockers.take(records, |id| is_here(&records[id]))
+        });
+        for id in own {
+            self.calls.withdraw(id, Withdrawal::BehindOwnStream, self.lives);
         }
         if jam == Jam::Stalled {
             self.calls.withdraw_all_behind(life, Withdrawal::BehindStalledStream, self.lives);
         }
     }
 
-    fn free_queue(&mut self, jam: Jam, awaited: &[(CallId, Serial)]) {
-        for &(id, serial) in awaited.iter().filter(|_| jam != Jam::Moving) {
-            if self.calls.records.is_open((id, serial)) && self.calls.is_in_queue(id) {
-                self.calls.withdraw(id, Withdrawal::BehindOwnStream, self.lives);
+    /// The same for the calls in the queue, which wait for one of `streams` to end.
+    fn free_queue(&mut self, jam: Jam, streams: &[CallId]) {
+        if jam == Jam::Moving {
+            return;
+        }
+        let turns = Vec::from_iter(self.waits.turns());
+        for &stream in streams {
+            let own = self.calls.with_blockers(stream, |blockers, records| {
+                blockers.take(records, |id| records[id].is_in_queue() || turns.contains(&id))
+            });
+            for id in own {
+                self.refuse(id, Withdrawal::BehindOwnStream);
             }
         }
-        while let Some((_, &id)) =
-            self.calls.dispatcher.queue.first().filter(|_| jam == Jam::Stalled)
-        {
-            self.calls.withdraw(id, Withdrawal::BehindStalledStream, self.lives);
+        if jam == Jam::Stalled {
+            while let Some((_, &id)) = self.calls.dispatcher.queue.first() {
+                self.refuse(id, Withdrawal::BehindStalledStream);
+            }
+            for id in Vec::from_iter(self.waits.turns()) {
+                self.refuse(id, Withdrawal::BehindStalledStream);
+            }
+        }
+    }
+
+    /// Fails a call in the queue, or a wait for a life to come free.
+    fn refuse(&mut self, id: CallId, why: Withdrawal) {
+        if self.calls.records[id].is_in_queue() {
+            self.calls.withdraw(id, why, self.lives);
+        } else {
+            self.waits.remove(id);
+            self.calls.fail_withdrawn(id, why);
         }
     }
 }

@@ -90,7 +90,8 @@ pub(crate) fn status(service: &Service, scope: Scope) -> Status {
     for life in keeper.seated().filter_map(|id| lives.get(id)) {
         let load = life.load();
         stats.workers += 1;
-        stats.busy += usize::from(life.door.is_reserved() || (load.is_busy && !life.is_starting()));
+        stats.busy +=
+            usize::from(life.door.is_reserved() || (load.is_busy && !life.own.is_starting()));
     }
     let mut workers = in_scope(service, scope).filter(|life| life.role == Role::Worker);
     let first = workers.next();

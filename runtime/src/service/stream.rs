@@ -1,7 +1,7 @@
 //! The stream of one call: its items, its credit, and who reads it.
 
+use super::blockers::Blockers;
 use super::items::ItemBuffer;
-use super::record::{CallId, Serial};
 use crate::incident::Incident;
 use crate::wire::{Packet, WINDOW};
 use std::task::Waker;
@@ -15,7 +15,6 @@ pub(super) struct Stream {
     /// The weight of all items that have come, and the weight up to which the worker may go on.
     received: u64,
     credit: u64,
-    /// Whether its caller has yet to hear that it has opened.
     is_new: bool,
     /// Whether items go to no one any more.
     is_discarded: bool,
@@ -23,7 +22,7 @@ pub(super) struct Stream {
     pub(super) loss: Option<Incident>,
     /// Who asked for an item last, and the calls that this reader has waited for.
     pub(super) reader: Option<Party>,
-    pub(super) awaited: Vec<(CallId, Serial)>,
+    pub(super) blockers: Blockers,
     /// While other calls wait behind it: how much had been taken when its reader stopped, and when.
     stall: Option<(u64, Instant)>,
 }
@@ -48,7 +47,7 @@ impl Stream {
             is_discarded: false,
             loss: None,
             reader: None,
-            awaited: Vec::new(),
+            blockers: Blockers::default(),
             stall: None,
         }
     }
@@ -58,10 +57,16 @@ impl Stream {
         self.is_new || !self.items.is_empty()
     }
 
-    /// Gives the window, unless its caller has heard that it has opened.
+    /// Whether its caller has yet to hear that it has opened.
     #[inline]
-    pub(super) fn announce(&mut self) -> Option<u64> {
-        std::mem::take(&mut self.is_new).then_some(self.window)
+    pub(super) fn is_new(&self) -> bool {
+        self.is_new
+    }
+
+    /// Takes note that its caller hears that it has opened, and gives the window.
+    pub(super) fn announce(&mut self) -> u64 {
+        self.is_new = false;
+        self.window
     }
 
     /// Whether the worker makes no item until it gets more credit.

@@ -20,6 +20,9 @@ struct Script {
     orders: Vec<Force>,
     frames: VecDeque<Frame>,
     answered: u64,
+    /// Whether it answers a call of which it has read only a part, and how much the link then keeps.
+    is_hasty: bool,
+    unsent: usize,
     exit: Option<Exit>,
 }
 
@@ -34,10 +37,13 @@ impl Launcher for Fake {
 
 impl Port for Fake {
     fn send(&mut self, request: &mut Frame) -> usize {
-        if request.call == 1 {
-            lock(&self.0).frames.push_back(Frame::new(Kind::Reply, Packet::default()));
+        let mut script = lock(&self.0);
+        assert_eq!(script.unsent, 0, "a link that is full takes no request");
+        if request.call == 1 || script.is_hasty {
+            script.frames.push_back(Frame::new(Kind::Reply, Packet::default()));
         }
-        0
+        script.unsent = script.is_hasty.into();
+        script.unsent
     }
     fn receive(&mut self, frame: &mut Frame) -> Step<()> {
         let mut script = lock(&self.0);
@@ -47,7 +53,7 @@ impl Port for Fake {
         Step::Done(())
     }
     fn unsent(&self) -> usize {
-        0
+        lock(&self.0).unsent
     }
 }
 
@@ -156,6 +162,17 @@ fn an_answer_to_no_call_kills_the_worker() {
     rig.exit(None);
     rig.0.controller().when_over().recv().unwrap();
     assert_eq!(rig.0.watch().unwrap_err().kind(), ErrorKind::Protocol);
+}
+
+#[test]
+fn a_worker_that_answers_before_it_has_the_whole_call_is_sent_no_other() {
+    static STEP: Method = Method::named("step");
+    let rig = Rig::new();
+    lock(&rig.1.0).is_hasty = true;
+    rig.0.call::<_, ()>(&STEP, &()).unwrap();
+    let next = rig.call(Duration::MAX);
+    rig.exit(Some(2));
+    assert_eq!(failure(next), Some((ErrorKind::Died, false)));
 }
 
 /// Launches a process, but from the second on only between two meetings at its barrier.

@@ -2,15 +2,13 @@
 
 use super::claim::{Claim, OnLoss, Taken};
 use super::core::Core;
-use super::direct::{self, Direct};
-use super::record::{CallId, Errand, Outcome, Request, Waiter};
+use super::record::{CallId, Errand, Outcome, Reading, Request, Waiter};
 use super::stream::Party;
 use super::{Service, Submitted};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
 use crate::output::Span;
-use crate::transport::WaitPermit;
 use crate::wait::{self, Await, SpinPolicy, Step, Wait};
 use crate::wire::{Frame, HandleRequest, Method, Packet};
 use serde::de::DeserializeOwned;
@@ -81,7 +79,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     }
 
     #[inline]
-    fn new(core: C, method: &'static Method, id: CallId) -> Self {
+    pub(super) fn new(core: C, method: &'static Method, id: CallId) -> Self {
         let on_loss = OnLoss::Tell;
         Self {
             core,
@@ -286,7 +284,17 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         look: impl FnMut(&mut Self) -> Step<T>,
         deadline: Deadline,
     ) -> Option<T> {
-        let spin = self.spin_policy();
+        self.take_after(self.spin_policy(), look, deadline)
+    }
+
+    /// As [`Self::take_by`], for a wait that begins with `spin`.
+    #[inline]
+    pub(super) fn take_after<T>(
+        &mut self,
+        spin: SpinPolicy,
+        look: impl FnMut(&mut Self) -> Step<T>,
+        deadline: Deadline,
+    ) -> Option<T> {
         let taken = wait::block(&mut Take(self, look), spin, deadline)?;
         self.flush_output(deadline);
         Some(taken)
@@ -316,39 +324,32 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         let id = self.id();
         let mut service = self.core.lock();
         let mut claim = Claim { service: &mut service, id };
-        let (permit, is_sure) = claim.permit().unwrap_or_else(|| (WaitPermit::detached(), false));
+        let bed = claim.bed();
         let has_moved = claim.service.pump();
         if !has_moved && !claim.record().is_ready() {
-            let needs_monitor = !is_sure || awaits == Awaits::AnyCall;
-            claim.add_sleeper(Waiter { waker: permit.waker(), needs_monitor }, awaits);
+            let reading = if awaits == Awaits::AnyCall { Reading::ByMonitor } else { bed.reading };
+            claim.add_sleeper(Waiter { waker: bed.permit.waker(), reading }, awaits);
             drop(service);
-            if also(permit.waker()) {
-                permit.sleep(deadline);
+            if also(bed.permit.waker()) {
+                bed.permit.sleep(deadline);
             }
             service = self.core.lock();
-            service.calls.records.remove_sleeper(&permit.waker());
+            service.calls.records.remove_sleeper(&bed.permit.waker());
         }
-        // A worker that found a sleeper has left its link to this thread, and not told the monitor.
-        drop(permit);
-        service.pump() || has_moved
+        bed.leave(&mut service) || has_moved
     }
 
-    /// Has `waker` woken when the call is ready. Unless it `needs_monitor`, a reply waits until
-    /// somebody reads it. The monitor reads a failure anyway.
-    pub(crate) fn set_waker(&self, waker: Waker, needs_monitor: bool) {
-        let waiter = Waiter { waker, needs_monitor };
-        let before = self.core.lock().calls.records.set_waiter(self.id(), waiter);
+    /// Has `waker` woken when the call is ready.
+    pub(crate) fn set_waker(&self, waker: Waker, reading: Reading) {
+        let before =
+            self.core.lock().calls.records.set_waiter(self.id(), Waiter { waker, reading });
         drop(before);
     }
 
     /// Takes note that `party` waits for this call, which must then not wait for a stream that it reads.
     pub(crate) fn note_waiter(&self, party: Party) {
-        for [stream, call] in self.with_claim(|claim| claim.note_waiter(party)) {
-            drop(Ticket::ask_owner(
-                &*self.core,
-                self.method,
-                &HandleRequest::ReaderWaits { stream, call },
-            ));
+        for request in self.with_claim(|claim| claim.note_waiter(party)) {
+            drop(Ticket::ask_owner(&*self.core, self.method, &request));
         }
     }
 
@@ -397,36 +398,6 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     }
 }
 
-/// Makes a call whose arguments are in `frame`, and waits. The value is left in `frame`.
-#[inline]
-pub(crate) fn call_and_wait(core: &Core, request: Request<'_>, frame: &mut Frame) -> Result<()> {
-    // A lock that is taken means other callers, who must not have to wait for this one's spin.
-    let Some(mut service) = core.try_lock() else {
-        return finish_call(core, request, frame, Direct::Declined);
-    };
-    let direct = direct::call(&mut service, &request, frame);
-    let Direct::Replied(number) = direct else {
-        drop(service);
-        return finish_call(core, request, frame, direct);
-    };
-    service.release_unmarked();
-    core.info.flush(|| number, Deadline::Never);
-    Ok(())
-}
-
-#[inline(never)]
-fn finish_call(core: &Core, request: Request<'_>, frame: &mut Frame, direct: Direct) -> Result<()> {
-    let (mut ticket, spin) = match direct {
-        Direct::Recorded(id, spin) => (Ticket::new(core, request.method, id), spin),
-        _ => (Ticket::submit(core, request, frame), SpinPolicy::ADAPTIVE),
-    };
-    let mut take =
-        Take(&mut ticket, |ticket: &mut Ticket<&Core>| ticket.try_take(&mut frame.packet));
-    let outcome = wait::block(&mut take, spin, Deadline::Never).expect("there is no deadline");
-    ticket.flush_output(Deadline::Never);
-    outcome.map_err(|failure| ticket.report(&failure))
-}
-
 /// A wait that takes something with its function.
 struct Take<'a, C: Deref<Target = Core>, F>(&'a mut Ticket<C>, F);
 
@@ -457,7 +428,7 @@ where
 
     fn register(&mut self, waker: &Waker) {
         self.0.note_waiter(Party::task(waker));
-        self.0.set_waker(waker.clone(), true);
+        self.0.set_waker(waker.clone(), Reading::ByMonitor);
     }
 }
 

@@ -4,13 +4,13 @@
 use super::Service;
 use super::agenda::Chore;
 use super::keeper::{Keeper, LifeId, Order, Role, View};
-use super::life::{Needs, Round};
+use super::life::{Life, Needs, Round};
 use super::news::News;
 use super::relief::Relief;
 use super::saved::SaveDue;
 use super::waits::Situation;
 use crate::deadline::Deadline;
-use crate::launch::Port;
+use crate::launch::{Heard, Port};
 use crate::monitor::event_time;
 
 /// One pass over the agenda. It ends with nothing left but wakers.
@@ -85,7 +85,7 @@ impl<'a> Upkeep<'a> {
                 agenda.touch(id);
             }
             Order::Save(id) => {
-                lives[id].save(origin.info.options.save_limit());
+                lives[id].own.save(origin.info.options.save_limit());
                 agenda.touch(id);
             }
             Order::End(id, grace) => {
@@ -117,10 +117,12 @@ impl<'a> Upkeep<'a> {
 
     /// Sends a life what it takes, and has the monitor look after it.
     fn attend(&mut self, id: LifeId) {
-        let (follows_calls, due) = self.time_save(id);
+        let next_save = self.time_save(id);
         let Service { calls, lives, waits, are_all_eager, lease, .. } = &mut *self.service;
         let Some(life) = lives.get_mut(id) else { return };
         calls.feed(life);
+        // Whatever the calls that it was just sent ask for is done below.
+        calls.records.agenda.untouch(id);
         if life.door.is_shut() && !life.is_ordered_to_end() && !life.load().is_busy {
             calls.records.agenda.mark(Chore::Decide);
         }
@@ -130,8 +132,8 @@ impl<'a> Upkeep<'a> {
             has_queue,
             is_leased: lease.is_held(),
             wants_answers: wants_turn || calls.records.needs_monitor(),
-            follows_calls: follows_calls || wants_turn,
-            due,
+            follows_calls: wants_turn || next_save.is_none(),
+            due: next_save.unwrap_or(Deadline::Never),
         };
         if !waits.is_empty() || !life.streams.is_empty() {
             calls.records.agenda.mark(Chore::Queue);
@@ -146,25 +148,23 @@ impl<'a> Upkeep<'a> {
         self.service.pump_life(id, None);
     }
 
-    /// Has an idle worker with `save_every` save when that is due. Gives whether the next call has to
-    /// be followed up for that, and when to look again.
-    fn time_save(&mut self, id: LifeId) -> (bool, Deadline) {
+    /// Has an idle worker with `save_every` save when that is due. Gives when to look again, or `None` if
+    /// that depends on the next call.
+    fn time_save(&mut self, id: LifeId) -> Option<Deadline> {
         let Service { lives, saved, save_timer: Some(timer), origin, .. } = &mut *self.service
         else {
-            return (false, Deadline::Never);
+            return Some(Deadline::Never);
         };
-        let is_at_work = |life: &&mut super::life::Life| {
-            life.role == Role::Worker && !life.is_starting() && !life.is_ordered_to_end()
+        let is_at_work = |life: &&mut Life| {
+            life.role == Role::Worker && !life.own.is_starting() && !life.is_ordered_to_end()
         };
-        let Some(life) = lives.get_mut(id).filter(is_at_work) else {
-            return (true, Deadline::Never);
-        };
+        let life = lives.get_mut(id).filter(is_at_work)?;
         match timer.look(saved, life.door.completed, !life.has_flights()) {
-            SaveDue::At(due) => return (false, due),
+            SaveDue::At(due) => return Some(due),
             SaveDue::AfterChange => {}
-            SaveDue::Now => life.save(origin.info.options.save_limit()),
+            SaveDue::Now => life.own.save(origin.info.options.save_limit()),
         }
-        (true, Deadline::Never)
+        None
     }
 
     fn follow_queue(&mut self) {
@@ -195,7 +195,7 @@ impl<'a> Upkeep<'a> {
             service.may_stream && lives.iter().any(|life| !life.streams.is_empty());
         if service.may_stream {
             let expects_life = outlook.expects_life;
-            let relief = Relief { calls, lives, expects_life, is_life_wanted: waits.wants_turn() };
+            let relief = Relief { calls, lives, waits, expects_life };
             due = due.min(relief.run(event_time()));
         }
         if !service.origin.info.options.restartable && keeper.is_over(waiting) {
@@ -217,7 +217,7 @@ impl<'a> Upkeep<'a> {
         for failure in std::mem::take(&mut agenda.unclaimed) {
             match failure.receipt.zip(lives.owner()) {
                 // The owner of a passed proxy keeps it for `watch`.
-                Some((number, life)) => life.link.release(number, false),
+                Some((number, life)) => life.link.release(number, Heard::No),
                 None => watch_log.keep_unless_wanted(failure),
             }
         }

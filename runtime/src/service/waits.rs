@@ -3,6 +3,7 @@
 use super::agenda::Chore;
 use super::calls::Calls;
 use super::keeper::{Keeper, LifeId, Milestone};
+use super::life::Life;
 use super::lives::Lives;
 use super::record::{CallId, Outcome, Serial};
 use super::records::Records;
@@ -47,7 +48,18 @@ impl Waits {
     /// Whether somebody waits for a life to come free.
     #[inline]
     pub(super) fn wants_turn(&self) -> bool {
-        self.0.iter().any(|(awaited, _)| matches!(awaited, Awaited::Turn(_)))
+        self.turns().next().is_some()
+    }
+
+    /// The waits for a life to come free.
+    pub(super) fn turns(&self) -> impl Iterator<Item = CallId> {
+        let turns = self.0.iter().filter(|(awaited, _)| matches!(awaited, Awaited::Turn(_)));
+        turns.map(|(_, id)| *id)
+    }
+
+    /// Forgets a wait that its caller resolves.
+    pub(super) fn remove(&mut self, id: CallId) {
+        self.0.retain(|(_, other)| *other != id);
     }
 
     pub(super) fn reach(&mut self, milestone: Milestone, outcome: &Outcome, records: &mut Records) {
@@ -84,8 +96,8 @@ impl Situation<'_> {
             Awaited::Room(target) => !self.calls.must_wait_for_room(target, self.lives),
             Awaited::Turn(_) if self.refusal.is_some() => return self.refusal.cloned().map(Err),
             Awaited::Turn(last) => {
-                let is_earlier = |(id, _): (CallId, bool)| self.calls.records[id].serial <= last;
-                let is_free = |life: &super::life::Life| {
+                let is_earlier = |id: CallId| self.calls.records[id].serial <= last;
+                let is_free = |life: &Life| {
                     life.door.admits(Serial::MAX)
                         && !life.calls_in_flight().next().is_some_and(is_earlier)
                 };

@@ -7,7 +7,7 @@ use super::tracker::Tracker;
 use crate::api::Pending;
 use crate::deadline::Deadline;
 use crate::error::Result;
-use crate::service::Awaits;
+use crate::service::{Awaits, Reading};
 use crate::wait::{self, SpinPolicy, Step, Wait};
 use std::ops::{Deref, DerefMut};
 use std::slice;
@@ -189,7 +189,7 @@ impl<E: Environment> Wait for Answers<'_, E> {
         let mut tickets = self.shards.iter().filter(|it| it.is_busy()).filter_map(Shard::ticket);
         let first = tickets.next().expect("an answer is owed");
         Step::moved_if(first.sleep_once(deadline, Awaits::ThisCall, |waker| {
-            tickets.for_each(|other| other.set_waker(waker.clone(), true));
+            tickets.for_each(|other| other.set_waker(waker.clone(), Reading::ByMonitor));
             true
         }))
     }

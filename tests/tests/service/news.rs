@@ -44,6 +44,16 @@ fn an_error_that_nobody_takes_has_told_nobody() {
 }
 
 #[test]
+fn a_map_that_runs_past_a_loss_has_told_nobody() {
+    let clerks = Supervisor::spawn([fragile()]).unwrap();
+    crash_unheard(&clerks[0]);
+    let echoes = clerks.map(0..3, |clerk, number| clerk.send().echo(number, false));
+    assert_eq!(echoes.collect::<Result<Vec<_>>>().unwrap(), [0, 1, 2]);
+    assert!(!is_news(clerks[0].count()));
+    assert_eq!(clerks[0].count().unwrap(), 1);
+}
+
+#[test]
 fn the_crash_of_a_call_is_untold_for_as_long_as_its_error_is_not_taken() {
     in_every_way(fragile(), |clerk| {
         let crash = clerk.send().echo(0, true);

@@ -33,6 +33,19 @@ fn with_no_queue_at_all_a_free_worker_still_takes_calls() {
     });
 }
 
+#[cfg(unix)]
+#[test]
+fn with_no_time_to_wait_a_call_that_comes_back_from_a_dead_worker_does_not_wait() {
+    let slow = FRAGILE.backoff(PATIENCE * 10, PATIENCE * 10);
+    let pool =
+        ClerkProxy::new().pool(1).restart(slow).queue_timeout(Duration::ZERO).spawn().unwrap();
+    let pid = pool.pid().unwrap();
+    freeze(pid);
+    let unbegun = pool.send().count();
+    kill(pid);
+    never_ran(unbegun.recv_timeout(PATIENCE), ErrorKind::Busy);
+}
+
 #[test]
 fn too_many_unsent_bytes_give_busy_instead_of_blocking() {
     with_one_worker(|spec| {

@@ -195,6 +195,23 @@ fn a_map_gets_past_streams_that_nobody_reads() {
 }
 
 #[test]
+fn a_map_leaves_out_the_workers_whose_streams_its_own_caller_reads() {
+    let tables = Supervisor::spawn([3, 5].map(TableProxy::new)).unwrap();
+    let counts = || Vec::from_iter(tables.map(0..4, |table, _| table.send().count()));
+    let mut first = tables[0].drain().unwrap();
+    assert_eq!(first.next().unwrap().unwrap(), 2);
+    assert_eq!(all(counts().into_iter()), [5; 4]);
+
+    let mut second = tables[1].drain().unwrap();
+    assert_eq!(second.next().unwrap().unwrap(), 4);
+    for count in counts() {
+        assert!(!expect(count, ErrorKind::Busy, "its own caller reads").may_have_run());
+    }
+    assert_eq!([all(first).len(), all(second).len()], [2, 4]);
+    assert_eq!(all(counts().into_iter()), [0; 4]);
+}
+
+#[test]
 fn a_sender_that_waits_for_room_gets_past_a_stream_that_nobody_reads() {
     with_one_table(5000, |spec| {
         let table = spec.spawn().unwrap();

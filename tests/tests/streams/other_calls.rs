@@ -56,6 +56,20 @@ fn the_readers_own_call_is_refused_with_the_way_out_and_the_stream_goes_on() {
 }
 
 #[test]
+fn the_readers_own_pin_and_batch_are_refused_too() {
+    in_every_way(TableProxy::new(4).pool(1), |table| {
+        let mut rows = table.drain().unwrap();
+        assert_eq!(rows.next().unwrap().unwrap(), 3);
+        expect(table.handle().pinned().recv(), ErrorKind::Busy, "its own caller reads");
+        let batch = procworker::Batch::from_iter((0..2000).map(|_| table.send().count()));
+        for count in batch.recv_each() {
+            expect(count, ErrorKind::Busy, "its own caller reads");
+        }
+        assert_eq!(all(rows), [2, 1, 0]);
+    });
+}
+
+#[test]
 fn a_call_that_the_reader_only_sends_runs_after_the_stream() {
     with_every_table(TableProxy::new(4), |table| {
         let mut rows = table.drain().unwrap();

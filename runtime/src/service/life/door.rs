@@ -1,4 +1,7 @@
 //! Which calls a life takes from the queue, and who has pinned it.
+//!
+//! A door is *shut* once the keeper wants no newer call to come in, or the life has run all that it may. It
+//! is *narrow* from one answer before that on.
 
 use crate::service::Grant;
 use crate::service::keeper::{Intake, Plan};
@@ -48,7 +51,7 @@ impl Door {
         self.admits(1)
     }
 
-    /// Whether the keeper has shut it, or has to hear of the next answer.
+    /// Whether it is shut, or the next answer may shut it.
     #[inline]
     pub(super) fn is_narrow(&self) -> bool {
         self.intake.until != Serial::MAX || self.completed + 1 >= self.intake.calls

@@ -167,18 +167,26 @@ impl Flights {
         }
     }
 
-    /// Starts the limit of a stream's next item, or stops the clock while the stream `is_paused` for
-    /// its reader. The grace after a cancel is given only once.
+    /// Starts the limit of a stream's next item.
     #[inline]
-    pub(super) fn time_next_item(&mut self, is_paused: bool) {
-        if !self.first().is_some_and(|flight| flight.limit.is_some() && !flight.is_on_grace) {
-            return;
-        }
-        if is_paused {
-            self.timer = Timer::NEVER;
-        } else {
+    pub(super) fn time_next_item(&mut self) {
+        if self.has_limit_for_items() {
             self.start_clock();
         }
+    }
+
+    /// Stops the clock, while a stream waits for its reader.
+    #[inline]
+    pub(super) fn pause_for_reader(&mut self) {
+        if self.has_limit_for_items() {
+            self.timer = Timer::NEVER;
+        }
+    }
+
+    /// The grace after a cancel is given only once, and not for each item.
+    #[inline]
+    fn has_limit_for_items(&self) -> bool {
+        self.first().is_some_and(|flight| flight.limit.is_some() && !flight.is_on_grace)
     }
 
     /// Gives the first request its whole limit, from now.

@@ -48,6 +48,14 @@ pub(in crate::service) enum Unlisted {
     OtherFrame,
 }
 
+/// How far the worker had got with a request when it answered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Phase {
+    Running,
+    /// The method was over, and the worker had gone on to save its state.
+    Saving,
+}
+
 impl Handler<'_> {
     /// Moves some data each way, and acts on a frame if a whole one has come.
     #[inline]
@@ -61,13 +69,16 @@ impl Handler<'_> {
             self.life.flights.first()
             && self.life.health.answers_count
             && !self.records[id].terms.streams
-            && let Some(is_whole) = self.take_value(number, method)
         {
-            if is_whole {
-                self.life.flights.remove(0);
-                self.records.reply(id, &mut self.life.frame.packet);
+            match self.take_value(number, method) {
+                Value::Reply | Value::ReplyAndState => {
+                    self.life.flights.remove(0);
+                    self.records.reply(id, &mut self.life.frame.packet);
+                    return Step::Moved;
+                }
+                Value::Held => return Step::Moved,
+                Value::Other => {}
             }
-            return Step::Moved;
         }
         self.on_frame().map_or(Step::Moved, Step::Done)
     }
@@ -84,9 +95,9 @@ impl Handler<'_> {
                 Step::Idle => return None,
                 Step::Moved => return Some(Unlisted::Moved),
                 Step::Done(()) => match self.take_value(self.life.flights.next_number(), method) {
-                    Some(true) => break,
-                    Some(false) => {}
-                    None => return Some(Unlisted::OtherFrame),
+                    Value::Reply | Value::ReplyAndState => break,
+                    Value::Held => {}
+                    Value::Other => return Some(Unlisted::OtherFrame),
                 },
             }
         }
@@ -95,19 +106,18 @@ impl Handler<'_> {
         Some(Unlisted::Replied)
     }
 
-    /// Takes the latest frame as the value of the first call, or as a part of that. True if it is whole
-    /// now. `None` if the frame is something else.
+    /// Takes the latest frame as the value of the first call, or as a part of that, if it is either.
     #[inline(always)]
-    fn take_value(&mut self, number: CallNumber, method: &Method) -> Option<bool> {
+    fn take_value(&mut self, number: CallNumber, method: &Method) -> Value {
         let Life { frame, gate, door, .. } = &mut *self.life;
-        match gate.pass_value(frame, number) {
+        let value = gate.pass_value(frame, number);
+        match value {
             Value::Reply => self.saved.on_call(method),
             Value::ReplyAndState => self.saved.keep(&mut gate.held_packet),
-            Value::Held => return Some(false),
-            Value::Other => return None,
+            Value::Held | Value::Other => return value,
         }
         door.completed += u64::from(method.id != Method::SAVE);
-        Some(true)
+        value
     }
 
     /// Acts on the latest frame, whatever it is.
@@ -129,8 +139,8 @@ impl Handler<'_> {
     fn on_message(&mut self, message: Inbound) -> Option<Report> {
         match message {
             Inbound::Answer(index) => {
-                let was_saving = self.life.gate.drop_held();
-                self.on_answer(index, was_saving)
+                let phase = if self.life.gate.drop_held() { Phase::Saving } else { Phase::Running };
+                self.on_answer(index, phase)
             }
             Inbound::Saved => self.on_saved(),
             Inbound::Open(id, window) => Some(self.on_open(id, window)),
@@ -160,26 +170,26 @@ impl Handler<'_> {
 
     /// Keeps the state, and hands out the answer that has waited for it.
     fn on_saved(&mut self) -> Option<Report> {
-        let report = self.on_answer(0, true);
+        let report = self.on_answer(0, Phase::Saving);
         if self.life.health.answers_count {
             self.saved.keep(&mut self.life.gate.held_packet);
         }
         report
     }
 
-    /// The latest frame answers the request at `index`. If the worker `was_saving`, the method is over.
-    fn on_answer(&mut self, index: usize, was_saving: bool) -> Option<Report> {
+    /// The latest frame answers the request at `index`.
+    fn on_answer(&mut self, index: usize, phase: Phase) -> Option<Report> {
         let flight = *self.life.flights.get(index);
         let outcome = self.outcome(&flight);
         if let Err(failure) = &outcome
-            && let Some(failure) = self.as_fatal(&flight, &failure.error, was_saving)
+            && let Some(failure) = self.as_fatal(&flight, &failure.error, phase)
         {
             return self.fail(failure);
         }
         self.life.flights.remove(index);
         match flight.purpose {
             Purpose::Call(id) => self.end_call(id, outcome),
-            Purpose::Start => return self.life.count_start_request().then_some(Report::Started),
+            Purpose::Start => return self.life.own.on_start_answer().then_some(Report::Started),
             Purpose::Save => return Some(Report::Saved(outcome)),
             Purpose::Stop => {
                 self.life.health.dropped = Some(outcome.map_err(|failure| failure.error))
@@ -208,7 +218,7 @@ impl Handler<'_> {
     }
 
     /// Some failures of a request are the end of the life.
-    fn as_fatal(&self, flight: &Flight, error: &Error, was_saving: bool) -> Option<Failure> {
+    fn as_fatal(&self, flight: &Flight, error: &Error, phase: Phase) -> Option<Failure> {
         let on_panic = self.life.on_panic;
         let is_fatal_panic =
             error.kind() == ErrorKind::Panicked && on_panic.ends_life(flight.method.id);
@@ -217,7 +227,7 @@ impl Handler<'_> {
             Purpose::Call(_) | Purpose::Save if is_fatal_panic => match on_panic {
                 OnPanic::Crash => Some(Failure::Broken(error.clone())),
                 // It is `save` that has panicked. The method was done, and leaves nothing to undo.
-                _ if was_saving => None,
+                _ if phase == Phase::Saving => None,
                 _ => Some(Failure::Undoing(error.clone())),
             },
             _ => None,
@@ -252,8 +262,7 @@ impl Handler<'_> {
         record.packet.clear();
         record.history.may_have_run = true;
         self.life.streams.push(id);
-        self.life.flights.time_next_item(stream.is_out_of_credit() && !record.history.is_cancelled);
-        self.records.wake(id);
+        self.after_part(id);
         if is_abandoned { Report::Unwanted(id) } else { Report::Opened }
     }
 
@@ -262,7 +271,20 @@ impl Handler<'_> {
         let record = &mut self.records[id];
         let stream = record.stream.as_mut().expect("the gate has seen to that");
         stream.push(&mut self.life.frame.packet);
-        self.life.flights.time_next_item(stream.is_out_of_credit() && !record.history.is_cancelled);
+        self.after_part(id);
+    }
+
+    /// Times the next item of a stream that has opened or given an item, and wakes its reader.
+    #[inline]
+    fn after_part(&mut self, id: CallId) {
+        let record = &self.records[id];
+        let is_out_of_credit =
+            record.stream.as_ref().is_some_and(|stream| stream.is_out_of_credit());
+        if is_out_of_credit && !record.history.is_cancelled {
+            self.life.flights.pause_for_reader();
+        } else {
+            self.life.flights.time_next_item();
+        }
         self.records.wake(id);
     }
 

@@ -2,18 +2,25 @@
 //!
 //! A life knows nothing of what follows it. [`Handler`] acts on the frames that it sends, and [`Round`]
 //! is what the monitor does for it.
+//!
+//! Most calls and answers need nothing but to be passed on. A life is *eager* while that is not so, as when
+//! calls wait for it or its door is about to shut: each call and each answer then puts it on the agenda.
+//! A life that is not eager and has no request is *quiet*, and only such a life takes a direct call.
 
 mod clock;
 mod door;
+mod expiry;
 mod flights;
 mod gate;
 mod handler;
 mod health;
+mod own;
 mod round;
 mod stacks;
 
 pub(super) use clock::Alarm;
 pub(super) use handler::{Handler, Report, Unlisted};
+pub(crate) use own::SAVE;
 pub(super) use round::{Needs, Round};
 
 use super::keeper::{LifeId, Load, Plan, Role};
@@ -23,7 +30,7 @@ use super::records::Records;
 use crate::deadline::{Deadline, Timer};
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
-use crate::launch::{LaunchConfig, LazyLink, Peer, Port};
+use crate::launch::{Heard, LaunchConfig, LazyLink, Peer, Port};
 use crate::output::Console;
 use crate::serve::OnPanic;
 use crate::wire::{
@@ -31,11 +38,13 @@ use crate::wire::{
 };
 use clock::{Excuses, Poll};
 use door::Door;
+use expiry::ExpiryCursor;
 use flights::{Flight, Flights, Purpose};
 use gate::Gate;
 use health::Health;
+use own::{OwnRequest, OwnRequests};
 use stacks::StackRequests;
-use std::collections::VecDeque;
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,10 +61,7 @@ pub(super) struct Life {
     frame: Frame,
     gate: Gate,
     flights: Flights,
-    /// The library's own requests that the link has had no room for. They go before any call.
-    requests: VecDeque<OwnRequest>,
-    /// How many requests of its start are unanswered.
-    start_requests: u8,
+    pub(super) own: OwnRequests,
     /// Whether it is to be told to stop, once it has been sent the calls that only it can take.
     owes_stop: bool,
     /// Those calls.
@@ -70,30 +76,24 @@ pub(super) struct Life {
     poll: Poll,
     /// Whether some call in flight keeps resources among its arguments.
     keeps_resources: bool,
-    /// The calls up to this one have passed the `queue_timeout`, and have been dealt with. `None` until a
-    /// call has such a limit.
-    expired_through: Option<CallNumber>,
+    expiry: ExpiryCursor,
     /// Whether the dispatcher lists it as free.
     pub(super) is_offered: bool,
-    /// Whether each call and each answer puts it on the agenda, as while calls wait for it. [`Round::arm`]
-    /// sets this. Between plain calls it is false.
+    /// [`Round::arm`] sets this.
     is_eager: bool,
     is_oversize: bool,
-    /// What the keeper was last told of [`Load::is_lending`].
-    was_lending: bool,
+    /// Whether the keeper may believe that it is lending, and so has to hear when that is over.
+    seems_lending: Cell<bool>,
     codec: Codec,
     on_panic: OnPanic,
 }
 
-struct OwnRequest {
-    purpose: Purpose,
-    method: &'static Method,
-    limit: Option<Duration>,
-    frame: Frame,
+/// A call that a life had been sent when it ended.
+pub(super) struct CutOff {
+    pub(super) id: CallId,
+    /// Whether it was running, or the next to begin.
+    pub(super) is_first: bool,
 }
-
-/// What a request of [`Kind::Save`] is known by.
-pub(crate) static SAVE: Method = Method { id: Method::SAVE, ..Method::named("save") };
 
 /// All that makes a new life.
 pub(super) struct Birth<'a> {
@@ -122,8 +122,7 @@ impl Life {
             frame: Frame::default(),
             gate: Gate::new(peer, config.settings.save_every.is_some()),
             flights: Flights::new(),
-            requests: VecDeque::new(),
-            start_requests: 0,
+            own: OwnRequests::default(),
             owes_stop: false,
             queue: Queue::new(),
             door: Door::new(plan),
@@ -134,42 +133,14 @@ impl Life {
             excuses: Excuses::default(),
             poll: Poll::default(),
             keeps_resources: false,
-            expired_through: None,
+            expiry: ExpiryCursor::default(),
             is_offered: false,
             is_eager: true,
             is_oversize: false,
-            was_lending: false,
+            seems_lending: Cell::new(false),
             codec: config.settings.codec,
             on_panic: config.settings.on_panic,
         }
-    }
-
-    /// Adds a request to its start: the constructor, or what follows that.
-    pub(super) fn start_with(&mut self, method: &'static Method, frame: Frame, limit: Duration) {
-        self.requests.push_back(OwnRequest {
-            purpose: Purpose::Start,
-            method,
-            limit: Some(limit),
-            frame,
-        });
-        self.start_requests += 1;
-    }
-
-    /// Counts one of those as answered. True if it was the last.
-    fn count_start_request(&mut self) -> bool {
-        self.start_requests -= 1;
-        self.start_requests == 0
-    }
-
-    /// Has it save its state for no caller. Nobody could stop waiting for that, so it has a limit.
-    pub(super) fn save(&mut self, limit: Duration) {
-        let frame = Frame::new(Kind::Save, Packet::default());
-        self.requests.push_back(OwnRequest {
-            purpose: Purpose::Save,
-            method: &SAVE,
-            limit: Some(limit),
-            frame,
-        });
     }
 
     /// Ends it after its calls and within `grace`, or with none at once.
@@ -181,10 +152,9 @@ impl Life {
     #[inline]
     pub(super) fn send_own_requests(&mut self) {
         while self.has_room()
-            && let Some(OwnRequest { purpose, method, limit, mut frame }) =
-                self.requests.pop_front()
+            && let Some(OwnRequest { purpose, method, limit, mut frame }) = self.own.pop()
         {
-            frame.call = self.flights.push(purpose, method, limit);
+            frame.call = self.flights.push(purpose, method, Some(limit));
             self.link.send(&mut frame);
         }
     }
@@ -211,11 +181,11 @@ impl Life {
     }
 
     /// Sends a direct call. Either its reply is received, or it is [listed](Self::list), before the lock
-    /// is released.
+    /// is released. False if the link has had to keep a part of it.
     #[inline(always)]
-    pub(super) fn send_unlisted(&mut self, request: &Request<'_>, frame: &mut Frame) {
+    pub(super) fn send_unlisted(&mut self, request: &Request<'_>, frame: &mut Frame) -> bool {
         self.address(frame, &Errand::Method, request.method, request.terms);
-        self.link.send(frame);
+        self.link.send(frame) == 0
     }
 
     #[inline(always)]
@@ -243,7 +213,7 @@ impl Life {
     fn note_special(&mut self, record: &Record) -> bool {
         self.keeps_resources |= record.packet.has_resources();
         if record.expiry != Deadline::Never {
-            self.expired_through.get_or_insert(0);
+            self.expiry.enable();
         }
         self.keeps_resources || record.expiry < self.alarm.at
     }
@@ -275,7 +245,7 @@ impl Life {
             return;
         }
         if record.stream.as_ref().is_some_and(|stream| stream.is_out_of_credit()) {
-            self.flights.time_next_item(false);
+            self.flights.time_next_item();
         }
         if let Some(grace) = grace {
             self.flights.limit_to(index, grace);
@@ -292,7 +262,7 @@ impl Life {
 
     /// Leaves the call with this number to the owner of a passed proxy, and forgets it.
     pub(super) fn release(&mut self, id: CallId, number: CallNumber) {
-        self.link.release(number, false);
+        self.link.release(number, Heard::No);
         self.streams.retain(|streaming| *streaming != id);
         if let Some(index) = self.flights.find(number) {
             self.flights.remove(index);
@@ -307,7 +277,7 @@ impl Life {
             return;
         };
         if stream.is_out_of_credit() {
-            self.flights.time_next_item(false);
+            self.flights.time_next_item();
         }
         stream.set_credit(credit);
         self.link.credit(*number, credit);
@@ -325,8 +295,8 @@ impl Life {
         records.agenda.touch(self.id);
     }
 
-    /// Tells all that waits on it of its end. Gives its calls in flight, each with whether it was first.
-    pub(super) fn close(&mut self, cause: &Incident, records: &mut Records) -> Vec<(CallId, bool)> {
+    /// Tells all that waits on it of its end. Gives its calls in flight.
+    pub(super) fn close(&mut self, cause: &Incident, records: &mut Records) -> Vec<CutOff> {
         self.stacks.answer(&Err(cause.clone()), records);
         for grant in self.door.pins.drain(..) {
             grant.end.get_or_init(|| cause.reworded(Error::with_state_lost));
@@ -335,39 +305,25 @@ impl Life {
         if let Some(signal) = self.link.signal() {
             signal.interrupt();
         }
-        let calls = self.flights.iter().enumerate();
-        calls.filter_map(|(index, flight)| Some((flight.call()?, index == 0))).collect()
+        let cut_off = |(index, flight): (usize, &Flight)| {
+            Some(CutOff { id: flight.call()?, is_first: index == 0 })
+        };
+        self.flights.iter().enumerate().filter_map(cut_off).collect()
     }
 
-    /// True if it has begun or ceased to lend since this was last asked.
+    /// True if the keeper has to hear that it has begun or ceased to lend.
     pub(super) fn note_lending(&mut self) -> bool {
         let is_lending = self.link.get().is_some_and(|link| link.is_lending());
-        std::mem::replace(&mut self.was_lending, is_lending) != is_lending
+        self.seems_lending.replace(is_lending) != is_lending
     }
 
     /// The next call in flight that has passed the `queue_timeout`. Each is given once.
     pub(super) fn next_to_expire(&mut self, now: Deadline, records: &Records) -> Option<CallId> {
-        let flight = *self.first_to_expire(records)?;
-        let id = flight.call().filter(|id| records[*id].expiry <= now)?;
-        self.expired_through = Some(flight.number);
-        Some(id)
-    }
-
-    fn first_to_expire(&self, records: &Records) -> Option<&Flight> {
-        let has_expiry = |flight: &&Flight| {
-            flight.call().is_some_and(|id| records[id].expiry != Deadline::Never)
-        };
-        self.flights.after(self.expired_through?).find(has_expiry)
-    }
-
-    fn next_expiry(&self, records: &Records) -> Deadline {
-        let sent = self.first_to_expire(records).and_then(Flight::call);
-        let queued = self.queue.first().map(|(_, id)| *id);
-        sent.or(queued).map_or(Deadline::Never, |id| records[id].expiry)
+        self.expiry.pop_expired(now, &self.flights, records)
     }
 }
 
-/// Questions, which change nothing.
+/// Questions.
 impl Life {
     /// Whether its link takes a request now.
     #[inline]
@@ -397,7 +353,7 @@ impl Life {
 
     /// The bytes of a call that waits in the link, behind another.
     pub(super) fn unsent(&self) -> usize {
-        if self.flights.len() > 1 && !self.is_starting() { self.link.unsent() } else { 0 }
+        if self.flights.len() > 1 && !self.own.is_starting() { self.link.unsent() } else { 0 }
     }
 
     /// Whether it has no request, and one more call would need nothing but its reply.
@@ -417,11 +373,9 @@ impl Life {
         self.flights.calls() + self.queue.len()
     }
 
-    /// Its calls in flight, oldest first, each with whether it may have begun.
-    pub(super) fn calls_in_flight(&self) -> impl Iterator<Item = (CallId, bool)> {
-        self.flights
-            .iter()
-            .filter_map(|flight| Some((flight.call()?, self.has_begun(flight.number))))
+    /// Its calls in flight, oldest first.
+    pub(super) fn calls_in_flight(&self) -> impl Iterator<Item = CallId> {
+        self.flights.iter().filter_map(Flight::call)
     }
 
     /// Whether any request waits for the first to be answered.
@@ -430,18 +384,16 @@ impl Life {
         self.flights.iter().skip(1).any(is_wanted) || !self.queue.is_empty() || self.owes_stop
     }
 
-    pub(super) fn is_starting(&self) -> bool {
-        self.start_requests > 0
-    }
-
     /// Whether it was in its `restore`, or about to be.
     pub(super) fn is_restoring(&self) -> bool {
         self.flights.first().is_some_and(|flight| flight.method.id == Method::RESTORE)
     }
 
-    /// Whether it has a call whose panic would need another life.
-    pub(super) fn may_undo(&self) -> bool {
-        self.on_panic == OnPanic::Undo && self.calls() > 0
+    /// Whether one of its calls may need another life: to be sent again, or to have a panic undone.
+    pub(super) fn may_need_successor(&self) -> bool {
+        let is_unbegun =
+            |flight: &Flight| flight.call().is_some() && !self.has_begun(flight.number);
+        self.flights.iter().any(is_unbegun) || (self.on_panic == OnPanic::Undo && self.calls() > 0)
     }
 
     pub(super) fn is_ordered_to_end(&self) -> bool {
@@ -451,14 +403,17 @@ impl Life {
     pub(super) fn load(&self) -> Load {
         let is_for_user =
             |flight: &Flight| !matches!(flight.purpose, Purpose::Save | Purpose::Stop);
+        // A loan may be over before the monitor has seen it.
+        let is_lending = self.link.get().is_some_and(|link| link.is_lending());
+        self.seems_lending.set(self.seems_lending.get() || is_lending);
         Load {
-            is_busy: self.is_starting()
+            is_busy: self.own.is_starting()
                 || !self.queue.is_empty()
                 || self.flights.iter().any(is_for_user),
             completed: self.door.completed,
             uses: self.door.uses,
             is_pinned: !self.door.pins.is_empty(),
-            is_lending: self.link.get().is_some_and(|link| link.is_lending()),
+            is_lending,
             is_oversize: self.is_oversize,
         }
     }

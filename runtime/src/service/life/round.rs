@@ -172,33 +172,18 @@ impl Round<'_> {
             Some(flight) => {
                 (has_begun_first || flight.purpose == Purpose::Start).then_some(flight.method)
             }
-            None => {
-                let unsent = self.life.requests.front();
-                unsent
-                    .filter(|request| request.purpose == Purpose::Start)
-                    .map(|request| request.method)
-            }
+            None => self.life.own.next_of_start(),
         }
     }
 
     /// Makes sure that the monitor does whatever no caller is around to do. True if frames may have come
     /// of which it will not be told.
     pub(in crate::service) fn arm(&mut self, needs: Needs) -> bool {
-        let due =
-            needs.due.min(self.drop_begun_arguments()).min(self.life.next_expiry(self.records));
-        let limit = self.limit().min(self.life.health.grace()).due();
+        self.set_alarm(needs.due);
+        let wants_answer = self.wants_answer(needs);
         let life = &mut *self.life;
-        let is_busy = life.flights.len() > 0;
-        life.alarm.set(due.min(life.stacks.due).min(life.health.due()), limit, is_busy);
-
-        let is_stalled = life.link.get().is_some() && life.link.unsent() > 0;
-        let is_own = life.flights.first().is_some_and(|flight| flight.call().is_none());
-        let wants_answer = is_busy
-            && (needs.wants_answers
-                || (needs.has_queue && !needs.is_leased && !life.is_below_depth())
-                || is_own
-                || life.door.is_narrow()
-                || life.flights.has_limit_behind());
+        // The rest of a long request has to be written when the worker has read what is there.
+        let is_stalled = life.link.unsent() > 0 && life.link.get().is_some();
         life.is_eager = wants_answer
             || is_stalled
             || needs.has_queue
@@ -207,6 +192,37 @@ impl Round<'_> {
             || life.keeps_resources;
         let bits = (u32::from(wants_answer) * ANSWER) | (u32::from(is_stalled) * NEEDS_REQUESTS);
         bits != 0 && life.link.subscribe(bits)
+    }
+
+    /// Has the monitor come by `due`, and in time for all of the life's own deadlines.
+    fn set_alarm(&mut self, due: Deadline) {
+        let due = due.min(self.drop_begun_arguments()).min(self.next_expiry());
+        let limit = self.limit().min(self.life.health.grace()).due();
+        let life = &mut *self.life;
+        let is_busy = life.has_flights();
+        life.alarm.set(due.min(life.stacks.due).min(life.health.due()), limit, is_busy);
+    }
+
+    /// Whether the next answer has to be read at once, even if no caller asks for it.
+    fn wants_answer(&self, needs: Needs) -> bool {
+        let life = &*self.life;
+        let Some(first) = life.flights.first() else { return false };
+        let makes_room_for_queue = needs.has_queue && !needs.is_leased && !life.is_below_depth();
+        let has_no_caller = first.call().is_none();
+        let may_shut_door = life.door.is_narrow();
+        let starts_a_clock = life.flights.has_limit_behind();
+        needs.wants_answers
+            || makes_room_for_queue
+            || has_no_caller
+            || may_shut_door
+            || starts_a_clock
+    }
+
+    /// When the next of the life's calls passes the `queue_timeout`.
+    fn next_expiry(&self) -> Deadline {
+        let sent = self.life.expiry.peek(&self.life.flights, self.records);
+        let queued = self.life.queue.first().map(|(_, id)| *id);
+        sent.or(queued).map_or(Deadline::Never, |id| self.records[id].expiry)
     }
 
     /// A call keeps its arguments for another life, and with them a pipe or a channel whose other end
