@@ -204,10 +204,10 @@ impl Info {
         self.error(ErrorKind::Stopped, cause).with_state_lost().into()
     }
 
-    /// Adds the worker and the method to an error that arose on this side.
+    /// Adds the worker, its output and the method to an error that arose on this side.
     #[cold]
     pub(crate) fn blame(&self, method: &'static Method, error: Error) -> Error {
-        error.with_worker(self.name().clone()).with_method(method.name)
+        self.with_output(error.with_worker(self.name().clone()).with_method(method.name))
     }
 
     pub(super) fn report(&self, number: usize, role: Role, pid: Option<u32>, kind: EventKind) {

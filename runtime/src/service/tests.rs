@@ -169,7 +169,8 @@ fn a_worker_that_answers_before_it_has_the_whole_call_is_sent_no_other() {
     static STEP: Method = Method::named("step");
     let rig = Rig::new();
     lock(&rig.1.0).is_hasty = true;
-    rig.0.call::<_, ()>(&STEP, &()).unwrap();
+    // The script's reply is empty.
+    assert_eq!(rig.0.call::<_, u8>(&STEP, &()).unwrap_err().kind(), ErrorKind::Codec);
     let next = rig.call(Duration::MAX);
     rig.exit(Some(2));
     assert_eq!(failure(next), Some((ErrorKind::Died, false)));
