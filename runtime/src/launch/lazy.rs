@@ -150,7 +150,7 @@ impl LazyLink {
 }
 
 impl Port for LazyLink {
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, frame: &mut Frame) -> usize {
         let LinkState::Linked(link) = &mut self.state else {
             unreachable!("a link that is being launched has no room")

@@ -294,14 +294,17 @@ impl DerefMut for SpareFrame {
 }
 
 impl Drop for SpareFrame {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn free(_: Box<Frame>) {}
         self.kind = Kind::Call;
         self.packet.clear();
         let _ = SPARE.try_with(|spare| *self.0 = spare.replace(self.0.take()));
         // One is left over if two were lent at a time, or if the thread is ending.
         if let Some(left_over) = self.0.take() {
-            drop(left_over);
+            free(left_over);
         }
     }
 }
