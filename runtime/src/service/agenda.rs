@@ -68,12 +68,6 @@ impl Agenda {
         self.mark(Chore::Lives);
     }
 
-    /// Takes back the latest [`Self::touch`], if that was of `life`.
-    #[inline]
-    pub(super) fn untouch(&mut self, life: LifeId) {
-        self.lives.pop_if(|latest| *latest == life);
-    }
-
     pub(super) fn next_touched(&mut self) -> Option<LifeId> {
         self.take(Chore::Lives);
         let life = self.lives.pop()?;

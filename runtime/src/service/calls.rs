@@ -14,7 +14,7 @@ use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
 use crate::launch::Port;
-use crate::wire::{Frame, Packet, SpareFrame, Withdrawal};
+use crate::wire::{Frame, Packet, Withdrawal};
 use std::mem;
 use std::sync::Arc;
 
@@ -30,6 +30,8 @@ pub(super) struct Calls {
     resends: bool,
     /// Those of the latest direct call, which has no record to keep them.
     kept: Packet,
+    /// Carries a queued call to its link. It keeps its room, so that a deep queue allocates nothing.
+    outgoing: Frame,
     name: Arc<str>,
 }
 
@@ -45,6 +47,7 @@ impl Calls {
             bounds,
             resends,
             kept: Packet::default(),
+            outgoing: Frame::default(),
             name,
         }
     }
@@ -198,6 +201,7 @@ impl Calls {
     }
 
     /// Sends a life as many calls as it takes, oldest first, and lists it as free if it would take more.
+    /// The monitor must then be asked to look after it.
     pub(super) fn feed(&mut self, life: &mut Life) {
         life.send_own_requests();
         while life.has_room() {
@@ -210,15 +214,27 @@ impl Calls {
                 _ => break,
             };
             let id = queue.pop().expect("its first call was just seen");
-            // The record gets the frame's room in exchange, so that a deep queue allocates nothing.
-            let frame = &mut *SpareFrame::take();
-            frame.packet.clear_to(SMALL_PACKET);
-            mem::swap(&mut frame.packet, &mut self.records[id].packet);
-            self.hand_over(id, frame, life);
+            self.send_queued(id, life);
             self.records.agenda.mark(Chore::Queue);
         }
         life.send_stop_if_due();
         if life.takes_next_call() { self.offer(life) } else { self.retract(life) }
+    }
+
+    /// As [`Self::hand_over`], for a call whose arguments are in its record.
+    #[inline]
+    fn send_queued(&mut self, id: CallId, life: &mut Life) {
+        let record = &mut self.records[id];
+        if let Errand::Pin(_) = record.errand {
+            return self.grant(id, life);
+        }
+        if self.resends && record.target.is_none() {
+            record.packet.copy_to(&mut self.outgoing.packet);
+        } else {
+            mem::swap(&mut record.packet, &mut self.outgoing.packet);
+        }
+        life.send(id, record, &mut self.outgoing);
+        self.outgoing.packet.clear_to(SMALL_PACKET);
     }
 
     #[inline]

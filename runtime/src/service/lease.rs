@@ -15,7 +15,9 @@ pub(super) enum Lease {
         reads: u8,
         since: Instant,
     },
+    /// Callers have found an answer this many times since it was last extended.
     Held {
+        reads: u8,
         until: Instant,
     },
 }
@@ -24,19 +26,24 @@ pub(super) enum Lease {
 const READS: u8 = 8;
 const WITHIN: Duration = Duration::from_micros(200);
 const LENGTH: Duration = Duration::from_micros(500);
+/// So many reads under a lease give it its whole length again.
+const READS_TO_EXTEND: u8 = 32;
 
 impl Lease {
     /// Takes note that a caller has read an answer while calls wait. True if that begins a lease.
     #[inline]
     pub(super) fn count_read(&mut self) -> bool {
+        let was_held = self.is_held();
         match self {
-            Self::Held { .. } => return false,
             Self::None => *self = Self::Earning { reads: 1, since: Instant::now() },
             Self::Earning { reads: reads @ ..READS, .. } => *reads += 1,
             Self::Earning { since, .. } if since.elapsed() > WITHIN => *self = Self::None,
-            Self::Earning { .. } => *self = Self::Held { until: Instant::now() + LENGTH },
+            Self::Held { reads: reads @ ..READS_TO_EXTEND, .. } => *reads += 1,
+            Self::Earning { .. } | Self::Held { .. } => {
+                *self = Self::Held { reads: 0, until: Instant::now() + LENGTH };
+            }
         }
-        self.is_held()
+        self.is_held() && !was_held
     }
 
     #[inline]
@@ -46,6 +53,6 @@ impl Lease {
 
     /// When the monitor has to take over again.
     pub(super) fn due(&self) -> Deadline {
-        if let Self::Held { until } = self { Deadline::At(*until) } else { Deadline::Never }
+        if let Self::Held { until, .. } = self { Deadline::At(*until) } else { Deadline::Never }
     }
 }

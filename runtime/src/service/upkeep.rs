@@ -121,8 +121,6 @@ impl<'a> Upkeep<'a> {
         let Service { calls, lives, waits, are_all_eager, lease, .. } = &mut *self.service;
         let Some(life) = lives.get_mut(id) else { return };
         calls.feed(life);
-        // Whatever the calls that it was just sent ask for is done below.
-        calls.records.agenda.untouch(id);
         if life.door.is_shut() && !life.is_ordered_to_end() && !life.load().is_busy {
             calls.records.agenda.mark(Chore::Decide);
         }
