@@ -60,6 +60,14 @@
 //! - `tokio`: `#[worker(runtime = "tokio")]`, for async methods that need a Tokio runtime.
 //! - `tracing`: a worker's `tracing` events reach the parent, as its `log` records always do.
 #![deny(unsafe_code)]
+#![cfg_attr(
+    not(all(feature = "cluster", feature = "vec-env")),
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "the lower layers do not ask which features use them"
+    )
+)]
 
 #[cfg(not(all(
     any(

@@ -102,7 +102,6 @@ impl<T: Message> Task<T> {
     }
 
     /// Runs the function again, once the task is over. The result is the wait for its process.
-    #[cfg(feature = "cluster")]
     pub(crate) fn rerun(&mut self) -> Pending<()> {
         let started = self.handle.target.restart();
         self.outcome = self.handle.controller().send_now(&RUN);

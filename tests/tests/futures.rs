@@ -183,7 +183,7 @@ fn a_loop_of_quick_calls_lets_other_tasks_run() {
         }
         steps
     });
-    // It is about 128. A reply that the monitor happens to have read is given at once, whatever the count.
+    // It is at most about 1,024. A reply that the monitor happens to have read is given at once, whatever the count.
     assert!(steps < 10_000, "another task never ran");
 }
 

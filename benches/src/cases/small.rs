@@ -61,7 +61,8 @@ pub fn cases() -> Vec<Case> {
                 .contender(THREADS, || awaited(Builder::new_multi_thread()))
                 .contender(BLOCKING, || blocking(Duration::ZERO))
                 .program("tarpc", Program::peer("tarpc small"))
-                .headline(true),
+                .headline(true)
+                .turns(15),
             |case, ours| {
                 let (_, runtime) = ours.split_once(", ").expect("the name has its variant");
                 let wanted = format!("≤ 1.5× a blocking call, {runtime}");

@@ -22,7 +22,8 @@ pub fn cases() -> Vec<Case> {
     // A turn spans few time slices, so turns differ widely and the median needs more of them.
     let busy = [1, 4, 16].map(|count| {
         // One worker's step is a single wake-up, whose time varies too much between machines.
-        let target = if count == 1 { Target::record(SOCKETS) } else { Target::within(1.0, SOCKETS) };
+        let target =
+            if count == 1 { Target::record(SOCKETS) } else { Target::within(1.0, SOCKETS) };
         case(format!("busy-{count}"), format!("Step of {count}, every core busy"), count)
             .cores(Cores::Busy)
             .turns(61)

@@ -18,13 +18,14 @@ pub fn cases() -> Vec<Case> {
             meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
         })
         .target(Target::ratio(half, [OURS, CALL], |figures| figures.time, 0.5))
-        .headline(true);
+        .headline(true)
+        .turns(15);
     vec![case]
 }
 
 fn streamed() -> Result<Turn> {
     let mirror = MirrorProxy::new().spawn()?;
     let numbers = || (0..ITEMS).map(Some);
-    let turn = meter::repeat(|| check(mirror.count(ITEMS)?.map(|it| it.ok()).eq(numbers())))?;
+    let turn = meter::repeat(|| check(mirror.count(ITEMS)?.map(|item| item.ok()).eq(numbers())))?;
     Ok(turn.per(ITEMS as usize))
 }

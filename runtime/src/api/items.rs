@@ -81,7 +81,6 @@ impl<T> Items<T> {
     }
 
     /// What to sleep on for the next item. `None` once the stream has ended.
-    #[cfg(feature = "vec-env")]
     pub(crate) fn ticket(&self) -> Option<&Ticket> {
         self.ticket.as_ref()
     }
@@ -95,7 +94,6 @@ impl<T> Items<T> {
 impl<T: Message> Items<T> {
     /// As `next`, but it does not wait for the worker. It takes all items that have come under one
     /// lock, and keeps those that it does not give in `ahead`. `deadline` is for the worker's output.
-    #[cfg(feature = "vec-env")]
     #[inline]
     pub(crate) fn try_next(
         &mut self,

@@ -116,14 +116,14 @@ pub(crate) struct Exit {
     /// What to tell the user if nobody asked for it.
     pub(crate) fault: Fault,
     /// How many requests it had begun, wrapping; `None` if any that were sent may have run.
-    pub(crate) taken: Option<u32>,
+    pub(crate) begun: Option<u32>,
     /// True if it had crashed or begun to exit before an [`Force::TraceAndDie`] came.
     pub(crate) was_dying: bool,
 }
 
 impl Exit {
-    pub(crate) fn new(fault: Fault, taken: Option<u32>) -> Self {
-        Self { fault, taken, was_dying: false }
+    pub(crate) fn new(fault: Fault, begun: Option<u32>) -> Self {
+        Self { fault, begun, was_dying: false }
     }
 }
 

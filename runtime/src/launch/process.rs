@@ -266,7 +266,7 @@ impl Process {
         let stack = self.take_stack(Tag::LastStack);
         let fault = known.unwrap_or_else(|| self.explain(status, stack.as_ref()));
         let fault = Fault { stack, ..fault };
-        Exit { fault, taken: self.end.taken(), was_dying: self.was_dying }
+        Exit { fault, begun: self.end.taken(), was_dying: self.was_dying }
     }
 
     fn explain(&mut self, status: Status, stack: Option<&Stack>) -> Fault {

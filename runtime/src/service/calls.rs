@@ -18,7 +18,7 @@ use crate::wire::{Frame, Packet, Withdrawal};
 use std::mem;
 use std::sync::Arc;
 
-/// The records of a service's calls, and its one queue.
+/// The records of a service's calls, and the queue of those that any life may take.
 ///
 /// A call that only one life can take waits with that life, where it holds up no other.
 pub(super) struct Calls {

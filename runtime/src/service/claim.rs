@@ -63,6 +63,9 @@ impl Claim<'_> {
         self.service.pump_for(self.id).map(|()| {
             if self.record().stream.is_none() && self.service.news.is_empty() {
                 Taken::End(self.service.calls.records.take(self.id, packet))
+            } else if self.record().stream.as_mut().is_some_and(|stream| stream.pop(packet)) {
+                self.give_credit(Stream::credit_for_taken);
+                Taken::Item
             } else {
                 self.take_with_care(packet, on_loss)
             }
@@ -77,13 +80,8 @@ impl Claim<'_> {
             drop(self.service.abandon(self.id));
             return Taken::End(Err(loss));
         }
-        if let Some(stream) = &mut self.record().stream {
-            if stream.is_new() {
-                return Taken::Opened(stream.announce());
-            } else if stream.pop(packet) {
-                self.give_credit(Stream::credit_for_taken);
-                return Taken::Item;
-            }
+        if let Some(stream) = self.record().stream.as_mut().filter(|stream| stream.is_new()) {
+            return Taken::Opened(stream.announce());
         }
         self.record().stream = None;
         Taken::End(self.service.calls.records.take(self.id, packet))
@@ -113,7 +111,6 @@ impl Claim<'_> {
     }
 
     /// Moves all items that have come to `all`, which is empty.
-    #[cfg(feature = "vec-env")]
     pub(super) fn take_items(&mut self, all: &mut super::ItemBuffer) {
         self.service.pump();
         self.service.calls.stream(self.id).pop_all(all);

@@ -86,10 +86,10 @@ fn record(
     let Service { calls, lives, saved, .. } = service;
     let id = calls.list_sent(request, &mut lives[life]);
     if let Ok(Unlisted::OtherFrame) = outcome {
-        let report =
+        let event =
             Handler { life: &mut lives[life], records: &mut calls.records, saved }.on_frame();
-        if let Some(report) = report {
-            service.on_report(life, report);
+        if let Some(event) = event {
+            service.on_event(life, event);
         }
         service.after_frames(life);
     }

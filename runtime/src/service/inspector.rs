@@ -19,7 +19,11 @@ impl Inspector<'_> {
     pub(super) fn check_life(&mut self, id: LifeId) -> Option<Ending> {
         let now = event_time();
         let exit = self.round(id)?.read_events(now);
-        while self.0.pump_life(id, None) && exit.is_some() {}
+        let mut has_moved = self.0.pump_life(id, None);
+        // A life that has exited sends no more, so its link can be read to the end.
+        while has_moved && exit.is_some() {
+            has_moved = self.0.pump_life(id, None);
+        }
         let exit = exit.or_else(|| self.round(id)?.enforce(now));
         let Service { calls, lives, .. } = &mut *self.0;
         if calls.expire(Some(id), Deadline::At(now), lives) {
@@ -32,8 +36,13 @@ impl Inspector<'_> {
         calls.records.agenda.touch(id);
         // The keeper hears of the last answers before it hears of the exit.
         Upkeep::new(self.0).run();
-        let ending = self.round(id)?.conclude(exit?);
-        Some(self.account_for(id, ending))
+        match exit {
+            Some(exit) => {
+                let ending = self.round(id)?.conclude(exit);
+                Some(self.account_for(id, ending))
+            }
+            None => None,
+        }
     }
 
     /// Takes note of what an exit means for the saved state and the counts.

@@ -1,6 +1,7 @@
 //! The caller's side: all that is known of the workers behind one proxy.
 //!
-//! A [`Service`] has four parts. [`Calls`] has one record for each call, and one queue. A [`Life`] is one
+//! A [`Service`] has four parts. [`Calls`] has one record for each call, and the queue of those that
+//! no life has been sent. A [`Life`] is one
 //! process or thread. The [`Keeper`] decides which lives should exist. [`Saved`] is the state that
 //! outlasts them. These rules hold for all of it:
 //!
@@ -9,8 +10,8 @@
 //! 2. **One record.** A call has one record, from [`Service::submit`] until its outcome is taken. Its
 //!    arguments stay there until a link takes them, so a call that waits can be freed at once. Only a
 //!    [`direct`] call has none, since it is over before its caller lets go of the lock.
-//! 3. **One way in.** A call goes to a life if one is free and no older call waits. Otherwise it is queued,
-//!    and [`Calls::feed`] sends it on. A life only ever gets the oldest call that it may take.
+//! 3. **First come, first sent.** A call goes to a life if one is free and no older call waits. Otherwise it is
+//!    queued, and [`Calls::feed`] sends it on. A life only ever gets the oldest call that it may take.
 //! 4. **Whoever waits, reads.** A thread that waits for an outcome *pumps* the links, and so fills other
 //!    calls' records too. The monitor pumps for those who cannot.
 //! 5. **Only the keeper starts and ends lives,** and only it knows a pool from a lone worker: the rest
@@ -19,8 +20,10 @@
 //! 6. **Only the monitor sees an exit.** The one exception is a first launch that fails at once, which
 //!    the thread in `spawn` sees itself.
 //! 7. **Work is marked, not rediscovered.** Whatever must follow a change goes on the agenda when the change
-//!    is made. [`Upkeep`] works that off before the lock is released. A plain call marks nothing.
+//!    is made. [`Upkeep`] works that off before the lock is released. A call that needs only its
+//!    reply marks nothing.
 //! 8. **No loss is silent.** While the [`News`] of a lost state is untold, no later reply is handed out.
+//!    The first new call and each blocking one fail with the loss, and do not run.
 
 mod agenda;
 mod blockers;
@@ -58,7 +61,8 @@ pub(crate) use claim::Taken;
 pub(crate) use direct::call_and_wait;
 pub(crate) use events::Observer;
 pub use events::{Event, EventKind};
-pub(crate) use keeper::{Milestone, Notice, Policy, Wish};
+pub(crate) use items::ItemBuffer;
+pub(crate) use keeper::{Budget, Milestone, Notice, Policy, Wish};
 pub use keeper::{Recycle, Restart};
 pub(crate) use life::SAVE;
 pub(crate) use options::{Args, Options};
@@ -71,8 +75,6 @@ pub use stats::{Stats, WorkerStats};
 pub(crate) use stream::Party;
 pub(crate) use ticket::{Awaits, Ticket};
 pub(crate) use waits::Awaited;
-#[cfg(feature = "vec-env")]
-pub(crate) use {items::ItemBuffer, keeper::Budget};
 
 use crate::deadline::Deadline;
 use crate::error::{ErrorKind, Result};
@@ -85,7 +87,7 @@ use agenda::Chore;
 use calls::Calls;
 use keeper::{Keeper, LifeId, Outlook, Plan, Role, View};
 use lease::Lease;
-use life::{Handler, Life, Report};
+use life::{Handler, Life, LifeEvent};
 use lives::Lives;
 use news::{News, WatchLog};
 use origin::Origin;
@@ -202,7 +204,7 @@ impl Service {
         if let Errand::Pin(grant) = &request.errand {
             grant.request.get_or_init(|| (id, self.calls.records.serial));
         }
-        match self.admit(id, request) {
+        match self.check_call(id, request) {
             Ok(Some(life)) => self.calls.hand_over(id, frame, &mut self.lives[life]),
             Ok(None) => {
                 mem::swap(&mut self.calls.records[id].packet, &mut frame.packet);
@@ -214,7 +216,11 @@ impl Service {
     }
 
     /// The life that takes a new call now, or `None` if the call is to wait. Or why it fails.
-    fn admit(&mut self, id: CallId, request: &Request<'_>) -> Result<Option<LifeId>, Incident> {
+    fn check_call(
+        &mut self,
+        id: CallId,
+        request: &Request<'_>,
+    ) -> Result<Option<LifeId>, Incident> {
         let target = self.calls.records[id].target;
         if let Some(grant) = request.pin {
             if target.is_none_or(|life| self.lives[life].is_ordered_to_end()) {
@@ -355,7 +361,7 @@ impl Service {
                 Step::Idle if steps == 0 => return false,
                 Step::Idle => break,
                 Step::Moved => {}
-                Step::Done(report) => self.on_report(id, report),
+                Step::Done(event) => self.on_event(id, event),
             }
             steps += 1;
             if until.is_some_and(|call| self.calls.records[call].is_ready()) {
@@ -382,24 +388,24 @@ impl Service {
     }
 
     #[inline(never)]
-    fn on_report(&mut self, life: LifeId, report: Report) {
+    fn on_event(&mut self, life: LifeId, event: LifeEvent) {
         self.calls.records.agenda.touch(life);
-        match report {
-            Report::Started => {
+        match event {
+            LifeEvent::Started => {
                 if self.lives[life].role == Role::Worker {
                     self.saved.on_restored();
                 }
                 Upkeep::new(self).consult(|keeper, view| keeper.on_started(life, view.now));
             }
-            Report::Saved(outcome) => {
+            LifeEvent::Saved(outcome) => {
                 if let Err(failure) = &outcome {
                     self.watch_log.keep(failure.clone());
                 }
                 Upkeep::new(self).consult(|keeper, view| keeper.on_saved(life, outcome, view));
             }
-            Report::Opened => self.may_stream = true,
-            Report::Unwanted(id) => self.cancel(id),
-            Report::Changed => self.calls.records.agenda.mark(Chore::Decide),
+            LifeEvent::Opened => self.may_stream = true,
+            LifeEvent::Unwanted(id) => self.cancel(id),
+            LifeEvent::Changed => self.calls.records.agenda.mark(Chore::Decide),
         }
     }
 

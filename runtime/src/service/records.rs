@@ -129,9 +129,13 @@ impl Records {
     /// Wakes those who wait for a call, if there are any.
     #[inline]
     pub(super) fn wake(&mut self, id: CallId) {
-        if self.records[id].waiter.is_none() && self.sleepers.is_empty() {
-            return;
+        if self.records[id].waiter.is_some() || !self.sleepers.is_empty() {
+            self.wake_each(id);
         }
+    }
+
+    #[inline(never)]
+    fn wake_each(&mut self, id: CallId) {
         let waiter = self.records[id].waiter.take();
         let sleepers = self.sleepers.extract_if(.., |(awaited, _)| *awaited == id);
         for waiter in sleepers.map(|(_, sleeper)| sleeper).chain(waiter) {

@@ -83,14 +83,14 @@ impl Stream {
         }
     }
 
-    /// Puts the oldest item in `packet`, which is empty. False if there is none.
+    /// Puts the oldest item in `packet`, which is empty. False if there is none, or the stream
+    /// has yet to be announced.
     #[inline]
     pub(super) fn pop(&mut self, packet: &mut Packet) -> bool {
-        self.items.pop(packet)
+        !self.is_new && self.items.pop(packet)
     }
 
     /// Moves all items to `all`, which is empty.
-    #[cfg(feature = "vec-env")]
     pub(super) fn pop_all(&mut self, all: &mut ItemBuffer) {
         std::mem::swap(&mut self.items, all);
     }

@@ -104,9 +104,9 @@ impl Rig {
         lock(&self.1.0).frames.push_back(Frame::new(Kind::Reply, Packet::default()));
     }
 
-    /// Ends the worker, which had begun `taken` requests, its constructor's included.
-    fn exit(&self, taken: Option<u32>) {
-        lock(&self.1.0).exit = Some(Exit::new(Fault::new(ErrorKind::Died, "boom"), taken));
+    /// Ends the worker, which had `begun` so many requests, its constructor's included.
+    fn exit(&self, begun: Option<u32>) {
+        lock(&self.1.0).exit = Some(Exit::new(Fault::new(ErrorKind::Died, "boom"), begun));
         self.fire();
     }
 }
@@ -119,12 +119,12 @@ fn failure(call: Pending<()>) -> Option<(ErrorKind, bool)> {
 #[test]
 fn a_crash_delivers_what_was_answered_and_tells_the_rest_whether_they_ran() {
     let died = |ran| Some((ErrorKind::Died, ran));
-    for (taken, ran) in [(Some(2), [false, false]), (Some(3), [true, false]), (None, [true, true])]
+    for (begun, ran) in [(Some(2), [false, false]), (Some(3), [true, false]), (None, [true, true])]
     {
         let rig = Rig::new();
         let calls = [(); 3].map(|()| rig.call(Duration::MAX));
         rig.reply();
-        rig.exit(taken);
+        rig.exit(begun);
         assert_eq!(calls.map(failure), [None, died(ran[0]), died(ran[1])]);
     }
 }

@@ -220,7 +220,6 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     }
 
     /// As [`Self::try_take_item`], and it moves the items after that one to `rest`, which is empty.
-    #[cfg(feature = "vec-env")]
     pub(crate) fn try_take_items(
         &mut self,
         packet: &mut Packet,

@@ -80,7 +80,7 @@ impl<'a> Upkeep<'a> {
                 origin.begin_work(&mut lives[id], saved.for_new_life());
                 agenda.touch(id);
             }
-            Order::Admit(id, intake) => {
+            Order::SetIntake(id, intake) => {
                 lives[id].door.intake = intake;
                 agenda.touch(id);
             }
@@ -137,13 +137,13 @@ impl<'a> Upkeep<'a> {
             calls.records.agenda.mark(Chore::Queue);
         }
         *are_all_eager &= has_queue || wants_turn;
-        if !(Round { life, records: &mut calls.records }).arm(needs) {
-            return;
-        } else if self.reads == 0 {
-            return life.alarm.watch.fire();
+        let may_have_unseen_frames = Round { life, records: &mut calls.records }.arm(needs);
+        if may_have_unseen_frames && self.reads > 0 {
+            self.reads -= 1;
+            self.service.pump_life(id, None);
+        } else if may_have_unseen_frames {
+            life.alarm.watch.fire();
         }
-        self.reads -= 1;
-        self.service.pump_life(id, None);
     }
 
     /// Has an idle worker with `save_every` save when that is due. Gives when to look again, or `None` if

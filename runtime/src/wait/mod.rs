@@ -4,13 +4,14 @@
 
 mod signal;
 mod spin;
+mod streak;
 
 pub(crate) use signal::{SLEEPING, Signal};
 pub(crate) use spin::{SpinPolicy, join_crowd, publish_crowd, read_crowd, share_yield_cooldown};
 
 use crate::deadline::Deadline;
-use std::cell::Cell;
 use std::task::{Context, Poll, Waker};
+use streak::Streak;
 
 /// The outcome of one attempt that does not block.
 #[derive(Debug)]
@@ -46,14 +47,6 @@ pub(crate) trait Await: Wait {
 
     /// Has `waker` woken when another look is worth making, which may be at once.
     fn register(&mut self, waker: &Waker);
-}
-
-/// A future gives way to other tasks after this many were ready in a row on its thread.
-const READY_STREAK: u8 = 128;
-
-thread_local! {
-    /// How many futures have been ready in a row, and whether a whole streak came just before.
-    static STREAK: Cell<(u8, bool)> = const { Cell::new((0, false)) };
 }
 
 /// Blocks until `waited` is done. `None` if `deadline` comes first.
@@ -97,7 +90,7 @@ pub(crate) fn spin<T>(mut look: impl FnMut() -> Option<T>) -> Result<T, SpinPoli
 /// Polls `awaited` for a future. It spins for a moment, but never yields the core or sleeps.
 ///
 /// A quick call is thus ready at its first poll, so a loop of such calls would never return to its
-/// executor. That is what [`READY_STREAK`] prevents.
+/// executor. That is what the [`Streak`] prevents.
 #[inline]
 pub(crate) fn poll<W: Await>(
     awaited: &mut W,
@@ -105,17 +98,18 @@ pub(crate) fn poll<W: Await>(
     context: &Context<'_>,
 ) -> Poll<W::Output> {
     spin::close_crowd();
-    let (streak, is_hot) = STREAK.take();
-    if streak >= READY_STREAK && !awaited.is_settled() {
-        STREAK.set((0, true));
+    let mut streak = Streak::take();
+    if streak.is_over() && !awaited.is_settled() {
+        Streak::after_giving_way().put_back();
         context.waker().wake_by_ref();
         return Poll::Pending;
     }
     loop {
         if let Step::Done(value) = awaited.look() {
-            STREAK.set((streak.saturating_add(1), is_hot));
+            streak.count_ready();
+            streak.put_back();
             return Poll::Ready(value);
-        } else if !spin.pause_in_poll(is_hot) {
+        } else if !spin.pause_in_poll(streak.is_hot) {
             awaited.register(context.waker());
             return Poll::Pending;
         }
@@ -170,7 +164,9 @@ mod tests {
     fn a_future_gives_way_after_each_streak_of_ready_ones() {
         let context = Context::from_waker(Waker::noop());
         let is_pending = |_: &u32| poll(&mut Quick, SpinPolicy::ADAPTIVE, &context).is_pending();
-        assert_eq!((0..300).filter(is_pending).collect::<Vec<_>>(), [128, 257]);
+        let gave_way = Vec::from_iter((0..3000).filter(is_pending));
+        let lengths = Vec::from_iter(gave_way.windows(2).map(|pair| pair[1] - pair[0] - 1));
+        assert!(!lengths.is_empty() && lengths.iter().all(|length| (64..=1024).contains(length)));
     }
 
     #[test]

@@ -39,7 +39,6 @@ pub(crate) use orders::{
 };
 pub(crate) use plan::{Plan, Policy, State};
 pub use recycle::Recycle;
-#[cfg(feature = "vec-env")]
 pub(crate) use restart::Budget;
 pub use restart::Restart;
 

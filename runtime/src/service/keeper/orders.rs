@@ -102,7 +102,7 @@ pub(crate) enum Order {
     /// Has a standby take the saved state, and start as a worker.
     Promote(LifeId),
     /// Sets which calls from the queue a life takes. A new life takes none.
-    Admit(LifeId, Intake),
+    SetIntake(LifeId, Intake),
     /// Has a life save its state. The keeper is told how that went.
     Save(LifeId),
     /// Ends a life: after its calls and within this grace, or with none at once.

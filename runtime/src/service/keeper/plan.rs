@@ -3,7 +3,7 @@
 use super::{Recycle, Restart};
 use std::time::Duration;
 
-/// Which lives should exist. A lone worker has a `max` of 1, and a pool a `depth` of 1.
+/// Which lives should exist. A pool is a plan whose state is [`State::Interchangeable`].
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     /// The fewest and the most lives that take calls.

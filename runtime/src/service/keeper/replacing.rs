@@ -85,7 +85,7 @@ impl Replacer<'_> {
         if load.is_pinned && !tenant.is_stale {
             return false;
         }
-        // `after_calls` is a hard bound, and so waits for nobody.
+        // `after_calls` does not wait for other seats, or for a standby.
         if tenant.is_spent(&load) {
             return true;
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 /// A policy for [`Spec::restart`](crate::Spec::restart).
 ///
 /// A crash is a death or an overrun. The calls that it catches fail and are never sent again;
-/// later calls wait for the new worker. If the worker [saves its state](crate::Spec::save_every),
+/// later calls wait for the new worker, once your code has taken the crash's error. If the worker [saves its state](crate::Spec::save_every),
 /// only the running call fails, and a panic is undone too.
 ///
 /// Past the limit, calls fail at once. A worker that saves its state starts again when the limit has

@@ -128,7 +128,7 @@ impl Roster {
         let tenant = &mut self.tenants[life];
         if tenant.intake != intake {
             tenant.intake = intake;
-            self.orders.push(Order::Admit(life, intake));
+            self.orders.push(Order::SetIntake(life, intake));
         }
     }
 

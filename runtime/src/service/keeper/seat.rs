@@ -144,14 +144,17 @@ impl Seat {
     ) -> Verdict {
         let restart = plan.policy.restart;
         let now = view.now;
-        // With no call to blame and none to fail, it could be restarted at full speed for ever.
-        let fails_no_call = plan.is_interchangeable() || view.is_saved;
-        let must_count = fails_no_call && !crash.error.may_have_run();
-        let pause = if self.persists || (plan.policy.always_replace && !must_count) {
+        let resends_calls = plan.is_interchangeable() || view.is_saved;
+        // A crash that fails no call uses no item up, so free restarts could follow each other for ever.
+        let fails_a_call = crash.error.may_have_run() || !resends_calls;
+        let is_free = self.persists || (plan.policy.always_replace && fails_a_call);
+        let pause = if is_free {
             Some(Duration::ZERO)
+        } else if plan.is_interchangeable() {
+            // A pool never gives up. Past the limit it only slows down.
+            Some(self.budget.spend(restart, now).unwrap_or(restart.longest_pause()))
         } else {
-            let beyond_limit = plan.is_interchangeable().then(|| restart.longest_pause());
-            self.budget.spend(restart, now).or(beyond_limit)
+            self.budget.spend(restart, now)
         };
         self.schedule(plan, pause, now)
     }

@@ -20,7 +20,7 @@ pub(super) struct Tenant {
     pub(super) holds_up_shutdown: bool,
     /// When it is old enough to be recycled.
     pub(super) expiry: Deadline,
-    /// It is replaced after this many calls, whatever else goes on.
+    /// It takes no more calls from the queue than this.
     pub(super) most_calls: u64,
     /// It is not replaced before this many, since a save has failed.
     pub(super) fewest_calls: u64,

@@ -6,6 +6,7 @@
 use super::flights::{Flights, Purpose};
 use crate::launch::Peer;
 use crate::service::CallId;
+use crate::service::record::Record;
 use crate::service::records::Records;
 use crate::wire::{CallNumber, Frame, Kind, Packet, Withdrawal};
 use std::mem;
@@ -139,6 +140,14 @@ impl Gate {
         self.held_packet.clear();
         self.held.take().is_some()
     }
+}
+
+/// Whether `frame` is an item that may come for the call with this `number` and `record`. It is a shortcut,
+/// and any other frame is left for [`Gate::pass`].
+#[inline(always)]
+pub(super) fn is_item_of(frame: &Frame, number: CallNumber, record: &Record) -> bool {
+    let has_credit = record.stream.as_ref().is_some_and(|stream| !stream.is_out_of_credit());
+    frame.kind == Kind::Item && frame.call == number && has_credit
 }
 
 fn check_reply(is_reply: bool, purpose: Purpose, records: &Records) -> Result<(), Violation> {

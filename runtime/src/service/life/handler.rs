@@ -2,7 +2,7 @@
 
 use super::Life;
 use super::flights::{Flight, Purpose};
-use super::gate::{Inbound, Value};
+use super::gate::{self, Inbound, Value};
 use super::health::Failure;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
@@ -25,7 +25,7 @@ pub(in crate::service) struct Handler<'a> {
 
 /// What a frame means beyond its own call.
 #[derive(Debug)]
-pub(in crate::service) enum Report {
+pub(in crate::service) enum LifeEvent {
     /// The requests of its start have been answered.
     Started,
     /// A save that no caller waits for has ended.
@@ -59,7 +59,7 @@ enum Phase {
 impl Handler<'_> {
     /// Moves some data each way, and acts on a frame if a whole one has come.
     #[inline]
-    pub(in crate::service) fn receive(&mut self) -> Step<Report> {
+    pub(in crate::service) fn receive(&mut self) -> Step<LifeEvent> {
         match self.life.link.receive(&mut self.life.frame) {
             Step::Done(()) => {}
             Step::Moved => return Step::Moved,
@@ -68,8 +68,10 @@ impl Handler<'_> {
         if let Some(&Flight { number, purpose: Purpose::Call(id), method, .. }) =
             self.life.flights.first()
             && self.life.health.answers_count
-            && !self.records[id].terms.streams
         {
+            if self.records[id].terms.streams {
+                return self.on_streams_frame(id, number);
+            }
             match self.take_value(number, method) {
                 Value::Reply | Value::ReplyAndState => {
                     self.life.flights.remove(0);
@@ -81,6 +83,17 @@ impl Handler<'_> {
             }
         }
         self.on_frame().map_or(Step::Moved, Step::Done)
+    }
+
+    /// Acts on the latest frame, while the first call is a stream's. Nearly always it is an item of that.
+    #[inline(never)]
+    fn on_streams_frame(&mut self, id: CallId, number: CallNumber) -> Step<LifeEvent> {
+        if !gate::is_item_of(&self.life.frame, number, &self.records[id]) {
+            return self.on_frame().map_or(Step::Moved, Step::Done);
+        }
+        self.on_item(id);
+        self.life.frame.packet.clear();
+        Step::Moved
     }
 
     /// One look for the reply to a direct call of `method`. `None` if there is nothing new.
@@ -122,9 +135,9 @@ impl Handler<'_> {
 
     /// Acts on the latest frame, whatever it is.
     #[inline(never)]
-    pub(in crate::service) fn on_frame(&mut self) -> Option<Report> {
+    pub(in crate::service) fn on_frame(&mut self) -> Option<LifeEvent> {
         let Life { frame, gate, flights, health, .. } = &mut *self.life;
-        let report = match gate.pass(frame, flights, self.records) {
+        let event = match gate.pass(frame, flights, self.records) {
             Ok(Inbound::Log) => self.log(),
             _ if !health.answers_count => None,
             Ok(message) => self.on_message(message),
@@ -133,10 +146,10 @@ impl Handler<'_> {
             }
         };
         self.life.frame.packet.clear();
-        report
+        event
     }
 
-    fn on_message(&mut self, message: Inbound) -> Option<Report> {
+    fn on_message(&mut self, message: Inbound) -> Option<LifeEvent> {
         match message {
             Inbound::Answer(index) => {
                 let phase = if self.life.gate.drop_held() { Phase::Saving } else { Phase::Running };
@@ -155,13 +168,13 @@ impl Handler<'_> {
             }
             Inbound::Oversize => {
                 self.life.is_oversize = true;
-                Some(Report::Changed)
+                Some(LifeEvent::Changed)
             }
             Inbound::Log | Inbound::Nothing => None,
         }
     }
 
-    fn log(&mut self) -> Option<Report> {
+    fn log(&mut self) -> Option<LifeEvent> {
         let running = self.life.flights.first().and_then(Flight::call);
         let span = running.and_then(|id| self.records[id].span.clone());
         self.life.console.as_ref()?.log(&self.life.frame.packet.bytes, span);
@@ -169,16 +182,16 @@ impl Handler<'_> {
     }
 
     /// Keeps the state, and hands out the answer that has waited for it.
-    fn on_saved(&mut self) -> Option<Report> {
-        let report = self.on_answer(0, Phase::Saving);
+    fn on_saved(&mut self) -> Option<LifeEvent> {
+        let event = self.on_answer(0, Phase::Saving);
         if self.life.health.answers_count {
             self.saved.keep(&mut self.life.gate.held_packet);
         }
-        report
+        event
     }
 
     /// The latest frame answers the request at `index`.
-    fn on_answer(&mut self, index: usize, phase: Phase) -> Option<Report> {
+    fn on_answer(&mut self, index: usize, phase: Phase) -> Option<LifeEvent> {
         let flight = *self.life.flights.get(index);
         let outcome = self.outcome(&flight);
         if let Err(failure) = &outcome
@@ -189,8 +202,8 @@ impl Handler<'_> {
         self.life.flights.remove(index);
         match flight.purpose {
             Purpose::Call(id) => self.end_call(id, outcome),
-            Purpose::Start => return self.life.own.on_start_answer().then_some(Report::Started),
-            Purpose::Save => return Some(Report::Saved(outcome)),
+            Purpose::Start => return self.life.own.on_start_answer().then_some(LifeEvent::Started),
+            Purpose::Save => return Some(LifeEvent::Saved(outcome)),
             Purpose::Stop => {
                 self.life.health.dropped = Some(outcome.map_err(|failure| failure.error))
             }
@@ -251,7 +264,7 @@ impl Handler<'_> {
         self.records.resolve(id, outcome);
     }
 
-    fn on_open(&mut self, id: CallId, window: u64) -> Report {
+    fn on_open(&mut self, id: CallId, window: u64) -> LifeEvent {
         let record = &mut self.records[id];
         let stream = record.stream.insert(Stream::new(window).into());
         let is_abandoned = record.history.is_abandoned;
@@ -263,10 +276,10 @@ impl Handler<'_> {
         record.history.may_have_run = true;
         self.life.streams.push(id);
         self.after_part(id);
-        if is_abandoned { Report::Unwanted(id) } else { Report::Opened }
+        if is_abandoned { LifeEvent::Unwanted(id) } else { LifeEvent::Opened }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_item(&mut self, id: CallId) {
         let record = &mut self.records[id];
         let stream = record.stream.as_mut().expect("the gate has seen to that");
@@ -275,7 +288,7 @@ impl Handler<'_> {
     }
 
     /// Times the next item of a stream that has opened or given an item, and wakes its reader.
-    #[inline]
+    #[inline(always)]
     fn after_part(&mut self, id: CallId) {
         let record = &self.records[id];
         let is_out_of_credit =
@@ -289,17 +302,17 @@ impl Handler<'_> {
     }
 
     #[cold]
-    fn on_lost_item(&mut self, id: CallId) -> Report {
+    fn on_lost_item(&mut self, id: CallId) -> LifeEvent {
         let fault = Fault::from_bytes(&self.life.frame.packet.bytes).with_may_have_run(true);
         let loss = self.life.failure_of(self.records[id].method, fault);
         let stream = self.records[id].stream.as_mut().expect("the gate has seen to that");
         stream.loss.get_or_insert(loss.into());
-        Report::Unwanted(id)
+        LifeEvent::Unwanted(id)
     }
 
     #[cold]
-    fn fail(&mut self, failure: Failure) -> Option<Report> {
+    fn fail(&mut self, failure: Failure) -> Option<LifeEvent> {
         self.life.health.fail(failure, &mut self.life.link);
-        Some(Report::Changed)
+        Some(LifeEvent::Changed)
     }
 }

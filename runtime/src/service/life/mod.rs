@@ -19,7 +19,7 @@ mod round;
 mod stacks;
 
 pub(super) use clock::Alarm;
-pub(super) use handler::{Handler, Report, Unlisted};
+pub(super) use handler::{Handler, LifeEvent, Unlisted};
 pub(crate) use own::SAVE;
 pub(super) use round::{Needs, Round};
 

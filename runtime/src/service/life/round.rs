@@ -129,9 +129,9 @@ impl Round<'_> {
 
     /// Notes which calls may have run, and decides how the life has ended.
     pub(in crate::service) fn conclude(&mut self, exit: Exit) -> Ending {
-        let taken = exit.taken;
+        let begun = exit.begun;
         let has_begun = |flight: &Flight| {
-            taken.is_none_or(|taken| taken.wrapping_sub(flight.number as u32) < 1 << 31)
+            begun.is_none_or(|begun| begun.wrapping_sub(flight.number as u32) < 1 << 31)
         };
         for id in
             self.life.flights.iter().filter(|flight| has_begun(flight)).filter_map(Flight::call)

@@ -35,7 +35,7 @@ pub(crate) struct Status {
 impl Process {
     /// Starts this program for `entry` to take over, and blocks until it runs. It then waits for a
     /// first message from the `Control`.
-    pub(crate) fn spawn(entry: &'static Entry, recipe: Command<'_>) -> Result<(Self, Control)> {
+    pub(crate) fn spawn(entry: &'static Entry, wanted: Command<'_>) -> Result<(Self, Control)> {
         if (getuid(), getgid()) != (geteuid(), getegid()) {
             let cause = "this program's real and effective user or group differ, as under setuid; \
                          make them the same first, or use `in_thread()`";
@@ -44,18 +44,18 @@ impl Process {
         let [ours, theirs] = flavor::message_sockets().map_err(refused("making its socket"))?;
         let (tether, stdin) = Tether::new(&ours, theirs).map_err(refused("making its socket"))?;
         let mut command =
-            flavor::relaunch(&recipe).map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
+            flavor::relaunch(&wanted).map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
         // With no `pre_exec` hook this is a `posix_spawn`, which is quick in a large parent. Stdin
         // is then the one way to pass a descriptor that leaks to no sibling.
-        command.arg0(recipe.name).env(MARKER, entry.marker()).stdin(stdin).process_group(0);
-        match recipe.output {
+        command.arg0(wanted.name).env(MARKER, entry.marker()).stdin(stdin).process_group(0);
+        match wanted.output {
             Streams::Inherited => &mut command,
             Streams::Discarded => command.stdout(Stdio::null()).stderr(Stdio::null()),
             Streams::Piped([stdout, stderr]) => command.stdout(stdout).stderr(stderr),
         };
-        recipe.current_dir.map(|dir| command.current_dir(dir));
+        wanted.current_dir.map(|dir| command.current_dir(dir));
         let child = flavor::spawning(|| command.spawn())
-            .map_err(|error| not_run(command.get_program().as_ref(), recipe.current_dir, &error))?;
+            .map_err(|error| not_run(command.get_program().as_ref(), wanted.current_dir, &error))?;
         let process = Self { pid: Pid::from_raw(child.id() as i32), tether, reaped: false };
         Ok((process, Control::unanchored(ours.into())))
     }

@@ -384,7 +384,7 @@ impl World {
                 self.life(id).has_started = false;
                 self.saved.is_discarded = false;
             }
-            Order::Admit(id, intake) => self.life(id).intake = intake,
+            Order::SetIntake(id, intake) => self.life(id).intake = intake,
             Order::Save(id) => self.life(id).is_saving = true,
             Order::End(id, grace) => {
                 let end = grace.map_or(Deadline::At(self.now), |grace| grace.due());
