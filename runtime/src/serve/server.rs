@@ -112,7 +112,8 @@ fn run(
     loop {
         requests.next(&mut call.frame)?;
         call.begun = true;
-        let (kind, method, was_built) = (call.frame.kind, call.frame.method, callee.is_some());
+        let Frame { kind, method, .. } = call.frame;
+        let was_built = callee.is_some();
         let outcome = match (kind, callee.as_mut()) {
             (Kind::Call, Some(callee)) => {
                 let outcome = panic::catch(|| callee.serve(&mut call));

@@ -197,7 +197,8 @@ impl<E: Environment> Builder<E> {
             // The others may be in the midst of a long build, which nobody is waiting for.
             shards.iter().for_each(|shard| shard.handle.kill());
         })?;
-        let (width, policy) = (spaces.observation.size(), self.spec.options.restart);
+        let width = spaces.observation.size();
+        let policy = self.spec.options.restart;
         let tracker = Tracker::new(self.count, width, policy, self.autoreset)?;
         Ok(VecEnv { shards: Shards::new(shards, self.interrupt), tracker, spaces })
     }

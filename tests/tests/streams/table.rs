@@ -135,7 +135,8 @@ pub fn blocks(
     table: &TableProxy,
     sizes: &[usize],
 ) -> (Items<Vec<u8>>, impl Fn() -> u64 + use<>, Receiver<()>) {
-    let (made, (alive, closed)) = (Shared::zeroed(1).unwrap(), channel().unwrap());
+    let made = counter();
+    let (alive, closed) = channel().unwrap();
     let items = table.blocks(sizes.into(), made.clone(), alive).unwrap();
     (items, move || made.read(..).unwrap()[0], closed)
 }
