@@ -1,14 +1,20 @@
 //! One failure on its way to the user, who is to be told of it at least once.
 
 use crate::error::Error;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// An error, and whether it has been *reported*: returned to the user by any call or by `watch`.
 ///
 /// One crash fails many calls, each with its own wording. All of them share the one flag.
+///
+/// It is one word, so that an outcome is passed in a register.
 #[derive(Clone, Debug)]
-pub(crate) struct Incident {
+pub(crate) struct Incident(Box<Wording>);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Wording {
     pub(crate) error: Error,
     /// If it has come from the owner of a passed proxy: the call by which that waits to hear what
     /// becomes of it.
@@ -19,15 +25,17 @@ pub(crate) struct Incident {
 impl Incident {
     /// The same incident in other words. To report either is to report both.
     pub(crate) fn reworded(&self, reword: impl FnOnce(Error) -> Error) -> Self {
-        Self {
-            error: reword(self.error.clone()),
-            receipt: self.receipt,
-            reported: self.reported.clone(),
-        }
+        let same = Wording::clone(self);
+        Self(Box::new(Wording { error: reword(same.error), ..same }))
     }
 
-    pub(crate) fn with_receipt(self, call: u64) -> Self {
-        Self { receipt: Some(call), ..self }
+    pub(crate) fn with_receipt(mut self, call: u64) -> Self {
+        self.0.receipt = Some(call);
+        self
+    }
+
+    pub(crate) fn into_error(self) -> Error {
+        self.0.error
     }
 
     /// True if it had not been reported before.
@@ -48,6 +56,14 @@ impl Incident {
 impl From<Error> for Incident {
     #[cold]
     fn from(error: Error) -> Self {
-        Self { error, receipt: None, reported: Arc::default() }
+        Self(Box::new(Wording { error, receipt: None, reported: Arc::default() }))
+    }
+}
+
+impl Deref for Incident {
+    type Target = Wording;
+
+    fn deref(&self) -> &Wording {
+        &self.0
     }
 }

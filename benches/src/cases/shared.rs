@@ -42,7 +42,8 @@ pub fn cases() -> Vec<Case> {
             let mirror = MirrorProxy::new().spawn()?;
             meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
         })
-        .target(Target::ratio("≤ 4 small calls", [SMALL, CALL], |figures| figures.time, 4.0));
+        .target(Target::ratio("≤ 4 small calls", [SMALL, CALL], |figures| figures.time, 4.0))
+        .turns(15);
     let guard = Case::new("shared-guard", "An uncontended guard on a `Shared`, for writing")
         .contender(OURS, || {
             let buffer = Shared::<u64>::zeroed(512)?;

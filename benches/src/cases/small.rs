@@ -54,7 +54,8 @@ pub fn cases() -> Vec<Case> {
             .contender(OURS, || pipelined(MirrorProxy::new()))
             .contender(BARE, floors::ping_pong)
             .target(Target::within(1.2, BARE))
-            .headline(true),
+            .headline(true)
+            .turns(15),
         [ONE_THREAD, THREADS].into_iter().fold(
             Case::new("awaited", "Small call, awaited under Tokio")
                 .contender(ONE_THREAD, || awaited(Builder::new_current_thread()))

@@ -128,7 +128,7 @@ impl<W: ?Sized> Handle<W> {
         Request { method, errand: Errand::Method, terms, pin, span, waits_for_room: true }
     }
 
-    #[inline]
+    #[inline(always)]
     fn submit<A: Serialize + ?Sized>(
         &self,
         method: &'static Method,

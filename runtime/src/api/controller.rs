@@ -121,7 +121,7 @@ impl Controller {
         let unreported =
             workers.find_map(|worker| Some((worker, worker.core.lock().report_next()?)));
         let Some((worker, failure)) = unreported.or(death) else { return Ok(()) };
-        Err(worker.core.info.with_output(failure.error))
+        Err(worker.core.info.with_output(failure.into_error()))
     }
 
     /// Whether this process is a fork of the one that the worker belongs to.
@@ -176,7 +176,7 @@ impl WeakController {
             let own = core.info.stopped(&format!("its group was {fate}, because {}", crash.error));
             let own = if keeps_state { own.reworded(Error::with_state_kept) } else { own };
             let is_alike = own.error.state_lost() == crash.error.state_lost();
-            if is_alike { crash.reworded(|_| own.error) } else { own }
+            if is_alike { crash.reworded(|_| own.into_error()) } else { own }
         };
         core.lock().tell(|is_saved| match notice {
             Notice::Restarting(crash) => {

@@ -139,11 +139,12 @@ impl Calls {
         self.follow_up(life);
     }
 
-    /// Copies the arguments of a direct call, if another life may need them. False if they are too long.
+    /// Copies the arguments of a direct call, if another life may need them. False if they are more than
+    /// a few bytes.
     #[inline(always)]
     pub(super) fn keep_arguments(&mut self, frame: &Frame) -> bool {
         if self.resends {
-            if frame.packet.bytes.len() > SMALL_PACKET {
+            if frame.packet.extras.is_some() || frame.packet.bytes.len() > SMALL_PACKET {
                 return false;
             }
             self.kept.bytes.clone_from(&frame.packet.bytes);

@@ -55,7 +55,7 @@ fn finish(core: &Core, request: Request<'_>, frame: &mut Frame, direct: Direct) 
 /// Makes a call whose arguments are in `frame`, if it is the only thing that the service has to do.
 #[inline(always)]
 fn try_call(service: &mut Service, request: &Request<'_>, frame: &mut Frame) -> Direct {
-    let is_plain = request.pin.is_none() && request.span.is_none() && frame.packet.extras.is_none();
+    let is_plain = request.pin.is_none() && request.span.is_none();
     if !is_plain || !service.admits_all() || !service.calls.records.is_empty() {
         return Direct::Declined;
     }
@@ -67,6 +67,10 @@ fn try_call(service: &mut Service, request: &Request<'_>, frame: &mut Frame) -> 
     }
     if !life.send_unlisted(request, frame) {
         return record(service, id, request, Err(SpinPolicy::ADAPTIVE));
+    }
+    if frame.packet.extras.is_some() {
+        // The life gets this packet in exchange for the reply, and must not keep its attachments open.
+        frame.packet.clear();
     }
     let mut handler = Handler { life, records: &mut calls.records, saved };
     match wait::spin(|| handler.receive_unlisted(request.method, &mut frame.packet)) {

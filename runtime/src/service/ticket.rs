@@ -47,19 +47,9 @@ pub(crate) enum Awaits {
 /// Making and dropping.
 impl<C: Deref<Target = Core>> Ticket<C> {
     /// Makes a call whose arguments are in `frame`. It may block while too much is queued.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn submit(core: C, request: Request<'_>, frame: &mut Frame) -> Self {
-        #[cold]
-        fn wait_for_room(core: &Core, method: &'static Method, room: CallId) {
-            Ticket::slow(core, method, |_| room).wait(Deadline::Never);
-        }
-        let id = loop {
-            let submitted = core.lock().submit(&request, frame);
-            match submitted {
-                Submitted::Call(id) => break id,
-                Submitted::Full(room) => wait_for_room(&core, request.method, room),
-            }
-        };
+        let id = submit_or_wait(&core, &request, frame);
         let mut ticket = Self::new(core, request.method, id);
         ticket.span = request.span;
         ticket
@@ -394,6 +384,22 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         let cause = format!("no reply within {limit:?}; the call {fate}");
         let error = self.core.info.blame(self.method, Error::new(ErrorKind::Timeout, cause));
         error.with_may_have_run(true).into()
+    }
+}
+
+/// Submits a call, once there is room for it.
+#[inline]
+fn submit_or_wait(core: &Core, request: &Request<'_>, frame: &mut Frame) -> CallId {
+    #[cold]
+    fn wait_for_room(core: &Core, method: &'static Method, room: CallId) {
+        Ticket::slow(core, method, |_| room).wait(Deadline::Never);
+    }
+    loop {
+        let submitted = core.lock().submit(request, frame);
+        match submitted {
+            Submitted::Call(id) => return id,
+            Submitted::Full(room) => wait_for_room(core, request.method, room),
+        }
     }
 }
 

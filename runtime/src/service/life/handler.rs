@@ -205,7 +205,7 @@ impl Handler<'_> {
             Purpose::Start => return self.life.own.on_start_answer().then_some(LifeEvent::Started),
             Purpose::Save => return Some(LifeEvent::Saved(outcome)),
             Purpose::Stop => {
-                self.life.health.dropped = Some(outcome.map_err(|failure| failure.error))
+                self.life.health.dropped = Some(outcome.map_err(Incident::into_error))
             }
             Purpose::Withdrawn | Purpose::Hole => {}
         }
