@@ -9,7 +9,7 @@ use crate::sys::{self, Resource, SharedMemory};
 use serde::{Deserialize, Deserializer, Serializer, de, ser};
 use std::any::{TypeId, type_name};
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::mem::{self, ManuallyDrop};
 use std::ptr;
@@ -79,7 +79,7 @@ impl Attachment {
         if !current.has_role(Role::Decoding) {
             return Err(de::Error::custom(OUT_OF_PLACE));
         }
-        let index = BTreeMap::<String, u32>::deserialize(from)?.remove(KEY);
+        let index = from.deserialize_map(IndexReader)?;
         let found = STACK.with_borrow(|stack| {
             stack[stack.len() - count as usize..].get(index? as usize).cloned()
         });
@@ -151,6 +151,48 @@ impl Attachment {
             Some(Self { kind, words: [id, second], cargo })
         };
         labels.chunks_exact(size_of::<Label>()).map(attachment).collect()
+    }
+}
+
+/// Finds the value under [`KEY`] in a map, and allocates nothing.
+struct IndexReader;
+
+/// Whether a map's key is [`KEY`].
+struct IsKey(bool);
+
+impl<'de> de::Visitor<'de> for IndexReader {
+    type Value = Option<u32>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Option<u32>, A::Error> {
+        let mut index = None;
+        while let Some((IsKey(is_key), value)) = map.next_entry()? {
+            if is_key {
+                index = Some(value);
+            }
+        }
+        Ok(index)
+    }
+}
+
+impl<'de> Deserialize<'de> for IsKey {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        struct KeyReader;
+        impl de::Visitor<'_> for KeyReader {
+            type Value = IsKey;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            fn visit_str<E>(self, key: &str) -> Result<IsKey, E> {
+                Ok(IsKey(key == KEY))
+            }
+        }
+        from.deserialize_str(KeyReader)
     }
 }
 

@@ -74,12 +74,15 @@ impl Packet {
     #[inline]
     pub(crate) fn clear_to(&mut self, kept: usize) {
         #[inline(never)]
-        fn free(packet: &mut Packet) {
-            *packet = Packet::default();
+        fn free(packet: &mut Packet, kept: usize) {
+            packet.extras = None;
+            if packet.bytes.capacity() > kept {
+                packet.bytes = Vec::new();
+            }
         }
         self.bytes.clear();
         if self.extras.is_some() || self.bytes.capacity() > kept {
-            free(self);
+            free(self, kept);
         }
     }
 

@@ -204,9 +204,7 @@ impl Handler<'_> {
             Purpose::Call(id) => self.end_call(id, outcome),
             Purpose::Start => return self.life.own.on_start_answer().then_some(LifeEvent::Started),
             Purpose::Save => return Some(LifeEvent::Saved(outcome)),
-            Purpose::Stop => {
-                self.life.health.dropped = Some(outcome.map_err(Incident::into_error))
-            }
+            Purpose::Stop => self.life.health.dropped = Some(outcome.map_err(Incident::into_error)),
             Purpose::Withdrawn | Purpose::Hole => {}
         }
         None
