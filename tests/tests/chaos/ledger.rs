@@ -110,8 +110,15 @@ impl Ledger {
         (word != 0).then_some(Turn { life: word >> 32, number: word & 0xffff_ffff })
     }
 
+    /// Whether `error` can be the news of an earlier crash, in place of the reply to the call `id`.
+    pub fn may_be_news(&self, id: usize, error: &procworker::Error) -> bool {
+        // Windows may give the next life the id of the process that has just crashed.
+        let is_withheld = error.to_string().contains("its reply is withheld");
+        error.state_lost() && (is_withheld || !self.ran_in(id, error.pid()))
+    }
+
     /// Whether the call ran in the process `pid`.
-    pub fn ran_in(&self, id: usize, pid: Option<u32>) -> bool {
+    fn ran_in(&self, id: usize, pid: Option<u32>) -> bool {
         pid.map(u64::from) == Some(self.entry(id).pid.load(SeqCst))
     }
 

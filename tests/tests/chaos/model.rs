@@ -87,7 +87,10 @@ impl<'a> Diary<'a> {
         assert!(order.pooled || receipt.worker == order.worker);
         assert!(receipt.payload == vec![order.id as u8; order.size], "{order:?} was damaged");
         assert_eq!(self.ledger.turn(order.id), Some(receipt.turn));
-        self.lives[receipt.worker] = self.lives[receipt.worker].max(receipt.turn.life);
+        // An item of a map runs past a loss, whose news is then still to come.
+        if !order.pooled {
+            self.lives[receipt.worker] = self.lives[receipt.worker].max(receipt.turn.life);
+        }
         self.entries.push(Entry::Replied(order));
     }
 
@@ -178,7 +181,7 @@ impl<'a> Diary<'a> {
 
 /// Whether `error` can be the news of an earlier crash, which has taken the place of a call's reply.
 fn may_be_news(ledger: &Ledger, order: Order, error: &Error) -> bool {
-    !order.pooled && error.state_lost() && !ledger.ran_in(order.id, error.pid())
+    !order.pooled && ledger.may_be_news(order.id, error)
 }
 
 fn worker_of(error: &Error) -> usize {

@@ -212,7 +212,7 @@ fn check(setting: Setting, ledger: &Ledger, records: &[Record]) -> Tally {
         // Only calls that wait behind one worker share its crash.
         let is_shared = (*is_pinned || !setting.is_pool) && error.state_lost() && turn.is_none();
         // The news of a lone worker's crash may take the place of a reply from a later life.
-        let is_news = !setting.is_pool && error.state_lost() && !ledger.ran_in(*id, error.pid());
+        let is_news = !setting.is_pool && ledger.may_be_news(*id, error);
         assert!(
             is_own || is_shared || is_news,
             "call {id}, {act:?}, failed for another's fault: {error}"
