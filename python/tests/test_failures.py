@@ -32,9 +32,10 @@ from support import (
 )
 def test_a_failure_is_a_truncation_with_its_cause(action: int, cause: str) -> None:
     envs = probe(2, workers=2, timeout=2 if action == HANG else None)
-    envs.reset()
+    before, _ = envs.reset(seed=5)
     with pytest.warns(WorkerWarning, match=rf"environments \[1\] .*{cause}") as warned:
-        _, rewards, terminated, truncated, infos = envs.step([MOVE, action])
+        after, rewards, terminated, truncated, infos = envs.step([MOVE, action])
+    assert after["seed"][1] == 6 and all(np.array_equal(after[k][1], before[k][1]) for k in before)
     assert [one.filename for one in warned] == [__file__]
     assert (rewards.tolist(), truncated.tolist()) == ([0.5, 0], [False, True])
     assert cause in infos["worker_failure"][1] and not terminated.any()
@@ -49,7 +50,7 @@ def test_under_same_step_a_crash_has_a_final_observation_and_a_new_episode() -> 
     with pytest.warns(WorkerWarning, match=r"environments \[0, 1\]") as warned:
         observations, _, _, truncated, infos = envs.step([MOVE, ABORT])
     assert len(warned) == 1 and truncated.all() and infos["_final_obs"].all()
-    assert (infos["final_obs"][0]["mask"].tolist(), observations["mask"][0, 0]) == ([0, 0], 1)
+    assert (infos["final_obs"][0]["mask"].tolist(), observations["mask"][0, 0]) == ([1, 0], 1)
     assert envs.step([MOVE, MOVE])[4]["score"]["moves"].tolist() == [1, 1]
 
 

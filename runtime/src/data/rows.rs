@@ -61,10 +61,10 @@ impl<T: Pod> Rows<T> {
         (!self.lent[index]).then(|| unsafe { &*self.table.locate(index) })
     }
 
-    /// Zeroes a row that is not lent.
-    pub(crate) fn clear(&mut self, index: usize) {
-        assert!(!self.lent[index]);
-        self.table.row(index).fill(T::zeroed());
+    /// Takes a row back, to change it.
+    pub(crate) fn reclaim(&mut self, index: usize) -> &mut [T] {
+        self.take_back(index);
+        self.table.row(index)
     }
 }
 

@@ -11,7 +11,7 @@
 /// envs.reset(Some(100))?;
 /// assert!(envs.step(&[1, 200])?[1].truncated);
 /// assert_eq!(envs.starts(), [false, true]);
-/// assert_eq!((envs.final_row(0), envs.final_row(1)), (None, Some(&[0][..])));
+/// assert_eq!((envs.final_row(0), envs.final_row(1)), (None, Some(&[101][..])));
 /// # Ok::<(), procworker::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -17,8 +17,8 @@ use std::time::Duration;
 /// An episode that ended keeps its last observation. The next step resets it, ignores its action,
 /// and gives a reward of 0 and the reset's info, as in Gymnasium 1.x. [`Autoreset`] has the other ways.
 ///
-/// An environment that returns `Err`, panics or is lost in a crash comes back `truncated`, with a
-/// zeroed row, and is listed in [`failures`](Self::failures). The next step builds it anew, and
+/// An environment that returns `Err`, panics or is lost in a crash comes back `truncated`, with its
+/// last good row, and is listed in [`failures`](Self::failures). The next step builds it anew, and
 /// resets it with a seed derived from its last.
 ///
 /// In the examples, a `Counter` starts from its seed and adds up its actions.
@@ -28,7 +28,7 @@ use std::time::Duration;
 /// let mut envs = VecEnv::new(2, (), |_, ()| Counter { stride: 1 }).spawn()?;
 /// envs.reset(Some(100))?;
 /// assert!(envs.step(&[1, 200])?[1].truncated);
-/// assert_eq!(envs.observations(), [101, 0]);
+/// assert_eq!(envs.observations(), [101, 101]);
 /// assert!(envs.failures()[0].1.to_string().ends_with("environment 1: overflow"));
 ///
 /// envs.step(&[1, 1])?;
@@ -302,7 +302,7 @@ impl<E: Environment> VecEnv<E> {
     }
 
     /// Under [`Autoreset::SameStep`], the last observation of the episode that the environment's last
-    /// step ended. It is zeros if a failure ended it. [`Autoreset`] has an example.
+    /// step ended. If a failure ended it, that is the last good one. [`Autoreset`] has an example.
     ///
     /// `None` if no episode ended or there is no such environment, in the other modes, and while its
     /// worker may be writing.

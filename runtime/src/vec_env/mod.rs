@@ -41,6 +41,7 @@
 //! ```
 
 mod autoreset;
+mod backups;
 mod builder;
 mod columns;
 mod dict;

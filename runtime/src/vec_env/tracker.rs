@@ -6,6 +6,7 @@
 //! a failure that ended it, the environment first needs a *recovery*: a rebuild and a reset. Each
 //! step tries one recovery at most, so that it always ends.
 
+use super::backups::Backups;
 use super::columns::EnvOp;
 use super::split_mix::SplitMix;
 use super::worker::Tables;
@@ -19,6 +20,7 @@ use std::time::Instant;
 pub(super) struct Tracker<E: Environment> {
     envs: Vec<EnvState>,
     pub(super) rows: Rows<E::Element>,
+    backups: Backups,
     /// There are some only under `SameStep`.
     finals: Option<Finals<E>>,
     pub(super) autoreset: Autoreset,
@@ -103,6 +105,7 @@ impl<E: Environment> Tracker<E> {
         };
         Ok(Self {
             rows: Rows::zeroed(count, width)?,
+            backups: Backups::new(count, width.saturating_mul(size_of::<E::Element>()))?,
             finals: (autoreset == Autoreset::SameStep).then(finals).transpose()?,
             autoreset,
             envs: (0..count).map(|_| EnvState::default()).collect(),
@@ -119,8 +122,12 @@ impl<E: Environment> Tracker<E> {
     }
 
     /// The worker's side of the rows.
-    pub(super) fn tables(&self) -> Tables<&LentRows<E::Element>> {
-        (self.rows.table(), self.finals.as_ref().map(|finals| finals.rows.table()))
+    pub(super) fn tables(&self) -> Tables<&LentRows<E::Element>, &LentRows<u8>> {
+        Tables {
+            rows: self.rows.table(),
+            finals: self.finals.as_ref().map(|finals| finals.rows.table()),
+            backups: self.backups.table(),
+        }
     }
 
     /// The last row and info of the episode that ended in the environment's last step, if one did.
@@ -254,13 +261,17 @@ impl<E: Environment> Tracker<E> {
     #[inline(always)]
     pub(super) fn stepped(&mut self, id: usize, step: Step<E::Info>) {
         self.envs[id].phase = if step.is_last() { Phase::Ended } else { Phase::Running };
-        (self.envs[id].failed_steps, self.steps[id]) = (None, step);
+        self.envs[id].failed_steps = None;
+        self.steps[id] = step;
+        self.backups.confirm(id);
         self.answer(id, false);
     }
 
     /// Records the last step of an episode under `SameStep`. The environment stays in flight.
     pub(super) fn ended(&mut self, id: usize, mut step: Step<E::Info>) {
-        (self.envs[id].phase, self.envs[id].failed_steps) = (Phase::Ended, None);
+        self.envs[id].phase = Phase::Ended;
+        self.envs[id].failed_steps = None;
+        self.backups.confirm(id);
         if let Some(finals) = &mut self.finals {
             finals.infos[id] = Some(mem::take(&mut step.info));
         }
@@ -268,7 +279,9 @@ impl<E: Environment> Tracker<E> {
     }
 
     pub(super) fn started(&mut self, id: usize, info: E::Info) {
-        (self.envs[id].phase, self.envs[id].rebuilds) = (Phase::Running, Budget::default());
+        self.envs[id].phase = Phase::Running;
+        self.envs[id].rebuilds = Budget::default();
+        self.backups.confirm(id);
         if self.has_ended(id) {
             self.steps[id].info = info;
         } else {
@@ -303,17 +316,18 @@ impl<E: Environment> Tracker<E> {
         self.new_failures.push((id, error));
     }
 
-    /// Zeroes the row, and ends the episode unless it is over already. No worker may be writing.
+    /// Puts the last good row back, and ends the episode unless it is over already. No worker may be
+    /// writing.
     #[cold]
     fn truncate(&mut self, id: usize) {
         let may_recover = mem::take(&mut self.envs[id].may_recover);
-        self.rows.take_back(id);
-        self.rows.clear(id);
-        if !self.has_ended(id) {
+        let has_ended = self.has_ended(id);
+        let row = self.rows.reclaim(id);
+        self.backups.restore(id, row);
+        if !has_ended {
             self.steps[id] = Step { truncated: true, ..Step::default() };
             if let Some(finals) = self.finals.as_mut().filter(|_| may_recover) {
-                finals.rows.take_back(id);
-                finals.rows.clear(id);
+                finals.rows.reclaim(id).copy_from_slice(row);
                 finals.infos[id] = Some(E::Info::default());
             }
         }

@@ -4,6 +4,7 @@
 //! no result depends on which environments share a process. The one exception saves a round trip:
 //! under `SameStep`, the worker itself resets an episode that has ended.
 
+use super::backups::LentBackups;
 use super::columns::{EnvOp, EnvOps, OpResult, OpResults};
 use super::{Environment, Fallible, Space};
 use crate::api::Spec;
@@ -35,14 +36,20 @@ pub(super) static STEP_IN_PARTS: Method = Method { id: 5, ..Method::named("step"
 pub(super) struct EnvWorker<E: Environment> {
     /// Indexed as in the whole `VecEnv`. An environment whose build failed holds the fault.
     envs: Vec<Option<FaultResult<Box<E>>>>,
-    tables: Option<Tables<LentRows<E::Element>>>,
+    tables: Option<Tables<LentRows<E::Element>, LentBackups>>,
     /// An encoded [`Factory`]. Each build decodes its own copy.
     factory: Packet,
     build: fn(Packet, usize) -> Result<E>,
 }
 
-/// The rows, and under `SameStep` the final rows.
-pub(super) type Tables<R> = (R, Option<R>);
+/// The memory that the caller shares with its workers.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Tables<R, B> {
+    pub(super) rows: R,
+    /// There are some only under `SameStep`.
+    pub(super) finals: Option<R>,
+    pub(super) backups: B,
+}
 
 /// The user's function that starts an episode from an `A`.
 pub(super) type Start<E, A> =
@@ -185,7 +192,7 @@ impl<E: Environment> EnvWorker<E> {
                 EnvOp::Reset(seed) => env.reset(*seed, row).map(OpResult::started),
             });
             if result.is_last()
-                && let Some((rows, Some(finals))) = &mut self.tables
+                && let Some(Tables { rows, finals: Some(finals), .. }) = &mut self.tables
             {
                 finals.row(id).copy_from_slice(rows.row(id));
                 reset = Some((id, EnvOp::Reset(None)));
@@ -202,9 +209,10 @@ impl<E: Environment> EnvWorker<E> {
         id: usize,
         body: impl FnOnce(&mut E, &mut [E::Element]) -> Fallible<OpResult<E::Info>>,
     ) -> OpResult<E::Info> {
-        let (rows, _) = self.tables.as_mut().expect("`check_tables` has passed");
+        let Tables { rows, backups, .. } = self.tables.as_mut().expect("`check_tables` has passed");
         let result = built_env(&mut self.envs, id).and_then(|env| {
             let row = rows.row(id);
+            backups.save(id, row);
             let result = catch(|| body(env, row).map_err(|error| Box::new(failed(&*error).into())));
             result.and_then(|result| result).map_err(|fault| name_env(fault, id))
         });

@@ -67,7 +67,7 @@ fn same_step_rebuilds_within_the_step_that_failed() {
             envs.steps()[1],
             Step { truncated: true, info: "reset".into(), ..Step::default() }
         );
-        assert_eq!((envs.final_row(1), envs.starts()[1]), (Some(&[0; 4][..]), true));
+        assert_eq!((envs.final_row(1), envs.starts()[1]), (Some(&[1, 11, 0, 1][..]), true));
         assert!(envs.failures().iter().any(|(id, _)| *id == 1));
         assert!(envs.row(1)[0] == 1 && ![11, UNSEEDED].contains(&envs.row(1)[1]));
         advance(&mut envs, by_send, &moves(3));
@@ -134,9 +134,10 @@ fn under_same_step_no_action_is_ignored_unreported_while_processes_crash() {
         idle.clear();
         let (count, mut cut) = (random.usize(1..=6), Vec::new());
         for one in envs.recv_into(count, &mut vec![0; 4 * count]).unwrap() {
-            let last = if one.step.truncated { 0 } else { model[one.id] };
+            let last = model[one.id];
             assert_eq!(one.final_row.map(|row| row[2]), one.step.is_last().then_some(last));
-            model[one.id] = if one.step.is_last() { 0 } else { model[one.id] + 1 };
+            // A crash can cut the reset short too, which leaves the last row.
+            model[one.id] = if one.start { 0 } else { last + u64::from(!one.step.is_last()) };
             assert_eq!(one.row[2], model[one.id]);
             ends[0] += usize::from(one.step.terminated);
             cut.extend(one.step.truncated.then_some(one.id));

@@ -10,7 +10,7 @@ fn an_error_or_a_panic_costs_only_its_own_environment() {
     let mut envs = ready(probes(3, 1));
     let steps = envs.step(&[Fail, Move(1), Panic]).unwrap();
     assert_eq!(steps[0], Step { truncated: true, ..Step::default() });
-    assert_eq!(envs.observations(), [0, 0, 0, 0, 1, 11, 1, 1, 0, 0, 0, 0]);
+    assert_eq!(envs.observations(), [0, 10, 0, 1, 1, 11, 1, 1, 2, 12, 0, 1]);
     let [(0, failed), (2, panicked)] = envs.failures() else { panic!("{:?}", envs.failures()) };
     let words = "Probe-0 failed in `step`: environment 0: cannot save: disk full";
     assert_eq!((failed.to_string().as_str(), failed.state_lost()), (words, true));
@@ -21,6 +21,25 @@ fn an_error_or_a_panic_costs_only_its_own_environment() {
     envs.step(&moves(3)).unwrap();
     assert_eq!((envs.starts(), failures(&envs)), (&[true, false, true][..], vec![]));
     assert_eq!([0, 1, 2].map(|id| envs.row(id)[3]), [1, 1, 1], "each was reset once since built");
+}
+
+#[test]
+fn a_step_that_is_cut_short_leaves_the_last_row_that_came_with_a_result() {
+    for failure in [|| Fail, || Panic, || Abort] {
+        let mut envs = ready(probes(3, 1));
+        // The counts of the copies wrap at 256.
+        for _ in 0..255 {
+            envs.step(&moves(3)).unwrap();
+        }
+        envs.step(&[Move(1), failure(), Move(1)]).unwrap();
+        // In a crash the first has stepped in vain, and the last has not begun.
+        let others = if matches!(failure(), Abort) { 255 } else { 256 };
+        assert_eq!(envs.observations(), [0, 10, others, 1, 1, 11, 255, 1, 2, 12, others, 1]);
+
+        envs.call(&[1], (), |env, ()| env.bad_reset = Some(false)).unwrap();
+        assert!(envs.step(&moves(3)).unwrap()[1].truncated);
+        assert_eq!(envs.row(1), [1, 11, 255, 1]);
+    }
 }
 
 #[test]
@@ -52,7 +71,7 @@ fn a_crash_or_an_overrun_costs_only_its_own_process() {
         let bystander = envs.pid(2);
         envs.step(&[Move(1), act, Move(1), Move(1)]).unwrap();
         assert_eq!(failures(&envs), [(0, kind), (1, kind)]);
-        assert_eq!(envs.observations()[..8], [0; 8]);
+        assert_eq!(envs.observations()[..8], [0, 10, 0, 1, 1, 11, 0, 1]);
         envs.step(&moves(4)).unwrap();
         envs.step(&moves(4)).unwrap();
         assert_eq!((places(&envs), envs.pid(2)), (vec![1, 1, 3, 3], bystander));

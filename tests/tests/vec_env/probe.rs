@@ -45,6 +45,8 @@ fn explode<S: serde::Serializer>((): &(), _: S) -> Result<S::Ok, S::Error> {
 pub use Act::*;
 
 pub const UNSEEDED: u64 = u64::MAX;
+/// It stands for the index while a step or a reset runs.
+const TORN: u64 = 666;
 
 impl Environment for Probe {
     type Element = u64;
@@ -60,6 +62,7 @@ impl Environment for Probe {
     }
 
     fn reset(&mut self, seed: Option<u64>, row: &mut [u64]) -> Fallible<String> {
+        row[0] = TORN;
         match self.bad_reset {
             Some(true) => std::process::abort(),
             Some(false) => return Err("no level".into()),
@@ -71,6 +74,7 @@ impl Environment for Probe {
 
     fn step(&mut self, action: &Act, row: &mut [u64]) -> Fallible<Step<String>> {
         let mut step = Step { reward: 1.0, ..Step::default() };
+        row[0] = TORN;
         match action {
             Move(by) => row[2] += by,
             End => (step.terminated, step.reward) = (true, -0.1),
@@ -87,6 +91,7 @@ impl Environment for Probe {
             Explode(()) => unreachable!("it is never sent"),
             Tell(value) => step.info = value.to_string(),
         }
+        row[0] = self.index as u64;
         Ok(step)
     }
 }

@@ -55,7 +55,7 @@ fn an_order_for_a_dead_process_never_writes_through_its_successor() {
     assert_eq!(envs.recv(1).unwrap().len(), 3);
     // The stale orders are ahead of this call in the new process's queue.
     assert_eq!(envs.call(&[0, 1, 2], (), |env, ()| env.resets).unwrap(), [0; 3]);
-    assert_eq!(envs.observations(), [0; 12]);
+    assert_eq!(envs.observations(), [0, 10, 0, 1, 1, 11, 0, 1, 2, 12, 0, 1]);
 }
 
 #[test]
@@ -65,6 +65,7 @@ fn no_step_is_lost_or_repeated_unreported_while_processes_crash() {
     let mut random = fastrand::Rng::with_seed(5);
     // Where each is, or `None` between a failure and the start that must follow it.
     let mut model = [Some(0); 6];
+    let mut rows = Vec::from_iter((0..6).map(|id| envs.row(id).to_vec()));
     let (mut idle, mut cuts) = (Vec::from_iter(0..6), 0);
     for _ in 0..300 {
         let act = |_| if random.u8(..60) == 0 { Abort } else { Move(1) };
@@ -74,11 +75,12 @@ fn no_step_is_lost_or_repeated_unreported_while_processes_crash() {
         for one in envs.recv(random.usize(1..=6)).unwrap() {
             let expected = model[one.id].map_or(0, |place| place + 1);
             if one.step.truncated {
-                assert_eq!(one.row, [0; 4]);
+                assert_eq!(one.row, rows[one.id]);
                 cut.push(one.id);
             } else {
                 assert_eq!((one.row[2], one.start), (expected, model[one.id].is_none()));
             }
+            rows[one.id] = one.row.to_vec();
             model[one.id] = (!one.step.truncated).then_some(expected);
             idle.push(one.id);
         }
@@ -98,7 +100,7 @@ fn a_batch_has_a_fixed_size_and_only_its_own_failures() {
     assert_refused(envs.recv_into(usize::MAX, &mut rows), "has 8 element(s)");
     let ids = |ready: Vec<Ready<'_, u64, String>>| Vec::from_iter(ready.iter().map(|one| one.id));
     assert_eq!(ids(envs.recv_into(2, &mut rows).unwrap()), [3, 2]);
-    assert_eq!((rows, failures(&envs)), ([3, 13, 7, 1, 0, 0, 0, 0], vec![(2, ErrorKind::Died)]));
+    assert_eq!((rows, failures(&envs)), ([3, 13, 7, 1, 2, 12, 0, 1], vec![(2, ErrorKind::Died)]));
     assert_refused(envs.send(&[1], &moves(1)), "call `recv` first");
     assert_eq!(ids(envs.recv_into(2, &mut rows).unwrap()), [1, 0]);
     assert_eq!(failures(&envs), [(0, ErrorKind::Died), (1, ErrorKind::Died)]);
