@@ -12,6 +12,7 @@ use crate::wire::Packet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
+use std::time::Duration;
 use std::{io, mem};
 
 /// The receiving end of a queue, which wakes a [`Waker`] when there is something to receive.
@@ -23,6 +24,8 @@ pub(crate) struct Inbox {
     /// Whether all senders are known to be gone.
     is_closed: bool,
     is_waiting: bool,
+    /// Whether the stream may hold bytes, without whose taking the alarm may not ring again.
+    must_drain: bool,
     /// Whether the last look found a packet that another receiver was taking.
     was_outrun: bool,
 }
@@ -44,8 +47,16 @@ impl Inbox {
         };
         let notifier = start().inspect_err(|_| watch.cancel());
         let notifier = notifier.map_err(|error| cannot("wait for a channel", error))?;
-        let (queue, (is_closed, is_waiting, was_outrun)) = (Arc::new(queue), Default::default());
-        Ok(Self { queue, alarm, watch, notifier, is_closed, is_waiting, was_outrun })
+        Ok(Self {
+            queue: Arc::new(queue),
+            alarm,
+            watch,
+            notifier,
+            is_closed: false,
+            is_waiting: false,
+            must_drain: false,
+            was_outrun: false,
+        })
     }
 
     pub(crate) fn queue(&self) -> &Arc<PacketQueue> {
@@ -71,8 +82,14 @@ impl Inbox {
         drop(before);
         self.set_waiting(true);
         self.reset_alarm();
+        if self.must_drain {
+            self.must_drain = !self.queue.empty_stream(Duration::ZERO);
+            self.is_closed = self.queue.is_closed();
+        }
         let has_packet = self.queue.subscribe();
-        if has_packet && self.was_outrun {
+        let waits_for_other =
+            if has_packet { self.was_outrun } else { self.must_drain && !self.is_closed };
+        if waits_for_other {
             // The other receiver may be frozen, so this must not spin.
             self.watch.fire_at(Deadline::after(RECHECK / 10));
             return false;
@@ -86,10 +103,9 @@ impl Inbox {
     }
 
     fn reset_alarm(&mut self) {
-        // The byte that woke us stays while there are packets, so that it wakes other receivers too.
         if self.alarm.has_rung.load(SeqCst) && self.queue.is_empty() {
             self.alarm.has_rung.store(false, SeqCst);
-            self.queue.empty_stream();
+            self.must_drain = true;
             self.is_closed = self.queue.is_closed();
         }
     }
@@ -117,5 +133,27 @@ impl Watched for Alarm {
         self.has_rung.store(true, SeqCst);
         let waker = lock(&self.waker).take();
         waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+#[test]
+fn a_receiver_that_has_been_woken_leaves_the_others_a_way_to_be_woken() {
+    let [sending, receiving] = PacketQueue::pair(None).unwrap();
+    let mut busy = Inbox::new(receiving.duplicate().unwrap()).unwrap();
+    let mut packet = Packet::from(vec![1]);
+    // Another receiver subscribes, and then gets no time to look at its stream.
+    assert!(!receiving.subscribe());
+    sending.push(&packet, true).unwrap();
+    assert!(busy.try_pop(&mut packet).unwrap());
+    for subscribes in [false, true] {
+        busy.alarm.has_rung.store(true, SeqCst);
+        assert!(!busy.try_pop(&mut packet).unwrap());
+        if subscribes {
+            busy.subscribe(Waker::noop());
+        }
+        sending.push(&packet, true).unwrap();
+        assert!(!busy.queue.empty_stream(Duration::MAX));
+        assert!(receiving.stream.peek(&mut [0; 8]).is_some(), "the other sleeps on a packet");
+        assert!(busy.try_pop(&mut packet).unwrap());
     }
 }

@@ -117,12 +117,14 @@ impl<H> Log<H> {
             extent = self.leave(extent, tail, size)?;
             at = bounds(extent).start;
         }
-        let to = self.mapping(extent, true)?.start().wrapping_add(at - bounds(extent).start);
-        // SAFETY: the record fits in the extent at an aligned offset, and the reader is done with it.
-        unsafe {
-            to.cast::<u64>().write(prefix(at, bytes.len() as u32, tag));
-            to.add(PREFIX).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-        }
+        self.with_range(extent, at..at + size, true, |mapping, offset| {
+            // SAFETY: the record is mapped at an aligned offset, and the reader is done with it.
+            unsafe {
+                let to = mapping.start().add(offset);
+                to.cast::<u64>().write(prefix(at, bytes.len() as u32, tag));
+                to.add(PREFIX).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            }
+        })?;
         self.front().tail.0.store(at + size, Release);
         Ok(())
     }
@@ -144,7 +146,8 @@ impl<H> Log<H> {
     }
 
     /// Puts the oldest record in place of what `bytes` holds. After `InvalidData`, the memory was
-    /// overwritten and the queue is empty. After another error it could not be mapped, and stays.
+    /// overwritten and the queue is empty. After another error not even a page could be mapped, and the
+    /// record stays.
     #[inline]
     pub(super) fn pop(&self, bytes: &mut Vec<u8>) -> io::Result<Option<Popped>> {
         let Front { head, tail, seen_tail, read_exit, .. } = self.front();
@@ -176,26 +179,38 @@ impl<H> Log<H> {
             extent = self.follow_exit(extent, at)?;
             at = bounds(extent).start;
         }
-        let from = self.mapping(extent, false)?.start().wrapping_add(at - bounds(extent).start);
-        // SAFETY: an aligned offset lies at least a word before the end. It is read once.
-        let found = unsafe { from.cast::<u64>().read_volatile() };
+        let found = self.with_range(extent, at..at + PREFIX, false, |mapping, offset| {
+            // SAFETY: the word is mapped at an aligned offset. It is read once.
+            unsafe { mapping.start().add(offset).cast::<u64>().read_volatile() }
+        })?;
         let (len, tag) = (found as u32, (found >> 32) as u16);
         let next = at + record_size(len as usize);
         if found != prefix(at, len, tag) || next > end(extent).min(bounds(extent).end - PREFIX) {
             return Err(corrupt());
         }
         bytes.clear();
-        let is_whole = bytes.try_reserve(len as usize).is_ok();
-        let skipped = if is_whole { 0 } else { (len as usize).saturating_sub(REMNANT) };
-        // SAFETY: the record has just been found to lie within the mapping.
-        unsafe { RawBytes::new(from.add(PREFIX + skipped), len as usize - skipped) }
-            .append_to(bytes);
+        let content = at + PREFIX..at + PREFIX + len as usize;
+        let is_whole = bytes.try_reserve(content.len()).is_ok()
+            && self.copy(extent, content.clone(), bytes).is_ok();
+        if !is_whole {
+            *bytes = Vec::new();
+            self.copy(extent, content.start.max(content.end - REMNANT)..content.end, bytes)?;
+        }
         head.0.store(next, Release);
         // The writer keeps out of an extent for as long as the head is in it.
         if next >= KEPT && at / DISCARDED != next / DISCARDED {
             self.discard(extent, at..next);
         }
         Ok(Some(Popped { tag, is_whole }))
+    }
+
+    #[inline]
+    fn copy(&self, extent: usize, range: Range<usize>, bytes: &mut Vec<u8>) -> io::Result<()> {
+        let len = range.len();
+        self.with_range(extent, range, false, |mapping, offset| {
+            // SAFETY: the range is mapped.
+            unsafe { RawBytes::new(mapping.start().add(offset), len) }.append_to(bytes)
+        })
     }
 
     /// Gives the extent after `extent`, which has been read up to its `end`.
@@ -217,26 +232,57 @@ impl<H> Log<H> {
     /// Gives back each piece that `range` has reached the end of.
     #[inline(never)]
     fn discard(&self, extent: usize, range: Range<usize>) {
-        let start = bounds(extent).start;
-        if let Some(mapping) = self.mapping(extent, false).ok().filter(|_| start >= KEPT) {
-            let [first, end] =
-                [range.start, range.end].map(|at| at / DISCARDED * DISCARDED - start);
-            mapping.discard(first..end);
+        if bounds(extent).start < KEPT {
+            return;
+        }
+        for piece in range.start / DISCARDED..range.end / DISCARDED {
+            let piece = piece * DISCARDED..(piece + 1) * DISCARDED;
+            let _ = self.with_range(extent, piece, false, |mapping, offset| {
+                mapping.discard(offset..offset + DISCARDED)
+            });
         }
     }
 
-    #[inline]
-    fn mapping(&self, extent: usize, may_grow: bool) -> io::Result<&Mapping> {
-        self.extents[extent].get().map_or_else(|| self.map(extent, may_grow), Ok)
+    /// Gives `act` a mapping that has `range`, which lies in `extent`, and where that begins in it.
+    #[inline(always)]
+    fn with_range<T>(
+        &self,
+        extent: usize,
+        range: Range<usize>,
+        may_grow: bool,
+        act: impl FnOnce(&Mapping, usize) -> T,
+    ) -> io::Result<T> {
+        match self.extents[extent].get() {
+            Some(mapping) => Ok(act(mapping, range.start - bounds(extent).start)),
+            None => self.map(extent, range, may_grow, act),
+        }
     }
 
+    /// A process that has no address space for the whole extent maps only what it needs, each time. Or else
+    /// one large record would keep it from all the small ones behind.
     #[cold]
-    fn map(&self, extent: usize, may_grow: bool) -> io::Result<&Mapping> {
+    fn map<T>(
+        &self,
+        extent: usize,
+        range: Range<usize>,
+        may_grow: bool,
+        act: impl FnOnce(&Mapping, usize) -> T,
+    ) -> io::Result<T> {
         if may_grow {
             self.memory.grow(bounds(extent).end)?;
         }
-        let mapping = self.memory.map_grown(bounds(extent))?;
-        Ok(self.extents[extent].get_or_init(|| mapping))
+        match self.memory.map_grown(bounds(extent)) {
+            Ok(whole) => Ok(act(
+                self.extents[extent].get_or_init(|| whole),
+                range.start - bounds(extent).start,
+            )),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(error),
+            Err(_) => {
+                // Every system can map from a multiple of the unit.
+                let window = range.start / UNIT * UNIT..range.end.max(range.start + 1);
+                Ok(act(&self.memory.map_grown(window)?, range.start % UNIT))
+            }
+        }
     }
 
     #[inline]

@@ -55,6 +55,8 @@ struct Header {
     /// Its holder sleeps on the stream, where it also learns of the senders' end. Other receivers
     /// sleep on the mutex's signal.
     watching: Apart<ProcessMutex>,
+    /// Held while a receiver takes the bytes that have woken it.
+    draining: ProcessMutex,
     /// Not zero if the next sender is to wake the receivers. Each subscription changes it.
     subscription: AtomicU64,
     /// How many ends have been dropped, in any process.
@@ -274,11 +276,9 @@ impl PacketQueue {
             }
             let watch = watching.try_lock(!deadline.has_passed());
             loop {
-                // The byte that woke us is to wake an `Inbox` too. So it stays while there are packets,
-                // and unless we subscribe anew.
                 let may_sleep = !deadline.has_passed();
-                if watch.is_some() && may_sleep && self.is_empty() {
-                    self.empty_stream();
+                if watch.is_some() && may_sleep {
+                    self.empty_stream(RECHECK);
                 }
                 // In this order, so that all that the senders left is taken before their end is told.
                 let is_closed = self.is_closed();
@@ -323,9 +323,22 @@ impl PacketQueue {
         }
     }
 
-    /// Takes the bytes that have woken a receiver.
-    pub(super) fn empty_stream(&self) {
-        while self.stream.receive(&mut [0; 64]).is_some_and(|len| len > 0) {}
+    /// Takes the bytes that have woken a receiver, so that it can sleep again. False if there is a packet,
+    /// or if another receiver is at this for longer than `patience`.
+    ///
+    /// Those bytes are to wake every receiver, and some may not have looked yet. So a byte is taken only if
+    /// it was there before a subscription that found no packet. Any later packet sends another.
+    pub(super) fn empty_stream(&self, patience: Duration) -> bool {
+        let draining = &self.log.0.header().draining;
+        let Some(_turn) = draining.lock(|| Deadline::after(patience)) else { return false };
+        let mut bytes = [0; 64];
+        while let Some(waiting @ 1..) = self.stream.peek(&mut bytes) {
+            if self.subscribe() {
+                return false;
+            }
+            self.stream.receive(&mut bytes[..waiting]);
+        }
+        true
     }
 
     /// Has the receivers woken after the next packet. True if there is a packet already.

@@ -178,17 +178,33 @@ fn a_sender_of_buffers_waits_for_room_and_loses_none() {
     call.recv().unwrap();
 }
 
+/// Lets this process map only so many more bytes.
+#[cfg(all(target_os = "linux", not(procworker_posix)))]
+fn leave_address_space(bytes: u64) {
+    let figures = std::fs::read_to_string("/proc/self/statm").unwrap();
+    let pages: u64 = figures.split(' ').next().unwrap().parse().unwrap();
+    // SAFETY: both calls read only their arguments.
+    unsafe {
+        let limit = pages * libc::sysconf(libc::_SC_PAGESIZE) as u64 + bytes;
+        let limit = libc::rlimit { rlim_cur: limit, rlim_max: limit };
+        assert_eq!(libc::setrlimit(libc::RLIMIT_AS, &limit), 0);
+    }
+}
+
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 #[test]
 fn a_value_that_the_receiver_has_no_room_for_is_an_error_and_the_channel_goes_on() {
     let (sender, receiver) = channel().unwrap();
-    [80 << 20, 1].into_iter().for_each(|len| sender.send(vec![1u8; len]).unwrap());
-    let worker = crate::RunnerProxy::new().memory_limit(64 << 20).spawn().unwrap();
-    let job = Func::with(receiver, |receiver, ()| {
-        assert_eq!(receiver.recv().err().map(|it| it.kind()), Some(ErrorKind::TooLarge));
-        assert_eq!(receiver.recv().unwrap(), [1]);
+    for len in [80 << 20, 1, 300_000] {
+        sender.send(vec![1u8; len]).unwrap();
+    }
+    let job = Func::with((sender, receiver), |(sender, receiver), ()| {
+        leave_address_space(32 << 20);
+        assert_eq!(receiver.recv().err().map(|error| error.kind()), Some(ErrorKind::TooLarge));
+        sender.send(vec![2]).unwrap();
+        assert!(receiver.try_iter().eq([vec![1], vec![1; 300_000], vec![2]]));
     });
-    worker.run(job).unwrap();
+    runner().run(job).unwrap();
 }
 
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
@@ -196,8 +212,9 @@ fn a_value_that_the_receiver_has_no_room_for_is_an_error_and_the_channel_goes_on
 fn what_a_value_holds_is_closed_if_the_receiver_has_no_room_for_it() {
     let ((sender, receiver), (reply, replies)) = (channel().unwrap(), channel::<()>().unwrap());
     sender.send((vec![1u8; 80 << 20], reply)).unwrap();
-    let worker = crate::RunnerProxy::new().memory_limit(64 << 20).spawn().unwrap();
+    let worker = runner();
     let job = Func::with(receiver, |receiver, ()| {
+        leave_address_space(32 << 20);
         assert_eq!(receiver.recv().err().map(|it| it.kind()), Some(ErrorKind::TooLarge));
     });
     // The clone leaves the receiver open.

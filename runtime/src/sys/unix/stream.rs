@@ -34,7 +34,16 @@ impl Stream {
     /// How many bytes it has put in `buffer`, which is 0 once the other end is gone and all that it
     /// sent has been taken. `None` if nothing has come.
     pub(crate) fn receive(&self, buffer: &mut [u8]) -> Option<usize> {
-        match retry(|| socket::recv(self.0.as_raw_fd(), buffer, MsgFlags::empty())) {
+        self.read(buffer, MsgFlags::empty())
+    }
+
+    /// What [`Self::receive`] would give. It takes nothing, and may overwrite `buffer`.
+    pub(crate) fn peek(&self, buffer: &mut [u8]) -> Option<usize> {
+        self.read(buffer, MsgFlags::MSG_PEEK)
+    }
+
+    fn read(&self, buffer: &mut [u8], flags: MsgFlags) -> Option<usize> {
+        match retry(|| socket::recv(self.0.as_raw_fd(), buffer, flags)) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
             outcome => Some(outcome.unwrap_or(0)),
         }
@@ -56,7 +65,7 @@ impl Stream {
         wait_readable(self.as_fd(), limit);
     }
 
-    /// Tells `notifier` when something comes after [`Self::receive`] has given `None`.
+    /// Tells `notifier` when something comes after [`Self::receive`] or [`Self::peek`] has given `None`.
     pub(crate) fn watch(&self, notifier: &Notifier) -> io::Result<()> {
         notifier.reactor.add(self, notifier.token)
     }

@@ -80,21 +80,27 @@ pub(super) fn write(pipe: &Resource, bytes: &[u8]) -> io::Result<()> {
 
 /// Gives 0 once the other end is gone and all that it wrote has been taken; `None` if nothing has come.
 pub(super) fn read(pipe: &Resource, buffer: &mut [u8]) -> Option<usize> {
-    let (mut waiting, none) = (0, ptr::null_mut());
-    // SAFETY: the call writes one integer.
-    let peeked = unsafe {
-        PeekNamedPipe(pipe.as_raw_handle(), ptr::null_mut(), 0, none, &mut waiting, none)
-    };
-    if peeked != 0 && waiting == 0 {
+    if waiting(pipe) == Some(0) {
         return None;
     }
     let (start, len) = (buffer.as_mut_ptr(), buffer.len() as u32);
     // SAFETY: the buffer outlives the operation.
-    let read = |pipe, state| unsafe { ReadFile(pipe, start, len, none, state) };
+    let read = |pipe, state| unsafe { ReadFile(pipe, start, len, ptr::null_mut(), state) };
     match operate(pipe, Duration::ZERO, read) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Some(0),
         outcome => outcome.ok().filter(|len| *len > 0),
     }
+}
+
+/// How many bytes there are to read. `None` once the other end is gone and all that it wrote has been taken.
+pub(super) fn waiting(pipe: &Resource) -> Option<usize> {
+    let mut waiting = 0;
+    let none = ptr::null_mut();
+    // SAFETY: the call writes one integer.
+    let peeked = unsafe {
+        PeekNamedPipe(pipe.as_raw_handle(), ptr::null_mut(), 0, none, &mut waiting, none)
+    };
+    (peeked != 0).then_some(waiting as usize)
 }
 
 /// Blocks until [`read`] has something, for at most `limit`.

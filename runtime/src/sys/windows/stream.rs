@@ -28,10 +28,22 @@ impl Stream {
     /// How many bytes it has put in `buffer`, which is 0 once the other end is gone and all that it
     /// sent has been taken. `None` if nothing has come.
     pub(crate) fn receive(&self, buffer: &mut [u8]) -> Option<usize> {
-        pipe::read(&self.pipe, buffer).or_else(|| {
-            lock(&self.readiness).iter_mut().for_each(Readiness::arm);
-            None
-        })
+        pipe::read(&self.pipe, buffer).or_else(|| self.arm())
+    }
+
+    /// What [`Self::receive`] would give. It takes nothing.
+    pub(crate) fn peek(&self, buffer: &mut [u8]) -> Option<usize> {
+        match pipe::waiting(&self.pipe) {
+            Some(0) => self.arm(),
+            waiting => Some(waiting.unwrap_or(0).min(buffer.len())),
+        }
+    }
+
+    fn arm(&self) -> Option<usize> {
+        if let Some(readiness) = &mut *lock(&self.readiness) {
+            readiness.arm();
+        }
+        None
     }
 
     /// Whether the other end is gone. It takes nothing that was sent.
@@ -44,7 +56,7 @@ impl Stream {
         pipe::wait_readable(&self.pipe, limit);
     }
 
-    /// Tells `notifier` when something comes after [`Self::receive`] has given `None`.
+    /// Tells `notifier` when something comes after [`Self::receive`] or [`Self::peek`] has given `None`.
     pub(crate) fn watch(&self, notifier: &Notifier) -> io::Result<()> {
         *lock(&self.readiness) = Some(Readiness::new(self.pipe.clone(), notifier)?);
         Ok(())
