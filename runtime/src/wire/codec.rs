@@ -48,6 +48,8 @@ pub enum Codec {
     Compact,
     /// MessagePack: the bytes do.
     SelfDescribing,
+    /// The same bytes, for a reader whose types may be of another build. It refuses to pass over a field.
+    BetweenBuilds,
 }
 
 /// Encodes a value of at most `limit` bytes.

@@ -137,7 +137,7 @@ compounds! {
         fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Result<()> {
             match self.encoder.codec {
                 Codec::Compact => compact::put_field(self.encoder.bytes, name),
-                Codec::SelfDescribing => self.encoder.put_run(Number::Text, name.as_bytes())?,
+                _ => self.encoder.put_run(Number::Text, name.as_bytes())?,
             }
             self.put_field(value)
         }

@@ -5,6 +5,7 @@ use super::error::{CodecError, Result};
 use super::token::{Number, Token};
 use super::{Blob, Codec, arrays, compact, msgpack};
 use serde::de;
+use std::fmt::Debug;
 
 /// Reads one message.
 pub(super) struct Decoder<'de> {
@@ -68,9 +69,27 @@ impl<'de> Decoder<'de> {
     pub(super) fn take(&mut self) -> Result<Token<'de>> {
         match self.codec {
             Codec::Compact => compact::take_head(&mut self.rest),
-            Codec::SelfDescribing => {
-                self.ahead.take().map_or_else(|| msgpack::take(&mut self.rest), Ok)
+            _ => self.ahead.take().map_or_else(|| msgpack::take(&mut self.rest), Ok),
+        }
+    }
+
+    /// Refuses a self-describing number that comes next, if a `float` cannot hold it. `rounded` gives what
+    /// a float would make of a number. Serde's visitors round in silence.
+    pub(super) fn check_exact(&mut self, float: &str, rounded: fn(f64) -> f64) -> Result<()> {
+        let token = self.take()?;
+        self.ahead = Some(token);
+        let integer = match token {
+            Token::F64(number) if !number.is_nan() && rounded(number) != number => {
+                return Err(inexact(number, float));
             }
+            Token::Unsigned(number) => i128::from(number),
+            Token::Signed(number) => i128::from(number),
+            _ => return Ok(()),
+        };
+        if rounded(integer as f64) as i128 == integer {
+            Ok(())
+        } else {
+            Err(inexact(integer, float))
         }
     }
 
@@ -136,4 +155,9 @@ impl<'de> Decoder<'de> {
         self.depth.leave(steps);
         value
     }
+}
+
+#[cold]
+fn inexact(number: impl Debug, float: &str) -> CodecError {
+    CodecError::new(format_args!("an `{float}` cannot hold {number:?} exactly"))
 }

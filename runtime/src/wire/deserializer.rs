@@ -5,7 +5,7 @@ use super::depth::WRAPPER;
 use super::error::{CodecError, Result};
 use super::items::{Elements, Fields, Numbers, Variant};
 use super::token::{Number, Token};
-use super::{Blob, Codec, arrays, bulk, compact, path};
+use super::{Blob, Codec, address, arrays, bulk, compact, path};
 use serde::de::{self, Visitor};
 use std::mem;
 
@@ -108,7 +108,7 @@ macro_rules! scalars {
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
             match self.codec {
                 Codec::Compact => visitor.$visit(compact::take(&mut self.rest)?),
-                Codec::SelfDescribing => self.deserialize_any(visitor),
+                _ => self.deserialize_any(visitor),
             }
         }
     )*};
@@ -119,6 +119,7 @@ macro_rules! floats {
         #[inline(always)]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
             if !self.is_compact() {
+                self.check_exact(stringify!($type), |number| (number as $type).into())?;
                 return self.deserialize_any(visitor);
             }
             let bytes = compact::take_bytes(&mut self.rest)?;
@@ -157,7 +158,17 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
         self.visit(token, None, false, visitor)
     }
 
-    serde::forward_to_deserialize_any!(identifier ignored_any);
+    serde::forward_to_deserialize_any!(identifier);
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if self.codec == Codec::BetweenBuilds {
+            return Err(CodecError::new(
+                "it has a field for which the reader's type has no place; give both builds the same \
+                 type, and skip a field in both directions or in none",
+            ));
+        }
+        self.deserialize_any(visitor)
+    }
 
     scalars! {
         deserialize_bool => visit_bool,
@@ -202,7 +213,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         let is_some = match self.codec {
             Codec::Compact => compact::take(&mut self.rest)?,
-            Codec::SelfDescribing => match self.take()? {
+            _ => match self.take()? {
                 Token::Nil => false,
                 Token::Some(_) => true,
                 content => {
@@ -237,7 +248,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
         match self.codec {
             Codec::Compact => Fields::visit(self, "tuple", len, None, visitor),
-            Codec::SelfDescribing => self.visit_described_tuple(visitor),
+            _ => self.visit_described_tuple(visitor),
         }
     }
 
@@ -270,14 +281,30 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     #[inline]
     fn deserialize_enum<V: Visitor<'de>>(
         self,
-        _: &str,
+        owner: &str,
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
+        if self.is_compact()
+            && let Some(address) = address::take(&mut self.rest)
+        {
+            return address;
+        }
         let (name, is_bare) = match self.codec {
             Codec::Compact => (compact::take_variant(&mut self.rest, variants)?, false),
-            Codec::SelfDescribing => self.take_described_variant()?,
+            _ => self.take_described_variant()?,
         };
+        // Serde's visitor would take the first for all of them.
+        if variants.iter().filter(|variant| **variant == name).nth(1).is_some() {
+            return Err(ambiguous(owner, name));
+        }
         visitor.visit_enum(Variant { decoder: self, name, is_bare })
     }
+}
+
+#[cold]
+fn ambiguous(owner: &str, name: &str) -> CodecError {
+    CodecError::new(format_args!(
+        "`{owner}` has several variants that serde calls `{name}`; rename all but one"
+    ))
 }

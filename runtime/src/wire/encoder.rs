@@ -3,7 +3,7 @@
 use super::depth::Depth;
 use super::error::{CodecError, Result};
 use super::token::{Number, Token};
-use super::{Codec, arrays, compact, msgpack, path};
+use super::{Codec, address, arrays, compact, msgpack, path};
 use serde::Serialize;
 use std::ops::Range;
 
@@ -52,6 +52,7 @@ impl<'a> Encoder<'a> {
             self.bytes.extend_from_slice(floats);
             return Ok(());
         }
+        address::check(value, self.is_compact())?;
         match value.serialize(&mut *self) {
             Ok(()) => Ok(()),
             Err(error) => self.put_path(path::refused(value, error)?),
@@ -94,7 +95,7 @@ impl<'a> Encoder<'a> {
     pub(super) fn put_scalar(&mut self, scalar: impl Serialize, token: Token<'_>) -> Result<()> {
         match self.codec {
             Codec::Compact => compact::put(self.bytes, scalar),
-            Codec::SelfDescribing => msgpack::put(self.bytes, token),
+            _ => msgpack::put(self.bytes, token),
         }
         Ok(())
     }
@@ -103,7 +104,7 @@ impl<'a> Encoder<'a> {
     pub(super) fn put_head(&mut self, token: Token<'_>) {
         match self.codec {
             Codec::Compact => compact::put_head(self.bytes, token),
-            Codec::SelfDescribing => msgpack::put(self.bytes, token),
+            _ => msgpack::put(self.bytes, token),
         }
     }
 

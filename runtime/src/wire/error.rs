@@ -40,6 +40,15 @@ impl CodecError {
         ))
     }
 
+    /// Names the struct that was being read, unless one inside it is named already.
+    #[cold]
+    pub(super) fn within(mut self, owner: &str) -> Self {
+        if self.0.0 == ErrorKind::Codec && !self.0.1.starts_with("in `") {
+            self.0.1.insert_str(0, &format!("in `{owner}`, "));
+        }
+        self
+    }
+
     #[cold]
     pub(super) fn in_encoding(self) -> Error {
         self.into_error("encode")

@@ -30,7 +30,8 @@ impl<'de> Decoder<'de> {
         let len = self.take_map(&visitor)?;
         match self.codec {
             Codec::Compact => Fields::visit(self, name, len, Some(fields), visitor),
-            Codec::SelfDescribing => Elements::visit(self, len, |items| visitor.visit_map(items)),
+            _ => Elements::visit(self, len, |items| visitor.visit_map(items))
+                .map_err(|error| error.within(name)),
         }
     }
 }
@@ -284,9 +285,9 @@ impl<'de> de::VariantAccess<'de> for Variant<'_, 'de> {
     fn unit_variant(self) -> Result<()> {
         match self.decoder.codec {
             Codec::Compact => self.decoder.take_count(0, self.name),
-            Codec::SelfDescribing if self.is_bare => Ok(()),
+            _ if self.is_bare => Ok(()),
             // The reader skips this variant's field, or takes it for `#[serde(other)]`.
-            Codec::SelfDescribing => de::IgnoredAny::deserialize(self.decoder).map(drop),
+            _ => de::IgnoredAny::deserialize(self.decoder).map(drop),
         }
     }
 

@@ -1,5 +1,6 @@
 //! How values become packets, and packets values.
 
+mod address;
 mod arrays;
 mod attachment;
 mod blob;

@@ -6,7 +6,7 @@ use super::encoder::Encoder;
 use super::error::{CodecError, Result};
 use super::sequence::Sequence;
 use super::token::{Number, Token};
-use super::{Codec, arrays, bulk, compact, msgpack};
+use super::{Codec, address, arrays, bulk, compact, msgpack};
 use serde::ser::{self, Serialize, SerializeSeq};
 
 macro_rules! scalars {
@@ -16,7 +16,7 @@ macro_rules! scalars {
             // Not `put_scalar`: its token would be built even where it is not written.
             match self.codec {
                 Codec::Compact => compact::put(self.bytes, value),
-                Codec::SelfDescribing => msgpack::put(self.bytes, Token::$token(value.into())),
+                _ => msgpack::put(self.bytes, Token::$token(value.into())),
             }
             Ok(())
         }
@@ -121,10 +121,20 @@ impl<'e, 'a> ser::Serializer for &'e mut Encoder<'a> {
     }
 
     #[inline]
-    fn serialize_newtype_variant<T>(self, _: &str, index: u32, name: &str, value: &T) -> Result<()>
+    fn serialize_newtype_variant<T>(
+        self,
+        owner: &str,
+        index: u32,
+        name: &str,
+        value: &T,
+    ) -> Result<()>
     where
         T: Serialize + ?Sized,
     {
+        if let Some(scoped) = address::scoped_variant(owner, value) {
+            address::put(self.bytes, scoped);
+            return Ok(());
+        }
         self.put_variant(index, name)?;
         if self.is_compact() {
             compact::put_head(self.bytes, Token::Seq(1));

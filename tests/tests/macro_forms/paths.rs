@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt::Debug;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, SocketAddrV6};
 use std::path::{Path, PathBuf};
 
 /// A name that the system allows, and that is no Unicode.
@@ -119,8 +119,30 @@ fn where_serde_hides_it_the_call_fails() {
 }
 
 #[test]
-fn only_the_self_describing_codec_keeps_the_scope_of_an_address() {
-    let address: SocketAddr = "[fe80::1%2]:80".parse().unwrap();
-    assert_eq!(compact(address).unwrap().to_string(), "[fe80::1]:80");
-    assert_eq!(described(address).unwrap(), address);
+fn an_address_keeps_its_scope_wherever_it_is() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(transparent)]
+    struct Peer(SocketAddr);
+
+    let [scoped, plain, short]: [SocketAddr; 3] =
+        ["[fe80::1%2]:80", "[fe80::1]:80", "10.0.0.2:2"].map(|text| text.parse().unwrap());
+    let peers = (scoped, vec![Some(Peer(scoped)), Some(Peer(plain)), Some(Peer(short)), None]);
+    assert_eq!(compact(peers.clone()).unwrap(), peers);
+    assert_eq!(described(peers.clone()).unwrap(), peers);
+}
+
+#[test]
+fn an_address_that_serde_would_change_is_refused() {
+    let scoped: SocketAddrV6 = "[fe80::1%2]:80".parse().unwrap();
+    let labelled = SocketAddrV6::new(*scoped.ip(), 80, 7, 2);
+    assert_eq!(described(scoped).unwrap(), scoped);
+    assert_eq!(compact(SocketAddr::V6(labelled)).unwrap(), labelled.into());
+    for error in [
+        compact(scoped).unwrap_err(),
+        compact(vec![Some(scoped)]).unwrap_err(),
+        described(vec![labelled]).unwrap_err(),
+        described(SocketAddr::V6(labelled)).unwrap_err(),
+    ] {
+        assert!(error.kind() == ErrorKind::Codec && error.to_string().contains("scope id"));
+    }
 }

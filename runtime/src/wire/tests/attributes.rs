@@ -171,3 +171,22 @@ fn the_text_of_a_types_own_error_is_kept() {
         assert_eq!(reading.unwrap_err().cause(), "cannot decode the message: nor tomorrow");
     }
 }
+
+#[test]
+#[allow(unreachable_patterns)]
+fn variants_that_share_a_name_are_refused_and_their_siblings_are_not() {
+    messages! {
+        #[serde(rename_all = "lowercase")]
+        enum Unit { #[serde(skip)] Bit, Mb, MB, Kb }
+        enum Aliased { #[serde(alias = "Second")] First, Second }
+    }
+    assert_round_trip(&Unit::Kb);
+    assert_round_trip(&Aliased::First);
+    for codec in CODECS {
+        let error = convert::<Unit>(codec, &Unit::MB).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Codec);
+        assert!(error.cause().contains("`Unit` has several variants that serde calls `mb`"));
+        assert!(convert::<Unit>(codec, &Unit::Bit).is_err());
+        assert!(convert::<Aliased>(codec, &Aliased::Second).is_err());
+    }
+}

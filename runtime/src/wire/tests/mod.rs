@@ -1,6 +1,7 @@
 //! Tests of the codec as a whole, and what they share.
 
 mod attributes;
+mod builds;
 mod floats;
 mod limits;
 mod properties;
