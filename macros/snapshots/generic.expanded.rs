@@ -124,14 +124,16 @@ const _: () = {
     const __METHOD_0: &__rt::Method = &__rt::Method {
         id: 0,
         name: "extend",
-        signature: "(Vec<T>) -> ()",
+        arguments: &["items"],
+        streams: false,
         timeout: ::core::option::Option::None,
     };
     #[cfg(unix)]
     const __METHOD_1: &__rt::Method = &__rt::Method {
         id: 1,
         name: "save",
-        signature: "(&Path) -> ()",
+        arguments: &["path"],
+        streams: false,
         timeout: ::core::option::Option::Some(
             ::core::time::Duration::new(1u64, 500000000u32),
         ),

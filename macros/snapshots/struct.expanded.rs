@@ -49,7 +49,8 @@ const _: () = {
     const __GETTER_32768: &__rt::Method = &__rt::Method {
         id: 32768,
         name: "steps",
-        signature: "() -> u64",
+        arguments: &[],
+        streams: false,
         timeout: ::core::option::Option::None,
     };
     pub struct __Getters<__M>(__M);
@@ -146,31 +147,36 @@ const _: () = {
     const __CONSTRUCTOR_0: &__rt::Method = &__rt::Method {
         id: 0,
         name: "new",
-        signature: "(u64) -> Self",
+        arguments: &["steps"],
+        streams: false,
         timeout: ::core::option::Option::None,
     };
     const __METHOD_0: &__rt::Method = &__rt::Method {
         id: 0,
         name: "step",
-        signature: "(String) -> u64",
+        arguments: &["action"],
+        streams: false,
         timeout: ::core::option::Option::None,
     };
     const __METHOD_49152: &__rt::Method = &__rt::Method {
         id: 49152,
         name: "history",
-        signature: "() -> Items<u64>",
+        arguments: &[],
+        streams: true,
         timeout: ::core::option::Option::None,
     };
     const __SAVE: &__rt::Method = &__rt::Method {
         id: __rt::Method::SAVE,
         name: "save",
-        signature: "() -> u64",
+        arguments: &[],
+        streams: false,
         timeout: ::core::option::Option::None,
     };
     const __RESTORE: &__rt::Method = &__rt::Method {
         id: __rt::Method::RESTORE,
         name: "restore",
-        signature: "(u64) -> ()",
+        arguments: &["steps"],
+        streams: false,
         timeout: ::core::option::Option::None,
     };
     impl EnvProxy {

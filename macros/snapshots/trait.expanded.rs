@@ -96,7 +96,8 @@ const _: () = {
     const __METHOD_0: &__rt::Method = &__rt::Method {
         id: 0,
         name: "step",
-        signature: "(f32) -> f32",
+        arguments: &["force"],
+        streams: false,
         timeout: ::core::option::Option::None,
     };
     impl SimProxy {

@@ -177,9 +177,8 @@ impl Error {
         self.0.backtrace.as_ref().map(|text| text.as_str())
     }
 
-    /// The last 1,000 lines that the worker had printed, if its output was collected. Those of an
-    /// earlier life have a name such as `Sim before restart 1`. The error of a cluster has all that
-    /// was kept of every member's.
+    /// The last 1,000 lines that the life which failed had printed, if its output was collected. In a pool
+    /// they are only those of this call. The error of a cluster has all that was kept of every member's.
     #[must_use]
     pub fn output(&self) -> &[Line] {
         self.0.output.as_ref().map_or(&[], |it| it.all.get_or_init(|| (it.newest)(usize::MAX)))

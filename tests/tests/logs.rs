@@ -19,6 +19,10 @@ impl Trainer {
         log::info!("{text}");
     }
 
+    pub fn level(&self) -> String {
+        log::max_level().to_string()
+    }
+
     pub fn say_and_die(&self, text: &str) {
         log::error!("{text}");
         procworker_tests::kill(std::process::id());
@@ -101,6 +105,54 @@ fn a_record_keeps_its_level_target_and_place_and_is_filtered_in_the_child() {
         task.unwrap().join().unwrap();
         let (target, file, text) = ("loss".into(), Some(file!().into()), "[task]: is 3".into());
         assert_eq!(*SEEN.lock().unwrap(), [Seen { level: Level::Warn, target, file, text }]);
+    });
+}
+
+#[test]
+fn a_worker_follows_the_level_even_from_before_there_was_a_logger() {
+    isolated(|()| {
+        let lone = trainer();
+        let pool = TrainerProxy::new().pool(1).spawn().unwrap();
+        let say = |text: &str| [&lone, &pool].map(|trainer| trainer.say(text).unwrap());
+        say("unheard");
+        install(|_| ());
+        say("heard");
+        assert_eq!(texts(), ["[Trainer]: heard", "[Trainer-0]: heard"]);
+
+        for level in [LevelFilter::Trace, LevelFilter::Off, LevelFilter::Debug] {
+            log::set_max_level(level);
+            assert_eq!([&lone, &pool].map(|trainer| trainer.level().unwrap()), [level.as_str(); 2]);
+        }
+        lone.handle().restart().unwrap();
+        assert_eq!(lone.level().unwrap(), "DEBUG");
+    });
+}
+
+#[test]
+fn a_call_that_is_running_follows_the_level_at_its_next_record() {
+    isolated(|()| {
+        install(|_| log::set_max_level(LevelFilter::Debug));
+        let task = procworker::spawn((), |()| {
+            eventually("the level rises", || {
+                log::info!("still at it");
+                log::log_enabled!(Level::Debug)
+            })
+        });
+        task.unwrap().join().unwrap();
+    });
+}
+
+#[test]
+fn events_follow_a_subscriber_that_comes_after_the_spawn() {
+    isolated(|()| {
+        let trainer = trainer();
+        trainer.trace().unwrap();
+        let page = Page::default();
+        let theirs = page.clone();
+        let subscriber = tracing_subscriber::fmt().with_writer(move || theirs.clone()).finish();
+        tracing::subscriber::set_global_default(subscriber).unwrap();
+        trainer.trace().unwrap();
+        assert_eq!(page.text().matches("done").count(), 1);
     });
 }
 

@@ -286,27 +286,6 @@ fn only_offered_types_run() {
     assert_eq!(CellProxy::new(7u8).on(&remote).spawn().unwrap().get().unwrap(), 7);
 }
 
-mod other_build {
-    #[procworker::worker]
-    pub struct Cell<T: procworker::Message>(T);
-
-    #[procworker::worker]
-    impl<T: procworker::Message> Cell<T> {
-        pub fn new(value: T) -> Self {
-            Self(value)
-        }
-        pub fn get(&self, _fresh: bool) {}
-    }
-}
-
-#[test]
-fn a_build_whose_methods_differ_is_refused_by_method() {
-    let host = Host::new(network().listen(ANY_PORT)).offer::<Cell<u8>>().start().unwrap();
-    let remote = Remote::connect(network().connect(&host.endpoints()[0])).unwrap();
-    expect(other_build::CellProxy::new(7u8).on(&remote).spawn(), ErrorKind::Protocol, "`get`");
-    assert_eq!(CellProxy::new(7u8).on(&remote).spawn().unwrap().get().unwrap(), 7);
-}
-
 #[test]
 fn no_address_variable_directory_or_descriptor_crosses() {
     let (_host, remote) = open_host();

@@ -1,6 +1,6 @@
 //! What workers and tasks print, in each mode.
 
-use procworker::{ErrorKind, Fd, Line, Output, OutputStream, Restart, Task, worker};
+use procworker::{ErrorKind, Fd, Line, Output, OutputStream, Restart, Spec, Task, worker};
 use procworker_tests::*;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Command;
@@ -48,6 +48,12 @@ impl Printer {
         b"and half".iter().for_each(|&byte| _ = putchar(byte.into()));
         // SAFETY: nothing is mapped at this address, so the write changes nothing and faults.
         unsafe { std::ptr::without_provenance_mut::<u8>(8).write_volatile(1) };
+    }
+
+    #[worker(flatten)]
+    pub fn refuse(&self, text: &str) -> Result<(), &'static str> {
+        eprint!("{text}");
+        Err("refused")
     }
 
     pub fn stall(&self) {
@@ -144,7 +150,7 @@ fn a_progress_bar_shows_while_the_worker_runs() {
 }
 
 #[test]
-fn an_error_marks_what_an_earlier_life_printed_and_has_nothing_of_a_later_one() {
+fn an_error_has_nothing_of_an_earlier_life_or_of_a_later_one() {
     let policy = Restart::on_crash().or_panic();
     let printer = PrinterProxy::new().output(Output::Collect).restart(policy).spawn().unwrap();
     let stdout = |error: procworker::Error| -> Vec<String> {
@@ -157,8 +163,49 @@ fn an_error_marks_what_an_earlier_life_printed_and_has_nothing_of_a_later_one() 
     printer.write(b"").unwrap_err();
     printer.write(b"second\n").unwrap();
     assert_eq!(stdout(crash.recv().unwrap_err()), ["[Printer]: first"]);
-    let expected = ["[Printer before restart 1]: first", "[Printer]: second"];
-    assert_eq!(stdout(printer.fail().unwrap_err()), expected);
+    assert_eq!(stdout(printer.fail().unwrap_err()), ["[Printer]: second"]);
+
+    printer.write(b"third\n").unwrap();
+    let cut_off = printer.send().stall();
+    printer.handle().restart().unwrap();
+    printer.write(b"fourth\n").unwrap();
+    let lines = stdout(cut_off.recv().unwrap_err());
+    assert!(lines[0] == "[Printer]: third" && !lines.concat().contains("fourth"), "{lines:?}");
+}
+
+#[test]
+fn an_error_has_nothing_of_a_standby() {
+    let spec = Spec::from_fn((), |()| {
+        println!("{}", std::process::id());
+        Printer
+    });
+    let printer =
+        spec.output(Output::Collect).restart(Restart::on_crash()).standby().spawn().unwrap();
+    eventually("the standby is built", || printer.handle().output().len() == 2);
+    let error = printer.printf_and_crash().unwrap_err();
+    assert_eq!(texts(error.output()), [&error.pid().unwrap().to_string(), "step 7", "and half"]);
+}
+
+#[test]
+fn the_error_of_a_pool_has_only_what_its_own_call_printed() {
+    let pool = PrinterProxy::new().output(Output::Collect).pool(1).spawn().unwrap();
+    pool.write(b"alice\nalice again").unwrap();
+    let refused = pool.send().refuse("bob");
+    let silent = pool.send().refuse("");
+    pool.write(b"carol").unwrap();
+    assert_eq!(texts(pool.printf_and_crash().unwrap_err().output()), ["step 7", "and half"]);
+    assert_eq!(texts(refused.recv().unwrap_err().output()), ["bob"]);
+    assert_eq!(silent.recv().unwrap_err().output(), []);
+    let all = ["alice", "alice again", "bob", "carol", "step 7", "and half"];
+    assert_eq!(texts(&pool.handle().output()), all);
+
+    let stalled = pool.send().stall();
+    eventually("it stalls", || pool.handle().output().len() > all.len());
+    let waiting = pool.send().both();
+    waiting.cancel();
+    assert_eq!(waiting.recv().unwrap_err().output(), []);
+    pool.handle().kill();
+    stalled.recv().unwrap_err();
 }
 
 #[test]

@@ -122,7 +122,8 @@ fn a_policy_runs_the_function_again_until_its_limit() {
     };
     assert_eq!(run(2).unwrap(), 3);
     let error = run(1).unwrap_err();
-    assert_eq!((error.exit_code(), error.output().len()), (Some(1), 2));
+    assert_eq!(error.exit_code(), Some(1));
+    assert!(error.output().iter().map(|line| &line.text).eq(["run 2"]));
 }
 
 #[test]

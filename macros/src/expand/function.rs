@@ -73,13 +73,8 @@ impl Function {
     pub(super) fn description(&self) -> TokenStream {
         let (constant, id) = (self.constant(), self.number());
         let name = self.name.unraw().to_string();
-        let arguments: Vec<_> = self.args.iter().map(|it| it.ty.description()).collect();
-        let result = match self.role {
-            Role::Constructor => "Self".into(),
-            _ if self.streams => format!("Items<{}>", self.result.description()),
-            _ => self.result.description(),
-        };
-        let signature = format!("({}) -> {result}", arguments.join(", "));
+        let arguments = self.args.iter().map(|argument| argument.name.unraw().to_string());
+        let streams = self.streams;
         let timeout = self.timeout.map_or(quote!(None), |limit| {
             let (seconds, nanos) = (limit.as_secs(), limit.subsec_nanos());
             quote!(Some(::core::time::Duration::new(#seconds, #nanos)))
@@ -88,7 +83,8 @@ impl Function {
             const #constant: &__rt::Method = &__rt::Method {
                 id: #id,
                 name: #name,
-                signature: #signature,
+                arguments: &[#(#arguments),*],
+                streams: #streams,
                 timeout: ::core::option::Option::#timeout,
             };
         }

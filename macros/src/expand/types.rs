@@ -78,17 +78,6 @@ impl Carried {
     pub(super) fn message(&self, subject: &Subject) -> TokenStream {
         if self.form == Form::Slice { self.ty.to_token_stream() } else { self.owned(subject) }
     }
-
-    /// The text by which two builds compare it. A borrow reads as the value, for it encodes so.
-    pub(super) fn description(&self) -> String {
-        let ty = text(&self.ty);
-        match self.form {
-            Form::Owned | Form::Borrowed => ty,
-            Form::Slice => format!("Vec<{ty}>"),
-            Form::Str => "String".into(),
-            Form::Lent => format!("&{ty}"),
-        }
-    }
 }
 
 /// `generics` and the parameter `__M`, a mode that calls the subject.

@@ -123,6 +123,7 @@ impl<W: ?Sized> Handle<W> {
 
     #[inline(always)]
     fn request_for(&self, method: &'static Method, terms: Terms) -> Request<'_> {
+        self.target.core().follow_levels();
         let pin = self.target.grant();
         let span = self.target.core().current_span();
         Request { method, errand: Errand::Method, terms, pin, span, waits_for_room: true }

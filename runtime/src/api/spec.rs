@@ -11,7 +11,7 @@ use crate::output::Output;
 use crate::serve::{Recipe, host};
 use crate::service::{Args, Options, Restart};
 use crate::sys::Cpus;
-use crate::wire::{self, Codec, Message, Method};
+use crate::wire::{self, Codec, Message, Method, Packet};
 use serde::Serialize;
 use std::convert::identity;
 use std::ffi::OsString;
@@ -52,15 +52,26 @@ use std::time::Duration;
 pub struct Spec<W: ?Sized> {
     pub(crate) options: Options,
     args: Args,
+    /// Encodes them anew, if they are those of a generated constructor.
+    recode: Option<Recode>,
     worker: PhantomData<fn(&W)>,
 }
 
+/// Turns a packet of the first codec into one of the second.
+type Recode = fn(Packet, Codec, Codec) -> Result<Packet>;
+
 impl<W: Worker + ?Sized> Spec<W> {
-    pub(crate) fn from_constructor<A: Serialize + ?Sized>(
+    /// `args` may hold a borrow where `A` has the owned value.
+    pub(crate) fn from_constructor<A: Message>(
         constructor: &'static Method,
-        args: &A,
+        args: &impl Serialize,
     ) -> Self {
         let mut spec = Self::from_own_recipe(Self::generated_recipe(), args);
+        if cfg!(feature = "net") {
+            spec.recode = Some(|packet, from, to| {
+                wire::encode(to, &wire::decode::<A>(from, packet)?, usize::MAX)
+            });
+        }
         spec.options.launch.constructor = Some(constructor);
         spec
     }
@@ -138,8 +149,22 @@ impl<W: ?Sized> Spec<W> {
         Self {
             options: Options::new(name, recipe, codec),
             args: wire::encode(codec, args, usize::MAX).map(Arc::new),
+            recode: None,
             worker: PhantomData,
         }
+    }
+
+    /// Has all of its messages use `codec`, the constructor's arguments included.
+    #[cfg(feature = "net")]
+    pub(crate) fn with_codec(mut self, codec: Codec) -> Self {
+        let before = std::mem::replace(&mut self.options.launch.settings.codec, codec);
+        // The other codecs have the same bytes.
+        if let Some(recode) = self.recode.filter(|_| before == Codec::Compact) {
+            let recoded =
+                self.args.and_then(|args| recode(Arc::unwrap_or_clone(args), before, codec));
+            self.args = recoded.map(Arc::new);
+        }
+        self
     }
 
     /// Gives the handle at once, beside the wait for the constructor.
@@ -255,7 +280,7 @@ impl<W: ?Sized> Spec<W> {
     /// Sets whether its `log` records go to this process's logger, and with the feature `tracing`
     /// its events to the subscriber. The default is true; a worker that installs its own needs false.
     ///
-    /// The worker sends what passes the maximum level that is set here when it is spawned.
+    /// The worker sends what passes the maximum level that is set here, and follows a change of that.
     pub fn forward_logs(self, forward: bool) -> Self {
         self.with(|options| options.forward_logs = forward)
     }
@@ -272,7 +297,12 @@ impl<W: ?Sized> Spec<W> {
 
 impl<W: ?Sized> Clone for Spec<W> {
     fn clone(&self) -> Self {
-        Self { options: self.options.clone(), args: self.args.clone(), worker: PhantomData }
+        Self {
+            options: self.options.clone(),
+            args: self.args.clone(),
+            recode: self.recode,
+            worker: PhantomData,
+        }
     }
 }
 

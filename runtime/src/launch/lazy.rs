@@ -9,7 +9,7 @@ use crate::sys::thread::{self, Role};
 use crate::sys::{Scheduling, refused};
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::{CallNumber, Frame, Withdrawal};
+use crate::wire::{CallNumber, Frame, Levels, Withdrawal};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -29,6 +29,7 @@ enum LinkState {
 struct Launching {
     outcome: Arc<Mutex<Option<Launched>>>,
     force: Option<Force>,
+    levels: Option<Levels>,
     watch: Watch,
     timer: Timer,
 }
@@ -48,7 +49,7 @@ impl LazyLink {
         let outcome = Arc::default();
         let timer = Timer::new(Instant::now(), LONGEST_LAUNCH);
         let wanted = Arc::downgrade(&outcome);
-        let launching = Launching { outcome, force: None, watch, timer };
+        let launching = Launching { outcome, force: None, levels: None, watch, timer };
         let launch = move || {
             let Some(outcome) = wanted.upgrade() else { return };
             let started = watch.start_monitor().map_err(refused("starting the monitor thread"));
@@ -107,6 +108,13 @@ impl LazyLink {
         }
     }
 
+    pub(crate) fn set_levels(&mut self, levels: Levels) {
+        match &mut self.state {
+            LinkState::Linked(link) => link.set_levels(levels),
+            LinkState::Launching(launching) => launching.levels = Some(levels),
+        }
+    }
+
     /// Gives a launch that is under way `lost` time back.
     pub(crate) fn postpone(&mut self, lost: Duration, now: Instant) {
         if let LinkState::Launching(launching) = &mut self.state {
@@ -130,6 +138,9 @@ impl LazyLink {
             Some(Ok(mut link)) => {
                 if let Some(force) = launching.force {
                     link.force(force);
+                }
+                if let Some(levels) = launching.levels {
+                    link.set_levels(levels);
                 }
                 self.unsent = link.unsent();
                 self.state = LinkState::Linked(link);

@@ -7,7 +7,7 @@ use crate::serve::Settings;
 use crate::sys::{Scheduling, Stack};
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::{CallNumber, Fault, Frame, Kind, Method, Withdrawal};
+use crate::wire::{CallNumber, Fault, Frame, Kind, Levels, Method, Withdrawal};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::fmt;
@@ -86,6 +86,9 @@ pub(crate) trait Link: Port + Send {
     fn request_stack(&mut self) -> Result<()>;
 
     fn force(&mut self, force: Force);
+
+    /// Has the worker send other records, from its next request or record on.
+    fn set_levels(&mut self, _levels: Levels) {}
 
     /// Looks for faults that give no sign of themselves. Called each second while calls wait.
     fn audit(&mut self);
@@ -174,6 +177,6 @@ pub(crate) struct LaunchConfig {
     pub(crate) output: Output,
     /// Whether the link is a host's, which passes blobs on piece by piece.
     pub(crate) is_relayed: bool,
-    /// There is one if output is captured or records are forwarded.
+    /// There is one if output is captured or records may be forwarded.
     pub(crate) sink: Option<Arc<dyn Sink>>,
 }

@@ -10,7 +10,7 @@ use crate::sys::report::Tag;
 use crate::sys::{self, Cause, Command, Control, Ending, Setup, Stack, Status, Streams, refused};
 use crate::transport::{CallerEnd, Region, ReplySignal};
 use crate::wait::Step;
-use crate::wire::{CallNumber, Fault, Frame, Withdrawal};
+use crate::wire::{CallNumber, Fault, Frame, Levels, Withdrawal};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -125,7 +125,7 @@ impl Port for Process {
     }
 
     fn receive(&mut self, frame: &mut Frame) -> Step<()> {
-        if self.pipes.is_none()
+        if self.pipes.as_ref().is_none_or(OutputPipes::is_idle)
             && let Some(step) = self.end.receive_small(frame)
         {
             return step;
@@ -186,6 +186,10 @@ impl Link for Process {
         if force == Force::Kill || self.child.request_stack().is_err() {
             self.child.kill();
         }
+    }
+
+    fn set_levels(&mut self, levels: Levels) {
+        self.end.set_levels(levels);
     }
 
     fn audit(&mut self) {

@@ -88,6 +88,7 @@ impl Borrower {
     fn call(&mut self, method: &'static Method, frame: &mut Frame) {
         let number = frame.call;
         let target = &self.lent.target;
+        target.core().follow_levels();
         let request = Request {
             terms: frame.terms,
             pin: target.grant(),

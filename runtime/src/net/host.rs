@@ -2,9 +2,10 @@
 
 use super::circuit::{Circuit, CircuitHandler, URGENT, WINDOW};
 use super::exchange::{Exchange, ExchangeConfig, PartyRole, spawn};
+use super::interface::Interface;
 use super::network::Network;
 use super::parcel::{LARGEST_MESSAGE, Parcel};
-use super::protocol::{Command, HostInfo, HostMessage, Interface, RemoteOrder, Start, version};
+use super::protocol::{Command, HostInfo, HostMessage, RemoteOrder, Start, version};
 use super::relay::Relay;
 use crate::deadline::Deadline;
 use crate::launch::{Exit, LaunchConfig, LinkEvent};
@@ -12,7 +13,7 @@ use crate::monitor::on_monitor_thread;
 use crate::sync::lock;
 use crate::sys::Stack;
 use crate::wait::Signal;
-use crate::wire::Frame;
+use crate::wire::{Codec, Frame};
 use crate::{Error, ErrorKind, Result, Spec, Worker};
 use std::collections::HashMap;
 use std::fmt;
@@ -96,7 +97,8 @@ impl Host {
 
     /// Lets remotes start `W` through its constructors.
     pub fn offer<W: Worker + ?Sized>(mut self) -> Self {
-        let spec = Spec::<W>::from_recipe(W::NAME, Spec::<W>::generated_recipe(), W::CODEC, &());
+        let recipe = Spec::<W>::generated_recipe();
+        let spec = Spec::<W>::from_recipe(W::NAME, recipe, Codec::BetweenBuilds, &());
         self.configs.push(spec.options.launch);
         self.info.offers.push(Interface::of::<W>());
         self
@@ -157,6 +159,7 @@ impl Host {
             on_panic,
             memory_limit,
             output,
+            separates_calls: _,
             logs,
             cpus,
             recycle_above,
@@ -225,7 +228,9 @@ impl HostState {
     }
 
     fn launch(self: &Arc<Self>, circuit: &Arc<Circuit>, id: u64, start: Start) -> Result<()> {
-        let (config, limit) = (self.host.config(start)?, self.host.info.max_workers);
+        let separates_calls = start.separates_calls;
+        let config = self.host.config(start)?;
+        let limit = self.host.info.max_workers;
         let mut clients = lock(&self.clients);
         if count_workers(&clients) >= limit {
             let cause = format!("the host has reached its `max_workers` of {limit}");
@@ -235,7 +240,7 @@ impl HostState {
             return Err(Error::new(ErrorKind::Unreachable, cause));
         }
         let (state, client) = (self.clone(), circuit.id);
-        let relay = Relay::start(config, circuit.clone(), id, move || {
+        let relay = Relay::start(config, separates_calls, circuit.clone(), id, move || {
             let mut clients = lock(&state.clients);
             clients.get_mut(&client).and_then(|client| client.workers.remove(&id));
             state.publish_load(&mut clients, client);
@@ -290,6 +295,7 @@ impl CircuitHandler for PeerHandler {
             (Command::Force(_, order), Some(relay)) => relay.force(order),
             (Command::Audit(_), Some(relay)) => relay.audit(),
             (Command::Pause(_, is_paused), Some(relay)) => relay.set_paused(is_paused),
+            (Command::Levels(_, levels), Some(relay)) => relay.set_levels(levels),
             // The worker has exited, and the remote has yet to receive that event.
             (_, None) => {}
         }

@@ -17,6 +17,7 @@ mod exchange;
 #[cfg(fuzzing)]
 pub(crate) mod fuzz;
 mod host;
+mod interface;
 mod network;
 mod node;
 mod node_id;

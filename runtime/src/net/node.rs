@@ -54,8 +54,12 @@ impl Node {
         name: impl Into<String>,
         mut handler: impl FnMut(NodeId, P) + Send + 'static,
     ) {
+        let group = self.id().group;
         self.bus.register(name.into(), move |from, packet| {
-            wire::decode(Codec::SelfDescribing, packet).map(|payload| handler(from, payload))
+            // A group that has attached may be another program.
+            let codec =
+                if from.group == group { Codec::SelfDescribing } else { Codec::BetweenBuilds };
+            wire::decode(codec, packet).map(|payload| handler(from, payload))
         });
     }
 

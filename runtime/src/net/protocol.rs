@@ -1,14 +1,14 @@
 //! The messages between a remote and a host. None holds an address, environment variable or path.
 
+use super::interface::Interface;
 use super::parcel::Parcel;
+use crate::OutputStream;
 use crate::launch::LinkEvent;
 use crate::output::Output;
 use crate::serve::OnPanic;
 use crate::sys::Cpus;
-use crate::wire::{Codec, Header, Levels};
-use crate::{OutputStream, Worker};
+use crate::wire::{Header, Levels};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// A message from a remote. The `u64` is a worker's id, which the remote picks and never reuses.
@@ -20,6 +20,7 @@ pub(super) enum Command {
     Audit(u64),
     /// While true, the host leaves the worker's output and logs unread: the caller cannot keep up.
     Pause(u64, bool),
+    Levels(u64, Levels),
 }
 
 /// An [`Force`](crate::launch::Force), or the request for a stack.
@@ -35,7 +36,7 @@ impl Command {
     pub(super) fn worker(&self) -> u64 {
         match *self {
             Self::Start(id, _) | Self::Frame(id, ..) | Self::Force(id, _) => id,
-            Self::Audit(id) | Self::Pause(id, _) => id,
+            Self::Audit(id) | Self::Pause(id, _) | Self::Levels(id, _) => id,
         }
     }
 }
@@ -61,6 +62,7 @@ pub(super) struct Start {
     pub(super) on_panic: OnPanic,
     pub(super) memory_limit: Option<u64>,
     pub(super) output: Output,
+    pub(super) separates_calls: bool,
     pub(super) logs: Levels,
     pub(super) cpus: Option<Cpus>,
     pub(super) recycle_above: Option<u64>,
@@ -91,71 +93,14 @@ pub(super) fn other_version(first: Parcel) -> Result<Option<String>, String> {
     Ok((theirs != VERSION).then(|| format!("has procworker {theirs:.20}, and this one {VERSION}")))
 }
 
-/// The parts of a worker type on which two builds must agree.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Interface {
-    /// The name has type arguments but no module paths, which may differ between programs.
-    pub(super) name: String,
-    is_compact: bool,
-    /// The name, signature and id of each constructor, method and getter.
-    methods: BTreeSet<(String, String, u16)>,
-}
-
-impl Interface {
-    pub(super) fn of<W: Worker + ?Sized>() -> Self {
-        let words = std::any::type_name::<W>().split_inclusive(|c: char| "<>,;()[]& ".contains(c));
-        let methods = W::constructors().into_iter().chain(W::methods());
-        Self {
-            name: words.map(|path| path.rsplit("::").next().unwrap_or(path)).collect(),
-            is_compact: W::CODEC == Codec::Compact,
-            methods: methods.map(|it| (it.name.into(), it.signature.into(), it.id)).collect(),
-        }
-    }
-
-    /// How a host's version of this type differs, if it does.
-    pub(super) fn difference(&self, hosts: &Self) -> Option<String> {
-        fn find<'a>(side: &'a Interface, name: &str) -> Option<&'a str> {
-            side.methods.iter().find(|it| it.0 == name).map(|it| it.1.as_str())
-        }
-        let differing = || self.methods.symmetric_difference(&hosts.methods).map(|(name, ..)| name);
-        // A new method renumbers those after it, so look for a changed name or signature first.
-        let changed = differing().find_map(|name| match (find(self, name), find(hosts, name)) {
-            (Some(ours), Some(theirs)) if ours == theirs => None,
-            (Some(ours), Some(theirs)) => {
-                Some(format!("`{name}` is `{ours}` here and `{theirs}` there"))
-            }
-            (Some(_), None) => Some(format!("it has no `{name}`")),
-            (None, _) => Some(format!("it has `{name}`, and this one has not")),
-        });
-        let moved = || differing().next().map(|name| format!("`{name}` is in another place"));
-        let codec = || (self.is_compact != hosts.is_compact).then(|| "it has another codec".into());
-        changed.or_else(moved).or_else(codec)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::launch::Exit;
     use crate::net::parcel::tests::decode_mutants;
+    use crate::net::runner::Runner;
     use crate::sys::Stack;
     use crate::wire::{Fault, Frame, Kind, Packet};
-
-    fn interface(names: &[&str]) -> Interface {
-        let methods = names.iter().zip(0..).map(|(name, id)| (name.to_string(), "()".into(), id));
-        Interface { name: "Env".into(), is_compact: true, methods: methods.collect() }
-    }
-
-    #[test]
-    fn a_difference_names_its_cause() {
-        let ours = interface(&["a", "b"]);
-        let difference = |names| ours.difference(&interface(names));
-        assert_eq!(difference(&["a", "b"]), None);
-        assert_eq!(difference(&["b"]).unwrap(), "it has no `a`");
-        assert_eq!(difference(&["z", "a", "b"]).unwrap(), "it has `z`, and this one has not");
-        assert_eq!(difference(&["b", "a"]).unwrap(), "`a` is in another place");
-        assert!(ours.difference(&Interface { is_compact: false, ..ours.clone() }).is_some());
-    }
 
     #[test]
     fn mutated_commands_and_host_messages_are_read_or_refused() {
@@ -167,6 +112,7 @@ mod tests {
             on_panic: OnPanic::Crash,
             memory_limit: Some(1),
             output,
+            separates_calls: true,
             logs: Levels::default(),
             cpus: Cpus::new([0, 70]).ok(),
             recycle_above: Some(1),
@@ -178,7 +124,7 @@ mod tests {
             Command::Force(1, RemoteOrder::Kill),
             Command::Frame(1, Frame::with_number(Kind::Cancel, 2, 1).header()),
         ]);
-        let offers = vec![interface(&["new", "step"])];
+        let offers = vec![Interface::of::<Runner<u8, u8>>()];
         let fault = Fault::new(crate::ErrorKind::Died, "exit code 1");
         decode_mutants(&[
             HostMessage::Welcome(HostInfo { max_workers: 1, max_message: 1, offers }),

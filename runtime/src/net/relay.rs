@@ -12,7 +12,7 @@ use crate::sync::lock;
 use crate::sys::Stack;
 use crate::transport::{MAX_CHUNK, NEEDS_REQUESTS, ReplySignal};
 use crate::wait::{self, SpinPolicy, Step, Wait};
-use crate::wire::{Corruption, Fault, Frame, Kind, Packet};
+use crate::wire::{Corruption, Fault, Frame, Kind, Levels, Packet};
 use crate::{OutputStream, Result};
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -30,6 +30,7 @@ pub(super) struct Relay {
 struct RelayState {
     circuit: Arc<Circuit>,
     id: u64,
+    separates_calls: bool,
     is_paused: AtomicBool,
     has_event: AtomicBool,
     signal: OnceLock<Arc<ReplySignal>>,
@@ -39,12 +40,19 @@ impl Relay {
     /// `on_exit` is called once the process has ended, before the exit is reported to the caller.
     pub(super) fn start(
         mut config: LaunchConfig,
+        separates_calls: bool,
         circuit: Arc<Circuit>,
         id: u64,
         on_exit: impl FnOnce() + Send + 'static,
     ) -> Result<Arc<Self>> {
-        let (is_paused, has_event, signal) = (false.into(), true.into(), OnceLock::new());
-        let state = Arc::new(RelayState { circuit, id, is_paused, has_event, signal });
+        let state = Arc::new(RelayState {
+            circuit,
+            id,
+            separates_calls,
+            is_paused: false.into(),
+            has_event: true.into(),
+            signal: OnceLock::new(),
+        });
         config.sink = Some(state.clone());
         config.is_relayed = true;
         let watch = Watch::new(Arc::<RelayState>::downgrade(&state));
@@ -105,6 +113,10 @@ impl Relay {
     /// Has the link check for faults that raise no event.
     pub(super) fn audit(&self) {
         lock(&self.forwarder).port.audit();
+    }
+
+    pub(super) fn set_levels(&self, levels: Levels) {
+        lock(&self.forwarder).port.set_levels(levels);
     }
 
     pub(super) fn set_paused(&self, is_paused: bool) {
@@ -206,6 +218,10 @@ impl Sink for RelayState {
 
     fn is_full(&self, _: Watch) -> bool {
         self.is_paused.load(SeqCst)
+    }
+
+    fn separates_calls(&self) -> bool {
+        self.separates_calls
     }
 }
 

@@ -2,17 +2,18 @@
 
 use super::circuit::{Circuit, CircuitHandler, WINDOW};
 use super::exchange::{Exchange, ExchangeConfig, PartyRole};
+use super::interface::{Interface, Translation};
 use super::network::Network;
 use super::parcel::{LARGEST_MESSAGE, Parcel};
-use super::protocol::{HostInfo, HostMessage, Interface, other_version};
+use super::protocol::{HostInfo, HostMessage, other_version};
 use super::session::HANDSHAKE;
-use super::tunnel::{Inbound, Mailbox, Tunnel};
+use super::tunnel::{Destination, Inbound, Mailbox, Tunnel};
 use crate::deadline::Deadline;
 use crate::launch::{LaunchConfig, Launcher, Link, LinkEvent};
 use crate::monitor::Watch;
 use crate::sync::lock;
 use crate::wait::Signal;
-use crate::wire::{Corruption, Fault, Frame, Kind};
+use crate::wire::{Codec, Corruption, Fault, Frame, Kind, Method};
 use crate::{Error, ErrorKind, Result, Spec, Worker};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -142,12 +143,12 @@ impl<W: Worker + ?Sized> Spec<W> {
     /// again. [`Host`](super::Host) has an example.
     ///
     /// Starting fails with [`Unreachable`](ErrorKind::Unreachable) if there is no such host or all
-    /// are full, with [`Protocol`](ErrorKind::Protocol) if their methods differ from ours, and with
+    /// are full, with [`Protocol`](ErrorKind::Protocol) if their build lacks the constructor, and with
     /// [`Config`](ErrorKind::Config) for `from_fn`, `from_value`, `env`, `env_clear` and `current_dir`.
     pub fn on(mut self, remote: &Remote) -> Self {
         let interface = Interface::of::<W>();
         self.options.launcher = Arc::new(RemoteLauncher { remote: remote.clone(), interface });
-        self
+        self.with_codec(Codec::BetweenBuilds)
     }
 }
 
@@ -164,25 +165,27 @@ impl fmt::Debug for RemoteLauncher {
 
 impl Launcher for RemoteLauncher {
     fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
+        let refuse = |option| {
+            Error::config(format!("a host takes no {option}; pass the values to a constructor"))
+        };
+        let constructor = config.constructor.ok_or_else(|| refuse("`from_fn` or `from_value`"))?;
         let options = [
-            ("`from_fn` or `from_value`", config.constructor.is_none()),
             ("`env`", !config.env.is_empty()),
             ("`env_clear`", config.env_clear),
             ("`current_dir`", config.current_dir.is_some()),
         ];
         if let Some((option, _)) = options.into_iter().find(|(_, used)| *used) {
-            let cause = format!("a host takes no {option}; pass the values to a constructor");
-            return Err(Error::config(cause));
+            return Err(refuse(option));
         }
         let mailbox = Arc::new(Mailbox::new(watch, config.settings.max_message));
         let mut state = lock(&self.remote.table.state);
-        let (circuit, max_message) = state.choose(&self.interface)?;
+        let destination = state.choose(&self.interface, constructor)?;
         let id = state.next_worker;
         state.next_worker += 1;
-        let host = state.hosts.get_mut(&circuit.id).expect("it was chosen");
+        let host = state.hosts.get_mut(&destination.circuit.id).expect("it was chosen");
         host.workers.insert(id, mailbox.clone());
         drop(state);
-        Ok(Box::new(Tunnel::open(circuit, id, mailbox, max_message, &self.interface.name, config)))
+        Ok(Box::new(Tunnel::open(destination, id, mailbox, &self.interface.name, config)))
     }
 
     fn shares_output(&self) -> bool {
@@ -201,25 +204,30 @@ impl RemoteState {
         differences.map(|it| Error::new(ErrorKind::Protocol, format!("a host {it}")))
     }
 
-    /// Returns the circuit to the least loaded host that offers `wanted`, and its `max_message`.
-    fn choose(&self, wanted: &Interface) -> Result<(Arc<Circuit>, usize)> {
-        let (name, mut mismatch) = (&wanted.name, None);
-        let suitable = self.usable().filter(|(_, info)| {
-            let Some(offer) = info.offers.iter().find(|it| it.name == *name) else { return false };
-            wanted.difference(offer).map(|difference| mismatch = Some(difference)).is_none()
+    /// Chooses among the hosts that can start `wanted`: one that has most of its methods, and of those the
+    /// least loaded.
+    fn choose(&self, wanted: &Interface, constructor: &Method) -> Result<Destination> {
+        let mut mismatch = None;
+        let suitable = self.usable().filter_map(|(host, info)| {
+            let offer = info.offers.iter().find(|offer| offer.name == wanted.name)?;
+            let methods = wanted.translate(offer, constructor);
+            Some((host, info, methods.map_err(|error| mismatch = Some(error)).ok()?))
         });
         // A host that looks full is not skipped: our count may be stale, so the host decides.
-        let share =
-            |(host, info): &(&HostEntry, &HostInfo)| host.load() as f64 / info.max_workers as f64;
-        match (suitable.min_by(|a, b| share(a).total_cmp(&share(b))), mismatch) {
-            (Some((host, info)), _) => Ok((host.circuit.clone(), info.max_message)),
-            (None, Some(difference)) => {
-                let cause = format!("the host runs another build of `{name}`: {difference}");
-                Err(Error::new(ErrorKind::Protocol, cause))
-            }
+        // The bits of floats that are not negative have the order of their values.
+        let rank = |(host, info, methods): &(&HostEntry, &HostInfo, Translation)| {
+            (methods.gaps(), (host.load() as f64 / info.max_workers as f64).to_bits())
+        };
+        match (suitable.min_by_key(rank), mismatch) {
+            (Some((host, info, methods)), _) => Ok(Destination {
+                circuit: host.circuit.clone(),
+                max_message: info.max_message,
+                methods,
+            }),
+            (None, Some(mismatch)) => Err(mismatch),
             _ if self.usable().next().is_none() => Err(self.none_reachable()),
             _ => Err(self.other_versions().next().unwrap_or_else(|| {
-                Error::new(ErrorKind::Unreachable, format!("no host offers `{name}`"))
+                Error::new(ErrorKind::Unreachable, format!("no host offers `{}`", wanted.name))
             })),
         }
     }

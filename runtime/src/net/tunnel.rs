@@ -1,6 +1,7 @@
 //! The caller's link to a worker on a host.
 
 use super::circuit::{Circuit, URGENT, lane};
+use super::interface::Translation;
 use super::parcel::{Parcel, check_portable};
 use super::protocol::{Command, RemoteOrder, Start};
 use crate::launch::{Exit, Force, LaunchConfig, Link, LinkEvent, Port};
@@ -9,7 +10,7 @@ use crate::output::Sink;
 use crate::sync::lock;
 use crate::transport::{ANSWER, MAX_CHUNK, ReplySignal, SLACK};
 use crate::wait::Step;
-use crate::wire::{CallNumber, Corruption, Fault, Frame, FrameReader, Kind, Packet, Part};
+use crate::wire::{CallNumber, Corruption, Fault, Frame, FrameReader, Kind, Levels, Packet, Part};
 use crate::{Error, ErrorKind, OutputStream, Result};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -20,12 +21,20 @@ pub(super) struct Tunnel {
     mailbox: Arc<Mailbox>,
     /// The host's limit on the size of a request.
     max_message: usize,
+    methods: Translation,
     /// The weight of each request that has no answer yet, and their sum.
     requests: VecDeque<usize>,
     weight: usize,
     sink: Option<Arc<dyn Sink>>,
     is_paused: bool,
     has_exited: bool,
+}
+
+/// The host that has been chosen for a worker.
+pub(super) struct Destination {
+    pub(super) circuit: Arc<Circuit>,
+    pub(super) max_message: usize,
+    pub(super) methods: Translation,
 }
 
 /// Holds what the host has sent about one worker, and wakes the caller or the monitor for it.
@@ -101,13 +110,13 @@ impl Mailbox {
 
 impl Tunnel {
     pub(super) fn open(
-        circuit: Arc<Circuit>,
+        destination: Destination,
         id: u64,
         mailbox: Arc<Mailbox>,
-        max_message: usize,
         offer: &str,
         config: &LaunchConfig,
     ) -> Self {
+        let Destination { circuit, max_message, methods } = destination;
         let start = Start {
             offer: offer.into(),
             name: crate::text::prefix(&config.name, 1024).into(),
@@ -115,15 +124,25 @@ impl Tunnel {
             on_panic: config.settings.on_panic,
             memory_limit: config.memory_limit,
             output: config.output,
+            separates_calls: config.sink.as_ref().is_some_and(|sink| sink.separates_calls()),
             logs: config.settings.logs,
             cpus: config.settings.cpus.clone(),
             recycle_above: config.settings.recycle_above,
             save_every: config.settings.save_every,
         };
         circuit.send(URGENT, Parcel::bare(&Command::Start(id, start)));
-        let (requests, weight, sink) = (VecDeque::new(), 0, config.sink.clone());
-        let (is_paused, has_exited) = (false, false);
-        Self { circuit, id, mailbox, max_message, requests, weight, sink, is_paused, has_exited }
+        Self {
+            circuit,
+            id,
+            mailbox,
+            max_message,
+            methods,
+            requests: VecDeque::new(),
+            weight: 0,
+            sink: config.sink.clone(),
+            is_paused: false,
+            has_exited: false,
+        }
     }
 
     fn command(&self, command: &Command) {
@@ -158,7 +177,11 @@ impl Tunnel {
         weight
     }
 
-    fn check(&self, frame: &Frame) -> Result<()> {
+    /// Gives a call the host's id for its method, and checks that the frame can go there.
+    fn prepare(&mut self, frame: &mut Frame) -> Result<()> {
+        if frame.kind == Kind::Call {
+            frame.method = self.methods.next_call(frame.method)?;
+        }
         let (size, limit) = (frame.packet.size(), self.max_message);
         if size > limit {
             let cause =
@@ -172,7 +195,7 @@ impl Tunnel {
 impl Port for Tunnel {
     fn send(&mut self, frame: &mut Frame) -> usize {
         // Send a refused request as a failure. The worker echoes it, which keeps replies in order.
-        let frame = match self.check(frame) {
+        let frame = match self.prepare(frame) {
             Ok(()) => std::mem::take(frame),
             Err(error) => {
                 Fault::from(error).with_may_have_run(false).to_frame().of_call(frame.call)
@@ -212,6 +235,9 @@ impl Port for Tunnel {
                 *frame = next;
                 if frame.kind.ends_call() {
                     self.weight -= self.requests.pop_front().unwrap_or(0);
+                    if let Some(sink) = &self.sink {
+                        sink.end_call();
+                    }
                 }
                 Step::Done(())
             }
@@ -251,6 +277,10 @@ impl Link for Tunnel {
             Force::Kill => RemoteOrder::Kill,
         };
         self.command(&Command::Force(self.id, order));
+    }
+
+    fn set_levels(&mut self, levels: Levels) {
+        self.command(&Command::Levels(self.id, levels));
     }
 
     fn audit(&mut self) {

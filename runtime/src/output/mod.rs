@@ -1,8 +1,10 @@
 //! Collects, prints and logs a worker's output and log records on the caller's side.
 //!
 //! ```text
-//! OutputPipes ──────► Console ──► OutputHistory              `Handle::output`, errors
-//! `Kind::Log` frames ──┘  └─────► Outbox ──► Printer thread  `print!`, the logger
+//! OutputPipes ──► Transcript                             errors
+//!                     ▼
+//! `Kind::Log` ───► Console ──► OutputHistory              `Handle::output`
+//!                     └──────► Outbox ──► Printer thread  `print!`, the logger
 //! ```
 //!
 //! Printing and logging can block, so only the printer thread does either. Everything else here can
@@ -18,12 +20,14 @@ mod records;
 #[cfg(feature = "tracing")]
 mod sites;
 mod span;
+mod transcript;
 
 pub(crate) use console::Console;
 pub use mode::Output;
 pub(crate) use pipes::{OutputPipes, Sink};
 pub(crate) use records::Loggers;
 pub(crate) use span::Span;
+pub(crate) use transcript::{Callers, Transcript};
 
 #[cfg(fuzzing)]
 pub(crate) fn log_record(bytes: &[u8]) {

@@ -6,7 +6,7 @@
 /// What a worker printed before a reply or its death has been collected and printed by the time
 /// that the caller hears of it. But futures and `watch` do not wait for the printing, and nobody
 /// waits for a stdout that has been blocked for a second.
-/// A line with no ending arrives when the worker exits.
+/// A line with no ending arrives when the worker exits, or in a pool when its call ends.
 ///
 /// ```
 /// use procworker::{Output, worker};

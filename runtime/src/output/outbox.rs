@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 pub(super) struct Outbox {
     name: Arc<str>,
     prefix: String,
-    loggers: Loggers,
+    pub(super) loggers: Loggers,
     stalls: Arc<StallDetector>,
     backlog: Mutex<Backlog>,
     progress: Signal,
@@ -35,7 +35,7 @@ pub(super) struct Outbox {
 
 #[derive(Debug)]
 pub(super) enum Item {
-    Lines(OutputStream, Box<str>),
+    Lines(OutputStream, Arc<str>),
     Record(Box<[u8]>, Option<Arc<Span>>),
     /// A span to let go of.
     Close(Arc<Span>),

@@ -18,6 +18,8 @@ pub(crate) struct OutputPipes {
     /// process has ended, when there is nothing left to pause.
     logged: Option<usize>,
     paused: bool,
+    /// Whether a frame that is no record needs nothing from here.
+    is_idle: bool,
 }
 
 /// Takes what a worker prints. No method blocks.
@@ -32,6 +34,14 @@ pub(crate) trait Sink: fmt::Debug + Send + Sync {
     fn is_full(&self, _watch: Watch) -> bool {
         false
     }
+
+    /// True if no line is to hold text of two calls.
+    fn separates_calls(&self) -> bool {
+        false
+    }
+
+    /// Takes note that all which was printed before an answer has been passed on.
+    fn end_call(&self) {}
 }
 
 /// A longer line is cut into pieces of this many bytes.
@@ -55,7 +65,19 @@ impl OutputPipes {
         if mode.is_captured() {
             streams = Some([open(OutputStream::Stdout)?, open(OutputStream::Stderr)?]);
         }
-        Ok((Self { sink, watch, pipes, logged: Some(0), paused: false }, streams))
+        let is_idle = pipes.is_empty();
+        Ok((Self { sink, watch, pipes, logged: Some(0), paused: false, is_idle }, streams))
+    }
+
+    /// Whether only a record has to be shown to [`Self::before_frame`].
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.is_idle
+    }
+
+    fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+        self.is_idle = !paused && self.pipes.is_empty();
     }
 
     /// Whether frames are to be left unread for now.
@@ -71,20 +93,27 @@ impl OutputPipes {
             return;
         } else if frame.kind != Kind::Log {
             // A caller that does not wait for the printer must not let the worker outrun it.
-            self.paused |= self.drain() && self.sink.is_full(self.watch);
+            if self.drain() && self.sink.is_full(self.watch) {
+                self.set_paused(true);
+            }
+            if frame.kind.ends_call() && self.sink.separates_calls() {
+                self.end_lines();
+                self.sink.end_call();
+            }
             return;
         }
         let Some(logged) = &mut self.logged else { return };
         *logged += frame.weight();
         if *logged > LOG_BATCH_BYTES {
-            (*logged, self.paused) = (0, self.sink.is_full(self.watch));
+            *logged = 0;
+            self.set_paused(self.sink.is_full(self.watch));
         }
     }
 
     /// Reads what has come, unless the sink is full.
     pub(crate) fn on_event(&mut self) {
         if !self.sink.is_full(self.watch) {
-            self.paused = false;
+            self.set_paused(false);
             self.drain();
         }
     }
@@ -92,8 +121,16 @@ impl OutputPipes {
     /// Passes on the rest, once the process has ended.
     pub(crate) fn finish(&mut self) {
         self.drain();
-        (self.logged, self.paused) = (None, false);
-        self.pipes.drain(..).for_each(|(_, splitter)| splitter.finish(&*self.sink));
+        self.end_lines();
+        self.pipes.clear();
+        self.logged = None;
+        self.paused = false;
+    }
+
+    fn end_lines(&mut self) {
+        for (_, splitter) in &mut self.pipes {
+            splitter.finish(&*self.sink);
+        }
     }
 
     /// True if there was anything to read.
@@ -146,7 +183,7 @@ impl Splitter {
         }
     }
 
-    fn finish(mut self, sink: &dyn Sink) {
+    fn finish(&mut self, sink: &dyn Sink) {
         if !self.unfinished.is_empty() {
             self.emit(self.unfinished.len(), sink);
         }

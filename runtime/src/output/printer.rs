@@ -10,12 +10,13 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 /// A handle to the printer thread, which ends once this is dropped and every outbox is empty.
 #[derive(Debug)]
 pub(super) struct Printer {
-    busy: Sender<Arc<Outbox>>,
+    /// The thread starts only once a worker has something for it.
+    busy: OnceLock<Sender<Arc<Outbox>>>,
     pub(super) stalls: Arc<StallDetector>,
     /// A fork inherits the printer, but not its thread.
     generation: Generation,
@@ -26,22 +27,35 @@ thread_local! {
 }
 
 impl Printer {
-    pub(super) fn of_this_thread() -> io::Result<Arc<Self>> {
+    pub(super) fn of_this_thread() -> Arc<Self> {
         let current = CURRENT.try_with(|current| current.borrow().upgrade()).ok().flatten();
         if let Some(printer) = current.filter(|printer| printer.generation.is_current()) {
-            return Ok(printer);
+            return printer;
         }
-        let (busy, receiver) = mpsc::channel();
-        thread::spawn("procworker-out", Role::Background, move || run(&receiver))?;
-        let printer =
-            Arc::new(Self { busy, stalls: Arc::default(), generation: Generation::current() });
+        let generation = Generation::current();
+        let printer = Arc::new(Self { busy: OnceLock::new(), stalls: Arc::default(), generation });
         let _ = CURRENT.try_with(|current| current.replace(Arc::downgrade(&printer)));
-        Ok(printer)
+        printer
     }
 
-    /// Asks the thread to empty `outbox`.
+    pub(super) fn start(&self) -> io::Result<()> {
+        if !self.is_started() {
+            let (busy, receiver) = mpsc::channel();
+            thread::spawn("procworker-out", Role::Background, move || run(&receiver))?;
+            // If another thread has been first, this one's printer ends at once.
+            let _ = self.busy.set(busy);
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_started(&self) -> bool {
+        self.busy.get().is_some()
+    }
+
+    /// Asks the thread, which must have been started, to empty `outbox`.
     pub(super) fn schedule(&self, outbox: Arc<Outbox>) {
-        self.busy.send(outbox).expect("the thread outlives its printer");
+        let busy = self.busy.get().expect("it has been started");
+        busy.send(outbox).expect("the thread outlives its printer");
     }
 }
 

@@ -10,8 +10,9 @@ use tracing_core::subscriber::NoSubscriber;
 use tracing_core::{Callsite, Dispatch, Event, Interest, Kind, LevelFilter, Metadata};
 use tracing_core::{callsite, dispatcher};
 
+/// The subscriber that a worker was spawned under. Without one, it is whichever the program installs later.
 #[derive(Clone, Debug)]
-pub(super) struct Subscriber(Dispatch);
+pub(super) struct Subscriber(Option<Dispatch>);
 
 /// The field that is added to each event, with the worker's name.
 const WORKER_FIELD: &str = "procworker";
@@ -20,11 +21,16 @@ const MAX_SITES: usize = 1 << 16;
 
 impl Subscriber {
     pub(super) fn current() -> Self {
-        Self(dispatcher::get_default(Dispatch::clone))
+        let dispatch = dispatcher::get_default(Dispatch::clone);
+        Self(Some(dispatch).filter(|dispatch| !dispatch.is::<NoSubscriber>()))
+    }
+
+    fn get(&self) -> Option<Dispatch> {
+        self.0.clone().or_else(|| Self::current().0)
     }
 
     pub(super) fn level(&self) -> Level {
-        if self.0.is::<NoSubscriber>() { 0 } else { wire::tracing_level(LevelFilter::current()) }
+        self.get().map_or(0, |_| wire::tracing_level(LevelFilter::current()))
     }
 
     /// Passes an event to the subscriber. Returns `None` if it is malformed or past [`MAX_SITES`].
@@ -38,8 +44,8 @@ impl Subscriber {
         let owned: Vec<_> = fields.iter().map(|field| field.as_ref().map(value)).collect();
         let values = owned.iter().map(Option::as_deref).chain([Some(&worker as &dyn Value)]);
         let values: Vec<_> = values.collect();
-        if self.0.enabled(metadata) {
-            self.0.event(&Event::new(metadata, &metadata.fields().value_set_all(&values)));
+        if let Some(subscriber) = self.get().filter(|subscriber| subscriber.enabled(metadata)) {
+            subscriber.event(&Event::new(metadata, &metadata.fields().value_set_all(&values)));
         }
         Some(())
     }

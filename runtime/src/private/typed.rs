@@ -55,7 +55,7 @@ impl<W: Worker + ?Sized, A: Message, T: Answer> Caller<W, A, T> {
 
     /// The recipe for a worker that `constructor` builds.
     pub fn spec(&self, constructor: &'static Method, args: &impl Serialize) -> Spec<W> {
-        Spec::from_constructor(constructor, args)
+        Spec::from_constructor::<A>(constructor, args)
     }
 }
 

@@ -7,21 +7,33 @@ use crate::wire::{self, Field, Level, Record, Site, TRACING_LEVELS};
 use slab::Slab;
 use std::cell::RefCell;
 use std::fmt;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Mutex, Once};
 use tracing_core::field::{Field as Key, Visit};
 use tracing_core::span::{self, Attributes, Current, Id};
-use tracing_core::{Dispatch, Event, LevelFilter, Metadata, Subscriber, dispatcher};
+use tracing_core::{Dispatch, Event, LevelFilter, Metadata, Subscriber, callsite, dispatcher};
 
-pub(super) fn forward(limit: Level) {
-    if let Some(level) = TRACING_LEVELS.into_iter().take(limit.into()).next_back() {
-        let forwarder = Forwarder { limit: level.into(), spans: Mutex::default() };
-        // A library's initializer may have installed a subscriber, which then stays.
-        let _ = dispatcher::set_global_default(Dispatch::new(forwarder));
+/// The most verbose events that the parent wants.
+static LIMIT: AtomicU8 = AtomicU8::new(0);
+
+/// Until the parent wants events, the worker is free to install a subscriber of its own, which then stays.
+pub(super) fn set_level(limit: Level) {
+    static INSTALL: Once = Once::new();
+    if LIMIT.swap(limit, Relaxed) == limit {
+        return;
     }
+    INSTALL.call_once(|| {
+        let _ = dispatcher::set_global_default(Dispatch::new(Forwarder::default()));
+    });
+    callsite::rebuild_interest_cache();
 }
 
+fn limit() -> LevelFilter {
+    TRACING_LEVELS.into_iter().take(LIMIT.load(Relaxed).into()).next_back().into()
+}
+
+#[derive(Default)]
 struct Forwarder {
-    limit: LevelFilter,
     /// A span's id is its key plus one.
     spans: Mutex<Slab<OpenSpan>>,
 }
@@ -44,11 +56,11 @@ const SPAN_ROOM: usize = 16 << 10;
 
 impl Subscriber for Forwarder {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        *metadata.level() <= self.limit
+        *metadata.level() <= limit()
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(self.limit)
+        Some(limit())
     }
 
     fn event(&self, event: &Event<'_>) {

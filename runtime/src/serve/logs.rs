@@ -2,20 +2,44 @@
 
 use crate::sys::Generation;
 use crate::transport::Replies;
-use crate::wire::{Record, Site};
+use crate::wire::{Levels, Record, Site};
 use std::sync::{Arc, OnceLock};
 
 /// The way to the parent, and the process that may use it. A fork would corrupt the ring.
 static REPLIES: OnceLock<(Arc<Replies>, Generation)> = OnceLock::new();
 
 /// Takes the place of the logger that `main` would have installed.
-pub(super) fn forward(replies: &Arc<Replies>, limit: u8) {
+pub(super) fn forward(replies: &Arc<Replies>, levels: Levels) {
     REPLIES.get_or_init(|| (replies.clone(), Generation::current()));
-    let level = log::Level::iter().find(|level| *level as u8 == limit);
-    // A library's initializer may have installed a logger, which then stays.
-    if let Some(level) = level.filter(|_| log::set_logger(&Forwarder).is_ok()) {
-        log::set_max_level(level.to_level_filter());
+    set_levels(levels);
+}
+
+/// Takes on the parent's levels, if those have changed.
+#[inline(always)]
+pub(super) fn follow(replies: &Replies) {
+    #[cold]
+    fn take(replies: &Replies) {
+        if let Some(levels) = replies.take_new_levels() {
+            set_levels(levels);
+        }
     }
+    if replies.has_new_levels() {
+        take(replies);
+    }
+}
+
+/// Until the parent wants records, the worker is free to install a logger of its own, which then stays.
+fn set_levels(levels: Levels) {
+    static IS_INSTALLED: OnceLock<bool> = OnceLock::new();
+    if levels.log > 0 {
+        IS_INSTALLED.get_or_init(|| log::set_logger(&Forwarder).is_ok());
+    }
+    let limit = log::LevelFilter::iter().nth(levels.log.into());
+    if let (Some(true), Some(limit)) = (IS_INSTALLED.get(), limit) {
+        log::set_max_level(limit);
+    }
+    #[cfg(feature = "tracing")]
+    super::events::set_level(levels.tracing);
 }
 
 /// Returns once the record is where it outlasts this process.
@@ -23,6 +47,7 @@ pub(super) fn send(record: &Record<'_>) {
     if let Some((replies, _)) = REPLIES.get().filter(|(_, owner)| owner.is_current()) {
         // If the transport has ended, the loop finds that too.
         let _ = replies.send(&mut record.to_frame());
+        follow(replies);
     }
 }
 

@@ -78,9 +78,7 @@ pub(crate) fn serve(
     cancel::install(requests.cancel_flag(), own_process);
     if own_process {
         lending::install(&replies);
-        logs::forward(&replies, settings.logs.log);
-        #[cfg(feature = "tracing")]
-        super::events::forward(settings.logs.tracing);
+        logs::forward(&replies, settings.logs);
     }
     let mut callee = None;
     let outcome = run(&mut requests, &replies, settings, own_process, &mut callee);
@@ -111,6 +109,7 @@ fn run(
     let mut saver = settings.save_every.map(|interval| Saver::new(interval, settings.on_panic));
     loop {
         requests.next(&mut call.frame)?;
+        logs::follow(replies);
         call.begun = true;
         let Frame { kind, method, .. } = call.frame;
         let was_built = callee.is_some();

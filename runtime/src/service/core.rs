@@ -91,16 +91,38 @@ impl Core {
     /// The span that the records of a call which is sent now are to appear under.
     #[inline]
     pub(crate) fn current_span(&self) -> Option<Arc<Span>> {
-        let is_traced = self.info.options.launch.settings.logs.tracing > 0;
-        if cfg!(feature = "tracing") && is_traced {
+        if self.info.verbosity.is_traced() {
             self.info.console.as_ref()?.current_span()
         } else {
             None
         }
     }
 
+    /// Tells the workers if this process's log levels have changed. No lock must be held.
+    #[inline(always)]
+    pub(crate) fn follow_levels(&self) {
+        if self.info.verbosity.has_changed() {
+            self.pass_levels_on();
+        }
+    }
+
+    #[cold]
+    fn pass_levels_on(&self) {
+        if self.is_inherited() {
+            return;
+        }
+        let mut service = self.lock();
+        if let Some(levels) = self.info.verbosity.refresh(self.info.console.as_deref()) {
+            service.origin.levels = levels;
+            for life in service.lives.iter_mut() {
+                life.link.set_levels(levels);
+            }
+        }
+    }
+
     /// The monitor's round for one life.
     pub(super) fn check(&self, life: LifeId) {
+        self.follow_levels();
         let mut service = self.lock();
         let Some(ending) = Inspector(&mut service).check_life(life) else { return };
         // Whoever hears of a crash is to find that the listener has acted on it.
@@ -118,6 +140,7 @@ impl Core {
 
 impl Watched for Core {
     fn on_event(&self) {
+        self.follow_levels();
         Inspector(&mut self.lock()).check_queue();
     }
 

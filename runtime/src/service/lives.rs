@@ -45,6 +45,10 @@ impl Lives {
         self.0.iter().filter_map(Option::as_deref)
     }
 
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Life> {
+        self.0.iter_mut().filter_map(Option::as_deref_mut)
+    }
+
     /// The session with the owner, if this is the service of a passed proxy. That has no other life.
     pub(super) fn owner(&mut self) -> Option<&mut Life> {
         self.get_mut(0).filter(|life| life.peer() == Peer::Owner)

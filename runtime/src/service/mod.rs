@@ -54,6 +54,7 @@ mod stream;
 mod tests;
 mod ticket;
 mod upkeep;
+mod verbosity;
 mod waits;
 
 pub(crate) use self::core::{Core, Listener};

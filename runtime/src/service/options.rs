@@ -91,7 +91,8 @@ impl Options {
             self.launch.settings.id = unique_number();
         }
         let console = self.open_console();
-        let args = console.clone().and(args).and_then(|args| self.check_size(args));
+        let has_printer = console.as_deref().map(Console::prepare).transpose();
+        let args = has_printer.and(args).and_then(|args| self.check_size(args));
         let args = args.and_then(|args| self.prepare_saving().map(|()| args));
         if args.is_err() {
             // One life is enough to fail with that.
@@ -106,7 +107,7 @@ impl Options {
             Restart { on_crash: true, .. } if saves_each_call => OnPanic::Undo,
             _ => OnPanic::GoOn,
         };
-        (console.unwrap_or_default(), args)
+        (console, args)
     }
 
     /// What the options mean for the keeper.
@@ -135,8 +136,8 @@ impl Options {
         }
     }
 
-    /// Makes the console of one worker, if it needs any, and has the worker send its logs.
-    fn open_console(&mut self) -> Result<Option<Arc<Console>>> {
+    /// Makes the console of one worker, if it needs any.
+    fn open_console(&mut self) -> Option<Arc<Console>> {
         let Self { launch, launcher, .. } = self;
         let mut is_named = true;
         if launch.output == Output::Inherit && !launcher.shares_output() {
@@ -145,11 +146,7 @@ impl Options {
             is_named = false;
         }
         let forward_logs = self.forward_logs && !launcher.shares_logger();
-        let console = Console::open(launch.name.clone(), launch.output, is_named, forward_logs)?;
-        if let Some(console) = &console {
-            launch.settings.logs = console.levels;
-        }
-        Ok(console)
+        Console::open(launch.name.clone(), launch.output, is_named, forward_logs)
     }
 
     /// Makes each restart like the first start, whichever thread performs it and wherever the

@@ -4,14 +4,15 @@ use super::events::{Event, EventKind, EventQueue};
 use super::keeper::{LifeId, Plan, Role};
 use super::life::{Alarm, Birth, Life, SAVE};
 use super::options::{Args, Options};
+use super::verbosity::Verbosity;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
 use crate::launch::{LaunchConfig, LazyLink, Peer};
 use crate::monitor::Watched;
-use crate::output::Console;
+use crate::output::{Console, Transcript};
 use crate::sync::lock;
-use crate::wire::{self, Frame, Kind, Method, Packet};
+use crate::wire::{self, Frame, Kind, Levels, Method, Packet};
 use serde::de::DeserializeOwned;
 use std::sync::{Arc, Mutex};
 
@@ -20,6 +21,8 @@ pub(super) struct Origin {
     pub(super) info: Arc<Info>,
     /// The constructor's arguments, for as long as another start may need them.
     args: Args,
+    /// The most verbose records that a life is to send.
+    pub(super) levels: Levels,
     /// Gives what the monitor is to call for a life.
     watched: Box<dyn Fn(LifeId) -> Arc<dyn Watched> + Send>,
     /// The thread in `spawn` runs the first launch itself, which saves starting a helper.
@@ -37,6 +40,7 @@ pub(crate) struct Info {
     pub(crate) options: Options,
     /// That of all lives, or the model for theirs.
     pub(crate) console: Option<Arc<Console>>,
+    pub(super) verbosity: Verbosity,
     /// If each life is named after its number: the console for each number so far.
     numbered: Option<Mutex<Vec<Arc<Console>>>>,
     events: Option<Arc<EventQueue>>,
@@ -48,18 +52,21 @@ impl Origin {
         args: Args,
         watched: impl Fn(LifeId) -> Arc<dyn Watched> + Send + 'static,
     ) -> Self {
-        Self { info, args, watched: Box::new(watched), first_launch: FirstLaunch::Awaited }
+        let levels = info.verbosity.refresh(info.console.as_deref()).unwrap_or_default();
+        Self { info, args, levels, watched: Box::new(watched), first_launch: FirstLaunch::Awaited }
     }
 
     /// Begins a launch, and has the life run its constructor.
     pub(super) fn launch(&mut self, id: LifeId, number: usize, role: Role, plan: &Plan) -> Life {
         static FROM_FN: Method = Method::named("from_fn");
         let options = &self.info.options;
-        let console = self.info.console_of(number);
-        let sink = console.clone().map(|console| console as _);
+        let transcribe = |console| Arc::new(Transcript::new(console, plan.callers()));
+        let transcript = self.info.console_of(number).map(transcribe);
+        let sink = transcript.clone().map(|transcript| transcript as _);
         let mut config =
             LaunchConfig { name: self.info.name_of(number), sink, ..options.launch.clone() };
         config.settings.is_standby = role == Role::Standby;
+        config.settings.logs = self.levels;
         let alarm = Alarm::new((self.watched)(id));
         let (mut link, launch) =
             LazyLink::new(options.launcher.clone(), config.clone(), alarm.watch);
@@ -78,7 +85,7 @@ impl Origin {
             link,
             alarm,
             peer,
-            console,
+            transcript,
             config: &config,
             plan,
         });
@@ -97,8 +104,8 @@ impl Origin {
     pub(super) fn begin_work(&self, life: &mut Life, state: Option<Packet>) {
         let options = &self.info.options;
         let was_standby = std::mem::replace(&mut life.role, Role::Worker) == Role::Standby;
-        if let Some(console) = &life.console {
-            console.begin_life();
+        if let Some(transcript) = &life.transcript {
+            transcript.begin_work();
         }
         if let Some((restore, state)) = options.restore.zip(state) {
             life.own.start_with(restore, Frame::call(restore.id, state), options.start_timeout);
@@ -120,7 +127,9 @@ impl Origin {
 impl Info {
     pub(super) fn new(mut options: Options, console: Option<Arc<Console>>, plan: &Plan) -> Self {
         let events = options.service.observer.take().map(EventQueue::new);
-        Self { options, console, numbered: plan.numbers_lives().then(Mutex::default), events }
+        let verbosity = Verbosity::new(console.as_deref());
+        let numbered = plan.numbers_lives().then(Mutex::default);
+        Self { options, console, verbosity, numbered, events }
     }
 
     pub(crate) fn name(&self) -> &Arc<str> {
@@ -153,6 +162,9 @@ impl Info {
     /// Lets what a life has printed and logged get out. `number` is asked only if that matters.
     #[inline(always)]
     pub(super) fn flush(&self, number: impl FnOnce() -> usize, deadline: Deadline) {
+        if !self.verbosity.uses_printer() {
+            return;
+        }
         match (&self.console, &self.numbered) {
             (None, _) => {}
             (Some(shared), None) => shared.flush(deadline),
@@ -185,12 +197,11 @@ impl Info {
             .map_err(|error| self.blame(method, error).with_may_have_run(true))
     }
 
-    /// Adds to `error` what the worker that it names has printed.
+    /// Adds what the present life has printed to an `error` that has no output yet. A pool has no such life.
     pub(crate) fn with_output(&self, error: Error) -> Error {
-        let consoles = self.consoles();
-        match consoles.iter().find(|console| Some(console.name()) == error.worker()) {
-            Some(console) => console.annotate(error),
-            None => error,
+        match &self.console {
+            Some(console) if error.worker() == Some(console.name()) => console.annotate(error),
+            _ => error,
         }
     }
 
@@ -201,7 +212,11 @@ impl Info {
 
     /// The failure of what is cut off on request.
     pub(crate) fn stopped(&self, cause: &str) -> Incident {
-        self.error(ErrorKind::Stopped, cause).with_state_lost().into()
+        let error = self.error(ErrorKind::Stopped, cause).with_state_lost();
+        match &self.console {
+            Some(console) => console.annotate_stop(error).into(),
+            None => error.into(),
+        }
     }
 
     /// Adds the worker, its output and the method to an error that arose on this side.

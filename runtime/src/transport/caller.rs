@@ -12,7 +12,7 @@ use crate::deadline::Deadline;
 use crate::sys::report::Tag;
 use crate::sys::{Control, QuotaWait};
 use crate::wait::{self, SLEEPING, Step};
-use crate::wire::{CallNumber, Corruption, Frame, Kind, Withdrawal};
+use crate::wire::{CallNumber, Corruption, Frame, Kind, Levels, Withdrawal};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
@@ -132,6 +132,10 @@ impl CallerEnd {
         self.credit = (call, weight);
         self.region.set_credit(call, weight);
         self.region.window_signal.notify_all();
+    }
+
+    pub(crate) fn set_levels(&self, levels: Levels) {
+        self.region.set_levels(levels);
     }
 
     /// Whether the worker says that others use a worker which it has spawned.

@@ -3,7 +3,7 @@
 
 use crate::sys::{Mapping, SharedMemory};
 use crate::wait::Signal;
-use crate::wire::{CallNumber, Corruption, Withdrawal};
+use crate::wire::{CallNumber, Corruption, Levels, Record, Withdrawal};
 use std::cell::UnsafeCell;
 use std::io;
 use std::ops::Deref;
@@ -40,6 +40,8 @@ pub(crate) struct Layout {
     withdrawn: Apart<[AtomicU64; WITHDRAWALS]>,
     /// The credit of a stream, and the number of its call, which is written last; see `wire::window`.
     credit: Apart<[AtomicU64; 2]>,
+    /// Not zero if the caller has set other log levels than the worker has seen.
+    new_levels: Apart<AtomicU32>,
     /// Not zero while others use a worker that this one has spawned.
     pub(super) is_lending: Apart<AtomicU32>,
     /// Not zero if either side has waited for the user's quota since the caller last looked.
@@ -54,6 +56,7 @@ const WITHDRAWALS: usize = 2 * CELLS;
 /// The low bits of a mark in that table, which hold the reason.
 const REASON_BITS: u32 = 2;
 pub(super) const INLINE: usize = 56;
+const _: () = assert!(INLINE < Record::MIN_LEN);
 pub(super) const BULK: usize = 256 << 10;
 
 #[repr(C)]
@@ -171,6 +174,20 @@ impl Layout {
     #[inline]
     pub(super) fn credit(&self, call: CallNumber) -> u64 {
         if self.credit[1].load(SeqCst) == call { self.credit[0].load(SeqCst) } else { 0 }
+    }
+
+    pub(super) fn set_levels(&self, levels: Levels) {
+        self.new_levels.store(u32::from_le_bytes([levels.log, levels.tracing, 1, 0]), SeqCst);
+    }
+
+    #[inline]
+    pub(super) fn has_new_levels(&self) -> bool {
+        self.new_levels.load(Relaxed) != 0
+    }
+
+    pub(super) fn take_new_levels(&self) -> Option<Levels> {
+        let [log, tracing, is_new, _] = self.new_levels.swap(0, SeqCst).to_le_bytes();
+        (is_new != 0).then_some(Levels { log, tracing })
     }
 
     /// Whether the worker may have begun the request with this number, which is a recent one.

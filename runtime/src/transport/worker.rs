@@ -10,7 +10,7 @@ use crate::deadline::Deadline;
 use crate::sync::lock;
 use crate::sys::Control;
 use crate::wait::{self, SLEEPING, Signal, SpinPolicy, Step, Wait};
-use crate::wire::{CallNumber, Corruption, Frame, Part, Withdrawal};
+use crate::wire::{CallNumber, Corruption, Frame, Levels, Part, Withdrawal};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
@@ -184,6 +184,17 @@ impl Replies {
     /// Has the caller's monitor read what has been sent, even if nobody waits for it.
     pub(crate) fn announce(&self) {
         self.caller.doorbell.wake_by_ref();
+    }
+
+    /// Whether [`Self::take_new_levels`] is worth calling.
+    #[inline]
+    pub(crate) fn has_new_levels(&self) -> bool {
+        self.caller.region.has_new_levels()
+    }
+
+    /// The log levels, if the caller has changed them since they were last taken.
+    pub(crate) fn take_new_levels(&self) -> Option<Levels> {
+        self.caller.region.take_new_levels()
     }
 
     /// Tells the caller whether others use a worker that this one has spawned.

@@ -9,8 +9,10 @@ pub struct Method {
     pub id: u16,
     /// The name, as errors show it.
     pub name: &'static str,
-    /// The argument and result types as text, by which two builds are compared.
-    pub signature: &'static str,
+    /// The names of its arguments, by which two builds see that they agree on the order.
+    pub arguments: &'static [&'static str],
+    /// Whether it returns an iterator.
+    pub streams: bool,
     /// The limit from `#[worker(timeout)]`.
     pub timeout: Option<Duration>,
 }
@@ -28,8 +30,14 @@ impl Method {
         id >= 0x8000
     }
 
+    /// True of the two functions that save and restore the state.
+    #[cfg(feature = "net")]
+    pub(crate) const fn is_hook(id: u16) -> bool {
+        id >= Self::SAVE
+    }
+
     /// A method of the runtime's own workers.
     pub(crate) const fn named(name: &'static str) -> Self {
-        Self { id: 0, name, signature: "", timeout: None }
+        Self { id: 0, name, arguments: &[], streams: false, timeout: None }
     }
 }

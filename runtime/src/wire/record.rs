@@ -63,6 +63,7 @@ pub(crate) fn tracing_level(limit: impl Into<tracing_core::LevelFilter>) -> Leve
 impl Record<'_> {
     /// The longest frame that a reader allows, whatever its limit on messages.
     const MAX_LEN: usize = 1 << 20;
+    pub(crate) const MIN_LEN: usize = 64;
     /// How much text one record has room for.
     pub(crate) const ROOM: usize = 512 << 10;
 
@@ -78,12 +79,14 @@ impl Record<'_> {
         fitted
     }
 
-    /// A record whose site alone is too long arrives empty, and is reported as lost.
+    /// A record whose site alone is too long arrives unreadable, and is reported as lost.
     pub(crate) fn to_frame(&self) -> Frame {
         let mut bytes = postcard::to_stdvec(self).expect("a record is plain data");
         if bytes.len() > Self::MAX_LEN {
             bytes.clear();
         }
+        // A frame that fits in one cell of a ring would pass uncounted on the path of small replies.
+        bytes.resize(bytes.len().max(Self::MIN_LEN), u8::MAX);
         Frame::new(Kind::Log, bytes.into())
     }
 }

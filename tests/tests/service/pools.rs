@@ -274,11 +274,13 @@ fn output_and_stacks_name_each_worker() {
     let mut lines = Vec::from_iter(pool.handle().output().iter().map(ToString::to_string));
     lines.sort();
     assert_eq!(lines, ["[Clerk-0]: hello", "[Clerk-1]: hello"]);
-    let error = pins[1].echo(0, true).unwrap_err();
-    assert!(
-        error.output().iter().map(|line| &*line.worker).all(|name| Some(name) == error.worker())
-    );
-    assert_eq!(error.output()[0].text, "hello");
+    let leave = Func::new(|()| {
+        println!("bye");
+        panic!()
+    });
+    let error = pins[1].ask(leave).unwrap_err();
+    let lines = Vec::from_iter(error.output().iter().map(ToString::to_string));
+    assert_eq!(lines, [format!("[{}]: bye", error.worker().unwrap())]);
 
     let stacks = pool.handle().stack_trace().unwrap();
     assert!(stacks.starts_with("Clerk-0:\n") && stacks.contains("\nClerk-1:\n"), "{stacks}");

@@ -1,6 +1,7 @@
 //! What a spec asks of the keeper.
 
 use super::{Recycle, Restart};
+use crate::output::Callers;
 use std::time::Duration;
 
 /// Which lives should exist. A pool is a plan whose state is [`State::Interchangeable`].
@@ -70,6 +71,14 @@ impl Plan {
     /// Whether each life has a name and a console of its own.
     pub(crate) fn numbers_lives(&self) -> bool {
         self.is_interchangeable()
+    }
+
+    pub(crate) fn callers(&self) -> Callers {
+        match self.state {
+            State::Interchangeable => Callers::Strangers,
+            State::OneCall => Callers::Single,
+            State::Saved | State::Unsaved => Callers::Owner,
+        }
     }
 
     /// Whether a call that one life has not begun may go to another, and so must keep its frame.

@@ -177,7 +177,7 @@ impl Handler<'_> {
     fn log(&mut self) -> Option<LifeEvent> {
         let running = self.life.flights.first().and_then(Flight::call);
         let span = running.and_then(|id| self.records[id].span.clone());
-        self.life.console.as_ref()?.log(&self.life.frame.packet.bytes, span);
+        self.life.transcript.as_ref()?.console.log(&self.life.frame.packet.bytes, span);
         None
     }
 
@@ -224,7 +224,12 @@ impl Handler<'_> {
                 };
                 Err(Incident::from(error).with_receipt(flight.number))
             }
-            _ => Err(self.life.failure_of(flight.method, Fault::from_bytes(&packet.bytes)).into()),
+            _ => {
+                let error = self.life.failure_of(flight.method, Fault::from_bytes(&packet.bytes));
+                let Some(transcript) = &self.life.transcript else { return Err(error.into()) };
+                let is_fatal = self.as_fatal(flight, &error, Phase::Running).is_some();
+                Err(transcript.annotate_answer(error, is_fatal).into())
+            }
         }
     }
 

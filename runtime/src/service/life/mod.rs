@@ -31,7 +31,7 @@ use crate::deadline::{Deadline, Timer};
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
 use crate::launch::{Heard, LaunchConfig, LazyLink, Peer, Port};
-use crate::output::Console;
+use crate::output::Transcript;
 use crate::serve::OnPanic;
 use crate::wire::{
     CallNumber, Codec, Fault, Frame, Kind, Method, Object, Packet, Terms, Withdrawal,
@@ -55,7 +55,7 @@ pub(super) struct Life {
     pub(super) number: usize,
     pub(super) role: Role,
     pub(super) name: Arc<str>,
-    pub(super) console: Option<Arc<Console>>,
+    pub(super) transcript: Option<Arc<Transcript>>,
     pub(super) link: LazyLink,
     /// The latest frame that has come, and the gate that it has to pass.
     frame: Frame,
@@ -103,7 +103,7 @@ pub(super) struct Birth<'a> {
     pub(super) link: LazyLink,
     pub(super) alarm: Alarm,
     pub(super) peer: Peer,
-    pub(super) console: Option<Arc<Console>>,
+    pub(super) transcript: Option<Arc<Transcript>>,
     pub(super) config: &'a LaunchConfig,
     pub(super) plan: &'a Plan,
 }
@@ -111,13 +111,13 @@ pub(super) struct Birth<'a> {
 /// Requests on their way in.
 impl Life {
     pub(super) fn new(birth: Birth<'_>) -> Self {
-        let Birth { id, number, role, link, alarm, peer, console, config, plan } = birth;
+        let Birth { id, number, role, link, alarm, peer, transcript, config, plan } = birth;
         Self {
             id,
             number,
             role,
             name: config.name.clone(),
-            console,
+            transcript,
             link,
             frame: Frame::default(),
             gate: Gate::new(peer, config.settings.save_every.is_some()),

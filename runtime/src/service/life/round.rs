@@ -45,9 +45,9 @@ impl Round<'_> {
             self.records.shrink();
         }
         if life.excuses.unthrottled.take_if(|request| *request != first).is_some()
-            && let Some(console) = &life.console
+            && let Some(transcript) = &life.transcript
         {
-            console.throttle();
+            transcript.console.throttle();
         }
         while let Some(event) = life.link.next_event() {
             match event {
@@ -95,7 +95,12 @@ impl Round<'_> {
     /// printer. From then on the output does not wait, or a flood of it would never time out.
     fn excuse_throttling(&mut self, now: Instant) {
         let Some(began) = self.limit().min(self.life.health.grace()).expired(now) else { return };
-        if self.life.console.as_ref().is_some_and(|console| console.unthrottle(began)) {
+        if self
+            .life
+            .transcript
+            .as_ref()
+            .is_some_and(|transcript| transcript.console.unthrottle(began))
+        {
             self.life.excuses.unthrottled = Some(self.first_number());
             self.life.alarm.watch.fire();
             self.postpone(Duration::MAX);
@@ -149,9 +154,8 @@ impl Round<'_> {
             if let Some(method) = culprit {
                 error = error.with_method(method.name);
             }
-            // By the time that somebody takes this error, the next life may have printed.
-            if let Some(console) = &life.console {
-                error = console.annotate(error);
+            if let Some(transcript) = &life.transcript {
+                error = transcript.annotate_exit(error);
             }
             error.with_may_have_run(culprit.is_some()).into()
         };
