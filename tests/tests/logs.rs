@@ -109,6 +109,32 @@ fn a_record_keeps_its_level_target_and_place_and_is_filtered_in_the_child() {
 }
 
 #[test]
+fn a_record_keeps_its_pairs() {
+    struct Pairs;
+    impl log::Log for Pairs {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+        fn log(&self, record: &log::Record<'_>) {
+            let get = |key: &str| record.key_values().get(key.into()).unwrap();
+            let numbers = (get("step").to_i64(), get("loss").to_f64(), get("done").to_bool());
+            *GOT.lock().unwrap() = format!("{numbers:?} {} {}", get("user"), get("shape"));
+        }
+        fn flush(&self) {}
+    }
+    static GOT: Mutex<String> = Mutex::new(String::new());
+    isolated(|()| {
+        log::set_logger(&Pairs).unwrap();
+        log::set_max_level(LevelFilter::Info);
+        let task = procworker::spawn((), |()| {
+            log::info!(step = -3, loss = 0.5, done = true, user = "ada", shape:? = [2, 3]; "hi");
+        });
+        task.unwrap().join().unwrap();
+        assert_eq!(*GOT.lock().unwrap(), "(Some(-3), Some(0.5), Some(true)) ada [2, 3]");
+    });
+}
+
+#[test]
 fn a_worker_follows_the_level_even_from_before_there_was_a_logger() {
     isolated(|()| {
         let lone = trainer();
@@ -283,19 +309,22 @@ fn records_pass_through_a_worker_in_between_and_a_thread_logs_directly() {
 fn a_fork_of_the_worker_leaves_the_transport_alone() {
     isolated(|()| {
         install(|_| ());
-        let task = procworker::spawn((), |()| {
+        let task = Task::new((), |()| {
             // SAFETY: the worker has one thread, and the fork ends without returning.
             unsafe {
                 if libc::fork() == 0 {
-                    (0..3).for_each(|_| log::info!("from the fork"));
+                    log::info!(target: "fit", step = 3; "from the fork");
                     libc::_exit(0);
                 }
                 libc::wait(std::ptr::null_mut());
             }
             log::info!("from the worker");
         });
-        task.unwrap().join().unwrap();
+        let mut task = task.output(procworker::Output::Collect).spawn().unwrap();
+        futures_lite::future::block_on(&mut task).unwrap();
+        eventually("it is logged", || !texts().is_empty());
         assert_eq!(texts(), ["[task]: from the worker"]);
+        assert_eq!(task.output()[0].text, "INFO fit: from the fork step=3");
     });
 }
 

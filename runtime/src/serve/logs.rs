@@ -2,7 +2,10 @@
 
 use crate::sys::Generation;
 use crate::transport::Replies;
-use crate::wire::{Levels, Record, Site};
+use crate::wire::{Field, Levels, Record, Site};
+use log::kv;
+use std::borrow::Cow;
+use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 
 /// The way to the parent, and the process that may use it. A fork would corrupt the ring.
@@ -42,12 +45,15 @@ fn set_levels(levels: Levels) {
     super::events::set_level(levels.tracing);
 }
 
-/// Returns once the record is where it outlasts this process.
+/// Returns once the record is where it outlasts this process. That of a fork goes to stderr.
 pub(super) fn send(record: &Record<'_>) {
-    if let Some((replies, _)) = REPLIES.get().filter(|(_, owner)| owner.is_current()) {
-        // If the transport has ended, the loop finds that too.
-        let _ = replies.send(&mut record.to_frame());
-        follow(replies);
+    match REPLIES.get().filter(|(_, owner)| owner.is_current()) {
+        Some((replies, _)) => {
+            // If the transport has ended, the loop finds that too.
+            let _ = replies.send(&mut record.to_frame());
+            follow(replies);
+        }
+        None => _ = io::stderr().write_all(format!("{record}\n").as_bytes()),
     }
 }
 
@@ -59,6 +65,11 @@ impl log::Log for Forwarder {
     }
 
     fn log(&self, record: &log::Record<'_>) {
+        let mut room = Record::ROOM;
+        let message = Record::fit(*record.args(), &mut room);
+        let mut pairs = Pairs { keys: Vec::new(), values: Vec::new(), room };
+        // Only a source of the user's own can fail, and what it gave before is still sent.
+        let _ = record.key_values().visit(&mut pairs);
         let site = Site {
             level: record.level() as u8,
             target: record.target().into(),
@@ -66,10 +77,28 @@ impl log::Log for Forwarder {
             file: record.file().map(Into::into),
             line: record.line(),
             name: "".into(),
-            fields: Vec::new(),
+            fields: pairs.keys,
         };
-        send(&Record::Log(site, Record::fit(*record.args(), &mut { Record::ROOM })));
+        send(&Record::Log(site, message, pairs.values));
     }
 
     fn flush(&self) {}
+}
+
+/// The keys and the values of one record, and the room that is left for their text.
+struct Pairs {
+    keys: Vec<Cow<'static, str>>,
+    values: Vec<Field>,
+    room: usize,
+}
+
+impl<'a> kv::VisitSource<'a> for Pairs {
+    fn visit_pair(&mut self, key: kv::Key<'a>, value: kv::Value<'a>) -> Result<(), kv::Error> {
+        let whole = value.to_u64().map(Field::Unsigned).or(value.to_i64().map(Field::Signed));
+        let plain = whole.or(value.to_f64().map(Field::Float)).or(value.to_bool().map(Field::Bool));
+        let text = || Field::Text(Record::fit(format_args!("{value}"), &mut self.room));
+        self.values.push(plain.unwrap_or_else(text));
+        self.keys.push(key.to_string().into());
+        Ok(())
+    }
 }

@@ -45,8 +45,8 @@ pub(crate) use handle_request::HandleRequest;
 pub use method::Method;
 pub(crate) use packet::{Extras, Packet};
 pub(crate) use pieces::{FrameReader, FrameWriter, Part, Piece};
+pub(crate) use record::{Field, Levels, Record, Site};
 #[cfg(feature = "tracing")]
-pub(crate) use record::{Field, Level, TRACING_LEVELS, tracing_level};
-pub(crate) use record::{Levels, Record, Site};
+pub(crate) use record::{Level, TRACING_LEVELS, tracing_level};
 pub(crate) use whole_error::WholeError;
 pub(crate) use window::{WINDOW, item_weight};

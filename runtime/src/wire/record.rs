@@ -7,7 +7,8 @@ use std::fmt;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Record<'a> {
-    Log(Site<'a>, String),
+    /// There is a value for each of the site's fields, which are the record's keys.
+    Log(Site<'a>, String, Vec<Field>),
     /// There is a value, or none, for each of the site's fields.
     Event(Site<'a>, Vec<Option<Field>>),
 }
@@ -20,7 +21,7 @@ pub(crate) struct Site<'a> {
     pub(crate) module: Option<Cow<'a, str>>,
     pub(crate) file: Option<Cow<'a, str>>,
     pub(crate) line: Option<u32>,
-    /// Only an event has a name and fields.
+    /// Only an event has a name.
     pub(crate) name: Cow<'a, str>,
     pub(crate) fields: Vec<Cow<'a, str>>,
 }
@@ -35,7 +36,7 @@ pub(crate) struct Levels {
     pub(crate) tracing: Level,
 }
 
-/// The value of a field of an event.
+/// The value of a field of an event, or of a key of a record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Field {
     Bool(bool),
@@ -45,6 +46,37 @@ pub(crate) enum Field {
     Text(String),
     /// What any other value was formatted as.
     Formatted(String),
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool(value) => value.fmt(f),
+            Self::Signed(value) => value.fmt(f),
+            Self::Unsigned(value) => value.fmt(f),
+            Self::Float(value) => value.fmt(f),
+            Self::Text(text) | Self::Formatted(text) => text.fmt(f),
+        }
+    }
+}
+
+/// The record as one would print it with no logger.
+impl fmt::Display for Record<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (site, values): (_, Vec<_>) = match self {
+            Self::Log(site, _, values) => (site, values.iter().map(Some).collect()),
+            Self::Event(site, values) => (site, values.iter().map(Option::as_ref).collect()),
+        };
+        let level =
+            log::LevelFilter::iter().nth(site.level.into()).unwrap_or(log::LevelFilter::Trace);
+        write!(f, "{level} {}:", site.target)?;
+        if let Self::Log(_, message, _) = self {
+            write!(f, " {message}")?;
+        }
+        let mut fields = site.fields.iter().zip(values);
+        fields
+            .try_for_each(|(key, value)| value.map_or(Ok(()), |value| write!(f, " {key}={value}")))
+    }
 }
 
 #[cfg(feature = "tracing")]
