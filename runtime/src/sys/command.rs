@@ -17,16 +17,20 @@ pub(crate) struct Command<'a> {
     pub(crate) output: Streams,
 }
 
-impl Command<'_> {
-    /// The command for `program`, with the variables that it is to have.
-    #[cfg(unix)]
-    pub(super) fn with_variables(&self, program: impl AsRef<Path>) -> std::process::Command {
-        let mut command = std::process::Command::new(program.as_ref());
-        if self.env_clear {
-            command.env_clear();
-        }
-        command.envs(self.env.iter().cloned());
-        command
+/// The file to run for a [`Command`], and all the variables that it is to have.
+#[cfg(unix)]
+#[derive(Debug)]
+pub(super) struct Program {
+    pub(super) path: std::path::PathBuf,
+    pub(super) variables: std::collections::BTreeMap<OsString, OsString>,
+}
+
+#[cfg(unix)]
+impl Program {
+    pub(super) fn new(path: impl Into<std::path::PathBuf>, command: &Command<'_>) -> Self {
+        let inherited = std::env::vars_os().filter(|_| !command.env_clear);
+        let variables = inherited.chain(command.env.iter().cloned()).collect();
+        Self { path: path.into(), variables }
     }
 }
 

@@ -58,6 +58,12 @@ fn a_host_that_closed_its_descriptors_needs_the_file() {
 }
 
 #[test]
+fn a_worker_has_none_of_the_hosts_descriptors() {
+    let printed = run(c_host(&install_plugin("inherits")).args(["open", "inherits"]));
+    assert_eq!(printed, "host: true, worker: false\n");
+}
+
+#[test]
 fn a_crash_has_names_while_the_file_is_there_and_addresses_after() {
     let scratch = install_plugin("stacks");
     assert_has(run(c_host(&scratch).arg("crash")), "crash_in_the_plugin\n");

@@ -9,6 +9,8 @@ mod guard;
 mod host;
 #[cfg(target_os = "linux")]
 mod hosts;
+#[cfg(unix)]
+mod inheritance;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 mod libraries;
 mod limits;

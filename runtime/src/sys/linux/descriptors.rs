@@ -1,4 +1,4 @@
-//! Makes descriptors that are close-on-exec from the start, so that spawns need not wait for that.
+//! Makes descriptors that are close-on-exec from the start.
 
 use crate::sys::unix::move_above_stdio;
 use nix::fcntl::{FcntlArg, fcntl};
@@ -18,10 +18,6 @@ impl Anchor {
     pub(in crate::sys) fn new(_sockets: &[&OwnedFd]) -> Self {
         Self(())
     }
-}
-
-pub(in crate::sys) fn between_spawns<T>(make: impl FnOnce() -> T) -> T {
-    make()
 }
 
 pub(in crate::sys) fn close_on_exec(received: OwnedFd) -> OwnedFd {

@@ -10,9 +10,8 @@ mod relaunch;
 mod scheduling;
 mod tether;
 
-pub(super) use descriptors::{Anchor, between_spawns, between_spawns as spawning};
 pub(super) use descriptors::{
-    RECEIVING, close_on_exec, is_duplicate, message_sockets, pipe_capacity,
+    Anchor, RECEIVING, close_on_exec, is_duplicate, message_sockets, pipe_capacity,
 };
 pub(crate) use memory::prefer_huge_pages;
 pub(super) use memory::{LARGEST_MEMORY, MEMORY_GROWS, create_memory, hide_from_forks};

@@ -4,13 +4,14 @@
 //! library in `LD_PRELOAD`. So the library finds the host's symbols, and `main` never runs.
 
 use super::held::HeldFile;
+use crate::sys::Command;
 use crate::sys::code::{Image, library, ours};
+use crate::sys::command::Program;
 use crate::sys::unix::{at_exit, elf};
 use nix::libc;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::OnceLock;
 use std::{env, io};
 
@@ -53,25 +54,23 @@ pub(in crate::sys) fn is_privileged() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
-/// The command, with its variables set, or why it would not give a worker.
-pub(in crate::sys) fn relaunch(recipe: &crate::sys::Command<'_>) -> Result<Command, String> {
+/// What to run, or why it would not give a worker.
+pub(in crate::sys) fn relaunch(wanted: &Command<'_>) -> Result<Program, String> {
     if let Some(reason) = obstacle() {
         return Err(reason.into());
     }
     // An initializer of the user's may get here before ours has run.
     remember_program();
-    let mut command = recipe.with_variables(program());
+    let mut program = Program::new(program(), wanted);
     if let Some(file) = LIBRARY_FILE.get() {
         let mut list = preload_path(file)?.into_os_string();
-        let set =
-            recipe.env.iter().rfind(|(key, _)| key == PRELOAD).map(|(_, value)| value.clone());
-        if let Some(others) = set.or_else(|| env::var_os(PRELOAD).filter(|_| !recipe.env_clear)) {
+        if let Some(others) = program.variables.get(OsStr::new(PRELOAD)) {
             // The first is initialized last, so the others are ready when ours takes over.
-            list.extend([OsStr::new(":"), &others]);
+            list.extend([OsStr::new(":"), others]);
         }
-        command.env(PRELOAD, list);
+        program.variables.insert(PRELOAD.into(), list);
     }
-    Ok(command)
+    Ok(program)
 }
 
 /// In a worker: takes our library out of `LD_PRELOAD`, so that other programs do not load it.

@@ -82,11 +82,9 @@ impl Control {
 
     /// Receives one message. What does not fit in `buffer` is dropped.
     pub(crate) fn receive(&self, buffer: &mut [u8]) -> io::Result<Received> {
-        flavor::between_spawns(|| {
-            let (len, fds) = self.receive_raw(buffer)?;
-            let adopt = |fd| move_above_stdio(flavor::close_on_exec(fd)).ok();
-            Ok(Received { len, resources: fds.into_iter().map_while(adopt).collect() })
-        })
+        let (len, fds) = self.receive_raw(buffer)?;
+        let adopt = |fd| move_above_stdio(flavor::close_on_exec(fd)).ok();
+        Ok(Received { len, resources: fds.into_iter().map_while(adopt).collect() })
     }
 
     // Not through nix, which leaks the descriptors that did arrive when some did not.

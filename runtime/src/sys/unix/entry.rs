@@ -3,6 +3,7 @@
 use super::flavor::{self, Doorbell};
 use super::handlers::{self, Reporter};
 use super::loader::{Initializer, Word};
+use super::spawn::DIRECTORY;
 use super::stream::wait_readable;
 use super::{Control, Resource, fork, image, move_above_stdio, signal};
 use crate::sys::report::Received;
@@ -88,11 +89,17 @@ impl Takeover {
             eprintln!("procworker: a program that gains rights as it starts cannot be a worker");
             process::exit(1);
         }
+        let directory = env::var_os(DIRECTORY);
         // SAFETY: `main` has not begun. This assumes that no earlier initializer has started a thread
         // which reads the environment.
         unsafe {
             env::remove_var(MARKER);
+            env::remove_var(DIRECTORY);
             flavor::undo_preload();
+        }
+        if let Some(Err(error)) = directory.map(env::set_current_dir) {
+            eprintln!("procworker: a worker's `current_dir` cannot be entered: {error}");
+            process::exit(1);
         }
         signal::reset_inherited();
         let (stdin, control) = take_socket_from_stdin().unwrap_or_else(|error| {

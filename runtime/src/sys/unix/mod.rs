@@ -33,6 +33,7 @@ mod sharing;
 pub(super) mod signal;
 #[cfg(feature = "net")]
 mod socket_dir;
+mod spawn;
 mod stream;
 pub(crate) mod thread;
 mod usage;

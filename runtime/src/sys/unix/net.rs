@@ -19,7 +19,7 @@ pub(crate) struct Secret(File);
 
 impl Secret {
     pub(crate) fn new(text: &str) -> io::Result<Self> {
-        let (reader, mut writer) = super::flavor::between_spawns(io::pipe)?;
+        let (reader, mut writer) = io::pipe()?;
         writer.write_all(text.as_bytes())?;
         let secret = Self(move_above_stdio(reader)?.into());
         if !fs::exists(secret.path())? {

@@ -13,7 +13,7 @@ impl OutputPipe {
     /// Also gives the writing end, which blocks as a program expects its stdout to. `notifier` is
     /// told of whatever is written after [`Self::take_all`] has emptied the pipe.
     pub(crate) fn open(notifier: &Notifier) -> io::Result<(Self, Resource)> {
-        let (read, write) = flavor::between_spawns(io::pipe)?;
+        let (read, write) = io::pipe()?;
         let (read, write) = (move_above_stdio(read)?, move_above_stdio(write)?);
         fcntl(&read, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         notifier.reactor.add(&read, notifier.token)?;

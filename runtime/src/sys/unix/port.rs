@@ -1,6 +1,6 @@
 //! A loopback port that is kept for one server.
 
-use super::{flavor, move_above_stdio};
+use super::move_above_stdio;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrIn, sockopt};
 use std::io;
@@ -26,11 +26,9 @@ const BOUND_TO: Ipv4Addr =
 
 impl Port {
     pub(crate) fn reserve() -> io::Result<Self> {
-        let socket = flavor::between_spawns(|| {
-            let socket = socket::socket(AddressFamily::Inet, SockType::Stream, FLAGS, None)?;
-            fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-            move_above_stdio(socket)
-        })?;
+        let socket = socket::socket(AddressFamily::Inet, SockType::Stream, FLAGS, None)?;
+        fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+        let socket = move_above_stdio(socket)?;
         socket::bind(socket.as_raw_fd(), &SockaddrIn::from(SocketAddrV4::new(BOUND_TO, 0)))?;
         // Only now, so that the bind could not share a port with another reservation.
         socket::setsockopt(&socket, sockopt::ReuseAddr, &true)?;

@@ -3,17 +3,17 @@
 use super::entry::{Entry, MARKER};
 use super::flavor::{self, Tether};
 use super::handlers::{Crash, UNREPORTED_SEGFAULT};
+use super::spawn::spawn;
 use super::thread::{self, Role};
 use super::{Control, Resource, retry, signal};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::command::not_run;
-use crate::sys::{Cause, Command, Ending, Notifier, Setup, Streams, refused};
+use crate::sys::{Cause, Command, Ending, Notifier, Setup, refused};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getegid, geteuid, getgid, getuid};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::Stdio;
+use std::os::unix::process::ExitStatusExt;
 use std::{io, mem};
 
 /// A worker's process. Dropping it kills it.
@@ -43,20 +43,12 @@ impl Process {
         }
         let [ours, theirs] = flavor::message_sockets().map_err(refused("making its socket"))?;
         let (tether, stdin) = Tether::new(&ours, theirs).map_err(refused("making its socket"))?;
-        let mut command =
+        let mut program =
             flavor::relaunch(&wanted).map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
-        // With no `pre_exec` hook this is a `posix_spawn`, which is quick in a large parent. Stdin
-        // is then the one way to pass a descriptor that leaks to no sibling.
-        command.arg0(wanted.name).env(MARKER, entry.marker()).stdin(stdin).process_group(0);
-        match wanted.output {
-            Streams::Inherited => &mut command,
-            Streams::Discarded => command.stdout(Stdio::null()).stderr(Stdio::null()),
-            Streams::Piped([stdout, stderr]) => command.stdout(stdout).stderr(stderr),
-        };
-        wanted.current_dir.map(|dir| command.current_dir(dir));
-        let child = flavor::spawning(|| command.spawn())
-            .map_err(|error| not_run(command.get_program().as_ref(), wanted.current_dir, &error))?;
-        let process = Self { pid: Pid::from_raw(child.id() as i32), tether, reaped: false };
+        program.variables.insert(MARKER.into(), entry.marker().into());
+        let pid = spawn(&mut program, &wanted, &stdin)
+            .map_err(|error| not_run(&program.path, wanted.current_dir, &error))?;
+        let process = Self { pid, tether, reaped: false };
         Ok((process, Control::unanchored(ours.into())))
     }
 
@@ -206,6 +198,7 @@ impl Status {
 
 #[test]
 fn a_child_that_is_dropped_is_killed_and_reaped() {
+    use std::os::unix::process::CommandExt;
     #[expect(clippy::zombie_processes, reason = "the drop reaps it")]
     let child = std::process::Command::new("sleep").arg("600").process_group(0).spawn().unwrap();
     let pid = Pid::from_raw(child.id() as i32);

@@ -1,7 +1,7 @@
 //! A pair of stream sockets, for a few bytes and for the news that one side is gone.
 
 use super::control::NO_SIGPIPE;
-use super::{Resource, flavor, move_above_stdio, retry};
+use super::{Resource, move_above_stdio, retry};
 use crate::sys::Notifier;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -18,7 +18,7 @@ pub(crate) struct Stream(Arc<Resource>);
 
 impl Stream {
     pub(crate) fn pair() -> io::Result<[Self; 2]> {
-        let (one, other) = flavor::between_spawns(UnixStream::pair)?;
+        let (one, other) = UnixStream::pair()?;
         let adopt = |socket: UnixStream| {
             socket.set_nonblocking(true)?;
             move_above_stdio(socket).map(|socket| Self(socket.into()))

@@ -1,16 +1,12 @@
 //! Makes descriptors where they cannot be marked close-on-exec in the same call.
 
-use crate::sys::ProcessLocal;
 use crate::sys::unix::{Control, move_above_stdio};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::socket::{setsockopt, sockopt};
 use std::io::{self, PipeReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
-use std::sync::{Arc, PoisonError, RwLock};
-
-/// A worker that inherited another's descriptor would hide that one's end, or a channel's.
-static SPAWNING: ProcessLocal<RwLock<()>> = ProcessLocal::new();
+use std::sync::Arc;
 
 /// The flags for `recvmsg`.
 pub(in crate::sys::unix) const RECEIVING: nix::libc::c_int = 0;
@@ -35,17 +31,6 @@ impl Anchor {
     }
 }
 
-/// Runs `make`, which opens descriptors and marks them, while no worker is being spawned.
-pub(in crate::sys::unix) fn between_spawns<T>(make: impl FnOnce() -> T) -> T {
-    let _no_spawn = SPAWNING.get().read().unwrap_or_else(PoisonError::into_inner);
-    make()
-}
-
-pub(in crate::sys::unix) fn spawning<T>(spawn: impl FnOnce() -> T) -> T {
-    let _alone = SPAWNING.get().write().unwrap_or_else(PoisonError::into_inner);
-    spawn()
-}
-
 /// Marks a descriptor that has just been received.
 pub(in crate::sys::unix) fn close_on_exec(fd: OwnedFd) -> OwnedFd {
     let _ = fcntl(&fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC));
@@ -61,7 +46,7 @@ pub(in crate::sys::unix) fn is_duplicate(_: &OwnedFd, _: &OwnedFd) -> bool {
 pub(in crate::sys::unix) fn message_sockets() -> io::Result<[OwnedFd; 2]> {
     /// By default macOS and FreeBSD hold only one or two short messages.
     const BUFFER: usize = 256 << 10;
-    let (one, other) = between_spawns(UnixDatagram::pair)?;
+    let (one, other) = UnixDatagram::pair()?;
     let adopt = |socket: UnixDatagram| {
         socket.set_nonblocking(true)?;
         setsockopt(&socket, sockopt::SndBuf, &BUFFER)?;

@@ -20,8 +20,7 @@ pub(in crate::sys::unix) fn create_memory(_: &CStr, id: u64) -> io::Result<Owned
     // macOS allows 31 bytes.
     let name = format!("/procworker-{id:x}");
     let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL;
-    let open = || shm_open(&*name, flags, Mode::S_IRUSR | Mode::S_IWUSR).map(super::close_on_exec);
-    let memory = super::between_spawns(open)?;
+    let memory = super::close_on_exec(shm_open(&*name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
     shm_unlink(&*name)?;
     move_above_stdio(memory)
 }

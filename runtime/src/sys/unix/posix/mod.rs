@@ -6,9 +6,8 @@ mod reactor;
 mod relaunch;
 mod tether;
 
-pub(super) use descriptors::{Anchor, between_spawns, spawning};
 pub(super) use descriptors::{
-    RECEIVING, close_on_exec, is_duplicate, message_sockets, pipe_capacity,
+    Anchor, RECEIVING, close_on_exec, is_duplicate, message_sockets, pipe_capacity,
 };
 pub(crate) use memory::prefer_huge_pages;
 pub(super) use memory::{LARGEST_MEMORY, MEMORY_GROWS, create_memory, hide_from_forks};

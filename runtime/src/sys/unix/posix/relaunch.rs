@@ -1,16 +1,16 @@
 //! The command that runs this program again, by its path.
 
-use crate::sys::program;
+use crate::sys::command::Program;
+use crate::sys::{Command, program};
 use nix::unistd::{getegid, geteuid, getgid, getuid};
-use std::process::Command;
 
 pub(in crate::sys::unix) fn remember_program() {
     program::remember();
 }
 
-/// The command, with its variables set, or why it would not give a worker.
-pub(in crate::sys::unix) fn relaunch(recipe: &crate::sys::Command<'_>) -> Result<Command, String> {
-    Ok(recipe.with_variables(program::path()?))
+/// What to run, or why it would not give a worker.
+pub(in crate::sys::unix) fn relaunch(wanted: &Command<'_>) -> Result<Program, String> {
+    Ok(Program::new(program::path()?, wanted))
 }
 
 /// Whether the program has more rights than its caller, and so must not trust its environment.
