@@ -2,7 +2,7 @@
 
 use crate::clerk::*;
 use futures_lite::future::{block_on, poll_once};
-use procworker::{Batch, ErrorKind, recv_all};
+use procworker::{Batch, ErrorKind, Shared, recv_all};
 use procworker_tests::*;
 
 #[global_allocator]
@@ -155,4 +155,20 @@ fn the_deadline_of_a_batch_that_is_gone_takes_no_memory() {
         }
         eventually("the memory is given back", || growth_since(before) < SLACK);
     });
+}
+
+#[test]
+fn values_of_every_kind_travel_under_an_allocator_that_aligns_only_as_asked() {
+    let bytes = vec![7u8; MIB];
+    assert_eq!(bytes.as_ptr().addr() % 2, 1);
+    let values = (bytes, vec![0.5f64; 1 << 16], vec![[1.5f32; 3]; 1 << 10], vec![9u16; 999]);
+    let shared = Shared::from_slice(&values.1).unwrap();
+    let (sender, receiver) = procworker::channel().unwrap();
+    let task = procworker::spawn((values.clone(), shared, sender), |(values, shared, sender)| {
+        sender.send((values.clone(), shared)).unwrap();
+        values
+    });
+    assert!(task.unwrap().join().unwrap() == values);
+    let (sent, shared) = receiver.recv().unwrap();
+    assert!(sent == values && *shared.read(..).unwrap() == *values.1);
 }

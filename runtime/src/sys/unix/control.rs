@@ -5,11 +5,10 @@ use super::{Resource, flavor, move_above_stdio, retry};
 use crate::sys::report::Received;
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::socket::{self, ControlMessage, MsgFlags};
-use std::io::{self, IoSlice};
-use std::mem;
+use nix::sys::socket::{self, MsgFlags};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
+use std::{io, mem};
 
 /// One end of a connected pair. Sending never raises SIGPIPE.
 #[derive(Clone, Debug)]
@@ -20,6 +19,9 @@ pub(crate) struct Control {
 
 /// The most that Linux passes in one message. macOS and FreeBSD take one more.
 const MAX_FDS: usize = 253;
+
+/// Holds so many descriptors and their header. It is made of words, so that the header is aligned.
+const ROOM_FOR_RIGHTS: [u64; MAX_FDS / 2 + 4] = [0; MAX_FDS / 2 + 4];
 
 /// nix lacks this for macOS, which has had it since 11.
 pub(super) const NO_SIGPIPE: MsgFlags = MsgFlags::from_bits_retain(libc::MSG_NOSIGNAL);
@@ -37,13 +39,10 @@ impl Control {
     /// Sends one message, whole or not at all. It fails with `BrokenPipe` if the other end is gone.
     /// Without `resources` it is safe in a signal handler.
     pub(crate) fn send(&self, bytes: &[u8], resources: &[&Resource]) -> io::Result<()> {
-        let (socket, flags) = (self.socket.as_raw_fd(), NO_SIGPIPE);
         let sent = if resources.is_empty() {
-            retry(|| socket::send(socket, bytes, flags))
+            retry(|| socket::send(self.socket.as_raw_fd(), bytes, NO_SIGPIPE))
         } else {
-            let fds: Vec<RawFd> = resources.iter().map(|fd| fd.as_raw_fd()).collect();
-            let (data, rights) = ([IoSlice::new(bytes)], [ControlMessage::ScmRights(&fds)]);
-            retry(|| socket::sendmsg::<()>(socket, &data, &rights, flags, None))
+            self.send_with_rights(bytes, resources)
         };
         sent.map(drop).map_err(|error| match error.raw_os_error() {
             Some(libc::ECONNREFUSED | libc::ECONNRESET | libc::ENOTCONN | libc::EDESTADDRREQ) => {
@@ -51,6 +50,34 @@ impl Control {
             }
             _ => error,
         })
+    }
+
+    // Not through nix, which writes the header of the descriptors into a `Vec<u8>`. An allocator
+    // need not align that.
+    fn send_with_rights(&self, bytes: &[u8], resources: &[&Resource]) -> io::Result<usize> {
+        if resources.len() > MAX_FDS {
+            return Err(Errno::EINVAL.into());
+        }
+        let size = (resources.len() * size_of::<RawFd>()) as libc::c_uint;
+        let mut data =
+            libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        let mut control = ROOM_FOR_RIGHTS;
+        let mut header = message_header(&mut data, &mut control);
+        // SAFETY: `control` is aligned, and has room for a header and this many descriptors.
+        unsafe {
+            header.msg_controllen = libc::CMSG_SPACE(size) as _;
+            let rights = libc::CMSG_FIRSTHDR(&header);
+            (*rights).cmsg_level = libc::SOL_SOCKET;
+            (*rights).cmsg_type = libc::SCM_RIGHTS;
+            (*rights).cmsg_len = libc::CMSG_LEN(size) as _;
+            let first = libc::CMSG_DATA(rights).cast::<RawFd>();
+            for (index, resource) in resources.iter().enumerate() {
+                first.add(index).write_unaligned(resource.as_raw_fd());
+            }
+        }
+        // SAFETY: the header points to live buffers of the lengths that it states, which are only read.
+        let send = || unsafe { libc::sendmsg(self.socket.as_raw_fd(), &header, NO_SIGPIPE.bits()) };
+        retry(|| Errno::result(send())).map(isize::cast_unsigned)
     }
 
     /// Like [`Self::send`], for a message that may stay unread for long. It fails as if over the
@@ -94,12 +121,8 @@ impl Control {
         let peek = || retry(|| socket::recv(socket, buffer, MsgFlags::MSG_PEEK));
         let peeked = cfg!(target_os = "freebsd").then(peek).transpose()?;
         let mut data = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
-        let mut control = [0u64; MAX_FDS / 2 + 4];
-        // SAFETY: zeroes are a valid, empty `msghdr`.
-        let mut header: libc::msghdr = unsafe { mem::zeroed() };
-        (header.msg_iov, header.msg_iovlen) = (&raw mut data, 1);
-        header.msg_control = control.as_mut_ptr().cast();
-        header.msg_controllen = size_of_val(&control) as _;
+        let mut control = ROOM_FOR_RIGHTS;
+        let mut header = message_header(&mut data, &mut control);
         let len = retry(|| {
             // SAFETY: the header points to live buffers of the lengths that it states.
             match Errno::result(unsafe { libc::recvmsg(socket, &mut header, flavor::RECEIVING) }) {
@@ -151,6 +174,17 @@ pub(crate) fn is_congestion(error: &io::Error) -> bool {
 /// descriptors than this one may have open. Root is exempt.
 pub(crate) fn is_over_quota(error: &io::Error) -> bool {
     error.raw_os_error() == Some(libc::ETOOMANYREFS)
+}
+
+/// The header of a message that lies in these two buffers.
+fn message_header(data: &mut libc::iovec, control: &mut [u64]) -> libc::msghdr {
+    // SAFETY: zeroes are a valid, empty `msghdr`.
+    let mut header: libc::msghdr = unsafe { mem::zeroed() };
+    header.msg_iov = data;
+    header.msg_iovlen = 1;
+    header.msg_controllen = size_of_val(control) as _;
+    header.msg_control = control.as_mut_ptr().cast();
+    header
 }
 
 /// # Safety
