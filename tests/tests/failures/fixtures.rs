@@ -35,9 +35,14 @@ pub fn install_plugin(name: &str) -> Scratch {
 
 /// The host in C, which loads the library by a relative path.
 pub fn c_host(scratch: &Scratch) -> Command {
+    c_host_built_with(scratch, &[])
+}
+
+/// The same, compiled with these `options`.
+pub fn c_host_built_with(scratch: &Scratch, options: &[&str]) -> Command {
     let (source, program) = (scratch.0.join("host.c"), scratch.0.join("host"));
     std::fs::write(&source, include_str!("../../fixtures/plugin/host.c")).unwrap();
-    run(Command::new("cc").arg(source).arg("-o").arg(&program).arg("-ldl"));
+    run(Command::new("cc").args(options).arg(source).arg("-o").arg(&program).arg("-ldl"));
     let mut host = Command::new(program);
     host.current_dir(&scratch.0).arg("./plugin.so");
     host

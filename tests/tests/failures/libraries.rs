@@ -1,6 +1,6 @@
 //! Hosts in C and in Python that load procworker as part of a shared library.
 
-use crate::fixtures::{c_host, install_plugin, run};
+use crate::fixtures::{c_host, c_host_built_with, install_plugin, run};
 use crate::risky::assert_has;
 use std::process::Command;
 
@@ -68,6 +68,30 @@ fn a_crash_has_names_while_the_file_is_there_and_addresses_after() {
     let scratch = install_plugin("stacks");
     assert_has(run(c_host(&scratch).arg("crash")), "crash_in_the_plugin\n");
     assert_has(run(c_host(&scratch).args(["replace", "crash"])), "0: ./plugin.so+0x");
+}
+
+#[test]
+fn a_crash_has_names_after_the_host_changed_directory() {
+    let report = run(c_host(&install_plugin("moved-stacks")).args(["chdir", "crash"]));
+    assert_has(report, "crash_in_the_plugin\n        at ");
+}
+
+#[test]
+fn they_run_in_a_host_that_links_address_sanitizer() {
+    let scratch = install_plugin("linked-sanitizer");
+    let mut host = c_host_built_with(&scratch, &["-fsanitize=address"]);
+    host.env_remove("LD_PRELOAD").args(["every-kind", "preloads", "shutdown"]);
+    assert_eq!(run(&mut host), format!("{EVERY_KIND}None\nclean\n"));
+}
+
+#[test]
+fn they_run_in_a_host_that_has_address_sanitizer_preloaded() {
+    let scratch = install_plugin("preloaded-sanitizer");
+    let sanitizer = run(Command::new("cc").arg("-print-file-name=libasan.so"));
+    let sanitizer = sanitizer.trim_end();
+    let mut host = c_host(&scratch);
+    host.env("LD_PRELOAD", sanitizer).args(["every-kind", "preloads", "shutdown"]);
+    assert_eq!(run(&mut host), format!("{EVERY_KIND}Some({sanitizer:?})\nclean\n"));
 }
 
 #[test]

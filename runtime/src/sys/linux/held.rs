@@ -22,7 +22,7 @@ impl HeldFile {
         Ok(Self { path, fd: file.into_raw_fd(), identity: (metadata.dev(), metadata.ino()) })
     }
 
-    pub(super) fn is_at(&self, path: &Path) -> bool {
+    fn is_at(&self, path: &Path) -> bool {
         fs::metadata(path).is_ok_and(|found| (found.dev(), found.ino()) == self.identity)
     }
 

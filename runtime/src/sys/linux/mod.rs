@@ -2,6 +2,7 @@
 
 mod descriptors;
 mod held;
+mod link_map;
 mod memory;
 mod pidfd;
 mod procfs;

@@ -4,12 +4,13 @@
 //! library in `LD_PRELOAD`. So the library finds the host's symbols, and `main` never runs.
 
 use super::held::HeldFile;
+use super::link_map::rename_library;
 use crate::sys::Command;
 use crate::sys::code::{Image, library, ours};
 use crate::sys::command::Program;
 use crate::sys::unix::{at_exit, elf};
 use nix::libc;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -29,7 +30,11 @@ pub(in crate::sys) fn remember_program() {
         LIBRARY_FILE.get_or_init(|| {
             // A library's exit handlers also run when it is unloaded.
             at_exit(on_unload);
-            HeldFile::open(&library.path)
+            let file = HeldFile::open(&library.path)?;
+            if let Some(absolute) = file.own_path().filter(|_| library.path.is_relative()) {
+                rename_library(&library.path, absolute);
+            }
+            Ok(file)
         });
     }
 }
@@ -38,9 +43,9 @@ fn library_file() -> Option<&'static HeldFile> {
     LIBRARY_FILE.get()?.as_ref().ok()
 }
 
-/// Whether the name that our library was loaded by leads to another file by now, or to none.
+/// Whether our library's path leads to another file by now, or to none.
 pub(in crate::sys) fn library_has_moved() -> bool {
-    library().zip(library_file()).is_some_and(|(library, file)| !file.is_at(&library.path))
+    library_file().is_some_and(|file| file.own_path().is_none())
 }
 
 /// The device and the inode of our library, or zeroes.
@@ -63,7 +68,11 @@ pub(in crate::sys) fn relaunch(wanted: &Command<'_>) -> Result<Program, String> 
     remember_program();
     let mut program = Program::new(program(), wanted);
     if let Some(file) = LIBRARY_FILE.get() {
-        let mut list = preload_path(file)?.into_os_string();
+        let mut list = OsString::new();
+        if let Some(sanitizer) = address_sanitizer() {
+            list.extend([sanitizer, OsStr::new(":")]);
+        }
+        list.push(preload_path(file)?);
         if let Some(others) = program.variables.get(OsStr::new(PRELOAD)) {
             // The first is initialized last, so the others are ready when ours takes over.
             list.extend([OsStr::new(":"), others]);
@@ -73,16 +82,32 @@ pub(in crate::sys) fn relaunch(wanted: &Command<'_>) -> Result<Program, String> 
     Ok(program)
 }
 
-/// In a worker: takes our library out of `LD_PRELOAD`, so that other programs do not load it.
+/// AddressSanitizer's library, if that is loaded. It ends a program in which another comes before it.
+fn address_sanitizer() -> Option<&'static OsStr> {
+    static FOUND: OnceLock<Option<Image>> = OnceLock::new();
+    let is_sanitizer = |image: &Image| {
+        let name = image.path.file_name().unwrap_or_default().as_bytes();
+        name.starts_with(b"libasan.so") || name.starts_with(b"libclang_rt.asan")
+    };
+    let path = &FOUND.get_or_init(|| elf::find(&is_sanitizer)).as_ref()?.path;
+    // By its bare name, the loader searches for it as it did for the host.
+    if can_be_listed(path) { Some(path.as_os_str()) } else { path.file_name() }
+}
+
+/// In a worker: takes out of `LD_PRELOAD` what [`relaunch`] has put there, so that other programs do
+/// not load it.
 ///
 /// # Safety
 /// No other thread may be using the environment.
 pub(in crate::sys) unsafe fn undo_preload() {
     let Some(list) = library().and_then(|_| env::var_os(PRELOAD)) else { return };
     // valgrind puts entries of its own in front.
-    let own = ours().path.as_os_str().as_bytes();
     let mut entries: Vec<_> = list.as_bytes().split(|&byte| byte == b':').collect();
-    entries.iter().position(|&entry| entry == own).map(|index| entries.remove(index));
+    for added in address_sanitizer().into_iter().chain([ours().path.as_os_str()]) {
+        if let Some(index) = entries.iter().position(|&entry| entry == added.as_bytes()) {
+            entries.remove(index);
+        }
+    }
     // SAFETY: the caller says so.
     unsafe {
         match entries[..] {
@@ -129,8 +154,7 @@ fn preload_path(file: &io::Result<HeldFile>) -> Result<PathBuf, String> {
     let file = file.as_ref().map_err(|error| format!("{name} could not be opened: {error}"))?;
     let is_plain = |path: &&Path| {
         let is_ours_alone = path.starts_with("/proc/self") || path.starts_with("/dev/fd");
-        // The loader splits the list at the first two, and expands the third.
-        !is_ours_alone && !path.to_string_lossy().contains([' ', ':', '$'])
+        !is_ours_alone && can_be_listed(path)
     };
     let path = file.own_path().filter(is_plain).map(PathBuf::from);
     path.or_else(|| file.descriptor_path()).ok_or_else(|| {
@@ -139,4 +163,9 @@ fn preload_path(file: &io::Result<HeldFile>) -> Result<PathBuf, String> {
              path, and this program has changed its user or closed its descriptors; start it again"
         )
     })
+}
+
+/// The loader splits `LD_PRELOAD` at a space and at a `:`, and expands what follows a `$`.
+fn can_be_listed(path: &Path) -> bool {
+    !path.to_string_lossy().contains([' ', ':', '$'])
 }
