@@ -175,6 +175,7 @@ impl Link for Process {
 
     fn force(&mut self, force: Force) {
         if force == Force::Terminate {
+            self.end.announce_termination();
             return self.child.terminate();
         }
         if force == Force::TraceAndDie {

@@ -4,7 +4,7 @@
 use super::server::{Settings, serve};
 use crate::error::ErrorKind;
 use crate::sys::report::Tag;
-use crate::sys::{self, Control, Doorbell, Entry, Setup, SharedMemory, Takeover};
+use crate::sys::{self, Control, Doorbell, Entry, Setup, SharedMemory, Takeover, Verdicts};
 use crate::transport::{Region, WorkerEnd};
 use crate::wire::Fault;
 use serde::{Deserialize, Serialize};
@@ -48,15 +48,23 @@ fn connect(takeover: &Takeover) -> io::Result<(WorkerEnd, Settings)> {
         received.resources.pop().filter(|_| received.resources.len() == Doorbell::RESOURCES);
     let resource = memory.ok_or_else(|| io::Error::other(sys::OUT_OF_RESOURCES))?.into();
     let region = Region::open(&SharedMemory { id: boot.region, resource })?;
-    let shared = region.clone();
-    let is_closed = Box::new(move || shared.is_closed());
-    let doorbell = takeover.set_up(&boot.setup, received.resources, is_closed)?;
+    let doorbell = takeover.set_up(&boot.setup, received.resources, Box::new(region.clone()))?;
     Ok((WorkerEnd::new(region, takeover.control().clone(), doorbell.into()), boot.settings))
 }
 
 fn give_up(control: &Control, fault: &Fault) -> ! {
     let _ = control.send(&Tag::GaveUp.with(&fault.to_bytes()), &[]);
     process::exit(1)
+}
+
+impl Verdicts for Region {
+    fn is_given_up(&self) -> bool {
+        self.is_closed()
+    }
+
+    fn is_terminated(&self) -> bool {
+        self.has_termination()
+    }
 }
 
 impl Wake for Doorbell {

@@ -52,6 +52,16 @@ pub(crate) struct Setup {
     pub(crate) captured: bool,
 }
 
+/// What a worker's parent has decided about it. It is asked in signal handlers.
+pub(crate) trait Verdicts: Send + Sync {
+    /// The parent has given up on the worker, which then dies with the next stack that it is asked for.
+    fn is_given_up(&self) -> bool;
+
+    /// The parent has called `Process::terminate`. Until then the worker ignores the same request from
+    /// others, since a service manager sends that to all processes at once.
+    fn is_terminated(&self) -> bool;
+}
+
 /// How a process ended, by its status and its own last report.
 #[derive(Debug, Default)]
 pub(crate) struct Ending {

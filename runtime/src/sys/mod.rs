@@ -61,7 +61,7 @@ use unix as imp;
 use windows as imp;
 
 pub(crate) use code::Code;
-pub(crate) use command::{Cause, Command, Ending, Setup, Streams};
+pub(crate) use command::{Cause, Command, Ending, Setup, Streams, Verdicts};
 pub(crate) use cpus::Cpus;
 pub(crate) use heap::expect_messages_of;
 pub(crate) use identity::{Identity, unique_number};

@@ -264,6 +264,11 @@ impl CallerEnd {
         self.region.window_signal.interrupt();
     }
 
+    /// Has the worker obey the next request to end that its process gets.
+    pub(crate) fn announce_termination(&self) {
+        self.region.announce_termination();
+    }
+
     /// How many requests the worker has begun, wrapping, if that can be trusted.
     pub(crate) fn taken(&self) -> Option<u32> {
         self.region.taken().filter(|_| self.corruption.is_none())

@@ -44,6 +44,8 @@ pub(crate) struct Layout {
     pub(super) is_lending: Apart<AtomicU32>,
     /// Not zero if either side has waited for the user's quota since the caller last looked.
     pub(super) held_up: Apart<AtomicU32>,
+    /// Not zero once the caller is about to ask the worker's process to end.
+    termination: Apart<AtomicU32>,
     pub(super) rings: [Ring; 2],
 }
 
@@ -120,6 +122,14 @@ impl Layout {
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
         self.state.load(SeqCst) == CLOSED
+    }
+
+    pub(super) fn announce_termination(&self) {
+        self.termination.store(1, SeqCst);
+    }
+
+    pub(crate) fn has_termination(&self) -> bool {
+        self.termination.load(SeqCst) != 0
     }
 
     /// Counts the worker's `count`th request as begun. False if it must not begin.

@@ -82,7 +82,7 @@ fn any_exit_is_a_death() {
 fn signals_from_outside_are_named_and_those_of_a_fault_carry_a_stack() {
     let signals = [
         (libc::SIGKILL, "SIGKILL", false),
-        (libc::SIGTERM, "SIGTERM", false),
+        (libc::SIGHUP, "SIGHUP", false),
         #[cfg(target_os = "linux")]
         (libc::SIGRTMIN() + 1, "signal ", false),
         (libc::SIGBUS, "SIGBUS", true),

@@ -17,7 +17,7 @@ fn go_through_a_life() {
     assert_eq!((error.signal(), error.backtrace().is_some()), (Some(libc::SIGSEGV), true));
     let call = worker.stuck();
     assert_has(worker.handle().stack_trace().unwrap(), "tell_and_hang");
-    signal(worker.pid(), libc::SIGTERM);
+    signal(worker.pid(), libc::SIGHUP);
     assert_eq!(call.recv().unwrap_err().kind(), ErrorKind::Died);
     assert_eq!(worker.hang_briefly().unwrap_err().kind(), ErrorKind::Timeout);
     assert_eq!(worker.step().unwrap(), 1);
@@ -29,7 +29,7 @@ fn go_through_a_life() {
 #[test]
 fn a_host_may_ignore_sigchld_and_other_signals() {
     isolated(|()| {
-        for signal in [libc::SIGCHLD, libc::SIGTERM, libc::SIGURG, libc::SIGSEGV] {
+        for signal in [libc::SIGCHLD, libc::SIGHUP, libc::SIGURG, libc::SIGSEGV] {
             set_action(signal, libc::SIG_IGN);
         }
         go_through_a_life();

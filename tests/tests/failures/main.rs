@@ -34,6 +34,8 @@ mod signals;
 mod starting;
 #[cfg(unix)]
 mod suspension;
+#[cfg(unix)]
+mod termination;
 mod transport;
 mod waiting;
 #[cfg(windows)]

@@ -7,7 +7,7 @@ use super::spawn::DIRECTORY;
 use super::stream::wait_readable;
 use super::{Control, Resource, fork, image, move_above_stdio, signal};
 use crate::sys::report::Received;
-use crate::sys::{Setup, code};
+use crate::sys::{Setup, Verdicts, code};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::sys::socket::{getsockopt, sockopt};
@@ -130,18 +130,15 @@ impl Takeover {
     }
 
     /// Takes the `resources` of `Process::tie`, and from now on reports crashes and stacks.
-    ///
-    /// `is_closed` says whether the parent has given up on the worker, which then dies with the next
-    /// stack that it is asked for. It is called in a signal handler.
     pub(crate) fn set_up(
         &self,
         setup: &Setup,
         resources: Vec<Resource>,
-        is_closed: Box<dyn Fn() -> bool + Send + Sync>,
+        verdicts: Box<dyn Verdicts>,
     ) -> io::Result<Arc<Doorbell>> {
         let doorbell = Doorbell::attach(self.stdin.clone(), resources);
         let control = self.control.clone();
-        handlers::install(Reporter { control, doorbell: doorbell.clone(), is_closed });
+        handlers::install(Reporter { control, doorbell: doorbell.clone(), verdicts });
         unbuffer_c_stdout(setup.captured);
         flavor::apply(setup, &doorbell)?;
         Ok(doorbell)

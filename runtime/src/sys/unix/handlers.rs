@@ -9,11 +9,14 @@ use super::interrupted::Interrupted;
 use super::lookup;
 use super::signal::{self, HandlerStack, TRACE};
 use super::thread::pthread_self;
+use crate::sys::Verdicts;
 use crate::sys::report::Tag;
 use crate::sys::stack::StackText;
 use nix::errno::Errno;
 use nix::libc::{self, c_int, siginfo_t};
 use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::Pid;
 use std::fmt::Write;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
@@ -23,8 +26,7 @@ use std::sync::{Arc, OnceLock};
 pub(super) struct Reporter {
     pub(super) control: Control,
     pub(super) doorbell: Arc<Doorbell>,
-    /// Whether the parent has given up on the worker. It is called in a signal handler.
-    pub(super) is_closed: Box<dyn Fn() -> bool + Send + Sync>,
+    pub(super) verdicts: Box<dyn Verdicts>,
 }
 
 /// What a worker knows of its own fatal signal.
@@ -54,6 +56,7 @@ struct Installed {
     reporter: Reporter,
     /// A fork inherits the handlers and the socket, but must not speak for the worker.
     generation: Generation,
+    pid: Pid,
     main_thread: usize,
     /// A fault at one of these addresses is the main thread's stack running out.
     stack: Range<usize>,
@@ -81,14 +84,21 @@ pub(super) fn install(reporter: Reporter) {
     let top = (&raw const reporter).addr();
     let size = getrlimit(Resource::RLIMIT_STACK).map_or(0, |(soft, _)| soft.min(1 << 30) as usize);
     let stack = top.saturating_sub(size + GUARD)..top;
-    let (generation, main_thread) = (Generation::current(), pthread_self());
-    INSTALLED.get_or_init(|| Installed { reporter, generation, main_thread, stack });
+    INSTALLED.get_or_init(|| Installed {
+        reporter,
+        generation: Generation::current(),
+        pid: Pid::this(),
+        main_thread: pthread_self(),
+        stack,
+    });
     lookup::prepare();
     signal::use_alternate_stack();
     for fatal in FATAL {
         signal::handle_if_free(fatal, on_fatal, HandlerStack::Alternate);
     }
     signal::handle_if_free(TRACE, on_trace, HandlerStack::Alternate);
+    signal::handle_if_free(libc::SIGTERM, on_terminate, HandlerStack::Alternate);
+    let _ = SigSet::from(Signal::SIGTERM).thread_unblock();
 }
 
 fn installed() -> Option<&'static Installed> {
@@ -159,7 +169,7 @@ extern "C" fn on_trace(_: c_int, info: &siginfo_t, interrupted: &Interrupted) {
     }
     let errno = Errno::last_raw();
     loop {
-        if (installed.reporter.is_closed)() {
+        if installed.reporter.verdicts.is_given_up() {
             send_stack(Tag::LastStack, interrupted);
             // Returning would make a blocked call fail with EINTR, and its method carry on.
             // SAFETY: `raise` is async-signal-safe.
@@ -169,5 +179,24 @@ extern "C" fn on_trace(_: c_int, info: &siginfo_t, interrupted: &Interrupted) {
         if UNANSWERED.fetch_sub(1, SeqCst) == 1 {
             return Errno::set_raw(errno);
         }
+    }
+}
+
+/// Ends the worker if its parent's shutdown or the worker itself has sent the signal. It is a handler
+/// because the programs that a worker runs would inherit `SIG_IGN`.
+extern "C" fn on_terminate(_: c_int, info: &siginfo_t, _: &Interrupted) {
+    // Tokio's handler, among others, calls the one that it has replaced. The signal is then the user's.
+    if !signal::is_handled_by(libc::SIGTERM, on_terminate) {
+        return;
+    }
+    // SAFETY: the field is an integer, whoever sent the signal.
+    let sender = Pid::from_raw(unsafe { info.si_pid() });
+    // A fork obeys anybody. One that a bare `clone` has made is known only by its id.
+    let worker = INSTALLED.get().filter(|installed| installed.pid == Pid::this());
+    if worker.is_none_or(|worker| sender == worker.pid || worker.reporter.verdicts.is_terminated())
+    {
+        signal::restore_default(libc::SIGTERM);
+        // SAFETY: `raise` is async-signal-safe.
+        unsafe { libc::raise(libc::SIGTERM) };
     }
 }

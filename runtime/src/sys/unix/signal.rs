@@ -39,6 +39,11 @@ pub(super) fn handle_if_free(signal: c_int, handler: Handler, stack: HandlerStac
     unsafe { libc::sigaction(signal, &new, ptr::null_mut()) == 0 }
 }
 
+/// Whether `handler` is the one that is installed. Safe in a signal handler.
+pub(super) fn is_handled_by(signal: c_int, handler: Handler) -> bool {
+    action(signal).sa_sigaction == handler as usize
+}
+
 /// Gives `signal` its default effect, and unblocks it on this thread. Safe in a signal handler.
 pub(super) fn restore_default(signal: c_int) {
     // SAFETY: the default disposition runs no code of ours.
@@ -48,12 +53,14 @@ pub(super) fn restore_default(signal: c_int) {
     }
 }
 
-/// Undoes what a new process inherited, and ignores SIGPIPE as Rust does before `main`.
+/// Undoes what a new process inherited, and ignores SIGPIPE as Rust does before `main`. SIGTERM
+/// stays blocked until it has its handler.
 pub(super) fn reset_inherited() {
     // No system has more signals, and `sigaction` refuses a number that is none.
     for signal in 1..=128 {
         if action(signal).sa_sigaction == libc::SIG_IGN {
-            restore_default(signal);
+            // SAFETY: the default disposition runs no code of ours.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
     }
     // A worker is a background job, which SIGTTIN would freeze for reading the terminal, and SIGTTOU
@@ -62,7 +69,7 @@ pub(super) fn reset_inherited() {
         // SAFETY: ignoring a signal runs no code of ours.
         unsafe { libc::signal(ignored, libc::SIG_IGN) };
     }
-    let _ = SigSet::empty().thread_set_mask();
+    let _ = SigSet::from(Signal::SIGTERM).thread_set_mask();
 }
 
 /// Gives this thread a second stack, for good, so that a handler can run when the first is full.

@@ -5,7 +5,7 @@ use super::control::{ANCESTORS, Control, Peer};
 use super::handlers::{self, Doorbell};
 use super::object::{self, Event};
 use crate::sys::report::Received;
-use crate::sys::{Setup, code, program};
+use crate::sys::{Setup, Verdicts, code, program};
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::Arc;
 use std::{env, io, process, ptr};
@@ -95,14 +95,11 @@ impl Takeover {
     }
 
     /// Takes the `resources` of `Process::tie`, and from now on reports crashes and stacks.
-    ///
-    /// `is_closed` says whether the parent has given up on the worker, which then dies with the next
-    /// stack that it is asked for.
     pub(crate) fn set_up(
         &self,
         setup: &Setup,
         resources: Vec<Resource>,
-        is_closed: Box<dyn Fn() -> bool + Send + Sync>,
+        verdicts: Box<dyn Verdicts>,
     ) -> io::Result<Arc<Doorbell>> {
         const UNBUFFERED: c_int = 4;
         let [doorbell, stack_request, parent, root] =
@@ -114,7 +111,7 @@ impl Takeover {
         // earlier initializer may have written to it.
         unsafe { setvbuf(__acrt_iob_func(1), ptr::null_mut(), UNBUFFERED, 0) };
         let doorbell = Arc::new(Doorbell(Event(doorbell)));
-        handlers::install(self.control.clone(), doorbell.clone(), Event(stack_request), is_closed)?;
+        handlers::install(self.control.clone(), doorbell.clone(), Event(stack_request), verdicts)?;
         Ok(doorbell)
     }
 

@@ -9,6 +9,7 @@ use super::status::{ABORTED, Crash, KILLED, STACK_OVERFLOW};
 use super::thread::{self, Role};
 use super::unwind::{Context, Frames, Suspended};
 use super::{Resource, is_lack_of_memory};
+use crate::sys::Verdicts;
 use crate::sys::report::Tag;
 use crate::sys::stack::StackText;
 use std::ffi::c_int;
@@ -18,13 +19,14 @@ use std::os::windows::io::AsRawHandle;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use windows_sys::Win32::Foundation::{GetLastError, WAIT_OBJECT_0};
+use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, SetConsoleCtrlHandler};
 use windows_sys::Win32::System::Diagnostics::Debug::{
     AddVectoredExceptionHandler, CONTEXT, EXCEPTION_CONTINUE_SEARCH, EXCEPTION_POINTERS,
     SEM_FAILCRITICALERRORS, SEM_NOGPFAULTERRORBOX, SetErrorMode, SetUnhandledExceptionFilter,
 };
 use windows_sys::Win32::System::Threading::{
-    GetCurrentThread, INFINITE, SetThreadStackGuarantee, Sleep, TerminateProcess,
-    WaitForMultipleObjects,
+    GetCurrentThread, INFINITE, SetProcessShutdownParameters, SetThreadStackGuarantee, Sleep,
+    TerminateProcess, WaitForMultipleObjects,
 };
 
 /// Gets the attention of the parent's reactor.
@@ -45,7 +47,7 @@ struct Reporter {
     doorbell: Arc<Doorbell>,
     main_thread: Resource,
     stack_request: Event,
-    is_closed: Box<dyn Fn() -> bool + Send + Sync>,
+    verdicts: Box<dyn Verdicts>,
     /// Set by the first thread to crash, once it has filled in the two fields below.
     crashed: Event,
     crash: OnceLock<Crash>,
@@ -59,9 +61,11 @@ pub(super) fn install(
     control: Control,
     doorbell: Arc<Doorbell>,
     stack_request: Event,
-    is_closed: Box<dyn Fn() -> bool + Send + Sync>,
+    verdicts: Box<dyn Verdicts>,
 ) -> io::Result<()> {
     const SIGABRT: c_int = 22;
+    /// The lowest level that is meant for programs. As Windows shuts down, it ends those last.
+    const ENDED_LAST: u32 = 0x100;
     unsafe extern "C" {
         fn signal(signal: c_int, handler: extern "C" fn(c_int)) -> usize;
     }
@@ -73,7 +77,7 @@ pub(super) fn install(
         doorbell,
         main_thread,
         stack_request,
-        is_closed,
+        verdicts,
         crashed,
         crash,
         registers,
@@ -87,6 +91,8 @@ pub(super) fn install(
         AddVectoredExceptionHandler(0, Some(on_any_exception));
         SetUnhandledExceptionFilter(Some(on_unhandled_exception));
         signal(SIGABRT, on_c_abort);
+        SetConsoleCtrlHandler(Some(on_console_event), 1);
+        SetProcessShutdownParameters(ENDED_LAST, 0);
     }
     Ok(())
 }
@@ -121,7 +127,7 @@ impl Reporter {
         {
             let main_thread = Suspended::new(&self.main_thread);
             let frames = main_thread.as_ref().map(Suspended::frames).unwrap_or_default();
-            if (self.is_closed)() {
+            if self.verdicts.is_given_up() {
                 // The thread stays suspended, so that its method does not carry on.
                 send_stack(Tag::LastStack, &frames);
                 end(KILLED);
@@ -160,6 +166,12 @@ unsafe extern "system" fn on_unhandled_exception(exception: *const EXCEPTION_POI
     let (code, registers) =
         unsafe { ((*(*exception).ExceptionRecord).ExceptionCode, (*exception).ContextRecord) };
     crash(code.cast_unsigned(), registers)
+}
+
+/// Swallows a Ctrl-Break that was meant for all programs on the console. Children do not inherit this.
+unsafe extern "system" fn on_console_event(event: u32) -> i32 {
+    let is_terminated = REPORTER.get().is_some_and(|reporter| reporter.verdicts.is_terminated());
+    (event == CTRL_BREAK_EVENT && !is_terminated).into()
 }
 
 extern "C" fn on_c_abort(_: c_int) {
