@@ -201,6 +201,7 @@ impl Link for Process {
         if (self.child.has_hung_up() | !self.end.read_reports()) && status.is_none() {
             self.on_hangup();
         }
+        self.child.follow_groups(&self.end.take_report(Tag::Groups).unwrap_or_default());
         let Some(status) = status else {
             self.pipes.iter_mut().for_each(OutputPipes::on_event);
             return self.take_stack(Tag::Stack).map(LinkEvent::Stack);

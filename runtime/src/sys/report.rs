@@ -25,6 +25,9 @@ pub(crate) enum Tag {
     LastStack,
     /// The fault of the latest panic, in case it ends in an abort.
     Panic,
+    /// The process groups that have begun and ended below it, for `Process::follow_groups`. Each such
+    /// report adds to those before it.
+    Groups,
     /// The fault for which the worker gives up and exits.
     GaveUp,
 }

@@ -11,7 +11,7 @@ pub(super) struct ControlReader {
     control: Control,
     /// `None` for a frame whose resources this process had no room for.
     attachments: VecDeque<Option<Vec<Attachment>>>,
-    /// The newest report of each tag.
+    /// The newest report of each tag, or for [`Tag::Groups`] all of them.
     reports: [Option<Vec<u8>>; Tag::COUNT],
     hung_up: bool,
 }
@@ -50,6 +50,9 @@ impl ControlReader {
             [] => self.hung_up = true,
             [tag, labels @ ..] if *tag == Tag::Attachments as u8 => {
                 self.attachments.push_back(Attachment::unpack(labels, received.resources));
+            }
+            [tag, body @ ..] if *tag == Tag::Groups as u8 => {
+                self.reports[Tag::Groups as usize].get_or_insert_default().extend(body);
             }
             [tag, body @ ..] => {
                 self.reports.get_mut(usize::from(*tag)).map(|report| report.insert(body.to_vec()));

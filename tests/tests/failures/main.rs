@@ -40,3 +40,5 @@ mod transport;
 mod waiting;
 #[cfg(windows)]
 mod windows;
+#[cfg(target_os = "linux")]
+mod zombies;

@@ -23,6 +23,7 @@ pub(super) mod macho;
 mod memory;
 #[cfg(feature = "net")]
 pub(crate) mod net;
+mod orphans;
 pub(crate) mod overrun;
 mod pipe;
 mod port;

@@ -3,6 +3,7 @@
 use super::entry::{Entry, MARKER};
 use super::flavor::{self, Tether};
 use super::handlers::{Crash, UNREPORTED_SEGFAULT};
+use super::orphans::Groups;
 use super::spawn::spawn;
 use super::thread::{self, Role};
 use super::{Control, Resource, retry, signal};
@@ -21,6 +22,7 @@ use std::{io, mem};
 pub(crate) struct Process {
     pid: Pid,
     tether: Tether,
+    groups: Groups,
     /// Once the child is reaped, its pid may be reused by another process.
     reaped: bool,
 }
@@ -48,7 +50,7 @@ impl Process {
         program.variables.insert(MARKER.into(), entry.marker().into());
         let pid = spawn(&mut program, &wanted, &stdin)
             .map_err(|error| not_run(&program.path, wanted.current_dir, &error))?;
-        let process = Self { pid, tether, reaped: false };
+        let process = Self { pid, tether, groups: Groups::of(pid), reaped: false };
         Ok((process, Control::unanchored(ours.into())))
     }
 
@@ -126,6 +128,15 @@ impl Process {
         Some(status)
     }
 
+    /// Takes in the body of its `Tag::Groups`, which may be empty. Once the child is reaped, this has
+    /// the same done for all that died with it.
+    pub(crate) fn follow_groups(&mut self, report: &[u8]) {
+        self.groups.follow(report);
+        if self.reaped {
+            self.groups.end();
+        }
+    }
+
     /// Kills the child, and blocks until it has ended.
     pub(crate) fn abort(mut self) {
         self.kill();
@@ -163,10 +174,16 @@ impl Drop for Process {
     /// A child that was given up on may take any time to die, so a thread of its own reaps it.
     fn drop(&mut self) {
         self.kill();
-        if !self.reaped {
-            let child = Self { pid: self.pid, tether: mem::take(&mut self.tether), reaped: true };
-            let _ = thread::spawn("procworker-reap", Role::Background, move || drop(child.wait(0)));
+        let mut groups = mem::take(&mut self.groups);
+        if self.reaped {
+            return groups.end();
         }
+        let tether = mem::take(&mut self.tether);
+        let child = Self { pid: self.pid, tether, groups: Groups::default(), reaped: true };
+        let _ = thread::spawn("procworker-reap", Role::Background, move || {
+            let _ = child.wait(0);
+            groups.end();
+        });
     }
 }
 
@@ -202,7 +219,7 @@ fn a_child_that_is_dropped_is_killed_and_reaped() {
     #[expect(clippy::zombie_processes, reason = "the drop reaps it")]
     let child = std::process::Command::new("sleep").arg("600").process_group(0).spawn().unwrap();
     let pid = Pid::from_raw(child.id() as i32);
-    drop(Process { pid, tether: Tether::default(), reaped: false });
+    drop(Process { pid, tether: Tether::default(), groups: Groups::default(), reaped: false });
     let deadline = crate::deadline::Deadline::after(std::time::Duration::from_secs(60));
     while kill(pid, None).is_ok() {
         assert!(!deadline.has_passed(), "{pid} is still there");

@@ -124,6 +124,9 @@ impl Process {
         Some(Status(code.unwrap_or(STILL_ACTIVE.cast_unsigned())))
     }
 
+    /// Windows leaves nothing of a process that has to be reaped.
+    pub(crate) fn follow_groups(&mut self, _report: &[u8]) {}
+
     /// Kills the child, and blocks until it has ended.
     pub(crate) fn abort(self) {
         self.kill();
