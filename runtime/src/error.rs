@@ -101,6 +101,7 @@ struct Inner {
     pid: Option<u32>,
     signal: Option<i32>,
     exit_code: Option<i32>,
+    hit_memory_limit: bool,
     backtrace: Option<Arc<LazyText>>,
     output: Option<Arc<LazyLines>>,
     may_have_run: bool,
@@ -169,6 +170,23 @@ impl Error {
         self.0.exit_code
     }
 
+    /// Whether the worker died of its [`memory_limit`](crate::Spec::memory_limit). The kind is then
+    /// [`ErrorKind::Died`].
+    ///
+    /// ```
+    /// let hoard = procworker::Task::new((), |()| {
+    ///     let blocks: Vec<_> = (0..1024).map(|_| vec![1u8; 1 << 20]).collect();
+    ///     blocks.len()
+    /// });
+    /// let error = hoard.memory_limit(32 << 20).spawn()?.join().unwrap_err();
+    /// assert!(error.hit_memory_limit());
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    #[must_use]
+    pub fn hit_memory_limit(&self) -> bool {
+        self.0.hit_memory_limit
+    }
+
     /// The worker's stack at the panic, crash or overrun.
     ///
     /// The first use looks the symbols up, which can take some hundred milliseconds.
@@ -210,6 +228,7 @@ impl Error {
             pid: None,
             signal: None,
             exit_code: None,
+            hit_memory_limit: false,
             backtrace: None,
             output: None,
             may_have_run: false,
@@ -269,6 +288,10 @@ impl Error {
 
     pub(crate) fn with_status(self, signal: Option<i32>, exit_code: Option<i32>) -> Self {
         self.edit(|inner| (inner.signal, inner.exit_code) = (signal, exit_code))
+    }
+
+    pub(crate) fn with_hit_memory_limit(self, hit_memory_limit: bool) -> Self {
+        self.edit(|inner| inner.hit_memory_limit = hit_memory_limit)
     }
 
     /// Adds a stack that `render` turns into text when somebody asks for it.

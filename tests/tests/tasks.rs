@@ -47,10 +47,8 @@ fn limits_on_time_and_size_hold() {
 #[test]
 fn a_memory_limit_holds() {
     let greedy = Task::new((), |()| std::hint::black_box(vec![1u8; 1 << 30]).len());
-    // On musl, a printed backtrace hides the cause.
-    let greedy = greedy.env("RUST_BACKTRACE", "0");
     let error = greedy.memory_limit(200 << 20).output(Output::Discard).spawn().unwrap().join();
-    assert!(error.unwrap_err().to_string().contains("memory limit"));
+    assert!(error.unwrap_err().hit_memory_limit());
 }
 
 #[test]

@@ -233,11 +233,12 @@ impl<W: ?Sized> Spec<W> {
         self.with(|options| options.restart = policy)
     }
 
-    /// Makes its allocations fail past `bytes`, which in Rust aborts it.
+    /// Ends it once it uses more than `bytes` of memory. That is a crash, whose error has
+    /// [`hit_memory_limit`](crate::Error::hit_memory_limit).
     ///
-    /// This is `RLIMIT_DATA`: the heap, thread stacks and other private, writable memory count,
-    /// whether touched or not. Code and shared buffers do not. The limit is set just before the
-    /// constructor, so a tiny one shows only once the heap has to grow.
+    /// The pages of its heap and stacks that it has touched count, in memory or in swap. Address space
+    /// that is only reserved does not, nor do code, mapped files and shared buffers. Each process that
+    /// it starts may use as much again. A message that is larger than the limit gives `TooLarge`.
     pub fn memory_limit(self, bytes: u64) -> Self {
         self.with(|options| options.launch.memory_limit = Some(bytes))
     }

@@ -185,7 +185,8 @@ impl<H> Log<H> {
             return Err(corrupt());
         }
         bytes.clear();
-        let is_whole = bytes.try_reserve(len as usize).is_ok();
+        let is_whole =
+            crate::sys::could_hold(len as usize) && bytes.try_reserve(len as usize).is_ok();
         let skipped = if is_whole { 0 } else { (len as usize).saturating_sub(REMNANT) };
         // SAFETY: the record has just been found to lie within the mapping.
         unsafe { RawBytes::new(from.add(PREFIX + skipped), len as usize - skipped) }

@@ -3,6 +3,7 @@
 mod forwarder;
 mod lazy;
 mod link;
+mod memory_limit;
 mod process;
 mod thread;
 

@@ -1,6 +1,7 @@
 //! A worker in a child process, which runs this same program.
 
 use super::link::{Exit, Force, LaunchConfig, Launcher, Link, LinkEvent, Port};
+use super::memory_limit::{Action, MemoryLimit};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::Watch;
@@ -24,6 +25,8 @@ struct Process {
     child: sys::Process,
     pipes: Option<OutputPipes>,
     memory_limit: Option<u64>,
+    /// What keeps that limit, unless the system does.
+    limiter: Option<Box<MemoryLimit>>,
     watch: Watch,
     /// When the worker was first seen to have hung up.
     hung_up: Option<Instant>,
@@ -55,6 +58,13 @@ impl Launcher for InChild {
         };
         let (mut child, control) = sys::Process::spawn(serve::entry(), command)?;
         // The rest is made while the child loads.
+        let limiter = match limit_memory(config, &mut child, watch) {
+            Ok(limiter) => limiter,
+            Err(error) => {
+                child.abort();
+                return Err(refused("setting its `memory_limit`")(error));
+            }
+        };
         match connect(config, &mut child, &control, &notifier) {
             Ok(region) => Ok(Box::new(Process {
                 end: CallerEnd::new(region, control, watch.waker(), config.settings.max_message)
@@ -62,6 +72,7 @@ impl Launcher for InChild {
                 child,
                 pipes,
                 memory_limit: config.memory_limit,
+                limiter,
                 watch,
                 hung_up: None,
                 killed_for: None,
@@ -96,6 +107,18 @@ fn check(config: &LaunchConfig) -> Result<()> {
     Ok(())
 }
 
+fn limit_memory(
+    config: &LaunchConfig,
+    child: &mut sys::Process,
+    watch: Watch,
+) -> io::Result<Option<Box<MemoryLimit>>> {
+    let Some(bytes) = config.memory_limit else { return Ok(None) };
+    if child.limit_memory(bytes)? {
+        return Ok(None);
+    }
+    Ok(Some(MemoryLimit::new(bytes, child.id(), watch.waker())?.into()))
+}
+
 fn connect(
     config: &LaunchConfig,
     child: &mut sys::Process,
@@ -103,11 +126,15 @@ fn connect(
     notifier: &sys::Notifier,
 ) -> io::Result<Region> {
     let name = crate::text::prefix(&config.name, 15).into();
-    let (memory_limit, captured) = (config.memory_limit, config.output.is_captured());
-    let setup = Setup { name, memory_limit, captured };
-    let ties = child.tie(control, &setup, notifier)?;
+    let setup = Setup { name, captured: config.output.is_captured() };
+    let ties = child.tie(control, notifier)?;
     let (region, memory) = Region::create()?;
-    let boot = Boot { setup, region: memory.id, settings: config.settings.clone() };
+    let boot = Boot {
+        setup,
+        memory_limit: config.memory_limit,
+        region: memory.id,
+        settings: config.settings.clone(),
+    };
     let boot = postcard::to_stdvec(&boot).expect("a boot message is plain data");
     let resources: Vec<_> = ties.iter().chain([&*memory.resource]).collect();
     match sys::QuotaWait::send(control, &boot, &resources) {
@@ -181,7 +208,9 @@ impl Link for Process {
         if force == Force::TraceAndDie {
             // To dump its core or free its memory can take a process longer than its call was given.
             self.end.read_reports();
-            self.was_dying = self.end.has_report(Tag::Crash) || sys::is_exiting(self.child.id());
+            self.was_dying = self.has_exceeded_its_limit()
+                || self.end.has_report(Tag::Crash)
+                || sys::is_exiting(self.child.id());
         }
         self.end.close();
         if force == Force::Kill || self.child.request_stack().is_err() {
@@ -203,6 +232,7 @@ impl Link for Process {
         }
         self.child.follow_groups(&self.end.take_report(Tag::Groups).unwrap_or_default());
         let Some(status) = status else {
+            self.enforce_memory_limit();
             self.pipes.iter_mut().for_each(OutputPipes::on_event);
             return self.take_stack(Tag::Stack).map(LinkEvent::Stack);
         };
@@ -236,6 +266,21 @@ impl Process {
     fn kill_with(&mut self, cause: impl Into<Fault>) {
         self.killed_for = Some(Box::new(cause.into()));
         self.force(Force::Kill);
+    }
+
+    fn enforce_memory_limit(&mut self) {
+        let Some(limiter) = &mut self.limiter else { return };
+        let action = limiter.check(self.end.taken() != Some(0));
+        self.watch.fire_at(limiter.due());
+        match action {
+            Action::Nothing => {}
+            Action::TraceAndDie => self.force(Force::TraceAndDie),
+            Action::Kill => self.force(Force::Kill),
+        }
+    }
+
+    fn has_exceeded_its_limit(&self) -> bool {
+        self.limiter.as_ref().is_some_and(|limiter| limiter.is_exceeded())
     }
 
     /// A worker that has cut its ties and lives on would outlive this process too.
@@ -275,27 +320,38 @@ impl Process {
         let mut ending = status.explain(self.end.take_report(Tag::Crash).as_deref());
         // Printing a backtrace on the way to the abort overwrites the system's error number.
         ending.out_of_memory |= stack.is_some_and(Stack::shows_failed_allocation);
+        if self.has_exceeded_its_limit() {
+            ending = Ending {
+                text: "killed".into(),
+                out_of_memory: true,
+                cause: Cause::Other,
+                ..ending
+            };
+        }
         if ending.cause == Cause::Kill && self.outlived_its_hangup() {
             return Fault::new(ErrorKind::Protocol, sys::HUNG_UP);
         }
         let panicked = ending.panicking && ending.cause == Cause::Abort;
         let fault = match self.end.take_report(Tag::Panic).filter(|_| panicked) {
             Some(panic) => Fault::from_bytes(&panic),
-            None => Fault::new(ErrorKind::Died, self.describe(&ending)),
+            None => self.death(&ending),
         };
         Fault { signal: ending.signal, exit_code: ending.exit_code, ..fault }
     }
 
-    fn describe(&self, Ending { text, cause, out_of_memory, .. }: &Ending) -> String {
-        let limit = self.memory_limit.map(|bytes| match bytes % (1 << 20) {
-            0 => format!("its memory limit of {} MiB; see `memory_limit`", bytes >> 20),
-            _ => format!("its memory limit of {bytes} bytes; see `memory_limit`"),
-        });
-        match limit {
-            _ if *cause == Cause::StackOverflow => text.clone(),
-            Some(limit) if *out_of_memory => format!("{text}, after it reached {limit}"),
-            None if *out_of_memory => format!("{text}, after it was refused memory"),
-            _ => text.clone(),
+    fn death(&self, Ending { text, cause, out_of_memory, .. }: &Ending) -> Fault {
+        if !out_of_memory || *cause == Cause::StackOverflow {
+            return Fault::new(ErrorKind::Died, text);
         }
+        let limit = match self.memory_limit {
+            Some(bytes) if bytes % (1 << 20) == 0 => format!("{} MiB", bytes >> 20),
+            Some(bytes) => format!("{bytes} bytes"),
+            None => {
+                return Fault::new(ErrorKind::Died, format!("{text}, after it was refused memory"));
+            }
+        };
+        let cause =
+            format!("{text}, after it reached its memory limit of {limit}; see `memory_limit`");
+        Fault { hit_memory_limit: true, ..Fault::new(ErrorKind::Died, cause) }
     }
 }

@@ -17,6 +17,7 @@ use std::{io, process};
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Boot {
     pub(crate) setup: Setup,
+    pub(crate) memory_limit: Option<u64>,
     /// The id of the region's memory.
     pub(crate) region: u64,
     pub(crate) settings: Settings,
@@ -48,6 +49,9 @@ fn connect(takeover: &Takeover) -> io::Result<(WorkerEnd, Settings)> {
         received.resources.pop().filter(|_| received.resources.len() == Doorbell::RESOURCES);
     let resource = memory.ok_or_else(|| io::Error::other(sys::OUT_OF_RESOURCES))?.into();
     let region = Region::open(&SharedMemory { id: boot.region, resource })?;
+    if let Some(bytes) = boot.memory_limit {
+        sys::note_memory_limit(bytes);
+    }
     let doorbell = takeover.set_up(&boot.setup, received.resources, Box::new(region.clone()))?;
     Ok((WorkerEnd::new(region, takeover.control().clone(), doorbell.into()), boot.settings))
 }

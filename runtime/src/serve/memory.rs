@@ -1,22 +1,22 @@
 //! Tells when a worker has grown past the size at which it is to be recycled.
 
-use crate::sys::{Resident, clock};
+use crate::sys::{Footprint, clock, paced};
 use std::io;
 
 pub(super) struct MemoryGauge {
-    resident: Resident,
+    footprint: Footprint,
     most: u64,
     /// When it may be read again, in nanoseconds of [`clock`].
     due: u64,
 }
 
-/// A reading costs as much as several small calls.
+/// A reading costs as much as dozens of small calls.
 const EVERY: u64 = 1_000_000;
 
 impl MemoryGauge {
     /// Call it before the constructor, which may give up access to files.
     pub(super) fn new(most: u64) -> io::Result<Self> {
-        Ok(Self { resident: Resident::open()?, most, due: 0 })
+        Ok(Self { footprint: Footprint::of(std::process::id())?, most, due: 0 })
     }
 
     pub(super) fn is_oversize(&mut self) -> bool {
@@ -24,7 +24,8 @@ impl MemoryGauge {
         if now < self.due {
             return false;
         }
-        self.due = now + EVERY;
-        self.resident.bytes() > self.most
+        let (bytes, pause) = paced(|| self.footprint.bytes(self.most));
+        self.due = now + EVERY.max(pause.as_nanos() as u64);
+        bytes > self.most
     }
 }

@@ -47,7 +47,6 @@ pub(crate) enum Streams {
 pub(crate) struct Setup {
     /// The first 15 bytes of its name.
     pub(crate) name: String,
-    pub(crate) memory_limit: Option<u64>,
     /// Whether the parent reads its stdout and stderr.
     pub(crate) captured: bool,
 }

@@ -1,6 +1,6 @@
-//! Keeps the allocator from giving back, between two calls, the memory that each call needs.
+//! Prepares the heap for large messages, and tells which are too large for it.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// Up to this size glibc keeps what is freed anyway.
 const SMALL: usize = 64 << 10;
@@ -24,4 +24,17 @@ pub(crate) fn expect_messages_of(bytes: usize) {
             std::hint::black_box(block);
         }
     }
+}
+
+static MEMORY_LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);
+
+/// In a worker: takes note of the limit past which its parent ends it.
+pub(crate) fn note_memory_limit(bytes: u64) {
+    MEMORY_LIMIT.store(bytes, Relaxed);
+}
+
+/// False if this process would be ended for filling so many `bytes`, although it can allocate them.
+#[inline]
+pub(crate) fn could_hold(bytes: usize) -> bool {
+    bytes <= SMALL || bytes as u64 <= MEMORY_LIMIT.load(Relaxed)
 }

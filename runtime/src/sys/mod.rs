@@ -25,7 +25,9 @@
 //! | `image` | Say where the executable and its libraries are loaded. |
 //! | [`thread`], [`overrun`] | Start threads; get one's stack, and interrupt or end the process. |
 //! | [`Scheduling`] | Pass one thread's CPUs and priority to another, where a new process takes them from a thread. |
-//! | [`run_on`], [`Resident`] | Keep this process or thread to some CPUs; tell how much of it is in memory. |
+//! | [`run_on`] | Keep this process or thread to some CPUs. |
+//! | [`Footprint`], [`descendants`] | Tell how much memory a process has filled for itself, and which processes are below it. |
+//! | [`CpuAlarm`] | Tell when another process has run, if the system can. |
 //! | [`usage_of`], [`Usage`] | Tell the private memory and the CPU time of a child, as far as the system does. |
 //! | [`Generation`] | Notice a fork. |
 //! | `start_time`, `pid_namespace`, [`is_exiting`] | Tell whether any process is still there. |
@@ -35,6 +37,8 @@
 
 mod code;
 mod command;
+#[cfg(any(not(target_os = "linux"), procworker_posix))]
+mod cpu_alarm;
 mod cpus;
 mod heap;
 mod identity;
@@ -62,8 +66,10 @@ use windows as imp;
 
 pub(crate) use code::Code;
 pub(crate) use command::{Cause, Command, Ending, Setup, Streams, Verdicts};
+#[cfg(any(not(target_os = "linux"), procworker_posix))]
+pub(crate) use cpu_alarm::CpuAlarm;
 pub(crate) use cpus::Cpus;
-pub(crate) use heap::expect_messages_of;
+pub(crate) use heap::{could_hold, expect_messages_of, note_memory_limit};
 pub(crate) use identity::{Identity, unique_number};
 #[cfg(windows)]
 pub(crate) use imp::Transferable;
@@ -72,20 +78,20 @@ pub(crate) use imp::net;
 pub(crate) use imp::{Control, OutputPipe, Port, Reactor, Resource, Stream, is_congestion};
 pub(crate) use imp::{Doorbell, Entry, Generation, Process, Status, Takeover, entry_point};
 pub(crate) use imp::{EXIT_LAG, HUNG_UP, OUT_OF_RESOURCES};
+pub(crate) use imp::{Footprint, descendants, run_on, usage_of};
 pub(crate) use imp::{Mapping, SharedMemory, futex, overrun, prefer_huge_pages, thread};
-pub(crate) use imp::{Resident, run_on, usage_of};
 pub(crate) use imp::{
     at_exit, before_panic_aborts, clock, exit_normally, explain, is_exiting, send_report,
 };
 pub(crate) use imp::{is_over_quota, share};
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
-pub(crate) use linux::Scheduling;
+pub(crate) use linux::{CpuAlarm, Scheduling};
 pub(crate) use process_local::ProcessLocal;
 pub(crate) use quota::QuotaWait;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
 pub(crate) use scheduling::Scheduling;
 pub(crate) use stack::Stack;
-pub(crate) use usage::Usage;
+pub(crate) use usage::{Usage, paced};
 
 use crate::error::{Error, ErrorKind};
 use std::io;

@@ -11,6 +11,14 @@ pub(crate) struct Usage {
     pub(crate) cpu_time: Option<Duration>,
 }
 
+/// Runs `look`, and also gives the pause after which it has taken a twentieth of this thread's time. On
+/// some systems a look at a process goes through all of its pages.
+pub(crate) fn paced<T>(look: impl FnOnce() -> T) -> (T, Duration) {
+    let start = super::imp::thread_time();
+    let found = look();
+    (found, super::imp::thread_time().saturating_sub(start) * 19)
+}
+
 #[cfg(test)]
 mod tests {
     use crate::sys::usage_of;

@@ -12,6 +12,7 @@ pub(crate) struct Fault {
     pub(crate) cause: String,
     pub(crate) signal: Option<i32>,
     pub(crate) exit_code: Option<i32>,
+    pub(crate) hit_memory_limit: bool,
     pub(crate) stack: Option<Stack>,
     pub(crate) may_have_run: bool,
 }
@@ -27,6 +28,7 @@ impl Fault {
             cause: cause.into(),
             signal: None,
             exit_code: None,
+            hit_memory_limit: false,
             stack: None,
             may_have_run: true,
         };
@@ -89,6 +91,7 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         let error = Self::new(fault.kind, fault.cause)
             .with_status(fault.signal, fault.exit_code)
+            .with_hit_memory_limit(fault.hit_memory_limit)
             .with_may_have_run(fault.may_have_run);
         match fault.stack {
             Some(stack) => error.with_backtrace(|| stack.render()),

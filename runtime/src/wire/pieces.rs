@@ -134,7 +134,9 @@ impl FrameReader {
             return Err(Corruption("a message is longer than any that may be sent"));
         }
         crate::sys::expect_messages_of(self.size);
-        let target = if element == Part::BYTES {
+        let target = if !crate::sys::could_hold(len) {
+            None
+        } else if element == Part::BYTES {
             self.bytes = Vec::new();
             self.bytes.try_reserve_exact(len).ok().map(|()| Target::Bytes)
         } else if !Blob::is_possible(element, len) {

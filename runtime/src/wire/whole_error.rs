@@ -15,6 +15,7 @@ pub(crate) struct WholeError {
     pid: Option<u32>,
     signal: Option<i32>,
     exit_code: Option<i32>,
+    hit_memory_limit: bool,
     backtrace: Option<String>,
     output: Vec<Line>,
     may_have_run: bool,
@@ -33,6 +34,7 @@ impl WholeError {
             pid: error.pid(),
             signal: error.signal(),
             exit_code: error.exit_code(),
+            hit_memory_limit: error.hit_memory_limit(),
             backtrace: error.backtrace().map(Into::into),
             output: error.output().into(),
             may_have_run: error.may_have_run(),
@@ -51,6 +53,7 @@ impl WholeError {
         };
         let mut error = Error::new(whole.kind, whole.cause)
             .with_pid(whole.pid)
+            .with_hit_memory_limit(whole.hit_memory_limit)
             .with_status(whole.signal, whole.exit_code);
         if let Some(worker) = whole.worker {
             error = error.with_worker(worker);

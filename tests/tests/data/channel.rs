@@ -178,7 +178,6 @@ fn a_sender_of_buffers_waits_for_room_and_loses_none() {
     call.recv().unwrap();
 }
 
-#[cfg(all(target_os = "linux", not(procworker_posix)))]
 #[test]
 fn a_value_that_the_receiver_has_no_room_for_is_an_error_and_the_channel_goes_on() {
     let (sender, receiver) = channel().unwrap();

@@ -158,33 +158,6 @@ fn a_crash_on_another_thread_of_the_worker_shows_that_thread() {
     assert_has(stack(&error), "writes_through_a_bad_pointer");
 }
 
-#[cfg(all(target_os = "linux", not(procworker_posix)))]
-#[test]
-fn a_memory_limit_is_named_when_it_is_hit() {
-    let spec = RiskyProxy::new().memory_limit(64 << 20).output(procworker::Output::Discard);
-    let traced = spec.clone().env("RUST_BACKTRACE", "1").spawn().unwrap();
-    let too_much = || Func::new(|()| drop(black_box(vec![1u8; 128 << 20])));
-    assert_has(traced.run(too_much()).unwrap_err(), "its memory limit of 64 MiB");
-
-    let spec = spec.env("RUST_BACKTRACE", "0");
-    let worker = spec.spawn().unwrap();
-    worker.run(Func::new(|()| drop(black_box(vec![1u8; 8 << 20])))).unwrap();
-    let error = worker.run(too_much()).unwrap_err();
-    assert_eq!((error.kind(), Death::of(&error)), (ErrorKind::Died, Some(Death::Abort)));
-    assert_has(&error, "after it reached its memory limit of 64 MiB");
-    assert_has(stack(&error), "a_memory_limit_is_named");
-
-    // C code tends to use the null pointer that it got.
-    let unchecked = Func::new(|()| {
-        // SAFETY: `malloc` takes any size.
-        if black_box(unsafe { libc::malloc(128 << 20) }).is_null() {
-            writes_through_a_bad_pointer();
-        }
-    });
-    assert_has(spec.spawn().unwrap().run(unchecked).unwrap_err(), "reached its memory limit");
-    assert!(!spec.spawn().unwrap().segfault().unwrap_err().to_string().contains("limit"));
-}
-
 #[cfg(unix)]
 #[test]
 fn a_death_is_seen_although_a_fork_holds_the_descriptors() {

@@ -236,13 +236,6 @@ fn a_host_that_has_given_up_root_can_still_kill_its_workers() {
 }
 
 #[test]
-fn a_plain_abort_is_not_blamed_on_the_memory_limit() {
-    let worker = RiskyProxy::new().memory_limit(1 << 30).spawn().unwrap();
-    let error = worker.run(Func::new(|()| std::process::abort())).unwrap_err();
-    assert_eq!(error.to_string(), "Risky died in `run`: SIGABRT (aborted)");
-}
-
-#[test]
 fn a_fork_can_spawn_whatever_other_threads_were_doing() {
     isolated(|()| {
         // A spawn that is refused takes the same locks as any, and far more often.

@@ -1,27 +1,8 @@
 //! What the POSIX back end does in a way of its own.
 
 use crate::risky::*;
-use procworker::{ErrorKind, Func};
-use procworker_tests::*;
+use procworker::Func;
 use std::hint::black_box;
-
-#[test]
-fn a_worker_that_grows_past_its_memory_limit_is_ended_and_says_where() {
-    #[inline(never)]
-    fn hoards((): ()) {
-        let _hoard = black_box(vec![1u8; 128 << 20]);
-        forever()
-    }
-    // On Linux, a process's peak begins at that of its parent.
-    isolated(|()| {
-        let worker = RiskyProxy::new().memory_limit(64 << 20).spawn().unwrap();
-        worker.run(Func::new(|()| drop(black_box(vec![1u8; 8 << 20])))).unwrap();
-        let error = worker.with_timeout(PATIENCE).run(Func::new(hoards)).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Died);
-        assert_has(&error, "after it reached its memory limit of 64 MiB");
-        assert_has(stack(&error), "hoards");
-    });
-}
 
 #[test]
 fn the_stack_is_the_main_threads_while_other_threads_run() {

@@ -82,13 +82,6 @@ fn a_bad_current_dir_is_named() {
     }
 }
 
-#[cfg(all(target_os = "linux", not(procworker_posix)))]
-#[test]
-fn a_memory_limit_too_small_to_start_under_is_named() {
-    let hungry = RiskyProxy::after(Func::new(|()| drop(std::hint::black_box(vec![1u8; 1 << 20]))));
-    assert_has(hungry.memory_limit(1).output(Output::Discard).spawn().unwrap_err(), "memory limit");
-}
-
 #[test]
 fn names_and_variables_that_no_process_can_have_are_refused() {
     let spec = RiskyProxy::new;

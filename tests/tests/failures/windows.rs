@@ -89,12 +89,3 @@ fn stdin_is_empty_for_rust_and_for_c() {
         }))
         .unwrap();
 }
-
-#[test]
-fn a_memory_limit_is_named_when_it_is_hit() {
-    let worker = RiskyProxy::new().memory_limit(64 << 20).output(procworker::Output::Discard);
-    let worker = worker.spawn().unwrap();
-    worker.run(Func::new(|()| drop(std::hint::black_box(vec![1u8; 8 << 20])))).unwrap();
-    let too_much = Func::new(|()| drop(std::hint::black_box(vec![1u8; 128 << 20])));
-    assert_has(worker.run(too_much).unwrap_err(), "its memory limit of 64 MiB");
-}

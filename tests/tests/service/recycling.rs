@@ -23,12 +23,9 @@ fn a_worker_takes_no_more_than_its_count_and_that_is_against_no_limit() {
 
 #[test]
 fn a_worker_that_has_grown_too_large_is_replaced_after_its_call() {
-    // The peak that POSIX tells of can be the parent's.
-    isolated(|()| {
-        let spec = ClerkProxy::new().pool(1).recycle(Recycle::new().above_memory(150 << 20));
-        let pool = spec.spawn().unwrap();
-        assert_eq!([(); 5].map(|()| pool.hoard(90 << 20).unwrap()), [1, 2, 1, 2, 1]);
-    });
+    let spec = ClerkProxy::new().pool(1).recycle(Recycle::new().above_memory(150 << 20));
+    let pool = spec.spawn().unwrap();
+    assert_eq!([(); 5].map(|()| pool.hoard(90 << 20).unwrap()), [1, 2, 1, 2, 1]);
 }
 
 #[test]

@@ -259,8 +259,10 @@ fn a_proxy_comes_back_goes_on_and_fails_once_its_owner_is_gone() {
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 #[test]
 fn an_answer_that_finds_no_memory_in_its_holder_costs_only_its_call() {
-    let holder = HolderProxy::new(TableProxy::new(3).spawn().unwrap()).memory_limit(64 << 20);
-    holder.spawn().unwrap().check(|table| {
+    HolderProxy::new(TableProxy::new(3).spawn().unwrap()).spawn().unwrap().check(|table| {
+        let limit = libc::rlimit { rlim_cur: 64 << 20, rlim_max: 64 << 20 };
+        // SAFETY: the call reads one `rlimit`.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_DATA, &limit) }, 0);
         // The first has no room as a record, and the second none for the copy of its numbers.
         for floats in [20 << 20, 9 << 20] {
             let [lost, next] = [floats, 2].map(|count| table.send().zeros(count));

@@ -50,10 +50,10 @@ impl Recycle {
         Self { calls: Some(calls), ..self }
     }
 
-    /// Replaces a worker that has more than `bytes` resident after a call.
+    /// Replaces a worker that uses more than `bytes` of memory after a call.
     ///
-    /// That is read at most once a millisecond. It counts code and shared buffers too, and on macOS
-    /// and FreeBSD it is the peak so far. It needs a process.
+    /// It counts what [`memory_limit`](crate::Spec::memory_limit) does, and so no code and no shared
+    /// buffer. That is read at most once a millisecond. It needs a process.
     pub const fn above_memory(self, bytes: u64) -> Self {
         Self { memory: Some(bytes), ..self }
     }

@@ -1,5 +1,6 @@
 //! What Linux does better than `unix/posix/`, under the same names.
 
+mod cpu_alarm;
 mod descriptors;
 mod held;
 mod link_map;
@@ -11,13 +12,14 @@ mod relaunch;
 mod scheduling;
 mod tether;
 
+pub(crate) use cpu_alarm::CpuAlarm;
 pub(super) use descriptors::{
     Anchor, RECEIVING, close_on_exec, is_duplicate, message_sockets, pipe_capacity,
 };
 pub(crate) use memory::prefer_huge_pages;
 pub(super) use memory::{LARGEST_MEMORY, MEMORY_GROWS, create_memory, hide_from_forks};
 pub(super) use procfs::request_stack;
-pub(crate) use procfs::{Resident, is_exiting, pid_namespace, start_time};
+pub(crate) use procfs::{is_exiting, pid_namespace, start_time};
 pub(crate) use reactor::Reactor;
 pub(super) use relaunch::{is_privileged, library_has_moved, library_identity, relaunch};
 pub(super) use relaunch::{remember_program, undo_preload};

@@ -6,8 +6,8 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::{fs, io};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 /// Asks the main thread for its stack. False if it is frozen, or cannot get the signal.
 pub(in crate::sys) fn request_stack(worker: Pid) -> bool {
@@ -61,24 +61,6 @@ pub(crate) fn pid_namespace() -> u64 {
     const LOWEST: u64 = 0xEF00_0000;
     let number = fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
     if number < LOWEST { 0 } else { number }
-}
-
-/// Tells how much of this process is in memory, even once it may open no file.
-pub(crate) struct Resident(fs::File);
-
-impl Resident {
-    pub(crate) fn open() -> io::Result<Self> {
-        fs::File::open("/proc/self/statm").map(Self)
-    }
-
-    pub(crate) fn bytes(&self) -> u64 {
-        let mut line = [0; 128];
-        let len = self.0.read_at(&mut line, 0).unwrap_or(0);
-        let pages =
-            str::from_utf8(&line[..len]).ok().and_then(|it| it.split(' ').nth(1)?.parse().ok());
-        // SAFETY: the call takes an integer.
-        pages.unwrap_or(0) * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64
-    }
 }
 
 /// Some fields of the main thread's `stat`.

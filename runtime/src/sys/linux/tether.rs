@@ -12,7 +12,6 @@ use crate::sys::{Notifier, Setup};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::resource::{Resource::RLIMIT_DATA, getrlimit, setrlimit};
 use nix::unistd::Pid;
 use std::ffi::CString;
 use std::io;
@@ -119,13 +118,10 @@ pub(in crate::sys) fn control_socket(stdin: &Arc<OwnedFd>) -> io::Result<Arc<Own
     Ok(stdin.clone())
 }
 
-/// In the worker: names the process for `ps`, and limits its heap and all other private, writable
-/// memory. Code and shared memory do not count.
+/// In the worker: names the process for `ps`.
 pub(in crate::sys) fn apply(setup: &Setup, _: &Arc<Doorbell>) -> io::Result<()> {
     if let Ok(name) = CString::new(&*setup.name) {
         let _ = nix::sys::prctl::set_name(&name);
     }
-    let Some(bytes) = setup.memory_limit else { return Ok(()) };
-    let bytes = bytes.min(getrlimit(RLIMIT_DATA)?.1);
-    Ok(setrlimit(RLIMIT_DATA, bytes, bytes)?)
+    Ok(())
 }

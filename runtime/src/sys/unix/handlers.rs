@@ -19,7 +19,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
 use std::fmt::Write;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 /// What the handlers need to reach the parent.
@@ -63,9 +63,6 @@ struct Installed {
 }
 
 static INSTALLED: OnceLock<Installed> = OnceLock::new();
-
-/// Set by whatever is about to abort the worker for its use of memory.
-pub(super) static OUT_OF_MEMORY: AtomicBool = AtomicBool::new(false);
 
 const FATAL: [c_int; 7] = [
     libc::SIGSEGV,
@@ -127,7 +124,7 @@ fn send_stack(tag: Tag, interrupted: &Interrupted) {
 }
 
 extern "C" fn on_fatal(fatal: c_int, info: &siginfo_t, interrupted: &Interrupted) {
-    let out_of_memory = Errno::last() == Errno::ENOMEM || OUT_OF_MEMORY.load(SeqCst);
+    let out_of_memory = Errno::last() == Errno::ENOMEM;
     if let Some(installed) = installed().filter(|_| is_first_to_crash()) {
         // SAFETY: these signals come with an address if their code is positive.
         let fault = (info.si_code > 0).then(|| unsafe { info.si_addr() }.addr());

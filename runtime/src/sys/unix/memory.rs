@@ -70,7 +70,11 @@ impl SharedMemory {
 
     fn map_unchecked(&self, range: Range<usize>) -> io::Result<Mapping> {
         let size = NonZeroUsize::new(range.len()).ok_or(io::ErrorKind::InvalidInput)?;
-        let (flags, offset) = (MapFlags::MAP_SHARED, range.start as libc::off_t);
+        let flags = MapFlags::MAP_SHARED;
+        // `Footprint` has no other way there to tell this memory from the heap.
+        #[cfg(target_os = "freebsd")]
+        let flags = flags | MapFlags::from_bits_retain(libc::MAP_NOCORE);
+        let offset = range.start as libc::off_t;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unsafe { mman::mmap(None, size, READ_WRITE, flags, &self.resource, offset)? };
         #[cfg(target_vendor = "apple")]

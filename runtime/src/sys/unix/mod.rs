@@ -9,6 +9,7 @@ pub(super) mod elf;
 pub(super) mod entry;
 #[cfg(target_os = "linux")]
 mod exports;
+mod footprint;
 #[cfg(feature = "net")]
 mod foreign;
 pub(super) mod fork;
@@ -52,9 +53,9 @@ pub(crate) use control::{Control, is_congestion, is_over_quota};
 pub(crate) use entry::{Entry, Takeover, entry_point};
 pub(super) use flavor::library_has_moved;
 pub(crate) use flavor::{
-    Doorbell, EXIT_LAG, Reactor, is_exiting, pid_namespace, prefer_huge_pages, start_time,
+    Doorbell, EXIT_LAG, Reactor, is_exiting, pid_namespace, prefer_huge_pages, run_on, start_time,
 };
-pub(crate) use flavor::{Resident, run_on};
+pub(crate) use footprint::{Footprint, descendants};
 pub(crate) use fork::Generation;
 pub(crate) use handlers::{before_panic_aborts, send_report};
 pub(crate) use memory::{Mapping, SharedMemory};
@@ -70,6 +71,7 @@ use nix::libc;
 use nix::time::ClockId;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
 
 /// A descriptor.
 pub(crate) type Resource = OwnedFd;
@@ -122,7 +124,12 @@ pub(crate) fn clock() -> u64 {
     const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
     #[cfg(target_vendor = "apple")]
     const CLOCK: ClockId = ClockId::from_raw(libc::CLOCK_UPTIME_RAW);
-    std::time::Duration::from(CLOCK.now().expect("the system has this clock")).as_nanos() as u64
+    Duration::from(CLOCK.now().expect("the system has this clock")).as_nanos() as u64
+}
+
+/// For how long the calling thread has run.
+pub(super) fn thread_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }
 
 /// Has `handler` called by `exit`, while the process's descriptors are still open.

@@ -9,7 +9,7 @@ use super::thread::{self, Role};
 use super::{Control, Resource, retry, signal};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::command::not_run;
-use crate::sys::{Cause, Command, Ending, Notifier, Setup, refused};
+use crate::sys::{Cause, Command, Ending, Notifier, refused};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{Signal, kill, killpg};
@@ -59,10 +59,14 @@ impl Process {
     pub(crate) fn tie(
         &mut self,
         control: &Control,
-        _: &Setup,
         notifier: &Notifier,
     ) -> io::Result<Vec<Resource>> {
         self.tether.tie(self.pid, control, notifier)
+    }
+
+    /// Has the system keep it to so many bytes. False if it has no limit that counts what is used.
+    pub(crate) fn limit_memory(&mut self, _bytes: u64) -> io::Result<bool> {
+        Ok(false)
     }
 
     pub(crate) fn id(&self) -> u32 {

@@ -3,6 +3,9 @@
 use crate::sys::Usage;
 use nix::unistd::Pid;
 
+#[cfg(target_os = "linux")]
+pub(super) use system::{is_own_procfs, total};
+
 /// What the child `pid` uses. On Linux this walks the child's page tables, so hold no lock.
 pub(crate) fn usage_of(pid: u32) -> Usage {
     match pid.try_into() {
@@ -42,14 +45,14 @@ mod system {
     }
 
     /// The `/proc` of another pid namespace would describe a stranger.
-    fn is_own_procfs() -> bool {
+    pub(crate) fn is_own_procfs() -> bool {
         let own = std::process::id().to_string();
         fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == own.as_str())
     }
 
     /// Adds up the lines such as `Anonymous:  12 kB` that have one of the `names`, in bytes. A process
     /// that has ended has no such line.
-    fn total(smaps: &[u8], names: &[&str]) -> Option<u64> {
+    pub(crate) fn total(smaps: &[u8], names: &[&str]) -> Option<u64> {
         let mut total = None;
         // The path of a mapped file need not be UTF-8.
         for line in String::from_utf8_lossy(smaps).lines() {

@@ -16,6 +16,7 @@ mod pipe;
 mod port;
 mod process;
 mod reactor;
+mod refusals;
 mod status;
 mod stream;
 pub(crate) mod thread;
@@ -34,7 +35,7 @@ pub(crate) use reactor::Reactor;
 pub(crate) use status::Status;
 pub(crate) use stream::Stream;
 pub(crate) use transfer::Transferable;
-pub(crate) use usage::{Resident, run_on, usage_of};
+pub(crate) use usage::{Footprint, descendants, run_on, usage_of};
 
 use std::ffi::{c_int, c_void};
 use std::io;
@@ -98,6 +99,11 @@ pub(crate) fn clock() -> u64 {
     static RATE: LazyLock<u64> = LazyLock::new(|| query(QueryPerformanceFrequency));
     let (ticks, rate) = (query(QueryPerformanceCounter), *RATE);
     ticks / rate * SECOND + ticks % rate * SECOND / rate
+}
+
+/// Windows counts a thread's time too coarsely for a look at a process, which is always quick here.
+pub(super) fn thread_time() -> Duration {
+    Duration::ZERO
 }
 
 /// Has `handler` called if this thread exits the process, while its handles are still open. The

@@ -7,10 +7,11 @@ use super::launch::launch;
 use super::object::{self, Event, check, own};
 use super::pipe::{self, Purpose};
 use super::reactor::Registration;
+use super::refusals::Refusals;
 use super::status::{KILLED, Status};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::command::not_run;
-use crate::sys::{Command, Notifier, Setup, program, refused};
+use crate::sys::{Command, Notifier, program, refused};
 use std::os::windows::io::AsRawHandle;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +36,8 @@ pub(crate) struct Process {
     ties: Option<Ties>,
     handle: Arc<Resource>,
     job: Resource,
+    /// There are some to learn of if it has a memory limit.
+    refusals: Option<Refusals>,
     id: u32,
 }
 
@@ -56,20 +59,18 @@ impl Process {
             .map_err(|error| not_run(program, recipe.current_dir, &error))?;
         let handle = Arc::new(handle);
         let control = Control::new(ours, Peer::Child(handle.clone()));
-        Ok((Self { ties: None, handle, job, id }, control))
+        Ok((Self { ties: None, handle, job, refusals: None, id }, control))
     }
 
-    /// Limits its memory, and has `notifier` told of its doorbell and its end. The
-    /// first message must carry the resources, for `Takeover::set_up`.
-    pub(crate) fn tie(
-        &mut self,
-        _: &Control,
-        setup: &Setup,
-        notifier: &Notifier,
-    ) -> io::Result<Vec<Resource>> {
-        if setup.memory_limit.is_some() {
-            set_limits(&self.job, setup.memory_limit)?;
-        }
+    /// Has the system keep it to so many bytes. False if it has no limit that counts what is used.
+    pub(crate) fn limit_memory(&mut self, bytes: u64) -> io::Result<bool> {
+        self.refusals = Some(Refusals::of(&self.job)?);
+        set_limits(&self.job, Some(bytes)).map(|()| true)
+    }
+
+    /// Has `notifier` told of its doorbell and its end. The first message must carry the resources,
+    /// for `Takeover::set_up`.
+    pub(crate) fn tie(&mut self, _: &Control, notifier: &Notifier) -> io::Result<Vec<Resource>> {
         let (doorbell, stack_request) = (Event::new()?, Event::new()?);
         let [parent, root] = control::ancestors_of_child()?;
         let theirs = vec![doorbell.0.try_clone()?, stack_request.0.try_clone()?, parent, root];
@@ -119,9 +120,15 @@ impl Process {
 
     /// If the child has ended, kills what is left of its job.
     pub(crate) fn try_reap(&mut self) -> Option<Status> {
-        let code = object::wait(&self.handle, Duration::ZERO).then(|| exit_code(&self.handle))?;
+        let has_ended = object::wait(&self.handle, Duration::ZERO);
+        let was_refused =
+            self.refusals.as_mut().is_some_and(|refusals| refusals.has_recent(self.id));
+        if !has_ended {
+            return None;
+        }
+        let code = exit_code(&self.handle).unwrap_or(STILL_ACTIVE.cast_unsigned());
         self.kill();
-        Some(Status(code.unwrap_or(STILL_ACTIVE.cast_unsigned())))
+        Some(Status { code, was_refused })
     }
 
     /// Windows leaves nothing of a process that has to be reaped.

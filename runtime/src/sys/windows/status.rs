@@ -2,9 +2,13 @@
 
 use crate::sys::{Cause, Ending};
 
-/// An exit code.
+/// How a child ended.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Status(pub(super) u32);
+pub(crate) struct Status {
+    pub(super) code: u32,
+    /// Its memory limit had just refused it an allocation.
+    pub(super) was_refused: bool,
+}
 
 /// The code of a process that we kill: `STATUS_FATAL_APP_EXIT`, marked as a program's own.
 pub(super) const KILLED: u32 = 0x6000_0015;
@@ -37,7 +41,7 @@ impl Crash {
 impl Status {
     /// `crash` is the body of the worker's `Tag::Crash`, if it sent one.
     pub(crate) fn explain(self, crash: Option<&[u8]>) -> Ending {
-        let unreported = Crash { code: self.0, panicking: false, out_of_memory: false };
+        let unreported = Crash { code: self.code, panicking: false, out_of_memory: false };
         let Crash { code, panicking, out_of_memory } =
             crash.and_then(Crash::from_bytes).unwrap_or(unreported);
         let (cause, text) = match code {
@@ -48,6 +52,7 @@ impl Status {
             }
             _ => (Cause::Other, describe(code)),
         };
+        let out_of_memory = out_of_memory || (self.was_refused && cause != Cause::Kill);
         let exit_code = Some(code.cast_signed());
         Ending { text, cause, signal: None, exit_code, panicking, out_of_memory }
     }

@@ -8,7 +8,7 @@ use std::os::windows::io::AsRawHandle;
 use std::time::Duration;
 use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::ProcessStatus::{
-    K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS, PROCESS_MEMORY_COUNTERS_EX2,
+    K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS_EX2,
 };
 use windows_sys::Win32::System::Threading::{
     GetCurrentProcess, GetCurrentThread, GetProcessAffinityMask, GetProcessTimes,
@@ -36,21 +36,23 @@ pub(crate) fn run_on(cpus: &Cpus, whole_process: bool) -> io::Result<()> {
     if is_set { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// Tells how much of this process is in memory.
-pub(crate) struct Resident;
+/// The memory that a process has filled for itself.
+pub(crate) struct Footprint(Resource);
 
-impl Resident {
-    pub(crate) fn open() -> io::Result<Self> {
-        Ok(Self)
+impl Footprint {
+    pub(crate) fn of(pid: u32) -> io::Result<Self> {
+        process::open(pid).map(Self)
     }
 
-    pub(crate) fn bytes(&self) -> u64 {
-        let mut counters = PROCESS_MEMORY_COUNTERS::default();
-        let size = size_of_val(&counters) as u32;
-        // SAFETY: the call writes at most `size` bytes.
-        unsafe { K32GetProcessMemoryInfo(GetCurrentProcess(), &mut counters, size) };
-        counters.WorkingSetSize as u64
+    /// Its size, or zero once the process has ended.
+    pub(crate) fn bytes(&self, _bound: u64) -> u64 {
+        private_memory(&self.0).unwrap_or(0)
     }
+}
+
+/// They are not looked for, since a job limits each of its processes.
+pub(crate) fn descendants(_pid: u32) -> Vec<u32> {
+    Vec::new()
 }
 
 /// What the child `pid` uses.

@@ -15,7 +15,7 @@ pub(crate) use reactor::Reactor;
 pub(in crate::sys) use relaunch::library_has_moved;
 pub(super) use relaunch::{is_privileged, library_identity, relaunch};
 pub(super) use relaunch::{remember_program, undo_preload};
-pub(crate) use tether::{Doorbell, Resident};
+pub(crate) use tether::Doorbell;
 pub(super) use tether::{Tether, apply, control_socket};
 
 use super::signal::TRACE;

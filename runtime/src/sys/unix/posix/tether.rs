@@ -7,11 +7,10 @@
 
 use super::Anchor;
 use crate::sys::unix::fork::ClosedInForks;
-use crate::sys::unix::thread::{self, Role, pthread_self};
-use crate::sys::unix::{Control, OUT_OF_RESOURCES, Resource, Stream, handlers};
+use crate::sys::unix::thread::{self, Role};
+use crate::sys::unix::{Control, OUT_OF_RESOURCES, Resource, Stream};
 use crate::sys::{Notifier, QuotaWait, Setup};
 use nix::libc;
-use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::socket::{Shutdown, shutdown};
 use nix::unistd::Pid;
@@ -19,7 +18,6 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 /// The parent's side.
@@ -35,9 +33,6 @@ pub(in crate::sys::unix) struct Tether {
 /// The worker's side.
 #[derive(Debug)]
 pub(crate) struct Doorbell(Stream);
-
-/// How often a worker with a memory limit looks at what it has used.
-const MEMORY_CHECK: Duration = Duration::from_millis(10);
 
 impl Tether {
     /// Takes both ends of the control socket, and also gives what the worker gets as its stdin.
@@ -96,14 +91,9 @@ impl Doorbell {
         self.0.send(&[0]);
     }
 
-    /// Neither macOS nor FreeBSD has a limit that counts the heap and leaves out shared memory, so
-    /// this thread keeps that too.
-    fn watch(&self, main: usize, mut most_memory: Option<u64>) {
+    fn watch(&self) {
         while self.0.receive(&mut [0]).is_none() {
-            if most_memory.take_if(|most| peak_memory() > *most).is_some() {
-                abort_for_memory(main);
-            }
-            self.0.wait(if most_memory.is_some() { MEMORY_CHECK } else { Duration::MAX });
+            self.0.wait(Duration::MAX);
         }
         let _ = killpg(Pid::this(), Signal::SIGKILL);
         // It has moved to another group.
@@ -117,39 +107,8 @@ pub(in crate::sys::unix) fn control_socket(stdin: &Arc<OwnedFd>) -> io::Result<A
     Ok(received.resources.pop().ok_or_else(|| io::Error::other(OUT_OF_RESOURCES))?.into())
 }
 
-/// Ends the worker as a failed allocation would, with the stack of its main thread.
-fn abort_for_memory(main: usize) {
-    handlers::OUT_OF_MEMORY.store(true, SeqCst);
-    // SAFETY: a worker's main thread never ends.
-    unsafe { libc::pthread_kill(main as _, libc::SIGABRT) };
-    // The main thread may block the signal.
-    std::thread::sleep(Duration::from_secs(2));
-    std::process::abort();
-}
-
-/// On the worker's main thread: starts the thread that watches the stream and the memory limit.
-pub(in crate::sys::unix) fn apply(setup: &Setup, doorbell: &Arc<Doorbell>) -> io::Result<()> {
-    let (doorbell, main) = (doorbell.clone(), pthread_self());
-    let most_memory = setup.memory_limit.map(|limit| peak_memory().saturating_add(limit));
-    let watch = move || doorbell.watch(main, most_memory);
-    thread::spawn("procworker-tether", Role::Background, watch).map(drop)
-}
-
-/// Tells how much of this process is in memory. POSIX tells only the peak of that.
-pub(crate) struct Resident;
-
-impl Resident {
-    pub(crate) fn open() -> io::Result<Self> {
-        Ok(Self)
-    }
-
-    pub(crate) fn bytes(&self) -> u64 {
-        peak_memory()
-    }
-}
-
-/// The most bytes that this process has had in memory at once.
-fn peak_memory() -> u64 {
-    let unit = if cfg!(target_vendor = "apple") { 1 } else { 1024 };
-    getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| usage.max_rss() as u64 * unit)
+/// In the worker: starts the thread that watches the stream.
+pub(in crate::sys::unix) fn apply(_: &Setup, doorbell: &Arc<Doorbell>) -> io::Result<()> {
+    let doorbell = doorbell.clone();
+    thread::spawn("procworker-tether", Role::Background, move || doorbell.watch()).map(drop)
 }

@@ -1,0 +1,147 @@
+//! Keeps a worker's `memory_limit` from the parent, by looking at what the worker uses.
+//!
+//! The kernel's own limits count address space, of which allocators and threads reserve far more than
+//! they use. So the monitor looks, each time before the worker could have used up the room that it had
+//! left. No process grows without running: once a worker rests, the looks stop until its CPU time
+//! moves again. Calls have no part in any of this.
+
+use crate::deadline::Deadline;
+use crate::sys::{self, CpuAlarm, Footprint};
+use std::io;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+/// The limit of one worker. It holds for the worker, and for each process below it on its own.
+pub(super) struct MemoryLimit {
+    most: u64,
+    worker: u32,
+    footprint: Footprint,
+    /// It is woken when a process that was resting runs.
+    waker: Waker,
+    launched: Instant,
+    state: State,
+    /// Each process with its CPU time at the last look, and when any of that last changed.
+    cpu_times: Vec<(u32, Option<Duration>)>,
+    last_ran: Instant,
+}
+
+enum State {
+    /// Until it has loaded the program, a process can show the memory of its parent.
+    Loading,
+    Running {
+        next_look: Instant,
+    },
+    Resting {
+        _alarms: Vec<CpuAlarm>,
+    },
+    /// It is to give its stack and die, before this time and before it has grown past this size.
+    Tracing {
+        until: Instant,
+        most: u64,
+    },
+    Killed,
+}
+
+/// What the link has to do after [`MemoryLimit::check`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Action {
+    Nothing,
+    TraceAndDie,
+    Kill,
+}
+
+/// About as many bytes as one core can fill in a second, with huge pages.
+const FASTEST_GROWTH: f64 = 8e9;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// How long a worker may take to load, and how long it must not have run to count as resting.
+const SETTLING: Duration = Duration::from_secs(1);
+/// How long a worker past its limit gets for its stack, and how much more it may take meanwhile.
+const TRACE_TIME: Duration = Duration::from_millis(500);
+const TRACE_ROOM: u64 = 32 << 20;
+
+impl MemoryLimit {
+    pub(super) fn new(most: u64, worker: u32, waker: Waker) -> io::Result<Self> {
+        let now = Instant::now();
+        Ok(Self {
+            most,
+            worker,
+            footprint: Footprint::of(worker)?,
+            waker,
+            launched: now,
+            state: State::Loading,
+            cpu_times: Vec::new(),
+            last_ran: now,
+        })
+    }
+
+    pub(super) fn is_exceeded(&self) -> bool {
+        matches!(self.state, State::Tracing { .. } | State::Killed)
+    }
+
+    /// When [`Self::check`] has to be called next, unless the waker is woken first.
+    pub(super) fn due(&self) -> Deadline {
+        match self.state {
+            State::Loading | State::Tracing { .. } => Deadline::after(SHORTEST_PAUSE),
+            State::Running { next_look } => Deadline::At(next_look),
+            State::Resting { .. } | State::Killed => Deadline::Never,
+        }
+    }
+
+    /// Looks at the worker, if it is time. `has_begun` says whether it has begun its constructor.
+    pub(super) fn check(&mut self, has_begun: bool) -> Action {
+        let now = Instant::now();
+        match self.state {
+            State::Loading if !has_begun && now < self.launched + SETTLING => Action::Nothing,
+            State::Running { next_look } if now < next_look => Action::Nothing,
+            State::Loading | State::Running { .. } | State::Resting { .. } => self.look(now),
+            State::Tracing { until, most } => {
+                if now < until && self.measure(now) <= most {
+                    return Action::Nothing;
+                }
+                self.state = State::Killed;
+                Action::Kill
+            }
+            State::Killed => Action::Nothing,
+        }
+    }
+
+    fn look(&mut self, now: Instant) -> Action {
+        let (used, least_pause) = sys::paced(|| self.measure(now));
+        let Some(room) = self.most.checked_sub(used) else {
+            self.state = State::Tracing { until: now + TRACE_TIME, most: used + TRACE_ROOM };
+            return Action::TraceAndDie;
+        };
+        let time_to_fill = Duration::from_secs_f64(room as f64 / FASTEST_GROWTH);
+        let pause = time_to_fill.clamp(SHORTEST_PAUSE, LONGEST_PAUSE).max(least_pause);
+        self.state = match self.alarms_for_rest(now) {
+            Some(alarms) => State::Resting { _alarms: alarms },
+            None => State::Running { next_look: now + pause },
+        };
+        Action::Nothing
+    }
+
+    /// Gives the bytes that the largest of the processes uses, and notes whether any has run.
+    fn measure(&mut self, now: Instant) -> u64 {
+        let descendants = sys::descendants(self.worker);
+        // These are read first, so that an alarm covers all that the sizes below do not.
+        let with_time = |pid: &u32| (*pid, CpuAlarm::time_of(*pid));
+        let cpu_times = Vec::from_iter([self.worker].iter().chain(&descendants).map(with_time));
+        if cpu_times != self.cpu_times {
+            self.cpu_times = cpu_times;
+            self.last_ran = now;
+        }
+        let others = descendants.into_iter().filter_map(|pid| Footprint::of(pid).ok());
+        let sizes = others.map(|footprint| footprint.bytes(self.most));
+        sizes.fold(self.footprint.bytes(self.most), u64::max)
+    }
+
+    /// `None` if a process has run lately, or if the system cannot tell when it next does.
+    fn alarms_for_rest(&self, now: Instant) -> Option<Vec<CpuAlarm>> {
+        if now < self.last_ran + SETTLING {
+            return None;
+        }
+        let set = |&(pid, time): &(u32, Option<Duration>)| CpuAlarm::past(pid, time?, &self.waker);
+        self.cpu_times.iter().map(set).collect()
+    }
+}
