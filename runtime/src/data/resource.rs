@@ -1,6 +1,6 @@
 //! A value that is one resource of the system's, as part of a message.
 
-use crate::sys::{self, Resource};
+use crate::sys::{self, Control, Resource, Stream};
 use crate::wire::{Attachment, Cargo};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::io;
@@ -51,9 +51,16 @@ impl<T> Deref for Identified<T> {
     }
 }
 
-impl<T: AsRef<Arc<Resource>> + 'static> Serialize for Identified<T> {
+impl Serialize for Identified<Stream> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        Attachment::attach::<T, S>([self.id, 0], Cargo::Resource(self.value.as_ref().clone()), to)
+        let cargo = Cargo::Resource(self.value.as_ref().clone());
+        Attachment::attach::<Stream, S>([self.id, 0], cargo, to)
+    }
+}
+
+impl Serialize for Identified<Control> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        Attachment::attach::<Control, S>([self.id, 0], Cargo::Control(self.value.clone()), to)
     }
 }
 

@@ -5,7 +5,7 @@
 
 use super::Packet;
 use super::buffer::Buffer;
-use crate::sys::{self, Resource, SharedMemory};
+use crate::sys::{self, Control, Resource, SharedMemory};
 use serde::{Deserialize, Deserializer, Serializer, de, ser};
 use std::any::{TypeId, type_name};
 use std::cell::{Cell, RefCell};
@@ -30,6 +30,8 @@ pub(crate) enum Cargo {
     None,
     /// The attachment's first word is an id that it has in every process, or 0 if it has none.
     Resource(Arc<Resource>),
+    /// As a resource. It stays a `Control` all the way, which keeps the resources in it from being lost.
+    Control(Control),
     /// The attachment's first word is the id of its memory, and the second its size in bytes.
     Buffer(Arc<Buffer>),
 }
@@ -95,6 +97,9 @@ impl Attachment {
     ) -> Result<([u64; 2], Arc<Resource>), D::Error> {
         match Self::claim::<T, D>(from)? {
             Self { words, cargo: Cargo::Resource(resource), .. } => Ok((words, resource)),
+            Self { words, cargo: Cargo::Control(control), .. } => {
+                Ok((words, control.as_ref().clone()))
+            }
             _ => Err(de::Error::custom("a file or a socket in it did not arrive")),
         }
     }
@@ -118,6 +123,7 @@ impl Attachment {
                 Cargo::None => (0, None),
                 Cargo::Resource(resource) => (1, Some(&**resource)),
                 Cargo::Buffer(buffer) => (2, Some(&*buffer.memory.resource)),
+                Cargo::Control(control) => (3, Some(&**control.as_ref())),
             };
             let index = resource.map_or(0, |resource| {
                 resources.iter().position(|it| ptr::eq(*it, resource)).unwrap_or_else(|| {
@@ -146,6 +152,7 @@ impl Attachment {
             let cargo = match cargo as u8 {
                 0 => Cargo::None,
                 1 => Cargo::Resource(resource()?),
+                3 => Cargo::Control(resource()?.into()),
                 _ => Cargo::Buffer(Buffer::of(SharedMemory { id, resource: resource()? })),
             };
             Some(Self { kind, words: [id, second], cargo })

@@ -55,7 +55,9 @@ impl Packet {
 
     /// Whether it keeps a pipe, a channel or a file open.
     pub(crate) fn has_resources(&self) -> bool {
-        self.attachments().iter().any(|attachment| matches!(attachment.cargo, Cargo::Resource(_)))
+        self.attachments()
+            .iter()
+            .any(|attachment| matches!(attachment.cargo, Cargo::Resource(_) | Cargo::Control(_)))
     }
 
     /// What a sender is to read: this, or the packet that it stands for.

@@ -15,7 +15,7 @@ pub(in crate::sys) const RECEIVING: libc::c_int = libc::MSG_CMSG_CLOEXEC;
 pub(in crate::sys) struct Anchor(());
 
 impl Anchor {
-    pub(in crate::sys) fn new(_sockets: &[&OwnedFd]) -> Self {
+    pub(in crate::sys) fn of(_socket: &OwnedFd) -> Self {
         Self(())
     }
 }

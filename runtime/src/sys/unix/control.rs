@@ -13,6 +13,7 @@ use std::{io, mem};
 /// One end of a connected pair. Sending never raises SIGPIPE.
 #[derive(Clone, Debug)]
 pub(crate) struct Control {
+    /// It comes first, since it must be dropped before the socket.
     _anchor: flavor::Anchor,
     socket: Arc<Resource>,
 }
@@ -147,7 +148,7 @@ impl Control {
 
 impl From<Arc<Resource>> for Control {
     fn from(socket: Arc<Resource>) -> Self {
-        Self { _anchor: flavor::Anchor::new(&[&socket]), socket }
+        Self { _anchor: flavor::Anchor::of(&socket), socket }
     }
 }
 

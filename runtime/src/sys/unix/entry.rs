@@ -147,6 +147,8 @@ impl Takeover {
     /// Runs the initializers that are linked after ours. Without them a C++ library's statics would
     /// be empty.
     pub(crate) fn finish_loading(self) {
+        #[cfg(target_vendor = "apple")]
+        image::initialize_libraries();
         let [a, b, c, d, e] = self.arguments;
         let is_other = |it: &Initializer| *it as usize != self.initializer as usize;
         for initializer in image::initializers().into_iter().skip_while(is_other).skip(1) {

@@ -2,6 +2,7 @@
 
 use super::loader::Initializer;
 use crate::sys::code::Image;
+use nix::libc;
 use std::ffi::{CStr, OsStr, c_char, c_ulong, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
@@ -46,6 +47,22 @@ pub(in crate::sys) fn find(wanted: &dyn Fn(&Image) -> bool) -> Option<Image> {
         Some(Image { path, base, code: base..base + size as usize })
     };
     (0.._dyld_image_count()).filter_map(image).find(wanted)
+}
+
+/// Runs the initializers of each loaded library that has not had them yet.
+///
+/// dyld leaves the libraries that are linked upward until the executable's initializers have returned,
+/// and a worker's never do. Without this, reading CoreFoundation's preferences can abort.
+pub(super) fn initialize_libraries() {
+    let is_library = |index: &u32| _dyld_get_image_header(*index) != _NSGetMachExecuteHeader();
+    for index in (0.._dyld_image_count()).filter(is_library) {
+        let name = _dyld_get_image_name(index);
+        if !name.is_null() {
+            // SAFETY: the library is loaded, and dyld would run its initializers before `main`. With
+            // `RTLD_NOLOAD` it would run none. The library stays loaded for good.
+            unsafe { libc::dlopen(name, libc::RTLD_LAZY | libc::RTLD_LOCAL) };
+        }
+    }
 }
 
 /// The static initializers of the image that holds procworker, in the order in which they run.

@@ -1,12 +1,15 @@
 //! Makes descriptors where they cannot be marked close-on-exec in the same call.
 
+use crate::sync::lock;
+use crate::sys::ProcessLocal;
 use crate::sys::unix::{Control, move_above_stdio};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::socket::{setsockopt, sockopt};
+use std::collections::BTreeMap;
 use std::io::{self, PipeReader};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixDatagram;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 /// The flags for `recvmsg`.
 pub(in crate::sys::unix) const RECEIVING: nix::libc::c_int = 0;
@@ -18,7 +21,7 @@ pub(in crate::sys::unix) const RECEIVING: nix::libc::c_int = 0;
 /// reads.
 #[derive(Clone, Debug, Default)]
 pub(in crate::sys::unix) struct Anchor {
-    _unread: Option<Arc<OwnedFd>>,
+    unread: Option<Arc<OwnedFd>>,
 }
 
 impl Anchor {
@@ -27,7 +30,18 @@ impl Anchor {
         let send = |[sender, unread]: [OwnedFd; 2]| {
             Control::unanchored(sender.into()).send(&[0], sockets).map(|()| unread.into())
         };
-        Self { _unread: message_sockets().and_then(send).ok() }
+        Self { unread: message_sockets().and_then(send).ok() }
+    }
+
+    /// The anchor that all holders of `socket` share, so that many messages with it cost one
+    /// descriptor. Each must drop it before the socket.
+    pub(in crate::sys::unix) fn of(socket: &OwnedFd) -> Self {
+        static ANCHORS: ProcessLocal<Mutex<BTreeMap<RawFd, Weak<OwnedFd>>>> = ProcessLocal::new();
+        let mut anchors = lock(ANCHORS.get());
+        let known = anchors.entry(socket.as_raw_fd()).or_default();
+        let unread = known.upgrade().or_else(|| Self::new(&[socket]).unread);
+        *known = unread.as_ref().map_or(Weak::new(), Arc::downgrade);
+        Self { unread }
     }
 }
 

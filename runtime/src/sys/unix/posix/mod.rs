@@ -45,7 +45,9 @@ pub(super) fn request_stack(worker: Pid) -> bool {
 pub(super) fn takes_stack_request(info: &siginfo_t, main: usize) -> bool {
     static PASSED_ON: AtomicBool = AtomicBool::new(false);
     // SAFETY: the field is an integer, whoever sent the signal.
-    let is_parents = unsafe { info.si_pid() } == Pid::parent().as_raw();
+    let sender = unsafe { info.si_pid() };
+    // macOS names no sender for a signal that was blocked when it was sent.
+    let is_parents = [Pid::parent().as_raw(), 0].contains(&sender);
     if pthread_self() == main {
         return PASSED_ON.swap(false, SeqCst) || is_parents;
     }
