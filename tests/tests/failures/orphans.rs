@@ -80,6 +80,24 @@ fn a_fork_of_the_host_does_not_keep_its_workers_alive() {
     kill(fork);
 }
 
+#[cfg(all(target_os = "linux", not(procworker_posix)))]
+#[test]
+fn a_fork_in_the_midst_of_a_start_holds_no_lifeline() {
+    // A lifeline is the only thing that this process has open just for writing.
+    fn is_lifeline(fd: i32) -> bool {
+        // SAFETY: the call takes integers, and changes nothing.
+        let flags = unsafe { libc::fcntl(fd, libc::F_GETFL) };
+        flags & libc::O_ACCMODE == libc::O_WRONLY
+    }
+    isolated(|()| {
+        drop(risky());
+        std::thread::spawn(|| std::iter::repeat_with(|| drop(risky())).count());
+        for _ in 0..500 {
+            assert_eq!(wait_for(fork(|| assert!(!(3..32).any(is_lifeline)))), 0);
+        }
+    });
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_fork_of_the_host_has_workers_of_its_own_and_leaves_the_hosts_alone() {

@@ -6,7 +6,7 @@
 //! would fire when the spawning thread ends, and would spare the worker's own children.
 
 use super::pidfd::Pidfd;
-use crate::sys::unix::fork::ClosedInForks;
+use crate::sys::unix::fork::{ClosedInForks, between_forks};
 use crate::sys::unix::{Control, Resource, move_above_stdio};
 use crate::sys::{Notifier, Setup};
 use nix::errno::Errno;
@@ -44,9 +44,12 @@ impl Tether {
         Notifier { reactor, token }: &Notifier,
     ) -> io::Result<Vec<Resource>> {
         self.pidfd = Pidfd::open(worker)?;
-        let (read, write) = io::pipe()?;
-        let (read, write) = (move_above_stdio(read)?, move_above_stdio(write)?);
-        self.lifeline = Some(ClosedInForks::new(write.into()));
+        let (read, lifeline) = between_forks(|| {
+            let (read, write) = io::pipe()?;
+            io::Result::Ok((read, ClosedInForks::new(move_above_stdio(write)?.into())))
+        })?;
+        self.lifeline = Some(lifeline);
+        let read = move_above_stdio(read)?;
         kill_on_hangup(&read, worker)?;
         let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
         let doorbell = move_above_stdio(EventFd::from_flags(flags)?)?;

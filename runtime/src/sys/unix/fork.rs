@@ -1,10 +1,13 @@
 //! Notices that this process is a fork, which has its parent's memory but none of its threads.
 
+use crate::sync::lock;
 use nix::libc;
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 /// Names the process that made a value. Unlike a process id, it takes no system call to compare.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,6 +18,21 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 static CLOSED_IN_FORKS: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];
 /// How many of those words have ever been used.
 static WORDS_USED: AtomicUsize = AtomicUsize::new(0);
+
+/// A thread holds it while it forks, or while it does what a fork must not see half done.
+static FORKING: Mutex<()> = Mutex::new(());
+
+thread_local! {
+    /// This thread's hold on [`FORKING`], from just before its fork until just after.
+    static HOLD: Cell<Option<ManuallyDrop<MutexGuard<'static, ()>>>> = const { Cell::new(None) };
+}
+
+/// Runs `change`, which must be short, while no thread forks.
+pub(in crate::sys) fn between_forks<T>(change: impl FnOnce() -> T) -> T {
+    watch_for_forks();
+    let _no_fork = lock(&FORKING);
+    change()
+}
 
 impl Generation {
     pub(crate) fn current() -> Self {
@@ -31,12 +49,13 @@ impl Generation {
 
 /// A descriptor that a fork closes as it begins. The fork must therefore never drop this.
 #[derive(Debug)]
-pub(in crate::sys) struct ClosedInForks(Arc<OwnedFd>);
+pub(in crate::sys) struct ClosedInForks(Option<Arc<OwnedFd>>);
 
 impl ClosedInForks {
+    /// Call it within the same [`between_forks`] that has made `fd`.
     pub(in crate::sys) fn new(fd: Arc<OwnedFd>) -> Self {
         close_in_forks(&fd);
-        Self(fd)
+        Self(Some(fd))
     }
 }
 
@@ -49,7 +68,11 @@ pub(super) fn close_in_forks(fd: &OwnedFd) {
 
 impl Drop for ClosedInForks {
     fn drop(&mut self) {
-        bit_of(&self.0).map(|(word, bit)| word.fetch_and(!bit, SeqCst));
+        between_forks(|| {
+            if let Some(fd) = self.0.take() {
+                bit_of(&fd).map(|(word, bit)| word.fetch_and(!bit, SeqCst));
+            }
+        });
     }
 }
 
@@ -59,16 +82,27 @@ fn bit_of(fd: &OwnedFd) -> Option<(&'static AtomicU64, u64)> {
 }
 
 fn watch_for_forks() {
-    // A fork could inherit a `Once` that is running. To install the handler twice does no harm.
+    // A fork could inherit a `Once` that is running. To install the handlers twice does no harm.
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     if !INSTALLED.load(SeqCst) {
-        // SAFETY: the handler uses only atomics and `close`, as the child of a fork must.
-        unsafe { libc::pthread_atfork(None, None, Some(begin_fork)) };
+        // SAFETY: in the child, the handler only uses atomics, closes and unlocks, as it must.
+        unsafe {
+            libc::pthread_atfork(Some(hold_off_changes), Some(allow_changes), Some(begin_fork))
+        };
         INSTALLED.store(true, SeqCst);
     }
 }
 
+extern "C" fn hold_off_changes() {
+    HOLD.set(HOLD.take().or_else(|| Some(ManuallyDrop::new(lock(&FORKING)))));
+}
+
+extern "C" fn allow_changes() {
+    drop(HOLD.take().map(ManuallyDrop::into_inner));
+}
+
 extern "C" fn begin_fork() {
+    allow_changes();
     FORKS.fetch_add(1, Relaxed);
     let words = CLOSED_IN_FORKS.iter().take(WORDS_USED.load(SeqCst)).enumerate();
     for (index, word) in words.filter(|(_, word)| word.load(SeqCst) != 0) {

@@ -54,17 +54,22 @@ pub(crate) fn wake(word: &AtomicU32) {
 #[cfg(target_vendor = "apple")]
 pub(super) mod shared {
     use crate::sync::lock;
+    use crate::sys::unix::fork::between_forks;
     use std::collections::BTreeMap;
     use std::sync::Mutex;
 
-    /// The length of each, by the address at which it begins.
-    pub(in crate::sys::unix) static MAPPINGS: Mutex<BTreeMap<usize, usize>> =
-        Mutex::new(BTreeMap::new());
+    /// Runs `action` on the length of each, by the address at which it begins.
+    pub(in crate::sys::unix) fn with_mappings<T>(
+        action: impl FnOnce(&mut BTreeMap<usize, usize>) -> T,
+    ) -> T {
+        static MAPPINGS: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
+        // A fork needs the table too, and so must not find it locked.
+        between_forks(|| action(&mut lock(&MAPPINGS)))
+    }
 
     pub(super) fn contains(address: usize) -> bool {
-        lock(&MAPPINGS)
-            .range(..=address)
-            .next_back()
-            .is_some_and(|(start, len)| address < start + len)
+        with_mappings(|mappings| {
+            mappings.range(..=address).next_back().is_some_and(|(start, len)| address < start + len)
+        })
     }
 }

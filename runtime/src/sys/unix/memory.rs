@@ -78,7 +78,7 @@ impl SharedMemory {
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unsafe { mman::mmap(None, size, READ_WRITE, flags, &self.resource, offset)? };
         #[cfg(target_vendor = "apple")]
-        crate::sync::lock(&super::futex::shared::MAPPINGS).insert(start.addr().get(), range.len());
+        super::futex::shared::with_mappings(|all| all.insert(start.addr().get(), range.len()));
         Ok(Mapping { start, len: range.len() })
     }
 
@@ -132,7 +132,7 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         #[cfg(target_vendor = "apple")]
-        crate::sync::lock(&super::futex::shared::MAPPINGS).remove(&self.start.addr().get());
+        super::futex::shared::with_mappings(|all| all.remove(&self.start.addr().get()));
         // SAFETY: the range is this mapping's own, and whoever points into it holds the mapping.
         let _ = unsafe { mman::munmap(self.start, self.len) };
     }

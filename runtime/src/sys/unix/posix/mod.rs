@@ -64,10 +64,28 @@ pub(super) fn spare_signals() -> impl Iterator<Item = c_int> {
     [libc::SIGVTALRM, libc::SIGPROF, libc::SIGUSR2].into_iter()
 }
 
-/// `None` once the process has been reaped. Until then it is zero, since POSIX does not tell.
+/// When the process began, in any unit; zero if that cannot be learned. `None` once it has been reaped.
 pub(crate) fn start_time(pid: u32) -> Option<u64> {
     let pid = Pid::from_raw(pid.try_into().ok().filter(|pid| *pid > 0)?);
-    (kill(pid, None) != Err(Errno::ESRCH)).then_some(0)
+    (kill(pid, None) != Err(Errno::ESRCH)).then(|| recorded_start(pid))
+}
+
+#[cfg(target_vendor = "apple")]
+fn recorded_start(pid: Pid) -> u64 {
+    const SIZE: c_int = size_of::<libc::proc_bsdinfo>() as c_int;
+    // SAFETY: the struct holds only integers. The call writes at most `SIZE` bytes, or none.
+    let info = unsafe {
+        let mut info: libc::proc_bsdinfo = std::mem::zeroed();
+        libc::proc_pidinfo(pid.as_raw(), libc::PROC_PIDTBSDINFO, 0, (&raw mut info).cast(), SIZE);
+        info
+    };
+    info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec
+}
+
+/// FreeBSD's figure moves when the clock is set, which would make a living process look like another.
+#[cfg(not(target_vendor = "apple"))]
+fn recorded_start(_: Pid) -> u64 {
+    0
 }
 
 /// POSIX has no call for it, and macOS none at all.

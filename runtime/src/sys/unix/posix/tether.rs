@@ -6,7 +6,7 @@
 //! as any stopped process does whose group has lost its parent.
 
 use super::Anchor;
-use crate::sys::unix::fork::ClosedInForks;
+use crate::sys::unix::fork::{ClosedInForks, between_forks};
 use crate::sys::unix::thread::{self, Role};
 use crate::sys::unix::{Control, OUT_OF_RESOURCES, Resource, Stream};
 use crate::sys::{Notifier, QuotaWait, Setup};
@@ -40,10 +40,13 @@ impl Tether {
         ours: &OwnedFd,
         theirs: OwnedFd,
     ) -> io::Result<(Self, OwnedFd)> {
-        let [stream, stdin] = Stream::pair()?;
+        let (closed_in_forks, [stream, stdin]) = between_forks(|| {
+            let streams = Stream::pair()?;
+            io::Result::Ok((ClosedInForks::new(streams[0].as_ref().clone()), streams))
+        })?;
         let control = Control::unanchored(stream.as_ref().clone());
         QuotaWait::send(&control, &[0], &[&theirs])?;
-        let stream = Some((ClosedInForks::new(stream.as_ref().clone()), stream));
+        let stream = Some((closed_in_forks, stream));
         let _theirs = Some((Anchor::new(&[ours, &theirs]), theirs));
         Ok((Self { stream, _theirs }, stdin.as_ref().try_clone()?))
     }
