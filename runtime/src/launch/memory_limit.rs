@@ -3,7 +3,8 @@
 //! The kernel's own limits count address space, of which allocators and threads reserve far more than
 //! they use. So the monitor looks, each time before the worker could have used up the room that it had
 //! left. No process grows without running: once a worker rests, the looks stop until its CPU time
-//! moves again. Calls have no part in any of this.
+//! moves or it is sent a request. The latter is needed because the kernel may tell of the former only
+//! after a system call, and one such call can fill gigabytes.
 
 use crate::deadline::Deadline;
 use crate::sys::{self, CpuAlarm, Footprint};
@@ -46,6 +47,8 @@ enum State {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Action {
     Nothing,
+    /// The worker rests. Check again when it is sent a request.
+    AwaitRequest,
     TraceAndDie,
     Kill,
 }
@@ -94,7 +97,12 @@ impl MemoryLimit {
         match self.state {
             State::Loading if !has_begun && now < self.launched + SETTLING => Action::Nothing,
             State::Running { next_look } if now < next_look => Action::Nothing,
-            State::Loading | State::Running { .. } | State::Resting { .. } => self.look(now),
+            State::Loading | State::Running { .. } => self.look(now),
+            State::Resting { .. } => {
+                // It may have been sent a request, and not have run yet.
+                self.last_ran = now;
+                self.look(now)
+            }
             State::Tracing { until, most } => {
                 if now < until && self.measure(now) <= most {
                     return Action::Nothing;
@@ -112,12 +120,13 @@ impl MemoryLimit {
             self.state = State::Tracing { until: now + TRACE_TIME, most: used + TRACE_ROOM };
             return Action::TraceAndDie;
         };
+        if let Some(alarms) = self.alarms_for_rest(now) {
+            self.state = State::Resting { _alarms: alarms };
+            return Action::AwaitRequest;
+        }
         let time_to_fill = Duration::from_secs_f64(room as f64 / FASTEST_GROWTH);
         let pause = time_to_fill.clamp(SHORTEST_PAUSE, LONGEST_PAUSE).max(least_pause);
-        self.state = match self.alarms_for_rest(now) {
-            Some(alarms) => State::Resting { _alarms: alarms },
-            None => State::Running { next_look: now + pause },
-        };
+        self.state = State::Running { next_look: now + pause };
         Action::Nothing
     }
 

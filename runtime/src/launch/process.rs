@@ -274,6 +274,7 @@ impl Process {
         self.watch.fire_at(limiter.due());
         match action {
             Action::Nothing => {}
+            Action::AwaitRequest => self.end.listen_for_wake(self.watch.waker()),
             Action::TraceAndDie => self.force(Force::TraceAndDie),
             Action::Kill => self.force(Force::Kill),
         }

@@ -33,6 +33,8 @@ pub(crate) struct CallerEnd {
     credit: (CallNumber, u64),
     /// The first corruption seen. Nothing is read or written after it.
     corruption: Option<Corruption>,
+    /// It is woken by the next request that finds the worker asleep.
+    wake_listener: Option<Waker>,
 }
 
 impl CallerEnd {
@@ -68,6 +70,7 @@ impl CallerEnd {
             answered: 0,
             credit: (0, 0),
             corruption: None,
+            wake_listener: None,
         }
     }
 
@@ -115,8 +118,21 @@ impl CallerEnd {
         }
         self.requests.unanswered += usize::from(!kind.is_piece());
         if self.region.request_signal.notify(SLEEPING) != 0 {
-            wait::publish_crowd(&self.region.crowd);
+            self.on_worker_woken();
         }
+    }
+
+    #[inline(never)]
+    fn on_worker_woken(&mut self) {
+        wait::publish_crowd(&self.region.crowd);
+        if let Some(listener) = self.wake_listener.take() {
+            listener.wake();
+        }
+    }
+
+    /// Has `listener` woken once, when a request next wakes the worker.
+    pub(crate) fn listen_for_wake(&mut self, listener: Waker) {
+        self.wake_listener = Some(listener);
     }
 
     /// Withdraws a request. True if it is sure never to run. It is answered all the same.

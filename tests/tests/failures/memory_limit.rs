@@ -147,6 +147,22 @@ fn the_limit_holds_for_a_process_that_the_worker_starts() {
     assert_hit(&limited().with_timeout(PATIENCE).run(start).unwrap_err());
 }
 
+/// Waits until neither the worker nor any thread of procworker's in this process is scheduled.
+#[cfg(all(target_os = "linux", not(procworker_posix)))]
+fn await_rest(worker: &RiskyProxy) {
+    let switches = || {
+        let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+        let others = threads.filter(|thread| thread.file_name() != *std::process::id().to_string());
+        let all = others.map(|thread| thread.path()).chain([worker.pid().to_string().into()]);
+        Vec::from_iter(all.map(|thread| status_field(thread, "voluntary_ctxt_switches")))
+    };
+    eventually("all rest for several of the longest pauses", || {
+        let before = switches();
+        std::thread::sleep(ms(400));
+        switches() == before
+    });
+}
+
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 #[test]
 fn a_resting_worker_is_not_looked_at_until_one_of_its_threads_grows() {
@@ -163,18 +179,7 @@ fn a_resting_worker_is_not_looked_at_until_one_of_its_threads_grows() {
         });
         worker.run(start).unwrap();
 
-        let switches = || {
-            let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
-            let others =
-                threads.filter(|thread| thread.file_name() != *std::process::id().to_string());
-            let all = others.map(|thread| thread.path()).chain([worker.pid().to_string().into()]);
-            Vec::from_iter(all.map(|thread| status_field(thread, "voluntary_ctxt_switches")))
-        };
-        eventually("all rest for several of the longest pauses", || {
-            let before = switches();
-            std::thread::sleep(ms(400));
-            switches() == before
-        });
+        await_rest(&worker);
         let pid = worker.pid();
         drop(opener);
         eventually("it is ended", || reaped(pid));

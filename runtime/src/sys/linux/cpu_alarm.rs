@@ -6,33 +6,32 @@
 use crate::sync::lock;
 use crate::sys::ProcessLocal;
 use crate::sys::unix::thread::{self, Role};
-use nix::libc;
-use nix::sys::signal::{SigEvent, SigSet, SigevNotify, Signal};
+use nix::libc::{self, c_int};
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::time::TimeSpec;
-use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
-use nix::time::clock_getcpuclockid;
+use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::{Pid, gettid};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::task::Waker;
 use std::time::Duration;
+use std::{mem, ptr};
 
 /// Wakes a waker once, unless it is dropped first. The kernel looks at the clock only at its ticks,
 /// and may put that off until the process has returned from a system call.
 #[derive(Debug)]
 pub(crate) struct CpuAlarm {
-    _timer: Timer,
-    id: isize,
+    /// The kernel's number for the timer.
+    timer: c_int,
+    /// What its signal carries. Unlike that number, it is never used again.
+    id: usize,
 }
-
-// SAFETY: a timer belongs to the whole process. The pointer in it is only its name.
-unsafe impl Send for CpuAlarm {}
 
 #[derive(Default)]
 struct Alarms {
     listener: Listener,
-    wakers: BTreeMap<isize, Waker>,
-    last_id: isize,
+    wakers: BTreeMap<usize, Waker>,
+    last_id: usize,
 }
 
 /// The thread that takes the signals.
@@ -62,20 +61,33 @@ impl CpuAlarm {
     pub(crate) fn past(pid: u32, time: Duration, waker: &Waker) -> Option<Self> {
         let clock = clock_getcpuclockid(Pid::from_raw(pid.cast_signed())).ok()?;
         let mut alarms = lock(ALARMS.get());
-        let thread_id = alarms.listener()?.as_raw();
+        let listener = alarms.listener()?;
         alarms.last_id += 1;
         let id = alarms.last_id;
-        let notify = SigevNotify::SigevThreadId { signal: SIGNAL, thread_id, si_value: id };
-        let mut timer = Timer::new(clock, SigEvent::new(notify)).ok()?;
-        let moment = Expiration::OneShot(TimeSpec::from_duration(time + Duration::from_nanos(1)));
-        timer.set(moment, TimerSetTimeFlags::TFD_TIMER_ABSTIME).ok()?;
+        let timer = create_timer(clock, listener, id)?;
         alarms.wakers.insert(id, waker.clone());
-        Some(Self { _timer: timer, id })
+        drop(alarms);
+        let alarm = Self { timer, id };
+        alarm.set(time + Duration::from_nanos(1)).then_some(alarm)
+    }
+
+    fn set(&self, moment: Duration) -> bool {
+        let once = libc::itimerspec {
+            it_interval: *TimeSpec::new(0, 0).as_ref(),
+            it_value: *TimeSpec::from_duration(moment).as_ref(),
+        };
+        let old = ptr::null_mut::<libc::itimerspec>();
+        // SAFETY: the call reads one `itimerspec`.
+        unsafe {
+            libc::syscall(libc::SYS_timer_settime, self.timer, libc::TIMER_ABSTIME, &once, old) == 0
+        }
     }
 }
 
 impl Drop for CpuAlarm {
     fn drop(&mut self) {
+        // SAFETY: the call takes an integer.
+        unsafe { libc::syscall(libc::SYS_timer_delete, self.timer) };
         lock(ALARMS.get()).wakers.remove(&self.id);
     }
 }
@@ -101,13 +113,28 @@ fn listen() {
     loop {
         // SAFETY: zeroes are a valid `siginfo_t` for the call to fill in. Any value is an integer.
         let id = unsafe {
-            let mut info: libc::siginfo_t = std::mem::zeroed();
+            let mut info: libc::siginfo_t = mem::zeroed();
             libc::sigwaitinfo(signals.as_ref(), &mut info);
-            info.si_value().sival_ptr.addr().cast_signed()
+            info.si_value().sival_ptr.addr()
         };
         let waker = lock(ALARMS.get()).wakers.remove(&id);
         if let Some(waker) = waker {
             waker.wake();
         }
     }
+}
+
+// Not through nix, which cannot aim a timer at a thread on musl.
+fn create_timer(clock: ClockId, thread: Pid, id: usize) -> Option<c_int> {
+    let mut timer: c_int = 0;
+    // SAFETY: zeroes are a valid `sigevent`. The call reads that, and writes one integer.
+    let code = unsafe {
+        let mut event: libc::sigevent = mem::zeroed();
+        event.sigev_notify = libc::SIGEV_THREAD_ID;
+        event.sigev_notify_thread_id = thread.as_raw();
+        event.sigev_signo = SIGNAL as c_int;
+        event.sigev_value.sival_ptr = ptr::without_provenance_mut(id);
+        libc::syscall(libc::SYS_timer_create, clock.as_raw(), &event, &mut timer)
+    };
+    (code == 0).then_some(timer)
 }
