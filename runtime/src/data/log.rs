@@ -190,7 +190,8 @@ impl<H> Log<H> {
         }
         bytes.clear();
         let content = at + PREFIX..at + PREFIX + len as usize;
-        let is_whole = bytes.try_reserve(content.len()).is_ok()
+        let is_whole = crate::sys::could_hold(content.len())
+            && bytes.try_reserve(content.len()).is_ok()
             && self.copy(extent, content.clone(), bytes).is_ok();
         if !is_whole {
             *bytes = Vec::new();

@@ -17,16 +17,20 @@ pub(crate) struct Command<'a> {
     pub(crate) output: Streams,
 }
 
-impl Command<'_> {
-    /// The command for `program`, with the variables that it is to have.
-    #[cfg(unix)]
-    pub(super) fn with_variables(&self, program: impl AsRef<Path>) -> std::process::Command {
-        let mut command = std::process::Command::new(program.as_ref());
-        if self.env_clear {
-            command.env_clear();
-        }
-        command.envs(self.env.iter().cloned());
-        command
+/// The file to run for a [`Command`], and all the variables that it is to have.
+#[cfg(unix)]
+#[derive(Debug)]
+pub(super) struct Program {
+    pub(super) path: std::path::PathBuf,
+    pub(super) variables: std::collections::BTreeMap<OsString, OsString>,
+}
+
+#[cfg(unix)]
+impl Program {
+    pub(super) fn new(path: impl Into<std::path::PathBuf>, command: &Command<'_>) -> Self {
+        let inherited = std::env::vars_os().filter(|_| !command.env_clear);
+        let variables = inherited.chain(command.env.iter().cloned()).collect();
+        Self { path: path.into(), variables }
     }
 }
 
@@ -43,9 +47,18 @@ pub(crate) enum Streams {
 pub(crate) struct Setup {
     /// The first 15 bytes of its name.
     pub(crate) name: String,
-    pub(crate) memory_limit: Option<u64>,
     /// Whether the parent reads its stdout and stderr.
     pub(crate) captured: bool,
+}
+
+/// What a worker's parent has decided about it. It is asked in signal handlers.
+pub(crate) trait Verdicts: Send + Sync {
+    /// The parent has given up on the worker, which then dies with the next stack that it is asked for.
+    fn is_given_up(&self) -> bool;
+
+    /// The parent has called `Process::terminate`. Until then the worker ignores the same request from
+    /// others, since a service manager sends that to all processes at once.
+    fn is_terminated(&self) -> bool;
 }
 
 /// How a process ended, by its status and its own last report.

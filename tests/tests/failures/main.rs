@@ -9,6 +9,8 @@ mod guard;
 mod host;
 #[cfg(target_os = "linux")]
 mod hosts;
+#[cfg(unix)]
+mod inheritance;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 mod libraries;
 mod limits;
@@ -16,6 +18,7 @@ mod limits;
 mod loading;
 #[cfg(target_os = "linux")]
 mod memory;
+mod memory_limit;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 mod no_pidfd;
 mod orphans;
@@ -32,7 +35,11 @@ mod signals;
 mod starting;
 #[cfg(unix)]
 mod suspension;
+#[cfg(unix)]
+mod termination;
 mod transport;
 mod waiting;
 #[cfg(windows)]
 mod windows;
+#[cfg(target_os = "linux")]
+mod zombies;

@@ -1,4 +1,4 @@
-//! Makes descriptors that are close-on-exec from the start, so that spawns need not wait for that.
+//! Makes descriptors that are close-on-exec from the start.
 
 use crate::sys::unix::move_above_stdio;
 use nix::fcntl::{FcntlArg, fcntl};
@@ -15,13 +15,9 @@ pub(in crate::sys) const RECEIVING: libc::c_int = libc::MSG_CMSG_CLOEXEC;
 pub(in crate::sys) struct Anchor(());
 
 impl Anchor {
-    pub(in crate::sys) fn new(_sockets: &[&OwnedFd]) -> Self {
+    pub(in crate::sys) fn of(_socket: &OwnedFd) -> Self {
         Self(())
     }
-}
-
-pub(in crate::sys) fn between_spawns<T>(make: impl FnOnce() -> T) -> T {
-    make()
 }
 
 pub(in crate::sys) fn close_on_exec(received: OwnedFd) -> OwnedFd {

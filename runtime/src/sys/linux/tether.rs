@@ -6,13 +6,12 @@
 //! would fire when the spawning thread ends, and would spare the worker's own children.
 
 use super::pidfd::Pidfd;
-use crate::sys::unix::fork::ClosedInForks;
+use crate::sys::unix::fork::{ClosedInForks, between_forks};
 use crate::sys::unix::{Control, Resource, move_above_stdio};
 use crate::sys::{Notifier, Setup};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::resource::{Resource::RLIMIT_DATA, getrlimit, setrlimit};
 use nix::unistd::Pid;
 use std::ffi::CString;
 use std::io;
@@ -45,9 +44,12 @@ impl Tether {
         Notifier { reactor, token }: &Notifier,
     ) -> io::Result<Vec<Resource>> {
         self.pidfd = Pidfd::open(worker)?;
-        let (read, write) = io::pipe()?;
-        let (read, write) = (move_above_stdio(read)?, move_above_stdio(write)?);
-        self.lifeline = Some(ClosedInForks::new(write.into()));
+        let (read, lifeline) = between_forks(|| {
+            let (read, write) = io::pipe()?;
+            io::Result::Ok((read, ClosedInForks::new(move_above_stdio(write)?.into())))
+        })?;
+        self.lifeline = Some(lifeline);
+        let read = move_above_stdio(read)?;
         kill_on_hangup(&read, worker)?;
         let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
         let doorbell = move_above_stdio(EventFd::from_flags(flags)?)?;
@@ -119,13 +121,10 @@ pub(in crate::sys) fn control_socket(stdin: &Arc<OwnedFd>) -> io::Result<Arc<Own
     Ok(stdin.clone())
 }
 
-/// In the worker: names the process for `ps`, and limits its heap and all other private, writable
-/// memory. Code and shared memory do not count.
+/// In the worker: names the process for `ps`.
 pub(in crate::sys) fn apply(setup: &Setup, _: &Arc<Doorbell>) -> io::Result<()> {
     if let Ok(name) = CString::new(&*setup.name) {
         let _ = nix::sys::prctl::set_name(&name);
     }
-    let Some(bytes) = setup.memory_limit else { return Ok(()) };
-    let bytes = bytes.min(getrlimit(RLIMIT_DATA)?.1);
-    Ok(setrlimit(RLIMIT_DATA, bytes, bytes)?)
+    Ok(())
 }

@@ -70,11 +70,15 @@ impl SharedMemory {
 
     fn map_unchecked(&self, range: Range<usize>) -> io::Result<Mapping> {
         let size = NonZeroUsize::new(range.len()).ok_or(io::ErrorKind::InvalidInput)?;
-        let (flags, offset) = (MapFlags::MAP_SHARED, range.start as libc::off_t);
+        let flags = MapFlags::MAP_SHARED;
+        // `Footprint` has no other way there to tell this memory from the heap.
+        #[cfg(target_os = "freebsd")]
+        let flags = flags | MapFlags::from_bits_retain(libc::MAP_NOCORE);
+        let offset = range.start as libc::off_t;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unsafe { mman::mmap(None, size, READ_WRITE, flags, &self.resource, offset)? };
         #[cfg(target_vendor = "apple")]
-        crate::sync::lock(&super::futex::shared::MAPPINGS).insert(start.addr().get(), range.len());
+        super::futex::shared::with_mappings(|all| all.insert(start.addr().get(), range.len()));
         Ok(Mapping { start, len: range.len() })
     }
 
@@ -128,7 +132,7 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         #[cfg(target_vendor = "apple")]
-        crate::sync::lock(&super::futex::shared::MAPPINGS).remove(&self.start.addr().get());
+        super::futex::shared::with_mappings(|all| all.remove(&self.start.addr().get()));
         // SAFETY: the range is this mapping's own, and whoever points into it holds the mapping.
         let _ = unsafe { mman::munmap(self.start, self.len) };
     }

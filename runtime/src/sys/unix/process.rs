@@ -3,17 +3,18 @@
 use super::entry::{Entry, MARKER};
 use super::flavor::{self, Tether};
 use super::handlers::{Crash, UNREPORTED_SEGFAULT};
+use super::orphans::Groups;
+use super::spawn::spawn;
 use super::thread::{self, Role};
 use super::{Control, Resource, retry, signal};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::command::not_run;
-use crate::sys::{Cause, Command, Ending, Notifier, Setup, Streams, refused};
+use crate::sys::{Cause, Command, Ending, Notifier, refused};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getegid, geteuid, getgid, getuid};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::Stdio;
+use std::os::unix::process::ExitStatusExt;
 use std::{io, mem};
 
 /// A worker's process. Dropping it kills it.
@@ -21,6 +22,7 @@ use std::{io, mem};
 pub(crate) struct Process {
     pid: Pid,
     tether: Tether,
+    groups: Groups,
     /// Once the child is reaped, its pid may be reused by another process.
     reaped: bool,
 }
@@ -43,20 +45,12 @@ impl Process {
         }
         let [ours, theirs] = flavor::message_sockets().map_err(refused("making its socket"))?;
         let (tether, stdin) = Tether::new(&ours, theirs).map_err(refused("making its socket"))?;
-        let mut command =
+        let mut program =
             flavor::relaunch(&wanted).map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
-        // With no `pre_exec` hook this is a `posix_spawn`, which is quick in a large parent. Stdin
-        // is then the one way to pass a descriptor that leaks to no sibling.
-        command.arg0(wanted.name).env(MARKER, entry.marker()).stdin(stdin).process_group(0);
-        match wanted.output {
-            Streams::Inherited => &mut command,
-            Streams::Discarded => command.stdout(Stdio::null()).stderr(Stdio::null()),
-            Streams::Piped([stdout, stderr]) => command.stdout(stdout).stderr(stderr),
-        };
-        wanted.current_dir.map(|dir| command.current_dir(dir));
-        let child = flavor::spawning(|| command.spawn())
-            .map_err(|error| not_run(command.get_program().as_ref(), wanted.current_dir, &error))?;
-        let process = Self { pid: Pid::from_raw(child.id() as i32), tether, reaped: false };
+        program.variables.insert(MARKER.into(), entry.marker().into());
+        let pid = spawn(&mut program, &wanted, &stdin)
+            .map_err(|error| not_run(&program.path, wanted.current_dir, &error))?;
+        let process = Self { pid, tether, groups: Groups::of(pid), reaped: false };
         Ok((process, Control::unanchored(ours.into())))
     }
 
@@ -65,10 +59,14 @@ impl Process {
     pub(crate) fn tie(
         &mut self,
         control: &Control,
-        _: &Setup,
         notifier: &Notifier,
     ) -> io::Result<Vec<Resource>> {
         self.tether.tie(self.pid, control, notifier)
+    }
+
+    /// Has the system keep it to so many bytes. False if it has no limit that counts what is used.
+    pub(crate) fn limit_memory(&mut self, _bytes: u64) -> io::Result<bool> {
+        Ok(false)
     }
 
     pub(crate) fn id(&self) -> u32 {
@@ -134,6 +132,15 @@ impl Process {
         Some(status)
     }
 
+    /// Takes in the body of its `Tag::Groups`, which may be empty. Once the child is reaped, this has
+    /// the same done for all that died with it.
+    pub(crate) fn follow_groups(&mut self, report: &[u8]) {
+        self.groups.follow(report);
+        if self.reaped {
+            self.groups.end();
+        }
+    }
+
     /// Kills the child, and blocks until it has ended.
     pub(crate) fn abort(mut self) {
         self.kill();
@@ -171,10 +178,16 @@ impl Drop for Process {
     /// A child that was given up on may take any time to die, so a thread of its own reaps it.
     fn drop(&mut self) {
         self.kill();
-        if !self.reaped {
-            let child = Self { pid: self.pid, tether: mem::take(&mut self.tether), reaped: true };
-            let _ = thread::spawn("procworker-reap", Role::Background, move || drop(child.wait(0)));
+        let mut groups = mem::take(&mut self.groups);
+        if self.reaped {
+            return groups.end();
         }
+        let tether = mem::take(&mut self.tether);
+        let child = Self { pid: self.pid, tether, groups: Groups::default(), reaped: true };
+        let _ = thread::spawn("procworker-reap", Role::Background, move || {
+            let _ = child.wait(0);
+            groups.end();
+        });
     }
 }
 
@@ -206,10 +219,11 @@ impl Status {
 
 #[test]
 fn a_child_that_is_dropped_is_killed_and_reaped() {
+    use std::os::unix::process::CommandExt;
     #[expect(clippy::zombie_processes, reason = "the drop reaps it")]
     let child = std::process::Command::new("sleep").arg("600").process_group(0).spawn().unwrap();
     let pid = Pid::from_raw(child.id() as i32);
-    drop(Process { pid, tether: Tether::default(), reaped: false });
+    drop(Process { pid, tether: Tether::default(), groups: Groups::default(), reaped: false });
     let deadline = crate::deadline::Deadline::after(std::time::Duration::from_secs(60));
     while kill(pid, None).is_ok() {
         assert!(!deadline.has_passed(), "{pid} is still there");
