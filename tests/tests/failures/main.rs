@@ -18,7 +18,7 @@ mod limits;
 mod loading;
 #[cfg(target_os = "linux")]
 mod memory;
-mod memory_limit;
+mod memory_use;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 mod no_pidfd;
 mod orphans;

@@ -3,6 +3,7 @@
 use crate::risky::*;
 use procworker::{ErrorKind, Func};
 use procworker_tests::*;
+use std::ffi::c_char;
 
 /// The program of `Risky::start_helper`.
 #[test]
@@ -88,4 +89,35 @@ fn stdin_is_empty_for_rust_and_for_c() {
             assert_eq!(unsafe { libc::getchar() }, libc::EOF);
         }))
         .unwrap();
+}
+
+#[test]
+fn a_ctrl_break_that_is_not_its_shutdowns_leaves_a_worker_running() {
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn GetModuleHandleA(name: *const c_char) -> usize;
+        fn GetProcAddress(module: usize, name: *const c_char) -> Option<Routine>;
+        fn CreateThread(
+            _: usize,
+            _: usize,
+            start: Routine,
+            event: usize,
+            _: u32,
+            _: usize,
+        ) -> usize;
+        fn WaitForSingleObject(handle: usize, millis: u32) -> u32;
+    }
+    type Routine = unsafe extern "system" fn(usize) -> u32;
+    const CTRL_BREAK_EVENT: usize = 1;
+    // A test may have no console, so this starts the thread that a console would.
+    // SAFETY: the names are C strings, and the function is one to start a thread with.
+    let press = Func::new(|()| unsafe {
+        let kernel = GetModuleHandleA(c"kernel32.dll".as_ptr());
+        let routine = GetProcAddress(kernel, c"CtrlRoutine".as_ptr()).unwrap();
+        let thread = CreateThread(0, 0, routine, CTRL_BREAK_EVENT, 0, 0);
+        assert_eq!(WaitForSingleObject(thread, u32::MAX), 0);
+    });
+    let worker = risky();
+    worker.run(press).unwrap();
+    assert_eq!(worker.step().unwrap(), 1);
 }

@@ -68,6 +68,8 @@ fn the_holder_of_a_passed_proxy_is_told_of_the_memory_limit_too() {
     in_a_holder(&spec, |worker| assert_hit(&worker.run(Func::new(hoards)).unwrap_err()));
 }
 
+// Windows refuses it for lack of addresses, of which a job learns nothing.
+#[cfg(unix)]
 #[test]
 fn a_request_that_no_machine_could_meet_hits_the_memory_limit() {
     let absurd = Func::new(|()| drop(black_box(vec![1u8; 1 << 60])));
