@@ -2,6 +2,7 @@
 
 use super::relaunch::is_under_valgrind;
 use crate::sys::unix::signal::TRACE;
+use crate::sys::unix::usage::is_own_procfs;
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::kill;
@@ -11,7 +12,8 @@ use std::os::unix::fs::MetadataExt;
 
 /// Asks the main thread for its stack. False if it is frozen, or cannot get the signal.
 pub(in crate::sys) fn request_stack(worker: Pid) -> bool {
-    let status = fs::read_to_string(format!("/proc/{worker}/status")).unwrap_or_default();
+    let status = fs::read_to_string(format!("/proc/{worker}/status"));
+    let status = status.ok().filter(|_| is_own_procfs()).unwrap_or_default();
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
     let in_mask = |name| {
         let mask = field(name).and_then(|hex| u128::from_str_radix(hex, 16).ok());
@@ -47,9 +49,7 @@ pub(crate) fn start_time(pid: u32) -> Option<u64> {
     if is_gone(pid) {
         return None;
     }
-    // The `/proc` of another pid namespace would describe a stranger.
-    let own = fs::read_link("/proc/self").ok().and_then(|link| link.to_str()?.parse().ok());
-    match Stat::of(pid).filter(|_| own == Some(std::process::id())) {
+    match Stat::of(pid) {
         Some(Stat { is_zombie: true, threads: ..=1, .. }) => None,
         stat => Some(stat.map_or(0, |stat| stat.start_time)),
     }
@@ -73,6 +73,9 @@ struct Stat {
 
 impl Stat {
     fn of(pid: u32) -> Option<Self> {
+        if !is_own_procfs() {
+            return None;
+        }
         // QEMU makes up the `/proc/PID/stat` of the process that it emulates, but not this one.
         let stat = fs::read(format!("/proc/{pid}/task/{pid}/stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);

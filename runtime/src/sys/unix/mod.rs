@@ -38,7 +38,7 @@ mod socket_dir;
 mod spawn;
 mod stream;
 pub(crate) mod thread;
-mod usage;
+pub(super) mod usage;
 
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 use super::linux as flavor;

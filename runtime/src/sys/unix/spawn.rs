@@ -93,8 +93,9 @@ impl Actions {
     }
 
     fn enter(&mut self, directory: &Path, program: &mut Program) -> io::Result<()> {
+        // Under valgrind and QEMU the spawn does not tell of an action that fails.
+        access(&directory.join("."), AccessFlags::X_OK)?;
         let Some(add_chdir) = add_chdir() else {
-            access(&directory.join("."), AccessFlags::X_OK)?;
             program.variables.insert(DIRECTORY.into(), directory.into());
             return Ok(());
         };

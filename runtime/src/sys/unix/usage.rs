@@ -4,7 +4,7 @@ use crate::sys::Usage;
 use nix::unistd::Pid;
 
 #[cfg(target_os = "linux")]
-pub(super) use system::{is_own_procfs, total};
+pub(in crate::sys) use system::{is_own_procfs, total};
 
 /// What the child `pid` uses. On Linux this walks the child's page tables, so hold no lock.
 pub(crate) fn usage_of(pid: u32) -> Usage {
