@@ -8,6 +8,7 @@ use procworker::net::{Node, NodeId, Parallel, Protocol, Topology};
 use procworker::{ErrorKind, Func, Message, Receiver, Sender, channel};
 use procworker_tests::*;
 use std::collections::HashMap;
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::mpsc;
 
 const TOPOLOGIES: [Topology; 2] = [Topology::Mesh, Topology::Star];
@@ -170,6 +171,77 @@ fn a_new_group_hears_all_of_a_running_one_and_is_heard() {
     }
 }
 
+/// Passes each connection to `listener` on to `endpoint`, starting with `first`.
+fn forward(listener: TcpListener, first: TcpStream, endpoint: String) {
+    let copy = |from: &TcpStream, to: &TcpStream| {
+        let [mut from, mut to] = [from, to].map(|stream| stream.try_clone().unwrap());
+        std::thread::spawn(move || {
+            _ = std::io::copy(&mut from, &mut to);
+            _ = to.shutdown(Shutdown::Both);
+        });
+    };
+    std::thread::spawn(move || {
+        for near in std::iter::once(first).chain(listener.incoming().flatten()) {
+            let far = TcpStream::connect(&endpoint["tcp://".len()..]).unwrap();
+            copy(&near, &far);
+            copy(&far, &near);
+        }
+    });
+}
+
+/// A group of one on TCP and its endpoint. It runs until the sender is dropped.
+fn idle_group() -> (String, Sender<()>) {
+    let (report, endpoint) = channel().unwrap();
+    let (stop, stopped) = channel().unwrap();
+    let idle = |node: Node, (report, stopped): (Sender<String>, Receiver<()>)| {
+        node.register("hello", |_, ()| ());
+        node.ready().unwrap();
+        report.send(node.endpoint().to_owned()).unwrap();
+        _ = stopped.recv();
+    };
+    std::thread::spawn(move || {
+        Parallel::new(1).protocol(Protocol::Tcp).run((report, stopped), idle)
+    });
+    (endpoint.recv_timeout(PATIENCE).unwrap(), stop)
+}
+
+#[test]
+fn two_groups_that_attach_at_once_hear_each_other() {
+    for topology in TOPOLOGIES {
+        let (common, _runs) = idle_group();
+        let (aside, _runs_too) = idle_group();
+        let group = Parallel::new(2).topology(topology).attach_to([common]);
+        // The slow group looks at the common one, and is then held up at a second endpoint.
+        let door = TcpListener::bind("127.0.0.1:0").unwrap();
+        let slow = group.clone().attach_to([format!("tcp://{}", door.local_addr().unwrap())]);
+        let slow = slow.network(network().lease(PATIENCE));
+        let slow = std::thread::spawn(move || {
+            slow.run((), |node, ()| {
+                let heard = listen::<()>(&node, "welcome");
+                node.ready().unwrap();
+                node.broadcast("hello", &()).unwrap();
+                heard.take(2).count()
+            })
+        });
+        let (held_up, _) = door.accept().unwrap();
+
+        let (report, running) = channel().unwrap();
+        let quick = std::thread::spawn(move || {
+            group.run(report, |node, report: Sender<()>| {
+                let heard = listen::<()>(&node, "hello");
+                node.ready().unwrap();
+                report.send(()).unwrap();
+                let count = heard.take(2).count();
+                node.broadcast("welcome", &()).unwrap();
+                count
+            })
+        });
+        running.recv_timeout(PATIENCE).unwrap();
+        forward(door, held_up, aside);
+        assert_eq!([slow, quick].map(|group| group.join().unwrap().unwrap()), [[2, 2], [2, 2]]);
+    }
+}
+
 #[test]
 fn a_frozen_attached_node_costs_the_others_no_message() {
     let heard = Parallel::new(3).topology(Topology::Star).network(network()).run((), |node, ()| {
@@ -220,7 +292,7 @@ fn a_nodes_failure_stops_the_group_and_is_named() {
 
 #[test]
 fn nodes_listen_on_the_chosen_ports() {
-    let taken = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.7:0").unwrap());
+    let taken = [(); 2].map(|()| TcpListener::bind("127.0.0.7:0").unwrap());
     let ports = taken.each_ref().map(|listener| listener.local_addr().unwrap().port());
     let group = Parallel::new(2).protocol(Protocol::Tcp).address("127.0.0.7").ports(ports);
     let run = || group.run((), |node, ()| node.endpoint().to_owned());

@@ -3,6 +3,7 @@
 use super::circuit::{Address, Circuit, CircuitHandler, lane};
 use super::node_id::NodeId;
 use super::parcel::{LARGEST_MESSAGE, Parcel};
+use super::proof::UNPROVED;
 use super::protocol::{other_version, version};
 use super::session::HANDSHAKE;
 use crate::deadline::Deadline;
@@ -58,10 +59,17 @@ struct BusState {
     members: Vec<NodeStage>,
     /// Every connected node, including those of attached groups, by circuit id.
     peers: HashMap<u64, Peer>,
-    /// The parties that have ever sent us their status, and how each differs that was turned away.
-    met: HashMap<Address, Option<String>>,
+    /// The parties that have ever sent us their status, and those that were turned away.
+    met: HashMap<Address, Meeting>,
     inbox: VecDeque<Delivery>,
     dispatcher: Option<ThreadId>,
+}
+
+enum Meeting {
+    Joined,
+    /// The text describes the two versions.
+    OtherVersion(String),
+    OtherPassword,
 }
 
 struct Peer {
@@ -113,19 +121,27 @@ impl Bus {
     }
 
     pub(super) fn on_open(self: &Arc<Self>, circuit: &Arc<Circuit>) -> Box<dyn CircuitHandler> {
+        circuit.send(lane(0), version());
+        Box::new(PeerHandler { bus: self.clone(), circuit: circuit.clone(), is_new: true })
+    }
+
+    /// Includes a node of our own version in all that is sent from now on.
+    fn add_peer(&self, circuit: &Arc<Circuit>) {
         let mut state = lock(&self.state);
         let peer =
             Peer { circuit: circuit.clone(), status: None, unhandled: 0, queued: 0, to_ack: 0 };
-        circuit.send(lane(0), version());
         peer.send(&BusMessage::Status(self.id, state.members[self.id.index]));
         state.peers.insert(circuit.id, peer);
-        Box::new(PeerHandler { bus: self.clone(), circuit: circuit.clone(), is_new: true })
+    }
+
+    pub(super) fn has_met(&self, party: Address) -> bool {
+        lock(&self.state).met.contains_key(&party)
     }
 
     /// Waits until the whole group, and those of `others` that still run, have sent their status.
     ///
     /// # Errors
-    /// `Protocol` if one of `others` has another version.
+    /// `Protocol` if one of `others` has another version, and `Unreachable` if another password.
     pub(super) fn await_peers(&self, others: &[Address]) -> Result<()> {
         let absent =
             |state: &BusState| state.members.iter().position(|&it| it == NodeStage::Absent);
@@ -136,12 +152,23 @@ impl Bus {
         drop(state);
         let has_met_all = |state: &BusState| others.iter().all(|it| state.met.contains_key(it));
         let state = self.wait(Deadline::after(HANDSHAKE), has_met_all);
-        if let Some(difference) = others.iter().find_map(|it| state.met.get(it)?.as_ref()) {
-            let cause = format!("a node that it was to attach to {difference}; give both the same");
-            return Err(Error::new(ErrorKind::Protocol, cause));
-        } else if !has_met_all(&state) {
+        let node = "a node that it was to attach to";
+        for meeting in others.iter().filter_map(|party| state.met.get(party)) {
+            match meeting {
+                Meeting::Joined => {}
+                Meeting::OtherVersion(difference) => {
+                    let cause = format!("{node} {difference}; give both the same");
+                    return Err(Error::new(ErrorKind::Protocol, cause));
+                }
+                Meeting::OtherPassword => {
+                    let cause = format!("{node} cannot be trusted: {UNPROVED}");
+                    return Err(Error::new(ErrorKind::Unreachable, cause));
+                }
+            }
+        }
+        if !has_met_all(&state) {
             drop(state);
-            log::warn!("{} goes on without a node that it was to attach to", self.id);
+            log::warn!("{} goes on without {node}", self.id);
         }
         Ok(())
     }
@@ -292,16 +319,18 @@ struct PeerHandler {
 impl CircuitHandler for PeerHandler {
     fn receive(&mut self, parcel: Parcel) -> Result<(), String> {
         if std::mem::take(&mut self.is_new) {
-            if let Some(difference) = other_version(parcel)? {
-                let earlier =
-                    lock(&self.bus.state).met.insert(self.circuit.party, Some(difference.clone()));
-                self.bus.changed.notify_all();
-                // It dials again and again.
-                if earlier.is_none() {
-                    log::warn!("{} turns away a node that {difference}", self.bus.id);
-                }
-                self.circuit.end(ErrorKind::Protocol, "the versions of procworker differ");
+            let Some(difference) = other_version(parcel)? else {
+                self.bus.add_peer(&self.circuit);
+                return Ok(());
+            };
+            let meeting = Meeting::OtherVersion(difference.clone());
+            let earlier = lock(&self.bus.state).met.insert(self.circuit.party, meeting);
+            self.bus.changed.notify_all();
+            // It dials again and again.
+            if earlier.is_none() {
+                log::warn!("{} turns away a node that {difference}", self.bus.id);
             }
+            self.circuit.end(ErrorKind::Protocol, "the versions of procworker differ");
             return Ok(());
         } else if self.circuit.has_ended() {
             return Ok(());
@@ -313,7 +342,7 @@ impl CircuitHandler for PeerHandler {
         match message {
             BusMessage::Status(id, stage) => {
                 peer.status = Some((id, stage));
-                met.insert(peer.circuit.party, None);
+                met.insert(peer.circuit.party, Meeting::Joined);
                 if id.group == bus.id.group && id != bus.id {
                     let member = members.get_mut(id.index).ok_or("the group has no such node")?;
                     *member = if stage > *member { stage } else { *member };
@@ -339,6 +368,9 @@ impl CircuitHandler for PeerHandler {
         let bus = &self.bus;
         let mut state = lock(&bus.state);
         let peer = state.peers.remove(&self.circuit.id);
+        if why.cause() == UNPROVED {
+            state.met.entry(self.circuit.party).or_insert(Meeting::OtherPassword);
+        }
         bus.changed.notify_all();
         let Some((id, stage)) = peer.and_then(|peer| peer.status) else { return };
         let is_member = id.group == bus.id.group && id != bus.id && id.index < state.members.len();

@@ -26,6 +26,8 @@ pub(super) type Address = u64;
 pub(super) struct Circuit {
     pub(super) id: u64,
     pub(super) party: Address,
+    /// Whether this side has opened it.
+    pub(super) dials: bool,
     config: CircuitConfig,
     outgoing: Mutex<SendState>,
     has_room: Signal,
@@ -58,6 +60,11 @@ pub(super) trait CircuitHandler: Send {
     /// An `Err` says how the parcel is malformed, and ends the circuit.
     fn receive(&mut self, parcel: Parcel) -> Result<(), String>;
     fn ended(self: Box<Self>, why: &Error);
+
+    /// Until the party is trusted, it may send only small parcels.
+    fn is_trusted(&self) -> bool {
+        true
+    }
 }
 
 /// What starts every datagram.
@@ -122,6 +129,9 @@ pub(super) const WINDOW: usize = 512 << 10;
 /// Above this weight in one lane, `await_room` blocks. In the urgent lane, the circuit ends.
 const LANE_LIMIT: usize = 16 << 20;
 
+/// The greatest weight of a parcel from a party that is not trusted yet.
+const STRANGERS_LIMIT: usize = 64 << 10;
+
 /// Maps `number` to a lane of its own, which is never [`URGENT`].
 pub(super) fn lane(number: u64) -> u64 {
     number.saturating_add(1)
@@ -142,6 +152,7 @@ impl Circuit {
         Self {
             id,
             party,
+            dials,
             config,
             outgoing: Mutex::default(),
             has_room: Signal::default(),
@@ -237,10 +248,21 @@ impl Circuit {
             self.owes_ack.store(true, SeqCst);
             self.config.signal.notify_all();
         }
+        let reader_for = |handler: &dyn CircuitHandler| {
+            ParcelReader::new(if handler.is_trusted() {
+                self.config.limit
+            } else {
+                STRANGERS_LIMIT
+            })
+        };
         let mut deliver = || {
-            let reader = lanes.entry(lane).or_insert_with(|| ParcelReader::new(self.config.limit));
+            let reader = lanes.entry(lane).or_insert_with(|| reader_for(&**handler));
             while let Some(parcel) = reader.read(&mut body)? {
+                let was_trusted = handler.is_trusted();
                 handler.receive(parcel)?;
+                if !was_trusted {
+                    *reader = reader_for(&**handler);
+                }
             }
             if reader.is_empty() {
                 lanes.remove(&lane);

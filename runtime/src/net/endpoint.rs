@@ -48,6 +48,28 @@ impl Endpoint {
         Ok(Self { scheme, address: address.to_owned() })
     }
 
+    pub(super) fn tcp(address: SocketAddr) -> Self {
+        Self { scheme: Scheme::Tcp, address: address.to_string() }
+    }
+
+    pub(super) fn tls(address: SocketAddr) -> Self {
+        Self { scheme: Scheme::Tls, address: address.to_string() }
+    }
+
+    pub(super) fn with_port(&self, port: u16) -> Self {
+        Self { scheme: self.scheme, address: format!("{}:{port}", self.without_port()) }
+    }
+
+    /// The name or IP address as a certificate has it, with no brackets or scope id.
+    pub(super) fn host(&self) -> &str {
+        let host = self.without_port().trim_matches(['[', ']']);
+        host.split_once('%').map_or(host, |(ip, _scope)| ip)
+    }
+
+    fn without_port(&self) -> &str {
+        self.address.rsplit_once(':').map_or(&self.address, |(host, _port)| host)
+    }
+
     pub(super) fn for_zenoh(&self) -> String {
         let protocol = match self.scheme {
             Scheme::Tcp => "tcp",
@@ -55,17 +77,6 @@ impl Endpoint {
             Scheme::Ipc => "unixsock-stream",
         };
         format!("{protocol}/{}", self.address)
-    }
-
-    /// Like [`Self::for_zenoh`], for connecting. Zenoh takes all before the last `:` for the name in
-    /// the other side's certificate, so there an IPv6 address must have no brackets.
-    pub(super) fn for_dialling(&self) -> String {
-        match self.address.parse() {
-            Ok(SocketAddr::V6(to)) if self.scheme == Scheme::Tls && to.scope_id() == 0 => {
-                format!("tls/{}:{}", to.ip(), to.port())
-            }
-            _ => self.for_zenoh(),
-        }
     }
 
     /// True if only this machine can reach it. A name that does not resolve counts as not local.
@@ -126,6 +137,13 @@ mod tests {
             assert!(error.contains("Network::password") && !error.contains("secret"), "{error}");
         }
         assert_eq!(Endpoint::parse("ipc:///run/user@1/a").unwrap().address, "/run/user@1/a");
+    }
+
+    #[test]
+    fn a_host_has_no_brackets_or_scope_id() {
+        for (text, host) in [("a.b:1", "a.b"), ("[::1]:1", "::1"), ("[fe80::1%2]:1", "fe80::1")] {
+            assert_eq!(Endpoint::parse(&format!("tls://{text}")).unwrap().host(), host);
+        }
     }
 
     #[test]

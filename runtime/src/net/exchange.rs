@@ -6,6 +6,7 @@ use super::circuit::{
     Address, Circuit, CircuitConfig, CircuitHandler, DatagramHeader, DatagramKind,
 };
 use super::network::NetworkConfig;
+use super::proof::{Password, Prover};
 use super::session::{SessionSender, ZenohSession, key};
 use crate::deadline::Deadline;
 use crate::sync::lock;
@@ -24,11 +25,15 @@ pub(super) struct Exchange {
     table: Arc<CircuitTable>,
     thread: Option<JoinHandle<()>>,
     generation: Generation,
+    newcomers: mpsc::Sender<Announcement>,
     /// The endpoints that it listens on.
     pub(super) endpoints: Vec<String>,
     /// How many hosts a remote found when it opened, and so should wait for.
     pub(super) hosts: usize,
 }
+
+/// A party's address and the endpoint that it listens on, which is empty if there is none.
+pub(super) type Announcement = (Address, String);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum PartyRole {
@@ -54,7 +59,11 @@ pub(super) struct ExchangeConfig {
 
 struct CircuitTable {
     address: Address,
-    config: ExchangeConfig,
+    role: PartyRole,
+    lease: Duration,
+    limit: usize,
+    window: usize,
+    prover: Arc<Prover>,
     sender: SessionSender,
     /// Wakes the thread in [`Self::drive`].
     signal: Arc<Signal>,
@@ -74,12 +83,12 @@ const MAX_CIRCUITS: usize = 1000;
 impl Exchange {
     pub(super) fn open(config: ExchangeConfig) -> Result<Self> {
         let (result, opened) = mpsc::channel();
+        let (newcomers, to_connect) = mpsc::channel();
         let thread = spawn("procworker-net", move || match CircuitTable::open(config) {
-            Ok((table, session)) => {
-                let hosts =
-                    if table.config.role == PartyRole::Remote { count_hosts(&session) } else { 0 };
+            Ok((table, mut session)) => {
+                let hosts = if table.role == PartyRole::Remote { count_hosts(&session) } else { 0 };
                 _ = result.send(Ok((table.clone(), session.endpoints.clone(), hosts)));
-                table.drive();
+                table.drive(&mut session, &to_connect);
             }
             Err(error) => _ = result.send(Err(error)),
         })?;
@@ -88,9 +97,20 @@ impl Exchange {
             table,
             thread: Some(thread),
             generation: Generation::current(),
+            newcomers,
             endpoints,
             hosts,
         })
+    }
+
+    pub(super) fn address(&self) -> Address {
+        self.table.address
+    }
+
+    /// Also connects to a party that listens, in the background.
+    pub(super) fn connect(&self, party: Announcement) {
+        _ = self.newcomers.send(party);
+        self.table.signal.notify_all();
     }
 
     /// Whether this process is a fork of the one that opened it.
@@ -121,20 +141,24 @@ impl Drop for Exchange {
 }
 
 impl CircuitTable {
-    fn open(mut config: ExchangeConfig) -> Result<(Arc<Self>, ZenohSession)> {
-        let mut session = ZenohSession::open(&config.settings)?;
-        if session.has_router() {
-            config.window = config.window.min(ROUTED_WINDOW);
-        }
-        let (own, watched) = match config.role {
+    fn open(config: ExchangeConfig) -> Result<(Arc<Self>, ZenohSession)> {
+        let ExchangeConfig { settings, role, limit, window, on_open } = config;
+        let address = sys::unique_number();
+        let mut session = ZenohSession::open(&settings, address)?;
+        let (own, watched) = match role {
             PartyRole::Host => ("host", "remote"),
             PartyRole::Remote => ("remote", "host"),
             PartyRole::Node => ("node", "node"),
         };
-        let address = sys::unique_number();
+        let secret = settings.password.as_ref().map(|(_user, secret)| secret);
+        let password = secret.map(|secret| Password::new(secret, settings.demands_proof()));
         let table = Arc::new(Self {
             address,
-            config,
+            role,
+            lease: settings.lease,
+            limit,
+            window: if session.has_router() { window.min(ROUTED_WINDOW) } else { window },
+            prover: Arc::new(Prover::new(address, role, password, on_open)),
             sender: session.sender(),
             signal: Arc::default(),
             circuits: Mutex::default(),
@@ -156,7 +180,7 @@ impl CircuitTable {
     }
 
     fn on_announcement(&self, party: Address, is_present: bool) {
-        let role = self.config.role;
+        let role = self.role;
         if !is_present {
             lock(&self.to_dial).remove(&party);
             // A node keeps an answered circuit until the lease expires, so that if a member died,
@@ -178,7 +202,7 @@ impl CircuitTable {
             return log::warn!("ignoring a malformed datagram of {} bytes", datagram.len());
         };
         let mut circuits = lock(&self.circuits);
-        let accepts = header.kind == DatagramKind::Dial && self.config.role != PartyRole::Remote;
+        let accepts = header.kind == DatagramKind::Dial && self.role != PartyRole::Remote;
         if accepts && circuits.len() < MAX_CIRCUITS && !self.is_closing.load(SeqCst) {
             let accept = || self.new_circuit(header.circuit, header.from, false);
             circuits.entry(header.circuit).or_insert_with(accept);
@@ -187,13 +211,18 @@ impl CircuitTable {
         let circuit = circuits.get(&header.circuit).filter(|it| it.party == header.from).cloned();
         drop(circuits);
         if let Some(circuit) = circuit {
-            circuit.receive(&header, body, || (self.config.on_open)(&circuit));
+            circuit.receive(&header, body, || self.prover.greet(&circuit));
         }
     }
 
-    fn drive(&self) {
+    fn drive(&self, session: &mut ZenohSession, to_connect: &mpsc::Receiver<Announcement>) {
         loop {
             let seen = self.signal.subscribe(SLEEPING);
+            for (party, endpoint) in to_connect.try_iter() {
+                if let Err(error) = session.connect(party, &endpoint) {
+                    log::warn!("not connecting to a node that has just attached: {error}");
+                }
+            }
             let is_closing = self.is_closing.load(SeqCst);
             let mut next = if is_closing { None } else { self.dial() };
             for circuit in self.circuits() {
@@ -237,9 +266,9 @@ impl CircuitTable {
         let (sender, inbox) = (self.sender.clone(), key(format!("procworker/to/{party:x}")));
         let config = CircuitConfig {
             from: self.address,
-            lease: self.config.settings.lease,
-            limit: self.config.limit,
-            window: self.config.window,
+            lease: self.lease,
+            limit: self.limit,
+            window: self.window,
             transmit: Box::new(move |datagram| sender.send(&inbox, datagram)),
             signal: self.signal.clone(),
         };
@@ -257,14 +286,16 @@ fn count_hosts(session: &ZenohSession) -> usize {
 }
 
 /// The nodes that can be reached through the one endpoint of `settings`, and where each listens.
-pub(super) fn find_nodes(settings: NetworkConfig) -> Result<Vec<(Address, String)>> {
-    let find = move || ZenohSession::open(&settings)?.announced(key("procworker/node/*/*".into()));
+pub(super) fn find_nodes(settings: NetworkConfig) -> Result<Vec<Announcement>> {
+    let find = move || {
+        let session = ZenohSession::open(&settings, sys::unique_number())?;
+        session.announced(key("procworker/node/*/*".into()))
+    };
     let keys = spawn("procworker-net", find)?.join().map_err(|_| panicked())??;
     Ok(keys.iter().filter_map(|key| parse_announcement(key)).collect())
 }
 
-/// The address and the endpoint in an announcement.
-fn parse_announcement(key: &str) -> Option<(Address, String)> {
+fn parse_announcement(key: &str) -> Option<Announcement> {
     let mut words = key.split('/').skip(2);
     let address = Address::from_str_radix(words.next()?, 16).ok()?;
     let digits = words.next()?.strip_prefix('x')?;

@@ -9,24 +9,30 @@
 
 // From the bottom up: `session` wraps Zenoh, `circuit` is a reliable connection over it, and
 // `exchange` holds the circuits of one *party*, which is a host, a remote or a node. The bus and
-// remote workers are two protocols that run over circuits.
+// remote workers are two protocols that run over circuits. Three parts keep strangers out: `bridge`
+// speaks TLS, `gate` turns away other users of this machine, and `proof` checks the password.
+mod bridge;
 mod bus;
 mod circuit;
 mod endpoint;
 mod exchange;
 #[cfg(fuzzing)]
 pub(crate) mod fuzz;
+mod gate;
 mod host;
 mod network;
 mod node;
 mod node_id;
 mod parallel;
 mod parcel;
+mod private_link;
+mod proof;
 mod protocol;
 mod relay;
 mod remote;
 mod runner;
 mod session;
+mod tls;
 mod tunnel;
 
 pub use host::{Host, HostHandle};

@@ -1,6 +1,8 @@
 //! The options with which a process joins the network: endpoints, credentials and the lease.
 
 use super::endpoint::{Endpoint, Scheme, without_secrets};
+use super::session::HANDSHAKE;
+use crate::sys::net::CAN_TELL_USERS;
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -10,7 +12,8 @@ use std::time::Duration;
 
 /// Where to listen, whom to connect to, and how to prove who you are.
 ///
-/// Nothing listens or multicasts unless told to. Mistakes give a
+/// Nothing listens or multicasts unless told to. With neither a password nor certificates, it talks
+/// only to the same user on the same machine. Mistakes give a
 /// [`Config`](crate::ErrorKind::Config) error on first use. `Debug` leaves the password out.
 ///
 /// ```
@@ -40,19 +43,12 @@ pub(super) struct NetworkConfig {
 
 /// The PEM files for `tls://` endpoints.
 ///
-/// A listener reads them once, as it starts, so a host needs a restart to use a renewed certificate.
-/// The side that connects reads them for each connection.
+/// They are read for each connection, so a renewed certificate needs no restart. A connection closes
+/// when the other side's certificate expires.
 ///
-/// The side that connects checks the other's certificate against the endpoint's host name. It
-/// trusts the public web authorities as well as the one given here; a listener trusts that alone.
-///
-/// Start the program with `ZENOH_RUNTIME='(rx: (handover: tx), tx: (worker_threads: 1))'`. That
-/// avoids [a data race in Zenoh's TLS link](https://github.com/eclipse-zenoh/zenoh/issues/2557),
-/// which can lose the connection or crash the program.
-///
-/// The feature `net` turns on rustls's `ring`. A program that uses rustls itself, with its default
-/// `aws_lc_rs`, must [install one of the two](https://docs.rs/rustls/0.23/rustls/crypto/struct.CryptoProvider.html#method.install_default)
-/// at the start of `main`, or its own `ClientConfig::builder()` panics.
+/// The side that connects checks the other's certificate against the endpoint's host name. Both
+/// sides trust only the authority that is given here. With none, the side that connects trusts the
+/// public web authorities.
 ///
 /// ```
 /// use procworker::net::{Network, Remote, Tls};
@@ -104,8 +100,11 @@ impl Network {
 
     /// Demands this user and password of whoever connects, and gives them when connecting.
     ///
-    /// The password is never sent, but only [`tls`](Self::tls) encrypts the traffic. Only the side
-    /// that connects is checked, so a host that connects out needs TLS to know whom it serves.
+    /// Hosts, remotes and nodes also prove the password to each other, whichever of them connected.
+    /// Only one that listens nowhere and connects by `tls://` alone asks for no such proof, since a
+    /// certificate tells it who answers.
+    ///
+    /// The password is never sent, but only [`tls`](Self::tls) encrypts the traffic.
     pub fn password(mut self, user: impl Into<String>, secret: impl Into<String>) -> Self {
         self.0.password = Some((user.into(), secret.into()));
         self
@@ -125,7 +124,8 @@ impl Network {
         self
     }
 
-    /// Allows listening beyond loopback with neither a password nor client certificates.
+    /// Talks to anybody, on any machine and as any user, where no password or certificate says who
+    /// that is. A password is then still demanded of whoever connects, but not of whoever answers.
     pub fn insecure(mut self) -> Self {
         self.0.insecure = true;
         self
@@ -182,6 +182,31 @@ impl NetworkConfig {
         self.authority.is_some() && self.identity.is_some()
     }
 
+    /// Whether a link that no certificate vouches for must lead to this user on this machine.
+    pub(super) fn admits_only_own_user(&self) -> bool {
+        self.password.is_none() && !self.insecure
+    }
+
+    /// Whether every other party must prove that it has our password.
+    ///
+    /// A certificate shows who answers at a `tls://` endpoint. If that is a router, it decides whom
+    /// it lets in, and may give each a password of its own.
+    pub(super) fn demands_proof(&self) -> bool {
+        let is_tls = |text: &String| Endpoint::parse(text).is_ok_and(|to| to.scheme == Scheme::Tls);
+        let knows_who_answers = self.listen.is_empty() && self.connect.iter().all(is_tls);
+        !knows_who_answers && !self.insecure
+    }
+
+    /// The time allowed for setting up a connection.
+    pub(super) fn handshake_limit(&self) -> Duration {
+        self.lease.max(HANDSHAKE)
+    }
+
+    /// The time allowed for each step of closing in order.
+    pub(super) fn closing_limit(&self) -> Duration {
+        self.lease.min(HANDSHAKE)
+    }
+
     pub(super) fn check_has_endpoint(&self) -> Result<(), String> {
         if self.listen.is_empty() && self.connect.is_empty() {
             return Err("the network has no endpoint; call `listen` or `connect`".into());
@@ -223,36 +248,56 @@ impl NetworkConfig {
 
         let identity = self.identity.iter().flat_map(|(certificate, key)| [certificate, key]);
         for path in self.authority.iter().chain(identity) {
-            // Zenoh joins the paths with these separators.
-            if path.to_str().is_none_or(|path| path.contains([';', '#', '?', '|'])) {
-                return Some(format!("{path:?} must be UTF-8, without `;`, `#`, `?` or `|`"));
-            } else if let Err(error) = std::fs::File::open(path) {
+            if let Err(error) = std::fs::File::open(path) {
                 return Some(format!("cannot read `{}`: {error}", path.display()));
             } else if listen.iter().chain(connect).all(|endpoint| endpoint.scheme != Scheme::Tls) {
                 return Some("certificates are set, but no endpoint starts with `tls://`".into());
             }
         }
 
-        listen.iter().find_map(|endpoint| {
-            let is_tls = endpoint.scheme == Scheme::Tls;
-            let is_guarded = self.password.is_some() || (is_tls && self.is_mutual());
-            if is_tls && self.identity.is_none() {
-                Some(format!("{endpoint} needs a certificate: use `Tls::mutual` or `Tls::server`"))
-            } else if !is_guarded && !self.insecure && !endpoint.is_local() {
-                Some(format!(
-                    "anyone who can reach {endpoint} would be let in: \
-                     set a password, use `tls://` with `Tls::mutual`, or say `.insecure()`"
-                ))
-            } else {
-                None
-            }
+        let mistake = listen.iter().find_map(|endpoint| self.find_listening_mistake(endpoint));
+        mistake.or_else(|| connect.iter().find_map(|endpoint| self.find_dialling_mistake(endpoint)))
+    }
+
+    fn find_listening_mistake(&self, endpoint: &Endpoint) -> Option<String> {
+        let is_tls = endpoint.scheme == Scheme::Tls;
+        if is_tls && self.identity.is_none() {
+            Some(format!("{endpoint} needs a certificate: use `Tls::mutual` or `Tls::server`"))
+        } else if (is_tls && self.is_mutual()) || self.is_safe_without_certificate(endpoint) {
+            None
+        } else {
+            Some(format!(
+                "anyone who can reach {endpoint} would be let in: \
+                 set a password, use `tls://` with `Tls::mutual`, or say `.insecure()`"
+            ))
+        }
+    }
+
+    fn find_dialling_mistake(&self, endpoint: &Endpoint) -> Option<String> {
+        let is_safe = endpoint.scheme == Scheme::Tls || self.is_safe_without_certificate(endpoint);
+        (!is_safe).then(|| {
+            format!(
+                "whoever answers at {endpoint} would be trusted: \
+                 set a password, use `tls://`, or say `.insecure()`"
+            )
         })
+    }
+
+    fn is_safe_without_certificate(&self, endpoint: &Endpoint) -> bool {
+        !self.admits_only_own_user()
+            || endpoint.scheme == Scheme::Ipc
+            || (CAN_TELL_USERS && endpoint.is_local())
     }
 }
 
 #[test]
 fn a_password_or_saying_insecure_allows_any_address() {
-    let exposed = Network::new().listen("tcp://0.0.0.0:7447");
-    let networks = [exposed.clone(), exposed.clone().password("a", "b"), exposed.insecure()];
-    assert_eq!(networks.map(|network| network.0.check().is_ok()), [false, true, true]);
+    // `check` opens nothing.
+    let listening = Network::new().listen("tcp://0.0.0.0:7447");
+    for exposed in [listening, Network::new().connect("tcp://192.0.2.1:7447")] {
+        let error = exposed.0.check().unwrap_err();
+        assert!(error.cause().contains("set a password"), "{error}");
+        exposed.clone().password("a", "b").0.check().unwrap();
+        exposed.insecure().0.check().unwrap();
+    }
 }

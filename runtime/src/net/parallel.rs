@@ -1,7 +1,8 @@
 //! Starts a group of nodes and gathers their results.
 
+use super::circuit::Address;
 use super::endpoint::{Endpoint, without_secrets};
-use super::exchange::find_nodes;
+use super::exchange::{Announcement, find_nodes};
 use super::network::{Network, NetworkConfig};
 use super::node::Node;
 use super::node_id::NodeId;
@@ -77,7 +78,7 @@ pub enum Topology {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Protocol {
-    /// Unix sockets in a private directory, which is removed afterwards.
+    /// Unix sockets in a private directory, which is removed afterwards. On Windows, TCP on loopback.
     #[default]
     Ipc,
     /// TCP, or TLS if the [network](Parallel::network) has certificates.
@@ -187,7 +188,9 @@ impl Parallel {
         };
         if self.size == 1 {
             let node = RunningNode::open(config(0, &[]), |_, _| ())?;
-            return node.await_peers().map(|()| vec![node.run(args, function)]);
+            node.await_peers()?;
+            node.meet(self.find_newcomers(&endpoints, &others))?;
+            return Ok(vec![node.run(args, function)]);
         }
 
         let specs = (0..self.size).map(|_| RunnerProxy::<A, T>::new().name("node"));
@@ -200,17 +203,27 @@ impl Parallel {
             earlier.push(opened.map_err(|(kind, cause)| node_error(index, kind, cause))?);
         }
         let run = || {
-            let failures = nodes.send_all().await_peers().recv_all()?.into_iter().enumerate();
-            match failures.filter_map(|(index, failure)| Some((index, failure?))).next() {
-                Some((index, (kind, cause))) => Err(node_error(index, kind, cause)),
-                None => nodes.send_all().run(args, Pointer::owning(function)).recv_all(),
-            }
+            first_failure(nodes.send_all().await_peers().recv_all()?)?;
+            let newcomers = self.find_newcomers(&endpoints, &others);
+            first_failure(nodes.send_all().meet(newcomers).recv_all()?)?;
+            nodes.send_all().run(args, Pointer::owning(function)).recv_all()
         };
         run().map_err(|error| {
             let loss = losses.try_recv().ok();
             nodes.iter().for_each(|node| node.handle().kill());
             loss.map_or(error, |(index, cause)| node_error(index, ErrorKind::Unreachable, cause))
         })
+    }
+
+    /// The nodes that have come to `endpoints` since we found the `known` ones there.
+    ///
+    /// Two groups that attach at once may each have looked before the other came. Each looks again
+    /// once it is there itself, so the later of the two finds all of the other.
+    fn find_newcomers(&self, endpoints: &BTreeSet<String>, known: &[Address]) -> Vec<Announcement> {
+        // A node that has left since is no failure.
+        let answers = endpoints.iter().flat_map(|at| find_nodes(self.settings(None, [at])));
+        let nodes: BTreeSet<_> = answers.flatten().collect();
+        nodes.into_iter().filter(|(address, _)| !known.contains(address)).collect()
     }
 
     fn check(&self) -> Result<()> {
@@ -283,6 +296,16 @@ impl fmt::Debug for Parallel {
             .field("network", network)
             .finish()
     }
+}
+
+/// The error of the first node that has one.
+fn first_failure(outcomes: Vec<Option<(ErrorKind, String)>>) -> Result<()> {
+    for (index, outcome) in outcomes.into_iter().enumerate() {
+        if let Some((kind, cause)) = outcome {
+            return Err(node_error(index, kind, cause));
+        }
+    }
+    Ok(())
 }
 
 fn node_error(index: usize, kind: ErrorKind, cause: String) -> Error {

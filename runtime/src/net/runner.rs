@@ -2,7 +2,7 @@
 
 use super::bus::Bus;
 use super::circuit::{Address, WINDOW};
-use super::exchange::{Exchange, ExchangeConfig, PartyRole};
+use super::exchange::{Announcement, Exchange, ExchangeConfig, PartyRole};
 use super::network::NetworkConfig;
 use super::node::Node;
 use super::node_id::NodeId;
@@ -61,6 +61,20 @@ impl RunningNode {
         self.node.bus.await_peers(&self.others)
     }
 
+    /// Connects to those of `nodes` that this one has not met, and waits for them.
+    pub(super) fn meet(&self, mut nodes: Vec<Announcement>) -> Result<()> {
+        let bus = &self.node.bus;
+        nodes.retain(|(address, _)| *address != self.exchange.address() && !bus.has_met(*address));
+        let addresses: Vec<_> = nodes.iter().map(|(address, _)| *address).collect();
+        // A leaf of a star listens nowhere. It reaches others, and is reached, through its hub.
+        if !self.exchange.endpoints.is_empty() {
+            for node in nodes.into_iter().filter(|(_, endpoint)| !endpoint.is_empty()) {
+                self.exchange.connect(node);
+            }
+        }
+        bus.await_peers(&addresses)
+    }
+
     pub(super) fn run<A, T>(&self, args: A, function: fn(Node, A) -> T) -> T {
         let value = function(self.node.clone(), args);
         self.node.bus.finish();
@@ -108,6 +122,12 @@ impl<A: Message, T: Message> Runner<A, T> {
     pub(super) fn await_peers(&self) -> Option<(ErrorKind, String)> {
         let failure = self.0.as_ref().expect("`open` comes first").await_peers().err();
         failure.map(|it| (it.kind(), it.to_string()))
+    }
+
+    /// Meets those of `nodes` that are new to it, and gives the failure if there is one.
+    pub(super) fn meet(&self, nodes: Vec<Announcement>) -> Option<(ErrorKind, String)> {
+        let failure = self.0.as_ref().expect("`open` comes first").meet(nodes).err();
+        failure.map(|error| (error.kind(), error.to_string()))
     }
 
     pub(super) fn run(&mut self, args: A, function: Function<A, T>) -> T {

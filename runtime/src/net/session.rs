@@ -1,22 +1,28 @@
-//! Opens a Zenoh session with safe settings; no other file calls Zenoh.
+//! Opens a Zenoh session with safe settings; only this file and the gate call Zenoh.
 //!
 //! Opening or closing a session panics on the thread of a single-threaded Tokio runtime, so only
 //! the exchange's own thread does either. Any thread may send.
 
+use super::bridge::Bridge;
+use super::circuit::Address;
 use super::endpoint::{Endpoint, Scheme};
+use super::gate::Gate;
 use super::network::NetworkConfig;
+use super::private_link::is_private;
 use crate::sys::net::{HAS_SOCKET_FILES, Secret, is_other_file, make_private, stop_lingering};
 use crate::{Error, ErrorKind, Result};
 use serde_json::json;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::time::Duration;
+use tokio::task::JoinSet;
 use zenoh::Wait;
+use zenoh::config::Locator;
 use zenoh::internal::runtime::{Runtime, RuntimeBuilder, ZRuntime};
 use zenoh::liveliness::LivelinessToken;
 use zenoh::qos::CongestionControl;
 use zenoh::sample::{Locality, SampleKind};
-use zenoh::session::WeakSession;
+use zenoh::session::{WeakSession, ZenohId};
 
 pub(super) type ZenohKey = zenoh::key_expr::KeyExpr<'static>;
 
@@ -25,7 +31,11 @@ pub(super) struct ZenohSession {
     runtime: Runtime,
     session: zenoh::Session,
     token: Option<LivelinessToken>,
-    lease: Duration,
+    settings: NetworkConfig,
+    /// `None` until there is a `tls://` endpoint.
+    bridge: Option<Bridge>,
+    /// The tasks of [`Self::connect`].
+    connectors: JoinSet<()>,
     /// The endpoints that it listens on, with the ports that were actually bound.
     pub(super) endpoints: Vec<String>,
 }
@@ -33,6 +43,16 @@ pub(super) struct ZenohSession {
 /// The sending side of a [`ZenohSession`]. It is a weak reference, so any thread may drop it.
 #[derive(Clone)]
 pub(super) struct SessionSender(WeakSession);
+
+/// The endpoints that Zenoh is given, where private links stand in for those with `tls://`.
+struct Plan {
+    listen: Vec<Endpoint>,
+    connect: Vec<Endpoint>,
+    /// The one of `listen` to which the bridge passes its connections.
+    for_bridge: Option<Endpoint>,
+    /// Where the bridge listens.
+    bridged: Vec<Endpoint>,
+}
 
 /// A Zenoh *peer* may listen and have many connections, but no traffic is routed between two peers.
 /// A *client* has one connection, and the other end of it routes for the client.
@@ -42,73 +62,119 @@ enum ZenohMode {
     Client,
 }
 
-/// The time allowed for setting up a connection. Zenoh is given the lease if that is longer.
+/// The time allowed for setting up a connection, unless the lease is longer.
 pub(super) const HANDSHAKE: Duration = Duration::from_secs(5);
 
 /// Zenoh closes a connection that comes while so many are being set up. Its own 100 is too few for
 /// a job whose processes all start at once. This leaves a host half of the usual 1,024 descriptors.
-const MAX_HANDSHAKES: usize = 500;
+pub(super) const MAX_HANDSHAKES: usize = 500;
 
 impl ZenohSession {
-    pub(super) fn open(settings: &NetworkConfig) -> Result<Self> {
+    /// Opens the session of the party at `address`.
+    pub(super) fn open(settings: &NetworkConfig, address: Address) -> Result<Self> {
+        let start = |mode| Self::start(settings, address, mode);
         if !settings.listen.is_empty() || settings.connect.len() != 1 {
-            return Self::start(settings, ZenohMode::Peer);
+            return start(ZenohMode::Peer);
         }
         // Zenoh gives the cause of a failed connection only in peer mode, so retry in that mode.
-        let explain = |error| Self::start(settings, ZenohMode::Peer).err().unwrap_or(error);
-        Self::start(settings, ZenohMode::Client).map_err(explain)
+        start(ZenohMode::Client).map_err(|error| start(ZenohMode::Peer).err().unwrap_or(error))
     }
 
-    fn start(settings: &NetworkConfig, mode: ZenohMode) -> Result<Self> {
+    fn start(settings: &NetworkConfig, address: Address, mode: ZenohMode) -> Result<Self> {
         let (listen, connect) = settings.check()?;
-        if !HAS_SOCKET_FILES && listen.iter().chain(&connect).any(|it| it.scheme == Scheme::Ipc) {
-            return Err(Error::config("this system has no `ipc://`; write `tcp://127.0.0.1:port`"));
-        }
-        let socket_files = || listen.iter().filter(|endpoint| endpoint.scheme == Scheme::Ipc);
-        // Zenoh would delete any file that is at the path of a socket.
-        if let Some(endpoint) = socket_files().find(|it| is_other_file(&it.address)) {
-            let cause = format!("cannot listen on {endpoint}: that file exists and is no socket");
-            return Err(Error::config(cause));
-        }
-
-        // Zenoh reads the passwords that it accepts from a file.
-        let entry = |(user, secret): &(String, String)| Secret::new(&format!("{user}:{secret}\n"));
-        let dictionary = settings.password.as_ref().map(entry).transpose().map_err(failed)?;
-        let config =
-            config(settings, mode, &listen, &connect, dictionary.as_ref().map(Secret::path))?;
-        // `zenoh::open` would log the whole configuration, password included.
-        let building = RuntimeBuilder::new(config).build();
-        let runtime = ZRuntime::Application.block_in_place(building).map_err(failed)?;
-        let session = zenoh::session::init(runtime.clone().into()).wait().map_err(failed)?;
-        let mut session =
-            Self { runtime, session, token: None, lease: settings.lease, endpoints: Vec::new() };
+        check_socket_files(&listen, &connect)?;
+        let mut bridge = None;
+        let plan = Plan::new(settings, &listen, &connect, &mut bridge)?;
+        let runtime = build_runtime(settings, address, mode, &plan)?;
+        let checks_all = settings.admits_only_own_user();
+        let gate = Gate::install(&runtime.clone().into(), checks_all, &plan.listen, &connect);
+        let mut session = Self {
+            session: zenoh::session::init(runtime.clone().into()).wait().map_err(failed)?,
+            runtime,
+            token: None,
+            settings: settings.clone(),
+            bridge,
+            connectors: JoinSet::new(),
+            endpoints: Vec::new(),
+        };
         session.stop_lingering()?;
-        // Zenoh listens and connects in one future. Connecting may be slow, so the socket files are
-        // made private between polls, as soon as they exist.
-        let (mut runtime, mut secured) = (session.runtime.clone(), None);
+
+        // Zenoh listens and connects in one future. Connecting may be slow, so what has to follow
+        // listening is done between polls.
+        let mut runtime = session.runtime.clone();
         let mut starting = pin!(runtime.start());
+        let mut listening = None;
         let started = ZRuntime::Application.block_in_place(poll_fn(|context| {
             let progress = starting.as_mut().poll(context);
-            if secured.is_none() && !session.runtime.get_locators().is_empty() {
-                secured = Some(socket_files().try_for_each(|it| make_private(&it.address)));
+            // Zenoh records its locators once it listens on them all.
+            if listening.is_none() && !session.runtime.get_locators().is_empty() {
+                listening = Some(session.on_listening(&plan));
             }
             progress
         }));
 
-        let locators = session.runtime.get_locators();
-        if let Err(error) = started {
-            // Zenoh records its locators once it listens, so if it has none, listening failed.
-            return Err(if locators.is_empty() && !listen.is_empty() {
-                let cause = format!("cannot listen on {}: {}", list(&listen), strip_paths(&error));
-                Error::config(cause)
-            } else {
-                refused(&connect, &strip_paths(&error))
-            });
+        if let Some(endpoint) = gate.refused() {
+            let cause = format!(
+                "cannot connect to {endpoint}: what answers there is not this user's; \
+                 give both sides a password, or have both say `.insecure()`"
+            );
+            return Err(Error::new(ErrorKind::Unreachable, cause));
         }
-        secured.transpose().map_err(failed)?;
-        let endpoints = locators.iter().filter_map(|it| Endpoint::parse(it.as_str()).ok());
-        session.endpoints = endpoints.map(|endpoint| endpoint.to_string()).collect();
-        Ok(session)
+        match started {
+            Ok(()) => listening.transpose().map(|_| session),
+            Err(error) if listening.is_none() && !listen.is_empty() => {
+                Err(cannot_listen(&listen, &strip_paths(&error)))
+            }
+            Err(error) => {
+                let bridge = session.bridge.as_ref();
+                let failure = connect.iter().find_map(|target| bridge?.failure(target));
+                Err(refused(&connect, &failure.unwrap_or_else(|| strip_paths(&error))))
+            }
+        }
+    }
+
+    /// Makes the socket files private, lets the bridge serve, and notes the endpoints.
+    fn on_listening(&mut self, plan: &Plan) -> Result<()> {
+        for endpoint in plan.listen.iter().filter(|endpoint| endpoint.scheme == Scheme::Ipc) {
+            make_private(&endpoint.address).map_err(failed)?;
+        }
+        for locator in self.runtime.get_locators() {
+            let Ok(endpoint) = Endpoint::parse(locator.as_str()) else { continue };
+            // Zenoh's listener for the bridge is a file that we have named, or has a port of its choice.
+            let is_for_bridge = plan.for_bridge.as_ref().is_some_and(|planned| {
+                *planned == endpoint || endpoint.address.parse().is_ok_and(is_private)
+            });
+            match &mut self.bridge {
+                Some(bridge) if is_for_bridge => bridge.serve(&endpoint),
+                _ => self.endpoints.push(endpoint.to_string()),
+            }
+        }
+        self.endpoints.extend(plan.bridged.iter().map(Endpoint::to_string));
+        Ok(())
+    }
+
+    /// Also connects to the party at `address`, in the background, and again whenever that is lost.
+    pub(super) fn connect(&mut self, address: Address, endpoint: &str) -> Result<()> {
+        let mut settings = self.settings.clone();
+        settings.connect = vec![endpoint.to_owned()];
+        let (_, targets) = settings.check()?;
+        let route = route_to(&targets[0], &settings, &mut self.bridge)?;
+        let locators = [route.for_zenoh().parse::<Locator>().map_err(failed)?];
+        let id = zenoh_id(address)?.into();
+        let runtime = self.runtime.clone();
+        let connector = async move {
+            const SHORTEST: Duration = Duration::from_millis(250);
+            let mut pause = SHORTEST;
+            loop {
+                // This does nothing while there is a link, whichever side has made it.
+                let is_connected = runtime.connect_peer(&id, &locators).await;
+                pause =
+                    if is_connected { SHORTEST } else { Duration::from_secs(60).min(2 * pause) };
+                tokio::time::sleep(pause).await;
+            }
+        };
+        self.connectors.spawn_on(connector, &ZRuntime::Net);
+        Ok(())
     }
 
     /// Clears the `SO_LINGER` that Zenoh sets. With it, closing a link to a frozen host would block
@@ -179,7 +245,8 @@ impl ZenohSession {
 
 impl Drop for ZenohSession {
     fn drop(&mut self) {
-        let limit = self.lease.min(HANDSHAKE);
+        self.connectors.abort_all();
+        let limit = self.settings.closing_limit();
         let closed = self.session.close().timeout(limit).wait();
         if let Err(error) = closed.and(self.runtime.close().timeout(limit).wait()) {
             log::debug!("the network session did not close cleanly: {error}");
@@ -196,23 +263,103 @@ impl SessionSender {
     }
 }
 
+impl Plan {
+    /// Starts `bridge` if an endpoint needs it.
+    fn new(
+        settings: &NetworkConfig,
+        listen: &[Endpoint],
+        connect: &[Endpoint],
+        bridge: &mut Option<Bridge>,
+    ) -> Result<Self> {
+        let is_tls = |endpoint: &Endpoint| endpoint.scheme == Scheme::Tls;
+        let (secure, mut listen): (Vec<_>, Vec<_>) = listen.iter().cloned().partition(is_tls);
+        let mut bridged = Vec::new();
+        let mut for_bridge = None;
+        if !secure.is_empty() {
+            let bridge = started(bridge, settings)?;
+            for endpoint in secure {
+                let bound = bridge.listen(&endpoint);
+                bridged
+                    .extend(bound.map_err(|error| cannot_listen(&[endpoint], &error.to_string()))?);
+            }
+            for_bridge = Some(bridge.private_endpoint()?);
+        }
+        listen.extend(for_bridge.clone());
+        let connect = connect.iter().map(|target| route_to(target, settings, bridge));
+        Ok(Self { listen, connect: connect.collect::<Result<_>>()?, for_bridge, bridged })
+    }
+}
+
+/// The endpoint that Zenoh must connect to in order to reach `target`.
+fn route_to(
+    target: &Endpoint,
+    settings: &NetworkConfig,
+    bridge: &mut Option<Bridge>,
+) -> Result<Endpoint> {
+    match target.scheme {
+        Scheme::Tls => started(bridge, settings)?.route_to(target),
+        Scheme::Tcp | Scheme::Ipc => Ok(target.clone()),
+    }
+}
+
+fn started<'a>(bridge: &'a mut Option<Bridge>, settings: &NetworkConfig) -> Result<&'a mut Bridge> {
+    let running = bridge.take().map_or_else(|| Bridge::start(settings), Ok)?;
+    Ok(bridge.insert(running))
+}
+
+fn check_socket_files(listen: &[Endpoint], connect: &[Endpoint]) -> Result<()> {
+    let is_file = |endpoint: &&Endpoint| endpoint.scheme == Scheme::Ipc;
+    if !HAS_SOCKET_FILES && listen.iter().chain(connect).any(|endpoint| is_file(&endpoint)) {
+        return Err(Error::config("this system has no `ipc://`; write `tcp://127.0.0.1:port`"));
+    }
+    // Zenoh would delete any file that is at the path of a socket.
+    match listen.iter().filter(is_file).find(|endpoint| is_other_file(&endpoint.address)) {
+        Some(endpoint) => Err(Error::config(format!(
+            "cannot listen on {endpoint}: that file exists and is no socket"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn build_runtime(
+    settings: &NetworkConfig,
+    address: Address,
+    mode: ZenohMode,
+    plan: &Plan,
+) -> Result<Runtime> {
+    // A listener reads the passwords that it accepts from a path.
+    let accepted = settings.password.as_ref().filter(|_| !plan.listen.is_empty());
+    let entry = |(user, secret): &(String, String)| Secret::new(&format!("{user}:{secret}\n"));
+    let dictionary = accepted.map(entry).transpose().map_err(failed)?;
+    let path = dictionary.as_ref().map(Secret::path);
+    let config = config(settings, zenoh_id(address)?, mode, plan, path)?;
+    // `zenoh::open` would log the whole configuration, password included.
+    ZRuntime::Application.block_in_place(RuntimeBuilder::new(config).build()).map_err(failed)
+}
+
+/// Zenoh knows a party's session by the party's address, so an announcement is enough to dial it.
+fn zenoh_id(address: Address) -> Result<ZenohId> {
+    format!("{address:x}").parse().map_err(failed)
+}
+
 pub(super) fn key(text: String) -> ZenohKey {
     ZenohKey::try_from(text).expect("our keys hold only words and hexadecimal digits")
 }
 
 fn config(
     settings: &NetworkConfig,
+    id: ZenohId,
     mode: ZenohMode,
-    listen: &[Endpoint],
-    connect: &[Endpoint],
+    plan: &Plan,
     dictionary: Option<String>,
 ) -> Result<zenoh::Config> {
-    let listen: Vec<_> = listen.iter().map(Endpoint::for_zenoh).collect();
-    let connect: Vec<_> = connect.iter().map(Endpoint::for_dialling).collect();
-    let (lease, handshake) = (settings.lease, settings.lease.max(HANDSHAKE).as_millis());
+    let listen: Vec<_> = plan.listen.iter().map(Endpoint::for_zenoh).collect();
+    let connect: Vec<_> = plan.connect.iter().map(Endpoint::for_zenoh).collect();
+    let lease = settings.lease;
+    let handshake = settings.handshake_limit().as_millis();
     let (user, password) = settings.password.clone().unzip();
-    let (certificate, key) = settings.identity.clone().unzip();
     let config = json!({
+        "id": id.to_string(),
         "mode": if mode == ZenohMode::Client { "client" } else { "peer" },
         "listen": { "endpoints": listen },
         // Try once and report failure: by default, a peer with a wrong password opens anyway.
@@ -247,11 +394,6 @@ fn config(
                 },
                 // Circuits cut everything into pieces far smaller than this.
                 "rx": { "max_message_size": 1 << 20 },
-                "tls": {
-                    "root_ca_certificate": settings.authority, "enable_mtls": settings.is_mutual(),
-                    "listen_certificate": certificate, "listen_private_key": key,
-                    "connect_certificate": certificate, "connect_private_key": key,
-                },
             },
         },
     });
@@ -264,6 +406,10 @@ fn failed(error: impl ToString) -> Error {
     Error::new(ErrorKind::Unreachable, format!("cannot join the network: {}", strip_paths(&error)))
 }
 
+fn cannot_listen(endpoints: &[Endpoint], why: &str) -> Error {
+    Error::config(format!("cannot listen on {}: {why}", list(endpoints)))
+}
+
 fn refused(endpoints: &[Endpoint], why: &str) -> Error {
     let why = match why {
         _ if why.contains("Received a close message") => "it refused us",
@@ -272,8 +418,6 @@ fn refused(endpoints: &[Endpoint], why: &str) -> Error {
     };
     let hint = if why.contains("os error") && !why.contains("reset") {
         "check that a host or router listens there"
-    } else if why.contains("invalid dns name") {
-        "TLS needs a host name, or an IP address with no scope id"
     } else {
         "check that both sides have the same password and trust each other's certificates"
     };

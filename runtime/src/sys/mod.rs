@@ -30,7 +30,7 @@
 //! | [`Generation`] | Notice a fork. |
 //! | `start_time`, `pid_namespace`, [`is_exiting`] | Tell whether any process is still there. |
 //! | [`clock`] | Count nanoseconds, alike in every process. |
-//! | [`Port`], `net` | Keep a TCP port free; give Zenoh what it needs from the file system. |
+//! | [`Port`], `net` | Keep a TCP port free; give Zenoh what it needs from the file system, and tell who owns the other end of a local connection. |
 #![allow(unsafe_code)]
 
 mod code;

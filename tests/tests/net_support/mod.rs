@@ -220,14 +220,23 @@ impl Server {
 
     /// A router with Zenoh's own defaults, except that it stays on loopback.
     pub fn router() -> Self {
-        let config = r#"{
-            mode: "router",
-            listen: { endpoints: ["tcp/127.0.0.1:0"] },
-            scouting: { multicast: { enabled: false }, delay: 0 },
-        }"#;
-        let session = zenoh::open(zenoh::Config::from_json5(config).unwrap()).wait().unwrap();
+        Self::router_with("tcp/127.0.0.1:0".into(), "{}".into())
+    }
+
+    /// A router with these options for Zenoh's `transport`.
+    pub fn router_with(endpoint: String, transport: String) -> Self {
+        let session = open_zenoh(&format!(
+            r#"mode: "router", listen: {{ endpoints: ["{endpoint}"] }}, transport: {transport}"#
+        ));
         Self { endpoint: session.info().locators().wait()[0].to_string(), _keep: Box::new(session) }
     }
+}
+
+/// A bare Zenoh session with these options, which looks for no others.
+pub fn open_zenoh(options: &str) -> zenoh::Session {
+    let scouting = "multicast: { enabled: false }, gossip: { autoconnect: [] }, delay: 0";
+    let config = format!("{{ {options}, scouting: {{ {scouting} }} }}");
+    zenoh::open(zenoh::Config::from_json5(&config).unwrap()).wait().unwrap()
 }
 
 pub const ANY_PORT: &str = "tcp://127.0.0.1:0";
@@ -257,12 +266,18 @@ pub fn expect<T: Debug>(outcome: Result<T>, kind: ErrorKind, words: &str) -> Err
     error
 }
 
-/// Runs a command line whose words hold no spaces.
+/// Runs a command line whose words hold no spaces, and gives what it prints.
 #[track_caller]
-pub fn run(directory: &Path, line: &str) {
-    let words: Vec<_> = line.split_whitespace().collect();
+pub fn run(directory: &Path, line: &str) -> String {
+    run_words(directory, line.split_whitespace())
+}
+
+#[track_caller]
+pub fn run_words<'a>(directory: &Path, words: impl Iterator<Item = &'a str>) -> String {
+    let words: Vec<_> = words.collect();
     let output = Command::new(words[0]).args(&words[1..]).current_dir(directory).output().unwrap();
-    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "{words:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }
 
 /// A directory that is removed when the test ends.

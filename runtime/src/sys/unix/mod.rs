@@ -24,6 +24,8 @@ mod memory;
 #[cfg(feature = "net")]
 pub(crate) mod net;
 pub(crate) mod overrun;
+#[cfg(all(feature = "net", target_os = "linux"))]
+mod owner;
 mod pipe;
 mod port;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]

@@ -12,10 +12,14 @@ pub(crate) mod net;
 mod object;
 mod output;
 pub(crate) mod overrun;
+#[cfg(feature = "net")]
+mod owner;
 mod pipe;
 mod port;
 mod process;
 mod reactor;
+#[cfg(feature = "net")]
+mod secret;
 mod status;
 mod stream;
 pub(crate) mod thread;

@@ -1,15 +1,15 @@
-//! What Zenoh needs from the file system. It has no socket files on Windows.
+//! What `net` needs from the system. Zenoh has no socket files on Windows.
 
 use crate::error::Result;
-use crate::sys::unique_number;
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::net::SocketAddr;
-use std::os::windows::fs::OpenOptionsExt;
-use std::path::PathBuf;
-use windows_sys::Win32::Storage::FileSystem::{
-    FILE_ATTRIBUTE_TEMPORARY, FILE_FLAG_DELETE_ON_CLOSE,
-};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+pub(crate) use super::owner::is_own_user;
+pub(crate) use super::secret::Secret;
+
+/// Whether [`is_own_user`] can ever say yes.
+pub(crate) const CAN_TELL_USERS: bool = true;
 
 /// Whether Zenoh has socket files here, and the most bytes in the path of one.
 pub(crate) const HAS_SOCKET_FILES: bool = false;
@@ -28,32 +28,37 @@ impl LocalEndpoints {
     }
 }
 
-/// A few bytes in the user's own temporary directory. Windows deletes the file when this is dropped
-/// or the process ends, and writes it to the disk only if memory runs short.
-pub(crate) struct Secret {
-    path: PathBuf,
-    _file: File,
-}
-
-impl Secret {
-    pub(crate) fn new(text: &str) -> io::Result<Self> {
-        let path = std::env::temp_dir().join(format!("procworker-{:x}", unique_number()));
-        let mut options = File::options();
-        options.attributes(FILE_ATTRIBUTE_TEMPORARY).custom_flags(FILE_FLAG_DELETE_ON_CLOSE);
-        let mut file = options.write(true).create_new(true).open(&path)?;
-        file.write_all(text.as_bytes())?;
-        Ok(Self { path, _file: file })
-    }
-
-    pub(crate) fn path(&self) -> String {
-        self.path.display().to_string()
-    }
+/// Listens with the backlog that Zenoh has. `SO_REUSEADDR` would let others take the port over.
+pub(crate) fn listen_on(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.bind(address)?;
+    socket.listen(1024)
 }
 
 /// Windows has no list of a process's sockets, so Zenoh's `SO_LINGER` stays.
 pub(crate) fn stop_lingering(_local: SocketAddr, _remote: SocketAddr) {}
 
-// No endpoint has a path here, so these two are never reached.
+// No endpoint has a path here, so the rest is never reached.
+
+pub(crate) enum FileListener {}
+
+impl FileListener {
+    pub(crate) fn bind(_path: &str) -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub(crate) async fn accept(&self) -> io::Result<(TcpStream, ())> {
+        match *self {}
+    }
+}
+
+pub(crate) async fn connect_to_file(_path: &str) -> io::Result<TcpStream> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub(crate) fn is_own_file(_path: &str) -> bool {
+    false
+}
 
 pub(crate) fn is_other_file(_path: &str) -> bool {
     false
