@@ -6,9 +6,7 @@
 use super::endpoint::Endpoint;
 use super::exchange::spawn;
 use super::network::NetworkConfig;
-use super::private_link::{
-    self, PrivateEndpoints, PrivateListener, PrivateStream, leads_to_own_user,
-};
+use super::private_link::{self, PrivateEndpoints, PrivateListener, PrivateStream, check_caller};
 use super::session::MAX_HANDSHAKES;
 use super::tls::{Connection, Credentials};
 use crate::sync::lock;
@@ -175,8 +173,8 @@ impl Shared {
         zenoh: &Endpoint,
         _turn: OwnedSemaphorePermit,
     ) -> io::Result<(Connection, PrivateStream)> {
-        if self.admits_only_own_user && !leads_to_own_user(&socket).await {
-            return Err(io::Error::other("it is another user's, and no password is set"));
+        if self.admits_only_own_user {
+            check_caller(&socket).await?;
         }
         socket.set_nodelay(true)?;
         let connection = self.credentials.accept(socket).await?;
@@ -191,7 +189,7 @@ impl Shared {
         name: ServerName<'static>,
     ) {
         loop {
-            let Ok(private) = listener.accept().await else {
+            let Ok(visitor) = listener.accept().await else {
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
@@ -199,6 +197,7 @@ impl Shared {
             let address = target.address.clone();
             let name = name.clone();
             tokio::spawn(async move {
+                let Ok(Ok(private)) = timeout(this.patience, visitor.admit()).await else { return };
                 let opening = timeout(this.patience, this.dial(&address, name));
                 let report = |error: &io::Error| {
                     log::debug!("TLS to {address} has ended: {error}");

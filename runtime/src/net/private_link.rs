@@ -26,6 +26,12 @@ pub(super) enum PrivateListener {
     Loopback(TcpListener),
 }
 
+/// A connection to a [`PrivateListener`], which may yet turn out to be another user's.
+pub(super) enum Visitor {
+    File(PrivateStream),
+    Loopback(TcpStream),
+}
+
 pub(super) type PrivateStream = Box<dyn Duplex>;
 
 pub(super) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -67,17 +73,24 @@ impl PrivateListener {
         Ok((Self::Loopback(listener), endpoint))
     }
 
-    /// The next connection of this user's.
-    pub(super) async fn accept(&self) -> io::Result<PrivateStream> {
+    pub(super) async fn accept(&self) -> io::Result<Visitor> {
         match self {
-            Self::File(listener) => Ok(Box::new(listener.accept().await?.0)),
-            Self::Loopback(listener) => loop {
-                let (stream, _) = listener.accept().await?;
-                if leads_to_own_user(&stream).await {
-                    stream.set_nodelay(true)?;
-                    return Ok(Box::new(stream));
-                }
-            },
+            Self::File(listener) => Ok(Visitor::File(Box::new(listener.accept().await?.0))),
+            Self::Loopback(listener) => Ok(Visitor::Loopback(listener.accept().await?.0)),
+        }
+    }
+}
+
+impl Visitor {
+    /// Fails unless the connection is this user's.
+    pub(super) async fn admit(self) -> io::Result<PrivateStream> {
+        match self {
+            Self::File(stream) => Ok(stream),
+            Self::Loopback(stream) => {
+                check_caller(&stream).await?;
+                stream.set_nodelay(true)?;
+                Ok(Box::new(stream))
+            }
         }
     }
 }
@@ -96,8 +109,18 @@ pub(super) async fn connect(endpoint: &Endpoint) -> io::Result<PrivateStream> {
     Ok(Box::new(stream))
 }
 
-/// Whether a socket of this user's, on this machine, is at the other end.
-pub(super) async fn leads_to_own_user(stream: &TcpStream) -> bool {
+/// Fails unless a connection that has come in is this user's.
+pub(super) async fn check_caller(stream: &TcpStream) -> io::Result<()> {
+    // The caller speaks first. Wine knows the owner of a socket only once it has been used.
+    stream.readable().await?;
+    if leads_to_own_user(stream).await {
+        Ok(())
+    } else {
+        Err(io::Error::other("it is not this user's"))
+    }
+}
+
+async fn leads_to_own_user(stream: &TcpStream) -> bool {
     let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) else { return false };
     // The system may have to list all of its sockets.
     tokio::task::spawn_blocking(move || is_own_user(local, peer)).await.unwrap_or(false)

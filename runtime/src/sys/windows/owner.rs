@@ -1,6 +1,6 @@
 //! Asks Windows who owns the other end of a TCP connection within this machine.
 
-use super::object::{check, own};
+use super::object::{check, own, wide};
 use super::{Resource, start_time};
 use std::net::{IpAddr, SocketAddr};
 use std::os::windows::io::AsRawHandle;
@@ -14,6 +14,7 @@ use windows_sys::Win32::Networking::WinSock::{ADDRESS_FAMILY, AF_INET, AF_INET6}
 use windows_sys::Win32::Security::{
     EqualSid, GetTokenInformation, TOKEN_QUERY, TOKEN_USER, TokenUser,
 };
+use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress};
 use windows_sys::Win32::System::Threading::{
     OpenProcess, OpenProcessToken, PROCESS_QUERY_LIMITED_INFORMATION,
 };
@@ -33,6 +34,10 @@ pub(crate) fn is_own_user(local: SocketAddr, peer: SocketAddr) -> bool {
     let ends = [peer, local].map(|end| SocketAddr::new(end.ip().to_canonical(), end.port()));
     let is_it = |record: &Record| record.ends == ends && record.state == MIB_TCP_STATE_ESTAB as u32;
     let Some(Record { pid, bound, .. }) = records().find(is_it) else { return false };
+    // Wine names no owner for a socket that was accepted, so there we cannot tell.
+    if pid == 0 {
+        return is_wine();
+    }
     // A socket can outlive the process that made it, whose id may then go to one of ours.
     let has_made_it = start_time(pid).is_some_and(|started| bound == 0 || started <= bound);
     has_made_it && is_own_process(pid)
@@ -91,6 +96,14 @@ unsafe fn table<Row: Copy>(family: ADDRESS_FAMILY) -> Vec<Row> {
     unsafe { slice::from_raw_parts(words[1..].as_ptr().cast(), count) }.to_vec()
 }
 
+fn is_wine() -> bool {
+    // SAFETY: both names end with a NUL, and every process has that library.
+    unsafe {
+        let ntdll = GetModuleHandleW(wide("ntdll.dll").as_ptr());
+        GetProcAddress(ntdll, c"wine_get_version".as_ptr().cast()).is_some()
+    }
+}
+
 fn is_own_process(pid: u32) -> bool {
     let (Some(theirs), Some(ours)) = (user_of(pid), user_of(std::process::id())) else {
         return false;
@@ -129,7 +142,9 @@ fn token_of(pid: u32) -> Option<Resource> {
 fn an_open_socket_is_this_users_and_a_closed_one_is_nobodys() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let local = listener.local_addr().unwrap();
-    let stream = std::net::TcpStream::connect(local).unwrap();
+    let mut stream = std::net::TcpStream::connect(local).unwrap();
+    // Wine knows the owner of a socket only once it has been used.
+    std::io::Write::write_all(&mut stream, &[0]).unwrap();
     let (_accepted, peer) = listener.accept().unwrap();
     assert!(is_own_user(local, peer));
     drop(stream);
