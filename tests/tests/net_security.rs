@@ -38,7 +38,7 @@ fn visit(network: Network) -> Result<u64> {
     step(&Remote::connect(network)?)
 }
 
-/// A new key, and a certificate for it unless `-new` follows.
+/// Makes a key, and a certificate if `-x509` follows or a request for one if `-new` does.
 const OPENSSL_REQ: &str =
     "openssl req -config openssl.cnf -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
 
@@ -224,6 +224,27 @@ fn tls_carries_much_in_both_directions_at_once_and_chooses_no_provider_for_the_p
         }
         assert!(rustls::crypto::CryptoProvider::get_default().is_none());
     });
+}
+
+#[test]
+fn a_frozen_or_killed_tls_host_is_lost() {
+    let scratch = Scratch::new();
+    let files = certificates(&scratch, "ours");
+    for fault in [procworker_tests::freeze, procworker_tests::kill] {
+        let (report, listening) = procworker::channel().unwrap();
+        let host =
+            procworker::spawn::<_, ()>((files.clone(), report), |([_, pem, key], report)| {
+                let (host, endpoint) =
+                    serve(network().listen(ANY_TLS_PORT).tls(Tls::server(pem, key)));
+                report.send(endpoint).unwrap();
+                host.wait()
+            });
+        let endpoint = listening.recv_timeout(PATIENCE).unwrap();
+        let remote = Remote::connect(network().connect(endpoint).tls(Tls::client(&files[0])));
+        let env = EnvProxy::new(0).on(&remote.unwrap()).spawn().unwrap();
+        fault(host.as_ref().unwrap().pid().unwrap());
+        expect(env.length(&vec![1; 4 << 20]), ErrorKind::Unreachable, "its host was lost");
+    }
 }
 
 #[test]

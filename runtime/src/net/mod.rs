@@ -25,6 +25,7 @@ mod node;
 mod node_id;
 mod parallel;
 mod parcel;
+mod plan;
 mod private_link;
 mod proof;
 mod protocol;

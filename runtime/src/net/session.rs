@@ -8,7 +8,7 @@ use super::circuit::Address;
 use super::endpoint::{Endpoint, Scheme};
 use super::gate::Gate;
 use super::network::NetworkConfig;
-use super::private_link::is_private;
+use super::plan::{Plan, route_to};
 use crate::sys::net::{HAS_SOCKET_FILES, Secret, is_other_file, make_private, stop_lingering};
 use crate::{Error, ErrorKind, Result};
 use serde_json::json;
@@ -43,16 +43,6 @@ pub(super) struct ZenohSession {
 /// The sending side of a [`ZenohSession`]. It is a weak reference, so any thread may drop it.
 #[derive(Clone)]
 pub(super) struct SessionSender(WeakSession);
-
-/// The endpoints that Zenoh is given, where private links stand in for those with `tls://`.
-struct Plan {
-    listen: Vec<Endpoint>,
-    connect: Vec<Endpoint>,
-    /// The one of `listen` to which the bridge passes its connections.
-    for_bridge: Option<Endpoint>,
-    /// Where the bridge listens.
-    bridged: Vec<Endpoint>,
-}
 
 /// A Zenoh *peer* may listen and have many connections, but no traffic is routed between two peers.
 /// A *client* has one connection, and the other end of it routes for the client.
@@ -140,12 +130,8 @@ impl ZenohSession {
         }
         for locator in self.runtime.get_locators() {
             let Ok(endpoint) = Endpoint::parse(locator.as_str()) else { continue };
-            // Zenoh's listener for the bridge is a file that we have named, or has a port of its choice.
-            let is_for_bridge = plan.for_bridge.as_ref().is_some_and(|planned| {
-                *planned == endpoint || endpoint.address.parse().is_ok_and(is_private)
-            });
             match &mut self.bridge {
-                Some(bridge) if is_for_bridge => bridge.serve(&endpoint),
+                Some(bridge) if plan.is_for_bridge(&endpoint) => bridge.serve(&endpoint),
                 _ => self.endpoints.push(endpoint.to_string()),
             }
         }
@@ -263,50 +249,6 @@ impl SessionSender {
     }
 }
 
-impl Plan {
-    /// Starts `bridge` if an endpoint needs it.
-    fn new(
-        settings: &NetworkConfig,
-        listen: &[Endpoint],
-        connect: &[Endpoint],
-        bridge: &mut Option<Bridge>,
-    ) -> Result<Self> {
-        let is_tls = |endpoint: &Endpoint| endpoint.scheme == Scheme::Tls;
-        let (secure, mut listen): (Vec<_>, Vec<_>) = listen.iter().cloned().partition(is_tls);
-        let mut bridged = Vec::new();
-        let mut for_bridge = None;
-        if !secure.is_empty() {
-            let bridge = started(bridge, settings)?;
-            for endpoint in secure {
-                let bound = bridge.listen(&endpoint);
-                bridged
-                    .extend(bound.map_err(|error| cannot_listen(&[endpoint], &error.to_string()))?);
-            }
-            for_bridge = Some(bridge.private_endpoint()?);
-        }
-        listen.extend(for_bridge.clone());
-        let connect = connect.iter().map(|target| route_to(target, settings, bridge));
-        Ok(Self { listen, connect: connect.collect::<Result<_>>()?, for_bridge, bridged })
-    }
-}
-
-/// The endpoint that Zenoh must connect to in order to reach `target`.
-fn route_to(
-    target: &Endpoint,
-    settings: &NetworkConfig,
-    bridge: &mut Option<Bridge>,
-) -> Result<Endpoint> {
-    match target.scheme {
-        Scheme::Tls => started(bridge, settings)?.route_to(target),
-        Scheme::Tcp | Scheme::Ipc => Ok(target.clone()),
-    }
-}
-
-fn started<'a>(bridge: &'a mut Option<Bridge>, settings: &NetworkConfig) -> Result<&'a mut Bridge> {
-    let running = bridge.take().map_or_else(|| Bridge::start(settings), Ok)?;
-    Ok(bridge.insert(running))
-}
-
 fn check_socket_files(listen: &[Endpoint], connect: &[Endpoint]) -> Result<()> {
     let is_file = |endpoint: &&Endpoint| endpoint.scheme == Scheme::Ipc;
     if !HAS_SOCKET_FILES && listen.iter().chain(connect).any(|endpoint| is_file(&endpoint)) {
@@ -406,7 +348,7 @@ fn failed(error: impl ToString) -> Error {
     Error::new(ErrorKind::Unreachable, format!("cannot join the network: {}", strip_paths(&error)))
 }
 
-fn cannot_listen(endpoints: &[Endpoint], why: &str) -> Error {
+pub(super) fn cannot_listen(endpoints: &[Endpoint], why: &str) -> Error {
     Error::config(format!("cannot listen on {}: {why}", list(endpoints)))
 }
 
