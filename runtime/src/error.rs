@@ -101,6 +101,7 @@ struct Inner {
     pid: Option<u32>,
     signal: Option<i32>,
     exit_code: Option<i32>,
+    hit_memory_limit: bool,
     backtrace: Option<Arc<LazyText>>,
     output: Option<Arc<LazyLines>>,
     may_have_run: bool,
@@ -169,6 +170,23 @@ impl Error {
         self.0.exit_code
     }
 
+    /// Whether the worker died of its [`memory_limit`](crate::Spec::memory_limit). The kind is then
+    /// [`ErrorKind::Died`].
+    ///
+    /// ```
+    /// let hoard = procworker::Task::new((), |()| {
+    ///     let blocks: Vec<_> = (0..1024).map(|_| vec![1u8; 1 << 20]).collect();
+    ///     blocks.len()
+    /// });
+    /// let error = hoard.memory_limit(32 << 20).spawn()?.join().unwrap_err();
+    /// assert!(error.hit_memory_limit());
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    #[must_use]
+    pub fn hit_memory_limit(&self) -> bool {
+        self.0.hit_memory_limit
+    }
+
     /// The worker's stack at the panic, crash or overrun.
     ///
     /// The first use looks the symbols up, which can take some hundred milliseconds.
@@ -177,9 +195,8 @@ impl Error {
         self.0.backtrace.as_ref().map(|text| text.as_str())
     }
 
-    /// The last 1,000 lines that the worker had printed, if its output was collected. Those of an
-    /// earlier life have a name such as `Sim before restart 1`. The error of a cluster has all that
-    /// was kept of every member's.
+    /// The last 1,000 lines that the life which failed had printed, if its output was collected. In a pool
+    /// they are only those of this call. The error of a cluster has all that was kept of every member's.
     #[must_use]
     pub fn output(&self) -> &[Line] {
         self.0.output.as_ref().map_or(&[], |it| it.all.get_or_init(|| (it.newest)(usize::MAX)))
@@ -210,6 +227,7 @@ impl Error {
             pid: None,
             signal: None,
             exit_code: None,
+            hit_memory_limit: false,
             backtrace: None,
             output: None,
             may_have_run: false,
@@ -269,6 +287,10 @@ impl Error {
 
     pub(crate) fn with_status(self, signal: Option<i32>, exit_code: Option<i32>) -> Self {
         self.edit(|inner| (inner.signal, inner.exit_code) = (signal, exit_code))
+    }
+
+    pub(crate) fn with_hit_memory_limit(self, hit_memory_limit: bool) -> Self {
+        self.edit(|inner| inner.hit_memory_limit = hit_memory_limit)
     }
 
     /// Adds a stack that `render` turns into text when somebody asks for it.

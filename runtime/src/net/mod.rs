@@ -20,6 +20,7 @@ mod exchange;
 pub(crate) mod fuzz;
 mod gate;
 mod host;
+mod interface;
 mod network;
 mod node;
 mod node_id;

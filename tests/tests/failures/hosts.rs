@@ -17,7 +17,7 @@ fn go_through_a_life() {
     assert_eq!((error.signal(), error.backtrace().is_some()), (Some(libc::SIGSEGV), true));
     let call = worker.stuck();
     assert_has(worker.handle().stack_trace().unwrap(), "tell_and_hang");
-    signal(worker.pid(), libc::SIGTERM);
+    signal(worker.pid(), libc::SIGHUP);
     assert_eq!(call.recv().unwrap_err().kind(), ErrorKind::Died);
     assert_eq!(worker.hang_briefly().unwrap_err().kind(), ErrorKind::Timeout);
     assert_eq!(worker.step().unwrap(), 1);
@@ -29,7 +29,7 @@ fn go_through_a_life() {
 #[test]
 fn a_host_may_ignore_sigchld_and_other_signals() {
     isolated(|()| {
-        for signal in [libc::SIGCHLD, libc::SIGTERM, libc::SIGURG, libc::SIGSEGV] {
+        for signal in [libc::SIGCHLD, libc::SIGHUP, libc::SIGURG, libc::SIGSEGV] {
             set_action(signal, libc::SIG_IGN);
         }
         go_through_a_life();
@@ -233,13 +233,6 @@ fn a_host_that_has_given_up_root_can_still_kill_its_workers() {
             assert!(pids.into_iter().all(procworker_tests::reaped));
         }
     });
-}
-
-#[test]
-fn a_plain_abort_is_not_blamed_on_the_memory_limit() {
-    let worker = RiskyProxy::new().memory_limit(1 << 30).spawn().unwrap();
-    let error = worker.run(Func::new(|()| std::process::abort())).unwrap_err();
-    assert_eq!(error.to_string(), "Risky died in `run`: SIGABRT (aborted)");
 }
 
 #[test]

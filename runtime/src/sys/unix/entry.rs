@@ -3,10 +3,11 @@
 use super::flavor::{self, Doorbell};
 use super::handlers::{self, Reporter};
 use super::loader::{Initializer, Word};
+use super::spawn::DIRECTORY;
 use super::stream::wait_readable;
 use super::{Control, Resource, fork, image, move_above_stdio, signal};
 use crate::sys::report::Received;
-use crate::sys::{Setup, code};
+use crate::sys::{Setup, Verdicts, code};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::sys::socket::{getsockopt, sockopt};
@@ -88,11 +89,17 @@ impl Takeover {
             eprintln!("procworker: a program that gains rights as it starts cannot be a worker");
             process::exit(1);
         }
+        let directory = env::var_os(DIRECTORY);
         // SAFETY: `main` has not begun. This assumes that no earlier initializer has started a thread
         // which reads the environment.
         unsafe {
             env::remove_var(MARKER);
+            env::remove_var(DIRECTORY);
             flavor::undo_preload();
+        }
+        if let Some(Err(error)) = directory.map(env::set_current_dir) {
+            eprintln!("procworker: a worker's `current_dir` cannot be entered: {error}");
+            process::exit(1);
         }
         signal::reset_inherited();
         let (stdin, control) = take_socket_from_stdin().unwrap_or_else(|error| {
@@ -123,18 +130,15 @@ impl Takeover {
     }
 
     /// Takes the `resources` of `Process::tie`, and from now on reports crashes and stacks.
-    ///
-    /// `is_closed` says whether the parent has given up on the worker, which then dies with the next
-    /// stack that it is asked for. It is called in a signal handler.
     pub(crate) fn set_up(
         &self,
         setup: &Setup,
         resources: Vec<Resource>,
-        is_closed: Box<dyn Fn() -> bool + Send + Sync>,
+        verdicts: Box<dyn Verdicts>,
     ) -> io::Result<Arc<Doorbell>> {
         let doorbell = Doorbell::attach(self.stdin.clone(), resources);
         let control = self.control.clone();
-        handlers::install(Reporter { control, doorbell: doorbell.clone(), is_closed });
+        handlers::install(Reporter { control, doorbell: doorbell.clone(), verdicts });
         unbuffer_c_stdout(setup.captured);
         flavor::apply(setup, &doorbell)?;
         Ok(doorbell)
@@ -143,6 +147,8 @@ impl Takeover {
     /// Runs the initializers that are linked after ours. Without them a C++ library's statics would
     /// be empty.
     pub(crate) fn finish_loading(self) {
+        #[cfg(target_vendor = "apple")]
+        image::initialize_libraries();
         let [a, b, c, d, e] = self.arguments;
         let is_other = |it: &Initializer| *it as usize != self.initializer as usize;
         for initializer in image::initializers().into_iter().skip_while(is_other).skip(1) {

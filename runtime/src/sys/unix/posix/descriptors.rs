@@ -1,16 +1,15 @@
 //! Makes descriptors where they cannot be marked close-on-exec in the same call.
 
+use crate::sync::lock;
 use crate::sys::ProcessLocal;
 use crate::sys::unix::{Control, move_above_stdio};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::socket::{setsockopt, sockopt};
+use std::collections::BTreeMap;
 use std::io::{self, PipeReader};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixDatagram;
-use std::sync::{Arc, PoisonError, RwLock};
-
-/// A worker that inherited another's descriptor would hide that one's end, or a channel's.
-static SPAWNING: ProcessLocal<RwLock<()>> = ProcessLocal::new();
+use std::sync::{Arc, Mutex, Weak};
 
 /// The flags for `recvmsg`.
 pub(in crate::sys::unix) const RECEIVING: nix::libc::c_int = 0;
@@ -22,7 +21,7 @@ pub(in crate::sys::unix) const RECEIVING: nix::libc::c_int = 0;
 /// reads.
 #[derive(Clone, Debug, Default)]
 pub(in crate::sys::unix) struct Anchor {
-    _unread: Option<Arc<OwnedFd>>,
+    unread: Option<Arc<OwnedFd>>,
 }
 
 impl Anchor {
@@ -31,19 +30,19 @@ impl Anchor {
         let send = |[sender, unread]: [OwnedFd; 2]| {
             Control::unanchored(sender.into()).send(&[0], sockets).map(|()| unread.into())
         };
-        Self { _unread: message_sockets().and_then(send).ok() }
+        Self { unread: message_sockets().and_then(send).ok() }
     }
-}
 
-/// Runs `make`, which opens descriptors and marks them, while no worker is being spawned.
-pub(in crate::sys::unix) fn between_spawns<T>(make: impl FnOnce() -> T) -> T {
-    let _no_spawn = SPAWNING.get().read().unwrap_or_else(PoisonError::into_inner);
-    make()
-}
-
-pub(in crate::sys::unix) fn spawning<T>(spawn: impl FnOnce() -> T) -> T {
-    let _alone = SPAWNING.get().write().unwrap_or_else(PoisonError::into_inner);
-    spawn()
+    /// The anchor that all holders of `socket` share, so that many messages with it cost one
+    /// descriptor. Each must drop it before the socket.
+    pub(in crate::sys::unix) fn of(socket: &OwnedFd) -> Self {
+        static ANCHORS: ProcessLocal<Mutex<BTreeMap<RawFd, Weak<OwnedFd>>>> = ProcessLocal::new();
+        let mut anchors = lock(ANCHORS.get());
+        let known = anchors.entry(socket.as_raw_fd()).or_default();
+        let unread = known.upgrade().or_else(|| Self::new(&[socket]).unread);
+        *known = unread.as_ref().map_or(Weak::new(), Arc::downgrade);
+        Self { unread }
+    }
 }
 
 /// Marks a descriptor that has just been received.
@@ -61,7 +60,7 @@ pub(in crate::sys::unix) fn is_duplicate(_: &OwnedFd, _: &OwnedFd) -> bool {
 pub(in crate::sys::unix) fn message_sockets() -> io::Result<[OwnedFd; 2]> {
     /// By default macOS and FreeBSD hold only one or two short messages.
     const BUFFER: usize = 256 << 10;
-    let (one, other) = between_spawns(UnixDatagram::pair)?;
+    let (one, other) = UnixDatagram::pair()?;
     let adopt = |socket: UnixDatagram| {
         socket.set_nonblocking(true)?;
         setsockopt(&socket, sockopt::SndBuf, &BUFFER)?;

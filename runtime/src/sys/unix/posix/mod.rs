@@ -6,9 +6,8 @@ mod reactor;
 mod relaunch;
 mod tether;
 
-pub(super) use descriptors::{Anchor, between_spawns, spawning};
 pub(super) use descriptors::{
-    RECEIVING, close_on_exec, is_duplicate, message_sockets, pipe_capacity,
+    Anchor, RECEIVING, close_on_exec, is_duplicate, message_sockets, pipe_capacity,
 };
 pub(crate) use memory::prefer_huge_pages;
 pub(super) use memory::{LARGEST_MEMORY, MEMORY_GROWS, create_memory, hide_from_forks};
@@ -16,7 +15,7 @@ pub(crate) use reactor::Reactor;
 pub(in crate::sys) use relaunch::library_has_moved;
 pub(super) use relaunch::{is_privileged, library_identity, relaunch};
 pub(super) use relaunch::{remember_program, undo_preload};
-pub(crate) use tether::{Doorbell, Resident};
+pub(crate) use tether::Doorbell;
 pub(super) use tether::{Tether, apply, control_socket};
 
 use super::signal::TRACE;
@@ -46,7 +45,9 @@ pub(super) fn request_stack(worker: Pid) -> bool {
 pub(super) fn takes_stack_request(info: &siginfo_t, main: usize) -> bool {
     static PASSED_ON: AtomicBool = AtomicBool::new(false);
     // SAFETY: the field is an integer, whoever sent the signal.
-    let is_parents = unsafe { info.si_pid() } == Pid::parent().as_raw();
+    let sender = unsafe { info.si_pid() };
+    // macOS names no sender for a signal that was blocked when it was sent.
+    let is_parents = [Pid::parent().as_raw(), 0].contains(&sender);
     if pthread_self() == main {
         return PASSED_ON.swap(false, SeqCst) || is_parents;
     }
@@ -63,10 +64,28 @@ pub(super) fn spare_signals() -> impl Iterator<Item = c_int> {
     [libc::SIGVTALRM, libc::SIGPROF, libc::SIGUSR2].into_iter()
 }
 
-/// `None` once the process has been reaped. Until then it is zero, since POSIX does not tell.
+/// When the process began, in any unit; zero if that cannot be learned. `None` once it has been reaped.
 pub(crate) fn start_time(pid: u32) -> Option<u64> {
     let pid = Pid::from_raw(pid.try_into().ok().filter(|pid| *pid > 0)?);
-    (kill(pid, None) != Err(Errno::ESRCH)).then_some(0)
+    (kill(pid, None) != Err(Errno::ESRCH)).then(|| recorded_start(pid))
+}
+
+#[cfg(target_vendor = "apple")]
+fn recorded_start(pid: Pid) -> u64 {
+    const SIZE: c_int = size_of::<libc::proc_bsdinfo>() as c_int;
+    // SAFETY: the struct holds only integers. The call writes at most `SIZE` bytes, or none.
+    let info = unsafe {
+        let mut info: libc::proc_bsdinfo = std::mem::zeroed();
+        libc::proc_pidinfo(pid.as_raw(), libc::PROC_PIDTBSDINFO, 0, (&raw mut info).cast(), SIZE);
+        info
+    };
+    info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec
+}
+
+/// FreeBSD's figure moves when the clock is set, which would make a living process look like another.
+#[cfg(not(target_vendor = "apple"))]
+fn recorded_start(_: Pid) -> u64 {
+    0
 }
 
 /// POSIX has no call for it, and macOS none at all.
