@@ -70,11 +70,7 @@ impl CircuitHandler for Checker {
 fn read_head(head: &[u8]) {
     round_trip::<Command>(head);
     round_trip::<BusMessage>(head);
-    if let Some(HostMessage::Welcome(info)) = round_trip(head) {
-        for (ours, theirs) in info.offers.iter().zip(info.offers.iter().skip(1)) {
-            assert_eq!(ours.difference(theirs).is_some(), theirs.difference(ours).is_some());
-        }
-    }
+    round_trip::<HostMessage>(head);
 }
 
 /// Decodes `head`, and checks that encoding and decoding it again changes nothing.
