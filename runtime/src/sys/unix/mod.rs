@@ -26,6 +26,8 @@ mod memory;
 pub(crate) mod net;
 mod orphans;
 pub(crate) mod overrun;
+#[cfg(all(feature = "net", target_os = "linux"))]
+mod owner;
 mod pipe;
 mod port;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]

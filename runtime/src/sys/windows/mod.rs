@@ -12,11 +12,15 @@ pub(crate) mod net;
 mod object;
 mod output;
 pub(crate) mod overrun;
+#[cfg(feature = "net")]
+mod owner;
 mod pipe;
 mod port;
 mod process;
 mod reactor;
 mod refusals;
+#[cfg(feature = "net")]
+mod secret;
 mod status;
 mod stream;
 pub(crate) mod thread;
