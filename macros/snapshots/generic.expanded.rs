@@ -90,7 +90,8 @@ fn _only_one_impl_of_Stack_can_have_worker() {}
 /// A call to `Stack` as a value, for `Handle::request`.
 #[derive(pw::__private::PlainData)]
 #[plain_data(pw)]
-#[allow(private_bounds, private_interfaces, clippy::exhaustive_enums)]
+#[allow(private_bounds, private_interfaces)]
+#[non_exhaustive]
 pub enum StackRequest<T: Clone> {
     /// Calls `extend`.
     Extend {
@@ -99,6 +100,7 @@ pub enum StackRequest<T: Clone> {
     },
     #[cfg(unix)]
     /// Calls `save`.
+    #[non_exhaustive]
     Save {
         /// The argument `path`.
         path: <Path as pw::__private::Lend>::Owned,
@@ -107,7 +109,8 @@ pub enum StackRequest<T: Clone> {
 /// The result of a [`StackRequest`], in the variant of the same name.
 #[derive(pw::__private::PlainData)]
 #[plain_data(pw)]
-#[allow(private_bounds, private_interfaces, clippy::exhaustive_enums)]
+#[allow(private_bounds, private_interfaces)]
+#[non_exhaustive]
 pub enum StackResponse<T: Clone> {
     /// What `extend` returned.
     Extend(()),
@@ -126,6 +129,7 @@ const _: () = {
         name: "extend",
         arguments: &["items"],
         streams: false,
+        callbacks: 0,
         timeout: ::core::option::Option::None,
     };
     #[cfg(unix)]
@@ -134,6 +138,7 @@ const _: () = {
         name: "save",
         arguments: &["path"],
         streams: false,
+        callbacks: 0,
         timeout: ::core::option::Option::Some(
             ::core::time::Duration::new(1u64, 500000000u32),
         ),
@@ -235,7 +240,10 @@ const _: () = {
                     >::NEW;
                     let (arg0,) = callee.args(call)?;
                     let value: () = Self::save(self, &arg0)
-                        .map_err(|error| __rt::Failure::new(error).to_error())?;
+                        .map_err(|error| {
+                            let failure = __rt::Failure::new(error);
+                            failure.with_value(failure.to_error())
+                        })?;
                     callee.reply(call, &value)
                 }
                 _ => <StackProxy<T> as __rt::Fields<Self>>::get(self, id, call),

@@ -51,6 +51,7 @@ const _: () = {
         name: "steps",
         arguments: &[],
         streams: false,
+        callbacks: 0,
         timeout: ::core::option::Option::None,
     };
     pub struct __Getters<__M>(__M);
@@ -120,7 +121,8 @@ fn _only_one_impl_of_Env_can_have_worker() {}
 /// A call to `Env` as a value, for `Handle::request`.
 #[derive(::procworker::__private::PlainData)]
 #[plain_data(::procworker)]
-#[allow(private_bounds, private_interfaces, clippy::exhaustive_enums)]
+#[allow(private_bounds, private_interfaces)]
+#[non_exhaustive]
 pub enum EnvRequest {
     /// Calls `step`.
     Step {
@@ -133,7 +135,8 @@ pub enum EnvRequest {
 /// The result of a [`EnvRequest`], in the variant of the same name.
 #[derive(::procworker::__private::PlainData)]
 #[plain_data(::procworker)]
-#[allow(private_bounds, private_interfaces, clippy::exhaustive_enums)]
+#[allow(private_bounds, private_interfaces)]
+#[non_exhaustive]
 pub enum EnvResponse {
     /// What `step` returned.
     Step(u64),
@@ -149,6 +152,7 @@ const _: () = {
         name: "new",
         arguments: &["steps"],
         streams: false,
+        callbacks: 0,
         timeout: ::core::option::Option::None,
     };
     const __METHOD_0: &__rt::Method = &__rt::Method {
@@ -156,6 +160,7 @@ const _: () = {
         name: "step",
         arguments: &["action"],
         streams: false,
+        callbacks: 0,
         timeout: ::core::option::Option::None,
     };
     const __METHOD_49152: &__rt::Method = &__rt::Method {
@@ -163,6 +168,7 @@ const _: () = {
         name: "history",
         arguments: &[],
         streams: true,
+        callbacks: 0,
         timeout: ::core::option::Option::None,
     };
     const __SAVE: &__rt::Method = &__rt::Method {
@@ -170,6 +176,7 @@ const _: () = {
         name: "save",
         arguments: &[],
         streams: false,
+        callbacks: 0,
         timeout: ::core::option::Option::None,
     };
     const __RESTORE: &__rt::Method = &__rt::Method {
@@ -177,6 +184,7 @@ const _: () = {
         name: "restore",
         arguments: &["steps"],
         streams: false,
+        callbacks: 0,
         timeout: ::core::option::Option::None,
     };
     impl EnvProxy {
@@ -272,6 +280,31 @@ const _: () = {
                     callee.reply(call, &value)
                 }
                 _ => <EnvProxy as __rt::Fields<Self>>::get(self, id, call),
+            }
+        }
+        fn hand_out<'__a>(
+            &'__a mut self,
+            id: u16,
+            call: &'__a mut __rt::Incoming<'_>,
+        ) -> __rt::Generator<'__a> {
+            match id {
+                49152 => {
+                    ::std::boxed::Box::pin(async move {
+                        let callee = __rt::Callee::<(), u64>::NEW;
+                        let () = callee.args(call)?;
+                        let items = <<Self as __rt::Worker>::Executor as __rt::Executor>::block_on(
+                            Self::history(self),
+                        );
+                        callee.hand_out(call, items).await
+                    })
+                }
+                _ => {
+                    ::std::boxed::Box::pin(
+                        ::core::future::ready(
+                            ::core::result::Result::Err(__rt::unknown(id)),
+                        ),
+                    )
+                }
             }
         }
         fn construct(

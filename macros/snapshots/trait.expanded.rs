@@ -74,7 +74,8 @@ const _: () = {
 /// A call to `Sim` as a value, for `Handle::request`.
 #[derive(::procworker::__private::PlainData)]
 #[plain_data(::procworker)]
-#[allow(private_bounds, private_interfaces, clippy::exhaustive_enums)]
+#[allow(private_bounds, private_interfaces)]
+#[non_exhaustive]
 pub enum SimRequest {
     /// Calls `step`.
     Step {
@@ -85,7 +86,8 @@ pub enum SimRequest {
 /// The result of a [`SimRequest`], in the variant of the same name.
 #[derive(::procworker::__private::PlainData)]
 #[plain_data(::procworker)]
-#[allow(private_bounds, private_interfaces, clippy::exhaustive_enums)]
+#[allow(private_bounds, private_interfaces)]
+#[non_exhaustive]
 pub enum SimResponse {
     /// What `step` returned.
     Step(f32),
@@ -98,6 +100,7 @@ const _: () = {
         name: "step",
         arguments: &["force"],
         streams: false,
+        callbacks: 0,
         timeout: ::core::option::Option::None,
     };
     impl SimProxy {
@@ -193,6 +196,9 @@ const _: () = {
         }
     }
     impl<__S: Sim + 'static> __rt::Dispatch<__S> for dyn Sim {
+        fn upcast(worker: &mut __S) -> &mut Self {
+            worker
+        }
         fn dispatch(
             worker: &mut __S,
             id: u16,

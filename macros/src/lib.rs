@@ -60,9 +60,12 @@ use syn::{DeriveInput, Error, parse_macro_input};
 /// `&self` and returns `procworker::Result`. Each such function that returns `Self` or
 /// `Result<Self, E>` is there too, and returns a `Spec`.
 ///
-/// Arguments and results are any `Message`. A `&T`, `&str`, `&[T]` or `&Path` is encoded from the
-/// borrow and arrives as the owned value. A proxy is a `Message` too. The struct itself needs neither
-/// `Send` nor serde.
+/// Arguments and results are any `Message`. A borrow, such as `&str` or `Option<&[T]>`, arrives as the
+/// owned value. A proxy is a `Message` too, and `procworker::object` makes one for a value that stays in
+/// the worker. The struct itself needs neither `Send` nor serde.
+///
+/// An argument may also be `impl AsRef<T>`, `impl Into<T>` or `impl IntoIterator`. A `&mut` comes back
+/// with the reply, and a closure runs in the caller while that waits.
 ///
 /// A method that returns `impl Iterator<Item = T>` streams, and the proxy gives `Items<T>` for it. One
 /// that takes `&mut self` makes only the items that its reader asks for, and one that takes `&self`

@@ -71,7 +71,7 @@ pub struct Function {
     /// It is declared `-> !`.
     pub diverges: bool,
     pub timeout: Option<Duration>,
-    /// As the user wrote it. A getter has none.
+    /// As the user wrote it, but with `impl Bound` for each type parameter that is no more. A getter has none.
     pub signature: Option<Signature>,
     /// Why it cannot be called. Such a function expands to this error and a stub.
     pub mistake: Option<Error>,
@@ -97,26 +97,126 @@ pub struct Attrs {
 pub struct Argument {
     /// Its name on the proxy and in the request enum.
     pub name: Ident,
+    /// As the user wrote it, with `Self` spelled out.
+    pub declared: Type,
+    pub passing: Passing,
+    /// What is sent for it. For a callback that is `()`.
     pub ty: Carried,
 }
 
-/// The type of an argument or a result, with `Self` spelled out.
+/// How an argument gets to the function.
+pub enum Passing {
+    /// It is sent as it is.
+    Value,
+    /// `&mut T` is sent as `&T`, and comes back with the reply.
+    Mutable,
+    /// `impl AsRef<T>` is sent as `&T`.
+    AsRef,
+    /// `impl Into<T>` is sent as `T`.
+    Into,
+    /// `impl IntoIterator<Item = T>` is sent as `Vec<T>`.
+    IntoIterator,
+    /// It stays with the caller, who runs it when the worker asks.
+    Callback(Box<Callback>),
+}
+
+pub struct Callback {
+    /// `Fn`, `FnMut` or `FnOnce`.
+    pub kind: Ident,
+    pub args: Vec<Argument>,
+    pub result: Carried,
+}
+
+/// A type that is sent, or a part of one, with `Self` spelled out.
 pub struct Carried {
     pub form: Form,
-    /// The `T` of `form`.
     pub ty: Type,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// How a type differs from the owned one that arrives.
 pub enum Form {
-    /// `T`.
+    /// Not at all.
     Owned,
-    /// `&T`, which arrives as `T`.
-    Borrowed,
-    /// `&[T]`, which arrives as `Vec<T>`.
-    Slice,
-    /// `&T` where `T` is `str`, which arrives as `String`.
+    /// `&T` arrives as `T` does.
+    Borrowed(Box<Carried>),
+    /// So does `Cow<'_, T>`.
+    Cow(Box<Carried>),
+    /// `[T]` arrives as a `Vec`.
+    Slice(Box<Carried>),
+    /// `str` arrives as `String`.
     Str,
-    /// `&T` where `T` is named like one of std's other unsized types, such as `Path`.
+    /// It is named like one of std's other unsized types, such as `Path`.
     Lent,
+    /// It has a borrow among its elements or its type arguments, which are these.
+    Parts(Container, Vec<Carried>),
+}
+
+#[derive(Clone, Copy)]
+pub enum Container {
+    Option,
+    Result,
+    Tuple,
+    Array,
+    /// A `Vec` or a set.
+    Sequence,
+    Map,
+}
+
+impl Function {
+    /// Whether its caller has to wait, to run a callback or to take an argument back.
+    pub fn only_blocks(&self) -> bool {
+        self.args
+            .iter()
+            .any(|argument| matches!(argument.passing, Passing::Mutable | Passing::Callback(_)))
+    }
+}
+
+impl Argument {
+    pub fn callback(&self) -> Option<&Callback> {
+        if let Passing::Callback(callback) = &self.passing { Some(callback) } else { None }
+    }
+}
+
+impl Carried {
+    pub fn is_owned(&self) -> bool {
+        matches!(self.form, Form::Owned)
+    }
+
+    pub fn is_unsized(&self) -> bool {
+        matches!(self.form, Form::Slice(_) | Form::Str | Form::Lent)
+    }
+
+    /// Whether what arrives for it can be written over it.
+    pub fn is_assignable(&self) -> bool {
+        match &self.form {
+            Form::Slice(element) => element.is_owned(),
+            // Nobody takes a `&mut` of std's `Path`, so it is a type of the user's.
+            form => matches!(form, Form::Owned | Form::Lent),
+        }
+    }
+
+    /// The parts that have no parts.
+    pub fn leaves(&self) -> Vec<&Self> {
+        self.with_all_parts().into_iter().filter(|part| part.parts().is_empty()).collect()
+    }
+
+    /// The references in it, itself included.
+    pub fn references(&self) -> impl Iterator<Item = &Type> {
+        let all = self.with_all_parts().into_iter();
+        all.filter(|part| matches!(part.form, Form::Borrowed(_))).map(|part| &part.ty)
+    }
+
+    fn with_all_parts(&self) -> Vec<&Self> {
+        [self].into_iter().chain(self.parts().iter().flat_map(Self::with_all_parts)).collect()
+    }
+
+    fn parts(&self) -> &[Self] {
+        match &self.form {
+            Form::Owned | Form::Str | Form::Lent => &[],
+            Form::Borrowed(inner) | Form::Cow(inner) | Form::Slice(inner) => {
+                std::slice::from_ref(inner)
+            }
+            Form::Parts(_, parts) => parts,
+        }
+    }
 }

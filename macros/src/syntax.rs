@@ -3,7 +3,8 @@
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::{Expr, WherePredicate};
+use syn::punctuated::Punctuated;
+use syn::{Expr, Token, WherePredicate};
 use syn::{
     GenericArgument, Generics, Ident, PathArguments, PathSegment, Signature, Type, TypeParamBound,
 };
@@ -32,11 +33,66 @@ pub fn is_named(ty: &Type, names: &[&str]) -> bool {
 
 /// The `T` of `Result<T, E>`.
 pub fn first_type_argument(segment: &PathSegment) -> Option<&Type> {
-    let PathArguments::AngleBracketed(list) = &segment.arguments else { return None };
-    list.args.iter().find_map(|argument| match argument {
+    type_arguments_of(segment).first().copied()
+}
+
+/// The `T` and the `E` of `Result<T, E>`.
+pub fn type_arguments_of(segment: &PathSegment) -> Vec<&Type> {
+    let PathArguments::AngleBracketed(list) = &segment.arguments else { return Vec::new() };
+    let types = list.args.iter().filter_map(|argument| match argument {
         GenericArgument::Type(ty) => Some(ty),
         _ => None,
+    });
+    types.collect()
+}
+
+/// Those of the last segment of `ty`.
+pub fn type_arguments(ty: &Type) -> Vec<&Type> {
+    last_segment(ty).map_or_else(Vec::new, type_arguments_of)
+}
+
+/// `ty`, which is a path, with other `arguments` at its end.
+pub fn with_arguments(ty: &Type, arguments: impl IntoIterator<Item = TokenStream>) -> TokenStream {
+    let mut ty = ty.clone();
+    if let Type::Path(ty) = &mut ty
+        && let Some(PathArguments::AngleBracketed(list)) =
+            ty.path.segments.last_mut().map(|last| &mut last.arguments)
+    {
+        list.args = arguments
+            .into_iter()
+            .map(|tokens| GenericArgument::Type(Type::Verbatim(tokens)))
+            .collect();
+    }
+    ty.into_token_stream()
+}
+
+/// Those of an `impl` or a `dyn`.
+pub fn bounds_of(ty: &Type) -> Option<&Punctuated<TypeParamBound, Token![+]>> {
+    match peel(ty) {
+        Type::ImplTrait(ty) => Some(&ty.bounds),
+        Type::TraitObject(ty) => Some(&ty.bounds),
+        _ => None,
+    }
+}
+
+/// The last segment of the first of `bounds` that has one of these names.
+pub fn bound_named<'a>(
+    bounds: impl IntoIterator<Item = &'a TypeParamBound>,
+    names: &[&str],
+) -> Option<&'a PathSegment> {
+    bounds.into_iter().find_map(|bound| {
+        let TypeParamBound::Trait(bound) = bound else { return None };
+        bound.path.segments.last().filter(|last| names.iter().any(|name| last.ident == name))
     })
+}
+
+/// The `T` of `Iterator<Item = T>`.
+pub fn item_of(bound: &PathSegment) -> Option<&Type> {
+    let PathArguments::AngleBracketed(list) = &bound.arguments else { return None };
+    match list.args.first()? {
+        GenericArgument::AssocType(item) => Some(&item.ty),
+        _ => None,
+    }
 }
 
 /// The `T` of `impl Iterator<Item = T>` or of `Box<dyn Iterator<Item = T>>`.
@@ -49,19 +105,7 @@ pub fn item_type(ty: &Type) -> Option<&Type> {
         (_, Some(Type::TraitObject(ty))) => &ty.bounds,
         _ => return None,
     };
-    bounds.iter().find_map(|bound| {
-        let TypeParamBound::Trait(bound) = bound else { return None };
-        let last = bound
-            .path
-            .segments
-            .last()
-            .filter(|it| ITERATORS.iter().any(|name| it.ident == name))?;
-        let PathArguments::AngleBracketed(list) = &last.arguments else { return None };
-        match list.args.first()? {
-            GenericArgument::AssocType(item) => Some(&item.ty),
-            _ => None,
-        }
-    })
+    item_of(bound_named(bounds, &ITERATORS)?)
 }
 
 /// Whether `ty` is a `Result` with an iterator in it.
@@ -70,9 +114,12 @@ pub fn wraps_a_stream(ty: &Type) -> bool {
     is_named(ty, &["Result"]) && value.and_then(item_type).is_some()
 }
 
-/// Whether a trait's method cannot be called through `dyn Trait`, for the type that it returns.
-pub fn returns_opaque(signature: &Signature) -> bool {
-    signature.asyncness.is_some() || find_ident(&signature.output, &|word| word == "impl").is_some()
+/// Whether a trait's method cannot be called through `dyn Trait`, for the types that it takes or returns.
+pub fn needs_concrete_type(signature: &Signature) -> bool {
+    let (inputs, output) = (&signature.inputs, &signature.output);
+    signature.asyncness.is_some()
+        || signature.generics.type_params().next().is_some()
+        || find_ident(&quote!(#inputs #output), &|word| word == "impl").is_some()
 }
 
 /// Whether it has `where Self: Sized`.
@@ -95,6 +142,16 @@ pub fn find_ident(tokens: &dyn ToTokens, wanted: &dyn Fn(&Ident) -> bool) -> Opt
         TokenTree::Group(group) => find_ident(&group.stream(), wanted),
         _ => None,
     })
+}
+
+/// How often `tokens` hold `name`.
+pub fn count_ident(tokens: TokenStream, name: &Ident) -> usize {
+    let count = |token| match token {
+        TokenTree::Ident(ident) => usize::from(ident == *name),
+        TokenTree::Group(group) => count_ident(group.stream(), name),
+        _ => 0,
+    };
+    tokens.into_iter().map(count).sum()
 }
 
 /// Whether `ty` names a type or const parameter of `generics`.

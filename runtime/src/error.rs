@@ -3,9 +3,10 @@
 use crate::line::Line;
 use crate::text::OneLine;
 use serde::{Deserialize, Serialize};
+use std::any::Any;
 use std::borrow::Cow;
 use std::fmt;
-use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, LazyLock, OnceLock};
 
 /// A result whose error is [`Error`].
@@ -102,6 +103,7 @@ struct Inner {
     signal: Option<i32>,
     exit_code: Option<i32>,
     hit_memory_limit: bool,
+    value: Option<Arc<(ErrorValue, Decoded)>>,
     backtrace: Option<Arc<LazyText>>,
     output: Option<Arc<LazyLines>>,
     may_have_run: bool,
@@ -109,6 +111,16 @@ struct Inner {
     /// True if the failure came before the turn of `method`, which is then not to blame.
     never_ran: bool,
 }
+
+/// The user's own error, encoded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ErrorValue {
+    pub(crate) type_name: String,
+    pub(crate) bytes: Vec<u8>,
+}
+
+/// The same, once somebody has asked for it. Nothing changes it after that.
+pub(crate) type Decoded = AssertUnwindSafe<OnceLock<Box<dyn Any + Send + Sync>>>;
 
 type LazyText = LazyLock<String, Box<dyn FnOnce() -> String + Send + UnwindSafe>>;
 
@@ -228,6 +240,7 @@ impl Error {
             signal: None,
             exit_code: None,
             hit_memory_limit: false,
+            value: None,
             backtrace: None,
             output: None,
             may_have_run: false,
@@ -291,6 +304,15 @@ impl Error {
 
     pub(crate) fn with_hit_memory_limit(self, hit_memory_limit: bool) -> Self {
         self.edit(|inner| inner.hit_memory_limit = hit_memory_limit)
+    }
+
+    pub(crate) fn with_value(self, value: Option<ErrorValue>) -> Self {
+        let value = value.map(|value| Arc::new((value, Decoded::default())));
+        self.edit(|inner| inner.value = value)
+    }
+
+    pub(crate) fn value(&self) -> Option<&(ErrorValue, Decoded)> {
+        self.0.value.as_deref()
     }
 
     /// Adds a stack that `render` turns into text when somebody asks for it.

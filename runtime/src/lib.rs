@@ -114,6 +114,7 @@ mod wait;
 mod wire;
 
 pub use api::{Handle, ItemStream, Items, Pending, Proxy, Spec, Worker};
+pub use api::{object, trait_object, with_object};
 #[cfg(feature = "cluster")]
 pub use cluster::{Cluster, Member, Report, Run, Value};
 pub use data::{Fd, Func, IntoIter, Iter, ReadGuard, Receiver, Sender, Shared, WriteGuard};

@@ -1,6 +1,7 @@
 //! All that generated code and `procworker-python` name. None of it is public API: any release may change it.
 
 mod failure;
+mod lending;
 mod sendable;
 mod shown;
 mod typed;
@@ -9,11 +10,15 @@ pub use crate::api::{Base, Dispatch, Fields, Handle, Mode, Pending, Proxy, Spec,
 pub use crate::error::Result;
 #[cfg(feature = "tokio")]
 pub use crate::serve::Tokio;
-pub use crate::serve::{Executor, Incoming, Pace, Plain};
+pub use crate::serve::{Executor, Generator, Incoming, Pace, Plain};
 pub use crate::wire::{Codec, Message, Method};
 pub use failure::{Failure, Outcome};
+pub use lending::{Arena, Link, once, put_back};
 pub use procworker_macros::{PlainData, the_struct_needs_worker_too};
-pub use sendable::{Lend, argument, getter, has_impl, item, result, same_state, state};
+pub use sendable::{
+    CannotWait, Lend, argument, callback_argument, callback_result, getter, has_impl, item, result,
+    same_state, state,
+};
 pub use serde;
 pub use shown::Shown;
 pub use typed::{Callee, Caller, from_fn, unknown};

@@ -161,3 +161,87 @@ fn a_host_that_has_every_method_goes_before_one_with_less_load() {
     pool.refund(1).unwrap();
     assert_eq!((older.workers(), newer.workers()), (0, 3));
 }
+
+mod handles {
+    use procworker::{object, worker};
+
+    pub mod old {
+        use super::*;
+
+        #[worker]
+        pub struct Drawer;
+
+        #[worker]
+        impl Drawer {
+            pub fn fill(&self, _coins: &mut [u8], _count: &mut u8) {}
+            pub fn lock(&self) {}
+            pub fn count(&self, each: impl Fn(u8) -> u8) -> u8 {
+                each(0)
+            }
+        }
+
+        #[worker]
+        pub struct Shop;
+
+        #[worker]
+        impl Shop {
+            pub fn new() -> Self {
+                Self
+            }
+            pub fn drawer(&self) -> DrawerProxy {
+                object(Drawer)
+            }
+            pub fn other(&self) -> DrawerProxy {
+                object(Drawer)
+            }
+        }
+    }
+
+    pub mod new {
+        use super::*;
+
+        #[worker]
+        pub struct Drawer;
+
+        #[worker]
+        impl Drawer {
+            pub fn count(&self, each: impl Fn(u64) -> u64) -> u64 {
+                each(20) + 1
+            }
+            pub fn fill(&self, coins: &mut Vec<u8>, count: &mut u8) {
+                coins.push(1);
+                *count += 1;
+            }
+        }
+
+        #[worker]
+        pub struct Shop;
+
+        #[worker]
+        impl Shop {
+            pub fn new() -> Self {
+                Self
+            }
+            pub fn drawer(&self) -> DrawerProxy {
+                object(Drawer)
+            }
+            pub fn other(&self) -> ShopProxy {
+                object(Self)
+            }
+        }
+    }
+}
+
+#[test]
+fn an_objects_type_and_methods_are_matched_by_name_too() {
+    let host = offer::<handles::new::Shop>();
+    let shop = handles::old::ShopProxy::new().on(&connect([&host])).spawn().unwrap();
+    let drawer = shop.drawer().unwrap();
+    assert_eq!(drawer.count(|coins| 2 * coins).unwrap(), 41);
+    expect(drawer.lock(), ErrorKind::Protocol, "no `lock`");
+    expect(shop.other(), ErrorKind::Codec, "another type");
+
+    let (mut coins, mut count) = ([7], 0);
+    expect(drawer.fill(&mut coins, &mut count), ErrorKind::Protocol, "another length");
+    assert_eq!((coins, count), ([7], 0));
+}

@@ -5,7 +5,7 @@ pub struct Env;
 
 #[worker]
 impl Env {
-    pub fn step(&self, _action: std::borrow::Cow<'_, str>) {}
+    pub fn step(&self, _action: std::fmt::Arguments<'_>) {}
 }
 
 fn main() {}

@@ -5,7 +5,7 @@ pub struct Env;
 
 #[worker]
 impl Env {
-    pub fn each(&self, _visit: &dyn Fn(u8)) {}
+    pub fn each(&self, _visit: Box<dyn Fn(u8)>) {}
 }
 
 fn main() {}

@@ -5,14 +5,7 @@ pub struct Env;
 
 #[worker]
 impl Env {
-    pub fn new() -> Self {
-        Self
-    }
-    pub fn step(&self, _action: impl Into<String>) {}
+    pub fn step(&self, _action: impl std::fmt::Display) {}
 }
 
-fn main() -> procworker::Result<()> {
-    let env = EnvProxy::new().spawn()?;
-    env.step("up")?;
-    Ok(())
-}
+fn main() {}

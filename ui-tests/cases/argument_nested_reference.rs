@@ -5,14 +5,7 @@ pub struct Env;
 
 #[worker]
 impl Env {
-    pub fn new() -> Self {
-        Self
-    }
-    pub fn step(&self, _action: Option<&str>) {}
+    pub fn step(&self, _action: std::ops::Range<&str>) {}
 }
 
-fn main() -> procworker::Result<()> {
-    let env = EnvProxy::new().spawn()?;
-    env.step(Some("up"))?;
-    Ok(())
-}
+fn main() {}

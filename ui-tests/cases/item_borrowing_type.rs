@@ -5,7 +5,7 @@ pub struct Env;
 
 #[worker]
 impl Env {
-    pub fn words(&self) -> impl Iterator<Item = std::borrow::Cow<'_, str>> {
+    pub fn words(&self) -> impl Iterator<Item = std::str::Chars<'_>> {
         std::iter::empty()
     }
 }

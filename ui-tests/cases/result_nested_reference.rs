@@ -5,8 +5,8 @@ pub struct Env;
 
 #[worker]
 impl Env {
-    pub fn name(&self) -> Option<&str> {
-        None
+    pub fn names(&self) -> std::ops::Range<&str> {
+        "a".."z"
     }
 }
 

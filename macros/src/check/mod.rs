@@ -3,16 +3,14 @@
 //! Only syntax is judged here. Whether a type can be sent is asked of the compiler.
 
 mod hooks;
+mod types;
 
 use crate::model::{Function, Interface, Item, Role, Subject};
-use crate::syntax::{
-    find_ident, is_named, is_self_sized, peel, text, variant_name, wraps_a_stream,
-};
+use crate::syntax::{find_ident, is_named, is_self_sized, peel, variant_name};
 use quote::ToTokens;
 use syn::ext::IdentExt;
-use syn::visit::{self, Visit};
 use syn::{Error, FnArg, GenericArgument, GenericParam, PathArguments, ReceiverKind, Result};
-use syn::{Lifetime, ReturnType, Safety, Signature, Type, WherePredicate};
+use syn::{Safety, Signature, Type, WherePredicate};
 
 /// Marks what is wrong in `item`, and takes away the parts that cannot be expanded.
 pub fn item(mut item: Item, errors: &mut Vec<Error>) -> Item {
@@ -118,35 +116,12 @@ impl Checker<'_> {
             self.qualifiers(signature)?;
             self.receiver(signature)?;
             self.generics(signature)?;
-            self.borrows(signature)?;
+            self.cfgs(signature)?;
             if self.subject.is_trait {
                 self.trait_method(signature)?;
             }
         }
-        match &self.function.result.ty {
-            Type::Reference(item) if self.function.streams => {
-                let advice = "an item that borrows cannot be sent: yield one that owns its data, as with `.cloned()`";
-                return self.fail(item, advice);
-            }
-            Type::ImplTrait(result) if !self.function.streams => {
-                let advice = "the only `impl Trait` that a worker can return is `impl Iterator<Item = T>`: \
-                              write that, or name a concrete type";
-                return self.fail(result, advice);
-            }
-            ty if wraps_a_stream(ty) => {
-                return self.fail(ty, "a stream cannot lie inside a `Result` that is sent: mark the method `#[worker(flatten)]`");
-            }
-            _ => {}
-        }
-        let arguments = self.function.args.iter().map(|argument| &argument.ty);
-        arguments.chain([&self.function.result]).try_for_each(|carried| {
-            let mut search = Unsendable(None);
-            search.visit_type(&carried.ty);
-            if let Type::TraitObject(object) = &carried.ty {
-                search.found(object, "a trait object cannot be sent: name a concrete type");
-            }
-            search.0.map_or(Ok(()), |(tokens, advice)| self.fail(&tokens, advice))
-        })
+        types::check(self.function).or_else(|(tokens, advice)| self.fail(&tokens, advice))
     }
 
     fn qualifiers(&self, signature: &Signature) -> Result<()> {
@@ -200,8 +175,7 @@ impl Checker<'_> {
         }
     }
 
-    /// Checks the outermost reference of each type, which the model no longer has.
-    fn borrows(&self, signature: &Signature) -> Result<()> {
+    fn cfgs(&self, signature: &Signature) -> Result<()> {
         for input in &signature.inputs {
             let FnArg::Typed(input) = input else { continue };
             if let Some(cfg) = input.attrs.iter().find(|attr| attr.path().is_ident("cfg")) {
@@ -209,25 +183,6 @@ impl Checker<'_> {
                     "an argument cannot have a `cfg`: put it on two versions of the function";
                 return self.fail(cfg, advice);
             }
-            let Type::Reference(reference) = peel(&input.ty) else { continue };
-            if reference.mutability.is_some() {
-                let advice = "the worker gets a copy, so the caller would not see changes through \
-                              `&mut`: take the value and return it, or use `procworker::Shared`";
-                return self.fail(reference, advice);
-            }
-            if let Some(lifetime) = reference.lifetime.as_ref().filter(|it| it.ident == "static") {
-                let advice = "the worker's copy of an argument lives only for the call: remove \
-                              `'static`, or take an owned value";
-                return self.fail(lifetime, advice);
-            }
-        }
-        if let ReturnType::Type(_, ty) = &signature.output
-            && let Type::Reference(reference) = peel(ty)
-            && reference.mutability.is_some()
-        {
-            let advice = "the caller gets a copy, so the worker would not see changes through \
-                          `&mut`: return `&T` or `T`";
-            return self.fail(reference, advice);
         }
         Ok(())
     }
@@ -263,52 +218,4 @@ impl Checker<'_> {
 
 fn fail(tokens: &dyn ToTokens, message: String) -> Result<()> {
     Err(Error::new_spanned(tokens, message))
-}
-
-/// Searches a type for the first part that cannot be sent, whatever its names stand for.
-struct Unsendable(Option<(proc_macro2::TokenStream, &'static str)>);
-
-const BORROWS: &str = "a type that borrows cannot be sent: use one that owns its data";
-
-impl Unsendable {
-    fn found(&mut self, tokens: &dyn ToTokens, advice: &'static str) {
-        self.0.get_or_insert_with(|| (tokens.to_token_stream(), advice));
-    }
-}
-
-impl Visit<'_> for Unsendable {
-    fn visit_type(&mut self, ty: &Type) {
-        let advice = match ty {
-            Type::Reference(_) => {
-                "a reference inside another type cannot be sent: use an owned type here, such as \
-                 `String` for `&str` or `Vec<T>` for `&[T]`"
-            }
-            Type::ImplTrait(_) => {
-                "`impl Trait` cannot be sent, as the other side must know what to decode: name a \
-                 concrete type"
-            }
-            Type::TraitObject(_) | Type::FnPtr(_) if is_function(ty) => {
-                "a function cannot be sent as it is: use `procworker::Func`"
-            }
-            // The usual type to be written without its lifetime.
-            _ if is_named(ty, &["Cow"]) && text(ty).contains('<') && !text(ty).contains('\'') => {
-                BORROWS
-            }
-            // A crate such as typetag can make `Box<dyn Trait>` a message.
-            Type::TraitObject(_) => return,
-            _ => return visit::visit_type(self, ty),
-        };
-        self.found(ty, advice);
-    }
-
-    fn visit_lifetime(&mut self, lifetime: &Lifetime) {
-        if lifetime.ident != "static" {
-            self.found(lifetime, BORROWS);
-        }
-    }
-}
-
-fn is_function(ty: &Type) -> bool {
-    find_ident(ty, &|word| ["fn", "Fn", "FnMut", "FnOnce"].iter().any(|name| word == name))
-        .is_some()
 }

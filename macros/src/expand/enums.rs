@@ -5,6 +5,7 @@ use crate::model::{Carried, Function, Subject};
 use crate::syntax::{find_ident, suffixed, variant_name};
 use proc_macro2::TokenStream;
 use quote::quote;
+use syn::Visibility;
 use syn::ext::IdentExt;
 
 pub fn expand(subject: &Subject, methods: &[&Function]) -> TokenStream {
@@ -52,7 +53,8 @@ fn definition(
         #[derive(#krate::__private::PlainData)]
         #[plain_data(#krate)]
         #(#allows)*
-        #[allow(private_bounds, private_interfaces, clippy::exhaustive_enums)]
+        #[allow(private_bounds, private_interfaces)]
+        #[non_exhaustive]
         pub enum #name #generics #bounds { #variants #marker }
     }
 }
@@ -66,7 +68,10 @@ fn request_variant(subject: &Subject, method: &Function) -> TokenStream {
         quote!(#[doc = #summary] #name: #ty)
     });
     let fields = (!method.args.is_empty()).then(|| quote!({ #(#fields),* }));
-    quote!(#[doc = #summary] #(#allows)* #variant #fields,)
+    // No other crate can make such a variant.
+    let is_restricted = !matches!(method.vis, Visibility::Public(_));
+    let restriction = is_restricted.then(|| quote!(#[non_exhaustive]));
+    quote!(#[doc = #summary] #(#allows)* #restriction #variant #fields,)
 }
 
 fn response_variant(subject: &Subject, method: &Function) -> TokenStream {

@@ -1,9 +1,10 @@
 //! Writes the pieces that each method, constructor or getter adds to the expansion.
 
+use super::exchange::Exchange;
 use super::types::{erroneous, tuple};
-use crate::model::{Argument, Form, Function, Role, Subject};
+use crate::model::{Argument, Function, Passing, Role, Subject};
 use crate::syntax::{generated, locate, variant_name};
-use proc_macro2::{Ident, Literal, Span, TokenStream};
+use proc_macro2::{Ident, Literal, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
@@ -75,6 +76,8 @@ impl Function {
         let name = self.name.unraw().to_string();
         let arguments = self.args.iter().map(|argument| argument.name.unraw().to_string());
         let streams = self.streams;
+        let callbacks =
+            Literal::usize_unsuffixed(self.args.iter().filter_map(Argument::callback).count());
         let timeout = self.timeout.map_or(quote!(None), |limit| {
             let (seconds, nanos) = (limit.as_secs(), limit.subsec_nanos());
             quote!(Some(::core::time::Duration::new(#seconds, #nanos)))
@@ -85,6 +88,7 @@ impl Function {
                 name: #name,
                 arguments: &[#(#arguments),*],
                 streams: #streams,
+                callbacks: #callbacks,
                 timeout: ::core::option::Option::#timeout,
             };
         }
@@ -92,7 +96,8 @@ impl Function {
 
     /// The function on the proxy.
     pub(super) fn on_proxy(&self, subject: &Subject) -> TokenStream {
-        let (caller, constant, values) = (self.caller(subject), self.constant(), self.values());
+        let exchange = self.exchange(subject);
+        let (caller, constant, values) = (self.caller(subject), self.constant(), exchange.values());
         let (docs, ty, result) = (self.docs(subject), subject.ty(), self.answer(subject));
         if self.role == Role::Constructor {
             let header = self.header(subject, quote!(__rt::Spec), &ty);
@@ -103,17 +108,34 @@ impl Function {
             };
         }
         let header = self.header(subject, quote!(__rt::Result), &result);
-        quote! {
-            #docs
-            #header { #caller.block(__rt::Base::handle(self), #constant, &#values) }
+        let mut body = match exchange.dispatcher() {
+            Some(dispatcher) => {
+                quote!(#caller.converse(__rt::Base::handle(self), #constant, &#values, &mut #dispatcher))
+            }
+            None => quote!(#caller.block(__rt::Base::handle(self), #constant, &#values)),
+        };
+        if let Some(places) = exchange.places() {
+            body = quote!(__rt::put_back(#body?, #places));
         }
+        quote!(#docs #header { #body })
     }
 
     /// The method on the view, which keeps its mode in its first field.
     pub(super) fn on_view(&self, subject: &Subject) -> TokenStream {
-        let (caller, constant, values) = (self.caller(subject), self.constant(), self.values());
-        let (docs, result) = (self.docs(subject), self.answer(subject));
-        let header = self.header(subject, quote!(__M::Output), &result);
+        let (caller, constant) = (self.caller(subject), self.constant());
+        let (docs, values) = (self.docs(subject), self.exchange(subject).values());
+        let header = self.header(subject, quote!(__M::Output), &self.answer(subject));
+        if self.only_blocks() {
+            let names = self.args.iter().map(|argument| &argument.name);
+            let bound = quote_spanned!(generated(self.name.span())=> where __M: __rt::CannotWait);
+            return quote! {
+                #[doc(hidden)]
+                #header #bound {
+                    let _ = (#(#names,)*);
+                    ::core::unreachable!()
+                }
+            };
+        }
         quote!(#docs #header { #caller.call(self.0, #constant, &#values) })
     }
 
@@ -121,7 +143,8 @@ impl Function {
     pub(super) fn request_arm(&self, subject: &Subject, enums: [&Ident; 2]) -> TokenStream {
         let (caller, constant, [request, response]) =
             (self.caller(subject), self.constant(), enums);
-        let (variant, locals) = (variant_name(&self.name), self.locals());
+        let variant = variant_name(&self.name);
+        let locals = Vec::from_iter(self.exchange(subject).locals().map(|(_, local)| local));
         let fields = self.args.iter().map(|argument| &argument.name);
         let pattern = (!locals.is_empty()).then(|| quote!({ #(#fields: #locals),* }));
         let values = tuple(&locals);
@@ -134,8 +157,8 @@ impl Function {
 
     /// The arm of the worker's `match` that runs it. A `restore` is compared with the other `hooks`.
     pub(super) fn worker_arm(&self, subject: &Subject, hooks: &[&Function]) -> TokenStream {
-        let (id, locals) = (self.number(), tuple(self.locals()));
-        let (arguments, result) = (self.owned_arguments(subject), self.result.owned(subject));
+        let exchange = self.exchange(subject);
+        let (id, callee, reply) = (self.number(), exchange.callee(), exchange.reply());
         let (demands, run, written) =
             (self.demands(subject, hooks), self.run(subject), self.result.written());
         let allows = &self.attrs.allows;
@@ -154,7 +177,7 @@ impl Function {
             }
             Role::Method | Role::Restore => quote! {
                 let value: #written = #run;
-                callee.reply(call, &value)
+                #reply
             },
             // It is sent as the arguments of `restore`.
             Role::Save => quote! {
@@ -162,26 +185,39 @@ impl Function {
                 callee.reply(call, &(value,))
             },
         };
-        let read = (self.role != Role::Save).then(|| quote!(let #locals = callee.args(call)?;));
+        let read = (self.role != Role::Save).then(|| exchange.read());
         quote! {
             #(#allows)* #diverges
             #id => {
                 #demands
-                let callee = __rt::Callee::<#arguments, #result>::NEW;
+                let callee = #callee;
                 #read
                 #finish
             }
         }
     }
 
+    /// The arm that runs it for a reader on the worker's own thread. It must stream.
+    pub(super) fn hand_out_arm(&self, subject: &Subject) -> TokenStream {
+        let exchange = self.exchange(subject);
+        let (id, callee, read, run) =
+            (self.number(), exchange.callee(), exchange.read(), self.run(subject));
+        let allows = &self.attrs.allows;
+        quote! {
+            #(#allows)*
+            #id => ::std::boxed::Box::pin(async move {
+                let callee = #callee;
+                #read
+                let items = #run;
+                callee.hand_out(call, items).await
+            }),
+        }
+    }
+
     /// The expression that calls the user's function or reads the user's field.
     fn run(&self, subject: &Subject) -> TokenStream {
         let (name, path) = (self.generated_name(), &subject.path);
-        let lend = |(argument, local): (&Argument, Ident)| match argument.ty.form {
-            Form::Owned => quote!(#local),
-            _ => quote!(&#local),
-        };
-        let arguments = self.args.iter().zip(self.locals()).map(lend);
+        let arguments = self.exchange(subject).lent();
         let call = match self.role {
             Role::Getter => quote!(worker.#name),
             Role::Constructor => quote!(Self::#name(#(#arguments),*)),
@@ -195,13 +231,24 @@ impl Function {
         };
         let Some(place) = self.flattened else { return call };
         quote_spanned! {generated(place)=>
-            #call.map_err(|error| __rt::Failure::new(error).to_error())?
+            #call.map_err(|error| {
+                let failure = __rt::Failure::new(error);
+                failure.with_value(failure.to_error())
+            })?
         }
     }
 
     /// The one place where a type that cannot be sent gives an error.
     fn demands(&self, subject: &Subject, hooks: &[&Function]) -> TokenStream {
-        let arguments = self.args.iter().map(|argument| argument.ty.message(subject));
+        let arguments = self.args.iter().map(|argument| {
+            let Some(callback) = argument.callback() else {
+                let ty = argument.ty.message(subject);
+                return quote!(__rt::argument::<#ty>(););
+            };
+            let parameters = callback.args.iter().map(|parameter| parameter.ty.message(subject));
+            let result = callback.result.message(subject);
+            quote!(#(__rt::callback_argument::<#parameters>();)* __rt::callback_result::<#result>();)
+        });
         let result = self.result.message(subject);
         let result = match self.role {
             _ if self.is_hook_too => return quote!(),
@@ -210,7 +257,7 @@ impl Function {
                 let saves =
                     Vec::from_iter(hooks.iter().copied().filter(|it| it.role == Role::Save));
                 let state = &self.args[0].ty;
-                let taken = locate(state.owned(subject), state.ty.span());
+                let taken = locate(state.owned(subject), state.leaves()[0].ty.span());
                 return each(&saves, |save| {
                     let given = save.result.owned(subject);
                     quote!(__rt::same_state::<#taken, #given>();)
@@ -221,7 +268,7 @@ impl Function {
             Role::Getter => quote!(__rt::getter::<#result>();),
             Role::Constructor => quote!(),
         };
-        quote!(#(__rt::argument::<#arguments>();)* #result)
+        quote!(#(#arguments)* #result)
     }
 
     /// The signature, which returns `wrapper<value>`. Errors and editors place it at the user's name.
@@ -234,16 +281,22 @@ impl Function {
         let (allows, deprecated) = (&self.attrs.allows, &self.attrs.deprecated);
         let receiver = (self.role != Role::Constructor).then(|| quote!(&self,));
         let names = self.args.iter().map(|argument| &argument.name);
-        let types = self.args.iter().map(|argument| argument.ty.written());
+        let types = self.args.iter().map(Argument::written);
+        let lifetime = self.args.iter().any(Argument::needs_lifetime).then(|| quote!(<'__a>));
         // The struct cannot see the impl's bounds, so a getter states what it needs.
         let bounds =
             (self.role == Role::Getter && !subject.generics.params.is_empty()).then(|| {
                 let (ty, sent) = (subject.ty(), self.generic_types(subject));
                 quote!(where #ty: __rt::Worker #(, #sent: __rt::Message)*)
             });
+        // The user may have written a type parameter in its place.
+        let is_opaque =
+            |argument: &Argument| !matches!(argument.passing, Passing::Value | Passing::Mutable);
+        let opaque =
+            self.args.iter().any(is_opaque).then(|| quote!(#[allow(clippy::impl_trait_in_params)]));
         quote_spanned! {name.span()=>
-            #(#allows)* #deprecated
-            #(#vis)* fn #name(#receiver #(#names: #types),*) -> #wrapper<#value> #bounds
+            #(#allows)* #opaque #deprecated
+            #(#vis)* fn #name #lifetime(#receiver #(#names: #types),*) -> #wrapper<#value> #bounds
         }
     }
 
@@ -265,22 +318,12 @@ impl Function {
     }
 
     fn caller(&self, subject: &Subject) -> TokenStream {
-        let (ty, arguments) = (subject.ty(), self.owned_arguments(subject));
-        let result = self.answer(subject);
-        quote!(__rt::Caller::<#ty, #arguments, #result>::NEW)
+        let (ty, exchange) = (subject.ty(), self.exchange(subject));
+        let (arguments, answer) = (exchange.arguments(), exchange.answer(self.answer(subject)));
+        quote!(__rt::Caller::<#ty, #arguments, #answer>::NEW)
     }
 
-    fn owned_arguments(&self, subject: &Subject) -> TokenStream {
-        tuple(self.args.iter().map(|argument| argument.ty.owned(subject)))
-    }
-
-    fn values(&self) -> TokenStream {
-        tuple(self.args.iter().map(|argument| &argument.name))
-    }
-
-    /// Names for the arguments that cannot collide with the locals around them.
-    fn locals(&self) -> Vec<Ident> {
-        let local = |index| Ident::new(&format!("arg{index}"), Span::mixed_site());
-        (0..self.args.len()).map(local).collect()
+    fn exchange<'a>(&'a self, subject: &'a Subject) -> Exchange<'a> {
+        Exchange { subject, args: &self.args, result: &self.result, prefix: "arg" }
     }
 }

@@ -62,7 +62,8 @@ pub fn expand(subject: &Subject, interface: &Interface) -> TokenStream {
         impl #parameters __rt::Worker for #ty #bounds { #worker }
         #dispatch
     };
-    let (enums, scope) = (enums::expand(subject, &methods), unnamed_scope(subject, &items));
+    let (enums, scope) =
+        (enums::expand(subject, &requests(&methods)), unnamed_scope(subject, &items));
     let (krate, name) = (&subject.krate, suffixed(&subject.name, "Proxy"));
     if subject.is_trait {
         return quote!(#enums #scope);
@@ -80,6 +81,22 @@ pub fn expand(subject: &Subject, interface: &Interface) -> TokenStream {
         #[#krate::__private::the_struct_needs_worker_too(#name)]
         #scope
     }
+}
+
+/// The methods that a request can stand for.
+fn requests<'a>(methods: &[&'a Function]) -> Vec<&'a Function> {
+    methods.iter().copied().filter(|method| !method.only_blocks()).collect()
+}
+
+/// The `match` of `hand_out`, which ends with `otherwise`. `None` if none of the `methods` streams.
+fn hand_out_match(
+    subject: &Subject,
+    methods: &[&Function],
+    otherwise: TokenStream,
+) -> Option<TokenStream> {
+    let streams = Vec::from_iter(methods.iter().copied().filter(|method| method.streams));
+    let arms = each(&streams, |method| method.hand_out_arm(subject));
+    (!streams.is_empty()).then(|| quote!(match id { #arms _ => #otherwise }))
 }
 
 /// The generics under which the subject is a worker.
@@ -122,8 +139,18 @@ fn dispatch(
     let (parameters, _, bounds) = generics.split_for_impl();
     let sized = Vec::from_iter(methods.iter().chain(hooks).copied().filter(|it| it.needs_sized));
     let arms = each(&sized, |method| method.worker_arm(subject, hooks));
+    let others = quote!(<Self as __rt::Worker>::hand_out(worker, id, call));
+    let hand_out = hand_out_match(subject, &sized, others).into_iter();
     quote! {
         impl #parameters __rt::Dispatch<__S> for dyn #path #bounds {
+            fn upcast(worker: &mut __S) -> &mut Self {
+                worker
+            }
+
+            #(fn hand_out<'__a>(worker: &'__a mut __S, id: u16, call: &'__a mut __rt::Incoming<'_>) -> __rt::Generator<'__a> {
+                #hand_out
+            })*
+
             fn dispatch(worker: &mut __S, id: u16, call: &mut __rt::Incoming<'_>) -> __rt::Result<()> {
                 match id {
                     #arms
@@ -151,7 +178,12 @@ fn worker_items(
     let callable = Vec::from_iter(served.iter().copied().filter(|method| !method.needs_sized));
     let method_arms = each(&callable, |method| method.worker_arm(subject, hooks));
     let constructor_arms = each(constructors, |constructor| constructor.worker_arm(subject, &[]));
-    let request_arms = each(methods, |method| method.request_arm(subject, [&request, &response]));
+    let request_arms =
+        each(&requests(methods), |method| method.request_arm(subject, [&request, &response]));
+    let unknown = quote!(::std::boxed::Box::pin(::core::future::ready(
+        ::core::result::Result::Err(__rt::unknown(id))
+    )));
+    let hand_out = hand_out_match(subject, &callable, unknown).into_iter();
     let method_list = each(&served, Function::list_entry);
     let constructor_list = each(constructors, Function::list_entry);
     quote! {
@@ -174,6 +206,10 @@ fn worker_items(
                 _ => #fields::get(self, id, call),
             }
         }
+
+        #(fn hand_out<'__a>(&'__a mut self, id: u16, call: &'__a mut __rt::Incoming<'_>) -> __rt::Generator<'__a> {
+            #hand_out
+        })*
 
         fn construct(
             id: u16,

@@ -3,8 +3,10 @@
 //! Only the proxy, the two enums and a function that detects a second impl get names in the user's
 //! module. All else is in an unnamed constant, where `__rt` is the runtime's hidden module.
 
+mod carried;
 mod declaration;
 mod enums;
+mod exchange;
 mod function;
 mod interface;
 mod types;

@@ -1,7 +1,7 @@
 //! Spells the types and bounds that generated code needs.
 
-use crate::model::{Carried, Form, Function, Subject};
-use crate::syntax::{is_generic, suffixed, text};
+use crate::model::{Argument, Function, Subject};
+use crate::syntax::{suffixed, text};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::{Error, Generics, Path, parse_quote};
@@ -46,37 +46,12 @@ impl Function {
 
     /// The types it sends that depend on the worker's parameters.
     pub(super) fn generic_types(&self, subject: &Subject) -> Vec<TokenStream> {
-        let all = self.args.iter().map(|argument| &argument.ty).chain([&self.result]);
-        let generic = all.filter(|carried| is_generic(&carried.ty, &subject.generics));
-        generic.map(|carried| carried.message(subject)).collect()
-    }
-}
-
-impl Carried {
-    /// The type as a function takes or returns it.
-    pub(super) fn written(&self) -> TokenStream {
-        let ty = &self.ty;
-        match self.form {
-            Form::Owned => quote!(#ty),
-            Form::Slice => quote!(&[#ty]),
-            Form::Borrowed | Form::Str | Form::Lent => quote!(&#ty),
-        }
-    }
-
-    /// The type that the other side decodes.
-    pub(super) fn owned(&self, subject: &Subject) -> TokenStream {
-        let (ty, krate) = (&self.ty, &subject.krate);
-        match self.form {
-            Form::Owned | Form::Borrowed => quote!(#ty),
-            Form::Slice => quote!(::std::vec::Vec<#ty>),
-            Form::Str => quote!(::std::string::String),
-            Form::Lent => quote!(<#ty as #krate::__private::Lend>::Owned),
-        }
-    }
-
-    /// The type that must be a `Message` for both of those to be sent.
-    pub(super) fn message(&self, subject: &Subject) -> TokenStream {
-        if self.form == Form::Slice { self.ty.to_token_stream() } else { self.owned(subject) }
+        let callbacks = self.args.iter().filter_map(Argument::callback);
+        let arguments =
+            self.args.iter().chain(callbacks.clone().flat_map(|callback| &callback.args));
+        let results = callbacks.map(|callback| &callback.result).chain([&self.result]);
+        let all = arguments.map(|argument| &argument.ty).chain(results);
+        all.flat_map(|carried| carried.generic_types(subject)).collect()
     }
 }
 

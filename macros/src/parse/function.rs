@@ -1,19 +1,21 @@
 //! Decides which functions and fields go on the proxy, and reads their types.
 
+use super::argument::{arguments, without_parameters};
+use super::carried::carried;
 use super::members::Member;
 use super::options::{Options, Place};
-use crate::model::{Argument, Attrs, Carried, Form, Function, Interface, Role, Subject};
+use crate::model::{Attrs, Function, Interface, Role, Subject};
 use crate::syntax::{
-    field_name, first_type_argument, has_sized_bound, is_named, item_type, last_segment, peel,
-    returns_opaque, spell_out_self, text, wraps_a_stream,
+    first_type_argument, has_sized_bound, is_named, item_type, last_segment, needs_concrete_type,
+    peel, spell_out_self, text, wraps_a_stream,
 };
 use proc_macro2::TokenTree;
-use quote::{ToTokens, format_ident, quote};
+use quote::{ToTokens, quote};
 use syn::Token;
 use syn::parse::Parser;
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Attribute, Error, Fields, FnArg, Meta, Pat, ReturnType, Signature, Type, Visibility};
+use syn::{Attribute, Error, Fields, Meta, ReturnType, Signature, Type, Visibility};
 use syn::{Ident, ReceiverKind, parse_quote};
 
 /// The runtime takes a number from here on for a call that changes no state. Getters come first,
@@ -122,24 +124,25 @@ fn function(member: &Member, role: Role, options: &Options, subject: &Subject) -
                        return `impl Iterator<Item = T>`, or remove the option";
         mistake.get_or_insert(Error::new(option, message));
     }
+    let plain = without_parameters(signature);
     Function {
         role,
         id: 0,
         name: signature.ident.clone(),
         vis: if subject.is_trait { parse_quote!(pub) } else { vis.clone() },
         attrs: repeated(attrs),
-        args: arguments(signature, subject),
-        result: item
-            .map_or_else(|| carried(&result, subject), |it| spelled(Form::Owned, it, subject)),
+        args: arguments(&plain, |ty| spelled(ty, subject)),
+        result: carried(&spelled(item.unwrap_or(&result), subject)),
         streams: item.is_some(),
         runs_ahead: runs_ahead(signature, options),
         is_async: signature.asyncness.is_some(),
-        needs_sized: subject.is_trait && (returns_opaque(signature) || has_sized_bound(signature)),
+        needs_sized: subject.is_trait
+            && (needs_concrete_type(signature) || has_sized_bound(signature)),
         flattened: flattened.then(|| declared.span()),
         is_hook_too: false,
         diverges,
         timeout: options.timeout.filter(|_| role == Role::Method),
-        signature: Some(signature.clone()),
+        signature: Some(plain),
         mistake,
     }
 }
@@ -220,23 +223,6 @@ fn ok_type(ty: &Type, subject: &Subject) -> Option<Type> {
     }
 }
 
-fn arguments(signature: &Signature, subject: &Subject) -> Vec<Argument> {
-    let mut arguments: Vec<Argument> = Vec::new();
-    for input in &signature.inputs {
-        let FnArg::Typed(input) = input else { continue };
-        let own = match &*input.pat {
-            Pat::Ident(pattern) => field_name(&pattern.ident),
-            _ => None,
-        };
-        let mut name = own.unwrap_or_else(|| format_ident!("arg{}", arguments.len()));
-        while arguments.iter().any(|earlier| earlier.name == name) {
-            name = format_ident!("{name}_");
-        }
-        arguments.push(Argument { name, ty: carried(&input.ty, subject) });
-    }
-    arguments
-}
-
 /// The getters that the fields ask for, each as visible as the struct.
 pub fn getters(
     fields: &Fields,
@@ -260,7 +246,7 @@ pub fn getters(
             vis: vis.clone(),
             attrs: repeated(&field.attrs),
             args: Vec::new(),
-            result: carried(&field.ty, subject),
+            result: carried(&spelled(&field.ty, subject)),
             streams: false,
             runs_ahead: false,
             is_async: false,
@@ -276,22 +262,10 @@ pub fn getters(
     getters
 }
 
-fn carried(ty: &Type, subject: &Subject) -> Carried {
-    let (form, ty) = match peel(ty) {
-        Type::Reference(reference) => match peel(&reference.elem) {
-            Type::Slice(slice) => (Form::Slice, &*slice.elem),
-            ty if is_named(ty, &["str"]) => (Form::Str, ty),
-            ty if is_named(ty, &["Path", "OsStr", "CStr"]) => (Form::Lent, ty),
-            ty => (Form::Borrowed, ty),
-        },
-        ty => (Form::Owned, ty),
-    };
-    spelled(form, ty, subject)
-}
-
-fn spelled(form: Form, ty: &Type, subject: &Subject) -> Carried {
+/// `ty` for use outside the user's impl.
+fn spelled(ty: &Type, subject: &Subject) -> Type {
     let spelled = spell_out_self(ty.to_token_stream(), &subject.path.to_token_stream());
-    Carried { form, ty: syn::parse2(spelled).unwrap_or_else(|_| ty.clone()) }
+    syn::parse2(spelled).unwrap_or_else(|_| ty.clone())
 }
 
 fn repeated(attrs: &[Attribute]) -> Attrs {

@@ -1,6 +1,6 @@
 //! Walks the inside of an item token by token, so that a half-typed body does not stop the macro.
 
-use crate::syntax::{has_sized_bound, regroup, returns_opaque, ungroup};
+use crate::syntax::{has_sized_bound, needs_concrete_type, regroup, ungroup};
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use quote::quote;
 use syn::parse::{ParseStream, Parser};
@@ -49,7 +49,7 @@ fn with_sized_bound(member: &TokenStream) -> Option<TokenStream> {
     let signature = function(member.clone())?.signature;
     let mut tokens = Vec::from_iter(member.clone());
     let end =
-        tokens.pop().filter(|_| returns_opaque(&signature) && !has_sized_bound(&signature))?;
+        tokens.pop().filter(|_| needs_concrete_type(&signature) && !has_sized_bound(&signature))?;
     let joint = match &signature.generics.where_clause {
         None => quote!(where),
         Some(clause) if clause.predicates.empty_or_trailing() => quote!(),

@@ -1,5 +1,7 @@
 //! Reads an annotated item into the model.
 
+mod argument;
+mod carried;
 mod function;
 mod members;
 mod options;

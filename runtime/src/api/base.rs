@@ -1,6 +1,7 @@
 //! What a generated proxy is built on, and the traits that join a struct's attribute to its impl's.
 
-use super::handle::{Handle, Passing};
+use super::handle::Handle;
+use super::passing::Passing;
 use super::worker::{Proxy, Sending, View, Worker};
 use crate::error::Result;
 use crate::serve::Incoming;

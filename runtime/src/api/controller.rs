@@ -7,11 +7,13 @@ use super::pending::Pending;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::incident::Incident;
+use crate::launch::AsGuest;
 use crate::loan::{Borrowed, Loans};
 use crate::monitor::on_monitor_thread;
 use crate::service::{Args, Awaited, Core, Errand, Listener, Notice, Options, Policy, Request};
 use crate::service::{Reading, Serial, Service, Ticket, Wish};
 use crate::wire::{Frame, Message, Method, Terms};
+use std::any::Any;
 use std::sync::{Arc, Weak};
 use std::task::Wake;
 
@@ -36,7 +38,27 @@ impl Controller {
     pub(crate) fn start(options: Options, args: Args) -> (Self, Pending<()>) {
         let (core, started) = Core::start(options, args, &START);
         let started = Pending::empty(Ticket::slow(core.clone(), &START, |_| started));
-        (Self { core, loans: Loans::default(), borrowed: None }, started)
+        (Self::of(core), started)
+    }
+
+    pub(super) fn of(core: Arc<Core>) -> Self {
+        let launcher: Arc<dyn Any + Send + Sync> = core.info.options.launcher.clone();
+        Self { core, loans: Loans::default(), borrowed: launcher.downcast().ok() }
+    }
+
+    /// Makes it the one that the handles of its service share.
+    pub(crate) fn share(self) -> Arc<Self> {
+        let shared = Arc::new(self);
+        shared.core.controller.get_or_init(|| Arc::downgrade(&shared) as _);
+        shared
+    }
+
+    /// The one that the handles of `core` share. If the last of them is gone, it is a new one, whose own
+    /// drop finds nothing left to do.
+    pub(super) fn shared_of(core: Arc<Core>) -> Arc<Self> {
+        let shared =
+            core.controller.get().and_then(Weak::upgrade).and_then(|any| any.downcast().ok());
+        shared.unwrap_or_else(|| Self::of(core).into())
     }
 
     /// Sends a call that has no arguments. It never blocks, however much is queued.
@@ -45,7 +67,7 @@ impl Controller {
         let request = Request {
             terms,
             span: self.core.current_span(),
-            ..Request::new(method, Errand::Method)
+            ..Request::new(method, Errand::METHOD)
         };
         Pending::decoding(
             Ticket::submit(self.core.clone(), request, &mut Frame::default()).into_slow(),
@@ -150,8 +172,10 @@ impl Drop for Controller {
         }
         let gone = self.retire().ticket;
         self.core.lock().forget_args_if_unneeded();
-        if on_monitor_thread() {
-            // It cannot wait for itself. The waker keeps the core until the worker is gone.
+        let is_guest = (&*self.options().launcher as &dyn Any).is::<AsGuest>();
+        if on_monitor_thread() || is_guest {
+            // The monitor cannot wait for itself, nor a guest for a loop that may be waiting for it.
+            // The waker keeps the core until the worker is gone.
             let gone = Arc::new(KeepAlive(gone));
             gone.0.set_waker(gone.clone().into(), Reading::ByCallers);
         } else {

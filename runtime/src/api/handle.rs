@@ -5,11 +5,10 @@ use super::pending::Pending;
 use super::target::{PINNED, RELOAD, RESTART, STACK_TRACE, STOP, Target};
 use crate::error::Result;
 use crate::line::Line;
-use crate::loan;
+use crate::loan::Passed;
 use crate::monitor::on_monitor_thread;
 use crate::service::{SAVE, Stats, Status, Ticket, WorkerStats};
-use crate::wire::{HandleRequest, Message, Method, kind_of};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use crate::wire::{HandleRequest, Message, Method};
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -301,7 +300,7 @@ impl<W: ?Sized> Handle<W> {
     /// Passes `order` on, if it is another process that owns the worker.
     fn ask_owner(&self, method: &'static Method, order: HandleRequest) -> Option<Ticket> {
         self.controller().borrowed.as_ref()?;
-        Some(Ticket::ask_owner(self.target.core().clone(), method, &order))
+        Some(Ticket::ask_owner(self.target.core().clone(), method, self.target.object_id(), &order))
     }
 
     /// As [`Self::ask_owner`], and it waits for the answer.
@@ -325,28 +324,14 @@ impl<W: ?Sized> Handle<W> {
         W: 'static,
     {
         let limit = self.limit;
-        if let Some(ticket) = self.ask_owner(&PINNED, HandleRequest::Pin) {
-            return Pending::decoding(ticket)
-                .map(move |Passing::<W>(pinned)| Self::new(pinned.target.clone(), limit));
+        let is_tied = self.target.import().is_some();
+        if !is_tied && let Some(ticket) = self.ask_owner(&PINNED, HandleRequest::Pin) {
+            return Pending::with(ticket, move |ticket, packet| {
+                Ok(Self::new(ticket.decode::<Passed>(packet)?.into_any_target()?, limit))
+            });
         }
         let (target, granted) = self.target.pinned();
-        granted.map(move |()| Self::new(target, limit))
-    }
-}
-
-/// A handle as a message.
-pub(super) struct Passing<W: ?Sized>(pub(super) Handle<W>);
-
-impl<W: ?Sized + 'static> Serialize for Passing<W> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        loan::serialize(&self.0.target, kind_of::<Self>(), self.0.limit, to)
-    }
-}
-
-impl<'de, W: ?Sized + 'static> Deserialize<'de> for Passing<W> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let (target, limit) = loan::deserialize(kind_of::<Self>(), from)?;
-        Ok(Self(Handle::new(target, limit)))
+        granted.map(move |()| Self::new(target.granted(), limit))
     }
 }
 

@@ -1,15 +1,18 @@
 //! The items of a method that streams.
 
 use super::handle::Handle;
+use super::target::Target;
 use crate::deadline::Deadline;
 use crate::error::Result;
+use crate::serve::Local;
 use crate::service::{Party, Taken, Ticket};
-use crate::wire::{Message, Packet, SpareFrame};
+use crate::wire::{Message, Method, Packet, SpareFrame};
 use futures_core::{FusedStream, Stream};
 use std::fmt;
 use std::iter::FusedIterator;
 use std::marker::PhantomData;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 /// What the proxy gives for a method that returns `impl Iterator<Item = T>`.
@@ -51,6 +54,8 @@ pub struct Items<T> {
     /// `None` once the stream has ended. It comes first, so that the worker is let go before the last
     /// handle waits for it.
     ticket: Option<Ticket>,
+    /// In place of that, the stream of an object of this thread, and its method.
+    local: Option<(Arc<Local>, &'static Method)>,
     worker: Handle<()>,
     item: PhantomData<fn() -> T>,
 }
@@ -77,7 +82,11 @@ pub struct ItemStream<T>(Items<T>);
 
 impl<T> Items<T> {
     pub(super) fn new(ticket: Ticket, worker: Handle<()>) -> Self {
-        Self { ticket: Some(ticket), worker, item: PhantomData }
+        Self { ticket: Some(ticket), local: None, worker, item: PhantomData }
+    }
+
+    pub(super) fn local(stream: Arc<Local>, method: &'static Method, worker: Handle<()>) -> Self {
+        Self { ticket: None, local: Some((stream, method)), worker, item: PhantomData }
     }
 
     /// What to sleep on for the next item. `None` once the stream has ended.
@@ -120,10 +129,24 @@ impl<T: Message> Items<T> {
         let item = match taken {
             Taken::Item => Some(ticket.decode(packet)),
             Taken::End(outcome) => outcome.err().map(|failure| Err(ticket.report(&failure))),
-            Taken::Opened(_) => unreachable!("the `Pending` has taken that"),
+            Taken::Opened(_) | Taken::Callback(..) => unreachable!("an open stream has only items"),
         };
         if !matches!(item, Some(Ok(_))) {
             self.ticket = None;
+        }
+        item
+    }
+
+    #[inline(never)]
+    fn next_local(&mut self) -> Option<Result<T>> {
+        let (stream, method) = self.local.as_ref()?;
+        let Target { controller, format, .. } = &self.worker.target;
+        let packet =
+            stream.next_item().map_err(|error| controller.blame(method, error)).transpose();
+        let item =
+            packet.map(|packet| controller.core.info.decode(method, format.codec, &mut packet?));
+        if !matches!(item, Some(Ok(_))) {
+            self.local = None;
         }
         item
     }
@@ -134,7 +157,7 @@ impl<T: Message> Iterator for Items<T> {
 
     #[inline]
     fn next(&mut self) -> Option<Result<T>> {
-        let ticket = self.ticket.as_mut()?;
+        let Some(ticket) = &mut self.ticket else { return self.next_local() };
         let packet = &mut SpareFrame::take().packet;
         let reader = Some(Party::this_thread());
         let taken = ticket.take_by(|ticket| ticket.try_take_item(packet, reader), Deadline::Never);
@@ -149,7 +172,7 @@ impl<T: Message> Stream for ItemStream<T> {
 
     #[inline]
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<T>>> {
-        let Some(ticket) = &mut self.0.ticket else { return Poll::Ready(None) };
+        let Some(ticket) = &mut self.0.ticket else { return Poll::Ready(self.0.next_local()) };
         let packet = &mut SpareFrame::take().packet;
         let reader = Some(Party::task(context.waker()));
         let taken = ready!(ticket.poll_by(|ticket| ticket.try_take_item(packet, reader), context));
@@ -159,7 +182,7 @@ impl<T: Message> Stream for ItemStream<T> {
 
 impl<T: Message> FusedStream for ItemStream<T> {
     fn is_terminated(&self) -> bool {
-        self.0.ticket.is_none()
+        self.0.ticket.is_none() && self.0.local.is_none()
     }
 }
 

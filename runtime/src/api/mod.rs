@@ -2,9 +2,14 @@
 
 mod answer;
 mod base;
+mod call;
+mod callbacks;
 mod controller;
 mod handle;
 mod items;
+mod lodger;
+mod object;
+mod passing;
 mod pending;
 mod saving;
 mod service;
@@ -14,10 +19,12 @@ mod worker;
 
 pub use answer::Answer;
 pub use base::{Base, Fields};
+pub(crate) use callbacks::Dispatcher;
 pub(crate) use controller::{Controller, WeakController};
 pub use handle::Handle;
 pub use items::{ItemStream, Items};
+pub use object::{object, trait_object, with_object};
 pub use pending::Pending;
 pub use spec::Spec;
-pub(crate) use target::{STACK_TRACE, Target, WeakTarget};
+pub(crate) use target::{PINNED, STACK_TRACE, Target, WeakTarget};
 pub use worker::{Dispatch, Mode, Proxy, View, Worker};

@@ -1,14 +1,17 @@
-//! What a handle acts on: a worker or a pool, or one life of one worker.
+//! What a handle acts on: a worker or a pool, one life of one worker, or an object.
 
 use super::controller::Controller;
+use super::lodger::Lodger;
 use super::pending::Pending;
 use crate::error::{ErrorKind, Result};
 use crate::line::Line;
 use crate::output::Console;
+use crate::serve::{Local, Settings, served_id};
 use crate::service::{self, Awaited, Core, Errand, Grant, Milestone, NEEDS_HOOKS, Request, SAVE};
+use crate::service::{Import, Tether};
 use crate::service::{Scope, Service, Status, Ticket, Wish, WorkerStats};
 use crate::sys::{self, Stack};
-use crate::wire::{Frame, Method, Packet, Terms};
+use crate::wire::{Codec, Format, Frame, Method, ObjectId, Packet, Terms};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -16,12 +19,37 @@ use std::time::Duration;
 #[derive(Clone)]
 pub(crate) struct Target {
     /// It comes first, so that its worker is let go before the last handle waits for the queue.
-    pin: Option<Arc<Pin>>,
+    aim: Aim,
     pub(crate) controller: Arc<Controller>,
+    /// That of the arguments of its calls.
+    pub(super) format: Format,
+}
+
+/// Which part of its controller's service a target is.
+#[derive(Clone)]
+enum Aim {
+    Whole,
+    Pin(Arc<Pin>),
+    /// An object of one of its lives.
+    Import(Tether),
+    /// An object of this process. The service has no life.
+    Local(Arc<Lodger>),
 }
 
 #[derive(Clone)]
-pub(crate) struct WeakTarget(Option<Weak<Pin>>, Weak<Controller>);
+pub(crate) struct WeakTarget {
+    aim: WeakAim,
+    controller: Weak<Controller>,
+    format: Format,
+}
+
+#[derive(Clone)]
+enum WeakAim {
+    Whole,
+    Pin(Weak<Pin>),
+    Import(Weak<Import>),
+    Local(Weak<Lodger>),
+}
 
 /// What the handles of one pinned proxy share. Dropping it lets the life go.
 struct Pin {
@@ -35,9 +63,51 @@ pub(crate) static RELOAD: Method = Method::named("reload");
 pub(crate) static PINNED: Method = Method::named("pinned");
 pub(crate) static STACK_TRACE: Method = Method::named("stack_trace");
 
+/// What it is.
 impl Target {
     pub(crate) fn new(controller: Controller) -> Self {
-        Self { pin: None, controller: controller.into() }
+        Self::with_aim(Aim::Whole, controller.share())
+    }
+
+    /// It has the codec of its worker, until it is [told](Self::speaking) its own.
+    pub(crate) fn of_import(controller: Arc<Controller>, import: Arc<Import>) -> Self {
+        let audience = import.life_audience();
+        let mut target = Self::with_aim(Aim::Import(Tether::new(import)), controller);
+        target.format.audience = audience;
+        target
+    }
+
+    /// It fails on any thread but the object's own.
+    pub(super) fn of_local(object: Arc<Local>) -> Result<Self> {
+        let class = object.class()?;
+        let lodger = Lodger::new(object, class);
+        Ok(Self {
+            controller: lodger.controller(),
+            aim: Aim::Local(lodger.into()),
+            format: class.format(),
+        })
+    }
+
+    fn with_aim(aim: Aim, controller: Arc<Controller>) -> Self {
+        let Settings { codec, max_message, .. } = controller.options().launch.settings;
+        let format = Format { codec, audience: controller.core.info.audience, limit: max_message };
+        Self { aim, controller, format }
+    }
+
+    /// Gives an object of another process the `codec` of its type. Between two builds there is only one.
+    pub(super) fn speaking(mut self, codec: Codec) -> Self {
+        if self.import().is_some() && self.format.codec != Codec::BetweenBuilds {
+            self.format.codec = codec;
+        }
+        self
+    }
+
+    /// Has a pin that has been granted write its calls for its life.
+    pub(crate) fn granted(mut self) -> Self {
+        if let Some(audience) = self.grant().and_then(|grant| grant.audience.get()) {
+            self.format.audience = *audience;
+        }
+        self
     }
 
     #[inline]
@@ -46,10 +116,73 @@ impl Target {
     }
 
     #[inline]
-    pub(crate) fn grant(&self) -> Option<&Grant> {
-        self.pin.as_ref().map(|pin| &*pin.grant)
+    pub(super) fn is_whole_service(&self) -> bool {
+        matches!(self.aim, Aim::Whole)
     }
 
+    #[inline]
+    pub(crate) fn grant(&self) -> Option<&Grant> {
+        match &self.aim {
+            Aim::Pin(pin) => Some(&pin.grant),
+            Aim::Import(tether) => Some(tether.import().grant()),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn import(&self) -> Option<&Arc<Import>> {
+        if let Aim::Import(tether) = &self.aim { Some(tether.import()) } else { None }
+    }
+
+    pub(crate) fn object_id(&self) -> Option<ObjectId> {
+        self.import().map(|import| import.id)
+    }
+
+    /// The object, if this process has made it.
+    #[inline]
+    pub(super) fn local(&self) -> Option<&Arc<Local>> {
+        if let Aim::Local(lodger) = &self.aim { Some(&lodger.object) } else { None }
+    }
+
+    /// The object, if it lives on this thread, however its proxy has come here.
+    #[inline]
+    pub(super) fn object_here(&self) -> Option<Arc<Local>> {
+        match self.import() {
+            Some(import) if self.controller.options().launch.settings.id == served_id() => {
+                Local::of_export(import.id)
+            }
+            _ => self.local().filter(|object| object.is_here()).cloned(),
+        }
+    }
+
+    /// What a call from this thread has to go to.
+    #[inline(always)]
+    pub(super) fn reach(&self) -> Result<&Self> {
+        #[cold]
+        fn reach_local<'a>(target: &'a Target, lodger: &'a Lodger) -> Result<&'a Target> {
+            if lodger.object.is_here() { Ok(target) } else { lodger.visit() }
+        }
+        if let Aim::Local(lodger) = &self.aim { reach_local(self, lodger) } else { Ok(self) }
+    }
+
+    /// What a call from any thread can go to.
+    pub(super) fn reach_from_afar(&self) -> Result<&Self> {
+        if let Aim::Local(lodger) = &self.aim { lodger.visit() } else { Ok(self) }
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakTarget {
+        let aim = match &self.aim {
+            Aim::Whole => WeakAim::Whole,
+            Aim::Pin(pin) => WeakAim::Pin(Arc::downgrade(pin)),
+            Aim::Import(tether) => WeakAim::Import(Arc::downgrade(tether.import())),
+            Aim::Local(lodger) => WeakAim::Local(Arc::downgrade(lodger)),
+        };
+        WeakTarget { aim, controller: Arc::downgrade(&self.controller), format: self.format }
+    }
+}
+
+/// What its handle can do.
+impl Target {
     /// It must be read under the service's lock.
     fn scope(&self) -> Scope {
         self.grant().map_or(Scope::All, |grant| Scope::Pinned(grant.living()))
@@ -100,15 +233,16 @@ impl Target {
     /// One that is tied to one life of one worker, once the outcome has come.
     pub(crate) fn pinned(&self) -> (Self, Pending<()>) {
         let core = self.core().clone();
-        if let Some(grant) = self.grant() {
-            let outcome = grant.end.get().cloned().map_or(Ok(Packet::default()), Err);
+        if !self.is_whole_service() {
+            let end = self.grant().and_then(|grant| grant.end.get());
+            let outcome = end.cloned().map_or(Ok(Packet::default()), Err);
             return (self.clone(), Pending::empty(Ticket::resolved(core, &PINNED, outcome)));
         }
         let grant = Arc::new(Grant::default());
         let request = Request::new(&PINNED, Errand::Pin(grant.clone()));
         let ticket = Ticket::submit(core.clone(), request, &mut Frame::default()).into_slow();
-        let pin = Some(Arc::new(Pin { core, grant }));
-        (Self { pin, controller: self.controller.clone() }, Pending::empty(ticket))
+        let aim = Aim::Pin(Arc::new(Pin { core, grant }));
+        (Self::with_aim(aim, self.controller.clone()), Pending::empty(ticket))
     }
 
     /// Has the worker save its state, within `limit` if that outranks the spec's.
@@ -188,23 +322,28 @@ impl Target {
         let consoles = targets.into_iter().flat_map(|target| target.core().info.consoles());
         Console::lines(Vec::from_iter(consoles).iter().map(|console| &**console))
     }
-
-    pub(crate) fn downgrade(&self) -> WeakTarget {
-        WeakTarget(self.pin.as_ref().map(Arc::downgrade), Arc::downgrade(&self.controller))
-    }
 }
 
 impl WeakTarget {
     pub(crate) fn upgrade(&self) -> Option<Target> {
-        let pin = match &self.0 {
-            Some(pin) => Some(pin.upgrade()?),
-            None => None,
+        let controller = self.controller.upgrade()?;
+        let aim = match &self.aim {
+            WeakAim::Whole => Aim::Whole,
+            WeakAim::Pin(pin) => Aim::Pin(pin.upgrade()?),
+            WeakAim::Import(import) => Aim::Import(Tether::new(import.upgrade()?)),
+            WeakAim::Local(lodger) => Aim::Local(lodger.upgrade()?),
         };
-        Some(Target { pin, controller: self.1.upgrade()? })
+        Some(Target { aim, controller, format: self.format })
     }
 
     pub(crate) fn is_alive(&self) -> bool {
-        self.1.strong_count() > 0 && self.0.as_ref().is_none_or(|pin| pin.strong_count() > 0)
+        let holders = match &self.aim {
+            WeakAim::Whole => 1,
+            WeakAim::Pin(pin) => pin.strong_count(),
+            WeakAim::Import(import) => import.strong_count(),
+            WeakAim::Local(lodger) => lodger.strong_count(),
+        };
+        holders > 0 && self.controller.strong_count() > 0
     }
 }
 

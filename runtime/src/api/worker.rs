@@ -4,7 +4,7 @@ use super::answer::Answer;
 use super::handle::Handle;
 use super::pending::Pending;
 use crate::error::Result;
-use crate::serve::{Executor, Incoming};
+use crate::serve::{Executor, Generator, Incoming};
 use crate::wire::{Codec, Method};
 use serde::Serialize;
 use std::fmt;
@@ -69,6 +69,12 @@ pub trait Worker: 'static {
     #[doc(hidden)]
     fn dispatch(&mut self, method: u16, call: &mut Incoming<'_>) -> Result<()>;
 
+    /// As `dispatch`, for a method that streams to a reader on this thread.
+    #[doc(hidden)]
+    fn hand_out<'a>(&'a mut self, method: u16, _call: &'a mut Incoming<'_>) -> Generator<'a> {
+        Box::pin(std::future::ready(Err(crate::private::unknown(method))))
+    }
+
     /// Reads the arguments of a constructor and runs it. It does not reply.
     #[doc(hidden)]
     fn construct(constructor: u16, call: &mut Incoming<'_>) -> Result<Box<Self>>;
@@ -89,6 +95,14 @@ pub trait Worker: 'static {
 pub trait Dispatch<S>: Worker {
     /// As [`Worker::dispatch`].
     fn dispatch(worker: &mut S, method: u16, call: &mut Incoming<'_>) -> Result<()>;
+
+    /// As `Worker::hand_out`.
+    fn hand_out<'a>(worker: &'a mut S, method: u16, call: &'a mut Incoming<'_>) -> Generator<'a> {
+        Worker::hand_out(Self::upcast(worker), method, call)
+    }
+
+    /// The `S` as a `dyn Trait`.
+    fn upcast(worker: &mut S) -> &mut Self;
 }
 
 impl<W: Worker + ?Sized> Handle<W> {

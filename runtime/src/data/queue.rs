@@ -131,6 +131,11 @@ impl PacketQueue {
         WeakQueue { stream, bundles, log: Arc::downgrade(&self.log.0), bound: self.bound }
     }
 
+    /// The same end once more.
+    pub(crate) fn share(&self) -> Self {
+        self.downgrade().upgrade().expect("this keeps it open")
+    }
+
     /// Appends a packet that has no blobs. If there is no room it waits, or else fails with `Busy`.
     #[inline]
     pub(crate) fn push(&self, packet: &Packet, may_wait: bool) -> Result<()> {

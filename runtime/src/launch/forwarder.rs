@@ -66,7 +66,9 @@ impl<P: Port> Forwarder<P> {
         // The pieces of a call's blobs have its number too, and come before it.
         let after = self.backlog.partition_point(|waiting| waiting.call <= call);
         let waiting = after.checked_sub(1).map(|index| &mut self.backlog[index]);
-        let Some(waiting) = waiting.filter(|waiting| waiting.call == call) else {
+        let Some(waiting) =
+            waiting.filter(|waiting| waiting.call == call && waiting.kind.is_request())
+        else {
             return self.port.cancel(call, why);
         };
         // The worker sends a failure back, which keeps the numbers of later answers right.

@@ -9,6 +9,7 @@ use crate::transport::ReplySignal;
 use crate::wait::Step;
 use crate::wire::{CallNumber, Fault, Frame, Kind, Levels, Method, Withdrawal};
 use serde::{Deserialize, Serialize};
+use std::any::Any;
 use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
@@ -131,7 +132,7 @@ impl Exit {
 }
 
 /// A place where workers run.
-pub(crate) trait Launcher: fmt::Debug + Send + Sync {
+pub(crate) trait Launcher: Any + fmt::Debug + Send + Sync {
     /// Starts a worker that waits for its first request. This may block, so no lock must be held.
     /// The link fires `watch` whenever it has an event.
     fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>>;
@@ -139,6 +140,11 @@ pub(crate) trait Launcher: fmt::Debug + Send + Sync {
     /// What is at the other end of its links.
     fn peer(&self) -> Peer {
         Peer::Worker
+    }
+
+    /// Whether this side enforces the time limits of calls. The owner of a passed proxy does that itself.
+    fn keeps_limits(&self) -> bool {
+        self.peer() == Peer::Worker
     }
 
     /// Whether its workers log straight to this process's logger.

@@ -11,4 +11,4 @@ pub(crate) use forwarder::Forwarder;
 pub(crate) use lazy::LazyLink;
 pub(crate) use link::{Exit, Force, Heard, LaunchConfig, Launcher, Link, LinkEvent, Peer, Port};
 pub(crate) use process::InChild;
-pub(crate) use thread::InThread;
+pub(crate) use thread::{AsGuest, InThread};

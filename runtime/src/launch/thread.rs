@@ -1,13 +1,13 @@
-//! A worker on a thread of this process, over the same transport.
+//! A worker on a thread of this process, over the same transport: a new thread, or that of an object.
 
 use super::link::{Exit, Force, LaunchConfig, Launcher, Link, LinkEvent, Port};
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::Watch;
 use crate::output::Output;
-use crate::serve::serve;
+use crate::serve::{Arrival, Farewell, Letter, Mailbox, serve};
 use crate::sys::refused;
 use crate::sys::thread::{self, Role};
-use crate::transport::{CallerEnd, Region, ReplySignal};
+use crate::transport::{CallerEnd, Region, ReplySignal, WorkerEnd};
 use crate::wait::Step;
 use crate::wire::{CallNumber, Fault, Frame, Withdrawal};
 use std::io;
@@ -18,9 +18,15 @@ use std::sync::{Arc, OnceLock};
 #[derive(Debug)]
 pub(crate) struct InThread(Role);
 
+/// Has a worker's loop serve its objects to other threads.
+#[derive(Debug)]
+pub(crate) struct AsGuest(pub(crate) Arc<Mailbox>);
+
 struct Thread {
     end: CallerEnd,
     exit: ThreadExit,
+    /// The loop that serves a guest does not wait on its ring, and has to be told of each request.
+    host: Option<Arc<Mailbox>>,
 }
 
 /// Is set when the thread has ended, or has been abandoned.
@@ -36,15 +42,56 @@ impl InThread {
     }
 
     fn start(&self, config: &LaunchConfig, watch: Watch) -> io::Result<Thread> {
-        let limit = config.settings.max_message;
-        let (ours, end) = CallerEnd::with_thread(Region::private()?, watch.waker(), limit);
-        let exit = ThreadExit { fault: Arc::default(), watch };
-        let (settings, own_exit) = (config.settings.clone(), exit.clone());
+        let (link, end) = Thread::new(config, watch)?;
+        let settings = config.settings.clone();
+        let exit = link.exit.clone();
         thread::spawn(&config.name, self.0, move || {
             let ended = Fault::new(ErrorKind::Died, "its thread ended");
-            own_exit.set(serve(end, &settings, false).map_or_else(Fault::from, |()| ended));
+            exit.set(serve(end, &settings, false).map_or_else(Fault::from, |()| ended));
         })?;
-        Ok(Thread { end: ours, exit })
+        Ok(link)
+    }
+}
+
+impl Launcher for AsGuest {
+    fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
+        let (mut link, end) = Thread::new(config, watch).map_err(refused("reaching its thread"))?;
+        link.host = Some(self.0.clone());
+        let exit = link.exit.clone();
+        let farewell = Farewell(Box::new(move |fault| exit.set(fault)));
+        self.0.post(Letter::Arrival(
+            Arrival { end, settings: config.settings.clone(), farewell }.into(),
+        ));
+        Ok(Box::new(link))
+    }
+
+    /// A call may have to wait for those of the loop's own caller, and the loop cannot be ended from here.
+    fn keeps_limits(&self) -> bool {
+        false
+    }
+
+    fn shares_logger(&self) -> bool {
+        true
+    }
+}
+
+impl Thread {
+    fn new(config: &LaunchConfig, watch: Watch) -> io::Result<(Self, WorkerEnd)> {
+        let limit = config.settings.max_message;
+        let (end, theirs) = CallerEnd::with_thread(Region::private()?, watch.waker(), limit);
+        Ok((Self { end, exit: ThreadExit { fault: Arc::default(), watch }, host: None }, theirs))
+    }
+
+    #[inline]
+    fn ring(&self) {
+        if let Some(host) = &self.host {
+            host.ring();
+        }
+    }
+
+    fn close(&mut self) {
+        self.end.close();
+        self.ring();
     }
 }
 
@@ -84,11 +131,17 @@ impl ThreadExit {
 impl Port for Thread {
     fn send(&mut self, frame: &mut Frame) -> usize {
         self.end.send(frame);
+        self.ring();
         self.end.unsent()
     }
 
     fn receive(&mut self, frame: &mut Frame) -> Step<()> {
-        self.end.receive(frame)
+        let was_writing = self.end.unsent() > 0;
+        let step = self.end.receive(frame);
+        if was_writing {
+            self.ring();
+        }
+        step
     }
 
     fn unsent(&self) -> usize {
@@ -123,14 +176,14 @@ impl Link for Thread {
 
     /// A thread cannot be killed. It ends by itself if its call ever returns.
     fn force(&mut self, _: Force) {
-        self.end.close();
+        self.close();
         self.exit.set(Fault::new(ErrorKind::Died, "its thread was abandoned"));
     }
 
     fn audit(&mut self) {
         self.end.audit();
         if let Some(corruption) = self.end.corruption() {
-            self.end.close();
+            self.close();
             self.exit.set(corruption.into());
         }
     }
@@ -143,6 +196,6 @@ impl Link for Thread {
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        self.end.close();
+        self.close();
     }
 }

@@ -1,5 +1,7 @@
 //! Makes the calls of one holder on the owner's service, as any clone of the proxy would.
 
+use super::lent::{Lent, Share};
+use super::passing::Passed;
 use crate::api::{STACK_TRACE, Target};
 use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
@@ -8,26 +10,18 @@ use crate::service::{Awaited, Errand, Grant, Outcome, Reading, ReadyList, Reques
 use crate::sys::refused;
 use crate::sys::thread::{self, Role};
 use crate::wait::Step;
-use crate::wire::{self, CallNumber, Frame, HandleRequest, Kind, Method, Object, Packet};
+use crate::wire::{self, CallNumber, Fault, Frame, HandleRequest, Kind, Method, Object};
 use crate::wire::{WholeError, Withdrawal};
 use serde::Serialize;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
-
-/// What the holders of one loan share.
-pub(super) struct Lent {
-    pub(super) target: Target,
-    pub(super) methods: HashMap<u16, &'static Method>,
-    /// Makes the answer that holds a pinned handle.
-    pub(super) encode: Box<dyn Fn(Target) -> Result<Packet>>,
-}
 
 /// The port behind one holder's forwarder. Dropping it detaches the holder's calls, and ends its streams.
 pub(super) struct Borrower {
     /// These come first, so that no stream is left to hold up the worker's shutdown.
     calls: BTreeMap<CallNumber, Borrowing>,
-    lent: Rc<Lent>,
+    share: Share,
     /// The numbers of those calls that have something to pass on.
     pub(super) ready: Arc<ReadyList>,
     /// The answers to requests that needed no ticket.
@@ -59,7 +53,7 @@ impl Borrower {
         let ready = Arc::default();
         Self {
             calls: BTreeMap::new(),
-            lent,
+            share: Share::new(lent),
             ready,
             answers: VecDeque::new(),
             failures: BTreeMap::new(),
@@ -73,39 +67,58 @@ impl Borrower {
 
     /// Fails a `request` that cannot be made.
     pub(super) fn refuse(&mut self, request: &Frame, error: Error) {
-        let controller = &self.lent.target.controller;
-        let error = match self.method_of(request) {
+        if request.kind == Kind::Return {
+            return self
+                .answer_callback(request.call, &mut Fault::from(error).stand_in_for(Kind::Return));
+        }
+        let controller = &self.target().controller;
+        let error = match self.share.method_of(request) {
             Some(method) => controller.blame(method, error),
             None => error.with_worker(controller.core.info.name().clone()),
         };
         self.answers.push_back(WholeError::frame(request.call, &error));
     }
 
-    fn method_of(&self, request: &Frame) -> Option<&'static Method> {
-        self.lent.methods.get(&request.method).copied().filter(|_| request.object == Object::Root)
+    fn target(&self) -> &Target {
+        &self.share.lent.target
     }
 
-    fn call(&mut self, method: &'static Method, frame: &mut Frame) {
+    /// Acts on a request that is to be answered. `None` if it makes no sense.
+    fn serve(&mut self, frame: &mut Frame) -> Option<()> {
+        let Object::Handle(object) = frame.object else {
+            return self.call(self.share.method_of(frame)?, frame);
+        };
+        self.obey(frame.call, &self.share.target_of(object)?, HandleRequest::from_frame(frame)?);
+        Some(())
+    }
+
+    fn answer_callback(&self, number: CallNumber, frame: &mut Frame) {
+        if let Some(call) = self.calls.get(&number) {
+            call.ticket.answer_callback(frame);
+        }
+    }
+
+    /// `None` if the holder has no such object as the call names.
+    fn call(&mut self, method: &'static Method, frame: &mut Frame) -> Option<()> {
         let number = frame.call;
-        let target = &self.lent.target;
+        let target = self.target();
         target.core().follow_levels();
         let request = Request {
             terms: frame.terms,
-            pin: target.grant(),
+            pin: self.share.grant_of(frame.object)?,
             // A holder that does not block asks for room after each call, and must not be overtaken.
             waits_for_room: frame.terms.is_blocking,
-            ..Request::new(method, Errand::Method)
+            ..Request::new(method, Errand::Call(frame.object))
         };
         match Ticket::try_submit(target.core().clone(), &request, frame) {
             Ok(ticket) => self.add(number, ticket, Then::Reply),
             Err(room) => self.add(number, room, Then::Call(method, std::mem::take(frame))),
         }
+        Some(())
     }
 
-    fn obey(&mut self, number: CallNumber, request: HandleRequest) {
+    fn obey(&mut self, number: CallNumber, target: &Target, request: HandleRequest) {
         static ROOM: Method = Method::named("send");
-        let lent = self.lent.clone();
-        let target = &lent.target;
         let ticket = match request {
             HandleRequest::Kill => target.kill().ticket,
             HandleRequest::Restart => target.restart().ticket,
@@ -132,14 +145,26 @@ impl Borrower {
                 }
                 return self.answer(number, Ok(()));
             }
+            HandleRequest::CallbackWaits { thread, call } => {
+                if let Some(call) = self.calls.get(&call) {
+                    call.ticket.wait_in_callback(thread);
+                }
+                return self.answer(number, Ok(()));
+            }
         };
         self.add(number, ticket, Then::Reply);
     }
 
     fn answer(&mut self, number: CallNumber, value: Result<impl Serialize>) {
-        let codec = self.lent.target.controller.options().launch.settings.codec;
-        let packet = value.and_then(|value| wire::encode(codec, &value, usize::MAX));
-        self.answers.push_back(reply(number, packet));
+        self.answers.push_back(self.reply(number, value));
+    }
+
+    fn reply(&self, number: CallNumber, value: Result<impl Serialize>) -> Frame {
+        let codec = self.target().controller.options().launch.settings.codec;
+        match value.and_then(|value| wire::encode(codec, &value, usize::MAX)) {
+            Ok(packet) => Frame::new(Kind::Reply, packet).of_call(number),
+            Err(error) => WholeError::frame(number, &error),
+        }
     }
 
     fn add(&mut self, number: CallNumber, ticket: Ticket, then: Then) {
@@ -167,6 +192,10 @@ impl Borrower {
                 call.sent += frame.packet.item_weight();
                 frame.kind = Kind::Item;
             }
+            Taken::Callback(index, _) => {
+                frame.kind = Kind::Callback;
+                frame.method = index;
+            }
             Taken::End(outcome) => return self.end(number, outcome, frame),
         }
         self.ready.push(number as usize);
@@ -177,14 +206,18 @@ impl Borrower {
     fn end(&mut self, number: CallNumber, outcome: Outcome, frame: &mut Frame) -> bool {
         let call = self.calls.remove(&number).expect("its ticket was just used");
         match (outcome, call.then) {
-            (_, Then::Call(method, mut request)) => {
-                self.call(method, &mut request);
+            (Ok(()), Then::Call(method, mut request)) => {
+                if self.call(method, &mut request).is_none() {
+                    self.refuse(&request, damaged());
+                }
                 return false;
             }
             (Ok(()), Then::Reply) => frame.kind = Kind::Reply,
-            (Ok(()), Then::Pinned(pinned)) => *frame = reply(number, (self.lent.encode)(pinned)),
+            (Ok(()), Then::Pinned(pinned)) => {
+                *frame = self.reply(number, Passed::of(&pinned.granted(), self.share.lent.kind))
+            }
             (Err(failure), _) => {
-                let error = self.lent.target.core().info.with_output(failure.error.clone());
+                let error = self.target().core().info.with_output(failure.error.clone());
                 *frame = WholeError::frame(number, &error);
                 self.failures.insert(number, failure);
             }
@@ -195,14 +228,10 @@ impl Borrower {
 
 impl Port for Borrower {
     fn send(&mut self, frame: &mut Frame) -> usize {
-        let damaged = || Error::new(ErrorKind::Protocol, "a call was damaged on its way");
-        match (self.method_of(frame), frame.object) {
-            (Some(method), _) => self.call(method, frame),
-            (None, Object::Root) => self.refuse(frame, damaged()),
-            (None, Object::Handle) => match HandleRequest::from_frame(frame) {
-                Some(request) => self.obey(frame.call, request),
-                None => self.refuse(frame, damaged()),
-            },
+        match frame.kind {
+            Kind::DropObjects => self.share.drop_objects(frame),
+            Kind::Return | Kind::Unwind => self.answer_callback(frame.call, frame),
+            _ => self.serve(frame).unwrap_or_else(|| self.refuse(frame, damaged())),
         }
         0
     }
@@ -213,7 +242,13 @@ impl Port for Borrower {
             return Step::Done(());
         }
         let Some(number) = self.ready.pop() else { return Step::Idle };
-        if self.take(number as CallNumber, frame) { Step::Done(()) } else { Step::Moved }
+        if !self.take(number as CallNumber, frame) {
+            return Step::Moved;
+        }
+        if let Some(news) = self.share.export(frame) {
+            self.answers.push_front(std::mem::replace(frame, news));
+        }
+        Step::Done(())
     }
 
     fn unsent(&self) -> usize {
@@ -239,7 +274,7 @@ impl Port for Borrower {
         self.calls.remove(&number);
         match self.failures.remove(&number) {
             Some(failure) if heard == Heard::Yes => _ = failure.mark_reported(),
-            Some(failure) => self.lent.target.controller.keep_for_watch(failure),
+            Some(failure) => self.target().controller.keep_for_watch(failure),
             None => {}
         }
     }
@@ -248,16 +283,13 @@ impl Port for Borrower {
 impl Drop for Borrower {
     fn drop(&mut self) {
         for failure in std::mem::take(&mut self.failures).into_values() {
-            self.lent.target.controller.keep_for_watch(failure);
+            self.target().controller.keep_for_watch(failure);
         }
     }
 }
 
-fn reply(number: CallNumber, value: Result<Packet>) -> Frame {
-    match value {
-        Ok(packet) => Frame::new(Kind::Reply, packet).of_call(number),
-        Err(error) => WholeError::frame(number, &error),
-    }
+fn damaged() -> Error {
+    Error::new(ErrorKind::Protocol, "a call was damaged on its way")
 }
 
 /// Has another thread fetch the stack, which can take seconds.

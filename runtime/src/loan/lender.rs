@@ -2,17 +2,18 @@
 //!
 //! It never waits for one holder or one call, so a frozen holder delays no other.
 
-use super::borrower::{Borrower, Lent};
+use super::borrower::Borrower;
+use super::lent::Lent;
 use super::pipe::{Arrival, Pipe, RETRY};
 use crate::api::Target;
 use crate::data::Inbox;
 use crate::deadline::Deadline;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind};
 use crate::launch::Forwarder;
 use crate::service::Awaits;
 use crate::transport::WaitPermit;
 use crate::wait::{self, SpinPolicy, Step, Wait};
-use crate::wire::{self, Codec, Frame, Packet, WholeError};
+use crate::wire::{self, Codec, Frame, WholeError};
 use std::rc::Rc;
 use std::task::Waker;
 
@@ -33,14 +34,9 @@ struct Holder {
 const BATCH: usize = 64;
 
 impl Lender {
-    pub(super) fn new(
-        target: Target,
-        entrance: Inbox,
-        encode: impl Fn(Target) -> Result<Packet> + 'static,
-    ) -> Self {
-        let methods = (target.controller.options().methods)();
-        let methods = methods.into_iter().map(|method| (method.id, method)).collect();
-        let lent = Rc::new(Lent { target, methods, encode: Box::new(encode) });
+    /// `kind` stands for the worker's type.
+    pub(super) fn new(target: Target, kind: u64, entrance: Inbox) -> Self {
+        let lent = Rc::new(Lent::new(target, kind));
         Self { holders: Vec::new(), entrance, lent, frame: Frame::default() }
     }
 

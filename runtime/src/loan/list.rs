@@ -8,21 +8,30 @@ use crate::service::Serial;
 use crate::sync::lock;
 use crate::sys::thread::{self, Role};
 use crate::sys::{refused, unique_number};
+use crate::wire::ObjectId;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 
 /// Each sending of a proxy makes one, unless a spec or an unsent message still has the entrance of an
-/// earlier one for the same pin, or for none.
+/// earlier one of the same lot.
 #[derive(Default)]
 pub(crate) struct Loans {
     list: Mutex<Vec<Loan>>,
     len: AtomicUsize,
 }
 
+/// What is lent.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lot {
+    Whole,
+    Pin(Serial),
+    Object(ObjectId),
+}
+
 struct Loan {
     id: u64,
-    pin: Option<Serial>,
+    lot: Lot,
     entrance: WeakQueue,
     /// The lender's end of the entrance.
     inlet: Weak<PacketQueue>,
@@ -34,12 +43,12 @@ impl Loans {
     /// one is made, whose thread runs `lend`.
     pub(super) fn open(
         &self,
-        pin: Option<Serial>,
+        lot: Lot,
         lend: impl FnOnce(Inbox) + Send + 'static,
     ) -> Result<Borrowed> {
         let mut list = lock(&self.list);
         list.retain(|loan| !loan.lender.is_finished());
-        let mut alike = list.iter().filter(|loan| loan.pin == pin);
+        let mut alike = list.iter().filter(|loan| loan.lot == lot);
         let reopen =
             |loan: &Loan| Some(Borrowed { loan: loan.id, entrance: loan.entrance.upgrade()? });
         if let Some(open) = alike.find_map(reopen) {
@@ -55,7 +64,7 @@ impl Loans {
             drop(open);
         });
         let lender = lender.map_err(refused("starting the thread that passes its calls on"))?;
-        list.push(Loan { id, pin, entrance: entrance.downgrade(), inlet, lender });
+        list.push(Loan { id, lot, entrance: entrance.downgrade(), inlet, lender });
         self.len.store(list.len(), SeqCst);
         Ok(Borrowed { loan: id, entrance })
     }

@@ -16,11 +16,12 @@
 
 mod borrower;
 mod lender;
+mod lent;
 mod list;
 mod passing;
 mod pipe;
 mod session;
 
 pub(crate) use list::Loans;
-pub(crate) use passing::{deserialize, serialize};
+pub(crate) use passing::Passed;
 pub(crate) use session::Borrowed;

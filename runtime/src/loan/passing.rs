@@ -1,34 +1,33 @@
-//! Writes a handle to a message, and reads it from one.
+//! A loan in the form in which it travels.
 
 use super::lender::Lender;
+use super::list::Lot;
 use super::session::Borrowed;
-use crate::api::{Controller, Target, WeakTarget};
+use crate::api::{Controller, PINNED, Pending, Target, WeakTarget};
 use crate::data::PacketQueue;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::serve::{Recipe, Settings};
-use crate::service::{Grant, Options};
+use crate::service::{Grant, Options, Ticket};
 use crate::sync::lock;
 use crate::sys::ProcessLocal;
-use crate::wire::{self, Attachment, Cargo, Codec, Packet, ProxyMark};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use crate::wire::{Attachment, Cargo, Codec, HandleRequest, ObjectId, ProxyMark};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::collections::HashMap;
-use std::convert::identity;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-/// A handle in the form in which it travels. `D` is the entrance, or a borrow of it.
+/// What a holder needs to call a worker, or one of its objects.
 #[derive(Serialize, Deserialize)]
-struct Passed<D> {
+pub(crate) struct Passed {
     mark: Mark,
-    entrance: D,
+    entrance: PacketQueue,
+    pub(crate) object: Option<ObjectId>,
     name: String,
     id: u64,
     index: usize,
     codec: Codec,
     max_message: usize,
     timeout: Option<Duration>,
-    /// That of `with_timeout`.
-    limit: Option<Duration>,
 }
 
 /// The id of a loan, and a number that stands for the worker's type.
@@ -37,42 +36,77 @@ struct Mark([u64; 2]);
 /// The loans that this process has made or holds. A proxy that arrives again is just a clone.
 static KNOWN: ProcessLocal<Mutex<HashMap<u64, WeakTarget>>> = ProcessLocal::new();
 
-/// Writes a handle to the message in hand. `kind` stands for the worker's type.
-pub(crate) fn serialize<S: Serializer>(
-    target: &Target,
-    kind: u64,
-    limit: Option<Duration>,
-    to: S,
-) -> Result<S::Ok, S::Error> {
-    let own;
-    let Borrowed { loan, entrance } = match &target.controller.borrowed {
-        Some(borrowed) => &**borrowed,
-        None => {
-            own = lend(target, kind).map_err(ser::Error::custom)?;
-            &own
-        }
-    };
-    let &Options { ref launch, index, timeout, .. } = target.controller.options();
-    let Settings { id, codec, max_message, .. } = launch.settings;
-    let mark = Mark([*loan, kind]);
-    let name = launch.name.to_string();
-    Passed { mark, entrance, name, id, index, codec, max_message, timeout, limit }.serialize(to)
-}
-
-/// Undoes [`serialize`].
-pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
-    kind: u64,
-    from: D,
-) -> Result<(Target, Option<Duration>), D::Error> {
-    let passed = Passed::<PacketQueue>::deserialize(from)?;
-    let Mark([loan, its_kind]) = &passed.mark;
-    let limit = passed.limit;
-    if *its_kind != kind {
-        return Err(de::Error::custom("it is the proxy of another type"));
+impl Passed {
+    /// `kind` stands for the worker's type.
+    pub(crate) fn of(target: &Target, kind: u64) -> Result<Self> {
+        let object = target.object_id();
+        let (loan, entrance) = match &target.controller.borrowed {
+            // The loan that an object came through may be one of more than that object.
+            Some(_) if object.is_some() => return Self::from_owner(target, kind),
+            Some(borrowed) => (borrowed.loan, borrowed.entrance.share()),
+            None => lend(target, kind).map(|own| (own.loan, own.entrance))?,
+        };
+        let &Options { ref launch, index, timeout, .. } = target.controller.options();
+        let Settings { id, codec, max_message, .. } = launch.settings;
+        let name = launch.name.to_string();
+        Ok(Self {
+            mark: Mark([loan, kind]),
+            entrance,
+            object,
+            name,
+            id,
+            index,
+            codec,
+            max_message,
+            timeout,
+        })
     }
-    let known = lock(KNOWN.get()).get(loan).cloned();
-    let target = known.and_then(|known| known.upgrade()).map_or_else(|| borrow(passed), Ok);
-    Ok((target.map_err(de::Error::custom)?, limit))
+
+    /// Has the owner lend an object that this process holds.
+    fn from_owner(target: &Target, kind: u64) -> Result<Self> {
+        let asked = Ticket::ask_owner(
+            target.core().clone(),
+            &PINNED,
+            target.object_id(),
+            &HandleRequest::Pin,
+        );
+        let passed: Self = Pending::decoding(asked).recv()?;
+        // The owner knows nothing of the object's type.
+        Ok(Self { mark: Mark([passed.mark.0[0], kind]), ..passed })
+    }
+
+    /// Undoes [`Self::of`].
+    pub(crate) fn into_target(self, kind: u64) -> Result<Target> {
+        if self.mark.0[1] != kind {
+            return Err(Error::config("it is the proxy of another type"));
+        }
+        self.into_any_target()
+    }
+
+    /// The same, for one whose type is known to be right.
+    pub(crate) fn into_any_target(self) -> Result<Target> {
+        let known = lock(KNOWN.get()).get(&self.mark.0[0]).cloned();
+        known.and_then(|known| known.upgrade()).map_or_else(|| self.borrow(), Ok)
+    }
+
+    fn borrow(self) -> Result<Target> {
+        let Self { mark: Mark([loan, _]), index, timeout, .. } = self;
+        let mut options =
+            Options { index, timeout, ..Options::new(&self.name, Recipe::none(), self.codec) };
+        options.launch.settings.id = self.id;
+        options.launch.settings.max_message = self.max_message;
+        options.launcher = Arc::new(Borrowed { loan, entrance: self.entrance });
+        let (controller, connected) = Controller::start(options, Ok(Arc::default()));
+        connected.recv()?;
+        let gone = || Error::new(ErrorKind::Died, "the process that spawned its worker is gone");
+        let import = self.object.map(|id| controller.core.lock().adopt(id).ok_or_else(gone));
+        let target = match import.transpose()? {
+            Some(import) => Target::of_import(controller.share(), import),
+            None => Target::new(controller),
+        };
+        remember(loan, &target);
+        Ok(target)
+    }
 }
 
 /// Gives what a holder needs of a loan of `target`.
@@ -80,45 +114,18 @@ fn lend(target: &Target, kind: u64) -> Result<Borrowed> {
     if target.controller.is_inherited() {
         return Err(Error::config("a fork cannot pass on a proxy of its parent's"));
     }
-    let pin = target.grant().and_then(Grant::serial);
+    let lot = match (target.object_id(), target.grant().and_then(Grant::serial)) {
+        (Some(id), _) => Lot::Object(id),
+        (None, Some(pin)) => Lot::Pin(pin),
+        (None, None) => Lot::Whole,
+    };
     let lent = target.clone();
-    let encode = move |pinned| encode(pinned, kind);
     let borrowed = target
         .controller
         .loans
-        .open(pin, move |entrance| Lender::new(lent, entrance, encode).run())?;
+        .open(lot, move |entrance| Lender::new(lent, kind, entrance).run())?;
     remember(borrowed.loan, target);
     Ok(borrowed)
-}
-
-/// A message that holds nothing but a handle.
-fn encode(target: Target, kind: u64) -> Result<Packet> {
-    struct Lent(Target, u64);
-    impl Serialize for Lent {
-        fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-            serialize(&self.0, self.1, None, to)
-        }
-    }
-    wire::encode(target.controller.options().launch.settings.codec, &Lent(target, kind), usize::MAX)
-}
-
-fn borrow(passed: Passed<PacketQueue>) -> Result<Target> {
-    let Passed { mark: Mark([loan, _]), index, timeout, .. } = passed;
-    let recipe = Recipe::new(identity::<()>, identity::<()>, |_, _, _| {
-        unreachable!("only its owner builds it")
-    });
-    let mut options =
-        Options { index, timeout, ..Options::new(&passed.name, recipe, passed.codec) };
-    options.launch.settings.id = passed.id;
-    options.launch.settings.max_message = passed.max_message;
-    let borrowed = Arc::new(Borrowed { loan, entrance: passed.entrance });
-    options.launcher = borrowed.clone();
-    let (mut controller, connected) = Controller::start(options, Ok(Arc::default()));
-    controller.borrowed = Some(borrowed);
-    connected.recv()?;
-    let target = Target::new(controller);
-    remember(loan, &target);
-    Ok(target)
 }
 
 fn remember(loan: u64, target: &Target) {

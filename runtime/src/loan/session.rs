@@ -67,10 +67,20 @@ impl Launcher for Borrowed {
 }
 
 impl Session {
-    /// What takes the place of the answer to a `request` that cannot be carried.
-    fn refusal(name: &Arc<str>, request: &Frame, error: Error) -> Option<Frame> {
+    /// Makes up for a `request` that cannot be carried. A call gets one of `answers`. For the answer to a
+    /// callback, this gives what is to go in its place.
+    fn make_up_for(
+        request: &Frame,
+        error: Error,
+        name: &Arc<str>,
+        answers: &mut VecDeque<Frame>,
+    ) -> Option<Frame> {
         let error = explain_end(error).with_worker(name.clone());
-        (request.kind == Kind::Call).then(|| WholeError::frame(request.call, &error))
+        if request.kind.is_call() {
+            answers.push_back(WholeError::frame(request.call, &error));
+        }
+        (request.kind == Kind::Return)
+            .then(|| Fault::from(error).stand_in_for(Kind::Return).of_call(request.call))
     }
 }
 
@@ -83,16 +93,14 @@ impl Port for Session {
         }
         lending::give_out(&frame.packet);
         self.pipe.send(frame, |request, error| {
-            self.answers.extend(Self::refusal(&self.name, request, error));
-            None
+            Self::make_up_for(request, error, &self.name, &mut self.answers)
         });
         self.unsent()
     }
 
     fn receive(&mut self, frame: &mut Frame) -> Step<()> {
         let has_sent = self.pipe.flush(|request, error| {
-            self.answers.extend(Self::refusal(&self.name, request, error));
-            None
+            Self::make_up_for(request, error, &self.name, &mut self.answers)
         });
         if let Some(answer) = self.answers.pop_front() {
             *frame = answer;

@@ -155,6 +155,7 @@ impl Host {
         let Start {
             offer,
             name,
+            life,
             max_message,
             on_panic,
             memory_limit,
@@ -172,6 +173,7 @@ impl Host {
         let mut config =
             LaunchConfig { name: name.into(), memory_limit, output, ..self.configs[index].clone() };
         config.settings.max_message = max_message.min(self.info.max_message);
+        config.settings.life = life;
         config.settings.on_panic = on_panic;
         config.settings.logs = logs;
         config.settings.cpus = cpus;

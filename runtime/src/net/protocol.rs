@@ -58,6 +58,7 @@ pub(super) enum HostMessage {
 pub(super) struct Start {
     pub(super) offer: String,
     pub(super) name: String,
+    pub(super) life: u64,
     pub(super) max_message: usize,
     pub(super) on_panic: OnPanic,
     pub(super) memory_limit: Option<u64>,
@@ -108,6 +109,7 @@ mod tests {
         let start = Start {
             offer,
             name,
+            life: 7,
             max_message: 1 << 30,
             on_panic: OnPanic::Crash,
             memory_limit: Some(1),

@@ -73,7 +73,8 @@ impl Relay {
 
     pub(super) fn send(&self, frame: Frame) -> Result<(), String> {
         let mut frame = match frame.kind {
-            Kind::Call | Kind::Save | Kind::Stop | Kind::Cancel | Kind::Credit => frame,
+            Kind::Call | Kind::ObjectCall | Kind::Save | Kind::Stop => frame,
+            Kind::Cancel | Kind::Credit | Kind::Return | Kind::Unwind | Kind::DropObjects => frame,
             // The worker checks that they fit together.
             Kind::Header | Kind::Data
                 if frame.packet.extras.is_none() && frame.packet.size() <= MAX_CHUNK =>

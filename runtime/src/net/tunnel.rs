@@ -85,7 +85,9 @@ impl Mailbox {
         let can_wait = match &item {
             // The monitor withdraws a stream that opens after its reader has left.
             Inbound::Frame(Frame { kind: Kind::Open, .. }) | Inbound::Lines(..) => false,
-            Inbound::Frame(Frame { kind, .. }) => kind.can_wait() || kind.is_held(),
+            Inbound::Frame(Frame { kind, .. }) => {
+                kind.can_wait() || kind.is_held() || *kind == Kind::Objects
+            }
         };
         lock(&self.items).push_back(item);
         if self.signal.notify() || !can_wait {
@@ -120,6 +122,7 @@ impl Tunnel {
         let start = Start {
             offer: offer.into(),
             name: crate::text::prefix(&config.name, 1024).into(),
+            life: config.settings.life,
             max_message: config.settings.max_message,
             on_panic: config.settings.on_panic,
             memory_limit: config.memory_limit,
@@ -183,7 +186,7 @@ impl Tunnel {
             frame.method = self.methods.next_call(frame.method)?;
         }
         let (size, limit) = (frame.packet.size(), self.max_message);
-        if size > limit {
+        if size > limit && !matches!(frame.kind, Kind::DropObjects | Kind::Unwind) {
             let cause =
                 format!("its arguments take {size} bytes; the host's `max_message` is {limit}");
             return Err(Error::new(ErrorKind::TooLarge, cause));
@@ -197,6 +200,9 @@ impl Port for Tunnel {
         // Send a refused request as a failure. The worker echoes it, which keeps replies in order.
         let frame = match self.prepare(frame) {
             Ok(()) => std::mem::take(frame),
+            Err(error) if frame.kind == Kind::Return => {
+                Fault::from(error).stand_in_for(frame.kind).of_call(frame.call)
+            }
             Err(error) => {
                 Fault::from(error).with_may_have_run(false).to_frame().of_call(frame.call)
             }
@@ -216,8 +222,10 @@ impl Port for Tunnel {
             packet = packet.content().bytes.clone().into();
         }
         weight += self.post(Parcel::new(&head, packet));
-        self.weight += weight;
-        self.requests.push_back(weight);
+        if kind.is_request() {
+            self.weight += weight;
+            self.requests.push_back(weight);
+        }
         self.unsent()
     }
 

@@ -89,7 +89,7 @@ impl OutputPipes {
     /// Passes on what was printed before `frame` was sent.
     #[inline]
     pub(crate) fn before_frame(&mut self, frame: &Frame) {
-        if frame.kind.is_held() {
+        if frame.kind.is_held() || frame.kind == Kind::Objects {
             return;
         } else if frame.kind != Kind::Log {
             // A caller that does not wait for the printer must not let the worker outrun it.

@@ -3,7 +3,8 @@
 //! `Failure::new(error).to_error()` must find the causes of whichever kind of error it is given.
 //! Each kind has a type here that derefs to the next, so method lookup takes the first that fits.
 
-use crate::error::Error;
+use crate::error::{Error, ErrorValue};
+use serde::Serialize;
 use std::error::Error as StdError;
 use std::fmt::Display;
 use std::ops::Deref;
@@ -32,6 +33,19 @@ impl<E: StdError> Failure<E> {
     pub fn to_error(&self) -> Error {
         let error = &self.0.0.0;
         Error::failed(error.to_string(), error.source())
+    }
+}
+
+impl<E: Serialize> Failure<E> {
+    /// Adds the value itself to `error`, for `Error::downcast_ref`.
+    pub fn with_value(&self, error: Error) -> Error {
+        error.with_value(ErrorValue::of(&self.0.0.0))
+    }
+}
+
+impl<E> Pointer<E> {
+    pub fn with_value(&self, error: Error) -> Error {
+        error
     }
 }
 

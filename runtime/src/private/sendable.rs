@@ -11,6 +11,12 @@ pub fn argument<T: Argument + ?Sized>() {}
 /// Compiles if `T` can be a method's result.
 pub fn result<T: Returned + ?Sized>() {}
 
+/// Compiles if `T` can be an argument of a callback.
+pub fn callback_argument<T: CallbackArgument + ?Sized>() {}
+
+/// Compiles if `T` can be a callback's result.
+pub fn callback_result<T: CallbackResult + ?Sized>() {}
+
 /// Compiles if `T` can be an item of a stream.
 pub fn item<T: Streamed + ?Sized>() {}
 
@@ -48,6 +54,36 @@ pub trait Returned {}
 
 #[diagnostic::do_not_recommend]
 impl<T: Message> Returned for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be sent from a worker to its caller's callback",
+    label = "a callback's argument must be `Serialize + DeserializeOwned + Send + 'static`",
+    note = "derive `Serialize` and `Deserialize` for a type of your own, or pass the proxy that `procworker::object` gives",
+    note = "or keep this method off the proxy with `#[worker(skip)]`"
+)]
+pub trait CallbackArgument {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Message> CallbackArgument for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be sent from a callback to the worker",
+    label = "a callback's result must be `Serialize + DeserializeOwned + Send + 'static`",
+    note = "if it is a `Result` whose error cannot be sent, keep the error in a variable of the caller's and return a `bool`",
+    note = "or keep this method off the proxy with `#[worker(skip)]`"
+)]
+pub trait CallbackResult {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Message> CallbackResult for T {}
+
+/// No mode has this. A view's method asks for it if it needs its caller to wait.
+#[diagnostic::on_unimplemented(
+    message = "this method takes a callback or a `&mut`, so its caller has to wait for it",
+    label = "it has only the blocking form",
+    note = "call it on one proxy, without `send()`, `all()` or `send_all()`; another thread can do the waiting"
+)]
+pub trait CannotWait {}
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be streamed from a worker",

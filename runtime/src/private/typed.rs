@@ -4,7 +4,8 @@
 //! [`Rejected`], which has their methods without the bounds, and the one error comes from the
 //! check in [`sendable`](super::sendable).
 
-use crate::api::{Answer, Dispatch, Handle, Mode, Pending, Spec, Worker};
+use super::lending::Link;
+use crate::api::{Answer, Dispatch, Dispatcher, Handle, Mode, Pending, Spec, Worker};
 use crate::error::{Error, ErrorKind, Result};
 use crate::serve::{Incoming, Pace};
 use crate::wire::{Message, Method};
@@ -59,6 +60,19 @@ impl<W: Worker + ?Sized, A: Message, T: Answer> Caller<W, A, T> {
     }
 }
 
+impl<W: Worker + ?Sized, A: Message, T: Message> Caller<W, A, T> {
+    /// As [`Self::block`], and `dispatch` runs the callbacks meanwhile.
+    pub fn converse(
+        &self,
+        handle: &Handle<W>,
+        method: &'static Method,
+        args: &impl Serialize,
+        dispatch: Dispatcher<'_>,
+    ) -> Result<T> {
+        handle.converse(method, args, dispatch)
+    }
+}
+
 impl<W: ?Sized, A, T> Deref for Caller<W, A, T> {
     type Target = Rejected<W, A, T>;
 
@@ -87,14 +101,28 @@ impl<A: Message, T: Message> Callee<A, T> {
         call.reply(value)
     }
 
-    /// Sends each `T`.
+    /// Sends each `T`, or a borrow of each.
     pub fn stream(
         &self,
         call: &mut Incoming<'_>,
-        items: impl Iterator<Item = T>,
+        items: impl Iterator<Item: Serialize>,
         pace: Pace,
     ) -> Result<()> {
         call.stream(items, pace)
+    }
+
+    /// As [`Self::stream`], to a reader on this thread.
+    pub fn hand_out(
+        &self,
+        call: &mut Incoming<'_>,
+        items: impl Iterator<Item: Serialize>,
+    ) -> impl Future<Output = Result<()>> {
+        call.hand_out(items)
+    }
+
+    /// Has the caller run the callback with this `index`, of which `A` and `T` are the types.
+    pub fn call_back(&self, link: &Link<'_, '_>, index: u16, args: &impl Serialize) -> T {
+        link.0.borrow_mut().call_back(index, args)
     }
 }
 
@@ -132,6 +160,18 @@ impl<W: ?Sized, A, T> Rejected<W, A, T> {
     }
 
     pub fn stream<L>(&self, _: &mut Incoming<'_>, _: L, _: Pace) -> Result<()> {
+        rejected()
+    }
+
+    pub fn hand_out<L>(&self, _: &mut Incoming<'_>, _: L) -> std::future::Ready<Result<()>> {
+        rejected()
+    }
+
+    pub fn converse<L>(&self, _: &Handle<W>, _: &Method, _: &L, _: Dispatcher<'_>) -> Result<T> {
+        rejected()
+    }
+
+    pub fn call_back<L>(&self, _: &Link<'_, '_>, _: u16, _: &L) -> T {
         rejected()
     }
 

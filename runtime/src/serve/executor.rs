@@ -3,6 +3,8 @@
 use super::incoming::{Callee, Incoming};
 use super::recipe::Built;
 use crate::error::Result;
+#[cfg(feature = "tokio")]
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 /// The choice of `#[worker(runtime = "..")]`. A worker has one from before its constructor until
 /// after its `Drop`.
@@ -12,6 +14,10 @@ pub trait Executor: Sized + 'static {
 
     /// Makes it the current one on this thread, until the result is dropped.
     fn enter(&self) -> impl Sized;
+
+    /// Makes some executor of this kind the current one, until the result is dropped. An object has none of
+    /// its own, and uses its worker's if it can.
+    fn borrow() -> Result<impl Sized>;
 
     /// Runs an async method or constructor to its end, on the worker's own thread.
     fn block_on<F: Future>(future: F) -> F::Output;
@@ -27,6 +33,11 @@ impl Executor for Plain {
     }
 
     fn enter(&self) -> impl Sized {}
+
+    #[inline]
+    fn borrow() -> Result<impl Sized> {
+        Ok(())
+    }
 
     fn block_on<F: Future>(future: F) -> F::Output {
         pollster::block_on(future)
@@ -50,8 +61,23 @@ impl Executor for Tokio {
         self.0.enter()
     }
 
+    fn borrow() -> Result<impl Sized> {
+        static SHARED: crate::sys::ProcessLocal<std::sync::OnceLock<Result<Tokio>>> =
+            crate::sys::ProcessLocal::new();
+        // A runtime that has only this thread, as in `#[tokio::test]`, stands still during the call.
+        if Handle::try_current()
+            .is_ok_and(|current| current.runtime_flavor() == RuntimeFlavor::MultiThread)
+        {
+            return Ok(None);
+        }
+        let shared = SHARED.get().get_or_init(Self::start).as_ref().map_err(Clone::clone)?;
+        Ok(Some(shared.0.enter()))
+    }
+
     fn block_on<F: Future>(future: F) -> F::Output {
-        tokio::runtime::Handle::current().block_on(future)
+        // The runtime's own thread drives its I/O and its timers. `Handle::block_on` would panic where
+        // async code calls an object of this thread, and that code's budget must not stop this future.
+        pollster::block_on(tokio::task::unconstrained(future))
     }
 }
 
@@ -81,6 +107,11 @@ where
     fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()> {
         let _context = self.executor.enter();
         (self.dispatch)(self.value.as_mut().expect("held until the drop"), call.method(), call)
+    }
+
+    fn enter(&self, body: &mut dyn FnMut()) {
+        let _context = self.executor.enter();
+        body();
     }
 }
 

@@ -1,36 +1,76 @@
-//! One call as the worker's generated code sees it.
+//! One call as the generated code that runs it sees it.
 
-use super::{Pace, lending};
-use crate::error::{Error, ErrorKind, Result};
-use crate::transport::{CancelFlag, Ended, Replies};
-use crate::wire::{self, Codec, Frame, Kind, Packet, WINDOW, item_weight};
+use super::Pace;
+use super::caller::Caller;
+use crate::error::{Error, Result};
+use crate::wire::{self, Fault, Format, Frame, Kind, Packet};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::fmt;
+use std::cell::Cell;
+use std::rc::Rc;
+use std::task::Poll;
+use std::{fmt, future, mem, panic};
 
-/// One call, on the worker's side.
+/// One call of a method or of a callback, on the side that runs it.
 pub struct Incoming<'a> {
     /// The request, whose packet holds the arguments and then the result.
-    pub(super) frame: Frame,
+    pub(crate) frame: Frame,
     /// Whether the arguments were read, so that the user's code may have run.
     pub(super) begun: bool,
-    /// Why the worker cannot go on, if a stream has found that.
-    pub(super) ended: Option<Ended>,
-    codec: Codec,
-    max_message: usize,
-    replies: &'a Replies,
-    cancel: CancelFlag,
+    pub(crate) format: Format,
+    outlet: Outlet<'a>,
 }
 
+/// Takes the blobs of a value that is being encoded.
+struct Outlet<'a> {
+    source: Source<'a>,
+    /// Their bytes, and those that no link has taken.
+    size: usize,
+    kept: wire::Copies,
+}
+
+/// Where a call has come from.
+enum Source<'a> {
+    /// From the far end of a link.
+    Link(Box<Caller>),
+    /// From this thread.
+    Direct(Option<Callbacks<'a>>),
+    /// From this thread, which takes each item from the cell.
+    Reader(Rc<Cell<Packet>>),
+}
+
+/// Runs a caller's callbacks. It makes a [`Kind::Callback`] frame the answer to that.
+pub(crate) type Callbacks<'a> = &'a mut (dyn FnMut(&mut Frame) + 'a);
+
 impl<'a> Incoming<'a> {
-    pub(super) fn new(
-        codec: Codec,
-        max_message: usize,
-        replies: &'a Replies,
-        cancel: CancelFlag,
-    ) -> Self {
-        let frame = Frame::default();
-        Self { frame, begun: true, ended: None, codec, max_message, replies, cancel }
+    fn new(format: Format, source: Source<'a>) -> Self {
+        Self {
+            frame: Frame::default(),
+            begun: true,
+            format,
+            outlet: Outlet { source, size: 0, kept: Vec::new() },
+        }
+    }
+
+    pub(super) fn linked(format: Format, caller: Caller) -> Self {
+        Self::new(format, Source::Link(caller.into()))
+    }
+
+    pub(crate) fn direct(format: Format, callbacks: Option<Callbacks<'a>>) -> Self {
+        Self::new(format, Source::Direct(callbacks))
+    }
+
+    pub(super) fn generating(format: Format, item: Rc<Cell<Packet>>) -> Self {
+        Self::new(format, Source::Reader(item))
+    }
+
+    /// The link of a call that has come by one, and its frame.
+    #[inline(always)]
+    pub(super) fn link(&mut self) -> (&mut Caller, &mut Frame) {
+        let Source::Link(caller) = &mut self.outlet.source else {
+            unreachable!("it came by no link")
+        };
+        (caller, &mut self.frame)
     }
 
     /// Reads the tuple of arguments.
@@ -40,7 +80,7 @@ impl<'a> Incoming<'a> {
     #[inline]
     pub fn args<A: DeserializeOwned>(&mut self) -> Result<A> {
         self.begun = false;
-        let args = wire::decode_from(self.codec, &mut self.frame.packet);
+        let args = wire::decode_from(self.format.codec, &mut self.frame.packet);
         self.frame.packet.clear();
         self.begun = args.is_ok();
         args
@@ -60,72 +100,104 @@ impl<'a> Incoming<'a> {
     /// # Errors
     /// If one cannot be encoded, or the stream is cancelled.
     pub fn stream(&mut self, items: impl Iterator<Item: Serialize>, pace: Pace) -> Result<()> {
-        self.open(pace)?;
+        let (caller, frame) = self.link();
+        caller.open_stream(frame, pace)?;
         // The monitor withdraws the stream if its reader has left already.
-        self.replies.announce();
+        caller.replies.announce();
         self.send_items(items, pace)
     }
 
     /// As [`Self::stream`], for a stream that runs ahead of a reader who is sure to stay.
     pub(crate) fn stream_quietly(&mut self, items: impl Iterator<Item: Serialize>) -> Result<()> {
-        self.open(Pace::Ahead)?;
+        let (caller, frame) = self.link();
+        caller.open_stream(frame, Pace::Ahead)?;
         self.send_items(items, Pace::Ahead)
-    }
-
-    fn open(&mut self, pace: Pace) -> Result<()> {
-        self.frame.packet.clear();
-        self.frame.packet.bytes.extend(first_credit(pace).to_le_bytes());
-        self.send(Kind::Open)
     }
 
     fn send_items(&mut self, mut items: impl Iterator<Item: Serialize>, pace: Pace) -> Result<()> {
         let call = self.frame.call;
         let mut streamed = 0;
-        loop {
-            let waited = self.replies.wait_for_reader(call, |credit| {
-                streamed < credit.max(first_credit(pace)) || self.cancel.is_set()
-            });
-            self.check(waited)?;
-            let item = if self.cancel.is_set() { None } else { items.next() };
-            let Some(item) = item else { break };
+        while self.link().0.wait_for_reader(call, streamed, pace)?
+            && let Some(item) = items.next()
+        {
             let size = self.encode(&item)?;
-            streamed += item_weight(size, self.frame.packet.attachments());
-            self.send(Kind::Item)?;
+            let (caller, frame) = self.link();
+            streamed += wire::item_weight(size, frame.packet.attachments());
+            caller.send(Kind::Item, frame)?;
         }
         // An iterator may end because it has seen the cancel, and must not pass for whole then.
-        if self.cancel.is_set() {
-            return Err(Error::new(ErrorKind::Cancelled, "its caller withdrew the stream"));
+        self.link().0.check_not_cancelled()
+    }
+
+    /// Gives each item to a reader on this thread. It pauses before the first, and after each.
+    ///
+    /// # Errors
+    /// If one cannot be encoded.
+    pub async fn hand_out(&mut self, items: impl Iterator<Item: Serialize>) -> Result<()> {
+        pause().await;
+        for item in items {
+            self.encode(&item)?;
+            let Source::Reader(cell) = &self.outlet.source else {
+                unreachable!("it has no reader")
+            };
+            cell.set(mem::take(&mut self.frame.packet));
+            pause().await;
         }
         Ok(())
     }
 
-    /// Puts `value` in the packet, and gives its size. Its blobs are sent ahead.
+    /// Has the caller run its callback with this `index`, and gives the result.
+    ///
+    /// The user's method expects a plain value. So if there is none, this unwinds the method.
+    #[inline]
+    pub fn call_back<A: Serialize + ?Sized, T: DeserializeOwned>(
+        &mut self,
+        index: u16,
+        args: &A,
+    ) -> T {
+        if let Err(error) = self.encode(args) {
+            self.give_up(error);
+        }
+        self.frame.method = index;
+        self.exchange();
+        let value = wire::decode_from(self.format.codec, &mut self.frame.packet);
+        value.unwrap_or_else(|error| self.give_up(error))
+    }
+
+    /// Fails the call with `error`, by way of its caller, and unwinds.
+    #[cold]
+    pub(crate) fn give_up(&mut self, error: Error) -> ! {
+        self.frame = Fault::from(error).stand_in_for(Kind::Callback).of_call(self.frame.call);
+        self.exchange();
+        unreachable!("a caller answers a lost callback by having the method unwind")
+    }
+
+    /// Sends the frame as a callback, and puts what that has returned in its place.
+    fn exchange(&mut self) {
+        match &mut self.outlet.source {
+            Source::Link(caller) => caller.call_back(&mut self.frame),
+            Source::Direct(Some(callbacks)) => callbacks(&mut self.frame),
+            _ => unreachable!("only a call that has callbacks is asked for them"),
+        }
+        if self.frame.kind != Kind::Return {
+            let cause = Fault::from_bytes(&self.frame.packet.bytes).cause;
+            panic::resume_unwind(Box::new(format!("a callback has failed: {cause}")));
+        }
+    }
+
+    /// Puts `value` in the packet, and gives its size. On a link, its blobs and its objects go ahead.
     #[inline]
     fn encode<R: Serialize + ?Sized>(&mut self, value: &R) -> Result<usize> {
-        let (codec, max_message, mut ahead) = (self.codec, self.max_message, 0);
-        let mut sink = |number, bytes: &[u8]| {
-            ahead += bytes.len();
-            // If the transport has ended, sending the rest of the frame will find that too.
-            let _ = self.replies.send_blob(number, bytes);
-        };
-        self.frame.packet.clear();
-        wire::encode_streaming(&mut self.frame.packet, codec, value, max_message, &mut sink)?;
-        lending::give_out(&self.frame.packet);
-        Ok(ahead + self.frame.packet.bytes.len())
-    }
-
-    #[inline]
-    fn send(&mut self, kind: Kind) -> Result<()> {
-        self.frame.kind = kind;
-        let sent = self.replies.send(&mut self.frame);
-        self.frame.packet.clear();
-        self.check(sent)
-    }
-
-    #[inline]
-    fn check(&mut self, outcome: Result<(), Ended>) -> Result<()> {
-        self.ended = outcome.err();
-        outcome.map_err(|_| Error::new(ErrorKind::Stopped, "its caller is gone"))
+        let Self { frame, format, outlet, .. } = self;
+        frame.packet.clear();
+        outlet.size = 0;
+        wire::encode_streaming(&mut frame.packet, format, value, &mut |number, bytes| {
+            outlet.take_blob(number, bytes)
+        })?;
+        if outlet.size > 0 || frame.packet.extras.is_some() {
+            outlet.finish(&mut frame.packet, frame.call)?;
+        }
+        Ok(outlet.size + frame.packet.bytes.len())
     }
 
     /// The arguments, while they have not been read.
@@ -140,11 +212,39 @@ impl<'a> Incoming<'a> {
     }
 }
 
-fn first_credit(pace: Pace) -> u64 {
-    match pace {
-        Pace::OnDemand => 0,
-        Pace::Ahead => WINDOW,
+impl Outlet<'_> {
+    #[inline(never)]
+    fn take_blob(&mut self, number: u8, bytes: &[u8]) {
+        if self.size == 0 {
+            // They are those of a value that could not be encoded.
+            self.kept.clear();
+        }
+        self.size += bytes.len();
+        match &self.source {
+            // If the transport has ended, sending the rest of the frame will find that too.
+            Source::Link(caller) => _ = caller.replies.send_blob(number, bytes),
+            _ => self.kept.push(wire::Blob::copy_of(number, bytes)),
+        }
     }
+
+    /// Deals with what a `packet` of this `call` holds beside its bytes.
+    #[inline(never)]
+    fn finish(&mut self, packet: &mut Packet, call: u64) -> Result<()> {
+        match &mut self.source {
+            Source::Link(caller) => caller.give_out(packet, call),
+            _ if self.size == 0 => Ok(()),
+            _ => wire::add_blobs(packet, mem::take(&mut self.kept)),
+        }
+    }
+}
+
+/// Is pending once.
+async fn pause() {
+    let mut has_paused = false;
+    future::poll_fn(|_| {
+        if mem::replace(&mut has_paused, true) { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await;
 }
 
 impl fmt::Debug for Incoming<'_> {
@@ -157,4 +257,9 @@ impl fmt::Debug for Incoming<'_> {
 pub(crate) trait Callee {
     /// Reads the arguments of one call, runs it and replies.
     fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()>;
+
+    /// Runs `body` under its executor, as its own methods are run.
+    fn enter(&self, body: &mut dyn FnMut()) {
+        body();
+    }
 }

@@ -18,16 +18,9 @@ pub(super) fn forward(replies: &Arc<Replies>, levels: Levels) {
 }
 
 /// Takes on the parent's levels, if those have changed.
-#[inline(always)]
 pub(super) fn follow(replies: &Replies) {
-    #[cold]
-    fn take(replies: &Replies) {
-        if let Some(levels) = replies.take_new_levels() {
-            set_levels(levels);
-        }
-    }
-    if replies.has_new_levels() {
-        take(replies);
+    if let Some(levels) = replies.take_new_levels() {
+        set_levels(levels);
     }
 }
 

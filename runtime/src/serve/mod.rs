@@ -1,14 +1,19 @@
 //! The worker's side: the entry before `main`, the loop, and reports of panics.
 
+mod caller;
 mod cancel;
 mod entry;
 #[cfg(feature = "tracing")]
 mod events;
 mod executor;
+mod guest;
+mod home;
 mod incoming;
 pub(crate) mod lending;
+mod local_stream;
 mod logs;
 mod memory;
+mod object;
 mod pace;
 mod panic;
 mod recipe;
@@ -21,8 +26,12 @@ pub(crate) use entry::{Boot, entry};
 pub use executor::Tokio;
 pub(crate) use executor::host;
 pub use executor::{Executor, Plain};
+pub(crate) use guest::{Arrival, Farewell, Letter, Mailbox};
+pub(crate) use home::Local;
 pub(crate) use incoming::Callee;
 pub use incoming::Incoming;
+pub use object::Generator;
+pub(crate) use object::{Class, Resident};
 pub use pace::Pace;
 pub(crate) use panic::catch;
 pub(crate) use recipe::{Built, Recipe};

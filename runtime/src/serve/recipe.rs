@@ -5,6 +5,7 @@ use super::incoming::{Callee, Incoming};
 use crate::error::Result;
 use crate::sys::Code;
 use serde::{Deserialize, Serialize};
+use std::convert::identity;
 use std::mem::transmute;
 
 /// What a constructor gives.
@@ -32,6 +33,13 @@ impl Recipe {
     ) -> Self {
         let functions = [first as *const (), second as *const (), build as *const ()].map(Code::of);
         Self { follow: Code::of(follow::<A, B, C, D> as Follow as *const ()), functions }
+    }
+
+    /// One for a worker that somebody else has built.
+    pub(crate) fn none() -> Self {
+        Self::new(identity::<()>, identity::<()>, |_, _, _| {
+            unreachable!("it has been built already")
+        })
     }
 
     /// Whether another process can follow it.

@@ -5,7 +5,7 @@ use super::{OnPanic, panic};
 use crate::deadline::Deadline;
 use crate::error::ErrorKind;
 use crate::transport::{Ended, Replies};
-use crate::wire::{Fault, Kind, Method};
+use crate::wire::{Audience, Fault, Kind, Method};
 use std::mem;
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ impl Saver {
         replies: &Replies,
     ) -> Result<bool, Ended> {
         let is_start = !mem::replace(&mut self.has_started, true);
-        let has_run = kind == Kind::Call && call.begun;
+        let has_run = kind.is_call() && call.begun;
         self.has_changed |= has_run && !Method::is_read_only(method);
         let is_due = kind == Kind::Save
             || (has_run && self.has_changed && (self.interval.is_zero() || self.next.has_passed()));
@@ -72,7 +72,11 @@ fn save(
     call.frame.kind = if has_failed { Kind::HeldFailure } else { Kind::HeldReply };
     replies.send_held(&mut call.frame)?;
     (call.frame.kind, call.frame.method) = (Kind::Saved, Method::SAVE);
-    let mut fault = match panic::catch(|| callee.serve(call)) {
+    // A state outlasts this life, and so can hold none of its objects.
+    call.format.audience = Audience::STORE;
+    let outcome = panic::catch(|| callee.serve(call));
+    call.format.audience = Audience::CALLER;
+    let mut fault = match outcome {
         Ok(Ok(())) => return Ok(Ok(())),
         Ok(Err(error)) => Fault::from(error).of_save(),
         Err(fault) => fault.of_save(),

@@ -1,16 +1,20 @@
 //! The loop that a worker runs, in a process or on a thread.
 
+use super::caller::Caller;
+use super::guest::Guests;
 use super::incoming::{Callee, Incoming};
 use super::memory::MemoryGauge;
 use super::recipe::Recipe;
 use super::save::Saver;
-use super::{cancel, lending, logs, panic};
-use crate::error::{Error, ErrorKind};
+use super::{cancel, home, lending, logs, object, panic};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{self, Cpus};
-use crate::transport::{Ended, Replies, Requests, WorkerEnd};
-use crate::wire::{Codec, Corruption, Fault, Frame, Kind, Levels, Method, Packet};
+use crate::transport::{Ended, Replies, WorkerEnd};
+use crate::wire::{Audience, Codec, Corruption, Fault, Format, Frame, Kind, Levels, Method};
+use crate::wire::{ObjectId, Packet, without_paths};
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
+use std::io::{self, Write};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +25,8 @@ pub(crate) struct Settings {
     pub(crate) recipe: Recipe,
     /// The same for all workers behind one proxy, and for no other. Zero until they are spawned.
     pub(crate) id: u64,
+    /// A number that no other life has, for the ids of its objects.
+    pub(crate) life: u64,
     pub(crate) codec: Codec,
     pub(crate) max_message: usize,
     pub(crate) on_panic: OnPanic,
@@ -65,6 +71,20 @@ pub(crate) fn served_id() -> u64 {
     SERVED_ID.get()
 }
 
+/// Answers the requests of one link.
+pub(super) struct Server {
+    call: Incoming<'static>,
+    replies: Arc<Replies>,
+    settings: Settings,
+    own_process: bool,
+    /// There is one from its constructor until it is told to stop.
+    callee: Option<Box<dyn Callee>>,
+    /// What a guest has in place of a recipe.
+    prebuilt: Option<Box<dyn Callee>>,
+    gauge: Option<MemoryGauge>,
+    saver: Option<Saver>,
+}
+
 /// Builds the worker and answers its calls, until it is told to stop or cannot go on.
 pub(crate) fn serve(
     end: WorkerEnd,
@@ -73,92 +93,236 @@ pub(crate) fn serve(
 ) -> Result<(), Corruption> {
     panic::watch_this_thread(own_process);
     SERVED_ID.set(settings.id);
-    let (mut requests, replies) = end.split(settings.max_message);
-    let replies = Arc::new(replies);
-    cancel::install(requests.cancel_flag(), own_process);
+    let mut server = Server::new(end, settings.clone(), own_process);
+    cancel::install(server.call.link().0.requests.cancel_flag(), own_process);
     if own_process {
-        lending::install(&replies);
-        logs::forward(&replies, settings.logs);
+        lending::install(&server.replies);
+        logs::forward(&server.replies, settings.logs);
     }
-    let mut callee = None;
-    let outcome = run(&mut requests, &replies, settings, own_process, &mut callee);
+    let mut guests = Guests::open(server.replies.clone());
+    let outcome = server.run(&mut guests);
     // The `Drop` of a standby could overwrite what the worker's has written, from a fresh state.
-    let was_never_used = settings.is_standby && requests.begun() <= 1;
-    if own_process || was_never_used {
+    let was_never_used = settings.is_standby && server.call.link().0.requests.begun() <= 1;
+    if server.callee.is_some() && (own_process || was_never_used) {
         // After a crash nothing more of the struct runs. A thread has no exit to clean up after it.
-        mem::forget(callee);
-    } else {
-        let _ = panic::catch(|| drop(callee));
+        home::forget_all();
+        mem::forget(server.callee.take());
     }
+    let _ = panic::catch(|| server.drop_worker(&mut guests));
     match outcome {
         Ok(()) | Err(Ended::Closed) => Ok(()),
         Err(Ended::Corrupted(corruption)) => Err(corruption),
     }
 }
 
-fn run(
-    requests: &mut Requests,
-    replies: &Replies,
-    settings: &Settings,
-    own_process: bool,
-    callee: &mut Option<Box<dyn Callee>>,
-) -> Result<(), Ended> {
-    let mut call =
-        Incoming::new(settings.codec, settings.max_message, replies, requests.cancel_flag());
-    let mut gauge: Option<MemoryGauge> = None;
-    let mut saver = settings.save_every.map(|interval| Saver::new(interval, settings.on_panic));
-    loop {
-        requests.next(&mut call.frame)?;
-        logs::follow(replies);
-        call.begun = true;
-        let Frame { kind, method, .. } = call.frame;
-        let was_built = callee.is_some();
-        let outcome = match (kind, callee.as_mut()) {
-            (Kind::Call, Some(callee)) => {
-                let outcome = panic::catch(|| callee.serve(&mut call));
-                if let Some(gauge) = &mut gauge
-                    && method != Method::RESTORE
-                    && gauge.is_oversize()
-                {
-                    replies.send(&mut Frame::new(Kind::Oversize, Packet::default()))?;
+impl Server {
+    fn new(end: WorkerEnd, settings: Settings, own_process: bool) -> Self {
+        let (requests, replies) = end.split(settings.max_message);
+        let replies = Arc::new(replies);
+        let format = Format {
+            codec: settings.codec,
+            audience: Audience::CALLER,
+            limit: settings.max_message,
+        };
+        Self {
+            call: Incoming::linked(format, Caller::new(requests, replies.clone(), settings.life)),
+            replies,
+            saver: settings.save_every.map(|interval| Saver::new(interval, settings.on_panic)),
+            settings,
+            own_process,
+            callee: None,
+            prebuilt: None,
+            gauge: None,
+        }
+    }
+
+    pub(super) fn for_guest(end: WorkerEnd, settings: Settings, callee: Box<dyn Callee>) -> Self {
+        Self { prebuilt: Some(callee), ..Self::new(end, settings, false) }
+    }
+
+    fn run(&mut self, guests: &mut Guests) -> Result<(), Ended> {
+        loop {
+            let (caller, frame) = self.call.link();
+            caller.requests.read(frame)?;
+            if frame.kind == Kind::DropObjects || caller.requests.has_chores() {
+                self.do_chores(guests);
+                if self.call.frame.kind == Kind::DropObjects {
+                    continue;
                 }
-                outcome
             }
-            (Kind::Call, None) => panic::catch(|| {
-                gauge = prepare(settings, own_process)?;
-                *callee = Some(settings.recipe.build(&mut call)?);
-                // A recipe may leave its arguments unread.
-                call.frame.packet.clear();
-                Ok(())
-            }),
+            if !self.answer(Some(guests))? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Serves at most `most` of a guest's frames that have come, and gives their number. `None` once the
+    /// guest is gone.
+    pub(super) fn serve_waiting(
+        &mut self,
+        most: usize,
+        mut before_each: impl FnMut(),
+    ) -> Option<usize> {
+        for served in 0..most {
+            let (caller, frame) = self.call.link();
+            if !caller.requests.try_read(frame).ok()? {
+                return Some(served);
+            }
+            before_each();
+            if frame.kind == Kind::DropObjects {
+                drop_exports(ObjectId::read_drop(frame));
+            } else if !self.answer(None).ok()? {
+                return None;
+            }
+        }
+        Some(most)
+    }
+
+    /// Lets go of all that a guest has held.
+    pub(super) fn end_visit(self) {
+        drop_exports(home::exports_of(self.settings.life).into_iter());
+        drop_quietly(|| drop(self));
+    }
+
+    /// Does all that is no request: it drops objects, serves other threads and follows the log level.
+    #[inline(never)]
+    fn do_chores(&mut self, guests: &mut Guests) {
+        let (caller, frame) = self.call.link();
+        let has_chores = caller.requests.take_chores();
+        if has_chores {
+            logs::follow(&self.replies);
+        }
+        enter(self.callee.as_deref(), || {
+            if frame.kind == Kind::DropObjects {
+                drop_exports(ObjectId::read_drop(frame));
+            }
+            if has_chores {
+                guests.serve();
+            }
+        });
+    }
+
+    /// Runs the request that has been read, and answers it. False if no other is to follow. Only the loop's
+    /// own server has `guests`.
+    #[inline(always)]
+    fn answer(&mut self, guests: Option<&mut Guests>) -> Result<bool, Ended> {
+        let (caller, frame) = self.call.link();
+        caller.requests.begin(frame)?;
+        let Frame { kind, method, .. } = *frame;
+        self.call.begun = true;
+        let was_built = self.callee.is_some();
+        let outcome = match (kind, self.callee.as_mut()) {
+            (Kind::Call, Some(callee)) => panic::catch(|| callee.serve(&mut self.call)),
+            _ => self.run_other(kind, guests)?,
+        };
+        if let Some(gauge) = &mut self.gauge
+            && kind.is_call()
+            && was_built
+            && method != Method::RESTORE
+            && gauge.is_oversize()
+        {
+            self.replies.send(&mut Frame::new(Kind::Oversize, Packet::default()))?;
+        }
+        let panicked = outcome.as_ref().is_err_and(|fault| fault.kind == ErrorKind::Panicked);
+        let mut goes_on =
+            self.callee.is_some() && !(panicked && self.settings.on_panic.ends_life(method));
+        match outcome {
+            Ok(Ok(())) => self.call.frame.kind = Kind::Reply,
+            Ok(Err(error)) => self.fail(Fault::from(error).with_may_have_run(self.call.begun))?,
+            Err(fault) => self.fail(*fault)?,
+        }
+        match (&mut self.saver, &mut self.callee) {
+            (Some(saver), Some(callee)) if goes_on && was_built => {
+                goes_on =
+                    saver.answer((kind, method), &mut **callee, &mut self.call, &self.replies)?;
+            }
+            _ => self.replies.send(&mut self.call.frame)?,
+        }
+        self.call.frame.packet.clear();
+        Ok(goes_on)
+    }
+
+    /// Runs a request that is no call of one of the struct's methods.
+    #[inline(never)]
+    fn run_other(
+        &mut self,
+        kind: Kind,
+        guests: Option<&mut Guests>,
+    ) -> Result<Result<Result<()>, Box<Fault>>, Ended> {
+        Ok(match (kind, &self.callee) {
+            (Kind::ObjectCall, Some(callee)) => {
+                let mut outcome = Ok(());
+                let mut serve =
+                    || outcome = object::serve_export(self.settings.life, &mut self.call);
+                let caught = panic::catch(|| callee.enter(&mut serve));
+                self.call.format.codec = self.settings.codec;
+                caught.map(|()| outcome)
+            }
+            (Kind::Call, None) => panic::catch(|| self.build()),
             (Kind::Save, Some(_)) => Ok(Ok(())),
             (Kind::Stop, _) => panic::catch(|| {
-                drop(callee.take());
+                match guests {
+                    Some(guests) => self.drop_worker(guests),
+                    None => self.callee = None,
+                }
                 Ok(())
             }),
-            (Kind::Failure, _) => Err(Box::new(Fault::from_bytes(&call.frame.packet.bytes))),
+            (Kind::Failure, _) => Err(Box::new(Fault::from_bytes(&self.call.frame.packet.bytes))),
             _ => return Err(Ended::Corrupted(Corruption("a tag is wrong"))),
-        };
-        let panicked = outcome.as_ref().is_err_and(|fault| fault.kind == ErrorKind::Panicked);
-        let mut goes_on = callee.is_some() && !(panicked && settings.on_panic.ends_life(method));
-        match outcome {
-            Ok(Ok(())) => call.frame.kind = Kind::Reply,
-            Ok(Err(error)) => {
-                call.ended.map_or(Ok(()), Err)?;
-                call.frame = Fault::from(error).with_may_have_run(call.begun).to_frame()
-            }
-            Err(fault) => call.frame = fault.to_frame(),
+        })
+    }
+
+    fn build(&mut self) -> Result<()> {
+        self.gauge = prepare(&self.settings, self.own_process)?;
+        let built =
+            self.prebuilt.take().map_or_else(|| self.settings.recipe.build(&mut self.call), Ok);
+        self.callee = Some(built?);
+        // A recipe may leave its arguments unread.
+        self.call.frame.packet.clear();
+        Ok(())
+    }
+
+    /// Makes `fault` the answer, unless the call has failed because the link has ended.
+    #[cold]
+    fn fail(&mut self, mut fault: Fault) -> Result<(), Ended> {
+        self.call.link().0.ended.map_or(Ok(()), Err)?;
+        if let Some(value) =
+            fault.value.as_mut().filter(|_| self.settings.codec == Codec::BetweenBuilds)
+        {
+            value.type_name = without_paths(&value.type_name);
         }
-        match (&mut saver, &mut *callee) {
-            (Some(saver), Some(callee)) if goes_on && was_built => {
-                goes_on = saver.answer((kind, method), &mut **callee, &mut call, replies)?;
-            }
-            _ => replies.send(&mut call.frame)?,
-        }
-        call.frame.packet.clear();
-        if !goes_on {
-            return Ok(());
-        }
+        self.call.frame = fault.to_frame();
+        Ok(())
+    }
+
+    /// Drops the objects, and then the struct.
+    fn drop_worker(&mut self, guests: &mut Guests) {
+        let callee = self.callee.take();
+        enter(callee.as_deref(), || {
+            guests.close();
+            home::evict_all();
+        });
+    }
+}
+
+/// Runs `body` under the executor of `callee`, if there is one.
+fn enter(callee: Option<&dyn Callee>, mut body: impl FnMut()) {
+    match callee {
+        Some(callee) => callee.enter(&mut body),
+        None => body(),
+    }
+}
+
+fn drop_exports(ids: impl Iterator<Item = ObjectId>) {
+    for id in ids {
+        drop_quietly(|| home::unexport(id));
+    }
+}
+
+/// Runs a `Drop` that no call waits for, and so prints its panic.
+pub(super) fn drop_quietly(drop: impl FnOnce()) {
+    if let Err(fault) = panic::catch(drop) {
+        let _ = writeln!(io::stderr(), "an object panicked as it was dropped: {}", fault.cause);
     }
 }
 

@@ -156,7 +156,9 @@ impl Calls {
     pub(super) fn list_sent(&mut self, request: &Request<'_>, life: &mut Life) -> CallId {
         let id = self.records.open(request);
         let record = &mut self.records[id];
-        if self.resends {
+        if request.pin.is_some() {
+            record.target = Some(life.id);
+        } else if self.resends {
             mem::swap(&mut record.packet, &mut self.kept);
         }
         life.list(id, record);
@@ -180,6 +182,7 @@ impl Calls {
         if let Errand::Pin(grant) = &self.records[id].errand {
             grant.request.get_or_init(|| (id, self.records[id].serial));
             grant.life.get_or_init(|| life.id);
+            grant.audience.get_or_init(|| life.audience);
             life.door.pin(grant);
         }
         self.records.resolve(id, Ok(()));
@@ -205,6 +208,7 @@ impl Calls {
     /// The monitor must then be asked to look after it.
     pub(super) fn feed(&mut self, life: &mut Life) {
         life.send_own_requests();
+        life.send_releases();
         while life.has_room() {
             let shared =
                 self.dispatcher.queue.first().filter(|(serial, _)| life.door.admits(*serial));
@@ -216,6 +220,7 @@ impl Calls {
             };
             let id = queue.pop().expect("its first call was just seen");
             self.send_queued(id, life);
+            life.send_releases();
             self.records.agenda.mark(Chore::Queue);
         }
         life.send_stop_if_due();
@@ -254,14 +259,9 @@ impl Calls {
 
     /// Takes a call back, wherever it waits. One that has begun goes on, and learns if it is cancelled.
     pub(super) fn withdraw(&mut self, id: CallId, why: Withdrawal, lives: &mut Lives) {
-        let record = &self.records[id];
-        match record.stage {
-            Stage::Queued(place) => {
-                match record.target {
-                    Some(life) => lives[life].queue.remove(place),
-                    None => self.dispatcher.queue.remove(place),
-                };
-                self.records.agenda.mark(Chore::Queue);
+        match self.records[id].stage {
+            Stage::Queued(_) => {
+                self.dequeue(id, lives);
                 self.fail_withdrawn(id, why);
             }
             Stage::Sent { life, number } => {
@@ -269,6 +269,18 @@ impl Calls {
             }
             Stage::Free | Stage::Waiting | Stage::Done => {}
         }
+    }
+
+    /// Takes a call out of its queue, if it is in one.
+    pub(super) fn dequeue(&mut self, id: CallId, lives: &mut Lives) {
+        let Record { stage: Stage::Queued(place), target, .. } = self.records[id] else { return };
+        if let Some(life) = target {
+            lives[life].queue.remove(place);
+            self.records.agenda.touch(life);
+        } else {
+            self.dispatcher.queue.remove(place);
+        }
+        self.records.agenda.mark(Chore::Queue);
     }
 
     /// Takes back every call that waits behind the one that `life` is running.

@@ -2,14 +2,15 @@
 
 use super::agenda::Chore;
 use super::keeper::LifeId;
-use super::record::{CallId, Errand, Outcome, Reading, Record, Stage, Waiter};
+use super::record::{CallId, Callback, Errand, Outcome, Reading, Record, Stage, Waiter};
 use super::stream::{Party, Stream};
 use super::{Awaits, Service, relief};
 use crate::incident::Incident;
 use crate::launch::Peer;
 use crate::transport::WaitPermit;
 use crate::wait::Step;
-use crate::wire::{HandleRequest, Packet};
+use crate::wire::{Audience, CallingThread, Frame, HandleRequest, Packet};
+use std::mem;
 
 /// One call's record, in its locked service.
 pub(super) struct Claim<'a> {
@@ -25,6 +26,8 @@ pub(crate) enum Taken {
     /// Its stream has opened, and may run ahead by this much.
     Opened(u64),
     Item,
+    /// The callback with this index is to be run, and to be answered for this audience.
+    Callback(u16, Audience),
 }
 
 /// Whether a reply gives way to the news of an earlier loss.
@@ -61,7 +64,8 @@ impl Claim<'_> {
     #[inline]
     pub(super) fn take(&mut self, packet: &mut Packet, on_loss: OnLoss) -> Step<Taken> {
         self.service.pump_for(self.id).map(|()| {
-            if self.record().stream.is_none() && self.service.news.is_empty() {
+            let is_over = self.record().stream.is_none() && self.record().stage == Stage::Done;
+            if is_over && self.service.news.is_empty() {
                 Taken::End(self.service.calls.records.take(self.id, packet))
             } else if self.record().stream.as_mut().is_some_and(|stream| stream.pop(packet)) {
                 self.give_credit(Stream::credit_for_taken);
@@ -74,6 +78,13 @@ impl Claim<'_> {
 
     #[inline(never)]
     fn take_with_care(&mut self, packet: &mut Packet, on_loss: OnLoss) -> Taken {
+        let Record { stage, history, packet: arguments, .. } =
+            &mut self.service.calls.records[self.id];
+        if let (Stage::Sent { life, .. }, Callback::Asked(index)) = (*stage, history.callback) {
+            history.callback = Callback::Running;
+            mem::swap(packet, arguments);
+            return Taken::Callback(index, self.service.lives[life].audience);
+        }
         let is_first_word = self.record().stream.as_ref().is_none_or(|stream| stream.is_new());
         if let Some(loss) = self.news().filter(|_| is_first_word && on_loss == OnLoss::Tell) {
             // The reply's own failure, if it has one, is left to `watch`.
@@ -99,6 +110,32 @@ impl Claim<'_> {
         };
         let loss = self.service.news.in_place_of(record.serial).filter(|_| is_reply)?;
         Some(loss.reworded(|error| error.in_place_of_reply(record.method.name)))
+    }
+
+    /// Sends `frame` as the answer to the callback that was taken last, unless the call has ended since.
+    pub(super) fn answer_callback(&mut self, frame: &mut Frame) {
+        let Service { calls, lives, callback_waits, .. } = &mut *self.service;
+        let Record { stage, terms, history, .. } = calls.records[self.id];
+        if let Some(thread) = terms.calls_back {
+            callback_waits.clear(thread);
+        }
+        if let (Stage::Sent { life, .. }, Callback::Running) = (stage, history.callback) {
+            lives[life].answer_callback(self.id, frame, &mut calls.records);
+        }
+    }
+
+    /// Takes note that `thread` waits for the call in the midst of a callback. If the call has gone to an
+    /// owner, this gives what that has to be told.
+    pub(super) fn wait_in_callback(&mut self, thread: CallingThread) -> Option<HandleRequest> {
+        let Record { stage, serial, .. } = *self.record();
+        match stage {
+            Stage::Sent { life, number } if self.service.lives[life].peer() == Peer::Owner => {
+                return Some(HandleRequest::CallbackWaits { thread, call: number });
+            }
+            _ => self.service.callback_waits.set(thread, (self.id, serial)),
+        }
+        self.service.calls.records.agenda.mark(Chore::Queue);
+        None
     }
 
     /// Takes note that `reader` asks for the next item, and lets the stream go on as far as that calls for.

@@ -2,7 +2,7 @@
 
 use super::agenda::Chore;
 use super::inspector::Inspector;
-use super::keeper::{LifeId, Milestone, Notice};
+use super::keeper::{LifeId, Milestone, Notice, Wish};
 use super::options::{Args, Options};
 use super::origin::{FirstLaunch, Info, Origin};
 use super::record::CallId;
@@ -13,15 +13,18 @@ use crate::output::Span;
 use crate::sync::lock;
 use crate::sys::refused;
 use crate::wire::Method;
+use std::any::Any;
 use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
 
 /// A worker or a pool, whatever its type.
 pub(crate) struct Core {
     service: Mutex<Service>,
     pub(crate) info: Arc<Info>,
+    /// What its handles share. The proxy of an object that is decoded gets a share in that.
+    pub(crate) controller: OnceLock<Weak<dyn Any + Send + Sync>>,
     watch: Watch,
 }
 
@@ -44,20 +47,12 @@ impl Core {
     /// Launches a worker or a pool. The record, which is a call of `method`, resolves when each
     /// constructor has returned.
     pub(crate) fn start(
-        mut options: Options,
+        options: Options,
         args: Args,
         method: &'static Method,
     ) -> (Arc<Self>, CallId) {
-        let core = Arc::new_cyclic(|core: &Weak<Self>| {
-            let watch = Watch::new(core.clone());
-            let has_monitor = watch.start_monitor().map_err(refused("starting the monitor thread"));
-            let (console, args) = options.prepare(has_monitor.and(args));
-            let plan = options.plan();
-            let info = Arc::new(Info::new(options, console, &plan));
-            let core = core.clone();
-            let watched = move |life| Arc::new(LifeWatch { core: core.clone(), life }) as _;
-            let origin = Origin::new(info.clone(), args, watched);
-            Self { service: Service::new(origin, plan, watch).into(), info, watch }
+        let core = Self::new(options, |watch| {
+            watch.start_monitor().map_err(refused("starting the monitor thread")).and(args)
         });
         let mut service = core.lock();
         let started = service.wait_for(method, Awaited::Outcome(Milestone::Started));
@@ -69,6 +64,30 @@ impl Core {
         }
         core.check(0);
         (core, started)
+    }
+
+    /// One that has stopped for this `cause` before it had a life. It needs no monitor.
+    pub(crate) fn stopped(options: Options, cause: &str) -> Arc<Self> {
+        let core = Self::new(options, |_| Ok(Arc::default()));
+        let wish = Wish::Stop(core.info.stopped(cause), None);
+        Upkeep::new(&mut core.lock()).consult(|keeper, view| keeper.on_wish(wish, None, view));
+        core
+    }
+
+    fn new(mut options: Options, args: impl FnOnce(Watch) -> Args) -> Arc<Self> {
+        Arc::new_cyclic(|core: &Weak<Self>| {
+            let watch = Watch::new(core.clone());
+            let (console, args) = options.prepare(args(watch));
+            let plan = options.plan();
+            let info = Arc::new(Info::new(options, console, &plan));
+            let service = Service::new(Origin::new(info.clone(), args, core.clone()), plan, watch);
+            Self { service: service.into(), info, controller: OnceLock::new(), watch }
+        })
+    }
+
+    /// What the monitor is to call for a `life`.
+    pub(super) fn watch_of(core: Weak<Self>, life: LifeId) -> Arc<dyn Watched> {
+        Arc::new(LifeWatch { core, life })
     }
 
     #[inline]
@@ -199,7 +218,9 @@ impl Guard<'_> {
     #[inline(always)]
     pub(super) fn release_unmarked(self) {
         debug_assert!(self.calls.records.agenda.is_empty());
-        ManuallyDrop::new(self).0 = None;
+        if let Some(guard) = ManuallyDrop::new(self).0.take() {
+            drop(guard);
+        }
     }
 
     #[inline(never)]

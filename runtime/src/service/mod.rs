@@ -30,8 +30,10 @@ mod blockers;
 mod calls;
 mod claim;
 mod core;
+mod deadlocks;
 mod direct;
 mod events;
+mod import;
 mod inspector;
 mod items;
 mod keeper;
@@ -62,6 +64,7 @@ pub(crate) use claim::Taken;
 pub(crate) use direct::call_and_wait;
 pub(crate) use events::Observer;
 pub use events::{Event, EventKind};
+pub(crate) use import::{Import, Tether};
 pub(crate) use items::ItemBuffer;
 pub(crate) use keeper::{Budget, Milestone, Notice, Policy, Wish};
 pub use keeper::{Recycle, Restart};
@@ -83,16 +86,17 @@ use crate::incident::Incident;
 use crate::launch::{Heard, Peer, Port};
 use crate::monitor::{Watch, event_time};
 use crate::wait::Step;
-use crate::wire::{CallNumber, Frame, Method, Packet, Withdrawal};
+use crate::wire::{CallNumber, CallingThread, Frame, Method, ObjectId, Packet, Withdrawal};
 use agenda::Chore;
 use calls::Calls;
+use deadlocks::CallbackWaits;
 use keeper::{Keeper, LifeId, Outlook, Plan, Role, View};
 use lease::Lease;
 use life::{Handler, Life, LifeEvent};
 use lives::Lives;
 use news::{News, WatchLog};
 use origin::Origin;
-use record::{Blame, Stage, Waiter};
+use record::{Blame, Callback, Stage, Waiter};
 use saved::{SaveTimer, Saved};
 use stats::Tally;
 use std::mem;
@@ -112,6 +116,7 @@ pub(crate) struct Service {
     news: News,
     watch_log: WatchLog,
     waits: Waits,
+    callback_waits: CallbackWaits,
     tally: Tally,
     origin: Origin,
     listener: Option<Arc<dyn Listener>>,
@@ -156,6 +161,7 @@ impl Service {
             news: News::default(),
             watch_log: WatchLog::default(),
             waits: Waits::default(),
+            callback_waits: CallbackWaits::default(),
             tally: Tally::default(),
             origin,
             listener: None,
@@ -197,7 +203,9 @@ impl Service {
             self.catch_up();
         }
         let target = request.pin.and_then(Grant::living);
-        if request.waits_for_room && self.calls.must_wait_for_room(target, &self.lives) {
+        // The room may have to be made by the very call whose callback this is.
+        let may_wait = request.waits_for_room && CallingThread::in_callback().is_none();
+        if may_wait && self.calls.must_wait_for_room(target, &self.lives) {
             return Submitted::Full(self.wait_for(request.method, Awaited::Room(target)));
         }
         let id = self.calls.records.open(request);
@@ -226,7 +234,7 @@ impl Service {
         if let Some(grant) = request.pin {
             if target.is_none_or(|life| self.lives[life].is_ordered_to_end()) {
                 return Err(grant.end.get().cloned().unwrap_or_else(|| {
-                    self.origin.info.stopped("the life that it was pinned to is ending")
+                    self.origin.info.stopped("the life that it is tied to is ending")
                 }));
             }
         } else if let Some(cause) = &self.outlook.refusal {
@@ -271,15 +279,39 @@ impl Service {
             self.cancel(id);
         }
         let waiter = self.calls.records.abandon(id);
-        if let Some(Stage::Sent { life, number }) = self.calls.records.stage_of(id)
-            && self.lives[life].peer() == Peer::Owner
-        {
+        let records = &mut self.calls.records;
+        let Some(Stage::Sent { life, number }) = records.stage_of(id) else { return waiter };
+        if self.lives[life].peer() == Peer::Owner {
             // The owner keeps its failure for `watch`, so no answer needs to be read here.
             self.lives[life].release(id, number);
-            self.calls.records.agenda.touch(life);
-            self.calls.records.resolve(id, Ok(()));
+            records.agenda.touch(life);
+            records.resolve(id, Ok(()));
+        } else if records[id].terms.calls_back.is_some() {
+            records.agenda.touch(life);
+            if records[id].history.callback != Callback::None {
+                self.lives[life].unwind(id, records);
+            }
         }
         waiter
+    }
+
+    /// Holds an object of its only life, which it was told of in another way than by an answer.
+    pub(crate) fn adopt(&mut self, id: ObjectId) -> Option<Arc<Import>> {
+        Some(self.lives.get_mut(0)?.imports.import(id))
+    }
+
+    /// Gives an object back to the life of its `grant`.
+    fn release(&mut self, grant: &Grant, id: ObjectId) {
+        let Some(life) = grant.living().map(|life| &mut self.lives[life]) else { return };
+        let records = &mut self.calls.records;
+        life.imports.release(id, records.serial);
+        if !life.imports.is_any_held() && life.note_lending() {
+            records.agenda.mark(Chore::Decide);
+        }
+        life.send_releases();
+        if life.imports.has_releases() || !life.has_room() {
+            records.agenda.touch(life.id);
+        }
     }
 
     /// Tells the owner of a passed proxy that the user has heard of the failure of this call.
@@ -306,11 +338,11 @@ impl Service {
 
 /// Answers on their way out.
 impl Service {
-    /// Moves data on every link that has requests in flight. True if anything moved.
+    /// Moves data on every link that has any to move. True if anything moved.
     pub(crate) fn pump(&mut self) -> bool {
         let mut has_moved = false;
         for id in 0..self.lives.end() {
-            if self.lives.get(id).is_some_and(Life::has_flights) {
+            if self.lives.get(id).is_some_and(Life::has_traffic) {
                 has_moved |= self.pump_life(id, None);
             }
         }

@@ -4,7 +4,7 @@ use super::events::Observer;
 use super::keeper::{Plan, Policy, Restart, State};
 use super::service_options::ServiceOptions;
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{InChild, LaunchConfig, Launcher, Peer};
+use crate::launch::{InChild, LaunchConfig, Launcher};
 use crate::output::{Console, Output};
 use crate::serve::{OnPanic, Recipe, Settings};
 use crate::sys::{Scheduling, unique_number};
@@ -46,6 +46,7 @@ impl Options {
             settings: Settings {
                 recipe,
                 id: 0,
+                life: 0,
                 codec,
                 max_message: 1 << 30,
                 on_panic: OnPanic::GoOn,
@@ -86,8 +87,8 @@ impl Options {
     /// Settles all that is open until the spawn. Gives the console, and the arguments or why it cannot be.
     pub(super) fn prepare(&mut self, args: Args) -> (Option<Arc<Console>>, Args) {
         self.fix_surroundings();
-        // A passed proxy has the id of the worker that it stands for.
-        if self.launcher.peer() == Peer::Worker {
+        // One that stands for another worker, as a passed proxy does, has the id of that.
+        if self.launch.settings.id == 0 {
             self.launch.settings.id = unique_number();
         }
         let console = self.open_console();

@@ -1,20 +1,21 @@
 //! Launches the lives of one service, names them, and tells the observer of them.
 
+use super::core::Core;
 use super::events::{Event, EventKind, EventQueue};
 use super::keeper::{LifeId, Plan, Role};
-use super::life::{Alarm, Birth, Life, SAVE};
+use super::life::{Alarm, Birth, Imports, Life, SAVE};
 use super::options::{Args, Options};
 use super::verbosity::Verbosity;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
 use crate::launch::{LaunchConfig, LazyLink, Peer};
-use crate::monitor::Watched;
 use crate::output::{Console, Transcript};
 use crate::sync::lock;
-use crate::wire::{self, Frame, Kind, Levels, Method, Packet};
+use crate::sys::unique_number;
+use crate::wire::{self, Audience, Codec, Frame, Kind, Levels, Method, Packet};
 use serde::de::DeserializeOwned;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 /// What is needed to make another life.
 pub(super) struct Origin {
@@ -23,8 +24,7 @@ pub(super) struct Origin {
     args: Args,
     /// The most verbose records that a life is to send.
     pub(super) levels: Levels,
-    /// Gives what the monitor is to call for a life.
-    watched: Box<dyn Fn(LifeId) -> Arc<dyn Watched> + Send>,
+    core: Weak<Core>,
     /// The thread in `spawn` runs the first launch itself, which saves starting a helper.
     pub(super) first_launch: FirstLaunch,
 }
@@ -41,19 +41,17 @@ pub(crate) struct Info {
     /// That of all lives, or the model for theirs.
     pub(crate) console: Option<Arc<Console>>,
     pub(super) verbosity: Verbosity,
+    /// That of the calls which any of its lives may take.
+    pub(crate) audience: Audience,
     /// If each life is named after its number: the console for each number so far.
     numbered: Option<Mutex<Vec<Arc<Console>>>>,
     events: Option<Arc<EventQueue>>,
 }
 
 impl Origin {
-    pub(super) fn new(
-        info: Arc<Info>,
-        args: Args,
-        watched: impl Fn(LifeId) -> Arc<dyn Watched> + Send + 'static,
-    ) -> Self {
+    pub(super) fn new(info: Arc<Info>, args: Args, core: Weak<Core>) -> Self {
         let levels = info.verbosity.refresh(info.console.as_deref()).unwrap_or_default();
-        Self { info, args, levels, watched: Box::new(watched), first_launch: FirstLaunch::Awaited }
+        Self { info, args, levels, core, first_launch: FirstLaunch::Awaited }
     }
 
     /// Begins a launch, and has the life run its constructor.
@@ -67,7 +65,12 @@ impl Origin {
             LaunchConfig { name: self.info.name_of(number), sink, ..options.launch.clone() };
         config.settings.is_standby = role == Role::Standby;
         config.settings.logs = self.levels;
-        let alarm = Alarm::new((self.watched)(id));
+        // A service that can have only one life may have named it ahead.
+        if config.settings.life == 0 {
+            config.settings.life = unique_number();
+        }
+        let alarm = Alarm::new(Core::watch_of(self.core.clone(), id));
+        let imports = Imports::new(self.core.clone(), id, self.info.audience, alarm.watch);
         let (mut link, launch) =
             LazyLink::new(options.launcher.clone(), config.clone(), alarm.watch);
         match (&self.args, &self.first_launch) {
@@ -78,13 +81,20 @@ impl Origin {
             (Ok(_), _) => link.offload(launch),
         }
         let peer = options.launcher.peer();
+        let audience = match peer {
+            Peer::Worker => self.info.audience.of_life(config.settings.life),
+            // An owner may have several lives.
+            Peer::Owner => Audience::ANYONE,
+        };
         let mut life = Life::new(Birth {
             id,
             number,
             role,
             link,
             alarm,
-            peer,
+            imports,
+            audience,
+            launcher: &*options.launcher,
             transcript,
             config: &config,
             plan,
@@ -129,7 +139,7 @@ impl Info {
         let events = options.service.observer.take().map(EventQueue::new);
         let verbosity = Verbosity::new(console.as_deref());
         let numbered = plan.numbers_lives().then(Mutex::default);
-        Self { options, console, verbosity, numbered, events }
+        Self { options, console, verbosity, audience: Audience::unique(), numbered, events }
     }
 
     pub(crate) fn name(&self) -> &Arc<str> {
@@ -191,9 +201,10 @@ impl Info {
     pub(crate) fn decode<T: DeserializeOwned>(
         &self,
         method: &'static Method,
+        codec: Codec,
         packet: &mut Packet,
     ) -> Result<T> {
-        wire::decode_from(self.options.launch.settings.codec, packet)
+        wire::decode_from(codec, packet)
             .map_err(|error| self.blame(method, error).with_may_have_run(true))
     }
 

@@ -6,7 +6,7 @@ use super::stream::Stream;
 use crate::deadline::Deadline;
 use crate::incident::Incident;
 use crate::output::Span;
-use crate::wire::{CallNumber, Method, Packet, Terms};
+use crate::wire::{Audience, CallNumber, Method, Object, Packet, Terms};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
@@ -60,14 +60,12 @@ pub(super) enum Stage {
 /// What a call is for.
 #[derive(Clone, Debug)]
 pub(crate) enum Errand {
-    /// To run a method.
-    Method,
+    /// To have this run a method, or act on a request of its handle's.
+    Call(Object),
     /// To save the state.
     Save,
     /// To pin the life that takes it.
     Pin(Arc<Grant>),
-    /// To use the handle of a passed proxy, in the process that owns the worker.
-    Handle,
     /// To wait for something of the service's.
     Wait,
 }
@@ -85,6 +83,18 @@ pub(super) struct History {
     pub(super) may_have_run: bool,
     /// How many lives have ended while it was the next to begin.
     pub(super) returns: u16,
+    pub(super) callback: Callback,
+}
+
+/// Whose turn it is, in a call that has callbacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Callback {
+    /// The worker's.
+    #[default]
+    None,
+    /// The one with this index is to be run. Its arguments are in the record's packet.
+    Asked(u16),
+    Running,
 }
 
 #[derive(Debug)]
@@ -121,12 +131,14 @@ pub(crate) struct Request<'a> {
     pub(crate) waits_for_room: bool,
 }
 
-/// The part of a pin that the service holds too. It changes only under the service's lock.
+/// Ties calls to one life: those through a pin, or those to its objects. It changes only under the service's lock.
 #[derive(Debug, Default)]
 pub(crate) struct Grant {
     /// The call that asks for it.
     pub(super) request: OnceLock<(CallId, Serial)>,
     pub(super) life: OnceLock<LifeId>,
+    /// That of the calls through a pin, once it has its life.
+    pub(crate) audience: OnceLock<Audience>,
     /// What ended the life, once that has ended.
     pub(crate) end: OnceLock<Incident>,
 }
@@ -152,11 +164,12 @@ impl Record {
         }
     }
 
-    /// Whether there is an outcome or a part of a stream to be taken.
+    /// Whether there is an outcome, a part of a stream or a callback to be taken.
     #[inline]
     pub(super) fn is_ready(&self) -> bool {
         matches!(self.stage, Stage::Done)
             || self.stream.as_ref().is_some_and(|stream| stream.is_ready())
+            || matches!(self.history.callback, Callback::Asked(_))
     }
 
     /// Whether it waits in the service's queue, for any life.
@@ -198,8 +211,14 @@ impl Request<'_> {
     }
 }
 
+impl Errand {
+    /// To run a method of the worker's own struct.
+    pub(crate) const METHOD: Self = Self::Call(Object::Root);
+}
+
 impl Grant {
     /// The life, while that lasts.
+    #[inline]
     pub(crate) fn living(&self) -> Option<LifeId> {
         self.life.get().copied().filter(|_| self.end.get().is_none())
     }

@@ -4,7 +4,7 @@ use super::agenda::{Agenda, Chore};
 use super::record::{CallId, History, Outcome, Record, Request, Serial, Stage, Waiter};
 use crate::deadline::Deadline;
 use crate::error::ErrorKind;
-use crate::wire::Packet;
+use crate::wire::{Extras, Packet};
 use std::mem;
 use std::ops::{Index, IndexMut};
 use std::task::Waker;
@@ -157,6 +157,12 @@ impl Records {
             self.shrink();
         }
         outcome
+    }
+
+    /// Takes what the value of a call holds beside its bytes, if that has come.
+    pub(super) fn take_value(&mut self, id: CallId) -> Option<Box<Extras>> {
+        let record = &mut self.records[id];
+        record.packet.extras.take_if(|_| record.stage == Stage::Done)
     }
 
     /// Gives back the room of a burst, as far as the records that are still in use allow.

@@ -6,7 +6,9 @@
 
 use super::blockers::Blockers;
 use super::calls::Calls;
+use super::deadlocks::CallbackWaits;
 use super::keeper::LifeId;
+use super::life::Life;
 use super::lives::Lives;
 use super::record::{CallId, Record, Stage};
 use super::stream::Party;
@@ -38,6 +40,7 @@ pub(super) struct Relief<'a> {
     pub(super) lives: &'a mut Lives,
     /// A wait for a life to come free is held up as a call in the queue is.
     pub(super) waits: &'a mut Waits,
+    pub(super) callback_waits: &'a CallbackWaits,
     /// Whether the calls in the queue can expect a life that is not there yet.
     pub(super) expects_life: bool,
 }
@@ -72,8 +75,14 @@ impl Relief<'_> {
 
     /// While any life will come free by itself, the queue waits for that one.
     fn is_queue_held(&self) -> bool {
-        let will_come_free =
-            self.lives.iter().any(|life| life.door.admits_any() && life.streams.is_empty());
+        let is_stuck = |life: &Life| {
+            life.calling_thread(&self.calls.records)
+                .is_some_and(|thread| self.callback_waits.has(thread))
+        };
+        let will_come_free = self
+            .lives
+            .iter()
+            .any(|life| life.door.admits_any() && life.streams.is_empty() && !is_stuck(life));
         let is_wanted = self.waits.wants_turn() || !self.calls.dispatcher.queue.is_empty();
         is_wanted && !will_come_free && !self.expects_life
     }

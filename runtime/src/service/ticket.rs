@@ -10,10 +10,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
 use crate::output::Span;
 use crate::wait::{self, Await, SpinPolicy, Step, Wait};
-use crate::wire::{Frame, HandleRequest, Method, Packet};
+use crate::wire::{CallingThread, Codec, Frame, HandleRequest, Method, Object, ObjectId, Packet};
 use serde::de::DeserializeOwned;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -29,6 +30,10 @@ pub(crate) struct Ticket<C: Deref<Target = Core> = Arc<Core>> {
     is_slow: bool,
     pub(crate) cancels_on_drop: bool,
     on_loss: OnLoss,
+    /// That of its value or its items, if that is not the worker's own.
+    pub(crate) codec: Option<Codec>,
+    /// Whether its owner has been told that a callback waits for it.
+    is_noted: AtomicBool,
     /// The number of the life that gave what was taken last.
     life_number: u32,
     /// While it holds this, the record's is not the last reference, and may be dropped under the lock.
@@ -78,6 +83,8 @@ impl<C: Deref<Target = Core>> Ticket<C> {
             is_slow: false,
             cancels_on_drop: false,
             on_loss,
+            codec: None,
+            is_noted: AtomicBool::new(false),
             life_number: 0,
             span: None,
         }
@@ -112,10 +119,15 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         })
     }
 
-    /// Asks something of the process that owns the worker.
-    pub(crate) fn ask_owner(core: C, method: &'static Method, request: &HandleRequest) -> Self {
-        let mut ticket =
-            Self::submit(core, Request::new(method, Errand::Handle), &mut request.to_frame());
+    /// Asks something of the process that owns the worker, for its own handle or that of an `object`.
+    pub(crate) fn ask_owner(
+        core: C,
+        method: &'static Method,
+        object: Option<ObjectId>,
+        request: &HandleRequest,
+    ) -> Self {
+        let errand = Errand::Call(Object::Handle(object));
+        let mut ticket = Self::submit(core, Request::new(method, errand), &mut request.to_frame());
         ticket.is_slow = request.is_slow();
         ticket
     }
@@ -125,7 +137,14 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     where
         C: Clone,
     {
-        Self { core: self.core.clone(), id: self.id.take(), span: self.span.take(), ..*self }
+        let is_noted = AtomicBool::new(false);
+        Self {
+            core: self.core.clone(),
+            id: self.id.take(),
+            span: self.span.take(),
+            is_noted,
+            ..*self
+        }
     }
 
     /// Has the reply given even if it comes from a fresh state that nobody has heard of.
@@ -196,6 +215,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         self.try_next(packet, |_| {}).map(|taken| match taken {
             Taken::End(outcome) => outcome,
             Taken::Opened(_) | Taken::Item => Ok(()),
+            Taken::Callback(..) => unreachable!("a call that has callbacks is never pending"),
         })
     }
 
@@ -220,6 +240,11 @@ impl<C: Deref<Target = Core>> Ticket<C> {
             self.with_claim(|claim| claim.take_items(rest));
         }
         taken
+    }
+
+    /// Sends `frame` as the answer to the callback that was taken last.
+    pub(crate) fn answer_callback(&self, frame: &mut Frame) {
+        self.with_claim(|claim| claim.answer_callback(frame));
     }
 
     /// It leaves [`Self::flush_output`] to its caller.
@@ -335,10 +360,24 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         drop(before);
     }
 
-    /// Takes note that `party` waits for this call, which must then not wait for a stream that it reads.
+    /// Takes note that `party` waits for this call, which must then not wait for a stream that it reads,
+    /// or for a callback that this thread runs.
     pub(crate) fn note_waiter(&self, party: Party) {
         for request in self.with_claim(|claim| claim.note_waiter(party)) {
-            drop(Ticket::ask_owner(&*self.core, self.method, &request));
+            drop(Ticket::ask_owner(&*self.core, self.method, None, &request));
+        }
+        if let Some(thread) = CallingThread::in_callback() {
+            self.wait_in_callback(thread);
+        }
+    }
+
+    /// Takes note that `thread`, of any process, waits for this call in the midst of a callback.
+    pub(crate) fn wait_in_callback(&self, thread: CallingThread) {
+        if self.id.is_some()
+            && let Some(request) = self.with_claim(|claim| claim.wait_in_callback(thread))
+            && !self.is_noted.swap(true, Relaxed)
+        {
+            drop(Ticket::ask_owner(&*self.core, self.method, None, &request));
         }
     }
 
@@ -364,7 +403,8 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     /// Decodes the value or the item that this ticket gave.
     #[inline]
     pub(crate) fn decode<T: DeserializeOwned>(&self, packet: &mut Packet) -> Result<T> {
-        self.core.info.decode(self.method, packet)
+        let info = &self.core.info;
+        info.decode(self.method, self.codec.unwrap_or(info.options.launch.settings.codec), packet)
     }
 
     /// The error of `incident` as the user is to get it, which counts as reporting it.
@@ -465,9 +505,11 @@ impl<C: Deref<Target = Core>> Drop for Ticket<C> {
             if cancels {
                 service.cancel(id);
             }
+            // A value may hold objects of this thread, whose drop is the user's code.
+            let value = service.calls.records.take_value(id);
             let waiter = service.abandon(id);
             drop(service);
-            drop(waiter);
+            drop((value, waiter));
         }
         if let Some(id) = self.id {
             abandon(&self.core, id, self.cancels_on_drop && !self.is_slow);

@@ -3,13 +3,16 @@
 
 use super::Service;
 use super::agenda::Chore;
+use super::deadlocks::{DEADLOCK, Prospects};
 use super::keeper::{Keeper, LifeId, Order, Role, View};
 use super::life::{Life, Needs, Round};
 use super::news::News;
+use super::record::Blame;
 use super::relief::Relief;
 use super::saved::SaveDue;
 use super::waits::Situation;
 use crate::deadline::Deadline;
+use crate::error::ErrorKind;
 use crate::launch::{Heard, Port};
 use crate::monitor::event_time;
 
@@ -165,9 +168,28 @@ impl<'a> Upkeep<'a> {
         None
     }
 
+    /// Fails a call that a callback would wait for in vain.
+    fn break_deadlock(&mut self) {
+        let Service { calls, lives, waits, callback_waits, outlook, origin, .. } =
+            &mut *self.service;
+        let prospects = Prospects { calls, lives, waits, expects_life: outlook.expects_life };
+        if let Some(id) = callback_waits.find_deadlock(&prospects) {
+            calls.dequeue(id, lives);
+            waits.remove(id);
+            calls.fail(
+                id,
+                &origin.info.error(ErrorKind::Config, DEADLOCK).into(),
+                Blame::Bystander,
+            );
+        }
+    }
+
     fn follow_queue(&mut self) {
+        if !self.service.callback_waits.is_empty() {
+            self.break_deadlock();
+        }
         let service = &mut *self.service;
-        let Service { calls, lives, keeper, outlook, waits, .. } = service;
+        let Service { calls, lives, keeper, outlook, waits, callback_waits, .. } = service;
         let waiting = calls.dispatcher.queue.len();
         if outlook.follows_queue && waiting != service.queue_seen {
             calls.records.agenda.mark(Chore::Decide);
@@ -193,7 +215,7 @@ impl<'a> Upkeep<'a> {
             service.may_stream && lives.iter().any(|life| !life.streams.is_empty());
         if service.may_stream {
             let expects_life = outlook.expects_life;
-            let relief = Relief { calls, lives, waits, expects_life };
+            let relief = Relief { calls, lives, waits, callback_waits, expects_life };
             due = due.min(relief.run(event_time()));
         }
         if !service.origin.info.options.restartable && keeper.is_over(waiting) {

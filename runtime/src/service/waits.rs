@@ -57,6 +57,11 @@ impl Waits {
         turns.map(|(_, id)| *id)
     }
 
+    /// What the record `id` waits for, if it is one of these.
+    pub(super) fn awaited_by(&self, id: CallId) -> Option<Awaited> {
+        self.0.iter().find(|(_, other)| *other == id).map(|(awaited, _)| *awaited)
+    }
+
     /// Forgets a wait that its caller resolves.
     pub(super) fn remove(&mut self, id: CallId) {
         self.0.retain(|(_, other)| *other != id);

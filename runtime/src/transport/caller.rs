@@ -96,10 +96,12 @@ impl CallerEnd {
 
     #[inline(never)]
     fn send_any(&mut self, frame: &mut Frame) {
-        assert!(
-            self.outgoing.is_none(),
-            "a request is sent only when the one before is in the ring"
-        );
+        if self.outgoing.is_some() {
+            let answers_callback = matches!(frame.kind, Kind::Return | Kind::Unwind);
+            assert!(answers_callback, "a request is sent only when the one before is in the ring");
+            self.corruption = Some(Corruption("a callback came before its call was whole"));
+            return;
+        }
         if self.corruption.is_none() {
             match self.requests.write(frame) {
                 Ok(Step::Done(())) => return self.on_written(frame.kind),
@@ -116,7 +118,7 @@ impl CallerEnd {
         if self.requests.unanswered == 0 {
             wait::join_crowd();
         }
-        self.requests.unanswered += usize::from(!kind.is_piece());
+        self.requests.unanswered += usize::from(kind.is_request());
         if self.region.request_signal.notify(SLEEPING) != 0 {
             self.on_worker_woken();
         }
@@ -242,7 +244,7 @@ impl CallerEnd {
             Step::Idle => return Ok(false),
             Step::Moved => {}
             Step::Done(()) => {
-                self.requests.unanswered += usize::from(!frame.kind.is_piece());
+                self.requests.unanswered += usize::from(frame.kind.is_request());
                 self.outgoing = None;
                 self.unsent = 0;
             }

@@ -165,9 +165,9 @@ impl RingSender {
         let attachments = frame.packet.attachments();
         let has_resources = self.attachments.passes_resources(attachments, &self.marks);
         if self.stage != Stage::Sent {
-            if has_resources
-                && (self.unanswered > 0 || !self.ring.is_read_up_to(self.last_resources)?)
-            {
+            // A worker that waits for a callback is free to take them, although its call is unanswered.
+            let is_busy = self.unanswered > 0 && frame.kind != Kind::Return;
+            if has_resources && (is_busy || !self.ring.is_read_up_to(self.last_resources)?) {
                 return Ok(Step::Idle);
             }
             let mut send = || self.attachments.send(attachments, &self.marks, &mut self.quota);

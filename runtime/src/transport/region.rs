@@ -40,6 +40,8 @@ pub(crate) struct Layout {
     withdrawn: Apart<[AtomicU64; WITHDRAWALS]>,
     /// The credit of a stream, and the number of its call, which is written last; see `wire::window`.
     credit: Apart<[AtomicU64; 2]>,
+    /// Not zero if the worker's loop has something to do beside its requests.
+    pub(super) has_chores: Apart<AtomicU32>,
     /// Not zero if the caller has set other log levels than the worker has seen.
     new_levels: Apart<AtomicU32>,
     /// Not zero while others use a worker that this one has spawned.
@@ -188,14 +190,13 @@ impl Layout {
 
     pub(super) fn set_levels(&self, levels: Levels) {
         self.new_levels.store(u32::from_le_bytes([levels.log, levels.tracing, 1, 0]), SeqCst);
-    }
-
-    #[inline]
-    pub(super) fn has_new_levels(&self) -> bool {
-        self.new_levels.load(Relaxed) != 0
+        self.has_chores.store(1, SeqCst);
     }
 
     pub(super) fn take_new_levels(&self) -> Option<Levels> {
+        if self.new_levels.load(Relaxed) == 0 {
+            return None;
+        }
         let [log, tracing, is_new, _] = self.new_levels.swap(0, SeqCst).to_le_bytes();
         (is_new != 0).then_some(Levels { log, tracing })
     }

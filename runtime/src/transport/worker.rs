@@ -10,7 +10,7 @@ use crate::deadline::Deadline;
 use crate::sync::lock;
 use crate::sys::Control;
 use crate::wait::{self, SLEEPING, Signal, SpinPolicy, Step, Wait};
-use crate::wire::{CallNumber, Corruption, Frame, Levels, Part, Withdrawal};
+use crate::wire::{CallNumber, Corruption, Frame, Levels, ObjectId, Part, Withdrawal};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
@@ -115,11 +115,35 @@ impl Caller {
 }
 
 impl Requests {
-    /// Waits for the next request, puts it in `frame`, and counts it as begun. One that has been
-    /// withdrawn comes as a failure, to be sent back.
-    #[inline]
-    pub(crate) fn next(&mut self, frame: &mut Frame) -> Result<(), Ended> {
-        let Self { caller, receiver, taken } = self;
+    /// Waits for the next frame. If there is a chore instead, that is a [`Kind::DropObjects`] of none.
+    #[inline(always)]
+    pub(crate) fn read(&mut self, frame: &mut Frame) -> Result<(), Ended> {
+        self.wait(frame, |region| region.has_chores.load(SeqCst) != 0)
+    }
+
+    /// Waits for the next frame in the midst of a call, when no chore can be done.
+    pub(crate) fn read_answer(&mut self, frame: &mut Frame) -> Result<(), Ended> {
+        self.wait(frame, |_| false)
+    }
+
+    /// Reads the next frame, if it has begun to come.
+    pub(crate) fn try_read(&mut self, frame: &mut Frame) -> Result<bool, Ended> {
+        match self.receiver.read(frame).map_err(Ended::Corrupted)? {
+            Step::Idle if self.caller.region.is_closed() => Err(Ended::Closed),
+            Step::Idle => {
+                if self.caller.region.reply_signal.has(NEEDS_REQUESTS) {
+                    self.caller.wake();
+                }
+                Ok(false)
+            }
+            Step::Moved => self.read_answer(frame).map(|()| true),
+            Step::Done(()) => Ok(true),
+        }
+    }
+
+    #[inline(always)]
+    fn wait(&mut self, frame: &mut Frame, gives_up: impl Fn(&Region) -> bool) -> Result<(), Ended> {
+        let Self { caller, receiver, .. } = self;
         caller.repeat(&caller.region.request_signal, |is_last| {
             let step = receiver.read(frame)?;
             if is_last && matches!(step, Step::Idle) {
@@ -127,9 +151,20 @@ impl Requests {
                 if caller.region.reply_signal.has(NEEDS_REQUESTS) {
                     caller.wake();
                 }
+                if gives_up(&caller.region) {
+                    ObjectId::write_drop(std::iter::empty(), frame);
+                    return Ok(Step::Done(()));
+                }
             }
             Ok(step)
-        })?;
+        })
+    }
+
+    /// Counts the request in `frame` as begun. One that has been withdrawn becomes a failure, to be sent
+    /// back.
+    #[inline(always)]
+    pub(crate) fn begin(&mut self, frame: &mut Frame) -> Result<(), Ended> {
+        let Self { caller, taken, .. } = self;
         let number = taken.load(Relaxed) + 1;
         taken.store(number, Relaxed);
         if !caller.region.begin(number as u32) {
@@ -139,6 +174,17 @@ impl Requests {
         }
         frame.call = number;
         Ok(())
+    }
+
+    /// Whether [`Self::take_chores`] is worth calling.
+    #[inline(always)]
+    pub(crate) fn has_chores(&self) -> bool {
+        self.caller.region.has_chores.load(Relaxed) != 0
+    }
+
+    /// True if there have been any since this was last called.
+    pub(crate) fn take_chores(&self) -> bool {
+        self.has_chores() && self.caller.region.has_chores.swap(0, SeqCst) != 0
     }
 
     /// How many requests have come, the constructor's included.
@@ -186,10 +232,10 @@ impl Replies {
         self.caller.doorbell.wake_by_ref();
     }
 
-    /// Whether [`Self::take_new_levels`] is worth calling.
-    #[inline]
-    pub(crate) fn has_new_levels(&self) -> bool {
-        self.caller.region.has_new_levels()
+    /// Has the loop look at what other threads have left for it, even if it sleeps.
+    pub(crate) fn add_chore(&self) {
+        self.caller.region.has_chores.store(1, SeqCst);
+        self.caller.region.request_signal.notify_all();
     }
 
     /// The log levels, if the caller has changed them since they were last taken.

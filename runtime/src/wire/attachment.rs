@@ -1,17 +1,14 @@
 //! Resources and addresses, which travel beside a message's bytes so that no bytes can forge one.
 //!
-//! The bytes hold only an index into the packet's attachments. `Serialize` and `Deserialize` get
-//! no context but a generic serializer, so the list of the message in hand is a thread-local.
+//! The bytes hold only an index into the attachments of the [message in hand](super::scope).
 
-use super::Packet;
 use super::buffer::Buffer;
+use super::scope;
 use crate::sys::{self, Control, Resource, SharedMemory};
 use serde::{Deserialize, Deserializer, Serializer, de, ser};
 use std::any::{TypeId, type_name};
-use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::mem::{self, ManuallyDrop};
 use std::ptr;
 use std::sync::Arc;
 
@@ -56,19 +53,14 @@ impl Attachment {
         cargo: Cargo,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
-        let current = CURRENT.get();
-        let count = current.count();
-        if !current.has_role(Role::Encoding) {
-            return Err(ser::Error::custom(OUT_OF_PLACE));
-        }
+        let count = scope::attached().ok_or_else(|| ser::Error::custom(OUT_OF_PLACE))?;
         if count as usize == MAX_ATTACHMENTS {
             return Err(ser::Error::custom(format_args!(
                 "it holds more than {MAX_ATTACHMENTS} descriptors and functions (a `Shared` has one, \
                  a `Func` two, a channel's end three, a proxy four); send them in several calls"
             )));
         }
-        STACK.with_borrow_mut(|stack| stack.push(Self { kind: kind_of::<T>(), words, cargo }));
-        CURRENT.set(current.with_count(count + 1));
+        scope::attach(Self { kind: kind_of::<T>(), words, cargo });
         serializer.collect_map([(KEY, count)])
     }
 
@@ -76,16 +68,11 @@ impl Attachment {
     ///
     /// It stays in the message, since an untagged enum may read the same bytes several times.
     pub(crate) fn claim<'de, T: 'static, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let current = CURRENT.get();
-        let count = current.count();
-        if !current.has_role(Role::Decoding) {
+        if !scope::is_decoding() {
             return Err(de::Error::custom(OUT_OF_PLACE));
         }
         let index = from.deserialize_map(IndexReader)?;
-        let found = STACK.with_borrow(|stack| {
-            stack[stack.len() - count as usize..].get(index? as usize).cloned()
-        });
-        let found = found.filter(Self::is_of::<T>);
+        let found = index.and_then(scope::attachment).filter(Self::is_of::<T>);
         found.ok_or_else(|| {
             de::Error::custom(format_args!("no `{}` came with it", type_name::<T>()))
         })
@@ -210,103 +197,3 @@ pub(crate) fn kind_of<T: 'static>() -> u64 {
 
 const OUT_OF_PLACE: &str = "an `Fd`, a `Shared`, a `Func`, a proxy or a channel's end can only travel \
                             in a message to or from a worker";
-
-/// The message in hand: its count above its role. Every message pays for this, so it is one word.
-#[derive(Clone, Copy)]
-struct Current(u64);
-
-#[derive(Clone, Copy)]
-enum Role {
-    Idle,
-    Encoding,
-    Decoding,
-}
-
-impl Current {
-    #[inline]
-    const fn new(role: Role) -> Self {
-        Self(role as u64)
-    }
-
-    fn has_role(self, role: Role) -> bool {
-        self.0 as u32 == role as u32
-    }
-
-    /// How many attachments at the top of [`STACK`] are its own.
-    #[inline]
-    fn count(self) -> u32 {
-        (self.0 >> 32) as u32
-    }
-
-    fn with_count(self, count: u32) -> Self {
-        Self(u64::from(count) << 32 | u64::from(self.0 as u32))
-    }
-}
-
-thread_local! {
-    static CURRENT: Cell<Current> = const { Cell::new(Current::new(Role::Idle)) };
-    /// The attachments of the message in hand, above those of any that it interrupted. It owns no
-    /// memory between messages, and with no destructor it also serves those of other locals.
-    static STACK: RefCell<ManuallyDrop<Vec<Attachment>>> =
-        const { RefCell::new(ManuallyDrop::new(Vec::new())) };
-}
-
-/// Makes a message the one in hand, and puts the one before it back when dropped.
-pub(super) struct Scope {
-    outer: Current,
-}
-
-impl Scope {
-    #[inline]
-    pub(super) fn encoding() -> Self {
-        Self { outer: CURRENT.replace(Current::new(Role::Encoding)) }
-    }
-
-    #[inline]
-    pub(super) fn decoding() -> Self {
-        Self { outer: CURRENT.replace(Current::new(Role::Decoding)) }
-    }
-
-    /// Takes the `attachments` of the message to be decoded.
-    pub(super) fn offer(&self, attachments: &mut Vec<Attachment>) {
-        CURRENT.set(CURRENT.get().with_count(attachments.len() as u32));
-        STACK.with_borrow_mut(|stack| stack.append(attachments));
-    }
-
-    /// Ends the encoding of a message, and moves what it has attached to `packet`.
-    #[inline]
-    pub(super) fn finish(self, packet: &mut Packet) {
-        let ended = CURRENT.replace(self.outer);
-        mem::forget(self);
-        if ended.count() > 0 {
-            move_to(packet, ended.count());
-        }
-    }
-}
-
-impl Drop for Scope {
-    #[inline]
-    fn drop(&mut self) {
-        let ended = CURRENT.replace(self.outer);
-        if ended.count() > 0 {
-            discard(ended.count());
-        }
-    }
-}
-
-#[cold]
-fn move_to(packet: &mut Packet, count: u32) {
-    packet.extras_mut().attachments = pop(count);
-}
-
-#[cold]
-fn discard(count: u32) {
-    drop(pop(count));
-}
-
-fn pop(count: u32) -> Vec<Attachment> {
-    STACK.with_borrow_mut(|stack| match stack.len() - count as usize {
-        0 => mem::take(&mut **stack),
-        start => stack.split_off(start),
-    })
-}

@@ -1,9 +1,9 @@
 //! Encodes and decodes whole messages.
 
-use super::attachment::Scope;
 use super::decoder::Decoder;
 use super::encoder::{Encoder, Sink};
 use super::error::CodecError;
+use super::scope::{Audience, Scope};
 use super::{Blob, Packet, arrays};
 use crate::error::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
@@ -52,6 +52,24 @@ pub enum Codec {
     BetweenBuilds,
 }
 
+/// All that decides how a message is written.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Format {
+    pub(crate) codec: Codec,
+    pub(crate) audience: Audience,
+    /// The most bytes that it may have.
+    pub(crate) limit: usize,
+}
+
+/// The blobs of a message. One is `None` if there was no memory for it.
+pub(crate) type Copies = Vec<Option<Blob>>;
+
+impl Format {
+    pub(crate) fn for_anyone(codec: Codec, limit: usize) -> Self {
+        Self { codec, audience: Audience::ANYONE, limit }
+    }
+}
+
 /// Encodes a value of at most `limit` bytes.
 pub(crate) fn encode<T: Serialize + ?Sized>(
     codec: Codec,
@@ -59,29 +77,28 @@ pub(crate) fn encode<T: Serialize + ?Sized>(
     limit: usize,
 ) -> Result<Packet> {
     let mut packet = Packet::default();
-    encode_into(&mut packet, codec, value, limit).map(|()| packet)
+    encode_into(&mut packet, &Format::for_anyone(codec, limit), value).map(|()| packet)
 }
 
 /// Like [`encode`], into a packet that is empty.
 #[inline]
 pub(crate) fn encode_into<T: Serialize + ?Sized>(
     packet: &mut Packet,
-    codec: Codec,
+    format: &Format,
     value: &T,
-    limit: usize,
 ) -> Result<()> {
-    let mut blobs = Vec::new();
-    encode_streaming(packet, codec, value, limit, &mut keeper_of(&mut blobs))?;
-    if blobs.is_empty() { Ok(()) } else { add_blobs(packet, blobs) }
+    let mut blobs = None;
+    encode_streaming(packet, format, value, &mut keeper_of(&mut blobs))?;
+    blobs.map_or(Ok(()), |blobs| add_blobs(packet, blobs))
 }
 
 /// A sink that copies each blob. It is made here so that it is compiled once, not for each type.
 #[inline]
-fn keeper_of(blobs: &mut Vec<Option<Blob>>) -> impl FnMut(u8, &[u8]) {
-    |number, run| blobs.push(Blob::copy_of(number, run))
+fn keeper_of(blobs: &mut Option<Copies>) -> impl FnMut(u8, &[u8]) {
+    |number, run| blobs.get_or_insert_default().push(Blob::copy_of(number, run))
 }
 
-fn add_blobs(packet: &mut Packet, blobs: Vec<Option<Blob>>) -> Result<()> {
+pub(crate) fn add_blobs(packet: &mut Packet, blobs: Copies) -> Result<()> {
     let no_memory = || Error::new(ErrorKind::TooLarge, "no memory for a copy of the message");
     packet.extras_mut().blobs = blobs.into_iter().collect::<Option<_>>().ok_or_else(no_memory)?;
     Ok(())
@@ -93,12 +110,11 @@ fn add_blobs(packet: &mut Packet, blobs: Vec<Option<Blob>>) -> Result<()> {
 #[inline]
 pub(crate) fn encode_streaming<T: Serialize + ?Sized>(
     packet: &mut Packet,
-    codec: Codec,
+    format: &Format,
     value: &T,
-    limit: usize,
     sink: &mut dyn FnMut(u8, &[u8]),
 ) -> Result<()> {
-    encode_message(packet, codec, value, limit, Some(sink))
+    encode_message(packet, format, value, Some(sink))
 }
 
 /// Like [`encode_into`], but makes no blobs. The `limit` must fit in 32 bits.
@@ -109,19 +125,18 @@ pub(crate) fn encode_flat<T: Serialize>(
     value: &T,
     limit: usize,
 ) -> Result<()> {
-    encode_message(packet, codec, value, limit, None)
+    encode_message(packet, &Format::for_anyone(codec, limit), value, None)
 }
 
 #[inline]
 fn encode_message<T: Serialize + ?Sized>(
     packet: &mut Packet,
-    codec: Codec,
+    format: &Format,
     value: &T,
-    limit: usize,
     sink: Option<Sink<'_>>,
 ) -> Result<()> {
-    let scope = Scope::encoding();
-    let encoder = Encoder::new(codec, &mut packet.bytes, limit, sink);
+    let scope = Scope::encoding(format.audience);
+    let encoder = Encoder::new(format.codec, &mut packet.bytes, format.limit, sink);
     encoder.put_all(value).map_err(CodecError::in_encoding)?;
     scope.finish(packet);
     Ok(())
@@ -147,7 +162,7 @@ pub(crate) fn decode_from<T: DeserializeOwned>(codec: Codec, packet: &mut Packet
     let scope = Scope::decoding();
     let mut decoder = Decoder::new(codec, &packet.bytes, &mut []);
     if let Some(extras) = &mut packet.extras {
-        scope.offer(&mut extras.attachments);
+        scope.offer(&mut extras.attachments, &mut extras.objects);
         decoder.blobs = &mut extras.blobs;
     }
     decoder.take_all().map_err(CodecError::in_decoding)

@@ -1,7 +1,7 @@
 //! A failure in the form in which it travels.
 
 use super::{Frame, Kind};
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, ErrorValue};
 use crate::sys::Stack;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,7 @@ pub(crate) struct Fault {
     pub(crate) signal: Option<i32>,
     pub(crate) exit_code: Option<i32>,
     pub(crate) hit_memory_limit: bool,
+    pub(crate) value: Option<Box<ErrorValue>>,
     pub(crate) stack: Option<Stack>,
     pub(crate) may_have_run: bool,
 }
@@ -29,6 +30,7 @@ impl Fault {
             signal: None,
             exit_code: None,
             hit_memory_limit: false,
+            value: None,
             stack: None,
             may_have_run: true,
         };
@@ -66,8 +68,10 @@ impl Fault {
     #[cold]
     pub(crate) fn stand_in_for(self, kind: Kind) -> Frame {
         let fault = if kind == Kind::Saved { self.of_save() } else { self };
-        let frame = fault.with_may_have_run(kind != Kind::Call).to_frame();
+        let frame = fault.with_may_have_run(!kind.is_call()).to_frame();
         match kind {
+            Kind::Callback => Frame { kind, method: Frame::LOST_CALLBACK, ..frame },
+            Kind::Return | Kind::Unwind => Frame { kind: Kind::Unwind, ..frame },
             Kind::Item => Frame { kind: Kind::LostItem, ..frame },
             _ if kind.is_held() => Frame { kind: Kind::HeldFailure, ..frame },
             _ => frame,
@@ -83,7 +87,8 @@ impl Fault {
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        Self::new(error.kind(), error.cause())
+        let value = error.value().map(|(value, _)| value.clone().into());
+        Self { value, ..Self::new(error.kind(), error.cause()) }
     }
 }
 
@@ -91,6 +96,7 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         let error = Self::new(fault.kind, fault.cause)
             .with_status(fault.signal, fault.exit_code)
+            .with_value(fault.value.map(|value| *value))
             .with_hit_memory_limit(fault.hit_memory_limit)
             .with_may_have_run(fault.may_have_run);
         match fault.stack {

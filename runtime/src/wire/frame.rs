@@ -11,7 +11,7 @@
 //! A worker that saves its state after a call sends the answer as a *held* one, and then the state.
 //! Only the state ends the call, so the two count as one or not at all.
 
-use super::{Fault, Packet};
+use super::{CallingThread, Fault, ObjectId, Packet};
 use crate::error::ErrorKind;
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
@@ -25,7 +25,7 @@ pub(crate) struct Frame {
     pub(crate) kind: Kind,
     pub(crate) call: CallNumber,
     pub(crate) object: Object,
-    /// The id of the method or constructor, in a [`Kind::Call`].
+    /// The id of the method or constructor in a call, and the index of a [`Kind::Callback`].
     pub(crate) method: u16,
     pub(crate) terms: Terms,
     pub(crate) packet: Packet,
@@ -40,8 +40,13 @@ pub(crate) enum Object {
     /// The user's struct.
     #[default]
     Root,
-    /// The handle behind a passed proxy, in the process that owns the worker.
-    Handle,
+    /// The handle behind a passed proxy, in the process that owns the worker. With an id, it is the
+    /// handle of that object.
+    Handle(Option<ObjectId>),
+    /// An object that a worker has exported.
+    Exported(ObjectId),
+    /// The struct of the worker that has this object, which is among the arguments.
+    Beside(ObjectId),
 }
 
 /// How a call is to be made. Only the process that owns the worker acts on this.
@@ -52,6 +57,8 @@ pub(crate) struct Terms {
     pub(crate) is_blocking: bool,
     /// Whether the method returns an iterator.
     pub(crate) streams: bool,
+    /// If it takes callbacks, the thread that runs them.
+    pub(crate) calls_back: Option<CallingThread>,
 }
 
 /// A frame without its packet, for the links that carry it whole.
@@ -72,6 +79,8 @@ pub(crate) enum Kind {
     Call,
     /// A request to drop the struct and end.
     Stop,
+    /// As [`Kind::Call`], for an object. Its [`Address`](super::Address) follows the arguments.
+    ObjectCall,
     /// An answer. The packet holds the result.
     Reply,
     /// An answer that holds a [`Fault`]. It also stands in for a frame that could not be carried;
@@ -96,11 +105,20 @@ pub(crate) enum Kind {
     HeldFailure,
     /// The state, as the arguments of `restore`.
     Saved,
+    /// Asks the caller to run one of the call's callbacks. It holds the arguments.
+    Callback,
+    /// Answers that with a value, or with a [`Fault`] for which the method is to unwind.
+    Return,
+    Unwind,
+    /// Comes before a frame that holds objects, and holds their [`Exports`](super::Exports).
+    Objects,
+    /// Gives exports back. It has no answer, and so no number of its own.
+    DropObjects,
 
     // The reader of a ring knows none of the kinds from here on.
     /// A [`Piece`](super::Piece) of a blob of the next frame. Only a host and its remote take these for
     /// frames, so that a large message streams through the host.
-    Header = 16,
+    Header = 24,
     Data,
     /// Takes a call back. It holds the [`Withdrawal`].
     Cancel = 32,
@@ -171,6 +189,7 @@ impl Kind {
         const ALL: &[Kind] = &[
             Call,
             Stop,
+            ObjectCall,
             Reply,
             Failure,
             Log,
@@ -182,6 +201,11 @@ impl Kind {
             HeldReply,
             HeldFailure,
             Saved,
+            Callback,
+            Return,
+            Unwind,
+            Objects,
+            DropObjects,
         ];
         ALL.get(usize::from(byte)).copied()
     }
@@ -192,14 +216,21 @@ impl Kind {
         matches!(self, Self::Reply | Self::Failure | Self::Saved | Self::Error)
     }
 
+    /// Whether it asks for a method to be run.
     #[inline]
-    pub(crate) fn is_piece(self) -> bool {
-        matches!(self, Self::Header | Self::Data)
+    pub(crate) fn is_call(self) -> bool {
+        matches!(self, Self::Call | Self::ObjectCall)
+    }
+
+    /// Whether a worker that gets it counts it, and answers it.
+    #[inline]
+    pub(crate) fn is_request(self) -> bool {
+        matches!(self, Self::Call | Self::ObjectCall | Self::Stop | Self::Save | Self::Failure)
     }
 
     /// Whether it may come between the blobs of another frame.
     pub(crate) fn interrupts(self) -> bool {
-        matches!(self, Self::Log | Self::Oversize | Self::Withdrawn)
+        matches!(self, Self::Log | Self::Oversize | Self::Withdrawn | Self::Objects)
     }
 
     #[inline]
@@ -210,11 +241,14 @@ impl Kind {
     /// Whether it can be left unread until a caller wants it.
     #[inline]
     pub(crate) fn can_wait(self) -> bool {
-        matches!(self, Self::Reply | Self::Open | Self::Item | Self::Saved)
+        matches!(self, Self::Reply | Self::Open | Self::Item | Self::Saved | Self::Callback)
     }
 }
 
 impl Frame {
+    /// The index of a callback whose arguments could not be carried. The frame holds a [`Fault`] instead.
+    pub(crate) const LOST_CALLBACK: u16 = u16::MAX;
+
     #[inline]
     pub(crate) fn new(kind: Kind, packet: Packet) -> Self {
         Self { kind, packet, ..Self::default() }

@@ -1,6 +1,6 @@
 //! The calls that can be made on [`Object::Handle`](super::Object::Handle).
 
-use super::{CallNumber, Frame};
+use super::{CallNumber, CallingThread, Frame};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -27,6 +27,11 @@ pub(crate) enum HandleRequest {
     /// Says that the reader of a `stream` waits for another `call`.
     ReaderWaits {
         stream: CallNumber,
+        call: CallNumber,
+    },
+    /// Says that a `thread` waits for a `call` in the midst of a callback.
+    CallbackWaits {
+        thread: CallingThread,
         call: CallNumber,
     },
 }

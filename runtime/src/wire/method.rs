@@ -13,6 +13,8 @@ pub struct Method {
     pub arguments: &'static [&'static str],
     /// Whether it returns an iterator.
     pub streams: bool,
+    /// How many of its arguments are callbacks.
+    pub callbacks: u16,
     /// The limit from `#[worker(timeout)]`.
     pub timeout: Option<Duration>,
 }
@@ -31,13 +33,12 @@ impl Method {
     }
 
     /// True of the two functions that save and restore the state.
-    #[cfg(feature = "net")]
     pub(crate) const fn is_hook(id: u16) -> bool {
         id >= Self::SAVE
     }
 
     /// A method of the runtime's own workers.
     pub(crate) const fn named(name: &'static str) -> Self {
-        Self { id: 0, name, arguments: &[], streams: false, timeout: None }
+        Self { id: 0, name, arguments: &[], streams: false, callbacks: 0, timeout: None }
     }
 }

@@ -1,6 +1,7 @@
 //! An encoded value.
 
 use super::{Attachment, Blob, Cargo};
+use std::any::Any;
 use std::sync::Arc;
 
 /// The bytes of one value, and what travels beside them.
@@ -19,9 +20,14 @@ pub(crate) struct Packet {
 pub(crate) struct Extras {
     pub(crate) blobs: Vec<Blob>,
     pub(crate) attachments: Vec<Attachment>,
+    /// What keeps the objects that it names. No link carries these.
+    pub(crate) objects: Vec<Held>,
     /// If there is one, it stands for the whole packet, which is otherwise empty.
     shared: Option<Arc<Packet>>,
 }
+
+/// A hold on an object. Its type is that of whichever side has the packet.
+pub(crate) type Held = Arc<dyn Any + Send + Sync>;
 
 /// A packet that is reused keeps at most this much room, so that memory comes back.
 const LARGEST_KEPT: usize = 32 << 10;
@@ -103,6 +109,17 @@ impl Packet {
     #[inline]
     pub(crate) fn attachments(&self) -> &[Attachment] {
         self.content().extras.as_ref().map_or(&[], |extras| &extras.attachments)
+    }
+
+    /// Takes its objects out. If it has nothing else beside its bytes, it can then take the short way.
+    #[inline]
+    pub(crate) fn take_objects(&mut self) -> Vec<Held> {
+        let Some(extras) = &mut self.extras else { return Vec::new() };
+        let objects = std::mem::take(&mut extras.objects);
+        if extras.blobs.is_empty() && extras.attachments.is_empty() && extras.shared.is_none() {
+            self.extras = None;
+        }
+        objects
     }
 
     pub(crate) fn extras_mut(&mut self) -> &mut Extras {

@@ -1,7 +1,7 @@
 //! An error with all its parts, as the owner of a passed proxy sends it to a holder.
 
 use super::{CallNumber, Frame, Kind};
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, ErrorValue};
 use crate::line::Line;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,7 @@ pub(crate) struct WholeError {
     signal: Option<i32>,
     exit_code: Option<i32>,
     hit_memory_limit: bool,
+    value: Option<ErrorValue>,
     backtrace: Option<String>,
     output: Vec<Line>,
     may_have_run: bool,
@@ -35,6 +36,7 @@ impl WholeError {
             signal: error.signal(),
             exit_code: error.exit_code(),
             hit_memory_limit: error.hit_memory_limit(),
+            value: error.value().map(|(value, _)| value.clone()),
             backtrace: error.backtrace().map(Into::into),
             output: error.output().into(),
             may_have_run: error.may_have_run(),
@@ -53,6 +55,7 @@ impl WholeError {
         };
         let mut error = Error::new(whole.kind, whole.cause)
             .with_pid(whole.pid)
+            .with_value(whole.value)
             .with_hit_memory_limit(whole.hit_memory_limit)
             .with_status(whole.signal, whole.exit_code);
         if let Some(worker) = whole.worker {

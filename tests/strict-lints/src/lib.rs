@@ -76,6 +76,28 @@ impl Journal {
         future::ready(self.text.len()).await
     }
 
+    /// A journal of its own, with the same text.
+    #[must_use]
+    pub fn copy(&self) -> JournalProxy {
+        procworker::object(Self { text: self.text.clone() })
+    }
+
+    /// Adds the lines that are `wanted` and none of the `known` to a list.
+    pub fn gather<F: FnMut(&str) -> bool>(
+        &self,
+        into: &mut Vec<String>,
+        known: Option<&[&str]>,
+        mut wanted: F,
+    ) {
+        let is_new = |line: &&str| known.is_none_or(|lines| !lines.contains(line));
+        into.extend(self.text.lines().filter(is_new).filter(|line| wanted(line)).map(String::from));
+    }
+
+    /// Adds to the text.
+    pub fn append<T: Into<String>>(&mut self, more: T) {
+        self.text.push_str(&more.into());
+    }
+
     /// Whether the text has these bytes.
     #[must_use]
     #[expect(clippy::ptr_arg, reason = "the proxy repeats this signature")]
@@ -143,4 +165,32 @@ impl Hidden {
 /// If it cannot be started.
 pub fn bump_once() -> procworker::Result<()> {
     HiddenProxy::fresh().spawn()?.bump(1)
+}
+
+/// A worker with a method that only this crate may call.
+///
+/// ```
+/// let _ = procworker_strict_lints::VaultRequest::Knock;
+/// ```
+///
+/// ```compile_fail,E0603
+/// let _ = procworker_strict_lints::VaultRequest::Open;
+/// ```
+#[worker]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Vault;
+
+#[worker]
+#[expect(
+    clippy::unused_self,
+    clippy::trivially_copy_pass_by_ref,
+    reason = "only its visibility matters"
+)]
+impl Vault {
+    /// Anyone may.
+    pub const fn knock(&self) {}
+
+    /// Only this crate may.
+    pub(crate) const fn open(&self) {}
 }

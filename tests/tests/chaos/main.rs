@@ -2,13 +2,14 @@
 //!
 //! `CHAOS_CALLS`, `CHAOS_FAULTS` and `CHAOS_SEED` set the size and the seed, and workers that save their
 //! state are killed that many times more (a tenth on Windows). Another quarter of the calls goes to
-//! workers whose options are mixed at random. The seed fixes what each thread does, but not how the
+//! workers whose options are mixed at random, and as many to objects and callbacks. The seed fixes what each thread does, but not how the
 //! threads interleave. Pass `--nocapture` to see the figures.
 
 mod caller;
 mod ledger;
 mod mixed;
 mod model;
+mod objects;
 mod pool;
 mod saved;
 mod streams;
@@ -85,6 +86,11 @@ fn every_call_resolves_once_with_its_own_reply_or_a_truthful_error() {
     }
     let mixed_calls = calls / if cfg!(windows) { 40 } else { 4 };
     note("mixed options", mixed::run(mixed_calls, faults as f64 / calls as f64, &mut random));
+    for (name, setting) in objects::SETTINGS {
+        let [calls, faults] =
+            [mixed_calls, faults / 8].map(|count| count / objects::SETTINGS.len());
+        note(name, objects::run(setting, calls, faults, &mut random));
+    }
     println!("seed {seed}, in {:.1?}: {total}", begun.elapsed());
     assert!(is_childless());
 }

@@ -99,3 +99,67 @@ fn without_flatten_a_result_arrives_whole() {
     let loader = LoaderProxy::new(true).spawn().unwrap();
     assert_eq!(loader.whole().unwrap(), Err("mine".into()));
 }
+
+mod typed {
+    use procworker::{ErrorKind, worker};
+    use procworker_tests::in_every_way;
+    use serde::{Deserialize, Serialize};
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    enum OpenError {
+        NeedsPassword,
+        TooLong(String),
+    }
+
+    impl std::fmt::Display for OpenError {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("it stays shut")
+        }
+    }
+
+    #[worker]
+    struct Safe;
+
+    #[worker]
+    impl Safe {
+        pub fn open(password: Option<&str>) -> Result<Self, OpenError> {
+            password.map(|_| Self).ok_or(OpenError::NeedsPassword)
+        }
+
+        #[worker(flatten)]
+        pub fn store(&self, len: usize) -> Result<(), OpenError> {
+            Err(OpenError::TooLong("x".repeat(len)))
+        }
+
+        #[worker(flatten)]
+        pub fn read(&self) -> std::io::Result<()> {
+            Err(std::io::Error::other("no message"))
+        }
+    }
+
+    #[test]
+    fn an_error_that_is_a_message_can_be_had_again() {
+        let error = SafeProxy::open(None).spawn().unwrap_err();
+        assert_eq!(
+            (error.kind(), error.downcast_ref()),
+            (ErrorKind::Failed, Some(&OpenError::NeedsPassword))
+        );
+        in_every_way(SafeProxy::open(Some("sesame")), |safe| {
+            let error = safe.store(2).unwrap_err();
+            assert_eq!(error.downcast_ref::<String>(), None);
+            assert_eq!(error.clone().downcast_ref(), Some(&OpenError::TooLong("xx".into())));
+        });
+    }
+
+    #[test]
+    fn any_other_still_arrives_as_text() {
+        let safe = SafeProxy::open(Some("sesame")).spawn().unwrap();
+        for (error, text) in [(safe.store(1 << 20), "it stays shut"), (safe.read(), "no message")] {
+            let error = error.unwrap_err();
+            assert!(
+                error.to_string().contains(text) && error.downcast_ref::<OpenError>().is_none(),
+                "{error}"
+            );
+        }
+    }
+}

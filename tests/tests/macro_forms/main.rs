@@ -2,6 +2,7 @@
 // A warning in generated code would be a warning in every user's crate.
 #![deny(warnings)]
 
+mod borrows;
 mod errors;
 mod generics;
 mod names;

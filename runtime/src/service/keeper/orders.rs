@@ -37,7 +37,7 @@ pub(crate) struct Load {
     /// How many calls and pins it has been given.
     pub(crate) uses: u64,
     pub(crate) is_pinned: bool,
-    /// Whether others use a worker that it has spawned.
+    /// Whether others hold one of its objects, or use a worker that it has spawned.
     pub(crate) is_lending: bool,
     /// Whether it has more memory than it may keep.
     pub(crate) is_oversize: bool,

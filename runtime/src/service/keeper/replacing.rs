@@ -133,8 +133,8 @@ impl Replacer<'_> {
 
     /// A lone worker that is in use stays. A recycling waits for that to end, and a reload fails.
     fn spare_for_its_users(&mut self, seat: usize, life: LifeId) {
-        const CAUSE: &str = "it cannot be reloaded while it is pinned, or while others use a worker \
-                             that it has spawned; drop those proxies first";
+        const CAUSE: &str = "it cannot be reloaded while it is pinned, or while others use its objects or a \
+                             worker that it has spawned; drop those proxies first";
         let refusal = self.roster.error(ErrorKind::Busy, CAUSE).into();
         call_off(self.roster, seat, life, refusal);
     }

@@ -4,6 +4,7 @@ use crate::deadline::Timer;
 use crate::service::CallId;
 use crate::wire::{CallNumber, Method};
 use std::collections::VecDeque;
+use std::mem;
 use std::time::{Duration, Instant};
 
 #[derive(Debug)]
@@ -19,6 +20,10 @@ pub(super) struct Flights {
     timed: usize,
     /// The limit of the first.
     pub(super) timer: Timer,
+    /// That limit while a callback runs, and since when it has.
+    paused: Option<(Timer, Instant)>,
+    /// The latest request that may ask for callbacks. No other follows it until it is answered.
+    barrier: CallNumber,
 }
 
 /// One request that is owed an answer.
@@ -53,7 +58,16 @@ const TIME_TO_SKIP: Duration = Duration::from_secs(2);
 
 impl Flights {
     pub(super) fn new() -> Self {
-        Self { list: VecDeque::new(), sent: 0, others: 0, holes: 0, timed: 0, timer: Timer::NEVER }
+        Self {
+            list: VecDeque::new(),
+            sent: 0,
+            others: 0,
+            holes: 0,
+            timed: 0,
+            timer: Timer::NEVER,
+            paused: None,
+            barrier: CallNumber::MAX,
+        }
     }
 
     /// Gives the number of the new request.
@@ -183,6 +197,35 @@ impl Flights {
         }
     }
 
+    /// Stops the clock, while a callback runs.
+    #[inline]
+    pub(super) fn pause_for_callback(&mut self) {
+        if self.has_limit_for_items() {
+            self.paused = Some((mem::replace(&mut self.timer, Timer::NEVER), Instant::now()));
+        }
+    }
+
+    /// Lets the clock go on from where [`Self::pause_for_callback`] has stopped it.
+    #[inline]
+    pub(super) fn resume(&mut self) {
+        if let Some((mut timer, since)) = self.paused.take() {
+            let now = Instant::now();
+            timer.postpone(now - since, now);
+            self.timer = timer.min(self.timer);
+        }
+    }
+
+    /// Has no request follow the latest until that is answered.
+    pub(super) fn bar(&mut self) {
+        self.barrier = self.sent;
+    }
+
+    /// The request that no other may follow yet.
+    #[inline]
+    pub(super) fn barrier(&self) -> Option<&Flight> {
+        if self.barrier == self.sent { self.list.back() } else { None }
+    }
+
     /// The grace after a cancel is given only once, and not for each item.
     #[inline]
     fn has_limit_for_items(&self) -> bool {
@@ -192,6 +235,7 @@ impl Flights {
     /// Gives the first request its whole limit, from now.
     #[inline(never)]
     pub(super) fn start_clock(&mut self) {
+        self.paused = None;
         let limit = self.first().and_then(|flight| flight.limit);
         self.timer = limit.map_or(Timer::NEVER, |limit| Timer::new(Instant::now(), limit));
     }

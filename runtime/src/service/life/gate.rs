@@ -5,10 +5,11 @@
 
 use super::flights::{Flights, Purpose};
 use crate::launch::Peer;
+use crate::serve::Settings;
 use crate::service::CallId;
-use crate::service::record::Record;
+use crate::service::record::{Callback, Record};
 use crate::service::records::Records;
-use crate::wire::{CallNumber, Frame, Kind, Packet, Withdrawal};
+use crate::wire::{CallNumber, Exports, Frame, Kind, Packet, Withdrawal};
 use std::mem;
 
 #[derive(Debug)]
@@ -16,7 +17,13 @@ pub(super) struct Gate {
     pub(super) peer: Peer,
     /// Whether the worker's type saves its state.
     saves: bool,
-    /// The answer to the first request, while the state that goes with it has yet to come.
+    /// The number of the life and its `max_message`, which bound what it can export.
+    life: u64,
+    max_message: usize,
+    /// The exports that the next frame holds.
+    announced: Option<Exports>,
+    /// The kind of a frame that waits for the next: the news of those exports, or the answer to the first
+    /// request, while the state that goes with it has yet to come.
     held: Option<Kind>,
     /// That answer's packet. Once the state has come, it is the state's.
     pub(super) held_packet: Packet,
@@ -33,6 +40,7 @@ pub(super) enum Inbound {
     Open(CallId, u64),
     Item(CallId),
     LostItem(CallId),
+    Callback(CallId),
     Withdrawn(usize, Withdrawal),
     Log,
     Oversize,
@@ -45,10 +53,12 @@ pub(super) enum Inbound {
 pub(super) enum Value {
     /// The frame holds the value.
     Reply,
-    /// The value waits for the state that goes with it.
+    /// It is a part of the value, and waits for the next frame.
     Held,
     /// The frame holds the value now, and the held packet is the state.
     ReplyAndState,
+    /// The frame holds the value, and that the exports which were announced.
+    ReplyWithObjects,
     Other,
 }
 
@@ -56,13 +66,48 @@ pub(super) enum Value {
 pub(super) type Violation = &'static str;
 
 impl Gate {
-    pub(super) fn new(peer: Peer, saves: bool) -> Self {
-        Self { peer, saves, held: None, held_packet: Packet::default() }
+    pub(super) fn new(peer: Peer, settings: &Settings) -> Self {
+        Self {
+            peer,
+            saves: settings.save_every.is_some(),
+            life: settings.life,
+            max_message: settings.max_message,
+            announced: None,
+            held: None,
+            held_packet: Packet::default(),
+        }
     }
 
     /// Whether the worker has run the first request, and is saving its state after it.
     pub(super) fn is_saving(&self) -> bool {
-        self.held.is_some()
+        self.held.is_some_and(Kind::is_held)
+    }
+
+    /// The exports that `frame` holds, if it holds any. This comes before [`Self::pass`].
+    #[inline]
+    pub(super) fn take_exports(&mut self, frame: &Frame) -> Option<Exports> {
+        let exports = self.announced.take_if(|_| !frame.kind.interrupts())?;
+        self.held = None;
+        Some(exports)
+    }
+
+    /// Whether `frame` is an item that may come for the call with this `number` and `record`. It is a
+    /// shortcut, and any other frame is left for [`Self::pass`].
+    #[inline(always)]
+    pub(super) fn is_item_of(&self, frame: &Frame, number: CallNumber, record: &Record) -> bool {
+        let has_credit = record.stream.as_ref().is_some_and(|stream| !stream.is_out_of_credit());
+        frame.kind == Kind::Item && frame.call == number && has_credit && self.held.is_none()
+    }
+
+    fn announce(&mut self, frame: &Frame) -> Result<(), Violation> {
+        let is_possible = |exports: &Exports| {
+            let is_its_own = exports.life == self.life || self.peer == Peer::Owner;
+            is_its_own && exports.len() <= self.max_message as u64
+        };
+        let exports = Exports::read(frame).filter(is_possible).filter(|_| self.held.is_none());
+        self.announced = Some(exports.ok_or("it told of objects that it cannot have")?);
+        self.held = Some(Kind::Objects);
+        Ok(())
     }
 
     /// Lets the value of the call with this `number` pass, if that is all that `frame` is about, as it
@@ -70,9 +115,17 @@ impl Gate {
     /// [`Self::pass`].
     #[inline(always)]
     pub(super) fn pass_value(&mut self, frame: &mut Frame, number: CallNumber) -> Value {
-        match (frame.kind, self.held) {
+        match self.held {
             _ if frame.call != number => Value::Other,
-            (Kind::Reply, None) => Value::Reply,
+            None if frame.kind == Kind::Reply => Value::Reply,
+            _ => self.pass_part_of_value(frame),
+        }
+    }
+
+    /// The same, for a value that takes two frames.
+    #[inline(never)]
+    fn pass_part_of_value(&mut self, frame: &mut Frame) -> Value {
+        match (frame.kind, self.held) {
             (Kind::HeldReply, None) if self.saves => {
                 self.hold(frame);
                 Value::Held
@@ -82,6 +135,8 @@ impl Gate {
                 mem::swap(&mut self.held_packet, &mut frame.packet);
                 Value::ReplyAndState
             }
+            (Kind::Objects, None) if self.announce(frame).is_ok() => Value::Held,
+            (Kind::Reply, Some(Kind::Objects)) => Value::ReplyWithObjects,
             _ => Value::Other,
         }
     }
@@ -101,6 +156,7 @@ impl Gate {
         let index = match (frame.kind, flights.find(frame.call)) {
             (Kind::Log, _) => return Ok(Inbound::Log),
             (Kind::Oversize, _) => return Ok(Inbound::Oversize),
+            (Kind::Objects, _) => return self.announce(frame).map(|()| Inbound::Nothing),
             (Kind::Withdrawn, Some(index)) => {
                 let why = frame.withdrawal().ok_or("it withdrew a call for no known reason")?;
                 return Ok(Inbound::Withdrawn(index, why));
@@ -115,6 +171,7 @@ impl Gate {
         let purpose = flights.get(index).purpose;
         match frame.kind {
             Kind::Open | Kind::Item | Kind::LostItem => pass_part(frame, purpose, records),
+            Kind::Callback => pass_callback(purpose, records),
             Kind::HeldReply | Kind::HeldFailure if self.saves => {
                 check_reply(frame.kind == Kind::HeldReply, purpose, records)?;
                 self.hold(frame);
@@ -142,14 +199,6 @@ impl Gate {
     }
 }
 
-/// Whether `frame` is an item that may come for the call with this `number` and `record`. It is a shortcut,
-/// and any other frame is left for [`Gate::pass`].
-#[inline(always)]
-pub(super) fn is_item_of(frame: &Frame, number: CallNumber, record: &Record) -> bool {
-    let has_credit = record.stream.as_ref().is_some_and(|stream| !stream.is_out_of_credit());
-    frame.kind == Kind::Item && frame.call == number && has_credit
-}
-
 fn check_reply(is_reply: bool, purpose: Purpose, records: &Records) -> Result<(), Violation> {
     match purpose {
         Purpose::Call(id)
@@ -158,6 +207,16 @@ fn check_reply(is_reply: bool, purpose: Purpose, records: &Records) -> Result<()
             Err("a stream ended before it began")
         }
         _ => Ok(()),
+    }
+}
+
+fn pass_callback(purpose: Purpose, records: &Records) -> Result<Inbound, Violation> {
+    let may_ask = |record: &Record| {
+        record.terms.calls_back.is_some() && record.history.callback == Callback::None
+    };
+    match purpose {
+        Purpose::Call(id) if may_ask(&records[id]) => Ok(Inbound::Callback(id)),
+        _ => Err("it asked for a callback out of turn"),
     }
 }
 

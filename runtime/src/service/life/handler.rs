@@ -2,18 +2,19 @@
 
 use super::Life;
 use super::flights::{Flight, Purpose};
-use super::gate::{self, Inbound, Value};
+use super::gate::{Inbound, Value};
 use super::health::Failure;
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
 use crate::launch::Port;
 use crate::serve::OnPanic;
+use crate::service::record::Callback;
 use crate::service::records::Records;
 use crate::service::saved::Saved;
 use crate::service::stream::Stream;
 use crate::service::{CallId, Errand, Outcome};
 use crate::wait::Step;
-use crate::wire::{CallNumber, Fault, Frame, Kind, Method, Packet, WholeError};
+use crate::wire::{CallNumber, Fault, Frame, Kind, Method, Object, Packet, WholeError};
 use std::mem;
 
 /// Reads the frames of one life.
@@ -73,7 +74,7 @@ impl Handler<'_> {
                 return self.on_streams_frame(id, number);
             }
             match self.take_value(number, method) {
-                Value::Reply | Value::ReplyAndState => {
+                Value::Reply | Value::ReplyAndState | Value::ReplyWithObjects => {
                     self.life.flights.remove(0);
                     self.records.reply(id, &mut self.life.frame.packet);
                     return Step::Moved;
@@ -88,7 +89,7 @@ impl Handler<'_> {
     /// Acts on the latest frame, while the first call is a stream's. Nearly always it is an item of that.
     #[inline(never)]
     fn on_streams_frame(&mut self, id: CallId, number: CallNumber) -> Step<LifeEvent> {
-        if !gate::is_item_of(&self.life.frame, number, &self.records[id]) {
+        if !self.life.gate.is_item_of(&self.life.frame, number, &self.records[id]) {
             return self.on_frame().map_or(Step::Moved, Step::Done);
         }
         self.on_item(id);
@@ -108,7 +109,7 @@ impl Handler<'_> {
                 Step::Idle => return None,
                 Step::Moved => return Some(Unlisted::Moved),
                 Step::Done(()) => match self.take_value(self.life.flights.next_number(), method) {
-                    Value::Reply | Value::ReplyAndState => break,
+                    Value::Reply | Value::ReplyAndState | Value::ReplyWithObjects => break,
                     Value::Held => {}
                     Value::Other => return Some(Unlisted::OtherFrame),
                 },
@@ -122,20 +123,36 @@ impl Handler<'_> {
     /// Takes the latest frame as the value of the first call, or as a part of that, if it is either.
     #[inline(always)]
     fn take_value(&mut self, number: CallNumber, method: &Method) -> Value {
-        let Life { frame, gate, door, .. } = &mut *self.life;
+        let Life { frame, gate, .. } = &mut *self.life;
         let value = gate.pass_value(frame, number);
         match value {
             Value::Reply => self.saved.on_call(method),
             Value::ReplyAndState => self.saved.keep(&mut gate.held_packet),
+            Value::ReplyWithObjects => {
+                self.import();
+                self.saved.on_call(method);
+            }
             Value::Held | Value::Other => return value,
         }
-        door.completed += u64::from(method.id != Method::SAVE);
+        self.life.door.completed += u64::from(method.id != Method::SAVE);
         value
+    }
+
+    /// Puts the objects in the latest frame that were announced for it, if any were.
+    #[inline(never)]
+    fn import(&mut self) {
+        let Life { frame, gate, imports, alarm, .. } = &mut *self.life;
+        if let Some(exports) = gate.take_exports(frame)
+            && !imports.attach(exports, frame, self.records.serial)
+        {
+            alarm.watch.fire();
+        }
     }
 
     /// Acts on the latest frame, whatever it is.
     #[inline(never)]
     pub(in crate::service) fn on_frame(&mut self) -> Option<LifeEvent> {
+        self.import();
         let Life { frame, gate, flights, health, .. } = &mut *self.life;
         let event = match gate.pass(frame, flights, self.records) {
             Ok(Inbound::Log) => self.log(),
@@ -162,6 +179,10 @@ impl Handler<'_> {
                 None
             }
             Inbound::LostItem(id) => Some(self.on_lost_item(id)),
+            Inbound::Callback(id) => {
+                self.on_callback(id);
+                None
+            }
             Inbound::Withdrawn(index, why) => {
                 self.life.on_withdrawn(index, why, self.records);
                 None
@@ -216,7 +237,9 @@ impl Handler<'_> {
             Kind::Reply => Ok(()),
             Kind::Error => {
                 let error = WholeError::read(&packet.bytes);
-                let is_method = |id: CallId| matches!(self.records[id].errand, Errand::Method);
+                let is_method = |id: CallId| {
+                    !matches!(self.records[id].errand, Errand::Call(Object::Handle(_)))
+                };
                 // One that the link has made cannot know the method.
                 let error = match flight.call() {
                     Some(id) if is_method(id) => error.or_of_call(flight.method.name),
@@ -301,6 +324,19 @@ impl Handler<'_> {
         } else {
             self.life.flights.time_next_item();
         }
+        self.records.wake(id);
+    }
+
+    fn on_callback(&mut self, id: CallId) {
+        let record = &mut self.records[id];
+        // It has begun, so no other life will need its arguments.
+        mem::swap(&mut record.packet, &mut self.life.frame.packet);
+        record.history.may_have_run = true;
+        record.history.callback = Callback::Asked(self.life.frame.method);
+        if record.history.is_abandoned {
+            return self.life.unwind(id, self.records);
+        }
+        self.life.flights.pause_for_callback();
         self.records.wake(id);
     }
 

@@ -14,27 +14,30 @@ mod flights;
 mod gate;
 mod handler;
 mod health;
+mod imports;
 mod own;
 mod round;
 mod stacks;
 
 pub(super) use clock::Alarm;
 pub(super) use handler::{Handler, LifeEvent, Unlisted};
+pub(super) use imports::Imports;
 pub(crate) use own::SAVE;
 pub(super) use round::{Needs, Round};
 
 use super::keeper::{LifeId, Load, Plan, Role};
 use super::queue::Queue;
-use super::record::{CallId, Errand, Record, Request, Serial, Stage};
+use super::record::{CallId, Callback, Errand, Record, Serial, Stage};
 use super::records::Records;
 use crate::deadline::{Deadline, Timer};
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
-use crate::launch::{Heard, LaunchConfig, LazyLink, Peer, Port};
+use crate::launch::{Heard, LaunchConfig, Launcher, LazyLink, Peer, Port};
 use crate::output::Transcript;
 use crate::serve::OnPanic;
 use crate::wire::{
-    CallNumber, Codec, Fault, Frame, Kind, Method, Object, Packet, Terms, Withdrawal,
+    Audience, CallNumber, CallingThread, Codec, Fault, Frame, Kind, Method, Object, Packet, Terms,
+    Withdrawal,
 };
 use clock::{Excuses, Poll};
 use door::Door;
@@ -67,11 +70,15 @@ pub(super) struct Life {
     /// Those calls.
     pub(super) queue: Queue<CallId>,
     pub(super) door: Door,
+    pub(super) imports: Imports,
+    /// That of the messages which are sure to go to it.
+    pub(super) audience: Audience,
     /// The calls whose streams are open. Only the owner of a passed proxy sends several at a time.
     pub(super) streams: Vec<CallId>,
     health: Health,
     stacks: StackRequests,
     pub(super) alarm: Alarm,
+    keeps_limits: bool,
     excuses: Excuses,
     poll: Poll,
     /// Whether some call in flight keeps resources among its arguments.
@@ -102,7 +109,9 @@ pub(super) struct Birth<'a> {
     pub(super) role: Role,
     pub(super) link: LazyLink,
     pub(super) alarm: Alarm,
-    pub(super) peer: Peer,
+    pub(super) imports: Imports,
+    pub(super) audience: Audience,
+    pub(super) launcher: &'a dyn Launcher,
     pub(super) transcript: Option<Arc<Transcript>>,
     pub(super) config: &'a LaunchConfig,
     pub(super) plan: &'a Plan,
@@ -111,7 +120,19 @@ pub(super) struct Birth<'a> {
 /// Requests on their way in.
 impl Life {
     pub(super) fn new(birth: Birth<'_>) -> Self {
-        let Birth { id, number, role, link, alarm, peer, transcript, config, plan } = birth;
+        let Birth {
+            id,
+            number,
+            role,
+            link,
+            alarm,
+            imports,
+            audience,
+            launcher,
+            transcript,
+            config,
+            plan,
+        } = birth;
         Self {
             id,
             number,
@@ -120,16 +141,19 @@ impl Life {
             transcript,
             link,
             frame: Frame::default(),
-            gate: Gate::new(peer, config.settings.save_every.is_some()),
+            gate: Gate::new(launcher.peer(), &config.settings),
             flights: Flights::new(),
             own: OwnRequests::default(),
             owes_stop: false,
             queue: Queue::new(),
             door: Door::new(plan),
+            imports,
+            audience,
             streams: Vec::new(),
             health: Health::new(),
             stacks: StackRequests::new(),
             alarm,
+            keeps_limits: launcher.keeps_limits(),
             excuses: Excuses::default(),
             poll: Poll::default(),
             keeps_resources: false,
@@ -159,6 +183,17 @@ impl Life {
         }
     }
 
+    /// Gives back the objects that no unsent call can name.
+    #[inline]
+    pub(super) fn send_releases(&mut self) {
+        while self.imports.has_releases() && self.has_room() {
+            let oldest = self.queue.first().map_or(Serial::MAX, |(serial, _)| serial);
+            let Some(frame) = self.imports.next_release(oldest) else { return };
+            frame.call = self.flights.next_number();
+            self.link.send(frame);
+        }
+    }
+
     #[inline]
     pub(super) fn send_stop_if_due(&mut self) {
         static DROP: Method = Method::named("drop");
@@ -173,7 +208,13 @@ impl Life {
     /// needs a sooner look from the monitor than others do.
     #[inline]
     pub(super) fn send(&mut self, id: CallId, record: &mut Record, frame: &mut Frame) -> bool {
-        self.address(frame, &record.errand, record.method, record.terms);
+        match record.errand {
+            Errand::Call(object) => self.address(frame, object, record.method, record.terms),
+            _ => {
+                self.address(frame, Object::Root, record.method, record.terms);
+                frame.kind = Kind::Save;
+            }
+        }
         self.list(id, record);
         self.link.send(frame);
         (record.packet.extras.is_some() || record.expiry != Deadline::Never)
@@ -183,15 +224,22 @@ impl Life {
     /// Sends a direct call. Either its reply is received, or it is [listed](Self::list), before the lock
     /// is released. False if the link has had to keep a part of it.
     #[inline(always)]
-    pub(super) fn send_unlisted(&mut self, request: &Request<'_>, frame: &mut Frame) -> bool {
-        self.address(frame, &Errand::Method, request.method, request.terms);
+    pub(super) fn send_unlisted(
+        &mut self,
+        frame: &mut Frame,
+        object: Object,
+        method: &Method,
+        terms: Terms,
+    ) -> bool {
+        self.address(frame, object, method, terms);
         self.link.send(frame) == 0
     }
 
     #[inline(always)]
-    fn address(&mut self, frame: &mut Frame, errand: &Errand, method: &Method, terms: Terms) {
-        frame.kind = if matches!(errand, Errand::Save) { Kind::Save } else { Kind::Call };
-        frame.object = if matches!(errand, Errand::Handle) { Object::Handle } else { Object::Root };
+    fn address(&mut self, frame: &mut Frame, object: Object, method: &Method, terms: Terms) {
+        frame.kind =
+            if matches!(object, Object::Exported(_)) { Kind::ObjectCall } else { Kind::Call };
+        frame.object = object;
         frame.call = self.flights.next_number();
         frame.method = method.id;
         frame.terms = terms;
@@ -201,11 +249,35 @@ impl Life {
     /// Notes that the call which was addressed last is in flight.
     #[inline(always)]
     pub(super) fn list(&mut self, id: CallId, record: &mut Record) {
-        // The owner of a passed proxy enforces the limit itself.
-        let limit = record.terms.limit.filter(|_| self.gate.peer == Peer::Worker);
+        let limit = record.terms.limit.filter(|_| self.keeps_limits);
         let number = self.flights.push(Purpose::Call(id), record.method, limit);
         record.stage = Stage::Sent { life: self.id, number };
         record.life_number = self.number as u32;
+        if record.terms.calls_back.is_some() && self.gate.peer == Peer::Worker {
+            self.flights.bar();
+        }
+    }
+
+    /// Sends `frame` as the answer to the callback that the call `id` has asked for.
+    pub(super) fn answer_callback(&mut self, id: CallId, frame: &mut Frame, records: &mut Records) {
+        let record = &mut records[id];
+        record.history.callback = Callback::None;
+        let Stage::Sent { number, .. } = record.stage else { return };
+        if self.health.is_sound {
+            frame.call = number;
+            self.flights.resume();
+            if self.link.send(frame) > 0 || self.needs_attention() {
+                records.agenda.touch(self.id);
+            }
+        }
+    }
+
+    /// Answers that for a caller who has left.
+    #[cold]
+    pub(super) fn unwind(&mut self, id: CallId, records: &mut Records) {
+        records[id].packet.clear();
+        let fault = Fault::new(ErrorKind::Stopped, "its caller is gone");
+        self.answer_callback(id, &mut fault.stand_in_for(Kind::Return), records);
     }
 
     /// Takes note of a call that keeps resources or can expire. True if that has to be followed up.
@@ -298,9 +370,11 @@ impl Life {
     /// Tells all that waits on it of its end. Gives its calls in flight.
     pub(super) fn close(&mut self, cause: &Incident, records: &mut Records) -> Vec<CutOff> {
         self.stacks.answer(&Err(cause.clone()), records);
+        let loss = cause.reworded(Error::with_state_lost);
         for grant in self.door.pins.drain(..) {
-            grant.end.get_or_init(|| cause.reworded(Error::with_state_lost));
+            grant.end.get_or_init(|| loss.clone());
         }
+        self.imports.close(loss);
         // A thread that sleeps on this signal would never hear the next life's.
         if let Some(signal) = self.link.signal() {
             signal.interrupt();
@@ -313,7 +387,7 @@ impl Life {
 
     /// True if the keeper has to hear that it has begun or ceased to lend.
     pub(super) fn note_lending(&mut self) -> bool {
-        let is_lending = self.link.get().is_some_and(|link| link.is_lending());
+        let is_lending = self.is_lending();
         self.seems_lending.replace(is_lending) != is_lending
     }
 
@@ -328,7 +402,31 @@ impl Life {
     /// Whether its link takes a request now.
     #[inline]
     pub(super) fn has_room(&self) -> bool {
-        self.link.unsent() == 0 && self.health.is_sound
+        self.link.unsent() == 0 && self.health.is_sound && self.flights.barrier().is_none()
+    }
+
+    /// Whether it would take a call now that no other life can.
+    #[inline]
+    pub(super) fn takes_own_calls(&self) -> bool {
+        self.has_room() && !self.is_ordered_to_end()
+    }
+
+    /// The thread whose callbacks it waits for, before it takes another call.
+    pub(super) fn calling_thread(&self, records: &Records) -> Option<CallingThread> {
+        records[self.flights.barrier()?.call()?].terms.calls_back
+    }
+
+    /// Whether anything waits that only it can be sent.
+    fn has_unsent_requests(&self) -> bool {
+        !self.queue.is_empty()
+            || !self.own.is_empty()
+            || self.imports.has_releases()
+            || self.owes_stop
+    }
+
+    /// Whether others hold one of its objects, or use a worker that it has spawned.
+    fn is_lending(&self) -> bool {
+        self.imports.is_any_held() || self.link.get().is_some_and(|link| link.is_lending())
     }
 
     #[inline]
@@ -368,6 +466,12 @@ impl Life {
         self.flights.len() > 0
     }
 
+    /// The same, or whether a release, which has no answer, is still to be written.
+    #[inline]
+    pub(super) fn has_traffic(&self) -> bool {
+        self.has_flights() || self.link.unsent() > 0
+    }
+
     /// How many of its calls are running, or are still to be run.
     pub(super) fn calls(&self) -> usize {
         self.flights.calls() + self.queue.len()
@@ -404,7 +508,7 @@ impl Life {
         let is_for_user =
             |flight: &Flight| !matches!(flight.purpose, Purpose::Save | Purpose::Stop);
         // A loan may be over before the monitor has seen it.
-        let is_lending = self.link.get().is_some_and(|link| link.is_lending());
+        let is_lending = self.is_lending();
         self.seems_lending.set(self.seems_lending.get() || is_lending);
         Load {
             is_busy: self.own.is_starting()

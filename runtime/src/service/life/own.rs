@@ -46,6 +46,10 @@ impl OwnRequests {
         self.unsent.pop_front()
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.unsent.is_empty()
+    }
+
     /// Counts a request of the start as answered. True if it was the last.
     pub(super) fn on_start_answer(&mut self) -> bool {
         self.starting -= 1;

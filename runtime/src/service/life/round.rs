@@ -8,6 +8,7 @@ use crate::deadline::{Deadline, Timer};
 use crate::error::{Error, ErrorKind};
 use crate::launch::{Exit, LinkEvent, Port};
 use crate::service::keeper::Ending;
+use crate::service::record::{Callback, Record};
 use crate::service::records::Records;
 use crate::transport::{ANSWER, NEEDS_REQUESTS};
 use crate::wire::{self, CallNumber, Method};
@@ -44,6 +45,7 @@ impl Round<'_> {
             life.link.audit();
             self.records.shrink();
         }
+        life.imports.release_dropped(self.records.serial);
         if life.excuses.unthrottled.take_if(|request| *request != first).is_some()
             && let Some(transcript) = &life.transcript
         {
@@ -215,7 +217,13 @@ impl Round<'_> {
         let has_no_caller = first.call().is_none();
         let may_shut_door = life.door.is_narrow();
         let starts_a_clock = life.flights.has_limit_behind();
+        let lifts_barrier = life.flights.barrier().is_some_and(|barrier| {
+            let has_caller =
+                barrier.call().is_some_and(|id| !self.records[id].history.is_abandoned);
+            !has_caller || needs.has_queue || life.has_unsent_requests()
+        });
         needs.wants_answers
+            || lifts_barrier
             || makes_room_for_queue
             || has_no_caller
             || may_shut_door
@@ -237,8 +245,11 @@ impl Round<'_> {
             return Deadline::Never;
         }
         for flight in self.life.flights.iter() {
-            let Some(id) = flight.call().filter(|id| self.records[*id].packet.has_resources())
-            else {
+            // Once a callback has been asked for, the packet is that one's.
+            let keeps_any = |record: &Record| {
+                record.history.callback == Callback::None && record.packet.has_resources()
+            };
+            let Some(id) = flight.call().filter(|id| keeps_any(&self.records[*id])) else {
                 continue;
             };
             if self.life.has_begun(flight.number) {

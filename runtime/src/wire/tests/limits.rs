@@ -4,7 +4,7 @@ use super::*;
 use crate::error::ErrorKind;
 use crate::wire::attachment::{KEY, MAX_ATTACHMENTS};
 use crate::wire::depth::MAX_LEVELS;
-use crate::wire::{Attachment, encode_streaming};
+use crate::wire::{Attachment, Format, encode_streaming};
 use serde::{Deserialize, Deserializer, Serializer};
 
 #[test]
@@ -18,9 +18,12 @@ fn the_size_limit_is_exact_and_named() {
         let sizes = format!("{size} bytes, and `max_message` is {}", size - 1);
         assert!(error.cause().contains(&sizes), "{error}");
         assert!(
-            encode_streaming(&mut Packet::default(), codec, &value, 9_999, &mut |_, _| panic!(
-                "past the limit"
-            ))
+            encode_streaming(
+                &mut Packet::default(),
+                &Format::for_anyone(codec, 9_999),
+                &value,
+                &mut |_, _| panic!("past the limit")
+            )
             .is_err()
         );
     }

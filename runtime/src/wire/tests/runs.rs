@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::wire::encoder::BLOB_SIZE;
-use crate::wire::{Blob, encode_flat, encode_streaming};
+use crate::wire::{Blob, Format, encode_flat, encode_streaming};
 use serde::de::{Deserialize, Deserializer, SeqAccess, Visitor};
 use std::collections::VecDeque;
 
@@ -52,7 +52,8 @@ fn streamed_blobs_are_lent_in_order() {
             blobs.extend(Blob::copy_of(number, run));
         };
         let mut packet = Packet::default();
-        encode_streaming(&mut packet, codec, &value, usize::MAX, &mut sink).unwrap();
+        encode_streaming(&mut packet, &Format::for_anyone(codec, usize::MAX), &value, &mut sink)
+            .unwrap();
         assert_eq!(lent, [value.0.as_ptr().cast(), value.2.as_ptr().cast()]);
         packet.extras_mut().blobs = blobs;
         assert_eq!(decode::<(_, _, _)>(codec, packet.clone()).ok().as_ref(), Some(&value));

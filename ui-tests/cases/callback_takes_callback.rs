@@ -5,9 +5,7 @@ pub struct Env;
 
 #[worker]
 impl Env {
-    pub fn words(&self) -> impl Iterator<Item = &str> {
-        "a b".split(' ')
-    }
+    pub fn each(&self, _visit: impl Fn(&dyn Fn())) {}
 }
 
 fn main() {}

@@ -5,7 +5,7 @@ pub struct Env;
 
 #[worker]
 impl Env {
-    pub fn step(&self, _action: std::borrow::Cow<str>) {}
+    pub fn load(&self, _progress: Option<&dyn Fn(u8)>) {}
 }
 
 fn main() {}

@@ -5,9 +5,7 @@ pub struct Env;
 
 #[worker]
 impl Env {
-    pub fn load(_path: impl AsRef<std::path::Path>) -> Self {
-        Self
-    }
+    pub fn step(&self, _action: impl AsRef<str> + Default) {}
 }
 
 fn main() {}

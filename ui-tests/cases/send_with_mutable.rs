@@ -14,6 +14,5 @@ impl Env {
 fn main() -> procworker::Result<()> {
     let env = EnvProxy::new().spawn()?;
     env.fill(&mut [0; 4])?;
-    env.send().fill(&mut [0; 4]).recv()?;
-    Ok(())
+    env.send().fill(&mut [0; 4]).recv()
 }

@@ -1,0 +1,88 @@
+//! An object of this process, as its proxies hold it.
+
+use super::controller::Controller;
+use super::target::Target;
+use crate::error::{Error, ErrorKind, Result};
+use crate::launch::AsGuest;
+use crate::serve::{Class, Letter, Local, Mailbox, Recipe};
+use crate::service::{Core, Options};
+use crate::sync::lock;
+use crate::sys::{ProcessLocal, unique_number};
+use crate::wire::{Codec, ObjectId};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
+
+/// Its own thread calls it directly. Any other *visits* it, through the service of its loop's guests.
+pub(super) struct Lodger {
+    pub(super) object: Arc<Local>,
+    class: &'static Class,
+    visit: OnceLock<Target>,
+}
+
+impl Lodger {
+    pub(super) fn new(object: Arc<Local>, class: &'static Class) -> Self {
+        Self { object, class, visit: OnceLock::new() }
+    }
+
+    /// What the handles of all objects of its class have in place of a worker.
+    pub(super) fn controller(&self) -> Arc<Controller> {
+        static BY_KIND: ProcessLocal<Mutex<BTreeMap<u64, Arc<Controller>>>> = ProcessLocal::new();
+        const CAUSE: &str = "it is an object of this process, and has no worker of its own";
+        let make = || {
+            Controller::of(Core::stopped(options_for(self.class.name, self.class.codec), CAUSE))
+                .share()
+        };
+        lock(BY_KIND.get()).entry((self.class.kind)()).or_insert_with(make).clone()
+    }
+
+    /// The way to it from any thread.
+    #[inline(never)]
+    pub(super) fn visit(&self) -> Result<&Target> {
+        const CAUSE: &str = "the object was made on a thread that is no worker's, and only that thread can \
+                             use it; make it in one of a worker's methods";
+        /// These lie above the numbers that the loop gives to its own exports.
+        static NEXT: AtomicU64 = AtomicU64::new(1 << 62);
+        if let Some(visit) = self.visit.get() {
+            return Ok(visit);
+        }
+        let mailbox = self.object.mailbox.as_ref().ok_or_else(|| Error::config(CAUSE))?;
+        let controller = guests_of(mailbox);
+        let id = ObjectId {
+            life: controller.options().launch.settings.life,
+            number: NEXT.fetch_add(1, Relaxed),
+        };
+        let import = controller.core.lock().adopt(id);
+        let import = import.ok_or_else(|| {
+            Error::new(ErrorKind::Died, "the object's worker has ended").with_state_lost()
+        })?;
+        mailbox.post(Letter::Export(id, self.object.clone()));
+        let visit = Target::of_import(controller, import).speaking(self.class.codec);
+        Ok(self.visit.get_or_init(|| visit))
+    }
+}
+
+/// The service through which other threads reach the objects of a loop.
+fn guests_of(mailbox: &Arc<Mailbox>) -> Arc<Controller> {
+    let mut current = lock(&mailbox.controller);
+    let shared =
+        current.as_ref().and_then(Weak::upgrade).and_then(|any| any.downcast::<Controller>().ok());
+    shared.filter(|controller| !controller.is_over()).unwrap_or_else(|| {
+        let mut options = options_for("object", Codec::Compact);
+        options.launcher = Arc::new(AsGuest(mailbox.clone()));
+        options.launch.settings.id = mailbox.worker;
+        options.launch.settings.life = unique_number();
+        // The loop has a turn for it only between the calls of its own caller.
+        options.start_timeout = Duration::MAX;
+        options.grace = Duration::MAX;
+        let (controller, _started) = Controller::start(options, Ok(Arc::default()));
+        let controller = controller.share();
+        *current = Some(Arc::downgrade(&controller) as _);
+        controller
+    })
+}
+
+fn options_for(name: &str, codec: Codec) -> Options {
+    Options { restartable: false, forward_logs: false, ..Options::new(name, Recipe::none(), codec) }
+}

@@ -1,0 +1,143 @@
+//! Writes a handle to a message, and reads it from one.
+
+use super::controller::Controller;
+use super::handle::Handle;
+use super::target::Target;
+use crate::error::{Error, Result};
+use crate::loan::Passed;
+use crate::serve::Local;
+use crate::service::Import;
+use crate::wire::{Audience, Codec, Held, ObjectId, kind_of, scope};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use std::any::type_name;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A handle as a message.
+pub(super) struct Passing<W: ?Sized>(pub(super) Handle<W>);
+
+/// A handle in the form in which it travels.
+#[derive(Serialize, Deserialize)]
+struct Message {
+    form: Form,
+    codec: Codec,
+    /// That of `with_timeout`.
+    limit: Option<Duration>,
+}
+
+/// The message's [`Audience`] decides between these.
+#[derive(Serialize, Deserialize)]
+enum Form {
+    /// It is for anyone.
+    Lent(Box<Passed>),
+    /// An object on its way to its worker's caller, and its index among those of the message.
+    Exported(u64, Type),
+    /// An object on its way back to the life that has it.
+    Returned(ObjectId),
+}
+
+/// An object's type.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Type {
+    kind: u64,
+    /// Another build knows it only by the hash of its bare name.
+    name: u32,
+}
+
+impl<W: ?Sized + 'static> Serialize for Passing<W> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let Handle { target, limit, .. } = &self.0;
+        let form = form_of(target, kind_of::<Self>()).map_err(ser::Error::custom)?;
+        Message { form, codec: target.format.codec, limit: *limit }.serialize(to)
+    }
+}
+
+impl<'de, W: ?Sized + 'static> Deserialize<'de> for Passing<W> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let Message { form, codec, limit } = Message::deserialize(from)?;
+        let target =
+            target_of(form, kind_of::<Self>(), type_name::<W>()).map_err(de::Error::custom)?;
+        Ok(Self(Handle::new(target.speaking(codec), limit)))
+    }
+}
+
+fn form_of(target: &Target, kind: u64) -> Result<Form> {
+    match target.local() {
+        Some(object) if object.is_here() && Audience::CALLER.is_addressed() => {
+            let name = hash_of(target.core().info.name());
+            Ok(Form::Exported(scope::hold(object.clone()), Type { kind, name }))
+        }
+        Some(_) if Audience::STORE.is_addressed() => {
+            Err(Error::config("an object ends with its worker, and cannot be saved; save its data"))
+        }
+        _ => {
+            let target = target.reach_from_afar()?;
+            match target.import().filter(|import| goes_home(import)) {
+                Some(import) => Ok(Form::Returned(import.id)),
+                None => Ok(Form::Lent(Passed::of(target, kind)?.into())),
+            }
+        }
+    }
+}
+
+/// Whether the message in hand goes to the life of `import`. If any life of its service could take the
+/// message, the first such object decides which.
+fn goes_home(import: &Arc<Import>) -> bool {
+    if !import.service_audience().is_addressed() {
+        return import.life_audience().is_addressed();
+    }
+    let Some(first) = scope::held(0) else {
+        scope::hold(import.clone());
+        return true;
+    };
+    first.downcast_ref::<Import>().is_some_and(|first| first.id.life == import.id.life)
+}
+
+fn target_of(form: Form, kind: u64, name: &str) -> Result<Target> {
+    let missing = || Error::config("no object came with it");
+    let object = match form {
+        Form::Lent(passed) => match passed.object.and_then(Local::of_export) {
+            Some(object) => object,
+            None => return passed.into_target(kind),
+        },
+        Form::Returned(id) => Local::of_export(id).ok_or_else(missing)?,
+        Form::Exported(index, theirs) => {
+            match scope::held(index)
+                .filter(|_| scope::is_decoding())
+                .ok_or_else(missing)?
+                .downcast()
+            {
+                Ok(object) => object,
+                Err(import) => return imported(import, theirs, kind, name),
+            }
+        }
+    };
+    check_type((object.class()?.kind)() == kind)?;
+    Target::of_local(object)
+}
+
+fn imported(import: Held, theirs: Type, kind: u64, name: &str) -> Result<Target> {
+    let import: Arc<Import> =
+        import.downcast().expect("an object is either this thread's or a life's");
+    let core = import.core().ok_or_else(|| Error::config("its worker is gone"))?;
+    check_type(match core.info.options.launch.settings.codec {
+        Codec::BetweenBuilds => theirs.name == hash_of(bare_name(name)),
+        _ => theirs.kind == kind,
+    })?;
+    Ok(Target::of_import(Controller::shared_of(core), import))
+}
+
+fn check_type(is_right: bool) -> Result<()> {
+    if is_right { Ok(()) } else { Err(Error::config("it is the proxy of another type")) }
+}
+
+/// `Sim` from what `type_name` gives for `dyn a::Sim<u8>`.
+fn bare_name(type_name: &str) -> &str {
+    let (path, _) = type_name.split_once('<').unwrap_or((type_name, ""));
+    path.rsplit([':', ' ']).next().unwrap_or(path)
+}
+
+/// It is FNV-1a, and so the same in every build.
+fn hash_of(name: &str) -> u32 {
+    name.bytes().fold(0x811C_9DC5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}

@@ -1,0 +1,64 @@
+//! A stream from an object that is read on the object's own thread, so that no loop is there to push it.
+
+use super::home::{Local, Tenant};
+use super::incoming::Incoming;
+use super::object::{Borrowed, Generator};
+use super::panic;
+use crate::error::{Error, Result};
+use crate::wire::{Method, Packet};
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+/// It has the object until it ends or is dropped.
+struct LocalStream {
+    generator: RefCell<Option<Generator<'static>>>,
+    /// Where the generator leaves each item.
+    item: Rc<Cell<Packet>>,
+}
+
+impl Local {
+    /// Runs a method that streams, whose arguments are in `packet`, up to its first item.
+    pub(crate) fn open_stream(&self, method: &Method, packet: Packet) -> Result<Arc<Self>> {
+        let mut borrowed = Borrowed::new(self.get()?)?;
+        let item = Rc::default();
+        let mut call = Incoming::generating(borrowed.class().format(), Rc::clone(&item));
+        call.frame.packet = packet;
+        let method = method.id;
+        let generator = Box::pin(async move {
+            let outcome = borrowed.object().hand_out(method, &mut call).await;
+            outcome.map_err(|error| error.with_may_have_run(call.begun))
+        });
+        let stream = LocalStream { generator: RefCell::new(Some(generator)), item };
+        stream.advance()?;
+        Ok(Self::new(Rc::new(stream)))
+    }
+
+    /// The next item of what [`Self::open_stream`] gave.
+    pub(crate) fn next_item(&self) -> Result<Option<Packet>> {
+        self.get::<LocalStream>()?.advance()
+    }
+}
+
+impl LocalStream {
+    fn advance(&self) -> Result<Option<Packet>> {
+        let Some(mut generator) = self.generator.take() else { return Ok(None) };
+        let context = &mut Context::from_waker(Waker::noop());
+        match panic::catch(|| generator.as_mut().poll(context))
+            .map_err(|fault| Error::from(*fault))?
+        {
+            Poll::Ready(outcome) => outcome.map(|()| None),
+            Poll::Pending => {
+                self.generator.replace(Some(generator));
+                Ok(Some(self.item.take()))
+            }
+        }
+    }
+}
+
+impl Tenant for LocalStream {
+    fn evict(&self) {
+        drop(self.generator.take());
+    }
+}

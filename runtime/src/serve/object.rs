@@ -1,0 +1,197 @@
+//! An object in its thread's table, and the calls that are made on it there.
+
+use super::executor::Executor;
+use super::home::{self, Local, Tenant};
+use super::incoming::{Callbacks, Incoming};
+use super::panic;
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire::{Address, Audience, Codec, Description, Format, Method, ObjectId, Packet};
+use std::any::Any;
+use std::cell::Cell;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+
+/// The user's value, as an object.
+pub(crate) trait Object: 'static {
+    fn serve(&mut self, method: u16, call: &mut Incoming<'_>) -> Result<()>;
+
+    /// Runs a method that streams, and pauses after each item.
+    fn hand_out<'a>(&'a mut self, method: u16, call: &'a mut Incoming<'_>) -> Generator<'a>;
+
+    fn value(&mut self) -> &mut dyn Any;
+}
+
+/// A future that is polled once for each item, and never needs waking.
+pub type Generator<'a> = Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
+
+/// What is known of an object's type.
+#[derive(Debug)]
+pub(crate) struct Class {
+    pub(crate) name: &'static str,
+    /// Its proxy's; see [`kind_of`](crate::wire::kind_of).
+    pub(crate) kind: fn() -> u64,
+    pub(crate) codec: Codec,
+    pub(crate) methods: fn() -> Vec<&'static Method>,
+    /// A function that finds the worker's type in the user's value.
+    pub(crate) upcast: &'static (dyn Any + Send + Sync),
+}
+
+/// An object's place. It is empty while a call or a stream has the object, and after its eviction.
+pub(super) struct Room {
+    object: Cell<Option<Box<dyn Object>>>,
+    is_evicted: Cell<bool>,
+    class: &'static Class,
+}
+
+/// An object that has been taken out of its room, until this is dropped.
+pub(super) struct Borrowed {
+    room: Rc<Room>,
+    object: Option<Box<dyn Object>>,
+}
+
+impl Local {
+    /// Gives `object` a place on this thread.
+    pub(crate) fn of(object: impl Object, class: &'static Class) -> Arc<Self> {
+        let object = Cell::new(Some(Box::new(object) as _));
+        Self::new(Rc::new(Room { object, is_evicted: Cell::new(false), class }))
+    }
+
+    pub(crate) fn class(&self) -> Result<&'static Class> {
+        Ok(self.get::<Room>()?.class)
+    }
+
+    /// Lets `act` use the user's value.
+    pub(crate) fn with<R>(&self, act: impl FnOnce(&mut dyn Any) -> R) -> Result<R> {
+        Ok(act(Borrowed::new(self.get()?)?.object().value()))
+    }
+
+    /// Runs a method whose arguments are in `packet`, and leaves its value there.
+    pub(crate) fn call(
+        &self,
+        method: &Method,
+        packet: &mut Packet,
+        callbacks: Option<Callbacks<'_>>,
+    ) -> Result<()> {
+        let mut borrowed = Borrowed::new(self.get()?)?;
+        let mut call = Incoming::direct(borrowed.room.class.format(), callbacks);
+        std::mem::swap(&mut call.frame.packet, packet);
+        let outcome = panic::catch(|| borrowed.object().serve(method.id, &mut call));
+        std::mem::swap(&mut call.frame.packet, packet);
+        outcome
+            .map_err(|fault| Error::from(*fault))?
+            .map_err(|error| error.with_may_have_run(call.begun))
+    }
+}
+
+impl Class {
+    /// That of the messages of a direct call.
+    pub(crate) fn format(&self) -> Format {
+        Format { codec: self.codec, audience: Audience::CALLER, limit: usize::MAX }
+    }
+}
+
+impl Tenant for Room {
+    fn evict(&self) {
+        self.is_evicted.set(true);
+        drop(self.object.take());
+    }
+}
+
+impl Borrowed {
+    #[inline]
+    pub(super) fn new(room: Rc<Room>) -> Result<Self> {
+        match room.object.take() {
+            Some(object) => Ok(Self { room, object: Some(object) }),
+            None if room.is_evicted.get() => Err(home::gone()),
+            None => Err(Error::config(
+                "the object is in the midst of another call or a stream on this thread; let that \
+                 end first, or use `self`",
+            )),
+        }
+    }
+
+    #[inline]
+    pub(super) fn class(&self) -> &'static Class {
+        self.room.class
+    }
+
+    #[inline]
+    pub(super) fn object(&mut self) -> &mut dyn Object {
+        self.object.as_deref_mut().expect("held until the drop")
+    }
+}
+
+impl Drop for Borrowed {
+    #[inline]
+    fn drop(&mut self) {
+        self.room.object.set(self.object.take());
+    }
+}
+
+/// Serves a [`Kind::ObjectCall`](crate::wire::Kind::ObjectCall) for the caller of this `life`.
+#[inline]
+pub(super) fn serve_export(life: u64, call: &mut Incoming<'_>) -> Result<()> {
+    let unknown = || Error::new(ErrorKind::Protocol, "the call names no object of this worker's");
+    call.begun = false;
+    let address = Address::pop(&mut call.frame.packet).ok_or_else(unknown)?;
+    let room = home::exported(ObjectId { life, number: address.number }).ok_or_else(unknown)?;
+    let mut borrowed = Borrowed::new(room)?;
+    let class = borrowed.class();
+    let mut method = call.frame.method;
+    match address.method {
+        Some(theirs) if call.format.codec == Codec::BetweenBuilds => method = find(class, &theirs)?,
+        _ => call.format.codec = class.codec,
+    }
+    borrowed.object().serve(method, call)
+}
+
+#[cold]
+fn find(class: &Class, theirs: &Description) -> Result<u16> {
+    let ours = Vec::from_iter((class.methods)().into_iter().map(Description::of));
+    theirs.find_among(&ours).map_err(|difference| {
+        let cause = format!("the worker has another build of `{}`: {difference}", class.name);
+        Error::new(ErrorKind::Protocol, cause)
+    })
+}
+
+/// An `S` that is run by these functions, under the executor `E`.
+pub(crate) struct Resident<E: Executor, S: 'static> {
+    pub(crate) value: Option<S>,
+    pub(crate) serve: fn(&mut S, u16, &mut Incoming<'_>) -> Result<()>,
+    pub(crate) hand_out: for<'a> fn(&'a mut S, u16, &'a mut Incoming<'_>) -> Generator<'a>,
+    pub(crate) executor: std::marker::PhantomData<E>,
+}
+
+impl<E: Executor, S: 'static> Resident<E, S> {
+    fn get(&mut self) -> &mut S {
+        self.value.as_mut().expect("held until the drop")
+    }
+}
+
+impl<E: Executor, S: 'static> Object for Resident<E, S> {
+    #[inline]
+    fn serve(&mut self, method: u16, call: &mut Incoming<'_>) -> Result<()> {
+        let _context = E::borrow()?;
+        (self.serve)(self.get(), method, call)
+    }
+
+    fn hand_out<'a>(&'a mut self, method: u16, call: &'a mut Incoming<'_>) -> Generator<'a> {
+        let mut generator = (self.hand_out)(self.get(), method, call);
+        Box::pin(std::future::poll_fn(move |context| {
+            let _context = E::borrow()?;
+            generator.as_mut().poll(context)
+        }))
+    }
+
+    fn value(&mut self) -> &mut dyn Any {
+        self.get()
+    }
+}
+
+impl<E: Executor, S: 'static> Drop for Resident<E, S> {
+    fn drop(&mut self) {
+        let _context = E::borrow();
+        drop(self.value.take());
+    }
+}

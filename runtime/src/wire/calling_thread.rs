@@ -1,0 +1,37 @@
+//! Names the thread that runs a call's callbacks, also to another process.
+
+use crate::sys::unique_number;
+use serde::{Deserialize, Serialize};
+use std::cell::Cell;
+use std::num::NonZeroU32;
+
+/// It is random. If two threads had the same, a callback's call could fail for a deadlock that is none.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CallingThread(NonZeroU32);
+
+thread_local! {
+    static THIS: CallingThread =
+        CallingThread(NonZeroU32::new(unique_number() as u32).unwrap_or(NonZeroU32::MIN));
+    static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+}
+
+impl CallingThread {
+    pub(crate) fn this() -> Self {
+        THIS.with(|this| *this)
+    }
+
+    /// This thread, if it is in the midst of a callback.
+    #[inline]
+    pub(crate) fn in_callback() -> Option<Self> {
+        IS_IN_CALLBACK.get().then(Self::this)
+    }
+
+    /// Runs a `callback`, which must not unwind.
+    #[inline]
+    pub(crate) fn run<T>(callback: impl FnOnce() -> T) -> T {
+        let was_in_one = IS_IN_CALLBACK.replace(true);
+        let outcome = callback();
+        IS_IN_CALLBACK.set(was_in_one);
+        outcome
+    }
+}

@@ -1,0 +1,86 @@
+//! A `&mut` argument is copied in, and comes back with the reply or not at all.
+
+use crate::library::*;
+use procworker::{ErrorKind, worker};
+use std::collections::BTreeMap;
+
+#[worker]
+struct Filter;
+
+#[worker]
+impl Filter {
+    pub fn new() -> Self {
+        Self
+    }
+
+    pub fn run(
+        &self,
+        samples: &mut [f32],
+        gain: f32,
+        log: &mut Vec<String>,
+        runs: &mut u32,
+    ) -> &str {
+        samples.iter_mut().for_each(|sample| *sample *= gain);
+        log.push(format!("{} samples", samples.len()));
+        *runs += 1;
+        "done"
+    }
+
+    pub fn tally(
+        &self,
+        counts: &mut BTreeMap<String, u8>,
+        mut next: impl FnMut() -> Option<String>,
+    ) {
+        while let Some(word) = next() {
+            *counts.entry(word).or_default() += 1;
+        }
+    }
+
+    #[worker(flatten)]
+    pub fn spoil(&self, text: &mut String, panics: bool) -> Result<(), &'static str> {
+        text.clear();
+        assert!(!panics, "spoilt");
+        Err("spoilt")
+    }
+
+    pub fn half_fill(&self, bytes: &mut [u8; 2]) -> Result<(), String> {
+        bytes[0] = 1;
+        Err("short".into())
+    }
+}
+
+#[test]
+fn each_comes_back_changed() {
+    everywhere(FilterProxy::new(), |filter| {
+        let (mut log, mut runs) = (Vec::new(), 0);
+        for len in [0, 3, 1 << 19] {
+            let mut samples = vec![1.5; len];
+            assert_eq!(filter.run(&mut samples, 2.0, &mut log, &mut runs).unwrap(), "done");
+            assert!(samples == vec![3.0; len]);
+        }
+        assert_eq!((log.join(", ").as_str(), runs), ("0 samples, 3 samples, 524288 samples", 3));
+        let (mut counts, mut words) = (BTreeMap::from([("a".into(), 1)]), vec!["a".to_owned()]);
+        filter.tally(&mut counts, || words.pop()).unwrap();
+        assert_eq!(counts["a"], 2);
+    });
+}
+
+#[test]
+fn after_a_failure_it_is_as_it_was() {
+    everywhere(FilterProxy::new(), |filter| {
+        let mut text = String::from("kept");
+        expect(filter.spoil(&mut text, false), ErrorKind::Failed, "spoilt");
+        expect(filter.spoil(&mut text, true), ErrorKind::Panicked, "spoilt");
+        assert_eq!(text, "kept");
+    });
+}
+
+#[test]
+fn an_error_that_is_the_methods_value_is_no_failure() {
+    let mut bytes = [0; 2];
+    assert_eq!(
+        FilterProxy::new().spawn().unwrap().half_fill(&mut bytes).unwrap(),
+        Err("short".into())
+    );
+    assert_eq!(bytes, [1, 0]);
+}
