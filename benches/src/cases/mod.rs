@@ -19,6 +19,7 @@ files! {
     shared,
     channel,
     stream,
+    objects,
     passed,
     state,
     net,
