@@ -72,7 +72,7 @@ pub trait Worker: 'static {
     /// As `dispatch`, for a method that streams to a reader on this thread.
     #[doc(hidden)]
     fn hand_out<'a>(&'a mut self, method: u16, _call: &'a mut Incoming<'_>) -> Generator<'a> {
-        Box::pin(std::future::ready(Err(crate::private::unknown(method))))
+        unreachable!("only a type that streams is asked to, and method {method} does not")
     }
 
     /// Reads the arguments of a constructor and runs it. It does not reply.

@@ -134,8 +134,8 @@ impl Office {
                 false
             };
             first.visit(each).unwrap();
-            let in_stream_on_demand = first.take_words().map(|_words| append()).unwrap();
-            let in_stream = first.words().map(|_words| append()).unwrap();
+            let in_stream_on_demand = first.take_words().unwrap().map(|_| append()).next().unwrap();
+            let in_stream = first.words().unwrap().map(|_| append()).next().unwrap();
             done.send([in_callback, in_stream_on_demand, in_stream]).unwrap();
         });
     }
