@@ -2,7 +2,6 @@
 
 use crate::library::*;
 use procworker::{ErrorKind, Result, with_object};
-use procworker_tests::*;
 
 #[test]
 fn each_form_of_call_works_without_a_worker() {
@@ -27,6 +26,7 @@ fn each_form_of_call_works_without_a_worker() {
 #[cfg(target_os = "linux")]
 #[test]
 fn it_needs_no_thread() {
+    use procworker_tests::{count, isolated};
     isolated(|()| {
         let before = count("task");
         Library::new().open("").send().append("x").recv().unwrap();
