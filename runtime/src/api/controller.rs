@@ -56,9 +56,13 @@ impl Controller {
     /// The one that the handles of `core` share. If the last of them is gone, it is a new one, whose own
     /// drop finds nothing left to do.
     pub(super) fn shared_of(core: Arc<Core>) -> Arc<Self> {
-        let shared =
-            core.controller.get().and_then(Weak::upgrade).and_then(|any| any.downcast().ok());
+        let shared = core.controller.get().and_then(Self::upgrade);
         shared.unwrap_or_else(|| Self::of(core).into())
+    }
+
+    /// Finds the one that a lower layer keeps without knowing its type, unless that is gone.
+    pub(super) fn upgrade(kept: &Weak<dyn Any + Send + Sync>) -> Option<Arc<Self>> {
+        kept.upgrade()?.downcast().ok()
     }
 
     /// Sends a call that has no arguments. It never blocks, however much is queued.

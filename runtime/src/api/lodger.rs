@@ -11,7 +11,7 @@ use crate::sys::{ProcessLocal, unique_number};
 use crate::wire::{Codec, ObjectId};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 /// Its own thread calls it directly. Any other *visits* it, through the service of its loop's guests.
@@ -66,8 +66,7 @@ impl Lodger {
 /// The service through which other threads reach the objects of a loop.
 fn guests_of(mailbox: &Arc<Mailbox>) -> Arc<Controller> {
     let mut current = lock(&mailbox.controller);
-    let shared =
-        current.as_ref().and_then(Weak::upgrade).and_then(|any| any.downcast::<Controller>().ok());
+    let shared = current.as_ref().and_then(Controller::upgrade);
     shared.filter(|controller| !controller.is_over()).unwrap_or_else(|| {
         let mut options = options_for("object", Codec::Compact);
         options.launcher = Arc::new(AsGuest(mailbox.clone()));
