@@ -116,7 +116,8 @@ pub fn wraps_a_stream(ty: &Type) -> bool {
 
 /// Whether a trait's method cannot be called through `dyn Trait`, for the types that it takes or returns.
 pub fn needs_concrete_type(signature: &Signature) -> bool {
-    let (inputs, output) = (&signature.inputs, &signature.output);
+    let inputs = &signature.inputs;
+    let output = &signature.output;
     signature.asyncness.is_some()
         || signature.generics.type_params().next().is_some()
         || find_ident(&quote!(#inputs #output), &|word| word == "impl").is_some()

@@ -241,7 +241,8 @@ fn an_objects_type_and_methods_are_matched_by_name_too() {
     expect(drawer.lock(), ErrorKind::Protocol, "no `lock`");
     expect(shop.other(), ErrorKind::Codec, "another type");
 
-    let (mut coins, mut count) = ([7], 0);
+    let mut coins = [7];
+    let mut count = 0;
     expect(drawer.fill(&mut coins, &mut count), ErrorKind::Protocol, "another length");
     assert_eq!((coins, count), ([7], 0));
 }

@@ -440,7 +440,7 @@ fn a_group_takes_an_ipv6_address_with_or_without_brackets() {
     let group = Parallel::new(2).protocol(Protocol::Tcp).address("[::1]");
     let group = group.network(network().tls(Tls::mutual(ca, pem, key)));
     let endpoints = group.run((), |node, ()| node.endpoint().to_owned()).unwrap();
-    assert!(endpoints.iter().all(|it| it.starts_with("tls://[::1]:")), "{endpoints:?}");
+    assert!(endpoints.iter().all(|endpoint| endpoint.starts_with("tls://[::1]:")), "{endpoints:?}");
 }
 
 #[test]
@@ -459,7 +459,8 @@ fn a_network_that_makes_no_sense_is_refused_before_anything_listens() {
     let scratch = Scratch::new();
     let file = scratch.diary();
     std::fs::write(&file, "precious").unwrap();
-    let (mutual, server) = (Tls::mutual(&file, &file, &file), Tls::server(&file, &file));
+    let mutual = Tls::mutual(&file, &file, &file);
+    let server = Tls::server(&file, &file);
     let listen = |endpoint: &str| network().listen(endpoint);
     for (network, words) in [
         (network(), "no endpoint"),
@@ -495,7 +496,8 @@ fn a_hosts_socket_file_is_private_and_its_lock_is_not_inherited() {
 
 #[test]
 fn a_socket_file_is_private_while_its_host_still_connects() {
-    let (scratch, mute) = (Scratch::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let scratch = Scratch::new();
+    let mute = TcpListener::bind("127.0.0.1:0").unwrap();
     let path = scratch.0.join("slow");
     let network = network().listen(format!("ipc://{}", path.display())).lease(10 * PATIENCE);
     let host = Host::new(network.connect(format!("tcp://{}", mute.local_addr().unwrap())));
@@ -732,7 +734,8 @@ fn a_host_keeps_to_its_limits() {
     let host = Host::new(network().listen(ANY_PORT)).max_workers(1).max_message(10_000);
     let host = host.offer::<Env>().start().unwrap();
     let [one, other] = [(); 2].map(|()| Remote::connect(network().connect(&host.endpoints()[0])));
-    let (one, other) = (one.unwrap(), other.unwrap());
+    let one = one.unwrap();
+    let other = other.unwrap();
     let env = EnvProxy::new(0).on(&one).spawn().unwrap();
     expect(step(&other), ErrorKind::Unreachable, "max_workers");
     assert!(!expect(env.length(&vec![0; 8 << 20]), ErrorKind::TooLarge, "10000").may_have_run());
@@ -810,11 +813,13 @@ fn a_secret_shows_in_no_debug_output_error_log_or_process() {
         let endpoint = &host.endpoints()[0];
         let with_key = format!("{endpoint}#connect_private_key_raw={SECRET}");
         for unfit in [with_key, endpoint.replace("://", &format!("://trainer:{SECRET}@"))] {
-            let (network, group) = (network().connect(&unfit), Parallel::new(1).attach_to([unfit]));
+            let network = network().connect(&unfit);
+            let group = Parallel::new(1).attach_to([unfit]);
             let errors = [Remote::connect(network.clone()).err(), group.run((), |_, ()| ()).err()];
             shown += &format!("{:?}", (network, group, errors.map(Option::unwrap)));
         }
-        let (spec, group) = (EnvProxy::new(0).on(&remote), Parallel::new(2).network(guarded));
+        let spec = EnvProxy::new(0).on(&remote);
+        let group = Parallel::new(2).network(guarded);
         shown += &format!("{:?}", (&host, &remote, refused, spec, &group));
         let nodes = group.run((), |node, ()| {
             let files = ["cmdline", "environ"].map(|it| std::fs::read(format!("/proc/self/{it}")));

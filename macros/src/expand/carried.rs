@@ -39,7 +39,8 @@ impl Carried {
 
     /// The type that the other side decodes.
     pub(super) fn owned(&self, subject: &Subject) -> TokenStream {
-        let (ty, krate) = (&self.ty, &subject.krate);
+        let ty = &self.ty;
+        let krate = &subject.krate;
         match &self.form {
             Form::Owned => quote!(#ty),
             Form::Borrowed(referent) | Form::Cow(referent) => referent.owned(subject),
@@ -103,7 +104,8 @@ impl Carried {
         match &self.form {
             _ if !self.has_inner_borrows() => value,
             Form::Borrowed(referent) => {
-                let (lent, written) = (referent.lend(value, arenas), referent.written());
+                let lent = referent.lend(value, arenas);
+                let written = referent.written();
                 let arena = arenas.add();
                 quote!(#arena.keep::<#written>(#lent))
             }

@@ -76,7 +76,8 @@ impl Exchange<'_> {
 
     /// The value whose methods read, answer and make its calls in their owned types.
     pub fn callee(&self) -> TokenStream {
-        let (arguments, answer) = (self.arguments(), self.answer(self.result.owned(self.subject)));
+        let arguments = self.arguments();
+        let answer = self.answer(self.result.owned(self.subject));
         quote!(__rt::Callee::<#arguments, #answer>::NEW)
     }
 }
@@ -128,8 +129,10 @@ impl Exchange<'_> {
                 quote!(#own)
             };
             let exchange = self.of_callback(callback);
-            let (callee, read, lent, reply) =
-                (exchange.callee(), exchange.read(), exchange.lent(), exchange.reply());
+            let callee = exchange.callee();
+            let read = exchange.read();
+            let lent = exchange.lent();
+            let reply = exchange.reply();
             arms.push(quote! {
                 #index => {
                     let callee = #callee;
@@ -221,7 +224,9 @@ impl Exchange<'_> {
 
     /// The closure that has the caller run this callback, which has this `index`.
     fn stand_in(&self, index: &Literal) -> TokenStream {
-        let (callee, values, result) = (self.callee(), self.values(), self.result.written());
+        let callee = self.callee();
+        let values = self.values();
+        let result = self.result.written();
         let names = self.args.iter().map(|argument| &argument.name);
         let types = self.args.iter().map(Argument::written);
         let mut value = quote!(#callee.call_back(&link, #index, &#values));
@@ -272,7 +277,8 @@ impl Argument {
     }
 
     fn written_as(&self, callback: &Callback) -> TokenStream {
-        let (kind, result) = (&callback.kind, &callback.result);
+        let kind = &callback.kind;
+        let result = &callback.result;
         let parameters = callback.args.iter().map(Self::written);
         let is_unit = matches!(&result.ty, Type::Tuple(tuple) if tuple.elems.is_empty());
         let result = (!is_unit).then(|| result.written()).into_iter();

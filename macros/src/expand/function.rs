@@ -17,7 +17,8 @@ pub fn sound(functions: &[Function]) -> Vec<&Function> {
 /// One piece for each function.
 pub fn each(functions: &[&Function], piece: impl Fn(&Function) -> TokenStream) -> TokenStream {
     let with_cfgs = |function: &&Function| {
-        let (cfgs, piece) = (&function.attrs.cfgs, piece(function));
+        let cfgs = &function.attrs.cfgs;
+        let piece = piece(function);
         quote!(#(#cfgs)* #piece)
     };
     functions.iter().map(with_cfgs).collect()
@@ -27,7 +28,9 @@ pub fn each(functions: &[&Function], piece: impl Fn(&Function) -> TokenStream) -
 pub fn stubs(functions: &[Function], proxy: &TokenStream, view: &TokenStream) -> TokenStream {
     let stub = |function: &Function| {
         let error = erroneous(function.mistake.as_ref()?);
-        let (cfgs, vis, name) = (&function.attrs.cfgs, &function.vis, &function.name);
+        let cfgs = &function.attrs.cfgs;
+        let vis = &function.vis;
+        let name = &function.name;
         let receiver = (function.role != Role::Constructor).then(|| quote!(&self,));
         let arguments = function.args.iter().map(|_| quote!(_: Mistake));
         let stub = quote!(#vis fn #name(#receiver #(#arguments),*) -> Mistake { loop {} });
@@ -72,14 +75,16 @@ impl Function {
 
     /// The definition of that constant.
     pub(super) fn description(&self) -> TokenStream {
-        let (constant, id) = (self.constant(), self.number());
+        let constant = self.constant();
+        let id = self.number();
         let name = self.name.unraw().to_string();
         let arguments = self.args.iter().map(|argument| argument.name.unraw().to_string());
         let streams = self.streams;
         let callbacks =
             Literal::usize_unsuffixed(self.args.iter().filter_map(Argument::callback).count());
         let timeout = self.timeout.map_or(quote!(None), |limit| {
-            let (seconds, nanos) = (limit.as_secs(), limit.subsec_nanos());
+            let seconds = limit.as_secs();
+            let nanos = limit.subsec_nanos();
             quote!(Some(::core::time::Duration::new(#seconds, #nanos)))
         });
         quote! {
@@ -97,8 +102,12 @@ impl Function {
     /// The function on the proxy.
     pub(super) fn on_proxy(&self, subject: &Subject) -> TokenStream {
         let exchange = self.exchange(subject);
-        let (caller, constant, values) = (self.caller(subject), self.constant(), exchange.values());
-        let (docs, ty, result) = (self.docs(subject), subject.ty(), self.answer(subject));
+        let caller = self.caller(subject);
+        let constant = self.constant();
+        let values = exchange.values();
+        let docs = self.docs(subject);
+        let ty = subject.ty();
+        let result = self.answer(subject);
         if self.role == Role::Constructor {
             let header = self.header(subject, quote!(__rt::Spec), &ty);
             return quote! {
@@ -122,8 +131,10 @@ impl Function {
 
     /// The method on the view, which keeps its mode in its first field.
     pub(super) fn on_view(&self, subject: &Subject) -> TokenStream {
-        let (caller, constant) = (self.caller(subject), self.constant());
-        let (docs, values) = (self.docs(subject), self.exchange(subject).values());
+        let caller = self.caller(subject);
+        let constant = self.constant();
+        let docs = self.docs(subject);
+        let values = self.exchange(subject).values();
         let header = self.header(subject, quote!(__M::Output), &self.answer(subject));
         if self.only_blocks() {
             let names = self.args.iter().map(|argument| &argument.name);
@@ -141,8 +152,9 @@ impl Function {
 
     /// The arm of `Worker::request` that sends it.
     pub(super) fn request_arm(&self, subject: &Subject, enums: [&Ident; 2]) -> TokenStream {
-        let (caller, constant, [request, response]) =
-            (self.caller(subject), self.constant(), enums);
+        let caller = self.caller(subject);
+        let constant = self.constant();
+        let [request, response] = enums;
         let variant = variant_name(&self.name);
         let locals = Vec::from_iter(self.exchange(subject).locals().map(|(_, local)| local));
         let fields = self.args.iter().map(|argument| &argument.name);
@@ -158,9 +170,12 @@ impl Function {
     /// The arm of the worker's `match` that runs it. A `restore` is compared with the other `hooks`.
     pub(super) fn worker_arm(&self, subject: &Subject, hooks: &[&Function]) -> TokenStream {
         let exchange = self.exchange(subject);
-        let (id, callee, reply) = (self.number(), exchange.callee(), exchange.reply());
-        let (demands, run, written) =
-            (self.demands(subject, hooks), self.run(subject), self.result.written());
+        let id = self.number();
+        let callee = exchange.callee();
+        let reply = exchange.reply();
+        let demands = self.demands(subject, hooks);
+        let run = self.run(subject);
+        let written = self.result.written();
         let allows = &self.attrs.allows;
         let diverges = self
             .diverges
@@ -200,8 +215,10 @@ impl Function {
     /// The arm that runs it for a reader on the worker's own thread. It must stream.
     pub(super) fn hand_out_arm(&self, subject: &Subject) -> TokenStream {
         let exchange = self.exchange(subject);
-        let (id, callee, read, run) =
-            (self.number(), exchange.callee(), exchange.read(), self.run(subject));
+        let id = self.number();
+        let callee = exchange.callee();
+        let read = exchange.read();
+        let run = self.run(subject);
         let allows = &self.attrs.allows;
         quote! {
             #(#allows)*
@@ -216,7 +233,8 @@ impl Function {
 
     /// The expression that calls the user's function or reads the user's field.
     fn run(&self, subject: &Subject) -> TokenStream {
-        let (name, path) = (self.generated_name(), &subject.path);
+        let name = self.generated_name();
+        let path = &subject.path;
         let arguments = self.exchange(subject).lent();
         let call = match self.role {
             Role::Getter => quote!(worker.#name),
@@ -278,7 +296,8 @@ impl Function {
             token.set_span(name.span());
             token
         });
-        let (allows, deprecated) = (&self.attrs.allows, &self.attrs.deprecated);
+        let allows = &self.attrs.allows;
+        let deprecated = &self.attrs.deprecated;
         let receiver = (self.role != Role::Constructor).then(|| quote!(&self,));
         let names = self.args.iter().map(|argument| &argument.name);
         let types = self.args.iter().map(Argument::written);
@@ -286,7 +305,8 @@ impl Function {
         // The struct cannot see the impl's bounds, so a getter states what it needs.
         let bounds =
             (self.role == Role::Getter && !subject.generics.params.is_empty()).then(|| {
-                let (ty, sent) = (subject.ty(), self.generic_types(subject));
+                let ty = subject.ty();
+                let sent = self.generic_types(subject);
                 quote!(where #ty: __rt::Worker #(, #sent: __rt::Message)*)
             });
         // The user may have written a type parameter in its place.
@@ -301,7 +321,8 @@ impl Function {
     }
 
     fn docs(&self, subject: &Subject) -> TokenStream {
-        let (docs, item) = (&self.attrs.docs, format!("`{}::{}`", subject.name, self.name));
+        let docs = &self.attrs.docs;
+        let item = format!("`{}::{}`", subject.name, self.name);
         let summary = match self.role {
             _ if !docs.is_empty() => return quote!(#(#docs)*),
             Role::Constructor => format!(" The spec of a worker that {item} builds."),
@@ -318,8 +339,10 @@ impl Function {
     }
 
     fn caller(&self, subject: &Subject) -> TokenStream {
-        let (ty, exchange) = (subject.ty(), self.exchange(subject));
-        let (arguments, answer) = (exchange.arguments(), exchange.answer(self.answer(subject)));
+        let ty = subject.ty();
+        let exchange = self.exchange(subject);
+        let arguments = exchange.arguments();
+        let answer = exchange.answer(self.answer(subject));
         quote!(__rt::Caller::<#ty, #arguments, #answer>::NEW)
     }
 

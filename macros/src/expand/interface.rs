@@ -16,7 +16,8 @@ pub fn expand(subject: &Subject, interface: &Interface) -> TokenStream {
     let hooks = Vec::from_iter(&interface.hooks);
     let all = [&functions[..], &hooks].concat();
     let generics = generics(subject, &all);
-    let (ty, proxy) = (subject.ty(), subject.proxy());
+    let ty = subject.ty();
+    let proxy = subject.proxy();
     let (parameters, _, bounds) = generics.split_for_impl();
     let mut view_generics = with_mode(&generics, subject);
     view_generics.params.push(parse_quote!(__G));
@@ -62,9 +63,10 @@ pub fn expand(subject: &Subject, interface: &Interface) -> TokenStream {
         impl #parameters __rt::Worker for #ty #bounds { #worker }
         #dispatch
     };
-    let (enums, scope) =
-        (enums::expand(subject, &requests(&methods)), unnamed_scope(subject, &items));
-    let (krate, name) = (&subject.krate, suffixed(&subject.name, "Proxy"));
+    let enums = enums::expand(subject, &requests(&methods));
+    let scope = unnamed_scope(subject, &items);
+    let krate = &subject.krate;
+    let name = suffixed(&subject.name, "Proxy");
     if subject.is_trait {
         return quote!(#enums #scope);
     }
@@ -103,7 +105,8 @@ fn hand_out_match(
 fn generics(subject: &Subject, functions: &[&Function]) -> Generics {
     let mut generics = subject.generics_to_send(functions);
     if !generics.params.is_empty() {
-        let (ty, proxy) = (subject.ty(), subject.proxy());
+        let ty = subject.ty();
+        let proxy = subject.proxy();
         let bounds = &mut generics.make_where_clause().predicates;
         for name in subject.generics.type_params().map(|parameter| &parameter.ident) {
             bounds.push(parse_quote!(#name: 'static));
@@ -134,7 +137,8 @@ fn dispatch(
     methods: &[&Function],
     hooks: &[&Function],
 ) -> TokenStream {
-    let (path, mut generics) = (&subject.path, generics.clone());
+    let path = &subject.path;
+    let mut generics = generics.clone();
     generics.params.push(parse_quote!(__S: #path + 'static));
     let (parameters, _, bounds) = generics.split_for_impl();
     let sized = Vec::from_iter(methods.iter().chain(hooks).copied().filter(|it| it.needs_sized));

@@ -191,7 +191,8 @@ impl<T: Clone + PartialEq> Bag<T> {
 
 #[test]
 fn a_parameter_of_the_worker_can_be_in_each_of_these() {
-    let (bag, mut chosen) = (BagProxy::new("abc".chars()).spawn().unwrap(), Vec::new());
+    let bag = BagProxy::new("abc".chars()).spawn().unwrap();
+    let mut chosen = Vec::new();
     bag.choose(&mut chosen, |letter| *letter != 'b').unwrap();
     assert_eq!((bag.after(Some(&'a')).unwrap(), chosen), (Some('b'), vec!['a', 'c']));
 }
@@ -221,8 +222,8 @@ impl Greeter for Polite {
 
 #[test]
 fn a_trait_takes_the_same_forms() {
-    let (greeter, mut text) =
-        (GreeterProxy::from_fn((), |()| Polite).spawn().unwrap(), String::new());
+    let greeter = GreeterProxy::from_fn((), |()| Polite).spawn().unwrap();
+    let mut text = String::new();
     greeter.spell(|letter| text.push(letter)).unwrap();
     greeter.fill(&mut text, &|| '!').unwrap();
     assert_eq!(greeter.greet(text, None).unwrap(), "dear hi!");

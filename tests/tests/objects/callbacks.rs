@@ -70,8 +70,9 @@ impl Codec {
 #[test]
 fn each_kind_of_closure_borrows_from_the_callers_stack() {
     everywhere(CodecProxy::new(), |codec| {
-        let (mut seen, suffix, thread) =
-            (Vec::new(), String::from("!"), std::thread::current().id());
+        let mut seen = Vec::new();
+        let suffix = String::from("!");
+        let thread = std::thread::current().id();
         let first = || u8::from(std::thread::current().id() == thread);
         let last =
             move |parts: &[&str], more: Option<&str>| parts.concat() + more.unwrap() + &suffix;

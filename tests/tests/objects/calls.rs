@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 #[test]
 fn each_form_of_method_works_on_an_object() {
     everywhere(LibraryProxy::new(), |library| {
-        let (document, other) = (library.open("one").unwrap(), library.open(" four").unwrap());
+        let document = library.open("one").unwrap();
+        let other = library.open(" four").unwrap();
         assert_eq!(document.append(" two").unwrap(), 7);
         assert_eq!(document.clone().send().append(" three").recv().unwrap(), 13);
         assert_eq!(document.shout().unwrap(), "ONE TWO THREE");
@@ -159,7 +160,8 @@ fn an_object_can_be_known_by_its_trait() {
 #[test]
 fn an_object_has_its_own_codec_and_runtime() {
     everywhere(FactoryProxy::new(), |factory| {
-        let (note, other) = (factory.note().unwrap(), factory.note().unwrap());
+        let note = factory.note().unwrap();
+        let other = factory.note().unwrap();
         assert_eq!(note.swap(json!([2.5])).unwrap(), json!({ "first": 1 }));
         other.swap_with(note).unwrap();
         assert_eq!(other.send().swap(Value::Null).recv().unwrap(), json!([2.5]));

@@ -79,7 +79,8 @@ fn a_pool_serves_it_while_any_worker_can() {
 
 #[test]
 fn of_two_threads_that_wait_for_each_other_one_is_refused() {
-    let (pool, both_inside) = (LibraryProxy::new().pool(2).spawn().unwrap(), Barrier::new(2));
+    let pool = LibraryProxy::new().pool(2).spawn().unwrap();
+    let both_inside = Barrier::new(2);
     let call = || {
         both_inside.wait();
         pool.count()
@@ -125,7 +126,8 @@ impl Office {
 
     /// Has another thread use one document from within a callback and a stream of another.
     pub fn delegate(&self, done: procworker::Sender<[Option<ErrorKind>; 3]>) {
-        let (first, second) = (self.0.open("a b"), self.0.open(""));
+        let first = self.0.open("a b");
+        let second = self.0.open("");
         std::thread::spawn(move || {
             let append = || second.append("x").err().map(|error| error.kind());
             let mut in_callback = None;
@@ -143,8 +145,8 @@ impl Office {
 
 #[test]
 fn the_same_rules_hold_for_another_thread_of_the_worker() {
-    let (office, (sender, done)) =
-        (OfficeProxy::new().spawn().unwrap(), procworker::channel().unwrap());
+    let office = OfficeProxy::new().spawn().unwrap();
+    let (sender, done) = procworker::channel().unwrap();
     office.delegate(sender).unwrap();
     assert_eq!(done.recv().unwrap(), [Some(ErrorKind::Config), Some(ErrorKind::Busy), None]);
 }

@@ -23,7 +23,8 @@ fn a_call_that_was_sent_before_the_drop_still_finds_it() {
         let documents = library.open_many(2).unwrap();
         // More than a link takes at once, so that the later calls wait in a queue.
         let large = documents[0].send().append(&"x".repeat(8 << 20));
-        let (text, texts) = (documents[1].send().text(), library.send().peek(&documents[1..]));
+        let text = documents[1].send().text();
+        let texts = library.send().peek(&documents[1..]);
         drop(documents);
         assert_eq!((text.recv().unwrap(), texts.recv().unwrap()), ("1".into(), vec!["1".into()]));
         assert_eq!((large.recv().unwrap(), library.count().unwrap()), (1 + (8 << 20), 0));

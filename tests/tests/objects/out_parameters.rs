@@ -52,14 +52,16 @@ impl Filter {
 #[test]
 fn each_comes_back_changed() {
     everywhere(FilterProxy::new(), |filter| {
-        let (mut log, mut runs) = (Vec::new(), 0);
+        let mut log = Vec::new();
+        let mut runs = 0;
         for len in [0, 3, 1 << 19] {
             let mut samples = vec![1.5; len];
             assert_eq!(filter.run(&mut samples, 2.0, &mut log, &mut runs).unwrap(), "done");
             assert!(samples == vec![3.0; len]);
         }
         assert_eq!((log.join(", ").as_str(), runs), ("0 samples, 3 samples, 524288 samples", 3));
-        let (mut counts, mut words) = (BTreeMap::from([("a".into(), 1)]), vec!["a".to_owned()]);
+        let mut counts = BTreeMap::from([("a".into(), 1)]);
+        let mut words = vec!["a".to_owned()];
         filter.tally(&mut counts, || words.pop()).unwrap();
         assert_eq!(counts["a"], 2);
     });
