@@ -1,10 +1,11 @@
 //! Makes the borrows that a signature asks for, of values that have arrived owned.
+#![allow(unsafe_code)]
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::serve::Incoming;
 use std::borrow::Borrow;
 use std::cell::RefCell;
-use std::fmt;
+use std::{fmt, mem};
 
 /// Holds what the references at one place in a type point to.
 pub struct Arena<T>(typed_arena::Arena<T>);
@@ -88,9 +89,19 @@ impl<T> Places<Vec<T>> for &mut [T] {
         self.len() == values.len()
     }
 
-    fn assign(self, values: Vec<T>) {
-        for (place, value) in self.iter_mut().zip(values) {
-            *place = value;
+    fn assign(self, mut values: Vec<T>) {
+        const BLOCK_BYTES: usize = 32 << 10;
+        if mem::needs_drop::<T>() {
+            return self.swap_with_slice(&mut values);
+        }
+        assert_eq!(self.len(), values.len());
+        // The values have just arrived, so the last of them are still in the cache. To begin with the first
+        // would push those out before their turn.
+        let block_len = BLOCK_BYTES.div_ceil(size_of::<T>().max(1));
+        for (places, block) in self.rchunks_mut(block_len).zip(values.rchunks(block_len)) {
+            // SAFETY: the two blocks are equally long, and do not overlap. The values are moved: they have
+            // nothing to drop, and their vector is not read again.
+            unsafe { places.as_mut_ptr().copy_from_nonoverlapping(block.as_ptr(), block.len()) };
         }
     }
 }
