@@ -39,7 +39,9 @@ impl<'a> Call<'a> {
         args: &A,
         frame: &mut Frame,
     ) -> Result<()> {
-        self.target = self.target.reach().map_err(|error| self.blame(error))?;
+        if self.target.lodger().is_some() {
+            self.target = self.target.reach().map_err(|error| self.blame(error))?;
+        }
         wire::encode_into(&mut frame.packet, &self.target.format, args)
             .map_err(|error| self.blame(error))
     }
@@ -180,7 +182,9 @@ impl<'a> Call<'a> {
             Address { number: import.id.number, method }.push(&mut frame.packet);
         }
         frame.packet.extras.as_ref()?;
-        frame.packet.take_objects().pop()?.downcast().ok()
+        let mut beside = None;
+        frame.packet.take_objects(|object| beside = object.downcast().ok());
+        beside
     }
 
     /// The service, once its workers know this process's log levels.

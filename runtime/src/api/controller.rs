@@ -55,9 +55,9 @@ impl Controller {
 
     /// The one that the handles of `core` share. If the last of them is gone, it is a new one, whose own
     /// drop finds nothing left to do.
-    pub(super) fn shared_of(core: Arc<Core>) -> Arc<Self> {
+    pub(super) fn shared_of(core: &Arc<Core>) -> Arc<Self> {
         let shared = core.controller.get().and_then(Self::upgrade);
-        shared.unwrap_or_else(|| Self::of(core).into())
+        shared.unwrap_or_else(|| Self::of(core.clone()).into())
     }
 
     /// Finds the one that a lower layer keeps without knowing its type, unless that is gone.

@@ -5,20 +5,26 @@ use super::target::Target;
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::AsGuest;
 use crate::serve::{Class, Letter, Local, Mailbox, Recipe};
-use crate::service::{Core, Options};
+use crate::service::{Core, Options, Tether};
 use crate::sync::lock;
 use crate::sys::{ProcessLocal, unique_number};
 use crate::wire::{Codec, ObjectId};
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// Its own thread calls it directly. Any other *visits* it, through the service of its loop's guests.
 pub(super) struct Lodger {
     pub(super) object: Arc<Local>,
-    class: &'static Class,
+    pub(super) class: &'static Class,
     visit: OnceLock<Target>,
+}
+
+/// An entry in this process's list of classes. The list only grows, and so is read without a lock.
+struct ClassEntry {
+    kind: u64,
+    controller: Arc<Controller>,
+    next: OnceLock<Box<Self>>,
 }
 
 impl Lodger {
@@ -28,13 +34,16 @@ impl Lodger {
 
     /// What the handles of all objects of its class have in place of a worker.
     pub(super) fn controller(&self) -> Arc<Controller> {
-        static BY_KIND: ProcessLocal<Mutex<BTreeMap<u64, Arc<Controller>>>> = ProcessLocal::new();
-        const CAUSE: &str = "it is an object of this process, and has no worker of its own";
-        let make = || {
-            Controller::of(Core::stopped(options_for(self.class.name, self.class.codec), CAUSE))
-                .share()
-        };
-        lock(BY_KIND.get()).entry((self.class.kind)()).or_insert_with(make).clone()
+        static FIRST: ProcessLocal<OnceLock<Box<ClassEntry>>> = ProcessLocal::new();
+        let kind = (self.class.kind)();
+        let mut link = FIRST.get();
+        loop {
+            let entry = link.get_or_init(|| ClassEntry::new(self.class).into());
+            if entry.kind == kind {
+                return entry.controller.clone();
+            }
+            link = &entry.next;
+        }
     }
 
     /// The way to it from any thread.
@@ -58,8 +67,21 @@ impl Lodger {
             Error::new(ErrorKind::Died, "the object's worker has ended").with_state_lost()
         })?;
         mailbox.post(Letter::Export(id, self.object.clone()));
-        let visit = Target::of_import(controller, import).speaking(self.class.codec);
+        let tether = Tether::new(import, controller.core.clone());
+        let visit = Target::of_import(controller, tether).speaking(self.class.codec);
         Ok(self.visit.get_or_init(|| visit))
+    }
+}
+
+impl ClassEntry {
+    fn new(class: &Class) -> Self {
+        const CAUSE: &str = "it is an object of this process, and has no worker of its own";
+        let core = Core::stopped(options_for(class.name, class.codec), CAUSE);
+        Self {
+            kind: (class.kind)(),
+            controller: Controller::of(core).share(),
+            next: OnceLock::new(),
+        }
     }
 }
 

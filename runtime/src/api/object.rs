@@ -1,7 +1,7 @@
 //! Objects: values that live in a worker, behind proxies of their own.
 
 use super::handle::Handle;
-use super::passing::Passing;
+use super::passing::{Passing, hash_of};
 use super::target::Target;
 use super::worker::{Dispatch, Proxy, Worker};
 use crate::error::{Error, Result};
@@ -9,6 +9,7 @@ use crate::serve::{Class, Local, Resident};
 use crate::wire::{Method, kind_of};
 use std::any::Any;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 /// Finds the `W` in an object's value.
 type Upcast<W> = fn(&mut dyn Any) -> Option<&mut W>;
@@ -55,7 +56,7 @@ pub fn object<W: Worker>(value: W) -> W::Proxy {
         executor: PhantomData,
     };
     let class = &const { class_of::<W>(&((|value| value.downcast_mut()) as Upcast<W>)) };
-    proxy_of::<W>(Local::of(object, class))
+    proxy_of::<W>(Local::of(object, class), class)
 }
 
 /// As [`object`], for a value that is to be known by its `#[worker]` trait.
@@ -89,7 +90,7 @@ pub fn trait_object<P: Proxy<Worker: Dispatch<S>>, S: 'static>(value: S) -> P {
         executor: PhantomData,
     };
     let class = &const { class_of::<P::Worker>(&(upcast::<P::Worker, S> as Upcast<P::Worker>)) };
-    proxy_of::<P::Worker>(Local::of(object, class))
+    proxy_of::<P::Worker>(Local::of(object, class), class)
 }
 
 /// Lets `act` use the value behind an object's proxy, on the thread that holds it.
@@ -148,6 +149,7 @@ pub fn with_object<W: Worker + ?Sized, R>(
 const fn class_of<W: Worker + ?Sized>(upcast: &'static Upcast<W>) -> Class {
     Class {
         name: W::NAME,
+        name_hash: hash_of(W::NAME),
         kind: kind_of::<Passing<W>>,
         codec: W::CODEC,
         // An object is never saved.
@@ -156,7 +158,6 @@ const fn class_of<W: Worker + ?Sized>(upcast: &'static Upcast<W>) -> Class {
     }
 }
 
-fn proxy_of<W: Worker + ?Sized>(object: std::sync::Arc<Local>) -> W::Proxy {
-    let target = Target::of_local(object).expect("it was just made on this thread");
-    W::Proxy::from_handle(Handle::new(target, None))
+fn proxy_of<W: Worker + ?Sized>(object: Arc<Local>, class: &'static Class) -> W::Proxy {
+    W::Proxy::from_handle(Handle::new(Target::of_local(object, class), None))
 }

@@ -2,12 +2,13 @@
 
 use super::controller::Controller;
 use super::handle::Handle;
+use super::lodger::Lodger;
 use super::target::Target;
 use crate::error::{Error, Result};
 use crate::loan::Passed;
 use crate::serve::Local;
-use crate::service::Import;
-use crate::wire::{Audience, Codec, Held, ObjectId, kind_of, scope};
+use crate::service::{Import, Tether};
+use crate::wire::{Audience, Codec, Held, ObjectId, Words, kind_of, scope};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use std::any::type_name;
 use std::sync::Arc;
@@ -16,17 +17,7 @@ use std::time::Duration;
 /// A handle as a message.
 pub(super) struct Passing<W: ?Sized>(pub(super) Handle<W>);
 
-/// A handle in the form in which it travels.
-#[derive(Serialize, Deserialize)]
-struct Message {
-    form: Form,
-    codec: Codec,
-    /// That of `with_timeout`.
-    limit: Option<Duration>,
-}
-
-/// The message's [`Audience`] decides between these.
-#[derive(Serialize, Deserialize)]
+/// The form in which a handle travels. The message's [`Audience`] decides between these.
 enum Form {
     /// It is for anyone.
     Lent(Box<Passed>),
@@ -37,35 +28,76 @@ enum Form {
 }
 
 /// An object's type.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 struct Type {
     kind: u64,
     /// Another build knows it only by the hash of its bare name.
     name: u32,
 }
 
+/// A [`Form`], a codec, and the limit of `with_timeout`. A derived encoding of those would cost an object
+/// as much as a small call.
+///
+/// The first word has the form's tag in its lowest byte, the codec in the next, and the name of a [`Type`] in
+/// its upper half. The other two words are the form's numbers.
+type Message = (Words<3>, Option<Box<Passed>>, Option<Duration>);
+
+const LENT: u8 = 0;
+const EXPORTED: u8 = 1;
+const RETURNED: u8 = 2;
+
 impl<W: ?Sized + 'static> Serialize for Passing<W> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let Handle { target, limit, .. } = &self.0;
         let form = form_of(target, kind_of::<Self>()).map_err(ser::Error::custom)?;
-        Message { form, codec: target.format.codec, limit: *limit }.serialize(to)
+        write(form, target.format.codec, *limit).serialize(to)
     }
 }
 
 impl<'de, W: ?Sized + 'static> Deserialize<'de> for Passing<W> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let Message { form, codec, limit } = Message::deserialize(from)?;
+        let (words, passed, limit) = Message::deserialize(from)?;
+        let (form, codec) =
+            read(words, passed).ok_or_else(|| de::Error::custom("it is no proxy"))?;
         let target =
             target_of(form, kind_of::<Self>(), type_name::<W>()).map_err(de::Error::custom)?;
         Ok(Self(Handle::new(target.speaking(codec), limit)))
     }
 }
 
+#[inline]
+fn write(form: Form, codec: Codec, limit: Option<Duration>) -> Message {
+    let head = |tag: u8, name: u32| u64::from(tag) | (codec as u64) << 8 | u64::from(name) << 32;
+    match form {
+        Form::Lent(passed) => (Words([head(LENT, 0), 0, 0]), Some(passed), limit),
+        Form::Exported(index, Type { kind, name }) => {
+            (Words([head(EXPORTED, name), index, kind]), None, limit)
+        }
+        Form::Returned(id) => (Words([head(RETURNED, 0), id.life, id.number]), None, limit),
+    }
+}
+
+/// Undoes [`write`].
+#[inline]
+fn read(
+    Words([head, first, second]): Words<3>,
+    passed: Option<Box<Passed>>,
+) -> Option<(Form, Codec)> {
+    let form = match head as u8 {
+        LENT => Form::Lent(passed?),
+        EXPORTED => Form::Exported(first, Type { kind: second, name: (head >> 32) as u32 }),
+        RETURNED => Form::Returned(ObjectId { life: first, number: second }),
+        _ => return None,
+    };
+    Some((form, Codec::from_byte((head >> 8) as u8)?))
+}
+
 fn form_of(target: &Target, kind: u64) -> Result<Form> {
-    match target.local() {
-        Some(object) if object.is_here() && Audience::CALLER.is_addressed() => {
-            let name = hash_of(target.core().info.name());
-            Ok(Form::Exported(scope::hold(object.clone()), Type { kind, name }))
+    match target.lodger() {
+        Some(Lodger { object, class, .. })
+            if object.is_here() && Audience::CALLER.is_addressed() =>
+        {
+            Ok(Form::Exported(scope::hold(object.clone()), Type { kind, name: class.name_hash }))
         }
         Some(_) if Audience::STORE.is_addressed() => {
             Err(Error::config("an object ends with its worker, and cannot be saved; save its data"))
@@ -112,8 +144,9 @@ fn target_of(form: Form, kind: u64, name: &str) -> Result<Target> {
             }
         }
     };
-    check_type((object.class()?.kind)() == kind)?;
-    Target::of_local(object)
+    let class = object.class()?;
+    check_type((class.kind)() == kind)?;
+    Ok(Target::of_local(object, class))
 }
 
 fn imported(import: Held, theirs: Type, kind: u64, name: &str) -> Result<Target> {
@@ -124,7 +157,7 @@ fn imported(import: Held, theirs: Type, kind: u64, name: &str) -> Result<Target>
         Codec::BetweenBuilds => theirs.name == hash_of(bare_name(name)),
         _ => theirs.kind == kind,
     })?;
-    Ok(Target::of_import(Controller::shared_of(core), import))
+    Ok(Target::of_import(Controller::shared_of(&core), Tether::new(import, core)))
 }
 
 fn check_type(is_right: bool) -> Result<()> {
@@ -138,6 +171,12 @@ fn bare_name(type_name: &str) -> &str {
 }
 
 /// It is FNV-1a, and so the same in every build.
-fn hash_of(name: &str) -> u32 {
-    name.bytes().fold(0x811C_9DC5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+pub(super) const fn hash_of(name: &str) -> u32 {
+    let mut hash: u32 = 0x811C_9DC5;
+    let mut rest = name.as_bytes();
+    while let [byte, after @ ..] = rest {
+        hash = (hash ^ *byte as u32).wrapping_mul(0x0100_0193);
+        rest = after;
+    }
+    hash
 }

@@ -6,7 +6,7 @@ use super::pending::Pending;
 use crate::error::{ErrorKind, Result};
 use crate::line::Line;
 use crate::output::Console;
-use crate::serve::{Local, Settings, served_id};
+use crate::serve::{Class, Local, Settings, served_id};
 use crate::service::{self, Awaited, Core, Errand, Grant, Milestone, NEEDS_HOOKS, Request, SAVE};
 use crate::service::{Import, Tether};
 use crate::service::{Scope, Service, Status, Ticket, Wish, WorkerStats};
@@ -70,22 +70,20 @@ impl Target {
     }
 
     /// It has the codec of its worker, until it is [told](Self::speaking) its own.
-    pub(crate) fn of_import(controller: Arc<Controller>, import: Arc<Import>) -> Self {
-        let audience = import.life_audience();
-        let mut target = Self::with_aim(Aim::Import(Tether::new(import)), controller);
+    pub(crate) fn of_import(controller: Arc<Controller>, tether: Tether) -> Self {
+        let audience = tether.import().life_audience();
+        let mut target = Self::with_aim(Aim::Import(tether), controller);
         target.format.audience = audience;
         target
     }
 
-    /// It fails on any thread but the object's own.
-    pub(super) fn of_local(object: Arc<Local>) -> Result<Self> {
-        let class = object.class()?;
+    pub(super) fn of_local(object: Arc<Local>, class: &'static Class) -> Self {
         let lodger = Lodger::new(object, class);
-        Ok(Self {
+        Self {
             controller: lodger.controller(),
             aim: Aim::Local(lodger.into()),
             format: class.format(),
-        })
+        }
     }
 
     fn with_aim(aim: Aim, controller: Arc<Controller>) -> Self {
@@ -95,6 +93,7 @@ impl Target {
     }
 
     /// Gives an object of another process the `codec` of its type. Between two builds there is only one.
+    #[inline]
     pub(super) fn speaking(mut self, codec: Codec) -> Self {
         if self.import().is_some() && self.format.codec != Codec::BetweenBuilds {
             self.format.codec = codec;
@@ -140,8 +139,8 @@ impl Target {
 
     /// The object, if this process has made it.
     #[inline]
-    pub(super) fn local(&self) -> Option<&Arc<Local>> {
-        if let Aim::Local(lodger) = &self.aim { Some(&lodger.object) } else { None }
+    pub(super) fn lodger(&self) -> Option<&Lodger> {
+        if let Aim::Local(lodger) = &self.aim { Some(lodger) } else { None }
     }
 
     /// The object, if it lives on this thread, however its proxy has come here.
@@ -151,18 +150,17 @@ impl Target {
             Some(import) if self.controller.options().launch.settings.id == served_id() => {
                 Local::of_export(import.id)
             }
-            _ => self.local().filter(|object| object.is_here()).cloned(),
+            _ => Some(&self.lodger()?.object).filter(|object| object.is_here()).cloned(),
         }
     }
 
     /// What a call from this thread has to go to.
-    #[inline(always)]
+    #[cold]
     pub(super) fn reach(&self) -> Result<&Self> {
-        #[cold]
-        fn reach_local<'a>(target: &'a Target, lodger: &'a Lodger) -> Result<&'a Target> {
-            if lodger.object.is_here() { Ok(target) } else { lodger.visit() }
+        match &self.aim {
+            Aim::Local(lodger) if !lodger.object.is_here() => lodger.visit(),
+            _ => Ok(self),
         }
-        if let Aim::Local(lodger) = &self.aim { reach_local(self, lodger) } else { Ok(self) }
     }
 
     /// What a call from any thread can go to.
@@ -330,7 +328,9 @@ impl WeakTarget {
         let aim = match &self.aim {
             WeakAim::Whole => Aim::Whole,
             WeakAim::Pin(pin) => Aim::Pin(pin.upgrade()?),
-            WeakAim::Import(import) => Aim::Import(Tether::new(import.upgrade()?)),
+            WeakAim::Import(import) => {
+                Aim::Import(Tether::new(import.upgrade()?, controller.core.clone()))
+            }
             WeakAim::Local(lodger) => Aim::Local(lodger.upgrade()?),
         };
         Some(Target { aim, controller, format: self.format })

@@ -65,21 +65,19 @@ impl Share {
     /// What the handle of an `object` acts on, or without one that of the loan.
     pub(super) fn target_of(&self, object: Option<ObjectId>) -> Option<Target> {
         let Some(id) = object else { return Some(self.lent.target.clone()) };
-        Some(Target::of_import(self.lent.target.controller.clone(), self.import(id)?.clone()))
+        let controller = self.lent.target.controller.clone();
+        let tether = Tether::new(self.import(id)?.clone(), controller.core.clone());
+        Some(Target::of_import(controller, tether))
     }
 
     /// Keeps the objects of an `answer` for the holder. Gives the frame that has to go before it.
     pub(super) fn export(&mut self, answer: &mut Frame) -> Option<Frame> {
         let mut exports = None;
-        for import in answer
-            .packet
-            .take_objects()
-            .into_iter()
-            .filter_map(|held| held.downcast::<Import>().ok())
-        {
+        answer.packet.take_objects(|held| {
+            let Ok(import) = held.downcast::<Import>() else { return };
             exports.get_or_insert(Exports::only(import.id)).numbers.end = import.id.number + 1;
-            self.objects.insert(import.id, Tether::new(import));
-        }
+            self.objects.insert(import.id, Tether::new(import, self.lent.target.core().clone()));
+        });
         let mut news = Frame::default().of_call(answer.call);
         exports?.write(&mut news);
         Some(news)

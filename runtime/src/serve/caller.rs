@@ -4,7 +4,7 @@ use super::home::{self, Local};
 use super::{Pace, lending};
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::{CancelFlag, Ended, Replies, Requests};
-use crate::wire::{CallNumber, Corruption, Exports, Fault, Frame, Kind, Packet, WINDOW};
+use crate::wire::{CallNumber, Corruption, Exports, Fault, Frame, Kind, ObjectId, Packet, WINDOW};
 use std::sync::Arc;
 
 pub(super) struct Caller {
@@ -13,7 +13,7 @@ pub(super) struct Caller {
     /// Why the worker cannot go on, if a stream or a callback has found that.
     pub(super) ended: Option<Ended>,
     cancel: CancelFlag,
-    /// Those of the latest answer that had any.
+    /// Those of the latest answer that had extras. The next ones are numbered from their end.
     exports: Exports,
     /// Carries the news of them. It keeps its room.
     announcement: Frame,
@@ -78,14 +78,15 @@ impl Caller {
     /// Takes note of the proxies in an answer to `call`, and exports its objects.
     pub(super) fn give_out(&mut self, packet: &mut Packet, call: CallNumber) -> Result<()> {
         lending::give_out(packet);
-        let objects = packet.take_objects();
-        if objects.is_empty() {
+        let Exports { life, numbers } = &mut self.exports;
+        numbers.start = numbers.end;
+        packet.take_objects(|object| {
+            let object = object.downcast::<Local>().expect("a worker exports only its own");
+            home::export(ObjectId { life: *life, number: numbers.end }, object);
+            numbers.end += 1;
+        });
+        if numbers.is_empty() {
             return Ok(());
-        }
-        let first = self.exports.numbers.end;
-        self.exports.numbers = first..first + objects.len() as u64;
-        for (id, object) in self.exports.ids().zip(objects) {
-            home::export(id, object.downcast::<Local>().expect("a worker exports only its own"));
         }
         self.exports.write(&mut self.announcement);
         self.announcement.call = call;

@@ -6,12 +6,12 @@
 //! The user's code never runs while the table is borrowed.
 
 use super::guest::{Letter, Mailbox};
+use super::local_stream::LocalStream;
 use super::object::Room;
+use super::table::Table;
 use crate::error::{Error, Result};
 use crate::wire::ObjectId;
-use std::any::Any;
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::mem;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -27,16 +27,25 @@ pub(crate) struct Local {
 
 #[derive(Default)]
 struct Home {
-    /// Objects and their open streams, oldest first.
-    tenants: BTreeMap<u64, Rc<dyn Tenant>>,
-    exports: BTreeMap<ObjectId, Export>,
+    /// Objects and their open streams. A newer one has a higher key.
+    tenants: Table<Tenant>,
+    /// The loop's own caller, and its guests.
+    holders: Vec<Holder>,
     mailbox: Option<Arc<Mailbox>>,
 }
 
 /// What a table can hold.
-pub(super) trait Tenant: Any {
-    /// Drops the user's value now, whoever else still refers to this.
-    fn evict(&self);
+#[derive(Clone)]
+pub(super) enum Tenant {
+    Object(Rc<Room>),
+    Stream(Rc<LocalStream>),
+}
+
+/// A caller that has been given objects.
+struct Holder {
+    /// Its number for this life.
+    life: u64,
+    exports: Table<Export>,
 }
 
 /// An object that a caller has been given.
@@ -50,15 +59,29 @@ thread_local! {
     static HOME: RefCell<Home> = RefCell::default();
     /// Zero until the thread has had an object.
     static THREAD: Cell<u64> = const { Cell::new(0) };
+    static LATEST_KEY: Cell<u64> = const { Cell::new(0) };
+}
+
+impl Home {
+    #[inline]
+    fn export(&self, id: ObjectId) -> Option<&Export> {
+        self.holders.iter().find(|holder| holder.life == id.life)?.exports.get(id.number)
+    }
+
+    #[inline]
+    fn exports_of(&mut self, life: u64) -> Option<&mut Table<Export>> {
+        Some(&mut self.holders.iter_mut().find(|holder| holder.life == life)?.exports)
+    }
 }
 
 impl Local {
-    pub(super) fn new(tenant: Rc<dyn Tenant>) -> Arc<Self> {
-        static NEXT_KEY: AtomicU64 = AtomicU64::new(1);
-        let key = NEXT_KEY.fetch_add(1, Relaxed);
+    pub(super) fn new(tenant: Tenant) -> Arc<Self> {
+        static NEXT_THREAD: AtomicU64 = AtomicU64::new(1);
         if THREAD.get() == 0 {
-            THREAD.set(key);
+            THREAD.set(NEXT_THREAD.fetch_add(1, Relaxed));
         }
+        let key = LATEST_KEY.get() + 1;
+        LATEST_KEY.replace(key);
         let mailbox = HOME.with_borrow_mut(|home| {
             home.tenants.insert(key, tenant);
             home.mailbox.clone()
@@ -68,7 +91,7 @@ impl Local {
 
     /// The object of an export of this thread's.
     pub(crate) fn of_export(id: ObjectId) -> Option<Arc<Self>> {
-        HOME.with_borrow(|home| Some(home.exports.get(&id)?.local.clone()))
+        HOME.with_borrow(|home| Some(home.export(id)?.local.clone()))
     }
 
     /// Whether it lives on this thread.
@@ -77,14 +100,26 @@ impl Local {
         self.thread == THREAD.get()
     }
 
-    pub(super) fn get<T: Tenant>(&self) -> Result<Rc<T>> {
+    #[inline]
+    pub(super) fn room(&self) -> Result<Rc<Room>> {
+        let Tenant::Object(room) = self.tenant()? else { unreachable!("a stream has no proxy") };
+        Ok(room)
+    }
+
+    pub(super) fn stream(&self) -> Result<Rc<LocalStream>> {
+        let Tenant::Stream(stream) = self.tenant()? else { unreachable!("an object has no items") };
+        Ok(stream)
+    }
+
+    #[inline]
+    fn tenant(&self) -> Result<Tenant> {
         if !self.is_here() {
             return Err(Error::config(
                 "the object lives on another thread, and is not `Send`; use it on the thread that made it",
             ));
         }
-        let tenant = HOME.try_with(|home| home.borrow().tenants.get(&self.key).cloned());
-        tenant.ok().flatten().and_then(downcast).ok_or_else(gone)
+        let tenant = HOME.try_with(|home| home.borrow().tenants.get(self.key).cloned());
+        tenant.ok().flatten().ok_or_else(gone)
     }
 }
 
@@ -102,13 +137,9 @@ pub(super) fn gone() -> Error {
     Error::config("the object has been dropped, since its worker or its thread is ending")
 }
 
-fn downcast<T: Tenant>(tenant: Rc<dyn Tenant>) -> Option<Rc<T>> {
-    (tenant as Rc<dyn Any>).downcast().ok()
-}
-
 /// Drops the tenant that has this `key`.
 pub(super) fn remove(key: u64) {
-    drop(HOME.try_with(|home| home.borrow_mut().tenants.remove(&key)));
+    drop(HOME.try_with(|home| home.borrow_mut().tenants.remove(key)));
 }
 
 /// Takes note that a worker's loop runs on this thread.
@@ -118,33 +149,47 @@ pub(super) fn open(mailbox: Arc<Mailbox>) {
 
 /// Keeps an object for the caller that is given this `id`.
 pub(super) fn export(id: ObjectId, local: Arc<Local>) {
-    if let Ok(room) = local.get() {
-        HOME.with_borrow_mut(|home| home.exports.insert(id, Export { local, room }));
-    }
+    let Ok(room) = local.room() else { return };
+    HOME.with_borrow_mut(|home| {
+        if home.exports_of(id.life).is_none() {
+            home.holders.push(Holder { life: id.life, exports: Table::default() });
+        }
+        let exports = home.exports_of(id.life).expect("it has been added");
+        exports.insert(id.number, Export { local, room });
+    });
 }
 
 #[inline]
 pub(super) fn exported(id: ObjectId) -> Option<Rc<Room>> {
-    HOME.with_borrow(|home| Some(home.exports.get(&id)?.room.clone()))
+    HOME.with_borrow(|home| Some(home.export(id)?.room.clone()))
 }
 
 /// Undoes [`export`].
 pub(super) fn unexport(id: ObjectId) {
-    drop(HOME.with_borrow_mut(|home| home.exports.remove(&id)));
+    drop(HOME.with_borrow_mut(|home| home.exports_of(id.life)?.remove(id.number)));
 }
 
-/// The exports that the caller of this `life` still has.
-pub(super) fn exports_of(life: u64) -> Vec<ObjectId> {
-    let all = ObjectId { life, number: 0 }..=ObjectId { life, number: u64::MAX };
-    HOME.with_borrow(|home| home.exports.range(all).map(|(id, _)| *id).collect())
+/// Forgets the caller of this `life`, and gives the exports that it still had.
+pub(super) fn dismiss(life: u64) -> impl Iterator<Item = impl Sized> {
+    let holder = HOME
+        .with_borrow_mut(|home| home.holders.extract_if(.., |holder| holder.life == life).next());
+    holder.into_iter().flat_map(|holder| holder.exports.into_values())
 }
 
 /// Drops every object, the newest first, since that may need those which it was made from.
 pub(super) fn evict_all() {
-    while let Some((_, tenant)) = HOME.with_borrow_mut(|home| home.tenants.pop_last()) {
-        tenant.evict();
+    let mut keys = HOME.with_borrow(|home| home.tenants.numbers());
+    while let Some(key) = keys.pop() {
+        let latest = LATEST_KEY.get();
+        match HOME.with_borrow_mut(|home| home.tenants.remove(key)) {
+            Some(Tenant::Object(room)) => room.evict(),
+            Some(Tenant::Stream(stream)) => stream.evict(),
+            None => {}
+        }
+        // Its drop may have made further objects, which are then the newest.
+        keys.extend(latest + 1..=LATEST_KEY.get());
     }
-    drop(HOME.with_borrow_mut(|home| mem::take(&mut home.exports)));
+    drop(HOME.with_borrow_mut(|home| mem::take(&mut home.holders)));
 }
 
 /// Sees to it that no object's `Drop` ever runs.

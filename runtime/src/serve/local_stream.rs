@@ -2,7 +2,7 @@
 
 use super::home::{Local, Tenant};
 use super::incoming::Incoming;
-use super::object::{Borrowed, Generator};
+use super::object::Generator;
 use super::panic;
 use crate::error::{Error, Result};
 use crate::wire::{Method, Packet};
@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 /// It has the object until it ends or is dropped.
-struct LocalStream {
+pub(super) struct LocalStream {
     generator: RefCell<Option<Generator<'static>>>,
     /// Where the generator leaves each item.
     item: Rc<Cell<Packet>>,
@@ -21,23 +21,24 @@ struct LocalStream {
 impl Local {
     /// Runs a method that streams, whose arguments are in `packet`, up to its first item.
     pub(crate) fn open_stream(&self, method: &Method, packet: Packet) -> Result<Arc<Self>> {
-        let mut borrowed = Borrowed::new(self.get()?)?;
+        let room = self.room()?;
         let item = Rc::default();
-        let mut call = Incoming::generating(borrowed.class().format(), Rc::clone(&item));
+        let mut call = Incoming::generating(room.class.format(), Rc::clone(&item));
         call.frame.packet = packet;
         let method = method.id;
         let generator = Box::pin(async move {
-            let outcome = borrowed.object().hand_out(method, &mut call).await;
+            let mut object = room.enter()?;
+            let outcome = object.hand_out(method, &mut call)?.await;
             outcome.map_err(|error| error.with_may_have_run(call.begun))
         });
         let stream = LocalStream { generator: RefCell::new(Some(generator)), item };
         stream.advance()?;
-        Ok(Self::new(Rc::new(stream)))
+        Ok(Self::new(Tenant::Stream(Rc::new(stream))))
     }
 
     /// The next item of what [`Self::open_stream`] gave.
     pub(crate) fn next_item(&self) -> Result<Option<Packet>> {
-        self.get::<LocalStream>()?.advance()
+        self.stream()?.advance()
     }
 }
 
@@ -55,10 +56,9 @@ impl LocalStream {
             }
         }
     }
-}
 
-impl Tenant for LocalStream {
-    fn evict(&self) {
+    /// Ends it now, whoever else still refers to this.
+    pub(super) fn evict(&self) {
         drop(self.generator.take());
     }
 }

@@ -19,6 +19,7 @@ mod panic;
 mod recipe;
 mod save;
 mod server;
+mod table;
 
 pub use cancel::is_cancelled;
 pub(crate) use entry::{Boot, entry};

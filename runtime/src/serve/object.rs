@@ -7,7 +7,7 @@ use super::panic;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::{Address, Audience, Codec, Description, Format, Method, ObjectId, Packet};
 use std::any::Any;
-use std::cell::Cell;
+use std::cell::{RefCell, RefMut};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,9 +17,13 @@ pub(crate) trait Object: 'static {
     fn serve(&mut self, method: u16, call: &mut Incoming<'_>) -> Result<()>;
 
     /// Runs a method that streams, and pauses after each item.
-    fn hand_out<'a>(&'a mut self, method: u16, call: &'a mut Incoming<'_>) -> Generator<'a>;
+    fn hand_out<'a>(&'a mut self, method: u16, call: &'a mut Incoming<'_>)
+    -> Result<Generator<'a>>;
 
-    fn value(&mut self) -> &mut dyn Any;
+    /// `None` once it has been dropped.
+    fn value(&mut self) -> Option<&mut dyn Any>;
+
+    fn drop_value(&mut self);
 }
 
 /// A future that is polled once for each item, and never needs waking.
@@ -29,6 +33,8 @@ pub type Generator<'a> = Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
 #[derive(Debug)]
 pub(crate) struct Class {
     pub(crate) name: &'static str,
+    /// It is the same in every build.
+    pub(crate) name_hash: u32,
     /// Its proxy's; see [`kind_of`](crate::wire::kind_of).
     pub(crate) kind: fn() -> u64,
     pub(crate) codec: Codec,
@@ -37,33 +43,25 @@ pub(crate) struct Class {
     pub(crate) upcast: &'static (dyn Any + Send + Sync),
 }
 
-/// An object's place. It is empty while a call or a stream has the object, and after its eviction.
-pub(super) struct Room {
-    object: Cell<Option<Box<dyn Object>>>,
-    is_evicted: Cell<bool>,
-    class: &'static Class,
-}
-
-/// An object that has been taken out of its room, until this is dropped.
-pub(super) struct Borrowed {
-    room: Rc<Room>,
-    object: Option<Box<dyn Object>>,
+/// An object's place. It is borrowed while a call or a stream has the object.
+pub(super) struct Room<O: ?Sized = dyn Object> {
+    pub(super) class: &'static Class,
+    object: RefCell<O>,
 }
 
 impl Local {
     /// Gives `object` a place on this thread.
     pub(crate) fn of(object: impl Object, class: &'static Class) -> Arc<Self> {
-        let object = Cell::new(Some(Box::new(object) as _));
-        Self::new(Rc::new(Room { object, is_evicted: Cell::new(false), class }))
+        Self::new(Tenant::Object(Rc::new(Room { class, object: RefCell::new(object) })))
     }
 
     pub(crate) fn class(&self) -> Result<&'static Class> {
-        Ok(self.get::<Room>()?.class)
+        Ok(self.room()?.class)
     }
 
     /// Lets `act` use the user's value.
     pub(crate) fn with<R>(&self, act: impl FnOnce(&mut dyn Any) -> R) -> Result<R> {
-        Ok(act(Borrowed::new(self.get()?)?.object().value()))
+        Ok(act(self.room()?.enter()?.value().ok_or_else(home::gone)?))
     }
 
     /// Runs a method whose arguments are in `packet`, and leaves its value there.
@@ -73,10 +71,11 @@ impl Local {
         packet: &mut Packet,
         callbacks: Option<Callbacks<'_>>,
     ) -> Result<()> {
-        let mut borrowed = Borrowed::new(self.get()?)?;
-        let mut call = Incoming::direct(borrowed.room.class.format(), callbacks);
+        let room = self.room()?;
+        let mut object = room.enter()?;
+        let mut call = Incoming::direct(room.class.format(), callbacks);
         std::mem::swap(&mut call.frame.packet, packet);
-        let outcome = panic::catch(|| borrowed.object().serve(method.id, &mut call));
+        let outcome = panic::catch(|| object.serve(method.id, &mut call));
         std::mem::swap(&mut call.frame.packet, packet);
         outcome
             .map_err(|fault| Error::from(*fault))?
@@ -91,41 +90,19 @@ impl Class {
     }
 }
 
-impl Tenant for Room {
-    fn evict(&self) {
-        self.is_evicted.set(true);
-        drop(self.object.take());
-    }
-}
-
-impl Borrowed {
+impl Room {
     #[inline]
-    pub(super) fn new(room: Rc<Room>) -> Result<Self> {
-        match room.object.take() {
-            Some(object) => Ok(Self { room, object: Some(object) }),
-            None if room.is_evicted.get() => Err(home::gone()),
-            None => Err(Error::config(
-                "the object is in the midst of another call or a stream on this thread; let that \
-                 end first, or use `self`",
-            )),
+    pub(super) fn enter(&self) -> Result<RefMut<'_, dyn Object>> {
+        const CAUSE: &str = "the object is in the midst of another call or a stream on this thread; let \
+                             that end first, or use `self`";
+        self.object.try_borrow_mut().map_err(|_| Error::config(CAUSE))
+    }
+
+    /// Drops the user's value now, whoever else still refers to this. One that is in use goes with the room.
+    pub(super) fn evict(&self) {
+        if let Ok(mut object) = self.object.try_borrow_mut() {
+            object.drop_value();
         }
-    }
-
-    #[inline]
-    pub(super) fn class(&self) -> &'static Class {
-        self.room.class
-    }
-
-    #[inline]
-    pub(super) fn object(&mut self) -> &mut dyn Object {
-        self.object.as_deref_mut().expect("held until the drop")
-    }
-}
-
-impl Drop for Borrowed {
-    #[inline]
-    fn drop(&mut self) {
-        self.room.object.set(self.object.take());
     }
 }
 
@@ -136,14 +113,14 @@ pub(super) fn serve_export(life: u64, call: &mut Incoming<'_>) -> Result<()> {
     call.begun = false;
     let address = Address::pop(&mut call.frame.packet).ok_or_else(unknown)?;
     let room = home::exported(ObjectId { life, number: address.number }).ok_or_else(unknown)?;
-    let mut borrowed = Borrowed::new(room)?;
-    let class = borrowed.class();
+    let mut object = room.enter()?;
+    let class = room.class;
     let mut method = call.frame.method;
     match address.method {
         Some(theirs) if call.format.codec == Codec::BetweenBuilds => method = find(class, &theirs)?,
         _ => call.format.codec = class.codec,
     }
-    borrowed.object().serve(method, call)
+    object.serve(method, call)
 }
 
 #[cold]
@@ -163,35 +140,38 @@ pub(crate) struct Resident<E: Executor, S: 'static> {
     pub(crate) executor: std::marker::PhantomData<E>,
 }
 
-impl<E: Executor, S: 'static> Resident<E, S> {
-    fn get(&mut self) -> &mut S {
-        self.value.as_mut().expect("held until the drop")
-    }
-}
-
 impl<E: Executor, S: 'static> Object for Resident<E, S> {
     #[inline]
     fn serve(&mut self, method: u16, call: &mut Incoming<'_>) -> Result<()> {
         let _context = E::borrow()?;
-        (self.serve)(self.get(), method, call)
+        (self.serve)(self.value.as_mut().ok_or_else(home::gone)?, method, call)
     }
 
-    fn hand_out<'a>(&'a mut self, method: u16, call: &'a mut Incoming<'_>) -> Generator<'a> {
-        let mut generator = (self.hand_out)(self.get(), method, call);
-        Box::pin(std::future::poll_fn(move |context| {
+    fn hand_out<'a>(
+        &'a mut self,
+        method: u16,
+        call: &'a mut Incoming<'_>,
+    ) -> Result<Generator<'a>> {
+        let value = self.value.as_mut().ok_or_else(home::gone)?;
+        let mut generator = (self.hand_out)(value, method, call);
+        Ok(Box::pin(std::future::poll_fn(move |context| {
             let _context = E::borrow()?;
             generator.as_mut().poll(context)
-        }))
+        })))
     }
 
-    fn value(&mut self) -> &mut dyn Any {
-        self.get()
+    fn value(&mut self) -> Option<&mut dyn Any> {
+        Some(self.value.as_mut()?)
+    }
+
+    fn drop_value(&mut self) {
+        let _context = E::borrow();
+        drop(self.value.take());
     }
 }
 
 impl<E: Executor, S: 'static> Drop for Resident<E, S> {
     fn drop(&mut self) {
-        let _context = E::borrow();
-        drop(self.value.take());
+        self.drop_value();
     }
 }

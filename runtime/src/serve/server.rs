@@ -180,7 +180,9 @@ impl Server {
 
     /// Lets go of all that a guest has held.
     pub(super) fn end_visit(self) {
-        drop_exports(home::exports_of(self.settings.life).into_iter());
+        for export in home::dismiss(self.settings.life) {
+            drop_quietly(|| drop(export));
+        }
         drop_quietly(|| drop(self));
     }
 

@@ -34,8 +34,12 @@ pub(super) struct Exporter {
 
 /// A proxy's share in an import. It is never dropped under the service's lock, so the last one gives the
 /// object back at once, ahead of any later call.
-#[derive(Clone, Debug)]
-pub(crate) struct Tether(Option<Arc<Import>>);
+#[derive(Clone)]
+pub(crate) struct Tether {
+    import: Option<Arc<Import>>,
+    /// The service that it came from.
+    core: Arc<Core>,
+}
 
 impl Import {
     pub(super) fn new(id: ObjectId, exporter: Arc<Exporter>) -> Self {
@@ -95,23 +99,22 @@ impl Exporter {
 }
 
 impl Tether {
-    pub(crate) fn new(import: Arc<Import>) -> Self {
-        Self(Some(import))
+    pub(crate) fn new(import: Arc<Import>, core: Arc<Core>) -> Self {
+        Self { import: Some(import), core }
     }
 
     #[inline]
     pub(crate) fn import(&self) -> &Arc<Import> {
-        self.0.as_ref().expect("held until the drop")
+        self.import.as_ref().expect("held until the drop")
     }
 }
 
 impl Drop for Tether {
     fn drop(&mut self) {
-        if let Some(mut import) = self.0.take().and_then(Arc::into_inner)
+        if let Some(mut import) = self.import.take().and_then(Arc::into_inner)
             && let Some(exporter) = import.take_exporter()
-            && let Some(core) = exporter.core.upgrade()
         {
-            core.lock().release(&exporter.grant, import.id);
+            self.core.lock().release(&exporter.grant, import.id);
         }
     }
 }

@@ -104,8 +104,9 @@ impl Writer {
     fn publish(&mut self, tag: Tag, len: u8, in_bulk: usize) {
         let stamp = self.at.cells.wrapping_add(1);
         let rest = u32::from(len) | u32::from(tag.0) << 8 | u32::from(tag.1) << 16;
+        let written = &self.ring.written;
         self.cell().header.store(u64::from(stamp) | u64::from(rest) << 32, Release);
-        self.ring.written.store(stamp, Release);
+        written.store(stamp, Release);
         self.at.advance(in_bulk);
     }
 

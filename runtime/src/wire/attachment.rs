@@ -3,12 +3,12 @@
 //! The bytes hold only an index into the attachments of the [message in hand](super::scope).
 
 use super::buffer::Buffer;
-use super::scope;
+use super::{NumberHashing, scope};
 use crate::sys::{self, Control, Resource, SharedMemory};
 use serde::{Deserialize, Deserializer, Serializer, de, ser};
 use std::any::{TypeId, type_name};
 use std::fmt;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::BuildHasher;
 use std::ptr;
 use std::sync::Arc;
 
@@ -191,8 +191,9 @@ impl<'de> Deserialize<'de> for IsKey {
 }
 
 /// The same in every process that runs this executable.
+#[inline]
 pub(crate) fn kind_of<T: 'static>() -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(TypeId::of::<T>())
+    NumberHashing::new().hash_one(TypeId::of::<T>())
 }
 
 const OUT_OF_PLACE: &str = "an `Fd`, a `Shared`, a `Func`, a proxy or a channel's end can only travel \

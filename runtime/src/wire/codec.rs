@@ -64,6 +64,14 @@ pub(crate) struct Format {
 /// The blobs of a message. One is `None` if there was no memory for it.
 pub(crate) type Copies = Vec<Option<Blob>>;
 
+impl Codec {
+    /// Undoes `as u8`.
+    #[inline]
+    pub(crate) fn from_byte(byte: u8) -> Option<Self> {
+        [Self::Compact, Self::SelfDescribing, Self::BetweenBuilds].get(usize::from(byte)).copied()
+    }
+}
+
 impl Format {
     pub(crate) fn for_anyone(codec: Codec, limit: usize) -> Self {
         Self { codec, audience: Audience::ANYONE, limit }
@@ -89,7 +97,10 @@ pub(crate) fn encode_into<T: Serialize + ?Sized>(
 ) -> Result<()> {
     let mut blobs = None;
     encode_streaming(packet, format, value, &mut keeper_of(&mut blobs))?;
-    blobs.map_or(Ok(()), |blobs| add_blobs(packet, blobs))
+    match blobs {
+        None => Ok(()),
+        Some(blobs) => add_blobs(packet, blobs),
+    }
 }
 
 /// A sink that copies each blob. It is made here so that it is compiled once, not for each type.
@@ -147,7 +158,7 @@ pub(crate) fn decode<T: DeserializeOwned>(codec: Codec, mut packet: Packet) -> R
     decode_from(codec, &mut packet)
 }
 
-/// Like [`decode`]. The packet is left without its blobs and attachments.
+/// Like [`decode`]. The packet is left without its extras.
 #[inline]
 pub(crate) fn decode_from<T: DeserializeOwned>(codec: Codec, packet: &mut Packet) -> Result<T> {
     // An array of floats needs no decoder. To give all small messages a way of their own would
@@ -160,10 +171,7 @@ pub(crate) fn decode_from<T: DeserializeOwned>(codec: Codec, packet: &mut Packet
         return Ok(floats);
     }
     let scope = Scope::decoding();
-    let mut decoder = Decoder::new(codec, &packet.bytes, &mut []);
-    if let Some(extras) = &mut packet.extras {
-        scope.offer(&mut extras.attachments, &mut extras.objects);
-        decoder.blobs = &mut extras.blobs;
-    }
+    let mut blobs = packet.extras.take().map(|extras| scope.offer(extras));
+    let mut decoder = Decoder::new(codec, &packet.bytes, blobs.as_deref_mut().unwrap_or_default());
     decoder.take_all().map_err(CodecError::in_decoding)
 }

@@ -192,9 +192,18 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     with_heads! {
         deserialize_char => None, false,
         deserialize_str => None, false,
-        deserialize_bytes => Some(Number::Bytes), false,
         deserialize_byte_buf => Some(Number::Bytes), true,
         deserialize_seq => Some(Number::U8), false,
+    }
+
+    #[inline]
+    fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if let Some(len) = self.take_short_head(Some(Number::Bytes)) {
+            let bytes = self.rest.split_off(..len).ok_or_else(CodecError::cut_short)?;
+            return visitor.visit_borrowed_bytes(bytes);
+        }
+        let token = self.take()?;
+        self.visit(token, Some(Number::Bytes), false, visitor)
     }
 
     #[inline]

@@ -207,7 +207,7 @@ impl Kind {
             Objects,
             DropObjects,
         ];
-        ALL.get(usize::from(byte)).copied()
+        ALL.iter().copied().find(|kind| *kind as u8 == byte)
     }
 
     /// Whether it is the last frame of its call.

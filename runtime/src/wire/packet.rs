@@ -2,6 +2,7 @@
 
 use super::{Attachment, Blob, Cargo};
 use std::any::Any;
+use std::cell::Cell;
 use std::sync::Arc;
 
 /// The bytes of one value, and what travels beside them.
@@ -33,6 +34,12 @@ pub(crate) type Held = Arc<dyn Any + Send + Sync>;
 const LARGEST_KEPT: usize = 32 << 10;
 /// To copy more bytes than this costs more than to share them.
 const LONGEST_COPIED: usize = 4096;
+/// Extras with room for more blobs or objects than this are not reused.
+const MOST_KEPT: usize = 64;
+
+thread_local! {
+    static SPARE: Cell<Option<Box<Extras>>> = const { Cell::new(None) };
+}
 
 impl Packet {
     /// A packet that can be sent in place of `whole`, and copies nothing of it.
@@ -111,19 +118,41 @@ impl Packet {
         self.content().extras.as_ref().map_or(&[], |extras| &extras.attachments)
     }
 
-    /// Takes its objects out. If it has nothing else beside its bytes, it can then take the short way.
+    /// Gives each of its objects to `take`. If it has nothing else beside its bytes, it can then take the
+    /// short way.
     #[inline]
-    pub(crate) fn take_objects(&mut self) -> Vec<Held> {
-        let Some(extras) = &mut self.extras else { return Vec::new() };
-        let objects = std::mem::take(&mut extras.objects);
+    pub(crate) fn take_objects(&mut self, take: impl FnMut(Held)) {
+        let Some(mut extras) = self.extras.take() else { return };
+        extras.objects.drain(..).for_each(take);
         if extras.blobs.is_empty() && extras.attachments.is_empty() && extras.shared.is_none() {
-            self.extras = None;
+            extras.recycle();
+        } else {
+            self.extras = Some(extras);
         }
-        objects
     }
 
+    #[inline]
     pub(crate) fn extras_mut(&mut self) -> &mut Extras {
-        self.extras.get_or_insert_default()
+        self.extras.get_or_insert_with(Extras::empty)
+    }
+}
+
+impl Extras {
+    /// Those that this thread has recycled, or new ones.
+    #[inline]
+    pub(super) fn empty() -> Box<Self> {
+        SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()
+    }
+
+    /// Drops what they hold, and keeps their room for this thread's next message.
+    pub(super) fn recycle(mut self: Box<Self>) {
+        self.blobs.clear();
+        self.attachments.clear();
+        self.objects.clear();
+        self.shared = None;
+        if self.blobs.capacity().max(self.objects.capacity()) <= MOST_KEPT {
+            let _ = SPARE.try_with(|spare| spare.replace(Some(self)));
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 //! `Serialize` and `Deserialize` get no context but a generic serializer. So what travels beside a message's
 //! bytes, and whom that is for, lie in thread-locals.
 
-use super::{Attachment, Held, Packet};
+use super::{Attachment, Blob, Extras, Held, Packet};
 use std::cell::{Cell, RefCell};
 use std::mem::{self, ManuallyDrop};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,24 +17,25 @@ pub(super) struct Scope {
     outer: u64,
 }
 
-// Every message pays for its state, so that is one word. It has the count of its attachments in the lowest
-// byte, then these flags, and its audience from the third byte on.
-const COUNT: u64 = 0xFF;
-const HAS_OBJECTS: u64 = 1 << 8;
-const ENCODING: u64 = 1 << 9;
-const DECODING: u64 = 1 << 10;
+// Every message pays for its state, so that is one word. It has these flags, and then its audience.
+const HAS_EXTRAS: u64 = 1;
+const ENCODING: u64 = 1 << 1;
+const DECODING: u64 = 1 << 2;
 const AUDIENCE_SHIFT: u32 = 16;
 
-/// It owns no memory between messages, and with no destructor it also serves those of other locals.
-type Stack<T> = RefCell<ManuallyDrop<Vec<T>>>;
+/// The extras of the messages that this thread is in the midst of, of those that have any.
+///
+/// It owns no memory between messages. So it needs no destructor, and also serves those of other locals.
+struct Stack {
+    latest: Option<Box<Extras>>,
+    #[expect(clippy::vec_box, reason = "packets have them in boxes")]
+    interrupted: Vec<Box<Extras>>,
+}
 
 thread_local! {
     static CURRENT: Cell<u64> = const { Cell::new(0) };
-    /// Those of the message in hand, above those of any that it interrupted.
-    static ATTACHMENTS: Stack<Attachment> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
-    /// The objects of the latest of those messages that has any, and the lists of the others.
-    static LATEST_OBJECTS: Stack<Held> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
-    static OUTER_OBJECTS: Stack<Vec<Held>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
+    static STACK: RefCell<ManuallyDrop<Stack>> =
+        const { RefCell::new(ManuallyDrop::new(Stack { latest: None, interrupted: Vec::new() })) };
 }
 
 impl Audience {
@@ -57,8 +58,9 @@ impl Audience {
     }
 
     /// Whether the message that is being encoded is for it.
+    #[inline]
     pub(crate) fn is_addressed(self) -> bool {
-        CURRENT.get() & !(COUNT | HAS_OBJECTS) == self.0
+        CURRENT.get() & !HAS_EXTRAS == self.0
     }
 }
 
@@ -73,16 +75,11 @@ impl Scope {
         Self { outer: CURRENT.replace(DECODING) }
     }
 
-    /// Takes the `attachments` and the `objects` of the message to be decoded.
-    pub(super) fn offer(&self, attachments: &mut Vec<Attachment>, objects: &mut Vec<Held>) {
-        attachments.truncate(COUNT as usize);
-        let mut state = DECODING | attachments.len() as u64;
-        ATTACHMENTS.with_borrow_mut(|stack| stack.append(attachments));
-        if !objects.is_empty() {
-            push_objects(mem::take(objects));
-            state |= HAS_OBJECTS;
-        }
-        CURRENT.set(state);
+    /// Takes the `extras` of the message to be decoded, and gives their blobs.
+    pub(super) fn offer(&self, mut extras: Box<Extras>) -> Vec<Blob> {
+        let blobs = mem::take(&mut extras.blobs);
+        push(extras);
+        blobs
     }
 
     /// Ends the encoding of a message, and moves what it has attached to `packet`.
@@ -90,8 +87,8 @@ impl Scope {
     pub(super) fn finish(self, packet: &mut Packet) {
         let ended = CURRENT.replace(self.outer);
         mem::forget(self);
-        if ended & (COUNT | HAS_OBJECTS) != 0 {
-            move_to(packet, ended);
+        if ended & HAS_EXTRAS != 0 {
+            move_to(packet);
         }
     }
 }
@@ -99,87 +96,93 @@ impl Scope {
 impl Drop for Scope {
     #[inline]
     fn drop(&mut self) {
-        let ended = CURRENT.replace(self.outer);
-        if ended & (COUNT | HAS_OBJECTS) != 0 {
-            discard(ended);
+        if CURRENT.replace(self.outer) & HAS_EXTRAS != 0 {
+            discard();
         }
     }
 }
 
 /// How many attachments the message has so far. `None` unless one is being encoded.
 pub(super) fn attached() -> Option<u32> {
-    let state = CURRENT.get();
-    (state & ENCODING != 0).then_some((state & COUNT) as u32)
+    let count = read(|extras| Some(extras.attachments.len() as u32)).unwrap_or(0);
+    (CURRENT.get() & ENCODING != 0).then_some(count)
 }
 
 /// Adds to the message that is being encoded, which must have room for that.
 pub(super) fn attach(attachment: Attachment) {
-    ATTACHMENTS.with_borrow_mut(|stack| stack.push(attachment));
-    CURRENT.set(CURRENT.get() + 1);
+    change(|extras| extras.attachments.push(attachment));
 }
 
+#[inline]
 pub(crate) fn is_decoding() -> bool {
     CURRENT.get() & DECODING != 0
 }
 
 pub(super) fn attachment(index: u32) -> Option<Attachment> {
-    let count = (CURRENT.get() & COUNT) as usize;
-    ATTACHMENTS.with_borrow(|stack| stack[stack.len() - count..].get(index as usize).cloned())
+    read(|extras| extras.attachments.get(index as usize).cloned())
 }
 
 /// Adds to the objects of the message that is being encoded, and gives its index among them.
 pub(crate) fn hold(object: Held) -> u64 {
-    let state = CURRENT.replace(CURRENT.get() | HAS_OBJECTS);
-    if state & HAS_OBJECTS == 0 {
-        push_objects(vec![object]);
-        return 0;
-    }
-    LATEST_OBJECTS.with_borrow_mut(|objects| {
-        objects.push(object);
-        objects.len() as u64 - 1
+    change(|extras| {
+        extras.objects.push(object);
+        extras.objects.len() as u64 - 1
     })
 }
 
 /// An object of the message in hand.
 pub(crate) fn held(index: u64) -> Option<Held> {
-    if CURRENT.get() & HAS_OBJECTS == 0 {
+    read(|extras| extras.objects.get(index as usize).cloned())
+}
+
+/// Looks for something in the extras of the message in hand, if it has any.
+#[inline]
+fn read<T>(find: impl FnOnce(&Extras) -> Option<T>) -> Option<T> {
+    if CURRENT.get() & HAS_EXTRAS == 0 {
         return None;
     }
-    LATEST_OBJECTS.with_borrow(|objects| objects.get(index as usize).cloned())
+    STACK.with_borrow(|stack| find(stack.latest.as_ref()?))
 }
 
-#[cold]
-fn move_to(packet: &mut Packet, state: u64) {
-    let extras = packet.extras_mut();
-    extras.attachments = pop(&ATTACHMENTS, (state & COUNT) as usize);
-    extras.objects = pop_objects(state);
-}
-
-#[cold]
-fn discard(state: u64) {
-    // An object's drop runs the user's code, which may use both stacks.
-    drop((pop(&ATTACHMENTS, (state & COUNT) as usize), pop_objects(state)));
-}
-
-fn push_objects(objects: Vec<Held>) {
-    let outer = LATEST_OBJECTS.with_borrow_mut(|latest| mem::replace(&mut **latest, objects));
-    if !outer.is_empty() {
-        OUTER_OBJECTS.with_borrow_mut(|stack| stack.push(outer));
+/// Lets `act` add to the extras of the message in hand.
+#[inline]
+fn change<T>(act: impl FnOnce(&mut Extras) -> T) -> T {
+    if CURRENT.get() & HAS_EXTRAS == 0 {
+        push(Extras::empty());
     }
+    STACK.with_borrow_mut(|stack| act(stack.latest.as_mut().expect("the flag says so")))
 }
 
-fn pop_objects(state: u64) -> Vec<Held> {
-    if state & HAS_OBJECTS == 0 {
-        return Vec::new();
-    }
-    let count = OUTER_OBJECTS.with_borrow(|stack| stack.len().min(1));
-    let outer = pop(&OUTER_OBJECTS, count).pop().unwrap_or_default();
-    LATEST_OBJECTS.with_borrow_mut(|latest| mem::replace(&mut **latest, outer))
+/// Makes `extras` those of the message in hand, which has none yet.
+#[inline]
+fn push(extras: Box<Extras>) {
+    CURRENT.replace(CURRENT.get() | HAS_EXTRAS);
+    STACK.with_borrow_mut(|stack| {
+        if let Some(outer) = stack.latest.replace(extras) {
+            stack.interrupted.push(outer);
+        }
+    });
 }
 
-fn pop<T>(stack: &'static std::thread::LocalKey<Stack<T>>, count: usize) -> Vec<T> {
-    stack.with_borrow_mut(|stack| match stack.len() - count {
-        0 => mem::take(&mut **stack),
-        start => stack.split_off(start),
+/// Takes the extras of the message that has just ended.
+#[inline]
+fn pop() -> Box<Extras> {
+    STACK.with_borrow_mut(|stack| {
+        let outer = stack.interrupted.pop();
+        if outer.is_some() {
+            stack.interrupted.shrink_to_fit();
+        }
+        mem::replace(&mut stack.latest, outer).expect("the flag said so")
     })
+}
+
+#[cold]
+fn move_to(packet: &mut Packet) {
+    packet.extras = Some(pop());
+}
+
+/// An object's drop runs the user's code, so the stack is not borrowed by then.
+#[cold]
+fn discard() {
+    pop().recycle();
 }

@@ -48,7 +48,10 @@ impl Imports {
             self.releases.push_back((newest, exports));
             return false;
         }
-        frame.packet.extras_mut().objects = exports.ids().map(|id| self.import(id) as _).collect();
+        let objects = &mut frame.packet.extras_mut().objects;
+        for id in exports.ids() {
+            objects.push(self.import(id));
+        }
         true
     }
 
@@ -86,7 +89,7 @@ impl Imports {
             Some(id)
         });
         ObjectId::write_drop(ids.take(ObjectId::PER_FRAME), &mut self.frame);
-        if self.releases.is_empty() {
+        if self.releases.is_empty() && self.releases.capacity() > ObjectId::PER_FRAME {
             self.releases.shrink_to(ObjectId::PER_FRAME);
         }
         Some(&mut self.frame)
