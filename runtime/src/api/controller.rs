@@ -11,7 +11,7 @@ use crate::launch::AsGuest;
 use crate::loan::{Borrowed, Loans};
 use crate::monitor::on_monitor_thread;
 use crate::service::{Args, Awaited, Core, Errand, Listener, Notice, Options, Policy, Request};
-use crate::service::{Reading, Serial, Service, Ticket, Wish};
+use crate::service::{Import, Reading, Serial, Service, Ticket, Wish};
 use crate::wire::{Frame, Message, Method, Terms};
 use std::any::Any;
 use std::sync::{Arc, Weak};
@@ -53,11 +53,12 @@ impl Controller {
         shared
     }
 
-    /// The one that the handles of `core` share. If the last of them is gone, it is a new one, whose own
-    /// drop finds nothing left to do.
-    pub(super) fn shared_of(core: &Arc<Core>) -> Arc<Self> {
-        let shared = core.controller.get().and_then(Self::upgrade);
-        shared.unwrap_or_else(|| Self::of(core.clone()).into())
+    /// The one that the handles of the service of `import` share. If the last of them is gone, it is a new
+    /// one, whose own drop finds nothing left to do. `None` if the service is gone too.
+    #[inline]
+    pub(super) fn of_import(import: &Import) -> Option<Arc<Self>> {
+        let shared = import.controller().and_then(Self::upgrade);
+        shared.or_else(|| Some(Self::of(import.core()?).into()))
     }
 
     /// Finds the one that a lower layer keeps without knowing its type, unless that is gone.

@@ -5,7 +5,7 @@ use super::target::Target;
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::AsGuest;
 use crate::serve::{Class, Letter, Local, Mailbox, Recipe};
-use crate::service::{Core, Options, Tether};
+use crate::service::{Core, Options};
 use crate::sync::lock;
 use crate::sys::{ProcessLocal, unique_number};
 use crate::wire::{Codec, ObjectId};
@@ -67,8 +67,7 @@ impl Lodger {
             Error::new(ErrorKind::Died, "the object's worker has ended").with_state_lost()
         })?;
         mailbox.post(Letter::Export(id, self.object.clone()));
-        let tether = Tether::new(import, controller.core.clone());
-        let visit = Target::of_import(controller, tether).speaking(self.class.codec);
+        let visit = Target::of_import(controller, import).speaking(self.class.codec);
         Ok(self.visit.get_or_init(|| visit))
     }
 }

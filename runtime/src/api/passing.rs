@@ -7,7 +7,7 @@ use super::target::Target;
 use crate::error::{Error, Result};
 use crate::loan::Passed;
 use crate::serve::Local;
-use crate::service::{Import, Tether};
+use crate::service::Import;
 use crate::wire::{Audience, Codec, Held, ObjectId, Words, kind_of, scope};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use std::any::type_name;
@@ -152,12 +152,13 @@ fn target_of(form: Form, kind: u64, name: &str) -> Result<Target> {
 fn imported(import: Held, theirs: Type, kind: u64, name: &str) -> Result<Target> {
     let import: Arc<Import> =
         import.downcast().expect("an object is either this thread's or a life's");
-    let core = import.core().ok_or_else(|| Error::config("its worker is gone"))?;
-    check_type(match core.info.options.launch.settings.codec {
+    let controller =
+        Controller::of_import(&import).ok_or_else(|| Error::config("its worker is gone"))?;
+    check_type(match controller.options().launch.settings.codec {
         Codec::BetweenBuilds => theirs.name == hash_of(bare_name(name)),
         _ => theirs.kind == kind,
     })?;
-    Ok(Target::of_import(Controller::shared_of(&core), Tether::new(import, core)))
+    Ok(Target::of_import(controller, import))
 }
 
 fn check_type(is_right: bool) -> Result<()> {

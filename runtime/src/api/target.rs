@@ -7,11 +7,12 @@ use crate::error::{ErrorKind, Result};
 use crate::line::Line;
 use crate::output::Console;
 use crate::serve::{Class, Local, Settings, served_id};
+use crate::service::Import;
 use crate::service::{self, Awaited, Core, Errand, Grant, Milestone, NEEDS_HOOKS, Request, SAVE};
-use crate::service::{Import, Tether};
 use crate::service::{Scope, Service, Status, Ticket, Wish, WorkerStats};
 use crate::sys::{self, Stack};
 use crate::wire::{Codec, Format, Frame, Method, ObjectId, Packet, Terms};
+use std::mem;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -31,7 +32,7 @@ enum Aim {
     Whole,
     Pin(Arc<Pin>),
     /// An object of one of its lives.
-    Import(Tether),
+    Import(Arc<Import>),
     /// An object of this process. The service has no life.
     Local(Arc<Lodger>),
 }
@@ -70,13 +71,15 @@ impl Target {
     }
 
     /// It has the codec of its worker, until it is [told](Self::speaking) its own.
-    pub(crate) fn of_import(controller: Arc<Controller>, tether: Tether) -> Self {
-        let audience = tether.import().life_audience();
-        let mut target = Self::with_aim(Aim::Import(tether), controller);
+    #[inline]
+    pub(crate) fn of_import(controller: Arc<Controller>, import: Arc<Import>) -> Self {
+        let audience = import.life_audience();
+        let mut target = Self::with_aim(Aim::Import(import), controller);
         target.format.audience = audience;
         target
     }
 
+    #[inline]
     pub(super) fn of_local(object: Arc<Local>, class: &'static Class) -> Self {
         let lodger = Lodger::new(object, class);
         Self {
@@ -123,14 +126,14 @@ impl Target {
     pub(crate) fn grant(&self) -> Option<&Grant> {
         match &self.aim {
             Aim::Pin(pin) => Some(&pin.grant),
-            Aim::Import(tether) => Some(tether.import().grant()),
+            Aim::Import(import) => Some(import.grant()),
             _ => None,
         }
     }
 
     #[inline]
     pub(crate) fn import(&self) -> Option<&Arc<Import>> {
-        if let Aim::Import(tether) = &self.aim { Some(tether.import()) } else { None }
+        if let Aim::Import(import) = &self.aim { Some(import) } else { None }
     }
 
     pub(crate) fn object_id(&self) -> Option<ObjectId> {
@@ -172,7 +175,7 @@ impl Target {
         let aim = match &self.aim {
             Aim::Whole => WeakAim::Whole,
             Aim::Pin(pin) => WeakAim::Pin(Arc::downgrade(pin)),
-            Aim::Import(tether) => WeakAim::Import(Arc::downgrade(tether.import())),
+            Aim::Import(import) => WeakAim::Import(Arc::downgrade(import)),
             Aim::Local(lodger) => WeakAim::Local(Arc::downgrade(lodger)),
         };
         WeakTarget { aim, controller: Arc::downgrade(&self.controller), format: self.format }
@@ -328,9 +331,7 @@ impl WeakTarget {
         let aim = match &self.aim {
             WeakAim::Whole => Aim::Whole,
             WeakAim::Pin(pin) => Aim::Pin(pin.upgrade()?),
-            WeakAim::Import(import) => {
-                Aim::Import(Tether::new(import.upgrade()?, controller.core.clone()))
-            }
+            WeakAim::Import(import) => Aim::Import(import.upgrade()?),
             WeakAim::Local(lodger) => Aim::Local(lodger.upgrade()?),
         };
         Some(Target { aim, controller, format: self.format })
@@ -344,6 +345,14 @@ impl WeakTarget {
             WeakAim::Local(lodger) => lodger.strong_count(),
         };
         holders > 0 && self.controller.strong_count() > 0
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        if let Aim::Import(import) = mem::replace(&mut self.aim, Aim::Whole) {
+            import.let_go(self.core());
+        }
     }
 }
 

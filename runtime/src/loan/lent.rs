@@ -1,9 +1,10 @@
 //! What one holder can reach: the worker or the object that was lent, and the objects that it has been given.
 
 use crate::api::Target;
-use crate::service::{Grant, Import, Tether};
+use crate::service::{Grant, Import};
 use crate::wire::{Address, Exports, Frame, Method, Object, ObjectId};
 use std::collections::{BTreeMap, HashMap};
+use std::mem;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ pub(super) struct Lent {
 
 /// One holder's share of a loan. Dropping it gives its objects back.
 pub(super) struct Share {
-    objects: BTreeMap<ObjectId, Tether>,
+    objects: BTreeMap<ObjectId, Arc<Import>>,
     pub(super) lent: Rc<Lent>,
 }
 
@@ -65,9 +66,7 @@ impl Share {
     /// What the handle of an `object` acts on, or without one that of the loan.
     pub(super) fn target_of(&self, object: Option<ObjectId>) -> Option<Target> {
         let Some(id) = object else { return Some(self.lent.target.clone()) };
-        let controller = self.lent.target.controller.clone();
-        let tether = Tether::new(self.import(id)?.clone(), controller.core.clone());
-        Some(Target::of_import(controller, tether))
+        Some(Target::of_import(self.lent.target.controller.clone(), self.import(id)?.clone()))
     }
 
     /// Keeps the objects of an `answer` for the holder. Gives the frame that has to go before it.
@@ -76,7 +75,7 @@ impl Share {
         answer.packet.take_objects(|held| {
             let Ok(import) = held.downcast::<Import>() else { return };
             exports.get_or_insert(Exports::only(import.id)).numbers.end = import.id.number + 1;
-            self.objects.insert(import.id, Tether::new(import, self.lent.target.core().clone()));
+            self.objects.insert(import.id, import);
         });
         let mut news = Frame::default().of_call(answer.call);
         exports?.write(&mut news);
@@ -86,12 +85,22 @@ impl Share {
     /// Acts on a [`Kind::DropObjects`](crate::wire::Kind::DropObjects).
     pub(super) fn drop_objects(&mut self, frame: &Frame) {
         for id in ObjectId::read_drop(frame) {
-            self.objects.remove(&id);
+            if let Some(import) = self.objects.remove(&id) {
+                import.let_go(self.lent.target.core());
+            }
         }
     }
 
     fn import(&self, id: ObjectId) -> Option<&Arc<Import>> {
         let lent = self.lent.target.import().filter(|lent| lent.id == id);
-        self.objects.get(&id).map(Tether::import).or(lent)
+        self.objects.get(&id).or(lent)
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        for import in mem::take(&mut self.objects).into_values() {
+            import.let_go(self.lent.target.core());
+        }
     }
 }

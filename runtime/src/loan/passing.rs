@@ -7,7 +7,7 @@ use crate::api::{Controller, PINNED, Pending, Target, WeakTarget};
 use crate::data::PacketQueue;
 use crate::error::{Error, ErrorKind, Result};
 use crate::serve::{Recipe, Settings};
-use crate::service::{Grant, Options, Tether, Ticket};
+use crate::service::{Grant, Options, Ticket};
 use crate::sync::lock;
 use crate::sys::ProcessLocal;
 use crate::wire::{Attachment, Cargo, Codec, HandleRequest, ObjectId, ProxyMark};
@@ -101,10 +101,7 @@ impl Passed {
         let gone = || Error::new(ErrorKind::Died, "the process that spawned its worker is gone");
         let import = self.object.map(|id| controller.core.lock().adopt(id).ok_or_else(gone));
         let target = match import.transpose()? {
-            Some(import) => {
-                let tether = Tether::new(import, controller.core.clone());
-                Target::of_import(controller.share(), tether)
-            }
+            Some(import) => Target::of_import(controller.share(), import),
             None => Target::new(controller),
         };
         remember(loan, &target);

@@ -75,6 +75,7 @@ impl Home {
 }
 
 impl Local {
+    #[inline]
     pub(super) fn new(tenant: Tenant) -> Arc<Self> {
         static NEXT_THREAD: AtomicU64 = AtomicU64::new(1);
         if THREAD.get() == 0 {

@@ -5,13 +5,14 @@ use super::record::Grant;
 use crate::monitor::Watch;
 use crate::sync::lock;
 use crate::wire::{Audience, ObjectId};
+use std::any::Any;
 use std::mem;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 /// One export of a life. Dropping it gives that back.
 ///
-/// It lies in a packet until that is decoded, and so may be dropped under the service's lock. Then it leaves
-/// the rest to the monitor.
+/// It lies in a packet until that is decoded, and so may be dropped under the service's lock. So its drop leaves
+/// the rest to the monitor, and a proxy calls [`Import::let_go`] instead.
 #[derive(Debug)]
 pub(crate) struct Import {
     pub(crate) id: ObjectId,
@@ -23,6 +24,8 @@ pub(crate) struct Import {
 #[derive(Debug)]
 pub(super) struct Exporter {
     pub(super) core: Weak<Core>,
+    /// A copy of [`Core::controller`], which saves each object a hold on the core.
+    pub(super) controller: OnceLock<Weak<dyn Any + Send + Sync>>,
     /// It ties calls to the life, as that of a pin does.
     pub(super) grant: Grant,
     /// That of the service.
@@ -30,15 +33,6 @@ pub(super) struct Exporter {
     /// The life's entry in the monitor, and the imports that have been left to that.
     pub(super) watch: Watch,
     pub(super) dropped: Mutex<Vec<ObjectId>>,
-}
-
-/// A proxy's share in an import. It is never dropped under the service's lock, so the last one gives the
-/// object back at once, ahead of any later call.
-#[derive(Clone)]
-pub(crate) struct Tether {
-    import: Option<Arc<Import>>,
-    /// The service that it came from.
-    core: Arc<Core>,
 }
 
 impl Import {
@@ -61,14 +55,35 @@ impl Import {
         self.exporter().core.upgrade()
     }
 
+    /// What the handles of that service share.
+    #[inline]
+    pub(crate) fn controller(&self) -> Option<&Weak<dyn Any + Send + Sync>> {
+        let copy = &self.exporter().controller;
+        copy.get().or_else(|| {
+            let controller = self.core()?.controller.get()?.clone();
+            Some(copy.get_or_init(|| controller))
+        })
+    }
+
     /// That of the calls which any life of its service may take.
     pub(crate) fn service_audience(&self) -> Audience {
         self.exporter().audience
     }
 
     /// That of the calls which only its own life can take.
+    #[inline]
     pub(crate) fn life_audience(&self) -> Audience {
         self.service_audience().of_life(self.id.life)
+    }
+
+    /// Drops this share. The last one gives the object back at once, ahead of any later call. `core` is the
+    /// service that it came from, whose lock must not be held.
+    pub(crate) fn let_go(self: Arc<Self>, core: &Core) {
+        if let Some(mut import) = Arc::into_inner(self)
+            && let Some(exporter) = import.take_exporter()
+        {
+            core.lock().release(&exporter.grant, import.id);
+        }
     }
 
     /// Its exporter, if that is still there to be told of its end. It is not told again.
@@ -95,26 +110,5 @@ impl Drop for Import {
 impl Exporter {
     pub(super) fn take_dropped(&self) -> Vec<ObjectId> {
         mem::take(&mut lock(&self.dropped))
-    }
-}
-
-impl Tether {
-    pub(crate) fn new(import: Arc<Import>, core: Arc<Core>) -> Self {
-        Self { import: Some(import), core }
-    }
-
-    #[inline]
-    pub(crate) fn import(&self) -> &Arc<Import> {
-        self.import.as_ref().expect("held until the drop")
-    }
-}
-
-impl Drop for Tether {
-    fn drop(&mut self) {
-        if let Some(mut import) = self.import.take().and_then(Arc::into_inner)
-            && let Some(exporter) = import.take_exporter()
-        {
-            self.core.lock().release(&exporter.grant, import.id);
-        }
     }
 }

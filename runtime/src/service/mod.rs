@@ -64,7 +64,7 @@ pub(crate) use claim::Taken;
 pub(crate) use direct::call_and_wait;
 pub(crate) use events::Observer;
 pub use events::{Event, EventKind};
-pub(crate) use import::{Import, Tether};
+pub(crate) use import::Import;
 pub(crate) use items::ItemBuffer;
 pub(crate) use keeper::{Budget, Milestone, Notice, Policy, Wish};
 pub use keeper::{Recycle, Restart};

@@ -7,7 +7,7 @@ use crate::service::keeper::LifeId;
 use crate::service::{Core, Grant, Serial};
 use crate::wire::{Audience, Exports, Frame, Kind, ObjectId};
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 pub(in crate::service) struct Imports {
     exporter: Arc<Exporter>,
@@ -29,8 +29,14 @@ impl Imports {
         watch: Watch,
     ) -> Self {
         let grant = Grant { life: life.into(), ..Grant::default() };
-        let exporter =
-            Arc::new(Exporter { core, grant, audience, watch, dropped: Mutex::default() });
+        let exporter = Arc::new(Exporter {
+            core,
+            controller: OnceLock::new(),
+            grant,
+            audience,
+            watch,
+            dropped: Mutex::default(),
+        });
         Self { exporter, held: 0, releases: VecDeque::new(), frame: Frame::default() }
     }
 
