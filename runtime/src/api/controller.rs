@@ -62,6 +62,7 @@ impl Controller {
     }
 
     /// Finds the one that a lower layer keeps without knowing its type, unless that is gone.
+    #[inline]
     pub(super) fn upgrade(kept: &Weak<dyn Any + Send + Sync>) -> Option<Arc<Self>> {
         kept.upgrade()?.downcast().ok()
     }

@@ -14,10 +14,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// Its own thread calls it directly. Any other *visits* it, through the service of its loop's guests.
+#[derive(Clone)]
 pub(super) struct Lodger {
     pub(super) object: Arc<Local>,
     pub(super) class: &'static Class,
-    visit: OnceLock<Target>,
 }
 
 /// An entry in this process's list of classes. The list only grows, and so is read without a lock.
@@ -28,10 +28,6 @@ struct ClassEntry {
 }
 
 impl Lodger {
-    pub(super) fn new(object: Arc<Local>, class: &'static Class) -> Self {
-        Self { object, class, visit: OnceLock::new() }
-    }
-
     /// What the handles of all objects of its class have in place of a worker.
     pub(super) fn controller(&self) -> Arc<Controller> {
         static FIRST: ProcessLocal<OnceLock<Box<ClassEntry>>> = ProcessLocal::new();
@@ -49,13 +45,21 @@ impl Lodger {
     /// The way to it from any thread.
     #[inline(never)]
     pub(super) fn visit(&self) -> Result<&Target> {
+        let visit = match self.object.visit.get() {
+            Some(visit) => visit,
+            None => {
+                let fresh = Box::new(self.begin_visit()?);
+                self.object.visit.get_or_init(|| fresh)
+            }
+        };
+        Ok(visit.downcast_ref().expect("nothing else is put there"))
+    }
+
+    fn begin_visit(&self) -> Result<Target> {
         const CAUSE: &str = "the object was made on a thread that is no worker's, and only that thread can \
                              use it; make it in one of a worker's methods";
         /// These lie above the numbers that the loop gives to its own exports.
         static NEXT: AtomicU64 = AtomicU64::new(1 << 62);
-        if let Some(visit) = self.visit.get() {
-            return Ok(visit);
-        }
         let mailbox = self.object.mailbox.as_ref().ok_or_else(|| Error::config(CAUSE))?;
         let controller = guests_of(mailbox);
         let id = ObjectId {
@@ -67,8 +71,7 @@ impl Lodger {
             Error::new(ErrorKind::Died, "the object's worker has ended").with_state_lost()
         })?;
         mailbox.post(Letter::Export(id, self.object.clone()));
-        let visit = Target::of_import(controller, import).speaking(self.class.codec);
-        Ok(self.visit.get_or_init(|| visit))
+        Ok(Target::of_import(controller, import).speaking(self.class.codec))
     }
 }
 

@@ -34,7 +34,7 @@ enum Aim {
     /// An object of one of its lives.
     Import(Arc<Import>),
     /// An object of this process. The service has no life.
-    Local(Arc<Lodger>),
+    Local(Lodger),
 }
 
 #[derive(Clone)]
@@ -49,7 +49,7 @@ enum WeakAim {
     Whole,
     Pin(Weak<Pin>),
     Import(Weak<Import>),
-    Local(Weak<Lodger>),
+    Local(Weak<Local>, &'static Class),
 }
 
 /// What the handles of one pinned proxy share. Dropping it lets the life go.
@@ -81,12 +81,8 @@ impl Target {
 
     #[inline]
     pub(super) fn of_local(object: Arc<Local>, class: &'static Class) -> Self {
-        let lodger = Lodger::new(object, class);
-        Self {
-            controller: lodger.controller(),
-            aim: Aim::Local(lodger.into()),
-            format: class.format(),
-        }
+        let lodger = Lodger { object, class };
+        Self { controller: lodger.controller(), aim: Aim::Local(lodger), format: class.format() }
     }
 
     fn with_aim(aim: Aim, controller: Arc<Controller>) -> Self {
@@ -176,7 +172,7 @@ impl Target {
             Aim::Whole => WeakAim::Whole,
             Aim::Pin(pin) => WeakAim::Pin(Arc::downgrade(pin)),
             Aim::Import(import) => WeakAim::Import(Arc::downgrade(import)),
-            Aim::Local(lodger) => WeakAim::Local(Arc::downgrade(lodger)),
+            Aim::Local(lodger) => WeakAim::Local(Arc::downgrade(&lodger.object), lodger.class),
         };
         WeakTarget { aim, controller: Arc::downgrade(&self.controller), format: self.format }
     }
@@ -332,7 +328,9 @@ impl WeakTarget {
             WeakAim::Whole => Aim::Whole,
             WeakAim::Pin(pin) => Aim::Pin(pin.upgrade()?),
             WeakAim::Import(import) => Aim::Import(import.upgrade()?),
-            WeakAim::Local(lodger) => Aim::Local(lodger.upgrade()?),
+            WeakAim::Local(object, class) => {
+                Aim::Local(Lodger { object: object.upgrade()?, class })
+            }
         };
         Some(Target { aim, controller, format: self.format })
     }
@@ -342,7 +340,7 @@ impl WeakTarget {
             WeakAim::Whole => 1,
             WeakAim::Pin(pin) => pin.strong_count(),
             WeakAim::Import(import) => import.strong_count(),
-            WeakAim::Local(lodger) => lodger.strong_count(),
+            WeakAim::Local(object, _) => object.strong_count(),
         };
         holders > 0 && self.controller.strong_count() > 0
     }

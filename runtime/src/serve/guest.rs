@@ -32,7 +32,7 @@ pub(crate) enum Letter {
     /// To keep an object for a guest, which knows it by this id.
     Export(ObjectId, Arc<Local>),
     /// To drop the object with this key, whose last proxy was dropped on another thread.
-    Drop(u64),
+    Drop(usize),
 }
 
 pub(crate) struct Arrival {
@@ -104,7 +104,7 @@ impl Guests {
                     let server = Server::for_guest(arrival.end, arrival.settings, Box::new(Nobody));
                     self.present.push((server, arrival.farewell));
                 }
-                Letter::Export(id, object) => home::export(id, object),
+                Letter::Export(id, object) => home::export(id, object.twin()),
                 Letter::Drop(key) => drop_quietly(|| home::remove(key)),
             }
         }

@@ -11,27 +11,41 @@ use super::object::Room;
 use super::table::Table;
 use crate::error::{Error, Result};
 use crate::wire::ObjectId;
+use slab::Slab;
+use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
 use std::mem;
-use std::rc::Rc;
-use std::sync::Arc;
+use std::rc::{Rc, Weak};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-/// The right to something in a thread's table. Dropping it drops that.
+/// The right to a slot in a thread's table. Only its drop frees that, so its key is never another's.
 #[derive(Debug)]
 pub(crate) struct Local {
-    key: u64,
+    key: usize,
     thread: u64,
     pub(crate) mailbox: Option<Arc<Mailbox>>,
+    /// The way by which other threads reach it, once one has wanted to. That holds a [twin](Self::twin).
+    pub(crate) visit: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 #[derive(Default)]
 struct Home {
-    /// Objects and their open streams. A newer one has a higher key.
-    tenants: Table<Tenant>,
+    slots: Slab<Slot>,
+    /// How many tenants there have been.
+    arrivals: u64,
     /// The loop's own caller, and its guests.
     holders: Vec<Holder>,
     mailbox: Option<Arc<Mailbox>>,
+}
+
+#[derive(Clone)]
+struct Slot {
+    /// `None` once it has been evicted.
+    tenant: Option<Tenant>,
+    /// A newer tenant has a higher one.
+    arrival: u64,
 }
 
 /// What a table can hold.
@@ -52,42 +66,34 @@ struct Holder {
 struct Export {
     local: Arc<Local>,
     /// It saves each call a second lookup.
-    room: Rc<Room>,
+    room: Weak<Room>,
 }
+
+/// An empty table keeps at most this many slots.
+const MOST_KEPT: usize = 1024;
 
 thread_local! {
     static HOME: RefCell<Home> = RefCell::default();
     /// Zero until the thread has had an object.
     static THREAD: Cell<u64> = const { Cell::new(0) };
-    static LATEST_KEY: Cell<u64> = const { Cell::new(0) };
-}
-
-impl Home {
-    #[inline]
-    fn export(&self, id: ObjectId) -> Option<&Export> {
-        self.holders.iter().find(|holder| holder.life == id.life)?.exports.get(id.number)
-    }
-
-    #[inline]
-    fn exports_of(&mut self, life: u64) -> Option<&mut Table<Export>> {
-        Some(&mut self.holders.iter_mut().find(|holder| holder.life == life)?.exports)
-    }
 }
 
 impl Local {
-    #[inline]
     pub(super) fn new(tenant: Tenant) -> Arc<Self> {
         static NEXT_THREAD: AtomicU64 = AtomicU64::new(1);
         if THREAD.get() == 0 {
             THREAD.set(NEXT_THREAD.fetch_add(1, Relaxed));
         }
-        let key = LATEST_KEY.get() + 1;
-        LATEST_KEY.replace(key);
-        let mailbox = HOME.with_borrow_mut(|home| {
-            home.tenants.insert(key, tenant);
-            home.mailbox.clone()
-        });
-        Arc::new(Self { key, thread: THREAD.get(), mailbox })
+        HOME.with_borrow_mut(|home| {
+            home.arrivals += 1;
+            home.add(Slot { tenant: Some(tenant), arrival: home.arrivals })
+        })
+    }
+
+    /// Another right to the same tenant, which must be of this thread. If a [visit](Self::visit) held the
+    /// original, the two would keep each other for ever.
+    pub(super) fn twin(&self) -> Arc<Self> {
+        HOME.with_borrow_mut(|home| home.add(home.slots[self.key].clone()))
     }
 
     /// The object of an export of this thread's.
@@ -119,8 +125,10 @@ impl Local {
                 "the object lives on another thread, and is not `Send`; use it on the thread that made it",
             ));
         }
-        let tenant = HOME.try_with(|home| home.borrow().tenants.get(self.key).cloned());
-        tenant.ok().flatten().ok_or_else(gone)
+        let tenant = HOME.try_with(|home| home.borrow().slots[self.key].tenant.clone());
+        tenant.ok().flatten().ok_or_else(|| {
+            Error::config("the object has been dropped, since its worker or its thread is ending")
+        })
     }
 }
 
@@ -134,13 +142,49 @@ impl Drop for Local {
     }
 }
 
-pub(super) fn gone() -> Error {
-    Error::config("the object has been dropped, since its worker or its thread is ending")
+impl Home {
+    #[inline(always)]
+    fn add(&mut self, slot: Slot) -> Arc<Local> {
+        let key = self.slots.insert(slot);
+        Arc::new(Local {
+            key,
+            thread: THREAD.get(),
+            mailbox: self.mailbox.clone(),
+            visit: OnceLock::new(),
+        })
+    }
+
+    #[inline]
+    fn export(&self, id: ObjectId) -> Option<&Export> {
+        self.holders[self.index_of(id.life)?].exports.get(id.number)
+    }
+
+    /// Where the holder of this `life` is.
+    #[inline]
+    fn index_of(&self, life: u64) -> Option<usize> {
+        self.holders.iter().position(|holder| holder.life == life)
+    }
+
+    /// The keys of the slots that have a tenant, the newest first.
+    fn occupied(&self) -> Vec<usize> {
+        let occupied = self.slots.iter().filter(|(_, slot)| slot.tenant.is_some());
+        let mut keys = Vec::from_iter(occupied.map(|(key, _)| key));
+        keys.sort_unstable_by_key(|key| Reverse(self.slots[*key].arrival));
+        keys
+    }
 }
 
-/// Drops the tenant that has this `key`.
-pub(super) fn remove(key: u64) {
-    drop(HOME.try_with(|home| home.borrow_mut().tenants.remove(key)));
+/// Frees the slot of a [`Local`] that has been dropped, and drops its tenant.
+pub(super) fn remove(key: usize) {
+    let tenant = HOME.try_with(|home| {
+        let slots = &mut home.borrow_mut().slots;
+        let slot = slots.remove(key);
+        if slots.is_empty() && slots.capacity() > MOST_KEPT {
+            *slots = Slab::new();
+        }
+        slot.tenant
+    });
+    drop(tenant);
 }
 
 /// Takes note that a worker's loop runs on this thread.
@@ -148,52 +192,57 @@ pub(super) fn open(mailbox: Arc<Mailbox>) {
     HOME.with_borrow_mut(|home| home.mailbox = Some(mailbox));
 }
 
-/// Keeps an object for the caller that is given this `id`.
+/// Keeps an object of this thread for the caller that is given this `id`.
 pub(super) fn export(id: ObjectId, local: Arc<Local>) {
     let Ok(room) = local.room() else { return };
+    let export = Export { local, room: Rc::downgrade(&room) };
     HOME.with_borrow_mut(|home| {
-        if home.exports_of(id.life).is_none() {
+        let index = home.index_of(id.life).unwrap_or(home.holders.len());
+        if index == home.holders.len() {
             home.holders.push(Holder { life: id.life, exports: Table::default() });
         }
-        let exports = home.exports_of(id.life).expect("it has been added");
-        exports.insert(id.number, Export { local, room });
+        home.holders[index].exports.insert(id.number, export);
     });
 }
 
 #[inline]
 pub(super) fn exported(id: ObjectId) -> Option<Rc<Room>> {
-    HOME.with_borrow(|home| Some(home.export(id)?.room.clone()))
+    HOME.with_borrow(|home| home.export(id)?.room.upgrade())
 }
 
 /// Undoes [`export`].
 pub(super) fn unexport(id: ObjectId) {
-    drop(HOME.with_borrow_mut(|home| home.exports_of(id.life)?.remove(id.number)));
+    let export = HOME.with_borrow_mut(|home| {
+        let index = home.index_of(id.life)?;
+        home.holders[index].exports.remove(id.number)
+    });
+    drop(export);
 }
 
 /// Forgets the caller of this `life`, and gives the exports that it still had.
-pub(super) fn dismiss(life: u64) -> impl Iterator<Item = impl Sized> {
-    let holder = HOME
-        .with_borrow_mut(|home| home.holders.extract_if(.., |holder| holder.life == life).next());
-    holder.into_iter().flat_map(|holder| holder.exports.into_values())
+pub(super) fn dismiss(life: u64) -> impl Iterator<Item = Arc<Local>> {
+    let holder = HOME.with_borrow_mut(|home| Some(home.holders.remove(home.index_of(life)?)));
+    holder.into_iter().flat_map(|holder| holder.exports.into_values()).map(|export| export.local)
 }
 
 /// Drops every object, the newest first, since that may need those which it was made from.
 pub(super) fn evict_all() {
-    let mut keys = HOME.with_borrow(|home| home.tenants.numbers());
-    while let Some(key) = keys.pop() {
-        let latest = LATEST_KEY.get();
-        match HOME.with_borrow_mut(|home| home.tenants.remove(key)) {
-            Some(Tenant::Object(room)) => room.evict(),
-            Some(Tenant::Stream(stream)) => stream.evict(),
-            None => {}
+    // A drop may make further objects, which go in the next round.
+    while let keys = HOME.with_borrow(Home::occupied)
+        && !keys.is_empty()
+    {
+        for key in keys {
+            drop(HOME.with_borrow_mut(|home| home.slots.get_mut(key)?.tenant.take()));
         }
-        // Its drop may have made further objects, which are then the newest.
-        keys.extend(latest + 1..=LATEST_KEY.get());
     }
     drop(HOME.with_borrow_mut(|home| mem::take(&mut home.holders)));
 }
 
 /// Sees to it that no object's `Drop` ever runs.
 pub(super) fn forget_all() {
-    mem::forget(HOME.take());
+    HOME.with_borrow_mut(|home| {
+        for (_, slot) in &mut home.slots {
+            mem::forget(slot.tenant.take());
+        }
+    });
 }

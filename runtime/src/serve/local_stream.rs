@@ -28,7 +28,7 @@ impl Local {
         let method = method.id;
         let generator = Box::pin(async move {
             let mut object = room.enter()?;
-            let outcome = object.hand_out(method, &mut call)?.await;
+            let outcome = object.hand_out(method, &mut call).await;
             outcome.map_err(|error| error.with_may_have_run(call.begun))
         });
         let stream = LocalStream { generator: RefCell::new(Some(generator)), item };
@@ -55,10 +55,5 @@ impl LocalStream {
                 Ok(Some(self.item.take()))
             }
         }
-    }
-
-    /// Ends it now, whoever else still refers to this.
-    pub(super) fn evict(&self) {
-        drop(self.generator.take());
     }
 }

@@ -17,13 +17,9 @@ pub(crate) trait Object: 'static {
     fn serve(&mut self, method: u16, call: &mut Incoming<'_>) -> Result<()>;
 
     /// Runs a method that streams, and pauses after each item.
-    fn hand_out<'a>(&'a mut self, method: u16, call: &'a mut Incoming<'_>)
-    -> Result<Generator<'a>>;
+    fn hand_out<'a>(&'a mut self, method: u16, call: &'a mut Incoming<'_>) -> Generator<'a>;
 
-    /// `None` once it has been dropped.
-    fn value(&mut self) -> Option<&mut dyn Any>;
-
-    fn drop_value(&mut self);
+    fn value(&mut self) -> &mut dyn Any;
 }
 
 /// A future that is polled once for each item, and never needs waking.
@@ -61,7 +57,7 @@ impl Local {
 
     /// Lets `act` use the user's value.
     pub(crate) fn with<R>(&self, act: impl FnOnce(&mut dyn Any) -> R) -> Result<R> {
-        Ok(act(self.room()?.enter()?.value().ok_or_else(home::gone)?))
+        Ok(act(self.room()?.enter()?.value()))
     }
 
     /// Runs a method whose arguments are in `packet`, and leaves its value there.
@@ -96,13 +92,6 @@ impl Room {
         const CAUSE: &str = "the object is in the midst of another call or a stream on this thread; let \
                              that end first, or use `self`";
         self.object.try_borrow_mut().map_err(|_| Error::config(CAUSE))
-    }
-
-    /// Drops the user's value now, whoever else still refers to this. One that is in use goes with the room.
-    pub(super) fn evict(&self) {
-        if let Ok(mut object) = self.object.try_borrow_mut() {
-            object.drop_value();
-        }
     }
 }
 
@@ -140,38 +129,35 @@ pub(crate) struct Resident<E: Executor, S: 'static> {
     pub(crate) executor: std::marker::PhantomData<E>,
 }
 
+impl<E: Executor, S: 'static> Resident<E, S> {
+    fn get(&mut self) -> &mut S {
+        self.value.as_mut().expect("held until the drop")
+    }
+}
+
 impl<E: Executor, S: 'static> Object for Resident<E, S> {
     #[inline]
     fn serve(&mut self, method: u16, call: &mut Incoming<'_>) -> Result<()> {
         let _context = E::borrow()?;
-        (self.serve)(self.value.as_mut().ok_or_else(home::gone)?, method, call)
+        (self.serve)(self.get(), method, call)
     }
 
-    fn hand_out<'a>(
-        &'a mut self,
-        method: u16,
-        call: &'a mut Incoming<'_>,
-    ) -> Result<Generator<'a>> {
-        let value = self.value.as_mut().ok_or_else(home::gone)?;
-        let mut generator = (self.hand_out)(value, method, call);
-        Ok(Box::pin(std::future::poll_fn(move |context| {
+    fn hand_out<'a>(&'a mut self, method: u16, call: &'a mut Incoming<'_>) -> Generator<'a> {
+        let mut generator = (self.hand_out)(self.get(), method, call);
+        Box::pin(std::future::poll_fn(move |context| {
             let _context = E::borrow()?;
             generator.as_mut().poll(context)
-        })))
+        }))
     }
 
-    fn value(&mut self) -> Option<&mut dyn Any> {
-        Some(self.value.as_mut()?)
-    }
-
-    fn drop_value(&mut self) {
-        let _context = E::borrow();
-        drop(self.value.take());
+    fn value(&mut self) -> &mut dyn Any {
+        self.get()
     }
 }
 
 impl<E: Executor, S: 'static> Drop for Resident<E, S> {
     fn drop(&mut self) {
-        self.drop_value();
+        let _context = E::borrow();
+        drop(self.value.take());
     }
 }

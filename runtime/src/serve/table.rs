@@ -31,13 +31,6 @@ impl<V> Table<V> {
     pub(super) fn into_values(self) -> impl Iterator<Item = V> {
         self.0.into_values()
     }
-
-    /// Those that have a value, the lowest first.
-    pub(super) fn numbers(&self) -> Vec<u64> {
-        let mut numbers = Vec::from_iter(self.0.keys().copied());
-        numbers.sort_unstable();
-        numbers
-    }
 }
 
 impl<V> Default for Table<V> {

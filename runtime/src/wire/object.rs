@@ -40,6 +40,7 @@ impl ObjectId {
     pub(crate) const PER_FRAME: usize = 1024;
 
     /// Makes `frame` the one that gives `ids` back.
+    #[inline]
     pub(crate) fn write_drop(ids: impl Iterator<Item = Self>, frame: &mut Frame) {
         frame.kind = Kind::DropObjects;
         frame.packet.clear();

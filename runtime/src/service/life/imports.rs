@@ -40,6 +40,7 @@ impl Imports {
         Self { exporter, held: 0, releases: VecDeque::new(), frame: Frame::default() }
     }
 
+    #[inline]
     pub(in crate::service) fn import(&mut self, id: ObjectId) -> Arc<Import> {
         self.held += 1;
         Arc::new(Import::new(id, self.exporter.clone()))
@@ -47,6 +48,7 @@ impl Imports {
 
     /// Puts the `exports` that were announced before `frame` in its packet. If that cannot hold them, as when
     /// it stands in for one that was lost, they are to go back, and this is false.
+    #[inline]
     pub(super) fn attach(&mut self, exports: Exports, frame: &mut Frame, newest: Serial) -> bool {
         let is_value =
             matches!(frame.kind, Kind::Reply | Kind::HeldReply | Kind::Item | Kind::Callback);
