@@ -4,7 +4,8 @@ use super::home::{self, Local};
 use super::{Pace, lending};
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::{CancelFlag, Ended, Replies, Requests};
-use crate::wire::{CallNumber, Corruption, Exports, Fault, Frame, Kind, ObjectId, Packet, WINDOW};
+use crate::wire::{CallNumber, Corruption, Exports, Extras, Fault, Frame, Kind};
+use crate::wire::{ObjectId, Packet, WINDOW};
 use std::sync::Arc;
 
 pub(super) struct Caller {
@@ -22,6 +23,7 @@ pub(super) struct Caller {
 impl Caller {
     /// `life` is the caller's number for this life.
     pub(super) fn new(requests: Requests, replies: Arc<Replies>, life: u64) -> Self {
+        Extras::reuse_on_this_thread();
         Self {
             cancel: requests.cancel_flag(),
             requests,

@@ -11,7 +11,7 @@
 //! A worker that saves its state after a call sends the answer as a *held* one, and then the state.
 //! Only the state ends the call, so the two count as one or not at all.
 
-use super::{CallingThread, Fault, ObjectId, Packet};
+use super::{CallingThread, Extras, Fault, ObjectId, Packet};
 use crate::error::ErrorKind;
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
@@ -305,8 +305,13 @@ thread_local! {
 impl SpareFrame {
     #[inline]
     pub(crate) fn take() -> Self {
+        #[cold]
+        fn make() -> Box<Frame> {
+            Extras::reuse_on_this_thread();
+            Box::default()
+        }
         // There is none while it is lent, or once the thread is ending.
-        let frame = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
+        let frame = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(make);
         Self(ManuallyDrop::new(Some(frame)))
     }
 }

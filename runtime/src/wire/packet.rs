@@ -39,6 +39,8 @@ const MOST_KEPT: usize = 64;
 
 thread_local! {
     static SPARE: Cell<Option<Box<Extras>>> = const { Cell::new(None) };
+    /// Whether this thread may touch `SPARE`; see [`Extras::reuse_on_this_thread`].
+    static REUSES: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Packet {
@@ -138,10 +140,19 @@ impl Packet {
 }
 
 impl Extras {
+    /// Has this thread reuse them from now on.
+    ///
+    /// The first use of a thread-local that has a destructor waits for any thread that is loading a library.
+    /// That must not hold up an answer or the monitor, so each thread says when it can afford it.
+    pub(crate) fn reuse_on_this_thread() {
+        REUSES.set(SPARE.try_with(|_| ()).is_ok());
+    }
+
     /// Those that this thread has recycled, or new ones.
     #[inline]
     pub(super) fn empty() -> Box<Self> {
-        SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()
+        let spare = if REUSES.get() { SPARE.try_with(Cell::take).ok().flatten() } else { None };
+        spare.unwrap_or_default()
     }
 
     /// Drops what they hold, and keeps their room for this thread's next message.
@@ -150,7 +161,7 @@ impl Extras {
         self.attachments.clear();
         self.objects.clear();
         self.shared = None;
-        if self.blobs.capacity().max(self.objects.capacity()) <= MOST_KEPT {
+        if REUSES.get() && self.blobs.capacity().max(self.objects.capacity()) <= MOST_KEPT {
             let _ = SPARE.try_with(|spare| spare.replace(Some(self)));
         }
     }
