@@ -2,7 +2,12 @@
 
 use crate::library::*;
 use procworker::{ErrorKind, worker};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+
+/// The macro sees only its name, which is that of a type of std's.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Path(Vec<u32>);
 
 #[worker]
 struct Filter;
@@ -47,6 +52,16 @@ impl Filter {
         bytes[0] = 1;
         Err("short".into())
     }
+
+    pub fn extend(&self, path: &mut Path, stop: u32) {
+        path.0.push(stop);
+    }
+
+    pub fn reverse(&self, points: &mut [[u32; 3]], names: &mut [String], nothing: &mut [()]) {
+        points.reverse();
+        names.reverse();
+        nothing.reverse();
+    }
 }
 
 #[test]
@@ -85,4 +100,22 @@ fn an_error_that_is_the_methods_value_is_no_failure() {
         Err("short".into())
     );
     assert_eq!(bytes, [1, 0]);
+}
+
+#[test]
+fn each_element_of_a_long_slice_comes_back_to_its_place() {
+    let filter = FilterProxy::new().spawn().unwrap();
+    let point = |index| [index, index + 1, index + 2];
+    let mut points = Vec::from_iter((0..100_001).map(point));
+    let mut names = ["first".to_owned(), "last".to_owned()];
+    filter.reverse(&mut points, &mut names, &mut [(); 3]).unwrap();
+    assert!(points.into_iter().eq((0..100_001).rev().map(point)));
+    assert_eq!(names, ["last", "first"]);
+}
+
+#[test]
+fn a_type_of_the_users_may_be_named_path() {
+    let mut path = Path(vec![1]);
+    FilterProxy::new().spawn().unwrap().extend(&mut path, 2).unwrap();
+    assert_eq!(path, Path(vec![1, 2]));
 }

@@ -1,8 +1,9 @@
 //! An object's proxy as a message.
 
 use crate::library::*;
-use procworker::{Sender, Task, channel};
+use procworker::{ErrorKind, Fd, Sender, Task, channel, object};
 use procworker_tests::*;
+use std::io::PipeReader;
 
 #[test]
 fn it_comes_back_to_its_worker_as_the_object_itself() {
@@ -44,6 +45,77 @@ fn another_thread_of_its_worker_reaches_it_between_calls() {
         drop(document);
         eventually("it is dropped", || library.count().unwrap() == 0);
     });
+}
+
+#[test]
+fn one_that_a_thread_has_used_still_goes_before_the_next_call() {
+    let library = LibraryProxy::new().spawn().unwrap();
+    let (sender, done) = channel().unwrap();
+    let document = library.open_for_thread(sender).unwrap();
+    done.recv().unwrap();
+    drop(document);
+    assert_eq!(library.count().unwrap(), 0);
+}
+
+#[test]
+fn a_pinned_proxy_comes_back_to_its_owner_with_its_life_and_its_objects() {
+    let pool = LibraryProxy::new().pool(2).spawn().unwrap();
+    let pinned = pool.handle().pinned().recv().unwrap();
+    let process = pinned.process().unwrap();
+    let holder = procworker::spawn(pinned, |pinned| {
+        let document = pinned.open("abroad").unwrap();
+        (pinned, document)
+    });
+    let (pinned, abroad) = holder.unwrap().join().unwrap();
+    assert_eq!(pinned.process().unwrap(), process);
+    assert_ne!(pool.process().unwrap(), process);
+    let at_home = pinned.open("at home").unwrap();
+    assert_eq!(pinned.peek(&[abroad, at_home]).unwrap(), ["abroad", "at home"]);
+    drop(pinned);
+    eventually("the pin is let go", || pool.handle().stats().busy == 0);
+}
+
+#[procworker::worker]
+struct Turnstile;
+
+#[procworker::worker]
+impl Turnstile {
+    pub fn new() -> Self {
+        Self
+    }
+
+    pub fn wait(&self, begun: Sender<()>, gate: Fd<PipeReader>) {
+        begun.send(()).unwrap();
+        pass(gate.0);
+    }
+
+    /// Has another thread wait in a new object, under a short limit. `done` tells whether that went well.
+    pub fn wait_on_thread(&self, begun: Sender<()>, gate: Fd<PipeReader>, done: Sender<bool>) {
+        let theirs = object(Self).with_timeout(ms(1));
+        std::thread::spawn(move || done.send(theirs.wait(begun, gate).is_ok()).unwrap());
+    }
+
+    pub fn ping(&self) {}
+}
+
+#[test]
+fn a_call_from_a_thread_of_its_worker_has_no_time_limit_and_takes_its_turn() {
+    let turnstile = TurnstileProxy::new().spawn().unwrap();
+    let (begin, begun) = channel().unwrap();
+    let (finish, done) = channel().unwrap();
+    let (gate, key) = gate();
+    turnstile.wait_on_thread(begin, Fd(gate), finish).unwrap();
+    begun.recv().unwrap();
+    let behind = turnstile.send().ping();
+
+    // Once a longer limit that began later has passed, so has the thread's.
+    let document = LibraryProxy::new().spawn().unwrap().open("").unwrap();
+    assert_eq!(document.with_timeout(ms(50)).hang().unwrap_err().kind(), ErrorKind::Timeout);
+    assert!(!behind.is_ready());
+
+    drop(key);
+    assert!(done.recv().unwrap());
+    behind.recv().unwrap();
 }
 
 #[procworker::worker]
