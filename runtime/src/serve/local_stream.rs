@@ -20,6 +20,7 @@ pub(super) struct LocalStream {
 
 impl Local {
     /// Runs a method that streams, whose arguments are in `packet`, up to its first item.
+    #[expect(clippy::await_holding_refcell_ref, reason = "a stream keeps other calls out")]
     pub(crate) fn open_stream(&self, method: &Method, packet: Packet) -> Result<Arc<Self>> {
         let room = self.room()?;
         let item = Rc::default();
