@@ -80,6 +80,8 @@ use syn::{DeriveInput, Error, parse_macro_input};
 /// | `flatten` | a method | Its `Err(e)` becomes `ErrorKind::Failed`; `e` needs only `Display`. |
 /// | `timeout = "250ms"` | a method | A call that runs for longer kills the worker. |
 /// | `save`, `restore` | two methods | They take the state out and put it back, so that it survives a crash. |
+/// | `after_fork` | a method | It runs first in each fork of a template or of a worker. It may return `Result<(), E>`. |
+/// | `owns_resources` | that method | It gives each fork its own files and sockets, so those are not checked, and forks run `Drop`. |
 /// | `read_only` | a method | The state is not saved after it. If it streams, it runs ahead of its reader. |
 /// | `run_ahead` | a method that streams | It makes items before its reader asks, although it takes `&mut self`. |
 /// | `codec = "self-describing"` | an impl or a trait | For types such as `serde_json::Value` and untagged enums. |

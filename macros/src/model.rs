@@ -40,7 +40,8 @@ pub struct Interface {
     pub self_describing: bool,
     pub has_tokio: bool,
     pub functions: Vec<Function>,
-    /// The functions that save and restore the state. One that is on the proxy is in both lists.
+    /// The functions that save and restore the state, and that run in a fork. One that is on the proxy is in
+    /// both lists.
     pub hooks: Vec<Function>,
     /// The first method that is off the proxy only because it is not `pub`.
     pub first_private: Option<Ident>,
@@ -68,6 +69,8 @@ pub struct Function {
     pub flattened: Option<Span>,
     /// It is a hook as well, and that one answers for its types.
     pub is_hook_too: bool,
+    /// As an `after_fork`, it gives each fork its own of whatever the struct holds.
+    pub owns_resources: bool,
     /// It is declared `-> !`.
     pub diverges: bool,
     pub timeout: Option<Duration>,
@@ -84,6 +87,7 @@ pub enum Role {
     Getter,
     Save,
     Restore,
+    AfterFork,
 }
 
 /// The attributes that generated code repeats.

@@ -31,6 +31,7 @@
 //! | serve requests from a pool, with a bounded queue | [`Spec::pool`], [`Recycle`], [`Event`] |
 //! | keep a worker's state through a crash | [`Spec::save_every`], [`Spec::standby`] |
 //! | drive many as one, or map over items | [`Supervisor`] |
+//! | build a worker once and fork it, or run another program as one | [`Spec::template`], [`Handle::fork`], [`Spec::program`] |
 //! | run one function | [`spawn`], [`Task`] |
 //! | test a system of several processes | [`Cluster`] |
 //! | pass more than values | [`Shared`], [`Fd`], [`Func`], [`channel`], [`sync_channel`] |
@@ -92,6 +93,7 @@ mod error;
 pub mod fuzz;
 mod group;
 mod guard;
+mod helpers;
 mod incident;
 mod launch;
 mod line;
@@ -114,7 +116,7 @@ mod wait;
 mod wire;
 
 pub use api::{Handle, ItemStream, Items, Pending, Proxy, Spec, Worker};
-pub use api::{object, trait_object, with_object};
+pub use api::{object, serve, trait_object, with_object};
 #[cfg(feature = "cluster")]
 pub use cluster::{Cluster, Member, Report, Run, Value};
 pub use data::{Fd, Func, IntoIter, Iter, ReadGuard, Receiver, Sender, Shared, WriteGuard};

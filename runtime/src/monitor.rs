@@ -1,7 +1,7 @@
 //! The one background thread, which notices deaths, deadlines and replies that nobody waits for.
 //!
 //! Every worker's time limit depends on it, so it does only what is short. What may block goes
-//! through [`Watch::offload`].
+//! to the [helpers](crate::helpers).
 
 use crate::deadline::{Deadline, SuspensionDetector};
 use crate::sync::lock;
@@ -9,7 +9,7 @@ use crate::sys::thread::{self, Role};
 use crate::sys::{Generation, Notifier, ProcessLocal, Reactor};
 use crate::wait::{SLEEPING, Signal};
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -44,9 +44,6 @@ struct Monitor {
     suspensions: SuspensionDetector,
     /// The time that was lost to suspensions, until all that is watched has been told.
     lost: Duration,
-    /// What has been offloaded and not begun, and how many threads are working through it.
-    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
-    helpers: usize,
 }
 
 /// What the monitor knows of one [`Watch`].
@@ -55,10 +52,6 @@ struct Entry {
     /// The earliest time at which it has asked to be fired.
     alarm: Option<Instant>,
 }
-
-/// Enough that a few slow launches hold up no other, and so few that a large group's restart needs
-/// hardly more of the system's resources than the group does.
-const MOST_HELPERS: usize = 4;
 
 static ALARM_MOVED: Signal = Signal::new();
 
@@ -120,24 +113,6 @@ impl Watch {
         self.fire_at(Deadline::now());
     }
 
-    /// Runs `job`, which may block, on a helper thread, and then fires.
-    pub(crate) fn offload(self, job: impl FnOnce() + Send + 'static) -> io::Result<()> {
-        with_monitor(|monitor| {
-            if monitor.helpers < MOST_HELPERS {
-                match thread::spawn("procworker-job", Role::Background, run_jobs) {
-                    Ok(_) => monitor.helpers += 1,
-                    Err(error) if monitor.helpers == 0 => return Err(error),
-                    Err(_) => {}
-                }
-            }
-            monitor.jobs.push_back(Box::new(move || {
-                job();
-                self.fire();
-            }));
-            Ok(())
-        })
-    }
-
     pub(crate) fn cancel(self) {
         with_monitor(|monitor| monitor.remove(self.id));
     }
@@ -168,8 +143,6 @@ impl Default for Monitor {
             alarms: BTreeSet::new(),
             suspensions: SuspensionDetector::new(Instant::now()),
             lost: Duration::ZERO,
-            jobs: VecDeque::new(),
-            helpers: 0,
         }
     }
 }
@@ -315,20 +288,6 @@ fn wait_for_alarm(ids: &mut Vec<u64>) -> Option<Arc<Reactor>> {
         ALARM_MOVED.sleep(seen, alarm);
     }
     reactor
-}
-
-/// A helper ends as soon as no job is left, so an idle program has none.
-fn run_jobs() {
-    let next = |monitor: &mut Monitor| {
-        let job = monitor.jobs.pop_front();
-        if job.is_none() {
-            monitor.helpers -= 1;
-        }
-        job
-    };
-    while let Some(job) = with_monitor(next) {
-        let _ = catch_unwind(AssertUnwindSafe(job));
-    }
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ pub use crate::api::{Base, Dispatch, Fields, Handle, Mode, Pending, Proxy, Spec,
 pub use crate::error::Result;
 #[cfg(feature = "tokio")]
 pub use crate::serve::Tokio;
-pub use crate::serve::{Executor, Generator, Incoming, Pace, Plain};
+pub use crate::serve::{AfterFork, Executor, Generator, Incoming, Pace, Plain};
 pub use crate::wire::{Codec, Message, Method};
 pub use failure::{Failure, Outcome};
 pub use lending::{Arena, Link, once, put_back};

@@ -4,7 +4,7 @@ use crate::api::{Handle, Pending, Spec};
 use crate::error::{ErrorKind, Result};
 use crate::group::Batch;
 use crate::line::Line;
-use crate::serve::{Built, Callee, Incoming, Recipe};
+use crate::serve::{Built, Callee, Incoming, Lineage, Recipe};
 use crate::wire::{Codec, Message, Method};
 use std::convert::identity;
 use std::fmt;
@@ -171,7 +171,9 @@ impl<T: Message> Spec<Task<T>> {
     /// Begins a [`spawn`](Self::spawn), without blocking.
     pub fn start(&self) -> Pending<Task<T>> {
         let mut spec = self.clone();
-        if let Some(option) = spec.options.service.any_used() {
+        let has_template = spec.options.launch.settings.lineage != Lineage::Plain;
+        if let Some(option) = spec.options.service.any_used().or(has_template.then_some("template"))
+        {
             spec.refuse(format!("a task makes one call, and so takes no `{option}`"));
         }
         spec.options.is_task = true;

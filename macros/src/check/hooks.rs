@@ -1,4 +1,4 @@
-//! Checks the two functions that save and restore a worker's state.
+//! Checks the functions that save and restore a worker's state, and the one that runs first in a fork.
 
 use super::{Checker, fail};
 use crate::model::{Function, Interface, Role, Subject};
@@ -36,7 +36,14 @@ fn signature(hook: &Function) -> Result<()> {
     let form = match (hook.role, hook.args.len()) {
         (Role::Save, 0) if has_self && !returns_nothing && !hook.streams => return Ok(()),
         (Role::Save, _) => "`save` gives the whole state: write it as `fn(&self) -> State`",
-        (_, 1) if has_self && (returns_nothing || is_unknown) && !hook.streams => return Ok(()),
+        (Role::AfterFork, 0) | (Role::Restore, 1)
+            if has_self && (returns_nothing || is_unknown) && !hook.streams =>
+        {
+            return Ok(());
+        }
+        (Role::AfterFork, _) => {
+            "`after_fork` has no caller: write it as `fn(&mut self)`, which may return `Result<(), E>`"
+        }
         _ => {
             "`restore` takes what `save` gave: write it as `fn(&mut self, state: State)`, which \
              may return `Result<(), E>`"
@@ -45,21 +52,27 @@ fn signature(hook: &Function) -> Result<()> {
     fail(&hook.name, form.into())
 }
 
-/// There must be one of each, apart from versions that a `cfg` may choose between.
+/// There may be one of each, apart from versions that a `cfg` may choose between. `save` and `restore` need
+/// each other.
 fn pair(hooks: &[Function]) -> Result<()> {
     for (index, hook) in hooks.iter().enumerate() {
-        let (own, other) =
-            if hook.role == Role::Save { ("save", "restore") } else { ("restore", "save") };
-        let may_exclude = |it: &Function| !it.attrs.cfgs.is_empty() && !hook.attrs.cfgs.is_empty();
-        if let Some(first) =
-            hooks[..index].iter().find(|it| it.role == hook.role && !may_exclude(it))
-        {
+        let (own, reason, other_half) = match hook.role {
+            Role::Save => ("save", "a worker has one state", Some((Role::Restore, "restore"))),
+            Role::Restore => ("restore", "a worker has one state", Some((Role::Save, "save"))),
+            _ => ("after_fork", "one method runs first in a fork", None),
+        };
+        let may_exclude =
+            |other: &Function| !other.attrs.cfgs.is_empty() && !hook.attrs.cfgs.is_empty();
+        let is_rival = |other: &&Function| other.role == hook.role && !may_exclude(other);
+        if let Some(first) = hooks[..index].iter().find(is_rival) {
             let message = format!(
-                "a worker has one state, and `{}` has `#[worker({own})]` already: merge the two",
+                "{reason}, and `{}` has `#[worker({own})]` already: merge the two",
                 first.name
             );
             return fail(&hook.name, message);
-        } else if hooks.iter().all(|it| it.role == hook.role) {
+        } else if let Some((role, other)) = other_half
+            && hooks.iter().all(|other| other.role != role)
+        {
             let message =
                 format!("`{own}` needs its other half: mark a method `#[worker({other})]`");
             return fail(&hook.name, message);

@@ -208,7 +208,7 @@ impl Checker<'_> {
     fn fail(&self, tokens: &dyn ToTokens, advice: &str) -> Result<()> {
         let way_out = match self.function.role {
             Role::Getter => "remove `#[worker(get)]`",
-            Role::Save | Role::Restore => return fail(tokens, advice.into()),
+            Role::Save | Role::Restore | Role::AfterFork => return fail(tokens, advice.into()),
             _ if self.subject.is_trait => "keep it off the proxy with `where Self: Sized`",
             _ => "keep it off the proxy with `#[worker(skip)]`",
         };

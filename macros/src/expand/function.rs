@@ -52,6 +52,7 @@ impl Function {
         let role = match self.role {
             Role::Save => return format_ident!("__SAVE"),
             Role::Restore => return format_ident!("__RESTORE"),
+            Role::AfterFork => unreachable!("no caller names it"),
             Role::Method => "METHOD",
             Role::Constructor => "CONSTRUCTOR",
             Role::Getter => "GETTER",
@@ -63,6 +64,7 @@ impl Function {
         match self.role {
             Role::Save => quote!(__rt::Method::SAVE),
             Role::Restore => quote!(__rt::Method::RESTORE),
+            Role::AfterFork => quote!(__rt::Method::AFTER_FORK),
             _ => Literal::u16_unsuffixed(self.id).into_token_stream(),
         }
     }
@@ -194,13 +196,17 @@ impl Function {
                 let value: #written = #run;
                 #reply
             },
+            Role::AfterFork => quote! {
+                let () = #run;
+                callee.reply(call, &())
+            },
             // It is sent as the arguments of `restore`.
             Role::Save => quote! {
                 let value: #written = #run;
                 callee.reply(call, &(value,))
             },
         };
-        let read = (self.role != Role::Save).then(|| exchange.read());
+        let read = (!matches!(self.role, Role::Save | Role::AfterFork)).then(|| exchange.read());
         quote! {
             #(#allows)* #diverges
             #id => {
@@ -284,7 +290,7 @@ impl Function {
             Role::Method if self.streams => quote!(__rt::item::<#result>();),
             Role::Method => quote!(__rt::result::<#result>();),
             Role::Getter => quote!(__rt::getter::<#result>();),
-            Role::Constructor => quote!(),
+            Role::Constructor | Role::AfterFork => quote!(),
         };
         quote!(#(#arguments)* #result)
     }

@@ -25,7 +25,7 @@ pub fn expand(subject: &Subject, interface: &Interface) -> TokenStream {
     let impl_proxy = quote!(impl #parameters #proxy #bounds);
     let impl_view = quote!(impl #view_parameters __View<__M, __G> #bounds);
 
-    let descriptions = each(&all, Function::description);
+    let descriptions = each(&named(&all), Function::description);
     let from_fn = subject.is_trait.then(|| from_fn(subject));
     let on_proxy = each(&functions, |function| function.on_proxy(subject));
     let on_view = each(&methods, |method| method.on_view(subject));
@@ -83,6 +83,28 @@ pub fn expand(subject: &Subject, interface: &Interface) -> TokenStream {
         #[#krate::__private::the_struct_needs_worker_too(#name)]
         #scope
     }
+}
+
+/// The functions that a caller can name.
+fn named<'a>(functions: &[&'a Function]) -> Vec<&'a Function> {
+    functions.iter().copied().filter(|function| function.role != Role::AfterFork).collect()
+}
+
+/// `Worker::after_fork`, if one of the `hooks` is that. A `cfg` may leave none of them.
+fn after_fork(hooks: &[&Function]) -> Option<TokenStream> {
+    let versions =
+        Vec::from_iter(hooks.iter().copied().filter(|hook| hook.role == Role::AfterFork));
+    let list = each(
+        &versions,
+        |Function { owns_resources, .. }| quote!(__rt::AfterFork { owns_resources: #owns_resources },),
+    );
+    (!versions.is_empty()).then(|| {
+        quote! {
+            fn after_fork() -> ::core::option::Option<__rt::AfterFork> {
+                <[__rt::AfterFork]>::first(&[#list]).copied()
+            }
+        }
+    })
 }
 
 /// The methods that a request can stand for.
@@ -188,8 +210,9 @@ fn worker_items(
         ::core::result::Result::Err(__rt::unknown(id))
     )));
     let hand_out = hand_out_match(subject, &callable, unknown).into_iter();
-    let method_list = each(&served, Function::list_entry);
+    let method_list = each(&named(&served), Function::list_entry);
     let constructor_list = each(constructors, Function::list_entry);
+    let after_fork = after_fork(hooks);
     quote! {
         type Proxy = #proxy;
         type Request = #request #arguments;
@@ -239,5 +262,7 @@ fn worker_items(
         fn constructors() -> ::std::vec::Vec<&'static __rt::Method> {
             ::std::vec![#constructor_list]
         }
+
+        #after_fork
     }
 }

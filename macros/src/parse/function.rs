@@ -22,16 +22,15 @@ use syn::{Ident, ReceiverKind, parse_quote};
 /// because the struct cannot know how many methods there are.
 const FIRST_GETTER: u16 = 0x8000;
 const FIRST_READ_ONLY: u16 = 0xC000;
-/// The runtime's `Method::SAVE`, which `Method::RESTORE` follows.
-const SAVE: u16 = 0xFFFE;
+/// The runtime's hooks have the numbers from here on, which generated code names by its constants.
+const FIRST_HOOK: u16 = 0xFFFD;
 
 /// Adds `member` to `interface`, if it belongs on the proxy or is a hook.
 pub fn add(member: Member, subject: &Subject, interface: &mut Interface, errors: &mut Vec<Error>) {
     let options = Options::of_member(&member.attrs, Place::Function, errors);
     let hook = hook(&options, errors);
     if let Some(role) = hook {
-        let id = if role == Role::Save { SAVE } else { SAVE + 1 };
-        interface.hooks.push(Function { id, ..function(&member, role, &options, subject) });
+        interface.hooks.push(function(&member, role, &options, subject));
     }
     let role = match role(&member.vis, &member.signature, &options, subject) {
         // As a hook it is about to be told that it needs `self`.
@@ -65,7 +64,7 @@ pub fn add(member: Member, subject: &Subject, interface: &mut Interface, errors:
 
     let mut function = function(&member, role, &options, subject);
     let is_read_only = options.span("read_only").is_some() || hook == Some(Role::Save);
-    let ids = if is_read_only { FIRST_READ_ONLY..SAVE } else { 0..FIRST_GETTER };
+    let ids = if is_read_only { FIRST_READ_ONLY..FIRST_HOOK } else { 0..FIRST_GETTER };
     let earlier = interface.functions.iter().filter(|it| it.role == role && ids.contains(&it.id));
     match ids.clone().nth(earlier.count()) {
         Some(id) => function.id = id,
@@ -79,6 +78,18 @@ pub fn add(member: Member, subject: &Subject, interface: &mut Interface, errors:
 
 /// Which hook the options make of their function, if any.
 fn hook(options: &Options, errors: &mut Vec<Error>) -> Option<Role> {
+    if let Some(after_fork) = options.span("after_fork") {
+        if ["save", "restore", "read_only"].iter().any(|other| options.span(other).is_some()) {
+            let message = "`after_fork` goes with none of `save`, `restore` and `read_only`: give it a \
+                           method of its own";
+            errors.push(Error::new(after_fork, message));
+        }
+        return Some(Role::AfterFork);
+    } else if let Some(option) = options.span("owns_resources") {
+        let message = "`owns_resources` says what a fork's first method does: write \
+                       `#[worker(after_fork, owns_resources)]`";
+        errors.push(Error::new(option, message));
+    }
     let Some(restore) = options.span("restore") else {
         return options.span("save").map(|_| Role::Save);
     };
@@ -98,7 +109,8 @@ fn function(member: &Member, role: Role, options: &Options, subject: &Subject) -
         ReturnType::Default => parse_quote!(()),
     };
     let diverges = matches!(declared, Type::Never(_));
-    let implied = options.span("restore").filter(|_| ok_type(&declared, subject).is_some());
+    let implied = options.span("restore").or(options.span("after_fork"));
+    let implied = implied.filter(|_| ok_type(&declared, subject).is_some());
     let mut mistake = None;
     let (result, flattened) = match (role, options.span("flatten").or(implied)) {
         (Role::Constructor, _) => (None, !is_self(&declared, subject)),
@@ -140,6 +152,7 @@ fn function(member: &Member, role: Role, options: &Options, subject: &Subject) -
             && (needs_concrete_type(signature) || has_sized_bound(signature)),
         flattened: flattened.then(|| declared.span()),
         is_hook_too: false,
+        owns_resources: options.span("owns_resources").is_some(),
         diverges,
         timeout: options.timeout.filter(|_| role == Role::Method),
         signature: Some(plain),
@@ -253,6 +266,7 @@ pub fn getters(
             needs_sized: false,
             flattened: None,
             is_hook_too: false,
+            owns_resources: false,
             diverges: false,
             timeout: None,
             signature: None,

@@ -27,7 +27,7 @@ pub enum Place {
 }
 
 /// Each option's name, how it is written, and where it goes.
-const KNOWN: [(&str, &str, &str); 11] = [
+const KNOWN: [(&str, &str, &str); 13] = [
     ("crate", "crate = path", "a struct, an impl or a trait"),
     ("codec", "codec = \"self-describing\"", "an impl or a trait"),
     ("runtime", "runtime = \"tokio\"", "an impl or a trait"),
@@ -36,6 +36,8 @@ const KNOWN: [(&str, &str, &str); 11] = [
     ("timeout", "timeout = \"250ms\"", "a method"),
     ("save", "save", "a method"),
     ("restore", "restore", "a method"),
+    ("after_fork", "after_fork", "a method"),
+    ("owns_resources", "owns_resources", "a method that has `after_fork`"),
     ("read_only", "read_only", "a method"),
     ("run_ahead", "run_ahead", "a method that streams"),
     ("get", "get", "a field"),
@@ -46,12 +48,7 @@ impl Place {
         match self {
             Self::Struct => option == "crate",
             Self::Interface => matches!(option, "crate" | "codec" | "runtime"),
-            Self::Function => {
-                matches!(
-                    option,
-                    "skip" | "flatten" | "timeout" | "save" | "restore" | "read_only" | "run_ahead"
-                )
-            }
+            Self::Function => !matches!(option, "crate" | "codec" | "runtime" | "get"),
             Self::Field => option == "get",
         }
     }

@@ -3,19 +3,23 @@
 //! This is the interface on which groups, tasks, `cluster/` and `vec_env/` stand. They make calls through
 //! a `Handle`, wait through the `Ticket` of a `Pending`, and never lock the service themselves.
 
+use super::fork::reply_to;
 use super::pending::Pending;
+use super::template::Templates;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
+use crate::helpers::Job;
 use crate::incident::Incident;
 use crate::launch::AsGuest;
 use crate::loan::{Borrowed, Loans};
 use crate::monitor::on_monitor_thread;
 use crate::service::{Args, Awaited, Core, Errand, Listener, Notice, Options, Policy, Request};
-use crate::service::{Import, Reading, Serial, Service, Ticket, Wish};
+use crate::service::{Import, Milestone, Reading, Serial, Service, Ticket, Wish};
 use crate::wire::{Frame, Message, Method, Terms};
 use std::any::Any;
 use std::sync::{Arc, Weak};
 use std::task::Wake;
+use std::time::Duration;
 
 /// The owner of a service, which its handles share. Dropping it shuts the workers down.
 pub(crate) struct Controller {
@@ -84,9 +88,46 @@ impl Controller {
     /// workers are gone.
     pub(crate) fn retire(&self) -> Pending<()> {
         let grace = Some(self.options().grace).filter(|_| !self.options().kill_on_drop);
-        let wish = Wish::Stop(self.core.info.stopped("its last proxy was dropped"), grace);
-        let open = |service: &mut Service| service.wish(&STOP, wish, None, Awaited::End);
+        let lives = self.stop("its last proxy was dropped", grace, Awaited::End);
+        self.end_templates_after(lives, grace, Awaited::End)
+    }
+
+    /// Ends all its lives, with or without a `grace`.
+    pub(super) fn stop(
+        &self,
+        cause: &str,
+        grace: Option<Duration>,
+        awaited: fn(Milestone) -> Awaited,
+    ) -> Pending<()> {
+        let wish = Wish::Stop(self.core.info.stopped(cause), grace);
+        let open = |service: &mut Service| service.wish(&STOP, wish, None, awaited);
         Pending::empty(Ticket::slow(self.core.clone(), &STOP, open))
+    }
+
+    /// Resolves as the shutdown of its `lives` does, but only once any template has been ended in the same way.
+    pub(super) fn end_templates_after(
+        &self,
+        lives: Pending<()>,
+        grace: Option<Duration>,
+        awaited: fn(Milestone) -> Awaited,
+    ) -> Pending<()> {
+        let Some(templates) = self.templates().filter(|_| !self.is_inherited()) else {
+            return lives;
+        };
+        let core = self.core.clone();
+        let id = core.lock().open(&STOP);
+        let job = Job::new(async move {
+            let outcome = reply_to(lives.ticket).await;
+            let dropped = templates.end_if_over(&core, grace, awaited).await;
+            core.lock().resolve(id, outcome.and(dropped));
+        });
+        job.wake();
+        Pending::empty(Ticket::slow(self.core.clone(), &STOP, |_| id))
+    }
+
+    pub(super) fn templates(&self) -> Option<Arc<Templates>> {
+        let forker: Arc<dyn Any + Send + Sync> = self.options().forker.clone()?;
+        forker.downcast().ok()
     }
 
     /// Starts a worker that is down for its crashes, and no other. It keeps its saved state.

@@ -211,7 +211,8 @@ impl<W: ?Sized> Handle<W> {
 
     /// Builds it anew from its spec, also after a death or a shutdown, and waits for that.
     ///
-    /// A saved state is dropped, so this is the way out of a bad one. A standby is built anew too.
+    /// A saved state is dropped, so this is the way out of a bad one. A standby and a template are built
+    /// anew too.
     ///
     /// An idle worker is shut down first, so its `Drop` runs. A busy one is killed, and its calls
     /// get `Stopped`; call [`shutdown`](Self::shutdown) first to let them finish. The restart
@@ -229,7 +230,8 @@ impl<W: ?Sized> Handle<W> {
     ///
     /// A saved state is kept. A lone worker that saves none first runs the calls that were sent before,
     /// and the next is empty. A pool replaces a few workers at a time, and keeps one serving. With a
-    /// [`standby`](crate::Spec::standby), each new worker is built before the old one ends.
+    /// [`standby`](crate::Spec::standby), each new worker is built before the old one ends. A
+    /// [`template`](crate::Spec::template) is built anew, and the new workers are forks of that.
     ///
     /// The outcome comes once all are replaced. It is the error of the first that fails to start, which
     /// is tried again all the same, or of a save that fails. It is `Busy` for a lone worker that is
@@ -312,6 +314,21 @@ impl<W: ?Sized> Handle<W> {
         self.ask_owner(method, order).map(|ticket| Pending::decoding(ticket).recv())
     }
 
+    /// As [`Self::ask_owner`], for an `order` that is answered with a loan.
+    pub(super) fn ask_owner_for_handle(
+        &self,
+        method: &'static Method,
+        order: HandleRequest,
+    ) -> Option<Pending<Self>>
+    where
+        W: 'static,
+    {
+        let limit = self.limit;
+        Some(Pending::with(self.ask_owner(method, order)?, move |ticket, packet| {
+            Ok(Self::new(ticket.decode::<Passed>(packet)?.into_any_target()?, limit))
+        }))
+    }
+
     fn status(&self) -> Status {
         static STATS: Method = Method::named("stats");
         self.hear_owner(&STATS, HandleRequest::Status)
@@ -325,10 +342,8 @@ impl<W: ?Sized> Handle<W> {
     {
         let limit = self.limit;
         let is_tied = self.target.import().is_some();
-        if !is_tied && let Some(ticket) = self.ask_owner(&PINNED, HandleRequest::Pin) {
-            return Pending::with(ticket, move |ticket, packet| {
-                Ok(Self::new(ticket.decode::<Passed>(packet)?.into_any_target()?, limit))
-            });
+        if !is_tied && let Some(pinned) = self.ask_owner_for_handle(&PINNED, HandleRequest::Pin) {
+            return pinned;
         }
         let (target, granted) = self.target.pinned();
         granted.map(move |()| Self::new(target.granted(), limit))

@@ -3,12 +3,13 @@
 use super::controller::Controller;
 use super::target::Target;
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::AsGuest;
-use crate::serve::{Class, Letter, Local, Mailbox, Recipe};
+use crate::launch::{AsGuest, Source};
+use crate::serve::{Class, Letter, Local, Mailbox};
 use crate::service::{Core, Options};
 use crate::sync::lock;
 use crate::sys::{ProcessLocal, unique_number};
 use crate::wire::{Codec, ObjectId};
+use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -18,6 +19,12 @@ use std::time::Duration;
 pub(super) struct Lodger {
     pub(super) object: Arc<Local>,
     pub(super) class: &'static Class,
+}
+
+/// One process's way to an object. A fork cannot use its origin's, and adds its own.
+struct Visit {
+    target: Target,
+    of_fork: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 /// An entry in this process's list of classes. The list only grows, and so is read without a lock.
@@ -45,14 +52,22 @@ impl Lodger {
     /// The way to it from any thread.
     #[inline(never)]
     pub(super) fn visit(&self) -> Result<&Target> {
-        let visit = match self.object.visit.get() {
-            Some(visit) => visit,
-            None => {
-                let fresh = Box::new(self.begin_visit()?);
-                self.object.visit.get_or_init(|| fresh)
+        let mut link = &self.object.visit;
+        loop {
+            let visit = match link.get() {
+                Some(visit) => visit,
+                None => {
+                    let fresh =
+                        Box::new(Visit { target: self.begin_visit()?, of_fork: OnceLock::new() });
+                    link.get_or_init(|| fresh)
+                }
+            };
+            let visit: &Visit = visit.downcast_ref().expect("nothing else is put there");
+            if !visit.target.controller.is_inherited() {
+                return Ok(&visit.target);
             }
-        };
-        Ok(visit.downcast_ref().expect("nothing else is put there"))
+            link = &visit.of_fork;
+        }
     }
 
     fn begin_visit(&self) -> Result<Target> {
@@ -94,7 +109,7 @@ fn guests_of(mailbox: &Arc<Mailbox>) -> Arc<Controller> {
     shared.filter(|controller| !controller.is_over()).unwrap_or_else(|| {
         let mut options = options_for("object", Codec::Compact);
         options.launcher = Arc::new(AsGuest(mailbox.clone()));
-        options.launch.settings.id = mailbox.worker;
+        options.launch.settings.id = mailbox.worker();
         options.launch.settings.life = unique_number();
         // The loop has a turn for it only between the calls of its own caller.
         options.start_timeout = Duration::MAX;
@@ -107,5 +122,5 @@ fn guests_of(mailbox: &Arc<Mailbox>) -> Arc<Controller> {
 }
 
 fn options_for(name: &str, codec: Codec) -> Options {
-    Options { restartable: false, forward_logs: false, ..Options::new(name, Recipe::none(), codec) }
+    Options { restartable: false, forward_logs: false, ..Options::new(name, Source::none(), codec) }
 }

@@ -4,9 +4,10 @@ use super::controller::Controller;
 use super::handle::Handle;
 use super::pending::Pending;
 use super::target::Target;
+use super::template::Templates;
 use super::worker::{Dispatch, Proxy, Worker};
 use crate::error::{Error, Result};
-use crate::launch::InThread;
+use crate::launch::{InThread, Source};
 use crate::output::Output;
 use crate::serve::{Recipe, host};
 use crate::service::{Args, Options, Restart};
@@ -51,7 +52,7 @@ use std::time::Duration;
 #[must_use = "nothing runs until `spawn` is called"]
 pub struct Spec<W: ?Sized> {
     pub(crate) options: Options,
-    args: Args,
+    pub(super) args: Args,
     /// Encodes them anew, if they are those of a generated constructor.
     recode: Option<Recode>,
     worker: PhantomData<fn(&W)>,
@@ -79,7 +80,11 @@ impl<W: Worker + ?Sized> Spec<W> {
     /// Builds the worker by the generated constructor that the first request names.
     pub(crate) fn generated_recipe() -> Recipe {
         Recipe::new(identity::<()>, identity::<()>, |_, _, call| {
-            host::<W::Executor, W>(|| W::construct(call.method(), call), W::dispatch)
+            host::<W::Executor, W>(
+                || W::construct(call.method(), call),
+                W::dispatch,
+                W::after_fork(),
+            )
         })
     }
 
@@ -92,6 +97,7 @@ impl<W: Worker + ?Sized> Spec<W> {
             host::<W::Executor, S>(
                 || Ok(Box::new(build(call.args()?))),
                 <W as Dispatch<S>>::dispatch,
+                W::after_fork(),
             )
         });
         Self::from_own_recipe(recipe, &args)
@@ -125,7 +131,11 @@ impl<W: Worker> Spec<W> {
     /// `build` is a function, or a closure that captures nothing.
     pub fn from_fn<A: Message>(args: A, build: fn(A) -> W) -> Self {
         let recipe = Recipe::new(build, identity::<()>, |build, _, call| {
-            host::<W::Executor, W>(|| Ok(Box::new(build(call.args()?))), W::dispatch)
+            host::<W::Executor, W>(
+                || Ok(Box::new(build(call.args()?))),
+                W::dispatch,
+                W::after_fork(),
+            )
         });
         Self::from_own_recipe(recipe, &args)
     }
@@ -146,8 +156,17 @@ impl<W: ?Sized> Spec<W> {
         codec: Codec,
         args: &A,
     ) -> Self {
+        Self::from_source(name, Source::Recipe(recipe), codec, args)
+    }
+
+    pub(super) fn from_source<A: Serialize + ?Sized>(
+        name: &str,
+        source: Source,
+        codec: Codec,
+        args: &A,
+    ) -> Self {
         Self {
-            options: Options::new(name, recipe, codec),
+            options: Options::new(name, source, codec),
             args: wire::encode(codec, args, usize::MAX).map(Arc::new),
             recode: None,
             worker: PhantomData,
@@ -169,7 +188,9 @@ impl<W: ?Sized> Spec<W> {
 
     /// Gives the handle at once, beside the wait for the constructor.
     pub(crate) fn launch(&self) -> (Handle<W>, Pending<()>) {
-        let (controller, started) = Controller::start(self.options.clone(), self.args.clone());
+        let mut options = self.options.clone();
+        Templates::install(&mut options);
+        let (controller, started) = Controller::start(options, self.args.clone());
         (Handle::new(Target::new(controller), None), started)
     }
 
@@ -290,7 +311,7 @@ impl<W: ?Sized> Spec<W> {
     ///
     /// A segfault then ends the whole program, and all such workers share a C library's globals.
     /// A thread cannot be killed, so an overrun or a forced stop abandons it. `env`, `env_clear`,
-    /// `current_dir`, `memory_limit`, `output` and `Recycle::above_memory` are refused.
+    /// `current_dir`, `memory_limit`, `output`, `template` and `Recycle::above_memory` are refused.
     pub fn in_thread(self) -> Self {
         self.with(|options| options.launcher = Arc::new(InThread::new()))
     }

@@ -11,7 +11,7 @@ use crate::service::Import;
 use crate::service::{self, Awaited, Core, Errand, Grant, Milestone, NEEDS_HOOKS, Request, SAVE};
 use crate::service::{Scope, Service, Status, Ticket, Wish, WorkerStats};
 use crate::sys::{self, Stack};
-use crate::wire::{Codec, Format, Frame, Method, ObjectId, Packet, Terms};
+use crate::wire::{Codec, Format, Frame, Kind, Method, ObjectId, Packet, Terms};
 use std::mem;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -188,23 +188,36 @@ impl Target {
     /// Begins a shutdown. The outcome tells how it went.
     pub(crate) fn stop(&self, grace: Duration) -> Pending<()> {
         let wish = Wish::Stop(self.core().info.stopped("it was shut down"), Some(grace));
-        self.wish(&STOP, wish, Awaited::Outcome)
+        let lives = self.wish(&STOP, wish, Awaited::Outcome);
+        self.controller.end_templates_after(lives, Some(grace), Awaited::Outcome)
     }
 
     /// Kills it. The outcome, never an error, comes once it is gone.
     pub(crate) fn kill(&self) -> Pending<()> {
         let wish = Wish::Stop(self.core().info.stopped("it was killed on request"), None);
-        self.wish(&STOP, wish, Awaited::End)
+        let lives = self.wish(&STOP, wish, Awaited::End);
+        self.controller.end_templates_after(lives, None, Awaited::End)
     }
 
     /// Begins a restart. The outcome is that of the new constructor.
     pub(crate) fn restart(&self) -> Pending<()> {
         let wish = Wish::Restart(self.core().info.stopped("it was restarted on request"));
+        self.renew_template();
         self.wish(&RESTART, wish, Awaited::Outcome)
     }
 
     pub(crate) fn reload(&self) -> Pending<()> {
+        self.renew_template();
         self.wish(&RELOAD, Wish::Reload, Awaited::Outcome)
+    }
+
+    /// One worker of a pool is replaced by a fork like its neighbours.
+    fn renew_template(&self) {
+        let is_one_of_many =
+            self.grant().is_some() && self.controller.options().service.pool.is_some();
+        if let Some(templates) = self.controller.templates().filter(|_| !is_one_of_many) {
+            templates.renew();
+        }
     }
 
     fn wish(
@@ -251,7 +264,8 @@ impl Target {
             return Pending::empty(Ticket::resolved(core, &SAVE, Err(refusal.into())));
         }
         let terms = Terms { limit: limit.or(options.timeout), ..Terms::default() };
-        let request = Request { terms, pin: self.grant(), ..Request::new(&SAVE, Errand::Save) };
+        let request =
+            Request { terms, pin: self.grant(), ..Request::new(&SAVE, Errand::Order(Kind::Save)) };
         Pending::empty(Ticket::submit(core, request, &mut Frame::default()).into_slow())
     }
 

@@ -4,8 +4,8 @@ use super::answer::Answer;
 use super::handle::Handle;
 use super::pending::Pending;
 use crate::error::Result;
-use crate::serve::{Executor, Generator, Incoming};
-use crate::wire::{Codec, Method};
+use crate::serve::{AfterFork, Executor, Generator, Incoming};
+use crate::wire::{Codec, Interface, Method};
 use serde::Serialize;
 use std::fmt;
 use std::time::Duration;
@@ -89,6 +89,17 @@ pub trait Worker: 'static {
     /// The constructors of this build.
     #[doc(hidden)]
     fn constructors() -> Vec<&'static Method>;
+
+    /// There is one if `dispatch` has a hook under [`Method::AFTER_FORK`].
+    #[doc(hidden)]
+    fn after_fork() -> Option<AfterFork> {
+        None
+    }
+}
+
+/// What this build tells another of `W`.
+pub(crate) fn interface_of<W: Worker + ?Sized>() -> Interface {
+    Interface::new(std::any::type_name::<W>(), &W::constructors(), &W::methods())
 }
 
 /// Implemented for `dyn Trait`, with each `S` that has the trait. Some methods need the `S` itself.

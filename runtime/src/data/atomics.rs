@@ -3,6 +3,7 @@
 
 use super::Shared;
 use crate::error::Result;
+use crate::wire::Attaches;
 use serde::{Deserialize, Serialize};
 use std::ops::Deref;
 use std::sync::atomic::AtomicU64;
@@ -14,6 +15,8 @@ pub(crate) struct Atomics(
     #[serde(deserialize_with = "Shared::claim::<Atomics, _>")]
     Shared<u64>,
 );
+
+impl Attaches for Atomics {}
 
 impl Atomics {
     pub(crate) fn zeroed(len: usize) -> Result<Self> {

@@ -4,10 +4,11 @@ use super::inbox::Inbox;
 use super::queue::{AUDIT, MAX_PACKET, PacketQueue};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::Build;
 use crate::wait::{self, Await, SpinPolicy, Step, Wait};
 use crate::wire::{self, Attachment, Codec, Message, Packet, ProxyMark, SpareFrame};
 use futures_core::Stream;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -91,7 +92,9 @@ pub fn self_describing_channel<T: Message>() -> Result<(Sender<T>, Receiver<T>)>
 
 fn with_codec<T>(codec: Codec, bound: Option<usize>) -> Result<(Sender<T>, Receiver<T>)> {
     let [sending, receiving] = PacketQueue::pair(bound)?;
-    let end = |queue| Arc::new(End { queue, codec });
+    let end = |queue| {
+        Arc::new(End { queue, codec, build: Build::own().id, values: kind_of_values::<T>() })
+    };
     Ok((Sender::new(end(sending)), Receiver::new(end(receiving))))
 }
 
@@ -99,6 +102,30 @@ fn with_codec<T>(codec: Codec, bound: Option<usize>) -> Result<(Sender<T>, Recei
 struct End {
     queue: PacketQueue,
     codec: Codec,
+    /// The id of the build that has made the channel, and what that knows its values as.
+    build: u64,
+    values: u64,
+}
+
+impl End {
+    /// Sees to it that a process of another build misreads no value as a `T`.
+    fn check<T>(&self) -> Result<(), String> {
+        let name = any::type_name::<T>();
+        let is_alike = wire::names_only_std(name) && self.values == kind_of_values::<T>();
+        if self.build == Build::own().id || self.codec != Codec::Compact || is_alike {
+            return Ok(());
+        }
+        Err(format!(
+            "a channel of `{}` was made by another program, whose type may differ; make it with \
+             `self_describing_channel`",
+            wire::without_paths(name)
+        ))
+    }
+}
+
+/// A pointer to it has the same layout in every build, as a `T` itself need not.
+fn kind_of_values<T>() -> u64 {
+    wire::portable_kind_of::<*const T>("channel")
 }
 
 /// The sending end of a [`channel`]. Clone it, or send it to several workers, for more senders.
@@ -399,7 +426,9 @@ macro_rules! impl_debug_and_serde {
 
         impl<'de, T> Deserialize<'de> for $type<T> {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                Ok(Self::new(End::deserialize(deserializer)?.into()))
+                let end = End::deserialize(deserializer)?;
+                end.check::<T>().map_err(de::Error::custom)?;
+                Ok(Self::new(end.into()))
             }
         }
     )*};

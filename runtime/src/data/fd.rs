@@ -1,7 +1,7 @@
 //! A file, a socket or a pipe as a message.
 
 use crate::sys::{self, Resource};
-use crate::wire::{Attachment, Cargo};
+use crate::wire::{Attaches, Attachment, Cargo, portable_kind_of};
 use serde::{Deserializer, Serializer, de, ser};
 use std::io;
 use std::ops::{Deref, DerefMut};
@@ -46,6 +46,12 @@ impl<T> Deref for Fd<T> {
 impl<T> DerefMut for Fd<T> {
     fn deref_mut(&mut self) -> &mut T {
         &mut self.0
+    }
+}
+
+impl<T: 'static> Attaches for Fd<T> {
+    fn kind() -> u64 {
+        portable_kind_of::<T>("Fd")
     }
 }
 

@@ -10,7 +10,8 @@ use std::{any, fmt};
 ///
 /// A worker runs the same executable as its parent, so only the function's place in it travels. A
 /// closure can therefore capture nothing; [`Func::with`] sends a value along instead. A `Func` can
-/// be serialized only in a message to or from a worker on this machine.
+/// be serialized only in a message to or from a worker on this machine that is no other
+/// [`program`](crate::Spec::program).
 ///
 /// ```
 /// use procworker::{Func, worker};

@@ -80,7 +80,7 @@ impl<H> Log<H> {
     /// Any bytes must be a valid `H`, also while they change.
     pub(super) unsafe fn create() -> io::Result<Self> {
         // SAFETY: the caller vouches for `H`.
-        let log = unsafe { Self::open(SharedMemory::growable(c"procworker-data", UNIT)?)? };
+        let log = unsafe { Self::open(SharedMemory::growable(c"procworker-channel", UNIT)?)? };
         let Front { head, tail, seen_tail, .. } = log.front();
         [head, tail, seen_tail].into_iter().for_each(|cursor| cursor.0.store(UNIT, Relaxed));
         Ok(log)

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::sys::Code;
-use crate::wire::{Attachment, Cargo, Packet};
+use crate::wire::{Attaches, Attachment, Cargo, Packet};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use std::mem;
 
@@ -60,6 +60,10 @@ impl<F: Copy + 'static> Pointer<F> {
         let function = || unsafe { mem::transmute_copy::<*const (), F>(&code.address()) };
         attachment.is_of::<Self>().then(|| Self { function: function(), code })
     }
+}
+
+impl<F: 'static> Attaches for Pointer<F> {
+    const MISMATCH: &str = "a `Func` keeps its type, and cannot cross to another program";
 }
 
 impl<F: 'static> Serialize for Pointer<F> {

@@ -13,7 +13,7 @@ use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{self, Control, OUT_OF_RESOURCES, QuotaWait, Resource, SharedMemory, Stream};
 use crate::wait::Signal;
-use crate::wire::{Attachment, Cargo, Packet};
+use crate::wire::{Attaches, Attachment, Cargo, Packet, portable_kind_of};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -412,6 +412,12 @@ impl Drop for View {
     fn drop(&mut self) {
         self.0.header().drops.fetch_add(1, SeqCst);
         self.0.header().room.notify_all();
+    }
+}
+
+impl Attaches for View {
+    fn kind() -> u64 {
+        portable_kind_of::<()>("View")
     }
 }
 

@@ -1,7 +1,7 @@
 //! A value that is one resource of the system's, as part of a message.
 
 use crate::sys::{self, Control, Resource, Stream};
-use crate::wire::{Attachment, Cargo};
+use crate::wire::{Attaches, Attachment, Cargo, portable_kind_of};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::io;
 use std::ops::Deref;
@@ -51,6 +51,18 @@ impl<T> Deref for Identified<T> {
     }
 }
 
+impl Attaches for Stream {
+    fn kind() -> u64 {
+        portable_kind_of::<()>("Stream")
+    }
+}
+
+impl Attaches for Control {
+    fn kind() -> u64 {
+        portable_kind_of::<()>("Control")
+    }
+}
+
 impl Serialize for Identified<Stream> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let cargo = Cargo::Resource(self.value.as_ref().clone());
@@ -64,7 +76,7 @@ impl Serialize for Identified<Control> {
     }
 }
 
-impl<'de, T: From<Arc<Resource>> + 'static> Deserialize<'de> for Identified<T> {
+impl<'de, T: From<Arc<Resource>> + Attaches> Deserialize<'de> for Identified<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let ([id, _], resource) = Attachment::claim_resource::<T, D>(from)?;
         Ok(Self { id, value: resource.into() })

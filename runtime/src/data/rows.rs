@@ -7,6 +7,7 @@
 
 use super::Shared;
 use crate::error::Result;
+use crate::wire::Attaches;
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 use std::{ptr, slice};
@@ -27,6 +28,8 @@ pub(crate) struct LentRows<T> {
     buffer: Shared<T>,
     width: usize,
 }
+
+impl<T: Pod> Attaches for LentRows<T> {}
 
 impl<T: Pod> Rows<T> {
     pub(crate) fn zeroed(count: usize, width: usize) -> Result<Self> {

@@ -8,7 +8,7 @@ use super::waiters::Waiters;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::sys::{self, Generation, Identity, SharedMemory};
-use crate::wire::{Attachment, Buffer, Cargo};
+use crate::wire::{Attaches, Attachment, Buffer, Cargo};
 use serde::{Deserializer, Serializer, de};
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -68,13 +68,13 @@ impl Segment {
     }
 
     /// Serializes the segment as part of a `T`, which alone can claim it.
-    pub(super) fn attach<T: 'static, S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+    pub(super) fn attach<T: Attaches, S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let words = [self.buffer.memory.id, self.extent as u64];
         Attachment::attach::<T, S>(words, Cargo::Buffer(self.buffer.clone()), to)
     }
 
     /// `size` must be that of the elements which a `T` has.
-    pub(super) fn claim<'de, T: 'static, D: Deserializer<'de>>(
+    pub(super) fn claim<'de, T: Attaches, D: Deserializer<'de>>(
         from: D,
         size: usize,
     ) -> Result<Self, D::Error> {

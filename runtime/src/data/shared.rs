@@ -4,6 +4,7 @@
 use super::segment::{PAGE, Segment};
 use super::{ReadGuard, WriteGuard, cannot};
 use crate::error::{Error, ErrorKind, Result};
+use crate::wire::{Attaches, portable_kind_of};
 use bytemuck::Pod;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::marker::PhantomData;
@@ -161,12 +162,12 @@ impl<T: Pod> Shared<T> {
 
     /// Serializes it so that only a `K` can claim it. A buffer used without locks must not travel
     /// as a `Shared`, or any `Deserialize` in the same message could claim it and race on it.
-    pub(super) fn attach<K: 'static, S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+    pub(super) fn attach<K: Attaches, S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         self.segment.attach::<K, S>(to)
     }
 
     /// Deserializes what a `K` attached. Each `K` must hold just one type of `Shared`.
-    pub(super) fn claim<'de, K: 'static, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+    pub(super) fn claim<'de, K: Attaches, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         Ok(Self {
             segment: Segment::claim::<K, D>(from, size_of::<T>())?.into(),
             elements: PhantomData,
@@ -218,6 +219,12 @@ impl<T> Clone for Shared<T> {
 impl<T> fmt::Debug for Shared<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Shared<[{}; {}]>", any::type_name::<T>(), self.segment.len())
+    }
+}
+
+impl<T: Pod> Attaches for Shared<T> {
+    fn kind() -> u64 {
+        portable_kind_of::<T>("Shared")
     }
 }
 

@@ -1,15 +1,18 @@
 //! A link that can be used before its launch has finished, so that no launch needs a lock held.
 
+use super::fork::{Fork, Forking};
 use super::link::{Exit, Force, LaunchConfig, Launcher, Link, LinkEvent, Port};
 use crate::deadline::Timer;
 use crate::error::{Error, ErrorKind, Result};
+use crate::helpers::{self, Job};
+use crate::incident::Incident;
 use crate::monitor::{Watch, event_time};
 use crate::sync::lock;
 use crate::sys::thread::{self, Role};
 use crate::sys::{Scheduling, refused};
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::{CallNumber, Frame, Levels, Withdrawal};
+use crate::wire::{CallNumber, Frame, Held, Levels, Withdrawal};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -19,6 +22,8 @@ pub(crate) struct LazyLink {
     state: LinkState,
     /// A copy of the link's figure, which every call looks at. It is not zero while there is no link.
     unsent: usize,
+    /// What a fork keeps. It comes last, so that the fork is killed first.
+    _template: Option<Held>,
 }
 
 enum LinkState {
@@ -27,43 +32,53 @@ enum LinkState {
 }
 
 struct Launching {
-    outcome: Arc<Mutex<Option<Launched>>>,
+    outcome: Arc<Mutex<Option<Result<Launched, Incident>>>>,
     force: Option<Force>,
     levels: Option<Levels>,
     watch: Watch,
-    timer: Timer,
+    /// The wait for a fork has none. What bounds that is a limit of its origin's.
+    timer: Option<Timer>,
 }
 
-type Launched = Result<Box<dyn Link>>;
+struct Launched {
+    link: Box<dyn Link>,
+    template: Option<Held>,
+}
 
 /// Only a file system that hangs makes a launch take this long.
 const LONGEST_LAUNCH: Duration = Duration::from_secs(60);
 
 impl LazyLink {
-    /// Also gives the launch, which blocks. Call [`Self::next_event`] once that has run.
+    /// Also gives the launch, which may block as it runs. With `forking`, it adopts that fork.
     pub(crate) fn new(
         launcher: Arc<dyn Launcher>,
         config: LaunchConfig,
+        forking: Option<Forking>,
         watch: Watch,
-    ) -> (Self, impl FnOnce() + Send) {
+    ) -> (Self, Arc<Job>) {
         let outcome = Arc::default();
-        let timer = Timer::new(Instant::now(), LONGEST_LAUNCH);
         let wanted = Arc::downgrade(&outcome);
+        let timer = forking.is_none().then(|| Timer::new(Instant::now(), LONGEST_LAUNCH));
         let launching = Launching { outcome, force: None, levels: None, watch, timer };
-        let launch = move || {
-            let Some(outcome) = wanted.upgrade() else { return };
-            let started = watch.start_monitor().map_err(refused("starting the monitor thread"));
-            let link = started.and_then(|()| launch_as_scheduled(launcher, config, watch));
-            *lock(&outcome) = Some(link);
-        };
-        (Self { state: LinkState::Launching(launching.into()), unsent: 1 }, launch)
+        let launch = Job::new(async move {
+            // A fork may have been ordered already, and then has to be claimed.
+            if wanted.strong_count() == 0 && forking.is_none() {
+                return;
+            }
+            let launched = launch(launcher, config, forking, watch).await;
+            if let Some(outcome) = wanted.upgrade() {
+                *lock(&outcome) = Some(launched);
+                watch.fire();
+            }
+        });
+        (Self { state: LinkState::Launching(launching.into()), unsent: 1, _template: None }, launch)
     }
 
     /// Has `launch` run on a helper thread.
-    pub(crate) fn offload(&mut self, launch: impl FnOnce() + Send + 'static) {
+    pub(crate) fn offload(&mut self, launch: Arc<Job>) {
         let LinkState::Launching(launching) = &self.state else { return };
-        launching.watch.fire_at(launching.timer.due());
-        if let Err(error) = launching.watch.offload(launch) {
+        launching.arm();
+        if let Err(error) = helpers::offload(|| launch.run()) {
             self.fail(refused("starting the thread that launches it")(error));
         }
     }
@@ -71,7 +86,7 @@ impl LazyLink {
     /// Gives the launch this outcome, in place of running it.
     pub(crate) fn fail(&mut self, error: Error) {
         if let LinkState::Launching(launching) = &self.state {
-            *lock(&launching.outcome) = Some(Err(error));
+            *lock(&launching.outcome) = Some(Err(error.into()));
             launching.watch.fire();
         }
     }
@@ -104,7 +119,10 @@ impl LazyLink {
     pub(crate) fn force(&mut self, force: Force) {
         match &mut self.state {
             LinkState::Linked(link) => link.force(force),
-            LinkState::Launching(launching) => launching.force = Some(force),
+            LinkState::Launching(launching) => {
+                launching.force = Some(force);
+                launching.watch.fire();
+            }
         }
     }
 
@@ -117,8 +135,10 @@ impl LazyLink {
 
     /// Gives a launch that is under way `lost` time back.
     pub(crate) fn postpone(&mut self, lost: Duration, now: Instant) {
-        if let LinkState::Launching(launching) = &mut self.state {
-            launching.timer.postpone(lost, now);
+        if let LinkState::Launching(launching) = &mut self.state
+            && let Some(timer) = &mut launching.timer
+        {
+            timer.postpone(lost, now);
         }
     }
 
@@ -134,8 +154,8 @@ impl LazyLink {
             LinkState::Launching(launching) => launching,
         };
         let outcome = lock(&launching.outcome).take();
-        let error = match outcome {
-            Some(Ok(mut link)) => {
+        let failure = match outcome {
+            Some(Ok(Launched { mut link, template })) => {
                 if let Some(force) = launching.force {
                     link.force(force);
                 }
@@ -144,19 +164,38 @@ impl LazyLink {
                 }
                 self.unsent = link.unsent();
                 self.state = LinkState::Linked(link);
+                self._template = template;
                 return self.next_event();
             }
-            Some(Err(error)) => error,
-            None if launching.timer.expired(event_time()).is_some() => {
-                let cause = format!("its program was not running after {LONGEST_LAUNCH:?}");
-                Error::new(ErrorKind::Spawn, cause + "; look for a file system that hangs")
-            }
-            None => {
-                launching.watch.fire_at(launching.timer.due());
-                return None;
-            }
+            Some(Err(failure)) => failure,
+            None => launching.why_give_up()?.into(),
         };
-        Some(LinkEvent::Exit(Exit::new(error.into(), Some(0))))
+        Some(LinkEvent::Exit(Exit::of_launch(failure)))
+    }
+}
+
+impl Launching {
+    fn arm(&self) {
+        if let Some(timer) = self.timer {
+            self.watch.fire_at(timer.due());
+        }
+    }
+
+    /// `None` if it is to be waited for.
+    fn why_give_up(&self) -> Option<Error> {
+        match self.timer {
+            Some(timer) if timer.expired(event_time()).is_some() => {
+                let cause = format!("its program was not running after {LONGEST_LAUNCH:?}");
+                Some(Error::new(ErrorKind::Spawn, cause + "; look for a file system that hangs"))
+            }
+            None if self.force.is_some() => {
+                Some(Error::new(ErrorKind::Stopped, "it was ended before it had been forked"))
+            }
+            _ => {
+                self.arm();
+                None
+            }
+        }
     }
 }
 
@@ -201,13 +240,31 @@ impl Port for LazyLink {
     }
 }
 
+async fn launch(
+    launcher: Arc<dyn Launcher>,
+    config: LaunchConfig,
+    forking: Option<Forking>,
+    watch: Watch,
+) -> Result<Launched, Incident> {
+    watch.start_monitor().map_err(refused("starting the monitor thread"))?;
+    let Some(forking) = forking else {
+        return Ok(Launched {
+            link: launch_as_scheduled(launcher, config, watch)?,
+            template: None,
+        });
+    };
+    let Fork { reply, template } = forking.await?;
+    Ok(Launched { link: launcher.adopt(reply, &config, watch)?, template })
+}
+
 /// Launches from a thread that is scheduled as `config` says, since the worker takes after it.
 fn launch_as_scheduled(
     launcher: Arc<dyn Launcher>,
     config: LaunchConfig,
     watch: Watch,
-) -> Launched {
-    let Some(wanted) = config.scheduling.filter(|it| *it != Scheduling::of_this_thread()) else {
+) -> Result<Box<dyn Link>> {
+    let Some(wanted) = config.scheduling.filter(|wanted| *wanted != Scheduling::of_this_thread())
+    else {
         return launcher.launch(&config, watch);
     };
     // This thread might not be allowed to change back.

@@ -1,15 +1,17 @@
 //! What a process, a thread and a remote worker have in common.
 
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::incident::Incident;
 use crate::monitor::Watch;
 use crate::output::{Output, Sink};
-use crate::serve::Settings;
-use crate::sys::{Scheduling, Stack};
+use crate::serve::{Recipe, Settings};
+use crate::sys::{Executable, Scheduling, Stack};
 use crate::transport::ReplySignal;
 use crate::wait::Step;
-use crate::wire::{CallNumber, Fault, Frame, Kind, Levels, Method, Withdrawal};
+use crate::wire::{CallNumber, Fault, Frame, Interface, Kind, Levels, Method, Packet, Withdrawal};
 use serde::{Deserialize, Serialize};
 use std::any::Any;
+use std::convert::identity;
 use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
@@ -83,6 +85,11 @@ pub(crate) trait Link: Port + Send {
     /// The worker's process, if it has one on this machine.
     fn pid(&self) -> Option<u32>;
 
+    /// What to add to the error of a start that has taken too long.
+    fn explain_slow_start(&self) -> Option<String> {
+        None
+    }
+
     /// Asks for a [`LinkEvent::Stack`]. An error says why there will be none.
     fn request_stack(&mut self) -> Result<()>;
 
@@ -123,11 +130,19 @@ pub(crate) struct Exit {
     pub(crate) begun: Option<u32>,
     /// True if it had crashed or begun to exit before an [`Force::TraceAndDie`] came.
     pub(crate) was_dying: bool,
+    /// Why its launch has failed, with all that a fault leaves out.
+    #[serde(skip)]
+    pub(crate) failed_launch: Option<Incident>,
 }
 
 impl Exit {
     pub(crate) fn new(fault: Fault, begun: Option<u32>) -> Self {
-        Self { fault, begun, was_dying: false }
+        Self { fault, begun, was_dying: false, failed_launch: None }
+    }
+
+    pub(crate) fn of_launch(failure: Incident) -> Self {
+        let exit = Self::new(failure.error.clone().into(), Some(0));
+        Self { failed_launch: Some(failure), ..exit }
     }
 }
 
@@ -136,6 +151,16 @@ pub(crate) trait Launcher: Any + fmt::Debug + Send + Sync {
     /// Starts a worker that waits for its first request. This may block, so no lock must be held.
     /// The link fires `watch` whenever it has an event.
     fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>>;
+
+    /// Whether its workers can be asked to fork.
+    fn can_fork(&self) -> bool {
+        false
+    }
+
+    /// As [`Self::launch`], for the fork that one of its workers has told of in a `reply`.
+    fn adopt(&self, _reply: Packet, _: &LaunchConfig, _: Watch) -> Result<Box<dyn Link>> {
+        Err(Error::config("only a worker that has a process can fork"))
+    }
 
     /// What is at the other end of its links.
     fn peer(&self) -> Peer {
@@ -171,6 +196,7 @@ pub(crate) enum Peer {
 #[derive(Clone, Debug)]
 pub(crate) struct LaunchConfig {
     pub(crate) name: Arc<str>,
+    pub(crate) source: Source,
     pub(crate) settings: Settings,
     /// The generated constructor that builds the worker; `None` if a function does.
     pub(crate) constructor: Option<&'static Method>,
@@ -185,4 +211,32 @@ pub(crate) struct LaunchConfig {
     pub(crate) is_relayed: bool,
     /// There is one if output is captured or records may be forwarded.
     pub(crate) sink: Option<Arc<dyn Sink>>,
+}
+
+/// Where a worker's code is.
+#[derive(Clone, Debug)]
+pub(crate) enum Source {
+    /// In this build.
+    Recipe(Recipe),
+    Program(Arc<Program>),
+}
+
+/// Another program, and the type that it is to serve.
+#[derive(Clone, Debug)]
+pub(crate) struct Program {
+    pub(crate) executable: Executable,
+    pub(crate) interface: Interface,
+}
+
+impl Source {
+    /// For a worker that somebody else has built.
+    pub(crate) fn none() -> Self {
+        Self::Recipe(Recipe::new(identity::<()>, identity::<()>, |_, _, _| {
+            unreachable!("it has been built already")
+        }))
+    }
+
+    pub(crate) fn program(&self) -> Option<&Program> {
+        if let Self::Program(program) = self { Some(program) } else { None }
+    }
 }

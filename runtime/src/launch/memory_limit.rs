@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 pub(super) struct MemoryLimit {
     most: u64,
     worker: u32,
+    pub(super) counts_descendants: bool,
     footprint: Footprint,
     /// It is woken when a process that was resting runs.
     waker: Waker,
@@ -69,6 +70,7 @@ impl MemoryLimit {
         Ok(Self {
             most,
             worker,
+            counts_descendants: true,
             footprint: Footprint::of(worker)?,
             waker,
             launched: now,
@@ -132,7 +134,8 @@ impl MemoryLimit {
 
     /// Gives the bytes that the largest of the processes uses, and notes whether any has run.
     fn measure(&mut self, now: Instant) -> u64 {
-        let descendants = sys::descendants(self.worker);
+        let descendants =
+            if self.counts_descendants { sys::descendants(self.worker) } else { Vec::new() };
         // These are read first, so that an alarm covers all that the sizes below do not.
         let with_time = |pid: &u32| (*pid, CpuAlarm::time_of(*pid));
         let cpu_times = Vec::from_iter([self.worker].iter().chain(&descendants).map(with_time));

@@ -1,5 +1,7 @@
 //! Links, which carry one life's frames, and the launchers that make them.
 
+mod child;
+mod fork;
 mod forwarder;
 mod lazy;
 mod link;
@@ -7,8 +9,14 @@ mod memory_limit;
 mod process;
 mod thread;
 
+pub(crate) use child::InChild;
+#[cfg(feature = "net")]
+pub(crate) use child::link_fork;
+#[cfg(feature = "net")]
+pub(crate) use fork::claim_fork;
+pub(crate) use fork::{Fork, Forker, Forking};
 pub(crate) use forwarder::Forwarder;
 pub(crate) use lazy::LazyLink;
 pub(crate) use link::{Exit, Force, Heard, LaunchConfig, Launcher, Link, LinkEvent, Peer, Port};
-pub(crate) use process::InChild;
+pub(crate) use link::{Program, Source};
 pub(crate) use thread::{AsGuest, InThread};

@@ -1,28 +1,25 @@
-//! A worker in a child process, which runs this same program.
+//! The link to a worker that has a process on this machine.
 
-use super::link::{Exit, Force, LaunchConfig, Launcher, Link, LinkEvent, Port};
+use super::link::{Exit, Force, Link, LinkEvent, Port};
 use super::memory_limit::{Action, MemoryLimit};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::Watch;
-use crate::output::{Output, OutputPipes};
-use crate::serve::{self, Boot};
+use crate::output::OutputPipes;
 use crate::sys::report::Tag;
-use crate::sys::{self, Cause, Command, Control, Ending, Setup, Stack, Status, Streams, refused};
-use crate::transport::{CallerEnd, Region, ReplySignal};
+use crate::sys::{self, Cause, Ending, Stack, Status, VERSION};
+use crate::transport::{CallerEnd, ReplySignal};
 use crate::wait::Step;
 use crate::wire::{CallNumber, Fault, Frame, Levels, Withdrawal};
-use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// The default launcher.
-#[derive(Debug)]
-pub(crate) struct InChild;
-
-struct Process {
+pub(super) struct Process {
     end: CallerEnd,
     child: sys::Process,
+    /// The file that it was started from, if that is another program.
+    program: Option<PathBuf>,
     pipes: Option<OutputPipes>,
     memory_limit: Option<u64>,
     /// What keeps that limit, unless the system does.
@@ -36,113 +33,19 @@ struct Process {
     was_dying: bool,
 }
 
+/// What a launch gives for a [`Process`], whose fields of the same names these are.
+pub(super) struct Parts {
+    pub(super) end: CallerEnd,
+    pub(super) child: sys::Process,
+    pub(super) program: Option<PathBuf>,
+    pub(super) pipes: Option<OutputPipes>,
+    pub(super) memory_limit: Option<u64>,
+    pub(super) limiter: Option<Box<MemoryLimit>>,
+    pub(super) watch: Watch,
+}
+
 /// A process that exits hangs up a moment before it is seen to have ended.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
-
-impl Launcher for InChild {
-    fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
-        check(config)?;
-        let notifier = watch.notifier().map_err(refused("preparing to watch it"))?;
-        let open = |sink| OutputPipes::open(sink, config.output, watch);
-        let pipes =
-            config.sink.clone().map(open).transpose().map_err(refused("making its pipes"))?;
-        let (pipes, streams) = pipes.unzip();
-        let unpiped =
-            if config.output == Output::Discard { Streams::Discarded } else { Streams::Inherited };
-        let command = Command {
-            name: &config.name,
-            env: &config.env,
-            env_clear: config.env_clear,
-            current_dir: config.current_dir.as_deref(),
-            output: streams.flatten().map_or(unpiped, Streams::Piped),
-        };
-        let (mut child, control) = sys::Process::spawn(serve::entry(), command)?;
-        // The rest is made while the child loads.
-        let limiter = match limit_memory(config, &mut child, watch) {
-            Ok(limiter) => limiter,
-            Err(error) => {
-                child.abort();
-                return Err(refused("setting its `memory_limit`")(error));
-            }
-        };
-        match connect(config, &mut child, &control, &notifier) {
-            Ok(region) => Ok(Box::new(Process {
-                end: CallerEnd::new(region, control, watch.waker(), config.settings.max_message)
-                    .passing_blobs(config.is_relayed),
-                child,
-                pipes,
-                memory_limit: config.memory_limit,
-                limiter,
-                watch,
-                hung_up: None,
-                killed_for: None,
-                was_dying: false,
-            })),
-            Err(error) => {
-                child.abort();
-                Err(refused("connecting to it")(error))
-            }
-        }
-    }
-}
-
-fn check(config: &LaunchConfig) -> Result<()> {
-    if !config.settings.recipe.is_portable() {
-        let cause = "its function lies in another executable or shared library than procworker; \
-                     wrap it in a closure, link procworker beside it, or use `in_thread()`";
-        return Err(Error::new(ErrorKind::Spawn, cause));
-    }
-    let has = |text: &std::ffi::OsStr, byte| text.as_encoded_bytes().contains(&byte);
-    let bad = |(key, value): &&(std::ffi::OsString, std::ffi::OsString)| {
-        key.is_empty() || has(key, b'=') || has(key, 0) || has(value, 0)
-    };
-    if let Some((key, _)) = config.env.iter().find(bad) {
-        let cause =
-            format!("{key:?} cannot be set: a variable needs a name without `=`, and no NUL");
-        return Err(Error::new(ErrorKind::Config, cause));
-    }
-    if config.name.contains('\0') {
-        return Err(Error::new(ErrorKind::Config, "a process cannot have a NUL in its name"));
-    }
-    Ok(())
-}
-
-fn limit_memory(
-    config: &LaunchConfig,
-    child: &mut sys::Process,
-    watch: Watch,
-) -> io::Result<Option<Box<MemoryLimit>>> {
-    let Some(bytes) = config.memory_limit else { return Ok(None) };
-    if child.limit_memory(bytes)? {
-        return Ok(None);
-    }
-    Ok(Some(MemoryLimit::new(bytes, child.id(), watch.waker())?.into()))
-}
-
-fn connect(
-    config: &LaunchConfig,
-    child: &mut sys::Process,
-    control: &Control,
-    notifier: &sys::Notifier,
-) -> io::Result<Region> {
-    let name = crate::text::prefix(&config.name, 15).into();
-    let setup = Setup { name, captured: config.output.is_captured() };
-    let ties = child.tie(control, notifier)?;
-    let (region, memory) = Region::create()?;
-    let boot = Boot {
-        setup,
-        memory_limit: config.memory_limit,
-        region: memory.id,
-        settings: config.settings.clone(),
-    };
-    let boot = postcard::to_stdvec(&boot).expect("a boot message is plain data");
-    let resources: Vec<_> = ties.iter().chain([&*memory.resource]).collect();
-    match sys::QuotaWait::send(control, &boot, &resources) {
-        // A child that has died already is reported like any other, with its status.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
-        _ => Ok(region),
-    }
-}
 
 impl Port for Process {
     fn send(&mut self, frame: &mut Frame) -> usize {
@@ -192,6 +95,14 @@ impl Link for Process {
 
     fn pid(&self) -> Option<u32> {
         Some(self.child.id())
+    }
+
+    fn explain_slow_start(&self) -> Option<String> {
+        let path = self.program.as_ref()?.display();
+        Some(match self.end.taken() {
+            Some(0) => format!("{path} has not called `procworker::serve`"),
+            _ => format!("{path} was still building its worker"),
+        })
     }
 
     fn request_stack(&mut self) -> Result<()> {
@@ -246,6 +157,22 @@ impl Link for Process {
 }
 
 impl Process {
+    pub(super) fn new(parts: Parts) -> Self {
+        let Parts { end, child, program, pipes, memory_limit, limiter, watch } = parts;
+        Self {
+            end,
+            child,
+            program,
+            pipes,
+            memory_limit,
+            limiter,
+            watch,
+            hung_up: None,
+            killed_for: None,
+            was_dying: false,
+        }
+    }
+
     #[inline(never)]
     fn receive_any(&mut self, frame: &mut Frame) -> Step<()> {
         if self.pipes.as_ref().is_some_and(OutputPipes::is_paused) {
@@ -317,8 +244,24 @@ impl Process {
         let known = self.killed_for.take().map(|fault| *fault).or(gave_up);
         let stack = self.take_stack(Tag::LastStack);
         let fault = known.unwrap_or_else(|| self.explain(status, stack.as_ref()));
-        let fault = Fault { stack, ..fault };
-        Exit { fault, begun: self.end.taken(), was_dying: self.was_dying }
+        let fault = Fault { stack, ..self.blame_program(fault) };
+        Exit { was_dying: self.was_dying, ..Exit::new(fault, self.end.taken()) }
+    }
+
+    /// Explains the end of another program that has not begun to serve.
+    fn blame_program(&mut self, fault: Fault) -> Fault {
+        let program = self.program.as_ref().filter(|_| self.end.taken() == Some(0));
+        let Some(path) = program.map(|path| path.display().to_string()) else { return fault };
+        if let Some(version) = self.end.take_report(Tag::Version) {
+            let theirs = String::from_utf8_lossy(&version);
+            let cause = format!("{path} has procworker {theirs:.20}, and this program {VERSION}");
+            return Fault::new(ErrorKind::Protocol, cause);
+        }
+        let cause = format!(
+            "{path} is no worker: it ended before it called `procworker::serve`, with {}",
+            fault.cause
+        );
+        Fault { kind: ErrorKind::Spawn, cause, ..fault }
     }
 
     fn explain(&mut self, status: Status, stack: Option<&Stack>) -> Fault {

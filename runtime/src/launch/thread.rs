@@ -1,10 +1,10 @@
 //! A worker on a thread of this process, over the same transport: a new thread, or that of an object.
 
-use super::link::{Exit, Force, LaunchConfig, Launcher, Link, LinkEvent, Port};
+use super::link::{Exit, Force, LaunchConfig, Launcher, Link, LinkEvent, Port, Source};
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::Watch;
 use crate::output::Output;
-use crate::serve::{Arrival, Farewell, Letter, Mailbox, serve};
+use crate::serve::{Arrival, Farewell, Letter, Lineage, Mailbox, Recipe, serve};
 use crate::sys::refused;
 use crate::sys::thread::{self, Role};
 use crate::transport::{CallerEnd, Region, ReplySignal, WorkerEnd};
@@ -41,13 +41,14 @@ impl InThread {
         Self(Role::like_this_thread())
     }
 
-    fn start(&self, config: &LaunchConfig, watch: Watch) -> io::Result<Thread> {
+    fn start(&self, recipe: Recipe, config: &LaunchConfig, watch: Watch) -> io::Result<Thread> {
         let (link, end) = Thread::new(config, watch)?;
         let settings = config.settings.clone();
         let exit = link.exit.clone();
         thread::spawn(&config.name, self.0, move || {
             let ended = Fault::new(ErrorKind::Died, "its thread ended");
-            exit.set(serve(end, &settings, false).map_or_else(Fault::from, |()| ended));
+            let served = serve(end, &settings, false, recipe.builder());
+            exit.set(served.err().map_or(ended, Fault::from));
         })?;
         Ok(link)
     }
@@ -97,7 +98,9 @@ impl Thread {
 
 impl Launcher for InThread {
     fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
+        let Source::Recipe(recipe) = config.source else { return Err(needs_a_process("program")) };
         let options = [
+            ("template", config.settings.lineage != Lineage::Plain),
             ("env", !config.env.is_empty()),
             ("env_clear", config.env_clear),
             ("above_memory", config.settings.recycle_above.is_some()),
@@ -108,7 +111,7 @@ impl Launcher for InThread {
         if let Some((option, _)) = options.into_iter().find(|(_, used)| *used) {
             return Err(needs_a_process(option));
         }
-        Ok(Box::new(self.start(config, watch).map_err(refused("starting its thread"))?))
+        Ok(Box::new(self.start(recipe, config, watch).map_err(refused("starting its thread"))?))
     }
 
     fn shares_logger(&self) -> bool {

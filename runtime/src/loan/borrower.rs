@@ -2,7 +2,7 @@
 
 use super::lent::{Lent, Share};
 use super::passing::Passed;
-use crate::api::{STACK_TRACE, Target};
+use crate::api::{self, STACK_TRACE, Target};
 use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
 use crate::launch::{Heard, Port};
@@ -43,7 +43,7 @@ struct Borrowing {
 enum Then {
     Reply,
     /// This handle is the reply.
-    Pinned(Target),
+    Lend(Target),
     /// There is room for this call now.
     Call(&'static Method, Frame),
 }
@@ -127,7 +127,11 @@ impl Borrower {
             HandleRequest::Stop(grace) => target.stop(grace).ticket,
             HandleRequest::Pin => {
                 let (pinned, granted) = target.pinned();
-                return self.add(number, granted.ticket, Then::Pinned(pinned));
+                return self.add(number, granted.ticket, Then::Lend(pinned));
+            }
+            HandleRequest::Fork(limit) => {
+                let (forked, started) = api::fork(target, limit);
+                return self.add(number, started.ticket, Then::Lend(forked));
             }
             HandleRequest::StackTrace => trace(target),
             HandleRequest::Room => Ticket::slow(target.core().clone(), &ROOM, |service| {
@@ -213,8 +217,8 @@ impl Borrower {
                 return false;
             }
             (Ok(()), Then::Reply) => frame.kind = Kind::Reply,
-            (Ok(()), Then::Pinned(pinned)) => {
-                *frame = self.reply(number, Passed::of(&pinned.granted(), self.share.lent.kind))
+            (Ok(()), Then::Lend(target)) => {
+                *frame = self.reply(number, Passed::of(&target.granted(), self.share.lent.kind))
             }
             (Err(failure), _) => {
                 let error = self.target().core().info.with_output(failure.error.clone());

@@ -6,7 +6,8 @@ use super::session::Borrowed;
 use crate::api::{Controller, PINNED, Pending, Target, WeakTarget};
 use crate::data::PacketQueue;
 use crate::error::{Error, ErrorKind, Result};
-use crate::serve::{Recipe, Settings};
+use crate::launch::Source;
+use crate::serve::Settings;
 use crate::service::{Grant, Options, Ticket};
 use crate::sync::lock;
 use crate::sys::ProcessLocal;
@@ -92,7 +93,7 @@ impl Passed {
     fn borrow(self) -> Result<Target> {
         let Self { mark: Mark([loan, _]), index, timeout, .. } = self;
         let mut options =
-            Options { index, timeout, ..Options::new(&self.name, Recipe::none(), self.codec) };
+            Options { index, timeout, ..Options::new(&self.name, Source::none(), self.codec) };
         options.launch.settings.id = self.id;
         options.launch.settings.max_message = self.max_message;
         options.launcher = Arc::new(Borrowed { loan, entrance: self.entrance });

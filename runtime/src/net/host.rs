@@ -2,13 +2,14 @@
 
 use super::circuit::{Circuit, CircuitHandler, URGENT, WINDOW};
 use super::exchange::{Exchange, ExchangeConfig, PartyRole, spawn};
-use super::interface::Interface;
 use super::network::Network;
+use super::nursery::Nursery;
 use super::parcel::{LARGEST_MESSAGE, Parcel};
 use super::protocol::{Command, HostInfo, HostMessage, RemoteOrder, Start, version};
-use super::relay::Relay;
+use super::relay::{Caller, Relay};
+use crate::api::interface_of;
 use crate::deadline::Deadline;
-use crate::launch::{Exit, LaunchConfig, LinkEvent};
+use crate::launch::{Exit, InChild, LaunchConfig, Launcher, LinkEvent};
 use crate::monitor::on_monitor_thread;
 use crate::sync::lock;
 use crate::sys::Stack;
@@ -90,8 +91,12 @@ struct Client {
 impl Host {
     /// A host that offers nothing yet.
     pub fn new(network: Network) -> Self {
-        let (max_workers, max_message) = (256, LARGEST_MESSAGE);
-        let info = HostInfo { max_workers, max_message, offers: Vec::new() };
+        let info = HostInfo {
+            max_workers: 256,
+            max_message: LARGEST_MESSAGE,
+            can_fork: InChild.can_fork(),
+            offers: Vec::new(),
+        };
         Self { network, info, configs: Vec::new() }
     }
 
@@ -100,11 +105,12 @@ impl Host {
         let recipe = Spec::<W>::generated_recipe();
         let spec = Spec::<W>::from_recipe(W::NAME, recipe, Codec::BetweenBuilds, &());
         self.configs.push(spec.options.launch);
-        self.info.offers.push(Interface::of::<W>());
+        self.info.offers.push(interface_of::<W>());
         self
     }
 
-    /// Sets how many workers may run at once, for all remotes together. The default is 256.
+    /// Sets how many workers may run at once, for all remotes together. A template counts as one. The
+    /// default is 256.
     ///
     /// A new worker goes to the host that uses the smallest share of its limit.
     pub fn max_workers(mut self, workers: usize) -> Self {
@@ -138,7 +144,7 @@ impl Host {
     }
 
     fn check(&self) -> Result<(), String> {
-        let HostInfo { max_workers, max_message, offers } = &self.info;
+        let HostInfo { max_workers, max_message, offers, .. } = &self.info;
         let is_taken = |name| offers.iter().filter(|offer| offer.name == name).count() > 1;
         if offers.is_empty() {
             Err("the host offers nothing; call `offer`".into())
@@ -154,6 +160,8 @@ impl Host {
     fn config(&self, start: Start) -> Result<LaunchConfig> {
         let Start {
             offer,
+            lineage,
+            fork: _,
             name,
             life,
             max_message,
@@ -173,6 +181,7 @@ impl Host {
         let mut config =
             LaunchConfig { name: name.into(), memory_limit, output, ..self.configs[index].clone() };
         config.settings.max_message = max_message.min(self.info.max_message);
+        config.settings.lineage = lineage;
         config.settings.life = life;
         config.settings.on_panic = on_panic;
         config.settings.logs = logs;
@@ -226,11 +235,15 @@ impl HostState {
         circuit.send(URGENT, Parcel::bare(&HostMessage::Load(count_workers(&clients))));
         circuit.send(URGENT, Parcel::bare(&HostMessage::Welcome(self.host.info.clone())));
         clients.insert(circuit.id, Client { circuit: circuit.clone(), workers: HashMap::new() });
-        Box::new(PeerHandler { state: self.clone(), circuit: circuit.clone() })
+        let nursery = Arc::new(Nursery::new(circuit.id, self.host.info.max_workers));
+        Box::new(PeerHandler { state: self.clone(), circuit: circuit.clone(), nursery })
     }
 
-    fn launch(self: &Arc<Self>, circuit: &Arc<Circuit>, id: u64, start: Start) -> Result<()> {
+    fn launch(self: &Arc<Self>, peer: &PeerHandler, id: u64, start: Start) -> Result<()> {
+        let PeerHandler { circuit, nursery, .. } = peer;
         let separates_calls = start.separates_calls;
+        let launcher =
+            start.fork.map_or(Ok(Arc::new(InChild) as _), |number| nursery.take(number))?;
         let config = self.host.config(start)?;
         let limit = self.host.info.max_workers;
         let mut clients = lock(&self.clients);
@@ -242,7 +255,9 @@ impl HostState {
             return Err(Error::new(ErrorKind::Unreachable, cause));
         }
         let (state, client) = (self.clone(), circuit.id);
-        let relay = Relay::start(config, separates_calls, circuit.clone(), id, move || {
+        let caller =
+            Caller { circuit: circuit.clone(), id, separates_calls, nursery: nursery.clone() };
+        let relay = Relay::start(launcher, config, caller, move || {
             let mut clients = lock(&state.clients);
             clients.get_mut(&client).and_then(|client| client.workers.remove(&id));
             state.publish_load(&mut clients, client);
@@ -273,6 +288,7 @@ fn count_workers(clients: &HashMap<u64, Client>) -> usize {
 struct PeerHandler {
     state: Arc<HostState>,
     circuit: Arc<Circuit>,
+    nursery: Arc<Nursery>,
 }
 
 impl CircuitHandler for PeerHandler {
@@ -286,7 +302,7 @@ impl CircuitHandler for PeerHandler {
         match (command, relay) {
             (Command::Start(..), Some(_)) => return Err("it starts a worker that runs".into()),
             (Command::Start(_, start), None) => {
-                if let Err(error) = self.state.launch(&self.circuit, id, start) {
+                if let Err(error) = self.state.launch(self, id, start) {
                     let exit = LinkEvent::Exit(Exit::new(error.into(), Some(0)));
                     self.circuit.send(URGENT, Parcel::bare(&HostMessage::Event(id, exit)));
                 }
@@ -319,7 +335,7 @@ impl CircuitHandler for PeerHandler {
 
 impl fmt::Debug for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let HostInfo { max_workers, max_message, offers } = &self.info;
+        let HostInfo { max_workers, max_message, offers, .. } = &self.info;
         f.debug_struct("Host")
             .field("network", &self.network)
             .field("offers", &offers.iter().map(|offer| &offer.name).collect::<Vec<_>>())

@@ -1,13 +1,12 @@
 //! The messages between a remote and a host. None holds an address, environment variable or path.
 
-use super::interface::Interface;
 use super::parcel::Parcel;
 use crate::OutputStream;
 use crate::launch::LinkEvent;
 use crate::output::Output;
-use crate::serve::OnPanic;
-use crate::sys::Cpus;
-use crate::wire::{Header, Levels};
+use crate::serve::{Lineage, OnPanic};
+use crate::sys::{Cpus, VERSION};
+use crate::wire::{Header, Interface, Levels};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -57,6 +56,9 @@ pub(super) enum HostMessage {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Start {
     pub(super) offer: String,
+    pub(super) lineage: Lineage,
+    /// The [`ForkTicket::number`] of the process that it is to be.
+    pub(super) fork: Option<u64>,
     pub(super) name: String,
     pub(super) life: u64,
     pub(super) max_message: usize,
@@ -70,17 +72,21 @@ pub(super) struct Start {
     pub(super) save_every: Option<Duration>,
 }
 
+/// What a host puts in a worker's reply to a request to fork, in place of the ways to the new process.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct ForkTicket {
+    pub(super) circuit: u64,
+    pub(super) number: u64,
+}
+
 /// A host's limits and the worker types that it offers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct HostInfo {
     pub(super) max_workers: usize,
     pub(super) max_message: usize,
+    pub(super) can_fork: bool,
     pub(super) offers: Vec<Interface>,
 }
-
-/// Releases that differ only in their patch number use the same protocol.
-const VERSION: &str =
-    concat!(env!("CARGO_PKG_VERSION_MAJOR"), ".", env!("CARGO_PKG_VERSION_MINOR"));
 
 /// The first parcel that a host or node sends. No release may change its format, or that of the
 /// datagrams that carry it, so that any release can report the version of any other.
@@ -108,6 +114,8 @@ mod tests {
         let (offer, name, output) = ("Env".into(), "Env-0".into(), Output::Discard);
         let start = Start {
             offer,
+            lineage: Lineage::LikeFork,
+            fork: Some(3),
             name,
             life: 7,
             max_message: 1 << 30,
@@ -126,10 +134,15 @@ mod tests {
             Command::Force(1, RemoteOrder::Kill),
             Command::Frame(1, Frame::with_number(Kind::Cancel, 2, 1).header()),
         ]);
-        let offers = vec![Interface::of::<Runner<u8, u8>>()];
+        let offers = vec![crate::api::interface_of::<Runner<u8, u8>>()];
         let fault = Fault::new(crate::ErrorKind::Died, "exit code 1");
         decode_mutants(&[
-            HostMessage::Welcome(HostInfo { max_workers: 1, max_message: 1, offers }),
+            HostMessage::Welcome(HostInfo {
+                max_workers: 1,
+                max_message: 1,
+                can_fork: true,
+                offers,
+            }),
             HostMessage::Frame(1, Frame::new(Kind::Reply, Packet::default()).header()),
             HostMessage::Event(1, LinkEvent::Stack(Stack::Text("0: main".into()))),
             HostMessage::Event(1, LinkEvent::Exit(Exit::new(fault, Some(3)))),

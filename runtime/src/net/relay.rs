@@ -2,17 +2,18 @@
 
 use super::circuit::{Circuit, lane};
 use super::exchange::spawn;
+use super::nursery::Nursery;
 use super::parcel::{Parcel, check_portable};
 use super::protocol::{HostMessage, RemoteOrder};
 use crate::deadline::Deadline;
-use crate::launch::{Exit, Force, Forwarder, InChild, LaunchConfig, LazyLink, LinkEvent};
+use crate::launch::{Exit, Force, Forwarder, LaunchConfig, Launcher, LazyLink, LinkEvent};
 use crate::monitor::{Watch, Watched};
 use crate::output::Sink;
 use crate::sync::lock;
 use crate::sys::Stack;
 use crate::transport::{MAX_CHUNK, NEEDS_REQUESTS, ReplySignal};
 use crate::wait::{self, SpinPolicy, Step, Wait};
-use crate::wire::{Corruption, Fault, Frame, Kind, Levels, Packet};
+use crate::wire::{Corruption, Fault, Frame, Kind, Levels, Offspring, Packet};
 use crate::{OutputStream, Result};
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -28,27 +29,32 @@ pub(super) struct Relay {
 
 /// The part of a relay that the link and the monitor use, to reach the caller and wake the thread.
 struct RelayState {
-    circuit: Arc<Circuit>,
-    id: u64,
-    separates_calls: bool,
+    caller: Caller,
     is_paused: AtomicBool,
     has_event: AtomicBool,
     signal: OnceLock<Arc<ReplySignal>>,
 }
 
+/// Whom a relay runs its worker for.
+pub(super) struct Caller {
+    pub(super) circuit: Arc<Circuit>,
+    /// Its id for the worker.
+    pub(super) id: u64,
+    pub(super) separates_calls: bool,
+    /// Keeps the worker's forks for it.
+    pub(super) nursery: Arc<Nursery>,
+}
+
 impl Relay {
     /// `on_exit` is called once the process has ended, before the exit is reported to the caller.
     pub(super) fn start(
+        launcher: Arc<dyn Launcher>,
         mut config: LaunchConfig,
-        separates_calls: bool,
-        circuit: Arc<Circuit>,
-        id: u64,
+        caller: Caller,
         on_exit: impl FnOnce() + Send + 'static,
     ) -> Result<Arc<Self>> {
         let state = Arc::new(RelayState {
-            circuit,
-            id,
-            separates_calls,
+            caller,
             is_paused: false.into(),
             has_event: true.into(),
             signal: OnceLock::new(),
@@ -57,13 +63,13 @@ impl Relay {
         config.is_relayed = true;
         let watch = Watch::new(Arc::<RelayState>::downgrade(&state));
         let max_unsent = (128 << 20) + 2 * config.settings.max_message;
-        let (link, launch) = LazyLink::new(Arc::new(InChild), config, watch);
+        let (link, launch) = LazyLink::new(launcher, config, None, watch);
         let forwarder = Mutex::new(Forwarder::new(link));
         let relay = Arc::new(Self { forwarder, state, watch, max_unsent });
         let runner = relay.clone();
         // Launch on the new thread, since the current one delivers the commands of all workers.
         spawn("procworker-relay", move || {
-            launch();
+            launch.run();
             let exit = wait::block(&mut &*runner, SpinPolicy::ADAPTIVE, Deadline::Never);
             on_exit();
             runner.state.send_event(LinkEvent::Exit(exit.expect("there is no deadline")));
@@ -73,7 +79,7 @@ impl Relay {
 
     pub(super) fn send(&self, frame: Frame) -> Result<(), String> {
         let mut frame = match frame.kind {
-            Kind::Call | Kind::ObjectCall | Kind::Save | Kind::Stop => frame,
+            Kind::Call | Kind::ObjectCall | Kind::Save | Kind::Fork | Kind::Stop => frame,
             Kind::Cancel | Kind::Credit | Kind::Return | Kind::Unwind | Kind::DropObjects => frame,
             // The worker checks that they fit together.
             Kind::Header | Kind::Data
@@ -132,6 +138,9 @@ impl Relay {
         let Step::Done(()) = step else { return matches!(step, Step::Moved) };
         let call = frame.call;
         let frame = match check_portable(&frame.packet) {
+            Err(_) if Offspring::find(&frame.packet).is_some() => {
+                self.state.caller.nursery.admit(&frame.packet)
+            }
             Err(error) => Fault::from(error).stand_in_for(frame.kind),
             Ok(()) if matches!(frame.kind, Kind::Failure | Kind::HeldFailure) => {
                 let fault = Fault::from_bytes(&frame.packet.bytes);
@@ -151,7 +160,7 @@ impl Wait for &Relay {
 
     fn look(&mut self) -> Step<Exit> {
         // While this blocks, the worker's ring and pipes fill up, which blocks the worker too.
-        self.state.circuit.await_room(lane(self.state.id));
+        self.state.caller.circuit.await_room(lane(self.state.caller.id));
         if self.state.has_event.swap(false, SeqCst) {
             for event in std::iter::from_fn(|| lock(&self.forwarder).port.next_event()) {
                 match event {
@@ -193,15 +202,15 @@ impl Drop for Relay {
 
 impl RelayState {
     fn send(&self, message: &HostMessage, packet: Packet) {
-        self.circuit.send(lane(self.id), Parcel::new(message, packet));
+        self.caller.circuit.send(lane(self.caller.id), Parcel::new(message, packet));
     }
 
     fn send_frame(&self, frame: Frame) {
-        self.send(&HostMessage::Frame(self.id, frame.header()), frame.packet);
+        self.send(&HostMessage::Frame(self.caller.id, frame.header()), frame.packet);
     }
 
     fn send_event(&self, event: LinkEvent) {
-        self.send(&HostMessage::Event(self.id, event), Packet::default());
+        self.send(&HostMessage::Event(self.caller.id, event), Packet::default());
     }
 }
 
@@ -214,7 +223,7 @@ impl Watched for RelayState {
 
 impl Sink for RelayState {
     fn print(&self, stream: OutputStream, text: &str) {
-        self.send(&HostMessage::Print(self.id, stream), text.as_bytes().to_vec().into());
+        self.send(&HostMessage::Print(self.caller.id, stream), text.as_bytes().to_vec().into());
     }
 
     fn is_full(&self, _: Watch) -> bool {
@@ -222,13 +231,13 @@ impl Sink for RelayState {
     }
 
     fn separates_calls(&self) -> bool {
-        self.separates_calls
+        self.caller.separates_calls
     }
 }
 
 impl fmt::Debug for RelayState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RelayState").field("id", &self.id).finish_non_exhaustive()
+        f.debug_struct("RelayState").field("id", &self.caller.id).finish_non_exhaustive()
     }
 }
 

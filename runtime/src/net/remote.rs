@@ -2,18 +2,18 @@
 
 use super::circuit::{Circuit, CircuitHandler, WINDOW};
 use super::exchange::{Exchange, ExchangeConfig, PartyRole};
-use super::interface::{Interface, Translation};
 use super::network::Network;
 use super::parcel::{LARGEST_MESSAGE, Parcel};
-use super::protocol::{HostInfo, HostMessage, other_version};
+use super::protocol::{ForkTicket, HostInfo, HostMessage, other_version};
 use super::session::HANDSHAKE;
 use super::tunnel::{Destination, Inbound, Mailbox, Tunnel};
+use crate::api::interface_of;
 use crate::deadline::Deadline;
 use crate::launch::{LaunchConfig, Launcher, Link, LinkEvent};
 use crate::monitor::Watch;
 use crate::sync::lock;
 use crate::wait::Signal;
-use crate::wire::{Codec, Corruption, Fault, Frame, Kind, Method};
+use crate::wire::{Codec, Corruption, Fault, Frame, Interface, Kind, Method, Packet};
 use crate::{Error, ErrorKind, Result, Spec, Worker};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -140,13 +140,13 @@ impl fmt::Debug for Remote {
 
 impl<W: Worker + ?Sized> Spec<W> {
     /// Runs the worker on the least loaded host of `remote` that offers its type. A restart chooses
-    /// again. [`Host`](super::Host) has an example.
+    /// again, unless it is a fork: that is on the host of its origin. [`Host`](super::Host) has an example.
     ///
     /// Starting fails with [`Unreachable`](ErrorKind::Unreachable) if there is no such host or all
     /// are full, with [`Protocol`](ErrorKind::Protocol) if their build lacks the constructor, and with
-    /// [`Config`](ErrorKind::Config) for `from_fn`, `from_value`, `env`, `env_clear` and `current_dir`.
+    /// [`Config`](ErrorKind::Config) for `from_fn`, `from_value`, `program`, `env`, `env_clear` and `current_dir`.
     pub fn on(mut self, remote: &Remote) -> Self {
-        let interface = Interface::of::<W>();
+        let interface = interface_of::<W>();
         self.options.launcher = Arc::new(RemoteLauncher { remote: remote.clone(), interface });
         self.with_codec(Codec::BetweenBuilds)
     }
@@ -165,10 +165,38 @@ impl fmt::Debug for RemoteLauncher {
 
 impl Launcher for RemoteLauncher {
     fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
+        self.start(config, None, watch)
+    }
+
+    fn can_fork(&self) -> bool {
+        let state = lock(&self.remote.table.state);
+        let offers_it =
+            |info: &&HostInfo| info.offers.iter().any(|offer| offer.name == self.interface.name);
+        state.usable().map(|(_, info)| info).filter(offers_it).all(|info| info.can_fork)
+    }
+
+    fn adopt(&self, reply: Packet, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
+        let damaged = |_| Error::new(ErrorKind::Protocol, "its host has answered with no fork");
+        self.start(config, Some(postcard::from_bytes(&reply.bytes).map_err(damaged)?), watch)
+    }
+
+    fn shares_output(&self) -> bool {
+        false
+    }
+}
+
+impl RemoteLauncher {
+    fn start(
+        &self,
+        config: &LaunchConfig,
+        fork: Option<ForkTicket>,
+        watch: Watch,
+    ) -> Result<Box<dyn Link>> {
         let refuse = |option| {
             Error::config(format!("a host takes no {option}; pass the values to a constructor"))
         };
-        let constructor = config.constructor.ok_or_else(|| refuse("`from_fn` or `from_value`"))?;
+        let constructor =
+            config.constructor.ok_or_else(|| refuse("`from_fn`, `from_value` or `program`"))?;
         let options = [
             ("`env`", !config.env.is_empty()),
             ("`env_clear`", config.env_clear),
@@ -179,17 +207,13 @@ impl Launcher for RemoteLauncher {
         }
         let mailbox = Arc::new(Mailbox::new(watch, config.settings.max_message));
         let mut state = lock(&self.remote.table.state);
-        let destination = state.choose(&self.interface, constructor)?;
+        let destination = state.choose(&self.interface, constructor, fork)?;
         let id = state.next_worker;
         state.next_worker += 1;
         let host = state.hosts.get_mut(&destination.circuit.id).expect("it was chosen");
         host.workers.insert(id, mailbox.clone());
         drop(state);
         Ok(Box::new(Tunnel::open(destination, id, mailbox, &self.interface.name, config)))
-    }
-
-    fn shares_output(&self) -> bool {
-        false
     }
 }
 
@@ -205,25 +229,42 @@ impl RemoteState {
     }
 
     /// Chooses among the hosts that can start `wanted`: one that has most of its methods, and of those the
-    /// least loaded.
-    fn choose(&self, wanted: &Interface, constructor: &Method) -> Result<Destination> {
+    /// least loaded. A `fork` is on one already.
+    fn choose(
+        &self,
+        wanted: &Interface,
+        constructor: &Method,
+        fork: Option<ForkTicket>,
+    ) -> Result<Destination> {
+        const PLACE: &str = "the host";
         let mut mismatch = None;
         let suitable = self.usable().filter_map(|(host, info)| {
             let offer = info.offers.iter().find(|offer| offer.name == wanted.name)?;
-            let methods = wanted.translate(offer, constructor);
-            Some((host, info, methods.map_err(|error| mismatch = Some(error)).ok()?))
+            if fork.as_ref().is_some_and(|fork| fork.circuit != host.circuit.id) {
+                return None;
+            }
+            let destination =
+                wanted.find_constructor(constructor, offer, PLACE).and_then(|constructor| {
+                    Ok(Destination {
+                        circuit: host.circuit.clone(),
+                        max_message: info.max_message,
+                        constructor,
+                        methods: wanted.translate(offer, PLACE)?,
+                        fork: fork.as_ref().map(|fork| fork.number),
+                    })
+                });
+            Some((host, info, destination.map_err(|error| mismatch = Some(error)).ok()?))
         });
         // A host that looks full is not skipped: our count may be stale, so the host decides.
         // The bits of floats that are not negative have the order of their values.
-        let rank = |(host, info, methods): &(&HostEntry, &HostInfo, Translation)| {
-            (methods.gaps(), (host.load() as f64 / info.max_workers as f64).to_bits())
+        let rank = |(host, info, destination): &(&HostEntry, &HostInfo, Destination)| {
+            (destination.methods.gaps(), (host.load() as f64 / info.max_workers as f64).to_bits())
         };
         match (suitable.min_by_key(rank), mismatch) {
-            (Some((host, info, methods)), _) => Ok(Destination {
-                circuit: host.circuit.clone(),
-                max_message: info.max_message,
-                methods,
-            }),
+            (Some((.., destination)), _) => Ok(destination),
+            _ if fork.is_some() => {
+                Err(Error::new(ErrorKind::Unreachable, "the host of its origin was lost"))
+            }
             (None, Some(mismatch)) => Err(mismatch),
             _ if self.usable().next().is_none() => Err(self.none_reachable()),
             _ => Err(self.other_versions().next().unwrap_or_else(|| {

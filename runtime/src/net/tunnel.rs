@@ -1,7 +1,6 @@
 //! The caller's link to a worker on a host.
 
 use super::circuit::{Circuit, URGENT, lane};
-use super::interface::Translation;
 use super::parcel::{Parcel, check_portable};
 use super::protocol::{Command, RemoteOrder, Start};
 use crate::launch::{Exit, Force, LaunchConfig, Link, LinkEvent, Port};
@@ -10,7 +9,9 @@ use crate::output::Sink;
 use crate::sync::lock;
 use crate::transport::{ANSWER, MAX_CHUNK, ReplySignal, SLACK};
 use crate::wait::Step;
-use crate::wire::{CallNumber, Corruption, Fault, Frame, FrameReader, Kind, Levels, Packet, Part};
+use crate::wire::{
+    CallNumber, Corruption, Fault, Frame, FrameReader, Kind, Levels, Packet, Part, Translation,
+};
 use crate::{Error, ErrorKind, OutputStream, Result};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -21,6 +22,8 @@ pub(super) struct Tunnel {
     mailbox: Arc<Mailbox>,
     /// The host's limit on the size of a request.
     max_message: usize,
+    /// The host's id for the first call, until that has been sent.
+    constructor: Option<u16>,
     methods: Translation,
     /// The weight of each request that has no answer yet, and their sum.
     requests: VecDeque<usize>,
@@ -34,7 +37,10 @@ pub(super) struct Tunnel {
 pub(super) struct Destination {
     pub(super) circuit: Arc<Circuit>,
     pub(super) max_message: usize,
+    pub(super) constructor: u16,
     pub(super) methods: Translation,
+    /// The number under which it keeps the process, if the worker is a fork.
+    pub(super) fork: Option<u64>,
 }
 
 /// Holds what the host has sent about one worker, and wakes the caller or the monitor for it.
@@ -118,9 +124,11 @@ impl Tunnel {
         offer: &str,
         config: &LaunchConfig,
     ) -> Self {
-        let Destination { circuit, max_message, methods } = destination;
+        let Destination { circuit, max_message, constructor, methods, fork } = destination;
         let start = Start {
             offer: offer.into(),
+            lineage: config.settings.lineage,
+            fork,
             name: crate::text::prefix(&config.name, 1024).into(),
             life: config.settings.life,
             max_message: config.settings.max_message,
@@ -139,6 +147,7 @@ impl Tunnel {
             id,
             mailbox,
             max_message,
+            constructor: Some(constructor),
             methods,
             requests: VecDeque::new(),
             weight: 0,
@@ -183,7 +192,8 @@ impl Tunnel {
     /// Gives a call the host's id for its method, and checks that the frame can go there.
     fn prepare(&mut self, frame: &mut Frame) -> Result<()> {
         if frame.kind == Kind::Call {
-            frame.method = self.methods.next_call(frame.method)?;
+            frame.method =
+                self.constructor.take().map_or_else(|| self.methods.get(frame.method), Ok)?;
         }
         let (size, limit) = (frame.packet.size(), self.max_message);
         if size > limit && !matches!(frame.kind, Kind::DropObjects | Kind::Unwind) {

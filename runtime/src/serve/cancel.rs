@@ -1,12 +1,12 @@
 //! Lets a worker's code learn that its call has been cancelled.
 
-use crate::sys::Generation;
+use crate::sys::ProcessLocal;
 use crate::transport::CancelFlag;
 use std::cell::OnceCell;
 use std::sync::OnceLock;
 
 /// The flag of a worker process. A fork of it does not have the memory that the flag lies in.
-static OF_PROCESS: OnceLock<(CancelFlag, Generation)> = OnceLock::new();
+static OF_PROCESS: ProcessLocal<OnceLock<CancelFlag>> = ProcessLocal::new();
 
 thread_local! {
     static OF_THREAD: OnceCell<CancelFlag> = const { OnceCell::new() };
@@ -43,13 +43,13 @@ thread_local! {
 #[must_use]
 pub fn is_cancelled() -> bool {
     let of_thread = OF_THREAD.try_with(|flag| flag.get().map(CancelFlag::is_set)).ok().flatten();
-    let of_process = || OF_PROCESS.get().is_some_and(|(flag, it)| it.is_current() && flag.is_set());
+    let of_process = || OF_PROCESS.peek().and_then(OnceLock::get).is_some_and(CancelFlag::is_set);
     of_thread.unwrap_or_else(of_process)
 }
 
 pub(super) fn install(flag: CancelFlag, own_process: bool) {
     if own_process {
-        OF_PROCESS.get_or_init(|| (flag, Generation::current()));
+        OF_PROCESS.get().get_or_init(|| flag);
     } else {
         OF_THREAD.with(|own| _ = own.set(flag));
     }

@@ -1,10 +1,14 @@
 //! Takes over a worker process before `main`, so that no program needs an `init()`.
 #![allow(unsafe_code)]
 
+use super::fork::{Lineage, Newborn};
+use super::program::{self, Manifest};
+use super::recipe::{Builder, Recipe};
 use super::server::{Settings, serve};
 use crate::error::ErrorKind;
 use crate::sys::report::Tag;
-use crate::sys::{self, Control, Doorbell, Entry, Setup, SharedMemory, Takeover, Verdicts};
+use crate::sys::{self, Build, Control, Doorbell, Entry, Purpose, Resource, Setup};
+use crate::sys::{SharedMemory, Takeover, VERSION, Verdicts};
 use crate::transport::{Region, WorkerEnd};
 use crate::wire::Fault;
 use serde::{Deserialize, Serialize};
@@ -12,15 +16,41 @@ use std::sync::Arc;
 use std::task::Wake;
 use std::{io, process};
 
-/// The first message from the parent. The resources of `Process::tie` come with it, and last of all
-/// the region's.
+/// The first message from the parent. The resources of `Process::tie` come with it, then those of its
+/// task, and last of all the region's.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Boot {
     pub(crate) setup: Setup,
+    pub(crate) task: Task,
     pub(crate) memory_limit: Option<u64>,
     /// The id of the region's memory.
     pub(crate) region: u64,
     pub(crate) settings: Settings,
+}
+
+/// How a process gets its worker.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Task {
+    /// It runs its parent's executable, and so can follow a recipe.
+    Follow { recipe: Recipe, build: Build },
+    /// It is another program, and waits for its `main`. It has the memory of a [`Manifest`] of this length.
+    Serve { manifest: usize, build: Build },
+    /// It is a fork, and has one already. It has a stdout and a stderr, if those are captured.
+    GoOn,
+}
+
+/// A process's way to its caller.
+pub(super) struct Connection {
+    control: Control,
+    end: WorkerEnd,
+    settings: Settings,
+}
+
+/// All that a first message gives.
+struct Booted {
+    connection: Connection,
+    task: Task,
+    resources: Vec<Resource>,
 }
 
 sys::entry_point!(ENTRY, enter);
@@ -31,34 +61,111 @@ pub(crate) fn entry() -> &'static Entry {
 
 fn enter(takeover: Takeover) {
     let control = takeover.control().clone();
-    let (end, settings) = connect(&takeover).unwrap_or_else(|error| {
-        give_up(&control, &Fault::new(ErrorKind::Spawn, sys::explain(&error)));
-    });
-    takeover.finish_loading();
-    match serve(end, &settings, true) {
-        Ok(()) => sys::exit_normally(),
-        Err(corruption) => give_up(&control, &corruption.into()),
+    if let Purpose::Program(version) = takeover.purpose()
+        && version != VERSION
+    {
+        let _ = control.send(&Tag::Version.with(VERSION.as_bytes()), &[]);
+        process::exit(1);
+    }
+    let Booted { connection, task, mut resources } = match boot(&takeover) {
+        Ok(Some(booted)) => booted,
+        Ok(None) => process::exit(1),
+        Err(error) => process::exit(give_up(&control, &cannot_start(&error))),
+    };
+    match (takeover.purpose(), task) {
+        (Purpose::Worker, Task::Follow { recipe, build }) => {
+            build.adopt();
+            takeover.finish_loading();
+            connection.run(recipe.builder())
+        }
+        (Purpose::Program(_), Task::Serve { manifest, build }) => {
+            build.adopt();
+            match Manifest::read(resources.pop(), manifest) {
+                Ok(manifest) => program::leave_to_main(connection, manifest),
+                Err(error) => process::exit(give_up(&control, &cannot_start(&error))),
+            }
+        }
+        _ => unreachable!("a parent gives a process the task that it has started it for"),
     }
 }
 
-fn connect(takeover: &Takeover) -> io::Result<(WorkerEnd, Settings)> {
+/// `None` if the parent has died.
+fn boot(takeover: &Takeover) -> io::Result<Option<Booted>> {
     let mut buffer = [0; 1024];
-    let mut received = takeover.receive_first(&mut buffer)?;
+    let Some(received) = takeover.receive_first(&mut buffer)? else { return Ok(None) };
     let boot: Boot = postcard::from_bytes(&buffer[..received.len]).map_err(io::Error::other)?;
-    let memory =
-        received.resources.pop().filter(|_| received.resources.len() == Doorbell::RESOURCES);
-    let resource = memory.ok_or_else(|| io::Error::other(sys::OUT_OF_RESOURCES))?.into();
+    let of_task = match boot.task {
+        Task::Serve { .. } => 1,
+        Task::GoOn if boot.setup.captured => 2,
+        Task::Follow { .. } | Task::GoOn => 0,
+    };
+    let mut ties = received.resources;
+    if ties.len() != Doorbell::RESOURCES + of_task + 1 {
+        return Err(io::Error::other(sys::OUT_OF_RESOURCES));
+    }
+    let resource = ties.pop().expect("they have been counted").into();
+    let resources = ties.split_off(Doorbell::RESOURCES);
     let region = Region::open(&SharedMemory { id: boot.region, resource })?;
     if let Some(bytes) = boot.memory_limit {
         sys::note_memory_limit(bytes);
     }
-    let doorbell = takeover.set_up(&boot.setup, received.resources, Box::new(region.clone()))?;
-    Ok((WorkerEnd::new(region, takeover.control().clone(), doorbell.into()), boot.settings))
+    let doorbell = takeover.set_up(&boot.setup, ties, Box::new(region.clone()))?;
+    let control = takeover.control().clone();
+    let end = WorkerEnd::new(region, control.clone(), doorbell.into());
+    let connection = Connection { control, end, settings: boot.settings };
+    Ok(Some(Booted { connection, task: boot.task, resources }))
 }
 
-fn give_up(control: &Control, fault: &Fault) -> ! {
+impl Connection {
+    /// Serves until the process ends. A fork of it comes back here, to serve a caller of its own.
+    pub(super) fn run(mut self, mut builder: Builder) -> ! {
+        loop {
+            let Self { control, end, settings } = self;
+            let code = match serve(end, &settings, true, builder) {
+                Ok(Some(newborn)) => {
+                    (self, builder) = Self::of_fork(newborn);
+                    continue;
+                }
+                Ok(None) => 0,
+                Err(corruption) => give_up(&control, &corruption.into()),
+            };
+            match code {
+                _ if settings.lineage == Lineage::Fork => sys::fork::exit(code),
+                0 => sys::exit_normally(),
+                _ => process::exit(code),
+            }
+        }
+    }
+
+    /// Ends the process if there is no caller to be had.
+    fn of_fork(newborn: Newborn) -> (Self, Builder) {
+        let Newborn { takeover, inherited, builder } = newborn;
+        let connect = || {
+            let Some(booted) = boot(&takeover)? else { sys::fork::exit(1) };
+            inherited?;
+            if let Ok(streams) = booted.resources.try_into() {
+                sys::fork::redirect_output(streams)?;
+            }
+            io::Result::Ok(booted.connection)
+        };
+        match connect() {
+            Ok(mut connection) => {
+                connection.settings.lineage = Lineage::Fork;
+                (connection, builder)
+            }
+            Err(error) => sys::fork::exit(give_up(takeover.control(), &cannot_start(&error))),
+        }
+    }
+}
+
+fn cannot_start(error: &io::Error) -> Fault {
+    Fault::new(ErrorKind::Spawn, sys::explain(error))
+}
+
+/// Tells the parent why the process is about to end, and gives the code to end with.
+fn give_up(control: &Control, fault: &Fault) -> i32 {
     let _ = control.send(&Tag::GaveUp.with(&fault.to_bytes()), &[]);
-    process::exit(1)
+    1
 }
 
 impl Verdicts for Region {

@@ -1,16 +1,31 @@
 //! What drives a worker's async methods, and surrounds all of its code.
 
+use super::fork::{AfterFork, Habits};
 use super::incoming::{Callee, Incoming};
 use super::recipe::Built;
 use crate::error::Result;
+use crate::wire::Method;
 #[cfg(feature = "tokio")]
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 /// The choice of `#[worker(runtime = "..")]`. A worker has one from before its constructor until
 /// after its `Drop`.
 pub trait Executor: Sized + 'static {
+    /// Whether it has a thread of its own, unless it is suspended.
+    const HAS_THREAD: bool = false;
+
     /// Makes one.
     fn start() -> Result<Self>;
+
+    /// Ends that thread, for a process that is to fork.
+    fn suspend(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Undoes [`Self::suspend`], if that was done.
+    fn resume(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Makes it the current one on this thread, until the result is dropped.
     fn enter(&self) -> impl Sized;
@@ -47,18 +62,42 @@ impl Executor for Plain {
 /// A Tokio runtime. It has one thread of its own, so that tasks and I/O go on between calls.
 #[cfg(feature = "tokio")]
 #[derive(Debug)]
-pub struct Tokio(tokio::runtime::Runtime);
+pub struct Tokio(Option<tokio::runtime::Runtime>);
 
 #[cfg(feature = "tokio")]
 impl Executor for Tokio {
+    const HAS_THREAD: bool = true;
+
     fn start() -> Result<Self> {
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        runtime.map(Self).map_err(crate::sys::refused("starting its Tokio runtime"))
+        let mut executor = Self(None);
+        executor.resume().map(|()| executor)
+    }
+
+    fn suspend(&mut self) -> Result<()> {
+        let tasks = self.0.as_ref().map_or(0, |runtime| runtime.metrics().num_alive_tasks());
+        if tasks > 0 {
+            return Err(crate::error::Error::config(format!(
+                "it cannot be a template: its constructor has left {tasks} Tokio task(s), which a fork \
+                 would lack; spawn them in a method with `#[worker(after_fork)]`"
+            )));
+        }
+        self.0 = None;
+        Ok(())
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        if self.0.is_none() {
+            let mut builder = tokio::runtime::Builder::new_multi_thread();
+            let built = crate::sys::fork::renewing_sockets(|| {
+                builder.worker_threads(1).enable_all().build()
+            });
+            self.0 = Some(built.map_err(crate::sys::refused("starting its Tokio runtime"))?);
+        }
+        Ok(())
     }
 
     fn enter(&self) -> impl Sized {
-        self.0.enter()
+        self.0.as_ref().map(tokio::runtime::Runtime::enter)
     }
 
     fn borrow() -> Result<impl Sized> {
@@ -71,7 +110,7 @@ impl Executor for Tokio {
             return Ok(None);
         }
         let shared = SHARED.get().get_or_init(Self::start).as_ref().map_err(Clone::clone)?;
-        Ok(Some(shared.0.enter()))
+        Ok(Some(shared.enter()))
     }
 
     fn block_on<F: Future>(future: F) -> F::Output {
@@ -81,21 +120,23 @@ impl Executor for Tokio {
     }
 }
 
-/// Builds the user's value under a new executor. `dispatch` is to run its calls.
+/// Builds the user's value under a new executor. `dispatch` is to run its calls, and its `hook` if it has one.
 pub(crate) fn host<E: Executor, S: ?Sized + 'static>(
     build: impl FnOnce() -> Result<Box<S>>,
     dispatch: impl Fn(&mut S, u16, &mut Incoming<'_>) -> Result<()> + 'static,
+    hook: Option<AfterFork>,
 ) -> Built {
     let executor = E::start()?;
     let context = executor.enter();
     let value = Some(build()?);
     drop(context);
-    Ok(Box::new(Hosted { value, dispatch, executor }))
+    Ok(Box::new(Hosted { value, dispatch, hook, executor }))
 }
 
 struct Hosted<E: Executor, S: ?Sized, F> {
     value: Option<Box<S>>,
     dispatch: F,
+    hook: Option<AfterFork>,
     executor: E,
 }
 
@@ -113,10 +154,30 @@ where
         let _context = self.executor.enter();
         body();
     }
+
+    fn habits(&self) -> Habits {
+        let owns_resources = self.hook.is_some_and(|hook| hook.owns_resources);
+        Habits { owns_resources, has_runtime: E::HAS_THREAD }
+    }
+
+    fn suspend(&mut self) -> Result<()> {
+        self.executor.suspend()
+    }
+
+    fn after_fork(&mut self, call: &mut Incoming<'_>) -> Result<()> {
+        self.executor.resume()?;
+        if self.hook.is_none() {
+            return Ok(());
+        }
+        call.frame.method = Method::AFTER_FORK;
+        self.serve(call)
+    }
 }
 
 impl<E: Executor, S: ?Sized, F> Drop for Hosted<E, S, F> {
     fn drop(&mut self) {
+        // Without a runtime the value can still be dropped, unless its `Drop` needs one.
+        let _ = self.executor.resume();
         let _context = self.executor.enter();
         drop(self.value.take());
     }

@@ -16,13 +16,19 @@ use std::{fmt, mem};
 
 /// What other threads leave for a worker's loop.
 pub(crate) struct Mailbox {
-    /// The [`Settings::id`] of its worker.
-    pub(crate) worker: u64,
+    /// A fork puts its own loop here, so that the objects which it has inherited can be reached.
+    addressee: Mutex<Addressee>,
     /// What owns the service of those threads, while any of them uses that.
     pub(crate) controller: Mutex<Option<Weak<dyn Any + Send + Sync>>>,
-    replies: Arc<Replies>,
     /// `None` once the loop has ended.
     mail: Mutex<Option<Vec<Letter>>>,
+}
+
+/// The loop that reads a mailbox.
+struct Addressee {
+    /// The [`Settings::id`] of its worker.
+    worker: u64,
+    replies: Arc<Replies>,
 }
 
 /// One thing for the loop to do.
@@ -56,7 +62,12 @@ const TURN: usize = 64;
 impl Mailbox {
     /// Has the loop look at its mail and at its guests.
     pub(crate) fn ring(&self) {
-        self.replies.add_chore();
+        lock(&self.addressee).replies.add_chore();
+    }
+
+    /// The [`Settings::id`] of its worker.
+    pub(crate) fn worker(&self) -> u64 {
+        lock(&self.addressee).worker
     }
 
     pub(crate) fn post(&self, letter: Letter) {
@@ -73,9 +84,19 @@ impl Mailbox {
 impl Guests {
     /// Makes this thread's objects those of the loop that answers on `replies`.
     pub(super) fn open(replies: Arc<Replies>) -> Self {
-        let mail = Mutex::new(Some(Vec::new()));
-        let mailbox =
-            Arc::new(Mailbox { worker: served_id(), controller: Mutex::default(), replies, mail });
+        let addressee = Addressee { worker: served_id(), replies };
+        let mailbox = match home::mailbox() {
+            Some(inherited) => {
+                *lock(&inherited.addressee) = addressee;
+                *lock(&inherited.controller) = None;
+                inherited
+            }
+            None => Arc::new(Mailbox {
+                addressee: addressee.into(),
+                controller: Mutex::default(),
+                mail: Mutex::new(Some(Vec::new())),
+            }),
+        };
         home::open(mailbox.clone());
         Self { mailbox, present: Vec::new() }
     }
@@ -108,6 +129,11 @@ impl Guests {
                 Letter::Drop(key) => drop_quietly(|| home::remove(key)),
             }
         }
+    }
+
+    /// In a fork: forgets the guests, whose links are the origin's.
+    pub(super) fn leave_to_origin(self) {
+        mem::forget(self.present);
     }
 
     /// Sends all guests away, and admits no more.

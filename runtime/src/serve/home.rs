@@ -38,6 +38,8 @@ struct Home {
     /// The loop's own caller, and its guests.
     holders: Vec<Holder>,
     mailbox: Option<Arc<Mailbox>>,
+    /// The tenants up to this arrival were made before a fork, and are its origin's to drop.
+    inherited: u64,
 }
 
 #[derive(Clone)]
@@ -165,9 +167,10 @@ impl Home {
         self.holders.iter().position(|holder| holder.life == life)
     }
 
-    /// The keys of the slots that have a tenant, the newest first.
+    /// The keys of the slots whose tenants are this process's to drop, the newest first.
     fn occupied(&self) -> Vec<usize> {
-        let occupied = self.slots.iter().filter(|(_, slot)| slot.tenant.is_some());
+        let is_ours = |slot: &Slot| slot.tenant.is_some() && slot.arrival > self.inherited;
+        let occupied = self.slots.iter().filter(|(_, slot)| is_ours(slot));
         let mut keys = Vec::from_iter(occupied.map(|(key, _)| key));
         keys.sort_unstable_by_key(|key| Reverse(self.slots[*key].arrival));
         keys
@@ -190,6 +193,19 @@ pub(super) fn remove(key: usize) {
 /// Takes note that a worker's loop runs on this thread.
 pub(super) fn open(mailbox: Arc<Mailbox>) {
     HOME.with_borrow_mut(|home| home.mailbox = Some(mailbox));
+}
+
+/// That of the loop which has run on this thread, as one has in a fork.
+pub(super) fn mailbox() -> Option<Arc<Mailbox>> {
+    HOME.with_borrow(|home| home.mailbox.clone())
+}
+
+/// In a fork: sees to it that only the user's code drops an object that was there before.
+pub(super) fn leave_to_origin() {
+    HOME.with_borrow_mut(|home| {
+        mem::forget(mem::take(&mut home.holders));
+        home.inherited = home.arrivals;
+    });
 }
 
 /// Keeps an object of this thread for the caller that is given this `id`.

@@ -2,6 +2,7 @@
 
 use super::Pace;
 use super::caller::Caller;
+use super::fork::Habits;
 use crate::error::{Error, Result};
 use crate::wire::{self, Fault, Format, Frame, Kind, Packet};
 use serde::Serialize;
@@ -261,5 +262,19 @@ pub(crate) trait Callee {
     /// Runs `body` under its executor, as its own methods are run.
     fn enter(&self, body: &mut dyn FnMut()) {
         body();
+    }
+
+    fn habits(&self) -> Habits {
+        Habits::default()
+    }
+
+    /// Ends the threads of its executor, as a template must.
+    fn suspend(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts those again, and runs the user's hook as a part of the first `call`.
+    fn after_fork(&mut self, _call: &mut Incoming<'_>) -> Result<()> {
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! The logger of a worker process, which sends each record to the parent.
 
-use crate::sys::Generation;
+use crate::sys::ProcessLocal;
 use crate::transport::Replies;
 use crate::wire::{Field, Levels, Record, Site};
 use log::kv;
@@ -8,12 +8,12 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 
-/// The way to the parent, and the process that may use it. A fork would corrupt the ring.
-static REPLIES: OnceLock<(Arc<Replies>, Generation)> = OnceLock::new();
+/// The way to the parent. A fork that used its origin's would corrupt the ring.
+static REPLIES: ProcessLocal<OnceLock<Arc<Replies>>> = ProcessLocal::new();
 
 /// Takes the place of the logger that `main` would have installed.
 pub(super) fn forward(replies: &Arc<Replies>, levels: Levels) {
-    REPLIES.get_or_init(|| (replies.clone(), Generation::current()));
+    REPLIES.get().get_or_init(|| replies.clone());
     set_levels(levels);
 }
 
@@ -38,10 +38,10 @@ fn set_levels(levels: Levels) {
     super::events::set_level(levels.tracing);
 }
 
-/// Returns once the record is where it outlasts this process. That of a fork goes to stderr.
+/// Returns once the record is where it outlasts this process. That of a fork which is no worker goes to stderr.
 pub(super) fn send(record: &Record<'_>) {
-    match REPLIES.get().filter(|(_, owner)| owner.is_current()) {
-        Some((replies, _)) => {
+    match REPLIES.peek().and_then(OnceLock::get) {
+        Some(replies) => {
             // If the transport has ended, the loop finds that too.
             let _ = replies.send(&mut record.to_frame());
             follow(replies);

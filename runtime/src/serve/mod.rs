@@ -6,6 +6,7 @@ mod entry;
 #[cfg(feature = "tracing")]
 mod events;
 mod executor;
+mod fork;
 mod guest;
 mod home;
 mod incoming;
@@ -16,17 +17,20 @@ mod memory;
 mod object;
 mod pace;
 mod panic;
+mod program;
 mod recipe;
 mod save;
 mod server;
 mod table;
 
 pub use cancel::is_cancelled;
-pub(crate) use entry::{Boot, entry};
+pub(crate) use entry::{Boot, Task, entry};
 #[cfg(feature = "tokio")]
 pub use executor::Tokio;
 pub(crate) use executor::host;
 pub use executor::{Executor, Plain};
+pub use fork::AfterFork;
+pub(crate) use fork::Lineage;
 pub(crate) use guest::{Arrival, Farewell, Letter, Mailbox};
 pub(crate) use home::Local;
 pub(crate) use incoming::Callee;
@@ -35,5 +39,6 @@ pub use object::Generator;
 pub(crate) use object::{Class, Resident};
 pub use pace::Pace;
 pub(crate) use panic::catch;
+pub(crate) use program::{Manifest, serve_program};
 pub(crate) use recipe::{Built, Recipe};
 pub(crate) use server::{OnPanic, Settings, serve, served_id};

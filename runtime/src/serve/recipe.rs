@@ -5,11 +5,13 @@ use super::incoming::{Callee, Incoming};
 use crate::error::Result;
 use crate::sys::Code;
 use serde::{Deserialize, Serialize};
-use std::convert::identity;
 use std::mem::transmute;
 
 /// What a constructor gives.
 pub(crate) type Built = Result<Box<dyn Callee>>;
+
+/// Makes a life's worker, from its first request.
+pub(crate) type Builder = Box<dyn FnOnce(&mut Incoming<'_>) -> Built>;
 
 /// A function that builds a worker from its first request, and two functions for it to use.
 ///
@@ -35,21 +37,17 @@ impl Recipe {
         Self { follow: Code::of(follow::<A, B, C, D> as Follow as *const ()), functions }
     }
 
-    /// One for a worker that somebody else has built.
-    pub(crate) fn none() -> Self {
-        Self::new(identity::<()>, identity::<()>, |_, _, _| {
-            unreachable!("it has been built already")
-        })
-    }
-
     /// Whether another process can follow it.
     pub(crate) fn is_portable(&self) -> bool {
-        self.follow.is_linked_with_us() && self.functions.iter().all(|it| it.is_linked_with_us())
+        self.follow.is_linked_with_us()
+            && self.functions.iter().all(|code| code.is_linked_with_us())
     }
 
-    pub(super) fn build(&self, call: &mut Incoming<'_>) -> Built {
+    pub(crate) fn builder(self) -> Builder {
         // SAFETY: `new` took this address from a `Follow` that fits these functions.
-        unsafe { transmute::<*const (), Follow>(self.follow.address())(self.functions, call) }
+        Box::new(move |call| unsafe {
+            transmute::<*const (), Follow>(self.follow.address())(self.functions, call)
+        })
     }
 }
 

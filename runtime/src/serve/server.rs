@@ -1,10 +1,11 @@
 //! The loop that a worker runs, in a process or on a thread.
 
 use super::caller::Caller;
+use super::fork::{Forks, Habits, Lineage, Newborn};
 use super::guest::Guests;
 use super::incoming::{Callee, Incoming};
 use super::memory::MemoryGauge;
-use super::recipe::Recipe;
+use super::recipe::Builder;
 use super::save::Saver;
 use super::{cancel, home, lending, logs, object, panic};
 use crate::error::{Error, ErrorKind, Result};
@@ -15,14 +16,14 @@ use crate::wire::{ObjectId, Packet, without_paths};
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
 use std::io::{self, Write};
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 use std::time::Duration;
 
 /// What the loop needs to know of a `Spec`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Settings {
-    pub(crate) recipe: Recipe,
+    pub(crate) lineage: Lineage,
     /// The same for all workers behind one proxy, and for no other. Zero until they are spawned.
     pub(crate) id: u64,
     /// A number that no other life has, for the ids of its objects.
@@ -77,23 +78,26 @@ pub(super) struct Server {
     replies: Arc<Replies>,
     settings: Settings,
     own_process: bool,
+    /// It is taken by the first request.
+    builder: Option<Builder>,
     /// There is one from its constructor until it is told to stop.
     callee: Option<Box<dyn Callee>>,
-    /// What a guest has in place of a recipe.
-    prebuilt: Option<Box<dyn Callee>>,
+    forks: Forks,
     gauge: Option<MemoryGauge>,
     saver: Option<Saver>,
 }
 
-/// Builds the worker and answers its calls, until it is told to stop or cannot go on.
+/// Builds the worker and answers its calls, until it is told to stop or cannot go on. In a fork of it, this
+/// returns at once, with what the fork needs for a loop of its own.
 pub(crate) fn serve(
     end: WorkerEnd,
     settings: &Settings,
     own_process: bool,
-) -> Result<(), Corruption> {
+    builder: Builder,
+) -> Result<Option<Newborn>, Corruption> {
     panic::watch_this_thread(own_process);
     SERVED_ID.set(settings.id);
-    let mut server = Server::new(end, settings.clone(), own_process);
+    let mut server = Server::new(end, settings.clone(), own_process, builder);
     cancel::install(server.call.link().0.requests.cancel_flag(), own_process);
     if own_process {
         lending::install(&server.replies);
@@ -101,6 +105,12 @@ pub(crate) fn serve(
     }
     let mut guests = Guests::open(server.replies.clone());
     let outcome = server.run(&mut guests);
+    if let Some((takeover, origin)) = server.forks.born.take() {
+        guests.leave_to_origin();
+        home::leave_to_origin();
+        let callee = server.callee.take().expect("only a worker that has been built forks");
+        return Ok(Some(Newborn::new(takeover, origin, callee)));
+    }
     // The `Drop` of a standby could overwrite what the worker's has written, from a fresh state.
     let was_never_used = settings.is_standby && server.call.link().0.requests.begun() <= 1;
     if server.callee.is_some() && (own_process || was_never_used) {
@@ -110,13 +120,13 @@ pub(crate) fn serve(
     }
     let _ = panic::catch(|| server.drop_worker(&mut guests));
     match outcome {
-        Ok(()) | Err(Ended::Closed) => Ok(()),
+        Ok(()) | Err(Ended::Closed) => Ok(None),
         Err(Ended::Corrupted(corruption)) => Err(corruption),
     }
 }
 
 impl Server {
-    fn new(end: WorkerEnd, settings: Settings, own_process: bool) -> Self {
+    fn new(end: WorkerEnd, settings: Settings, own_process: bool, builder: Builder) -> Self {
         let (requests, replies) = end.split(settings.max_message);
         let replies = Arc::new(replies);
         let format = Format {
@@ -130,14 +140,15 @@ impl Server {
             saver: settings.save_every.map(|interval| Saver::new(interval, settings.on_panic)),
             settings,
             own_process,
+            builder: Some(builder),
             callee: None,
-            prebuilt: None,
+            forks: Forks::default(),
             gauge: None,
         }
     }
 
     pub(super) fn for_guest(end: WorkerEnd, settings: Settings, callee: Box<dyn Callee>) -> Self {
-        Self { prebuilt: Some(callee), ..Self::new(end, settings, false) }
+        Self::new(end, settings, false, Box::new(|_| Ok(callee)))
     }
 
     fn run(&mut self, guests: &mut Guests) -> Result<(), Ended> {
@@ -186,9 +197,11 @@ impl Server {
         drop_quietly(|| drop(self));
     }
 
-    /// Does all that is no request: it drops objects, serves other threads and follows the log level.
+    /// Does all that is no request: it hands a fork over, drops objects, serves other threads and follows
+    /// the log level.
     #[inline(never)]
     fn do_chores(&mut self, guests: &mut Guests) {
+        self.forks.hand_over();
         let (caller, frame) = self.call.link();
         let has_chores = caller.requests.take_chores();
         if has_chores {
@@ -261,6 +274,7 @@ impl Server {
                 caught.map(|()| outcome)
             }
             (Kind::Call, None) => panic::catch(|| self.build()),
+            (Kind::Fork, Some(callee)) => Ok(self.fork(callee.habits())?),
             (Kind::Save, Some(_)) => Ok(Ok(())),
             (Kind::Stop, _) => panic::catch(|| {
                 match guests {
@@ -276,12 +290,26 @@ impl Server {
 
     fn build(&mut self) -> Result<()> {
         self.gauge = prepare(&self.settings, self.own_process)?;
-        let built =
-            self.prebuilt.take().map_or_else(|| self.settings.recipe.build(&mut self.call), Ok);
-        self.callee = Some(built?);
-        // A recipe may leave its arguments unread.
+        let builder = self.builder.take().expect("a loop ends if its first request fails");
+        let callee = builder(&mut self.call)?;
+        // A recipe may leave its arguments unread, and a template must not hold what is among them.
         self.call.frame.packet.clear();
+        self.callee = Some(self.forks.start(self.settings.lineage, callee, &mut self.call)?);
         Ok(())
+    }
+
+    /// In the fork this ends the loop, whose link is the origin's.
+    fn fork(&mut self, habits: Habits) -> Result<Result<()>, Ended> {
+        if !self.own_process {
+            return Ok(Err(Error::config("`fork` needs a process; drop it or `in_thread()`")));
+        }
+        let outcome = self.forks.fork(habits, &mut self.call.frame.packet);
+        if self.forks.born.is_some() {
+            return Err(Ended::Closed);
+        } else if !self.forks.is_template() {
+            self.replies.add_chore();
+        }
+        Ok(outcome)
     }
 
     /// Makes `fault` the answer, unless the call has failed because the link has ended.
@@ -297,10 +325,16 @@ impl Server {
         Ok(())
     }
 
-    /// Drops the objects, and then the struct.
+    /// Ends a template's forks, and drops the objects and then the struct.
     fn drop_worker(&mut self, guests: &mut Guests) {
+        self.forks = Forks::default();
         let callee = self.callee.take();
-        enter(callee.as_deref(), || {
+        let is_origins = self.settings.lineage == Lineage::Fork
+            && callee.as_ref().is_some_and(|callee| !callee.habits().owns_resources);
+        // A panic in the `Drop` of an object must not drop the struct of a fork either.
+        let (callee, inherited) = if is_origins { (None, callee) } else { (callee, None) };
+        let inherited = ManuallyDrop::new(inherited);
+        enter(callee.as_deref().or(inherited.as_deref()), || {
             guests.close();
             home::evict_all();
         });

@@ -60,7 +60,7 @@ impl Core {
         let first = mem::replace(&mut service.origin.first_launch, FirstLaunch::Taken);
         drop(service);
         if let FirstLaunch::Ready(launch) = first {
-            launch();
+            launch.run();
         }
         core.check(0);
         (core, started)
@@ -77,9 +77,9 @@ impl Core {
     fn new(mut options: Options, args: impl FnOnce(Watch) -> Args) -> Arc<Self> {
         Arc::new_cyclic(|core: &Weak<Self>| {
             let watch = Watch::new(core.clone());
-            let (console, args) = options.prepare(args(watch));
+            let args = options.prepare(args(watch));
             let plan = options.plan();
-            let info = Arc::new(Info::new(options, console, &plan));
+            let info = Arc::new(Info::new(options, &plan));
             let service = Service::new(Origin::new(info.clone(), args, core.clone()), plan, watch);
             Self { service: service.into(), info, controller: OnceLock::new(), watch }
         })

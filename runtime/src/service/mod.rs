@@ -549,6 +549,11 @@ impl Service {
         self.watch_log.keep_unless_wanted(failure);
     }
 
+    /// The constructor's arguments.
+    pub(crate) fn args(&self) -> Args {
+        self.origin.args.clone()
+    }
+
     /// Drops the constructor's arguments after the last handle, unless a call may need another life.
     pub(crate) fn forget_args_if_unneeded(&mut self) {
         self.settle();

@@ -1,12 +1,12 @@
 //! A spec without its type.
 
-use super::events::Observer;
+use super::events::{Event, EventKind, Observer};
 use super::keeper::{Plan, Policy, Restart, State};
 use super::service_options::ServiceOptions;
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{InChild, LaunchConfig, Launcher};
+use crate::launch::{Forker, InChild, LaunchConfig, Launcher, Source};
 use crate::output::{Console, Output};
-use crate::serve::{OnPanic, Recipe, Settings};
+use crate::serve::{Lineage, OnPanic, Settings};
 use crate::sys::{Scheduling, unique_number};
 use crate::wire::{Codec, Levels, Method, Packet};
 use std::sync::Arc;
@@ -16,6 +16,11 @@ use std::time::Duration;
 pub(crate) struct Options {
     pub(crate) launch: LaunchConfig,
     pub(crate) launcher: Arc<dyn Launcher>,
+    /// There is one if lives may be forks.
+    pub(crate) forker: Option<Arc<dyn Forker>>,
+    /// That of its lives or the model for theirs, once it has been spawned and if they need any.
+    pub(crate) console: Option<Arc<Console>>,
+    pub(crate) template_console: Option<Arc<Console>>,
     pub(crate) restart: Restart,
     /// Whether it is there for one call, as a task is.
     pub(crate) is_task: bool,
@@ -40,11 +45,12 @@ pub(crate) struct Options {
 pub(crate) type Args = Result<Arc<Packet>>;
 
 impl Options {
-    pub(crate) fn new(name: &str, recipe: Recipe, codec: Codec) -> Self {
+    pub(crate) fn new(name: &str, source: Source, codec: Codec) -> Self {
         let launch = LaunchConfig {
             name: name.into(),
+            source,
             settings: Settings {
-                recipe,
+                lineage: Lineage::Plain,
                 id: 0,
                 life: 0,
                 codec,
@@ -69,6 +75,9 @@ impl Options {
         Self {
             launch,
             launcher: Arc::new(InChild),
+            forker: None,
+            console: None,
+            template_console: None,
             restart: Restart::never(),
             is_task: false,
             timeout: None,
@@ -84,31 +93,74 @@ impl Options {
         }
     }
 
-    /// Settles all that is open until the spawn. Gives the console, and the arguments or why it cannot be.
-    pub(super) fn prepare(&mut self, args: Args) -> (Option<Arc<Console>>, Args) {
+    /// Those of the template that its lives are forked from. Call it on the thread that spawns them.
+    pub(crate) fn for_template(&mut self) -> Self {
+        self.fix_surroundings();
+        let mut template = self.for_another_worker();
+        template.launch.settings.lineage = Lineage::Template;
+        template.launch.settings.recycle_above = None;
+        template.restart = Restart::on_crash();
+        template.methods = Vec::new;
+        // No call fails for its crash, so this is the only word of that.
+        let observer = self.observer().map(|Observer { callback, .. }| Observer {
+            callback: Arc::new(move |event| {
+                callback(&Event { worker: format!("{} template", event.worker), ..event.clone() })
+            }),
+            wants: |kind| matches!(kind, EventKind::Crashed(_)),
+        });
+        template.service = ServiceOptions { observer, ..ServiceOptions::default() };
+        self.template_console = template.console.clone();
+        template
+    }
+
+    /// Those of a lone worker that is forked from one of its lives.
+    pub(crate) fn for_fork(&self) -> Self {
+        let mut fork = self.for_another_worker();
+        if self.service.pool.is_some() {
+            let ServiceOptions { bounds, observer, .. } = fork.service;
+            fork.service = ServiceOptions { bounds, observer, ..ServiceOptions::default() };
+            fork.launch.settings.recycle_above = None;
+        }
+        fork
+    }
+
+    /// The same, without what belongs to this service alone.
+    fn for_another_worker(&self) -> Self {
+        let console =
+            self.console.as_ref().map(|console| console.sibling(self.launch.name.clone()));
+        let mut other = Self { forker: None, console, template_console: None, ..self.clone() };
+        other.launch.settings.id = 0;
+        other
+    }
+
+    /// The user's, or else for a pool one that logs its crashes.
+    fn observer(&self) -> Option<Observer> {
+        self.service.observer.clone().or_else(|| self.service.pool.map(|_| Observer::logging()))
+    }
+
+    /// Settles all that is open until the spawn. Gives the arguments, or why it cannot be.
+    pub(super) fn prepare(&mut self, args: Args) -> Args {
         self.fix_surroundings();
         // One that stands for another worker, as a passed proxy does, has the id of that.
         if self.launch.settings.id == 0 {
             self.launch.settings.id = unique_number();
         }
-        let console = self.open_console();
-        let has_printer = console.as_deref().map(Console::prepare).transpose();
+        let has_printer = self.console.as_deref().map(Console::prepare).transpose();
         let args = has_printer.and(args).and_then(|args| self.check_size(args));
         let args = args.and_then(|args| self.prepare_saving().map(|()| args));
         if args.is_err() {
             // One life is enough to fail with that.
             self.service =
                 ServiceOptions { observer: self.service.observer.take(), ..Default::default() };
-        } else if self.service.pool.is_some() {
-            self.service.observer.get_or_insert_with(Observer::logging);
         }
+        self.service.observer = self.observer();
         let saves_each_call = self.launch.settings.save_every == Some(Duration::ZERO);
         self.launch.settings.on_panic = match self.restart {
             Restart { on_panic: true, .. } => OnPanic::Crash,
             Restart { on_crash: true, .. } if saves_each_call => OnPanic::Undo,
             _ => OnPanic::GoOn,
         };
-        (console, args)
+        args
     }
 
     /// What the options mean for the keeper.
@@ -151,8 +203,11 @@ impl Options {
     }
 
     /// Makes each restart like the first start, whichever thread performs it and wherever the
-    /// process has moved since.
+    /// process has moved since. It does nothing the second time.
     fn fix_surroundings(&mut self) {
+        if self.console.is_none() {
+            self.console = self.open_console();
+        }
         self.launch.scheduling.get_or_insert_with(Scheduling::of_this_thread);
         if let Some(dir) = self.launch.current_dir.as_mut().filter(|dir| !dir.has_root())
             && let Ok(whole) = std::path::absolute(&*dir)

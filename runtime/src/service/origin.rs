@@ -8,6 +8,7 @@ use super::options::{Args, Options};
 use super::verbosity::Verbosity;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
+use crate::helpers::Job;
 use crate::incident::Incident;
 use crate::launch::{LaunchConfig, LazyLink, Peer};
 use crate::output::{Console, Transcript};
@@ -21,7 +22,7 @@ use std::sync::{Arc, Mutex, Weak};
 pub(super) struct Origin {
     pub(super) info: Arc<Info>,
     /// The constructor's arguments, for as long as another start may need them.
-    args: Args,
+    pub(super) args: Args,
     /// The most verbose records that a life is to send.
     pub(super) levels: Levels,
     core: Weak<Core>,
@@ -31,7 +32,7 @@ pub(super) struct Origin {
 
 pub(super) enum FirstLaunch {
     Awaited,
-    Ready(Box<dyn FnOnce() + Send>),
+    Ready(Arc<Job>),
     Taken,
 }
 
@@ -54,9 +55,10 @@ impl Origin {
         Self { info, args, levels, core, first_launch: FirstLaunch::Awaited }
     }
 
-    /// Begins a launch, and has the life run its constructor.
+    /// Begins a launch, and has the life run its constructor, or what a fork runs in place of that.
     pub(super) fn launch(&mut self, id: LifeId, number: usize, role: Role, plan: &Plan) -> Life {
         static FROM_FN: Method = Method::named("from_fn");
+        static AFTER_FORK: Method = Method::named("after_fork");
         let options = &self.info.options;
         let transcribe = |console| Arc::new(Transcript::new(console, plan.callers()));
         let transcript = self.info.console_of(number).map(transcribe);
@@ -71,13 +73,14 @@ impl Origin {
         }
         let alarm = Alarm::new(Core::watch_of(self.core.clone(), id));
         let imports = Imports::new(self.core.clone(), id, self.info.audience, alarm.watch);
+        let forker = options.forker.clone().zip(self.args.as_ref().ok());
+        let forking = forker.and_then(|(forker, args)| forker.next(args));
+        let is_fork = forking.is_some();
         let (mut link, launch) =
-            LazyLink::new(options.launcher.clone(), config.clone(), alarm.watch);
+            LazyLink::new(options.launcher.clone(), config.clone(), forking, alarm.watch);
         match (&self.args, &self.first_launch) {
             (Err(error), _) => link.fail(error.clone()),
-            (Ok(_), FirstLaunch::Awaited) => {
-                self.first_launch = FirstLaunch::Ready(Box::new(launch))
-            }
+            (Ok(_), FirstLaunch::Awaited) => self.first_launch = FirstLaunch::Ready(launch),
             (Ok(_), _) => link.offload(launch),
         }
         let peer = options.launcher.peer();
@@ -99,9 +102,13 @@ impl Origin {
             config: &config,
             plan,
         });
-        // An owner has built its worker already. Its link answers this request by itself.
-        let method = config.constructor.filter(|_| peer == Peer::Worker).unwrap_or(&FROM_FN);
-        let args = self.args.clone().map(Packet::sharing).unwrap_or_default();
+        let (method, args) = if is_fork {
+            (&AFTER_FORK, Packet::default())
+        } else {
+            // An owner has built its worker already. Its link answers this request by itself.
+            let method = config.constructor.filter(|_| peer == Peer::Worker).unwrap_or(&FROM_FN);
+            (method, self.args.clone().map(Packet::sharing).unwrap_or_default())
+        };
         life.own.start_with(method, Frame::call(method.id, args), options.start_timeout);
         if !options.restartable && !options.restart.on_crash {
             self.forget_args();
@@ -135,8 +142,9 @@ impl Origin {
 }
 
 impl Info {
-    pub(super) fn new(mut options: Options, console: Option<Arc<Console>>, plan: &Plan) -> Self {
-        let events = options.service.observer.take().map(EventQueue::new);
+    pub(super) fn new(options: Options, plan: &Plan) -> Self {
+        let console = options.console.clone();
+        let events = options.service.observer.clone().map(EventQueue::new);
         let verbosity = Verbosity::new(console.as_deref());
         let numbered = plan.numbers_lives().then(Mutex::default);
         Self { options, console, verbosity, audience: Audience::unique(), numbered, events }
@@ -190,10 +198,12 @@ impl Info {
     }
 
     pub(crate) fn consoles(&self) -> Vec<Arc<Console>> {
-        match &self.numbered {
+        let mut consoles = match &self.numbered {
             Some(numbered) => lock(numbered).clone(),
             None => Vec::from_iter(self.console.clone()),
-        }
+        };
+        consoles.extend(self.options.template_console.clone());
+        consoles
     }
 
     /// Decodes a value or an item that a call of `method` gave.

@@ -6,7 +6,7 @@ use super::stream::Stream;
 use crate::deadline::Deadline;
 use crate::incident::Incident;
 use crate::output::Span;
-use crate::wire::{Audience, CallNumber, Method, Object, Packet, Terms};
+use crate::wire::{Audience, CallNumber, Kind, Method, Object, Packet, Terms};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
@@ -62,8 +62,8 @@ pub(super) enum Stage {
 pub(crate) enum Errand {
     /// To have this run a method, or act on a request of its handle's.
     Call(Object),
-    /// To save the state.
-    Save,
+    /// To have the worker do what a frame of this kind asks for: to save its state, or to fork.
+    Order(Kind),
     /// To pin the life that takes it.
     Pin(Arc<Grant>),
     /// To wait for something of the service's.

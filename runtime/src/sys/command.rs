@@ -4,11 +4,14 @@ use super::imp::Resource;
 use crate::error::{Error, ErrorKind};
 use std::ffi::OsString;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 /// What the parent needs to start the process.
 #[derive(Debug)]
 pub(crate) struct Command<'a> {
+    /// `None` for this program.
+    pub(crate) executable: Option<&'a Executable>,
     pub(crate) name: &'a str,
     pub(crate) env: &'a [(OsString, OsString)],
     /// If true, it has no variable but those of `env`.
@@ -17,17 +20,48 @@ pub(crate) struct Command<'a> {
     pub(crate) output: Streams,
 }
 
+/// Another program, with its arguments.
+#[derive(Clone, Debug)]
+pub(crate) struct Executable {
+    pub(crate) path: PathBuf,
+    pub(crate) args: Vec<OsString>,
+}
+
+/// The variable that makes another program a worker. It holds the caller's [`VERSION`](super::VERSION), and the worker's
+/// socket is on stdin. No release may change that, so that any can report the version of any other.
+pub(super) const PROGRAM_MARKER: &str = "PROCWORKER_PROGRAM";
+
+/// Why a process has been taken over.
+#[derive(Debug)]
+pub(crate) enum Purpose {
+    /// It runs its parent's executable, and must never reach `main`.
+    Worker,
+    /// It is another program, whose `main` is to serve a caller that has this [`VERSION`](super::VERSION).
+    Program(String),
+}
+
+/// What changes when a file is replaced or written to: its size, and when it was made and modified.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub(super) struct Stamp(u64, [Option<SystemTime>; 2]);
+
+impl Stamp {
+    pub(super) fn of(path: &Path) -> io::Result<Self> {
+        let file = std::fs::metadata(path)?;
+        Ok(Self(file.len(), [file.created().ok(), file.modified().ok()]))
+    }
+}
+
 /// The file to run for a [`Command`], and all the variables that it is to have.
 #[cfg(unix)]
 #[derive(Debug)]
 pub(super) struct Program {
-    pub(super) path: std::path::PathBuf,
+    pub(super) path: PathBuf,
     pub(super) variables: std::collections::BTreeMap<OsString, OsString>,
 }
 
 #[cfg(unix)]
 impl Program {
-    pub(super) fn new(path: impl Into<std::path::PathBuf>, command: &Command<'_>) -> Self {
+    pub(super) fn new(path: impl Into<PathBuf>, command: &Command<'_>) -> Self {
         let inherited = std::env::vars_os().filter(|_| !command.env_clear);
         let variables = inherited.chain(command.env.iter().cloned()).collect();
         Self { path: path.into(), variables }

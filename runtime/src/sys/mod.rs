@@ -19,8 +19,9 @@
 //! | [`Stream`] | Carry a few bytes, and tell when no process has the other end any more. |
 //! | [`OutputPipe`] | Carry what a child prints. |
 //! | [`Reactor`] | Let one thread sleep until any of the above has input, or an alarm goes off. |
-//! | [`Process`], [`Status`] | Run this program again, and tell of its end and the cause. It ends with this process, whatever becomes of that, and its own children end with it. |
+//! | [`Process`], [`Status`] | Run this program again or another one, and tell of its end and the cause. It ends with this process, whatever becomes of that, and its own children end with it. |
 //! | [`Entry`], [`entry_point`], [`Takeover`] | Take that process over before `main`, and report its crashes with their stacks. |
+//! | [`fork`] | Make a new worker as a copy of one that has been built, where that is safe. |
 //! | [`Doorbell`] | Let it get the attention of its parent's reactor. |
 //! | `image` | Say where the executable and its libraries are loaded. |
 //! | [`thread`], [`overrun`] | Start threads; get one's stack, and interrupt or end the process. |
@@ -35,11 +36,15 @@
 //! | [`Port`], `net` | Keep a TCP port free; give Zenoh what it needs from the file system, and tell who owns the other end of a local connection. |
 #![allow(unsafe_code)]
 
+mod build;
 mod code;
 mod command;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
 mod cpu_alarm;
 mod cpus;
+#[cfg(any(not(target_os = "linux"), procworker_posix))]
+#[path = "no_fork.rs"]
+pub(crate) mod fork;
 mod heap;
 mod identity;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
@@ -52,6 +57,7 @@ pub(crate) mod report;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
 mod scheduling;
 mod stack;
+pub(crate) mod symbolizer;
 mod symbols;
 #[cfg(unix)]
 mod unix;
@@ -64,8 +70,9 @@ use unix as imp;
 #[cfg(windows)]
 use windows as imp;
 
+pub(crate) use build::Build;
 pub(crate) use code::Code;
-pub(crate) use command::{Cause, Command, Ending, Setup, Streams, Verdicts};
+pub(crate) use command::{Cause, Command, Ending, Executable, Purpose, Setup, Streams, Verdicts};
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
 pub(crate) use cpu_alarm::CpuAlarm;
 pub(crate) use cpus::Cpus;
@@ -85,7 +92,7 @@ pub(crate) use imp::{
 };
 pub(crate) use imp::{is_over_quota, share};
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
-pub(crate) use linux::{CpuAlarm, Scheduling};
+pub(crate) use linux::{CpuAlarm, Scheduling, fork};
 pub(crate) use process_local::ProcessLocal;
 pub(crate) use quota::QuotaWait;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
@@ -96,6 +103,10 @@ pub(crate) use usage::{Usage, paced};
 use crate::error::{Error, ErrorKind};
 use std::io;
 use std::sync::Arc;
+
+/// Releases that differ only in their patch number use the same protocol.
+pub(crate) const VERSION: &str =
+    concat!(env!("CARGO_PKG_VERSION_MAJOR"), ".", env!("CARGO_PKG_VERSION_MINOR"));
 
 /// Whom to tell of input: `reactor` is to report `token`.
 #[derive(Clone, Debug)]

@@ -14,6 +14,14 @@ impl<T: Default> ProcessLocal<T> {
         Self(AtomicPtr::new(std::ptr::null_mut()), PhantomData)
     }
 
+    /// The value, if this process has made one. Safe in a signal handler.
+    #[inline]
+    pub(crate) fn peek(&'static self) -> Option<&'static T> {
+        // SAFETY: it is null or comes from a box, which is never freed once it has been stored.
+        let (generation, value) = unsafe { self.0.load(Acquire).as_ref() }?;
+        generation.is_current().then_some(value)
+    }
+
     pub(crate) fn get(&'static self) -> &'static T {
         loop {
             let present = self.0.load(Acquire);

@@ -1,20 +1,17 @@
 //! This program's file, on systems where it can be run again only by its path.
 
 use super::code::library;
+use super::command::Stamp;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::time::SystemTime;
-use std::{env, fs, io};
-
-/// What changes when a file is replaced or written to: its size, and when it was made and modified.
-type Stamp = (u64, [Option<SystemTime>; 2]);
+use std::{env, io};
 
 /// Call it as the program begins, before that can change directory or its file can be replaced.
 pub(super) fn remember() -> &'static io::Result<(PathBuf, Stamp)> {
     static PROGRAM: OnceLock<io::Result<(PathBuf, Stamp)>> = OnceLock::new();
     PROGRAM.get_or_init(|| {
         let path = std::path::absolute(env::current_exe()?)?;
-        stamp(&path).map(|stamp| (path, stamp))
+        Stamp::of(&path).map(|stamp| (path, stamp))
     })
 }
 
@@ -28,13 +25,9 @@ pub(super) fn path() -> Result<&'static Path, String> {
     let unknown = |error| format!("this program's file cannot be found: {error}");
     let (path, at_start) = remember().as_ref().map_err(unknown)?;
     // Another build would not know the marker, and so would run its `main`.
-    if stamp(path).ok() != Some(*at_start) {
+    if Stamp::of(path).ok() != Some(*at_start) {
         let path = path.display();
         return Err(format!("{path} was replaced or removed since it started; start it again"));
     }
     Ok(path)
-}
-
-fn stamp(path: &Path) -> io::Result<Stamp> {
-    fs::metadata(path).map(|file| (file.len(), [file.created().ok(), file.modified().ok()]))
 }

@@ -17,6 +17,8 @@ pub(crate) struct Received {
 pub(crate) enum Tag {
     /// The attachments of one frame.
     Attachments,
+    /// The version of a program whose caller has another. No release may change this message.
+    Version,
     /// What the worker knows of its crash, for `Status::explain`.
     Crash,
     /// The raw stack of a worker that carries on.

@@ -1,6 +1,7 @@
 //! A thread's stack: noted cheaply where it is, and given its symbols later, in any process.
 
-use super::code::Code;
+use super::Build;
+use super::code::{Code, ours};
 use super::imp::image;
 use super::report::MAX_LEN;
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,40 @@ pub(crate) enum Stack {
     Raw(String),
     /// Ready to be read.
     Text(String),
+}
+
+/// The program that has noted a raw stack. It is on the first line, unless it has the default [`Build`].
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Source {
+    pub(super) file: u64,
+    /// Tells nearly any two builds of that file apart.
+    pub(super) code_size: usize,
+}
+
+impl Source {
+    pub(super) fn own() -> Self {
+        Self { file: Build::own().file, code_size: ours().code.len() }
+    }
+
+    pub(super) fn of(raw: &str) -> Self {
+        let read = || {
+            let (file, size) = raw.lines().next()?.strip_prefix("program ")?.split_once(' ')?;
+            Some(Self { file: file.parse().ok()?, code_size: size.parse().ok()? })
+        };
+        read().unwrap_or_default()
+    }
+
+    /// Whether this process can make sense of the addresses.
+    pub(super) fn is_ours(self) -> bool {
+        self.file == Build::own().file
+    }
+
+    fn write_own(out: &mut dyn Write) {
+        let Self { file, code_size } = Self::own();
+        if file != 0 {
+            let _ = writeln!(out, "program {file} {code_size}");
+        }
+    }
 }
 
 pub(super) const MAX_FRAMES: usize = 100;
@@ -44,6 +79,7 @@ pub(super) fn write_from(out: &mut dyn Write, first: Option<usize>) {
 /// Writes a line for each frame: `offset TAB library TAB nearest symbol`. All are return addresses,
 /// but for the first of a thread that `was_interrupted`.
 pub(super) fn write_frames(out: &mut dyn Write, addresses: &[usize], was_interrupted: bool) {
+    Source::write_own(out);
     for (index, &address) in addresses.iter().enumerate().filter(|(_, at)| **at != 0) {
         // Lookups step back from a return address into the call. An interrupted one is exact.
         let _ = write_frame(out, address + usize::from(index == 0 && was_interrupted));
@@ -58,6 +94,7 @@ pub(super) fn write_frames(out: &mut dyn Write, addresses: &[usize], was_interru
 pub(super) fn write_innermost(out: &mut dyn Write, address: usize, image: &super::code::Image) {
     let (offset, library) =
         ((address + 1).wrapping_sub(image.base), image.path.to_str().unwrap_or("?"));
+    Source::write_own(out);
     let _ = write!(out, "{offset:x}\t{library}\t\n{CUT_SHORT}");
 }
 
@@ -85,6 +122,9 @@ impl Stack {
         /// The function does nothing but call the handler, so its one return address is this near.
         const REACH: u64 = 32;
         let Self::Raw(raw) = self else { return false };
+        if !Source::of(raw).is_ours() {
+            return false;
+        }
         let start = Code::of(std::alloc::handle_alloc_error as *const ()).0;
         let offset = |line: &str| u64::from_str_radix(line.strip_suffix("\t\t")?, 16).ok();
         raw.lines().filter_map(offset).any(|at| (1..=REACH).contains(&at.wrapping_sub(start)))

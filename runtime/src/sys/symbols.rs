@@ -2,7 +2,8 @@
 
 use super::code::{Code, ours};
 use super::imp::{image, library_has_moved};
-use super::stack::{CUT_SHORT, Stack};
+use super::stack::{CUT_SHORT, Source, Stack};
+use super::symbolizer;
 use std::ffi::c_void;
 use std::fmt::Write;
 use std::path::Path;
@@ -21,7 +22,12 @@ const LONGEST_CYCLE: usize = 30;
 impl Stack {
     /// Numbered frames with their files and lines. It is slow.
     pub(crate) fn render(self) -> String {
-        self.show(true)
+        let Self::Raw(raw) = &self else { return self.show(true) };
+        let source = Source::of(raw);
+        if source.is_ours() {
+            return self.show(true);
+        }
+        symbolizer::render(source.file, raw).unwrap_or_else(|| self.show(false))
     }
 
     /// Numbered frames with their addresses, for when there is no time to look them up.

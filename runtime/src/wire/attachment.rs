@@ -3,8 +3,9 @@
 //! The bytes hold only an index into the attachments of the [message in hand](super::scope).
 
 use super::buffer::Buffer;
-use super::{NumberHashing, scope};
-use crate::sys::{self, Control, Resource, SharedMemory};
+use super::description::bare_parts;
+use super::{NumberHashing, scope, without_paths};
+use crate::sys::{self, Build, Control, Resource, SharedMemory};
 use serde::{Deserialize, Deserializer, Serializer, de, ser};
 use std::any::{TypeId, type_name};
 use std::fmt;
@@ -33,8 +34,24 @@ pub(crate) enum Cargo {
     Buffer(Arc<Buffer>),
 }
 
+/// A type that makes attachments. Only a type of the same kind can claim them.
+pub(crate) trait Attaches: 'static {
+    /// What to tell the user if the attachment is of another kind.
+    const MISMATCH: &str = "it was sent as another type";
+
+    /// By default no type of another build has the same.
+    fn kind() -> u64 {
+        kind_of::<Self>()
+    }
+}
+
 /// The kind of the attachment that tells a proxy from the channel end which it travels as.
 pub(crate) struct ProxyMark;
+
+impl Attaches for ProxyMark {
+    const MISMATCH: &str = "the proxy of a worker cannot cross to another program, whose types may differ; \
+                            pass a callback, or a channel's end";
+}
 
 /// An attachment's kind, its words, and the index of its cargo's variant below that of its resource.
 type Label = [u64; 4];
@@ -48,7 +65,7 @@ pub(crate) const MAX_ATTACHMENTS: usize = 250;
 
 impl Attachment {
     /// Serializes a `T` as an attachment to the message that this thread is encoding.
-    pub(crate) fn attach<T: 'static, S: Serializer>(
+    pub(crate) fn attach<T: Attaches, S: Serializer>(
         words: [u64; 2],
         cargo: Cargo,
         serializer: S,
@@ -60,26 +77,31 @@ impl Attachment {
                  a `Func` two, a channel's end three, a proxy four); send them in several calls"
             )));
         }
-        scope::attach(Self { kind: kind_of::<T>(), words, cargo });
+        scope::attach(Self { kind: T::kind(), words, cargo });
         serializer.collect_map([(KEY, count)])
     }
 
     /// Deserializes what a `T` attached to the message that this thread is decoding.
     ///
     /// It stays in the message, since an untagged enum may read the same bytes several times.
-    pub(crate) fn claim<'de, T: 'static, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+    pub(crate) fn claim<'de, T: Attaches, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         if !scope::is_decoding() {
             return Err(de::Error::custom(OUT_OF_PLACE));
         }
         let index = from.deserialize_map(IndexReader)?;
-        let found = index.and_then(scope::attachment).filter(Self::is_of::<T>);
-        found.ok_or_else(|| {
-            de::Error::custom(format_args!("no `{}` came with it", type_name::<T>()))
-        })
+        match index.and_then(scope::attachment) {
+            Some(found) if found.is_of::<T>() => Ok(found),
+            Some(_) => Err(de::Error::custom(format_args!(
+                "no `{}` came with it: {}",
+                without_paths(type_name::<T>()),
+                T::MISMATCH
+            ))),
+            None => Err(de::Error::custom(format_args!("no `{}` came with it", type_name::<T>()))),
+        }
     }
 
     /// Like [`Attachment::claim`], for a `T` that attaches a resource.
-    pub(crate) fn claim_resource<'de, T: 'static, D: Deserializer<'de>>(
+    pub(crate) fn claim_resource<'de, T: Attaches, D: Deserializer<'de>>(
         from: D,
     ) -> Result<([u64; 2], Arc<Resource>), D::Error> {
         match Self::claim::<T, D>(from)? {
@@ -92,8 +114,8 @@ impl Attachment {
     }
 
     /// Whether a `T` attached it.
-    pub(crate) fn is_of<T: 'static>(&self) -> bool {
-        self.kind == kind_of::<T>()
+    pub(crate) fn is_of<T: Attaches>(&self) -> bool {
+        self.kind == T::kind()
     }
 
     /// The most bytes that [`Attachment::pack`] adds to its prefix.
@@ -190,10 +212,20 @@ impl<'de> Deserialize<'de> for IsKey {
     }
 }
 
-/// The same in every process that runs this executable.
+/// The same in every process of this build. Another build may have the same `TypeId` for another type.
 #[inline]
-pub(crate) fn kind_of<T: 'static>() -> u64 {
-    NumberHashing::new().hash_one(TypeId::of::<T>())
+pub(crate) fn kind_of<T: ?Sized + 'static>() -> u64 {
+    NumberHashing::new().hash_one(TypeId::of::<T>()) ^ Build::own().id
+}
+
+/// The kind of a `wrapper` of a `T`, which is the same in each build whose `T` has that name and layout.
+#[inline]
+pub(crate) fn portable_kind_of<T>(wrapper: &str) -> u64 {
+    // No release may change this, and std's hashing may change with the compiler.
+    let mix =
+        |hash: u64, number: u64| (hash ^ number).wrapping_mul(0x0100_0000_01B3).rotate_left(5);
+    let name = wrapper.bytes().chain(bare_parts(type_name::<T>()).flat_map(str::bytes));
+    name.map(u64::from).chain([size_of::<T>() as u64, align_of::<T>() as u64]).fold(0, mix)
 }
 
 const OUT_OF_PLACE: &str = "an `Fd`, a `Shared`, a `Func`, a proxy or a channel's end can only travel \

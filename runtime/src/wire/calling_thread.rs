@@ -1,6 +1,6 @@
 //! Names the thread that runs a call's callbacks, also to another process.
 
-use crate::sys::unique_number;
+use crate::sys::{Generation, unique_number};
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
 use std::num::NonZeroU32;
@@ -10,14 +10,24 @@ use std::num::NonZeroU32;
 pub(crate) struct CallingThread(NonZeroU32);
 
 thread_local! {
-    static THIS: CallingThread =
-        CallingThread(NonZeroU32::new(unique_number() as u32).unwrap_or(NonZeroU32::MIN));
+    /// The thread of a fork is another than that of its origin.
+    static THIS: Cell<Option<(CallingThread, Generation)>> = const { Cell::new(None) };
     static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
 }
 
 impl CallingThread {
     pub(crate) fn this() -> Self {
-        THIS.with(|this| *this)
+        match THIS.get() {
+            Some((this, generation)) if generation.is_current() => this,
+            _ => Self::name_this(),
+        }
+    }
+
+    #[cold]
+    fn name_this() -> Self {
+        let this = Self(NonZeroU32::new(unique_number() as u32).unwrap_or(NonZeroU32::MIN));
+        THIS.set(Some((this, Generation::current())));
+        this
     }
 
     /// This thread, if it is in the midst of a callback.

@@ -77,6 +77,19 @@ impl Description {
 
 /// What `type_name` gives, with its type arguments but with no module paths.
 pub(crate) fn without_paths(type_name: &str) -> String {
-    let paths = type_name.split_inclusive(['<', '>', ',', ';', '(', ')', '[', ']', '&', ' ']);
-    paths.map(|path| path.rsplit(':').next().unwrap_or(path)).collect()
+    bare_parts(type_name).collect()
+}
+
+pub(super) fn bare_parts(type_name: &str) -> impl Iterator<Item = &str> {
+    parts(type_name).map(|path| path.rsplit(':').next().unwrap_or(path))
+}
+
+/// Whether a `type_name` has only types of Rust's own, and so says how a value of it is encoded.
+pub(crate) fn names_only_std(type_name: &str) -> bool {
+    let root = |path| str::split_once(path, "::").map(|(root, _)| root);
+    parts(type_name).all(|path| matches!(root(path), None | Some("core" | "alloc" | "std")))
+}
+
+fn parts(type_name: &str) -> impl Iterator<Item = &str> {
+    type_name.split_inclusive(['<', '>', ',', ';', '(', ')', '[', ']', '&', ' '])
 }

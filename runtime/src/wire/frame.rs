@@ -99,6 +99,8 @@ pub(crate) enum Kind {
     LostItem,
     /// A request to do nothing but save the state, if the worker has any to save.
     Save,
+    /// A request to fork. The reply holds the [`Offspring`](super::Offspring).
+    Fork,
     /// A reply and a failure that count only once [`Kind::Saved`] has followed. If a plain failure
     /// follows instead, that is the call's answer.
     HeldReply,
@@ -198,6 +200,7 @@ impl Kind {
             Item,
             LostItem,
             Save,
+            Fork,
             HeldReply,
             HeldFailure,
             Saved,
@@ -225,7 +228,10 @@ impl Kind {
     /// Whether a worker that gets it counts it, and answers it.
     #[inline]
     pub(crate) fn is_request(self) -> bool {
-        matches!(self, Self::Call | Self::ObjectCall | Self::Stop | Self::Save | Self::Failure)
+        matches!(
+            self,
+            Self::Call | Self::ObjectCall | Self::Stop | Self::Save | Self::Fork | Self::Failure
+        )
     }
 
     /// Whether it may come between the blobs of another frame.

@@ -14,8 +14,9 @@ pub(crate) enum HandleRequest {
     Kill,
     Restart,
     Reload,
-    /// With the limit of `with_timeout`.
+    /// These two have the limit of `with_timeout`.
     Save(Option<Duration>),
+    Fork(Option<Duration>),
     Stop(Duration),
     StackTrace,
     Output,

@@ -20,7 +20,9 @@ pub struct Method {
 }
 
 impl Method {
-    /// The id of the function that is marked `#[worker(save)]`.
+    /// The id of the function that is marked `#[worker(after_fork)]`. No caller names it.
+    pub const AFTER_FORK: u16 = 0xFFFD;
+    /// The id of the one that is marked `#[worker(save)]`.
     pub const SAVE: u16 = 0xFFFE;
     /// The id of the one that is marked `#[worker(restore)]`.
     pub const RESTORE: u16 = 0xFFFF;

@@ -210,10 +210,11 @@ impl Life {
     pub(super) fn send(&mut self, id: CallId, record: &mut Record, frame: &mut Frame) -> bool {
         match record.errand {
             Errand::Call(object) => self.address(frame, object, record.method, record.terms),
-            _ => {
+            Errand::Order(kind) => {
                 self.address(frame, Object::Root, record.method, record.terms);
-                frame.kind = Kind::Save;
+                frame.kind = kind;
             }
+            Errand::Pin(_) | Errand::Wait => unreachable!("these are never sent"),
         }
         self.list(id, record);
         self.link.send(frame);

@@ -120,7 +120,9 @@ impl Round<'_> {
     fn explain_overrun(&self, flight: &Flight) -> Error {
         let limit = flight.limit.unwrap_or_default();
         let cause = if flight.purpose == Purpose::Start {
-            format!("it was not ready within its `start_timeout` of {limit:?}")
+            let why = self.life.link.get().and_then(|link| link.explain_slow_start());
+            let why = why.map(|why| format!(": {why}")).unwrap_or_default();
+            format!("it was not ready within its `start_timeout` of {limit:?}{why}")
         } else if flight.is_on_grace {
             format!("the call had not returned within the `cancel_grace` of {limit:?}")
         } else if self.life.gate.is_saving() {
@@ -135,7 +137,7 @@ impl Round<'_> {
     }
 
     /// Notes which calls may have run, and decides how the life has ended.
-    pub(in crate::service) fn conclude(&mut self, exit: Exit) -> Ending {
+    pub(in crate::service) fn conclude(&mut self, mut exit: Exit) -> Ending {
         let begun = exit.begun;
         let has_begun = |flight: &Flight| {
             begun.is_none_or(|begun| begun.wrapping_sub(flight.number as u32) < 1 << 31)
@@ -150,6 +152,7 @@ impl Round<'_> {
             first.is_some_and(|flight| flight.purpose != Purpose::Withdrawn && has_begun(flight));
         let culprit = self.culprit(may_have_run);
         let life = &mut *self.life;
+        let failed_launch = exit.failed_launch.take();
         let cause = life.health.explain(exit);
         let complete = |error: Error| {
             let mut error = error.with_worker(life.name.clone()).with_pid(life.last_pid());
@@ -165,7 +168,11 @@ impl Round<'_> {
             Cause::Ordered(outcome) => Ending::Ordered(
                 outcome.map_err(|error| error.with_worker(life.name.clone()).into()),
             ),
-            Cause::Crashed(error) => Ending::Crashed(complete(error)),
+            Cause::Crashed(error) => Ending::Crashed(match failed_launch {
+                // It is the failure of a template, or of the worker that was to fork.
+                Some(failure) if failure.error.worker().is_some() => failure,
+                _ => complete(error),
+            }),
             Cause::Undone(error) => Ending::Undone(complete(error)),
         }
     }

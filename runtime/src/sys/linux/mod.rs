@@ -2,6 +2,7 @@
 
 mod cpu_alarm;
 mod descriptors;
+pub(crate) mod fork;
 mod held;
 mod link_map;
 mod memory;

@@ -1,8 +1,9 @@
-//! A descriptor for a child process, which becomes readable when the child ends.
+//! A descriptor for a process, which becomes readable when the process ends.
 
-use crate::sys::unix::move_above_stdio;
+use crate::sys::unix::{move_above_stdio, retry};
 use nix::errno::Errno;
 use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use std::io;
@@ -44,6 +45,11 @@ impl Pidfd {
     fn can_be_waited_for(&self) -> bool {
         let peek = WaitPidFlag::WCONTINUED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
         waitid(Id::PIDFd(self.as_fd()), peek) != Err(Errno::EINVAL)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        let mut watched = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
+        retry(|| poll(&mut watched, PollTimeout::ZERO)).is_ok_and(|ready| ready > 0)
     }
 
     /// The status of a child that something else has reaped. Linux 6.15 and later keep it.

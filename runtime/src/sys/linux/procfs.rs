@@ -9,6 +9,8 @@ use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 /// Asks the main thread for its stack. False if it is frozen, or cannot get the signal.
 pub(in crate::sys) fn request_stack(worker: Pid) -> bool {
@@ -55,6 +57,13 @@ pub(crate) fn start_time(pid: u32) -> Option<u64> {
     }
 }
 
+/// The status of a process that nobody has reaped yet. A clean exit looks like one that may not be read.
+pub(super) fn status_of_zombie(pid: Pid) -> Option<ExitStatus> {
+    let stat =
+        Stat::of(pid.as_raw() as u32).filter(|stat| stat.is_zombie && stat.exit_status != 0)?;
+    Some(ExitStatus::from_raw(stat.exit_status as i32))
+}
+
 /// A number for the namespace that this process's id is from; zero if that cannot be learned.
 pub(crate) fn pid_namespace() -> u64 {
     /// Linux numbers its namespaces from about here. gVisor makes up a low number for each process.
@@ -69,6 +78,7 @@ struct Stat {
     flags: u64,
     threads: u64,
     start_time: u64,
+    exit_status: u64,
 }
 
 impl Stat {
@@ -79,9 +89,15 @@ impl Stat {
         // QEMU makes up the `/proc/PID/stat` of the process that it emulates, but not this one.
         let stat = fs::read(format!("/proc/{pid}/task/{pid}/stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
-        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split_whitespace().collect();
         let number = |index: usize| fields.get(index)?.parse().ok();
-        let is_zombie = matches!(fields[0], "Z" | "X");
-        Some(Self { is_zombie, flags: number(6)?, threads: number(17)?, start_time: number(19)? })
+        let is_zombie = matches!(*fields.first()?, "Z" | "X");
+        Some(Self {
+            is_zombie,
+            flags: number(6)?,
+            threads: number(17)?,
+            start_time: number(19)?,
+            exit_status: number(49).unwrap_or(0),
+        })
     }
 }

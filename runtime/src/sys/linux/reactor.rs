@@ -1,5 +1,6 @@
 //! Waiting for many descriptors and one timer at once.
 
+use super::fork::close_in_new_workers;
 use crate::sys::unix::{move_above_stdio, retry};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::time::TimeSpec;
@@ -18,6 +19,7 @@ pub(crate) struct Reactor {
 const ALARM: u64 = u64::MAX;
 
 impl Reactor {
+    /// A process has one, and keeps that for good.
     pub(crate) fn new() -> io::Result<Self> {
         let epoll = Epoll(move_above_stdio(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?.0)?);
         let alarm = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
@@ -25,6 +27,8 @@ impl Reactor {
         let alarm = unsafe { TimerFd::from_owned_fd(alarm.as_fd().try_clone_to_owned()?) };
         let reactor = Self { epoll, alarm };
         reactor.add(&reactor.alarm, ALARM)?;
+        close_in_new_workers(&reactor.epoll.0);
+        close_in_new_workers(&reactor.alarm.as_fd());
         Ok(reactor)
     }
 

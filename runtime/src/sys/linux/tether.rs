@@ -5,7 +5,9 @@
 //! the worker, which may be frozen, stuck with signals blocked, or still loading. `PR_SET_PDEATHSIG`
 //! would fire when the spawning thread ends, and would spare the worker's own children.
 
+use super::fork::{close_in_new_workers, read_status};
 use super::pidfd::Pidfd;
+use super::procfs::status_of_zombie;
 use crate::sys::unix::fork::{ClosedInForks, between_forks};
 use crate::sys::unix::{Control, Resource, move_above_stdio};
 use crate::sys::{Notifier, Setup};
@@ -18,6 +20,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::process::ExitStatus;
 use std::sync::Arc;
+use std::task::Poll;
 
 /// The parent's side. The doorbell stays in the reactor for as long as the worker holds it open.
 #[derive(Debug, Default)]
@@ -25,6 +28,10 @@ pub(in crate::sys) struct Tether {
     /// A fork that kept it open would keep the worker alive.
     lifeline: Option<ClosedInForks>,
     pidfd: Option<Pidfd>,
+    /// Leads to the template whose child the worker is, while that may yet tell of its end.
+    template: Option<Control>,
+    /// Whether the worker has ended, and its template has been waited for in vain.
+    has_given_up: bool,
 }
 
 /// The worker's side: an eventfd, which nobody needs to read.
@@ -35,6 +42,10 @@ impl Tether {
     /// Takes both ends of the control socket, and also gives what the worker gets as its stdin.
     pub(in crate::sys) fn new(_ours: &OwnedFd, theirs: OwnedFd) -> io::Result<(Self, OwnedFd)> {
         Ok((Self::default(), theirs))
+    }
+
+    pub(in crate::sys) fn of_fork(template: Option<Control>) -> Self {
+        Self { template, ..Self::default() }
     }
 
     pub(in crate::sys) fn tie(
@@ -54,6 +65,9 @@ impl Tether {
         let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
         let doorbell = move_above_stdio(EventFd::from_flags(flags)?)?;
         reactor.add(&doorbell, *token)?;
+        if let Some(template) = &self.template {
+            reactor.add(template, *token)?;
+        }
         if let Some(pidfd) = &self.pidfd {
             reactor.add(pidfd, *token)?;
             reactor.add_hangup(control, *token)?;
@@ -79,8 +93,37 @@ impl Tether {
         Some((libc::P_PIDFD, self.pidfd.as_ref()?.as_fd().as_raw_fd() as libc::id_t))
     }
 
-    pub(in crate::sys) fn recorded_status(&self) -> Option<ExitStatus> {
-        self.pidfd.as_ref()?.recorded_status()
+    pub(in crate::sys) fn tells_of_exit(&self) -> bool {
+        self.pidfd.is_some() && !self.has_given_up
+    }
+
+    /// Whether it is known not to have ended, whoever its parent is.
+    pub(in crate::sys) fn is_running(&self) -> bool {
+        self.pidfd.as_ref().is_some_and(|pidfd| !pidfd.has_ended())
+    }
+
+    /// The status of a `worker` that this process cannot wait for. `None` if nothing has kept it.
+    pub(in crate::sys) fn status_from_elsewhere(
+        &mut self,
+        worker: Pid,
+    ) -> Poll<Option<ExitStatus>> {
+        match self.template.as_ref().map(read_status) {
+            Some(Poll::Ready(None)) => self.template = None,
+            Some(told) => return told,
+            None => {}
+        }
+        if self.is_running() {
+            return Poll::Pending;
+        }
+        Poll::Ready(status_of_zombie(worker).or_else(|| self.pidfd.as_ref()?.recorded_status()))
+    }
+
+    /// Takes note that the worker is to be killed. If it has ended already, its template may be frozen.
+    pub(in crate::sys) fn on_kill(&mut self) {
+        if self.template.is_some() && !self.is_running() {
+            self.template = None;
+            self.has_given_up = true;
+        }
     }
 }
 
@@ -105,6 +148,8 @@ impl Doorbell {
 
     pub(in crate::sys) fn attach(_stdin: Arc<OwnedFd>, resources: Vec<Resource>) -> Arc<Self> {
         let [doorbell, lifeline] = resources.try_into().expect("all have arrived");
+        close_in_new_workers(&doorbell);
+        close_in_new_workers(&lifeline);
         // It has to stay open for as long as the process lives.
         std::mem::forget(lifeline);
         Arc::new(Self(doorbell))

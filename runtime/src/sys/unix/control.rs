@@ -25,7 +25,7 @@ const MAX_FDS: usize = 253;
 const ROOM_FOR_RIGHTS: [u64; MAX_FDS / 2 + 4] = [0; MAX_FDS / 2 + 4];
 
 /// nix lacks this for macOS, which has had it since 11.
-pub(super) const NO_SIGPIPE: MsgFlags = MsgFlags::from_bits_retain(libc::MSG_NOSIGNAL);
+pub(in crate::sys) const NO_SIGPIPE: MsgFlags = MsgFlags::from_bits_retain(libc::MSG_NOSIGNAL);
 
 impl Control {
     pub(crate) fn pair() -> io::Result<[Self; 2]> {

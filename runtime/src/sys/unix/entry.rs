@@ -6,8 +6,9 @@ use super::loader::{Initializer, Word};
 use super::spawn::DIRECTORY;
 use super::stream::wait_readable;
 use super::{Control, Resource, fork, image, move_above_stdio, signal};
+use crate::sys::command::PROGRAM_MARKER;
 use crate::sys::report::Received;
-use crate::sys::{Setup, Verdicts, code};
+use crate::sys::{Purpose, Setup, Verdicts, code, symbolizer};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::sys::socket::{getsockopt, sockopt};
@@ -49,15 +50,17 @@ macro_rules! entry_point {
 }
 pub(crate) use entry_point;
 
-/// A process that has been started as a worker, and must never reach `main`.
+/// A process that has been started as a worker.
 #[derive(Debug)]
 pub(crate) struct Takeover {
     control: Control,
     /// The socket that was on stdin.
     stdin: Arc<Resource>,
-    parent: u32,
-    initializer: Initializer,
-    arguments: [Word; 5],
+    purpose: Purpose,
+    /// The id of the process that waits for it, if that is known to be its parent.
+    parent: Option<u32>,
+    /// The call that the loader has made, unless the process was loaded already.
+    loading: Option<(Initializer, [Word; 5])>,
 }
 
 impl Entry {
@@ -80,11 +83,15 @@ impl Takeover {
     /// Only `initializer` may call it, with its own arguments.
     pub(crate) unsafe fn begin(initializer: Initializer, arguments: [Word; 5]) -> Option<Self> {
         flavor::remember_program();
-        let marker = env::var(MARKER).ok()?;
-        let (name, parent) = marker.split_once('@')?;
-        if name != name_of(initializer) {
-            return None;
-        } else if flavor::is_privileged() {
+        if !flavor::is_privileged() {
+            symbolizer::serve_if_asked();
+        }
+        let (purpose, parent) = match env::var(PROGRAM_MARKER) {
+            // A script may have started it in turn.
+            Ok(version) => (Purpose::Program(version), None),
+            Err(_) => (Purpose::Worker, Some(parent_if_marked(initializer)?)),
+        };
+        if flavor::is_privileged() {
             // It must not obey whoever set the marker, nor run `main` in a worker's place.
             eprintln!("procworker: a program that gains rights as it starts cannot be a worker");
             process::exit(1);
@@ -94,8 +101,11 @@ impl Takeover {
         // which reads the environment.
         unsafe {
             env::remove_var(MARKER);
+            env::remove_var(PROGRAM_MARKER);
             env::remove_var(DIRECTORY);
-            flavor::undo_preload();
+            if let Purpose::Worker = purpose {
+                flavor::undo_preload();
+            }
         }
         if let Some(Err(error)) = directory.map(env::set_current_dir) {
             eprintln!("procworker: a worker's `current_dir` cannot be entered: {error}");
@@ -103,10 +113,23 @@ impl Takeover {
         }
         signal::reset_inherited();
         let (stdin, control) = take_socket_from_stdin().unwrap_or_else(|error| {
-            eprintln!("procworker: {MARKER} is set, but no parent is on stdin ({error}); unset it");
+            let marker = if let Purpose::Worker = purpose { MARKER } else { PROGRAM_MARKER };
+            eprintln!("procworker: {marker} is set, but no parent is on stdin ({error}); unset it");
             process::exit(1)
         });
-        Some(Self { control, stdin, parent: parent.parse().unwrap_or(0), initializer, arguments })
+        Some(Self { control, stdin, purpose, parent, loading: Some((initializer, arguments)) })
+    }
+
+    /// For a fork that is to be a worker of its own, with its end of a new control socket.
+    #[cfg(all(target_os = "linux", not(procworker_posix)))]
+    pub(in crate::sys) fn of_fork(socket: Resource) -> Self {
+        let stdin = keep_for_good(socket);
+        let control = Control::unanchored(stdin.clone());
+        Self { control, stdin, purpose: Purpose::Worker, parent: None, loading: None }
+    }
+
+    pub(crate) fn purpose(&self) -> &Purpose {
+        &self.purpose
     }
 
     /// The way to the parent.
@@ -114,19 +137,19 @@ impl Takeover {
         &self.control
     }
 
-    /// Blocks for the parent's first message. If the parent has died, the process ends quietly.
-    pub(crate) fn receive_first(&self, buffer: &mut [u8]) -> io::Result<Received> {
+    /// Blocks for the parent's first message. `None` if the parent has died.
+    pub(crate) fn receive_first(&self, buffer: &mut [u8]) -> io::Result<Option<Received>> {
         // A parent in another pid namespace shows as 0.
-        while [self.parent, 0].contains(&parent_id()) {
+        while self.parent.is_none_or(|parent| [parent, 0].contains(&parent_id())) {
             match self.control.receive(buffer) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     wait_readable(self.control.as_fd(), Duration::from_millis(100));
                 }
                 Ok(Received { len: 0, .. }) => break,
-                outcome => return outcome,
+                outcome => return outcome.map(Some),
             }
         }
-        process::exit(1)
+        Ok(None)
     }
 
     /// Takes the `resources` of `Process::tie`, and from now on reports crashes and stacks.
@@ -149,8 +172,8 @@ impl Takeover {
     pub(crate) fn finish_loading(self) {
         #[cfg(target_vendor = "apple")]
         image::initialize_libraries();
-        let [a, b, c, d, e] = self.arguments;
-        let is_other = |it: &Initializer| *it as usize != self.initializer as usize;
+        let Some((ours, [a, b, c, d, e])) = self.loading else { return };
+        let is_other = |initializer: &Initializer| *initializer as usize != ours as usize;
         for initializer in image::initializers().into_iter().skip_while(is_other).skip(1) {
             // SAFETY: this is the call that the loader would have made next.
             unsafe { initializer(a, b, c, d, e) };
@@ -158,13 +181,26 @@ impl Takeover {
     }
 }
 
-/// Leaves `/dev/null` on stdin, and on any output that is closed.
-fn take_socket_from_stdin() -> io::Result<(Arc<Resource>, Control)> {
-    let socket = Arc::new(io::stdin().as_fd().try_clone_to_owned()?);
-    getsockopt(&socket, sockopt::SockType)?;
-    // The parent may learn of this process's end from the socket's.
+/// The id of the parent, if this process was started for the entry that holds `initializer`.
+fn parent_if_marked(initializer: Initializer) -> Option<u32> {
+    let marker = env::var(MARKER).ok()?;
+    let (name, parent) = marker.split_once('@')?;
+    (name == name_of(initializer)).then(|| parent.parse().unwrap_or(0))
+}
+
+/// The parent may learn of this process's end from the socket's, so no fork keeps it open.
+fn keep_for_good(socket: Resource) -> Arc<Resource> {
+    let socket = Arc::new(socket);
     fork::close_in_forks(&socket);
     std::mem::forget(socket.clone());
+    socket
+}
+
+/// Leaves `/dev/null` on stdin, and on any output that is closed.
+fn take_socket_from_stdin() -> io::Result<(Arc<Resource>, Control)> {
+    let socket = io::stdin().as_fd().try_clone_to_owned()?;
+    getsockopt(&socket, sockopt::SockType)?;
+    let socket = keep_for_good(socket);
     let null = move_above_stdio(File::options().read(true).write(true).open("/dev/null")?)?;
     nix::unistd::dup2_stdin(&null)?;
     for output in [io::stdout().as_fd(), io::stderr().as_fd()] {

@@ -66,6 +66,11 @@ pub(super) fn close_in_forks(fd: &OwnedFd) {
     bit_of(fd).map(|(word, bit)| word.fetch_or(bit, SeqCst));
 }
 
+#[cfg(all(target_os = "linux", not(procworker_posix)))]
+pub(in crate::sys) fn is_closed_in_forks(fd: std::os::fd::RawFd) -> bool {
+    bit_of(&fd).is_some_and(|(word, bit)| word.load(SeqCst) & bit != 0)
+}
+
 impl Drop for ClosedInForks {
     fn drop(&mut self) {
         between_forks(|| {
@@ -76,7 +81,7 @@ impl Drop for ClosedInForks {
     }
 }
 
-fn bit_of(fd: &OwnedFd) -> Option<(&'static AtomicU64, u64)> {
+fn bit_of(fd: &impl AsRawFd) -> Option<(&'static AtomicU64, u64)> {
     let fd = fd.as_raw_fd() as usize;
     Some((CLOSED_IN_FORKS.get(fd / 64)?, 1 << (fd % 64)))
 }

@@ -19,8 +19,9 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
 use std::fmt::Write;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering::SeqCst};
 
 /// What the handlers need to reach the parent.
 pub(super) struct Reporter {
@@ -62,7 +63,8 @@ struct Installed {
     stack: Range<usize>,
 }
 
-static INSTALLED: OnceLock<Installed> = OnceLock::new();
+/// It is null, or comes from a box that is never freed. A fork that becomes a worker stores another.
+static INSTALLED: AtomicPtr<Installed> = AtomicPtr::new(ptr::null_mut());
 
 const FATAL: [c_int; 7] = [
     libc::SIGSEGV,
@@ -76,18 +78,19 @@ const FATAL: [c_int; 7] = [
 
 /// Takes the signals that no library has taken. It must run on the main thread, near its start.
 pub(super) fn install(reporter: Reporter) {
-    /// The kernel keeps this much unmapped below a stack.
-    const GUARD: usize = 1 << 20;
-    let top = (&raw const reporter).addr();
-    let size = getrlimit(Resource::RLIMIT_STACK).map_or(0, |(soft, _)| soft.min(1 << 30) as usize);
-    let stack = top.saturating_sub(size + GUARD)..top;
-    INSTALLED.get_or_init(|| Installed {
+    let inherited = latest_installed();
+    let installed = Installed {
         reporter,
         generation: Generation::current(),
         pid: Pid::this(),
         main_thread: pthread_self(),
-        stack,
-    });
+        stack: inherited.map_or_else(main_stack, |inherited| inherited.stack.clone()),
+    };
+    INSTALLED.store(Box::into_raw(installed.into()), SeqCst);
+    // A fork has its origin's handlers, and the stack for them.
+    if inherited.is_some() {
+        return;
+    }
     lookup::prepare();
     signal::use_alternate_stack();
     for fatal in FATAL {
@@ -98,8 +101,23 @@ pub(super) fn install(reporter: Reporter) {
     let _ = SigSet::from(Signal::SIGTERM).thread_unblock();
 }
 
+/// The addresses that the stack of this thread can grow over, and the gap below them.
+fn main_stack() -> Range<usize> {
+    /// The kernel keeps this much unmapped below a stack.
+    const GUARD: usize = 1 << 20;
+    let size = getrlimit(Resource::RLIMIT_STACK).map_or(0, |(soft, _)| soft.min(1 << 30) as usize);
+    let top = (&raw const size).addr();
+    top.saturating_sub(size + GUARD)..top
+}
+
+/// That of this process, or of the one that it is a fork of.
+fn latest_installed() -> Option<&'static Installed> {
+    // SAFETY: it is null, or comes from a box that is never freed.
+    unsafe { INSTALLED.load(SeqCst).as_ref() }
+}
+
 fn installed() -> Option<&'static Installed> {
-    INSTALLED.get().filter(|installed| installed.generation.is_current())
+    latest_installed().filter(|installed| installed.generation.is_current())
 }
 
 /// Sends `message` to the parent, if this is a worker process and there is room.
@@ -189,7 +207,7 @@ extern "C" fn on_terminate(_: c_int, info: &siginfo_t, _: &Interrupted) {
     // SAFETY: the field is an integer, whoever sent the signal.
     let sender = Pid::from_raw(unsafe { info.si_pid() });
     // A fork obeys anybody. One that a bare `clone` has made is known only by its id.
-    let worker = INSTALLED.get().filter(|installed| installed.pid == Pid::this());
+    let worker = latest_installed().filter(|installed| installed.pid == Pid::this());
     if worker.is_none_or(|worker| sender == worker.pid || worker.reporter.verdicts.is_terminated())
     {
         signal::restore_default(libc::SIGTERM);

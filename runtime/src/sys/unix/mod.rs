@@ -38,7 +38,7 @@ pub(super) mod signal;
 #[cfg(feature = "net")]
 mod socket_dir;
 mod spawn;
-mod stream;
+pub(super) mod stream;
 pub(crate) mod thread;
 pub(super) mod usage;
 

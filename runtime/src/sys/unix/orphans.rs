@@ -108,6 +108,10 @@ mod system {
     use std::ptr;
 
     pub(super) fn adopts_orphans() -> bool {
+        #[cfg(not(procworker_posix))]
+        if crate::sys::fork::has_adopted() {
+            return true;
+        }
         std::process::id() == 1 || nix::sys::prctl::get_child_subreaper().unwrap_or(false)
     }
 

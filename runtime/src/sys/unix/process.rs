@@ -8,13 +8,15 @@ use super::spawn::spawn;
 use super::thread::{self, Role};
 use super::{Control, Resource, retry, signal};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::command::not_run;
-use crate::sys::{Cause, Command, Ending, Notifier, refused};
+use crate::sys::command::{PROGRAM_MARKER, Program, not_run};
+use crate::sys::{Cause, Command, Ending, Notifier, VERSION, refused};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getegid, geteuid, getgid, getuid};
 use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::task::Poll;
 use std::{io, mem};
 
 /// A worker's process. Dropping it kills it.
@@ -27,7 +29,7 @@ pub(crate) struct Process {
     reaped: bool,
 }
 
-/// How a child ended. Both are `None` if the host reaped it and the kernel kept no record.
+/// How a child ended. Both are `None` if something else reaped it and the kernel kept no record.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Status {
     signal: Option<i32>,
@@ -35,8 +37,8 @@ pub(crate) struct Status {
 }
 
 impl Process {
-    /// Starts this program for `entry` to take over, and blocks until it runs. It then waits for a
-    /// first message from the `Control`.
+    /// Starts this program for `entry` to take over, or another, and blocks until it runs. It then waits
+    /// for a first message from the `Control`.
     pub(crate) fn spawn(entry: &'static Entry, wanted: Command<'_>) -> Result<(Self, Control)> {
         if (getuid(), getgid()) != (geteuid(), getegid()) {
             let cause = "this program's real and effective user or group differ, as under setuid; \
@@ -45,13 +47,17 @@ impl Process {
         }
         let [ours, theirs] = flavor::message_sockets().map_err(refused("making its socket"))?;
         let (tether, stdin) = Tether::new(&ours, theirs).map_err(refused("making its socket"))?;
-        let mut program =
-            flavor::relaunch(&wanted).map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
-        program.variables.insert(MARKER.into(), entry.marker().into());
+        let mut program = program_for(entry, &wanted)?;
         let pid = spawn(&mut program, &wanted, &stdin)
             .map_err(|error| not_run(&program.path, wanted.current_dir, &error))?;
         let process = Self { pid, tether, groups: Groups::of(pid), reaped: false };
         Ok((process, Control::unanchored(ours.into())))
+    }
+
+    /// For a fork. With a socket to its `template`, it is that one's child.
+    #[cfg(all(target_os = "linux", not(procworker_posix)))]
+    pub(in crate::sys) fn of_fork(pid: Pid, template: Option<Control>) -> Self {
+        Self { pid, tether: Tether::of_fork(template), groups: Groups::of(pid), reaped: false }
     }
 
     /// Ties its life to this process, and has `notifier` told of its doorbell and its end. The
@@ -81,7 +87,7 @@ impl Process {
 
     /// Whether the notifier is told of the end itself. If not, look for that after a hang-up.
     pub(crate) fn tells_of_exit(&self) -> bool {
-        self.tether.wait_target().is_some()
+        self.tether.tells_of_exit()
     }
 
     /// Asks it and its children to end.
@@ -90,6 +96,7 @@ impl Process {
     }
 
     pub(crate) fn kill(&mut self) {
+        self.tether.on_kill();
         self.signal(Signal::SIGKILL);
         // This process may have given up the rights with which it started the child.
         if !self.reaped && kill(self.pid, None) == Err(Errno::EPERM) {
@@ -110,7 +117,8 @@ impl Process {
 
     /// False once it is reaped. A host that ignores SIGCHLD, or reaps every child, does that unseen.
     fn holds_its_pid(&self) -> bool {
-        !self.reaped && self.wait(libc::WNOHANG | libc::WNOWAIT).is_ok()
+        !self.reaped
+            && (self.wait(libc::WNOHANG | libc::WNOWAIT).is_ok() || self.tether.is_running())
     }
 
     /// Has the main thread's stack reported. An error says why it is known that it will not be.
@@ -124,7 +132,11 @@ impl Process {
         // Look without reaping first: the zombie keeps the group's number from being reused.
         let status = match self.wait(libc::WNOHANG | libc::WNOWAIT) {
             Ok(status) => status?,
-            Err(_) => self.status_after_foreign_reap().unwrap_or_default(),
+            // It is a template's child, or the host ignores SIGCHLD or reaps everything.
+            Err(_) => match self.tether.status_from_elsewhere(self.pid) {
+                Poll::Ready(status) => status.map(Status::from).unwrap_or_default(),
+                Poll::Pending => return None,
+            },
         };
         self.kill();
         let _ = self.wait(libc::WNOHANG);
@@ -166,12 +178,18 @@ impl Process {
             _ => None,
         })
     }
+}
 
-    /// For a host that ignores SIGCHLD or reaps everything.
-    fn status_after_foreign_reap(&self) -> Option<Status> {
-        let status = self.tether.recorded_status()?;
-        Some(Status { signal: status.signal(), code: status.code() })
-    }
+fn program_for(entry: &'static Entry, wanted: &Command<'_>) -> Result<Program> {
+    let Some(executable) = wanted.executable else {
+        let mut program =
+            flavor::relaunch(wanted).map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
+        program.variables.insert(MARKER.into(), entry.marker().into());
+        return Ok(program);
+    };
+    let mut program = Program::new(&executable.path, wanted);
+    program.variables.insert(PROGRAM_MARKER.into(), VERSION.into());
+    Ok(program)
 }
 
 impl Drop for Process {
@@ -191,6 +209,12 @@ impl Drop for Process {
     }
 }
 
+impl From<ExitStatus> for Status {
+    fn from(status: ExitStatus) -> Self {
+        Self { signal: status.signal(), code: status.code() }
+    }
+}
+
 impl Status {
     /// `crash` is the body of the worker's `Tag::Crash`, if it sent one.
     pub(crate) fn explain(self, crash: Option<&[u8]>) -> Ending {
@@ -204,7 +228,7 @@ impl Status {
             (Some(signal), _) => signal::describe(signal),
             (None, Some(code)) => format!("exit code {code}"),
             (None, None) => {
-                "it ended, and the status was lost to this program's SIGCHLD setting".into()
+                "it ended, and the status was lost to this program's SIGCHLD setting or with its template".into()
             }
         };
         let cause = match signal {

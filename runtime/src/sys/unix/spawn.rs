@@ -44,7 +44,14 @@ pub(super) fn spawn(
 
     let attributes = Attributes::new()?;
     let path = c_string(&program.path)?;
-    let arguments = [c_string(wanted.name)?];
+    let arguments: Vec<CString> = match wanted.executable {
+        // A program may find its own files by its first argument.
+        Some(executable) => [Ok(path.clone())]
+            .into_iter()
+            .chain(executable.args.iter().map(c_string))
+            .collect::<io::Result<_>>()?,
+        None => vec![c_string(wanted.name)?],
+    };
     let mut variables = Vec::with_capacity(program.variables.len());
     for (key, value) in &program.variables {
         variables.push(CString::new([key.as_bytes(), b"=", value.as_bytes()].concat())?);

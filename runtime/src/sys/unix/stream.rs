@@ -94,10 +94,14 @@ impl AsFd for Stream {
     }
 }
 
-pub(super) fn wait_readable(fd: BorrowedFd<'_>, limit: Duration) {
+/// Blocks until `fd` has input or its other end is closed, for at most `limit`. True if it is seen to.
+pub(in crate::sys) fn wait_readable(fd: BorrowedFd<'_>, limit: Duration) -> bool {
     // `poll` counts whole milliseconds. Rounding up would overshoot a short limit many times over.
     match PollTimeout::try_from(limit).unwrap_or(PollTimeout::MAX) {
-        PollTimeout::ZERO => std::thread::sleep(limit.min(Duration::from_micros(50))),
-        limit => _ = poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], limit),
+        PollTimeout::ZERO => {
+            std::thread::sleep(limit.min(Duration::from_micros(50)));
+            false
+        }
+        limit => poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], limit) == Ok(1),
     }
 }

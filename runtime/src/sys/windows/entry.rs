@@ -4,8 +4,9 @@ use super::Resource;
 use super::control::{ANCESTORS, Control, Peer};
 use super::handlers::{self, Doorbell};
 use super::object::{self, Event};
+use crate::sys::command::PROGRAM_MARKER;
 use crate::sys::report::Received;
-use crate::sys::{Setup, Verdicts, code, program};
+use crate::sys::{Purpose, Setup, Verdicts, code, program, symbolizer};
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::Arc;
 use std::{env, io, process, ptr};
@@ -37,10 +38,11 @@ macro_rules! entry_point {
 }
 pub(crate) use entry_point;
 
-/// A process that has been started as a worker, and must never reach `main`.
+/// A process that has been started as a worker.
 #[derive(Debug)]
 pub(crate) struct Takeover {
     control: Control,
+    purpose: Purpose,
 }
 
 unsafe extern "C" {
@@ -68,14 +70,23 @@ impl Takeover {
             return None;
         }
         program::remember();
-        env::var(MARKER).ok().filter(|marker| *marker == entry.marker())?;
+        symbolizer::serve_if_asked();
+        let (purpose, marker) = match env::var(PROGRAM_MARKER) {
+            Ok(version) => (Purpose::Program(version), PROGRAM_MARKER),
+            Err(_) if env::var(MARKER).ok()? == entry.marker() => (Purpose::Worker, MARKER),
+            Err(_) => return None,
+        };
         // SAFETY: on Windows this is always safe.
-        unsafe { env::remove_var(MARKER) };
+        unsafe { env::remove_var(marker) };
         let pipe = take_pipe_from_stdin().unwrap_or_else(|error| {
-            eprintln!("procworker: {MARKER} is set, but no parent is on stdin ({error}); unset it");
+            eprintln!("procworker: {marker} is set, but no parent is on stdin ({error}); unset it");
             process::exit(1)
         });
-        Some(Self { control: Control::new(pipe, Peer::Parent) })
+        Some(Self { control: Control::new(pipe, Peer::Parent), purpose })
+    }
+
+    pub(crate) fn purpose(&self) -> &Purpose {
+        &self.purpose
     }
 
     /// The way to the parent.
@@ -83,13 +94,13 @@ impl Takeover {
         &self.control
     }
 
-    /// Blocks for the parent's first message. If the parent has died, the process ends quietly.
-    pub(crate) fn receive_first(&self, buffer: &mut [u8]) -> io::Result<Received> {
+    /// Blocks for the parent's first message. `None` if the parent has died.
+    pub(crate) fn receive_first(&self, buffer: &mut [u8]) -> io::Result<Option<Received>> {
         loop {
             match self.control.receive(buffer) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.control.wait(),
-                Ok(Received { len: 0, .. }) => process::exit(1),
-                outcome => return outcome,
+                Ok(Received { len: 0, .. }) => return Ok(None),
+                outcome => return outcome.map(Some),
             }
         }
     }

@@ -9,9 +9,10 @@ use crate::sys::{Command, Streams};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
+use std::os::windows::ffi::OsStrExt;
 use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle};
 use std::path::Path;
-use std::{env, io, ptr};
+use std::{env, io, iter, ptr};
 use windows_sys::Win32::Foundation::{HANDLE, HANDLE_FLAG_INHERIT, SetHandleInformation};
 use windows_sys::Win32::System::Threading::{
     CREATE_NEW_PROCESS_GROUP, CREATE_UNICODE_ENVIRONMENT, CreateProcessW,
@@ -52,13 +53,9 @@ pub(super) fn launch(
     (basic.cb, basic.dwFlags) = (size_of::<STARTUPINFOEXW>() as u32, STARTF_USESTDHANDLES);
     [basic.hStdInput, basic.hStdOutput, basic.hStdError] = streams;
 
-    // The name is there for lists of processes to show.
-    let mut line = OsString::from("\"");
-    line.extend([
-        program.as_os_str(),
-        format!("\" \"{}\"", command.name.replace(['"', '\\'], "_")).as_ref(),
-    ]);
-    let (program, mut line, variables) = (wide(program), wide(line), variables(command, marker));
+    let mut line = command_line(program, command)?;
+    let program = wide(program);
+    let variables = variables(command, marker);
     let directory = command.current_dir.map(wide);
     let directory = directory.as_ref().map_or(ptr::null(), Vec::as_ptr);
     // Ctrl-C does not reach a new group.
@@ -83,6 +80,37 @@ pub(super) fn launch(
         drop(own(made.hThread));
         Ok((own(made.hProcess)?, made.dwProcessId))
     }
+}
+
+/// The program and its arguments as one text, from which the C runtime gets them back.
+fn command_line(program: &Path, command: &Command<'_>) -> io::Result<Vec<u16>> {
+    const QUOTE: u16 = b'"' as u16;
+    const BACKSLASH: u16 = b'\\' as u16;
+    // A worker's name is there for lists of processes to show.
+    let name = [OsString::from(command.name)];
+    let args = command.executable.map_or(&name[..], |executable| &executable.args);
+    let mut line = vec![QUOTE];
+    line.extend(program.as_os_str().encode_wide());
+    line.push(QUOTE);
+    for arg in args {
+        line.extend([u16::from(b' '), QUOTE]);
+        // Backslashes stand for themselves, unless a quote follows them.
+        let mut backslashes = 0;
+        for unit in arg.encode_wide() {
+            if unit == QUOTE {
+                line.extend(iter::repeat_n(BACKSLASH, backslashes + 1));
+            }
+            backslashes = if unit == BACKSLASH { backslashes + 1 } else { 0 };
+            line.push(unit);
+        }
+        line.extend(iter::repeat_n(BACKSLASH, backslashes));
+        line.push(QUOTE);
+    }
+    if line.contains(&0) {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it has a NUL in it"));
+    }
+    line.push(0);
+    Ok(line)
 }
 
 /// A program with no console has no such stream to pass on.

@@ -10,8 +10,8 @@ use super::reactor::Registration;
 use super::refusals::Refusals;
 use super::status::{KILLED, Status};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::command::not_run;
-use crate::sys::{Command, Notifier, program, refused};
+use crate::sys::command::{PROGRAM_MARKER, not_run};
+use crate::sys::{Command, Notifier, VERSION, program, refused};
 use std::os::windows::io::AsRawHandle;
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,13 +49,19 @@ struct Ties {
 }
 
 impl Process {
-    /// Starts this program for `entry` to take over, and blocks until it runs. It then waits for a
-    /// first message from the `Control`.
+    /// Starts this program for `entry` to take over, or another, and blocks until it runs. It then waits
+    /// for a first message from the `Control`.
     pub(crate) fn spawn(entry: &'static Entry, recipe: Command<'_>) -> Result<(Self, Control)> {
-        let program = program::path().map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
+        let (program, marker) = match recipe.executable {
+            Some(executable) => (&*executable.path, (PROGRAM_MARKER, VERSION.into())),
+            None => {
+                let own = program::path().map_err(|cause| Error::new(ErrorKind::Spawn, cause))?;
+                (own, (MARKER, entry.marker()))
+            }
+        };
         let [ours, theirs] = pipe::pair(Purpose::Messages).map_err(refused("making its pipe"))?;
         let job = make_job().map_err(refused("making its job object"))?;
-        let (handle, id) = launch(program, &recipe, (MARKER, entry.marker()), theirs, &job)
+        let (handle, id) = launch(program, &recipe, marker, theirs, &job)
             .map_err(|error| not_run(program, recipe.current_dir, &error))?;
         let handle = Arc::new(handle);
         let control = Control::new(ours, Peer::Child(handle.clone()));

@@ -130,6 +130,8 @@ fn leftover_bytes_and_blobs_are_refused() {
 #[derive(Clone, Debug, PartialEq)]
 struct Ticket<const KIND: u8>(u64);
 
+impl<const KIND: u8> crate::wire::Attaches for Ticket<KIND> {}
+
 impl<const KIND: u8> Serialize for Ticket<KIND> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         Attachment::attach::<Self, S>([self.0, 0], crate::wire::Cargo::None, serializer)

@@ -18,6 +18,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::process::ExitStatus;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 /// The parent's side.
@@ -76,9 +77,24 @@ impl Tether {
         None
     }
 
-    pub(in crate::sys::unix) fn recorded_status(&self) -> Option<ExitStatus> {
-        None
+    pub(in crate::sys::unix) fn tells_of_exit(&self) -> bool {
+        false
     }
+
+    // Every worker is this process's child here, so only a host that reaps it hides its status.
+
+    pub(in crate::sys::unix) fn is_running(&self) -> bool {
+        false
+    }
+
+    pub(in crate::sys::unix) fn status_from_elsewhere(
+        &mut self,
+        _: Pid,
+    ) -> Poll<Option<ExitStatus>> {
+        Poll::Ready(None)
+    }
+
+    pub(in crate::sys::unix) fn on_kill(&mut self) {}
 }
 
 impl Doorbell {

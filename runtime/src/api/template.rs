@@ -1,0 +1,228 @@
+//! Templates, whose forks are the lives of a service.
+//!
+//! A template is the lone worker of a service of its own, whose only calls ask it to fork. So it has what any
+//! worker has: time and memory limits, output, crash reports and a restart. Its forks keep it by a lease, and it
+//! is shut down when the last of them has ended and another has taken its place.
+
+use super::controller::Controller;
+use super::fork::{reply_to, request_fork};
+use super::spec::Spec;
+use crate::error::{Error, ErrorKind};
+use crate::helpers::Job;
+use crate::incident::Incident;
+use crate::launch::{Fork, Forker, Forking};
+use crate::serve::Lineage;
+use crate::service::{Awaited, Core, Milestone, Options};
+use crate::sync::lock;
+use crate::wire::Packet;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::task::Wake;
+use std::time::Duration;
+use std::{fmt, mem};
+
+/// The templates of one service. There are several only while a reload replaces the forks of one.
+pub(crate) struct Templates {
+    options: Options,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// That of the next life.
+    current: Option<Arc<Lease>>,
+    /// Each that has not ended.
+    all: Vec<(Weak<Lease>, Weak<Template>)>,
+    /// How often the service has stopped. A launch from before a stop builds no template after it.
+    stops: u64,
+}
+
+/// The first launch that needs it starts it. It holds `None` if it was shut down before that.
+#[derive(Default)]
+struct Template(OnceLock<Option<Controller>>);
+
+/// Dropping it shuts the template down.
+struct Lease(Arc<Template>);
+
+/// A template that dies is built again at once, so a launch seldom meets that twice.
+const MOST_ATTEMPTS: usize = 3;
+
+impl<W: ?Sized> Spec<W> {
+    /// Runs the constructor once, in a *template* process, and makes every life a fork of that.
+    ///
+    /// A restart or a recycling then takes no longer than a fork, and all the workers of a pool share the
+    /// template's memory until they write to it. With [`after_calls(1)`](crate::Recycle::after_calls), each
+    /// call gets a process that has seen no other. A template that dies is built again, and so it is by
+    /// [`restart`](crate::Handle::restart) and [`reload`](crate::Handle::reload).
+    ///
+    /// A method with `#[worker(after_fork)]` runs first in each fork. The struct's `Drop` runs in the template
+    /// and not in the forks, unless that method also has `owns_resources`.
+    ///
+    /// A fork shares nothing by accident. So the spawn fails with `Config` if the constructor leaves a second
+    /// thread, a Tokio task, a proxy, a channel's end, a socket, a pipe, or a file that is open for writing and
+    /// not just for appending. A file that is open for reading gets its own position in each fork.
+    ///
+    /// Only Linux can fork safely. On other systems each life runs the constructor, and then `after_fork`.
+    ///
+    /// ```
+    /// use procworker::{Recycle, worker};
+    ///
+    /// #[worker]
+    /// struct Model { weights: Vec<u32>, seen: u32 }
+    ///
+    /// #[worker]
+    /// impl Model {
+    ///     pub fn load() -> Self { Self { weights: (0..1000).collect(), seen: 0 } }
+    ///     pub fn score(&mut self, input: usize) -> (u32, u32) { self.seen += 1; (self.weights[input], self.seen) }
+    /// }
+    ///
+    /// let pool = ModelProxy::load().template().pool(2).recycle(Recycle::new().after_calls(1)).spawn()?;
+    /// for input in 0..5 {
+    ///     assert_eq!(pool.score(input)?, (input as u32, 1));
+    /// }
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn template(self) -> Self {
+        self.with(|options| options.launch.settings.lineage = Lineage::LikeFork)
+    }
+}
+
+impl Templates {
+    /// Has the lives of a service with these `options` forked, if those ask for it and it can be done.
+    pub(super) fn install(options: &mut Options) {
+        if options.launch.settings.lineage == Lineage::LikeFork && options.launcher.can_fork() {
+            let templates = Self { options: options.for_template(), state: Mutex::default() };
+            options.forker = Some(Arc::new(templates));
+        }
+    }
+
+    /// Has later lives forked from a new template.
+    pub(super) fn renew(&self) {
+        lock(&self.state).current = None;
+    }
+
+    /// Ends all templates, if the service of `core` has ended. It fails as their shutdown does.
+    pub(super) async fn end_if_over(
+        &self,
+        core: &Core,
+        grace: Option<Duration>,
+        awaited: fn(Milestone) -> Awaited,
+    ) -> Result<Packet, Incident> {
+        // To drop the lease now would begin a shutdown with another grace.
+        let (_lease, templates) = self.take_if_over(core);
+        let mut outcome = Ok(Packet::default());
+        for controller in templates.iter().filter_map(|template| template.started()) {
+            let stop = controller.stop("its forks have ended", grace, awaited);
+            outcome = outcome.and(reply_to(stop.ticket).await);
+        }
+        outcome
+    }
+
+    /// Gives all templates, unless the service goes on: a pin's stop ends only one life, and a restart may
+    /// have followed.
+    fn take_if_over(&self, core: &Core) -> (Option<Arc<Lease>>, Vec<Arc<Template>>) {
+        // No life can be launched while this is held.
+        let mut service = core.lock();
+        if !service.is_met(Awaited::Over) {
+            return (None, Vec::new());
+        }
+        let mut state = lock(&self.state);
+        state.stops += 1;
+        let templates = state.all.iter().filter_map(|(_, template)| template.upgrade()).collect();
+        (state.current.take(), templates)
+    }
+
+    async fn fork(&self, args: Arc<Packet>, stops: u64) -> Result<Fork, Incident> {
+        let mut attempts = 0;
+        loop {
+            let lease = self.lease(stops)?;
+            // The struct's `Drop` comes before the next constructor, as it does without a template.
+            for predecessor in self.retiring() {
+                predecessor.retire().await;
+            }
+            let start = || Some(Controller::start(self.options.clone(), Ok(args.clone())).0);
+            let controller = lease.0.0.get_or_init(start).as_ref().ok_or_else(stopped)?;
+            let request = request_fork(&controller.core, None, Some(self.options.start_timeout));
+            let failure = match reply_to(request).await {
+                Ok(reply) => return Ok(Fork { reply, template: Some(lease) }),
+                Err(failure) => failure,
+            };
+            failure.mark_reported();
+            attempts += 1;
+            if let Some(cause) = lease.0.why_dead() {
+                return Err(cause.error.clone().into());
+            } else if !failure.error.state_lost() || attempts == MOST_ATTEMPTS {
+                return Err(failure.error.clone().with_state_kept().into());
+            }
+        }
+    }
+
+    /// The lease of the current template, or of a new one if that is down for good.
+    fn lease(&self, stops: u64) -> Result<Arc<Lease>, Incident> {
+        let seen = lock(&self.state).current.clone();
+        let dead = seen.filter(|lease| lease.0.why_dead().is_some());
+        let mut state = lock(&self.state);
+        if state.stops != stops {
+            return Err(stopped());
+        }
+        let is_dead =
+            |lease: &Arc<Lease>| dead.as_ref().is_some_and(|dead| Arc::ptr_eq(dead, lease));
+        if let Some(current) = state.current.as_ref().filter(|lease| !is_dead(lease)) {
+            return Ok(current.clone());
+        }
+        let lease = Arc::new(Lease(Arc::default()));
+        state.all.retain(|(_, template)| template.strong_count() > 0);
+        state.all.push((Arc::downgrade(&lease), Arc::downgrade(&lease.0)));
+        state.current = Some(lease.clone());
+        Ok(lease)
+    }
+
+    /// Those that have no lease any more.
+    fn retiring(&self) -> Vec<Arc<Template>> {
+        let state = lock(&self.state);
+        let unleased = state.all.iter().filter(|(lease, _)| lease.strong_count() == 0);
+        unleased.filter_map(|(_, template)| template.upgrade()).collect()
+    }
+}
+
+fn stopped() -> Incident {
+    Error::new(ErrorKind::Stopped, "its template was shut down").into()
+}
+
+impl Forker for Templates {
+    fn next(self: Arc<Self>, args: &Arc<Packet>) -> Option<Forking> {
+        let stops = lock(&self.state).stops;
+        let args = args.clone();
+        Some(Box::pin(async move { self.fork(args, stops).await }))
+    }
+}
+
+impl Template {
+    /// Its controller, if it has been started. If not, it never is.
+    fn started(&self) -> Option<&Controller> {
+        self.0.get_or_init(|| None).as_ref()
+    }
+
+    fn why_dead(&self) -> Option<Incident> {
+        self.0.get()?.as_ref()?.core.lock().why_dead()
+    }
+
+    async fn retire(&self) {
+        if let Some(controller) = self.started() {
+            let _ = controller.retire().await;
+        }
+    }
+}
+
+impl Drop for Lease {
+    /// This happens under the lock of the fork's service.
+    fn drop(&mut self) {
+        let template = mem::take(&mut self.0);
+        Job::new(async move { template.retire().await }).wake();
+    }
+}
+
+impl fmt::Debug for Templates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Templates")
+    }
+}

@@ -1,0 +1,187 @@
+//! The default launcher: it starts a process or takes over a fork, and connects to it.
+
+use super::fork::claim_fork;
+use super::link::{LaunchConfig, Launcher, Link, Source};
+use super::memory_limit::MemoryLimit;
+use super::process::{Parts, Process};
+use crate::error::{Error, ErrorKind, Result};
+use crate::monitor::Watch;
+use crate::output::{Output, OutputPipes};
+use crate::serve::{self, Boot, Lineage, Manifest, Task};
+use crate::sys::{self, Build, Command, Control, Resource, Setup, Streams, refused, symbolizer};
+use crate::transport::{CallerEnd, Region};
+use crate::wire::Packet;
+use std::ffi::{OsStr, OsString};
+use std::io;
+
+/// Runs each worker in a process on this machine.
+#[derive(Debug)]
+pub(crate) struct InChild;
+
+/// A process that waits for its first message, and what is to be in that.
+struct Newcomer {
+    child: sys::Process,
+    control: Control,
+    task: Task,
+    /// What the task needs, which goes before the region's memory.
+    resources: Vec<Resource>,
+    pipes: Option<OutputPipes>,
+}
+
+impl Launcher for InChild {
+    fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
+        check(config)?;
+        let (pipes, streams) = open_pipes(config, watch)?;
+        let unpiped =
+            if config.output == Output::Discard { Streams::Discarded } else { Streams::Inherited };
+        let command = Command {
+            executable: config.source.program().map(|program| &program.executable),
+            name: &config.name,
+            env: &config.env,
+            env_clear: config.env_clear,
+            current_dir: config.current_dir.as_deref(),
+            output: streams.map_or(unpiped, Streams::Piped),
+        };
+        let mut resources = Vec::new();
+        let task = match &config.source {
+            Source::Recipe(recipe) => Task::Follow { recipe: *recipe, build: Build::own() },
+            Source::Program(program) => {
+                let file = symbolizer::register(&program.executable, &command);
+                let manifest = Manifest::new(&program.executable.path, &program.interface);
+                let (memory, len) = manifest.share().map_err(refused("describing its type"))?;
+                resources.push(memory);
+                Task::Serve { manifest: len, build: Build { id: sys::unique_number(), file } }
+            }
+        };
+        let (child, control) = sys::Process::spawn(serve::entry(), command)?;
+        // The rest is made while the child loads.
+        Newcomer { child, control, task, resources, pipes }.link(config, watch)
+    }
+
+    fn can_fork(&self) -> bool {
+        sys::fork::is_possible()
+    }
+
+    fn adopt(&self, reply: Packet, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
+        let (child, control) = claim_fork(&reply)?;
+        link_fork(child, control, config, watch)
+    }
+}
+
+/// Connects to a fork that has been [claimed](claim_fork).
+pub(crate) fn link_fork(
+    child: sys::Process,
+    control: Control,
+    config: &LaunchConfig,
+    watch: Watch,
+) -> Result<Box<dyn Link>> {
+    // It has its origin's output, which is right unless that is captured.
+    let (pipes, streams) = open_pipes(config, watch)?;
+    let resources = streams.map(Vec::from).unwrap_or_default();
+    Newcomer { child, control, task: Task::GoOn, resources, pipes }.link(config, watch)
+}
+
+fn check(config: &LaunchConfig) -> Result<()> {
+    if let Source::Recipe(recipe) = &config.source
+        && !recipe.is_portable()
+    {
+        let cause = "its function lies in another executable or shared library than procworker; \
+                     wrap it in a closure, link procworker beside it, or use `in_thread()`";
+        return Err(Error::new(ErrorKind::Spawn, cause));
+    }
+    let has = |text: &OsStr, byte| text.as_encoded_bytes().contains(&byte);
+    let is_bad = |(key, value): &&(OsString, OsString)| {
+        key.is_empty() || has(key, b'=') || has(key, 0) || has(value, 0)
+    };
+    if let Some((key, _)) = config.env.iter().find(is_bad) {
+        let cause =
+            format!("{key:?} cannot be set: a variable needs a name without `=`, and no NUL");
+        return Err(Error::config(cause));
+    }
+    let args = config.source.program().map_or(&[][..], |program| &program.executable.args);
+    if let Some(arg) = args.iter().find(|arg| has(arg, 0)) {
+        return Err(Error::config(format!("the argument {arg:?} has a NUL, which none can")));
+    }
+    if config.name.contains('\0') {
+        return Err(Error::config("a process cannot have a NUL in its name"));
+    }
+    Ok(())
+}
+
+/// Also gives the worker's stdout and stderr, if those are captured.
+fn open_pipes(
+    config: &LaunchConfig,
+    watch: Watch,
+) -> Result<(Option<OutputPipes>, Option<[Resource; 2]>)> {
+    let Some(sink) = config.sink.clone() else { return Ok((None, None)) };
+    let (pipes, streams) =
+        OutputPipes::open(sink, config.output, watch).map_err(refused("making its pipes"))?;
+    Ok((Some(pipes), streams))
+}
+
+impl Newcomer {
+    fn link(mut self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
+        let limiter =
+            self.limit_memory(config, watch).map_err(refused("setting its `memory_limit`"));
+        let connected = limiter.and_then(|limiter| {
+            let region = self.connect(config, watch).map_err(refused("connecting to it"))?;
+            Ok((limiter, region))
+        });
+        let Self { child, control, task, pipes, .. } = self;
+        let (limiter, region) = match connected {
+            Ok(connected) => connected,
+            Err(error) => {
+                child.abort();
+                return Err(error);
+            }
+        };
+        let end = CallerEnd::new(region, control, watch.waker(), config.settings.max_message);
+        let program = config.source.program().filter(|_| matches!(task, Task::Serve { .. }));
+        Ok(Box::new(Process::new(Parts {
+            end: end.passing_blobs(config.is_relayed),
+            child,
+            program: program.map(|program| program.executable.path.clone()),
+            pipes,
+            memory_limit: config.memory_limit,
+            limiter,
+            watch,
+        })))
+    }
+
+    fn limit_memory(
+        &mut self,
+        config: &LaunchConfig,
+        watch: Watch,
+    ) -> io::Result<Option<Box<MemoryLimit>>> {
+        let Some(bytes) = config.memory_limit else { return Ok(None) };
+        if self.child.limit_memory(bytes)? {
+            return Ok(None);
+        }
+        let mut limiter = MemoryLimit::new(bytes, self.child.id(), watch.waker())?;
+        // Each fork has a limiter of its own, and must not take its template down with it.
+        limiter.counts_descendants = config.settings.lineage != Lineage::Template;
+        Ok(Some(limiter.into()))
+    }
+
+    fn connect(&mut self, config: &LaunchConfig, watch: Watch) -> io::Result<Region> {
+        let name = crate::text::prefix(&config.name, 15).into();
+        let setup = Setup { name, captured: config.output.is_captured() };
+        let ties = self.child.tie(&self.control, &watch.notifier()?)?;
+        let (region, memory) = Region::create()?;
+        let boot = Boot {
+            setup,
+            task: self.task,
+            memory_limit: config.memory_limit,
+            region: memory.id,
+            settings: config.settings.clone(),
+        };
+        let boot = postcard::to_stdvec(&boot).expect("a boot message is plain data");
+        let resources =
+            Vec::from_iter(ties.iter().chain(&self.resources).chain([&*memory.resource]));
+        match sys::QuotaWait::send(&self.control, &boot, &resources) {
+            // A child that has died already is reported like any other, with its status.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
+            _ => Ok(region),
+        }
+    }
+}

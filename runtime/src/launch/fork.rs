@@ -1,0 +1,36 @@
+//! What a life needs in order to begin as a fork of another process, and not by its constructor.
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::incident::Incident;
+use crate::sys::{self, Control, refused};
+use crate::wire::{Held, Offspring, Packet};
+use std::any::Any;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+
+/// Gets the forks for the lives of one service. Its [`Launcher`](super::Launcher) connects to them.
+pub(crate) trait Forker: Any + fmt::Debug + Send + Sync {
+    /// The next life's, or `None` if that is to run the constructor with its `args`.
+    ///
+    /// This is called under the service's lock. The future is polled under none, and may block for a moment.
+    fn next(self: Arc<Self>, args: &Arc<Packet>) -> Option<Forking>;
+}
+
+pub(crate) type Forking = Pin<Box<dyn Future<Output = Result<Fork, Incident>> + Send>>;
+
+/// A process that has been forked, and waits for its first message.
+pub(crate) struct Fork {
+    /// Its origin's reply to [`Kind::Fork`](crate::wire::Kind::Fork). Only the launcher can read it.
+    pub(crate) reply: Packet,
+    /// Keeps its template for as long as the life lasts.
+    pub(crate) template: Option<Held>,
+}
+
+/// Takes charge of the process that a local origin's `reply` tells of. It blocks for a moment.
+pub(crate) fn claim_fork(reply: &Packet) -> Result<(sys::Process, Control)> {
+    let damaged = || Error::new(ErrorKind::Protocol, "its origin has answered with no fork");
+    let Offspring { control, parent } = Offspring::find(reply).ok_or_else(damaged)?;
+    let child = sys::fork::adopt(parent).map_err(refused("forking"))?;
+    Ok((child, control))
+}

@@ -1,0 +1,117 @@
+//! A template's part in the end of a fork: it kills what is left of the group, and sends the caller the status.
+//!
+//! This happens in the handler of SIGCHLD, since the template's loop sleeps on its ring.
+
+use crate::sync::lock;
+use crate::sys::unix::control::NO_SIGPIPE;
+use crate::sys::unix::{Control, retry};
+use nix::errno::Errno;
+use nix::libc::{self, c_int};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal};
+use nix::sys::signal::{killpg, sigaction};
+use nix::sys::socket;
+use nix::unistd::Pid;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Mutex;
+use std::task::Poll;
+use std::{io, mem};
+
+/// It has SIGCHLD until it is dropped. The drop kills and reaps the forks that are left.
+pub(super) struct Reaper {
+    /// What the constructor had left, and the forks get.
+    action: SigAction,
+    mask: SigSet,
+}
+
+struct Child {
+    pid: Pid,
+    /// Leads to the caller.
+    socket: OwnedFd,
+}
+
+/// Outside the handler it is locked only while the signal is blocked.
+static CHILDREN: Mutex<Vec<Child>> = Mutex::new(Vec::new());
+
+impl Reaper {
+    pub(super) fn start() -> Self {
+        let flags = SaFlags::SA_RESTART | SaFlags::SA_NOCLDSTOP;
+        let ours = SigAction::new(SigHandler::Handler(on_child), flags, SigSet::empty());
+        // SAFETY: the handler makes system calls, and takes a lock that its thread never holds meanwhile.
+        let action = unsafe { sigaction(Signal::SIGCHLD, &ours) }.expect("SIGCHLD can be caught");
+        let mask = SigSet::from(Signal::SIGCHLD).thread_swap_mask(SigmaskHow::SIG_UNBLOCK);
+        Self { action, mask: mask.expect("the set is valid") }
+    }
+
+    pub(super) fn watch(&self, pid: Pid, socket: OwnedFd) {
+        let signal = SigSet::from(Signal::SIGCHLD);
+        let _ = signal.thread_block();
+        let child = Child { pid, socket };
+        // Its signal may have come already.
+        if !child.reap(libc::WNOHANG) {
+            lock(&CHILDREN).push(child);
+        }
+        let _ = signal.thread_unblock();
+    }
+
+    /// In a fork: closes the sockets of its siblings, and leaves those alone.
+    pub(super) fn leave_to_origin(self) {
+        lock(&CHILDREN).clear();
+    }
+}
+
+impl Drop for Reaper {
+    fn drop(&mut self) {
+        // SAFETY: this is what was installed before.
+        let _ = unsafe { sigaction(Signal::SIGCHLD, &self.action) };
+        let _ = self.mask.thread_set_mask();
+        for child in lock(&CHILDREN).drain(..) {
+            let _ = killpg(child.pid, Signal::SIGKILL);
+            child.reap(0);
+        }
+    }
+}
+
+extern "C" fn on_child(_: c_int) {
+    let errno = Errno::last_raw();
+    // Not any child will do: the constructor may have started some, whose statuses are the user's.
+    lock(&CHILDREN).retain(|child| !child.reap(libc::WNOHANG));
+    Errno::set_raw(errno);
+}
+
+impl Child {
+    /// False if it has not ended.
+    // Not through nix, which fails on a death by a real-time signal.
+    fn reap(&self, flags: c_int) -> bool {
+        // SAFETY: zeroes are a valid `siginfo_t`, and say "no child" if `waitid` leaves them.
+        let mut info: libc::siginfo_t = unsafe { mem::zeroed() };
+        let id = self.pid.as_raw() as libc::id_t;
+        // Look without reaping first: the zombie keeps the group's number from being reused.
+        let peek = libc::WEXITED | libc::WNOWAIT | flags;
+        // SAFETY: `info` is live and writable.
+        let _ = retry(|| Errno::result(unsafe { libc::waitid(libc::P_PID, id, &mut info, peek) }));
+        // SAFETY: `waitid` sets this field, or leaves it zero.
+        if unsafe { info.si_pid() } == 0 {
+            return false;
+        }
+        let _ = killpg(self.pid, Signal::SIGKILL);
+        let mut status = 0;
+        // SAFETY: `status` is live and writable.
+        unsafe { libc::waitpid(self.pid.as_raw(), &mut status, libc::WNOHANG) };
+        let _ = socket::send(self.socket.as_raw_fd(), &status.to_ne_bytes(), NO_SIGPIPE);
+        true
+    }
+}
+
+/// In the caller: the status that a `template` has sent. `None` if the template has ended first.
+pub(in crate::sys::linux) fn read_status(template: &Control) -> Poll<Option<ExitStatus>> {
+    let mut status = [0; size_of::<c_int>()];
+    match template.receive(&mut status) {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+        Ok(received) if received.len == status.len() => {
+            Poll::Ready(Some(ExitStatus::from_raw(c_int::from_ne_bytes(status))))
+        }
+        _ => Poll::Ready(None),
+    }
+}
