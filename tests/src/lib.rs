@@ -1,6 +1,7 @@
 //! What the integration tests share.
 
 mod counting;
+pub mod editor;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod system;
@@ -8,7 +9,7 @@ mod system;
 pub use counting::{Counting, allocations, heap_bytes};
 pub use system::*;
 
-use procworker::{Message, Spec, Worker};
+use procworker::{Error, ErrorKind, Message, Spec, Worker};
 use std::io::{PipeReader, PipeWriter, Read};
 use std::path::PathBuf;
 use std::process::Command;
@@ -16,6 +17,9 @@ use std::time::{Duration, Instant};
 
 /// Long enough that only a hang exceeds it.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Whether a template's lives are forks here.
+pub const CAN_FORK: bool = cfg!(all(target_os = "linux", not(procworker_posix)));
 
 /// So many milliseconds.
 pub const fn ms(count: u64) -> Duration {
@@ -87,7 +91,10 @@ pub fn in_both_modes<W: Worker + ?Sized>(check: impl Fn(fn(Spec<W>) -> Spec<W>))
 
 /// Spawns a worker, and runs `check` in another process that is passed its proxy.
 #[track_caller]
-pub fn in_a_holder<W: Worker<Proxy: Message + Clone>>(spec: &Spec<W>, check: fn(W::Proxy)) {
+pub fn in_a_holder<W: Worker<Proxy: Message + Clone> + ?Sized>(
+    spec: &Spec<W>,
+    check: fn(W::Proxy),
+) {
     let proxy = spec.spawn().unwrap();
     procworker::spawn(proxy.clone(), check).unwrap().join().unwrap();
 }
@@ -104,6 +111,14 @@ pub fn in_every_way<W: Worker<Proxy: Message + Clone>>(spec: Spec<W>, check: fn(
 #[track_caller]
 pub fn isolated(body: fn(())) {
     procworker::spawn((), body).unwrap().join().unwrap();
+}
+
+/// The error of an `outcome`, which must be of this `kind` and have these `words`.
+#[track_caller]
+pub fn expect<T>(outcome: procworker::Result<T>, kind: ErrorKind, words: &str) -> Error {
+    let error = outcome.err().expect("it succeeded");
+    assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
+    error
 }
 
 /// Where a test may write: in Cargo's `directory` for that, unless `.ci/as-user` names another.
@@ -136,10 +151,12 @@ mod docs {
         readme: "README.md",
         data: "docs/data.md",
         failures: "docs/failures.md",
+        forks_and_programs: "docs/forks-and-programs.md",
         guide: "docs/guide.md",
         macro_reference: "docs/macro.md",
         #[cfg(feature = "net")]
         many_machines: "docs/many-machines.md",
+        objects: "docs/objects.md",
         pools: "docs/pools.md",
         state: "docs/state.md",
         #[cfg(feature = "tokio")]

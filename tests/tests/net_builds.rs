@@ -3,9 +3,9 @@
 
 mod net_support;
 
-use net_support::expect;
 use procworker::net::{Host, HostHandle, Network, Remote};
 use procworker::{ErrorKind, Worker};
+use procworker_tests::expect;
 
 mod old {
     #[derive(serde::Serialize, serde::Deserialize)]

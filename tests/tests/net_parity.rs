@@ -17,6 +17,9 @@ macro_rules! tests {
             $(#[test] fn $any() { super::$any(&|spec| spec) })*
             $(#[test] fn $own() { super::$own(&|spec| spec) })*
         }
+        mod template {
+            $(#[test] fn $own() { super::$own(&|spec| spec.template()) })*
+        }
         mod thread {
             $(#[test] fn $any() { super::$any(&|spec| spec.in_thread()) })*
         }

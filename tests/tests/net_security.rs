@@ -6,7 +6,7 @@ mod net_support;
 use net_support::*;
 use procworker::net::{Host, HostHandle, Network, Parallel, Protocol, Remote, Tls};
 use procworker::{ErrorKind, Func, Result, Spec, Supervisor, Task, worker};
-use procworker_tests::{PATIENCE, eventually, isolated, ms};
+use procworker_tests::{PATIENCE, eventually, expect, isolated, ms};
 use serde_json::json;
 use std::mem::ManuallyDrop;
 use std::net::TcpListener;

@@ -1,4 +1,4 @@
-//! Saved state and standbys, for workers on other machines.
+//! Saved state, standbys and forks, for workers on other machines.
 #![cfg(all(feature = "net", target_os = "linux"))]
 
 mod net_support;
@@ -72,4 +72,50 @@ fn a_state_that_cannot_cross_the_network_fails_its_call() {
     let host = host();
     let tab = TabProxy::new().on(&connect([&host])).spawn().unwrap();
     expect(tab.tie(), ErrorKind::Codec, "its state could not be saved: an `Fd`");
+}
+
+#[test]
+fn the_lives_of_a_template_are_forked_on_its_host() {
+    let hosts = [host(), host()];
+    let scratch = Scratch::new();
+    let spec = EnvProxy::with_diary(scratch.diary()).on(&connect(&hosts)).template();
+    let pool = spec.pool(2).recycle(Recycle::new().after_calls(1)).spawn().unwrap();
+    let template = pool.parent().unwrap();
+    assert!(hosts.iter().all(|host| pid(host) != template));
+    for _ in 0..10 {
+        assert_eq!((pool.step().unwrap(), pool.parent().unwrap()), (1, template));
+    }
+    let error = pool.abort().unwrap_err();
+    assert!(error.backtrace().unwrap().contains("abort"), "{error:?}");
+    assert_eq!(pool.exit(3).unwrap_err().exit_code(), Some(3));
+    drop(pool);
+    assert_eq!(scratch.read_diary(), "step ".repeat(10) + "drop ");
+}
+
+#[test]
+fn a_template_whose_host_is_killed_is_built_on_another() {
+    let hosts = [host(), host()];
+    let remote = connect(&hosts);
+    let tab = TabProxy::new().on(&remote).template().restart(Restart::on_crash()).spawn().unwrap();
+    tab.add(3).unwrap();
+    let template = tab.parent().unwrap();
+    kill(status_field(format!("/proc/{template}"), "PPid").parse().unwrap());
+    eventually("it has been restarted", || tab.handle().restarts() == 1);
+    assert_ne!(tab.parent().unwrap(), template);
+    assert_eq!(tab.add(1).unwrap(), 4);
+}
+
+#[test]
+fn a_remote_worker_forks_on_its_host_and_the_fork_outlives_it() {
+    let hosts = [host(), host()];
+    let origin = EnvProxy::new(5).on(&connect(&hosts)).spawn().unwrap();
+    let host = origin.parent().unwrap();
+    origin.send().step().detach();
+    let branch = origin.handle().fork();
+    drop(origin);
+    let branch = branch.recv().unwrap();
+    assert_eq!((branch.step().unwrap(), branch.parent().unwrap()), (7, host));
+    let process = branch.process().unwrap();
+    assert_eq!(branch.exit(3).unwrap_err().exit_code(), Some(3));
+    assert!(reaped(process));
 }

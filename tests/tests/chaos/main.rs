@@ -2,10 +2,12 @@
 //!
 //! `CHAOS_CALLS`, `CHAOS_FAULTS` and `CHAOS_SEED` set the size and the seed, and workers that save their
 //! state are killed that many times more (a tenth on Windows). Another quarter of the calls goes to
-//! workers whose options are mixed at random, and as many to objects and callbacks. The seed fixes what each thread does, but not how the
-//! threads interleave. Pass `--nocapture` to see the figures.
+//! workers whose options are mixed at random, as many to objects and callbacks, and a sixteenth to forks.
+//! The seed fixes what each thread does, but not how the threads interleave.
+//! Pass `--nocapture` to see the figures.
 
 mod caller;
+mod forks;
 mod ledger;
 mod mixed;
 mod model;
@@ -90,6 +92,9 @@ fn every_call_resolves_once_with_its_own_reply_or_a_truthful_error() {
         let [calls, faults] =
             [mixed_calls, faults / 8].map(|count| count / objects::SETTINGS.len());
         note(name, objects::run(setting, calls, faults, &mut random));
+    }
+    if CAN_FORK {
+        note("templates and forks", forks::run(mixed_calls / 4, faults / 4, &mut random));
     }
     println!("seed {seed}, in {:.1?}: {total}", begun.elapsed());
     assert!(is_childless());

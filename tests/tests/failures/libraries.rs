@@ -12,6 +12,11 @@ fn a_c_host_runs_workers_tasks_functions_and_environments() {
 }
 
 #[test]
+fn a_c_host_runs_templates_and_forks() {
+    assert_eq!(run(c_host(&install_plugin("forks")).arg("forks")), "42 42, stack: true\n");
+}
+
+#[test]
 fn a_python_host_runs_them_too() {
     let scratch = install_plugin("python-host");
     let script = "import ctypes; ctypes.CDLL('./plugin.so').run_scenario(b'every-kind')";

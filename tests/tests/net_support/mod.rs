@@ -2,8 +2,7 @@
 #![allow(dead_code, reason = "each test file uses a part")]
 
 use procworker::net::{Host, Network, Remote};
-use procworker::{Error, ErrorKind, Fd, Func, Result, Shared, worker};
-use std::fmt::Debug;
+use procworker::{Fd, Func, Result, Shared, worker};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -257,13 +256,6 @@ pub fn connect<'a>(servers: impl IntoIterator<Item = &'a ServerProxy>) -> Remote
 
 pub fn pid(server: &ServerProxy) -> u32 {
     server.handle().pid().unwrap()
-}
-
-#[track_caller]
-pub fn expect<T: Debug>(outcome: Result<T>, kind: ErrorKind, words: &str) -> Error {
-    let error = outcome.unwrap_err();
-    assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
-    error
 }
 
 /// Runs a command line whose words hold no spaces, and gives what it prints.

@@ -2,6 +2,7 @@
 
 use crate::library::*;
 use procworker::{ErrorKind, Result, object, trait_object, with_object, worker};
+use procworker_tests::expect;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

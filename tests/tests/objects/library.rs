@@ -1,9 +1,8 @@
 //! A worker that hands out handles, as a C library does.
 
-use procworker::{Error, ErrorKind, Fd, Result, object, with_object, worker};
+use procworker::{Fd, Result, object, with_object, worker};
 use procworker_tests::*;
 use std::cell::{Cell, RefCell};
-use std::fmt::Debug;
 use std::io::{PipeReader, PipeWriter, Write};
 use std::rc::Rc;
 
@@ -216,11 +215,4 @@ pub fn everywhere<W: procworker::Worker<Proxy: procworker::Message>>(
         check(spec.clone().on(&remote).spawn().unwrap());
     }
     in_every_way(spec, check);
-}
-
-#[track_caller]
-pub fn expect<T: Debug>(outcome: Result<T>, kind: ErrorKind, words: &str) -> Error {
-    let error = outcome.unwrap_err();
-    assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
-    error
 }

@@ -2,6 +2,7 @@
 
 use crate::library::*;
 use procworker::{ErrorKind, worker};
+use procworker_tests::expect;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 

@@ -2,6 +2,7 @@
 
 use crate::library::*;
 use procworker::{ErrorKind, Result, with_object};
+use procworker_tests::expect;
 
 #[test]
 fn each_form_of_call_works_without_a_worker() {

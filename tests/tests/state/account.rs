@@ -237,7 +237,7 @@ impl Events {
 
 /// Checks an error's kind, and whether its call may have run and the state is lost.
 #[track_caller]
-pub fn expect<T>(outcome: Result<T>, kind: ErrorKind, ran_and_lost: (bool, bool)) -> Error {
+pub fn expect_outcome<T>(outcome: Result<T>, kind: ErrorKind, ran_and_lost: (bool, bool)) -> Error {
     let error = outcome.err().expect("it succeeded");
     assert_eq!(
         (error.kind(), (error.may_have_run(), error.state_lost())),

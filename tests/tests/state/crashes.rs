@@ -14,9 +14,9 @@ fn a_restore_takes_no_place_in_the_queue() {
     eventually("it is being built", || panel.get(Word::Builds) == 2);
     assert_eq!(account.handle().stats().queued, 0);
     let waiting = account.send().add(1);
-    expect(account.add(1), Busy, (false, false));
+    expect_outcome(account.add(1), Busy, (false, false));
     account.handle().kill();
-    expect(waiting.recv(), Stopped, (false, true));
+    expect_outcome(waiting.recv(), Stopped, (false, true));
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn a_crash_costs_one_call_and_those_behind_it_go_on_in_order() {
             })
         };
         let after = Vec::from_iter((0..1000).map(send));
-        expect(crash.recv(), Panicked, (true, false));
+        expect_outcome(crash.recv(), Panicked, (true, false));
         assert_eq!(before.recv().unwrap(), 5);
         assert!(recv_all(after).unwrap().into_iter().eq(6..1006));
         account.handle().watch().unwrap();
@@ -72,7 +72,7 @@ fn a_crash_while_idle_fails_no_call_and_is_left_to_watch() {
 #[test]
 fn the_state_after_an_error_is_saved() {
     let account = account().0.restart(RESTART).spawn().unwrap();
-    expect(account.add_and_fail(1), Failed, (true, false));
+    expect_outcome(account.add_and_fail(1), Failed, (true, false));
     account.murder();
     assert_eq!(account.peek().unwrap(), 1);
 }
@@ -86,7 +86,7 @@ fn only_getters_and_read_only_methods_save_nothing() {
         assert_eq!(panel.get(Word::Saves), 1);
         _ = (account.add(1).unwrap(), account.peek().unwrap(), account.look().unwrap());
         assert_eq!(panel.get(Word::Saves), 3);
-        expect(account.add_and_panic(1), Panicked, (true, false));
+        expect_outcome(account.add_and_panic(1), Panicked, (true, false));
         assert_eq!((account.look().unwrap(), panel.get(Word::Saves)), (1, 3));
     });
 }
@@ -99,7 +99,7 @@ fn a_stream_is_saved_when_it_ends_and_undone_if_it_crashes() {
         let (crashing, behind) = (account.send().count_up(5, 6), account.send().count_up(2, 0));
         let mut items = crashing.recv().unwrap();
         assert_eq!([(); 2].map(|()| items.next().unwrap().unwrap()), [4, 5]);
-        expect(items.next().unwrap(), Panicked, (true, false));
+        expect_outcome(items.next().unwrap(), Panicked, (true, false));
         assert_eq!(Vec::from_iter(behind.recv().unwrap().map(Result::unwrap)), [4, 5]);
 
         drop(account.count_up(usize::MAX, 0).unwrap());
@@ -116,8 +116,8 @@ fn calls_that_were_withdrawn_do_not_come_back_after_a_crash() {
     let [cancelled, kept] = [10, 1].map(|amount| account.send().add(amount));
     cancelled.cancel();
     account.murder();
-    expect(running.recv(), Died, (true, false));
-    expect(cancelled.recv(), Cancelled, (false, false));
+    expect_outcome(running.recv(), Died, (true, false));
+    expect_outcome(cancelled.recv(), Cancelled, (false, false));
     assert_eq!(kept.recv().unwrap(), 1);
 }
 
@@ -128,7 +128,7 @@ fn a_call_that_waits_for_the_restart_still_has_its_queue_timeout() {
     let (_running, _go) = account.occupy(1);
     let waiting = account.send().add(1);
     account.murder();
-    expect(waiting.recv_timeout(PATIENCE), Busy, (false, false));
+    expect_outcome(waiting.recv_timeout(PATIENCE), Busy, (false, false));
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn a_kill_for_a_cancelled_call_keeps_the_state_and_is_not_silent() {
     let (running, _go) = account.occupy(100);
     drop(running.cancel_on_drop());
     assert_eq!(account.add(1).unwrap(), 6);
-    expect(account.handle().watch(), Cancelled, (true, false));
+    expect_outcome(account.handle().watch(), Cancelled, (true, false));
 }
 
 #[test]
@@ -150,10 +150,10 @@ fn a_pinned_proxy_still_ends_with_its_life() {
         let (crash, behind) = (pinned.send().add_and_panic(100), pinned.send().add(10));
         let free = account.send().add(1);
         drop(go);
-        expect(crash.recv(), Panicked, (true, true));
-        expect(behind.recv(), Panicked, (false, true));
+        expect_outcome(crash.recv(), Panicked, (true, true));
+        expect_outcome(behind.recv(), Panicked, (false, true));
         assert_eq!(free.recv().unwrap(), 6);
-        expect(pinned.add(10), Panicked, (false, true));
+        expect_outcome(pinned.add(10), Panicked, (false, true));
     });
 }
 
@@ -163,8 +163,8 @@ fn without_a_restart_calls_fail_and_only_a_policy_keeps_the_state() {
         let account = account().0.restart(policy.or_panic()).spawn().unwrap();
         let crash = account.send().add_and_panic(1);
         let behind = account.send().add(1);
-        expect(crash.recv(), Panicked, (true, is_lost));
-        expect(behind.recv(), Panicked, (false, is_lost));
+        expect_outcome(crash.recv(), Panicked, (true, is_lost));
+        expect_outcome(behind.recv(), Panicked, (false, is_lost));
     }
 }
 
@@ -179,8 +179,8 @@ fn a_restart_on_request_starts_afresh_and_runs_no_call_of_before() {
         let (running, _go) = account.occupy(100);
         let behind = account.send().add(10);
         account.handle().restart().unwrap();
-        expect(running.recv(), Stopped, (true, true));
-        expect(behind.recv(), Stopped, (false, true));
+        expect_outcome(running.recv(), Stopped, (true, true));
+        expect_outcome(behind.recv(), Stopped, (false, true));
         account.add_and_panic(100).unwrap_err();
         assert_eq!(account.add(0).unwrap(), 0);
     });

@@ -51,9 +51,12 @@ impl Journal for Vec<String> {
 fn a_traits_hooks_may_borrow_and_be_async_and_are_methods_of_its_proxy_too() {
     let journal = JournalProxy::from_fn((), |()| Vec::new()).restart(FRAGILE).spawn().unwrap();
     journal.load(&["first".into()]).unwrap();
-    assert_says(&expect(journal.load(&[String::new()]), Failed, (true, false)), "a line is empty");
+    assert_says(
+        &expect_outcome(journal.load(&[String::new()]), Failed, (true, false)),
+        "a line is empty",
+    );
     journal.write("second").unwrap();
-    expect(journal.trip(), Panicked, (true, false));
+    expect_outcome(journal.trip(), Panicked, (true, false));
     assert_eq!(journal.lines().unwrap(), ["first", "second"]);
 }
 
@@ -83,7 +86,7 @@ fn survivor<T: Message>(values: [T; 4]) -> T {
     let [first, second, fatal, last] = values;
     let slot = Spec::from_fn(first, Slot).restart(FRAGILE).spawn().unwrap();
     slot.replace(second, false).unwrap();
-    expect(slot.replace(fatal, true), Panicked, (true, false));
+    expect_outcome(slot.replace(fatal, true), Panicked, (true, false));
     slot.replace(last, false).unwrap()
 }
 

@@ -14,7 +14,7 @@ fn a_save_that_fails_fails_its_call_and_the_next_crash_has_lost_state() {
         let account = spec.restart(RESTART).max_message(1 << 19).spawn().unwrap();
         account.add(5).unwrap();
         panel.set(Word::OnSave, trouble);
-        let error = expect(account.add(1), kind, (true, false));
+        let error = expect_outcome(account.add(1), kind, (true, false));
         assert_says(&error, "in `add`: its state could not be saved");
         assert_says(&error, words);
         assert_says(
@@ -25,7 +25,7 @@ fn a_save_that_fails_fails_its_call_and_the_next_crash_has_lost_state() {
 
         panel.set(Word::OnSave, Trouble::None);
         account.murder();
-        expect(account.look(), Died, (false, true));
+        expect_outcome(account.look(), Died, (false, true));
         assert_eq!(account.look().unwrap(), 5);
     }
 }
@@ -67,7 +67,7 @@ fn a_first_save_that_fails_fails_the_spawn() {
     with_account(|spec, panel| {
         panel.set(Word::OnSave, Trouble::Excess);
         assert_says(
-            &expect(spec.max_message(1000).spawn(), TooLarge, (true, false)),
+            &expect_outcome(spec.max_message(1000).spawn(), TooLarge, (true, false)),
             "could not be saved",
         );
     });
@@ -90,7 +90,7 @@ fn a_restore_that_fails_is_a_failed_start_and_runs_no_call() {
         panel.set(Word::OnRestore, trouble);
         let (crash, behind) = (account.send().add_and_panic(1), account.send().add(1));
         crash.recv().unwrap_err();
-        let error = expect(behind.recv(), Panicked, (false, true));
+        let error = expect_outcome(behind.recv(), Panicked, (false, true));
         assert_says(&error, "its restart failed");
         assert_says(&error, words);
         assert_eq!(panel.get(Word::Saves), 2);
@@ -108,7 +108,7 @@ fn calls_that_a_shutdown_sends_behind_a_failing_restore_do_not_run() {
     account.add_and_panic(1).unwrap_err();
     let held = account.send().add(1);
     assert_says(&account.handle().shutdown(PATIENCE).unwrap_err(), "in `restore`");
-    expect(held.recv(), Failed, (false, true));
+    expect_outcome(held.recv(), Failed, (false, true));
     assert_eq!(panel.get(Word::Saves), 1);
 }
 
@@ -122,7 +122,7 @@ fn a_restart_on_request_is_the_way_out_of_a_restore_that_hangs() {
         let held = account.send().add(10);
         eventually("it is being rebuilt", || panel.get(Word::Builds) == 2);
         account.handle().restart().unwrap();
-        expect(held.recv(), Stopped, (false, true));
+        expect_outcome(held.recv(), Stopped, (false, true));
         assert_eq!(account.add(1).unwrap(), 1);
     });
 }
@@ -159,7 +159,7 @@ impl Halved {
 #[test]
 fn options_that_do_not_fit_say_why() {
     fn refuses<W: procworker::Worker>(spec: Spec<W>, words: &str) {
-        assert_says(&expect(spec.spawn(), Config, (false, false)), words);
+        assert_says(&expect_outcome(spec.spawn(), Config, (false, false)), words);
     }
     refuses(ForgetfulProxy::new().save_every(ms(1)), "`#[worker(save)]`");
     refuses(ForgetfulProxy::new().recycle(Recycle::new().after_calls(1)), "`#[worker(save)]`");
@@ -167,7 +167,7 @@ fn options_that_do_not_fit_say_why() {
     refuses(HalvedProxy::new(), "`cfg`");
     refuses(account().0.pool(2), "interchangeable");
     let task = Task::new((), |()| ()).restart(Restart::on_crash()).standby();
-    assert_says(&expect(task.spawn(), Config, (false, false)), "`standby`");
+    assert_says(&expect_outcome(task.spawn(), Config, (false, false)), "`standby`");
     let saved = ForgetfulProxy::new().spawn().unwrap().handle().save().recv();
-    assert_says(&expect(saved, Config, (false, false)), "`#[worker(restore)]`");
+    assert_says(&expect_outcome(saved, Config, (false, false)), "`#[worker(restore)]`");
 }

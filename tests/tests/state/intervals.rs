@@ -16,11 +16,11 @@ fn a_crash_with_changes_unsaved_is_as_any_other_but_for_the_last_save() {
         let (_held, go) = account.occupy(1);
         let (crash, behind) = (account.send().add_and_panic(1), account.send().add(1));
         drop(go);
-        expect(crash.recv(), Panicked, (true, true));
-        expect(behind.recv(), Panicked, (false, true));
+        expect_outcome(crash.recv(), Panicked, (true, true));
+        expect_outcome(behind.recv(), Panicked, (false, true));
         assert_eq!((account.look().unwrap(), panel.get(Word::Saves)), (5, 2));
 
-        expect(account.add_and_panic(1), Panicked, (true, false));
+        expect_outcome(account.add_and_panic(1), Panicked, (true, false));
         assert_eq!(account.handle().stats().calls, 5, "a save is no call");
     });
 }
@@ -30,7 +30,7 @@ fn a_loss_that_nobody_has_heard_of_fails_the_next_call() {
     let account = account().0.save_every(Duration::MAX).spawn().unwrap();
     account.add(5).unwrap();
     account.murder();
-    expect(account.add(1), Died, (false, true));
+    expect_outcome(account.add(1), Died, (false, true));
     assert_eq!(account.add(1).unwrap(), 1);
 }
 
@@ -69,7 +69,7 @@ fn a_save_that_fails_in_the_background_goes_to_watch() {
     panel.set(Word::OnSave, Trouble::Panic);
     account.send().add(1).detach();
     assert_says(&watched(&account), "could not be saved");
-    expect(account.handle().save().recv(), Panicked, (true, false));
+    expect_outcome(account.handle().save().recv(), Panicked, (true, false));
     assert_eq!(account.look().unwrap(), 1);
 }
 

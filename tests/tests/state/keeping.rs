@@ -13,7 +13,7 @@ const ONCE: Restart = FRAGILE.limit(1, PATIENCE.saturating_mul(10));
 fn exhaust(account: &AccountProxy) {
     account.add(5).unwrap();
     for _ in 0..2 {
-        expect(account.add_and_panic(100), Panicked, (true, false));
+        expect_outcome(account.add_and_panic(100), Panicked, (true, false));
     }
 }
 
@@ -25,7 +25,7 @@ fn past_the_limit_it_rests_and_calls_fail_at_once_with_the_state_kept() {
         events.find("Account", |kind| matches!(kind, EventKind::GaveUp(_)));
         let call = account.send().add(1);
         assert!(call.is_ready());
-        expect(call.recv(), Panicked, (false, false));
+        expect_outcome(call.recv(), Panicked, (false, false));
         assert_eq!(panel.get(Word::Builds), 2);
     });
 }
@@ -63,10 +63,10 @@ fn a_worker_that_rests_with_changes_unsaved_has_lost_state() {
         let account = spec.restart(ONCE).save_every(Duration::MAX).spawn().unwrap();
         account.add(5).unwrap();
         account.handle().save().recv().unwrap();
-        expect(account.add_and_panic(100), Panicked, (true, false));
+        expect_outcome(account.add_and_panic(100), Panicked, (true, false));
         account.add(10).unwrap();
-        expect(account.add_and_panic(100), Panicked, (true, true));
-        expect(account.look(), Panicked, (false, true));
+        expect_outcome(account.add_and_panic(100), Panicked, (true, true));
+        expect_outcome(account.look(), Panicked, (false, true));
         account.handle().reload().recv().unwrap();
         assert_eq!(account.look().unwrap(), 5);
     });
@@ -95,7 +95,7 @@ fn constructors_that_fail_past_the_limit_lose_no_state() {
         panel.set(Word::OnBuild, Trouble::Panic);
         account.add_and_panic(100).unwrap_err();
         events.find("Account", |kind| matches!(kind, EventKind::GaveUp(_)));
-        expect(account.look(), Panicked, (false, false));
+        expect_outcome(account.look(), Panicked, (false, false));
         panel.set(Word::OnBuild, Trouble::None);
         account.handle().reload().recv().unwrap();
         assert_eq!(account.look().unwrap(), 5);
@@ -106,8 +106,8 @@ fn constructors_that_fail_past_the_limit_lose_no_state() {
 fn with_no_policy_it_stays_down_until_a_reload() {
     in_every_way(account().0.restart(Restart::never().or_panic()), |account| {
         account.add(5).unwrap();
-        expect(account.add_and_panic(100), Panicked, (true, true));
-        expect(account.look(), Panicked, (false, true));
+        expect_outcome(account.add_and_panic(100), Panicked, (true, true));
+        expect_outcome(account.look(), Panicked, (false, true));
         assert!(!account.handle().is_alive());
         account.handle().reload().recv().unwrap();
         assert_eq!(account.look().unwrap(), 5);
@@ -157,10 +157,10 @@ fn the_state_outlasts_any_number_of_failed_starts_in_a_recycling() {
 fn in_a_group_that_restarts_as_one_nobody_rests() {
     let group = Supervisor::spawn(vec![account().0.restart(ONCE); 2]).unwrap();
     let group = group.on_crash(OnCrash::RestartAll);
-    expect(group[0].add_and_panic(1), Panicked, (true, false));
+    expect_outcome(group[0].add_and_panic(1), Panicked, (true, false));
     group.all().look().unwrap();
-    expect(group[0].add_and_panic(1), Panicked, (true, true));
-    expect(group[1].look(), Stopped, (false, true));
+    expect_outcome(group[0].add_and_panic(1), Panicked, (true, true));
+    expect_outcome(group[1].look(), Stopped, (false, true));
 }
 
 #[test]

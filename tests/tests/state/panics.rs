@@ -13,7 +13,7 @@ fn what_a_call_changed_before_it_panicked_is_undone_and_those_behind_it_go_on() 
         let panic = account.send().add_and_panic(100);
         let behind = [(); 3].map(|()| account.send().visit());
         drop(go);
-        assert_says(&expect(panic.recv(), Panicked, (true, false)), "half done");
+        assert_says(&expect_outcome(panic.recv(), Panicked, (true, false)), "half done");
         assert_eq!(recv_all(behind).unwrap(), [(1, 6), (2, 7), (3, 8)]);
         account.handle().watch().unwrap();
     });
@@ -26,7 +26,7 @@ fn it_is_a_recycling_and_counts_against_no_limit() {
         let policy = RESTART.limit(1, PATIENCE * 10).backoff(PATIENCE * 10, PATIENCE * 10);
         let (account, events) = observed(spec.restart(policy));
         for balance in 1..=4 {
-            expect(account.add_and_panic(100), Panicked, (true, false));
+            expect_outcome(account.add_and_panic(100), Panicked, (true, false));
             assert_eq!(account.send().visit().recv_timeout(PATIENCE).unwrap(), (1, balance));
         }
         assert_eq!(account.handle().stats().recycled, 4);
@@ -55,7 +55,7 @@ fn a_stream_that_panics_is_undone_whole() {
     in_every_way(account().0.restart(RESTART), |account| {
         let mut items = account.count_up(5, 3).unwrap();
         assert_eq!([(); 2].map(|()| items.next().unwrap().unwrap()), [1, 2]);
-        expect(items.next().unwrap(), Panicked, (true, false));
+        expect_outcome(items.next().unwrap(), Panicked, (true, false));
         assert_eq!(account.look().unwrap(), 0);
     });
 }
@@ -85,7 +85,7 @@ fn it_ends_a_pin() {
 fn a_read_only_method_has_nothing_to_undo() {
     in_every_way(account().0.restart(RESTART), |account| {
         account.visit().unwrap();
-        expect(account.look_and_panic(), Panicked, (true, false));
+        expect_outcome(account.look_and_panic(), Panicked, (true, false));
         assert_eq!(account.visit().unwrap(), (2, 2));
         assert_eq!(account.handle().restarts(), 0);
     });
@@ -97,7 +97,7 @@ fn it_is_not_undone_without_a_policy_or_without_a_save_after_each_call() {
     let saving_seldom = account().0.restart(RESTART).save_every(Duration::MAX);
     for spec in [without_policy, saving_seldom] {
         in_every_way(spec, |account| {
-            expect(account.add_and_panic(100), Panicked, (true, false));
+            expect_outcome(account.add_and_panic(100), Panicked, (true, false));
             assert_eq!(account.look().unwrap(), 100);
             assert_eq!(account.handle().restarts(), 0);
         });
@@ -107,7 +107,7 @@ fn it_is_not_undone_without_a_policy_or_without_a_save_after_each_call() {
 #[test]
 fn under_or_panic_it_is_still_a_crash() {
     in_every_way(account().0.restart(FRAGILE), |account| {
-        expect(account.add_and_panic(100), Panicked, (true, false));
+        expect_outcome(account.add_and_panic(100), Panicked, (true, false));
         assert_eq!(account.look().unwrap(), 0);
         assert_eq!(account.handle().stats().crashes, 1);
         assert_eq!(account.handle().stats().recycled, 0);

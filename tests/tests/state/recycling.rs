@@ -85,7 +85,7 @@ fn calls_that_wait_their_turn_share_the_fate_of_the_state() {
         let (_held, go) = account.occupy(5);
         let (crash, behind) = (account.send().add_and_panic(100), account.send().add(1));
         drop(go);
-        expect(crash.recv(), Panicked, (true, is_lost));
+        expect_outcome(crash.recv(), Panicked, (true, is_lost));
         assert_eq!(behind.recv().ok(), (!is_lost).then_some(6));
     }
 }
@@ -106,7 +106,7 @@ fn a_restore_that_fails_after_a_recycling_gives_no_fresh_state() {
         spec.restart(Restart::never()).recycle(Recycle::new().after_calls(1)).spawn().unwrap();
     panel.set(Word::OnRestore, Trouble::Excess);
     account.add(1).unwrap();
-    assert_says(&expect(account.add(1), Failed, (false, true)), "from another version");
+    assert_says(&expect_outcome(account.add(1), Failed, (false, true)), "from another version");
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn a_standby_takes_over_with_the_state_and_no_pause_and_the_next_is_built() {
                 (total as u32 + 1, 1)
             );
             let (crash, behind) = (account.send().add_and_panic(100), account.send().add(1));
-            expect(crash.recv(), Panicked, (true, false));
+            expect_outcome(crash.recv(), Panicked, (true, false));
             assert_eq!(
                 (behind.recv_timeout(PATIENCE).unwrap(), account.handle().pid()),
                 (total, pid)
@@ -54,7 +54,7 @@ fn a_worker_that_saves_nothing_can_have_one_too_even_if_it_crashes_before_that_i
         let counter = place(Spec::from_fn(0, Counter)).restart(SLOW).standby().spawn().unwrap();
         for _ in 0..5 {
             assert_eq!(counter.send().count(false).recv_timeout(PATIENCE).unwrap(), 1);
-            expect(counter.count(true), Panicked, (true, true));
+            expect_outcome(counter.count(true), Panicked, (true, true));
         }
     });
 }
@@ -66,7 +66,7 @@ fn its_own_death_fails_no_call_and_it_is_replaced() {
     kill(ready(&events).unwrap());
     let next = ready(&events);
     assert_eq!(account.add(1).unwrap(), 6);
-    let error = expect(account.handle().watch(), Died, (false, false));
+    let error = expect_outcome(account.handle().watch(), Died, (false, false));
     assert_eq!(error.worker(), Some(STANDBY));
     account.murder();
     assert_eq!((account.add(1).unwrap(), account.handle().pid()), (7, next));
@@ -94,7 +94,7 @@ fn one_that_cannot_start_is_told_of_and_leaves_an_ordinary_restart() {
     panel.set(Word::OnBuild, Trouble::Panic);
     kill(pid);
     events.find(STANDBY, |kind| matches!(kind, EventKind::GaveUp(_)));
-    expect(account.handle().watch(), Died, (false, false));
+    expect_outcome(account.handle().watch(), Died, (false, false));
     let error = account.handle().watch().unwrap_err();
     assert_says(&error, "on purpose");
     assert_says(&error, "no standby until the next restart");
@@ -128,7 +128,7 @@ fn a_first_standby_that_needs_what_the_worker_holds_is_told_of() {
         told = worker.handle().watch();
         told.is_err()
     });
-    assert_says(&expect(told, Failed, (true, false)), "Exclusive standby failed in `new`");
+    assert_says(&expect_outcome(told, Failed, (true, false)), "Exclusive standby failed in `new`");
     worker.ping().unwrap();
 }
 
@@ -147,7 +147,7 @@ fn it_ends_with_its_worker_however_that_ends_and_runs_no_drop() {
         assert_eq!((reaped(pid), panel.get(Word::Drops)), (true, drops));
     }
     let crashes: [fn(&AccountProxy); 2] = [
-        |account| drop(expect(account.add_and_panic(1), Panicked, (true, false))),
+        |account| drop(expect_outcome(account.add_and_panic(1), Panicked, (true, false))),
         |account| kill(account.handle().pid().unwrap()),
     ];
     for crash in crashes {

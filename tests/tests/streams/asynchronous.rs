@@ -1,6 +1,5 @@
 //! Async methods, under the default executor and under Tokio.
 
-use crate::table::expect;
 use futures_lite::{StreamExt, future};
 use procworker::{ErrorKind, Receiver, Sender, channel, worker};
 use procworker_tests::*;

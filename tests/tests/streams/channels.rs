@@ -1,6 +1,5 @@
 //! Bounded channels, and a receiver as a `Stream`.
 
-use crate::table::expect;
 use futures_lite::{StreamExt, future};
 use procworker::{ErrorKind, Receiver, Shared, Task, channel, sync_channel};
 use procworker_tests::*;

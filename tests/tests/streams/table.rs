@@ -1,6 +1,6 @@
 //! The worker of these tests.
 
-use procworker::{Error, ErrorKind, Func, Items, Receiver, Result, Sender, Shared, Spec};
+use procworker::{Func, Items, Receiver, Result, Sender, Shared, Spec};
 use procworker::{channel, worker};
 use procworker_tests::*;
 use std::iter;
@@ -166,11 +166,4 @@ pub fn counter() -> Shared<u64> {
 
 pub fn count_of(counter: &Shared<u64>) -> u64 {
     counter.read(..).unwrap()[0]
-}
-
-#[track_caller]
-pub fn expect<T>(outcome: Result<T>, kind: ErrorKind, words: &str) -> Error {
-    let error = outcome.err().expect("it succeeded");
-    assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
-    error
 }
