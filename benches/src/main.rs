@@ -30,6 +30,9 @@ PYTHON names the interpreter for the Python peers (default: python3).
 
 fn main() -> Result {
     let args: Vec<String> = std::env::args().skip(1).collect();
+    if args == [cases::SERVE_FLAG] {
+        cases::serve();
+    }
     let mut cases = cases::all();
     if let [flag, case, contender] = &args[..]
         && flag == turns::TURN_FLAG

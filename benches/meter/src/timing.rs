@@ -41,7 +41,7 @@ pub fn repeat_after(pause: Duration, mut operation: impl FnMut() -> Result) -> R
         }
         time += first.elapsed();
     }
-    let cpu = family.cpu()? - cpu;
+    let cpu = family.cpu()?.saturating_sub(cpu);
     let count = (singles.len() * stride) as f64;
     Ok(Turn { time: nanos(time) / count, cpu: nanos(cpu) / count, singles, ..Turn::default() })
 }

@@ -32,13 +32,14 @@ impl Family {
         Ok(Self(Self::with_parent()?.0.split_off(1)))
     }
 
-    /// CPU time so far, with that of the children already reaped.
+    /// CPU time so far, with that of the children already reaped. A member that has ended is among those.
     pub fn cpu(&self) -> Result<Duration> {
         let reaped = getrusage(UsageWho::RUSAGE_CHILDREN)?;
         let reaped = (reaped.user_time() + reaped.system_time()).num_microseconds();
-        self.0.iter().try_fold(Duration::from_micros(reaped.try_into()?), |total, &pid| {
-            Ok(total + Duration::from(clock_getcpuclockid(pid)?.now()?))
-        })
+        let own = |pid: &Pid| Some(Duration::from(clock_getcpuclockid(*pid).ok()?.now().ok()?));
+        let others = self.0.iter().filter(|pid| **pid != Pid::this());
+        let total = self.0.iter().filter_map(own).chain(others.filter_map(reaped_by)).sum::<Duration>();
+        Ok(total + Duration::from_micros(reaped.try_into()?))
     }
 
     /// The sum of the high-water marks in bytes, without program files, which the members share.
@@ -54,6 +55,13 @@ impl Family {
     fn bytes(&self, file: &str, name: &str) -> Result<f64> {
         self.0.iter().map(|&pid| Ok(field(pid, file, name)? * 1024.0)).sum()
     }
+}
+
+/// The CPU time of the children that another process has reaped, as a template does, in steps of 10 ms.
+fn reaped_by(pid: &Pid) -> Option<Duration> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let ticks = stat.rsplit_once(") ")?.1.split(' ').skip(13).take(2);
+    Some(Duration::from_millis(10 * ticks.flat_map(str::parse::<u64>).sum::<u64>()))
 }
 
 fn field(pid: Pid, file: &str, name: &str) -> Result<f64> {

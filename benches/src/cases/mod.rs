@@ -10,6 +10,8 @@ macro_rules! files {
     };
 }
 
+pub use forks::{SERVE_FLAG, serve};
+
 files! {
     small,
     pool,
@@ -24,6 +26,7 @@ files! {
     state,
     net,
     spawn,
+    forks,
     vec_env,
     guard,
     scaling,
