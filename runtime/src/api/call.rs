@@ -6,7 +6,9 @@ use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::serve::{Local, served_id};
 use crate::service::{Core, Errand, Import, Request, Taken, Ticket, call_and_wait};
-use crate::wire::{self, Address, Audience, Codec, Description, Frame, HandleRequest, Message};
+use crate::wire::{
+    self, Address, Audience, Codec, Described, Description, Frame, HandleRequest, Message,
+};
 use crate::wire::{Method, Object, SpareFrame, Terms};
 use serde::Serialize;
 use std::sync::Arc;
@@ -172,19 +174,27 @@ impl<'a> Call<'a> {
         self.target.is_whole_service() && frame.packet.extras.is_none()
     }
 
-    /// Adds the address of its object, if it is for one. Gives the object among its arguments that decides
+    /// Adds an address, if it is for an object or for another build's worker. Gives the object among its arguments that decides
     /// which life it is for, if there is any.
     #[inline(always)]
     fn route(&self, frame: &mut Frame) -> Option<Arc<Import>> {
         if let Some(import) = self.target.import() {
-            let is_foreign = self.target.format.codec == Codec::BetweenBuilds || self.is_borrowed();
-            let method = is_foreign.then(|| Description::of(self.method).into());
+            let needs_name = self.target.format.codec == Codec::BetweenBuilds || self.is_borrowed();
+            let method = needs_name.then(|| self.describe());
             Address { number: import.id.number, method }.push(&mut frame.packet);
+        } else if self.target.is_foreign() {
+            Address { number: 0, method: Some(self.describe()) }.push(&mut frame.packet);
         }
         frame.packet.extras.as_ref()?;
         let mut beside = None;
         frame.packet.take_objects(|object| beside = object.downcast().ok());
         beside
+    }
+
+    #[inline(never)]
+    fn describe(&self) -> Box<Described> {
+        let is_foreign = self.target.format.codec == Codec::BetweenBuilds;
+        Box::new(Described { description: Description::of(self.method), is_foreign })
     }
 
     /// The service, once its workers know this process's log levels.

@@ -5,7 +5,7 @@ use super::handle::Handle;
 use super::lodger::Lodger;
 use super::target::Target;
 use crate::error::{Error, Result};
-use crate::loan::Passed;
+use crate::loan::{Passed, WorkerType};
 use crate::serve::Local;
 use crate::service::Import;
 use crate::wire::{Audience, Codec, Held, ObjectId, Words, kind_of, scope};
@@ -49,7 +49,8 @@ const RETURNED: u8 = 2;
 impl<W: ?Sized + 'static> Serialize for Passing<W> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let Handle { target, limit, .. } = &self.0;
-        let form = form_of(target, kind_of::<Self>()).map_err(ser::Error::custom)?;
+        let form =
+            form_of(target, kind_of::<Self>(), type_name::<W>()).map_err(ser::Error::custom)?;
         write(form, target.format.codec, *limit).serialize(to)
     }
 }
@@ -92,7 +93,7 @@ fn read(
     Some((form, Codec::from_byte((head >> 8) as u8)?))
 }
 
-fn form_of(target: &Target, kind: u64) -> Result<Form> {
+fn form_of(target: &Target, kind: u64, name: &str) -> Result<Form> {
     match target.lodger() {
         Some(Lodger { object, class, .. })
             if object.is_here() && Audience::CALLER.is_addressed() =>
@@ -106,7 +107,7 @@ fn form_of(target: &Target, kind: u64) -> Result<Form> {
             let target = target.reach_from_afar()?;
             match target.import().filter(|import| goes_home(import)) {
                 Some(import) => Ok(Form::Returned(import.id)),
-                None => Ok(Form::Lent(Passed::of(target, kind)?.into())),
+                None => Ok(Form::Lent(Passed::of(target, WorkerType::new(kind, name))?.into())),
             }
         }
     }
@@ -130,7 +131,7 @@ fn target_of(form: Form, kind: u64, name: &str) -> Result<Target> {
     let object = match form {
         Form::Lent(passed) => match passed.object.and_then(Local::of_export) {
             Some(object) => object,
-            None => return passed.into_target(kind),
+            None => return passed.into_target(&WorkerType::new(kind, name)),
         },
         Form::Returned(id) => Local::of_export(id).ok_or_else(missing)?,
         Form::Exported(index, theirs) => {

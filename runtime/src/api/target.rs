@@ -30,6 +30,8 @@ pub(crate) struct Target {
 #[derive(Clone)]
 enum Aim {
     Whole,
+    /// The whole of one that is borrowed from another build.
+    Foreign,
     Pin(Arc<Pin>),
     /// An object of one of its lives.
     Import(Arc<Import>),
@@ -47,6 +49,7 @@ pub(crate) struct WeakTarget {
 #[derive(Clone)]
 enum WeakAim {
     Whole,
+    Foreign,
     Pin(Weak<Pin>),
     Import(Weak<Import>),
     Local(Weak<Local>, &'static Class),
@@ -67,7 +70,8 @@ pub(crate) static STACK_TRACE: Method = Method::named("stack_trace");
 /// What it is.
 impl Target {
     pub(crate) fn new(controller: Controller) -> Self {
-        Self::with_aim(Aim::Whole, controller.share())
+        let is_foreign = controller.borrowed.as_ref().is_some_and(|borrowed| borrowed.is_foreign);
+        Self::with_aim(if is_foreign { Aim::Foreign } else { Aim::Whole }, controller.share())
     }
 
     /// It has the codec of its worker, until it is [told](Self::speaking) its own.
@@ -116,6 +120,11 @@ impl Target {
     #[inline]
     pub(super) fn is_whole_service(&self) -> bool {
         matches!(self.aim, Aim::Whole)
+    }
+
+    #[inline]
+    pub(super) fn is_foreign(&self) -> bool {
+        matches!(self.aim, Aim::Foreign)
     }
 
     #[inline]
@@ -170,6 +179,7 @@ impl Target {
     pub(crate) fn downgrade(&self) -> WeakTarget {
         let aim = match &self.aim {
             Aim::Whole => WeakAim::Whole,
+            Aim::Foreign => WeakAim::Foreign,
             Aim::Pin(pin) => WeakAim::Pin(Arc::downgrade(pin)),
             Aim::Import(import) => WeakAim::Import(Arc::downgrade(import)),
             Aim::Local(lodger) => WeakAim::Local(Arc::downgrade(&lodger.object), lodger.class),
@@ -340,6 +350,7 @@ impl WeakTarget {
         let controller = self.controller.upgrade()?;
         let aim = match &self.aim {
             WeakAim::Whole => Aim::Whole,
+            WeakAim::Foreign => Aim::Foreign,
             WeakAim::Pin(pin) => Aim::Pin(pin.upgrade()?),
             WeakAim::Import(import) => Aim::Import(import.upgrade()?),
             WeakAim::Local(object, class) => {
@@ -351,7 +362,7 @@ impl WeakTarget {
 
     pub(crate) fn is_alive(&self) -> bool {
         let holders = match &self.aim {
-            WeakAim::Whole => 1,
+            WeakAim::Whole | WeakAim::Foreign => 1,
             WeakAim::Pin(pin) => pin.strong_count(),
             WeakAim::Import(import) => import.strong_count(),
             WeakAim::Local(object, _) => object.strong_count(),

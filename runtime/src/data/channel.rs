@@ -1,12 +1,12 @@
 //! A channel whose ends are messages.
 
+use super::end::End;
 use super::inbox::Inbox;
-use super::queue::{AUDIT, MAX_PACKET, PacketQueue};
+use super::queue::{AUDIT, PacketQueue};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::Build;
 use crate::wait::{self, Await, SpinPolicy, Step, Wait};
-use crate::wire::{self, Attachment, Codec, Message, Packet, ProxyMark, SpareFrame};
+use crate::wire::{Attachment, Codec, Message, Packet, ProxyMark, SpareFrame};
 use futures_core::Stream;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::marker::PhantomData;
@@ -92,40 +92,8 @@ pub fn self_describing_channel<T: Message>() -> Result<(Sender<T>, Receiver<T>)>
 
 fn with_codec<T>(codec: Codec, bound: Option<usize>) -> Result<(Sender<T>, Receiver<T>)> {
     let [sending, receiving] = PacketQueue::pair(bound)?;
-    let end = |queue| {
-        Arc::new(End { queue, codec, build: Build::own().id, values: kind_of_values::<T>() })
-    };
+    let end = |queue| Arc::new(End::new::<T>(queue, codec));
     Ok((Sender::new(end(sending)), Receiver::new(end(receiving))))
-}
-
-#[derive(Serialize, Deserialize)]
-struct End {
-    queue: PacketQueue,
-    codec: Codec,
-    /// The id of the build that has made the channel, and what that knows its values as.
-    build: u64,
-    values: u64,
-}
-
-impl End {
-    /// Sees to it that a process of another build misreads no value as a `T`.
-    fn check<T>(&self) -> Result<(), String> {
-        let name = any::type_name::<T>();
-        let is_alike = wire::names_only_std(name) && self.values == kind_of_values::<T>();
-        if self.build == Build::own().id || self.codec != Codec::Compact || is_alike {
-            return Ok(());
-        }
-        Err(format!(
-            "a channel of `{}` was made by another program, whose type may differ; make it with \
-             `self_describing_channel`",
-            wire::without_paths(name)
-        ))
-    }
-}
-
-/// A pointer to it has the same layout in every build, as a `T` itself need not.
-fn kind_of_values<T>() -> u64 {
-    wire::portable_kind_of::<*const T>("channel")
 }
 
 /// The sending end of a [`channel`]. Clone it, or send it to several workers, for more senders.
@@ -174,7 +142,7 @@ impl<T: Message> Sender<T> {
     #[inline]
     fn push(&self, value: &T, may_wait: bool) -> Result<()> {
         let mut spare = SpareFrame::take();
-        wire::encode_flat(&mut spare.packet, self.0.codec, value, MAX_PACKET)?;
+        self.0.encode(value, &mut spare.packet)?;
         if spare.packet.attachments().iter().any(Attachment::is_of::<ProxyMark>) {
             let cause = "a proxy cannot go through a channel; pass it as an argument or a result";
             return Err(Error::new(ErrorKind::Codec, cause));
@@ -251,7 +219,7 @@ impl<T: Message> Receiver<T> {
     pub fn recv_timeout(&self, limit: Duration) -> Result<T> {
         let mut spare = SpareFrame::take();
         if self.0.queue.pop(&mut spare.packet, limit)? {
-            return wire::decode_from(self.0.codec, &mut spare.packet);
+            return self.0.decode(&mut spare.packet);
         }
         Err(Error::new(ErrorKind::Timeout, format!("the channel was still empty after {limit:?}")))
     }
@@ -309,13 +277,13 @@ impl<T: Message> Stream for Receiver<T> {
     type Item = Result<T>;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<T>>> {
-        let (codec, inbox) = (self.0.codec, self.get_mut().inbox()?);
+        let receiver = self.get_mut();
         let packet = &mut SpareFrame::take().packet;
-        wait::poll(&mut Next(inbox, packet), SpinPolicy::ADAPTIVE, context).map(|popped| {
-            match popped {
-                Ok(()) => Some(wire::decode_from(codec, packet)),
-                Err(error) => (error.kind() != ErrorKind::Stopped).then_some(Err(error)),
-            }
+        let polled =
+            wait::poll(&mut Next(receiver.inbox()?, packet), SpinPolicy::ADAPTIVE, context);
+        polled.map(|popped| match popped {
+            Ok(()) => Some(receiver.0.decode(packet)),
+            Err(error) => (error.kind() != ErrorKind::Stopped).then_some(Err(error)),
         })
     }
 }
@@ -410,28 +378,41 @@ impl<T: Message> IntoIterator for Receiver<T> {
     }
 }
 
-macro_rules! impl_debug_and_serde {
-    ($($type:ident)*) => {$(
-        impl<T> fmt::Debug for $type<T> {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(f, "{}<{}>", stringify!($type), any::type_name::<T>())
-            }
-        }
-
-        impl<T> Serialize for $type<T> {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                End::serialize(&self.0, serializer)
-            }
-        }
-
-        impl<'de, T> Deserialize<'de> for $type<T> {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let end = End::deserialize(deserializer)?;
-                end.check::<T>().map_err(de::Error::custom)?;
-                Ok(Self::new(end.into()))
-            }
-        }
-    )*};
+impl<T> fmt::Debug for Sender<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Sender<{}>", any::type_name::<T>())
+    }
 }
 
-impl_debug_and_serde!(Sender Receiver);
+impl<T> Serialize for Sender<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        End::serialize(&self.0, serializer)
+    }
+}
+
+impl<'de, T> Deserialize<'de> for Sender<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let end = End::deserialize(deserializer)?.into_sender::<T>();
+        Ok(Self::new(end.into()))
+    }
+}
+
+impl<T> fmt::Debug for Receiver<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Receiver<{}>", any::type_name::<T>())
+    }
+}
+
+impl<T> Serialize for Receiver<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.see_receiver_off::<T>();
+        End::serialize(&self.0, serializer)
+    }
+}
+
+impl<'de, T> Deserialize<'de> for Receiver<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let end = End::deserialize(deserializer)?.into_receiver::<T>();
+        Ok(Self::new(end.map_err(|error| de::Error::custom(error.cause()))?.into()))
+    }
+}

@@ -3,6 +3,7 @@
 mod atomics;
 mod bound;
 mod channel;
+mod end;
 mod fd;
 mod func;
 mod guard;

@@ -59,6 +59,8 @@ struct Header {
     draining: ProcessMutex,
     /// Not zero if the next sender is to wake the receivers. Each subscription changes it.
     subscription: AtomicU64,
+    /// Not zero once a channel's values have to describe themselves, for a receiver of another build.
+    describes: AtomicU16,
     /// How many ends have been dropped, in any process.
     drops: AtomicU64,
     /// The numbers of the latest bundle that was begun, that was sent, and that was taken.
@@ -314,6 +316,16 @@ impl PacketQueue {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.log.0.is_empty()
+    }
+
+    /// Has each sender of a channel describe its values from now on.
+    pub(super) fn ask_for_descriptions(&self) {
+        self.log.0.header().describes.store(1, SeqCst);
+    }
+
+    #[inline]
+    pub(super) fn wants_descriptions(&self) -> bool {
+        self.log.0.header().describes.load(SeqCst) != 0
     }
 
     /// Whether no process has the other end any more.

@@ -1,12 +1,12 @@
 //! Makes the calls of one holder on the owner's service, as any clone of the proxy would.
 
-use super::lent::{Lent, Share};
+use super::lent::{Lent, Share, damaged};
 use super::passing::Passed;
 use crate::api::{self, STACK_TRACE, Target};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::incident::Incident;
 use crate::launch::{Heard, Port};
-use crate::service::{Awaited, Errand, Grant, Outcome, Reading, ReadyList, Request, Taken, Ticket};
+use crate::service::{Awaited, Grant, Outcome, Reading, ReadyList, Request, Taken, Ticket};
 use crate::sys::refused;
 use crate::sys::thread::{self, Role};
 use crate::wait::Step;
@@ -49,11 +49,11 @@ enum Then {
 }
 
 impl Borrower {
-    pub(super) fn new(lent: Rc<Lent>) -> Self {
+    pub(super) fn new(lent: Rc<Lent>, is_foreign: bool) -> Self {
         let ready = Arc::default();
         Self {
             calls: BTreeMap::new(),
-            share: Share::new(lent),
+            share: Share::new(lent, is_foreign),
             ready,
             answers: VecDeque::new(),
             failures: BTreeMap::new(),
@@ -73,8 +73,8 @@ impl Borrower {
         }
         let controller = &self.target().controller;
         let error = match self.share.method_of(request) {
-            Some(method) => controller.blame(method, error),
-            None => error.with_worker(controller.core.info.name().clone()),
+            Ok(method) => controller.blame(method, error),
+            Err(_) => error.with_worker(controller.core.info.name().clone()),
         };
         self.answers.push_back(WholeError::frame(request.call, &error));
     }
@@ -83,13 +83,16 @@ impl Borrower {
         &self.share.lent.target
     }
 
-    /// Acts on a request that is to be answered. `None` if it makes no sense.
-    fn serve(&mut self, frame: &mut Frame) -> Option<()> {
+    /// Acts on a request that is to be answered.
+    fn serve(&mut self, frame: &mut Frame) -> Result<()> {
         let Object::Handle(object) = frame.object else {
-            return self.call(self.share.method_of(frame)?, frame);
+            let method = self.share.method_of(frame)?;
+            self.share.unwrap(frame);
+            return self.call(method, frame);
         };
-        self.obey(frame.call, &self.share.target_of(object)?, HandleRequest::from_frame(frame)?);
-        Some(())
+        let target = self.share.target_of(object).ok_or_else(damaged)?;
+        self.obey(frame.call, &target, HandleRequest::from_frame(frame).ok_or_else(damaged)?);
+        Ok(())
     }
 
     fn answer_callback(&self, number: CallNumber, frame: &mut Frame) {
@@ -98,23 +101,23 @@ impl Borrower {
         }
     }
 
-    /// `None` if the holder has no such object as the call names.
-    fn call(&mut self, method: &'static Method, frame: &mut Frame) -> Option<()> {
+    /// It fails if the holder has no such object as the call names.
+    fn call(&mut self, method: &'static Method, frame: &mut Frame) -> Result<()> {
         let number = frame.call;
         let target = self.target();
         target.core().follow_levels();
         let request = Request {
             terms: frame.terms,
-            pin: self.share.grant_of(frame.object)?,
+            pin: self.share.grant_of(frame.object).ok_or_else(damaged)?,
             // A holder that does not block asks for room after each call, and must not be overtaken.
             waits_for_room: frame.terms.is_blocking,
-            ..Request::new(method, Errand::Call(frame.object))
+            ..Request::new(method, self.share.errand(frame.object))
         };
         match Ticket::try_submit(target.core().clone(), &request, frame) {
             Ok(ticket) => self.add(number, ticket, Then::Reply),
             Err(room) => self.add(number, room, Then::Call(method, std::mem::take(frame))),
         }
-        Some(())
+        Ok(())
     }
 
     fn obey(&mut self, number: CallNumber, target: &Target, request: HandleRequest) {
@@ -160,15 +163,7 @@ impl Borrower {
     }
 
     fn answer(&mut self, number: CallNumber, value: Result<impl Serialize>) {
-        self.answers.push_back(self.reply(number, value));
-    }
-
-    fn reply(&self, number: CallNumber, value: Result<impl Serialize>) -> Frame {
-        let codec = self.target().controller.options().launch.settings.codec;
-        match value.and_then(|value| wire::encode(codec, &value, usize::MAX)) {
-            Ok(packet) => Frame::new(Kind::Reply, packet).of_call(number),
-            Err(error) => WholeError::frame(number, &error),
-        }
+        self.answers.push_back(reply(number, value));
     }
 
     fn add(&mut self, number: CallNumber, ticket: Ticket, then: Then) {
@@ -211,17 +206,22 @@ impl Borrower {
         let call = self.calls.remove(&number).expect("its ticket was just used");
         match (outcome, call.then) {
             (Ok(()), Then::Call(method, mut request)) => {
-                if self.call(method, &mut request).is_none() {
-                    self.refuse(&request, damaged());
+                if let Err(error) = self.call(method, &mut request) {
+                    self.refuse(&request, error);
                 }
                 return false;
             }
             (Ok(()), Then::Reply) => frame.kind = Kind::Reply,
             (Ok(()), Then::Lend(target)) => {
-                *frame = self.reply(number, Passed::of(&target.granted(), self.share.lent.kind))
+                let passed = Passed::of(&target.granted(), self.share.lent.worker_type.clone());
+                *frame = reply(number, passed.map(|loan| loan.for_holder(self.share.is_foreign)));
             }
             (Err(failure), _) => {
-                let error = self.target().core().info.with_output(failure.error.clone());
+                let mut error = self.target().core().info.with_output(failure.error.clone());
+                if self.share.is_foreign {
+                    let value = error.value().map(|(value, _)| value.clone().between_builds());
+                    error = error.with_value(value);
+                }
                 *frame = WholeError::frame(number, &error);
                 self.failures.insert(number, failure);
             }
@@ -235,7 +235,7 @@ impl Port for Borrower {
         match frame.kind {
             Kind::DropObjects => self.share.drop_objects(frame),
             Kind::Return | Kind::Unwind => self.answer_callback(frame.call, frame),
-            _ => self.serve(frame).unwrap_or_else(|| self.refuse(frame, damaged())),
+            _ => self.serve(frame).unwrap_or_else(|error| self.refuse(frame, error)),
         }
         0
     }
@@ -292,8 +292,12 @@ impl Drop for Borrower {
     }
 }
 
-fn damaged() -> Error {
-    Error::new(ErrorKind::Protocol, "a call was damaged on its way")
+/// The answer to a [`HandleRequest`].
+fn reply(number: CallNumber, value: Result<impl Serialize>) -> Frame {
+    match value.and_then(|value| wire::encode(HandleRequest::CODEC, &value, usize::MAX)) {
+        Ok(packet) => Frame::new(Kind::Reply, packet).of_call(number),
+        Err(error) => WholeError::frame(number, &error),
+    }
 }
 
 /// Has another thread fetch the stack, which can take seconds.
@@ -302,8 +306,8 @@ fn trace(target: &Target) -> Ticket {
     let id = core.lock().open(&STACK_TRACE);
     let target = target.clone();
     let job = move || {
-        let codec = target.controller.options().launch.settings.codec;
-        let packet = target.stack_trace().and_then(|stack| wire::encode(codec, &stack, usize::MAX));
+        let encode = |stack| wire::encode(HandleRequest::CODEC, &stack, usize::MAX);
+        let packet = target.stack_trace().and_then(encode);
         target.core().lock().resolve(id, packet.map_err(Into::into));
     };
     if let Err(error) = thread::spawn("procworker-stack", Role::Background, job) {

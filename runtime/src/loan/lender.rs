@@ -4,7 +4,9 @@
 
 use super::borrower::Borrower;
 use super::lent::Lent;
+use super::passing::WorkerType;
 use super::pipe::{Arrival, Pipe, RETRY};
+use super::session::Opening;
 use crate::api::Target;
 use crate::data::Inbox;
 use crate::deadline::Deadline;
@@ -34,9 +36,8 @@ struct Holder {
 const BATCH: usize = 64;
 
 impl Lender {
-    /// `kind` stands for the worker's type.
-    pub(super) fn new(target: Target, kind: u64, entrance: Inbox) -> Self {
-        let lent = Rc::new(Lent::new(target, kind));
+    pub(super) fn new(target: Target, worker_type: WorkerType, entrance: Inbox) -> Self {
+        let lent = Rc::new(Lent::new(target, worker_type));
         Self { holders: Vec::new(), entrance, lent, frame: Frame::default() }
     }
 
@@ -53,16 +54,16 @@ impl Lender {
     fn admit(&mut self) -> Step<()> {
         let packet = &mut self.frame.packet;
         packet.clear();
-        let ends = match self.entrance.try_pop(packet) {
+        let opening = match self.entrance.try_pop(packet) {
             Ok(false) => return Step::Idle,
             Err(error) if error.kind() == ErrorKind::Stopped => return Step::Done(()),
             popped => popped.and_then(|_| wire::decode_from(Codec::Compact, packet)),
         };
-        let pipe =
-            ends.and_then(|(requests, answers)| Ok(Pipe::new(Inbox::new(requests)?, answers)));
-        if let Ok(pipe) = pipe {
-            let forwarder = Forwarder::new(Borrower::new(self.lent.clone()));
-            self.holders.push(Holder { pipe, forwarder });
+        if let Ok(Opening { requests, answers, is_foreign }) = opening
+            && let Ok(requests) = Inbox::new(requests)
+        {
+            let forwarder = Forwarder::new(Borrower::new(self.lent.clone(), is_foreign));
+            self.holders.push(Holder { pipe: Pipe::new(requests, answers), forwarder });
         }
         Step::Moved
     }

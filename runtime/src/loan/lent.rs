@@ -1,8 +1,10 @@
 //! What one holder can reach: the worker or the object that was lent, and the objects that it has been given.
 
+use super::passing::WorkerType;
 use crate::api::Target;
-use crate::service::{Grant, Import};
-use crate::wire::{Address, Exports, Frame, Method, Object, ObjectId};
+use crate::error::{Error, ErrorKind, Result};
+use crate::service::{Errand, Grant, Import};
+use crate::wire::{Address, Codec, Description, Exports, Frame, Kind, Method, Object, ObjectId};
 use std::collections::{BTreeMap, HashMap};
 use std::mem;
 use std::rc::Rc;
@@ -11,19 +13,21 @@ use std::sync::Arc;
 /// What the holders of one loan share.
 pub(super) struct Lent {
     pub(super) target: Target,
-    /// It stands for the worker's type.
-    pub(super) kind: u64,
+    pub(super) worker_type: WorkerType,
     methods: HashMap<u16, &'static Method>,
+    /// Those of the same methods.
+    descriptions: Vec<Description>,
 }
 
 /// One holder's share of a loan. Dropping it gives its objects back.
 pub(super) struct Share {
     objects: BTreeMap<ObjectId, Arc<Import>>,
     pub(super) lent: Rc<Lent>,
+    pub(super) is_foreign: bool,
 }
 
 impl Lent {
-    pub(super) fn new(target: Target, kind: u64) -> Self {
+    pub(super) fn new(target: Target, worker_type: WorkerType) -> Self {
         // The loan of an object gives no way to its worker's own methods.
         let methods = if target.import().is_some() {
             Vec::new()
@@ -32,27 +36,63 @@ impl Lent {
         };
         Self {
             target,
-            kind,
+            worker_type,
+            descriptions: methods.iter().copied().map(Description::of).collect(),
             methods: methods.into_iter().map(|method| (method.id, method)).collect(),
         }
+    }
+
+    /// The method that another build's is the counterpart of.
+    fn find(&self, theirs: &Description) -> Result<&'static Method> {
+        let id = theirs.find_among(&self.descriptions).map_err(|difference| {
+            let cause = format!("the worker is of another build: {difference}");
+            Error::new(ErrorKind::Protocol, cause).with_method(theirs.name.clone())
+        })?;
+        self.methods.get(&id).copied().ok_or_else(damaged)
     }
 }
 
 impl Share {
-    pub(super) fn new(lent: Rc<Lent>) -> Self {
-        Self { objects: BTreeMap::new(), lent }
+    pub(super) fn new(lent: Rc<Lent>, is_foreign: bool) -> Self {
+        Self { objects: BTreeMap::new(), lent, is_foreign }
     }
 
-    /// The method that `request` calls, unless it is for a handle or makes no sense.
-    pub(super) fn method_of(&self, request: &Frame) -> Option<&'static Method> {
-        match request.object {
-            Object::Root | Object::Beside(_) => self.lent.methods.get(&request.method).copied(),
-            Object::Exported(id) => {
-                let address = Address::read(&request.packet.bytes)?.0;
-                address.method.filter(|_| address.number == id.number)?.intern()
+    /// The method that `request` calls. It fails if that is for a handle.
+    pub(super) fn method_of(&self, request: &Frame) -> Result<&'static Method> {
+        let address = || Some(Address::read(&request.packet.bytes)?.0);
+        let method = match request.object {
+            Object::Root | Object::Beside(_) if self.is_foreign => {
+                let theirs = address().and_then(|address| address.method).ok_or_else(damaged)?;
+                return self.lent.find(&theirs.description);
             }
+            Object::Root | Object::Beside(_) => self.lent.methods.get(&request.method).copied(),
+            Object::Exported(id) => address()
+                .filter(|address| address.number == id.number)
+                .and_then(|address| address.method?.description.intern()),
             Object::Handle(_) => None,
+        };
+        method.ok_or_else(damaged)
+    }
+
+    /// Leaves in a `request` only what is for the worker.
+    pub(super) fn unwrap(&self, request: &mut Frame) {
+        if self.names_method_for_owner(request.object) {
+            Address::pop(&mut request.packet);
         }
+    }
+
+    /// What a call of `object` is to the owner's service.
+    pub(super) fn errand(&self, object: Object) -> Errand {
+        let codec = self.lent.target.controller.options().launch.settings.codec;
+        if self.names_method_for_owner(object) && codec != Codec::BetweenBuilds {
+            Errand::Order(Kind::ForeignCall)
+        } else {
+            Errand::Call(object)
+        }
+    }
+
+    fn names_method_for_owner(&self, object: Object) -> bool {
+        self.is_foreign && matches!(object, Object::Root | Object::Beside(_))
     }
 
     /// What ties a call of `object` to its life. `None` if the holder has no such object.
@@ -103,4 +143,8 @@ impl Drop for Share {
             import.let_go(self.lent.target.core());
         }
     }
+}
+
+pub(super) fn damaged() -> Error {
+    Error::new(ErrorKind::Protocol, "a call was damaged on its way")
 }

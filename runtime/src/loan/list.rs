@@ -49,8 +49,9 @@ impl Loans {
         let mut list = lock(&self.list);
         list.retain(|loan| !loan.lender.is_finished());
         let mut alike = list.iter().filter(|loan| loan.lot == lot);
-        let reopen =
-            |loan: &Loan| Some(Borrowed { loan: loan.id, entrance: loan.entrance.upgrade()? });
+        let reopen = |loan: &Loan| {
+            Some(Borrowed { loan: loan.id, entrance: loan.entrance.upgrade()?, is_foreign: false })
+        };
         if let Some(open) = alike.find_map(reopen) {
             return Ok(open);
         }
@@ -66,7 +67,7 @@ impl Loans {
         let lender = lender.map_err(refused("starting the thread that passes its calls on"))?;
         list.push(Loan { id, lot, entrance: entrance.downgrade(), inlet, lender });
         self.len.store(list.len(), SeqCst);
-        Ok(Borrowed { loan: id, entrance })
+        Ok(Borrowed { loan: id, entrance, is_foreign: false })
     }
 
     /// No fewer than there are.

@@ -13,6 +13,9 @@
 //! A proxy travels as the sending end of a queue, the loan's *entrance*. The system counts who has that,
 //! unread messages included, and so the loan ends with the last holder, however that ends. Each
 //! holding process sends the far ends of its pipe through the entrance.
+//!
+//! A holder is *foreign* if the proxy has come through another build. It names each method, and its calls are
+//! in the codec that two builds share.
 
 mod borrower;
 mod lender;
@@ -23,5 +26,5 @@ mod pipe;
 mod session;
 
 pub(crate) use list::Loans;
-pub(crate) use passing::Passed;
+pub(crate) use passing::{Passed, WorkerType};
 pub(crate) use session::Borrowed;

@@ -10,8 +10,8 @@ use crate::launch::Source;
 use crate::serve::Settings;
 use crate::service::{Grant, Options, Ticket};
 use crate::sync::lock;
-use crate::sys::ProcessLocal;
-use crate::wire::{Attachment, Cargo, Codec, HandleRequest, ObjectId, ProxyMark};
+use crate::sys::{Build, ProcessLocal};
+use crate::wire::{Attachment, Cargo, Codec, HandleRequest, ObjectId, ProxyMark, without_paths};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -20,7 +20,10 @@ use std::time::Duration;
 /// What a holder needs to call a worker, or one of its objects.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Passed {
-    mark: Mark,
+    loan: Mark,
+    worker_type: WorkerType,
+    /// Whether its holder is to be foreign.
+    is_foreign: bool,
     entrance: PacketQueue,
     pub(crate) object: Option<ObjectId>,
     name: String,
@@ -31,27 +34,44 @@ pub(crate) struct Passed {
     timeout: Option<Duration>,
 }
 
-/// The id of a loan, and a number that stands for the worker's type.
-struct Mark([u64; 2]);
+/// What a build knows the type of a worker or an object as.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct WorkerType {
+    build: u64,
+    kind: u64,
+    /// Another build has only this to go by.
+    name: String,
+}
 
-/// The loans that this process has made or holds. A proxy that arrives again is just a clone.
-static KNOWN: ProcessLocal<Mutex<HashMap<u64, WeakTarget>>> = ProcessLocal::new();
+/// The id of a loan.
+struct Mark(u64);
+
+/// The loans that this process has made or holds, and whether as a foreign holder. A proxy that arrives again
+/// is just a clone.
+static KNOWN: ProcessLocal<Mutex<HashMap<(u64, bool), WeakTarget>>> = ProcessLocal::new();
+
+impl WorkerType {
+    pub(crate) fn new(kind: u64, type_name: &str) -> Self {
+        Self { build: Build::own().id, kind, name: without_paths(type_name) }
+    }
+}
 
 impl Passed {
-    /// `kind` stands for the worker's type.
-    pub(crate) fn of(target: &Target, kind: u64) -> Result<Self> {
+    pub(crate) fn of(target: &Target, worker_type: WorkerType) -> Result<Self> {
         let object = target.object_id();
-        let (loan, entrance) = match &target.controller.borrowed {
+        let Borrowed { loan, entrance, is_foreign } = match &target.controller.borrowed {
             // The loan that an object came through may be one of more than that object.
-            Some(_) if object.is_some() => return Self::from_owner(target, kind),
-            Some(borrowed) => (borrowed.loan, borrowed.entrance.share()),
-            None => lend(target, kind).map(|own| (own.loan, own.entrance))?,
+            Some(_) if object.is_some() => return Self::from_owner(target, worker_type),
+            Some(borrowed) => Borrowed { entrance: borrowed.entrance.share(), ..**borrowed },
+            None => lend(target, worker_type.clone())?,
         };
         let &Options { ref launch, index, timeout, .. } = target.controller.options();
         let Settings { id, codec, max_message, .. } = launch.settings;
         let name = launch.name.to_string();
         Ok(Self {
-            mark: Mark([loan, kind]),
+            loan: Mark(loan),
+            worker_type,
+            is_foreign,
             entrance,
             object,
             name,
@@ -64,39 +84,48 @@ impl Passed {
     }
 
     /// Has the owner lend an object that this process holds.
-    fn from_owner(target: &Target, kind: u64) -> Result<Self> {
+    fn from_owner(target: &Target, worker_type: WorkerType) -> Result<Self> {
         let asked = Ticket::ask_owner(
             target.core().clone(),
             &PINNED,
             target.object_id(),
             &HandleRequest::Pin,
         );
-        let passed: Self = Pending::decoding(asked).recv()?;
         // The owner knows nothing of the object's type.
-        Ok(Self { mark: Mark([passed.mark.0[0], kind]), ..passed })
+        Ok(Self { worker_type, ..Pending::decoding(asked).recv()? })
+    }
+
+    pub(super) fn for_holder(self, is_foreign: bool) -> Self {
+        Self { is_foreign, ..self }
     }
 
     /// Undoes [`Self::of`].
-    pub(crate) fn into_target(self, kind: u64) -> Result<Target> {
-        if self.mark.0[1] != kind {
-            return Err(Error::config("it is the proxy of another type"));
+    pub(crate) fn into_target(self, ours: &WorkerType) -> Result<Target> {
+        let theirs = &self.worker_type;
+        let has_crossed = theirs.build != ours.build;
+        let fits = if has_crossed { theirs.name == ours.name } else { theirs.kind == ours.kind };
+        if !fits {
+            let cause = format!("it is the proxy of another type, `{}`", theirs.name);
+            return Err(Error::config(cause));
         }
-        self.into_any_target()
+        let is_foreign = self.is_foreign || has_crossed;
+        self.for_holder(is_foreign).into_any_target()
     }
 
     /// The same, for one whose type is known to be right.
     pub(crate) fn into_any_target(self) -> Result<Target> {
-        let known = lock(KNOWN.get()).get(&self.mark.0[0]).cloned();
+        let known = lock(KNOWN.get()).get(&(self.loan.0, self.is_foreign)).cloned();
         known.and_then(|known| known.upgrade()).map_or_else(|| self.borrow(), Ok)
     }
 
     fn borrow(self) -> Result<Target> {
-        let Self { mark: Mark([loan, _]), index, timeout, .. } = self;
+        let Self { loan: Mark(loan), is_foreign, index, timeout, .. } = self;
+        let codec = if is_foreign { Codec::BetweenBuilds } else { self.codec };
         let mut options =
-            Options { index, timeout, ..Options::new(&self.name, Source::none(), self.codec) };
+            Options { index, timeout, ..Options::new(&self.name, Source::none(), codec) };
         options.launch.settings.id = self.id;
         options.launch.settings.max_message = self.max_message;
-        options.launcher = Arc::new(Borrowed { loan, entrance: self.entrance });
+        options.launcher = Arc::new(Borrowed { loan, entrance: self.entrance, is_foreign });
         let (controller, connected) = Controller::start(options, Ok(Arc::default()));
         connected.recv()?;
         let gone = || Error::new(ErrorKind::Died, "the process that spawned its worker is gone");
@@ -105,13 +134,13 @@ impl Passed {
             Some(import) => Target::of_import(controller.share(), import),
             None => Target::new(controller),
         };
-        remember(loan, &target);
+        remember(loan, is_foreign, &target);
         Ok(target)
     }
 }
 
 /// Gives what a holder needs of a loan of `target`.
-fn lend(target: &Target, kind: u64) -> Result<Borrowed> {
+fn lend(target: &Target, worker_type: WorkerType) -> Result<Borrowed> {
     if target.controller.is_inherited() {
         return Err(Error::config("a fork cannot pass on a proxy of its parent's"));
     }
@@ -124,27 +153,27 @@ fn lend(target: &Target, kind: u64) -> Result<Borrowed> {
     let borrowed = target
         .controller
         .loans
-        .open(lot, move |entrance| Lender::new(lent, kind, entrance).run())?;
-    remember(borrowed.loan, target);
+        .open(lot, move |entrance| Lender::new(lent, worker_type, entrance).run())?;
+    remember(borrowed.loan, false, target);
     Ok(borrowed)
 }
 
-fn remember(loan: u64, target: &Target) {
+fn remember(loan: u64, is_foreign: bool, target: &Target) {
     let mut known = lock(KNOWN.get());
     if known.len() == known.capacity() {
         known.retain(|_, target| target.is_alive());
     }
-    known.insert(loan, target.downgrade());
+    known.insert((loan, is_foreign), target.downgrade());
 }
 
 impl Serialize for Mark {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        Attachment::attach::<ProxyMark, S>(self.0, Cargo::None, to)
+        Attachment::attach::<ProxyMark, S>([self.0, 0], Cargo::None, to)
     }
 }
 
 impl<'de> Deserialize<'de> for Mark {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Attachment::claim::<ProxyMark, D>(from).map(|attachment| Self(attachment.words))
+        Attachment::claim::<ProxyMark, D>(from).map(|attachment| Self(attachment.words[0]))
     }
 }

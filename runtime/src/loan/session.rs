@@ -10,6 +10,7 @@ use crate::serve::lending;
 use crate::transport::ReplySignal;
 use crate::wait::Step;
 use crate::wire::{self, CallNumber, Codec, Fault, Frame, Kind, Packet, WholeError};
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
@@ -19,6 +20,15 @@ use std::task::Waker;
 pub(crate) struct Borrowed {
     pub(super) loan: u64,
     pub(super) entrance: PacketQueue,
+    pub(crate) is_foreign: bool,
+}
+
+/// What a holder sends through the entrance: the far ends of its pipe.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Opening {
+    pub(super) requests: PacketQueue,
+    pub(super) answers: PacketQueue,
+    pub(super) is_foreign: bool,
 }
 
 struct Session {
@@ -41,8 +51,13 @@ impl Launcher for Borrowed {
         let forth = PacketQueue::pair(None)?;
         let [their_answers, answers] = PacketQueue::reverse(&forth)?;
         let [requests, their_requests] = forth;
-        let far_ends = wire::encode(Codec::Compact, &(their_requests, their_answers), usize::MAX)?;
-        match self.entrance.push(&far_ends, true) {
+        let opening = Opening {
+            requests: their_requests,
+            answers: their_answers,
+            is_foreign: self.is_foreign,
+        };
+        let opening = wire::encode(Codec::Compact, &opening, usize::MAX)?;
+        match self.entrance.push(&opening, true) {
             Err(error) if error.kind() != ErrorKind::Stopped => return Err(error),
             // Every holder can write to the entrance's memory, and may have undone the subscription.
             _ => self.entrance.wake_receivers(),

@@ -106,7 +106,10 @@ pub(super) fn serve_export(life: u64, call: &mut Incoming<'_>) -> Result<()> {
     let class = room.class;
     let mut method = call.frame.method;
     match address.method {
-        Some(theirs) if call.format.codec == Codec::BetweenBuilds => method = find(class, &theirs)?,
+        Some(theirs) if theirs.is_foreign => {
+            call.format.codec = Codec::BetweenBuilds;
+            method = find(class, &theirs.description)?;
+        }
         _ => call.format.codec = class.codec,
     }
     object.serve(method, call)

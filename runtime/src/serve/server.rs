@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{self, Cpus};
 use crate::transport::{Ended, Replies, WorkerEnd};
 use crate::wire::{Audience, Codec, Corruption, Fault, Format, Frame, Kind, Levels, Method};
-use crate::wire::{ObjectId, Packet, without_paths};
+use crate::wire::{ObjectId, Packet};
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
 use std::io::{self, Write};
@@ -264,7 +264,7 @@ impl Server {
         kind: Kind,
         guests: Option<&mut Guests>,
     ) -> Result<Result<Result<()>, Box<Fault>>, Ended> {
-        Ok(match (kind, &self.callee) {
+        Ok(match (kind, &mut self.callee) {
             (Kind::ObjectCall, Some(callee)) => {
                 let mut outcome = Ok(());
                 let mut serve =
@@ -273,8 +273,17 @@ impl Server {
                 self.call.format.codec = self.settings.codec;
                 caught.map(|()| outcome)
             }
+            (Kind::ForeignCall, Some(callee)) => {
+                self.call.format.codec = Codec::BetweenBuilds;
+                let outcome = panic::catch(|| callee.serve(&mut self.call));
+                self.call.format.codec = self.settings.codec;
+                outcome
+            }
             (Kind::Call, None) => panic::catch(|| self.build()),
-            (Kind::Fork, Some(callee)) => Ok(self.fork(callee.habits())?),
+            (Kind::Fork, Some(callee)) => {
+                let habits = callee.habits();
+                Ok(self.fork(habits)?)
+            }
             (Kind::Save, Some(_)) => Ok(Ok(())),
             (Kind::Stop, _) => panic::catch(|| {
                 match guests {
@@ -316,10 +325,8 @@ impl Server {
     #[cold]
     fn fail(&mut self, mut fault: Fault) -> Result<(), Ended> {
         self.call.link().0.ended.map_or(Ok(()), Err)?;
-        if let Some(value) =
-            fault.value.as_mut().filter(|_| self.settings.codec == Codec::BetweenBuilds)
-        {
-            value.type_name = without_paths(&value.type_name);
+        if self.settings.codec == Codec::BetweenBuilds {
+            fault.value = fault.value.map(|value| value.between_builds().into());
         }
         self.call.frame = fault.to_frame();
         Ok(())

@@ -62,7 +62,8 @@ pub(super) enum Stage {
 pub(crate) enum Errand {
     /// To have this run a method, or act on a request of its handle's.
     Call(Object),
-    /// To have the worker do what a frame of this kind asks for: to save its state, or to fork.
+    /// To have the worker do what a frame of this kind asks for: to save its state, to fork, or to run a
+    /// method for a holder of another build.
     Order(Kind),
     /// To pin the life that takes it.
     Pin(Arc<Grant>),

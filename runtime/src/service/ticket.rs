@@ -129,6 +129,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         let errand = Errand::Call(Object::Handle(object));
         let mut ticket = Self::submit(core, Request::new(method, errand), &mut request.to_frame());
         ticket.is_slow = request.is_slow();
+        ticket.codec = Some(HandleRequest::CODEC);
         ticket
     }
 

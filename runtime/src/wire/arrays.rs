@@ -3,14 +3,14 @@
 //! As in [`bulk`](super::bulk), type ids decide. There are too many such types to compare with in
 //! every generic call, so this is compiled once, and asked only about long sequences.
 //!
-//! A lone array of floats moves in one copy too, since its compact form is just its memory. Its size
-//! leaves two types to compare with.
+//! A lone array of floats moves in one copy too: it is its memory, behind a fixed head if it has to describe
+//! itself. Its size leaves two types to compare with.
 #![allow(unsafe_code)]
 
 use super::blob::Blob;
 use super::bulk::{bytes_behind, visitor_of};
-use super::error::{CodecError, Result};
 use super::token::{Number, with_numbers};
+use super::{Codec, msgpack};
 use bytemuck::Pod;
 use serde::de::{DeserializeOwned, Visitor};
 use std::any::{TypeId, type_name};
@@ -43,15 +43,13 @@ pub(super) fn collect<'de, V: Visitor<'de>>(width: u8, blob: &mut Blob) -> Optio
     }
 }
 
-/// The compact form of `value`, if it is an array of floats.
+/// The type and the memory of the numbers in `value`, if it is an array of floats.
 #[inline]
-pub(super) fn as_floats<T: ?Sized>(value: &T) -> Option<&[u8]> {
+pub(super) fn as_floats<T: ?Sized>(value: &T) -> Option<(Number, &[u8])> {
     let size = size_of_val(value);
-    if !refers_to_floats(typeid::of::<&T>(), size) {
-        return None;
-    }
+    let number = float_of_array(typeid::of::<&T>(), size)?;
     // SAFETY: an array of floats has no padding.
-    Some(unsafe { slice::from_raw_parts((&raw const *value).cast(), size) })
+    Some((number, unsafe { slice::from_raw_parts((&raw const *value).cast(), size) }))
 }
 
 /// Whether `T` could be an array of floats. A build then compiles nothing more for most types.
@@ -61,37 +59,62 @@ pub(super) const fn may_be_floats<T>() -> bool {
         && !mem::needs_drop::<T>()
 }
 
-/// Takes a `T` from the compact bytes in `rest`. `None` unless it is an array of floats.
+/// Takes a `T` from `rest`, if it is an array of floats, and was written as that very type.
 #[inline]
-pub(super) fn take_floats<T>(rest: &mut &[u8]) -> Option<Result<T>> {
-    if !refers_to_floats(typeid::of::<&T>(), size_of::<T>()) {
-        return None;
-    }
-    let Some(bytes) = rest.split_off(..size_of::<T>()) else {
-        return Some(Err(CodecError::cut_short()));
-    };
-    // SAFETY: these are as many bytes as a `T` has, and any bytes are an array of floats.
-    Some(Ok(unsafe { bytes.as_ptr().cast::<T>().read_unaligned() }))
+pub(super) fn take_floats<T>(codec: Codec, rest: &mut &[u8]) -> Option<T> {
+    let number = float_of_array(typeid::of::<&T>(), size_of::<T>())?;
+    // SAFETY: a `T` is floats and no padding.
+    unsafe { read_floats(codec, number, rest) }
 }
 
-/// The `T` whose compact form is `bytes`, if it is an array of floats, or has one as its only argument.
+/// The `T` that `bytes` are all of, if it is an array of floats, or has one as its only argument.
 #[inline]
-pub(super) fn as_lone_floats<T>(bytes: &[u8]) -> Option<T> {
+pub(super) fn as_lone_floats<T>(codec: Codec, mut bytes: &[u8]) -> Option<T> {
     let id = typeid::of::<&T>();
-    let size = size_of::<T>();
-    let fits = refers_to_floats(id, size) || refers_to_float_argument(id, size);
-    // SAFETY: a `T` is floats and no padding, so any bytes of its size are one.
-    (fits && bytes.len() == size).then(|| unsafe { bytes.as_ptr().cast::<T>().read_unaligned() })
+    let number = match float_of_array(id, size_of::<T>()) {
+        Some(number) => number,
+        None => {
+            let number = float_of_argument(id, size_of::<T>())?;
+            if codec != Codec::Compact {
+                bytes = bytes.strip_prefix(&[msgpack::ONE_ELEMENT])?;
+            }
+            number
+        }
+    };
+    // SAFETY: a `T` is floats and no padding.
+    unsafe { read_floats(codec, number, &mut bytes) }.filter(|_| bytes.is_empty())
 }
 
-/// Whether `id` is that of a `&shape`, where `Floats` is an array of floats that has `size` bytes.
-macro_rules! refers_to {
+/// Leaves `rest` as it is, unless it starts with a `T`'s worth of floats that are each a `number`.
+///
+/// # Safety
+/// Any bytes of its size must be a `T`.
+#[inline]
+unsafe fn read_floats<T>(codec: Codec, number: Number, rest: &mut &[u8]) -> Option<T> {
+    let mut bytes = match codec {
+        Codec::Compact => *rest,
+        _ => rest.strip_prefix(&msgpack::head_of_floats(number, size_of::<T>()))?,
+    };
+    let floats = bytes.split_off(..size_of::<T>())?;
+    *rest = bytes;
+    // SAFETY: these are as many bytes as a `T` has, and the caller vouches for the rest.
+    Some(unsafe { floats.as_ptr().cast::<T>().read_unaligned() })
+}
+
+/// The type of the floats, if `id` is that of a `&shape` where `Floats` is an array that has `size` bytes.
+macro_rules! float_of {
     ($shape:ty, $id:expr, $size:expr) => {{
         type Shape<Floats> = $shape;
-        cfg!(target_endian = "little") && (refers_to!(@ f32, $id, $size) || refers_to!(@ f64, $id, $size))
+        if cfg!(target_endian = "big") {
+            None
+        } else if float_of!(@ f32, $id, $size) {
+            Some(Number::F32)
+        } else {
+            float_of!(@ f64, $id, $size).then_some(Number::F64)
+        }
     }};
     (@ $float:ty, $id:expr, $size:expr) => {
-        refers_to!(@ $float, $id, $size, 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 32)
+        float_of!(@ $float, $id, $size, 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 32)
     };
     (@ $float:ty, $id:expr, $size:expr, $($len:literal)*) => {
         match $size / size_of::<$float>() {
@@ -102,13 +125,13 @@ macro_rules! refers_to {
 }
 
 #[inline]
-fn refers_to_floats(id: TypeId, size: usize) -> bool {
-    refers_to!(Floats, id, size)
+fn float_of_array(id: TypeId, size: usize) -> Option<Number> {
+    float_of!(Floats, id, size)
 }
 
 #[inline]
-fn refers_to_float_argument(id: TypeId, size: usize) -> bool {
-    refers_to!((Floats,), id, size)
+fn float_of_argument(id: TypeId, size: usize) -> Option<Number> {
+    float_of!((Floats,), id, size)
 }
 
 /// Calls `function::<[T; N]>` for the `N` that is `width`, or gives its default for any other width.

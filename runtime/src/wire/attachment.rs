@@ -49,8 +49,9 @@ pub(crate) trait Attaches: 'static {
 pub(crate) struct ProxyMark;
 
 impl Attaches for ProxyMark {
-    const MISMATCH: &str = "the proxy of a worker cannot cross to another program, whose types may differ; \
-                            pass a callback, or a channel's end";
+    fn kind() -> u64 {
+        portable_kind_of::<()>("proxy")
+    }
 }
 
 /// An attachment's kind, its words, and the index of its cargo's variant below that of its resource.

@@ -146,7 +146,7 @@ fn encode_message<T: Serialize + ?Sized>(
     value: &T,
     sink: Option<Sink<'_>>,
 ) -> Result<()> {
-    let scope = Scope::encoding(format.audience);
+    let scope = Scope::encoding(format.audience, format.codec);
     let encoder = Encoder::new(format.codec, &mut packet.bytes, format.limit, sink);
     encoder.put_all(value).map_err(CodecError::in_encoding)?;
     scope.finish(packet);
@@ -164,9 +164,8 @@ pub(crate) fn decode_from<T: DeserializeOwned>(codec: Codec, packet: &mut Packet
     // An array of floats needs no decoder. To give all small messages a way of their own would
     // compile each of their types twice, and slow a release build by up to a fifth.
     if const { arrays::may_be_floats::<T>() }
-        && codec == Codec::Compact
         && packet.extras.is_none()
-        && let Some(floats) = arrays::as_lone_floats(&packet.bytes)
+        && let Some(floats) = arrays::as_lone_floats(codec, &packet.bytes)
     {
         return Ok(floats);
     }

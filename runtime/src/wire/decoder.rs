@@ -42,11 +42,11 @@ impl<'de> Decoder<'de> {
     #[inline(always)]
     pub(super) fn take_value<T: de::Deserialize<'de>>(&mut self) -> Result<T> {
         if const { arrays::may_be_floats::<T>() }
-            && self.is_compact()
+            && self.ahead.is_none()
             && self.depth.is_shallow()
-            && let Some(floats) = arrays::take_floats(&mut self.rest)
+            && let Some(floats) = arrays::take_floats(self.codec, &mut self.rest)
         {
-            return floats;
+            return Ok(floats);
         }
         T::deserialize(self)
     }

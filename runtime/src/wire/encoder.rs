@@ -45,10 +45,12 @@ impl<'a> Encoder<'a> {
 
     #[inline(always)]
     pub(super) fn put<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
-        if let Some(floats) = arrays::as_floats(value)
-            && self.is_compact()
+        if let Some((number, floats)) = arrays::as_floats(value)
             && self.depth.is_shallow()
         {
+            if !self.is_compact() {
+                self.bytes.extend_from_slice(&msgpack::head_of_floats(number, floats.len()));
+            }
             self.bytes.extend_from_slice(floats);
             return Ok(());
         }

@@ -81,6 +81,8 @@ pub(crate) enum Kind {
     Stop,
     /// As [`Kind::Call`], for an object. Its [`Address`](super::Address) follows the arguments.
     ObjectCall,
+    /// As [`Kind::Call`], from a holder of another build. Its messages are in the codec for that.
+    ForeignCall,
     /// An answer. The packet holds the result.
     Reply,
     /// An answer that holds a [`Fault`]. It also stands in for a frame that could not be carried;
@@ -192,6 +194,7 @@ impl Kind {
             Call,
             Stop,
             ObjectCall,
+            ForeignCall,
             Reply,
             Failure,
             Log,
@@ -222,16 +225,13 @@ impl Kind {
     /// Whether it asks for a method to be run.
     #[inline]
     pub(crate) fn is_call(self) -> bool {
-        matches!(self, Self::Call | Self::ObjectCall)
+        matches!(self, Self::Call | Self::ObjectCall | Self::ForeignCall)
     }
 
     /// Whether a worker that gets it counts it, and answers it.
     #[inline]
     pub(crate) fn is_request(self) -> bool {
-        matches!(
-            self,
-            Self::Call | Self::ObjectCall | Self::Stop | Self::Save | Self::Fork | Self::Failure
-        )
+        self.is_call() || matches!(self, Self::Stop | Self::Save | Self::Fork | Self::Failure)
     }
 
     /// Whether it may come between the blobs of another frame.

@@ -1,6 +1,6 @@
 //! The calls that can be made on [`Object::Handle`](super::Object::Handle).
 
-use super::{CallNumber, CallingThread, Frame};
+use super::{CallNumber, CallingThread, Codec, Frame};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -38,6 +38,9 @@ pub(crate) enum HandleRequest {
 }
 
 impl HandleRequest {
+    /// That of the answers, which have none of the user's types.
+    pub(crate) const CODEC: Codec = Codec::Compact;
+
     pub(crate) fn to_frame(&self) -> Frame {
         Frame::call(0, postcard::to_stdvec(self).expect("it is plain data").into())
     }

@@ -57,7 +57,7 @@ pub(crate) use handle_request::HandleRequest;
 pub(crate) use hasher::NumberHashing;
 pub(crate) use interface::{Interface, Translation};
 pub use method::Method;
-pub(crate) use object::{Address, Exports, ObjectId};
+pub(crate) use object::{Address, Described, Exports, ObjectId};
 pub(crate) use offspring::Offspring;
 pub(crate) use packet::{Extras, Held, Packet};
 pub(crate) use pieces::{FrameReader, FrameWriter, Part, Piece};

@@ -14,8 +14,27 @@ const U128: u8 = 18;
 const I128: u8 = 19;
 const ARRAYS: u8 = 20;
 
+/// The head of a sequence that has one element.
+pub(super) const ONE_ELEMENT: u8 = 0x91;
+
+/// The head of a run of floats that has `size` bytes, which must fit in 16 bits.
+#[inline]
+pub(super) fn head_of_floats(number: Number, size: usize) -> [u8; 4] {
+    const EXTENSION: u8 = 0xC8;
+    let [high, low] = (size as u16).to_be_bytes();
+    [EXTENSION, high, low, number as u8]
+}
+
 /// Lengths must fit in 32 bits.
+#[inline]
 pub(super) fn put(bytes: &mut Vec<u8>, token: Token<'_>) {
+    match token {
+        Token::Seq(1) => bytes.push(ONE_ELEMENT),
+        _ => put_any(bytes, token),
+    }
+}
+
+fn put_any(bytes: &mut Vec<u8>, token: Token<'_>) {
     let written = write(bytes, token);
     debug_assert!(written.is_ok(), "a `Vec` takes any write");
 }

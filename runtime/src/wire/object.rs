@@ -24,12 +24,21 @@ pub(crate) struct Exports {
 }
 
 /// What ends the packet of a [`Kind::ObjectCall`]. A ring carries nothing else that could name the object.
+/// Each call from a holder of another build to the owner has one too.
 #[derive(Debug)]
 pub(crate) struct Address {
     pub(crate) number: u64,
     /// There is one if the method's id may not be enough: for another build, or for the owner of a passed
     /// proxy, which knows nothing of the object's type.
-    pub(crate) method: Option<Box<Description>>,
+    pub(crate) method: Option<Box<Described>>,
+}
+
+/// The method in an [`Address`].
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Described {
+    pub(crate) description: Description,
+    /// Whether the caller may be of another build than the worker, and so uses the codec for that.
+    pub(crate) is_foreign: bool,
 }
 
 /// Set in an address's last word if a description and its length come before that.
@@ -122,7 +131,7 @@ impl Address {
 }
 
 #[inline(never)]
-fn read_description(bytes: &[u8]) -> Option<(Box<Description>, usize)> {
+fn read_description(bytes: &[u8]) -> Option<(Box<Described>, usize)> {
     let (rest, len) = split_last_word(bytes)?;
     let start = rest.len().checked_sub(usize::try_from(len).ok()?)?;
     Some((postcard::from_bytes(&rest[start..]).ok()?, start))

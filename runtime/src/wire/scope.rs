@@ -3,7 +3,7 @@
 //! `Serialize` and `Deserialize` get no context but a generic serializer. So what travels beside a message's
 //! bytes, and whom that is for, lie in thread-locals.
 
-use super::{Attachment, Blob, Extras, Held, Packet};
+use super::{Attachment, Blob, Codec, Extras, Held, Packet};
 use std::cell::{Cell, RefCell};
 use std::mem::{self, ManuallyDrop};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,10 +17,13 @@ pub(super) struct Scope {
     outer: u64,
 }
 
-// Every message pays for its state, so that is one word. It has these flags, and then its audience.
+// Every message pays for its state, so that is one word. It has these flags, the codec that it is
+// being encoded in, and then its audience.
 const HAS_EXTRAS: u64 = 1;
 const ENCODING: u64 = 1 << 1;
 const DECODING: u64 = 1 << 2;
+const CODEC_SHIFT: u32 = 3;
+const CODEC: u64 = 3 << CODEC_SHIFT;
 const AUDIENCE_SHIFT: u32 = 16;
 
 /// The extras of the messages that this thread is in the midst of, of those that have any.
@@ -60,14 +63,14 @@ impl Audience {
     /// Whether the message that is being encoded is for it.
     #[inline]
     pub(crate) fn is_addressed(self) -> bool {
-        CURRENT.get() & !HAS_EXTRAS == self.0
+        CURRENT.get() & !(HAS_EXTRAS | CODEC) == self.0
     }
 }
 
 impl Scope {
     #[inline]
-    pub(super) fn encoding(audience: Audience) -> Self {
-        Self { outer: CURRENT.replace(audience.0) }
+    pub(super) fn encoding(audience: Audience, codec: Codec) -> Self {
+        Self { outer: CURRENT.replace(audience.0 + ((codec as u64) << CODEC_SHIFT)) }
     }
 
     #[inline]
@@ -111,6 +114,11 @@ pub(super) fn attached() -> Option<u32> {
 /// Adds to the message that is being encoded, which must have room for that.
 pub(super) fn attach(attachment: Attachment) {
     change(|extras| extras.attachments.push(attachment));
+}
+
+/// Whether the message that is being encoded may be read by another build.
+pub(crate) fn is_between_builds() -> bool {
+    CURRENT.get() & CODEC == (Codec::BetweenBuilds as u64) << CODEC_SHIFT
 }
 
 #[inline]

@@ -62,4 +62,9 @@ impl ErrorValue {
             .is_none()
             .then(|| Self { type_name: type_name::<E>().into(), bytes: packet.bytes })
     }
+
+    /// The same for a reader of another build, in which the type may have another path.
+    pub(crate) fn between_builds(self) -> Self {
+        Self { type_name: without_paths(&self.type_name), ..self }
+    }
 }

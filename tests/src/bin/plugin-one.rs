@@ -1,6 +1,6 @@
 //! A program that serves the trait of `tests/programs` as that has it.
 
-use procworker::{Fd, Func, Sender, Shared};
+use procworker::{Fd, Func, Receiver, Sender, Shared};
 use procworker_tests::editor::*;
 use std::io::{PipeWriter, Write};
 use std::{env, process};
@@ -52,6 +52,28 @@ impl Editor for Plain {
 
     fn subscribe(&self, styles: Sender<Style>) {
         styles.send(Style { width: 2 }).unwrap();
+    }
+
+    fn gather(&self, styles: Receiver<Style>) -> u32 {
+        styles.iter().map(|style| u32::from(style.width)).sum()
+    }
+
+    fn consult(&self, dictionary: DictionaryProxy, delegates: bool) -> DictionaryProxy {
+        if delegates {
+            let job = procworker::spawn(dictionary.clone(), |dictionary| exercise(&dictionary));
+            job.unwrap().join().unwrap();
+        } else {
+            exercise(&dictionary);
+        }
+        dictionary
+    }
+
+    fn dictionary(&self) -> DictionaryProxy {
+        DictionaryProxy::new().spawn().unwrap()
+    }
+
+    fn skip(&self, cursor: CursorProxy) -> u32 {
+        cursor.advance(10).unwrap()
     }
 
     fn apply(&self, function: Func<u8, u8>) -> u8 {

@@ -29,6 +29,29 @@ fn what_differs_fails_only_its_own_call_which_does_not_run() {
     assert_eq!(editor.add("second").unwrap(), 2);
 }
 
+#[test]
+fn a_channels_values_arrive_as_the_same_or_not_at_all() {
+    let editor = editor(locate(TWO)).spawn().unwrap();
+    let (sender, styles) = channel().unwrap();
+    editor.subscribe(sender).unwrap();
+    expect(styles.recv(), ErrorKind::Codec, "300");
+    expect(styles.recv(), ErrorKind::Codec, "no place");
+    assert_eq!(styles.recv().unwrap(), Style { width: 7 });
+
+    let (sender, styles) = channel().unwrap();
+    let sum = editor.send().gather(styles);
+    sender.send(Style { width: 200 }).unwrap();
+    drop(sender);
+    assert_eq!(sum.recv().unwrap(), 200);
+}
+
+#[test]
+fn its_calls_through_a_passed_proxy_are_matched_too() {
+    let dictionary = DictionaryProxy::new().spawn().unwrap();
+    editor(locate(TWO)).spawn().unwrap().consult(dictionary.clone(), false).unwrap();
+    assert_eq!(dictionary.words().unwrap().collect::<Result<Vec<_>, _>>().unwrap(), ["ink"]);
+}
+
 /// Puts a program at `path` as a linker does, which a running one does not notice.
 fn install(built: &str, path: &Path) {
     // Windows lets the file of a running program be renamed, but not be replaced.

@@ -1,7 +1,9 @@
 //! All that works for any worker, with one that is a program.
 
 use crate::{ONE, editor, locate};
-use procworker::{ErrorKind, Fd, Func, Output, Restart, Shared, channel, self_describing_channel};
+use procworker::{
+    ErrorKind, Fd, Func, Output, Restart, Sender, Shared, channel, self_describing_channel,
+};
 use procworker_tests::editor::*;
 use procworker_tests::*;
 
@@ -47,14 +49,53 @@ fn descriptors_buffers_and_channels_cross() {
 }
 
 #[test]
-fn a_channel_of_the_users_own_type_has_to_describe_its_values() {
+fn a_sender_of_the_users_own_type_shares_a_channel_with_the_callers() {
     let editor = editor(locate(ONE)).spawn().unwrap();
-    let error =
-        expect(editor.subscribe(channel().unwrap().0), ErrorKind::Codec, "self_describing_channel");
-    assert!(!error.may_have_run());
-    let (sender, styles) = self_describing_channel().unwrap();
-    editor.subscribe(sender).unwrap();
-    assert_eq!(styles.recv().unwrap(), Style { width: 2 });
+    let (sender, styles) = channel().unwrap();
+    sender.send(Style { width: 1 }).unwrap();
+    editor.subscribe(sender.clone()).unwrap();
+    sender.send(Style { width: 3 }).unwrap();
+    assert_eq!(Vec::from_iter(styles.try_iter().map(|style| style.width)), [1, 2, 3]);
+}
+
+#[test]
+fn a_receiver_crosses_unless_it_holds_values_that_do_not_describe_themselves() {
+    let editor = editor(locate(ONE)).spawn().unwrap();
+    let (sender, styles) = channel().unwrap();
+    let sum = editor.send().gather(styles);
+    (1..=100).for_each(|width| sender.send(Style { width }).unwrap());
+    drop(sender);
+    assert_eq!(sum.recv().unwrap(), 5050);
+
+    let gather_one = |(sender, styles): (Sender<_>, _)| {
+        sender.send(Style { width: 4 }).unwrap();
+        drop(sender);
+        editor.gather(styles)
+    };
+    let refusal =
+        expect(gather_one(channel().unwrap()), ErrorKind::Codec, "self_describing_channel");
+    assert!(!refusal.may_have_run());
+    assert_eq!(gather_one(self_describing_channel().unwrap()).unwrap(), 4);
+}
+
+#[test]
+fn it_calls_a_worker_of_the_callers_and_passes_the_proxy_on_and_back() {
+    let editor = editor(locate(ONE)).spawn().unwrap();
+    for delegates in [false, true] {
+        let dictionary = DictionaryProxy::new().restart(Restart::on_crash()).spawn().unwrap();
+        let returned = editor.consult(dictionary.clone(), delegates).unwrap();
+        assert_eq!(editor.skip(dictionary.find("paper".into()).unwrap()).unwrap(), 11);
+        assert_eq!(dictionary.learn("pen", Style { width: 5 }).unwrap(), Style { width: 6 });
+        assert_eq!(returned.words().unwrap().count(), 3);
+    }
+}
+
+#[test]
+fn the_caller_calls_a_worker_of_the_programs() {
+    let editor = editor(locate(ONE)).spawn().unwrap();
+    exercise(&editor.dictionary().unwrap());
+    let other = crate::editor(locate(ONE)).spawn().unwrap();
+    other.consult(editor.dictionary().unwrap(), false).unwrap();
 }
 
 #[test]

@@ -74,11 +74,14 @@ fn forks_append_to_one_file() {
 #[test]
 fn what_is_harmless_or_has_ended_is_no_obstacle() {
     let builders: [fn(()) -> Holder; 6] = [
-        |()| holding(drop(procworker::TimeoutGuard::new(PATIENCE))),
+        |()| {
+            drop(procworker::TimeoutGuard::new(PATIENCE));
+            holding(0)
+        },
         |()| holding(Shared::<u8>::zeroed(1).unwrap()),
         |()| holding(File::open("/dev/urandom").unwrap()),
         |()| holding(fs::read_dir("/").unwrap()),
-        |()| holding(std::thread::scope(|scope| drop(scope.spawn(|| ())))),
+        |()| holding(std::thread::scope(|scope| scope.spawn(|| 0).thread().id())),
         |()| holding(procworker::spawn(1, |n: u8| n).unwrap().join().unwrap()),
     ];
     for build in builders {

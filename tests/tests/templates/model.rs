@@ -143,7 +143,6 @@ impl Model {
 
     /// Starts a program that waits, and gives its id.
     pub fn start_helper(&self) -> u32 {
-        #[expect(clippy::zombie_processes, reason = "it is to end with the worker")]
         process::Command::new("sleep").arg("600").spawn().unwrap().id()
     }
 }

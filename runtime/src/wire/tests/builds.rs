@@ -47,6 +47,23 @@ fn so_does_each_number_of_a_run_or_a_blob() {
 }
 
 #[test]
+fn so_does_each_number_of_a_lone_array() {
+    let floats = [0.5f32, -2.0];
+    assert_eq!(read::<[f32; 2]>(&floats).unwrap(), floats);
+    assert_eq!(read::<([f32; 2],)>(&(floats,)).unwrap(), (floats,));
+    assert_eq!(read::<Option<[f32; 2]>>(&Some(floats)).unwrap(), Some(floats));
+    assert_eq!(read::<[f32; 2]>(&floats.to_vec()).unwrap(), floats);
+    assert_eq!(read::<[f32; 2]>(&(0.5, -2)).unwrap(), floats);
+    assert_eq!(read::<Vec<f32>>(&floats).unwrap(), floats);
+    assert_eq!(read::<(f64, f32)>(&floats).unwrap(), (0.5, -2.0));
+    assert_eq!(read::<[f64; 32]>(&[0.1f64; 32]).unwrap(), [0.1; 32]);
+    assert_refused::<[f32; 2]>(&[0.1f64; 2], "cannot hold");
+    assert_refused::<[f32; 2]>(&[0.5f32; 3], "not read");
+    assert_refused::<[f32; 4]>(&[0.5f64; 2], "length");
+    assert_refused::<([f32; 2],)>(&floats, "0.5");
+}
+
+#[test]
 fn fields_go_by_name_and_none_is_lost() {
     #[derive(Debug, PartialEq, Serialize, Deserialize)]
     struct Old {
