@@ -38,7 +38,8 @@ impl Family {
         let reaped = (reaped.user_time() + reaped.system_time()).num_microseconds();
         let own = |pid: &Pid| Some(Duration::from(clock_getcpuclockid(*pid).ok()?.now().ok()?));
         let others = self.0.iter().filter(|pid| **pid != Pid::this());
-        let total = self.0.iter().filter_map(own).chain(others.filter_map(reaped_by)).sum::<Duration>();
+        let total =
+            self.0.iter().filter_map(own).chain(others.filter_map(reaped_by)).sum::<Duration>();
         Ok(total + Duration::from_micros(reaped.try_into()?))
     }
 

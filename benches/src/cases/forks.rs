@@ -50,7 +50,12 @@ pub fn cases() -> Vec<Case> {
         Case::new("fork-memory", "16 forks of a template of 500 MiB")
             .contender(OURS, || memory(16))
             .contender(ONE, || memory(1))
-            .target(Target::ratio("≤ 1.1× the memory of one", [OURS, ONE], |figures| figures.held, 1.1))
+            .target(Target::ratio(
+                "≤ 1.1× the memory of one",
+                [OURS, ONE],
+                |figures| figures.held,
+                1.1,
+            ))
             .turns(3),
         small("fork-call", "Small call to a fork", 1.1, || Ok(ModelProxy::load(1).template())),
         small("program-call", "Small call to another program", 1.5, || {

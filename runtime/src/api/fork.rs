@@ -9,7 +9,7 @@ use crate::deadline::Deadline;
 use crate::error::ErrorKind;
 use crate::incident::Incident;
 use crate::launch::{Fork, Forker, Forking};
-use crate::service::{Core, Errand, Grant, Request, Ticket};
+use crate::service::{Core, Errand, Grant, Party, Request, Ticket};
 use crate::sync::lock;
 use crate::wire::{Frame, HandleRequest, Kind, Method, Packet, Terms};
 use std::sync::{Arc, Mutex};
@@ -20,7 +20,7 @@ use std::{fmt, future};
 /// Gives a service its first life, from a request that its origin has been sent.
 struct Branch(Mutex<Option<Ticket>>);
 
-/// A fork changes no state, so it has the id of a method that does not.
+/// The request has no id of its own. That of its hook counts as read-only, and a fork changes no state.
 static FORK: Method = Method { id: Method::AFTER_FORK, ..Method::named("fork") };
 
 impl<W: Worker + ?Sized> Handle<W> {
@@ -31,7 +31,8 @@ impl<W: Worker + ?Sized> Handle<W> {
     /// has the same options, and outlives this one. A restart runs the constructor. It runs
     /// `#[worker(after_fork)]` first and no `Drop`, as the fork of a [`template`](crate::Spec::template) does.
     ///
-    /// The request waits in the queue as a call does, and can fail as one does. It fails with `Config` for
+    /// The request waits in the queue as a call does, and can fail as a blocking one does: in one of the
+    /// worker's callbacks, or behind a stream that this thread reads. It fails with `Config` for
     /// what could not be a template, and also for a thread, an object, a worker with a Tokio runtime, and on
     /// any system but Linux. Of a pool, [pin](Self::pinned) a worker first.
     ///
@@ -83,6 +84,8 @@ pub(crate) fn fork(origin: &Target, limit: Option<Duration>) -> (Target, Pending
     }
     let args = core.lock().args();
     let request = request_fork(core, origin.grant(), limit.or(options.timeout));
+    // The user waits on the branch's service, where the origin's checks for a deadlock would not see it.
+    request.note_waiter(Party::this_thread());
     let mut options = options.for_fork();
     options.forker = Some(Arc::new(Branch(Mutex::new(Some(request)))));
     let (controller, started) = Controller::start(options, args);

@@ -18,7 +18,7 @@ impl<W: Worker + ?Sized> Spec<W> {
     /// The program links its own libraries, and need not be built with this one. So methods are matched by
     /// name, and one that it lacks fails only its own call, with `Protocol`. A value whose type differs
     /// arrives as the same value, or gives `Codec`. [`reload`](crate::Handle::reload) and each restart run
-    /// whichever file is at the path then.
+    /// whichever file is at the path then. Under [`template`](Self::template), only a new template does.
     ///
     /// A relative `path` is taken from the working directory as it is now. `PATH` is not searched.
     ///

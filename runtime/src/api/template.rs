@@ -38,10 +38,14 @@ struct State {
 
 /// The first launch that needs it starts it. It holds `None` if it was shut down before that.
 #[derive(Default)]
-struct Template(OnceLock<Option<Controller>>);
+struct Template {
+    controller: OnceLock<Option<Controller>>,
+}
 
 /// Dropping it shuts the template down.
-struct Lease(Arc<Template>);
+struct Lease {
+    template: Arc<Template>,
+}
 
 /// A template that dies is built again at once, so a launch seldom meets that twice.
 const MOST_ATTEMPTS: usize = 3;
@@ -110,7 +114,7 @@ impl Templates {
         // To drop the lease now would begin a shutdown with another grace.
         let (_lease, templates) = self.take_if_over(core);
         let mut outcome = Ok(Packet::default());
-        for controller in templates.iter().filter_map(|template| template.started()) {
+        for controller in templates.iter().filter_map(|template| template.cancel_unless_started()) {
             let stop = controller.stop("its forks have ended", grace, awaited);
             outcome = outcome.and(reply_to(stop.ticket).await);
         }
@@ -140,7 +144,8 @@ impl Templates {
                 predecessor.retire().await;
             }
             let start = || Some(Controller::start(self.options.clone(), Ok(args.clone())).0);
-            let controller = lease.0.0.get_or_init(start).as_ref().ok_or_else(stopped)?;
+            let controller =
+                lease.template.controller.get_or_init(start).as_ref().ok_or_else(stopped)?;
             let request = request_fork(&controller.core, None, Some(self.options.start_timeout));
             let failure = match reply_to(request).await {
                 Ok(reply) => return Ok(Fork { reply, template: Some(lease) }),
@@ -148,7 +153,7 @@ impl Templates {
             };
             failure.mark_reported();
             attempts += 1;
-            if let Some(cause) = lease.0.why_dead() {
+            if let Some(cause) = lease.template.why_dead() {
                 return Err(cause.error.clone().into());
             } else if !failure.error.state_lost() || attempts == MOST_ATTEMPTS {
                 return Err(failure.error.clone().with_state_kept().into());
@@ -159,7 +164,7 @@ impl Templates {
     /// The lease of the current template, or of a new one if that is down for good.
     fn lease(&self, stops: u64) -> Result<Arc<Lease>, Incident> {
         let seen = lock(&self.state).current.clone();
-        let dead = seen.filter(|lease| lease.0.why_dead().is_some());
+        let dead = seen.filter(|lease| lease.template.why_dead().is_some());
         let mut state = lock(&self.state);
         if state.stops != stops {
             return Err(stopped());
@@ -169,9 +174,9 @@ impl Templates {
         if let Some(current) = state.current.as_ref().filter(|lease| !is_dead(lease)) {
             return Ok(current.clone());
         }
-        let lease = Arc::new(Lease(Arc::default()));
+        let lease = Arc::new(Lease { template: Arc::default() });
         state.all.retain(|(_, template)| template.strong_count() > 0);
-        state.all.push((Arc::downgrade(&lease), Arc::downgrade(&lease.0)));
+        state.all.push((Arc::downgrade(&lease), Arc::downgrade(&lease.template)));
         state.current = Some(lease.clone());
         Ok(lease)
     }
@@ -198,16 +203,16 @@ impl Forker for Templates {
 
 impl Template {
     /// Its controller, if it has been started. If not, it never is.
-    fn started(&self) -> Option<&Controller> {
-        self.0.get_or_init(|| None).as_ref()
+    fn cancel_unless_started(&self) -> Option<&Controller> {
+        self.controller.get_or_init(|| None).as_ref()
     }
 
     fn why_dead(&self) -> Option<Incident> {
-        self.0.get()?.as_ref()?.core.lock().why_dead()
+        self.controller.get()?.as_ref()?.core.lock().why_dead()
     }
 
     async fn retire(&self) {
-        if let Some(controller) = self.started() {
+        if let Some(controller) = self.cancel_unless_started() {
             let _ = controller.retire().await;
         }
     }
@@ -216,7 +221,7 @@ impl Template {
 impl Drop for Lease {
     /// This happens under the lock of the fork's service.
     fn drop(&mut self) {
-        let template = mem::take(&mut self.0);
+        let template = mem::take(&mut self.template);
         Job::new(async move { template.retire().await }).wake();
     }
 }

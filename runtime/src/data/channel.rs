@@ -405,7 +405,7 @@ impl<T> fmt::Debug for Receiver<T> {
 
 impl<T> Serialize for Receiver<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.see_receiver_off::<T>();
+        self.0.see_receiver_off();
         End::serialize(&self.0, serializer)
     }
 }

@@ -29,16 +29,18 @@ impl End {
         Self { queue, codec, build, values: kind_of_values::<T>(), is_foreign: false }
     }
 
-    /// Prepares for a receiver of `T`s to go in the message that is being encoded.
-    pub(super) fn see_receiver_off<T>(&self) {
-        if scope::is_between_builds() && !is_of_std::<T>() && self.queue.is_empty() {
+    /// Prepares for a receiver to go in the message that is being encoded.
+    pub(super) fn see_receiver_off(&self) {
+        if scope::is_between_builds() && self.queue.is_empty() {
             self.queue.ask_for_descriptions();
         }
     }
 
     /// Makes one that has just been decoded a sender of `T`s.
     pub(super) fn into_sender<T>(self) -> Self {
-        let is_alike = is_of_std::<T>() && self.values == kind_of_values::<T>();
+        // The name of a type of std's says how it is encoded.
+        let is_alike =
+            wire::names_only_std(type_name::<T>()) && self.values == kind_of_values::<T>();
         Self { is_foreign: self.build != Build::own().id && !is_alike, ..self }
     }
 
@@ -77,11 +79,6 @@ impl End {
         };
         wire::decode_from(codec, packet)
     }
-}
-
-/// Whether its name says how a `T` is encoded.
-fn is_of_std<T>() -> bool {
-    wire::names_only_std(type_name::<T>())
 }
 
 fn kind_of_values<T>() -> u64 {

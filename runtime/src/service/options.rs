@@ -182,6 +182,7 @@ impl Options {
             idle: growth.map_or(Duration::MAX, |growth| growth.idle),
             has_spare: has_standby,
             depth,
+            starts_alike: self.forker.is_none() && self.launch.source.program().is_none(),
             recycle: recycle.unwrap_or_default(),
             policy: Policy { restart, always_replace: pool.is_some(), never_rests: false },
             state,

@@ -206,3 +206,29 @@ fn a_branch_that_saves_comes_back_with_the_state_that_it_was_forked_with() {
     eventually("it has been restarted", || branch.handle().restarts() == 1);
     assert_eq!(branch.next().unwrap(), 2);
 }
+
+#[worker]
+struct Counter;
+
+#[worker]
+impl Counter {
+    pub fn each(&self, mut visit: impl FnMut()) {
+        visit();
+    }
+
+    pub fn count(&mut self) -> impl Iterator<Item = u32> {
+        0..
+    }
+}
+
+#[test]
+fn a_fork_that_would_wait_for_its_own_caller_fails_at_once() {
+    let counter = procworker::Spec::from_fn((), |()| Counter).spawn().unwrap();
+    let fork = || counter.handle().fork().recv();
+    counter.each(|| drop(expect(fork(), ErrorKind::Config, "callback"))).unwrap();
+    let mut numbers = counter.count().unwrap();
+    assert_eq!(numbers.next().unwrap().unwrap(), 0);
+    expect(fork(), ErrorKind::Busy, "its own caller reads");
+    drop(numbers);
+    fork().unwrap();
+}

@@ -95,11 +95,18 @@ fn what_a_fork_would_break_is_named_by_a_template_and_by_a_worker() {
     let file = tempfile::NamedTempFile::with_prefix("being-written").unwrap();
     let path = file.path().to_owned();
     let named = |()| holding(std::thread::Builder::new().name("poller".into()).spawn(forever));
+    let mapped = |()| {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(4096).unwrap();
+        // SAFETY: no other process has the file.
+        holding(unsafe { memmap2::MmapMut::map_mut(&file) }.unwrap())
+    };
     let lent = ModelProxy::load(Counts::new()).spawn().unwrap();
     let cases = [
         (Spec::from_fn((), named), "thread, named `poller`"),
         (Spec::from_fn(path, |path| holding(File::create(path).unwrap())), "being-written"),
         (Spec::from_fn((), |()| holding(UnixStream::pair().unwrap())), "socket:"),
+        (Spec::from_fn((), mapped), "a shared mapping of /"),
         (Spec::from_fn(Fd(gate().0), holding), "pipe:"),
         (Spec::from_fn(channel::<u8>().unwrap().0, holding), "a channel's end"),
         (Spec::from_fn(lent, holding), "a proxy that was passed to it"),

@@ -24,6 +24,17 @@ fn a_restart_by_the_policy_runs_no_constructor_and_one_on_request_does() {
 }
 
 #[test]
+fn a_restart_keeps_no_fork_that_was_starting() {
+    let pool = fresh(template().0, 2).spawn().unwrap();
+    for _ in 0..20 {
+        // The call has its worker replaced, so another fork is under way.
+        let before = pool.builder().unwrap();
+        pool.handle().restart().unwrap();
+        assert!((0..3).all(|_| pool.builder().unwrap() != before));
+    }
+}
+
+#[test]
 fn a_reload_builds_a_new_template_and_keeps_the_old_one_for_its_last_fork() {
     let (spec, counts) = template();
     let pool = spec.pool(3).spawn().unwrap();

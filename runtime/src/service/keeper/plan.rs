@@ -16,6 +16,9 @@ pub(crate) struct Plan {
     pub(crate) has_spare: bool,
     /// How many calls from the queue a life may have at a time.
     pub(crate) depth: usize,
+    /// Whether a life that is starting is like one that would be launched now. A fork may be that of an older
+    /// template, and a program's file may have been replaced.
+    pub(crate) starts_alike: bool,
     pub(crate) recycle: Recycle,
     pub(crate) policy: Policy,
     pub(crate) state: State,

@@ -119,8 +119,9 @@ impl Granter<'_> {
         }
         for life in self.roster.lives() {
             let tenant = &mut self.roster.tenants[life];
-            // A life that is starting is as fresh as the next would be, unless it gets a saved state.
-            let is_fresh = tenant.is_starting() && self.plan.state != State::Saved;
+            // A life that gets a saved state is not fresh, even if it is only starting.
+            let is_fresh =
+                tenant.is_starting() && self.plan.starts_alike && self.plan.state != State::Saved;
             if is_fresh {
                 // It is to stay, so a shutdown that this restart overtakes must not wait for it.
                 tenant.holds_up_shutdown = false;

@@ -44,8 +44,9 @@ impl Tether {
         Ok((Self::default(), theirs))
     }
 
-    pub(in crate::sys) fn of_fork(template: Option<Control>) -> Self {
-        Self { template, ..Self::default() }
+    /// A template reaps a fork at once, so only a pidfd tells it from a later process with its id.
+    pub(in crate::sys) fn of_fork(fork: Pid, template: Option<Control>) -> io::Result<Self> {
+        Ok(Self { pidfd: Pidfd::open(fork)?, template, ..Self::default() })
     }
 
     pub(in crate::sys) fn tie(
@@ -54,7 +55,9 @@ impl Tether {
         control: &Control,
         Notifier { reactor, token }: &Notifier,
     ) -> io::Result<Vec<Resource>> {
-        self.pidfd = Pidfd::open(worker)?;
+        if self.pidfd.is_none() {
+            self.pidfd = Pidfd::open(worker)?;
+        }
         let (read, lifeline) = between_forks(|| {
             let (read, write) = io::pipe()?;
             io::Result::Ok((read, ClosedInForks::new(move_above_stdio(write)?.into())))

@@ -30,13 +30,16 @@ fn outcome<T>(result: Result<T>) -> Result<(), String> {
 }
 
 #[test]
-fn it_is_written_as_a_tuple_is() {
+fn it_can_stand_for_a_tuple() {
     let array = Body { id: 1, position: ARRAY, speed: [0.25, 8.0] };
     let tuple = Body { id: 1, position: TUPLE, speed: [0.25, 8.0] };
+    let compact = Codec::Compact;
+    assert_eq!(packet(compact, &ARRAY).bytes, packet(compact, &TUPLE).bytes);
+    assert_eq!(packet(compact, &array).bytes, packet(compact, &tuple).bytes);
+    assert_eq!(packet(compact, &[0.25, 8.0]).bytes, packet(compact, &(0.25, 8.0)).bytes);
     for codec in CODECS {
-        assert_eq!(packet(codec, &ARRAY).bytes, packet(codec, &TUPLE).bytes);
-        assert_eq!(packet(codec, &array).bytes, packet(codec, &tuple).bytes);
-        assert_eq!(packet(codec, &[0.25, 8.0]).bytes, packet(codec, &(0.25, 8.0)).bytes);
+        assert_eq!(convert::<(f32, f32, f32)>(codec, &ARRAY).unwrap(), TUPLE);
+        assert_eq!(convert::<[f32; 3]>(codec, &TUPLE).unwrap(), ARRAY);
     }
     assert_round_trip(&ARRAY);
     assert_round_trip(&(ARRAY,));

@@ -91,6 +91,7 @@ fn lone(state: State) -> Plan {
         idle: Duration::MAX,
         has_spare: false,
         depth: usize::MAX,
+        starts_alike: true,
         recycle: Recycle::new(),
         policy: Policy { restart: Restart::on_crash().limit(1, SECOND), ..Policy::default() },
         state,

@@ -28,6 +28,7 @@ pub(super) fn draw_plan(rng: &mut Rng) -> Plan {
         idle: if max > min { millis(rng, &[20, 400]) } else { Duration::MAX },
         has_spare: policy.restart.on_crash && state != State::OneCall && rng.bool(),
         depth: if is_pool || recycle != Recycle::new() { 1 } else { usize::MAX },
+        starts_alike: rng.bool(),
         recycle,
         policy,
         state,

@@ -48,12 +48,12 @@ pub(crate) fn adopt(parent: Control) -> io::Result<Process> {
     }
     let pid = Pid::from_raw(number);
     if birth == Birth::Reaped as i32 {
-        return Ok(Process::of_fork(pid, Some(parent)));
+        return Process::of_fork(pid, Some(parent));
     }
     let _subreaper = Subreaper::begin()?;
     parent.send(&[0], &[])?;
     receive(&parent, &mut [0])?;
-    Ok(Process::of_fork(pid, None))
+    Process::of_fork(pid, None)
 }
 
 /// Blocks for a message, and gives its length. That is zero once the other end is closed.

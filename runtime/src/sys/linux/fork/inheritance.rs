@@ -12,7 +12,7 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 use nix::sys::stat::{FileStat, Mode, fstat};
 use nix::unistd::{Whence, lseek};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -48,6 +48,8 @@ static KNOWN: ProcessLocal<Mutex<Known>> = ProcessLocal::new();
 const THREADS_END_WITHIN: Duration = Duration::from_secs(1);
 /// How the names of procworker's threads begin. A fork starts its own when it needs them.
 const OWN_THREADS: [&[u8]; 2] = [b"procworker", b"timeout-guard"];
+/// Those among them that run the user's code, and so may hold any lock. A name is cut to 15 bytes.
+const USERS_THREADS: [&[u8]; 2] = [b"procworker-even", b"procworker-bus"];
 /// How many descriptors a refusal names.
 const MOST_NAMED: usize = 4;
 
@@ -101,6 +103,7 @@ impl Inheritance {
                 Fate::Shared(what) => shared.push(what),
             }
         }
+        shared.extend(shared_mappings().map_err(unreadable)?);
         if shared.is_empty() || !checks_descriptors {
             return Ok(inheritance);
         }
@@ -137,13 +140,34 @@ fn lasting_thread() -> io::Result<Option<String>> {
     loop {
         let others =
             fs::read_dir("/proc/self/task")?.flatten().filter(|task| task.file_name() != *own);
-        let mut names = others.filter_map(|task| fs::read(task.path().join("comm")).ok());
-        match names.find(|name| !OWN_THREADS.iter().any(|own| name.starts_with(own))) {
+        let mut names = others.filter_map(|task| name_of(&task.path()));
+        let is_among = |name: &[u8], list: [&[u8]; 2]| list.iter().any(|own| name.starts_with(own));
+        match names.find(|name| !is_among(name, OWN_THREADS) || is_among(name, USERS_THREADS)) {
             Some(_) if began.elapsed() < THREADS_END_WITHIN => {}
             name => return Ok(name.map(|name| String::from_utf8_lossy(&name).trim_end().into())),
         }
         std::thread::sleep((began.elapsed() / 2).max(Duration::from_micros(50)));
     }
+}
+
+/// `None` if the thread has ended.
+fn name_of(task: &Path) -> Option<Vec<u8>> {
+    match fs::read(task.join("comm")) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Some(b"?".into()),
+        name => name.ok(),
+    }
+}
+
+/// The user's mappings through which one fork would write to another's memory. They need no descriptor.
+fn shared_mappings() -> io::Result<Vec<Held>> {
+    let maps = fs::read("/proc/self/maps")?;
+    let describe = |line: &str| match Vec::from_iter(line.splitn(6, ' '))[..] {
+        [_, "rw-s" | "rwxs", _, _, _, name] if !name.contains("/memfd:procworker") => {
+            Some(Held::Other(format!("a shared mapping of {}", name.trim())))
+        }
+        _ => None,
+    };
+    Ok(String::from_utf8_lossy(&maps).lines().filter_map(describe).collect())
 }
 
 fn open_descriptors() -> io::Result<Vec<(RawFd, FileStat)>> {

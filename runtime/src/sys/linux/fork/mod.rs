@@ -88,8 +88,12 @@ impl Origin {
     pub(crate) fn fork(&mut self) -> io::Result<Side> {
         let [callers_control, control] = message_sockets()?;
         let [callers_socket, socket] = message_sockets()?;
-        // SAFETY: the survey has found no thread but those of procworker, whose state a fork never uses.
-        match unsafe { fork() }? {
+        // Our printer takes these, and a fork has no thread that would release them.
+        let printing = (io::stdout().lock(), io::stderr().lock());
+        // SAFETY: the survey has found no thread but those of procworker, whose other state a fork never uses.
+        let side = unsafe { fork() };
+        drop(printing);
+        match side? {
             ForkResult::Parent { child } => {
                 match &self.reaper {
                     Some(reaper) => {
