@@ -1,4 +1,4 @@
-//! The worker, which has no access to files and gives each script an interpreter of its own.
+//! The worker, which runs a script with all of Lua's libraries.
 
 use mlua_sys as lua;
 use procworker::worker;
@@ -9,10 +9,8 @@ pub struct Lua;
 
 #[worker]
 impl Lua {
-    pub fn new() -> Result<Self, String> {
-        #[cfg(target_os = "linux")]
-        give_up_files().map_err(|error| error.to_string())?;
-        Ok(Self)
+    pub fn new() -> Self {
+        Self
     }
 
     /// Gives what the script returns, or Lua's own error.
@@ -42,11 +40,4 @@ unsafe extern "C-unwind" fn stop_if_cancelled(state: *mut lua::lua_State, _: *mu
         // SAFETY: the state is live, and the error jumps out of a frame that has nothing to drop.
         unsafe { lua::luaL_error(state, c"cancelled".as_ptr()) };
     }
-}
-
-/// On a kernel without Landlock this does nothing.
-#[cfg(target_os = "linux")]
-pub fn give_up_files() -> Result<landlock::RestrictionStatus, landlock::RulesetError> {
-    use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr};
-    Ruleset::default().handle_access(AccessFs::from_all(ABI::V3))?.create()?.restrict_self()
 }

@@ -1,21 +1,22 @@
-//! An HTTP service that runs its clients' scripts in Lua 5.1, a C library that they can crash or hang.
+//! An HTTP service that runs its clients' scripts in Lua 5.1, a C library that they can crash, hang or take over.
 //!
 //! ```sh
 //! curl -d 'return 6 * 7' http://127.0.0.1:8080/run/500     # with a limit of 500 ms
 //! curl http://127.0.0.1:8080/stats
 //! ```
 //!
-//! A bad script costs only its own request. Ctrl-C or SIGTERM lets the open requests finish.
+//! Each script runs in a sandbox, in a process that has seen no other. So a bad one costs only its own
+//! request. Ctrl-C or SIGTERM lets the open requests finish. It needs Linux.
 
 mod lua;
-#[cfg(all(test, unix))]
+#[cfg(all(test, target_os = "linux", not(procworker_posix)))]
 mod tests;
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use lua::LuaProxy;
-use procworker::{ErrorKind, EventKind, Recycle};
+use procworker::{ErrorKind, EventKind, Recycle, Sandbox};
 use std::error::Error;
 use std::time::Duration;
 
@@ -26,14 +27,16 @@ const LONGEST_LIMIT: Duration = Duration::from_secs(60);
 #[tokio::main]
 async fn serve(address: &str) -> Result<(), Box<dyn Error>> {
     let spec = LuaProxy::new()
+        .sandbox(Sandbox::new())
+        .template()
         .pool(WORKERS)
+        .recycle(Recycle::new().after_calls(1))
         .max_queue(MAX_QUEUE)
         // A script that is stuck inside one C function never looks whether it is cancelled.
         .cancel_grace(Duration::from_secs(5))
         .memory_limit(512 << 20)
-        .recycle(Recycle::new().after_calls(100).above_memory(256 << 20))
         .on_event(|event| {
-            if let EventKind::Crashed(_) | EventKind::Recycled = event.kind {
+            if let EventKind::Crashed(_) = event.kind {
                 eprintln!("{event}");
             }
         });

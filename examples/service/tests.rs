@@ -80,9 +80,6 @@ fn good_requests_succeed_among_crashes_hangs_and_mistakes() {
     wait_until("each crash has its line", || {
         (service.lines_with("stack overflow"), service.lines_with("overran")) == (16, 8)
     });
-
-    (0..=100 * WORKERS).for_each(|_| assert_eq!(response(service.run(AMPLE, "return 1")).0, 200));
-    wait_until("a worker is recycled", || service.lines_with("was recycled") > 0);
 }
 
 #[test]
@@ -112,12 +109,12 @@ fn sigterm_lets_the_open_requests_finish() {
     service.task.join().unwrap();
 }
 
-#[cfg(target_os = "linux")]
 #[test]
-fn a_script_can_open_no_file_where_the_kernel_has_landlock() {
-    let probe = std::thread::spawn(|| super::lua::give_up_files().unwrap().ruleset);
-    let has_landlock = probe.join().unwrap() != landlock::RulesetStatus::NotEnforced;
+fn a_script_opens_no_file_and_runs_no_program() {
     let service = Service::start();
-    let reply = response(service.run(AMPLE, "return tostring(io.open('/etc/passwd') == nil)"));
-    assert_eq!(reply, (200, has_landlock.to_string()));
+    let secret = tempfile::NamedTempFile::new().unwrap();
+    let opens = format!("return tostring(io.open({:?}) ~= nil)", secret.path());
+    for script in [&opens, "return tostring(os.execute('true') == 0)"] {
+        assert_eq!(response(service.run(AMPLE, script)), (200, "false".into()));
+    }
 }

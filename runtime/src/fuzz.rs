@@ -24,6 +24,14 @@ pub fn frames(script: &[u8]) {
     });
 }
 
+/// Has a worker in a sandbox play `script`.
+#[cfg(feature = "sandbox")]
+pub fn gate(script: &[u8]) {
+    use crate::launch::confined::fuzz::Stage;
+    static STAGE: std::sync::LazyLock<Stage> = std::sync::LazyLock::new(Stage::new);
+    STAGE.replay(script);
+}
+
 /// Encodes `value` as a call does.
 pub fn encode<T: Message>(codec: Codec, value: &T) -> Result<Parts> {
     let packet = wire::encode(codec, value, 1 << 30)?;

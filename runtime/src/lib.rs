@@ -32,9 +32,10 @@
 //! | keep a worker's state through a crash | [`Spec::save_every`], [`Spec::standby`] |
 //! | drive many as one, or map over items | [`Supervisor`] |
 //! | build a worker once and fork it, or run another program as one | [`Spec::template`], [`Handle::fork`], [`Spec::program`] |
+//! | run a parser on hostile input | `Spec::sandbox`, with the feature `sandbox` |
 //! | run one function | [`spawn`], [`Task`] |
 //! | test a system of several processes | [`Cluster`] |
-//! | pass more than values | [`Shared`], [`Fd`], [`Func`], [`channel`], [`sync_channel`] |
+//! | pass more than values | [`Shared`], [`Sealed`], [`Fd`], [`Func`], [`channel`], [`sync_channel`] |
 //! | step reinforcement-learning environments | [`vec_env`] |
 //! | bound a stretch of code in any process | [`TimeoutGuard`] |
 //!
@@ -47,8 +48,8 @@
 //! - Workers end with their parent, even after `kill -9`. So do the processes that they start,
 //!   unless those leave the worker's process group.
 //! - A worker that overwrites its memory cannot crash the parent, although it can change the values
-//!   in a message, a [`Shared`] or a channel. This is no sandbox: workers are walled off against
-//!   accidents, not against hostile code.
+//!   in a message, a [`Shared`] or a channel. That walls off accidents. Hostile code needs
+//!   a sandbox.
 //!
 //! The repository's `docs/failures.md` lists the exceptions, such as a parent that forks during a
 //! start. The crate is written for Linux, Windows, macOS and FreeBSD, and `docs/platforms.md` says
@@ -58,6 +59,7 @@
 //!
 //! - `cluster` and `vec-env`, which are on by default: [`Cluster`], and the module [`vec_env`].
 //! - `net`: the module `net`, with workers on other machines and a bus between nodes.
+//! - `sandbox`: `Spec::sandbox`, which confines a worker on Linux.
 //! - `tokio`: `#[worker(runtime = "tokio")]`, for async methods that need a Tokio runtime.
 //! - `tracing`: a worker's `tracing` events reach the parent, as its `log` records always do.
 #![deny(unsafe_code)]
@@ -81,6 +83,10 @@
     target_endian = "little"
 )))]
 compile_error!("procworker needs Linux, macOS, FreeBSD or Windows, 64-bit and little-endian");
+
+// Generated code names the crate.
+#[cfg(any(test, fuzzing))]
+extern crate self as procworker;
 
 mod api;
 #[cfg(feature = "cluster")]
@@ -115,11 +121,13 @@ pub mod vec_env;
 mod wait;
 mod wire;
 
+#[cfg(feature = "sandbox")]
+pub use api::Sandbox;
 pub use api::{Handle, ItemStream, Items, Pending, Proxy, Spec, Worker};
 pub use api::{object, serve, trait_object, with_object};
 #[cfg(feature = "cluster")]
 pub use cluster::{Cluster, Member, Report, Run, Value};
-pub use data::{Fd, Func, IntoIter, Iter, ReadGuard, Receiver, Sender, Shared, WriteGuard};
+pub use data::{Fd, Func, IntoIter, Iter, ReadGuard, Receiver, Sealed, Sender, Shared, WriteGuard};
 pub use data::{channel, self_describing_channel, sync_channel};
 pub use error::{Error, ErrorKind, Result};
 pub use group::{Batch, OnCrash, RecvAll, Reply, Supervisor, recv_all};

@@ -51,7 +51,13 @@ struct Entry {
     watched: Weak<dyn Watched>,
     /// The earliest time at which it has asked to be fired.
     alarm: Option<Instant>,
+    /// If it is [paced](Watch::pace): when it will have rested for as long as it has been served.
+    rested: Option<Instant>,
 }
+
+/// How far a paced watch may be ahead of its share, and the longest that it is made to rest.
+const BURST: Duration = Duration::from_millis(2);
+const LONGEST_REST: Duration = Duration::from_millis(20);
 
 static ALARM_MOVED: Signal = Signal::new();
 
@@ -113,6 +119,16 @@ impl Watch {
         self.fire_at(Deadline::now());
     }
 
+    /// Gives it at most half of the monitor's time, however often it is fired. Others then get the locks that
+    /// it takes.
+    pub(crate) fn pace(self) {
+        with_monitor(|monitor| {
+            if let Some(entry) = monitor.watched.get_mut(&self.id) {
+                entry.rested = Some(Instant::now());
+            }
+        });
+    }
+
     pub(crate) fn cancel(self) {
         with_monitor(|monitor| monitor.remove(self.id));
     }
@@ -149,7 +165,7 @@ impl Default for Monitor {
 
 impl Monitor {
     fn add(&mut self, id: u64, watched: Weak<dyn Watched>) {
-        self.watched.insert(id, Entry { watched, alarm: None });
+        self.watched.insert(id, Entry { watched, alarm: None, rested: None });
     }
 
     /// The timer stays as it is. If it was set for this entry, it wakes the monitor once for nothing.
@@ -175,6 +191,23 @@ impl Monitor {
         self.alarms.insert((moment, id));
         if self.alarms.first() == Some(&(moment, id)) {
             self.set_timer();
+        }
+    }
+
+    /// What is to be told of an event for `id`. One that has to rest is told after that.
+    fn begin_turn(&mut self, id: u64, now: Instant) -> Option<Weak<dyn Watched>> {
+        let entry = self.watched.get(&id)?;
+        let Some(rested) = entry.rested.filter(|rested| *rested > now + BURST) else {
+            return Some(entry.watched.clone());
+        };
+        self.advance_alarm(id, rested);
+        None
+    }
+
+    fn end_turn(&mut self, id: u64, began: Instant) {
+        if let Some(rested) = self.watched.get_mut(&id).and_then(|entry| entry.rested.as_mut()) {
+            let now = Instant::now();
+            *rested = ((*rested).max(began) + 2 * (now - began)).min(now + LONGEST_REST);
         }
     }
 
@@ -242,9 +275,10 @@ fn run() {
         }
         for id in ids.drain(..) {
             keep_time();
-            let watched = with_monitor(|monitor| Some(monitor.watched.get(&id)?.watched.clone()));
-            if let Some(watched) = watched {
+            let began = event_time();
+            if let Some(watched) = with_monitor(|monitor| monitor.begin_turn(id, began)) {
                 tell(&watched, |watched| watched.on_event());
+                with_monitor(|monitor| monitor.end_turn(id, began));
             }
         }
         keep_time();
@@ -321,6 +355,20 @@ mod tests {
             monitor.remove(id);
         }
         assert_eq!(monitor.alarms, BTreeSet::from([(soon, 0)]));
+    }
+
+    #[test]
+    fn a_paced_watch_rests_after_a_long_turn_and_is_told_afterwards() {
+        let mut monitor = monitor_of(2);
+        let began = Instant::now() - 5 * BURST;
+        monitor.watched.get_mut(&0).unwrap().rested = Some(began);
+        for id in 0..2 {
+            monitor.end_turn(id, began);
+        }
+        assert!(monitor.begin_turn(1, began).is_some());
+        assert!(monitor.begin_turn(0, began).is_none());
+        let &(due, id) = monitor.alarms.first().unwrap();
+        assert!(id == 0 && monitor.begin_turn(0, due).is_some());
     }
 
     #[test]

@@ -21,6 +21,18 @@ impl fmt::Display for OneLine<'_> {
     }
 }
 
+/// The same as [`OneLine`], but the lines stay.
+pub(crate) struct Lines<'a>(pub(crate) &'a str);
+
+impl fmt::Display for Lines<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.split_inclusive('\n').try_for_each(|line| match line.strip_suffix('\n') {
+            Some(line) => writeln!(f, "{}", OneLine(line)),
+            None => OneLine(line).fmt(f),
+        })
+    }
+}
+
 #[test]
 fn a_character_is_never_split() {
     assert_eq!([0, 1, 2, 3, 9].map(|len| prefix("aé", len)), ["", "a", "a", "aé", "aé"]);

@@ -8,6 +8,7 @@
 use procworker::{Fd, Func, Receiver, Sender, Shared, worker};
 use serde::{Deserialize, Serialize};
 use std::io::PipeWriter;
+use std::path::PathBuf;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Style {
@@ -135,6 +136,8 @@ pub trait Editor {
     fn apply(&self, function: Func<u8, u8>) -> u8;
     /// Sends a `Func` to a worker of the program's own.
     fn delegate(&self) -> u8;
+    /// Whether a thread that `main` has started under `--reader` can open the file.
+    fn reader_can_open(&self, path: PathBuf) -> bool;
     fn say(&self, text: &str);
     fn fail(&self, how: Failure);
     #[worker(save)]

@@ -165,3 +165,12 @@ mod docs {
         vec_env: "docs/vec-env.md",
     }
 }
+
+/// Where a program that Cargo has `built` can be run. `.ci/as-user` names a copy.
+pub fn locate(built: &str) -> PathBuf {
+    let built = std::path::Path::new(built);
+    match std::env::var_os("PROCWORKER_TEST_FIXTURES") {
+        Some(copies) => std::path::Path::new(&copies).join(built.file_name().unwrap()),
+        None => built.into(),
+    }
+}

@@ -33,7 +33,7 @@ impl<W: Worker + ?Sized> Handle<W> {
     ///
     /// The request waits in the queue as a call does, and can fail as a blocking one does: in one of the
     /// worker's callbacks, or behind a stream that this thread reads. It fails with `Config` for
-    /// what could not be a template, and also for a thread, an object, a worker with a Tokio runtime, and on
+    /// what could not be a template, and also for a thread, an object, a worker with a Tokio runtime or a sandbox, and on
     /// any system but Linux. Of a pool, [pin](Self::pinned) a worker first.
     ///
     /// ```
@@ -70,6 +70,8 @@ pub(crate) fn fork(origin: &Target, limit: Option<Duration>) -> (Target, Pending
         Some("an object cannot be forked apart from its worker")
     } else if options.service.pool.is_some() && origin.grant().is_none() {
         Some("a pool has no one state to fork; fork a worker that is `pinned()`")
+    } else if options.launch.sandbox.is_some() {
+        Some("a worker in a sandbox cannot fork; use `template()`")
     } else if core.is_inherited() {
         Some("the worker belongs to the process that this one is a fork of")
     } else {

@@ -13,6 +13,8 @@ mod object;
 mod passing;
 mod pending;
 mod program;
+#[cfg(feature = "sandbox")]
+mod sandbox;
 mod saving;
 mod service;
 mod spec;
@@ -30,6 +32,8 @@ pub use items::{ItemStream, Items};
 pub use object::{object, trait_object, with_object};
 pub use pending::Pending;
 pub use program::serve;
+#[cfg(feature = "sandbox")]
+pub use sandbox::Sandbox;
 pub use spec::Spec;
 pub(crate) use target::{PINNED, STACK_TRACE, Target, WeakTarget};
 #[cfg(feature = "net")]

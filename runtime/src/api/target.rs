@@ -6,7 +6,7 @@ use super::pending::Pending;
 use crate::error::{ErrorKind, Result};
 use crate::line::Line;
 use crate::output::Console;
-use crate::serve::{Class, Local, Settings, served_id};
+use crate::serve::{Class, Local, served_id};
 use crate::service::Import;
 use crate::service::{self, Awaited, Core, Errand, Grant, Milestone, NEEDS_HOOKS, Request, SAVE};
 use crate::service::{Scope, Service, Status, Ticket, Wish, WorkerStats};
@@ -90,8 +90,7 @@ impl Target {
     }
 
     fn with_aim(aim: Aim, controller: Arc<Controller>) -> Self {
-        let Settings { codec, max_message, .. } = controller.options().launch.settings;
-        let format = Format { codec, audience: controller.core.info.audience, limit: max_message };
+        let format = controller.options().launch.settings.format(controller.core.info.audience);
         Self { aim, controller, format }
     }
 

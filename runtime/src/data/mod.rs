@@ -15,6 +15,7 @@ mod queue;
 mod ranges;
 mod resource;
 mod rows;
+mod sealed;
 mod segment;
 mod shared;
 mod waiters;
@@ -31,6 +32,7 @@ pub(crate) use pointer::Pointer;
 pub(crate) use queue::{AUDIT, PacketQueue, WeakQueue};
 pub(crate) use resource::Identified;
 pub(crate) use rows::{LentRows, Rows};
+pub use sealed::Sealed;
 pub use shared::Shared;
 
 use crate::error::{Error, ErrorKind};

@@ -1,6 +1,7 @@
 //! The default launcher: it starts a process or takes over a fork, and connects to it.
 
-use super::fork::claim_fork;
+use super::confined::{Confined, Escaping};
+use super::fork::{Claimed, claim_fork};
 use super::link::{LaunchConfig, Launcher, Link, Source};
 use super::memory_limit::MemoryLimit;
 use super::process::{Parts, Process};
@@ -9,10 +10,12 @@ use crate::monitor::Watch;
 use crate::output::{Output, OutputPipes};
 use crate::serve::{self, Boot, Lineage, Manifest, Task};
 use crate::sys::{self, Build, Command, Control, Resource, Setup, Streams, refused, symbolizer};
+use crate::sys::{Confinement, Descent, Orders};
 use crate::transport::{CallerEnd, Region};
 use crate::wire::Packet;
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::sync::Arc;
 
 /// Runs each worker in a process on this machine.
 #[derive(Debug)]
@@ -23,9 +26,18 @@ struct Newcomer {
     child: sys::Process,
     control: Control,
     task: Task,
-    /// What the task needs, which goes before the region's memory.
+    /// What the task and then the sandbox need, which goes before the region's memory.
     resources: Vec<Resource>,
     pipes: Option<OutputPipes>,
+    /// What it is to a sandbox, if it gets one.
+    descent: Descent,
+}
+
+/// What a launch makes beside a process.
+struct Ties {
+    confinement: Option<Arc<Confinement>>,
+    limiter: Option<Box<MemoryLimit>>,
+    region: Region,
 }
 
 impl Launcher for InChild {
@@ -38,7 +50,7 @@ impl Launcher for InChild {
             executable: config.source.program().map(|program| &program.executable),
             name: &config.name,
             env: &config.env,
-            env_clear: config.env_clear,
+            env_clear: config.env_clear || config.sandbox.is_some(),
             current_dir: config.current_dir.as_deref(),
             output: streams.map_or(unpiped, Streams::Piped),
         };
@@ -55,7 +67,9 @@ impl Launcher for InChild {
         };
         let (child, control) = sys::Process::spawn(serve::entry(), command)?;
         // The rest is made while the child loads.
-        Newcomer { child, control, task, resources, pipes }.link(config, watch)
+        let is_template = config.settings.lineage == Lineage::Template;
+        let descent = if is_template { Descent::Template } else { Descent::Worker };
+        Newcomer { child, control, task, resources, pipes, descent }.link(config, watch)
     }
 
     fn can_fork(&self) -> bool {
@@ -63,22 +77,27 @@ impl Launcher for InChild {
     }
 
     fn adopt(&self, reply: Packet, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
-        let (child, control) = claim_fork(&reply)?;
-        link_fork(child, control, config, watch)
+        link_fork(claim_fork(&reply)?, config, watch)
     }
 }
 
 /// Connects to a fork that has been [claimed](claim_fork).
 pub(crate) fn link_fork(
-    child: sys::Process,
-    control: Control,
+    fork: Claimed,
     config: &LaunchConfig,
     watch: Watch,
 ) -> Result<Box<dyn Link>> {
+    let Claimed { child, control, confined_origin } = fork;
+    if confined_origin.is_some() != config.sandbox.is_some() {
+        return Err(Error::config(
+            "a fork has a sandbox only if its template has, and then always",
+        ));
+    }
     // It has its origin's output, which is right unless that is captured.
     let (pipes, streams) = open_pipes(config, watch)?;
     let resources = streams.map(Vec::from).unwrap_or_default();
-    Newcomer { child, control, task: Task::GoOn, resources, pipes }.link(config, watch)
+    let descent = confined_origin.map_or(Descent::Worker, Descent::ForkOf);
+    Newcomer { child, control, task: Task::GoOn, resources, pipes, descent }.link(config, watch)
 }
 
 fn check(config: &LaunchConfig) -> Result<()> {
@@ -113,7 +132,10 @@ fn open_pipes(
     config: &LaunchConfig,
     watch: Watch,
 ) -> Result<(Option<OutputPipes>, Option<[Resource; 2]>)> {
-    let Some(sink) = config.sink.clone() else { return Ok((None, None)) };
+    let Some(mut sink) = config.sink.clone() else { return Ok((None, None)) };
+    if config.sandbox.is_some() {
+        sink = Arc::new(Escaping(sink));
+    }
     let (pipes, streams) =
         OutputPipes::open(sink, config.output, watch).map_err(refused("making its pipes"))?;
     Ok((Some(pipes), streams))
@@ -121,15 +143,10 @@ fn open_pipes(
 
 impl Newcomer {
     fn link(mut self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
-        let limiter =
-            self.limit_memory(config, watch).map_err(refused("setting its `memory_limit`"));
-        let connected = limiter.and_then(|limiter| {
-            let region = self.connect(config, watch).map_err(refused("connecting to it"))?;
-            Ok((limiter, region))
-        });
-        let Self { child, control, task, pipes, .. } = self;
-        let (limiter, region) = match connected {
-            Ok(connected) => connected,
+        let ties = self.tie(config, watch);
+        let Self { child, control, task, pipes, descent, .. } = self;
+        let Ties { confinement, limiter, region } = match ties {
+            Ok(ties) => ties,
             Err(error) => {
                 child.abort();
                 return Err(error);
@@ -137,7 +154,7 @@ impl Newcomer {
         };
         let end = CallerEnd::new(region, control, watch.waker(), config.settings.max_message);
         let program = config.source.program().filter(|_| matches!(task, Task::Serve { .. }));
-        Ok(Box::new(Process::new(Parts {
+        let process = Process::new(Parts {
             end: end.passing_blobs(config.is_relayed),
             child,
             program: program.map(|program| program.executable.path.clone()),
@@ -145,12 +162,34 @@ impl Newcomer {
             memory_limit: config.memory_limit,
             limiter,
             watch,
-        })))
+        });
+        let Some((confinement, policy)) = confinement.zip(config.sandbox.as_ref()) else {
+            return Ok(Box::new(process));
+        };
+        let link = Confined::new(process, confinement, descent, policy, config);
+        Ok(Box::new(link.map_err(refused("measuring its memory"))?))
+    }
+
+    fn tie(&mut self, config: &LaunchConfig, watch: Watch) -> Result<Ties> {
+        let mut confinement = None;
+        let mut orders = None;
+        if let Some(policy) = &config.sandbox {
+            let (made, for_worker, resources) =
+                Confinement::new(policy, self.child.id(), self.descent, watch.waker())?;
+            confinement = Some(made);
+            orders = Some(for_worker);
+            self.resources.extend(resources);
+        }
+        let limiter = self.limit_memory(config, confinement.clone(), watch);
+        let limiter = limiter.map_err(refused("setting its `memory_limit`"))?;
+        let region = self.connect(config, orders, watch).map_err(refused("connecting to it"))?;
+        Ok(Ties { confinement, limiter, region })
     }
 
     fn limit_memory(
         &mut self,
         config: &LaunchConfig,
+        confinement: Option<Arc<Confinement>>,
         watch: Watch,
     ) -> io::Result<Option<Box<MemoryLimit>>> {
         let Some(bytes) = config.memory_limit else { return Ok(None) };
@@ -158,12 +197,19 @@ impl Newcomer {
             return Ok(None);
         }
         let mut limiter = MemoryLimit::new(bytes, self.child.id(), watch.waker())?;
-        // Each fork has a limiter of its own, and must not take its template down with it.
-        limiter.counts_descendants = config.settings.lineage != Lineage::Template;
+        // Each fork has a limiter of its own, and must not take its template down with it. Nothing else can
+        // be below a sandbox.
+        limiter.counts_descendants = self.descent != Descent::Template && confinement.is_none();
+        limiter.confinement = confinement;
         Ok(Some(limiter.into()))
     }
 
-    fn connect(&mut self, config: &LaunchConfig, watch: Watch) -> io::Result<Region> {
+    fn connect(
+        &mut self,
+        config: &LaunchConfig,
+        sandbox: Option<Orders>,
+        watch: Watch,
+    ) -> io::Result<Region> {
         let name = crate::text::prefix(&config.name, 15).into();
         let setup = Setup { name, captured: config.output.is_captured() };
         let ties = self.child.tie(&self.control, &watch.notifier()?)?;
@@ -172,6 +218,7 @@ impl Newcomer {
             setup,
             task: self.task,
             memory_limit: config.memory_limit,
+            sandbox,
             region: memory.id,
             settings: config.settings.clone(),
         };

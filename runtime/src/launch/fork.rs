@@ -27,10 +27,20 @@ pub(crate) struct Fork {
     pub(crate) template: Option<Held>,
 }
 
+/// A fork that this process has taken charge of. Dropping it kills that.
+#[derive(Debug)]
+pub(crate) struct Claimed {
+    pub(super) child: sys::Process,
+    pub(super) control: Control,
+    /// As [`Offspring::confined_origin`].
+    pub(super) confined_origin: Option<u32>,
+}
+
 /// Takes charge of the process that a local origin's `reply` tells of. It blocks for a moment.
-pub(crate) fn claim_fork(reply: &Packet) -> Result<(sys::Process, Control)> {
+pub(crate) fn claim_fork(reply: &Packet) -> Result<Claimed> {
     let damaged = || Error::new(ErrorKind::Protocol, "its origin has answered with no fork");
-    let Offspring { control, parent } = Offspring::find(reply).ok_or_else(damaged)?;
-    let child = sys::fork::adopt(parent).map_err(refused("forking"))?;
-    Ok((child, control))
+    let Offspring { control, parent, confined_origin } =
+        Offspring::find(reply).ok_or_else(damaged)?;
+    let child = sys::fork::adopt(parent, confined_origin).map_err(refused("forking"))?;
+    Ok(Claimed { child, control, confined_origin })
 }

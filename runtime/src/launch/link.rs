@@ -5,7 +5,7 @@ use crate::incident::Incident;
 use crate::monitor::Watch;
 use crate::output::{Output, Sink};
 use crate::serve::{Recipe, Settings};
-use crate::sys::{Executable, Scheduling, Stack};
+use crate::sys::{Executable, Policy, Scheduling, Stack};
 use crate::transport::ReplySignal;
 use crate::wait::Step;
 use crate::wire::{CallNumber, Fault, Frame, Interface, Kind, Levels, Method, Packet, Withdrawal};
@@ -204,6 +204,7 @@ pub(crate) struct LaunchConfig {
     pub(crate) env_clear: bool,
     pub(crate) current_dir: Option<PathBuf>,
     pub(crate) memory_limit: Option<u64>,
+    pub(crate) sandbox: Option<Policy>,
     /// That of the thread which spawned the worker, once it has been spawned.
     pub(crate) scheduling: Option<Scheduling>,
     pub(crate) output: Output,

@@ -4,11 +4,13 @@
 //! they use. So the monitor looks, each time before the worker could have used up the room that it had
 //! left. No process grows without running: once a worker rests, the looks stop until its CPU time
 //! moves or it is sent a request. The latter is needed because the kernel may tell of the former only
-//! after a system call, and one such call can fill gigabytes.
+//! after a system call, and one such call can fill gigabytes. A worker in a sandbox could wake itself
+//! for such a call, so the looks at it never stop.
 
 use crate::deadline::Deadline;
-use crate::sys::{self, CpuAlarm, Footprint};
+use crate::sys::{self, Confinement, CpuAlarm, Footprint};
 use std::io;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -17,6 +19,8 @@ pub(super) struct MemoryLimit {
     most: u64,
     worker: u32,
     pub(super) counts_descendants: bool,
+    /// There is one if the worker is in a sandbox. Its memory files then count too.
+    pub(super) confinement: Option<Arc<Confinement>>,
     footprint: Footprint,
     /// It is woken when a process that was resting runs.
     waker: Waker,
@@ -71,6 +75,7 @@ impl MemoryLimit {
             most,
             worker,
             counts_descendants: true,
+            confinement: None,
             footprint: Footprint::of(worker)?,
             waker,
             launched: now,
@@ -78,6 +83,13 @@ impl MemoryLimit {
             cpu_times: Vec::new(),
             last_ran: now,
         })
+    }
+
+    /// Takes note that the worker has loaded, whatever that says of itself.
+    pub(super) fn begin(&mut self) {
+        if let State::Loading = self.state {
+            self.state = State::Running { next_look: Instant::now() + SHORTEST_PAUSE };
+        }
     }
 
     pub(super) fn is_exceeded(&self) -> bool {
@@ -145,12 +157,13 @@ impl MemoryLimit {
         }
         let others = descendants.into_iter().filter_map(|pid| Footprint::of(pid).ok());
         let sizes = others.map(|footprint| footprint.bytes(self.most));
-        sizes.fold(self.footprint.bytes(self.most), u64::max)
+        let in_files = self.confinement.as_deref().map_or(0, Confinement::memory_in_files);
+        sizes.fold(self.footprint.bytes(self.most) + in_files, u64::max)
     }
 
     /// `None` if a process has run lately, or if the system cannot tell when it next does.
     fn alarms_for_rest(&self, now: Instant) -> Option<Vec<CpuAlarm>> {
-        if now < self.last_ran + SETTLING {
+        if now < self.last_ran + SETTLING || self.confinement.is_some() {
             return None;
         }
         let set = |&(pid, time): &(u32, Option<Duration>)| CpuAlarm::past(pid, time?, &self.waker);

@@ -1,6 +1,7 @@
 //! Links, which carry one life's frames, and the launchers that make them.
 
 mod child;
+pub(crate) mod confined;
 mod fork;
 mod forwarder;
 mod lazy;
@@ -13,7 +14,7 @@ pub(crate) use child::InChild;
 #[cfg(feature = "net")]
 pub(crate) use child::link_fork;
 #[cfg(feature = "net")]
-pub(crate) use fork::claim_fork;
+pub(crate) use fork::{Claimed, claim_fork};
 pub(crate) use fork::{Fork, Forker, Forking};
 pub(crate) use forwarder::Forwarder;
 pub(crate) use lazy::LazyLink;

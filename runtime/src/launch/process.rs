@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(super) struct Process {
-    end: CallerEnd,
+    pub(super) end: CallerEnd,
     child: sys::Process,
     /// The file that it was started from, if that is another program.
     program: Option<PathBuf>,
@@ -24,7 +24,7 @@ pub(super) struct Process {
     memory_limit: Option<u64>,
     /// What keeps that limit, unless the system does.
     limiter: Option<Box<MemoryLimit>>,
-    watch: Watch,
+    pub(super) watch: Watch,
     /// When the worker was first seen to have hung up.
     hung_up: Option<Instant>,
     /// Why the link itself killed the worker.
@@ -175,15 +175,43 @@ impl Process {
 
     #[inline(never)]
     fn receive_any(&mut self, frame: &mut Frame) -> Step<()> {
-        if self.pipes.as_ref().is_some_and(OutputPipes::is_paused) {
+        let step = self.receive_frame(frame);
+        if let Step::Done(()) = step {
+            self.pass_on_output_before(frame);
+        }
+        step
+    }
+
+    /// As [`Port::receive`], but it leaves the pipes unread.
+    #[inline]
+    pub(super) fn receive_frame(&mut self, frame: &mut Frame) -> Step<()> {
+        if self.is_paused() {
             return Step::Idle;
         }
         let step = self.end.receive(frame);
         self.kill_if_corrupted();
-        if let (Some(pipes), Step::Done(())) = (&mut self.pipes, &step) {
+        step
+    }
+
+    #[inline]
+    pub(super) fn pass_on_output_before(&mut self, frame: &Frame) {
+        if let Some(pipes) = &mut self.pipes {
             pipes.before_frame(frame);
         }
-        step
+    }
+
+    /// Whether its frames are left unread until what it has printed and logged has got out.
+    #[inline]
+    pub(super) fn is_paused(&self) -> bool {
+        self.pipes.as_ref().is_some_and(OutputPipes::is_paused)
+    }
+
+    /// Has its memory looked at from now on.
+    pub(super) fn begin_limiting(&mut self) {
+        if let Some(limiter) = &mut self.limiter {
+            limiter.begin();
+            self.watch.fire_at(limiter.due());
+        }
     }
 
     #[inline]
@@ -194,8 +222,8 @@ impl Process {
     }
 
     #[cold]
-    fn kill_with(&mut self, cause: impl Into<Fault>) {
-        self.killed_for = Some(Box::new(cause.into()));
+    pub(super) fn kill_with(&mut self, cause: impl Into<Fault>) {
+        self.killed_for.get_or_insert_with(|| Box::new(cause.into()));
         self.force(Force::Kill);
     }
 
@@ -211,7 +239,7 @@ impl Process {
         }
     }
 
-    fn has_exceeded_its_limit(&self) -> bool {
+    pub(super) fn has_exceeded_its_limit(&self) -> bool {
         self.limiter.as_ref().is_some_and(|limiter| limiter.is_exceeded())
     }
 

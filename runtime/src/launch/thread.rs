@@ -101,6 +101,7 @@ impl Launcher for InThread {
         let Source::Recipe(recipe) = config.source else { return Err(needs_a_process("program")) };
         let options = [
             ("template", config.settings.lineage != Lineage::Plain),
+            ("sandbox", config.sandbox.is_some()),
             ("env", !config.env.is_empty()),
             ("env_clear", config.env_clear),
             ("above_memory", config.settings.recycle_above.is_some()),

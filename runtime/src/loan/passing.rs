@@ -31,6 +31,7 @@ pub(crate) struct Passed {
     index: usize,
     codec: Codec,
     max_message: usize,
+    is_confined: bool,
     timeout: Option<Duration>,
 }
 
@@ -66,7 +67,7 @@ impl Passed {
             None => lend(target, worker_type.clone())?,
         };
         let &Options { ref launch, index, timeout, .. } = target.controller.options();
-        let Settings { id, codec, max_message, .. } = launch.settings;
+        let Settings { id, codec, max_message, is_confined, .. } = launch.settings;
         let name = launch.name.to_string();
         Ok(Self {
             loan: Mark(loan),
@@ -79,6 +80,7 @@ impl Passed {
             index,
             codec,
             max_message,
+            is_confined,
             timeout,
         })
     }
@@ -125,6 +127,7 @@ impl Passed {
             Options { index, timeout, ..Options::new(&self.name, Source::none(), codec) };
         options.launch.settings.id = self.id;
         options.launch.settings.max_message = self.max_message;
+        options.launch.settings.is_confined = self.is_confined;
         options.launcher = Arc::new(Borrowed { loan, entrance: self.entrance, is_foreign });
         let (controller, connected) = Controller::start(options, Ok(Arc::default()));
         connected.recv()?;

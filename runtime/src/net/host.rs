@@ -167,6 +167,7 @@ impl Host {
             max_message,
             on_panic,
             memory_limit,
+            sandbox,
             output,
             separates_calls: _,
             logs,
@@ -181,6 +182,8 @@ impl Host {
         let mut config =
             LaunchConfig { name: name.into(), memory_limit, output, ..self.configs[index].clone() };
         config.settings.max_message = max_message.min(self.info.max_message);
+        config.settings.is_confined = sandbox.is_some();
+        config.sandbox = sandbox;
         config.settings.lineage = lineage;
         config.settings.life = life;
         config.settings.on_panic = on_panic;

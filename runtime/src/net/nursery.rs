@@ -1,10 +1,10 @@
 //! Keeps the forks that a remote has asked for on a host, until it starts each as a worker.
 
 use super::protocol::ForkTicket;
-use crate::launch::{LaunchConfig, Launcher, Link, claim_fork, link_fork};
+use crate::launch::{Claimed, LaunchConfig, Launcher, Link, claim_fork, link_fork};
 use crate::monitor::Watch;
 use crate::sync::lock;
-use crate::sys::{self, Control, unique_number};
+use crate::sys::unique_number;
 use crate::wire::{Fault, Frame, Kind, Packet};
 use crate::{Error, ErrorKind, Result};
 use std::collections::HashMap;
@@ -19,7 +19,7 @@ pub(super) struct Nursery {
 
 /// Launches one worker, from a process that is there already.
 #[derive(Debug)]
-struct Waiting(Mutex<Option<(sys::Process, Control)>>);
+struct Waiting(Mutex<Option<Claimed>>);
 
 impl Nursery {
     pub(super) fn new(circuit: u64, most: usize) -> Self {
@@ -57,7 +57,7 @@ impl Nursery {
 
 impl Launcher for Waiting {
     fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
-        let (child, control) = lock(&self.0).take().expect("a relay launches once");
-        link_fork(child, control, config, watch)
+        let fork = lock(&self.0).take().expect("a relay launches once");
+        link_fork(fork, config, watch)
     }
 }

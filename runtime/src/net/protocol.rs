@@ -5,7 +5,7 @@ use crate::OutputStream;
 use crate::launch::LinkEvent;
 use crate::output::Output;
 use crate::serve::{Lineage, OnPanic};
-use crate::sys::{Cpus, VERSION};
+use crate::sys::{Cpus, Policy, VERSION};
 use crate::wire::{Header, Interface, Levels};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -64,6 +64,7 @@ pub(super) struct Start {
     pub(super) max_message: usize,
     pub(super) on_panic: OnPanic,
     pub(super) memory_limit: Option<u64>,
+    pub(super) sandbox: Option<Policy>,
     pub(super) output: Output,
     pub(super) separates_calls: bool,
     pub(super) logs: Levels,
@@ -121,6 +122,11 @@ mod tests {
             max_message: 1 << 30,
             on_panic: OnPanic::Crash,
             memory_limit: Some(1),
+            sandbox: Some(Policy {
+                read: vec!["/usr".into()],
+                syscalls: vec![41],
+                ..Policy::default()
+            }),
             output,
             separates_calls: true,
             logs: Levels::default(),

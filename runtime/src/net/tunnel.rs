@@ -134,6 +134,7 @@ impl Tunnel {
             max_message: config.settings.max_message,
             on_panic: config.settings.on_panic,
             memory_limit: config.memory_limit,
+            sandbox: config.sandbox.clone(),
             output: config.output,
             separates_calls: config.sink.as_ref().is_some_and(|sink| sink.separates_calls()),
             logs: config.settings.logs,

@@ -51,8 +51,7 @@ impl Subscriber {
     }
 
     pub(super) fn warn(&self, worker: &str, notice: &str) {
-        let (target, name, fields) = ("procworker".into(), "notice".into(), vec!["message".into()]);
-        let site = Site { level: 2, target, module: None, file: None, line: None, name, fields };
+        let site = Site { fields: vec!["message".into()], ..Site::bare(2, "procworker") };
         self.emit(worker, site, &[Some(Field::Formatted(notice.into()))]);
     }
 }

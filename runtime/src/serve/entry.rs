@@ -5,9 +5,9 @@ use super::fork::{Lineage, Newborn};
 use super::program::{self, Manifest};
 use super::recipe::{Builder, Recipe};
 use super::server::{Settings, serve};
-use crate::error::ErrorKind;
+use crate::error::{Error, ErrorKind};
 use crate::sys::report::Tag;
-use crate::sys::{self, Build, Control, Doorbell, Entry, Purpose, Resource, Setup};
+use crate::sys::{self, Build, Control, Doorbell, Entry, Orders, Purpose, Resource, Setup};
 use crate::sys::{SharedMemory, Takeover, VERSION, Verdicts};
 use crate::transport::{Region, WorkerEnd};
 use crate::wire::Fault;
@@ -17,12 +17,13 @@ use std::task::Wake;
 use std::{io, process};
 
 /// The first message from the parent. The resources of `Process::tie` come with it, then those of its
-/// task, and last of all the region's.
+/// task, those of its sandbox, and last of all the region's.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Boot {
     pub(crate) setup: Setup,
     pub(crate) task: Task,
     pub(crate) memory_limit: Option<u64>,
+    pub(crate) sandbox: Option<Orders>,
     /// The id of the region's memory.
     pub(crate) region: u64,
     pub(crate) settings: Settings,
@@ -44,6 +45,14 @@ pub(super) struct Connection {
     control: Control,
     end: WorkerEnd,
     settings: Settings,
+    sandbox: Option<Sandbox>,
+}
+
+/// What a process needs in order to confine itself.
+struct Sandbox {
+    orders: Orders,
+    resources: Vec<Resource>,
+    doorbell: Arc<Doorbell>,
 }
 
 /// All that a first message gives.
@@ -100,10 +109,11 @@ fn boot(takeover: &Takeover) -> io::Result<Option<Booted>> {
         Task::Follow { .. } | Task::GoOn => 0,
     };
     let mut ties = received.resources;
-    if ties.len() != Doorbell::RESOURCES + of_task + 1 {
+    if ties.len() != Doorbell::RESOURCES + of_task + boot.sandbox.map_or(0, Orders::resources) + 1 {
         return Err(io::Error::other(sys::OUT_OF_RESOURCES));
     }
     let resource = ties.pop().expect("they have been counted").into();
+    let of_sandbox = ties.split_off(Doorbell::RESOURCES + of_task);
     let resources = ties.split_off(Doorbell::RESOURCES);
     let region = Region::open(&SharedMemory { id: boot.region, resource })?;
     if let Some(bytes) = boot.memory_limit {
@@ -111,8 +121,9 @@ fn boot(takeover: &Takeover) -> io::Result<Option<Booted>> {
     }
     let doorbell = takeover.set_up(&boot.setup, ties, Box::new(region.clone()))?;
     let control = takeover.control().clone();
-    let end = WorkerEnd::new(region, control.clone(), doorbell.into());
-    let connection = Connection { control, end, settings: boot.settings };
+    let end = WorkerEnd::new(region, control.clone(), doorbell.clone().into());
+    let sandbox = boot.sandbox.map(|orders| Sandbox { orders, resources: of_sandbox, doorbell });
+    let connection = Connection { control, end, settings: boot.settings, sandbox };
     Ok(Some(Booted { connection, task: boot.task, resources }))
 }
 
@@ -120,7 +131,10 @@ impl Connection {
     /// Serves until the process ends. A fork of it comes back here, to serve a caller of its own.
     pub(super) fn run(mut self, mut builder: Builder) -> ! {
         loop {
-            let Self { control, end, settings } = self;
+            let Self { control, end, settings, sandbox } = self;
+            if let Some(sandbox) = sandbox {
+                builder = sandbox.before(builder, control.clone());
+            }
             let code = match serve(end, &settings, true, builder) {
                 Ok(Some(newborn)) => {
                     (self, builder) = Self::of_fork(newborn);
@@ -155,6 +169,17 @@ impl Connection {
             }
             Err(error) => sys::fork::exit(give_up(takeover.control(), &cannot_start(&error))),
         }
+    }
+}
+
+impl Sandbox {
+    /// A builder that confines this process first, and so before any argument is decoded.
+    fn before(self, builder: Builder, control: Control) -> Builder {
+        Box::new(move |call| {
+            sys::confine(self.orders, self.resources, &control, &self.doorbell)
+                .map_err(|cause| Error::config(format!("its sandbox cannot be had: {cause}")))?;
+            builder(call)
+        })
     }
 }
 

@@ -91,7 +91,10 @@ impl Forks {
             None => slot.insert(survey(habits).map_err(refusal("fork"))?),
         };
         match origin.fork().map_err(refused("forking"))? {
-            Side::Origin([control, parent]) => Offspring { control, parent }.put_in(reply),
+            Side::Origin([control, parent]) => {
+                let offspring = Offspring { control, parent, confined_origin: None };
+                reply.extras_mut().attachments = offspring.into_attachments();
+            }
             Side::Fork(takeover) => self.born = slot.take().map(|origin| (takeover, origin)),
         }
         Ok(())

@@ -81,7 +81,8 @@ impl<'a> Incoming<'a> {
     #[inline]
     pub fn args<A: DeserializeOwned>(&mut self) -> Result<A> {
         self.begun = false;
-        let args = wire::decode_from(self.format.codec, &mut self.frame.packet);
+        let args =
+            wire::decode_within(self.format.codec, &mut self.frame.packet, self.format.room());
         self.frame.packet.clear();
         self.begun = args.is_ok();
         args

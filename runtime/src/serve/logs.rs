@@ -38,9 +38,14 @@ fn set_levels(levels: Levels) {
     super::events::set_level(levels.tracing);
 }
 
+/// `None` unless it is a worker's.
+pub(crate) fn replies_of_this_process() -> Option<&'static Replies> {
+    REPLIES.peek()?.get().map(Arc::as_ref)
+}
+
 /// Returns once the record is where it outlasts this process. That of a fork which is no worker goes to stderr.
 pub(super) fn send(record: &Record<'_>) {
-    match REPLIES.peek().and_then(OnceLock::get) {
+    match replies_of_this_process() {
         Some(replies) => {
             // If the transport has ended, the loop finds that too.
             let _ = replies.send(&mut record.to_frame());

@@ -3,7 +3,7 @@
 use crate::sys::{Footprint, clock, paced};
 use std::io;
 
-pub(super) struct MemoryGauge {
+pub(crate) struct MemoryGauge {
     footprint: Footprint,
     most: u64,
     /// When it may be read again, in nanoseconds of [`clock`].
@@ -14,12 +14,12 @@ pub(super) struct MemoryGauge {
 const EVERY: u64 = 1_000_000;
 
 impl MemoryGauge {
-    /// Call it before the constructor, which may give up access to files.
-    pub(super) fn new(most: u64) -> io::Result<Self> {
-        Ok(Self { footprint: Footprint::of(std::process::id())?, most, due: 0 })
+    /// A worker calls it for itself before the constructor, which may give up access to files.
+    pub(crate) fn of(pid: u32, most: u64) -> io::Result<Self> {
+        Ok(Self { footprint: Footprint::of(pid)?, most, due: 0 })
     }
 
-    pub(super) fn is_oversize(&mut self) -> bool {
+    pub(crate) fn is_oversize(&mut self) -> bool {
         let now = clock();
         if now < self.due {
             return false;

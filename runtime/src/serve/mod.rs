@@ -35,6 +35,14 @@ pub(crate) use guest::{Arrival, Farewell, Letter, Mailbox};
 pub(crate) use home::Local;
 pub(crate) use incoming::Callee;
 pub use incoming::Incoming;
+#[cfg(all(
+    any(test, fuzzing),
+    feature = "sandbox",
+    target_os = "linux",
+    not(procworker_posix)
+))]
+pub(crate) use logs::replies_of_this_process;
+pub(crate) use memory::MemoryGauge;
 pub use object::Generator;
 pub(crate) use object::{Class, Resident};
 pub use pace::Pace;

@@ -82,7 +82,7 @@ impl Local {
 impl Class {
     /// That of the messages of a direct call.
     pub(crate) fn format(&self) -> Format {
-        Format { codec: self.codec, audience: Audience::CALLER, limit: usize::MAX }
+        Format::new(self.codec, Audience::CALLER, usize::MAX)
     }
 }
 

@@ -30,6 +30,8 @@ pub(crate) struct Settings {
     pub(crate) life: u64,
     pub(crate) codec: Codec,
     pub(crate) max_message: usize,
+    /// Whether it runs in a sandbox, so that its caller believes nothing that it says.
+    pub(crate) is_confined: bool,
     pub(crate) on_panic: OnPanic,
     /// Whether it is built ahead, and so may never be used.
     pub(crate) is_standby: bool,
@@ -39,6 +41,19 @@ pub(crate) struct Settings {
     pub(crate) recycle_above: Option<u64>,
     /// How often it is to save its state, or zero for after each call. `None` if its type does not.
     pub(crate) save_every: Option<Duration>,
+}
+
+impl Settings {
+    /// That of the calls which are made to it.
+    #[inline]
+    pub(crate) fn format(&self, audience: Audience) -> Format {
+        Format {
+            codec: self.codec,
+            audience,
+            limit: self.max_message,
+            is_for_sandbox: self.is_confined,
+        }
+    }
 }
 
 /// What becomes of a worker whose method has panicked.
@@ -129,11 +144,7 @@ impl Server {
     fn new(end: WorkerEnd, settings: Settings, own_process: bool, builder: Builder) -> Self {
         let (requests, replies) = end.split(settings.max_message);
         let replies = Arc::new(replies);
-        let format = Format {
-            codec: settings.codec,
-            audience: Audience::CALLER,
-            limit: settings.max_message,
-        };
+        let format = Format::new(settings.codec, Audience::CALLER, settings.max_message);
         Self {
             call: Incoming::linked(format, Caller::new(requests, replies.clone(), settings.life)),
             replies,
@@ -375,5 +386,8 @@ fn prepare(settings: &Settings, own_process: bool) -> Result<Option<MemoryGauge>
     if let Some(cpus) = &settings.cpus {
         sys::run_on(cpus, own_process).map_err(refused("cpus"))?;
     }
-    settings.recycle_above.map(MemoryGauge::new).transpose().map_err(refused("above_memory"))
+    // The parent of a sandbox measures that itself.
+    let most = settings.recycle_above.filter(|_| !settings.is_confined);
+    let gauge = most.map(|most| MemoryGauge::of(std::process::id(), most));
+    gauge.transpose().map_err(refused("above_memory"))
 }

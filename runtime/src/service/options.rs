@@ -55,6 +55,7 @@ impl Options {
                 life: 0,
                 codec,
                 max_message: 1 << 30,
+                is_confined: false,
                 on_panic: OnPanic::GoOn,
                 is_standby: false,
                 logs: Levels::default(),
@@ -67,6 +68,7 @@ impl Options {
             env_clear: false,
             current_dir: None,
             memory_limit: None,
+            sandbox: None,
             scheduling: None,
             output: Output::Inherit,
             is_relayed: false,
@@ -145,8 +147,11 @@ impl Options {
         if self.launch.settings.id == 0 {
             self.launch.settings.id = unique_number();
         }
+        if let Some(policy) = &mut self.launch.sandbox {
+            policy.longest_stall = self.timeout.unwrap_or(self.start_timeout);
+        }
         let has_printer = self.console.as_deref().map(Console::prepare).transpose();
-        let args = has_printer.and(args).and_then(|args| self.check_size(args));
+        let args = has_printer.and(args).and_then(|args| self.check_args(args));
         let args = args.and_then(|args| self.prepare_saving().map(|()| args));
         if args.is_err() {
             // One life is enough to fail with that.
@@ -194,7 +199,10 @@ impl Options {
     fn open_console(&mut self) -> Option<Arc<Console>> {
         let Self { launch, launcher, .. } = self;
         let mut is_named = true;
-        if launch.output == Output::Inherit && !launcher.shares_output() {
+        if launch.output == Output::Inherit && launch.sandbox.is_some() {
+            // It gets no terminal, and none of its lines may pass for the parent's.
+            launch.output = Output::Prefix;
+        } else if launch.output == Output::Inherit && !launcher.shares_output() {
             // The nearest thing to inheriting is to print its lines as they are.
             launch.output = Output::Prefix;
             is_named = false;
@@ -241,8 +249,11 @@ impl Options {
         self.timeout.unwrap_or(self.start_timeout)
     }
 
-    /// Arguments are encoded before `max_message` can be set, so they are checked only here.
-    fn check_size(&self, args: Arc<Packet>) -> Args {
+    /// Arguments are encoded before `max_message` or a sandbox can be set, so they are checked only here.
+    fn check_args(&self, args: Arc<Packet>) -> Args {
+        if self.launch.sandbox.is_some() {
+            args.check_fit_for_sandbox()?;
+        }
         let size = args.size();
         let limit = self.launch.settings.max_message;
         if size <= limit {

@@ -44,6 +44,8 @@ pub(crate) struct Info {
     pub(super) verbosity: Verbosity,
     /// That of the calls which any of its lives may take.
     pub(crate) audience: Audience,
+    /// The most memory that an answer may decode to.
+    room: usize,
     /// If each life is named after its number: the console for each number so far.
     numbered: Option<Mutex<Vec<Arc<Console>>>>,
     events: Option<Arc<EventQueue>>,
@@ -147,7 +149,9 @@ impl Info {
         let events = options.service.observer.clone().map(EventQueue::new);
         let verbosity = Verbosity::new(console.as_deref());
         let numbered = plan.numbers_lives().then(Mutex::default);
-        Self { options, console, verbosity, audience: Audience::unique(), numbered, events }
+        let audience = Audience::unique();
+        let room = options.launch.settings.format(audience).room();
+        Self { options, console, verbosity, audience, room, numbered, events }
     }
 
     pub(crate) fn name(&self) -> &Arc<str> {
@@ -214,7 +218,7 @@ impl Info {
         codec: Codec,
         packet: &mut Packet,
     ) -> Result<T> {
-        wire::decode_from(codec, packet)
+        wire::decode_within(codec, packet, self.room)
             .map_err(|error| self.blame(method, error).with_may_have_run(true))
     }
 

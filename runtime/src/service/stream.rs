@@ -16,8 +16,8 @@ pub(super) struct Stream {
     received: u64,
     credit: u64,
     is_new: bool,
-    /// Whether items go to no one any more.
-    is_discarded: bool,
+    /// Since when items go to no one any more.
+    pub(super) discarded: Option<Instant>,
     /// What it is to end with, whatever the worker says, since an item was lost.
     pub(super) loss: Option<Incident>,
     /// Who asked for an item last, and the calls that this reader has waited for.
@@ -44,7 +44,7 @@ impl Stream {
             received: 0,
             credit: window,
             is_new: true,
-            is_discarded: false,
+            discarded: None,
             loss: None,
             reader: None,
             blockers: Blockers::default(),
@@ -78,7 +78,7 @@ impl Stream {
     #[inline]
     pub(super) fn push(&mut self, item: &mut Packet) {
         self.received += item.item_weight();
-        if !self.is_discarded && self.loss.is_none() {
+        if self.discarded.is_none() && self.loss.is_none() {
             self.items.push(item);
         }
     }
@@ -96,7 +96,7 @@ impl Stream {
     }
 
     pub(super) fn discard(&mut self) {
-        self.is_discarded = true;
+        self.discarded.get_or_insert_with(Instant::now);
         self.items = ItemBuffer::default();
     }
 

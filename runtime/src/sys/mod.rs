@@ -22,6 +22,7 @@
 //! | [`Process`], [`Status`] | Run this program again or another one, and tell of its end and the cause. It ends with this process, whatever becomes of that, and its own children end with it. |
 //! | [`Entry`], [`entry_point`], [`Takeover`] | Take that process over before `main`, and report its crashes with their stacks. |
 //! | [`fork`] | Make a new worker as a copy of one that has been built, where that is safe. |
+//! | [`Confinement`], [`confine`] | Keep a process to what a [`Policy`] grants, or refuse to. |
 //! | [`Doorbell`] | Let it get the attention of its parent's reactor. |
 //! | `image` | Say where the executable and its libraries are loaded. |
 //! | [`thread`], [`overrun`] | Start threads; get one's stack, and interrupt or end the process. |
@@ -49,6 +50,14 @@ mod heap;
 mod identity;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 mod linux;
+#[cfg(not(all(
+    feature = "sandbox",
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    not(procworker_posix)
+)))]
+mod no_sandbox;
+mod policy;
 mod process_local;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
 mod program;
@@ -91,8 +100,23 @@ pub(crate) use imp::{
     at_exit, before_panic_aborts, clock, exit_normally, explain, is_exiting, send_report,
 };
 pub(crate) use imp::{is_over_quota, share};
+#[cfg(all(
+    feature = "sandbox",
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    not(procworker_posix)
+))]
+pub(crate) use linux::sandbox::Confinement;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
-pub(crate) use linux::{CpuAlarm, Scheduling, fork};
+pub(crate) use linux::{CpuAlarm, Scheduling, confine, fork};
+#[cfg(not(all(
+    feature = "sandbox",
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    not(procworker_posix)
+)))]
+pub(crate) use no_sandbox::Confinement;
+pub(crate) use policy::{Descent, Orders, Policy};
 pub(crate) use process_local::ProcessLocal;
 pub(crate) use quota::QuotaWait;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
@@ -124,6 +148,17 @@ pub(crate) fn ticks() -> u64 {
     return unsafe { std::arch::x86_64::_rdtsc() };
     #[cfg(not(target_arch = "x86_64"))]
     clock()
+}
+
+/// No parent orders a sandbox here.
+#[cfg(any(not(target_os = "linux"), procworker_posix))]
+pub(crate) fn confine(
+    _: Orders,
+    _: Vec<Resource>,
+    _: &Control,
+    _: &Doorbell,
+) -> Result<(), String> {
+    Err("this system has no sandbox".into())
 }
 
 /// The error for a step of starting something that the system refused.

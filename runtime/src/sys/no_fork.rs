@@ -40,7 +40,7 @@ impl Origin {
     }
 }
 
-pub(crate) fn adopt(_parent: Control) -> io::Result<Process> {
+pub(crate) fn adopt(_parent: Control, _confined_origin: Option<u32>) -> io::Result<Process> {
     Err(io::Error::other(IMPOSSIBLE))
 }
 

@@ -32,13 +32,15 @@ pub(crate) enum Tag {
     Groups,
     /// The fault for which the worker gives up and exits.
     GaveUp,
+    /// Says that it has entered its sandbox, and holds what its parent needs to watch over that.
+    Confined,
 }
 
 /// The longest message, tag included. FreeBSD refuses a longer datagram.
 pub(crate) const MAX_LEN: usize = if cfg!(target_os = "freebsd") { 8 << 10 } else { 16 << 10 };
 
 impl Tag {
-    pub(crate) const COUNT: usize = Self::GaveUp as usize + 1;
+    pub(crate) const COUNT: usize = Self::Confined as usize + 1;
 
     /// The message with this tag and `body`.
     pub(crate) fn with(self, body: &[u8]) -> Vec<u8> {

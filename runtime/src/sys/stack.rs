@@ -4,8 +4,10 @@ use super::Build;
 use super::code::{Code, ours};
 use super::imp::image;
 use super::report::MAX_LEN;
+use crate::text::{Lines, prefix};
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Write};
+use std::path::Path;
 
 /// A stack on its way from a worker to an error.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,6 +117,20 @@ impl Stack {
         let mut raw = String::new();
         write_from(&mut raw, None);
         Self::Raw(raw)
+    }
+
+    /// What may be shown of one that has come from a sandbox, whose `program` may be another than this one.
+    /// `None` if no such worker could have noted it.
+    pub(crate) fn vetted(self, program: Option<&Path>) -> Option<Self> {
+        let Self::Raw(raw) = self else { return None };
+        // To render it runs the program that it names.
+        let source = Source::of(&raw);
+        let is_its_own = match program {
+            Some(program) => super::symbolizer::is_for(source.file, program),
+            None => source.is_ours(),
+        };
+        let lines = prefix(&raw, 2 * MAX_LEN).split_inclusive('\n').take(MAX_FRAMES + 2);
+        is_its_own.then(|| Self::Raw(Lines(&String::from_iter(lines)).to_string()))
     }
 
     /// Whether Rust was giving up on a failed allocation. It looks up no symbol.

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
@@ -51,6 +51,11 @@ pub(crate) fn register(executable: &Executable, command: &Command<'_>) -> u64 {
     };
     lock(KNOWN.get()).insert(key, symbolizer.into());
     key
+}
+
+/// Whether `file` is the key of some version of the program at `path`.
+pub(super) fn is_for(file: u64, path: &Path) -> bool {
+    lock(KNOWN.get()).get(&file).is_some_and(|symbolizer| symbolizer.executable.path == path)
 }
 
 /// The text for a `raw` stack of the program with this key. `None` if its file has been replaced.

@@ -7,13 +7,12 @@
 //! nothing else to do, and a worker has the caller's monitor take them at once.
 
 use super::buffers::{self, BufferTable, Mark};
-use super::control::ControlReader;
+use super::control::{ControlReader, no_room};
 use super::region::{BUFFERS, Region};
-use crate::error::ErrorKind;
 use crate::sync::lock;
 use crate::sys::report::Tag;
-use crate::sys::{self, Control, OUT_OF_RESOURCES, QuotaWait};
-use crate::wire::{Attachment, Cargo, Corruption, Fault};
+use crate::sys::{self, Control, QuotaWait};
+use crate::wire::{Attachment, Cargo, Corruption, Fault, MAX_ATTACHMENTS};
 use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
@@ -144,7 +143,8 @@ impl AttachmentReceiver {
     ) -> Result<Result<Vec<Attachment>, Fault>, Corruption> {
         const UNSENT: Corruption = Corruption("a message names attachments that were never sent");
         let sent = match self {
-            _ if !marks.iter().copied().any(is_sent) => Some(Vec::new()),
+            _ if marks.len() > MAX_ATTACHMENTS => return Err(UNSENT),
+            _ if !marks.iter().copied().any(is_sent) => Ok(Vec::new()),
             Self::Thread(queue) => return lock(queue).pop_front().map(Ok).ok_or(UNSENT),
             Self::Caller(control, _) | Self::Worker(control, ..) => {
                 control.take_attachments().ok_or(UNSENT)?
@@ -155,7 +155,8 @@ impl AttachmentReceiver {
         // This goes on after a loss, since each mark changes a slot or takes out a pin.
         for &byte in marks {
             let mark = Mark::from_byte(byte).ok_or(Corruption("a mark is unknown"))?;
-            let next = sent.as_mut().filter(|_| is_sent(byte)).map(|it| it.next().ok_or(UNSENT));
+            let next =
+                sent.as_mut().ok().filter(|_| is_sent(byte)).map(|it| it.next().ok_or(UNSENT));
             attachments.extend(self.resolve(mark, next.transpose()?)?);
         }
         if attachments.len() == marks.len() {
@@ -163,9 +164,7 @@ impl AttachmentReceiver {
         } else if let Self::Worker(_, region, _) = self {
             region.lost_buffers.store(1, SeqCst);
         }
-        let cause =
-            format!("the receiver has no room for what the message holds: {OUT_OF_RESOURCES}");
-        Ok(Err(Fault::new(ErrorKind::Codec, cause)))
+        Ok(Err(sent.err().unwrap_or_else(no_room)))
     }
 
     /// `None` for an attachment that was lost on its way, now or earlier.
@@ -193,10 +192,10 @@ impl AttachmentReceiver {
         })
     }
 
-    pub(super) fn forget(&mut self, slot: u16) {
-        if let Self::Worker(.., kept) = self {
-            kept.get_mut(usize::from(slot)).map(Option::take);
-        }
+    pub(super) fn forget(&mut self, slot: u16) -> Result<(), Corruption> {
+        let Self::Worker(.., kept) = self else { return Err(Corruption("a tag is wrong")) };
+        kept.get_mut(usize::from(slot)).map(Option::take);
+        Ok(())
     }
 
     /// The reader of a worker process's reports.

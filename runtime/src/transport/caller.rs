@@ -2,7 +2,7 @@
 
 use super::attachments::{self, AttachmentReceiver, AttachmentSender};
 use super::buffers::BufferTable;
-use super::control::ControlReader;
+use super::control::{ControlReader, Screen};
 use super::frames::{RingReceiver, RingSender};
 use super::region::Region;
 use super::reply_signal::ReplySignal;
@@ -10,7 +10,7 @@ use super::ring::{Direction, Small};
 use super::worker::WorkerEnd;
 use crate::deadline::Deadline;
 use crate::sys::report::Tag;
-use crate::sys::{Control, QuotaWait};
+use crate::sys::{Control, QuotaWait, Resource};
 use crate::wait::{self, SLEEPING, Step};
 use crate::wire::{CallNumber, Corruption, Frame, Kind, Levels, Withdrawal};
 use std::sync::Arc;
@@ -78,6 +78,12 @@ impl CallerEnd {
     pub(crate) fn passing_blobs(mut self, passes_blobs: bool) -> Self {
         self.answers.arriving.passes_blobs = passes_blobs;
         self
+    }
+
+    /// Makes it the end for a worker in a sandbox.
+    pub(crate) fn screen(&mut self, screen: Box<dyn Screen>) {
+        self.signal = ReplySignal::in_hostile_region(self.region.clone());
+        self.answers.attachments.control().expect("a sandbox is a process").screen = Some(screen);
     }
 
     pub(crate) fn signal(&self) -> &Arc<ReplySignal> {
@@ -316,7 +322,15 @@ impl CallerEnd {
 
     /// Reads what a worker process has reported. False once it is seen to have closed its end.
     pub(crate) fn read_reports(&mut self) -> bool {
-        self.answers.attachments.control().is_none_or(ControlReader::read_all)
+        let Some(control) = self.answers.attachments.control() else { return true };
+        let is_open = control.read_all();
+        self.corruption = self.corruption.or(control.flood);
+        is_open
+    }
+
+    /// What has come with the worker's [`Tag::Confined`].
+    pub(crate) fn take_listener(&mut self) -> Option<Resource> {
+        self.answers.attachments.control()?.listener.take()
     }
 
     pub(crate) fn has_report(&mut self, tag: Tag) -> bool {

@@ -16,7 +16,7 @@ use std::io;
 // The tags beside those of `Kind`.
 pub(super) const HEADER: u8 = Kind::Header as u8;
 pub(super) const DATA: u8 = Kind::Data as u8;
-const ATTACHMENTS: u8 = DATA + 1;
+pub(super) const ATTACHMENTS: u8 = DATA + 1;
 /// Belongs to no frame. The worker is to drop the buffer in the slot that the tag names.
 const FORGET: u8 = DATA + 2;
 
@@ -27,7 +27,7 @@ pub(crate) const SLACK: usize = 1 << 20;
 #[derive(Debug)]
 pub(super) struct RingSender {
     pub(super) ring: Writer,
-    attachments: AttachmentSender,
+    pub(super) attachments: AttachmentSender,
     /// How far the attachments of the frame have got, and their marks.
     stage: Stage,
     marks: Vec<u8>,
@@ -307,6 +307,7 @@ fn add_piece(
             }
         }
         ATTACHMENTS => {
+            arriving.count_part(0)?;
             let mut marks = Vec::new();
             chunk.copy_to(&mut marks);
             match attachments.receive(&marks)? {
@@ -314,7 +315,7 @@ fn add_piece(
                 Err(fault) => arriving.skip(fault),
             }
         }
-        FORGET => attachments.forget(chunk.tag.1),
+        FORGET => attachments.forget(chunk.tag.1)?,
         _ => return Err(Corruption("a tag is unknown")),
     }
     Ok(Step::Moved)

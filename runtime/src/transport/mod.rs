@@ -10,13 +10,16 @@ pub(crate) mod fuzz;
 mod region;
 mod reply_signal;
 mod ring;
+#[cfg(all(any(test, fuzzing), feature = "sandbox", target_os = "linux", not(procworker_posix)))]
+pub(crate) mod rogue;
 mod route;
 #[cfg(test)]
 mod tests;
 mod worker;
 
 pub(crate) use caller::CallerEnd;
-pub(crate) use region::Region;
+pub(crate) use control::Screen;
+pub(crate) use region::{CELLS, Region};
 pub(crate) use reply_signal::{ANSWER, NEEDS_REQUESTS, ReplySignal, WaitPermit};
 pub(crate) use worker::{CancelFlag, Ended, Replies, Requests, WorkerEnd};
 #[cfg(feature = "net")]

@@ -54,7 +54,7 @@ pub(crate) struct Layout {
 }
 
 pub(super) const BUFFERS: usize = 64;
-pub(super) const CELLS: usize = 256;
+pub(crate) const CELLS: usize = 256;
 /// More than the requests that can be in the ring, on their way into it, and running.
 const WITHDRAWALS: usize = 2 * CELLS;
 /// The low bits of a mark in that table, which hold the reason.

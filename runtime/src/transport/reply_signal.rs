@@ -6,6 +6,7 @@ use crate::wait::{SLEEPING, Signal, share_yield_cooldown};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Wake, Waker};
+use std::time::Duration;
 
 /// The caller's view of the signal that one worker notifies.
 ///
@@ -17,12 +18,17 @@ pub(crate) struct ReplySignal {
     region: Option<Region>,
     local: Signal,
     has_sleeper: AtomicBool,
+    /// Whether the worker may change the region so as to keep a sleeper from being woken.
+    is_hostile: bool,
 }
 
 /// The monitor wants to hear of the next answer.
 pub(crate) const ANSWER: u32 = 2;
 /// The monitor wants to hear when the worker runs out of requests, since more wait to be written.
 pub(crate) const NEEDS_REQUESTS: u32 = 4;
+
+/// How long a sleeper may miss its wake-up, if the worker is in a sandbox.
+const LONGEST_SLEEP: Duration = Duration::from_millis(200);
 
 /// The right to sleep on a [`ReplySignal`]. Look for replies after taking it, and again after
 /// dropping it: a worker that finds a sleeper leaves the rings to it and not to the monitor.
@@ -35,6 +41,11 @@ pub(crate) struct WaitPermit {
 impl ReplySignal {
     pub(super) fn in_region(region: Region) -> Arc<Self> {
         Arc::new(Self { region: Some(region), ..Self::default() })
+    }
+
+    /// The same for a worker in a sandbox, which also has no say in how this process waits.
+    pub(super) fn in_hostile_region(region: Region) -> Arc<Self> {
+        Arc::new(Self { region: Some(region), is_hostile: true, ..Self::default() })
     }
 
     fn signal(&self) -> &Signal {
@@ -56,7 +67,9 @@ impl ReplySignal {
         if self.has_sleeper.swap(true, SeqCst) {
             return None;
         }
-        self.region.iter().for_each(|region| share_yield_cooldown(&region.yield_cooldown));
+        if let Some(region) = self.region.as_ref().filter(|_| !self.is_hostile) {
+            share_yield_cooldown(&region.yield_cooldown);
+        }
         Some(WaitPermit { owner: self.clone(), seen: self.signal().subscribe(SLEEPING) })
     }
 
@@ -97,7 +110,8 @@ impl WaitPermit {
     }
 
     pub(crate) fn sleep(&self, deadline: Deadline) {
-        self.owner.signal().sleep(self.seen, deadline);
+        let latest = if self.owner.is_hostile { Deadline::after(LONGEST_SLEEP) } else { deadline };
+        self.owner.signal().sleep(self.seen, deadline.min(latest));
     }
 }
 

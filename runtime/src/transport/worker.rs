@@ -59,7 +59,7 @@ pub(crate) struct CancelFlag {
 #[derive(Debug)]
 pub(crate) struct Replies {
     caller: Caller,
-    sender: Mutex<RingSender>,
+    pub(super) sender: Mutex<RingSender>,
 }
 
 impl WorkerEnd {

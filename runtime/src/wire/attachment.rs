@@ -54,6 +54,15 @@ impl Attaches for ProxyMark {
     }
 }
 
+/// The kind of the attachment of any `Sealed`.
+pub(crate) struct SealedMark;
+
+impl Attaches for SealedMark {
+    fn kind() -> u64 {
+        u64::from_le_bytes(*b"pw: seal")
+    }
+}
+
 /// An attachment's kind, its words, and the index of its cargo's variant below that of its resource.
 type Label = [u64; 4];
 
@@ -147,6 +156,14 @@ impl Attachment {
         (bytes, resources)
     }
 
+    /// For each attachment among the bytes after the prefix: its kind, and the index of its resource.
+    pub(crate) fn kinds_and_resources(labels: &[u8]) -> impl Iterator<Item = (u64, usize)> {
+        labels.chunks_exact(size_of::<Label>()).map(|label| {
+            let [kind, _, _, cargo]: Label = bytemuck::pod_read_unaligned(label);
+            (kind, (cargo >> 8) as usize)
+        })
+    }
+
     /// Undoes [`Attachment::pack`], given the bytes after the prefix. `None` if resources are missing.
     pub(crate) fn unpack(labels: &[u8], resources: Vec<Resource>) -> Option<Vec<Self>> {
         let (mut arrived, mut shared) = (resources.into_iter(), Vec::new());
@@ -229,5 +246,5 @@ pub(crate) fn portable_kind_of<T>(wrapper: &str) -> u64 {
     name.map(u64::from).chain([size_of::<T>() as u64, align_of::<T>() as u64]).fold(0, mix)
 }
 
-const OUT_OF_PLACE: &str = "an `Fd`, a `Shared`, a `Func`, a proxy or a channel's end can only travel \
+const OUT_OF_PLACE: &str = "an `Fd`, a `Shared`, a `Sealed`, a `Func`, a proxy or a channel's end can only travel \
                             in a message to or from a worker";

@@ -39,9 +39,20 @@ impl Buffer {
     /// Maps it, unless that has been done. Every call for one buffer must give the same `len`.
     #[inline]
     pub(crate) fn map(&self, len: usize) -> io::Result<&Mapping> {
+        self.map_once(|| self.memory.map(len))
+    }
+
+    /// The same for one that is [sealed](SharedMemory::sealed).
+    #[inline]
+    pub(crate) fn map_sealed(&self, len: usize) -> io::Result<&Mapping> {
+        self.map_once(|| self.memory.map_sealed(len))
+    }
+
+    #[inline]
+    fn map_once(&self, map: impl FnOnce() -> io::Result<Mapping>) -> io::Result<&Mapping> {
         match self.mapping.get() {
             Some(mapping) => Ok(mapping),
-            None => self.memory.map(len).map(|mapping| self.mapping.get_or_init(|| mapping)),
+            None => map().map(|mapping| self.mapping.get_or_init(|| mapping)),
         }
     }
 

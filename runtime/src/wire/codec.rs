@@ -59,6 +59,8 @@ pub(crate) struct Format {
     pub(crate) audience: Audience,
     /// The most bytes that it may have.
     pub(crate) limit: usize,
+    /// Whether it goes into a sandbox, and the answers to it come from one.
+    pub(crate) is_for_sandbox: bool,
 }
 
 /// The blobs of a message. One is `None` if there was no memory for it.
@@ -73,9 +75,25 @@ impl Codec {
 }
 
 impl Format {
-    pub(crate) fn for_anyone(codec: Codec, limit: usize) -> Self {
-        Self { codec, audience: Audience::ANYONE, limit }
+    #[inline]
+    pub(crate) fn new(codec: Codec, audience: Audience, limit: usize) -> Self {
+        Self { codec, audience, limit, is_for_sandbox: false }
     }
+
+    pub(crate) fn for_anyone(codec: Codec, limit: usize) -> Self {
+        Self::new(codec, Audience::ANYONE, limit)
+    }
+
+    /// The most memory that an answer to it may decode to.
+    #[inline]
+    pub(crate) fn room(&self) -> usize {
+        if self.is_for_sandbox { room_for(self.limit) } else { usize::MAX }
+    }
+}
+
+/// The most memory that a message from a sandbox may decode to, if it may have `limit` bytes.
+pub(crate) fn room_for(limit: usize) -> usize {
+    limit.saturating_mul(2).saturating_add(16 << 20)
 }
 
 /// Encodes a value of at most `limit` bytes.
@@ -149,7 +167,9 @@ fn encode_message<T: Serialize + ?Sized>(
     let scope = Scope::encoding(format.audience, format.codec);
     let encoder = Encoder::new(format.codec, &mut packet.bytes, format.limit, sink);
     encoder.put_all(value).map_err(CodecError::in_encoding)?;
-    scope.finish(packet);
+    if scope.finish(packet) && format.is_for_sandbox {
+        return packet.check_fit_for_sandbox();
+    }
     Ok(())
 }
 
@@ -161,6 +181,16 @@ pub(crate) fn decode<T: DeserializeOwned>(codec: Codec, mut packet: Packet) -> R
 /// Like [`decode`]. The packet is left without its extras.
 #[inline]
 pub(crate) fn decode_from<T: DeserializeOwned>(codec: Codec, packet: &mut Packet) -> Result<T> {
+    decode_within(codec, packet, usize::MAX)
+}
+
+/// The same, for a value that may take only so much `room`, beside its text and its runs of numbers.
+#[inline]
+pub(crate) fn decode_within<T: DeserializeOwned>(
+    codec: Codec,
+    packet: &mut Packet,
+    room: usize,
+) -> Result<T> {
     // An array of floats needs no decoder. To give all small messages a way of their own would
     // compile each of their types twice, and slow a release build by up to a fifth.
     if const { arrays::may_be_floats::<T>() }
@@ -172,5 +202,6 @@ pub(crate) fn decode_from<T: DeserializeOwned>(codec: Codec, packet: &mut Packet
     let scope = Scope::decoding();
     let mut blobs = packet.extras.take().map(|extras| scope.offer(extras));
     let mut decoder = Decoder::new(codec, &packet.bytes, blobs.as_deref_mut().unwrap_or_default());
+    decoder.room = room;
     decoder.take_all().map_err(CodecError::in_decoding)
 }

@@ -17,6 +17,8 @@ pub(super) struct Decoder<'de> {
     pub(super) ahead: Option<Token<'de>>,
     pub(super) blobs: &'de mut [Blob],
     pub(super) depth: Depth,
+    /// How much more memory the value may take, beside its text and its runs of numbers.
+    pub(super) room: usize,
 }
 
 impl<'de> Decoder<'de> {
@@ -29,6 +31,7 @@ impl<'de> Decoder<'de> {
             ahead: None,
             blobs,
             depth: Depth::default(),
+            room: usize::MAX,
         }
     }
 
@@ -49,6 +52,21 @@ impl<'de> Decoder<'de> {
             return Ok(floats);
         }
         T::deserialize(self)
+    }
+
+    /// Counts an element of a collection. A byte can stand for one of any size, as `None` does.
+    #[inline(always)]
+    pub(super) fn count<T>(&mut self) -> Result<()> {
+        if const { size_of::<T>() > 1 } {
+            self.room = self.room.checked_sub(size_of::<T>()).ok_or_else(outgrown)?;
+        }
+        Ok(())
+    }
+
+    /// Counts an option or an enum, which may be in a box of its own.
+    #[inline(always)]
+    pub(super) fn count_if_large<T>(&mut self) -> Result<()> {
+        if const { size_of::<T>() > 128 } { self.count::<T>() } else { Ok(()) }
     }
 
     #[inline]
@@ -155,6 +173,11 @@ impl<'de> Decoder<'de> {
         self.depth.leave(steps);
         value
     }
+}
+
+#[cold]
+fn outgrown() -> CodecError {
+    CodecError::too_large("its value would take far more memory than `max_message`; raise that")
 }
 
 #[cold]

@@ -65,7 +65,7 @@ impl<'de> Decoder<'de> {
 
     #[inline]
     fn visit_run<V: Visitor<'de>>(
-        &self,
+        &mut self,
         number: Number,
         run: &'de [u8],
         visitor: V,
@@ -220,6 +220,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
 
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.count_if_large::<V::Value>()?;
         let is_some = match self.codec {
             Codec::Compact => compact::take(&mut self.rest)?,
             _ => match self.take()? {
@@ -299,6 +300,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
         {
             return address;
         }
+        self.count_if_large::<V::Value>()?;
         let (name, is_bare) = match self.codec {
             Codec::Compact => (compact::take_variant(&mut self.rest, variants)?, false),
             _ => self.take_described_variant()?,

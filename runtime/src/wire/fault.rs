@@ -20,7 +20,7 @@ pub(crate) struct Fault {
 
 impl Fault {
     /// The longest cause. With the stack it stays within the slack that readers allow for faults.
-    const MAX_CAUSE: usize = 64 << 10;
+    pub(crate) const MAX_CAUSE: usize = 64 << 10;
 
     #[cold]
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {

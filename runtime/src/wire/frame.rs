@@ -255,6 +255,14 @@ impl Frame {
     /// The index of a callback whose arguments could not be carried. The frame holds a [`Fault`] instead.
     pub(crate) const LOST_CALLBACK: u16 = u16::MAX;
 
+    /// Whether its packet is a [`Fault`], if it is an answer or a part of one.
+    pub(crate) fn holds_fault(&self) -> bool {
+        match self.kind {
+            Kind::Failure | Kind::HeldFailure | Kind::LostItem => true,
+            kind => kind == Kind::Callback && self.method == Self::LOST_CALLBACK,
+        }
+    }
+
     #[inline]
     pub(crate) fn new(kind: Kind, packet: Packet) -> Self {
         Self { kind, packet, ..Self::default() }

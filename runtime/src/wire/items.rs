@@ -62,6 +62,7 @@ impl<'de> Elements<'_, 'de> {
 
     #[inline]
     fn take<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
+        self.decoder.count::<S::Value>()?;
         let before = self.decoder.rest.len();
         let item = seed.deserialize(&mut *self.decoder);
         if self.decoder.rest.len() == before && item.is_ok() {
@@ -207,7 +208,7 @@ pub(super) struct Numbers<'de> {
 impl<'de> Numbers<'de> {
     /// With a `width`, the elements are arrays of that many numbers.
     pub(super) fn visit<V: Visitor<'de>>(
-        outer: &Decoder<'_>,
+        outer: &mut Decoder<'_>,
         number: Number,
         width: Option<u8>,
         run: &'de [u8],
@@ -219,6 +220,7 @@ impl<'de> Numbers<'de> {
         }
         let mut decoder = Decoder::new(Codec::SelfDescribing, &[], &mut []);
         decoder.is_human_readable = outer.is_human_readable;
+        decoder.room = outer.room;
         let mut numbers = Numbers {
             number,
             has_arrays: width.is_some(),
@@ -226,6 +228,7 @@ impl<'de> Numbers<'de> {
             decoder,
         };
         let value = visitor.visit_seq(&mut numbers);
+        outer.room = numbers.decoder.room;
         let left = numbers.elements.len();
         if left > 0 && value.is_ok() { Err(unread(left)) } else { value }
     }
@@ -237,6 +240,7 @@ impl<'de> de::SeqAccess<'de> for Numbers<'de> {
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some(element) = self.elements.next() else { return Ok(None) };
+        self.decoder.count::<S::Value>()?;
         self.decoder.ahead = Some(if self.has_arrays {
             Token::Run(self.number, element)
         } else {

@@ -42,13 +42,15 @@ mod whole_error;
 mod window;
 mod words;
 
-pub(crate) use attachment::{Attaches, Attachment, Cargo, ProxyMark, kind_of, portable_kind_of};
+pub(crate) use attachment::{Attaches, Attachment, Cargo, ProxyMark, SealedMark};
+pub(crate) use attachment::{MAX_ATTACHMENTS, kind_of, portable_kind_of};
 pub(crate) use blob::{Blob, RawBytes};
 pub(crate) use buffer::{Buffer, DropListener};
 pub(crate) use calling_thread::CallingThread;
 pub use codec::{Codec, Message};
 pub(crate) use codec::{Copies, Format, add_blobs};
-pub(crate) use codec::{decode, decode_from, encode, encode_flat, encode_into, encode_streaming};
+pub(crate) use codec::{decode, decode_from, decode_within, room_for};
+pub(crate) use codec::{encode, encode_flat, encode_into, encode_streaming};
 pub(crate) use description::{Description, names_only_std, without_paths};
 pub(crate) use embedded::Embedded;
 pub(crate) use fault::{Corruption, Fault};

@@ -68,6 +68,9 @@ impl ObjectId {
 }
 
 impl Exports {
+    /// The fewest bytes that one takes in a message.
+    pub(crate) const SMALLEST: usize = 24;
+
     pub(crate) fn only(id: ObjectId) -> Self {
         Self { life: id.life, numbers: id.number..id.number + 1 }
     }

@@ -9,28 +9,31 @@ pub(crate) struct Offspring {
     pub(crate) control: Control,
     /// Leads to its parent; see `sys::fork`.
     pub(crate) parent: Control,
+    /// The id of the origin's process, if that is in a sandbox. It is the caller's link that says this.
+    pub(crate) confined_origin: Option<u32>,
 }
 
-/// The kind of its attachments. It is fixed, since the origin may be another program.
-const KIND: u64 = u64::from_le_bytes(*b"pw: fork");
-
 impl Offspring {
-    /// Makes it all that an empty `packet` holds.
-    pub(crate) fn put_in(self, packet: &mut Packet) {
+    /// That of its attachments, which no value of the user's can claim.
+    pub(crate) const KIND: u64 = u64::from_le_bytes(*b"pw: fork");
+
+    pub(crate) fn into_attachments(self) -> Vec<Attachment> {
         let attach = |socket| Attachment {
-            kind: KIND,
-            words: [unique_number(), 0],
+            kind: Self::KIND,
+            words: [unique_number(), self.confined_origin.unwrap_or(0).into()],
             cargo: Cargo::Control(socket),
         };
-        packet.extras_mut().attachments = [self.control, self.parent].map(attach).into();
+        [self.control, self.parent].map(attach).into()
     }
 
+    /// The one whose attachments `packet` has, if it has no others.
     pub(crate) fn find(packet: &Packet) -> Option<Self> {
         let socket = |attachment: &Attachment| match &attachment.cargo {
-            Cargo::Control(socket) if attachment.kind == KIND => Some(socket.clone()),
+            Cargo::Control(socket) if attachment.kind == Self::KIND => Some(socket.clone()),
             _ => None,
         };
         let [control, parent] = packet.attachments() else { return None };
-        Some(Self { control: socket(control)?, parent: socket(parent)? })
+        let confined_origin = Some(control.words[1] as u32).filter(|pid| *pid != 0);
+        Some(Self { control: socket(control)?, parent: socket(parent)?, confined_origin })
     }
 }

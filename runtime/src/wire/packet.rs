@@ -1,6 +1,7 @@
 //! An encoded value.
 
-use super::{Attachment, Blob, Cargo};
+use super::{Attachment, Blob, Cargo, SealedMark};
+use crate::error::{Error, ErrorKind, Result};
 use std::any::Any;
 use std::cell::Cell;
 use std::sync::Arc;
@@ -73,6 +74,22 @@ impl Packet {
         self.attachments()
             .iter()
             .any(|attachment| matches!(attachment.cargo, Cargo::Resource(_) | Cargo::Control(_)))
+    }
+
+    /// Refuses one that holds memory which its receiver could write to. A channel has some, and a proxy travels
+    /// as a channel.
+    pub(crate) fn check_fit_for_sandbox(&self) -> Result<()> {
+        const CAUSE: &str = "a `Shared`, a channel or the proxy of another worker cannot go into a sandbox; \
+                             use a `Sealed`, a stream or a callback";
+        let is_writable = |attachment: &Attachment| match attachment.cargo {
+            Cargo::Buffer(_) => !attachment.is_of::<SealedMark>(),
+            Cargo::Control(_) => true,
+            Cargo::None | Cargo::Resource(_) => false,
+        };
+        if self.attachments().iter().any(is_writable) {
+            return Err(Error::new(ErrorKind::Codec, CAUSE));
+        }
+        Ok(())
     }
 
     /// What a sender is to read: this, or the packet that it stands for.

@@ -129,10 +129,7 @@ impl FrameReader {
             u64::from_le_bytes(header.try_into().or(Err(Corruption("a length is out of range")))?);
         let (element, len) = (word as u8, usize::try_from(word >> 9).unwrap_or(usize::MAX));
         self.expect_whole_part()?;
-        self.size = self.size.saturating_add(len.max(SMALLEST_PART));
-        if self.size > self.limit {
-            return Err(Corruption("a message is longer than any that may be sent"));
-        }
+        self.count_part(len)?;
         crate::sys::expect_messages_of(self.size);
         let target = if !crate::sys::could_hold(len) {
             None
@@ -153,6 +150,15 @@ impl FrameReader {
         }
         (self.target, self.missing) = (target.unwrap_or(Target::Nowhere), len);
         Ok(word >> 8 & 1 == 1)
+    }
+
+    /// Counts a part of `len` bytes against the limit.
+    pub(crate) fn count_part(&mut self, len: usize) -> Result<(), Corruption> {
+        self.size = self.size.saturating_add(len.max(SMALLEST_PART));
+        if self.size > self.limit {
+            return Err(Corruption("a message is longer than any that may be sent"));
+        }
+        Ok(())
     }
 
     /// Whether the newest part is a blob whose pieces are to be passed on.

@@ -26,6 +26,21 @@ pub(crate) struct Site<'a> {
     pub(crate) fields: Vec<Cow<'a, str>>,
 }
 
+impl Site<'static> {
+    /// One that has no place and no field.
+    pub(crate) fn bare(level: Level, target: &'static str) -> Self {
+        Self {
+            level,
+            target: target.into(),
+            module: None,
+            file: None,
+            line: None,
+            name: "notice".into(),
+            fields: Vec::new(),
+        }
+    }
+}
+
 /// From 1 for errors to 5 for traces, as in the `log` crate. As a limit, 0 lets nothing through.
 pub(crate) type Level = u8;
 
@@ -94,7 +109,7 @@ pub(crate) fn tracing_level(limit: impl Into<tracing_core::LevelFilter>) -> Leve
 
 impl Record<'_> {
     /// The longest frame that a reader allows, whatever its limit on messages.
-    const MAX_LEN: usize = 1 << 20;
+    pub(crate) const MAX_LEN: usize = 1 << 20;
     pub(crate) const MIN_LEN: usize = 64;
     /// How much text one record has room for.
     pub(crate) const ROOM: usize = 512 << 10;

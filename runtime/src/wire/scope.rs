@@ -85,14 +85,16 @@ impl Scope {
         blobs
     }
 
-    /// Ends the encoding of a message, and moves what it has attached to `packet`.
+    /// Ends the encoding of a message, and moves what it has attached to `packet`. True if there is any.
     #[inline]
-    pub(super) fn finish(self, packet: &mut Packet) {
+    pub(super) fn finish(self, packet: &mut Packet) -> bool {
         let ended = CURRENT.replace(self.outer);
         mem::forget(self);
-        if ended & HAS_EXTRAS != 0 {
+        let has_extras = ended & HAS_EXTRAS != 0;
+        if has_extras {
             move_to(packet);
         }
+        has_extras
     }
 }
 

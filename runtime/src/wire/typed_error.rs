@@ -1,6 +1,6 @@
 //! Carries the user's own error beside its text, so that the caller can have it again.
 
-use super::{Codec, Message, Packet, decode, encode_flat, without_paths};
+use super::{Codec, Message, Packet, decode_within, encode_flat, room_for, without_paths};
 use crate::error::{Error, ErrorValue};
 use std::any::type_name;
 
@@ -45,7 +45,8 @@ impl Error {
             _ => return None,
         };
         if decoded.get().is_none() {
-            let error: E = decode(codec, value.bytes.clone().into()).ok()?;
+            let error: E =
+                decode_within(codec, &mut value.bytes.clone().into(), room_for(LARGEST)).ok()?;
             decoded.get_or_init(|| Box::new(error));
         }
         decoded.get()?.downcast_ref()
@@ -61,6 +62,11 @@ impl ErrorValue {
             .extras
             .is_none()
             .then(|| Self { type_name: type_name::<E>().into(), bytes: packet.bytes })
+    }
+
+    /// Whether [`Self::of`] could have made it.
+    pub(crate) fn is_possible(&self) -> bool {
+        self.bytes.len().max(self.type_name.len()) <= LARGEST
     }
 
     /// The same for a reader of another build, in which the type may have another path.

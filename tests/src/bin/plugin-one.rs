@@ -3,7 +3,12 @@
 use procworker::{Fd, Func, Receiver, Sender, Shared};
 use procworker_tests::editor::*;
 use std::io::{PipeWriter, Write};
-use std::{env, process};
+use std::path::PathBuf;
+use std::sync::{OnceLock, mpsc};
+use std::{env, fs, process, thread};
+
+/// Leads to the thread of `--reader`.
+static READER: OnceLock<mpsc::Sender<(PathBuf, mpsc::Sender<bool>)>> = OnceLock::new();
 
 struct Plain(Vec<String>);
 
@@ -87,6 +92,12 @@ impl Editor for Plain {
             .unwrap()
     }
 
+    fn reader_can_open(&self, path: PathBuf) -> bool {
+        let (sender, answer) = mpsc::channel();
+        READER.get().unwrap().send((path, sender)).unwrap();
+        answer.recv().unwrap()
+    }
+
     fn say(&self, text: &str) {
         println!("{text}");
     }
@@ -114,11 +125,42 @@ fn fail_in_the_plugin(how: Failure) {
     }
 }
 
+fn start_reader() {
+    let (sender, requests) = mpsc::channel();
+    READER.set(sender).unwrap();
+    thread::spawn(move || {
+        for (path, answer) in requests {
+            answer.send(fs::File::open(path).is_ok()).unwrap();
+        }
+    });
+}
+
+/// Returns once there is a thread that blocks all signals.
+#[cfg(unix)]
+fn start_deaf_thread() {
+    let (sender, has_blocked) = mpsc::channel();
+    let block = move || {
+        // SAFETY: the calls fill in and read a set that is live.
+        unsafe {
+            let mut all = std::mem::zeroed();
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
+        }
+        sender.send(()).unwrap();
+        procworker_tests::forever()
+    };
+    thread::Builder::new().name("deaf".into()).spawn(block).unwrap();
+    has_blocked.recv().unwrap();
+}
+
 fn main() {
     match env::args().nth(1).as_deref() {
         Some("--never-serve") => procworker_tests::forever(),
         Some("--bad-usage") => process::exit(64),
         Some("--crash-in-main") => fail_in_the_plugin(Failure::Segfault),
+        Some("--reader") => start_reader(),
+        #[cfg(unix)]
+        Some("--deaf-thread") => start_deaf_thread(),
         _ => {}
     }
     procworker::serve(|first: String| EditorProxy::from_fn(vec![first], Plain))

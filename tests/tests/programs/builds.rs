@@ -1,6 +1,6 @@
 //! A program whose build is not its caller's.
 
-use crate::{ONE, TWO, editor, locate};
+use crate::{ONE, TWO, editor};
 use procworker::{ErrorKind, Fd, Shared, channel};
 use procworker_tests::editor::*;
 use procworker_tests::*;

@@ -1,6 +1,6 @@
 //! All that works for any worker, with one that is a program.
 
-use crate::{ONE, editor, locate};
+use crate::{ONE, editor};
 use procworker::{
     ErrorKind, Fd, Func, Output, Restart, Sender, Shared, channel, self_describing_channel,
 };

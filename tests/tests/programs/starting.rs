@@ -1,6 +1,6 @@
 //! Programs that do not give the worker that was asked for.
 
-use crate::{ONE, editor, locate};
+use crate::{ONE, editor};
 use procworker::{ErrorKind, Spec, worker};
 use procworker_tests::editor::*;
 use procworker_tests::*;

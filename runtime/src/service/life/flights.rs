@@ -189,6 +189,16 @@ impl Flights {
         }
     }
 
+    /// The same for a stream that nobody has wanted `since` then. The item that was being made has its limit, and
+    /// the stream then has one more to end in.
+    #[cold]
+    pub(super) fn time_unwanted_item(&mut self, since: Instant) {
+        if self.first().and_then(|flight| flight.limit).is_some_and(|limit| since.elapsed() < limit)
+        {
+            self.time_next_item();
+        }
+    }
+
     /// Stops the clock, while a stream waits for its reader.
     #[inline]
     pub(super) fn pause_for_reader(&mut self) {

@@ -317,9 +317,10 @@ impl Handler<'_> {
     #[inline(always)]
     fn after_part(&mut self, id: CallId) {
         let record = &self.records[id];
-        let is_out_of_credit =
-            record.stream.as_ref().is_some_and(|stream| stream.is_out_of_credit());
-        if is_out_of_credit && !record.history.is_cancelled {
+        let stream = record.stream.as_ref().expect("it has opened");
+        if let Some(since) = stream.discarded {
+            self.life.flights.time_unwanted_item(since);
+        } else if stream.is_out_of_credit() && !record.history.is_cancelled {
             self.life.flights.pause_for_reader();
         } else {
             self.life.flights.time_next_item();

@@ -52,7 +52,7 @@ impl Imports {
     pub(super) fn attach(&mut self, exports: Exports, frame: &mut Frame, newest: Serial) -> bool {
         let is_value =
             matches!(frame.kind, Kind::Reply | Kind::HeldReply | Kind::Item | Kind::Callback);
-        if !is_value || exports.len() > frame.packet.size() as u64 {
+        if !is_value || exports.len() > (frame.packet.size() / Exports::SMALLEST) as u64 {
             self.releases.push_back((newest, exports));
             return false;
         }

@@ -329,7 +329,8 @@ impl Life {
         let flight = *self.flights.get(index);
         if let Some(id) = flight.call().filter(|id| records[*id].stream.is_none()) {
             self.flights.withdraw(index);
-            records.resolve(id, Err(self.failure_of(flight.method, why.fault()).into()));
+            let fault = why.fault().with_may_have_run(self.gate.is_confined);
+            records.resolve(id, Err(self.failure_of(flight.method, fault).into()));
         }
     }
 

@@ -94,9 +94,11 @@ impl Round<'_> {
     }
 
     /// Starts a limit afresh that has run out while the worker's output had to wait for a slow
-    /// printer. From then on the output does not wait, or a flood of it would never time out.
+    /// printer. From then on the output does not wait, or a flood of it would never time out. A
+    /// worker in a sandbox gets no such time.
     fn excuse_throttling(&mut self, now: Instant) {
-        let Some(began) = self.limit().min(self.life.health.grace()).expired(now) else { return };
+        let expired = self.limit().min(self.life.health.grace()).expired(now);
+        let Some(began) = expired.filter(|_| !self.life.gate.is_confined) else { return };
         if self
             .life
             .transcript

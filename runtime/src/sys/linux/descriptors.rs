@@ -7,8 +7,8 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 use std::io::{self, PipeReader};
 use std::os::fd::{AsRawFd, OwnedFd};
 
-/// The flags for `recvmsg`.
-pub(in crate::sys) const RECEIVING: libc::c_int = libc::MSG_CMSG_CLOEXEC;
+/// The flags for `recvmsg`. Another process that has the socket can make it a blocking one.
+pub(in crate::sys) const RECEIVING: libc::c_int = libc::MSG_CMSG_CLOEXEC | libc::MSG_DONTWAIT;
 
 /// Linux loses no descriptor on its way, so a socket needs nothing to hold it.
 #[derive(Clone, Debug, Default)]

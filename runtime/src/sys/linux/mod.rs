@@ -1,5 +1,6 @@
 //! What Linux does better than `unix/posix/`, under the same names.
 
+mod confine;
 mod cpu_alarm;
 mod descriptors;
 pub(crate) mod fork;
@@ -10,15 +11,20 @@ mod pidfd;
 mod procfs;
 mod reactor;
 mod relaunch;
+#[cfg(all(feature = "sandbox", any(target_arch = "x86_64", target_arch = "aarch64")))]
+pub(super) mod sandbox;
 mod scheduling;
 mod tether;
 
+pub(crate) use confine::confine;
 pub(crate) use cpu_alarm::CpuAlarm;
 pub(super) use descriptors::{
     Anchor, RECEIVING, close_on_exec, is_duplicate, message_sockets, pipe_capacity,
 };
 pub(crate) use memory::prefer_huge_pages;
-pub(super) use memory::{LARGEST_MEMORY, MEMORY_GROWS, create_memory, hide_from_forks};
+pub(super) use memory::{
+    LARGEST_MEMORY, MEMORY_GROWS, create_memory, create_sealed_memory, hide_from_forks,
+};
 pub(super) use procfs::request_stack;
 pub(crate) use procfs::{is_exiting, pid_namespace, start_time};
 pub(crate) use reactor::Reactor;

@@ -34,6 +34,14 @@ pub(in crate::sys) fn request_stack(worker: Pid) -> bool {
     unsafe { libc::syscall(libc::SYS_tgkill, worker.as_raw(), worker.as_raw(), TRACE) == 0 }
 }
 
+/// The number in the line of a thread's status that has this `name`, such as `PPid:`.
+pub(super) fn number_in_status(thread: u32, name: &str) -> Option<u32> {
+    let status = fs::read(format!("/proc/{thread}/status")).ok()?;
+    // The kernel escapes a line break in the thread's name, so that cannot forge a line.
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
+}
+
 /// Whether the kernel has begun to take the process apart, or has done so.
 pub(crate) fn is_exiting(pid: u32) -> bool {
     const PF_EXITING: u64 = 4;

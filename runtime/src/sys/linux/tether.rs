@@ -44,7 +44,8 @@ impl Tether {
         Ok((Self::default(), theirs))
     }
 
-    /// A template reaps a fork at once, so only a pidfd tells it from a later process with its id.
+    /// With a socket to its `template`, the `fork` is that one's child. A template reaps it at once, so only
+    /// a pidfd tells it from a later process with its id.
     pub(in crate::sys) fn of_fork(fork: Pid, template: Option<Control>) -> io::Result<Self> {
         Ok(Self { pidfd: Pidfd::open(fork)?, template, ..Self::default() })
     }
@@ -64,7 +65,7 @@ impl Tether {
         })?;
         self.lifeline = Some(lifeline);
         let read = move_above_stdio(read)?;
-        kill_on_hangup(&read, worker)?;
+        kill_on_hangup(&read, -worker.as_raw())?;
         let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
         let doorbell = move_above_stdio(EventFd::from_flags(flags)?)?;
         reactor.add(&doorbell, *token)?;
@@ -130,14 +131,12 @@ impl Tether {
     }
 }
 
-fn kill_on_hangup(pipe: &OwnedFd, group: Pid) -> io::Result<()> {
+/// Has `victim` killed when the other end of `pipe` is closed. A negative id is that of a group.
+pub(super) fn kill_on_hangup(pipe: &OwnedFd, victim: libc::pid_t) -> io::Result<()> {
     /// The libc crate lacks this; it is 10 on every architecture that Rust supports.
     const F_SETSIG: libc::c_int = 10;
-    let settings = [
-        (libc::F_SETOWN, -group.as_raw()),
-        (F_SETSIG, libc::SIGKILL),
-        (libc::F_SETFL, libc::O_ASYNC),
-    ];
+    let settings =
+        [(libc::F_SETOWN, victim), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)];
     for (command, value) in settings {
         // SAFETY: each of these commands takes an integer.
         Errno::result(unsafe { libc::fcntl(pipe.as_raw_fd(), command, value) })?;

@@ -27,6 +27,9 @@ const ROOM_FOR_RIGHTS: [u64; MAX_FDS / 2 + 4] = [0; MAX_FDS / 2 + 4];
 /// nix lacks this for macOS, which has had it since 11.
 pub(in crate::sys) const NO_SIGPIPE: MsgFlags = MsgFlags::from_bits_retain(libc::MSG_NOSIGNAL);
 
+/// Another process that has the socket can make it a blocking one.
+const SENDING: MsgFlags = NO_SIGPIPE.union(MsgFlags::MSG_DONTWAIT);
+
 impl Control {
     pub(crate) fn pair() -> io::Result<[Self; 2]> {
         Ok(flavor::message_sockets()?.map(|socket| Arc::new(socket).into()))
@@ -41,7 +44,7 @@ impl Control {
     /// Without `resources` it is safe in a signal handler.
     pub(crate) fn send(&self, bytes: &[u8], resources: &[&Resource]) -> io::Result<()> {
         let sent = if resources.is_empty() {
-            retry(|| socket::send(self.socket.as_raw_fd(), bytes, NO_SIGPIPE))
+            retry(|| socket::send(self.socket.as_raw_fd(), bytes, SENDING))
         } else {
             self.send_with_rights(bytes, resources)
         };
@@ -77,7 +80,7 @@ impl Control {
             }
         }
         // SAFETY: the header points to live buffers of the lengths that it states, which are only read.
-        let send = || unsafe { libc::sendmsg(self.socket.as_raw_fd(), &header, NO_SIGPIPE.bits()) };
+        let send = || unsafe { libc::sendmsg(self.socket.as_raw_fd(), &header, SENDING.bits()) };
         retry(|| Errno::result(send())).map(isize::cast_unsigned)
     }
 

@@ -18,6 +18,7 @@ mod system {
     /// It holds its file open, and so works on once this process may open no other.
     pub(crate) struct Footprint {
         file: File,
+        directory: String,
         /// The lines of that file which add up to it.
         lines: &'static [&'static str],
     }
@@ -27,9 +28,9 @@ mod system {
             let directory = format!("/proc/{}", name_in_procfs(pid)?);
             let open = |name, lines| {
                 let file = move_above_stdio(File::open(format!("{directory}/{name}"))?)?;
-                io::Result::Ok(Self { file: file.into(), lines })
+                io::Result::Ok(Self { file: file.into(), directory: directory.clone(), lines })
             };
-            let counters = open("status", &["RssAnon:", "VmSwap:", "HugetlbPages:"])?;
+            let counters = open("status", &["RssAnon:", "VmSwap:", "HugetlbPages:", "VmPTE:"])?;
             if total(&counters.text(), &["RssAnon:"]).is_some() {
                 return Ok(counters);
             }
@@ -39,7 +40,14 @@ mod system {
 
         /// Its size, or zero once the process has ended. A figure up to `bound` may be too high.
         pub(crate) fn bytes(&self, _bound: u64) -> u64 {
-            total(&self.text(), self.lines).unwrap_or(0)
+            total(&self.text(), self.lines).or_else(|| self.of_other_thread()).unwrap_or(0)
+        }
+
+        /// The file shows no memory once the main thread has ended, although others may go on.
+        fn of_other_thread(&self) -> Option<u64> {
+            let mut threads = fs::read_dir(format!("{}/task", self.directory)).ok()?.flatten();
+            threads
+                .find_map(|thread| total(&fs::read(thread.path().join("status")).ok()?, self.lines))
         }
 
         fn text(&self) -> Vec<u8> {

@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 
 /// The third argument of a signal handler. The kernel does not fill in all of it.
 #[repr(transparent)]
-pub(super) struct Interrupted(MaybeUninit<libc::ucontext_t>);
+pub(in crate::sys) struct Interrupted(MaybeUninit<libc::ucontext_t>);
 
 struct Registers {
     instruction: usize,

@@ -19,7 +19,7 @@ pub(crate) struct SharedMemory {
     pub(crate) resource: Arc<Resource>,
 }
 
-/// A readable, writable, page-aligned view of memory. It outlives its [`SharedMemory`].
+/// A page-aligned view of memory, which can be written unless that is sealed. It outlives its [`SharedMemory`].
 #[derive(Debug)]
 pub(crate) struct Mapping {
     start: NonNull<c_void>,
@@ -50,6 +50,24 @@ impl SharedMemory {
         Self::create(name, if flavor::MEMORY_GROWS { len } else { Self::LARGEST })
     }
 
+    /// Makes memory that holds `content`, which must not be empty. The system lets nobody change it.
+    #[cfg(all(target_os = "linux", not(procworker_posix)))]
+    pub(crate) fn sealed(content: &[u8]) -> io::Result<Self> {
+        check_file_size(content.len())?;
+        let resource = flavor::create_sealed_memory(content)?.into();
+        Ok(Self { id: crate::sys::unique_number(), resource })
+    }
+
+    /// Makes memory that holds `content`, which must not be empty. Nobody maps it for writing again.
+    #[cfg(any(not(target_os = "linux"), procworker_posix))]
+    pub(crate) fn sealed(content: &[u8]) -> io::Result<Self> {
+        let memory = Self::create(c"procworker-data", content.len())?;
+        let mapping = memory.map(content.len())?;
+        // SAFETY: the mapping is as long as the content, and no other process has it yet.
+        unsafe { mapping.start().copy_from_nonoverlapping(content.as_ptr(), content.len()) };
+        Ok(memory)
+    }
+
     /// Makes it at least `len` bytes long. Only one process may do that at a time.
     pub(crate) fn grow(&self, len: usize) -> io::Result<()> {
         if self.len()? < len { self.resize(len) } else { Ok(()) }
@@ -57,7 +75,15 @@ impl SharedMemory {
 
     /// Maps its first `len` bytes, which it must have.
     pub(crate) fn map(&self, len: usize) -> io::Result<Mapping> {
-        self.map_unchecked(0..len)
+        self.map_unchecked(0..len, READ_WRITE, MapFlags::MAP_SHARED)
+    }
+
+    /// The same, for reading memory that is [sealed](Self::sealed).
+    pub(crate) fn map_sealed(&self, len: usize) -> io::Result<Mapping> {
+        // Before 6.7, Linux refuses any shared mapping of it. macOS refuses a private one.
+        let is_linux = cfg!(target_os = "linux");
+        let flags = if is_linux { MapFlags::MAP_PRIVATE } else { MapFlags::MAP_SHARED };
+        self.map_unchecked(0..len, ProtFlags::PROT_READ, flags)
     }
 
     /// Maps a range that begins at a multiple of 64 KiB. `InvalidData` if it has not grown so far.
@@ -65,18 +91,22 @@ impl SharedMemory {
         if self.len()? < range.end {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        self.map_unchecked(range)
+        self.map_unchecked(range, READ_WRITE, MapFlags::MAP_SHARED)
     }
 
-    fn map_unchecked(&self, range: Range<usize>) -> io::Result<Mapping> {
+    fn map_unchecked(
+        &self,
+        range: Range<usize>,
+        access: ProtFlags,
+        flags: MapFlags,
+    ) -> io::Result<Mapping> {
         let size = NonZeroUsize::new(range.len()).ok_or(io::ErrorKind::InvalidInput)?;
-        let flags = MapFlags::MAP_SHARED;
         // `Footprint` has no other way there to tell this memory from the heap.
         #[cfg(target_os = "freebsd")]
         let flags = flags | MapFlags::from_bits_retain(libc::MAP_NOCORE);
         let offset = range.start as libc::off_t;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start = unsafe { mman::mmap(None, size, READ_WRITE, flags, &self.resource, offset)? };
+        let start = unsafe { mman::mmap(None, size, access, flags, &self.resource, offset)? };
         #[cfg(target_vendor = "apple")]
         super::futex::shared::with_mappings(|all| all.insert(start.addr().get(), range.len()));
         Ok(Mapping { start, len: range.len() })
@@ -87,12 +117,17 @@ impl SharedMemory {
     }
 
     fn resize(&self, len: usize) -> io::Result<()> {
-        // Past this limit, the call would kill the process with SIGXFSZ.
-        if len as libc::rlim_t > getrlimit(resource::Resource::RLIMIT_FSIZE)?.0 {
-            return Err(io::Error::from_raw_os_error(libc::EFBIG));
-        }
+        check_file_size(len)?;
         super::retry(|| nix::unistd::ftruncate(&self.resource, len as libc::off_t))
     }
+}
+
+/// To grow a file past this process's limit would kill it with SIGXFSZ.
+fn check_file_size(len: usize) -> io::Result<()> {
+    if len as libc::rlim_t > getrlimit(resource::Resource::RLIMIT_FSIZE)?.0 {
+        return Err(io::Error::from_raw_os_error(libc::EFBIG));
+    }
+    Ok(())
 }
 
 impl Mapping {

@@ -15,7 +15,7 @@ mod foreign;
 pub(super) mod fork;
 pub(crate) mod futex;
 pub(super) mod handlers;
-mod interrupted;
+pub(super) mod interrupted;
 mod loader;
 #[cfg_attr(not(target_os = "linux"), path = "dladdr.rs")]
 mod lookup;
@@ -114,6 +114,7 @@ pub(crate) fn explain(error: &io::Error) -> String {
         Some(libc::ENOMEM) => "no memory is left",
         Some(libc::EAGAIN) => "no more processes or threads can be made; see `ulimit -u` and `-v`",
         Some(libc::EFBIG) => "shared memory counts as a file; raise the limit (`ulimit -f`)",
+        Some(libc::EDQUOT) => "a worker in a sandbox can hold at most 64 buffers that it has made",
         Some(libc::ENOSYS) => "the kernel is too old, or a sandbox forbids the call",
         _ => return error.to_string(),
     };

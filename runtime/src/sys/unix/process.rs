@@ -54,11 +54,9 @@ impl Process {
         Ok((process, Control::unanchored(ours.into())))
     }
 
-    /// For a fork. With a socket to its `template`, it is that one's child.
     #[cfg(all(target_os = "linux", not(procworker_posix)))]
-    pub(in crate::sys) fn of_fork(pid: Pid, template: Option<Control>) -> io::Result<Self> {
-        let tether = Tether::of_fork(pid, template)?;
-        Ok(Self { pid, tether, groups: Groups::of(pid), reaped: false })
+    pub(in crate::sys) fn of_fork(pid: Pid, tether: Tether) -> Self {
+        Self { pid, tether, groups: Groups::of(pid), reaped: false }
     }
 
     /// Ties its life to this process, and has `notifier` told of its doorbell and its end. The

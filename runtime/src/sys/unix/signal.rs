@@ -9,11 +9,11 @@ use std::ptr;
 /// Asks a worker for its stack. A process with no handler for it ignores it.
 pub(in crate::sys) const TRACE: c_int = libc::SIGURG;
 
-pub(super) type Handler = extern "C" fn(c_int, &siginfo_t, &Interrupted);
+pub(in crate::sys) type Handler = extern "C" fn(c_int, &siginfo_t, &Interrupted);
 
 /// Where a handler runs.
 #[derive(Clone, Copy)]
-pub(super) enum HandlerStack {
+pub(in crate::sys) enum HandlerStack {
     Own = 0,
     Alternate = libc::SA_ONSTACK as isize,
 }
@@ -28,7 +28,7 @@ fn action(signal: c_int) -> libc::sigaction {
 }
 
 /// Installs `handler`, unless the signal is handled or ignored already. True if it did.
-pub(super) fn handle_if_free(signal: c_int, handler: Handler, stack: HandlerStack) -> bool {
+pub(in crate::sys) fn handle_if_free(signal: c_int, handler: Handler, stack: HandlerStack) -> bool {
     let mut new = action(signal);
     if new.sa_sigaction != libc::SIG_DFL {
         return false;
@@ -45,7 +45,7 @@ pub(super) fn is_handled_by(signal: c_int, handler: Handler) -> bool {
 }
 
 /// Gives `signal` its default effect, and unblocks it on this thread. Safe in a signal handler.
-pub(super) fn restore_default(signal: c_int) {
+pub(in crate::sys) fn restore_default(signal: c_int) {
     // SAFETY: the default disposition runs no code of ours.
     unsafe { libc::signal(signal, libc::SIG_DFL) };
     if let Ok(signal) = Signal::try_from(signal) {

@@ -11,8 +11,8 @@ use windows_sys::Win32::Foundation::{
     ERROR_INVALID_PARAMETER, ERROR_NO_SYSTEM_RESOURCES, INVALID_HANDLE_VALUE,
 };
 use windows_sys::Win32::System::Memory::{
-    CreateFileMappingW, FILE_MAP_WRITE, MEM_COMMIT, MEM_RELEASE, MEM_RESERVE, MEM_RESET,
-    MEMORY_MAPPED_VIEW_ADDRESS, MapViewOfFile, PAGE_READWRITE, SEC_COMMIT, SEC_RESERVE,
+    CreateFileMappingW, FILE_MAP_READ, FILE_MAP_WRITE, MEM_COMMIT, MEM_RELEASE, MEM_RESERVE,
+    MEM_RESET, MEMORY_MAPPED_VIEW_ADDRESS, MapViewOfFile, PAGE_READWRITE, SEC_COMMIT, SEC_RESERVE,
     UnmapViewOfFile, VirtualAlloc, VirtualFree, VirtualUnlock,
 };
 
@@ -25,7 +25,7 @@ pub(crate) struct SharedMemory {
     pub(crate) resource: Arc<Resource>,
 }
 
-/// A readable, writable, page-aligned view of memory. It outlives its [`SharedMemory`].
+/// A page-aligned view of memory, which can be written unless that is sealed. It outlives its [`SharedMemory`].
 #[derive(Debug)]
 pub(crate) struct Mapping {
     start: *mut c_void,
@@ -52,6 +52,15 @@ impl SharedMemory {
         Self::section(SEC_RESERVE, Self::LARGEST)
     }
 
+    /// Makes memory that holds `content`, which must not be empty. Nobody maps it for writing again.
+    pub(crate) fn sealed(content: &[u8]) -> io::Result<Self> {
+        let memory = Self::section(SEC_COMMIT, content.len())?;
+        let mapping = memory.map(content.len())?;
+        // SAFETY: the mapping is as long as the content, and no other process has it yet.
+        unsafe { mapping.start().copy_from_nonoverlapping(content.as_ptr(), content.len()) };
+        Ok(memory)
+    }
+
     fn section(kind: u32, len: usize) -> io::Result<Self> {
         let (flags, high, low) = (PAGE_READWRITE | kind, (len >> 32) as u32, len as u32);
         // SAFETY: the call takes no pointer but null, and its handle is new.
@@ -75,6 +84,14 @@ impl SharedMemory {
     /// Maps its first `len` bytes, which it must have.
     pub(crate) fn map(&self, len: usize) -> io::Result<Mapping> {
         self.map_grown(0..len)
+    }
+
+    /// The same, for reading memory that is [sealed](Self::sealed).
+    pub(crate) fn map_sealed(&self, len: usize) -> io::Result<Mapping> {
+        let section = self.resource.as_raw_handle();
+        // SAFETY: the system chooses the address, so nothing is replaced.
+        let start = made(unsafe { MapViewOfFile(section, FILE_MAP_READ, 0, 0, len) }.Value)?;
+        Ok(Mapping { start, len, is_shared: true })
     }
 
     /// Maps a range that begins at a multiple of 64 KiB.

@@ -2,6 +2,8 @@
 
 use crate::sync::lock;
 use crate::sys::ProcessLocal;
+use crate::sys::linux::Tether;
+use crate::sys::linux::procfs::number_in_status;
 use crate::sys::unix::control::NO_SIGPIPE;
 use crate::sys::unix::stream::wait_readable;
 use crate::sys::unix::{Control, Process, retry};
@@ -37,9 +39,13 @@ impl Birth {
 }
 
 /// Takes charge of the fork that `parent` tells of. It blocks for a moment.
-pub(crate) fn adopt(parent: Control) -> io::Result<Process> {
+///
+/// A `confined_origin` is the id of a template that may be lying. It must not be waited for, and must not have
+/// another process taken for its fork.
+pub(crate) fn adopt(parent: Control, confined_origin: Option<u32>) -> io::Result<Process> {
     let mut message = [0i32; 2];
-    if receive(&parent, bytemuck::bytes_of_mut(&mut message))? != size_of_val(&message) {
+    let patience = if confined_origin.is_some() { Duration::ZERO } else { LONGEST_WAIT };
+    if receive(&parent, bytemuck::bytes_of_mut(&mut message), patience)? != size_of_val(&message) {
         return Err(io::Error::other("its origin ended as it began"));
     }
     let [birth, number] = message;
@@ -47,24 +53,29 @@ pub(crate) fn adopt(parent: Control) -> io::Result<Process> {
         return Err(io::Error::from_raw_os_error(number.wrapping_neg()));
     }
     let pid = Pid::from_raw(number);
-    if birth == Birth::Reaped as i32 {
-        return Process::of_fork(pid, Some(parent));
+    if birth == Birth::Reaped as i32 || confined_origin.is_some() {
+        let tether = Tether::of_fork(pid, Some(parent))?;
+        if confined_origin.is_some() && number_in_status(number as u32, "PPid:") != confined_origin
+        {
+            return Err(io::Error::other("its template has named a process that is no fork of it"));
+        }
+        return Ok(Process::of_fork(pid, tether));
     }
     let _subreaper = Subreaper::begin()?;
     parent.send(&[0], &[])?;
-    receive(&parent, &mut [0])?;
-    Process::of_fork(pid, None)
+    receive(&parent, &mut [0], patience)?;
+    Ok(Process::of_fork(pid, Tether::of_fork(pid, None)?))
 }
 
 /// Blocks for a message, and gives its length. That is zero once the other end is closed.
-fn receive(socket: &Control, buffer: &mut [u8]) -> io::Result<usize> {
+fn receive(socket: &Control, buffer: &mut [u8], patience: Duration) -> io::Result<usize> {
     let start = Instant::now();
     loop {
         match socket.receive(buffer) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             outcome => return outcome.map(|received| received.len),
         }
-        let left = LONGEST_WAIT.checked_sub(start.elapsed());
+        let left = patience.checked_sub(start.elapsed());
         let left = left.ok_or_else(|| io::Error::other("its origin does not answer"))?;
         wait_readable(socket.as_fd(), left);
     }

@@ -16,7 +16,7 @@ mod reaper;
 
 pub(crate) use adoption::adopt;
 pub(in crate::sys) use adoption::has_adopted;
-pub(super) use inheritance::close_in_new_workers;
+pub(in crate::sys::linux) use inheritance::close_in_new_workers;
 #[cfg(feature = "tokio")]
 pub(crate) use inheritance::renewing_sockets;
 pub(super) use reaper::read_status;
@@ -88,6 +88,8 @@ impl Origin {
     pub(crate) fn fork(&mut self) -> io::Result<Side> {
         let [callers_control, control] = message_sockets()?;
         let [callers_socket, socket] = message_sockets()?;
+        // A fork that ends would interrupt this one, and a sandbox lets a template try only so often.
+        let reaper = self.reaper.as_ref().map(Reaper::hold_off);
         // Our printer takes these, and a fork has no thread that would release them.
         let printing = (io::stdout().lock(), io::stderr().lock());
         // SAFETY: the survey has found no thread but those of procworker, whose other state a fork never uses.
@@ -95,7 +97,7 @@ impl Origin {
         drop(printing);
         match side? {
             ForkResult::Parent { child } => {
-                match &self.reaper {
+                match &reaper {
                     Some(reaper) => {
                         announce(Birth::Reaped, Ok(child), &socket);
                         reaper.watch(child, socket);
@@ -140,7 +142,7 @@ fn fork_again(control: OwnedFd, socket: &OwnedFd) -> OwnedFd {
 /// Gives a fork a process group of its own, and then tells the caller of it.
 fn announce(birth: Birth, child: nix::Result<Pid>, socket: &OwnedFd) {
     if let Ok(child) = child {
-        let _ = setpgid(child, child);
+        let _ = setpgid(child, Pid::from_raw(0));
     }
     birth.send(child, socket);
 }

@@ -25,6 +25,9 @@ pub(super) struct Reaper {
     mask: SigSet,
 }
 
+/// The reaper while its signal is blocked. Only then can it be told of a fork.
+pub(super) struct HeldOff;
+
 struct Child {
     pid: Pid,
     /// Leads to the caller.
@@ -44,20 +47,26 @@ impl Reaper {
         Self { action, mask: mask.expect("the set is valid") }
     }
 
-    pub(super) fn watch(&self, pid: Pid, socket: OwnedFd) {
-        let signal = SigSet::from(Signal::SIGCHLD);
-        let _ = signal.thread_block();
-        let child = Child { pid, socket };
-        // Its signal may have come already.
-        if !child.reap(libc::WNOHANG) {
-            lock(&CHILDREN).push(child);
-        }
-        let _ = signal.thread_unblock();
+    pub(super) fn hold_off(&self) -> HeldOff {
+        let _ = SigSet::from(Signal::SIGCHLD).thread_block();
+        HeldOff
     }
 
     /// In a fork: closes the sockets of its siblings, and leaves those alone.
     pub(super) fn leave_to_origin(self) {
         lock(&CHILDREN).clear();
+    }
+}
+
+impl HeldOff {
+    pub(super) fn watch(&self, pid: Pid, socket: OwnedFd) {
+        lock(&CHILDREN).push(Child { pid, socket });
+    }
+}
+
+impl Drop for HeldOff {
+    fn drop(&mut self) {
+        let _ = SigSet::from(Signal::SIGCHLD).thread_unblock();
     }
 }
 

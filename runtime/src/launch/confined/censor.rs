@@ -1,0 +1,131 @@
+//! Makes what a worker in a sandbox says fit to be shown: its faults, its stacks, its records and its output.
+//!
+//! All of it is bounded, and has no character that gives orders to a terminal.
+
+use crate::error::ErrorKind;
+use crate::line::OutputStream;
+use crate::monitor::Watch;
+use crate::output::Sink;
+use crate::sync::lock;
+use crate::sys::ProcessLocal;
+use crate::text::{Lines, OneLine, prefix};
+use crate::wire::{Fault, Field, Frame, Levels, Record, Site};
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+/// Comes before each target and module, so that no record passes for one of the parent's.
+const MARK: &str = "sandboxed::";
+/// The longest name in a record, and the most fields.
+const LONGEST_NAME: usize = 128;
+const MOST_FIELDS: usize = 32;
+/// `tracing` frees no call site, so all sandboxes together get only so many.
+const MOST_SITES: usize = 1024;
+
+/// Keeps of a `fault` only what the worker can know. Its kind has to be one of `kinds`, and is the first of them
+/// otherwise. `program` is the worker's, if it is another than this one.
+pub(super) fn fault(fault: Fault, kinds: &[ErrorKind], program: Option<&Path>) -> Fault {
+    let kind = if kinds.contains(&fault.kind) { fault.kind } else { kinds[0] };
+    Fault {
+        value: fault.value.filter(|value| value.is_possible()),
+        stack: fault.stack.and_then(|stack| stack.vetted(program)),
+        ..Fault::new(kind, Lines(prefix(&fault.cause, Fault::MAX_CAUSE)).to_string())
+    }
+}
+
+/// The frame to pass on for the bytes of a record. `None` if they are none.
+pub(super) fn record(bytes: &[u8]) -> Option<Frame> {
+    let record = match postcard::from_bytes(&bytes[..bytes.len().min(Record::MAX_LEN)]).ok()? {
+        Record::Log(theirs, message, mut values) => {
+            values.truncate(MOST_FIELDS);
+            Record::Log(
+                site(theirs),
+                OneLine(&message).to_string(),
+                values.into_iter().map(field).collect(),
+            )
+        }
+        Record::Event(theirs, values) => {
+            let values = values.into_iter().take(MOST_FIELDS).map(|value| value.map(field));
+            event(site(theirs), values.collect())
+        }
+    };
+    Some(record.to_frame())
+}
+
+/// The record which tells that a system call was refused.
+pub(super) fn refusal(call: &str, levels: Levels) -> Frame {
+    let message = format!("its sandbox has refused the system call `{call}`; see `allow_syscalls`");
+    let level = log::Level::Warn as u8;
+    let record = if levels.log == 0 && levels.tracing > 0 {
+        plain_event(level, "procworker", message)
+    } else {
+        Record::Log(Site::bare(level, "procworker"), message, Vec::new())
+    };
+    record.to_frame()
+}
+
+fn site(site: Site<'_>) -> Site<'static> {
+    let plain = |text: &str| Cow::from(OneLine(prefix(text, LONGEST_NAME)).to_string());
+    let marked = |text: &str| Cow::from(format!("{MARK}{}", plain(text)));
+    // Subscribers find the worker's name under the one, and take `log`'s own target from the others.
+    let is_ours = |key: &str| key == "procworker" || key.starts_with("log.");
+    let key = |key: &Cow<'_, str>| if is_ours(key) { marked(key) } else { plain(key) };
+    Site {
+        level: site.level,
+        target: marked(&site.target),
+        module: site.module.as_deref().map(marked),
+        file: site.file.as_deref().map(plain),
+        line: site.line,
+        name: plain(&site.name),
+        fields: site.fields.iter().take(MOST_FIELDS).map(key).collect(),
+    }
+}
+
+fn field(field: Field) -> Field {
+    match field {
+        Field::Text(text) => Field::Text(OneLine(&text).to_string()),
+        Field::Formatted(text) => Field::Formatted(OneLine(&text).to_string()),
+        number => number,
+    }
+}
+
+/// Once there is no room for another site, an event becomes one line of text.
+fn event(site: Site<'static>, values: Vec<Option<Field>>) -> Record<'static> {
+    static SITES: ProcessLocal<Mutex<HashSet<Site<'static>>>> = ProcessLocal::new();
+    let mut sites = lock(SITES.get());
+    if sites.len() < MOST_SITES && !sites.contains(&site) {
+        sites.insert(site.clone());
+    }
+    if sites.contains(&site) {
+        return Record::Event(site, values);
+    }
+    plain_event(site.level, MARK, Record::Event(site, values).to_string())
+}
+
+fn plain_event(level: u8, target: &'static str, message: String) -> Record<'static> {
+    let site = Site { fields: vec!["message".into()], ..Site::bare(level, target) };
+    Record::Event(site, vec![Some(Field::Formatted(message))])
+}
+
+/// Passes lines on with their control characters escaped.
+#[derive(Debug)]
+pub(in crate::launch) struct Escaping(pub(in crate::launch) Arc<dyn Sink>);
+
+impl Sink for Escaping {
+    fn print(&self, stream: OutputStream, text: &str) {
+        self.0.print(stream, &Lines(text).to_string());
+    }
+
+    fn is_full(&self, watch: Watch) -> bool {
+        self.0.is_full(watch)
+    }
+
+    fn separates_calls(&self) -> bool {
+        self.0.separates_calls()
+    }
+
+    fn end_call(&self) {
+        self.0.end_call();
+    }
+}
