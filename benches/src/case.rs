@@ -1,5 +1,7 @@
 //! Describes a case: one piece of work, who does it, and the targets that it is held to.
 
+use std::process::Command;
+
 use meter::{Result, Turn};
 
 pub use crate::figures::OURS;
@@ -22,6 +24,17 @@ pub struct Case {
 pub struct Contender {
     pub name: String,
     pub program: Program,
+    /// A program that it runs, without which it is skipped.
+    pub tool: Option<&'static str>,
+}
+
+impl Contender {
+    /// What it needs and this machine does not have.
+    pub fn lack(&self) -> Option<String> {
+        let is_missing = |tool: &&str| Command::new(tool).arg("--version").output().is_err();
+        let missing = self.tool.filter(is_missing).map(|tool| format!("`{tool}` is not installed"));
+        missing.or_else(|| self.program.lack())
+    }
 }
 
 /// How much of the machine the contenders get.
@@ -54,7 +67,13 @@ impl Case {
 
     /// Adds a contender that lives in another program.
     pub fn program(mut self, name: &str, program: Program) -> Self {
-        self.contenders.push(Contender { name: name.to_owned(), program });
+        self.contenders.push(Contender { name: name.to_owned(), program, tool: None });
+        self
+    }
+
+    /// Has the latest contender skipped if `tool` is not installed.
+    pub fn needing(mut self, tool: &'static str) -> Self {
+        self.contenders.last_mut().expect("it follows a contender").tool = Some(tool);
         self
     }
 

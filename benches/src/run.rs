@@ -24,7 +24,7 @@ pub fn run(case: &Case) -> Result<Outcome<'_>> {
     eprintln!("running {}", case.name);
     let (mut runners, mut skipped) = (Vec::new(), Vec::new());
     for contender in &case.contenders {
-        match contender.program.lack() {
+        match contender.lack() {
             Some(lack) => skipped.push(format!("Skipped {}: {lack}.", contender.name)),
             None => runners.push((contender, turns::command(case, contender)?, Vec::new())),
         }

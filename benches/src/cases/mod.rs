@@ -27,6 +27,7 @@ files! {
     net,
     spawn,
     forks,
+    sandbox,
     vec_env,
     guard,
     scaling,
