@@ -119,7 +119,7 @@ impl Watch {
         self.fire_at(Deadline::now());
     }
 
-    /// Gives it at most half of the monitor's time, however often it is fired. Others then get the locks that
+    /// Has it rest for about as long as it is served, however often it is fired. Others then get the locks that
     /// it takes.
     pub(crate) fn pace(self) {
         with_monitor(|monitor| {

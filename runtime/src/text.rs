@@ -13,11 +13,15 @@ pub(crate) struct OneLine<'a>(pub(crate) &'a str);
 
 impl fmt::Display for OneLine<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|it| match it {
-            '\u{2028}' | '\u{2029}' => write!(f, "{}", it.escape_default()),
-            _ if it.is_control() && it != '\t' => write!(f, "{}", it.escape_default()),
-            _ => f.write_char(it),
-        })
+        let needs_escape = |char: char| {
+            matches!(char, '\u{2028}' | '\u{2029}') || (char.is_control() && char != '\t')
+        };
+        for piece in self.0.split_inclusive(needs_escape) {
+            let plain = piece.strip_suffix(needs_escape).unwrap_or(piece);
+            f.write_str(plain)?;
+            piece[plain.len()..].chars().try_for_each(|char| char.escape_default().fmt(f))?;
+        }
+        Ok(())
     }
 }
 
@@ -31,6 +35,29 @@ impl fmt::Display for Lines<'_> {
             None => OneLine(line).fmt(f),
         })
     }
+}
+
+/// Formats no more of `text` than about `len` bytes, however long all of it would be.
+pub(crate) fn shortened(text: impl fmt::Display, len: usize) -> String {
+    struct Bounded(String, usize);
+    impl Write for Bounded {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            let kept = prefix(text, self.1 - self.0.len());
+            self.0.push_str(kept);
+            if kept.len() == text.len() { Ok(()) } else { Err(fmt::Error) }
+        }
+    }
+    let mut bounded = Bounded(String::new(), len);
+    if write!(bounded, "{text}").is_err() {
+        bounded.0.push('…');
+    }
+    bounded.0
+}
+
+#[test]
+fn only_control_characters_are_escaped() {
+    assert_eq!(OneLine("\x1b[2Jé\t\n\u{9b}").to_string(), "\\u{1b}[2Jé\t\\n\\u{9b}");
+    assert_eq!(Lines("a\r\nb").to_string(), "a\\r\nb");
 }
 
 #[test]

@@ -60,8 +60,11 @@ impl<'de, W: ?Sized + 'static> Deserialize<'de> for Passing<W> {
         let (words, passed, limit) = Message::deserialize(from)?;
         let (form, codec) =
             read(words, passed).ok_or_else(|| de::Error::custom("it is no proxy"))?;
+        let is_exported = matches!(form, Form::Exported(..));
         let target =
             target_of(form, kind_of::<Self>(), type_name::<W>()).map_err(de::Error::custom)?;
+        // A worker in a sandbox has no say in how long its objects may take.
+        let limit = limit.filter(|_| !(is_exported && target.format.is_for_sandbox));
         Ok(Self(Handle::new(target.speaking(codec), limit)))
     }
 }

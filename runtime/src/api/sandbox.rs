@@ -55,7 +55,8 @@ impl Sandbox {
     }
 
     /// As [`read`](Self::read), and the worker may also write there, and make, rename and remove files and
-    /// folders. It cannot make links, or change a mode, an owner or a time.
+    /// folders. It cannot make links, or change a mode, an owner or a time, so [`std::fs::copy`] fails. Before
+    /// Linux 5.19 it cannot move a file to another folder.
     pub fn write(mut self, path: impl Into<PathBuf>) -> Self {
         self.0.write.push(absolute(path.into()));
         self
@@ -96,7 +97,7 @@ impl<W: ?Sized> Spec<W> {
     /// - Each call that it was sent may have run, and none is sent twice.
     ///
     /// The spawn fails with `Config` where not all of that can be enforced: for a thread, and on any system but
-    /// Linux 5.13 and later for x86-64 or aarch64. [`Sandbox`] has an example.
+    /// Linux 5.14 and later for x86-64 or aarch64. [`Sandbox`] has an example.
     pub fn sandbox(self, sandbox: Sandbox) -> Self {
         self.with(|options| {
             options.launch.sandbox = Some(sandbox.0);

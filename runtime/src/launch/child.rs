@@ -197,9 +197,9 @@ impl Newcomer {
             return Ok(None);
         }
         let mut limiter = MemoryLimit::new(bytes, self.child.id(), watch.waker())?;
-        // Each fork has a limiter of its own, and must not take its template down with it. Nothing else can
-        // be below a sandbox.
-        limiter.counts_descendants = self.descent != Descent::Template && confinement.is_none();
+        // Each fork has a limiter of its own, and must not take its template down with it. In a sandbox only a
+        // template has descendants, and it may have kept some from getting one.
+        limiter.counts_descendants = (self.descent == Descent::Template) == confinement.is_some();
         limiter.confinement = confinement;
         Ok(Some(limiter.into()))
     }

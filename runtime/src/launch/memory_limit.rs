@@ -146,8 +146,9 @@ impl MemoryLimit {
 
     /// Gives the bytes that the largest of the processes uses, and notes whether any has run.
     fn measure(&mut self, now: Instant) -> u64 {
-        let descendants =
+        let mut descendants =
             if self.counts_descendants { sys::descendants(self.worker) } else { Vec::new() };
+        descendants.retain(|pid| !Confinement::is_kept(*pid));
         // These are read first, so that an alarm covers all that the sizes below do not.
         let with_time = |pid: &u32| (*pid, CpuAlarm::time_of(*pid));
         let cpu_times = Vec::from_iter([self.worker].iter().chain(&descendants).map(with_time));

@@ -31,6 +31,8 @@ pub(super) struct Process {
     killed_for: Option<Box<Fault>>,
     /// As [`Exit::was_dying`].
     was_dying: bool,
+    /// How it has ended, as the system tells.
+    pub(super) status: Option<Status>,
 }
 
 /// What a launch gives for a [`Process`], whose fields of the same names these are.
@@ -151,6 +153,7 @@ impl Link for Process {
             self.pipes.iter_mut().for_each(OutputPipes::on_event);
             return self.take_stack(Tag::Stack).map(LinkEvent::Stack);
         };
+        self.status = Some(status);
         self.pipes.iter_mut().for_each(OutputPipes::finish);
         Some(LinkEvent::Exit(self.describe_exit(status)))
     }
@@ -170,6 +173,7 @@ impl Process {
             hung_up: None,
             killed_for: None,
             was_dying: false,
+            status: None,
         }
     }
 

@@ -28,6 +28,8 @@ impl ItemBuffer {
             self.short.push_back(item.bytes.len() as u8);
             self.short.extend(&item.bytes);
         } else {
+            // Its room may be that of an earlier frame, which its weight does not count.
+            item.bytes.shrink_to(2 * item.bytes.len());
             self.short.push_back(LONG);
             self.long.push_back(std::mem::take(item));
         }

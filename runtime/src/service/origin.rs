@@ -74,7 +74,13 @@ impl Origin {
             config.settings.life = unique_number();
         }
         let alarm = Alarm::new(Core::watch_of(self.core.clone(), id));
-        let imports = Imports::new(self.core.clone(), id, self.info.audience, alarm.watch);
+        let imports = Imports::new(
+            self.core.clone(),
+            id,
+            self.info.audience,
+            alarm.watch,
+            config.settings.is_confined,
+        );
         let forker = options.forker.clone().zip(self.args.as_ref().ok());
         let forking = forker.and_then(|(forker, args)| forker.next(args));
         let is_fork = forking.is_some();

@@ -16,8 +16,8 @@ pub(super) struct Stream {
     received: u64,
     credit: u64,
     is_new: bool,
-    /// Since when items go to no one any more.
-    pub(super) discarded: Option<Instant>,
+    /// Since when further items go to no one: its reader has left, or an item was lost.
+    pub(super) unwanted_since: Option<Instant>,
     /// What it is to end with, whatever the worker says, since an item was lost.
     pub(super) loss: Option<Incident>,
     /// Who asked for an item last, and the calls that this reader has waited for.
@@ -44,7 +44,7 @@ impl Stream {
             received: 0,
             credit: window,
             is_new: true,
-            discarded: None,
+            unwanted_since: None,
             loss: None,
             reader: None,
             blockers: Blockers::default(),
@@ -78,7 +78,7 @@ impl Stream {
     #[inline]
     pub(super) fn push(&mut self, item: &mut Packet) {
         self.received += item.item_weight();
-        if self.discarded.is_none() && self.loss.is_none() {
+        if self.unwanted_since.is_none() {
             self.items.push(item);
         }
     }
@@ -95,8 +95,14 @@ impl Stream {
         std::mem::swap(&mut self.items, all);
     }
 
+    /// Has it end with `loss`, after the items that have come.
+    pub(super) fn cut(&mut self, loss: Incident) {
+        self.unwanted_since.get_or_insert_with(Instant::now);
+        self.loss.get_or_insert(loss);
+    }
+
     pub(super) fn discard(&mut self) {
-        self.discarded.get_or_insert_with(Instant::now);
+        self.unwanted_since.get_or_insert_with(Instant::now);
         self.items = ItemBuffer::default();
     }
 

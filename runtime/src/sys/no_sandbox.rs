@@ -40,8 +40,16 @@ impl Confinement {
         match *self {}
     }
 
-    pub(crate) fn allow_no_fork(&self) {
+    pub(crate) fn on_idle(&self) {
         match *self {}
+    }
+
+    pub(crate) fn on_built(&self) {
+        match *self {}
+    }
+
+    pub(crate) fn is_kept(_pid: u32) -> bool {
+        false
     }
 
     pub(crate) fn memory_in_files(&self) -> u64 {

@@ -19,8 +19,9 @@ mod worker;
 
 pub(crate) use caller::CallerEnd;
 pub(crate) use control::Screen;
+pub(crate) use frames::SLACK;
 pub(crate) use region::{CELLS, Region};
 pub(crate) use reply_signal::{ANSWER, NEEDS_REQUESTS, ReplySignal, WaitPermit};
-pub(crate) use worker::{CancelFlag, Ended, Replies, Requests, WorkerEnd};
 #[cfg(feature = "net")]
-pub(crate) use {frames::SLACK, ring::MAX_CHUNK};
+pub(crate) use ring::MAX_CHUNK;
+pub(crate) use worker::{CancelFlag, Ended, Replies, Requests, WorkerEnd};

@@ -63,7 +63,7 @@ impl<'de> Decoder<'de> {
         Ok(())
     }
 
-    /// Counts an option or an enum, which may be in a box of its own.
+    /// Counts an option, an enum or a struct, which may be in a box of its own.
     #[inline(always)]
     pub(super) fn count_if_large<T>(&mut self) -> Result<()> {
         if const { size_of::<T>() > 128 } { self.count::<T>() } else { Ok(()) }

@@ -285,6 +285,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
+        self.count_if_large::<V::Value>()?;
         self.visit_struct(name, fields, visitor)
     }
 

@@ -1,6 +1,7 @@
 //! The codec's errors, in the form that serde asks for.
 
 use crate::error::{Error, ErrorKind};
+use crate::text::{Lines, shortened};
 use std::fmt::{self, Display};
 
 /// Why a value could not be encoded or decoded.
@@ -9,10 +10,14 @@ pub(super) struct CodecError(Box<(ErrorKind, String)>);
 
 pub(super) type Result<T, E = CodecError> = std::result::Result<T, E>;
 
+const LONGEST_CAUSE: usize = 4096;
+
 impl CodecError {
     #[cold]
     pub(super) fn new(cause: impl Display) -> Self {
-        Self(Box::new((ErrorKind::Codec, cause.to_string())))
+        // Serde quotes what it has found, which a worker has chosen.
+        let cause = Lines(&shortened(cause, LONGEST_CAUSE)).to_string();
+        Self(Box::new((ErrorKind::Codec, cause)))
     }
 
     #[cold]

@@ -109,7 +109,7 @@ pub(crate) fn tracing_level(limit: impl Into<tracing_core::LevelFilter>) -> Leve
 
 impl Record<'_> {
     /// The longest frame that a reader allows, whatever its limit on messages.
-    pub(crate) const MAX_LEN: usize = 1 << 20;
+    const MAX_LEN: usize = 1 << 20;
     pub(crate) const MIN_LEN: usize = 64;
     /// How much text one record has room for.
     pub(crate) const ROOM: usize = 512 << 10;

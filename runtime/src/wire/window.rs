@@ -10,6 +10,8 @@ pub(crate) const WINDOW: u64 = 2 << 20;
 
 /// The least that an attachment counts for, since resources are scarce.
 const ATTACHMENT_WEIGHT: u64 = WINDOW / 32;
+/// No encoder makes a smaller blob, and each takes memory beside its bytes.
+const SMALLEST_BLOB: usize = super::encoder::BLOB_SIZE;
 /// No buffer is larger, and the bound keeps a damaged size from overflowing a sum.
 const LARGEST_BUFFER: u64 = 1 << 40;
 
@@ -26,6 +28,7 @@ pub(crate) fn item_weight(size: usize, attachments: &[Attachment]) -> u64 {
 impl Packet {
     #[inline]
     pub(crate) fn item_weight(&self) -> u64 {
-        item_weight(self.size(), self.attachments())
+        let blobs = self.blobs().iter().map(|blob| blob.as_bytes().len().max(SMALLEST_BLOB));
+        item_weight(self.content().bytes.len() + blobs.sum::<usize>(), self.attachments())
     }
 }

@@ -1,15 +1,16 @@
 //! What a worker can and cannot do. The same worker with no sandbox shows that each attempt would succeed.
 
 use crate::probe::*;
-use procworker::{Fd, Sandbox, Spec};
+use procworker::{Fd, Sandbox, Spec, worker};
 use procworker_tests::*;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::process::{self, Command};
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 use std::time::SystemTime;
 
 /// A folder with `secret`, `socket`, `read/note`, `read/link` and `write/`, and a port that listens.
@@ -158,6 +159,9 @@ fn it_reaches_no_network_and_starts_no_process() {
         ("bind", |_| UdpSocket::bind("127.0.0.1:0").is_ok()),
         ("connect to a file", |aim| UnixStream::connect(aim.folder.join("socket")).is_ok()),
         ("make sockets for datagrams", |_| UnixDatagram::pair().is_ok()),
+        ("make a pair of sockets", |_| UnixStream::pair().is_ok()),
+        // SAFETY: the call takes an integer.
+        ("make an epoll", |_| succeeds(unsafe { libc::epoll_create1(0) })),
         ("run a program", |_| Command::new("/bin/true").status().is_ok()),
         // SAFETY: the child makes one system call.
         ("fork", |_| unsafe {
@@ -237,6 +241,51 @@ fn a_fork_reaches_neither_its_template_nor_its_siblings() {
 }
 
 #[test]
+fn a_template_forks_only_when_it_is_asked_to_and_a_fork_of_its_own_cannot_leave_its_group() {
+    let (hearer, teller) = gate();
+    let spec = Spec::from_fn(Fd(teller), |teller| {
+        static TELLER: AtomicI32 = AtomicI32::new(0);
+        /// It runs in the template just before each fork, and uses the second try.
+        extern "C" fn fork_another() {
+            // SAFETY: the child makes only system calls.
+            unsafe {
+                if libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0) == 0 {
+                    let news = [libc::getpid(), libc::setpgid(0, 0)];
+                    libc::write(TELLER.load(SeqCst), news.as_ptr().cast(), size_of_val(&news));
+                    libc::sleep(600);
+                    libc::_exit(0);
+                }
+            }
+        }
+        TELLER.store(teller.0.into_raw_fd(), SeqCst);
+        // SAFETY: the refused call has no effect, and the handler is a function for good.
+        unsafe {
+            assert!(is_refused(libc::fork().into()));
+            libc::pthread_atfork(Some(fork_another), None, None);
+        }
+        Owner
+    });
+    let owner = spec.sandbox(Sandbox::new()).template().spawn().unwrap();
+    let mut news = [0; 2];
+    (&hearer).read_exact(bytemuck::bytes_of_mut(&mut news)).unwrap();
+    let [stray, has_left]: [i32; 2] = news;
+    assert_eq!(has_left, -1);
+    drop(owner);
+    eventually("it has ended with its template", || ended(stray as u32));
+}
+
+#[worker]
+struct Owner;
+
+#[worker]
+impl Owner {
+    pub fn rest(&self) {}
+
+    #[worker(after_fork, owns_resources)]
+    fn begin(&mut self) {}
+}
+
+#[test]
 fn it_has_no_capability_no_terminal_and_no_variable_but_the_specs() {
     for spec in both_ways(confined().env("MODE", "strict")) {
         let probe = spec.spawn().unwrap().handle().pinned().recv().unwrap();
@@ -272,6 +321,7 @@ fn the_constructor_is_confined_and_uses_the_socket_that_it_is_given() {
     let spec = Spec::from_fn(args, |(secret, listener)| {
         let mut stream = listener.accept().unwrap().0;
         stream.set_nodelay(true).unwrap();
+        assert!(UnixStream::pair().is_ok() && UnixDatagram::pair().is_err());
         write!(stream, "{}", fs::read(secret).is_ok()).unwrap();
         Probe
     });

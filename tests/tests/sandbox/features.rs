@@ -9,6 +9,7 @@ use procworker_tests::editor::*;
 use procworker_tests::*;
 use std::fs::File;
 use std::sync::Mutex;
+use std::time::Duration;
 
 #[worker]
 struct Parser;
@@ -149,7 +150,9 @@ fn sealed_buffers_cross_both_ways_and_outlast_a_crash_in_a_saved_state() {
 
 #[test]
 fn no_other_attachment_comes_out_and_no_memory_that_it_could_write_goes_in() {
-    for spec in both_ways(parser()) {
+    // It could make no channel otherwise.
+    let sandbox = Sandbox::new().allow_syscalls([libc::SYS_socketpair]);
+    for spec in both_ways(ParserProxy::new().sandbox(sandbox)) {
         let parser = spec.spawn().unwrap();
         let forbidden = "no `Func`, `Fd`, `Shared`, channel or proxy";
         expect(parser.function(), ErrorKind::Codec, forbidden);
@@ -290,6 +293,24 @@ fn its_parent_measures_it_for_recycling() {
         let first = pool.leak().unwrap();
         eventually("it is replaced", || pool.leak().unwrap() != first);
     }
+}
+
+#[worker]
+struct Library;
+
+#[worker]
+impl Library {
+    pub fn open(&self) -> ParserProxy {
+        procworker::object(Parser).with_timeout(Duration::MAX)
+    }
+}
+
+#[test]
+fn it_cannot_lift_the_limit_of_its_objects() {
+    let library = Spec::from_fn((), |()| Library).sandbox(Sandbox::new()).timeout(ms(50));
+    let library = library.spawn().unwrap();
+    let parser = library.with_timeout(PATIENCE).open().unwrap();
+    expect(parser.send().fail(Failure::Hang).recv_timeout(PATIENCE), ErrorKind::Timeout, "overran");
 }
 
 #[test]

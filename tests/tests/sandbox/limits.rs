@@ -73,6 +73,14 @@ fn it_cannot_take_what_nothing_would_count() {
     assert!(ProbeProxy::new().spawn().unwrap().attempt(maps_with_no_file).unwrap());
     let probe = confined().spawn().unwrap();
     assert!(!probe.attempt(maps_with_no_file).unwrap());
+    let fills_past_the_end: Deed = |_| {
+        // SAFETY: the call takes integers.
+        succeeds(unsafe {
+            libc::fallocate(filled().as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, 0, 32 << 20)
+        })
+    };
+    assert!(ProbeProxy::new().spawn().unwrap().attempt(fills_past_the_end).unwrap());
+    assert!(!probe.attempt(fills_past_the_end).unwrap());
     let runs_out_of_buffers = |_| {
         let error =
             (0..65).map(|_| Sealed::from_slice(&[0u8])).collect::<Result<Vec<_>, _>>().unwrap_err();

@@ -9,6 +9,7 @@ use crate::output::Sink;
 use crate::sync::lock;
 use crate::sys::ProcessLocal;
 use crate::text::{Lines, OneLine, prefix};
+use crate::transport::SLACK;
 use crate::wire::{Fault, Field, Frame, Levels, Record, Site};
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -20,13 +21,32 @@ const MARK: &str = "sandboxed::";
 /// The longest name in a record, and the most fields.
 const LONGEST_NAME: usize = 128;
 const MOST_FIELDS: usize = 32;
+/// With all of its text escaped, one of this length still fits in a frame.
+const LONGEST_RECORD: usize = 128 << 10;
 /// `tracing` frees no call site, so all sandboxes together get only so many.
 const MOST_SITES: usize = 1024;
 
-/// Keeps of a `fault` only what the worker can know. Its kind has to be one of `kinds`, and is the first of them
-/// otherwise. `program` is the worker's, if it is another than this one.
-pub(super) fn fault(fault: Fault, kinds: &[ErrorKind], program: Option<&Path>) -> Fault {
-    let kind = if kinds.contains(&fault.kind) { fault.kind } else { kinds[0] };
+/// The fault in the `bytes` of an answer. A worker cannot say that it has died or timed out, and only of a call
+/// that `was_withdrawn` that it has been refused. `program` is the worker's, if it is another than this one.
+pub(super) fn answer(bytes: &[u8], was_withdrawn: bool, program: Option<&Path>) -> Fault {
+    use ErrorKind::*;
+    let theirs = Fault::from_bytes(&bytes[..bytes.len().min(SLACK)]);
+    let kind = match theirs.kind {
+        Panicked | Codec | TooLarge | Config | Protocol | Spawn => theirs.kind,
+        Busy | Cancelled if was_withdrawn => theirs.kind,
+        _ => Failed,
+    };
+    text_of(theirs, kind, program)
+}
+
+/// The same for the fault of an exit, which may come from the worker's last reports.
+pub(super) fn exit(theirs: Fault, program: Option<&Path>) -> Fault {
+    use ErrorKind::*;
+    let kind = if matches!(theirs.kind, Panicked | Protocol | Spawn) { theirs.kind } else { Died };
+    text_of(theirs, kind, program)
+}
+
+fn text_of(fault: Fault, kind: ErrorKind, program: Option<&Path>) -> Fault {
     Fault {
         value: fault.value.filter(|value| value.is_possible()),
         stack: fault.stack.and_then(|stack| stack.vetted(program)),
@@ -34,9 +54,15 @@ pub(super) fn fault(fault: Fault, kinds: &[ErrorKind], program: Option<&Path>) -
     }
 }
 
-/// The frame to pass on for the bytes of a record. `None` if they are none.
-pub(super) fn record(bytes: &[u8]) -> Option<Frame> {
-    let record = match postcard::from_bytes(&bytes[..bytes.len().min(Record::MAX_LEN)]).ok()? {
+/// The frame to pass on for the `bytes` of a record.
+pub(super) fn record(bytes: &[u8], levels: Levels) -> Frame {
+    if bytes.len() > LONGEST_RECORD {
+        return notice(format!("procworker dropped a record of {} bytes", bytes.len()), levels);
+    }
+    let Ok(record) = postcard::from_bytes(bytes) else {
+        return notice("procworker dropped a record that it could not read".into(), levels);
+    };
+    let record = match record {
         Record::Log(theirs, message, mut values) => {
             values.truncate(MOST_FIELDS);
             Record::Log(
@@ -50,12 +76,17 @@ pub(super) fn record(bytes: &[u8]) -> Option<Frame> {
             event(site(theirs), values.collect())
         }
     };
-    Some(record.to_frame())
+    record.to_frame()
 }
 
 /// The record which tells that a system call was refused.
 pub(super) fn refusal(call: &str, levels: Levels) -> Frame {
     let message = format!("its sandbox has refused the system call `{call}`; see `allow_syscalls`");
+    notice(message, levels)
+}
+
+/// A warning of our own, for whichever of `log` and `tracing` is on.
+fn notice(message: String, levels: Levels) -> Frame {
     let level = log::Level::Warn as u8;
     let record = if levels.log == 0 && levels.tracing > 0 {
         plain_event(level, "procworker", message)

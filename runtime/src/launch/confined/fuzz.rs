@@ -2,7 +2,7 @@
 
 use crate::serve::replies_of_this_process;
 use crate::transport::rogue::{Act, Rogue, STAMP};
-use crate::{Error, ErrorKind, Output, Pending, Sandbox, Sealed, Spec, worker};
+use crate::{Error, ErrorKind, Items, Output, Pending, Sandbox, Sealed, Spec, worker};
 use std::time::Duration;
 
 /// Each method plays a script before it answers, if the script lets it.
@@ -21,6 +21,12 @@ impl Puppet {
             play(&script);
             1
         }))
+    }
+
+    /// It plays before its stream has opened.
+    pub(super) fn opening(&self, script: Vec<Act>) -> impl Iterator<Item = u8> {
+        play(&script);
+        std::iter::empty()
     }
 
     pub(super) fn callback(&self, script: Vec<Act>, mut ask: impl FnMut(u8) -> u8) -> u8 {
@@ -84,13 +90,11 @@ impl Stage {
         let scribbles = script.iter().any(|act| matches!(act, Act::Scribble(..)));
         let puppet = self.pool.handle().pinned().recv().expect("a pool replaces its workers");
         let beside = self.bystander.send().echo([7, call.into()]);
-        let errors = match call % 4 {
+        let errors = match call % 5 {
             0 => ask_for_values(&puppet, script, scribbles),
-            1 => match puppet.items(script) {
-                Ok(items) => items.take(1000).filter_map(Result::err).collect(),
-                Err(error) => vec![error],
-            },
-            2 => {
+            1 => read(puppet.items(script)),
+            2 => read(puppet.opening(script)),
+            3 => {
                 let mut asked = 0..1000;
                 let ask = |number| {
                     if asked.next().is_none() {
@@ -132,6 +136,13 @@ fn ask_for_values(puppet: &PuppetProxy, script: Vec<Act>, scribbles: bool) -> Ve
         }
     }
     errors
+}
+
+fn read(stream: crate::Result<Items<u8>>) -> Vec<Error> {
+    match stream {
+        Ok(items) => items.take(1000).filter_map(Result::err).collect(),
+        Err(error) => vec![error],
+    }
 }
 
 pub(super) fn take<T>(call: Pending<T>) -> crate::Result<T> {

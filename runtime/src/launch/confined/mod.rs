@@ -8,14 +8,14 @@
 //! | send a function, a descriptor or the id of another's buffer | admits only sealed memory, under a new id ([`screen`]) |
 //! | forge an error, a stack or a record | keeps their text, and escapes and bounds that ([`censor`]) |
 //! | say that it has not begun a call, was held up, lends a worker, or is small | does not ask it |
-//! | send without end | gives it a share of the monitor, and reads only so far after its exit |
-//! | leave its ring unread while no limit runs | kills it ([`tally`]) |
+//! | send without end | reads only so much at a time, and gives it a share of the monitor |
+//! | leave its ring unread while no limit runs | kills it ([`progress`]) |
 
 mod censor;
 #[cfg(all(any(test, fuzzing), feature = "sandbox", target_os = "linux", not(procworker_posix)))]
 pub(crate) mod fuzz;
+mod progress;
 mod screen;
-mod tally;
 #[cfg(all(test, feature = "sandbox", target_os = "linux", not(procworker_posix)))]
 mod tests;
 
@@ -24,48 +24,55 @@ pub(super) use censor::Escaping;
 use super::link::{Exit, Force, LaunchConfig, Link, LinkEvent, Port};
 use super::process::Process;
 use crate::error::{ErrorKind, Result};
-use crate::serve::{Lineage, MemoryGauge};
+use crate::serve::MemoryGauge;
 use crate::sys::report::Tag;
-use crate::sys::{self, Confinement, Descent, Policy};
+use crate::sys::{self, Confinement, Descent, Ending, Policy};
 use crate::transport::{CELLS, ReplySignal};
 use crate::wait::Step;
 use crate::wire::{CallNumber, Fault, Frame, Kind, Levels, Method, Packet, Withdrawal};
-use screen::Customs;
+use progress::Progress;
+use screen::SealedOnly;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::{io, mem};
-use tally::Tally;
 
 pub(super) struct Confined {
     process: Process,
     confinement: Arc<Confinement>,
-    /// Whether a reply needs no look, as long as the [`Confinement::activity`] is still `seen`.
+    /// If this is true, a short reply or item needs no look, as long as the [`Confinement::activity`] is still
+    /// `seen`. Only a look sets it, and whatever may call for one clears it.
     is_calm: bool,
     seen: u64,
-    tally: Tally,
+    progress: Progress,
     /// The frames that are to be received next.
     ready: VecDeque<Frame>,
+    is_template: bool,
     /// Whether the broker answers its system calls.
     is_brokered: bool,
     /// It tells when the worker is to be recycled, once that has been sent a call of the user's.
     gauge: Option<MemoryGauge>,
     has_served: bool,
     awaits_stack: bool,
-    /// Once it has exited: how many more chunks its ring can hold.
-    chunks_left: Option<usize>,
+    ration: Ration,
     levels: Levels,
     program: Option<PathBuf>,
 }
 
-/// The kinds that an answer's fault can have, with and without a withdrawal, and those of an exit's.
-const OF_ANSWERS: &[ErrorKind] = OF_WITHDRAWN.split_last_chunk::<2>().unwrap().0;
-const OF_WITHDRAWN: &[ErrorKind] = {
-    use ErrorKind::*;
-    &[Failed, Panicked, Codec, TooLarge, Config, Protocol, Spawn, Busy, Cancelled]
-};
-const OF_EXITS: &[ErrorKind] =
-    &[ErrorKind::Died, ErrorKind::Panicked, ErrorKind::Protocol, ErrorKind::Spawn];
+/// Bounds the work that one thread does for the link in one go. A chunk counts for one, and text for one more with
+/// each kibibyte.
+#[derive(Debug, Default)]
+struct Ration {
+    spent: usize,
+    /// Whether the monitor has been asked to go on with what was left.
+    is_handed_on: bool,
+    /// Once the worker has exited: how many more chunks its ring can hold. A template that has been taken over
+    /// could go on writing to the ring of its fork.
+    chunks_left: Option<usize>,
+}
+
+/// That is some milliseconds of work.
+const RATION: usize = 256;
 
 impl Confined {
     pub(super) fn new(
@@ -77,10 +84,11 @@ impl Confined {
     ) -> io::Result<Self> {
         let pid = process.pid().expect("it is a process");
         let settings = &config.settings;
-        process.end.screen(Box::new(Customs {
+        let is_template = descent == Descent::Template;
+        process.end.screen(Box::new(SealedOnly {
             confinement: confinement.clone(),
             max_message: settings.max_message,
-            template: (settings.lineage == Lineage::Template).then_some(pid),
+            template: is_template.then_some(pid),
         }));
         process.watch.pace();
         let is_fork = matches!(descent, Descent::ForkOf(_));
@@ -92,13 +100,14 @@ impl Confined {
             confinement,
             is_calm: false,
             seen: 0,
-            tally: Tally::new(policy.longest_stall),
+            progress: Progress::new(policy.longest_stall),
             ready: VecDeque::new(),
+            is_template,
             is_brokered: is_fork,
             gauge: settings.recycle_above.map(|most| MemoryGauge::of(pid, most)).transpose()?,
             has_served: false,
             awaits_stack: false,
-            chunks_left: None,
+            ration: Ration::default(),
             levels: settings.logs,
             program: config.source.program().map(|program| program.executable.path.clone()),
         })
@@ -108,10 +117,11 @@ impl Confined {
     fn send_with_care(&mut self, frame: &mut Frame) -> usize {
         self.is_calm = false;
         if frame.kind.is_request() {
-            self.tally.sent = frame.call;
+            self.progress.on_request();
         }
+        let is_constructor = self.progress.sent == 1;
         self.has_served |=
-            frame.kind.is_call() && frame.call > 1 && frame.method != Method::RESTORE;
+            frame.kind.is_call() && !is_constructor && frame.method != Method::RESTORE;
         if frame.kind == Kind::Fork {
             self.confinement.allow_fork();
         }
@@ -120,44 +130,51 @@ impl Confined {
         self.process.unsent()
     }
 
-    /// `step` is what the ring has given already, if it has been asked.
     #[inline(never)]
-    fn receive_with_care(&mut self, frame: &mut Frame, step: Option<Step<()>>) -> Step<()> {
-        let step = match step {
-            Some(step) => step,
-            None if self.ready.is_empty() => self.read(frame),
-            None => Step::Idle,
-        };
-        self.follow_broker();
-        let passes = matches!(step, Step::Done(())) && self.inspect(frame);
-        if passes && !self.ready.is_empty() {
-            self.ready.push_back(mem::take(frame));
-        }
-        self.watch_for_stall();
-        let next = self.ready.pop_front();
-        self.is_calm = self.ready.is_empty()
-            && self.tally.is_plain()
-            && self.gauge.is_none()
-            && self.chunks_left.is_none()
-            && !self.process.is_paused();
-        match (next, step) {
-            (Some(next), _) => {
-                *frame = next;
-                Step::Done(())
-            }
-            (None, Step::Done(())) if !passes => Step::Moved,
-            (None, step) => step,
-        }
+    fn receive_with_care(&mut self, frame: &mut Frame) -> Step<()> {
+        let step = if self.ready.is_empty() { self.read(frame) } else { Step::Idle };
+        self.look_at(step, frame)
     }
 
     fn read(&mut self, frame: &mut Frame) -> Step<()> {
-        // A template that has been taken over could go on writing to the ring of its fork.
-        match &mut self.chunks_left {
+        let ration = &mut self.ration;
+        match &mut ration.chunks_left {
             Some(0) => return Step::Idle,
             Some(left) => *left -= 1,
+            None if ration.spent >= RATION => {
+                *ration = Ration { is_handed_on: true, ..Ration::default() };
+                self.process.watch.fire();
+                return Step::Idle;
+            }
             None => {}
         }
-        self.process.receive_frame(frame)
+        let step = self.process.receive_frame(frame);
+        ration.spent = if let Step::Idle = step { 0 } else { ration.spent + 1 };
+        step
+    }
+
+    /// Takes the `step` that the ring has given, and gives the one that the caller is to get.
+    #[inline(never)]
+    fn look_at(&mut self, mut step: Step<()>, frame: &mut Frame) -> Step<()> {
+        self.follow_broker();
+        if matches!(step, Step::Done(())) && !self.inspect(frame) {
+            step = Step::Moved;
+        }
+        self.watch_for_stall();
+        if let Some(earlier) = self.ready.pop_front() {
+            let later = mem::replace(frame, earlier);
+            if let Step::Done(()) = step {
+                self.ready.push_back(later);
+            }
+            step = Step::Done(());
+        }
+        self.is_calm = self.ready.is_empty()
+            && self.progress.is_plain()
+            && self.gauge.is_none()
+            && !self.is_template
+            && self.ration.chunks_left.is_none()
+            && !self.process.is_paused();
+        step
     }
 
     /// Takes note of what the broker has seen since the last time.
@@ -166,7 +183,7 @@ impl Confined {
         if mem::replace(&mut self.seen, activity) == activity {
             return;
         }
-        self.tally.noisy = self.tally.sent.max(self.tally.answered + 1);
+        self.progress.on_print();
         let refusals = self.confinement.take_refusals();
         self.ready.extend(refusals.iter().map(|call| censor::refusal(call, self.levels)));
     }
@@ -176,19 +193,26 @@ impl Confined {
         let call = frame.call;
         let holds_fault = frame.holds_fault();
         // To look at its pipes takes two system calls, which most answers can do without.
-        if call <= self.tally.noisy || holds_fault || frame.kind == Kind::Log {
+        if call <= self.progress.noisy || holds_fault || frame.kind == Kind::Log {
             self.process.pass_on_output_before(frame);
         }
+        if holds_fault || frame.kind == Kind::Log {
+            self.ration.spent += frame.packet.size() >> 10;
+        }
         match frame.kind {
-            Kind::Log => {
-                return censor::record(&frame.packet.bytes).map(|fit| *frame = fit).is_some();
-            }
+            Kind::Log => *frame = censor::record(&frame.packet.bytes, self.levels),
             Kind::Oversize => return false,
+            // A host has no gate, and its remote would keep all of this unread.
+            _ if !self.progress.owes_answer() => {
+                self.process
+                    .kill_with(Fault::new(ErrorKind::Protocol, "it answered a call never made"));
+                return false;
+            }
             _ if holds_fault => {
-                let kinds = if call <= self.tally.withdrawn { OF_WITHDRAWN } else { OF_ANSWERS };
-                let theirs = Fault::from_bytes(&frame.packet.bytes);
-                frame.packet =
-                    censor::fault(theirs, kinds, self.program.as_deref()).to_bytes().into();
+                let was_withdrawn = call <= self.progress.withdrawn;
+                let fault =
+                    censor::answer(&frame.packet.bytes, was_withdrawn, self.program.as_deref());
+                frame.packet = fault.to_bytes().into();
             }
             _ => {}
         }
@@ -199,9 +223,10 @@ impl Confined {
     }
 
     fn end_call(&mut self, call: CallNumber) {
-        self.tally.answered = call;
-        if self.tally.answered >= self.tally.sent {
-            self.confinement.allow_no_fork();
+        self.progress.answered = call;
+        self.confinement.on_built();
+        if !self.progress.owes_answer() {
+            self.confinement.on_idle();
         }
         if self.has_served && self.gauge.as_mut().is_some_and(MemoryGauge::is_oversize) {
             self.ready.push_back(Frame::new(Kind::Oversize, Packet::default()));
@@ -209,7 +234,7 @@ impl Confined {
     }
 
     fn watch_for_stall(&mut self) {
-        let end = self.tally.follow_stall(self.process.unsent() > 0);
+        let end = self.progress.follow_stall(self.process.unsent() > 0);
         if end.has_passed() {
             let cause = "it has left what it was sent unread for longer than a call may take";
             self.process.kill_with(Fault::new(ErrorKind::Protocol, cause));
@@ -233,9 +258,10 @@ impl Confined {
     }
 
     fn on_exit(&mut self, exit: Exit) -> Exit {
-        self.chunks_left = Some(CELLS + 1);
-        let Fault { signal, exit_code, .. } = exit.fault;
-        let fault = censor::fault(exit.fault, OF_EXITS, self.program.as_deref());
+        self.ration.chunks_left = Some(CELLS + 1);
+        let Ending { signal, exit_code, .. } =
+            self.process.status.expect("it has exited").explain(None);
+        let fault = censor::exit(exit.fault, self.program.as_deref());
         let hit_memory_limit = self.process.has_exceeded_its_limit();
         Exit { fault: Fault { signal, exit_code, hit_memory_limit, ..fault }, begun: None, ..exit }
     }
@@ -246,23 +272,22 @@ impl Port for Confined {
         if !self.is_calm || !frame.kind.is_call() {
             return self.send_with_care(frame);
         }
-        self.tally.sent = frame.call;
+        self.progress.on_request();
         self.process.send(frame)
     }
 
     fn receive(&mut self, frame: &mut Frame) -> Step<()> {
-        let step = if self.is_calm { self.process.end.receive_small(frame) } else { None };
-        match step {
-            Some(Step::Idle) => Step::Idle,
-            Some(Step::Done(()))
-                if matches!(frame.kind, Kind::Reply | Kind::Item)
-                    && self.confinement.activity() == self.seen =>
-            {
-                self.tally.answered += u64::from(frame.kind == Kind::Reply);
-                Step::Done(())
+        let small = if self.is_calm { self.process.end.receive_small(frame) } else { None };
+        let Some(step) = small else { return self.receive_with_care(frame) };
+        if let Step::Done(()) = step {
+            let is_value =
+                matches!(frame.kind, Kind::Reply | Kind::Item) && self.progress.owes_answer();
+            if !is_value || self.confinement.activity() != self.seen {
+                return self.look_at(step, frame);
             }
-            step => self.receive_with_care(frame, step),
+            self.progress.answered += u64::from(frame.kind == Kind::Reply);
         }
+        step
     }
 
     fn unsent(&self) -> usize {
@@ -270,11 +295,13 @@ impl Port for Confined {
     }
 
     fn cancel(&mut self, call: CallNumber, why: Withdrawal) -> bool {
-        self.tally.withdrawn = self.tally.withdrawn.max(call);
+        self.progress.withdrawn = self.progress.withdrawn.max(call);
+        let says_it_has_not_begun = self.process.cancel(call, why);
         // No limit runs while a stream waits for its reader, so the worker could keep such a call for good.
         let is_behind_stream =
             matches!(why, Withdrawal::BehindOwnStream | Withdrawal::BehindStalledStream);
-        self.process.cancel(call, why) || is_behind_stream
+        // The first call may be running, and has to keep its limit and to count.
+        call > self.progress.answered + 1 && (says_it_has_not_begun || is_behind_stream)
     }
 
     fn credit(&mut self, call: CallNumber, weight: u64) {
@@ -288,7 +315,8 @@ impl Link for Confined {
     }
 
     fn subscribe(&mut self, bits: u32) -> bool {
-        self.process.subscribe(bits) || !self.ready.is_empty()
+        let may_have_more = self.process.subscribe(bits) || !self.ready.is_empty();
+        may_have_more && !self.ration.is_handed_on
     }
 
     fn pid(&self) -> Option<u32> {
@@ -319,6 +347,7 @@ impl Link for Confined {
 
     fn next_event(&mut self) -> Option<LinkEvent> {
         self.is_calm = false;
+        self.ration.is_handed_on = false;
         let event = self.process.next_event();
         self.start_brokering();
         self.watch_for_stall();

@@ -10,7 +10,7 @@ use std::sync::Arc;
 ///
 /// It takes no id and no size from the worker. So nothing that this admits can stand for another's resource.
 #[derive(Debug)]
-pub(super) struct Customs {
+pub(super) struct SealedOnly {
     pub(super) confinement: Arc<Confinement>,
     pub(super) max_message: usize,
     /// The id of the worker's process, if that is a template.
@@ -20,7 +20,7 @@ pub(super) struct Customs {
 /// The most `Sealed`s in one message. Each takes a descriptor.
 const MOST_SEALED: usize = 64;
 
-impl Screen for Customs {
+impl Screen for SealedOnly {
     fn admit(&self, labels: &[u8], resources: Vec<Resource>) -> Result<Vec<Attachment>, Fault> {
         let labels = Vec::from_iter(Attachment::kinds_and_resources(labels));
         let are_all = |wanted: u64| labels.iter().all(|(kind, _)| *kind == wanted);
@@ -42,7 +42,7 @@ impl Screen for Customs {
     }
 }
 
-impl Customs {
+impl SealedOnly {
     /// An attachment for each of the `resources`.
     fn accept(&self, resources: Vec<Resource>) -> Result<Vec<Attachment>, Fault> {
         let mut room = self.max_message as u64;

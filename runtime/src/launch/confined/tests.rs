@@ -1,6 +1,7 @@
 //! What a worker that has been taken over gets past its link.
 
 use super::fuzz::{MAX_MESSAGE, PATIENCE, Puppet, Stage, puppet, take};
+use crate::deadline::Deadline;
 use crate::error::ErrorValue;
 use crate::sys::Stack;
 use crate::sys::report::Tag;
@@ -8,7 +9,7 @@ use crate::transport::rogue::{Act, HELD_UP, Thing};
 use crate::wire::{
     self, Attaches, Cargo, Codec, Exports, Fault, Field, Frame, Kind, Record, SealedMark, Site,
 };
-use crate::{Error, ErrorKind, Result, Sealed, Spec, Task};
+use crate::{Error, ErrorKind, Handle, Result, Sealed, Spec, Task};
 use fastrand::Rng;
 use std::time::Duration;
 
@@ -29,6 +30,15 @@ fn expect<T>(outcome: Result<T>, kind: ErrorKind, words: &str) -> Error {
     let error = outcome.err().expect("it fails");
     assert!(error.kind() == kind && error.cause().contains(words), "{error:?}");
     error
+}
+
+#[track_caller]
+fn wait_for_its_end<W: ?Sized>(worker: &Handle<W>) {
+    let deadline = Deadline::after(PATIENCE);
+    while worker.is_alive() {
+        assert!(!deadline.has_passed(), "it lives on");
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }
 
 /// The reply that holds the first attachment as a `Sealed<u8>`.
@@ -100,6 +110,7 @@ fn a_fault_keeps_only_its_text() {
     let outcome = patient().spawn().unwrap().value(vec![gives_up, Act::Begun(0), Act::Exit(1)]);
     let error = expect(outcome, ErrorKind::Died, r"\u{1b}[2J");
     assert!(error.may_have_run() && !error.hit_memory_limit());
+    assert_eq!((error.signal(), error.exit_code()), (None, Some(1)));
 }
 
 #[test]
@@ -177,11 +188,7 @@ fn the_items_of_a_dropped_stream_do_not_renew_its_limit() {
     let spec = Spec::from_fn((), |()| Dripper).sandbox(crate::Sandbox::new());
     let dripper = spec.timeout(Duration::from_millis(500)).spawn().unwrap();
     drop(dripper.drip());
-    let deadline = crate::deadline::Deadline::after(PATIENCE);
-    while dripper.handle().is_alive() {
-        assert!(!deadline.has_passed(), "it is still dripping");
-        std::thread::sleep(Duration::from_millis(10));
-    }
+    wait_for_its_end(dripper.handle());
 }
 
 #[test]
@@ -209,6 +216,47 @@ fn it_cannot_hold_calls_up_by_answering_one_that_it_has_not_read() {
     let behind = deaf.send().take(Vec::new());
     drop(opener);
     expect(take(behind), ErrorKind::Protocol, "unread");
+}
+
+#[test]
+fn a_call_that_it_denies_having_begun_keeps_its_limit_when_it_is_cancelled() {
+    let puppet = puppet().timeout(Duration::from_secs(1)).spawn().unwrap();
+    let script = vec![Act::Begun(1), chunk(Frame::with_number(Kind::Open, 0, 0)), Act::Hang];
+    drop(puppet.opening(script).unwrap());
+    wait_for_its_end(puppet.handle());
+}
+
+#[test]
+fn the_items_after_a_lost_one_do_not_renew_the_limit() {
+    let lost = frame(Kind::LostItem, &Fault::new(ErrorKind::Codec, "lost").to_bytes());
+    let script = vec![lost, Act::Forever];
+    let puppet = puppet().timeout(Duration::from_millis(500)).spawn().unwrap();
+    let reader = std::thread::spawn({
+        let puppet = puppet.clone();
+        move || puppet.items(script).map(Iterator::count)
+    });
+    wait_for_its_end(puppet.handle());
+    reader.join().unwrap().ok();
+}
+
+#[test]
+fn what_it_sends_unasked_ends_it() {
+    let puppet = patient().spawn().unwrap();
+    take(puppet.send().value(vec![Act::Stamp, frame(Kind::Item, &[]), Act::Hang])).unwrap();
+    wait_for_its_end(puppet.handle());
+    expect(puppet.handle().watch(), ErrorKind::Protocol, "a call never made");
+}
+
+#[test]
+fn an_error_in_decoding_quotes_little_of_its_text_and_escapes_that() {
+    #[derive(Debug, serde::Deserialize)]
+    enum Colour {}
+    let name = "\u{1b}[2J".repeat(1 << 18);
+    let packet = wire::encode(Codec::SelfDescribing, &name[..4000], usize::MAX).unwrap();
+    let error = wire::decode::<Colour>(Codec::SelfDescribing, packet).unwrap_err();
+    assert!(error.cause().contains(r"unknown variant `\u{1b}[2J"), "{error}");
+    let packet = wire::encode(Codec::SelfDescribing, &name, usize::MAX).unwrap();
+    assert!(wire::decode::<u8>(Codec::SelfDescribing, packet).unwrap_err().cause().len() < 8192);
 }
 
 /// An act that means something, nearly always.

@@ -20,9 +20,9 @@ pub(super) struct Gate {
     pub(super) is_confined: bool,
     /// Whether the worker's type saves its state.
     saves: bool,
-    /// The number of the life and its `max_message`, which bound what it can export.
+    /// The number of the life, and how many exports one frame can hold.
     life: u64,
-    max_message: usize,
+    most_exports: u64,
     /// The exports that the next frame holds.
     announced: Option<Exports>,
     /// The kind of a frame that waits for the next: the news of those exports, or the answer to the first
@@ -65,6 +65,9 @@ pub(super) enum Value {
     Other,
 }
 
+/// The most objects in one message from a sandbox. They are taken in under the service's lock.
+const MOST_EXPORTS: u64 = 1 << 16;
+
 /// What a worker has sent that it never should.
 pub(super) type Violation = &'static str;
 
@@ -75,7 +78,11 @@ impl Gate {
             is_confined: settings.is_confined,
             saves: settings.save_every.is_some(),
             life: settings.life,
-            max_message: settings.max_message,
+            most_exports: if settings.is_confined {
+                MOST_EXPORTS
+            } else {
+                settings.max_message as u64
+            },
             announced: None,
             held: None,
             held_packet: Packet::default(),
@@ -106,7 +113,7 @@ impl Gate {
     fn announce(&mut self, frame: &Frame) -> Result<(), Violation> {
         let is_possible = |exports: &Exports| {
             let is_its_own = exports.life == self.life || self.peer == Peer::Owner;
-            is_its_own && exports.len() <= self.max_message as u64
+            is_its_own && exports.len() <= self.most_exports
         };
         let exports = Exports::read(frame).filter(is_possible).filter(|_| self.held.is_none());
         self.announced = Some(exports.ok_or("it told of objects that it cannot have")?);

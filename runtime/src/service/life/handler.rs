@@ -318,7 +318,7 @@ impl Handler<'_> {
     fn after_part(&mut self, id: CallId) {
         let record = &self.records[id];
         let stream = record.stream.as_ref().expect("it has opened");
-        if let Some(since) = stream.discarded {
+        if let Some(since) = stream.unwanted_since {
             self.life.flights.time_unwanted_item(since);
         } else if stream.is_out_of_credit() && !record.history.is_cancelled {
             self.life.flights.pause_for_reader();
@@ -346,7 +346,7 @@ impl Handler<'_> {
         let fault = Fault::from_bytes(&self.life.frame.packet.bytes).with_may_have_run(true);
         let loss = self.life.failure_of(self.records[id].method, fault);
         let stream = self.records[id].stream.as_mut().expect("the gate has seen to that");
-        stream.loss.get_or_insert(loss.into());
+        stream.cut(loss.into());
         LifeEvent::Unwanted(id)
     }
 

@@ -16,6 +16,8 @@ pub(in crate::service) struct Imports {
     /// Those to be given back. A call that was made before may name them, so each has the latest call's
     /// serial number.
     releases: VecDeque<(Serial, Exports)>,
+    /// How many more may be given back that never came. To announce those costs a worker next to nothing.
+    unheld_allowance: u64,
     /// Carries them. It keeps its room.
     frame: Frame,
 }
@@ -27,6 +29,7 @@ impl Imports {
         life: LifeId,
         audience: Audience,
         watch: Watch,
+        is_confined: bool,
     ) -> Self {
         let grant = Grant { life: life.into(), ..Grant::default() };
         let exporter = Arc::new(Exporter {
@@ -37,7 +40,14 @@ impl Imports {
             watch,
             dropped: Mutex::default(),
         });
-        Self { exporter, held: 0, releases: VecDeque::new(), frame: Frame::default() }
+        let unheld_allowance = if is_confined { 1 << 16 } else { u64::MAX };
+        Self {
+            exporter,
+            held: 0,
+            releases: VecDeque::new(),
+            unheld_allowance,
+            frame: Frame::default(),
+        }
     }
 
     #[inline]
@@ -53,7 +63,10 @@ impl Imports {
         let is_value =
             matches!(frame.kind, Kind::Reply | Kind::HeldReply | Kind::Item | Kind::Callback);
         if !is_value || exports.len() > (frame.packet.size() / Exports::SMALLEST) as u64 {
-            self.releases.push_back((newest, exports));
+            if let Some(left) = self.unheld_allowance.checked_sub(exports.len()) {
+                self.unheld_allowance = left;
+                self.releases.push_back((newest, exports));
+            }
             return false;
         }
         let objects = &mut frame.packet.extras_mut().objects;

@@ -350,8 +350,10 @@ impl Life {
         else {
             return;
         };
-        if stream.is_out_of_credit() {
-            self.flights.time_next_item();
+        match stream.unwanted_since {
+            _ if !stream.is_out_of_credit() => {}
+            Some(since) => self.flights.time_unwanted_item(since),
+            None => self.flights.time_next_item(),
         }
         stream.set_credit(credit);
         self.link.credit(*number, credit);

@@ -10,20 +10,19 @@ use crate::sys::{Doorbell, Orders, QuotaWait, SharedMemory, explain};
 use nix::errno::Errno;
 use nix::libc::{self, c_int, siginfo_t};
 use nix::sys::resource::{Resource as Limit, getrlimit, setrlimit};
+use nix::unistd::{Pid, setpgid};
 use std::collections::BTreeSet;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{fs, io, process, thread};
 
 /// What the kernel holds for a process and counts as none of its memory. The descriptors that are on their way
 /// in messages have the same bound, which has to leave the user's other processes room for theirs.
-const LIMITS: [(Limit, u64); 4] = [
-    (Limit::RLIMIT_CORE, 0),
-    (Limit::RLIMIT_MEMLOCK, 0),
-    (Limit::RLIMIT_NOFILE, 512),
-    (Limit::RLIMIT_SIGPENDING, 1024),
-];
+const LIMITS: [(Limit, u64); 3] =
+    [(Limit::RLIMIT_MEMLOCK, 0), (Limit::RLIMIT_NOFILE, 512), (Limit::RLIMIT_SIGPENDING, 1024)];
+
+static IS_CONFINED: AtomicBool = AtomicBool::new(false);
 
 /// A thread that has not handled a signal by then is taken to block it.
 const THREAD_ANSWERS_WITHIN: Duration = Duration::from_secs(5);
@@ -47,24 +46,34 @@ pub(crate) fn confine(
     let mut resources = resources.into_iter();
     let ruleset = resources.next().expect("they have been counted");
     let Some((len, filter)) = orders.filter.zip(resources.next()) else {
+        setpgid(Pid::from_raw(0), Pid::from_raw(0))
+            .map_err(|error| failed("its group")(error.into()))?;
         // A fork has one thread. A domain of its own keeps its template and its siblings out of its reach.
         return enter_domain(ruleset.as_raw_fd()).map_err(|error| failed("Landlock")(error.into()));
     };
-    lower_limits().map_err(failed("its limits"))?;
+    // Only this limit keeps a core dump from the system's handler too.
+    lower(Limit::RLIMIT_CORE, 1).map_err(failed("its limits"))?;
     restrict_other_threads(&ruleset).map_err(failed("its other threads"))?;
     restrict_this_thread(ruleset.as_raw_fd()).map_err(|error| failed("Landlock")(error.into()))?;
     let listener = install_filter(filter, len).map_err(failed("seccomp"))?;
     QuotaWait::send(control, &[Tag::Confined as u8], &[&listener]).map_err(failed("seccomp"))?;
     doorbell.ring();
-    Ok(())
+    IS_CONFINED.store(true, SeqCst);
+    // Under these, another worker could have kept the listener from being sent.
+    LIMITS
+        .into_iter()
+        .try_for_each(|(limit, most)| lower(limit, most))
+        .map_err(failed("its limits"))
 }
 
-fn lower_limits() -> io::Result<()> {
-    for (limit, most) in LIMITS {
-        let most = most.min(getrlimit(limit)?.0);
-        setrlimit(limit, most, most)?;
-    }
-    Ok(())
+/// Whether this process is in a sandbox, and so can neither signal its forks nor give them groups.
+pub(super) fn is_confined() -> bool {
+    IS_CONFINED.load(SeqCst)
+}
+
+fn lower(limit: Limit, most: u64) -> io::Result<()> {
+    let most = most.min(getrlimit(limit)?.1);
+    Ok(setrlimit(limit, most, most)?)
 }
 
 /// Capabilities and a Landlock domain belong to a thread, so each is made to handle a signal.

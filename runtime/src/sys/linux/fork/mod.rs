@@ -21,6 +21,7 @@ pub(in crate::sys::linux) use inheritance::close_in_new_workers;
 pub(crate) use inheritance::renewing_sockets;
 pub(super) use reaper::read_status;
 
+use super::confine::is_confined;
 use super::descriptors::message_sockets;
 use super::pidfd::Pidfd;
 use crate::sys::unix::stream::wait_readable;
@@ -139,10 +140,13 @@ fn fork_again(control: OwnedFd, socket: &OwnedFd) -> OwnedFd {
     exit(0)
 }
 
-/// Gives a fork a process group of its own, and then tells the caller of it.
+/// Gives a fork a process group of its own, and then tells the caller of it. One in a sandbox takes its group
+/// when it is connected to.
 fn announce(birth: Birth, child: nix::Result<Pid>, socket: &OwnedFd) {
-    if let Ok(child) = child {
-        let _ = setpgid(child, Pid::from_raw(0));
+    if let Ok(child) = child
+        && !is_confined()
+    {
+        let _ = setpgid(child, child);
     }
     birth.send(child, socket);
 }

@@ -3,6 +3,7 @@
 //! This happens in the handler of SIGCHLD, since the template's loop sleeps on its ring.
 
 use crate::sync::lock;
+use crate::sys::linux::confine::is_confined;
 use crate::sys::unix::control::NO_SIGPIPE;
 use crate::sys::unix::{Control, retry};
 use nix::errno::Errno;
@@ -76,7 +77,7 @@ impl Drop for Reaper {
         let _ = unsafe { sigaction(Signal::SIGCHLD, &self.action) };
         let _ = self.mask.thread_set_mask();
         for child in lock(&CHILDREN).drain(..) {
-            let _ = killpg(child.pid, Signal::SIGKILL);
+            child.kill_group();
             child.reap(0);
         }
     }
@@ -90,6 +91,13 @@ extern "C" fn on_child(_: c_int) {
 }
 
 impl Child {
+    /// A fork in a sandbox is alone in its group, and only its caller can kill it.
+    fn kill_group(&self) {
+        if !is_confined() {
+            let _ = killpg(self.pid, Signal::SIGKILL);
+        }
+    }
+
     /// False if it has not ended.
     // Not through nix, which fails on a death by a real-time signal.
     fn reap(&self, flags: c_int) -> bool {
@@ -104,7 +112,7 @@ impl Child {
         if unsafe { info.si_pid() } == 0 {
             return false;
         }
-        let _ = killpg(self.pid, Signal::SIGKILL);
+        self.kill_group();
         let mut status = 0;
         // SAFETY: `status` is live and writable.
         unsafe { libc::waitpid(self.pid.as_raw(), &mut status, libc::WNOHANG) };

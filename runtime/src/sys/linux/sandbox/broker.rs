@@ -1,9 +1,10 @@
 //! The thread that answers the system calls which the filters do not let through.
 //!
 //! A trap in the worker would not do: it kills a thread that blocks signals, as the C library does while it
-//! starts a process. The thread takes one call from each filter in turn, so a flood delays no other worker.
+//! starts a process. The thread takes one call from each filter in turn, and never waits for a worker.
 
 use super::Confinement;
+use super::request::Request;
 use super::verdict::{self, Verdict};
 use crate::sync::lock;
 use crate::sys::ProcessLocal;
@@ -14,155 +15,118 @@ use crate::sys::unix::{move_above_stdio, retry};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use slab::Slab;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
-use std::{io, mem};
 
-/// Each thread takes one of the user's process ids, and memory of the kernel's.
+struct Broker {
+    epoll: Epoll,
+    /// That of each filter, until no process has the filter any more.
+    listeners: Mutex<Slab<Arc<OwnedFd>>>,
+}
+
+/// Each thread takes one of the user's process ids, and memory of the kernel's. Those that start at the same
+/// moment can take a process past this number.
 const MOST_THREADS: u32 = 1024;
 
-/// One call that waits for its answer.
-struct Request {
-    listener: RawFd,
-    notice: libc::seccomp_notif,
-}
-
-enum Answer {
-    GoOn,
-    Value(i64),
-}
-
-/// Takes over the `listener` of a filter, and closes it once no process has that filter.
 pub(super) fn listen(listener: OwnedFd) -> io::Result<()> {
     /// With this the two sides take turns on one core. It came with Linux 6.6.
     const SYNC_WAKE_UP: libc::c_ulong = 1;
     // SAFETY: the request takes an integer.
     unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
-    let event = EpollEvent::new(EpollFlags::EPOLLIN, listener.as_raw_fd() as u64);
-    start()?.add(&listener, event)?;
-    // From here on it is the thread's.
-    let _ = listener.into_raw_fd();
+    let broker = Broker::running()?;
+    let mut listeners = lock(&broker.listeners);
+    broker
+        .epoll
+        .add(&listener, EpollEvent::new(EpollFlags::EPOLLIN, listeners.vacant_key() as u64))?;
+    listeners.insert(listener.into());
     Ok(())
 }
 
-fn start() -> io::Result<Arc<Epoll>> {
-    static EPOLL: ProcessLocal<Mutex<Option<Arc<Epoll>>>> = ProcessLocal::new();
-    let mut started = lock(EPOLL.get());
-    if let Some(epoll) = &*started {
-        return Ok(epoll.clone());
-    }
-    let epoll = Arc::new(Epoll(move_above_stdio(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?.0)?));
-    let for_thread = epoll.clone();
-    thread::spawn("procworker-broker", Role::Background, move || run(&for_thread))?;
-    close_in_new_workers(&epoll.0);
-    Ok(started.insert(epoll).clone())
-}
-
-fn run(epoll: &Epoll) {
-    let mut events = [EpollEvent::empty(); 64];
-    loop {
-        let count = retry(|| epoll.wait(&mut events, EpollTimeout::NONE));
-        for event in &events[..count.expect("the epoll descriptor is open")] {
-            let listener = event.data() as RawFd;
-            if event.events().contains(EpollFlags::EPOLLHUP) {
-                // SAFETY: `listen` has left it to this thread, and epoll names it no more after this.
-                let listener = unsafe { OwnedFd::from_raw_fd(listener) };
-                let _ = epoll.delete(&listener);
-            } else if event.events().contains(EpollFlags::EPOLLIN)
-                && let Some(request) = Request::receive(listener)
-            {
-                request.serve();
-            }
+impl Broker {
+    fn running() -> io::Result<Arc<Self>> {
+        static BROKER: ProcessLocal<Mutex<Option<Arc<Broker>>>> = ProcessLocal::new();
+        let mut running = lock(BROKER.get());
+        if let Some(broker) = &*running {
+            return Ok(broker.clone());
         }
-    }
-}
-
-impl Request {
-    /// `None` if a signal has interrupted the call meanwhile.
-    fn receive(listener: RawFd) -> Option<Self> {
-        // SAFETY: the struct holds only integers, and the kernel wants them zero.
-        let mut notice: libc::seccomp_notif = unsafe { mem::zeroed() };
-        // SAFETY: the request writes one such struct.
-        let code = unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice) };
-        (code == 0).then_some(Self { listener, notice })
+        let epoll = Epoll(move_above_stdio(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?.0)?);
+        let broker = Arc::new(Self { epoll, listeners: Mutex::default() });
+        let for_thread = broker.clone();
+        thread::spawn("procworker-broker", Role::Background, move || for_thread.run())?;
+        close_in_new_workers(&broker.epoll.0);
+        Ok(running.insert(broker).clone())
     }
 
-    fn serve(&self) {
-        let libc::seccomp_notif { pid: thread, data, .. } = self.notice;
-        let name = verdict::name_of(data.nr);
-        let refuse = |errno| {
-            if let Some(confinement) = self.confinement() {
-                confinement.note_refusal(name.unwrap_or("an unknown number"));
-            }
-            Err(errno)
-        };
-        let answer =
-            match verdict::decide(name, data.args[0], thread, |id| is_in_process(thread, id)) {
-                Verdict::Allow => Ok(Answer::GoOn),
-                Verdict::Print => {
-                    if let Some(confinement) = self.confinement() {
-                        confinement.activity.fetch_add(1, SeqCst);
-                    }
-                    Ok(Answer::GoOn)
+    fn run(&self) {
+        let mut events = [EpollEvent::empty(); 64];
+        loop {
+            let count = retry(|| self.epoll.wait(&mut events, EpollTimeout::NONE));
+            for event in &events[..count.expect("the epoll descriptor is open")] {
+                let key = event.data() as usize;
+                let listener = lock(&self.listeners)[key].clone();
+                if event.events().contains(EpollFlags::EPOLLHUP) {
+                    let _ = self.epoll.delete(&listener);
+                    lock(&self.listeners).remove(key);
+                } else if event.events().contains(EpollFlags::EPOLLIN)
+                    && let Some(request) = Request::receive(&listener)
+                {
+                    serve(request);
                 }
-                Verdict::Thread => match number_in_status(thread, "Threads:") {
-                    Some(..MOST_THREADS) => Ok(Answer::GoOn),
-                    _ => refuse(Errno::EAGAIN),
-                },
-                Verdict::Fork if self.take_permit_to_fork() => Ok(Answer::GoOn),
-                Verdict::Fork => refuse(Errno::EPERM),
-                Verdict::Memory => self.give_memory(),
-                Verdict::Refuse(errno) => refuse(errno),
-                Verdict::Decline(errno) => Err(errno),
-            };
-        self.answer(answer);
-    }
-
-    /// That of the caller's process. A fork has none until its parent has connected to it.
-    fn confinement(&self) -> Option<Arc<Confinement>> {
-        let thread = self.notice.pid;
-        Confinement::of(thread).or_else(|| Confinement::of(number_in_status(thread, "Tgid:")?))
-    }
-
-    fn take_permit_to_fork(&self) -> bool {
-        self.confinement().is_some_and(|confinement| {
-            confinement.forks.fetch_update(SeqCst, SeqCst, |forks| forks.checked_sub(1)).is_ok()
-        })
-    }
-
-    fn give_memory(&self) -> Result<Answer, Errno> {
-        let memory = self.confinement().ok_or(Errno::EPERM)?.memories.create();
-        let memory = memory.map_err(|error| Errno::try_from(error).unwrap_or(Errno::ENOMEM))?;
-        let gift = libc::seccomp_notif_addfd {
-            id: self.notice.id,
-            flags: 0,
-            srcfd: memory.as_raw_fd().cast_unsigned(),
-            newfd: 0,
-            newfd_flags: libc::O_CLOEXEC.cast_unsigned(),
-        };
-        // SAFETY: the request reads one such struct.
-        let number = unsafe { libc::ioctl(self.listener, libc::SECCOMP_IOCTL_NOTIF_ADDFD, &gift) };
-        Ok(Answer::Value(Errno::result(number)?.into()))
-    }
-
-    /// It has no effect if the call has been interrupted meanwhile.
-    fn answer(&self, answer: Result<Answer, Errno>) {
-        let mut response =
-            libc::seccomp_notif_resp { id: self.notice.id, val: 0, error: 0, flags: 0 };
-        match answer {
-            Ok(Answer::GoOn) => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
-            Ok(Answer::Value(value)) => response.val = value,
-            Err(errno) => response.error = -(errno as i32),
+            }
         }
-        // SAFETY: the request takes one such struct.
-        unsafe { libc::ioctl(self.listener, libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
     }
 }
 
-fn is_in_process(thread: u32, process: i32) -> bool {
-    // SAFETY: the call takes three integers, and sends no signal if the last is zero.
-    let outcome = Errno::result(unsafe { libc::syscall(libc::SYS_tgkill, process, thread, 0) });
-    // The kernel looks for the thread first. This process may have given up its rights since the launch.
-    matches!(outcome, Ok(_) | Err(Errno::EPERM))
+fn serve(request: Request) {
+    let thread = request.thread;
+    let name = verdict::name_of(request.number);
+    let process = || number_in_status(thread, "Tgid:");
+    // A fork has none until its parent has connected to it.
+    let confinement = Confinement::of(thread).or_else(|| Confinement::of(process()?));
+    let confinement = confinement.as_deref();
+    let is_own_process =
+        |id| matches!(signal_thread(id, thread as i32, 0), Ok(()) | Err(Errno::EPERM));
+    let refusal = match verdict::decide(name, request.args, thread, is_own_process) {
+        Verdict::Allow => None,
+        Verdict::Print => {
+            confinement.inspect(|confinement| _ = confinement.activity.fetch_add(1, SeqCst));
+            None
+        }
+        Verdict::Thread => {
+            let has_room = matches!(number_in_status(thread, "Threads:"), Some(..MOST_THREADS));
+            (!has_room).then_some(Errno::EAGAIN)
+        }
+        Verdict::Fork if confinement.is_some_and(Confinement::take_permit_to_fork) => None,
+        Verdict::Group if confinement.is_some() => None,
+        Verdict::SetUp if confinement.is_none_or(Confinement::may_set_up) => None,
+        Verdict::Fork | Verdict::Group | Verdict::SetUp => Some(Errno::EPERM),
+        Verdict::Memory => match confinement {
+            Some(confinement) => return confinement.memories.serve(request),
+            None => Some(Errno::EPERM),
+        },
+        // To let the call go on would leave time for the id to become another process's.
+        Verdict::Signal { thread: other, signal } => {
+            let sent = process()
+                .ok_or(Errno::ESRCH)
+                .and_then(|own| signal_thread(own as i32, other, signal));
+            return request.finish(sent);
+        }
+        Verdict::Refuse(errno) => Some(errno),
+        Verdict::Decline(errno) => return request.finish(Err(errno)),
+    };
+    let Some(errno) = refusal else { return request.allow() };
+    if let Some(confinement) = confinement {
+        confinement.note_refusal(name.unwrap_or("an unknown number"));
+    }
+    request.finish(Err(errno));
+}
+
+/// It fails with `ESRCH` unless `thread` is of that `process`, before the kernel looks at any rights. A `signal`
+/// of zero is none.
+fn signal_thread(process: i32, thread: i32, signal: i32) -> Result<(), Errno> {
+    // SAFETY: the call takes three integers.
+    Errno::result(unsafe { libc::syscall(libc::SYS_tgkill, process, thread, signal) }).map(drop)
 }

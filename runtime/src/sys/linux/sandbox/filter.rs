@@ -2,6 +2,7 @@
 //!
 //! Calls go by name, since some exist on only one of the two architectures.
 
+use crate::sys::Policy;
 use nix::libc::{self, c_int};
 use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp};
 use seccompiler::{SeccompCondition, SeccompFilter, SeccompRule};
@@ -27,11 +28,11 @@ const ALWAYS: &[&str] = &[
     "getcwd getegid geteuid getgid getgroups getpgrp getpid getppid getresgid getresuid getrlimit \
      getrusage gettid getuid sysinfo times umask uname",
     // The descriptors that it has.
-    "close copy_file_range dup dup2 dup3 fadvise64 fallocate fdatasync fstat fstatfs fsync ftruncate \
-     getdents getdents64 lseek pread64 preadv preadv2 pwrite64 pwritev read readv sendfile",
+    "close copy_file_range dup dup2 dup3 fadvise64 fdatasync fstat fstatfs fsync ftruncate \
+     getdents getdents64 lseek pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readv",
     "accept accept4 getpeername getsockname getsockopt recvfrom recvmsg shutdown",
     // Waiting.
-    "epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 pipe \
+    "epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 pipe \
      pipe2 poll ppoll pselect6 select",
     // What Landlock decides.
     "creat landlock_restrict_self mkdir mkdirat rename renameat renameat2 rmdir unlink unlinkat",
@@ -44,6 +45,7 @@ const ALWAYS: &[&str] = &[
 #[derive(Clone, Copy)]
 enum Test {
     Is(u8, c_int),
+    IsNot(u8, c_int),
     /// Of the bits of a mask, it has just these.
     Has(u8, c_int, c_int),
     Lacks(u8, c_int),
@@ -54,17 +56,16 @@ enum Test {
 /// A call goes through if it passes all the tests of any one rule.
 type Rules = Vec<Vec<Test>>;
 
-/// The calls that are harmless with some arguments.
-fn sometimes() -> Vec<(&'static str, Rules)> {
-    use Test::{Above, Has, Is, IsNull, Lacks};
-    /// The libc crate lacks these.
+/// The calls that are harmless with some arguments. A worker that `may_write` to files may also lock them.
+fn sometimes(may_write: bool) -> Vec<(&'static str, Rules)> {
+    use Test::{Above, Has, Is, IsNot, IsNull, Lacks};
+    /// The libc crate lacks it.
     const F_DUPFD_QUERY: c_int = 1027;
-    const SOCKET_TYPE: c_int = 0xF;
     let one_of = |index, values: &[c_int]| {
         Vec::from_iter(values.iter().map(|&value| vec![Is(index, value)]))
     };
 
-    // The broker has to hear of a print.
+    // The broker has to hear of a print. One through another descriptor is read a moment later.
     let write = vec![vec![Above(0, libc::STDERR_FILENO)]];
     // Landlock has no say in an opening that neither reads nor writes, and before its third version none in
     // what a reader truncates.
@@ -86,13 +87,19 @@ fn sometimes() -> Vec<(&'static str, Rules)> {
     let mut fcntl =
         one_of(1, &[libc::F_DUPFD, libc::F_DUPFD_CLOEXEC, F_DUPFD_QUERY, libc::F_GETFD]);
     fcntl.extend(one_of(1, &[libc::F_SETFD, libc::F_GETFL, libc::F_ADD_SEALS, libc::F_GET_SEALS]));
-    fcntl.extend(one_of(1, &[libc::F_GETPIPE_SZ, libc::F_GETLK, libc::F_SETLK, libc::F_SETLKW]));
+    fcntl.extend(one_of(1, &[libc::F_GETPIPE_SZ, libc::F_GETLK]));
+    if may_write {
+        fcntl.extend(one_of(1, &[libc::F_SETLK, libc::F_SETLKW]));
+    }
     fcntl.push(vec![Is(1, libc::F_SETFL), Lacks(2, libc::O_ASYNC)]);
     let ioctl = [libc::FIOCLEX, libc::FIONBIO, libc::FIONCLEX, libc::FIONREAD];
     let ioctl = ioctl.into_iter().chain([libc::TCGETS, libc::TCGETS2, libc::TIOCGWINSZ]);
     let ioctl = Vec::from_iter(ioctl.map(|request| request as c_int));
-    // Tokio and a template need a pair. One for datagrams could send to any address.
-    let pair = |kind| vec![Is(0, libc::AF_UNIX), Has(1, SOCKET_TYPE, kind)];
+    // Pages past the end of a file would come out with a `Sealed` that seems small.
+    let fallocate = one_of(1, &[0, libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE]);
+    // It cannot raise a limit past ours. Under a limit of zero a core dump would go to the system's handler.
+    let core = libc::RLIMIT_CORE as c_int;
+    let prlimit = vec![vec![Is(0, 0), IsNull(2)], vec![Is(0, 0), IsNot(1, core)]];
     let sends_plainly = |flags| Lacks(flags, libc::MSG_FASTOPEN | libc::MSG_OOB);
     let option = |level, name| vec![Is(1, level), Is(2, name)];
     let options = vec![
@@ -102,45 +109,46 @@ fn sometimes() -> Vec<(&'static str, Rules)> {
     ];
     let itself = vec![vec![Is(0, 0)]];
     vec![
+        ("fallocate", fallocate),
         ("fcntl", fcntl),
         ("futex", futex),
+        ("getpgid", itself.clone()),
         ("ioctl", one_of(1, &ioctl)),
         ("mmap", mmap),
         ("open", open(1)),
         ("openat", open(2)),
         ("prctl", one_of(0, &[libc::PR_GET_NAME, libc::PR_SET_NAME, libc::PR_SET_VMA])),
-        ("prlimit64", itself.clone()),
+        ("prlimit64", prlimit),
         ("sched_setaffinity", itself),
         ("sendmsg", vec![vec![sends_plainly(2)]]),
         ("sendto", vec![vec![sends_plainly(3), IsNull(4)]]),
-        // This makes a process lead a group, as a worker does already. So it can only be for a template's fork.
-        ("setpgid", vec![vec![Is(1, 0)]]),
         ("setsockopt", options),
-        ("socketpair", vec![pair(libc::SOCK_STREAM), pair(libc::SOCK_SEQPACKET)]),
         ("write", write.clone()),
         ("writev", write),
     ]
 }
 
-/// The bytes of the filter that also lets the `allowed` calls through.
-pub(super) fn compile(allowed: &[i64]) -> Result<Vec<u8>, String> {
+/// The bytes of the filter for `policy`.
+pub(super) fn compile(policy: &Policy) -> Result<Vec<u8>, String> {
     /// x86-64 has the calls of another ABI from here on.
     const NUMBERS: std::ops::Range<i64> = 0..512;
     /// seccompiler cannot name the action that asks the broker, so this one stands for it.
     const ASK: SeccompAction = SeccompAction::Trace(0);
-    if let Some(number) = allowed.iter().find(|number| !NUMBERS.contains(number)) {
+    if let Some(number) = policy.syscalls.iter().find(|number| !NUMBERS.contains(number)) {
         return Err(format!("`allow_syscalls` has {number}, which is no system call"));
     }
     let build = || {
         let always = ALWAYS.iter().flat_map(|names| names.split_whitespace());
         let mut calls = BTreeMap::new();
-        for (name, rules) in always.map(|name| (name, Rules::new())).chain(sometimes()) {
+        for (name, rules) in
+            always.map(|name| (name, Rules::new())).chain(sometimes(!policy.write.is_empty()))
+        {
             if let Ok(call) = name.parse::<Sysno>() {
                 let rules = rules.into_iter().map(rule).collect::<Result<Vec<_>, _>>()?;
                 calls.insert(i64::from(call.id()), rules);
             }
         }
-        calls.extend(allowed.iter().map(|&number| (number, Vec::new())));
+        calls.extend(policy.syscalls.iter().map(|&number| (number, Vec::new())));
         let architecture = std::env::consts::ARCH.try_into()?;
         BpfProgram::try_from(SeccompFilter::new(calls, ASK, SeccompAction::Allow, architecture)?)
     };
@@ -157,10 +165,11 @@ pub(super) fn compile(allowed: &[i64]) -> Result<Vec<u8>, String> {
 
 fn rule(tests: Vec<Test>) -> Result<SeccompRule, seccompiler::BackendError> {
     use SeccompCmpArgLen::{Dword, Qword};
-    use SeccompCmpOp::{Eq, Gt, MaskedEq};
+    use SeccompCmpOp::{Eq, Gt, MaskedEq, Ne};
     let word = |value: c_int| u64::from(value.cast_unsigned());
     let condition = |test| match test {
         Test::Is(index, value) => SeccompCondition::new(index, Dword, Eq, word(value)),
+        Test::IsNot(index, value) => SeccompCondition::new(index, Dword, Ne, word(value)),
         Test::Has(index, mask, bits) => {
             SeccompCondition::new(index, Dword, MaskedEq(word(mask)), word(bits))
         }
@@ -175,7 +184,7 @@ fn rule(tests: Vec<Test>) -> Result<SeccompRule, seccompiler::BackendError> {
 fn each_name_is_a_system_call_and_is_listed_once() {
     let always = ALWAYS.iter().flat_map(|names| names.split_whitespace());
     let mut seen = std::collections::BTreeSet::new();
-    for name in always.chain(sometimes().into_iter().map(|(name, _)| name)) {
+    for name in always.chain(sometimes(true).into_iter().map(|(name, _)| name)) {
         let is_known = name.parse::<syscalls::x86_64::Sysno>().is_ok()
             || name.parse::<syscalls::aarch64::Sysno>().is_ok();
         assert!(is_known && seen.insert(name), "{name}");

@@ -13,6 +13,7 @@
 mod broker;
 mod filter;
 mod memories;
+mod request;
 mod rules;
 mod verdict;
 
@@ -27,7 +28,7 @@ use memories::Memories;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 
@@ -42,6 +43,8 @@ pub(crate) struct Confinement {
     attention: Waker,
     /// The names of all that it has been refused. A template shares this with its forks.
     refused: Arc<Mutex<BTreeSet<&'static str>>>,
+    /// Whether it has answered its first request, which has built it.
+    is_built: AtomicBool,
     /// How many more forks it may try.
     forks: AtomicU32,
     memories: Memories,
@@ -89,22 +92,26 @@ impl Confinement {
                     std::mem::replace(&mut ruleset, rules::ruleset(policy, &files)?);
                 template = Some(Template { ruleset_of_forks, _files: files });
             }
-            let filter = filter::compile(&policy.syscalls).map_err(Error::config)?;
+            let filter = filter::compile(policy).map_err(Error::config)?;
             orders.filter = Some(filter.len());
             let memory =
                 SharedMemory::sealed(&filter).and_then(|memory| memory.resource.try_clone());
             vec![ruleset, memory.map_err(&cannot)?]
         };
+        // The group of a template has the forks that nobody has connected to. A fork has no group yet.
+        let victim =
+            if descent == Descent::Template { -pid.cast_signed() } else { pid.cast_signed() };
         let confinement = Arc::new(Self {
             pid,
             activity: AtomicU64::new(0),
             refusals: Mutex::default(),
             attention,
             refused,
+            is_built: AtomicBool::new(false),
             forks: AtomicU32::new(0),
             memories: Memories::default(),
             template,
-            _lifeline: lifeline(pid).map_err(&cannot)?,
+            _lifeline: lifeline(victim).map_err(&cannot)?,
         });
         lock(CONFINED.get()).insert(pid, Arc::downgrade(&confinement));
         Ok((confinement, orders, resources))
@@ -136,8 +143,19 @@ impl Confinement {
         self.forks.fetch_add(2, SeqCst);
     }
 
-    pub(crate) fn allow_no_fork(&self) {
+    /// Takes note that it has answered all of its requests.
+    pub(crate) fn on_idle(&self) {
         self.forks.store(0, SeqCst);
+    }
+
+    /// Takes note that its constructor has returned, or in a fork its hook.
+    pub(crate) fn on_built(&self) {
+        self.is_built.store(true, SeqCst);
+    }
+
+    /// Whether the process with this id has a confinement, and so a memory limit, of its own.
+    pub(crate) fn is_kept(pid: u32) -> bool {
+        Self::of(pid).is_some()
     }
 
     /// The bytes in the memory files that it has made and still has.
@@ -149,6 +167,14 @@ impl Confinement {
     /// is memory that nobody can change.
     pub(crate) fn accept_sealed(&self, resource: Resource) -> Option<(Resource, u64)> {
         self.memories.accept_sealed(resource)
+    }
+
+    fn take_permit_to_fork(&self) -> bool {
+        self.forks.fetch_update(SeqCst, SeqCst, |forks| forks.checked_sub(1)).is_ok()
+    }
+
+    fn may_set_up(&self) -> bool {
+        !self.is_built.load(SeqCst) || self.forks.load(SeqCst) > 0
     }
 
     fn note_refusal(&self, name: &'static str) {
@@ -170,13 +196,13 @@ impl Drop for Confinement {
     }
 }
 
-/// Both ends of a pipe. Whichever is closed first has the other kill the process.
-fn lifeline(pid: u32) -> io::Result<[ClosedInForks; 2]> {
+/// Both ends of a pipe. Whichever is closed first has the other kill the `victim`.
+fn lifeline(victim: i32) -> io::Result<[ClosedInForks; 2]> {
     between_forks(|| {
         let (read, write) = io::pipe()?;
         let ends: [OwnedFd; 2] = [move_above_stdio(read)?, move_above_stdio(write)?];
         for end in &ends {
-            kill_on_hangup(end, pid.cast_signed())?;
+            kill_on_hangup(end, victim)?;
         }
         Ok(ends.map(|end| ClosedInForks::new(end.into())))
     })

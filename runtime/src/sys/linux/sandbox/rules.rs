@@ -31,7 +31,7 @@ pub(super) fn ruleset(policy: &Policy, own: &[PathFd]) -> Result<OwnedFd> {
     let abi = ABI::from(i32::from(policy.landlock_abi.unwrap_or(LATEST).min(LATEST)));
     let missing = || {
         Error::config(
-            "a sandbox needs Linux 5.13 or later, with Landlock among its security modules",
+            "a sandbox needs Linux 5.14 or later, with Landlock among its security modules",
         )
     };
     if abi == ABI::Unsupported {

@@ -18,6 +18,14 @@ pub(super) enum Verdict {
     Thread,
     /// The same, if the process is a template that has been asked to fork.
     Fork,
+    /// The same, if the process has been connected to. A fork stays in its template's group until then, and so
+    /// ends with that.
+    Group,
+    /// The same, if the process is still being built. With a pair of sockets or an epoll it could use up the user's
+    /// quotas, but Tokio and a fork need them.
+    SetUp,
+    /// To send this signal in its place, if that thread is of the same process.
+    Signal { thread: i32, signal: i32 },
     /// To make a memory file in its place.
     Memory,
     /// To fail it, and have its name logged.
@@ -37,45 +45,56 @@ const BOOKKEEPING: i32 = libc::CLONE_SYSVSEM
     | libc::CLONE_CHILD_SETTID
     | libc::CLONE_CHILD_CLEARTID;
 
+/// The bits of a socket's type that are no flags.
+const SOCKET_TYPE: i32 = 0xF;
+
 /// The name of the call with this number.
 pub(super) fn name_of(number: i32) -> Option<&'static str> {
     Some(Sysno::new(number.try_into().ok()?)?.name())
 }
 
-/// `first` is the call's first argument, and `is_own_process` says whether an id is that of the caller's.
+/// `is_own_process` says whether an id is that of the process of the calling `thread`.
 pub(super) fn decide(
     name: Option<&str>,
-    first: u64,
+    [first, second, ..]: [u64; 6],
     thread: u32,
     is_own_process: impl Fn(i32) -> bool,
 ) -> Verdict {
+    let Some(name) = name else { return Verdict::Refuse(Errno::ENOSYS) };
     let flags = first & !(BOOKKEEPING as u64);
-    // The kernel reads no more of an id than this.
-    let id = first as i32;
+    // The kernel reads no more of the other arguments than this.
+    let [first, second] = [first as i32, second as i32];
+    let is_own_thread = first.cast_unsigned() == thread;
+    // A pair for datagrams could send to any address.
+    let is_connected = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET].contains(&(second & SOCKET_TYPE));
     match name {
-        Some("write" | "writev") => Verdict::Print,
-        Some("clone") if flags == THREAD as u64 => Verdict::Thread,
-        Some("clone") if flags == libc::SIGCHLD as u64 => Verdict::Fork,
-        Some("fork") => Verdict::Fork,
-        Some("memfd_create") => Verdict::Memory,
-        Some("tkill") if id.cast_unsigned() == thread => Verdict::Allow,
-        // A template kills the group of each fork that ends, in which there is no other process here.
-        Some("kill") if id < -1 => Verdict::Decline(Errno::EPERM),
-        Some("kill" | "tgkill" | "rt_sigqueueinfo" | "rt_tgsigqueueinfo")
-            if id > 0 && is_own_process(id) =>
+        "write" | "writev" => Verdict::Print,
+        "clone" if flags == THREAD as u64 => Verdict::Thread,
+        "clone" if flags == libc::SIGCHLD as u64 => Verdict::Fork,
+        "fork" => Verdict::Fork,
+        "setpgid" if first == 0 && second == 0 => Verdict::Group,
+        "epoll_create" | "epoll_create1" => Verdict::SetUp,
+        "socketpair" if first == libc::AF_UNIX && is_connected => Verdict::SetUp,
+        "memfd_create" => Verdict::Memory,
+        "sched_setaffinity" | "tkill" if is_own_thread => Verdict::Allow,
+        "tkill" => Verdict::Signal { thread: first, signal: second },
+        "kill" | "tgkill" | "rt_sigqueueinfo" | "rt_tgsigqueueinfo"
+            if first > 0 && is_own_process(first) =>
         {
             Verdict::Allow
         }
-        // The arguments of the first two lie in memory, where the filter cannot read them.
-        Some("clone3" | "openat2" | "kcmp") => Verdict::Decline(Errno::ENOSYS),
-        Some(_) => Verdict::Refuse(Errno::EPERM),
-        None => Verdict::Refuse(Errno::ENOSYS),
+        // The arguments of the first two lie in memory, where the filter cannot read them. The last two keep pages
+        // that nothing would count.
+        "clone3" | "openat2" | "kcmp" | "sendfile" | "splice" => Verdict::Decline(Errno::ENOSYS),
+        // With any other error, glibc goes on to use a mutex that lends priority, and aborts.
+        "futex" => Verdict::Refuse(Errno::ENOSYS),
+        _ => Verdict::Refuse(Errno::EPERM),
     }
 }
 
 #[test]
 fn a_clone_is_a_plain_thread_a_plain_fork_or_refused() {
-    let of = |flags: i32| decide(Some("clone"), u64::from(flags.cast_unsigned()), 7, |_| false);
+    let of = |flags: i32| decide(Some("clone"), [flags.cast_unsigned().into(); 6], 7, |_| false);
     assert_eq!(of(THREAD | BOOKKEEPING), Verdict::Thread);
     assert_eq!(of(libc::SIGCHLD | libc::CLONE_CHILD_SETTID), Verdict::Fork);
     let others = [
