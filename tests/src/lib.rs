@@ -158,6 +158,8 @@ mod docs {
         many_machines: "docs/many-machines.md",
         objects: "docs/objects.md",
         pools: "docs/pools.md",
+        #[cfg(all(target_os = "linux", not(procworker_posix)))]
+        sandbox: "docs/sandbox.md",
         state: "docs/state.md",
         #[cfg(feature = "tokio")]
         streams: "docs/streams.md",

@@ -311,7 +311,7 @@ impl<W: ?Sized> Spec<W> {
     ///
     /// A segfault then ends the whole program, and all such workers share a C library's globals.
     /// A thread cannot be killed, so an overrun or a forced stop abandons it. `env`, `env_clear`,
-    /// `current_dir`, `memory_limit`, `output`, `template` and `Recycle::above_memory` are refused.
+    /// `current_dir`, `memory_limit`, `output`, `sandbox`, `template` and `Recycle::above_memory` are refused.
     pub fn in_thread(self) -> Self {
         self.with(|options| options.launcher = Arc::new(InThread::new()))
     }

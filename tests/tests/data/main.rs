@@ -1,7 +1,8 @@
-//! `Shared`, `Fd`, `Func` and channels between real workers.
+//! `Shared`, `Sealed`, `Fd`, `Func` and channels between real workers.
 
 mod channel;
 mod crossing;
+mod sealed;
 mod shared;
 mod travel;
 
