@@ -46,6 +46,7 @@ impl std::fmt::Display for Unknown {
 
 /// A worker whose proxy goes from one program to another.
 #[worker]
+#[derive(Default)]
 pub struct Dictionary(Vec<String>);
 
 #[worker]

@@ -7,7 +7,6 @@ mod starting;
 
 use procworker::Spec;
 use procworker_tests::editor::Editor;
-use procworker_tests::locate;
 use std::path::Path;
 
 const ONE: &str = env!("CARGO_BIN_EXE_plugin-one");

@@ -180,12 +180,12 @@ fn it_touches_no_other_process_and_stays_in_its_group() {
     assert_only_the_unconfined_can(&[
         // SAFETY: this and the calls below take integers, or fill in a live value. No signal is sent.
         ("signal", |aim| succeeds(unsafe { libc::kill(aim.pid, 0) })),
-        // SAFETY: as above.
         ("signal a thread", |aim| {
+            // SAFETY: as above.
             succeeds(unsafe { libc::syscall(libc::SYS_tgkill, aim.pid, aim.pid, 0) })
         }),
-        // SAFETY: as above.
         ("own a descriptor's signal", |aim| {
+            // SAFETY: as above.
             succeeds(unsafe { libc::fcntl(0, libc::F_SETOWN, aim.pid) })
         }),
         // SAFETY: as above.
@@ -347,8 +347,9 @@ fn it_ends_with_its_parent_although_it_has_closed_its_lifeline() {
                 fs::read_link(format!("/proc/self/fd/{fd}"))
                     .is_ok_and(|to| to.to_str().unwrap().starts_with("pipe:"))
             };
+            let pipes = Vec::from_iter((3..64).filter(|fd| is_pipe(*fd)));
             // SAFETY: nothing reads from the lifeline, or drops it.
-            (3..64).filter(|fd| is_pipe(*fd)).map(|fd| unsafe { libc::close(fd) }).count() == 1
+            pipes.len() == 1 && unsafe { libc::close(pipes[0]) } == 0
         };
         for probe in &probes {
             assert!(probe.attempt(close_pipes).unwrap());

@@ -305,7 +305,7 @@ fn draw(rng: &mut Rng) -> Act {
             Act::Mail(mail, (0..rng.usize(..2)).map(|_| thing(rng)).collect())
         }
         18 | 19 => {
-            Act::Attach(SealedMark::kind() ^ rng.u64(..5) / 4, [rng.u64(..); 2], Some(thing(rng)))
+            Act::Attach(SealedMark::kind() ^ (rng.u64(..5) / 4), [rng.u64(..); 2], Some(thing(rng)))
         }
         20 => reply_with_buffer(),
         21 => Act::Print(bytes(rng)),
