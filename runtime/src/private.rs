@@ -6,11 +6,20 @@ mod sendable;
 mod shown;
 mod typed;
 
+pub use crate::api::in_interpreter;
 pub use crate::api::{Base, Dispatch, Fields, Handle, Mode, Pending, Proxy, Spec, Worker};
 pub use crate::error::Result;
 #[cfg(feature = "tokio")]
 pub use crate::serve::Tokio;
-pub use crate::serve::{AfterFork, Executor, Generator, Incoming, Pace, Plain};
+pub use crate::serve::{
+    AfterFork, Executor, Generator, Incoming, Pace, Plain, serve_in_interpreter,
+};
+pub use crate::sys::InterpreterStack;
+#[cfg(feature = "vec-env")]
+pub use crate::vec_env::{
+    builder::{envs_in_interpreter, interrupt_when},
+    exception::Exception,
+};
 pub use crate::wire::{Codec, Message, Method};
 pub use failure::{Failure, Outcome};
 pub use lending::{Arena, Link, once, put_back};
@@ -22,12 +31,3 @@ pub use sendable::{
 pub use serde;
 pub use shown::Shown;
 pub use typed::{Callee, Caller, from_fn, unknown};
-
-#[cfg(feature = "vec-env")]
-use crate::vec_env::{Builder, Environment};
-
-/// Has each long wait of these environments end with `Cancelled` once `is_due` says so.
-#[cfg(feature = "vec-env")]
-pub fn interrupt_when<E: Environment>(builder: Builder<E>, is_due: fn() -> bool) -> Builder<E> {
-    builder.interrupt_when(is_due)
-}

@@ -31,7 +31,7 @@ pub use handle::Handle;
 pub use items::{ItemStream, Items};
 pub use object::{object, trait_object, with_object};
 pub use pending::Pending;
-pub use program::serve;
+pub use program::{in_interpreter, serve};
 #[cfg(feature = "sandbox")]
 pub use sandbox::Sandbox;
 pub use spec::Spec;

@@ -9,7 +9,7 @@ use crate::sys::Executable;
 use crate::wire::{Codec, Message};
 use std::ffi::OsString;
 use std::mem;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 impl<W: Worker + ?Sized> Spec<W> {
@@ -56,12 +56,23 @@ impl<W: ?Sized> Spec<W> {
     pub fn arg(mut self, arg: impl Into<OsString>) -> Self {
         match &mut self.options.launch.source {
             Source::Program(program) => Arc::make_mut(program).executable.args.push(arg.into()),
-            Source::Recipe(_) => {
+            Source::Recipe(_) | Source::Extension { .. } => {
                 self.refuse("`arg` is for a `program`; pass the value to a constructor");
             }
         }
         self
     }
+}
+
+/// Has the worker run in an interpreter, which gets `args` and then the path of the shared library that holds
+/// procworker. It is to load that, and have it call `serve_in_interpreter`.
+pub fn in_interpreter<W: ?Sized>(spec: Spec<W>, path: PathBuf, args: Vec<OsString>) -> Spec<W> {
+    spec.with(|options| {
+        if let Source::Recipe(recipe) = options.launch.source {
+            let interpreter = Executable { path, args }.into();
+            options.launch.source = Source::Extension { recipe, interpreter };
+        }
+    })
 }
 
 /// Makes this program the worker of a caller that has started it with [`Spec::program`].

@@ -10,7 +10,7 @@ use crate::monitor::Watch;
 use crate::output::{Output, OutputPipes};
 use crate::serve::{self, Boot, Lineage, Manifest, Task};
 use crate::sys::{self, Build, Command, Control, Resource, Setup, Streams, refused, symbolizer};
-use crate::sys::{Confinement, Descent, Orders};
+use crate::sys::{Confinement, Descent, Executable, Library, Orders};
 use crate::transport::{CallerEnd, Region};
 use crate::wire::Packet;
 use std::ffi::{OsStr, OsString};
@@ -46,8 +46,9 @@ impl Launcher for InChild {
         let (pipes, streams) = open_pipes(config, watch)?;
         let unpiped =
             if config.output == Output::Discard { Streams::Discarded } else { Streams::Inherited };
+        let executable = executable_of(&config.source)?;
         let command = Command {
-            executable: config.source.program().map(|program| &program.executable),
+            executable: executable.as_ref(),
             name: &config.name,
             env: &config.env,
             env_clear: config.env_clear || config.sandbox.is_some(),
@@ -57,6 +58,11 @@ impl Launcher for InChild {
         let mut resources = Vec::new();
         let task = match &config.source {
             Source::Recipe(recipe) => Task::Follow { recipe: *recipe, build: Build::own() },
+            Source::Extension { recipe, .. } => Task::Extend {
+                recipe: *recipe,
+                build: Build::own(),
+                library: own_library()?.identity,
+            },
             Source::Program(program) => {
                 let file = symbolizer::register(&program.executable, &command);
                 let manifest = Manifest::new(&program.executable.path, &program.interface);
@@ -100,8 +106,25 @@ pub(crate) fn link_fork(
     Newcomer { child, control, task: Task::GoOn, resources, pipes, descent }.link(config, watch)
 }
 
+/// `None` for this program.
+fn executable_of(source: &Source) -> Result<Option<Executable>> {
+    Ok(match source {
+        Source::Recipe(_) => None,
+        Source::Program(program) => Some(program.executable.clone()),
+        Source::Extension { interpreter, .. } => {
+            let mut interpreter = Executable::clone(interpreter);
+            interpreter.args.push(own_library()?.path.into());
+            Some(interpreter)
+        }
+    })
+}
+
+fn own_library() -> Result<Library> {
+    sys::own_library().map_err(|cause| Error::new(ErrorKind::Spawn, cause))
+}
+
 fn check(config: &LaunchConfig) -> Result<()> {
-    if let Source::Recipe(recipe) = &config.source
+    if let Source::Recipe(recipe) | Source::Extension { recipe, .. } = &config.source
         && !recipe.is_portable()
     {
         let cause = "its function lies in another executable or shared library than procworker; \

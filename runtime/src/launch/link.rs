@@ -220,6 +220,11 @@ pub(crate) enum Source {
     /// In this build.
     Recipe(Recipe),
     Program(Arc<Program>),
+    /// In the shared library of this build. The interpreter loads that from the path in its last argument.
+    Extension {
+        recipe: Recipe,
+        interpreter: Arc<Executable>,
+    },
 }
 
 /// Another program, and the type that it is to serve.

@@ -1,6 +1,7 @@
 //! Takes over a worker process before `main`, so that no program needs an `init()`.
 #![allow(unsafe_code)]
 
+use super::extension;
 use super::fork::{Lineage, Newborn};
 use super::program::{self, Manifest};
 use super::recipe::{Builder, Recipe};
@@ -36,6 +37,8 @@ pub(crate) enum Task {
     Follow { recipe: Recipe, build: Build },
     /// It is another program, and waits for its `main`. It has the memory of a [`Manifest`] of this length.
     Serve { manifest: usize, build: Build },
+    /// It is an interpreter. It can follow the recipe if the library that it has loaded has this identity.
+    Extend { recipe: Recipe, build: Build, library: (u64, u64) },
     /// It is a fork, and has one already. It has a stdout and a stderr, if those are captured.
     GoOn,
 }
@@ -94,6 +97,14 @@ fn enter(takeover: Takeover) {
                 Err(error) => process::exit(give_up(&control, &cannot_start(&error))),
             }
         }
+        (Purpose::Program(_), Task::Extend { recipe, build, library }) => {
+            if !sys::own_library().is_ok_and(|own| own.identity == library) {
+                let cause = "its interpreter has loaded another copy of procworker first";
+                process::exit(give_up(&control, &Fault::new(ErrorKind::Spawn, cause)));
+            }
+            build.adopt();
+            extension::leave_to_interpreter(connection, recipe);
+        }
         _ => unreachable!("a parent gives a process the task that it has started it for"),
     }
 }
@@ -106,7 +117,7 @@ fn boot(takeover: &Takeover) -> io::Result<Option<Booted>> {
     let of_task = match boot.task {
         Task::Serve { .. } => 1,
         Task::GoOn if boot.setup.captured => 2,
-        Task::Follow { .. } | Task::GoOn => 0,
+        Task::Follow { .. } | Task::Extend { .. } | Task::GoOn => 0,
     };
     let mut ties = received.resources;
     if ties.len() != Doorbell::RESOURCES + of_task + boot.sandbox.map_or(0, Orders::resources) + 1 {
@@ -128,8 +139,14 @@ fn boot(takeover: &Takeover) -> io::Result<Option<Booted>> {
 }
 
 impl Connection {
-    /// Serves until the process ends. A fork of it comes back here, to serve a caller of its own.
-    pub(super) fn run(mut self, mut builder: Builder) -> ! {
+    /// Serves until the process ends.
+    pub(super) fn run(self, builder: Builder) -> ! {
+        self.run_until_stopped(builder);
+        sys::exit_normally()
+    }
+
+    /// Returns only if the process is to end normally. A fork of it comes back here, to serve a caller of its own.
+    pub(super) fn run_until_stopped(mut self, mut builder: Builder) {
         loop {
             let Self { control, end, settings, sandbox } = self;
             if let Some(sandbox) = sandbox {
@@ -145,7 +162,7 @@ impl Connection {
             };
             match code {
                 _ if settings.lineage == Lineage::Fork => sys::fork::exit(code),
-                0 => sys::exit_normally(),
+                0 => return,
                 _ => process::exit(code),
             }
         }

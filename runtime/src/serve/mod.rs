@@ -6,6 +6,7 @@ mod entry;
 #[cfg(feature = "tracing")]
 mod events;
 mod executor;
+mod extension;
 mod fork;
 mod guest;
 mod home;
@@ -29,6 +30,7 @@ pub(crate) use entry::{Boot, Task, entry};
 pub use executor::Tokio;
 pub(crate) use executor::host;
 pub use executor::{Executor, Plain};
+pub use extension::serve_in_interpreter;
 pub use fork::AfterFork;
 pub(crate) use fork::Lineage;
 pub(crate) use guest::{Arrival, Farewell, Letter, Mailbox};

@@ -16,7 +16,7 @@ pub(crate) type Builder = Box<dyn FnOnce(&mut Incoming<'_>) -> Built>;
 /// A function that builds a worker from its first request, and two functions for it to use.
 ///
 /// Following a recipe is safe only because of where it can come from: [`Recipe::new`], or the
-/// first message from the parent, which runs this very build. It must never be read from anywhere else.
+/// first message from the parent, whose very build this process runs or has loaded. It must never be read from anywhere else.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Recipe {
     /// An instance of [`follow`], which knows the types of the rest.

@@ -27,6 +27,15 @@ pub(crate) struct Executable {
     pub(crate) args: Vec<OsString>,
 }
 
+/// The file of the shared library that holds procworker.
+#[derive(Debug)]
+pub(crate) struct Library {
+    /// A child can load it by this, also after the file has been replaced.
+    pub(crate) path: PathBuf,
+    /// No other file has the same.
+    pub(crate) identity: (u64, u64),
+}
+
 /// The variable that makes another program a worker. It holds the caller's [`VERSION`](super::VERSION), and the worker's
 /// socket is on stdin. No release may change that, so that any can report the version of any other.
 pub(super) const PROGRAM_MARKER: &str = "PROCWORKER_PROGRAM";

@@ -21,6 +21,7 @@
 //! | [`Reactor`] | Let one thread sleep until any of the above has input, or an alarm goes off. |
 //! | [`Process`], [`Status`] | Run this program again or another one, and tell of its end and the cause. It ends with this process, whatever becomes of that, and its own children end with it. |
 //! | [`Entry`], [`entry_point`], [`Takeover`] | Take that process over before `main`, and report its crashes with their stacks. |
+//! | [`own_library`] | Tell a child how to load the shared library that holds procworker, where one can start workers. |
 //! | [`fork`] | Make a new worker as a copy of one that has been built, where that is safe. |
 //! | [`Confinement`], [`confine`] | Keep a process to what a [`Policy`] grants, or refuse to. |
 //! | [`Doorbell`] | Let it get the attention of its parent's reactor. |
@@ -81,7 +82,9 @@ use windows as imp;
 
 pub(crate) use build::Build;
 pub(crate) use code::Code;
-pub(crate) use command::{Cause, Command, Ending, Executable, Purpose, Setup, Streams, Verdicts};
+pub(crate) use command::{
+    Cause, Command, Ending, Executable, Library, Purpose, Setup, Streams, Verdicts,
+};
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
 pub(crate) use cpu_alarm::CpuAlarm;
 pub(crate) use cpus::Cpus;
@@ -108,7 +111,7 @@ pub(crate) use imp::{is_over_quota, share};
 ))]
 pub(crate) use linux::sandbox::Confinement;
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
-pub(crate) use linux::{CpuAlarm, Scheduling, confine, fork};
+pub(crate) use linux::{CpuAlarm, Scheduling, confine, fork, own_library};
 #[cfg(not(all(
     feature = "sandbox",
     target_os = "linux",
@@ -121,12 +124,18 @@ pub(crate) use process_local::ProcessLocal;
 pub(crate) use quota::QuotaWait;
 #[cfg(any(not(target_os = "linux"), procworker_posix))]
 pub(crate) use scheduling::Scheduling;
-pub(crate) use stack::Stack;
+pub use stack::InterpreterStack;
+pub(crate) use stack::{Stack, note_interpreter};
 pub(crate) use usage::{Usage, paced};
 
 use crate::error::{Error, ErrorKind};
 use std::io;
 use std::sync::Arc;
+
+#[cfg(any(not(target_os = "linux"), procworker_posix))]
+pub(crate) fn own_library() -> Result<Library, String> {
+    Err("a shared library can start processes only on Linux".into())
+}
 
 /// Releases that differ only in their patch number use the same protocol.
 pub(crate) const VERSION: &str =

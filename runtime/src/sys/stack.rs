@@ -8,6 +8,7 @@ use crate::text::{Lines, prefix};
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Write};
 use std::path::Path;
+use std::sync::OnceLock;
 
 /// A stack on its way from a worker to an error.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +53,30 @@ impl Source {
     }
 }
 
+/// Writes the frames of the interpreted code that this thread runs into a buffer, as text, and gives their length.
+/// It is called in signal handlers.
+pub type InterpreterStack = fn(&mut [u8]) -> usize;
+
+static INTERPRETER: OnceLock<InterpreterStack> = OnceLock::new();
+/// Begins each line of a raw stack that an interpreter has written.
+pub(super) const INTERPRETED: char = '|';
+
+/// Has each stack of this process begin with what `stack` writes.
+pub(crate) fn note_interpreter(stack: InterpreterStack) {
+    let _ = INTERPRETER.set(stack);
+}
+
+/// Writes what comes before the frames.
+fn write_head(out: &mut dyn Write) {
+    Source::write_own(out);
+    let Some(interpreter) = INTERPRETER.get() else { return };
+    let mut buffer = [0; MAX_LEN / 2];
+    let len = interpreter(&mut buffer);
+    for line in buffer[..len].utf8_chunks().flat_map(|chunk| chunk.valid().lines()) {
+        let _ = writeln!(out, "{INTERPRETED}{line}");
+    }
+}
+
 pub(super) const MAX_FRAMES: usize = 100;
 /// The last line of a raw stack that had more frames than were noted.
 pub(super) const CUT_SHORT: &str = "more\n";
@@ -81,7 +106,7 @@ pub(super) fn write_from(out: &mut dyn Write, first: Option<usize>) {
 /// Writes a line for each frame: `offset TAB library TAB nearest symbol`. All are return addresses,
 /// but for the first of a thread that `was_interrupted`.
 pub(super) fn write_frames(out: &mut dyn Write, addresses: &[usize], was_interrupted: bool) {
-    Source::write_own(out);
+    write_head(out);
     for (index, &address) in addresses.iter().enumerate().filter(|(_, at)| **at != 0) {
         // Lookups step back from a return address into the call. An interrupted one is exact.
         let _ = write_frame(out, address + usize::from(index == 0 && was_interrupted));
@@ -96,7 +121,7 @@ pub(super) fn write_frames(out: &mut dyn Write, addresses: &[usize], was_interru
 pub(super) fn write_innermost(out: &mut dyn Write, address: usize, image: &super::code::Image) {
     let (offset, library) =
         ((address + 1).wrapping_sub(image.base), image.path.to_str().unwrap_or("?"));
-    Source::write_own(out);
+    write_head(out);
     let _ = write!(out, "{offset:x}\t{library}\t\n{CUT_SHORT}");
 }
 

@@ -2,7 +2,7 @@
 
 use super::code::{Code, ours};
 use super::imp::{image, library_has_moved};
-use super::stack::{CUT_SHORT, Source, Stack};
+use super::stack::{CUT_SHORT, INTERPRETED, Source, Stack};
 use super::symbolizer;
 use std::ffi::c_void;
 use std::fmt::Write;
@@ -43,7 +43,9 @@ impl Stack {
         let frames: Vec<_> =
             raw.lines().filter_map(|line| resolve(line, look_up)).flatten().collect();
         let (frames, whole) = trim(&frames);
-        let mut text = fold(frames);
+        let interpreted =
+            raw.split_inclusive('\n').filter_map(|line| line.strip_prefix(INTERPRETED));
+        let mut text = String::from_iter(interpreted) + &fold(frames);
         if !whole && raw.ends_with(CUT_SHORT) {
             text.push_str("      … and the stack goes on\n");
         }

@@ -4,15 +4,17 @@ use super::columns::OpResults;
 use super::interrupt::Interrupt;
 use super::shard::Shard;
 use super::shards::Shards;
+use super::time_limit::TimeLimit;
 use super::tracker::Tracker;
-use super::worker::{BUILD, EnvWorker, FaultResult, Product, SPACES, Spaces};
+use super::worker::{Attributes, BUILD, EnvWorker, FaultResult, Product, SPACES, Spaces};
 use super::{Autoreset, Environment, Fallible, VecEnv};
-use crate::api::{Pending, Spec};
+use crate::api::{Pending, Spec, in_interpreter};
 use crate::error::{Error, Result};
 use crate::output::Output;
 use crate::service::Restart;
 use crate::wire::{Codec, Message};
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{any, fmt, thread};
@@ -34,6 +36,7 @@ pub struct Builder<E: Environment> {
     count: usize,
     workers: Option<usize>,
     autoreset: Autoreset,
+    max_episode_steps: Option<u64>,
     variables: Vec<(OsString, Arc<ValueOfWorker>)>,
     interrupt: Interrupt,
 }
@@ -87,13 +90,33 @@ impl<E: Environment> Builder<E> {
         let name = name.trim_end_matches('>');
         let mut spec = EnvWorker::spec(name, args, build).restart(Restart::on_crash());
         spec.options.launch.settings.codec = Codec::Compact;
-        let (workers, autoreset, variables, interrupt) = Default::default();
-        Self { spec, count, workers, autoreset, variables, interrupt }
+        Self {
+            spec,
+            count,
+            workers: None,
+            autoreset: Autoreset::default(),
+            max_episode_steps: None,
+            variables: Vec::new(),
+            interrupt: Interrupt::default(),
+        }
     }
 
     /// Sets what follows the end of an episode. The default is [`Autoreset::NextStep`].
     pub fn autoreset(self, mode: Autoreset) -> Self {
         Self { autoreset: mode, ..self }
+    }
+
+    /// Truncates each episode at this many steps, as Gymnasium's `TimeLimit` does. The default is no limit.
+    ///
+    /// ```
+    #[doc = include_str!("counter.txt")]
+    /// let mut envs = VecEnv::new(1, (), |_, ()| Counter { stride: 1 }).max_episode_steps(2).spawn()?;
+    /// envs.reset(None)?;
+    /// assert!(!envs.step(&[1])?[0].truncated && envs.step(&[1])?[0].truncated);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn max_episode_steps(self, steps: u64) -> Self {
+        Self { max_episode_steps: Some(steps), ..self }
     }
 
     /// Uses this many processes, or one for each environment if that is fewer.
@@ -172,10 +195,6 @@ impl<E: Environment> Builder<E> {
         Self { spec: self.spec.output(mode), ..self }
     }
 
-    pub(crate) fn interrupt_when(self, is_due: fn() -> bool) -> Self {
-        Self { interrupt: Interrupt(Some(is_due)), ..self }
-    }
-
     /// Starts the processes side by side, and returns once every environment is built.
     ///
     /// # Errors
@@ -189,6 +208,9 @@ impl<E: Environment> Builder<E> {
             let cause = "a `VecEnv` needs at least one environment and one worker";
             return Err(Error::config(cause));
         }
+        if self.max_episode_steps == Some(0) {
+            return Err(Error::config("`max_episode_steps` is 0; an episode needs at least one"));
+        }
         Tracker::<E>::check_count(self.count)?;
         let (shards, started): (Vec<_>, Vec<_>) =
             (0..workers).map(|index| self.launch(index, workers)).unzip();
@@ -199,7 +221,8 @@ impl<E: Environment> Builder<E> {
         })?;
         let width = spaces.observation.size();
         let policy = self.spec.options.restart;
-        let tracker = Tracker::new(self.count, width, policy, self.autoreset)?;
+        let time_limit = self.max_episode_steps.map(TimeLimit::new);
+        let tracker = Tracker::new(self.count, width, policy, self.autoreset, time_limit)?;
         Ok(VecEnv { shards: Shards::new(shards, self.interrupt), tracker, spaces })
     }
 
@@ -214,10 +237,25 @@ impl<E: Environment> Builder<E> {
     }
 }
 
+/// Has each long wait of these environments end with `Cancelled` once `is_due` says so.
+pub fn interrupt_when<E: Environment>(builder: Builder<E>, is_due: fn() -> bool) -> Builder<E> {
+    Builder { interrupt: Interrupt(Some(is_due)), ..builder }
+}
+
+/// As [`in_interpreter`], for each process.
+pub fn envs_in_interpreter<E: Environment>(
+    builder: Builder<E>,
+    path: PathBuf,
+    args: Vec<OsString>,
+) -> Builder<E> {
+    Builder { spec: in_interpreter(builder.spec, path, args), ..builder }
+}
+
 /// Builds all environments, and gives the spaces that they agree on.
 fn build<E: Environment>(shards: &[Shard<E>], interrupt: Interrupt) -> Result<Spaces> {
     let build = |shard: &Shard<E>| -> Pending<OpResults<E::Info>> {
-        shard.build_handle().send(&BUILD, &(None::<()>, Vec::from_iter(shard.ids.clone())))
+        let each = Vec::from_iter(shard.ids.clone().map(|id| (id, Attributes::new())));
+        shard.build_handle().send(&BUILD, &(None::<()>, each))
     };
     interrupt.recv_all(shards.iter().map(build).collect())?;
     let mut each = shards.iter().map(|shard| {

@@ -105,6 +105,14 @@ impl<I: Default> OpResult<I> {
         self.0 & (TERMINATED | TRUNCATED) != 0
     }
 
+    pub(super) fn is_start(&self) -> bool {
+        self.0 & RESET != 0
+    }
+
+    pub(super) fn mark_truncated(&mut self) {
+        self.0 |= TRUNCATED;
+    }
+
     /// Makes a last step [`Outcome::Ended`].
     pub(super) fn mark_ended(&mut self) {
         self.0 |= ENDED;

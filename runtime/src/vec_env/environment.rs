@@ -1,6 +1,6 @@
 //! What a simulator implements to run in a `VecEnv`.
 
-use super::Space;
+use super::{Image, Space, Value};
 use crate::wire::Message;
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
@@ -71,13 +71,84 @@ pub trait Environment: 'static {
         action: &Self::Action,
         row: &mut [Self::Element],
     ) -> Fallible<Step<Self::Info>>;
+
+    /// The keys of the options that [`reset_with_options`](Self::reset_with_options) knows. From Python, any
+    /// other is refused before anything is reset. By default there are none.
+    fn option_names(&self) -> &[&str] {
+        &[]
+    }
+
+    /// Starts an episode with Gymnasium's `options`, in place of [`reset`](Self::reset).
+    ///
+    /// # Errors
+    /// As [`reset`](Self::reset). By default it always fails.
+    ///
+    /// # Examples
+    /// ```
+    #[doc = include_str!("dial.txt")]
+    /// let mut envs = VecEnv::new(1, (), |_, ()| Dial { gain: 1.0 }).spawn()?;
+    /// envs.reset_with_options(&[0], &[None], &Value::new(&Options { start: 2.5 })?)?;
+    /// assert_eq!(envs.observations(), [2.5]);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    fn reset_with_options(
+        &mut self,
+        _seed: Option<u64>,
+        _options: &Value,
+        _row: &mut [Self::Element],
+    ) -> Fallible<Self::Info> {
+        Err("it takes no options; implement `reset_with_options`".into())
+    }
+
+    /// Draws its state. By default it gives `None`.
+    ///
+    /// # Errors
+    /// If it cannot draw. The episode goes on.
+    ///
+    /// # Examples
+    /// ```
+    #[doc = include_str!("dial.txt")]
+    /// let mut envs = VecEnv::new(1, (), |_, ()| Dial { gain: 1.0 }).spawn()?;
+    /// assert_eq!(envs.render(&[0])?[0].as_ref().map(Image::width), Some(64));
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    fn render(&mut self) -> Fallible<Option<Image>> {
+        Ok(None)
+    }
+
+    /// Gives the attribute that has this `name`. By default there is none.
+    ///
+    /// # Errors
+    /// If there is no such attribute. The episode goes on.
+    ///
+    /// # Examples
+    /// ```
+    #[doc = include_str!("dial.txt")]
+    /// let mut envs = VecEnv::new(2, (), |_, ()| Dial { gain: 1.0 }).spawn()?;
+    /// envs.set_attr(&[0, 1], "gain", Value::new(&3)?)?;
+    /// assert_eq!(envs.get_attr(&[1], "gain")?[0].get::<f32>()?, 3.0);
+    /// assert!(envs.get_attr(&[1], "colour").is_err());
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    fn get_attr(&self, name: &str) -> Fallible<Value> {
+        Err(format!("it has no attribute `{name}`").into())
+    }
+
+    /// Changes the attribute that has this `name`. By default there is none. [`get_attr`](Self::get_attr) has an
+    /// example.
+    ///
+    /// # Errors
+    /// If there is no such attribute, or if the `value` does not suit it. The episode goes on.
+    fn set_attr(&mut self, name: &str, _value: &Value) -> Fallible<()> {
+        Err(format!("it has no attribute `{name}` that can be set").into())
+    }
 }
 
 /// Lets one `VecEnv` hold simulators of several types, which have the same spaces.
 ///
 /// ```
 #[doc = include_str!("counter.txt")]
-/// type Task = Box<dyn Environment<Element = u8, Action = u8, Info = ()>>;
+/// type Task = Box<dyn Environment<Element = u8, Action = u8, Info = ()> + Send>;
 ///
 /// let mut envs = VecEnv::new(1, (), |_, ()| -> Task { Box::new(Counter { stride: 2 }) }).spawn()?;
 /// envs.reset(None)?;
@@ -85,12 +156,10 @@ pub trait Environment: 'static {
 /// assert_eq!(envs.observations(), [6]);
 /// # Ok::<(), procworker::Error>(())
 /// ```
-impl<T: Pod, A: Message, I: Message + Default> Environment
-    for Box<dyn Environment<Element = T, Action = A, Info = I>>
-{
-    type Element = T;
-    type Action = A;
-    type Info = I;
+impl<E: Environment + ?Sized> Environment for Box<E> {
+    type Element = E::Element;
+    type Action = E::Action;
+    type Info = E::Info;
 
     fn observation_space(&self) -> Space {
         (**self).observation_space()
@@ -100,12 +169,37 @@ impl<T: Pod, A: Message, I: Message + Default> Environment
         (**self).action_space()
     }
 
-    fn reset(&mut self, seed: Option<u64>, row: &mut [T]) -> Fallible<I> {
+    fn reset(&mut self, seed: Option<u64>, row: &mut [E::Element]) -> Fallible<E::Info> {
         (**self).reset(seed, row)
     }
 
-    fn step(&mut self, action: &A, row: &mut [T]) -> Fallible<Step<I>> {
+    fn step(&mut self, action: &E::Action, row: &mut [E::Element]) -> Fallible<Step<E::Info>> {
         (**self).step(action, row)
+    }
+
+    fn option_names(&self) -> &[&str] {
+        (**self).option_names()
+    }
+
+    fn reset_with_options(
+        &mut self,
+        seed: Option<u64>,
+        options: &Value,
+        row: &mut [E::Element],
+    ) -> Fallible<E::Info> {
+        (**self).reset_with_options(seed, options, row)
+    }
+
+    fn render(&mut self) -> Fallible<Option<Image>> {
+        (**self).render()
+    }
+
+    fn get_attr(&self, name: &str) -> Fallible<Value> {
+        (**self).get_attr(name)
+    }
+
+    fn set_attr(&mut self, name: &str, value: &Value) -> Fallible<()> {
+        (**self).set_attr(name, value)
     }
 }
 

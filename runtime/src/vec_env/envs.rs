@@ -4,12 +4,12 @@ use super::columns::EnvOp;
 use super::shard::Shard;
 use super::shards::Shards;
 use super::tracker::Tracker;
-use super::worker::{CALL, EnvWorker, RESET, STEP, Spaces};
-use super::{Autoreset, Environment, Fallible, Space, Step};
+use super::worker::{CALL, EnvWorker, FaultResult, RESET, STEP, Spaces, name_env, sendable};
+use super::{Autoreset, Environment, Fallible, Image, Space, Step, Value};
 use crate::error::{Error, Result};
-use crate::group::Batch;
 use crate::wire::Message;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Environments that run in child processes and are stepped together.
@@ -93,8 +93,33 @@ impl<E: Environment> VecEnv<E> {
         })
     }
 
+    /// As [`reset_each`](Self::reset_each), by [`Environment::reset_with_options`], which has an example.
+    ///
+    /// # Errors
+    /// As [`reset_each`](Self::reset_each).
+    pub fn reset_with_options(
+        &mut self,
+        ids: &[usize],
+        seeds: &[Option<u64>],
+        options: &Value,
+    ) -> Result<&[Step<E::Info>]> {
+        check_lengths("seed", seeds.len(), ids.len())?;
+        self.reset_by(ids, seeds, |shard, tracker, each| {
+            let with_options = |&(id, &seed): &(usize, &Option<u64>)| {
+                (id, (tracker.seed_for_reset(id, seed), options.clone()))
+            };
+            let args = Vec::from_iter(each.iter().map(with_options));
+            let each = Vec::from_iter(args.iter().map(|(id, args)| (*id, args)));
+            shard.send_reset_with(
+                tracker,
+                |env, (seed, options), row| env.reset_with_options(*seed, options, row),
+                &each,
+            );
+        })
+    }
+
     /// Starts an episode in each of `ids` by `start(environment, &arg, row)`, in its process and in
-    /// place of [`Environment::reset`]. Use it for options, or to go on from a saved state.
+    /// place of [`Environment::reset`]. Use it to go on from a saved state, for example.
     ///
     /// It counts as a reset, also as the first one, so the next step goes on from there. `start` is a
     /// function, or a closure that captures nothing. It must fill the row.
@@ -177,9 +202,9 @@ impl<E: Environment> VecEnv<E> {
     }
 
     /// Runs `function(environment, &args)` on each of `ids`, in its process, and gives the values
-    /// in that order. Use it to render, or to read and change settings.
+    /// in that order.
     ///
-    /// What it changes is lost when the environment is rebuilt.
+    /// What it changes is lost when the environment is rebuilt, unlike what [`set_attr`](Self::set_attr) does.
     ///
     /// # Errors
     /// `Config` as for [`reset_some`](Self::reset_some). `Panicked` if `function` panics, which the
@@ -211,17 +236,62 @@ impl<E: Environment> VecEnv<E> {
         self.tracker.take_fatal().and(crash.map_or(Ok(()), Err))?;
 
         let send = |&(shard, ids): &(usize, &Vec<usize>)| {
-            self.shards[shard].handle.send(&CALL, &EnvWorker::call_args(function, &args, ids))
+            let args = EnvWorker::call_args(function, &args, ids);
+            (shard, self.shards[shard].handle.send(&CALL, &args))
         };
-        let replies = chosen.iter().map(send).collect::<Batch<_>>().recv_each();
+        let calls = Vec::from_iter(chosen.iter().map(send));
+        self.shards.wait_for_calls(&mut self.tracker, &calls)?;
         // Check every reply before returning an error, since each may report a crash.
         let mut values = Vec::from_iter(groups.iter().map(|_| Ok(Vec::new().into_iter())));
-        for (&(shard, _), reply) in chosen.iter().zip(replies) {
-            values[shard] = self.shards[shard].call_values(&mut self.tracker, reply);
+        for (shard, call) in calls {
+            values[shard] = self.shards[shard].call_values(&mut self.tracker, call.recv());
         }
         self.tracker.take_fatal()?;
         let mut values = values.into_iter().collect::<Result<Vec<_>>>()?;
         Ok(ids.iter().filter_map(|&id| values[self.shards.index_of(id)].next()).collect())
+    }
+
+    /// What [`Environment::render`] gives for each of `ids`. That has an example.
+    ///
+    /// # Errors
+    /// `Failed` with the first error that an environment returns, which it survives. Otherwise as
+    /// [`call`](Self::call).
+    pub fn render(&mut self, ids: &[usize]) -> Result<Vec<Option<Image>>> {
+        let results = self.call(ids, (), |env, ()| sendable(env.render()))?;
+        self.first_error(ids, results)
+    }
+
+    /// What [`Environment::get_attr`] gives for each of `ids`. That has an example.
+    ///
+    /// # Errors
+    /// As [`render`](Self::render).
+    pub fn get_attr(&mut self, ids: &[usize], name: &str) -> Result<Vec<Value>> {
+        let results = self.call(ids, name.to_owned(), |env, name| sendable(env.get_attr(name)))?;
+        self.first_error(ids, results)
+    }
+
+    /// Runs [`Environment::set_attr`] on each of `ids`. An environment that takes the value is given it again
+    /// whenever it is built anew, so a failure does not undo a curriculum.
+    ///
+    /// # Errors
+    /// As [`render`](Self::render).
+    pub fn set_attr(&mut self, ids: &[usize], name: &str, value: Value) -> Result<()> {
+        let attribute = Arc::new((name.to_owned(), value));
+        let results = self.call(ids, (*attribute).clone(), |env, (name, value)| {
+            sendable(env.set_attr(name, value))
+        })?;
+        for (&id, _) in ids.iter().zip(&results).filter(|(_, result)| result.is_ok()) {
+            self.tracker.note_attribute(id, attribute.clone());
+        }
+        self.first_error(ids, results).map(drop)
+    }
+
+    fn first_error<T>(&self, ids: &[usize], results: Vec<FaultResult<T>>) -> Result<Vec<T>> {
+        let each = ids.iter().zip(results).map(|(&id, result)| {
+            let shard = &self.shards[self.shards.index_of(id)];
+            result.map_err(|fault| shard.error(*name_env(fault, id), &CALL))
+        });
+        each.collect()
     }
 
     /// Replaces the processes that hold the environments `ids`, and forgets their failures. This is the

@@ -42,12 +42,14 @@
 
 mod autoreset;
 mod backups;
-mod builder;
+pub(crate) mod builder;
 mod columns;
 mod dict;
 mod element;
 mod environment;
 mod envs;
+pub(crate) mod exception;
+mod image;
 mod interrupt;
 mod ready;
 mod reply;
@@ -56,7 +58,9 @@ mod shard;
 mod shards;
 mod space;
 mod split_mix;
+mod time_limit;
 mod tracker;
+mod value;
 mod worker;
 
 pub use autoreset::Autoreset;
@@ -65,5 +69,7 @@ pub use dict::Part;
 pub use element::ElementType;
 pub use environment::{Environment, Fallible, Step};
 pub use envs::VecEnv;
+pub use image::Image;
 pub use ready::Ready;
 pub use space::Space;
+pub use value::Value;

@@ -109,8 +109,18 @@ impl<E: Environment> VecEnv<E> {
         Ok(self.deliver(self.tracker.answered.len()))
     }
 
-    /// Waits for exactly `count` answers, and copies their observations into `rows`, side by side and
-    /// in the order of the answers. Any further answers are kept for the next call.
+    /// Waits for exactly `count` answers. Any further ones are kept for the next call.
+    /// [`wait_for`](Self::wait_for) has an example.
+    ///
+    /// # Errors
+    /// As [`recv`](Self::recv).
+    pub fn recv_exactly(&mut self, count: usize) -> Result<Vec<Ready<'_, E::Element, E::Info>>> {
+        self.wait_for(count, Duration::MAX)?;
+        Ok(self.deliver(count))
+    }
+
+    /// As [`recv_exactly`](Self::recv_exactly), and it copies their observations into `rows`, side by side and
+    /// in the order of the answers.
     ///
     /// # Errors
     /// `Config` unless `rows` has room for exactly `count` rows. Otherwise as [`recv`](Self::recv).
@@ -137,23 +147,38 @@ impl<E: Environment> VecEnv<E> {
                 "the buffer has {room} element(s); give one for exactly {count} row(s) of {width}"
             )));
         }
-        self.wait_for(count, Duration::MAX)?;
-        let ready = self.deliver(count);
+        let ready = self.recv_exactly(count)?;
         for (index, one) in ready.iter().enumerate() {
             rows[index * width..][..width].copy_from_slice(one.row);
         }
         Ok(ready)
     }
 
-    fn wait_for(&mut self, least: usize, limit: Duration) -> Result<()> {
+    /// As [`recv_timeout`](Self::recv_timeout), but it keeps the answers for the next call.
+    ///
+    /// # Errors
+    /// As [`recv_timeout`](Self::recv_timeout).
+    ///
+    /// # Examples
+    /// ```
+    #[doc = include_str!("counter.txt")]
+    /// let mut envs = VecEnv::new(2, (), |_, ()| Counter { stride: 1 }).spawn()?;
+    /// envs.reset(None)?;
+    /// envs.send(&[0, 1], &[5, 5])?;
+    /// envs.wait_for(2, std::time::Duration::from_secs(60))?;
+    /// assert_eq!(envs.recv_exactly(1)?.len(), 1);
+    /// assert_eq!(envs.unanswered(), 1);
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn wait_for(&mut self, least: usize, limit: Duration) -> Result<()> {
         let open = self.unanswered();
         if least > open {
             let cause = format!("cannot wait for {least} environments: `send` started {open}");
             return Err(Error::config(cause));
         }
         match least {
-            0 => self.shards.wait_for_some(&mut self.tracker, usize::MAX, Deadline::now()),
-            _ => self.shards.wait_for_some(&mut self.tracker, least, Deadline::after(limit)),
+            0 => _ = self.shards.wait_for_some(&mut self.tracker, usize::MAX, Deadline::now()),
+            _ => self.shards.wait_for_least(&mut self.tracker, least, Deadline::after(limit))?,
         }
         self.tracker.take_fatal()?;
         let answers = self.tracker.answered.len();

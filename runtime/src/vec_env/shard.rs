@@ -102,7 +102,8 @@ impl<E: Environment> Shard<E> {
         let missing = Vec::from_iter(ids.filter(|&id| tracker.take_needs_build(id)));
         if !self.has_rows || !missing.is_empty() {
             let tables = (!self.has_rows).then(|| tracker.tables());
-            let reply = self.build_handle().send(&BUILD, &(tables, missing));
+            let each = Vec::from_iter(missing.into_iter().map(|id| (id, tracker.attributes(id))));
+            let reply = self.build_handle().send(&BUILD, &(tables, each));
             self.open(Reply::Whole(reply), &BUILD, 0..0);
             self.has_rows = true;
         }

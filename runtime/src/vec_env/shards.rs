@@ -20,6 +20,8 @@ pub(super) struct Shards<E: Environment> {
     interrupt: Interrupt,
 }
 
+const INTERRUPTED: &str = "it was busy when the wait was interrupted";
+
 impl<E: Environment> Shards<E> {
     pub(super) fn new(all: Vec<Shard<E>>, interrupt: Interrupt) -> Self {
         Self { all, turn: 0, interrupt }
@@ -67,23 +69,60 @@ impl<E: Environment> Shards<E> {
         waited.inspect_err(|_| {
             self.wait_for_some(tracker, usize::MAX, Deadline::now());
             // A process that cannot start again shows in the next use of its environments.
-            let _ =
-                self.replace(tracker, Shard::is_busy, "it was busy when the wait was interrupted");
+            let _ = self.replace(tracker, Shard::is_busy, INTERRUPTED);
         })
     }
 
-    /// Waits until `least` answers are there to be delivered, or until `deadline`.
+    /// Waits for a call to each of some shards, by their indices.
+    ///
+    /// # Errors
+    /// As [`Self::wait_for_all`].
+    pub(super) fn wait_for_calls<T>(
+        &mut self,
+        tracker: &mut Tracker<E>,
+        calls: &[(usize, Pending<T>)],
+    ) -> Result<()> {
+        let waited = self
+            .interrupt
+            .wait(|deadline| calls.iter().all(|(_, call)| call.ticket.wait(deadline)));
+        waited.inspect_err(|_| {
+            let open = calls.iter().filter(|(_, call)| !call.ticket.wait(Deadline::now()));
+            let mut busy = Vec::new();
+            for (index, _) in open {
+                self.all[*index].handle.kill();
+                busy.push(self.all[*index].ids.clone());
+            }
+            let _ = self.replace(tracker, |shard| busy.contains(&shard.ids), INTERRUPTED);
+        })
+    }
+
+    /// Waits until `least` answers are there to be delivered, or until `end`.
+    ///
+    /// # Errors
+    /// `Cancelled` if the host interrupts. The environments then go on with their steps.
+    pub(super) fn wait_for_least(
+        &mut self,
+        tracker: &mut Tracker<E>,
+        least: usize,
+        end: Deadline,
+    ) -> Result<()> {
+        self.interrupt.wait(|pause| {
+            let deadline = pause.min(end);
+            self.wait_for_some(tracker, least, deadline) || deadline == end
+        })
+    }
+
+    /// As [`Self::wait_for_least`], but nothing interrupts it. False if the deadline comes first.
     pub(super) fn wait_for_some(
         &mut self,
         tracker: &mut Tracker<E>,
         least: usize,
         deadline: Deadline,
-    ) {
+    ) -> bool {
         // To spin while one process streams would keep another, which shares this core, from starting.
         let are_several_busy = self.iter().filter(|shard| shard.is_busy()).nth(1).is_some();
         let spin = if are_several_busy { SpinPolicy::yielding() } else { SpinPolicy::ADAPTIVE };
-        Answers { shards: &mut self.all, turn: &mut self.turn, tracker, least, deadline }
-            .wait(spin);
+        Answers { shards: &mut self.all, turn: &mut self.turn, tracker, least, deadline }.wait(spin)
     }
 
     /// Replaces the chosen processes, and forgets the failures of their environments.

@@ -58,6 +58,14 @@ pub enum Space {
         /// The parts, in the order given.
         parts: Vec<Part>,
     },
+    /// Elements that the environment lays out in a way of its own.
+    #[non_exhaustive]
+    Opaque {
+        /// How many there are.
+        size: usize,
+        /// The layout, in words.
+        description: String,
+    },
 }
 
 impl Space {
@@ -136,6 +144,18 @@ impl Space {
         Self::Dict { parts }
     }
 
+    /// `size` elements in a layout that is chosen at run time. Environments agree if their `description`s do.
+    /// It contains no values, and cannot be sampled.
+    ///
+    /// ```
+    /// let space = procworker::vec_env::Space::opaque(12, "a count, then two floats");
+    /// assert_eq!((space.size(), space.to_string().as_str()), (12, "a count, then two floats"));
+    /// ```
+    #[must_use]
+    pub fn opaque(size: usize, description: impl Into<String>) -> Self {
+        Self::Opaque { size, description: description.into() }
+    }
+
     /// The length of each axis of one value. A discrete space and a dict have no axes.
     #[must_use]
     pub fn shape(&self) -> Vec<usize> {
@@ -143,6 +163,7 @@ impl Space {
             Self::Discrete { .. } | Self::Dict { .. } => Vec::new(),
             Self::Box { shape, .. } | Self::MultiBinary { shape } => shape.clone(),
             Self::MultiDiscrete { counts } => vec![counts.len()],
+            Self::Opaque { size, .. } => vec![*size],
         }
     }
 
@@ -167,7 +188,7 @@ impl Space {
                 .is_some_and(|(low, high)| (round(low)..=round(high)).contains(&x)),
             Self::MultiDiscrete { counts } => is_below(x, counts[i]),
             Self::MultiBinary { .. } => is_below(x, 2),
-            Self::Dict { .. } => false,
+            Self::Dict { .. } | Self::Opaque { .. } => false,
         };
         elements.len() == self.size() && elements.iter().map(|&x| x.into()).enumerate().all(fits)
     }
@@ -198,7 +219,7 @@ impl Space {
             }
             Self::MultiDiscrete { counts } => counts.get(index).copied().map(below),
             Self::MultiBinary { .. } => Some(below(2)),
-            Self::Dict { .. } => None,
+            Self::Dict { .. } | Self::Opaque { .. } => None,
         }
     }
 }
@@ -216,6 +237,7 @@ impl fmt::Display for Space {
             }
             Self::MultiDiscrete { counts } => write!(f, "MultiDiscrete({counts:?})"),
             Self::MultiBinary { shape } => write!(f, "MultiBinary({shape:?})"),
+            Self::Opaque { description, .. } => f.write_str(description),
             Self::Dict { parts } => {
                 let show = |it: &Part| format!("{}: {} of {}", it.name(), it.space(), it.element());
                 write!(f, "Dict({})", Vec::from_iter(parts.iter().map(show)).join(", "))

@@ -9,12 +9,14 @@
 use super::backups::Backups;
 use super::columns::EnvOp;
 use super::split_mix::SplitMix;
+use super::time_limit::TimeLimit;
 use super::worker::Tables;
-use super::{Autoreset, Environment, Step};
+use super::{Autoreset, Environment, Step, Value};
 use crate::data::{LentRows, Rows};
 use crate::error::{Error, Result};
 use crate::service::{Budget, Restart};
 use std::mem;
+use std::sync::Arc;
 use std::time::Instant;
 
 pub(super) struct Tracker<E: Environment> {
@@ -24,6 +26,7 @@ pub(super) struct Tracker<E: Environment> {
     /// There are some only under `SameStep`.
     finals: Option<Finals<E>>,
     pub(super) autoreset: Autoreset,
+    time_limit: Option<TimeLimit>,
     pub(super) steps: Vec<Step<E::Info>>,
     pub(super) starts: Vec<bool>,
     /// The failures in the last delivery, sorted by environment.
@@ -63,6 +66,8 @@ struct EnvState {
     rebuilds: Budget,
     /// Counts the steps that have failed in a row. The resets between them may all have worked.
     failed_steps: Option<Budget>,
+    /// The latest value of each attribute that has been set, oldest first.
+    attributes: Vec<Arc<(String, Value)>>,
 }
 
 #[derive(Default)]
@@ -98,6 +103,7 @@ impl<E: Environment> Tracker<E> {
         width: usize,
         policy: Restart,
         autoreset: Autoreset,
+        time_limit: Option<TimeLimit>,
     ) -> Result<Self> {
         let finals = || -> Result<_> {
             let infos = (0..count).map(|_| None).collect();
@@ -108,6 +114,7 @@ impl<E: Environment> Tracker<E> {
             backups: Backups::new(count, width.saturating_mul(size_of::<E::Element>()))?,
             finals: (autoreset == Autoreset::SameStep).then(finals).transpose()?,
             autoreset,
+            time_limit,
             envs: (0..count).map(|_| EnvState::default()).collect(),
             steps: (0..count).map(|_| Step::default()).collect(),
             starts: vec![false; count],
@@ -122,11 +129,33 @@ impl<E: Environment> Tracker<E> {
     }
 
     /// The worker's side of the rows.
-    pub(super) fn tables(&self) -> Tables<&LentRows<E::Element>, &LentRows<u8>> {
+    pub(super) fn tables(&self) -> Tables<&LentRows<E::Element>, &LentRows<u8>, &TimeLimit> {
         Tables {
             rows: self.rows.table(),
             finals: self.finals.as_ref().map(|finals| finals.rows.table()),
             backups: self.backups.table(),
+            time_limit: self.time_limit.as_ref(),
+        }
+    }
+
+    /// What a rebuild of the environment is to set, which the worker reads as `Attributes`.
+    pub(super) fn attributes(&self, id: usize) -> Vec<&(String, Value)> {
+        self.envs[id].attributes.iter().map(Arc::as_ref).collect()
+    }
+
+    pub(super) fn note_attribute(&mut self, id: usize, attribute: Arc<(String, Value)>) {
+        let attributes = &mut self.envs[id].attributes;
+        attributes.retain(|earlier| earlier.0 != attribute.0);
+        attributes.push(attribute);
+    }
+
+    /// The seed for a reset that the user has asked for, with the seed that is `given` or with none.
+    pub(super) fn seed_for_reset(&mut self, id: usize, given: Option<u64>) -> Option<u64> {
+        let env = &mut self.envs[id];
+        match (given, &env.phase) {
+            (Some(seed), _) => Some(*env.seed.insert(seed)),
+            (None, Phase::Failed(_) | Phase::Lost(_)) => env.next_seed(),
+            (None, _) => None,
         }
     }
 
@@ -188,10 +217,7 @@ impl<E: Environment> Tracker<E> {
         }
         let env = &mut self.envs[id];
         Some(match (&env.phase, requested) {
-            (_, EnvOp::Reset(Some(seed))) => {
-                env.seed = Some(seed);
-                EnvOp::Reset(env.seed)
-            }
+            (_, EnvOp::Reset(seed)) => EnvOp::Reset(self.seed_for_reset(id, seed)),
             (Phase::Failed(_), _) => EnvOp::Reset(env.next_seed()),
             (Phase::Ended, _) => EnvOp::Reset(None),
             (_, requested) => requested,

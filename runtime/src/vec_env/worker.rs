@@ -6,7 +6,9 @@
 
 use super::backups::LentBackups;
 use super::columns::{EnvOp, EnvOps, OpResult, OpResults};
-use super::{Environment, Fallible, Space};
+use super::exception::failed;
+use super::time_limit::TimeLimit;
+use super::{Environment, Fallible, Space, Value};
 use crate::api::Spec;
 use crate::data::{LentRows, Pointer};
 use crate::error::{Error, ErrorKind, Result};
@@ -17,7 +19,8 @@ use std::convert::identity;
 use std::iter;
 use std::ops::Range;
 
-/// Takes the [`Tables`], if this process lacks them, and the environments to build. Returns no results.
+/// Takes the [`Tables`], if this process lacks them, and the environments to build, each with its [`Attributes`].
+/// Returns no results.
 pub(super) static BUILD: Method = Method { id: 1, ..Method::named("build") };
 /// Takes a range of environments, and gives their [`Spaces`].
 pub(super) static SPACES: Method = Method { id: 2, ..Method::named("spaces") };
@@ -36,20 +39,24 @@ pub(super) static STEP_IN_PARTS: Method = Method { id: 5, ..Method::named("step"
 pub(super) struct EnvWorker<E: Environment> {
     /// Indexed as in the whole `VecEnv`. An environment whose build failed holds the fault.
     envs: Vec<Option<FaultResult<Box<E>>>>,
-    tables: Option<Tables<LentRows<E::Element>, LentBackups>>,
+    tables: Option<Tables<LentRows<E::Element>, LentBackups, TimeLimit>>,
     /// An encoded [`Factory`]. Each build decodes its own copy.
     factory: Packet,
     build: fn(Packet, usize) -> Result<E>,
 }
 
-/// The memory that the caller shares with its workers.
+/// What each process is sent once: the memory that the caller shares with it, and the limit on episodes.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Tables<R, B> {
+pub(super) struct Tables<R, B, L> {
     pub(super) rows: R,
     /// There are some only under `SameStep`.
     pub(super) finals: Option<R>,
     pub(super) backups: B,
+    pub(super) time_limit: Option<L>,
 }
+
+/// What has been set on an environment, oldest first. It is set again whenever that is built anew.
+pub(super) type Attributes = Vec<(String, Value)>;
 
 /// The user's function that starts an episode from an `A`.
 pub(super) type Start<E, A> =
@@ -148,10 +155,16 @@ impl<E: Environment> EnvWorker<E> {
         call.reply(&OpResults::pack(each.len(), results))
     }
 
-    fn rebuild(&mut self, id: usize) {
+    fn rebuild(&mut self, id: usize, attributes: &Attributes) {
         self.envs.resize_with(self.envs.len().max(id + 1), || None);
         self.discard(id);
-        let built = catch(|| (self.build)(self.factory.clone(), id));
+        let built = catch(|| -> Result<E> {
+            let mut env = (self.build)(self.factory.clone(), id)?;
+            for (name, value) in attributes {
+                env.set_attr(name, value).map_err(|error| failed(&*error))?;
+            }
+            Ok(env)
+        });
         let built = built.and_then(|env| env.map_err(|error| Box::new(error.into())));
         self.envs[id] = Some(built.map(Box::new).map_err(|fault| name_env(fault, id)));
     }
@@ -209,17 +222,26 @@ impl<E: Environment> EnvWorker<E> {
         id: usize,
         body: impl FnOnce(&mut E, &mut [E::Element]) -> Fallible<OpResult<E::Info>>,
     ) -> OpResult<E::Info> {
-        let Tables { rows, backups, .. } = self.tables.as_mut().expect("`check_tables` has passed");
+        let Tables { rows, backups, time_limit, .. } =
+            self.tables.as_mut().expect("`check_tables` has passed");
         let result = built_env(&mut self.envs, id).and_then(|env| {
             let row = rows.row(id);
             backups.save(id, row);
-            let result = catch(|| body(env, row).map_err(|error| Box::new(failed(&*error).into())));
+            let result = catch(|| sendable(body(env, row)));
             result.and_then(|result| result).map_err(|fault| name_env(fault, id))
         });
-        result.unwrap_or_else(|fault| {
-            self.discard(id);
-            OpResult::failed(fault)
-        })
+        match result {
+            Ok(mut result) => {
+                if let Some(time_limit) = time_limit {
+                    time_limit.apply(id, &mut result);
+                }
+                result
+            }
+            Err(fault) => {
+                self.discard(id);
+                OpResult::failed(fault)
+            }
+        }
     }
 }
 
@@ -236,9 +258,11 @@ impl<E: Environment> Callee for EnvWorker<E> {
                 call.stream_quietly(self.results(ops)?)
             }
             method if method == BUILD.id => {
-                let (tables, ids): (Option<_>, Vec<usize>) = call.args()?;
+                let (tables, each): (Option<_>, Vec<(usize, Attributes)>) = call.args()?;
                 self.tables = tables.or(self.tables.take());
-                ids.into_iter().for_each(|id| self.rebuild(id));
+                for (id, attributes) in each {
+                    self.rebuild(id, &attributes);
+                }
                 call.reply(&OpResults::<E::Info>::none())
             }
             method if method == SPACES.id => {
@@ -274,6 +298,11 @@ impl Spaces {
     }
 }
 
+/// What an environment's method has returned, fit to be sent.
+pub(super) fn sendable<T>(returned: Fallible<T>) -> FaultResult<T> {
+    returned.map_err(|error| Box::new(failed(&*error).into()))
+}
+
 #[inline]
 fn built_env<E>(envs: &mut [Option<FaultResult<Box<E>>>], id: usize) -> FaultResult<&mut E> {
     match envs.get_mut(id).and_then(Option::as_mut) {
@@ -284,12 +313,7 @@ fn built_env<E>(envs: &mut [Option<FaultResult<Box<E>>>], id: usize) -> FaultRes
 }
 
 #[cold]
-fn failed(error: &(dyn std::error::Error + 'static)) -> Error {
-    Error::failed(error.to_string(), error.source())
-}
-
-#[cold]
-fn name_env(mut fault: Box<Fault>, id: usize) -> Box<Fault> {
+pub(super) fn name_env(mut fault: Box<Fault>, id: usize) -> Box<Fault> {
     fault.cause = format!("environment {id}: {}", fault.cause);
     fault
 }

@@ -28,6 +28,7 @@ pub(super) use memory::{
 pub(super) use procfs::request_stack;
 pub(crate) use procfs::{is_exiting, pid_namespace, start_time};
 pub(crate) use reactor::Reactor;
+pub(crate) use relaunch::own_library;
 pub(super) use relaunch::{is_privileged, library_has_moved, library_identity, relaunch};
 pub(super) use relaunch::{remember_program, undo_preload};
 pub(crate) use scheduling::{Scheduling, run_on};

@@ -7,7 +7,7 @@ use super::held::HeldFile;
 use super::link_map::rename_library;
 use crate::sys::Command;
 use crate::sys::code::{Image, library, ours};
-use crate::sys::command::Program;
+use crate::sys::command::{Library, Program};
 use crate::sys::unix::{at_exit, elf};
 use nix::libc;
 use std::ffi::{OsStr, OsString};
@@ -51,6 +51,12 @@ pub(in crate::sys) fn library_has_moved() -> bool {
 /// The device and the inode of our library, or zeroes.
 pub(in crate::sys) fn library_identity() -> (u64, u64) {
     library_file().map_or((0, 0), |file| file.identity)
+}
+
+/// Our library, or why a child cannot load it.
+pub(crate) fn own_library() -> Result<Library, String> {
+    let file = LIBRARY_FILE.get().ok_or("procworker is not in a shared library")?;
+    Ok(Library { path: preload_path(file)?, identity: library_identity() })
 }
 
 /// Whether the program has more rights than its caller, and so must not trust its environment.
