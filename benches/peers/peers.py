@@ -3,14 +3,16 @@
 The method and the line of numbers are those of `meter/src/timing.rs` and `turn.rs`.
 """
 
+import importlib
 import itertools
+import math
 import multiprocessing
 import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.connection import Connection
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 ENV = "CartPole-v1"
 WARM_UP_NS = 30_000_000
@@ -32,15 +34,17 @@ def cpu_ns(workers: Iterable[int | None]) -> int:
     return sum(time.clock_gettime_ns(~pid << 3 | 2) for pid in pids if pid)
 
 
-def repeat(operation: Callable[[], None], workers: Sequence[int | None] = ()) -> None:
-    """Measures `operation`, run back to back, and prints the turn."""
+def repeat(
+    operation: Callable[[], None], workers: Sequence[int | None] = (), stretch: int = 1
+) -> None:
+    """Measures `operation`, run back to back, and prints the turn. `stretch` lengthens that."""
     now = time.perf_counter_ns
     start = now()
-    while now() - start < WARM_UP_NS:
+    while now() - start < WARM_UP_NS * stretch:
         operation()
     singles: list[int] = []
     cpu, start = cpu_ns(workers), now()
-    while (before := now()) - start < WINDOW_NS:
+    while (before := now()) - start < WINDOW_NS * stretch:
         operation()
         singles.append(now() - before)
     cpu = cpu_ns(workers) - cpu
@@ -107,8 +111,70 @@ def frames(mode: str, count: int) -> VectorEnv:
     return gymnasium.vector.SyncVectorEnv([Frames] * count)
 
 
+def python_envs(library: str, name: str, count: int) -> VectorEnv:
+    """So many of Gymnasium's environment `name`, as each library's users would make them."""
+    import gymnasium
+
+    def make() -> Any:
+        if name.startswith("ALE/"):
+            importlib.import_module("ale_py")
+        return gymnasium.make(name)
+
+    makers = [make] * count
+    envs: Any
+    match library:
+        case "procworker":
+            envs = importlib.import_module(library).VectorEnv(makers)
+        case "sync":
+            envs = gymnasium.vector.SyncVectorEnv(makers)
+        case "async":
+            envs = gymnasium.vector.AsyncVectorEnv(makers)
+        case "stable_baselines3":
+            vec_env = importlib.import_module("stable_baselines3.common.vec_env")
+            envs = vec_env.SubprocVecEnv(makers, start_method="fork")
+        case "envpool":
+            envs = importlib.import_module(library).make_gymnasium(name, num_envs=count)
+        case "pufferlib":
+            vector = importlib.import_module("pufferlib.vector")
+            emulate = importlib.import_module("pufferlib.emulation").GymnasiumPufferEnv
+            # Its caller spins too, and so needs a core.
+            workers = math.gcd(count, max(len(os.sched_getaffinity(0)) - 1, 1))
+            envs = vector.make(
+                lambda buf=None, seed=0: emulate(env=make(), buf=buf),
+                backend=vector.Multiprocessing,
+                num_envs=count,
+                num_workers=workers,
+            )
+        case other:
+            sys.exit(f"there is no library {other}")
+    return cast(VectorEnv, envs)
+
+
+def step_at_random(library: str, name: str, count: int) -> None:
+    """Steps every environment, with the same random actions for each library."""
+    import gymnasium
+    import numpy
+
+    envs = python_envs(library, name, count)
+    space = cast(Any, python_envs("sync", name, 1)).single_action_space
+    space.seed(0)
+    dtype = numpy.int32 if isinstance(space, gymnasium.spaces.Discrete) else space.dtype
+    batches = [numpy.array([space.sample() for _ in range(count)], dtype) for _ in range(100)]
+    actions = itertools.cycle(batches)
+
+    def call() -> None:
+        if len(envs.step(next(actions))[0]) != count:
+            sys.exit("the answer was wrong")
+
+    envs.reset()
+    repeat(call, getattr(envs, "pids", ()), stretch=5)
+    envs.close()
+
+
 def main() -> None:
     match sys.argv[1:]:
+        case [_, "python-envs", library, name, count]:
+            step_at_random(library, name, int(count))
         case ["multiprocessing", size]:
             echo(int(size))
         case ["gymnasium", mode, count]:

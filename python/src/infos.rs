@@ -1,103 +1,110 @@
 //! Lays the infos of many environments out as Gymnasium does: for each key an array, and a mask.
 
-use numpy::{Element, PyArray1};
+use crate::arrays::{Contents, Dtype, Scalar};
+use crate::modules;
+use numpy::PyArray1;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyFloat, PyInt};
-use serde::Serialize;
+use pyo3::types::PyDict;
 
-/// A value for each of some environments.
-type Column<'py> = Vec<(usize, Bound<'py, PyAny>)>;
+/// A value for each of some places in a batch.
+pub(crate) type Column<'py> = Vec<(usize, Bound<'py, PyAny>)>;
 
-/// The key of an info that is no struct or map.
-const BARE_KEY: &str = "info";
-
-/// The infos of `count` environments, of which only those in `each` have one.
-pub(crate) fn gather<'py, 'a, I: Serialize + 'a>(
+/// The infos of a batch that has `size` places, of which only some have one of the `dicts`.
+pub(crate) fn merge<'py>(
     py: Python<'py>,
-    count: usize,
-    each: impl Iterator<Item = (usize, &'a I)>,
+    size: usize,
+    dicts: &Column<'py>,
 ) -> PyResult<Bound<'py, PyDict>> {
-    let mut dicts = Vec::new();
-    for (id, info) in each.take_while(|_| size_of::<I>() > 0) {
-        let mut info = pythonize::pythonize(py, info)?;
-        if !info.is_instance_of::<PyDict>() {
-            let bare = std::mem::replace(&mut info, PyDict::new(py).into_any());
-            info.set_item(BARE_KEY, bare)?;
-        }
-        dicts.push((id, info));
-    }
-    merge(py, count, &dicts)
-}
-
-/// Puts `value` under `key`, beside the mask of the environments `ids` that have one.
-pub(crate) fn insert<'py>(
-    infos: &Bound<'py, PyDict>,
-    count: usize,
-    key: &Bound<'py, PyAny>,
-    value: Bound<'py, PyAny>,
-    ids: impl Iterator<Item = usize>,
-) -> PyResult<()> {
-    let mut mask = vec![false; count];
-    ids.for_each(|id| mask[id] = true);
-    infos.set_item(key, value)?;
-    infos.set_item(format!("_{key}"), PyArray1::from_slice(infos.py(), &mask))
-}
-
-/// A value of `None` counts as absent.
-fn merge<'py>(py: Python<'py>, count: usize, dicts: &Column<'py>) -> PyResult<Bound<'py, PyDict>> {
     let infos = PyDict::new(py);
     if dicts.is_empty() {
         return Ok(infos);
     }
-    let (places, mut columns) = (PyDict::new(py), Vec::<(_, Column<'py>)>::new());
-    for (id, dict) in dicts {
-        for (key, value) in dict.cast::<PyDict>()?.iter().filter(|(_, value)| !value.is_none()) {
-            let place = if let Some(place) = places.get_item(&key)? {
-                place.extract()?
+    let indices = PyDict::new(py);
+    let mut columns = Vec::<(_, Column<'py>)>::new();
+    for (place, dict) in dicts {
+        for (key, value) in dict.cast::<PyDict>()? {
+            let index = if let Some(index) = indices.get_item(&key)? {
+                index.extract()?
             } else {
-                places.set_item(&key, columns.len())?;
-                columns.push((key, Vec::new()));
+                indices.set_item(&key, columns.len())?;
+                columns.push((key, Vec::with_capacity(dicts.len())));
                 columns.len() - 1
             };
-            columns[place].1.push((*id, value));
+            columns[index].1.push((*place, value));
         }
     }
     for (key, column) in columns {
-        insert(&infos, count, &key, array(py, count, &column)?, column.iter().map(|(id, _)| *id))?;
+        insert(
+            &infos,
+            size,
+            &key,
+            array(py, size, &column)?,
+            column.iter().map(|(place, _)| *place),
+        )?;
     }
     Ok(infos)
 }
 
-/// The narrowest array that holds all of `column`, or for dicts a dict of arrays.
-fn array<'py>(py: Python<'py>, count: usize, column: &Column<'py>) -> PyResult<Bound<'py, PyAny>> {
-    let all =
-        |is_kind: fn(&Bound<'py, PyAny>) -> bool| column.iter().all(|(_, value)| is_kind(value));
-    let typed = if all(|it| it.is_instance_of::<PyDict>()) {
-        Some(merge(py, count, column)?.into_any())
-    } else if all(|it| it.is_instance_of::<PyBool>()) {
-        numbers::<bool>(py, count, column)
-    } else if all(|it| it.is_instance_of::<PyInt>()) {
-        numbers::<i64>(py, count, column).or_else(|| numbers::<u64>(py, count, column))
-    } else if all(|it| it.is_instance_of::<PyInt>() || it.is_instance_of::<PyFloat>()) {
-        numbers::<f64>(py, count, column)
-    } else {
-        None
-    };
-    Ok(typed.unwrap_or_else(|| {
-        let mut objects = Vec::from_iter((0..count).map(|_| py.None()));
-        column.iter().for_each(|(id, value)| objects[*id] = value.clone().unbind());
-        PyArray1::from_slice(py, &objects).into_any()
-    }))
+/// Puts `value` under `key`, beside the mask of the `places` that have one.
+pub(crate) fn insert<'py>(
+    infos: &Bound<'py, PyDict>,
+    size: usize,
+    key: &Bound<'py, PyAny>,
+    value: Bound<'py, PyAny>,
+    places: impl Iterator<Item = usize>,
+) -> PyResult<()> {
+    let mut mask = vec![false; size];
+    places.for_each(|place| mask[place] = true);
+    infos.set_item(key, value)?;
+    infos.set_item(format!("_{key}"), PyArray1::from_slice(infos.py(), &mask))
 }
 
-/// `None` if a value does not fit a `T`.
-fn numbers<'py, T>(py: Python<'py>, count: usize, column: &Column<'py>) -> Option<Bound<'py, PyAny>>
-where
-    T: Element + Copy + Default + FromPyObjectOwned<'py>,
-{
-    let mut numbers = vec![T::default(); count];
-    for (id, value) in column {
-        numbers[*id] = value.extract().ok()?;
+/// The array that holds all of `column`, or for dicts a dict of arrays.
+fn array<'py>(py: Python<'py>, size: usize, column: &Column<'py>) -> PyResult<Bound<'py, PyAny>> {
+    if column.iter().all(|(_, value)| value.is_instance_of::<PyDict>()) {
+        return Ok(merge(py, size, column)?.into_any());
     }
-    Some(PyArray1::from_slice(py, &numbers).into_any())
+    if let Some(array) = of_scalars(py, size, column).or_else(|| of_arrays(py, size, column)) {
+        return array;
+    }
+    let (places, values): (Vec<_>, Vec<_>) = column.iter().cloned().unzip();
+    modules::get(py, "_arrays", "stack")?.call1((size, places, values))
+}
+
+/// `None` unless all are numbers of one type.
+fn of_scalars<'py>(
+    py: Python<'py>,
+    size: usize,
+    column: &Column<'py>,
+) -> Option<PyResult<Bound<'py, PyAny>>> {
+    // To Gymnasium, NumPy's boolean is no number.
+    let of_numpy = |value| Scalar::of_numpy(value).filter(|scalar| scalar.dtype != Dtype::BOOL);
+    let number = |value| Scalar::of_python(value).or_else(|| of_numpy(value));
+    let dtype = number(&column[0].1)?.dtype;
+    let width = dtype.size(py);
+    let mut bytes = vec![0; size * width];
+    for (place, value) in column {
+        let scalar = number(value).filter(|scalar| scalar.dtype == dtype)?;
+        scalar.write(&mut bytes[place * width..][..width]);
+    }
+    Some(Contents { dtype, shape: &[size], bytes: &bytes }.to_numpy(py))
+}
+
+/// `None` unless all are arrays of one type and shape.
+fn of_arrays<'py>(
+    py: Python<'py>,
+    size: usize,
+    column: &Column<'py>,
+) -> Option<PyResult<Bound<'py, PyAny>>> {
+    let form =
+        |first: Contents<'_>| (first.dtype, [&[size], first.shape].concat(), first.bytes.len());
+    let (dtype, shape, width) = Contents::read(&column[0].1, form)?;
+    let mut bytes = vec![0; size * width];
+    for (place, value) in column {
+        Contents::read(value, |one| {
+            let is_alike = one.dtype == dtype && one.shape == &shape[1..];
+            is_alike.then(|| bytes[place * width..][..width].copy_from_slice(one.bytes))
+        })??;
+    }
+    Some(Contents { dtype, shape: &shape, bytes: &bytes }.to_numpy(py))
 }

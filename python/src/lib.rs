@@ -22,16 +22,18 @@
 //! # PyResult::Ok(())
 //! ```
 
-mod actions;
-mod classes;
+mod arrays;
+mod batch;
+mod driver;
 mod errors;
+mod hosted;
 mod infos;
+mod language;
+mod modules;
 mod native;
-mod numbers;
 mod options;
-mod spaces;
+mod simulator;
 
-use native::Native;
 use options::Options;
 use procworker::vec_env::{Builder, Environment};
 use pyo3::prelude::*;
@@ -56,9 +58,11 @@ where
 /// | Keyword | Value |
 /// |---|---|
 /// | `autoreset_mode` | a `gymnasium.vector.AutoresetMode`, or its value such as `"SameStep"` |
-/// | `copy` | `False` for observations that are read-only views of the workers' rows |
+/// | `copy` | `False` for observations that the next step overwrites |
+/// | `max_episode_steps` | as [`Builder::max_episode_steps`] |
+/// | `render_mode` | `"rgb_array"`, for wrappers that record what [`Environment::render`] gives |
 /// | `workers` | as [`Builder::workers`] |
-/// | `timeout` | as [`Builder::timeout`], in seconds |
+/// | `timeout`, `start_timeout` | as [`Builder::timeout`] and [`Builder::start_timeout`], in seconds |
 ///
 /// # Errors
 /// `TypeError` for any other keyword. Otherwise as [`vector_env`].
@@ -94,9 +98,7 @@ pub fn vector_env_with<'py, E>(
 where
     E: Environment<Element: Send>,
 {
-    let class = classes::get(py, classes::VECTOR_ENV)?;
-    let Options { builder, copy } = Options::read(builder, options)?;
-    class.call1((Native::spawn(py, builder)?, copy))
+    simulator::vector_env(py, Options::read(builder, options)?)
 }
 
 /// Adds the classes `ProcessVectorEnv`, `WorkerError` and `WorkerWarning` to your module, so that its
@@ -119,11 +121,24 @@ where
 /// # PyResult::Ok(())
 /// ```
 pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    for name in [classes::VECTOR_ENV, classes::ERROR, classes::WARNING] {
-        let class = classes::get(module.py(), name)?;
+    let classes = [
+        ("_vector_env", "ProcessVectorEnv"),
+        ("_errors", "WorkerError"),
+        ("_errors", "WorkerWarning"),
+    ];
+    for (home, name) in classes {
+        let class = modules::get(module.py(), home, name)?;
         // Tracebacks and `pickle` find a class by this.
         class.setattr("__module__", module.name()?)?;
         module.add(name, class)?;
     }
     Ok(())
+}
+
+/// Makes `module` the extension of the Python package `procworker`.
+#[doc(hidden)]
+pub fn __fill_package(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    modules::use_installed(module.py());
+    module.add_function(wrap_pyfunction!(hosted::spawn, module)?)?;
+    module.add_function(wrap_pyfunction!(hosted::serve, module)?)
 }

@@ -9,7 +9,19 @@ use std::time::Duration;
 pub(crate) struct Options<E: Environment> {
     pub(crate) builder: Builder<E>,
     pub(crate) copy: bool,
+    pub(crate) render_mode: Option<&'static str>,
 }
+
+const KEYWORDS: [&str; 7] = [
+    "autoreset_mode",
+    "copy",
+    "max_episode_steps",
+    "render_mode",
+    "start_timeout",
+    "timeout",
+    "workers",
+];
+const RENDER_MODE: &str = "rgb_array";
 
 /// Each mode, and the value of Gymnasium's `AutoresetMode` for it.
 pub(crate) const MODES: [(Autoreset, &str); 3] = [
@@ -25,34 +37,37 @@ impl<E: Environment> Options<E> {
         given: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Self> {
         let mut copy = true;
+        let mut render_mode = None;
         for (key, value) in given.into_iter().flatten() {
             let key = key.to_string();
             let refuse =
                 |wanted| PyValueError::new_err(format!("`{key}` is {value:?}; give {wanted}"));
+            let seconds = || limit(&value).ok_or_else(|| refuse("a positive number of seconds"));
             match key.as_str() {
-                "autoreset_mode" | "copy" | "workers" | "timeout" if value.is_none() => {}
+                known if value.is_none() && KEYWORDS.contains(&known) => {}
                 "autoreset_mode" => {
                     let wanted = r#"an `AutoresetMode`, "NextStep", "SameStep" or "Disabled""#;
                     builder = builder.autoreset(mode(&value).ok_or_else(|| refuse(wanted))?);
                 }
                 "copy" => copy = value.extract().map_err(|_| refuse("`True` or `False`"))?,
+                "max_episode_steps" => {
+                    builder =
+                        builder.max_episode_steps(value.extract().map_err(|_| refuse("a count"))?);
+                }
+                "render_mode" if value.eq(RENDER_MODE)? => render_mode = Some(RENDER_MODE),
+                "render_mode" => return Err(refuse(r#""rgb_array" or `None`"#)),
+                "start_timeout" => builder = builder.start_timeout(seconds()?),
+                "timeout" => builder = builder.timeout(seconds()?),
                 "workers" => {
                     builder = builder.workers(value.extract().map_err(|_| refuse("a count"))?);
                 }
-                "timeout" => {
-                    let limit =
-                        limit(&value).ok_or_else(|| refuse("a positive number of seconds"))?;
-                    builder = builder.timeout(limit);
-                }
                 _ => {
-                    return Err(PyTypeError::new_err(format!(
-                        "there is no option `{key}`; there are `autoreset_mode`, `copy`, \
-                         `workers` and `timeout`"
-                    )));
+                    let cause = format!("there is no option `{key}`; there are {KEYWORDS:?}");
+                    return Err(PyTypeError::new_err(cause));
                 }
             }
         }
-        Ok(Self { builder, copy })
+        Ok(Self { builder, copy, render_mode })
     }
 }
 

@@ -33,12 +33,12 @@ def is_gone(pid: int | None) -> bool:
 
 
 def assert_same(ours: Any, theirs: Any) -> None:
-    """Compares values, shapes and types, through dicts, tuples and arrays of objects."""
+    """Compares values, shapes and types, through dicts, tuples, lists and arrays of objects."""
     assert type(ours) is type(theirs)
     if isinstance(theirs, dict):
         assert ours.keys() == theirs.keys()
         assert_same(tuple(ours[key] for key in theirs), tuple(theirs.values()))
-    elif isinstance(theirs, tuple) or getattr(theirs, "dtype", None) == np.object_:
+    elif isinstance(theirs, tuple | list) or getattr(theirs, "dtype", None) == np.object_:
         for one, other in zip(ours, theirs, strict=True):
             assert_same(one, other)
     else:

@@ -39,7 +39,7 @@ def test_each_sample_of_the_action_space_arrives_as_it_is(kind: str, space: Any)
 
 def test_an_action_of_integers_and_floats_takes_floats() -> None:
     assert echo("mixed").single_action_space.dtype == np.float64
-    assert received("mixed", [[-1, 0.5], [0, 1]])["info"].tolist() == [(-1, 0.5), (0, 1)]
+    assert received("mixed", [[-1, 0.5], [0, 1]])["info"].tolist() == [[-1, 0.5], [0, 1]]
     with pytest.raises(ValueError, match="needs i8"):
         received("mixed", [[0.5, 0.5], [0, 1]])
 
@@ -49,7 +49,7 @@ def test_integers_of_several_types_take_the_samples_of_their_space() -> None:
     space.seed(1)
     actions = space.sample()
     assert actions.dtype == np.int64
-    assert received("integers", actions)["info"].tolist() == list(map(tuple, actions.tolist()))
+    assert received("integers", actions)["info"].tolist() == actions.tolist()
 
 
 def test_a_step_that_failed_has_no_info() -> None:
@@ -61,7 +61,7 @@ def test_a_step_that_failed_has_no_info() -> None:
 
 def test_a_dict_fills_the_fields_of_a_struct_by_name() -> None:
     infos = received("dict", {"push": [[0.5, 1], [0, -1]], "gear": np.array([2, 0])})
-    assert (infos["gear"].tolist(), infos["push"].tolist()) == ([2, 0], [(0.5, 1), (0, -1)])
+    assert (infos["gear"].tolist(), infos["push"].tolist()) == ([2, 0], [[0.5, 1], [0, -1]])
 
 
 @pytest.mark.parametrize(

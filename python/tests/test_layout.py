@@ -96,7 +96,9 @@ def test_a_wrong_reset_changes_nothing(arguments: Any, error: type[Exception], w
         ({"workers": -1}, ValueError, "give a count"),
         ({"timeout": float("nan")}, ValueError, "positive number"),
         ({"copy": "no"}, ValueError, "`True` or `False`"),
-        ({"render_mode": None}, TypeError, "no option `render_mode`"),
+        ({"render_mode": "human"}, ValueError, "rgb_array"),
+        ({"max_episode_steps": 0}, ValueError, "at least one"),
+        ({"colour": None}, TypeError, "no option `colour`"),
     ],
 )
 def test_a_wrong_option_is_named(options: Any, error: type[Exception], words: str) -> None:

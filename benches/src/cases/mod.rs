@@ -29,6 +29,7 @@ files! {
     forks,
     sandbox,
     vec_env,
+    python_envs,
     guard,
     scaling,
     build,

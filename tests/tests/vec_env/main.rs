@@ -3,6 +3,7 @@
 mod autoreset;
 mod calling;
 mod failures;
+mod options;
 mod probe;
 mod restarting;
 mod sending;

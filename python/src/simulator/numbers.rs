@@ -3,7 +3,7 @@
 //! A number, a `bool` and an enum without data each take one number. An array, a tuple and a struct
 //! take those of their members in order, and a `Vec` takes all that are left.
 
-use crate::spaces::is_float;
+use super::spaces::is_float;
 use procworker::vec_env::ElementType;
 use serde::de::{self, DeserializeSeed, IntoDeserializer, Unexpected, Visitor};
 use std::fmt;

@@ -1,7 +1,7 @@
 //! Checks a batch of actions from Python, and makes Rust's actions of it.
 
-use crate::numbers::{Misfit, Number, Numbers};
-use crate::spaces::{self, Field, is_float};
+use super::numbers::{Misfit, Number, Numbers};
+use super::spaces::{self, Field, is_float};
 use numpy::{Element, PyArrayDescrMethods, PyArrayDyn, PyArrayMethods};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use procworker::vec_env::{ElementType, Space};
@@ -15,18 +15,13 @@ use std::any;
 /// The form that a batch of actions must have.
 pub(crate) struct Actions {
     pub(crate) fields: Vec<Field>,
-    /// For each field, the shape of its array in a batch.
-    shapes: Vec<Vec<usize>>,
-    count: usize,
 }
 
 impl Actions {
-    /// For batches of `count` actions of the type `A`. A box gets the type that its numbers are read as.
-    pub(crate) fn new<A: DeserializeOwned>(space: &Space, count: usize) -> PyResult<Self> {
+    /// For actions of the type `A`. A box gets the type that its numbers are read as.
+    pub(crate) fn new<A: DeserializeOwned>(space: &Space) -> PyResult<Self> {
         let fields = spaces::fields(space, Some(ElementType::F32)).expect("it has an element");
-        let shapes =
-            fields.iter().map(|field| [vec![count], field.space.shape()].concat()).collect();
-        let mut actions = Self { fields, shapes, count };
+        let mut actions = Self { fields };
         let zeros = actions.fields.iter().map(|it| vec![Number::Integer(0); it.space.size()]);
         let zeros = Vec::from_iter(zeros);
         let mut trial = Vec::from_iter(zeros.iter().map(|zeros| Numbers::new(zeros)));
@@ -44,15 +39,21 @@ impl Actions {
         Ok(actions)
     }
 
-    /// One action for each environment.
-    pub(crate) fn read<A: DeserializeOwned>(&self, batch: &Bound<'_, PyAny>) -> PyResult<Vec<A>> {
-        let columns = self.fields.iter().zip(&self.shapes).map(|(field, shape)| {
-            let column = numbers(field, shape, &self.array_of(field, batch)?)?;
+    /// The `count` actions in a `batch`.
+    pub(crate) fn read<A: DeserializeOwned>(
+        &self,
+        batch: &Bound<'_, PyAny>,
+        count: usize,
+    ) -> PyResult<Vec<A>> {
+        let columns = self.fields.iter().map(|field| {
+            let mut shape = field.space.shape();
+            shape.insert(0, count);
+            let column = numbers(field, &shape, &self.array_of(field, batch)?)?;
             Ok((column, shape[1..].iter().product()))
         });
         let columns: Vec<(_, usize)> = columns.collect::<PyResult<_>>()?;
-        let (mut actions, mut parts) = (Vec::with_capacity(self.count), Vec::new());
-        for id in 0..self.count {
+        let (mut actions, mut parts) = (Vec::with_capacity(count), Vec::new());
+        for id in 0..count {
             let refuse =
                 |cause| PyValueError::new_err(format!("the action of environment {id} {cause}"));
             parts.clear();

@@ -1,0 +1,63 @@
+"""What a worker takes over from its caller's interpreter, before it builds an environment."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+import sys
+from typing import Any, NamedTuple, NoReturn
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from ._pickles import from_caller, to_worker
+
+
+class Setup(NamedTuple):
+    argv: list[str]
+    packages: list[str]
+    """Those that the caller has imported and that have registered ids."""
+    specs: dict[str, bytes]
+
+
+def capture() -> bytes:
+    """In the caller."""
+    specs = list(gymnasium.registry.values())
+    named = (spec.entry_point for spec in specs if isinstance(spec.entry_point, str))
+    packages = {name.partition(":")[0].partition(".")[0] for name in named}
+    packages = (packages & sys.modules.keys()) - {"__main__"}
+    return to_worker(Setup(sys.argv, sorted(packages), {spec.id: pack(spec) for spec in specs}))
+
+
+def pack(spec: EnvSpec) -> bytes:
+    """One id that cannot be sent fails only the maker that uses it."""
+    try:
+        if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+            maker = getattr(sys.modules["__main__"], spec.entry_point.partition(":")[2])
+            spec = dataclasses.replace(spec, entry_point=maker)
+        return to_worker(spec)
+    except Exception as error:  # noqa: BLE001
+        return to_worker(broken(spec.id, error))
+
+
+def apply(data: bytes) -> None:
+    """In a worker."""
+    setup: Setup = from_caller(data)
+    sys.argv[:] = setup.argv
+    # A package that is imported after its ids have been copied would warn of each.
+    for package in setup.packages:
+        with contextlib.suppress(Exception):
+            importlib.import_module(package)
+    for name, spec in setup.specs.items():
+        try:
+            gymnasium.registry[name] = from_caller(spec)
+        except Exception as error:  # noqa: BLE001
+            gymnasium.registry[name] = broken(name, error)
+
+
+def broken(name: str, error: Exception) -> EnvSpec:
+    return EnvSpec(name, functools.partial(refuse, f"{name} cannot be sent to a worker: {error!r}"))
+
+
+def refuse(cause: str, **_: Any) -> NoReturn:
+    raise TypeError(cause)

@@ -1,0 +1,87 @@
+//! Gathers what some environments have given into the arrays and dicts of Gymnasium.
+
+use crate::errors::report;
+use crate::infos::{self, Column};
+use crate::language::Language;
+use numpy::PyArray1;
+use procworker::vec_env::VecEnv;
+use procworker::{Error, ErrorKind};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+pub(crate) type Array<'py, T> = Bound<'py, PyArray1<T>>;
+
+/// The results of a step or a reset, but for the rows. Python gets a tuple.
+#[derive(IntoPyObject)]
+pub(crate) struct Batch<'py>(
+    /// Rewards, terminations and truncations.
+    Array<'py, f64>,
+    Array<'py, bool>,
+    Array<'py, bool>,
+    Bound<'py, PyDict>,
+    Option<Extras<'py>>,
+);
+
+/// `Extras` in `_vector_env.py` says what these are.
+#[derive(IntoPyObject)]
+struct Extras<'py>(Vec<Loose<'py>>, Vec<Final<'py>>, Vec<Failure>);
+type Loose<'py> = (usize, usize, Bound<'py, PyAny>);
+type Final<'py> = (usize, usize, Option<Array<'py, u8>>, Option<Bound<'py, PyAny>>);
+type Failure = (usize, usize, String, Option<String>);
+
+/// The batch that has `size` places. `members` has each place that is taken, with its environment.
+pub(crate) fn gather<'py, L: Language>(
+    py: Python<'py>,
+    envs: &VecEnv<L::Env>,
+    size: usize,
+    members: impl Iterator<Item = (usize, usize)>,
+    failures: &[(usize, Error)],
+) -> PyResult<Batch<'py>> {
+    let mut rewards = vec![0.0; size];
+    let mut terminations = vec![false; size];
+    let mut truncations = vec![false; size];
+    let mut dicts = Column::new();
+    let mut final_dicts = Column::new();
+    let mut loose = Vec::new();
+    let mut finals = Vec::new();
+    let mut failed = Vec::new();
+    for (place, id) in members {
+        let step = &envs.steps()[id];
+        let final_info = envs.final_info(id);
+        rewards[place] = L::reward(step, final_info);
+        terminations[place] = step.terminated;
+        truncations[place] = step.truncated;
+        let failure = failures.binary_search_by_key(&id, |(id, _)| *id).ok();
+        if let Some(index) = failure {
+            let error = &failures[index].1;
+            let report = (error.kind() != ErrorKind::Stopped).then(|| report(py, error));
+            failed.push((place, id, error.to_string(), report));
+        }
+        if let Some((info, row)) = final_info.zip(envs.final_row(id)) {
+            final_dicts.extend(L::info(py, info)?.map(|dict| (place, dict)));
+            let whole = L::observation(py, info)?;
+            let row = whole.is_none().then(|| PyArray1::from_slice(py, bytemuck::cast_slice(row)));
+            finals.push((place, id, row, whole));
+        }
+        // A step that failed has only the default of an info, which no environment gave.
+        if failure.is_none() || envs.starts()[id] {
+            dicts.extend(L::info(py, &step.info)?.map(|dict| (place, dict)));
+            loose.extend(L::observation(py, &step.info)?.map(|parts| (place, id, parts)));
+        }
+    }
+    let infos = infos::merge(py, size, &dicts)?;
+    if !finals.is_empty() {
+        let final_infos = infos::merge(py, size, &final_dicts)?.into_any();
+        let places = finals.iter().map(|(place, ..)| *place);
+        infos::insert(&infos, size, intern!(py, "final_info"), final_infos, places)?;
+    }
+    let has_extras = !(loose.is_empty() && finals.is_empty() && failed.is_empty());
+    Ok(Batch(
+        PyArray1::from_slice(py, &rewards),
+        PyArray1::from_slice(py, &terminations),
+        PyArray1::from_slice(py, &truncations),
+        infos,
+        has_extras.then_some(Extras(loose, finals, failed)),
+    ))
+}
