@@ -9,6 +9,7 @@ import math
 import multiprocessing
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.connection import Connection
@@ -174,7 +175,10 @@ def step_at_random(library: str, name: str, count: int) -> None:
 def main() -> None:
     match sys.argv[1:]:
         case [_, "python-envs", library, name, count]:
-            step_at_random(library, name, int(count))
+            # MuJoCo and PufferLib leave files where they run.
+            with tempfile.TemporaryDirectory() as scratch:
+                os.chdir(scratch)
+                step_at_random(library, name, int(count))
         case ["multiprocessing", size]:
             echo(int(size))
         case ["gymnasium", mode, count]:

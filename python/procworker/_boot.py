@@ -29,8 +29,7 @@ def main() -> None:
     assert spec is not None
     native = sys.modules[loader.name] = module_from_spec(spec)
     loader.exec_module(native)
-    if not native.serve(read, STACK_SIGNAL):
-        sys.exit("this script is for `procworker.VectorEnv` to run")
+    sys.exit(native.serve(read, STACK_SIGNAL))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """One environment in its worker. The extension steps it, and comes here for all that is unusual."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -50,16 +51,18 @@ class Hosted:
             array = np.asarray(value)
         except ValueError as error:
             raise self.misfit(field.path, f"is no array: {error}") from None
+        if array.size == math.prod(field.shape) == 1:
+            array = array.reshape(field.shape)
         if array.shape != field.shape:
             cause = f"has the shape {array.shape}, but its space has {field.shape}"
             raise self.misfit(field.path, cause)
-        is_float = array.dtype.kind == field.dtype.kind == "f"
+        may_round = field.dtype.kind == "f" and array.dtype.kind in "iuf"
         # One that is known to be rounded needs no closer look.
-        if not (is_float and field.path in self.rounded):
+        if not (may_round and field.path in self.rounded):
             exact = convert_exactly(array, field.dtype)
             if exact is not None:
                 return exact
-        if is_float:
+        if may_round:
             with np.errstate(over="raise", under="ignore"):
                 try:
                     return self.round(field, array)

@@ -5,11 +5,13 @@ the caller gets instances of its own class, and that is not overwritten by the c
 """
 
 import contextlib
+import functools
 import io
 import marshal
 import pickle
 import traceback
 import weakref
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
@@ -33,9 +35,17 @@ class CallersPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):
             return marshal.loads, (marshal.dumps(value),)
         reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented:
+        # Built-in types such as that of `None` are reduced too, but have no function for a state.
+        if isinstance(value, type) and reduced is not NotImplemented and len(reduced) == 6:
             self.classes[id(value)] = value
+            return (*reduced[:5], functools.partial(fill_once, reduced[5]))
         return reduced
+
+
+def fill_once(fill: Callable[[type, object], object], empty: type, state: object) -> None:
+    """A class that comes again must keep what it and its globals have become in the worker."""
+    if empty not in RECEIVED:
+        fill(empty, state)
 
 
 class WorkersPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -52,10 +62,8 @@ def to_worker(value: object) -> bytes:
     file = io.BytesIO()
     pickler = CallersPickler(file)
     pickler.dump(value)
-    # Built-in types such as that of `None` are reduced too, and need no number.
-    classes = {key: one for key, one in pickler.classes.items() if one.__module__ != "builtins"}
-    SENT.update(classes)
-    pickler.dump(classes)
+    SENT.update(pickler.classes)
+    pickler.dump(pickler.classes)
     return file.getvalue()
 
 

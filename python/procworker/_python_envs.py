@@ -1,6 +1,8 @@
 """The vector environment whose environments are written in Python."""
 
+import math
 import os
+import secrets
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -23,6 +25,7 @@ ObservationMode = str | tuple[Space[Any], Space[Any]]
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 """OpenBLAS, MKL and PyTorch obey the first, unless a variable of their own is set."""
+HASH_SEED = str(secrets.randbits(32))
 
 
 class VectorEnv(ProcessVectorEnv):
@@ -40,6 +43,10 @@ class VectorEnv(ProcessVectorEnv):
 
     `shared_memory`, `context` and `daemon` have no effect, and `worker` must be `None`.
     """
+
+    _close_timeout = math.inf
+    # As under `SyncVectorEnv`, any wrapper may write into the observations.
+    _lends_rows = False
 
     def __init__(
         self,
@@ -64,9 +71,10 @@ class VectorEnv(ProcessVectorEnv):
         cores = len(os.sched_getaffinity(0))
         if max_concurrency is not None:
             workers = min(cores if workers is None else workers, max_concurrency)
+        processes = max(min(workers or cores, len(self.env_fns)), 1)
         native = spawn(
             command(),
-            thread_limits(max(cores // max(min(workers or cores, len(self.env_fns)), 1), 1)),
+            variables(threads=max(cores // processes, 1)),
             _setup.capture(),
             pickle_makers(self.env_fns),
             AutoresetMode(autoreset_mode) == AutoresetMode.SAME_STEP,
@@ -149,11 +157,16 @@ def command() -> list[str]:
     return [sys.executable, *flags, str(Path(__file__).with_name("_boot.py")), *paths]
 
 
-def thread_limits(threads: int) -> dict[str, str]:
-    """Keeps the workers together to a thread for each core, unless the user has chosen."""
-    if THREAD_VARIABLES[0] in os.environ:
-        return {}
-    return {name: str(threads) for name in THREAD_VARIABLES if name not in os.environ}
+def variables(threads: int) -> dict[str, str]:
+    """Those of each worker, and of its replacements. The user's own outrank the rest."""
+    limits = (
+        {} if THREAD_VARIABLES[0] in os.environ else dict.fromkeys(THREAD_VARIABLES, str(threads))
+    )
+    chosen = limits | dict(os.environ)
+    # Otherwise each worker would go through a set of strings in an order of its own.
+    if chosen.get("PYTHONHASHSEED", "") in ("", "random"):
+        chosen["PYTHONHASHSEED"] = HASH_SEED
+    return chosen
 
 
 def pickle_makers(makers: list[Maker]) -> list[bytes]:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import os
 import sys
 from typing import Any, NamedTuple, NoReturn
 
@@ -15,6 +16,7 @@ from ._pickles import from_caller, to_worker
 
 class Setup(NamedTuple):
     argv: list[str]
+    directory: str
     packages: list[str]
     """Those that the caller has imported and that have registered ids."""
     specs: dict[str, bytes]
@@ -26,7 +28,9 @@ def capture() -> bytes:
     named = (spec.entry_point for spec in specs if isinstance(spec.entry_point, str))
     packages = {name.partition(":")[0].partition(".")[0] for name in named}
     packages = (packages & sys.modules.keys()) - {"__main__"}
-    return to_worker(Setup(sys.argv, sorted(packages), {spec.id: pack(spec) for spec in specs}))
+    return to_worker(
+        Setup(sys.argv, os.getcwd(), sorted(packages), {spec.id: pack(spec) for spec in specs})
+    )
 
 
 def pack(spec: EnvSpec) -> bytes:
@@ -44,6 +48,7 @@ def apply(data: bytes) -> None:
     """In a worker."""
     setup: Setup = from_caller(data)
     sys.argv[:] = setup.argv
+    os.chdir(setup.directory)
     # A package that is imported after its ids have been copied would warn of each.
     for package in setup.packages:
         with contextlib.suppress(Exception):

@@ -23,10 +23,11 @@ from ._layout import Bytes, Layout
 Infos = dict[str, Any]
 Flags = NDArray[np.bool_]
 Rewards = NDArray[np.float64]
+Seeds = int | Sequence[int | None] | None
 Step = tuple[Any, Rewards, Flags, Flags, Infos]
 
 GRACE = 5.0
-"""The seconds that a process gets to close its environments."""
+"""The seconds that each environment gets to close, if nobody has called `close`."""
 
 
 class Extras(NamedTuple):
@@ -51,11 +52,15 @@ class Native(Protocol):
 
     def rows(self) -> Bytes: ...
     def pids(self) -> list[int | None]: ...
-    def step(self, actions: object) -> Batch: ...
+    def step(self, actions: object, merges_infos: bool) -> Batch: ...
     def send(self, ids: list[int], actions: object) -> None: ...
     def recv(self, count: int | None, seconds: float | None) -> tuple[list[int], Bytes, Batch]: ...
     def reset(
-        self, ids: list[int], seeds: Sequence[int | None], options: dict[str, Any] | None
+        self,
+        ids: list[int],
+        seeds: Sequence[int | None],
+        options: dict[str, Any] | None,
+        merges_infos: bool,
     ) -> Batch: ...
     def render(self, ids: list[int]) -> list[Bytes | None]: ...
     def get_attr(self, ids: list[int], name: str) -> list[Any]: ...
@@ -71,13 +76,15 @@ class ProcessVectorEnv(VectorEnv[Any, Any, NDArray[Any]]):
 
     copy: bool
     """If false, the next step or reset overwrites the observations."""
+    _close_timeout = 5.0
+    _lends_rows = True
 
     def __init__(self, native: Native, layout: Layout, actions: Space[Any], copy: bool) -> None:
         self._native = native
         self._layout = layout
-        self._observations = Observations(layout, native)
+        self._observations = Observations(layout, native, self._lends_rows)
         # Views keep `native` alive, but are not to keep its processes.
-        weakref.finalize(self, native.shutdown_quietly, GRACE)
+        weakref.finalize(self, native.shutdown_quietly, GRACE * native.count)
         self.copy = copy
         self.num_envs = native.count
         self.autoreset_mode = AutoresetMode(native.autoreset_mode)
@@ -90,32 +97,20 @@ class ProcessVectorEnv(VectorEnv[Any, Any, NDArray[Any]]):
     def reset(
         self,
         *,
-        seed: int | Sequence[int | None] | None = None,
+        seed: Seeds = None,
         options: dict[str, Any] | None = None,
     ) -> tuple[Any, Infos]:
         """Starts an episode in each environment, or in those of `options["reset_mask"]`.
 
         Environment `i` gets `seed + i`, or `seed[i]` from a list, and the other options.
         """
-        seeds = read_seeds(seed, self.num_envs)
-        ids = self._ids(read_mask(options, self.num_envs))
-        if isinstance(seed, int | np.integer):
+        if isinstance(seed, int | np.integer) and seed >= 0:
             super().reset(seed=int(seed))
-        # `options` stays as it is, since wrappers read it afterwards.
-        others = options and {key: value for key, value in options.items() if key != "reset_mask"}
-        *_, infos, extras = self._native.reset(ids, [seeds[i] for i in ids], others)
-        if extras:
-            self._add_extras(extras, infos, self.num_envs)
-        return self._observations.all(self.copy), infos
+        return self._reset(seed, options, merges_infos=True)
 
     def step(self, actions: Any) -> Step:
         """Gives each environment its action, and waits for all of them without the GIL."""
-        self._check_open()
-        batch = self._native.step(self._each_action(actions))
-        rewards, terminations, truncations, infos, extras = batch
-        if extras:
-            self._add_extras(extras, infos, self.num_envs)
-        return self._observations.all(self.copy), rewards, terminations, truncations, infos
+        return self._step(actions, True)
 
     def send(self, actions: Any, ids: Iterable[int] | None = None) -> None:
         """Starts a step in the environments `ids`, or in all, and does not wait for it."""
@@ -179,12 +174,14 @@ class ProcessVectorEnv(VectorEnv[Any, Any, NDArray[Any]]):
         return self._native.pids()
 
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
-        """Ends the processes. One that takes longer than `timeout` seconds, or 5, is killed.
+        """Ends the processes. One that takes longer than `timeout` seconds is killed.
 
-        With `terminate` they get no time, and that is no failure.
+        The default is 5 for a Rust simulator, and otherwise no limit. With `terminate` they get no
+        time, and that is no failure.
         """
+        timeout = self._close_timeout if timeout is None else timeout
         try:
-            self._native.shutdown(0 if terminate else GRACE if timeout is None else timeout)
+            self._native.shutdown(0 if terminate else timeout)
         except WorkerError:
             self.closed = True
             if not terminate:
@@ -202,6 +199,25 @@ class ProcessVectorEnv(VectorEnv[Any, Any, NDArray[Any]]):
             raise ValueError(f"there is no environment {wrong[0]}; there are {self.num_envs}")
         return chosen
 
+    def _reset(self, seed: Seeds, options: Infos | None, merges_infos: bool) -> tuple[Any, Infos]:
+        """As `reset`. `InfoForm` in `batch.rs` says what infos are like if they are not merged."""
+        seeds = read_seeds(seed, self.num_envs)
+        ids = self._ids(read_mask(options, self.num_envs))
+        # `options` stays as it is, since wrappers read it afterwards.
+        others = options and {key: value for key, value in options.items() if key != "reset_mask"}
+        *_, infos, extras = self._native.reset(ids, [seeds[i] for i in ids], others, merges_infos)
+        if extras:
+            self._add_extras(extras, infos, self.num_envs)
+        return self._observations.all(self.copy), infos
+
+    def _step(self, actions: Any, merges_infos: bool) -> Step:
+        self._check_open()
+        batch = self._native.step(self._each_action(actions), merges_infos)
+        rewards, terminations, truncations, infos, extras = batch
+        if extras:
+            self._add_extras(extras, infos, self.num_envs)
+        return self._observations.all(self.copy), rewards, terminations, truncations, infos
+
     def _each_action(self, actions: Any) -> Any:
         """A batch of actions in the form that `native` takes."""
         return actions
@@ -217,11 +233,11 @@ class ProcessVectorEnv(VectorEnv[Any, Any, NDArray[Any]]):
         ids, rows, batch = self._native.recv(count, timeout)
         rewards, terminations, truncations, infos, extras = batch
         if extras:
-            self._add_extras(extras, infos, len(ids), depth=4)
+            self._add_extras(extras, infos, len(ids))
         return ids, (self._observations.some(ids, rows), rewards, terminations, truncations, infos)
 
-    def _add_extras(self, extras: Extras, infos: Infos, size: int, depth: int = 3) -> None:
-        """Also warns once of each failure, as the caller that is so many frames up."""
+    def _add_extras(self, extras: Extras, infos: Infos, size: int) -> None:
+        """Also warns once of each failure, in the name of whoever has called the public method."""
         loose, finals, failures = extras
         if finals:
             values = (
@@ -236,20 +252,22 @@ class ProcessVectorEnv(VectorEnv[Any, Any, NDArray[Any]]):
             add_objects(infos, "worker_failure", size, list(places), causes)
             for report in dict.fromkeys(filter(None, reports)):
                 hit = [i for i, own in zip(ids, reports, strict=True) if own == report]
-                warnings.warn(f"environments {hit} were cut short: {report}", WorkerWarning, depth)
+                warnings.warn(f"environments {hit} were cut short: {report}", WorkerWarning, 4)
 
 
 class Observations:
     """The latest observation of each environment."""
 
-    def __init__(self, layout: Layout, native: Native) -> None:
+    def __init__(self, layout: Layout, native: Native, lends_rows: bool) -> None:
         self.layout = layout
         self.views = layout.split(native.rows(), native.count)
         self.loose: list[Sequence[object]] = [[None] * len(layout.loose)] * native.count
         # What is handed out in place of copies. Wrappers such as `FlattenObservation` write into
         # a flat array, and no write may reach a row. So only the larger arrays are the views.
         self.reused = [
-            view if view.ndim > 2 and view.dtype == space.dtype else view.astype(space.dtype)
+            view
+            if lends_rows and view.ndim > 2 and view.dtype == space.dtype
+            else view.astype(space.dtype)
             for view, space in zip(self.views, layout.spaces, strict=True)
         ]
         self.plain = self.views[0] if layout.is_one_array() else None
@@ -281,7 +299,7 @@ def add_objects(
     infos[f"_{key}"][places] = True
 
 
-def read_seeds(seed: int | Sequence[int | None] | None, count: int) -> list[int | None]:
+def read_seeds(seed: Seeds, count: int) -> list[int | None]:
     """The seed of each environment."""
     if seed is None:
         return [None] * count

@@ -57,16 +57,16 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc, unused-ignore]
         self.metadata = {**env_fns.metadata, **self.metadata}
 
     def reset(self) -> Any:
+        batches: list[Infos | None] = [None]
         if any(self._options):
-            for i, options in enumerate(self._options):
-                mask = np.arange(self.num_envs) == i
-                observations, infos = self.vector_env.reset(
-                    seed=self._seeds, options={**options, "reset_mask": mask}
-                )
-                self.reset_infos[i] = unbatch(infos, self.num_envs)[i]
-        else:
-            observations, infos = self.vector_env.reset(seed=self._seeds)
-            self.reset_infos = unbatch(infos, self.num_envs)
+            masks = np.eye(self.num_envs, dtype=bool)
+            each = zip(self._options, masks, strict=True)
+            batches = [{**options, "reset_mask": mask} for options, mask in each]
+        self.reset_infos = [{} for _ in range(self.num_envs)]
+        for options in batches:
+            observations, infos = self.vector_env._reset(self._seeds, options, merges_infos=False)
+            for i, info in infos["each"].items():
+                self.reset_infos[i] = info
         self._reset_seeds()
         self._reset_options()
         return observations
@@ -75,16 +75,17 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc, unused-ignore]
         self._actions = actions
 
     def step_wait(self) -> tuple[Any, Any, Any, list[Infos]]:
-        observations, rewards, terminated, truncated, batched = self.vector_env.step(self._actions)
-        infos = unbatch(batched, self.num_envs)
-        for i, is_cut in enumerate((truncated & ~terminated).tolist()):
-            if "final_obs" in infos[i]:
-                first = self.reset_infos[i] = infos[i]
-                infos[i] = first.pop("final_info")
-                infos[i]["terminal_observation"] = first.pop("final_obs")
-                if "worker_failure" in first:
-                    infos[i]["worker_failure"] = first.pop("worker_failure")
-            infos[i]["TimeLimit.truncated"] = is_cut
+        step = self.vector_env._step(self._actions, merges_infos=False)
+        observations, rewards, terminated, truncated, batch = step
+        infos = [batch["each"].get(i, {}) for i in range(self.num_envs)]
+        for i in np.flatnonzero(batch.get("_final_obs", ())).tolist():
+            self.reset_infos[i] = infos[i]
+            infos[i] = batch["final_info"]["each"].get(i, {})
+            infos[i]["terminal_observation"] = batch["final_obs"][i]
+        for i in np.flatnonzero(batch.get("_worker_failure", ())).tolist():
+            infos[i]["worker_failure"] = batch["worker_failure"][i]
+        for info, is_cut in zip(infos, (truncated & ~terminated).tolist(), strict=True):
+            info["TimeLimit.truncated"] = is_cut
         return observations, rewards, terminated | truncated, infos
 
     def close(self) -> None:
@@ -94,7 +95,7 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc, unused-ignore]
         return self.vector_env.render()
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
-        ids = list(self._get_indices(indices))
+        ids = self._ids(indices)
         if attr_name == "render_mode":
             return [self.vector_env.render_mode] * len(ids)
         return self.vector_env._get(ids, attr_name)
@@ -109,36 +110,23 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc, unused-ignore]
         return True
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
-        self.vector_env._set(self._get_indices(indices), attr_name, value)
+        self.vector_env._set(self._ids(indices), attr_name, value)
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any
     ) -> list[Any]:
-        ids = self._get_indices(indices)
+        ids = self._ids(indices)
         if isinstance(self.vector_env, VectorEnv):
             return self.vector_env._apply(ids, call, method_name, method_args, method_kwargs)
         results = self.vector_env.call(method_name, *method_args, **method_kwargs)
         return [results[i] for i in ids]
 
     def env_is_wrapped(self, wrapper_class: type[Any], indices: Indices = None) -> list[bool]:
-        ids = self._get_indices(indices)
+        ids = self._ids(indices)
         if isinstance(self.vector_env, VectorEnv):
             return self.vector_env._apply(ids, env_util.is_wrapped, wrapper_class)
         return [False for _ in ids]
 
-
-def unbatch(infos: Infos, count: int) -> list[Infos]:
-    """Each environment's own info."""
-    each: list[Infos] = [{} for _ in range(count)]
-    for key, column in infos.items():
-        mask = infos.get(f"_{key}")
-        if mask is None:
-            continue
-        if isinstance(column, dict):
-            values = unbatch(column, count)
-        else:
-            values = column.tolist() if column.ndim == 1 else list(column)
-        for info, value, is_there in zip(each, values, mask.tolist(), strict=True):
-            if is_there:
-                info[key] = value
-    return each
+    def _ids(self, indices: Indices) -> list[int]:
+        """A negative index counts from the end, as in a list."""
+        return [range(self.num_envs)[i] for i in self._get_indices(indices)]

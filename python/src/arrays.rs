@@ -39,6 +39,7 @@ const TYPES: [NPY_TYPES; 14] = {
 pub(crate) struct Scalar {
     pub(crate) dtype: Dtype,
     /// Its bytes come first in memory, and zeros after them.
+    #[serde(with = "postcard::fixint::le")]
     bits: u64,
 }
 

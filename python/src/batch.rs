@@ -8,7 +8,7 @@ use procworker::vec_env::VecEnv;
 use procworker::{Error, ErrorKind};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{IntoPyDict, PyDict};
 
 pub(crate) type Array<'py, T> = Bound<'py, PyArray1<T>>;
 
@@ -30,6 +30,29 @@ type Loose<'py> = (usize, usize, Bound<'py, PyAny>);
 type Final<'py> = (usize, usize, Option<Array<'py, u8>>, Option<Bound<'py, PyAny>>);
 type Failure = (usize, usize, String, Option<String>);
 
+/// How a batch has its infos.
+#[derive(Clone, Copy)]
+pub(crate) enum InfoForm {
+    /// As Gymnasium has them.
+    Merged,
+    /// Under the one key `each`, which has a dict from places to the environments' own dicts.
+    Separate,
+}
+
+impl InfoForm {
+    fn of<'py>(
+        self,
+        py: Python<'py>,
+        size: usize,
+        dicts: Column<'py>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        match self {
+            Self::Merged => infos::merge(py, size, &dicts),
+            Self::Separate => [("each", dicts.into_py_dict(py)?)].into_py_dict(py),
+        }
+    }
+}
+
 /// The batch that has `size` places. `members` has each place that is taken, with its environment.
 pub(crate) fn gather<'py, L: Language>(
     py: Python<'py>,
@@ -37,6 +60,7 @@ pub(crate) fn gather<'py, L: Language>(
     size: usize,
     members: impl Iterator<Item = (usize, usize)>,
     failures: &[(usize, Error)],
+    form: InfoForm,
 ) -> PyResult<Batch<'py>> {
     let mut rewards = vec![0.0; size];
     let mut terminations = vec![false; size];
@@ -70,9 +94,9 @@ pub(crate) fn gather<'py, L: Language>(
             loose.extend(L::observation(py, &step.info)?.map(|parts| (place, id, parts)));
         }
     }
-    let infos = infos::merge(py, size, &dicts)?;
+    let infos = form.of(py, size, dicts)?;
     if !finals.is_empty() {
-        let final_infos = infos::merge(py, size, &final_dicts)?.into_any();
+        let final_infos = form.of(py, size, final_dicts)?.into_any();
         let places = finals.iter().map(|(place, ..)| *place);
         infos::insert(&infos, size, intern!(py, "final_info"), final_infos, places)?;
     }

@@ -1,6 +1,6 @@
 //! Does with a `VecEnv` what Python asks for, and lets go of the GIL while that waits.
 
-use crate::batch::{Array, Batch, gather};
+use crate::batch::{Array, Batch, InfoForm, gather};
 use crate::errors::{detached, exception, gymnasium_error, wait};
 use crate::language::Language;
 use numpy::{PyArray1, PyArrayMethods};
@@ -9,13 +9,14 @@ use procworker::{Error, ErrorKind};
 use pyo3::exceptions::PyTimeoutError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// A [`Driver`] of any type. `Native` in `_vector_env.py` has the same methods.
 pub(crate) trait Envs: Send {
     fn rows(&self) -> &[u8];
     fn pid(&self, id: usize) -> Option<u32>;
-    fn step<'py>(&mut self, actions: &Bound<'py, PyAny>) -> PyResult<Batch<'py>>;
+    fn step<'py>(&mut self, actions: &Bound<'py, PyAny>, form: InfoForm) -> PyResult<Batch<'py>>;
     fn send(&mut self, ids: &[usize], actions: &Bound<'_, PyAny>) -> PyResult<()>;
     fn recv<'py>(
         &mut self,
@@ -29,6 +30,7 @@ pub(crate) trait Envs: Send {
         ids: &[usize],
         seeds: &[Option<u64>],
         options: Option<&Bound<'py, PyDict>>,
+        form: InfoForm,
     ) -> PyResult<Batch<'py>>;
     fn render<'py>(&mut self, py: Python<'py>, ids: &[usize]) -> PyResult<Objects<'py>>;
     fn get_attr<'py>(
@@ -50,13 +52,18 @@ pub(crate) type Objects<'py> = Vec<Bound<'py, PyAny>>;
 pub(crate) struct Driver<L: Language> {
     envs: VecEnv<L::Env>,
     language: L,
-    /// True if a step or a reset has raised after it began, so that Python has not seen its results.
-    needs_reset: bool,
+    /// When a step or a reset raises after it has begun, Python does not see its results. These environments have
+    /// not been reset since.
+    need_reset: BTreeSet<usize>,
 }
 
 impl<L: Language> Driver<L> {
     pub(crate) fn new(envs: VecEnv<L::Env>, language: L) -> Self {
-        Self { envs, language, needs_reset: false }
+        Self { envs, language, need_reset: BTreeSet::new() }
+    }
+
+    fn note_lost_results(&mut self) {
+        self.need_reset.extend(0..self.envs.count());
     }
 
     /// Runs a step or a reset.
@@ -66,11 +73,14 @@ impl<L: Language> Driver<L> {
         op: impl FnOnce(&mut VecEnv<L::Env>) -> procworker::Result<()> + Send,
     ) -> PyResult<procworker::Result<()>> {
         let outcome = detached(py, || op(&mut self.envs));
-        self.needs_reset |= match &outcome {
+        let has_lost_results = match &outcome {
             Ok(Ok(())) => false,
             Ok(Err(error)) => error.kind() != ErrorKind::Config,
             Err(_) => true,
         };
+        if has_lost_results {
+            self.note_lost_results();
+        }
         outcome
     }
 
@@ -92,7 +102,7 @@ impl<L: Language> Driver<L> {
     }
 
     fn check_in_step(&self, py: Python<'_>) -> PyResult<()> {
-        if !self.needs_reset {
+        if self.need_reset.is_empty() {
             return Ok(());
         }
         let cause = "the last call raised, and its results were lost; reset all environments";
@@ -117,11 +127,11 @@ impl<L: Language> Driver<L> {
         size: usize,
         members: impl Iterator<Item = (usize, usize)>,
         failures: Option<&[(usize, Error)]>,
+        form: InfoForm,
     ) -> PyResult<Batch<'py>> {
         let failures = failures.unwrap_or(self.envs.failures());
-        let batch = gather::<L>(py, &self.envs, size, members, failures);
-        self.needs_reset |= batch.is_err();
-        batch
+        let batch = gather::<L>(py, &self.envs, size, members, failures, form);
+        batch.inspect_err(|_| self.note_lost_results())
     }
 }
 
@@ -134,14 +144,14 @@ impl<L: Language> Envs for Driver<L> {
         self.envs.pid(id)
     }
 
-    fn step<'py>(&mut self, actions: &Bound<'py, PyAny>) -> PyResult<Batch<'py>> {
+    fn step<'py>(&mut self, actions: &Bound<'py, PyAny>, form: InfoForm) -> PyResult<Batch<'py>> {
         let py = actions.py();
         let count = self.envs.count();
         let actions = self.language.actions(actions, count)?;
         self.check_in_step(py)?;
         let outcome = self.run(py, move |envs| envs.step(&actions).map(drop))?;
         outcome.map_err(|error| self.refusal(py, &error))?;
-        self.batch(py, count, (0..count).enumerate(), None)
+        self.batch(py, count, (0..count).enumerate(), None, form)
     }
 
     fn send(&mut self, ids: &[usize], actions: &Bound<'_, PyAny>) -> PyResult<()> {
@@ -175,7 +185,8 @@ impl<L: Language> Envs for Driver<L> {
         ids.sort_unstable();
         let rows = Vec::from_iter(ids.iter().map(|&id| bytemuck::cast_slice(self.envs.row(id))));
         let rows = PyArray1::from_vec(py, <[&[u8]]>::concat(&rows));
-        let batch = self.batch(py, count, ids.iter().copied().enumerate(), None)?;
+        let batch =
+            self.batch(py, count, ids.iter().copied().enumerate(), None, InfoForm::Merged)?;
         Ok((ids, rows, batch))
     }
 
@@ -185,6 +196,7 @@ impl<L: Language> Envs for Driver<L> {
         ids: &[usize],
         seeds: &[Option<u64>],
         options: Option<&Bound<'py, PyDict>>,
+        form: InfoForm,
     ) -> PyResult<Batch<'py>> {
         let options = options.map(|options| self.language.options(options)).transpose()?.flatten();
         let count = self.envs.count();
@@ -201,12 +213,14 @@ impl<L: Language> Envs for Driver<L> {
             let unstarted =
                 self.try_reset(py, &again, &vec![None; again.len()], options.as_ref())?;
             if let Some((_, error)) = unstarted.first() {
-                self.needs_reset = true;
+                self.note_lost_results();
                 return Err(exception(py, error));
             }
         }
-        self.needs_reset &= ids.len() < count;
-        self.batch(py, count, ids.iter().map(|&id| (id, id)), Some(&failures))
+        for id in ids {
+            self.need_reset.remove(id);
+        }
+        self.batch(py, count, ids.iter().map(|&id| (id, id)), Some(&failures), form)
     }
 
     fn render<'py>(&mut self, py: Python<'py>, ids: &[usize]) -> PyResult<Objects<'py>> {

@@ -1,8 +1,8 @@
 //! The object through which `_vector_env.py` reaches its environments, one call at a time.
 
-use crate::batch::{Array, Batch};
+use crate::batch::{Array, Batch, InfoForm};
 use crate::driver::{Driver, Envs, Objects, Received};
-use crate::errors::exception;
+use crate::errors::{exception, wait};
 use crate::language::Language;
 use crate::options::MODES;
 use numpy::ndarray::ArrayView1;
@@ -73,8 +73,8 @@ impl Native {
         Ok((0..self.count).map(|id| envs.pid(id)).collect())
     }
 
-    fn step<'py>(&self, actions: &Bound<'py, PyAny>) -> PyResult<Batch<'py>> {
-        self.lock()?.step(actions)
+    fn step<'py>(&self, actions: &Bound<'py, PyAny>, merges_infos: bool) -> PyResult<Batch<'py>> {
+        self.lock()?.step(actions, form(merges_infos))
     }
 
     fn send(&self, ids: Vec<usize>, actions: &Bound<'_, PyAny>) -> PyResult<()> {
@@ -96,8 +96,9 @@ impl Native {
         ids: Vec<usize>,
         seeds: Vec<Option<u64>>,
         options: Option<&Bound<'py, PyDict>>,
+        merges_infos: bool,
     ) -> PyResult<Batch<'py>> {
-        self.lock()?.reset(py, &ids, &seeds, options)
+        self.lock()?.reset(py, &ids, &seeds, options, form(merges_infos))
     }
 
     fn render<'py>(&self, py: Python<'py>, ids: Vec<usize>) -> PyResult<Objects<'py>> {
@@ -138,13 +139,17 @@ impl Native {
             return Ok(());
         }
         let envs = &mut **self.lock()?;
-        py.detach(|| envs.shutdown(duration(seconds))).map_err(|error| exception(py, &error))
+        wait(py, || envs.shutdown(duration(seconds)))
     }
 
     /// For environments that nobody has closed, and so nobody is there to hear of a failure.
     fn shutdown_quietly(&self, py: Python<'_>, seconds: f64) {
         let _ = self.shutdown(py, seconds);
     }
+}
+
+fn form(merges_infos: bool) -> InfoForm {
+    if merges_infos { InfoForm::Merged } else { InfoForm::Separate }
 }
 
 fn duration(seconds: f64) -> Duration {

@@ -169,6 +169,7 @@ def test_an_observation_that_does_not_fit_is_named() -> None:
             show(good, "much", False, False, {})
         with pytest.raises(TypeError, match="info of environment 1"):
             show(good, 0, False, False, None)
+        assert show({**good, "b": (np.ones(1),)}, np.ones(1), False, False, {})["b"][0][1] == 1
         assert show({"b": [1], "a": [2.0, True]})["a"][1].tolist() == [2, 1]
 
 
@@ -244,3 +245,42 @@ def test_ctrl_c_ends_a_wait_and_a_reset_goes_on(tmp_path: Path, how: str) -> Non
         assert is_gone(pid)
         envs.reset()
         assert envs.step([rest])[1] == [1]
+
+
+def test_resets_of_one_environment_after_another_go_on_from_an_exception() -> None:
+    with closing(VectorEnv([Puppet] * 2)) as envs:
+        envs.reset()
+        with pytest.raises(ZeroDivisionError):
+            envs.step([rest, lambda _: 1 / 0])
+        for mask in np.eye(2, dtype=bool):
+            with pytest.raises(ResetNeeded):
+                envs.step([rest, rest])
+            envs.reset(options={"reset_mask": mask})
+        assert envs.step([rest, rest])[1].tolist() == [1, 1]
+
+
+def test_a_close_that_raises_is_a_failure(capfd: pytest.CaptureFixture[str]) -> None:
+    envs = VectorEnv([Puppet])
+    envs.set_attr("close", lambda: 1 / 0)
+    with pytest.raises(WorkerError, match="exit code 1"):
+        envs.close()
+    assert envs.closed and "ZeroDivisionError" in capfd.readouterr().err
+
+
+def test_close_waits_until_ctrl_c(tmp_path: Path) -> None:
+    def stall() -> None:
+        (tmp_path / "sign").touch()
+        threading.Event().wait()
+
+    def interrupt() -> None:
+        eventually((tmp_path / "sign").exists)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    envs = VectorEnv([Puppet])
+    envs.set_attr("close", stall)
+    (pid,) = envs.pids
+    with ThreadPoolExecutor() as pool, pytest.raises(KeyboardInterrupt):
+        pool.submit(interrupt)
+        envs.close()
+    assert is_gone(pid)

@@ -5,6 +5,7 @@ import enum
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any
 
 import ale_py
@@ -110,7 +111,11 @@ def test_every_space_crosses_both_ways(name: str, mode: AutoresetMode) -> None:
         ("ALE/Pong-v5", AutoresetMode.NEXT_STEP, 30),
     ],
 )
-def test_real_environments_give_the_same(name: str, mode: AutoresetMode, steps: int) -> None:
+def test_real_environments_give_the_same(
+    name: str, mode: AutoresetMode, steps: int, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    # MuJoCo writes a log where it runs.
+    monkeypatch.chdir(tmp_path)
     with pair([lambda: gym.make(name, max_episode_steps=20)] * 3, autoreset_mode=mode) as both:
         assert both[0].metadata == both[1].metadata
         run(both, steps)

@@ -151,3 +151,32 @@ def test_it_takes_the_arguments_of_async_vector_env() -> None:
         assert len(set(envs.pids)) == 1
     with pytest.raises(TypeError, match="no `worker` loop"):
         procworker.VectorEnv(makers, worker=print)  # type: ignore[arg-type]
+
+
+def test_workers_are_alike_and_stay_so(tmp_path: Path) -> None:
+    body = """
+envs = procworker.VectorEnv([Maze] * 2, workers=2)
+facts = lambda _: (hash("word"), os.getcwd(), os.environ["LEVEL"])
+first, second = envs.call("do", facts)
+os.chdir("/")
+os.environ["LEVEL"] = "late"
+envs.restart()
+print(first == second == envs.call("do", facts)[0])
+"""
+    assert script(tmp_path, body, LEVEL="early") == "True\n"
+
+
+def test_a_class_that_is_sent_again_keeps_its_state(tmp_path: Path) -> None:
+    body = """
+TOTAL = 0
+class Counting(Maze):
+    own = 0
+    def count(self, *_):
+        global TOTAL
+        TOTAL += 1
+        type(self).own += 1
+        return TOTAL, self.own
+envs = procworker.VectorEnv([Counting])
+print(envs.call("count") + envs.call("count", Counting))
+"""
+    assert script(tmp_path, body) == "((1, 1), (2, 2))\n"

@@ -17,6 +17,10 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Whether the `close` of any environment of this process has raised.
+pub(super) static HAS_FAILED_TO_CLOSE: AtomicBool = AtomicBool::new(false);
 
 pub(super) struct HostedEnv {
     index: usize,
@@ -142,8 +146,9 @@ impl HostedEnv {
             truncated: truncated.is_truthy()?,
             info: self.report(&observation, &info, row)?,
         };
-        step.info.reward =
-            reward.extract().map_err(|_| self.misfit("reward", &reward, "a number"))?;
+        // An array of one number will do too.
+        let number = reward.extract().or_else(|_| reward.call_method0("item")?.extract());
+        step.info.reward = number.map_err(|_| self.misfit("reward", &reward, "a number"))?;
         if step.is_last() && self.sends_final_observations {
             step.info.observation = Some(Object::of(&observation, Side::Worker)?.into());
         }
@@ -258,6 +263,7 @@ impl Drop for HostedEnv {
             let env = self.env.bind(py);
             if let Err(error) = env.call_method0("close") {
                 error.write_unraisable(py, Some(env));
+                HAS_FAILED_TO_CLOSE.store(true, Relaxed);
             }
             // Without the GIL these would be let go of only later, and perhaps never.
             self.env = py.None();

@@ -12,23 +12,24 @@ use crate::language::Language;
 use crate::modules;
 use crate::native::Native;
 use crate::options::Options;
-use env::{HostedEnv, Recipes, Report};
+use env::{HAS_FAILED_TO_CLOSE, HostedEnv, Recipes, Report};
 use object::{Object, Side};
 use procworker::__private::{Exception, envs_in_interpreter, serve_in_interpreter};
 use procworker::vec_env::{Step, Value, VecEnv};
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyDict;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// Starts a process with `command` for each worker. `_python_envs.py` is the one caller.
 #[pyfunction]
 pub(crate) fn spawn(
     mut command: Vec<OsString>,
-    variables: BTreeMap<String, String>,
+    variables: BTreeMap<OsString, OsString>,
     setup: &[u8],
     makers: Vec<PyBackedBytes>,
     sends_final_observations: bool,
@@ -50,12 +51,15 @@ pub(crate) fn spawn(
     Ok(Native::new(envs, InPython))
 }
 
-/// In a worker: serves until it is stopped. False if no caller has started this process.
+/// In a worker: serves until it is stopped. Gives what is wrong, if the process is to end with a failure.
 #[pyfunction]
-pub(crate) fn serve(py: Python<'_>, stack_pipe: i32, stack_signal: i32) -> bool {
+pub(crate) fn serve(py: Python<'_>, stack_pipe: i32, stack_signal: i32) -> Option<&'static str> {
     let stack = stack::through(stack_pipe, stack_signal);
     // The environments' own threads run while the worker waits.
-    py.detach(|| serve_in_interpreter(stack))
+    if !py.detach(|| serve_in_interpreter(stack)) {
+        return Some("this script is for `procworker.VectorEnv` to run");
+    }
+    HAS_FAILED_TO_CLOSE.load(Relaxed).then_some("an environment's `close` has raised")
 }
 
 /// What an environment has raised in its worker.
@@ -75,7 +79,12 @@ impl Language for InPython {
 
     fn actions(&self, batch: &Bound<'_, PyAny>, count: usize) -> PyResult<Vec<Object>> {
         let mut actions = Vec::with_capacity(count);
-        for action in batch.try_iter()?.take(count + 1) {
+        let no_batch = |_| {
+            PyTypeError::new_err(format!(
+                "the actions are {batch:?}; give one for each environment"
+            ))
+        };
+        for action in batch.try_iter().map_err(no_batch)?.take(count + 1) {
             actions.push(Object::of(&action?, Side::Caller)?);
         }
         if actions.len() == count {

@@ -6,6 +6,7 @@ These need PyTorch, MoviePy and pygame too, so CI leaves them out. Run `pytest p
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import procworker
 import procworker_cartpole
@@ -40,7 +41,7 @@ def test_it_gives_what_the_dummy_gives() -> None:
     assert cuts > 0
     for envs in both:
         envs.set_attr("label", 5, indices=1)
-        assert envs.get_attr("label", 1) == [5] and not envs.has_attr("label")
+        assert envs.get_attr("label", -2) == [5] and not envs.has_attr("label")
         assert envs.env_is_wrapped(Monitor, [0, 2]) == [True, True]
         assert len(envs.env_method("get_episode_lengths", indices=[2])[0]) > 0
         envs.close()
@@ -87,3 +88,16 @@ def test_a_crash_is_a_truncation_with_a_terminal_observation() -> None:
         _, _, done, (info,) = envs.step(np.array([2]))
     assert done[0] and info["TimeLimit.truncated"] and info["terminal_observation"] == [1]
     assert "SIGABRT" in info["worker_failure"]
+
+
+def test_each_info_arrives_as_it_was_made() -> None:
+    info = {"cost": 5, "_cost": 0.0, "small": np.float32(1), "final_obs": None}
+
+    class Teller(gym.Wrapper[Any, Any, Any, Any]):
+        def step(self, action: Any) -> Any:
+            return *self.env.step(action)[:4], info
+
+    envs = ours("CartPole-v1", 2, wrapper_class=Teller)
+    envs.reset()
+    assert repr(envs.step(np.array([0, 1]))[3][1]) == repr({**info, "TimeLimit.truncated": False})
+    envs.close()

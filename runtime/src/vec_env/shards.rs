@@ -161,12 +161,17 @@ impl<E: Environment> Shards<E> {
 
     pub(super) fn shutdown(&mut self, tracker: &mut Tracker<E>, grace: Duration) -> Result<()> {
         let stops = Vec::from_iter(self.iter().map(|shard| shard.handle.stop(grace)));
+        let waited =
+            self.interrupt.wait(|deadline| stops.iter().all(|stop| stop.ticket.wait(deadline)));
+        if waited.is_err() {
+            self.iter().for_each(|shard| shard.handle.kill());
+        }
         let outcomes = Vec::from_iter(stops.into_iter().map(Pending::recv));
         for shard in &mut self.all {
             let stop = shard.record_stop(tracker, "it was shut down");
             shard.ids.clone().for_each(|id| tracker.mark_dead(id, stop.clone()));
         }
-        outcomes.into_iter().collect()
+        waited.and(outcomes.into_iter().collect())
     }
 }
 
