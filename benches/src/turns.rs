@@ -33,6 +33,8 @@ pub fn command(case: &Case, contender: &Contender) -> Result<Command> {
         Program::Python(module, args) => {
             command = python();
             command.arg(format!("{HOME}/peers/peers.py")).arg(module).args(args.split_whitespace());
+            // MuJoCo and PufferLib leave files in the working directory.
+            command.current_dir(harness.parent().ok_or("the harness is in no directory")?);
         }
     }
     // Cargo's search path would slow the start of every process, and so flatter the ratios.
