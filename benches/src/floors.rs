@@ -1,8 +1,10 @@
 //! The bare mechanisms, with no framing, codec or care for failure.
 
+use std::fs::File;
 use std::hint::{black_box, spin_loop};
-use std::io::{Read, Write};
+use std::io::{IoSlice, IoSliceMut, Read, Write};
 use std::num::NonZeroUsize;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -10,6 +12,8 @@ use std::time::Duration;
 
 use meter::{Result, Turn, check, work};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
+use nix::sys::socket::{AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag};
+use nix::sys::socket::{SockType, recvmsg, sendmsg, socketpair};
 
 pub const SOCKET: &str = "a socket pair";
 
@@ -94,6 +98,48 @@ impl Slot {
 
 /// Passes 16 bytes there and back through shared memory, with both sides spinning for ever.
 pub fn ping_pong() -> Result<Turn> {
+    ping_pong_with(|| Ok(()), || Ok(()), || Ok(()))
+}
+
+/// The same, while the caller passes a file over a socket, and the other side takes and closes it.
+pub fn passing_a_file(file: &File) -> Result<Turn> {
+    let flags = SockFlag::empty();
+    let (near, far) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, flags)?;
+    let send = || {
+        let rights = [ControlMessage::ScmRights(&[file.as_raw_fd()])];
+        sendmsg::<()>(near.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::empty(), None)?;
+        Ok(())
+    };
+    let mut space = nix::cmsg_space!(RawFd);
+    let take = || {
+        let mut byte = [0];
+        let mut data = [IoSliceMut::new(&mut byte)];
+        let message = recvmsg::<()>(far.as_raw_fd(), &mut data, Some(&mut space), MsgFlags::empty())?;
+        match message.cmsgs()?.next() {
+            Some(ControlMessageOwned::ScmRights(files)) => Ok(nix::unistd::close(files[0])?),
+            _ => Err("no file came".into()),
+        }
+    };
+    ping_pong_with(send, take, || Ok(()))
+}
+
+/// The same, while the other side writes `line` to a pipe, and the caller reads it after the echo.
+pub fn printing(line: &str) -> Result<Turn> {
+    let (mut reader, mut writer) = std::io::pipe()?;
+    let mut buffer = [0; 256];
+    ping_pong_with(
+        || Ok(()),
+        || Ok(writer.write_all(line.as_bytes())?),
+        || check(reader.read(&mut buffer)? == line.len()),
+    )
+}
+
+/// In each round the caller runs `before`, the other process `between`, and the caller `after`.
+fn ping_pong_with(
+    mut before: impl FnMut() -> Result,
+    mut between: impl FnMut() -> Result,
+    mut after: impl FnMut() -> Result,
+) -> Result<Turn> {
     let size = const { NonZeroUsize::new(size_of::<[Slot; 2]>()).unwrap() };
     let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
     // SAFETY: the mapping is new, page-aligned and never unmapped, and zeroes are valid atomics.
@@ -101,14 +147,20 @@ pub fn ping_pong() -> Result<Turn> {
         mmap_anonymous(None, size, access, MapFlags::MAP_SHARED)?.cast::<[Slot; 2]>().as_ref()
     };
     let _child = meter::fork(|| {
-        (1..u64::MAX).for_each(|number| pong.send(number, ping.recv(number)));
+        for number in 1..u64::MAX {
+            let message = ping.recv(number);
+            between()?;
+            pong.send(number, message);
+        }
         Ok(())
     })?;
     let mut number = 0;
     meter::repeat(|| {
         number += 1;
+        before()?;
         ping.send(number, [number; 2]);
-        check(pong.recv(number) == [number; 2])
+        check(pong.recv(number) == [number; 2])?;
+        after()
     })
 }
 

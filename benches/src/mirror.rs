@@ -34,6 +34,12 @@ impl Mirror {
     pub fn records(&self, message: Vec<Record>) -> Vec<Record> {
         message
     }
+    pub fn pairs(&self, message: Vec<(u32, f32)>) -> Vec<(u32, f32)> {
+        message
+    }
+    pub fn last_byte(&self, message: &[u8]) -> Option<u8> {
+        message.last().copied()
+    }
     pub fn points(&self, message: Vec<[f32; 3]>) -> Vec<[f32; 3]> {
         message
     }
@@ -47,6 +53,20 @@ impl Mirror {
         message
     }
     pub fn float_frame(&self, message: Frame<f32>) -> Frame<f32> {
+        message
+    }
+}
+
+/// The same, for a type that needs the self-describing codec.
+#[worker]
+pub struct JsonMirror;
+
+#[worker(codec = "self-describing")]
+impl JsonMirror {
+    pub fn new() -> Self {
+        Self
+    }
+    pub fn value(&self, message: serde_json::Value) -> serde_json::Value {
         message
     }
 }

@@ -47,7 +47,12 @@ pub fn cargo() -> Command {
 }
 
 pub fn python() -> Command {
-    Command::new(env::var_os("PYTHON").unwrap_or_else(|| "python3".into()))
+    let name = env::var_os("PYTHON").unwrap_or_else(|| "python3".into());
+    // A turn runs in another directory, where a relative path would lead elsewhere.
+    match std::path::absolute(&name) {
+        Ok(path) if path.is_file() => Command::new(path),
+        _ => Command::new(name),
+    }
 }
 
 /// Runs `command` to its end, and returns what it printed.

@@ -59,6 +59,9 @@ struct Entry {
 const BURST: Duration = Duration::from_millis(2);
 const LONGEST_REST: Duration = Duration::from_millis(20);
 
+/// How often the monitor comes by itself, for events that are too frequent to wake it each.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(1);
+
 static ALARM_MOVED: Signal = Signal::new();
 
 thread_local! {

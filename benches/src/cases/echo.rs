@@ -1,7 +1,7 @@
 //! A large vector, sent to a worker and returned.
 
 use meter::work::{bytes, floats, frame, large};
-use meter::{Result, Turn};
+use meter::{Result, Turn, check};
 
 use crate::case::{Case, OURS};
 use crate::floors;
@@ -28,7 +28,20 @@ const SHAPES: [(&str, &str, Echo); 4] = [
 
 pub fn cases() -> Vec<Case> {
     let sizes = [(1, 7.0), (16, 5.0)].into_iter();
-    sizes.flat_map(|(mib, memcpys)| SHAPES.map(|shape| case(mib, memcpys, shape))).collect()
+    let echoes = sizes.flat_map(|(mib, memcpys)| SHAPES.map(|shape| case(mib, memcpys, shape)));
+    echoes.chain([argument()]).collect()
+}
+
+fn argument() -> Case {
+    Case::new("argument", "A `&[u8]` argument of 1 MiB")
+        .contender(OURS, || {
+            let mirror = MirrorProxy::new().spawn()?;
+            let message = bytes(MIB);
+            meter::repeat(|| check(mirror.last_byte(&message)? == message.last().copied()))
+        })
+        .contender("memcpy", || floors::memcpy(MIB))
+        .target(Target::within(2.5, "memcpy"))
+        .turns(15)
 }
 
 fn case(mib: usize, memcpys: f64, (shape, title, echo): (&str, &str, Echo)) -> Case {

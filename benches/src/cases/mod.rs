@@ -14,6 +14,7 @@ pub use forks::{SERVE_FLAG, serve};
 
 files! {
     small,
+    extras,
     pool,
     step,
     echo,

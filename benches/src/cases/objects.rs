@@ -4,12 +4,12 @@ use meter::work::{self, Small};
 use meter::{Result, Turn, check};
 use procworker::worker;
 
+use super::small::{beside_a_call, small_calls};
 use crate::case::{Case, OURS};
 use crate::mirror::{Mirror, MirrorProxy};
 use crate::target::Target;
 use crate::units::MIB;
 
-const CALL: &str = "procworker, small call";
 const ECHO: &str = "procworker, echo of a `Vec<f32>`";
 const CALLBACKS: usize = 1000;
 
@@ -47,20 +47,6 @@ pub fn cases() -> Vec<Case> {
             .headline(true)
             .turns(15),
     ]
-}
-
-fn beside_a_call(name: &str, title: &str, calls: f64, turn: fn() -> Result<Turn>) -> Case {
-    let wanted = format!("≤ {calls} small calls");
-    Case::new(name, title)
-        .contender(OURS, turn)
-        .contender(CALL, || small_calls(&MirrorProxy::new().spawn()?))
-        .target(Target::ratio(wanted, [OURS, CALL], |figures| figures.time, calls))
-        .headline(true)
-        .turns(15)
-}
-
-fn small_calls(mirror: &MirrorProxy) -> Result<Turn> {
-    meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
 }
 
 fn object_call() -> Result<Turn> {

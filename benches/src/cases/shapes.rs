@@ -3,14 +3,17 @@
 use meter::Result;
 use meter::work::{self, floats, large};
 use ndarray::Array2;
+use procworker::Message;
+use serde_json::Value;
 
 use crate::case::{Case, OURS};
-use crate::mirror::MirrorProxy;
+use crate::mirror::{JsonMirrorProxy, MirrorProxy};
 use crate::program::Program;
 use crate::target::Target;
 use crate::units::MIB;
 
 const POSTCARD: &str = "postcard alone, both ways";
+const JSON: &str = "serde_json alone, both ways";
 const FLAT: &str = "procworker, `Vec<f32>`";
 
 pub fn cases() -> Vec<Case> {
@@ -41,7 +44,36 @@ pub fn cases() -> Vec<Case> {
         let mirror = MirrorProxy::new().spawn()?;
         large(Array2::from_shape_vec((512, 512), floats(MIB))?, |sent| Ok(mirror.matrix(sent)?))
     });
-    vec![records, points, colors, matrix]
+    vec![records, pairs(), json("json-small", 1), json("json", 10_000), points, colors, matrix]
+}
+
+fn pairs() -> Case {
+    let pairs = || Vec::from_iter((0..100_000).map(|number| (number, number as f32 / 7.0)));
+    Case::new("pairs", "Echo of 100,000 pairs of a `u32` and an `f32`")
+        .contender(OURS, move || {
+            let mirror = MirrorProxy::new().spawn()?;
+            large(pairs(), |sent| Ok(mirror.pairs(sent)?))
+        })
+        .contender(POSTCARD, move || large(pairs(), |sent| through_postcard(through_postcard(sent)?)))
+        .target(Target::within(1.5, POSTCARD))
+        .turns(15)
+}
+
+/// The value is an array of so many of the small structs.
+fn json(name: &str, count: usize) -> Case {
+    // By default serde_json may read a float with many digits as its neighbour.
+    let rounded = |record: work::Record| work::Record { score: record.score.round(), ..record };
+    let records = move || Vec::from_iter(work::records().into_iter().take(count).map(rounded));
+    let value = move || serde_json::to_value(records());
+    let title = if count == 1 { "one small object".into() } else { format!("{count} small objects") };
+    Case::new(name, format!("Echo of a `serde_json::Value` of {title}"))
+        .contender(OURS, move || {
+            let mirror = JsonMirrorProxy::new().spawn()?;
+            large(value()?, |sent| Ok(mirror.value(sent)?))
+        })
+        .contender(JSON, move || large(value()?, |sent| through_json(through_json(sent)?)))
+        .target(Target::within(1.2, JSON))
+        .turns(15)
 }
 
 fn beside_flat(name: &str, title: &str) -> Case {
@@ -50,9 +82,13 @@ fn beside_flat(name: &str, title: &str) -> Case {
             let mirror = MirrorProxy::new().spawn()?;
             large(floats(MIB), |sent| Ok(mirror.floats(sent)?))
         })
-        .target(Target::ratio("≤ 1.5× the time of a `Vec<f32>`", [OURS, FLAT], |it| it.time, 1.5))
+        .target(Target::ratio("≤ 1.5× the time of a `Vec<f32>`", [OURS, FLAT], |figures| figures.time, 1.5))
 }
 
-fn through_postcard(records: Vec<work::Record>) -> Result<Vec<work::Record>> {
-    Ok(postcard::from_bytes(&postcard::to_stdvec(&records)?)?)
+fn through_json(value: Value) -> Result<Value> {
+    Ok(serde_json::from_slice(&serde_json::to_vec(&value)?)?)
+}
+
+fn through_postcard<T: Message>(value: T) -> Result<T> {
+    Ok(postcard::from_bytes(&postcard::to_stdvec(&value)?)?)
 }

@@ -6,6 +6,7 @@ use std::sync::RwLock;
 use meter::{Result, Turn, check, work};
 use procworker::{Shared, worker};
 
+use super::small::CALL;
 use crate::case::{Case, OURS};
 use crate::mirror::MirrorProxy;
 use crate::target::Target;
@@ -13,7 +14,6 @@ use crate::units::MIB;
 
 const SMALL: &str = "procworker, 4 KiB";
 const LARGE: &str = "procworker, 256 MiB";
-const CALL: &str = "procworker, small call";
 const READING: &str = "procworker, for reading";
 const STD: &str = "`RwLock`";
 

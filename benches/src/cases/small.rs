@@ -14,6 +14,7 @@ use crate::mirror::{Mirror, MirrorProxy};
 use crate::program::Program;
 use crate::target::Target;
 
+pub const CALL: &str = "procworker, small call";
 const LIMITED: &str = "procworker with a time limit";
 const BLOCKING: &str = "procworker, back to back";
 const POLLING: &str = "iceoryx2, polling";
@@ -75,6 +76,21 @@ pub fn cases() -> Vec<Case> {
             },
         ),
     ]
+}
+
+/// A case in which `turn` may take as long as so many small `calls`.
+pub fn beside_a_call(name: &str, title: &str, calls: f64, turn: fn() -> Result<Turn>) -> Case {
+    let wanted = format!("≤ {calls} small calls");
+    Case::new(name, title)
+        .contender(OURS, turn)
+        .contender(CALL, || small_calls(&MirrorProxy::new().spawn()?))
+        .target(Target::ratio(wanted, [OURS, CALL], |figures| figures.time, calls))
+        .headline(true)
+        .turns(15)
+}
+
+pub fn small_calls(mirror: &MirrorProxy) -> Result<Turn> {
+    meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
 }
 
 /// A case with the contenders that sleep when they have nothing to do.

@@ -2,11 +2,11 @@
 
 use meter::{Result, Turn, check, work};
 
+use super::small::CALL;
 use crate::case::{Case, OURS};
 use crate::mirror::MirrorProxy;
 use crate::target::Target;
 
-const CALL: &str = "procworker, small call";
 const ITEMS: u64 = 100_000;
 
 pub fn cases() -> Vec<Case> {

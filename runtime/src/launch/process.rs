@@ -143,7 +143,7 @@ impl Link for Process {
     fn next_event(&mut self) -> Option<LinkEvent> {
         let status = self.child.try_reap();
         self.end.tidy();
-        self.watch.fire_at(self.end.next_attempt());
+        self.watch.fire_at(self.end.note_visit());
         if (self.child.has_hung_up() | !self.end.read_reports()) && status.is_none() {
             self.on_hangup();
         }

@@ -193,6 +193,7 @@ impl Link for Thread {
     }
 
     fn next_event(&mut self) -> Option<LinkEvent> {
+        self.exit.watch.fire_at(self.end.note_visit());
         let fault = self.exit.fault.get()?.clone();
         Some(LinkEvent::Exit(Exit::new(fault, self.end.taken())))
     }

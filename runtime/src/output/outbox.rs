@@ -11,12 +11,13 @@ use crate::line::OutputStream;
 use crate::monitor::{Watch, on_monitor_thread};
 use crate::sync::lock;
 use crate::sys::ProcessLocal;
-use crate::wait::Signal;
+use crate::wait::{self, Signal, SpinPolicy, Step, Wait};
 use std::collections::VecDeque;
 use std::fmt::{self, Write as _};
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
@@ -120,10 +121,11 @@ impl Outbox {
         !self.busy.swap(true, Relaxed)
     }
 
-    /// `Relaxed` is enough: the worker's lock orders this after every push that preceded a reply.
+    /// The worker's lock orders this after every push that preceded a reply. Once it is false, all that
+    /// the logger has done can be seen.
     #[inline]
     pub(super) fn is_busy(&self) -> bool {
-        self.busy.load(Relaxed)
+        self.busy.load(Acquire)
     }
 
     pub(super) fn is_stuck(&self) -> bool {
@@ -160,15 +162,14 @@ impl Outbox {
         if on_monitor_thread() || self.stalls.thread.get() == Some(&thread::current().id()) {
             return;
         }
-        let last = lock(&self.backlog).pushed;
-        let is_flushed = || {
-            let backlog = &mut *lock(&self.backlog);
-            backlog.awaited = Some(backlog.awaited.map_or(last, |other| other.min(last)));
-            (backlog.emitted >= last || backlog.is_far_behind).then_some(())
-        };
-        // The printer may have moved on since `stuck_at` was read.
-        let until = || deadline.min(self.stalls.stuck_at());
-        while self.progress.wait(until(), is_flushed).is_none() && !until().has_passed() {}
+        let backlog = lock(&self.backlog);
+        let last = backlog.pushed;
+        let is_far_behind = backlog.is_far_behind;
+        drop(backlog);
+        if is_far_behind || self.is_stuck() {
+            return;
+        }
+        wait::block(&mut Flush { outbox: self, last }, SpinPolicy::yielding(), deadline);
     }
 
     /// Prints or logs the oldest item. True if there are more. Only the printer calls it.
@@ -201,7 +202,7 @@ impl Outbox {
             backlog.items.shrink_to(64);
             backlog.is_far_behind = false;
         }
-        self.busy.store(more, Relaxed);
+        self.busy.store(more, Release);
         more
     }
 
@@ -242,6 +243,37 @@ impl Outbox {
                 batch.clear();
                 self.stalls.note_progress();
             }
+        }
+    }
+}
+
+/// The wait until the item with the number `last` is out.
+struct Flush<'a> {
+    outbox: &'a Outbox,
+    last: u64,
+}
+
+impl Wait for Flush<'_> {
+    type Output = ();
+
+    fn look(&mut self) -> Step<()> {
+        // Its lock is left to the printer. If others keep it busy, only `sleep` finds the item out.
+        if self.outbox.is_busy() { Step::Idle } else { Step::Done(()) }
+    }
+
+    fn sleep(&mut self, deadline: Deadline) -> Step<()> {
+        let Self { outbox, last } = *self;
+        let is_flushed = || {
+            let backlog = &mut *lock(&outbox.backlog);
+            backlog.awaited = Some(backlog.awaited.map_or(last, |other| other.min(last)));
+            (backlog.emitted >= last || backlog.is_far_behind).then_some(())
+        };
+        let until = deadline.min(outbox.stalls.stuck_at());
+        // The printer may have moved on since `stuck_at` was read.
+        if outbox.progress.wait(until, is_flushed).is_some() || outbox.is_stuck() {
+            Step::Done(())
+        } else {
+            Step::Idle
         }
     }
 }

@@ -1,25 +1,46 @@
 //! Reads a process's stdout and stderr into a sink, and pauses while the sink is full.
 
 use super::mode::Output;
+use crate::deadline::Deadline;
 use crate::line::OutputStream;
-use crate::monitor::Watch;
+use crate::monitor::{POLL_INTERVAL, Watch};
 use crate::sys::{OutputPipe, Resource};
 use crate::wire::{Frame, Kind};
 use std::sync::Arc;
-use std::{fmt, io};
+use std::{fmt, io, mem};
 
 /// The pipes of one process, and the sink that their lines go to.
 pub(crate) struct OutputPipes {
     sink: Arc<dyn Sink>,
     watch: Watch,
     /// Stdout and stderr, or neither.
-    pipes: Vec<(OutputPipe, Splitter)>,
+    streams: Option<[Captured; 2]>,
+    /// How much has been read at a time since the monitor last came.
+    traffic: Traffic,
     /// The bytes of log records since the sink was last asked whether it is full. `None` once the
     /// process has ended, when there is nothing left to pause.
     logged: Option<usize>,
     paused: bool,
     /// Whether a frame that is no record needs nothing from here.
     is_idle: bool,
+}
+
+/// One pipe, and what has been read from it.
+struct Captured {
+    pipe: OutputPipe,
+    splitter: Splitter,
+    /// If this is true, a write does not wake the monitor, which polls the pipe instead.
+    is_muted: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Traffic {
+    #[default]
+    None,
+    /// A few lines at a time. To wake the monitor for each would cost more than to print them.
+    Trickle,
+    /// So much that the worker might have to wait for room, unless the monitor comes at once.
+    Burst,
 }
 
 /// Takes what a worker prints. No method blocks.
@@ -48,6 +69,8 @@ pub(crate) trait Sink: fmt::Debug + Send + Sync {
 const LONGEST_LINE: usize = 1 << 20;
 /// The bytes of records between two checks of the sink, so a flood of lines starves no record.
 const LOG_BATCH_BYTES: usize = 64 << 10;
+/// To read more than this at a time is a burst.
+const TRICKLE_BYTES: usize = 4 << 10;
 
 impl OutputPipes {
     /// Also gives the process's stdout and stderr, if `mode` captures them.
@@ -56,17 +79,22 @@ impl OutputPipes {
         mode: Output,
         watch: Watch,
     ) -> io::Result<(Self, Option<[Resource; 2]>)> {
-        let (mut pipes, mut streams) = (Vec::new(), None);
-        let mut open = |stream| {
-            let (ours, theirs) = OutputPipe::open(&watch.notifier()?)?;
-            pipes.push((ours, Splitter::new(stream)));
-            io::Result::Ok(theirs)
+        let mut pipes = Self {
+            sink,
+            watch,
+            streams: None,
+            traffic: Traffic::None,
+            logged: Some(0),
+            paused: false,
+            is_idle: !mode.is_captured(),
         };
-        if mode.is_captured() {
-            streams = Some([open(OutputStream::Stdout)?, open(OutputStream::Stderr)?]);
+        if !mode.is_captured() {
+            return Ok((pipes, None));
         }
-        let is_idle = pipes.is_empty();
-        Ok((Self { sink, watch, pipes, logged: Some(0), paused: false, is_idle }, streams))
+        let (stdout, their_stdout) = Captured::open(OutputStream::Stdout, watch)?;
+        let (stderr, their_stderr) = Captured::open(OutputStream::Stderr, watch)?;
+        pipes.streams = Some([stdout, stderr]);
+        Ok((pipes, Some([their_stdout, their_stderr])))
     }
 
     /// Whether only a record has to be shown to [`Self::before_frame`].
@@ -77,7 +105,7 @@ impl OutputPipes {
 
     fn set_paused(&mut self, paused: bool) {
         self.paused = paused;
-        self.is_idle = !paused && self.pipes.is_empty();
+        self.is_idle = !paused && self.streams.is_none();
     }
 
     /// Whether frames are to be left unread for now.
@@ -115,6 +143,18 @@ impl OutputPipes {
         if !self.sink.is_full(self.watch) {
             self.set_paused(false);
             self.drain();
+            self.moderate();
+        }
+    }
+
+    /// Has the monitor poll the pipes while lines trickle in, and be woken by them at any other time.
+    fn moderate(&mut self) {
+        let is_trickle = mem::take(&mut self.traffic) == Traffic::Trickle;
+        for stream in self.streams.iter_mut().flatten() {
+            stream.set_muted(is_trickle);
+            if stream.is_muted {
+                self.watch.fire_at(Deadline::after(POLL_INTERVAL));
+            }
         }
     }
 
@@ -122,30 +162,58 @@ impl OutputPipes {
     pub(crate) fn finish(&mut self) {
         self.drain();
         self.end_lines();
-        self.pipes.clear();
+        self.streams = None;
         self.logged = None;
         self.paused = false;
     }
 
     fn end_lines(&mut self) {
-        for (_, splitter) in &mut self.pipes {
-            splitter.finish(&*self.sink);
+        for stream in self.streams.iter_mut().flatten() {
+            stream.splitter.finish(&*self.sink);
         }
     }
 
     /// True if there was anything to read.
     #[inline]
     fn drain(&mut self) -> bool {
-        let mut has_read = false;
-        for (pipe, splitter) in &mut self.pipes {
+        let Some(streams) = &mut self.streams else { return false };
+        let readable = OutputPipe::poll(streams.each_ref().map(|stream| &stream.pipe));
+        let mut read = 0;
+        for (Captured { pipe, splitter, .. }, is_readable) in streams.iter_mut().zip(readable) {
+            if !is_readable {
+                continue;
+            }
             let known = splitter.unfinished.len();
             if pipe.take_all(&mut splitter.unfinished) {
                 self.watch.fire();
             }
-            has_read |= splitter.unfinished.len() > known;
+            read += splitter.unfinished.len() - known;
             splitter.split(known, &*self.sink);
         }
-        has_read
+        self.traffic = self.traffic.max(match read {
+            0 => Traffic::None,
+            1..=TRICKLE_BYTES => Traffic::Trickle,
+            _ => Traffic::Burst,
+        });
+        read > 0
+    }
+}
+
+impl Captured {
+    /// Also gives the end that the process writes to.
+    fn open(stream: OutputStream, watch: Watch) -> io::Result<(Self, Resource)> {
+        let (pipe, theirs) = OutputPipe::open(watch.notifier()?)?;
+        Ok((Self { pipe, splitter: Splitter::new(stream), is_muted: false }, theirs))
+    }
+
+    /// It stays muted if the system refuses to watch it again.
+    fn set_muted(&mut self, is_muted: bool) {
+        if is_muted && !self.is_muted {
+            self.pipe.mute();
+            self.is_muted = true;
+        } else if !is_muted && self.is_muted {
+            self.is_muted = self.pipe.unmute().is_err();
+        }
     }
 }
 

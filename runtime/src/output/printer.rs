@@ -4,12 +4,14 @@
 //! each spawning thread, a worker's output counts as that of its own test.
 
 use super::outbox::{Outbox, StallDetector};
+use crate::deadline::Deadline;
 use crate::sys::Generation;
 use crate::sys::thread::{self, Role};
+use crate::wait::{self, SpinPolicy, Step, Wait};
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::sync::{Arc, OnceLock, Weak};
 
 /// A handle to the printer thread, which ends once this is dropped and every outbox is empty.
@@ -62,8 +64,28 @@ impl Printer {
 /// Takes one item from each outbox in turn, so that one worker's flood barely delays the others.
 fn run(busy: &Receiver<Arc<Outbox>>) {
     let mut queue = VecDeque::new();
-    while let Some(outbox) = queue.pop_front().or_else(|| busy.recv().ok()) {
+    let wait_for_more = || wait::block(&mut Idle(busy), SpinPolicy::yielding(), Deadline::Never)?;
+    while let Some(outbox) = queue.pop_front().or_else(wait_for_more) {
         let more = outbox.emit_one();
         queue.extend(busy.try_iter().chain(more.then_some(outbox)));
+    }
+}
+
+/// The wait for an outbox. It does not sleep at once, since a caller that waits for one call's records
+/// is likely to wait for the next call's too. It gives `None` once the printer has been dropped.
+struct Idle<'a>(&'a Receiver<Arc<Outbox>>);
+
+impl Wait for Idle<'_> {
+    type Output = Option<Arc<Outbox>>;
+
+    fn look(&mut self) -> Step<Self::Output> {
+        match self.0.try_recv() {
+            Err(TryRecvError::Empty) => Step::Idle,
+            outcome => Step::Done(outcome.ok()),
+        }
+    }
+
+    fn sleep(&mut self, _: Deadline) -> Step<Self::Output> {
+        Step::Done(self.0.recv().ok())
     }
 }

@@ -105,7 +105,7 @@ impl<'a> Incoming<'a> {
         let (caller, frame) = self.link();
         caller.open_stream(frame, pace)?;
         // The monitor withdraws the stream if its reader has left already.
-        caller.replies.announce();
+        caller.replies.announce_soon();
         self.send_items(items, pace)
     }
 

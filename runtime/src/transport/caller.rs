@@ -9,6 +9,7 @@ use super::reply_signal::ReplySignal;
 use super::ring::{Direction, Small};
 use super::worker::WorkerEnd;
 use crate::deadline::Deadline;
+use crate::monitor::POLL_INTERVAL;
 use crate::sys::report::Tag;
 use crate::sys::{Control, QuotaWait, Resource};
 use crate::wait::{self, SLEEPING, Step};
@@ -302,10 +303,16 @@ impl CallerEnd {
         self.region.taken().filter(|_| self.corruption.is_none())
     }
 
-    /// When to call [`Self::receive`] again, if a request waits for something that gives no signal.
-    pub(crate) fn next_attempt(&self) -> Deadline {
-        let is_refused = self.outgoing.is_some() && self.requests.is_refused();
-        if is_refused { Deadline::after(QuotaWait::PAUSE) } else { Deadline::Never }
+    /// Takes note that the monitor is about to call [`Self::receive`]. Gives the time at which it has to
+    /// do so again, since nothing will tell it to.
+    pub(crate) fn note_visit(&self) -> Deadline {
+        if self.region.moderation.note_visit() {
+            Deadline::after(POLL_INTERVAL)
+        } else if self.outgoing.is_some() && self.requests.is_refused() {
+            Deadline::after(QuotaWait::PAUSE)
+        } else {
+            Deadline::Never
+        }
     }
 
     /// Whether either side has waited for the user's quota since this was last asked.

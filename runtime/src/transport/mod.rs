@@ -7,6 +7,7 @@ mod control;
 mod frames;
 #[cfg(fuzzing)]
 pub(crate) mod fuzz;
+mod moderation;
 mod region;
 mod reply_signal;
 mod ring;

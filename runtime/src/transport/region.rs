@@ -1,6 +1,7 @@
 //! The layout of the memory that a caller shares with one worker.
 #![allow(unsafe_code)]
 
+use super::moderation::Moderation;
 use crate::sys::{Mapping, SharedMemory};
 use crate::wait::Signal;
 use crate::wire::{CallNumber, Corruption, Levels, Record, Withdrawal};
@@ -33,6 +34,7 @@ pub(crate) struct Layout {
     pub(super) request_signal: Apart<Signal>,
     pub(super) room_signal: Apart<Signal>,
     pub(super) window_signal: Apart<Signal>,
+    pub(super) moderation: Apart<Moderation>,
     /// The buffers that the caller has, and whether the worker failed to keep one; see `buffers`.
     pub(super) buffers: Apart<[AtomicU64; BUFFERS]>,
     pub(super) lost_buffers: Apart<AtomicU32>,

@@ -210,10 +210,12 @@ impl Replies {
     pub(crate) fn send(&self, frame: &mut Frame) -> Result<(), Ended> {
         self.send_held(frame)?;
         let subscribers = self.caller.region.reply_signal.notify(SLEEPING | ANSWER);
-        // Failures and records are always announced: they matter even if nobody waits for them.
         // A sleeper reads the ring for the monitor, and subscribes that again if need be.
-        if subscribers == ANSWER || !frame.kind.can_wait() {
+        if subscribers == ANSWER {
             self.announce();
+        } else if !frame.kind.can_wait() {
+            // Failures and records matter even if nobody waits for them.
+            self.announce_soon();
         }
         Ok(())
     }
@@ -230,6 +232,14 @@ impl Replies {
     /// Has the caller's monitor read what has been sent, even if nobody waits for it.
     pub(crate) fn announce(&self) {
         self.caller.doorbell.wake_by_ref();
+    }
+
+    /// As [`Self::announce`], but it may take until the monitor's next poll.
+    #[inline(never)]
+    pub(crate) fn announce_soon(&self) {
+        if self.caller.region.moderation.note_frame() {
+            self.announce();
+        }
     }
 
     /// Has the loop look at what other threads have left for it, even if it sleeps.

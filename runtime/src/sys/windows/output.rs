@@ -19,10 +19,22 @@ const MOST_AT_ONCE: usize = 128 << 10;
 impl OutputPipe {
     /// Also gives the writing end. `notifier` is told of whatever is written after
     /// [`Self::take_all`] has emptied the pipe.
-    pub(crate) fn open(notifier: &Notifier) -> io::Result<(Self, Resource)> {
+    pub(crate) fn open(notifier: Notifier) -> io::Result<(Self, Resource)> {
         let [read, write] = pipe::pair(Purpose::Output)?;
         let pipe = Arc::new(read);
-        Ok((Self { readiness: Readiness::new(pipe.clone(), notifier)?, pipe }, write))
+        Ok((Self { readiness: Readiness::new(pipe.clone(), &notifier)?, pipe }, write))
+    }
+
+    /// Does nothing: a wait that has begun cannot be taken back.
+    pub(crate) fn mute(&self) {}
+
+    pub(crate) fn unmute(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Which of the `pipes` may have something to read. Only a read can tell.
+    pub(crate) fn poll(_pipes: [&Self; 2]) -> [bool; 2] {
+        [true; 2]
     }
 
     /// Appends all that is in the pipe now. True if it stopped for a writer that kept adding more.
