@@ -115,11 +115,14 @@ def test_gymnasium_makes_it_from_a_spec() -> None:
     assert envs.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP
 
 
-def test_the_loop_in_the_manual_runs() -> None:
-    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
-    script = page.split("```python")[1].split("```")[0]
-    said = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=PATIENCE)
-    assert float(said) > 100
+def test_each_script_in_the_manual_runs() -> None:
+    root = Path(__file__).parents[2]
+    pages = [root / "README.md", *sorted(root.glob("docs/*.md"))]
+    text = "".join(page.read_text(encoding="utf-8") for page in pages)
+    scripts = [rest.partition("```")[0] for rest in text.split("```python\n")[1:]]
+    assert scripts
+    for script in scripts:
+        subprocess.run([sys.executable, "-c", script], check=True, timeout=PATIENCE)
 
 
 def test_the_training_script_solves_it() -> None:

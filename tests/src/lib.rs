@@ -148,23 +148,24 @@ mod docs {
     }
 
     pages! {
+        // These two run a sandbox.
+        #[cfg(all(target_os = "linux", not(procworker_posix)))]
         readme: "README.md",
+        #[cfg(all(target_os = "linux", not(procworker_posix)))]
+        sandbox: "docs/sandbox.md",
+
+        architecture: "docs/architecture.md",
         data: "docs/data.md",
         failures: "docs/failures.md",
         forks_and_programs: "docs/forks-and-programs.md",
         guide: "docs/guide.md",
-        macro_reference: "docs/macro.md",
         #[cfg(feature = "net")]
         many_machines: "docs/many-machines.md",
-        objects: "docs/objects.md",
-        pools: "docs/pools.md",
-        #[cfg(all(target_os = "linux", not(procworker_posix)))]
-        sandbox: "docs/sandbox.md",
-        state: "docs/state.md",
-        #[cfg(feature = "tokio")]
-        streams: "docs/streams.md",
+        methods: "docs/methods.md",
+        platforms: "docs/platforms.md",
+        pools_and_state: "docs/pools-and-state.md",
         tasks: "docs/tasks.md",
-        vec_env: "docs/vec-env.md",
+        training: "docs/training.md",
     }
 }
 
