@@ -115,7 +115,7 @@ struct Inner {
 /// The user's own error, encoded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ErrorValue {
-    pub(crate) type_name: String,
+    pub(crate) type_name: Cow<'static, str>,
     pub(crate) bytes: Vec<u8>,
 }
 
@@ -211,7 +211,10 @@ impl Error {
     /// they are only those of this call. The error of a cluster has all that was kept of every member's.
     #[must_use]
     pub fn output(&self) -> &[Line] {
-        self.0.output.as_ref().map_or(&[], |it| it.all.get_or_init(|| (it.newest)(usize::MAX)))
+        match &self.0.output {
+            Some(output) => output.all.get_or_init(|| (output.newest)(usize::MAX)),
+            None => &[],
+        }
     }
 
     /// Whether the call may have had an effect. If not, it is safe to send again.
@@ -276,7 +279,17 @@ impl Error {
         &self.0.cause
     }
 
-    #[cold]
+    /// The cause and the user's value. They are copied only if the error has a clone.
+    pub(crate) fn into_cause_and_value(self) -> (String, Option<ErrorValue>) {
+        let Inner { cause, value, .. } = Arc::unwrap_or_clone(self.0);
+        let value = value.map(|value| match Arc::try_unwrap(value) {
+            Ok((value, _)) => value,
+            Err(shared) => shared.0.clone(),
+        });
+        (cause, value)
+    }
+
+    #[inline]
     fn edit(mut self, change: impl FnOnce(&mut Inner)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
@@ -299,7 +312,10 @@ impl Error {
     }
 
     pub(crate) fn with_status(self, signal: Option<i32>, exit_code: Option<i32>) -> Self {
-        self.edit(|inner| (inner.signal, inner.exit_code) = (signal, exit_code))
+        self.edit(|inner| {
+            inner.signal = signal;
+            inner.exit_code = exit_code;
+        })
     }
 
     pub(crate) fn with_hit_memory_limit(self, hit_memory_limit: bool) -> Self {
@@ -360,8 +376,9 @@ impl Error {
             if let Some(culprit) = inner.method.as_ref().filter(|_| !inner.never_ran) {
                 inner.cause = format!("{} (in `{culprit}`)", inner.cause);
             }
-            (inner.method, inner.may_have_run, inner.never_ran) =
-                (Some(method.into()), false, true);
+            inner.method = Some(method.into());
+            inner.may_have_run = false;
+            inner.never_ran = true;
         })
     }
 
@@ -426,7 +443,8 @@ impl fmt::Debug for Error {
         if let Some(backtrace) = self.backtrace() {
             write!(f, "\n\nThe worker's stack:\n{}", backtrace.trim_end())?;
         }
-        let lines = self.0.output.as_ref().map_or(Vec::new(), |it| (it.newest)(REPORTED_LINES));
+        let lines =
+            self.0.output.as_ref().map_or(Vec::new(), |output| (output.newest)(REPORTED_LINES));
         let newest = &lines[lines.len().saturating_sub(REPORTED_LINES)..];
         if !newest.is_empty() {
             f.write_str("\n\nThe last output:")?;

@@ -5,6 +5,7 @@ use crate::wire::{Attaches, Attachment, Cargo, portable_kind_of};
 use serde::{Deserializer, Serializer, de, ser};
 use std::io;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 /// Makes a file, socket or pipe a [`Message`](crate::Message).
 ///
@@ -64,10 +65,10 @@ impl<T: 'static> Fd<T> {
 
     fn claim<'de, D: Deserializer<'de>>(
         from: D,
-        copy: impl FnOnce(&Resource) -> io::Result<T>,
+        convert: impl FnOnce(Arc<Resource>) -> io::Result<T>,
     ) -> Result<Self, D::Error> {
         let (_, resource) = Attachment::claim_resource::<Self, D>(from)?;
-        copy(&resource).map(Self).map_err(|error| de::Error::custom(sys::explain(&error)))
+        convert(resource).map(Self).map_err(|error| de::Error::custom(sys::explain(&error)))
     }
 }
 
@@ -76,6 +77,7 @@ mod bounds {
     use super::Fd;
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
     use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+    use std::sync::Arc;
 
     impl<T: AsFd> AsFd for Fd<T> {
         fn as_fd(&self) -> BorrowedFd<'_> {
@@ -91,7 +93,11 @@ mod bounds {
 
     impl<'de, T: From<OwnedFd> + 'static> Deserialize<'de> for Fd<T> {
         fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-            Self::claim(deserializer, |fd| fd.try_clone().map(T::from))
+            Self::claim(deserializer, |fd| {
+                // Other messages, and other parts of this one, may share the descriptor.
+                let own = Arc::try_unwrap(fd).or_else(|shared| shared.try_clone())?;
+                Ok(T::from(own))
+            })
         }
     }
 }
@@ -123,7 +129,7 @@ mod bounds {
 
     impl<'de, T: Transferable> Deserialize<'de> for Fd<T> {
         fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-            Self::claim(deserializer, T::from_resource)
+            Self::claim(deserializer, |resource| T::from_resource(&resource))
         }
     }
 }

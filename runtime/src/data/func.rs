@@ -30,32 +30,43 @@ use std::{any, fmt};
 /// assert_eq!(table.sum_of(Func::with(10, |factor, n| factor * n))?, 60);
 /// # Ok::<(), procworker::Error>(())
 /// ```
-pub struct Func<A, R>(Arc<dyn Body<A, R>>);
+pub struct Func<A, R>(Body<A, R>);
+
+enum Body<A, R> {
+    Plain(fn(A) -> R),
+    Bound(Arc<dyn Closure<A, R>>),
+}
 
 impl<A: 'static, R: 'static> Func<A, R> {
     /// Wraps a function, or a closure that captures nothing.
     #[must_use]
     pub fn new(function: fn(A) -> R) -> Self {
-        Self(Arc::new(Plain(function)))
+        Self(Body::Plain(function))
     }
 
     /// Wraps a function together with a value that each call lends to it.
     #[must_use]
     pub fn with<V: Message + Sync>(value: V, function: fn(&V, A) -> R) -> Self {
-        Self(Arc::new(Bound(value, function)))
+        Self(Body::Bound(Arc::new(Bound { value, function })))
     }
 }
 
 impl<A, R> Func<A, R> {
     /// Calls the function, here.
     pub fn call(&self, argument: A) -> R {
-        self.0.call(argument)
+        match &self.0 {
+            Body::Plain(function) => function(argument),
+            Body::Bound(closure) => closure.call(argument),
+        }
     }
 }
 
 impl<A, R> Clone for Func<A, R> {
     fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
+        Self(match &self.0 {
+            Body::Plain(function) => Body::Plain(*function),
+            Body::Bound(closure) => Body::Bound(closure.clone()),
+        })
     }
 }
 
@@ -65,56 +76,59 @@ impl<A, R> fmt::Debug for Func<A, R> {
     }
 }
 
+/// The form in which a [`Func`] travels.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+enum Sent<A: 'static, R: 'static> {
+    Plain(Pointer<fn(A) -> R>),
+    Bound(Pointer<Rebuild<A, R>>, Embedded),
+}
+
 impl<A: 'static, R: 'static> Serialize for Func<A, R> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let parts = self.0.parts().map_err(ser::Error::custom)?;
-        (Pointer::unary(self.0.rebuilder()), parts).serialize(serializer)
+        let sent = match &self.0 {
+            Body::Plain(function) => Sent::Plain(Pointer::unary(*function)),
+            Body::Bound(closure) => {
+                let parts = closure.parts().map_err(ser::Error::custom)?;
+                Sent::Bound(Pointer::unary(closure.rebuilder()), parts)
+            }
+        };
+        sent.serialize(serializer)
     }
 }
 
 impl<'de, A: 'static, R: 'static> Deserialize<'de> for Func<A, R> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (rebuilder, parts) = <(Pointer<Rebuild<A, R>>, Embedded)>::deserialize(deserializer)?;
-        rebuilder.get()(parts).map_err(de::Error::custom)
+        match Sent::deserialize(deserializer)? {
+            Sent::Plain(function) => Ok(Self::new(function.get())),
+            Sent::Bound(rebuilder, parts) => rebuilder.get()(parts).map_err(de::Error::custom),
+        }
     }
 }
 
-/// A function and the value bound to it, if any, with that value's type erased.
-trait Body<A, R>: Send + Sync {
+/// A function and the value that is bound to it, with that value's type erased.
+trait Closure<A, R>: Send + Sync {
     fn call(&self, argument: A) -> R;
-    /// Encodes the function, and its value if it has one.
+    /// Encodes the function and its value.
     fn parts(&self) -> Result<Embedded, String>;
     fn rebuilder(&self) -> Rebuild<A, R>;
 }
 
-/// Decodes what [`Body::parts`] encoded. It is sent along, since only it knows the erased type.
+/// Decodes what [`Closure::parts`] encoded. It is sent along, since only it knows the erased type.
 type Rebuild<A, R> = fn(Embedded) -> Result<Func<A, R>, String>;
 
-struct Plain<A, R>(fn(A) -> R);
-
-impl<A: 'static, R: 'static> Body<A, R> for Plain<A, R> {
-    fn call(&self, argument: A) -> R {
-        self.0(argument)
-    }
-
-    fn parts(&self) -> Result<Embedded, String> {
-        Embedded::of(&Pointer::unary(self.0))
-    }
-
-    fn rebuilder(&self) -> Rebuild<A, R> {
-        |parts| Ok(Func::new(parts.decode::<Pointer<fn(A) -> R>>()?.get()))
-    }
+struct Bound<V, A, R> {
+    value: V,
+    function: fn(&V, A) -> R,
 }
 
-struct Bound<V, A, R>(V, fn(&V, A) -> R);
-
-impl<V: Message + Sync, A: 'static, R: 'static> Body<A, R> for Bound<V, A, R> {
+impl<V: Message + Sync, A: 'static, R: 'static> Closure<A, R> for Bound<V, A, R> {
     fn call(&self, argument: A) -> R {
-        self.1(&self.0, argument)
+        (self.function)(&self.value, argument)
     }
 
     fn parts(&self) -> Result<Embedded, String> {
-        Embedded::of(&(Pointer::borrowing_first(self.1), &self.0))
+        Embedded::of(&(Pointer::borrowing_first(self.function), &self.value))
     }
 
     fn rebuilder(&self) -> Rebuild<A, R> {

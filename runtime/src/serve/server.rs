@@ -339,7 +339,7 @@ impl Server {
         if self.settings.codec == Codec::BetweenBuilds {
             fault.value = fault.value.map(|value| value.between_builds().into());
         }
-        self.call.frame = fault.to_frame();
+        fault.write_to(&mut self.call.frame);
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Carries a frame's attachments, which shared memory cannot hold or must not be trusted with.
 //!
-//! They go beside the ring, ahead of a chunk in it that has a [`Mark`] for each.
+//! They go beside the ring, ahead of a chunk in it that has a [`Mark`] for each. Only the functions in a
+//! request go through the ring itself: a worker that overwrites those harms nobody else.
 //!
 //! The system counts the resources in unread messages against one quota for all of a user's
 //! processes. So none is left to wait there: the caller sends them only to a worker that has
@@ -45,6 +46,12 @@ pub(super) fn between_threads() -> (AttachmentSender, AttachmentReceiver) {
 }
 
 impl AttachmentSender {
+    /// Whether the `attachments` can go through the ring, and need no marks.
+    pub(super) fn may_use_ring(&self, attachments: &[Attachment]) -> bool {
+        matches!(self, Self::Caller(..))
+            && attachments.iter().all(|attachment| matches!(attachment.cargo, Cargo::None))
+    }
+
     /// Decides how each crosses. The marks must then be sent or [abandoned](Self::abandon).
     pub(super) fn mark(&self, attachments: &[Attachment], may_keep: bool, marks: &mut Vec<u8>) {
         let mark = |attachment| match self {
@@ -59,7 +66,8 @@ impl AttachmentSender {
     /// Whether [`Self::send`] would give the system resources to hold.
     pub(super) fn passes_resources(&self, attachments: &[Attachment], marks: &[u8]) -> bool {
         !matches!(self, Self::Thread(_))
-            && unknown(attachments, marks).any(|it| !matches!(it.cargo, Cargo::None))
+            && unknown(attachments, marks)
+                .any(|attachment| !matches!(attachment.cargo, Cargo::None))
     }
 
     /// Sends those that the other side does not have. `None` if that is to be tried again after
@@ -104,8 +112,9 @@ impl AttachmentSender {
         match self {
             Self::Caller(_, table) => table.doubt(),
             Self::Worker(_, region, _) => {
-                let pinned = marks.iter().filter(|mark| !is_sent(**mark));
-                pinned.for_each(|slot| buffers::unpin(region, *slot));
+                for slot in marks.iter().filter(|mark| !is_sent(**mark)) {
+                    buffers::unpin(region, *slot);
+                }
             }
             Self::Thread(_) => {}
         }
@@ -136,6 +145,12 @@ fn is_sent(mark: u8) -> bool {
 }
 
 impl AttachmentReceiver {
+    /// The attachments whose `labels` have come through the ring.
+    pub(super) fn receive_from_ring(&self, labels: &[u8]) -> Result<Vec<Attachment>, Corruption> {
+        let Self::Worker(..) = self else { return Err(Corruption("a tag is wrong")) };
+        Attachment::unpack(labels, Vec::new()).ok_or(Corruption("a function has a descriptor"))
+    }
+
     /// The attachments that `marks` stand for, or the fault that takes their frame's place.
     pub(super) fn receive(
         &mut self,
@@ -155,9 +170,11 @@ impl AttachmentReceiver {
         // This goes on after a loss, since each mark changes a slot or takes out a pin.
         for &byte in marks {
             let mark = Mark::from_byte(byte).ok_or(Corruption("a mark is unknown"))?;
-            let next =
-                sent.as_mut().ok().filter(|_| is_sent(byte)).map(|it| it.next().ok_or(UNSENT));
-            attachments.extend(self.resolve(mark, next.transpose()?)?);
+            let next = match &mut sent {
+                Ok(sent) if is_sent(byte) => Some(sent.next().ok_or(UNSENT)?),
+                _ => None,
+            };
+            attachments.extend(self.resolve(mark, next)?);
         }
         if attachments.len() == marks.len() {
             return Ok(Ok(attachments));
@@ -177,7 +194,12 @@ impl AttachmentReceiver {
         Ok(match (self, mark) {
             // A worker in a sandbox could pin its own buffers here, where its limit would not count them.
             (Self::Caller(control, _), Mark::Sent) if control.screen.is_some() => sent,
-            (Self::Caller(_, table), Mark::Sent) => sent.inspect(|it| table.note(it)),
+            (Self::Caller(_, table), Mark::Sent) => {
+                if let Some(attachment) = &sent {
+                    table.note(attachment);
+                }
+                sent
+            }
             (Self::Caller(_, table), Mark::Known(slot)) => {
                 Some(table.take_pinned(slot).ok_or(UNKNOWN)?)
             }

@@ -49,8 +49,8 @@ impl CallerEnd {
 
     /// Both ends, for a worker on a thread. They take nothing from the system but memory.
     pub(crate) fn with_thread(region: Region, doorbell: Waker, limit: usize) -> (Self, WorkerEnd) {
-        let ((to_worker, incoming), (outgoing, from_worker)) =
-            (attachments::between_threads(), attachments::between_threads());
+        let (to_worker, incoming) = attachments::between_threads();
+        let (outgoing, from_worker) = attachments::between_threads();
         let theirs = WorkerEnd::with(region.clone(), outgoing, incoming, doorbell);
         (Self::with(region, to_worker, from_worker, limit), theirs)
     }
@@ -110,7 +110,7 @@ impl CallerEnd {
             return;
         }
         if self.corruption.is_none() {
-            match self.requests.write(frame) {
+            match self.write_start(frame) {
                 Ok(Step::Done(())) => return self.on_written(frame.kind),
                 Ok(_) => self.region.request_signal.notify_all(),
                 Err(corruption) => self.corruption = Some(corruption),
@@ -118,6 +118,18 @@ impl CallerEnd {
         }
         self.unsent = frame.weight();
         self.outgoing = Some(std::mem::take(frame));
+    }
+
+    /// Writes the first few chunks of `frame`. They are all of one that has a single short blob.
+    fn write_start(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
+        const MOST_CHUNKS: usize = 3;
+        for _ in 1..MOST_CHUNKS {
+            match self.requests.write(frame)? {
+                Step::Moved => {}
+                step => return Ok(step),
+            }
+        }
+        self.requests.write(frame)
     }
 
     #[inline(always)]

@@ -10,8 +10,9 @@ use super::route::Router;
 use crate::error::ErrorKind;
 use crate::sys::{self, QuotaWait};
 use crate::wait::Step;
-use crate::wire::{Corruption, Fault, Frame, FrameReader, FrameWriter, Kind, Packet, Part, Piece};
-use std::io;
+use crate::wire::{Attachment, Corruption, Fault, Frame, FrameReader, FrameWriter, Kind};
+use crate::wire::{Packet, Part, Piece};
+use std::{io, mem};
 
 // The tags beside those of `Kind`.
 pub(super) const HEADER: u8 = Kind::Header as u8;
@@ -19,6 +20,8 @@ pub(super) const DATA: u8 = Kind::Data as u8;
 pub(super) const ATTACHMENTS: u8 = DATA + 1;
 /// Belongs to no frame. The worker is to drop the buffer in the slot that the tag names.
 const FORGET: u8 = DATA + 2;
+/// Takes the place of [`ATTACHMENTS`], and holds the attachments themselves.
+pub(super) const LABELS: u8 = DATA + 3;
 
 /// Faults and log records may be this long, whatever the limit on messages.
 pub(crate) const SLACK: usize = 1 << 20;
@@ -112,7 +115,8 @@ impl RingSender {
                 step => step,
             });
         }
-        let (bytes, blobs) = (&frame.packet.content().bytes[..], frame.packet.blobs());
+        let bytes = &frame.packet.content().bytes[..];
+        let blobs = frame.packet.blobs();
         let (long, short) =
             if bytes.len() > MAX_CHUNK { (Some(bytes), &[][..]) } else { (None, bytes) };
         let long = long.filter(|_| self.progress.parts == blobs.len());
@@ -122,7 +126,8 @@ impl RingSender {
         } else if !self.ring.push((frame.kind as u8, frame.method), short)? {
             return Ok(Step::Idle);
         }
-        (self.stage, self.progress) = (Stage::Unmarked, FrameWriter::default());
+        self.stage = Stage::Unmarked;
+        self.progress = FrameWriter::default();
         Ok(Step::Done(()))
     }
 
@@ -154,8 +159,21 @@ impl RingSender {
         Ok(pushed)
     }
 
+    fn write_labels(&mut self, attachments: &[Attachment]) -> Result<Step<()>, Corruption> {
+        self.marks.clear();
+        Attachment::pack_into(&mut self.marks, attachments);
+        let pushed = self.ring.push((LABELS, 0), &self.marks)?;
+        if pushed {
+            self.stage = Stage::Done;
+        }
+        Ok(Step::moved_if(pushed))
+    }
+
     fn write_attachments(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
         if self.stage == Stage::Unmarked {
+            if self.attachments.may_use_ring(frame.packet.attachments()) {
+                return self.write_labels(frame.packet.attachments());
+            }
             // A worker forgets buffers only between calls, and a task has no such time. So it keeps
             // none that came with its first request, which is that of the constructor.
             let may_keep = !self.ring.is_unused();
@@ -172,7 +190,10 @@ impl RingSender {
             }
             let mut send = || self.attachments.send(attachments, &self.marks, &mut self.quota);
             let mut sent = send();
-            if matches!(&sent, Some(Err(it)) if sys::is_congestion(it) && !sys::is_over_quota(it)) {
+            if let Some(Err(error)) = &sent
+                && sys::is_congestion(error)
+                && !sys::is_over_quota(error)
+            {
                 // Waiting helps only while the reader has earlier messages of ours to take.
                 if !self.ring.is_drained()? {
                     return Ok(Step::Idle);
@@ -180,7 +201,7 @@ impl RingSender {
                 sent = send();
             }
             let Some(sent) = sent else {
-                if std::mem::replace(&mut self.stage, Stage::Refused) != Stage::Refused {
+                if mem::replace(&mut self.stage, Stage::Refused) != Stage::Refused {
                     self.attachments.call_monitor();
                 }
                 return Ok(Step::Idle);
@@ -218,6 +239,8 @@ pub(super) struct RingReceiver {
     pub(super) arriving: FrameReader,
     /// Whether `arriving` is empty.
     is_between_frames: bool,
+    /// Room for a copy of a chunk that describes a part of a frame.
+    scratch: Vec<u8>,
 }
 
 impl RingReceiver {
@@ -233,6 +256,7 @@ impl RingReceiver {
             attachments,
             arriving,
             is_between_frames: true,
+            scratch: Vec::new(),
         }
     }
 
@@ -265,7 +289,7 @@ impl RingReceiver {
 
     #[inline(never)]
     fn read_any(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
-        let Self { ring, attachments, arriving, .. } = self;
+        let Self { ring, attachments, arriving, scratch, .. } = self;
         let step = ring.pop(|chunk| match Kind::from_byte(chunk.tag.0) {
             Some(kind) if arriving.is_empty() && frame.packet.extras.is_none() => {
                 frame.kind = kind;
@@ -274,7 +298,7 @@ impl RingReceiver {
                 Ok(Step::Done(()))
             }
             Some(kind) => finish_large(arriving, kind, &chunk, frame).map(Step::Done),
-            None => add_piece(arriving, attachments, &chunk, frame),
+            None => add_piece(arriving, attachments, scratch, &chunk, frame),
         })?;
         self.is_between_frames = self.arriving.is_empty();
         step.unwrap_or(Ok(Step::Idle))
@@ -285,16 +309,16 @@ impl RingReceiver {
 fn add_piece(
     arriving: &mut FrameReader,
     attachments: &mut AttachmentReceiver,
+    scratch: &mut Vec<u8>,
     chunk: &Chunk<'_>,
     frame: &mut Frame,
 ) -> Result<Step<()>, Corruption> {
     match chunk.tag.0 {
         HEADER => {
-            let mut header = Vec::new();
-            chunk.copy_to(&mut header);
-            arriving.begin(&header)?;
+            chunk.copy_to(scratch);
+            arriving.begin(scratch)?;
             if arriving.is_passing() {
-                *frame = Frame::new(Kind::Header, header.into());
+                *frame = Frame::new(Kind::Header, scratch.clone().into());
                 return Ok(Step::Done(()));
             }
         }
@@ -308,12 +332,16 @@ fn add_piece(
         }
         ATTACHMENTS => {
             arriving.count_part(0)?;
-            let mut marks = Vec::new();
-            chunk.copy_to(&mut marks);
-            match attachments.receive(&marks)? {
+            chunk.copy_to(scratch);
+            match attachments.receive(scratch)? {
                 Ok(attachments) => arriving.extras().attachments = attachments,
                 Err(fault) => arriving.skip(fault),
             }
+        }
+        LABELS => {
+            arriving.count_part(0)?;
+            chunk.copy_to(scratch);
+            arriving.extras().attachments = attachments.receive_from_ring(scratch)?;
         }
         FORGET => attachments.forget(chunk.tag.1)?,
         _ => return Err(Corruption("a tag is unknown")),
@@ -334,6 +362,8 @@ fn finish_large(
     *frame = match packet {
         Ok(mut packet) => {
             if last.len > 0 {
+                // The frame's room is used again, which saves an allocation for each message.
+                packet.bytes = mem::take(&mut frame.packet.bytes);
                 last.copy_to(&mut packet.bytes);
             }
             Frame { method: last.tag.1, ..Frame::new(kind, packet) }

@@ -66,8 +66,8 @@ impl Attaches for SealedMark {
 /// An attachment's kind, its words, and the index of its cargo's variant below that of its resource.
 type Label = [u64; 4];
 
-/// The index is written as a map's one entry, under this key, so that an untagged enum tells it from
-/// a number. A derived struct would not do: it also reads a sequence, or a map with numbers for keys.
+/// In the self-describing codec, the index is written as a map's one entry, under this key, so that an
+/// untagged enum tells it from a number. A derived struct would not do: it also reads a sequence, or a map with numbers for keys.
 pub(super) const KEY: &str = "$procworker::attachment";
 
 /// As many resources as every system can pass at a time.
@@ -84,23 +84,37 @@ impl Attachment {
         if count as usize == MAX_ATTACHMENTS {
             return Err(ser::Error::custom(format_args!(
                 "it holds more than {MAX_ATTACHMENTS} descriptors and functions (a `Shared` has one, \
-                 a `Func` two, a channel's end three, a proxy four); send them in several calls"
+                 a `Func` one or two, a channel's end three, a proxy four); send them in several calls"
             )));
         }
         scope::attach(Self { kind: T::kind(), words, cargo });
-        serializer.collect_map([(KEY, count)])
+        if serializer.is_human_readable() {
+            serializer.collect_map([(KEY, count)])
+        } else {
+            serializer.serialize_u32(count)
+        }
     }
 
     /// Deserializes what a `T` attached to the message that this thread is decoding.
     ///
-    /// It stays in the message, since an untagged enum may read the same bytes several times.
+    /// A self-describing message keeps it, since an untagged enum may read the same bytes several times.
     pub(crate) fn claim<'de, T: Attaches, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         if !scope::is_decoding() {
             return Err(de::Error::custom(OUT_OF_PLACE));
         }
-        let index = from.deserialize_map(IndexReader)?;
-        match index.and_then(scope::attachment) {
-            Some(found) if found.is_of::<T>() => Ok(found),
+        let is_described = from.is_human_readable();
+        let index = if is_described {
+            from.deserialize_map(IndexReader)?
+        } else {
+            Some(u32::deserialize(from)?)
+        };
+        match index.zip(index.and_then(scope::attachment)) {
+            Some((index, found)) if found.is_of::<T>() => {
+                if !is_described && matches!(found.cargo, Cargo::Resource(_)) {
+                    scope::release(index);
+                }
+                Ok(found)
+            }
             Some(_) => Err(de::Error::custom(format_args!(
                 "no `{}` came with it: {}",
                 without_paths(type_name::<T>()),
@@ -136,7 +150,17 @@ impl Attachment {
         prefix: &[u8],
         list: impl IntoIterator<Item = &'a Self>,
     ) -> (Vec<u8>, Vec<&'a Resource>) {
-        let (mut bytes, mut resources) = (prefix.to_vec(), Vec::<&Resource>::new());
+        let mut bytes = prefix.to_vec();
+        let resources = Self::pack_into(&mut bytes, list);
+        (bytes, resources)
+    }
+
+    /// As [`Attachment::pack`], and it adds the bytes to those that are there.
+    pub(crate) fn pack_into<'a>(
+        bytes: &mut Vec<u8>,
+        list: impl IntoIterator<Item = &'a Self>,
+    ) -> Vec<&'a Resource> {
+        let mut resources = Vec::<&Resource>::new();
         for Self { kind, words, cargo } in list {
             let (variant, resource) = match cargo {
                 Cargo::None => (0, None),
@@ -145,7 +169,7 @@ impl Attachment {
                 Cargo::Control(control) => (3, Some(&**control.as_ref())),
             };
             let index = resource.map_or(0, |resource| {
-                resources.iter().position(|it| ptr::eq(*it, resource)).unwrap_or_else(|| {
+                resources.iter().position(|known| ptr::eq(*known, resource)).unwrap_or_else(|| {
                     resources.push(resource);
                     resources.len() - 1
                 })
@@ -153,7 +177,7 @@ impl Attachment {
             let cargo = (index as u64) << 8 | variant;
             bytes.extend(bytemuck::bytes_of::<Label>(&[*kind, words[0], words[1], cargo]));
         }
-        (bytes, resources)
+        resources
     }
 
     /// For each attachment among the bytes after the prefix: its kind, and the index of its resource.
@@ -166,7 +190,8 @@ impl Attachment {
 
     /// Undoes [`Attachment::pack`], given the bytes after the prefix. `None` if resources are missing.
     pub(crate) fn unpack(labels: &[u8], resources: Vec<Resource>) -> Option<Vec<Self>> {
-        let (mut arrived, mut shared) = (resources.into_iter(), Vec::new());
+        let mut arrived = resources.into_iter();
+        let mut shared = Vec::new();
         let attachment = |label| {
             let [kind, id, second, cargo]: Label = bytemuck::pod_read_unaligned(label);
             let mut resource = || {

@@ -1,6 +1,6 @@
 //! A failure in the form in which it travels.
 
-use super::{Frame, Kind};
+use super::{Frame, Kind, compact};
 use crate::error::{Error, ErrorKind, ErrorValue};
 use crate::sys::Stack;
 use serde::{Deserialize, Serialize};
@@ -64,6 +64,13 @@ impl Fault {
         Frame::new(Kind::Failure, self.to_bytes().into())
     }
 
+    /// As [`Self::to_frame`], in the room that `frame` has.
+    pub(crate) fn write_to(&self, frame: &mut Frame) {
+        frame.kind = Kind::Failure;
+        frame.packet.clear();
+        compact::put(&mut frame.packet.bytes, self);
+    }
+
     /// The frame that takes the place of one of `kind`, which cannot be carried.
     #[cold]
     pub(crate) fn stand_in_for(self, kind: Kind) -> Frame {
@@ -87,18 +94,22 @@ impl Fault {
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        let value = error.value().map(|(value, _)| value.clone().into());
-        Self { value, ..Self::new(error.kind(), error.cause()) }
+        let kind = error.kind();
+        let (cause, value) = error.into_cause_and_value();
+        Self { value: value.map(Box::new), ..Self::new(kind, cause) }
     }
 }
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
-        let error = Self::new(fault.kind, fault.cause)
-            .with_status(fault.signal, fault.exit_code)
+        let mut error = Self::new(fault.kind, fault.cause)
             .with_value(fault.value.map(|value| *value))
-            .with_hit_memory_limit(fault.hit_memory_limit)
             .with_may_have_run(fault.may_have_run);
+        if fault.signal.is_some() || fault.exit_code.is_some() || fault.hit_memory_limit {
+            error = error
+                .with_status(fault.signal, fault.exit_code)
+                .with_hit_memory_limit(fault.hit_memory_limit);
+        }
         match fault.stack {
             Some(stack) => error.with_backtrace(|| stack.render()),
             None => error,

@@ -109,7 +109,9 @@ impl Packet {
     pub(crate) fn clear_to(&mut self, kept: usize) {
         #[inline(never)]
         fn free(packet: &mut Packet, kept: usize) {
-            packet.extras = None;
+            if let Some(extras) = packet.extras.take() {
+                extras.recycle();
+            }
             if packet.bytes.capacity() > kept {
                 packet.bytes = Vec::new();
             }

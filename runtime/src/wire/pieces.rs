@@ -104,11 +104,10 @@ const SMALLEST_PART: usize = 128;
 
 impl FrameReader {
     pub(crate) fn new(limit: usize) -> Self {
-        let (bytes, target) = (Vec::new(), Target::Nowhere);
         Self {
-            bytes,
+            bytes: Vec::new(),
             extras: None,
-            target,
+            target: Target::Nowhere,
             missing: 0,
             size: 0,
             limit,
@@ -127,7 +126,8 @@ impl FrameReader {
     pub(crate) fn begin(&mut self, header: &[u8]) -> Result<bool, Corruption> {
         let word =
             u64::from_le_bytes(header.try_into().or(Err(Corruption("a length is out of range")))?);
-        let (element, len) = (word as u8, usize::try_from(word >> 9).unwrap_or(usize::MAX));
+        let element = word as u8;
+        let len = usize::try_from(word >> 9).unwrap_or(usize::MAX);
         self.expect_whole_part()?;
         self.count_part(len)?;
         crate::sys::expect_messages_of(self.size);
@@ -148,7 +148,8 @@ impl FrameReader {
             let cause = format!("the receiver has no memory for {len} bytes; see `memory_limit`");
             self.skip(Fault::new(ErrorKind::TooLarge, cause));
         }
-        (self.target, self.missing) = (target.unwrap_or(Target::Nowhere), len);
+        self.target = target.unwrap_or(Target::Nowhere);
+        self.missing = len;
         Ok(word >> 8 & 1 == 1)
     }
 
@@ -186,7 +187,7 @@ impl FrameReader {
     }
 
     pub(crate) fn extras(&mut self) -> &mut Extras {
-        self.extras.get_or_insert_default()
+        self.extras.get_or_insert_with(Extras::empty)
     }
 
     /// Has [`Self::finish`] give `fault` in place of the message.

@@ -3,7 +3,7 @@
 //! `Serialize` and `Deserialize` get no context but a generic serializer. So what travels beside a message's
 //! bytes, and whom that is for, lie in thread-locals.
 
-use super::{Attachment, Blob, Codec, Extras, Held, Packet};
+use super::{Attachment, Blob, Cargo, Codec, Extras, Held, Packet};
 use std::cell::{Cell, RefCell};
 use std::mem::{self, ManuallyDrop};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -130,6 +130,14 @@ pub(crate) fn is_decoding() -> bool {
 
 pub(super) fn attachment(index: u32) -> Option<Attachment> {
     read(|extras| extras.attachments.get(index as usize).cloned())
+}
+
+/// Has the message that is being decoded let go of what an attachment holds.
+pub(super) fn release(index: u32) {
+    let cargo =
+        change(|extras| mem::replace(&mut extras.attachments[index as usize].cargo, Cargo::None));
+    // To close a descriptor can block, so the stack is not borrowed by then.
+    drop(cargo);
 }
 
 /// Adds to the objects of the message that is being encoded, and gives its index among them.

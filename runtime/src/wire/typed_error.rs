@@ -38,10 +38,10 @@ impl Error {
     #[must_use]
     pub fn downcast_ref<E: Message + Sync>(&self) -> Option<&E> {
         let (value, decoded) = self.value()?;
-        let codec = match &value.type_name {
+        let codec = match &*value.type_name {
             name if name == type_name::<E>() => Codec::SelfDescribing,
             // Only another build leaves the paths out.
-            name if *name == without_paths(type_name::<E>()) => Codec::BetweenBuilds,
+            name if name == without_paths(type_name::<E>()) => Codec::BetweenBuilds,
             _ => return None,
         };
         if decoded.get().is_none() {
@@ -56,7 +56,7 @@ impl Error {
 impl ErrorValue {
     /// `None` if `error` cannot travel. Its text still does.
     pub(crate) fn of<E: serde::Serialize>(error: &E) -> Option<Self> {
-        let mut packet = Packet::default();
+        let mut packet = Packet::from(Vec::with_capacity(64));
         encode_flat(&mut packet, Codec::SelfDescribing, error, LARGEST).ok()?;
         packet
             .extras
@@ -71,6 +71,6 @@ impl ErrorValue {
 
     /// The same for a reader of another build, in which the type may have another path.
     pub(crate) fn between_builds(self) -> Self {
-        Self { type_name: without_paths(&self.type_name), ..self }
+        Self { type_name: without_paths(&self.type_name).into(), ..self }
     }
 }

@@ -279,7 +279,7 @@ fn draw(rng: &mut Rng) -> Act {
         9 => chunk(Frame::with_number(Kind::Open, 0, rng.u64(..))),
         10 => frame([Kind::Item, Kind::Callback, Kind::Reply][rng.usize(..3)], &[1]),
         11 => {
-            let value = Some(ErrorValue { type_name: text(rng), bytes: bytes(rng) }.into());
+            let value = Some(ErrorValue { type_name: text(rng).into(), bytes: bytes(rng) }.into());
             let fault = Fault {
                 value,
                 stack: Some(Stack::Raw(text(rng))),

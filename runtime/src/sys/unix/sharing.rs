@@ -14,6 +14,9 @@ use std::sync::{Arc, Mutex, Weak};
 /// The descriptors that [`share`] has given out. It keeps none of them open.
 #[derive(Default)]
 struct Table {
+    /// One that has no id, and is in no list. Mostly there is only one at a time, and that then costs no
+    /// system call.
+    unlisted: Weak<Resource>,
     /// Each list has its newest last.
     lists: BTreeMap<Key, Vec<Weak<Resource>>>,
     /// How many more may be added before the closed ones are swept out.
@@ -39,11 +42,28 @@ const MOST_COMPARED: usize = 256;
 pub(crate) fn share(resource: Resource, id: Option<u64>) -> io::Result<Arc<Resource>> {
     let key = match id {
         Some(id) => Key::Id(id),
-        None => fstat(&resource).map(|stat| Key::File(stat.st_dev, stat.st_ino))?,
+        None => {
+            let mut table = lock(TABLE.get());
+            let Some(unlisted) = table.unlisted.upgrade() else {
+                let resource = Arc::new(resource);
+                table.unlisted = Arc::downgrade(&resource);
+                return Ok(resource);
+            };
+            drop(table);
+            if flavor::is_duplicate(&unlisted, &resource) {
+                return Ok(unlisted);
+            }
+            fstat(&resource).map(|stat| Key::File(stat.st_dev, stat.st_ino))?
+        }
     };
     // Closing a descriptor can block, so none is dropped under the lock.
     let known = lock(TABLE.get()).lists.get(&key).map_or(Vec::new(), |list| {
-        list.iter().rev().filter(|it| it.strong_count() > 0).take(MOST_COMPARED).cloned().collect()
+        list.iter()
+            .rev()
+            .filter(|known| known.strong_count() > 0)
+            .take(MOST_COMPARED)
+            .cloned()
+            .collect()
     });
     let is_same = |other: &Arc<Resource>| id.is_some() || flavor::is_duplicate(other, &resource);
     if let Some(same) = known.iter().filter_map(Weak::upgrade).find(is_same) {
@@ -78,7 +98,7 @@ impl Table {
     /// Forgets those that are closed, and counts the rest.
     fn sweep(&mut self) -> usize {
         self.lists.retain(|_, list| {
-            list.retain(|it| it.strong_count() > 0);
+            list.retain(|known| known.strong_count() > 0);
             !list.is_empty()
         });
         let open = self.lists.values().map(Vec::len).sum();
