@@ -94,8 +94,12 @@ pub(super) fn take_short_head(rest: &mut &[u8], kind: Option<Number>) -> Option<
         }
         _ => return None,
     };
-    let is_of_kind = head % (1 << KIND_BITS) == kind.map_or(ITEMS.into(), |it| it as usize);
-    is_of_kind.then(|| *rest = after).map(|()| head >> KIND_BITS)
+    let is_of_kind = head % (1 << KIND_BITS) == kind.map_or(ITEMS.into(), |number| number as usize);
+    if !is_of_kind {
+        return None;
+    }
+    *rest = after;
+    Some(head >> KIND_BITS)
 }
 
 #[inline(always)]
@@ -169,10 +173,11 @@ impl postcard::ser_flavors::Flavor for Append<'_> {
 
     #[inline]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        match bytes {
+        match *bytes {
             // Most varints are short, and not worth a call to `memcpy`.
-            [byte] => self.0.push(*byte),
-            &[low, high] => self.0.extend_from_slice(&[low, high]),
+            [byte] => self.0.push(byte),
+            [low, high] => self.0.extend_from_slice(&[low, high]),
+            [low, middle, high] => self.0.extend_from_slice(&[low, middle, high]),
             _ => self.0.extend_from_slice(bytes),
         }
         Ok(())

@@ -64,11 +64,11 @@ impl<'de> Elements<'_, 'de> {
     fn take<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
         self.decoder.count::<S::Value>()?;
         let before = self.decoder.rest.len();
-        let item = seed.deserialize(&mut *self.decoder);
-        if self.decoder.rest.len() == before && item.is_ok() {
+        let item = seed.deserialize(&mut *self.decoder)?;
+        if self.decoder.rest.len() == before {
             self.decoder.rest.split_off_first().ok_or_else(CodecError::cut_short)?;
         }
-        item
+        Ok(item)
     }
 }
 
@@ -79,7 +79,7 @@ impl<'de> de::SeqAccess<'de> for Elements<'_, 'de> {
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
         self.left = left;
-        self.take(seed).map(Some)
+        Ok(Some(self.take(seed)?))
     }
 
     #[inline]
@@ -175,7 +175,8 @@ impl<'de> de::SeqAccess<'de> for &mut Fields<'_, 'de> {
         if !self.begin_next()? {
             return Ok(None);
         }
-        self.decoder.take_value().map(Some)
+        // With `map`, a small value would be stored in parts and loaded as one word, which stalls.
+        Ok(Some(self.decoder.take_value()?))
     }
 
     #[inline(always)]
@@ -183,7 +184,7 @@ impl<'de> de::SeqAccess<'de> for &mut Fields<'_, 'de> {
         if !self.begin_next()? {
             return Ok(None);
         }
-        seed.deserialize(&mut *self.decoder).map(Some)
+        Ok(Some(seed.deserialize(&mut *self.decoder)?))
     }
 }
 
