@@ -3,8 +3,10 @@
 use crate::api::{Handle, Pending, Spec};
 use crate::error::{ErrorKind, Result};
 use crate::group::Batch;
+use crate::launch::Source;
 use crate::line::Line;
 use crate::serve::{Built, Callee, Incoming, Lineage, Recipe};
+use crate::service::Options;
 use crate::wire::{Codec, Message, Method};
 use std::convert::identity;
 use std::fmt;
@@ -77,19 +79,32 @@ pub fn join_all<T: Message>(tasks: impl IntoIterator<Item = Task<T>>) -> Result<
     values
 }
 
+/// The options that every task begins with. They name no function yet.
+pub(crate) fn default_options() -> Options {
+    let options = Options::new("task", Source::none(), Codec::SelfDescribing);
+    Options { kill_on_drop: true, restartable: false, ..options }
+}
+
 impl<T: Message> Task<T> {
     /// The spec of a task, which takes the options of any worker.
     ///
     /// `timeout` limits one run of the function, and a `restart` policy runs it again. Arguments
     /// and results use the self-describing codec.
     pub fn new<A: Message>(args: A, function: fn(A) -> T) -> Spec<Self> {
+        Self::with_options(default_options(), args, function)
+    }
+
+    /// As [`Self::new`], with `options` that began as [`default_options`].
+    pub(crate) fn with_options<A: Message>(
+        mut options: Options,
+        args: A,
+        function: fn(A) -> T,
+    ) -> Spec<Self> {
         let recipe = Recipe::new(function, identity::<()>, |function, _, call| -> Built {
-            Ok(Box::new(Job { args: Some(call.args()?), function }))
+            Ok(Box::new(TaskWorker { args: Some(call.args()?), function }))
         });
-        let mut spec = Spec::from_recipe("task", recipe, Codec::SelfDescribing, &args);
-        spec.options.kill_on_drop = true;
-        spec.options.restartable = false;
-        spec
+        options.launch.source = Source::Recipe(recipe);
+        Spec::from_options(options, &args)
     }
 
     /// Waits until the function has returned and its process is gone.
@@ -200,12 +215,12 @@ impl<T> fmt::Debug for Task<T> {
 }
 
 /// The worker behind a task.
-struct Job<A, T> {
+struct TaskWorker<A, T> {
     args: Option<A>,
     function: fn(A) -> T,
 }
 
-impl<A, T: Message> Callee for Job<A, T> {
+impl<A, T: Message> Callee for TaskWorker<A, T> {
     fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()> {
         call.reply(&(self.function)(self.args.take().expect("a task is called once")))
     }

@@ -17,6 +17,7 @@ mod program;
 mod sandbox;
 mod saving;
 mod service;
+mod setters;
 mod spec;
 mod target;
 mod template;
@@ -34,6 +35,7 @@ pub use pending::Pending;
 pub use program::{in_interpreter, serve};
 #[cfg(feature = "sandbox")]
 pub use sandbox::Sandbox;
+pub(crate) use setters::shared_setters;
 pub use spec::Spec;
 pub(crate) use target::{PINNED, STACK_TRACE, Target, WeakTarget};
 #[cfg(feature = "net")]

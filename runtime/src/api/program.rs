@@ -5,6 +5,7 @@ use super::worker::{Worker, interface_of};
 use crate::error::Error;
 use crate::launch::{Program, Source};
 use crate::serve::{Built, Incoming, serve_program};
+use crate::service::Options;
 use crate::sys::Executable;
 use crate::wire::{Codec, Message};
 use std::ffi::OsString;
@@ -44,8 +45,8 @@ impl<W: Worker + ?Sized> Spec<W> {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
         let executable = Executable { path, args: Vec::new() };
         let source = Source::Program(Program { executable, interface: interface_of::<W>() }.into());
-        Self::from_source(W::NAME, source, Codec::BetweenBuilds, &args)
-            .with(|options| options.methods = W::methods)
+        let options = Options::new(W::NAME, source, Codec::BetweenBuilds);
+        Self::from_options(Options { methods: W::methods, ..options }, &args)
     }
 }
 

@@ -3,19 +3,18 @@
 use super::controller::Controller;
 use super::handle::Handle;
 use super::pending::Pending;
+use super::setters::shared_setters;
 use super::target::Target;
 use super::template::Templates;
 use super::worker::{Dispatch, Proxy, Worker};
 use crate::error::{Error, Result};
 use crate::launch::{InThread, Source};
-use crate::output::Output;
 use crate::serve::{Recipe, host};
-use crate::service::{Args, Options, Restart};
+use crate::service::{Args, Options};
 use crate::sys::Cpus;
 use crate::wire::{self, Codec, Message, Method, Packet};
 use serde::Serialize;
 use std::convert::identity;
-use std::ffi::OsString;
 use std::fmt;
 use std::marker::PhantomData;
 use std::path::PathBuf;
@@ -104,8 +103,8 @@ impl<W: Worker + ?Sized> Spec<W> {
     }
 
     fn from_own_recipe<A: Serialize + ?Sized>(recipe: Recipe, args: &A) -> Self {
-        Self::from_recipe(W::NAME, recipe, W::CODEC, args)
-            .with(|options| options.methods = W::methods)
+        let options = Options::new(W::NAME, Source::Recipe(recipe), W::CODEC);
+        Self::from_options(Options { methods: W::methods, ..options }, args)
     }
 
     /// Starts a worker, and returns once its constructor has.
@@ -156,18 +155,14 @@ impl<W: ?Sized> Spec<W> {
         codec: Codec,
         args: &A,
     ) -> Self {
-        Self::from_source(name, Source::Recipe(recipe), codec, args)
+        Self::from_options(Options::new(name, Source::Recipe(recipe), codec), args)
     }
 
-    pub(super) fn from_source<A: Serialize + ?Sized>(
-        name: &str,
-        source: Source,
-        codec: Codec,
-        args: &A,
-    ) -> Self {
+    /// If `args` cannot be encoded, each spawn fails with that error.
+    pub(crate) fn from_options<A: Serialize + ?Sized>(options: Options, args: &A) -> Self {
         Self {
-            options: Options::new(name, source, codec),
-            args: wire::encode(codec, args, usize::MAX).map(Arc::new),
+            args: wire::encode(options.launch.settings.codec, args, usize::MAX).map(Arc::new),
+            options,
             recode: None,
             worker: PhantomData,
         }
@@ -199,19 +194,49 @@ impl<W: ?Sized> Spec<W> {
         self.args = Err(Error::config(cause));
     }
 
-    pub(super) fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
+    pub(crate) fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
         change(&mut self.options);
         self
     }
 
-    /// Names it in errors, in output and in `ps`. The default is the type's name.
-    pub fn name(self, name: impl Into<String>) -> Self {
-        self.with(|options| options.launch.name = name.into().into())
-    }
+    shared_setters! {
+        /// Names the worker in errors, in output and in `ps`. The default is the type's name.
+        pub fn name;
 
-    /// Sets a variable in its process, beside those of this one.
-    pub fn env(self, key: impl Into<OsString>, value: impl Into<OsString>) -> Self {
-        self.with(|options| options.launch.env.push((key.into(), value.into())))
+        /// Sets a variable in the worker's process, beside those that it inherits from this one.
+        pub fn env;
+
+        /// Kills the worker if any call runs for longer than `limit`. The default is no limit.
+        ///
+        /// A call's time starts when it reaches the head of the queue, and runs whether or not
+        /// anyone waits. `#[worker(timeout)]` and `with_timeout` outrank this.
+        pub fn timeout;
+
+        /// Kills the worker if its constructor has not returned within `limit`. The default is 60 s.
+        pub fn start_timeout;
+
+        /// Sets what happens after a crash. The default is [`Restart::never`](crate::Restart::never).
+        pub fn restart;
+
+        /// Ends the worker once it uses more than `bytes` of memory. That is a crash, whose error
+        /// has [`hit_memory_limit`](crate::Error::hit_memory_limit).
+        ///
+        /// The pages of its heap and stacks that it has touched count, in memory or in swap. Address
+        /// space that is only reserved does not, nor do code, mapped files and shared buffers. Each
+        /// process that it starts may use as much again. A message that is larger than the limit
+        /// gives `TooLarge`.
+        pub fn memory_limit;
+
+        /// Sets what becomes of the worker's stdout and stderr. The default is
+        /// [`Output::Inherit`](crate::Output::Inherit).
+        pub fn output;
+
+        /// Sets whether the worker's `log` records go to this process's logger, and with the feature
+        /// `tracing` its events to the subscriber. The default is true; a worker that installs its
+        /// own logger needs false.
+        ///
+        /// The worker sends what passes this process's maximum level, and follows a change of it.
+        pub fn forward_logs;
     }
 
     /// Gives its process none of this one's variables, and forgets those set by [`env`](Self::env) so
@@ -256,55 +281,14 @@ impl<W: ?Sized> Spec<W> {
         self.with(|options| options.launch.current_dir = Some(dir.into()))
     }
 
-    /// Kills it if any call runs for longer than `limit`. The default is no limit.
-    ///
-    /// A call's time starts when it reaches the head of the queue, and runs whether or not anyone
-    /// waits. `#[worker(timeout)]` and `with_timeout` outrank this.
-    pub fn timeout(self, limit: Duration) -> Self {
-        self.with(|options| options.timeout = Some(limit))
-    }
-
-    /// Kills it if its constructor has not returned within `limit`. The default is 60 s.
-    pub fn start_timeout(self, limit: Duration) -> Self {
-        self.with(|options| options.start_timeout = limit)
-    }
-
     /// Gives it this long to finish when its last proxy is dropped. The default is 5 s.
     pub fn grace(self, limit: Duration) -> Self {
         self.with(|options| options.grace = limit)
     }
 
-    /// Sets what happens after a crash. The default is [`Restart::never`].
-    pub fn restart(self, policy: Restart) -> Self {
-        self.with(|options| options.restart = policy)
-    }
-
-    /// Ends it once it uses more than `bytes` of memory. That is a crash, whose error has
-    /// [`hit_memory_limit`](crate::Error::hit_memory_limit).
-    ///
-    /// The pages of its heap and stacks that it has touched count, in memory or in swap. Address space
-    /// that is only reserved does not, nor do code, mapped files and shared buffers. Each process that
-    /// it starts may use as much again. A message that is larger than the limit gives `TooLarge`.
-    pub fn memory_limit(self, bytes: u64) -> Self {
-        self.with(|options| options.launch.memory_limit = Some(bytes))
-    }
-
     /// Refuses arguments and results that encode to more than `bytes`. The default is 1 GiB.
     pub fn max_message(self, bytes: usize) -> Self {
         self.with(|options| options.launch.settings.max_message = bytes)
-    }
-
-    /// Sets what becomes of its stdout and stderr. The default is [`Output::Inherit`].
-    pub fn output(self, mode: Output) -> Self {
-        self.with(|options| options.launch.output = mode)
-    }
-
-    /// Sets whether its `log` records go to this process's logger, and with the feature `tracing`
-    /// its events to the subscriber. The default is true; a worker that installs its own needs false.
-    ///
-    /// The worker sends what passes the maximum level that is set here, and follows a change of that.
-    pub fn forward_logs(self, forward: bool) -> Self {
-        self.with(|options| options.forward_logs = forward)
     }
 
     /// Runs it on a thread of this process, behind the same API: for a debugger, for example.

@@ -5,18 +5,19 @@ use super::json::{self, ExtraKeys};
 use super::status::StatusTable;
 use super::topology::Topology;
 use super::{Member, Run};
+use crate::api::shared_setters;
 use crate::data::{Pointer, self_describing_channel};
 use crate::error::{Error, Result};
 use crate::group::recv_all;
 use crate::output::Output;
-use crate::service::Restart;
-use crate::sys::Port;
-use crate::sys::refused;
-use crate::task::Task;
+use crate::service::Options;
+use crate::sys::{Port, refused};
+use crate::task::{self, Task};
 use crate::wire::Message;
 use serde::Serialize;
 use std::ffi::OsString;
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::Duration;
 
 /// Runs one function in several processes, each with a role and an index, as one run.
@@ -32,7 +33,7 @@ use std::time::Duration;
 ///     member.barrier().unwrap();
 ///     base + member.index()
 /// })?;
-/// let values: Vec<_> = run.join()?.values.iter().map(|it| it.value).collect();
+/// let values: Vec<_> = run.join()?.values.iter().map(|given| given.value).collect();
 /// assert_eq!(values, [10, 10, 11]);
 /// # Ok::<(), procworker::Error>(())
 /// ```
@@ -46,10 +47,8 @@ pub struct Cluster {
     timeout: Option<Duration>,
     max_run_time: Option<Duration>,
     leader: Option<String>,
-    restart: Restart,
-    output: Output,
-    forward_logs: bool,
-    env: Vec<(OsString, OsString)>,
+    /// The options of each member's task.
+    options: Options,
     config_var: Option<OsString>,
     extras: Result<ExtraKeys>,
 }
@@ -59,16 +58,17 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(200);
 impl Cluster {
     /// A cluster with no roles yet.
     pub fn new() -> Self {
+        let mut options = task::default_options();
+        options.launch.output = Output::Prefix;
+        // `Run::restart` needs the arguments again, which a plain task drops once it has started.
+        options.restartable = true;
         Self {
             addressed: Topology::default(),
             counted: Vec::new(),
             timeout: None,
             max_run_time: None,
             leader: None,
-            restart: Restart::never(),
-            output: Output::Prefix,
-            forward_logs: true,
-            env: Vec::new(),
+            options,
             config_var: None,
             extras: Ok(ExtraKeys::new()),
         }
@@ -127,24 +127,23 @@ impl Cluster {
         Self { leader: Some(role.into()), ..self }
     }
 
-    /// Runs a member's function again after a crash. The default is [`Restart::never`].
-    pub fn restart(self, policy: Restart) -> Self {
-        Self { restart: policy, ..self }
+    shared_setters! {
+        /// Sets whether a member's function is run again after a crash. The default is
+        /// [`Restart::never`](crate::Restart::never).
+        pub fn restart;
+
+        /// Sets what becomes of the members' stdout and stderr. The default is [`Output::Prefix`].
+        pub fn output;
+
+        /// As [`Spec::forward_logs`](crate::Spec::forward_logs), for every member.
+        pub fn forward_logs;
+
+        /// Sets a variable in every member.
+        pub fn env;
     }
 
-    /// Sets what becomes of the members' stdout and stderr. The default is [`Output::Prefix`].
-    pub fn output(self, mode: Output) -> Self {
-        Self { output: mode, ..self }
-    }
-
-    /// As [`Spec::forward_logs`](crate::Spec::forward_logs), for every member.
-    pub fn forward_logs(self, forward: bool) -> Self {
-        Self { forward_logs: forward, ..self }
-    }
-
-    /// Sets a variable in every member.
-    pub fn env(mut self, key: impl Into<OsString>, value: impl Into<OsString>) -> Self {
-        self.env.push((key.into(), value.into()));
+    fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        change(&mut self.options);
         self
     }
 
@@ -183,7 +182,8 @@ impl Cluster {
         args: A,
         function: fn(Member<T>, A) -> T,
     ) -> Result<Run<T>> {
-        let (extras, (topology, ports)) = (self.extras.clone()?, self.assign_addresses()?);
+        let extras = self.extras.clone()?;
+        let (topology, ports) = self.assign_addresses()?;
         let leaders = self.leader.as_ref().map(|role| topology.ranks(role, "until_exit_of"));
         let conditions = EndConditions {
             leaders: leaders.transpose()?,
@@ -194,30 +194,33 @@ impl Cluster {
         let status = StatusTable::new(topology.members().count())?;
         let args = (Pointer::owning(function), sender, status.clone(), args);
         // All members get the same arguments, so each reads its rank from an environment variable.
-        let spec = Task::new(args, |(function, sender, status, args)| {
-            function.get()(Member::of_this_process(sender, status), args)
-        });
-        let mut spec =
-            spec.restart(self.restart).output(self.output).forward_logs(self.forward_logs);
-        spec.options.restartable = true;
-        spec.options.launch.env.clone_from(&self.env);
+        let spec =
+            Task::with_options(self.options.clone(), args, |(function, sender, status, args)| {
+                function.get()(Member::of_this_process(sender, status), args)
+            });
+
         let tasks = recv_all(topology.members().map(|(role, index)| {
             let config = json::describe(&topology, role, index, &extras);
-            let spec = spec.clone().name(format!("{role}-{index}")).env(json::VARIABLE, &config);
-            self.config_var.iter().fold(spec, |spec, name| spec.env(name, &config)).start()
+            let mut spec =
+                spec.clone().name(format!("{role}-{index}")).env(json::VARIABLE, &config);
+            if let Some(name) = &self.config_var {
+                spec = spec.env(name, &config);
+            }
+            spec.start()
         }))?;
         Run::start(topology, ports, tasks, messages, status, conditions)
     }
 
     fn assign_addresses(&self) -> Result<(Topology, Vec<Port>)> {
-        let (mut topology, mut ports) = (self.addressed.clone(), Vec::new());
+        let mut topology = self.addressed.clone();
+        let mut ports = Vec::new();
         for (role, count) in &self.counted {
             if let Some(reason) = topology.role_error(role) {
                 return Err(Error::config(format!("`role` is refused: {reason}")));
             }
             let reserved: Result<Vec<_>, _> = (0..*count).map(|_| Port::reserve()).collect();
             let reserved = reserved.map_err(refused("reserving a port for each member"))?;
-            let addresses = reserved.iter().map(|it| it.address.to_string()).collect();
+            let addresses = reserved.iter().map(|port| port.address.to_string()).collect();
             topology.0.push((role.clone(), addresses));
             ports.extend(reserved);
         }
@@ -237,6 +240,10 @@ impl Default for Cluster {
     }
 }
 
+// `Options` can hold the user's closures and so lacks these traits, but a cluster sets none of those.
+impl UnwindSafe for Cluster {}
+impl RefUnwindSafe for Cluster {}
+
 impl fmt::Debug for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let addressed = self.addressed.0.iter().map(|(role, addresses)| (role, addresses.len()));
@@ -244,8 +251,8 @@ impl fmt::Debug for Cluster {
         // Variables and the configuration are left out: they are where secrets are kept.
         f.debug_struct("Cluster")
             .field("roles", &roles.collect::<Vec<_>>())
-            .field("restart", &self.restart)
-            .field("output", &self.output)
+            .field("restart", &self.options.restart)
+            .field("output", &self.options.launch.output)
             .finish_non_exhaustive()
     }
 }

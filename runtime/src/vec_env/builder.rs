@@ -8,15 +8,13 @@ use super::time_limit::TimeLimit;
 use super::tracker::Tracker;
 use super::worker::{Attributes, BUILD, EnvWorker, FaultResult, Product, SPACES, Spaces};
 use super::{Autoreset, Environment, Fallible, VecEnv};
-use crate::api::{Pending, Spec, in_interpreter};
+use crate::api::{Pending, Spec, in_interpreter, shared_setters};
 use crate::error::{Error, Result};
-use crate::output::Output;
-use crate::service::Restart;
+use crate::service::{Options, Restart};
 use crate::wire::{Codec, Message};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 use std::{any, fmt, thread};
 
 /// How to run a [`VecEnv`]. [`VecEnv::new`] gives one.
@@ -85,6 +83,7 @@ impl<E: Environment> VecEnv<E> {
 
 impl<E: Environment> Builder<E> {
     fn new<A: Message, P: Product<E>>(count: usize, args: A, build: fn(usize, A) -> P) -> Self {
+        // The default name is the environment's type, without its path, its parameters or a `Box`.
         let path = any::type_name::<E>().split('<').find(|path| !path.ends_with("::Box"));
         let name = path.and_then(|path| path.rsplit("::").next()).unwrap_or_default();
         let name = name.trim_end_matches('>');
@@ -127,42 +126,43 @@ impl<E: Environment> Builder<E> {
         Self { workers: Some(count), ..self }
     }
 
-    /// Kills a process that takes longer than `limit` over its part of a `step`, a `reset` or a
-    /// `call`, or over one environment of a `send`. That is a crash. The default is no limit.
-    pub fn timeout(self, limit: Duration) -> Self {
-        Self { spec: self.spec.timeout(limit), ..self }
+    shared_setters! {
+        /// Kills a process that takes longer than `limit` over its part of a `step`, a `reset` or a
+        /// `call`, or over one environment of a `send`. That is a crash. The default is no limit.
+        pub fn timeout;
+
+        /// Kills a process that takes longer than `limit` to build or rebuild its environments. The
+        /// default is 60 s.
+        pub fn start_timeout;
+
+        /// Sets when to give up. The default is [`Restart::on_crash`].
+        ///
+        /// The policy's limit holds for the crashes of each process. It also holds for the rebuilds
+        /// in a row of each environment, which follow an `Err` or a panic with no pause. Under
+        /// [`Restart::never`] the first failure fails its step.
+        pub fn restart;
+
+        /// Names the processes `name-0`, `name-1` and so on. The default is the environment's type.
+        pub fn name;
+
+        /// As [`Spec::env`], for each process.
+        pub fn env;
+
+        /// As [`Spec::memory_limit`], for each process.
+        pub fn memory_limit;
+
+        /// As [`Spec::output`], for each process. Collected lines come with the error of a crash.
+        pub fn output;
     }
 
-    /// Kills a process that takes longer than `limit` to build or rebuild its environments. The
-    /// default is 60 s.
-    pub fn start_timeout(self, limit: Duration) -> Self {
-        Self { spec: self.spec.start_timeout(limit), ..self }
-    }
-
-    /// Sets when to give up. The default is [`Restart::on_crash`].
-    ///
-    /// Its limit holds for the crashes of each process. It also holds for the rebuilds in a row of
-    /// each environment, which follow an `Err` or a panic with no pause. Under [`Restart::never`]
-    /// the first failure fails its step.
-    pub fn restart(self, policy: Restart) -> Self {
-        Self { spec: self.spec.restart(policy), ..self }
+    fn with(self, change: impl FnOnce(&mut Options)) -> Self {
+        Self { spec: self.spec.with(change), ..self }
     }
 
     /// Sends actions, infos and the values of [`VecEnv::call`] in the self-describing codec, for
     /// types such as untagged enums and `serde_json::Value`.
-    pub fn self_describing(mut self) -> Self {
-        self.spec.options.launch.settings.codec = Codec::SelfDescribing;
-        self
-    }
-
-    /// Names its processes `name-0`, `name-1` and so on. The default is the environment's type.
-    pub fn name(self, name: impl Into<String>) -> Self {
-        Self { spec: self.spec.name(name), ..self }
-    }
-
-    /// As [`Spec::env`], for each process.
-    pub fn env(self, key: impl Into<OsString>, value: impl Into<OsString>) -> Self {
-        Self { spec: self.spec.env(key, value), ..self }
+    pub fn self_describing(self) -> Self {
+        self.with(|options| options.launch.settings.codec = Codec::SelfDescribing)
     }
 
     /// Sets a variable to `value(worker)` in each process, counted from 0. It outranks
@@ -185,16 +185,6 @@ impl<E: Environment> Builder<E> {
         self
     }
 
-    /// As [`Spec::memory_limit`], for each process.
-    pub fn memory_limit(self, bytes: u64) -> Self {
-        Self { spec: self.spec.memory_limit(bytes), ..self }
-    }
-
-    /// As [`Spec::output`], for each process. What is collected comes with the error of a crash.
-    pub fn output(self, mode: Output) -> Self {
-        Self { spec: self.spec.output(mode), ..self }
-    }
-
     /// Starts the processes side by side, and returns once every environment is built.
     ///
     /// # Errors
@@ -215,10 +205,14 @@ impl<E: Environment> Builder<E> {
         let (shards, started): (Vec<_>, Vec<_>) =
             (0..workers).map(|index| self.launch(index, workers)).unzip();
         self.interrupt.recv_all(started)?;
-        let spaces = build(&shards, self.interrupt).inspect_err(|_| {
-            // The others may be in the midst of a long build, which nobody is waiting for.
-            shards.iter().for_each(|shard| shard.handle.kill());
-        })?;
+        let built = build(&shards, self.interrupt);
+        if built.is_err() {
+            // The other processes may be in the midst of a long build, which nobody is waiting for.
+            for shard in &shards {
+                shard.handle.kill();
+            }
+        }
+        let spaces = built?;
         let width = spaces.observation.size();
         let policy = self.spec.options.restart;
         let time_limit = self.max_episode_steps.map(TimeLimit::new);
@@ -229,9 +223,11 @@ impl<E: Environment> Builder<E> {
     fn launch(&self, index: usize, workers: usize) -> (Shard<E>, Pending<()>) {
         let mut spec = self.spec.clone().name(format!("{}-{index}", self.spec.options.launch.name));
         spec.options.index = index;
-        let spec =
-            self.variables.iter().fold(spec, |spec, (key, value)| spec.env(key, value(index)));
+        for (key, value) in &self.variables {
+            spec = spec.env(key, value(index));
+        }
         let (handle, started) = spec.launch();
+        // The environments that do not divide evenly go to the first processes, one to each.
         let first = |index: usize| index * (self.count / workers) + index.min(self.count % workers);
         (Shard::new(handle, first(index)..first(index + 1), spec.options.start_timeout), started)
     }
@@ -263,7 +259,9 @@ fn build<E: Environment>(shards: &[Shard<E>], interrupt: Interrupt) -> Result<Sp
         spaces.map_err(|fault| shard.error(*fault, &BUILD))
     });
     let first = each.next().expect("there is a worker")?;
-    each.try_for_each(|other| first.check_same(&other?))?;
+    for other in each {
+        first.check_same(&other?)?;
+    }
     Ok(first)
 }
 
