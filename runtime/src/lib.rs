@@ -91,6 +91,7 @@ extern crate self as procworker;
 mod api;
 #[cfg(feature = "cluster")]
 mod cluster;
+mod controller;
 mod data;
 mod deadline;
 mod error;

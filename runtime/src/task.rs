@@ -6,7 +6,7 @@ use crate::group::Batch;
 use crate::launch::Source;
 use crate::line::Line;
 use crate::serve::{Built, Callee, Incoming, Lineage, Recipe};
-use crate::service::Options;
+use crate::service::{OnDrop, Options};
 use crate::wire::{Codec, Message, Method};
 use std::convert::identity;
 use std::fmt;
@@ -82,7 +82,7 @@ pub fn join_all<T: Message>(tasks: impl IntoIterator<Item = Task<T>>) -> Result<
 /// The options that every task begins with. They name no function yet.
 pub(crate) fn default_options() -> Options {
     let options = Options::new("task", Source::none(), Codec::SelfDescribing);
-    Options { kill_on_drop: true, restartable: false, ..options }
+    Options { on_drop: OnDrop::Kill, restartable: false, ..options }
 }
 
 impl<T: Message> Task<T> {
@@ -118,9 +118,9 @@ impl<T: Message> Task<T> {
 
     /// Runs the function again, once the task is over. The result is the wait for its process.
     pub(crate) fn rerun(&mut self) -> Pending<()> {
-        let started = self.handle.target.restart();
-        self.outcome = self.handle.controller().send_now(&RUN);
-        self.over = self.handle.controller().when_over();
+        let started = self.handle.begin_restart();
+        self.outcome = Pending::decoding(self.handle.controller().send_now(&RUN));
+        self.over = Pending::empty(self.handle.controller().when_over());
         started
     }
 }
@@ -193,8 +193,8 @@ impl<T: Message> Spec<Task<T>> {
         }
         spec.options.is_task = true;
         let (handle, started) = spec.launch();
-        let outcome = handle.controller().send_now(&RUN);
-        let over = handle.controller().when_over();
+        let outcome = Pending::decoding(handle.controller().send_now(&RUN));
+        let over = Pending::empty(handle.controller().when_over());
         started.map(move |()| Task { outcome, over, handle })
     }
 }

@@ -1,7 +1,7 @@
 //! One call of a method, on its way from its encoded arguments to whatever runs it.
 
 use super::callbacks::Callbacks;
-use super::target::Target;
+use crate::controller::Target;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::serve::{Local, served_id};
@@ -270,7 +270,7 @@ impl<'a> Call<'a> {
 
     #[inline(always)]
     fn is_borrowed(&self) -> bool {
-        self.target.controller.borrowed.is_some()
+        self.target.controller.is_borrowed
     }
 
     #[inline(always)]

@@ -1,27 +1,52 @@
-//! A new worker that begins as a fork of a running one.
+//! Workers that begin as forks: of a template, or of a running worker.
 
-use super::controller::Controller;
 use super::handle::Handle;
 use super::pending::Pending;
-use super::target::Target;
+use super::spec::Spec;
 use super::worker::{Proxy, Worker};
-use crate::deadline::Deadline;
-use crate::error::ErrorKind;
-use crate::incident::Incident;
-use crate::launch::{Fork, Forker, Forking};
-use crate::service::{Core, Errand, Grant, Party, Request, Ticket};
-use crate::sync::lock;
-use crate::wire::{Frame, HandleRequest, Kind, Method, Packet, Terms};
-use std::sync::{Arc, Mutex};
-use std::task::Context;
-use std::time::Duration;
-use std::{fmt, future};
+use crate::controller::{FORK, Owner};
+use crate::serve::Lineage;
+use crate::wire::HandleRequest;
 
-/// Gives a service its first life, from a request that its origin has been sent.
-struct Branch(Mutex<Option<Ticket>>);
-
-/// The request has no id of its own. That of its hook counts as read-only, and a fork changes no state.
-static FORK: Method = Method { id: Method::AFTER_FORK, ..Method::named("fork") };
+impl<W: ?Sized> Spec<W> {
+    /// Runs the constructor once, in a *template* process, and makes every life a fork of that.
+    ///
+    /// A restart or a recycling then takes no longer than a fork, and all the workers of a pool share the
+    /// template's memory until they write to it. With [`after_calls(1)`](crate::Recycle::after_calls), each
+    /// call gets a process that has seen no other. A template that dies is built again, and so it is by
+    /// [`restart`](crate::Handle::restart) and [`reload`](crate::Handle::reload).
+    ///
+    /// A method with `#[worker(after_fork)]` runs first in each fork. The struct's `Drop` runs in the template
+    /// and not in the forks, unless that method also has `owns_resources`.
+    ///
+    /// A fork shares nothing by accident. So the spawn fails with `Config` if the constructor leaves a second
+    /// thread, a Tokio task, a proxy, a channel's end, a socket, a pipe, or a file that is open for writing and
+    /// not just for appending. A file that is open for reading gets its own position in each fork.
+    ///
+    /// Only Linux can fork safely. On other systems each life runs the constructor, and then `after_fork`.
+    ///
+    /// ```
+    /// use procworker::{Recycle, worker};
+    ///
+    /// #[worker]
+    /// struct Model { weights: Vec<u32>, seen: u32 }
+    ///
+    /// #[worker]
+    /// impl Model {
+    ///     pub fn load() -> Self { Self { weights: (0..1000).collect(), seen: 0 } }
+    ///     pub fn score(&mut self, input: usize) -> (u32, u32) { self.seen += 1; (self.weights[input], self.seen) }
+    /// }
+    ///
+    /// let pool = ModelProxy::load().template().pool(2).recycle(Recycle::new().after_calls(1)).spawn()?;
+    /// for input in 0..5 {
+    ///     assert_eq!(pool.score(input)?, (input as u32, 1));
+    /// }
+    /// # Ok::<(), procworker::Error>(())
+    /// ```
+    pub fn template(self) -> Self {
+        self.with(|options| options.launch.settings.lineage = Lineage::FromTemplate)
+    }
+}
 
 impl<W: Worker + ?Sized> Handle<W> {
     /// Gives a new worker that is as this one will be after the calls sent so far. From then on each goes its
@@ -51,79 +76,13 @@ impl<W: Worker + ?Sized> Handle<W> {
     /// # Ok::<(), procworker::Error>(())
     /// ```
     pub fn fork(&self) -> Pending<W::Proxy> {
-        let forked = self.ask_owner_for_handle(&FORK, HandleRequest::Fork(self.limit));
-        let forked = forked.unwrap_or_else(|| {
-            let limit = self.limit;
-            let (target, started) = fork(&self.target, limit);
-            started.map(move |()| Self::new(target, limit))
-        });
+        let limit = self.limit;
+        let forked = if self.controller().is_borrowed {
+            self.ask_for_loan(&FORK, &HandleRequest::Fork(limit))
+        } else {
+            let (target, started) = Owner(&self.target).fork(limit);
+            Pending::empty(started).map(move |()| Self::new(target, limit))
+        };
         forked.map(W::Proxy::from_handle)
-    }
-}
-
-/// Gives the fork of `origin` at once, beside the wait for its start. Its request has this `limit`, if that
-/// outranks the spec's.
-pub(crate) fn fork(origin: &Target, limit: Option<Duration>) -> (Target, Pending<()>) {
-    let core = origin.core();
-    let options = origin.controller.options();
-    let refusal = if origin.import().is_some() || origin.lodger().is_some() {
-        Some("an object cannot be forked apart from its worker")
-    } else if options.service.pool.is_some() && origin.grant().is_none() {
-        Some("a pool has no one state to fork; fork a worker that is `pinned()`")
-    } else if options.launch.sandbox.is_some() {
-        Some("a worker in a sandbox cannot fork; use `template()`")
-    } else if core.is_inherited() {
-        Some("the worker belongs to the process that this one is a fork of")
-    } else {
-        None
-    };
-    if let Some(cause) = refusal {
-        let failure = core.info.error(ErrorKind::Config, cause).into();
-        return (
-            origin.clone(),
-            Pending::empty(Ticket::resolved(core.clone(), &FORK, Err(failure))),
-        );
-    }
-    let args = core.lock().args();
-    let request = request_fork(core, origin.grant(), limit.or(options.timeout));
-    // The user waits on the branch's service, where the origin's checks for a deadlock would not see it.
-    request.note_waiter(Party::this_thread());
-    let mut options = options.for_fork();
-    options.forker = Some(Arc::new(Branch(Mutex::new(Some(request)))));
-    let (controller, started) = Controller::start(options, args);
-    (Target::new(controller), started)
-}
-
-pub(super) fn request_fork(
-    core: &Arc<Core>,
-    pin: Option<&Grant>,
-    limit: Option<Duration>,
-) -> Ticket {
-    let terms = Terms { limit, ..Terms::default() };
-    let request = Request { terms, pin, ..Request::new(&FORK, Errand::Order(Kind::Fork)) };
-    Ticket::submit(core.clone(), request, &mut Frame::default()).into_slow()
-}
-
-/// Awaits a `request` in a [`Job`](crate::helpers::Job), and lets out what its worker has printed before.
-/// Nobody counts as told of a failure.
-pub(super) async fn reply_to(mut request: Ticket) -> Result<Packet, Incident> {
-    let mut reply = Packet::default();
-    let take =
-        |context: &mut Context<'_>| request.poll_by(|ticket| ticket.try_take(&mut reply), context);
-    let outcome = future::poll_fn(take).await;
-    request.flush_output(Deadline::Never);
-    outcome.map(|()| reply)
-}
-
-impl Forker for Branch {
-    fn next(self: Arc<Self>, _: &Arc<Packet>) -> Option<Forking> {
-        let request = lock(&self.0).take()?;
-        Some(Box::pin(async { Ok(Fork { reply: reply_to(request).await?, template: None }) }))
-    }
-}
-
-impl fmt::Debug for Branch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Branch")
     }
 }

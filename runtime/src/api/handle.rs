@@ -1,8 +1,7 @@
 //! Control over one worker, apart from its methods.
 
-use super::controller::Controller;
 use super::pending::Pending;
-use super::target::{PINNED, RELOAD, RESTART, STACK_TRACE, STOP, Target};
+use crate::controller::{Controller, Owner, PINNED, RELOAD, RESTART, STACK_TRACE, STOP, Target};
 use crate::error::Result;
 use crate::line::Line;
 use crate::loan::Passed;
@@ -78,8 +77,23 @@ impl<W: ?Sized> Handle<W> {
     /// Begins what dropping this handle will do, so that many can share one wait.
     pub(crate) fn begin_release(&self) {
         if Arc::strong_count(&self.target.controller) == 1 && !self.controller().is_inherited() {
-            self.controller().retire().detach();
+            self.retire().detach();
         }
+    }
+
+    /// Begins the shutdown that dropping the last handle calls for. The outcome is never an error.
+    pub(crate) fn retire(&self) -> Pending<()> {
+        Pending::empty(self.controller().retire())
+    }
+
+    /// Begins a [`kill`](Self::kill), without blocking.
+    pub(crate) fn begin_kill(&self) -> Pending<()> {
+        self.order(&STOP, &HandleRequest::Kill, Owner::kill)
+    }
+
+    /// Begins a [`restart`](Self::restart), without blocking.
+    pub(crate) fn begin_restart(&self) -> Pending<()> {
+        self.order(&RESTART, &HandleRequest::Restart, Owner::restart)
     }
 
     /// The name that its errors and its output carry.
@@ -134,8 +148,7 @@ impl<W: ?Sized> Handle<W> {
     #[must_use]
     pub fn workers(&self) -> Vec<WorkerStats> {
         static WORKERS: Method = Method::named("workers");
-        self.hear_owner(&WORKERS, HandleRequest::Workers)
-            .map_or_else(|| self.target.workers(), Result::unwrap_or_default)
+        self.ask(&WORKERS, &HandleRequest::Workers, |owner| Ok(owner.workers())).unwrap_or_default()
     }
 
     /// Gives a [pool](crate::Spec::pool) this many workers from now on, and lifts its `grow_to`.
@@ -155,8 +168,7 @@ impl<W: ?Sized> Handle<W> {
     /// `Config` for no workers, or if this is no pool.
     pub fn resize(&self, workers: usize) -> Result<()> {
         static RESIZE: Method = Method::named("resize");
-        self.hear_owner(&RESIZE, HandleRequest::Resize(workers))
-            .unwrap_or_else(|| self.target.resize(workers))
+        self.ask(&RESIZE, &HandleRequest::Resize(workers), |owner| owner.resize(workers))
     }
 
     /// Tells of failures that no caller has heard of. It waits for no worker.
@@ -168,18 +180,16 @@ impl<W: ?Sized> Handle<W> {
     /// while none of its workers can start.
     pub fn watch(&self) -> Result<()> {
         static WATCH: Method = Method::named("watch");
-        self.target.watch()?;
-        self.hear_owner(&WATCH, HandleRequest::Watch).unwrap_or(Ok(()))
+        // A holder has failures of its own, such as the death of the owner, and these come first.
+        Owner(&self.target).watch()?;
+        self.ask(&WATCH, &HandleRequest::Watch, |_| Ok(()))
     }
 
     /// Kills it and the processes it started, and returns once it is gone.
     ///
     /// Its calls get `Stopped`, and no policy restarts it. A thread is abandoned instead.
     pub fn kill(&self) {
-        let gone = self
-            .ask_owner(&STOP, HandleRequest::Kill)
-            .map_or_else(|| self.target.kill(), Pending::empty);
-        gone.wait(Duration::MAX);
+        self.begin_kill().wait(Duration::MAX);
     }
 
     /// [Saves its state](crate::Spec::save_every) now, after the calls that have been sent so far.
@@ -205,8 +215,7 @@ impl<W: ?Sized> Handle<W> {
     /// # Ok::<(), procworker::Error>(())
     /// ```
     pub fn save(&self) -> Pending<()> {
-        self.ask_owner(&SAVE, HandleRequest::Save(self.limit))
-            .map_or_else(|| self.target.save(self.limit), Pending::empty)
+        self.order(&SAVE, &HandleRequest::Save(self.limit), |owner| owner.save(self.limit))
     }
 
     /// Builds it anew from its spec, also after a death or a shutdown, and waits for that.
@@ -221,9 +230,7 @@ impl<W: ?Sized> Handle<W> {
     /// # Errors
     /// As [`Spec::spawn`](crate::Spec::spawn). The worker is then dead, but a pool keeps trying.
     pub fn restart(&self) -> Result<()> {
-        self.ask_owner(&RESTART, HandleRequest::Restart)
-            .map_or_else(|| self.target.restart(), Pending::empty)
-            .recv()
+        self.begin_restart().recv()
     }
 
     /// Replaces each of its workers in turn, at the cost of no call, and starts one that is down.
@@ -249,8 +256,7 @@ impl<W: ?Sized> Handle<W> {
     /// # Ok::<(), procworker::Error>(())
     /// ```
     pub fn reload(&self) -> Pending<()> {
-        self.ask_owner(&RELOAD, HandleRequest::Reload)
-            .map_or_else(|| self.target.reload(), Pending::empty)
+        self.order(&RELOAD, &HandleRequest::Reload, Owner::reload)
     }
 
     /// How many times it has been restarted: on request, by a policy, or as planned.
@@ -272,8 +278,7 @@ impl<W: ?Sized> Handle<W> {
 
     /// Begins a [`shutdown`](Self::shutdown), without blocking.
     pub fn stop(&self, grace: Duration) -> Pending<()> {
-        self.ask_owner(&STOP, HandleRequest::Stop(grace))
-            .map_or_else(|| self.target.stop(grace), Pending::empty)
+        self.order(&STOP, &HandleRequest::Stop(grace), |owner| owner.stop(grace))
     }
 
     /// Where its main thread is now, with symbols.
@@ -285,8 +290,7 @@ impl<W: ?Sized> Handle<W> {
     /// `Timeout` if it is frozen or blocks the signal, `Config` in a thread, and otherwise why it
     /// is not running.
     pub fn stack_trace(&self) -> Result<String> {
-        self.hear_owner(&STACK_TRACE, HandleRequest::StackTrace)
-            .unwrap_or_else(|| self.target.stack_trace())
+        self.ask(&STACK_TRACE, &HandleRequest::StackTrace, Owner::stack_trace)
     }
 
     /// What it has printed so far, over all its restarts, if its [`Output`](crate::Output) collects.
@@ -295,44 +299,12 @@ impl<W: ?Sized> Handle<W> {
     #[must_use]
     pub fn output(&self) -> Vec<Line> {
         static OUTPUT: Method = Method::named("output");
-        self.hear_owner(&OUTPUT, HandleRequest::Output)
-            .map_or_else(|| Target::output([&self.target]), Result::unwrap_or_default)
-    }
-
-    /// Passes `order` on, if it is another process that owns the worker.
-    fn ask_owner(&self, method: &'static Method, order: HandleRequest) -> Option<Ticket> {
-        self.controller().borrowed.as_ref()?;
-        Some(Ticket::ask_owner(self.target.core().clone(), method, self.target.object_id(), &order))
-    }
-
-    /// As [`Self::ask_owner`], and it waits for the answer.
-    fn hear_owner<T: Message>(
-        &self,
-        method: &'static Method,
-        order: HandleRequest,
-    ) -> Option<Result<T>> {
-        self.ask_owner(method, order).map(|ticket| Pending::decoding(ticket).recv())
-    }
-
-    /// As [`Self::ask_owner`], for an `order` that is answered with a loan.
-    pub(super) fn ask_owner_for_handle(
-        &self,
-        method: &'static Method,
-        order: HandleRequest,
-    ) -> Option<Pending<Self>>
-    where
-        W: 'static,
-    {
-        let limit = self.limit;
-        Some(Pending::with(self.ask_owner(method, order)?, move |ticket, packet| {
-            Ok(Self::new(ticket.decode::<Passed>(packet)?.into_any_target()?, limit))
-        }))
+        self.ask(&OUTPUT, &HandleRequest::Output, |owner| Ok(owner.output())).unwrap_or_default()
     }
 
     fn status(&self) -> Status {
         static STATS: Method = Method::named("stats");
-        self.hear_owner(&STATS, HandleRequest::Status)
-            .map_or_else(|| self.target.status(), Result::unwrap_or_default)
+        self.ask(&STATS, &HandleRequest::Status, |owner| Ok(owner.status())).unwrap_or_default()
     }
 
     /// A handle that is tied to one life of one worker.
@@ -340,13 +312,62 @@ impl<W: ?Sized> Handle<W> {
     where
         W: 'static,
     {
-        let limit = self.limit;
-        let is_tied = self.target.import().is_some();
-        if !is_tied && let Some(pinned) = self.ask_owner_for_handle(&PINNED, HandleRequest::Pin) {
-            return pinned;
+        // An object is tied to its life already, so its holder need not ask the owner.
+        if self.controller().is_borrowed && self.target.import().is_none() {
+            return self.ask_for_loan(&PINNED, &HandleRequest::Pin);
         }
-        let (target, granted) = self.target.pinned();
-        granted.map(move |()| Self::new(target.granted(), limit))
+        let limit = self.limit;
+        let (target, granted) = Owner(&self.target).pin();
+        Pending::empty(granted).map(move |()| Self::new(target.granted(), limit))
+    }
+
+    /// Begins an operation: by running `here` if this process owns the worker, and otherwise by sending
+    /// `request` to the process that does.
+    fn order<'a>(
+        &'a self,
+        method: &'static Method,
+        request: &HandleRequest,
+        here: impl FnOnce(Owner<'a>) -> Ticket,
+    ) -> Pending<()> {
+        if self.controller().is_borrowed {
+            Pending::empty(self.send_to_owner(method, request))
+        } else {
+            Pending::empty(here(Owner(&self.target)))
+        }
+    }
+
+    /// As [`Self::order`], for an operation that gives a value. It waits for the owner's answer.
+    fn ask<'a, T: Message>(
+        &'a self,
+        method: &'static Method,
+        request: &HandleRequest,
+        here: impl FnOnce(Owner<'a>) -> Result<T>,
+    ) -> Result<T> {
+        if self.controller().is_borrowed {
+            Pending::decoding(self.send_to_owner(method, request)).recv()
+        } else {
+            here(Owner(&self.target))
+        }
+    }
+
+    /// Sends the owner a `request` that it answers with a new loan, and gives the handle of that.
+    pub(super) fn ask_for_loan(
+        &self,
+        method: &'static Method,
+        request: &HandleRequest,
+    ) -> Pending<Self>
+    where
+        W: 'static,
+    {
+        let limit = self.limit;
+        Pending::with(self.send_to_owner(method, request), move |ticket, packet| {
+            let passed: Passed = ticket.decode(packet)?;
+            Ok(Self::new(passed.into_any_target()?, limit))
+        })
+    }
+
+    fn send_to_owner(&self, method: &'static Method, request: &HandleRequest) -> Ticket {
+        Ticket::ask_owner(self.target.core().clone(), method, self.target.object_id(), request)
     }
 }
 
@@ -373,10 +394,10 @@ impl<W: ?Sized> fmt::Debug for Handle<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut shown = f.debug_struct("Handle");
         shown.field("name", &self.name());
-        match self.controller().borrowed {
-            // Only the owner knows the pid, and printing must not wait for that.
-            Some(_) => shown.finish_non_exhaustive(),
-            None => shown.field("pid", &self.pid()).finish(),
+        if self.controller().is_borrowed {
+            // Only the owner knows the pid, and printing must not wait for its answer.
+            return shown.finish_non_exhaustive();
         }
+        shown.field("pid", &self.pid()).finish()
     }
 }

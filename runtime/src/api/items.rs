@@ -1,7 +1,7 @@
 //! The items of a method that streams.
 
 use super::handle::Handle;
-use super::target::Target;
+use crate::controller::Target;
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::serve::Local;

@@ -2,8 +2,8 @@
 
 use super::handle::Handle;
 use super::passing::{Passing, hash_of};
-use super::target::Target;
 use super::worker::{Dispatch, Proxy, Worker};
+use crate::controller::Target;
 use crate::error::{Error, Result};
 use crate::serve::{Class, Local, Resident};
 use crate::wire::{Method, kind_of};

@@ -1,9 +1,7 @@
 //! Writes a handle to a message, and reads it from one.
 
-use super::controller::Controller;
 use super::handle::Handle;
-use super::lodger::Lodger;
-use super::target::Target;
+use crate::controller::{Controller, Lodger, Target};
 use crate::error::{Error, Result};
 use crate::loan::{Passed, WorkerType};
 use crate::serve::Local;

@@ -218,7 +218,7 @@ impl<T> Future for Pending<T> {
 
 impl<T> fmt::Debug for Pending<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let worker = self.ticket.worker();
+        let worker = self.ticket.info().name();
         let method = self.ticket.method();
         f.debug_struct("Pending").field("worker", worker).field("method", &method).finish()
     }

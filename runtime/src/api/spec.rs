@@ -1,12 +1,10 @@
 //! The recipe for a worker, with its options.
 
-use super::controller::Controller;
 use super::handle::Handle;
 use super::pending::Pending;
 use super::setters::shared_setters;
-use super::target::Target;
-use super::template::Templates;
 use super::worker::{Dispatch, Proxy, Worker};
+use crate::controller::{Controller, Target, Templates};
 use crate::error::{Error, Result};
 use crate::launch::{InThread, Source};
 use crate::serve::{Recipe, host};
@@ -186,7 +184,7 @@ impl<W: ?Sized> Spec<W> {
         let mut options = self.options.clone();
         Templates::install(&mut options);
         let (controller, started) = Controller::start(options, self.args.clone());
-        (Handle::new(Target::new(controller), None), started)
+        (Handle::new(Target::new(controller), None), Pending::empty(started))
     }
 
     /// Makes every spawn fail with `Config`.

@@ -6,6 +6,7 @@ use super::barrier::Barrier;
 use super::member::MemberMessage;
 use super::status::StatusTable;
 use crate::api::Pending;
+use crate::controller::{Owner, recv_value};
 use crate::data::{AUDIT, Receiver};
 use crate::deadline::{Deadline, SuspensionDetector, Timer};
 use crate::error::{Error, ErrorKind, Result};
@@ -127,8 +128,9 @@ impl<T: Message> Director<T> {
                 result => break result.map(drop),
             }
         };
-        let running = self.members.iter().filter(|member| member.end.is_none());
-        running.for_each(|member| drop(member.task.handle.target.kill()));
+        for task in self.running() {
+            task.handle.begin_kill().detach();
+        }
         // Members that ended by themselves may still be exiting, with a last line to print.
         self.members.iter().for_each(|member| _ = member.task.wait(Duration::MAX));
         result?;
@@ -199,7 +201,7 @@ impl<T: Message> Director<T> {
 
     fn wake_on_outcome(&self, rank: usize) {
         let waker = Arc::new(PollWaker(self.channel_waker.0.clone(), Some(rank))).into();
-        self.members[rank].task.outcome.ticket.set_waker(waker, Reading::ByMonitor);
+        self.members[rank].task.outcome.ticket.sleeper().set_waker(waker, Reading::ByMonitor);
     }
 
     /// Takes a member's outcome. If it failed, returns the error of the member that failed first.
@@ -330,11 +332,12 @@ impl<T: Message> Director<T> {
     /// The error that says who is still running, and where.
     fn timeout_error(&self, timeout: Duration) -> Error {
         // Request every stack before waiting for any, so that the waits overlap.
-        let asked: Vec<_> =
-            self.running().flat_map(|task| task.handle.target.request_stacks()).collect();
-        let stack =
-            |(_, asked): (_, Pending<Stack>)| (asked.ticket.worker().clone(), asked.recv().ok());
-        let stacks: Vec<_> = asked.into_iter().map(stack).collect();
+        let requests: Vec<_> =
+            self.running().flat_map(|task| Owner(&task.handle.target).request_stacks()).collect();
+        let mut stacks: Vec<(Arc<str>, Option<Stack>)> = Vec::new();
+        for (_, request) in requests {
+            stacks.push((request.info().name().clone(), recv_value(request).ok()));
+        }
         let names = stacks.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", ");
         let cause =
             format!("the cluster overran its `timeout` of {timeout:?}; still running: {names}");

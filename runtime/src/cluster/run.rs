@@ -4,7 +4,8 @@ use super::director::{Director, DirectorMessage, EndConditions};
 use super::member::MemberMessage;
 use super::status::StatusTable;
 use super::topology::Topology;
-use crate::api::{Handle, Target};
+use crate::api::Handle;
+use crate::controller::output_of;
 use crate::data::Receiver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::line::Line;
@@ -169,7 +170,7 @@ impl<T> Run<T> {
     /// [`Output`](crate::Output) collects.
     #[must_use]
     pub fn output(&self) -> Vec<Line> {
-        Target::output(self.handles.iter().map(|handle| &handle.target))
+        output_of(self.handles.iter().map(Handle::controller))
     }
 
     /// Kills a member, and returns once it is gone. That is no failure, and no policy restarts it.

@@ -304,7 +304,7 @@ impl<T> Batch<T> {
     /// Makes the user's result, which counts as reporting a failure.
     pub(super) fn reply(&mut self, finished: Finished<T>, wanted: Wanted) -> Reply<T> {
         let Finished { slot, mut call, outcome } = finished;
-        let worker = call.ticket.worker_index();
+        let worker = call.ticket.info().options.index;
         let method = call.ticket.method();
         let root = outcome.as_ref().err().filter(|_| wanted == Wanted::AllOrFirstFailure);
         let result = match root.and_then(|stop| self.root_cause(stop)) {
@@ -323,8 +323,9 @@ impl<T> Batch<T> {
         let is_told = |(slot, _): &(usize, _)| self.reading == reading && *slot < self.listened_to;
         for (slot, entry) in self.entries.range(self.entries.partition_point(is_told)..) {
             if let Some(entry) = entry {
-                entry.call.ticket.note_waiter(party);
-                entry.call.ticket.set_waker(ready.waker(*slot), reading);
+                let sleeper = entry.call.ticket.sleeper();
+                sleeper.note_waiter(party);
+                sleeper.set_waker(ready.waker(*slot), reading);
             }
         }
         self.listened_to = self.end;
@@ -359,13 +360,16 @@ impl<T> Wait for Next<'_, T> {
     fn sleep(&mut self, _: Deadline) -> Step<Self::Output> {
         let ready = self.0.listen(self.1, Party::this_thread());
         let Entry { call, due } = self.0.oldest();
-        let moved = call.ticket.sleep_once(*due, Awaits::ThisCall, |waker| ready.subscribe(waker));
+        let moved = call
+            .ticket
+            .sleeper()
+            .sleep_once(*due, Awaits::ThisCall, |waker| ready.subscribe(waker));
         ready.unsubscribe();
         Step::moved_if(moved)
     }
 
     fn may_yield(&self) -> bool {
-        self.0.oldest().call.ticket.may_yield()
+        self.0.oldest().call.ticket.sleeper().may_yield()
     }
 }
 

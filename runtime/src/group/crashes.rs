@@ -1,6 +1,6 @@
 //! What a group does about crashes: the policy that it gives its workers, and its listener.
 
-use crate::api::{Controller, WeakController};
+use crate::controller::{Controller, WeakController};
 use crate::service::{Listener, Notice, Policy, Restart};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering::SeqCst};

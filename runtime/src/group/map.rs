@@ -2,9 +2,10 @@
 
 use super::batch::{Batch, Finished, Wanted};
 use super::crashes::{GroupPolicy, OnCrash};
-use crate::api::{Controller, Pending, Proxy};
+use crate::api::{Pending, Proxy};
+use crate::controller::Controller;
 use crate::error::{Error, Result};
-use crate::service::{Dispatcher, may_wait_again};
+use crate::service::{Dispatcher, Ticket, may_wait_again};
 use std::collections::BTreeMap;
 use std::iter::Fuse;
 
@@ -73,7 +74,7 @@ where
         for (worker, proxy) in workers.iter().enumerate().rev() {
             let controller = proxy.handle().controller();
             match controller.when_free(controller.newest_call()) {
-                Some(wait) => map.assign(wait.map(|()| None), worker, None),
+                Some(wait) => map.await_worker(worker, wait),
                 None => map.dispatcher.offer(worker),
             }
         }
@@ -121,7 +122,7 @@ where
             let proxy = &self.workers[worker];
             // An item must not wait for a restart or a recycling while another worker could take it.
             if let Some(wait) = proxy.handle().controller().when_free(0) {
-                self.assign(wait.map(|()| None), worker, None);
+                self.await_worker(worker, wait);
                 continue;
             }
             let job = self.dispatcher.queue.pop().expect("an item was just read");
@@ -130,6 +131,11 @@ where
             call.ticket.ignore_losses();
             self.assign(call, worker, Some(job));
         }
+    }
+
+    /// Has `worker` count as busy until its `wait` to be free is over.
+    fn await_worker(&mut self, worker: usize, wait: Ticket) {
+        self.assign(Pending::empty(wait).map(|()| None), worker, None);
     }
 
     fn assign(&mut self, call: Pending<Option<T>>, worker: usize, job: Option<Job<I::Item>>) {

@@ -4,7 +4,8 @@ use super::batch::Batch;
 use super::crashes::{GroupPolicy, OnCrash};
 use super::fan_out::{All, SendAll};
 use super::map::{Ordered, Unordered};
-use crate::api::{Controller, Pending, Proxy, Spec, Target, View, Worker};
+use crate::api::{Handle, Pending, Proxy, Spec, View, Worker};
+use crate::controller::Controller;
 use crate::error::Result;
 use std::ops::Deref;
 use std::time::Duration;
@@ -61,7 +62,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         async move {
             let Err(error) = started.await else { return Ok(group) };
             // Waiting here keeps the drop from blocking.
-            group.each(|worker| worker.controller.retire()).await?;
+            group.each(Handle::retire).await?;
             Err(error)
         }
     }
@@ -185,7 +186,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
     /// # Errors
     /// The first failure to start, once all have been tried.
     pub fn restart(&self) -> Result<()> {
-        self.each(Target::restart).recv_each().into_iter().collect()
+        self.each(Handle::begin_restart).recv_each().into_iter().collect()
     }
 
     /// [Shuts down](crate::Handle::shutdown) all workers side by side, with one grace for all.
@@ -201,8 +202,8 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         self.each(|worker| worker.stop(grace))
     }
 
-    fn each(&self, ask: impl Fn(&Target) -> Pending<()>) -> Batch<()> {
-        self.iter().map(|proxy| ask(&proxy.handle().target)).collect()
+    fn each(&self, ask: impl Fn(&Handle<W>) -> Pending<()>) -> Batch<()> {
+        self.iter().map(|proxy| ask(proxy.handle())).collect()
     }
 
     fn controllers(&self) -> impl Iterator<Item = &Controller> + Clone {

@@ -100,6 +100,11 @@ impl LazyLink {
         self.get()?.signal()
     }
 
+    /// As [`Link::has_begun`]. A worker that has no link yet has begun nothing.
+    pub(crate) fn has_begun(&self, call: CallNumber) -> bool {
+        self.get().is_some_and(|link| link.has_begun(call))
+    }
+
     pub(crate) fn subscribe(&mut self, bits: u32) -> bool {
         match &mut self.state {
             LinkState::Linked(link) => link.subscribe(bits),

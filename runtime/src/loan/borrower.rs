@@ -2,7 +2,7 @@
 
 use super::lent::{Lent, Share, damaged};
 use super::passing::Passed;
-use crate::api::{self, STACK_TRACE, Target};
+use crate::controller::{Owner, STACK_TRACE, Target};
 use crate::error::{Error, Result};
 use crate::incident::Incident;
 use crate::launch::{Heard, Port};
@@ -122,39 +122,49 @@ impl Borrower {
 
     fn obey(&mut self, number: CallNumber, target: &Target, request: HandleRequest) {
         static ROOM: Method = Method::named("send");
+        let owner = Owner(target);
         let ticket = match request {
-            HandleRequest::Kill => target.kill().ticket,
-            HandleRequest::Restart => target.restart().ticket,
-            HandleRequest::Reload => target.reload().ticket,
-            HandleRequest::Save(limit) => target.save(limit).ticket,
-            HandleRequest::Stop(grace) => target.stop(grace).ticket,
+            HandleRequest::Kill => owner.kill(),
+            HandleRequest::Restart => owner.restart(),
+            HandleRequest::Reload => owner.reload(),
+            HandleRequest::Save(limit) => owner.save(limit),
+            HandleRequest::Stop(grace) => owner.stop(grace),
             HandleRequest::Pin => {
-                let (pinned, granted) = target.pinned();
-                return self.add(number, granted.ticket, Then::Lend(pinned));
+                let (pinned, granted) = owner.pin();
+                return self.add(number, granted, Then::Lend(pinned));
             }
             HandleRequest::Fork(limit) => {
-                let (forked, started) = api::fork(target, limit);
-                return self.add(number, started.ticket, Then::Lend(forked));
+                let (forked, started) = owner.fork(limit);
+                return self.add(number, started, Then::Lend(forked));
             }
             HandleRequest::StackTrace => trace(target),
-            HandleRequest::Room => Ticket::slow(target.core().clone(), &ROOM, |service| {
-                service.wait_for(&ROOM, Awaited::Room(target.grant().and_then(Grant::living)))
-            }),
-            HandleRequest::Status => return self.answer(number, Ok(target.status())),
-            HandleRequest::Workers => return self.answer(number, Ok(target.workers())),
-            HandleRequest::Output => return self.answer(number, Ok(Target::output([target]))),
-            HandleRequest::Watch => return self.answer(number, target.watch()),
-            HandleRequest::Resize(workers) => return self.answer(number, target.resize(workers)),
+            HandleRequest::Room => {
+                // A grant is read under the service's lock, so that its life cannot end meanwhile.
+                let mut admin = target.core().admin();
+                let life = target.grant().and_then(Grant::living);
+                Ticket::slow(
+                    target.core().clone(),
+                    &ROOM,
+                    admin.wait_for(&ROOM, Awaited::Room(life)),
+                )
+            }
+            HandleRequest::Status => return self.answer(number, Ok(owner.status())),
+            HandleRequest::Workers => return self.answer(number, Ok(owner.workers())),
+            HandleRequest::Output => return self.answer(number, Ok(owner.output())),
+            HandleRequest::Watch => return self.answer(number, owner.watch()),
+            HandleRequest::Resize(workers) => return self.answer(number, owner.resize(workers)),
             HandleRequest::Ping => return self.answer(number, Ok(())),
             HandleRequest::ReaderWaits { stream, call } => {
-                if let Some((stream, call)) = self.calls.get(&stream).zip(self.calls.get(&call)) {
-                    call.ticket.wait_as_reader_of(&stream.ticket);
+                if let Some(stream) = self.calls.get(&stream)
+                    && let Some(call) = self.calls.get(&call)
+                {
+                    call.ticket.sleeper().wait_as_reader_of(&stream.ticket.sleeper());
                 }
                 return self.answer(number, Ok(()));
             }
             HandleRequest::CallbackWaits { thread, call } => {
                 if let Some(call) = self.calls.get(&call) {
-                    call.ticket.wait_in_callback(thread);
+                    call.ticket.sleeper().wait_in_callback(thread);
                 }
                 return self.answer(number, Ok(()));
             }
@@ -167,7 +177,7 @@ impl Borrower {
     }
 
     fn add(&mut self, number: CallNumber, ticket: Ticket, then: Then) {
-        ticket.set_waker(self.ready.waker(number as usize), Reading::ByCallers);
+        ticket.sleeper().set_waker(self.ready.waker(number as usize), Reading::ByCallers);
         self.calls.insert(number, Borrowing { ticket, then, sent: 0, credit: u64::MAX });
     }
 
@@ -179,7 +189,7 @@ impl Borrower {
         frame.packet.clear();
         frame.call = number;
         let Step::Done(taken) = call.ticket.try_take_item(&mut frame.packet, None) else {
-            call.ticket.set_waker(self.ready.waker(number as usize), Reading::ByCallers);
+            call.ticket.sleeper().set_waker(self.ready.waker(number as usize), Reading::ByCallers);
             return false;
         };
         match taken {
@@ -303,15 +313,15 @@ fn reply(number: CallNumber, value: Result<impl Serialize>) -> Frame {
 /// Has another thread fetch the stack, which can take seconds.
 fn trace(target: &Target) -> Ticket {
     let core = target.core();
-    let id = core.lock().open(&STACK_TRACE);
+    let id = core.admin().open(&STACK_TRACE);
     let target = target.clone();
     let job = move || {
         let encode = |stack| wire::encode(HandleRequest::CODEC, &stack, usize::MAX);
-        let packet = target.stack_trace().and_then(encode);
-        target.core().lock().resolve(id, packet.map_err(Into::into));
+        let packet = Owner(&target).stack_trace().and_then(encode);
+        target.core().admin().resolve(id, packet.map_err(Into::into));
     };
     if let Err(error) = thread::spawn("procworker-stack", Role::Background, job) {
-        core.lock().resolve(id, Err(refused("starting a thread")(error).into()));
+        core.admin().resolve(id, Err(refused("starting a thread")(error).into()));
     }
-    Ticket::slow(core.clone(), &STACK_TRACE, |_| id)
+    Ticket::slow(core.clone(), &STACK_TRACE, id)
 }

@@ -7,7 +7,7 @@ use super::lent::Lent;
 use super::passing::WorkerType;
 use super::pipe::{Arrival, Pipe, RETRY};
 use super::session::Opening;
-use crate::api::Target;
+use crate::controller::Target;
 use crate::data::Inbox;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
@@ -119,7 +119,7 @@ impl Wait for Lender {
         });
         // Answers to the owner's own calls are no reason to stay awake.
         if holders.iter().any(|holder| holder.forwarder.port.awaited().next().is_some()) {
-            lent.target.core().lock().pump();
+            lent.target.core().admin().pump();
         }
         for holder in holders {
             has_moved |= holder.answer(frame);
@@ -142,7 +142,7 @@ impl Wait for Lender {
         let mut awaited = borrowers.iter().flat_map(|borrower| borrower.awaited());
         if let Some(ticket) = awaited.next() {
             let awaits = if awaited.next().is_some() { Awaits::AnyCall } else { Awaits::ThisCall };
-            ticket.sleep_once(deadline, awaits, subscribe);
+            ticket.sleeper().sleep_once(deadline, awaits, subscribe);
         } else {
             let permit = WaitPermit::detached();
             if subscribe(permit.waker()) {

@@ -1,7 +1,7 @@
 //! What one holder can reach: the worker or the object that was lent, and the objects that it has been given.
 
 use super::passing::WorkerType;
-use crate::api::Target;
+use crate::controller::Target;
 use crate::error::{Error, ErrorKind, Result};
 use crate::service::{Errand, Grant, Import};
 use crate::wire::{Address, Codec, Description, Exports, Frame, Kind, Method, Object, ObjectId};

@@ -20,11 +20,8 @@
 mod borrower;
 mod lender;
 mod lent;
-mod list;
 mod passing;
 mod pipe;
 mod session;
 
-pub(crate) use list::Loans;
 pub(crate) use passing::{Passed, WorkerType};
-pub(crate) use session::Borrowed;

@@ -1,9 +1,8 @@
 //! A loan in the form in which it travels.
 
 use super::lender::Lender;
-use super::list::Lot;
 use super::session::Borrowed;
-use crate::api::{Controller, PINNED, Pending, Target, WeakTarget};
+use crate::controller::{Controller, Lot, Offer, PINNED, Target, WeakTarget, recv, recv_value};
 use crate::data::PacketQueue;
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::Source;
@@ -13,6 +12,7 @@ use crate::sync::lock;
 use crate::sys::{Build, ProcessLocal};
 use crate::wire::{Attachment, Cargo, Codec, HandleRequest, ObjectId, ProxyMark, without_paths};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -47,9 +47,16 @@ pub(crate) struct WorkerType {
 /// The id of a loan.
 struct Mark(u64);
 
-/// The loans that this process has made or holds, and whether as a foreign holder. A proxy that arrives again
-/// is just a clone.
-static KNOWN: ProcessLocal<Mutex<HashMap<(u64, bool), WeakTarget>>> = ProcessLocal::new();
+/// One way in which this process has a loan. A foreign holder speaks another codec, and so cannot
+/// share a service with one that is not.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Holding {
+    loan: u64,
+    is_foreign: bool,
+}
+
+/// The loans that this process has made or holds. A proxy that arrives again is just a clone.
+static KNOWN: ProcessLocal<Mutex<HashMap<Holding, WeakTarget>>> = ProcessLocal::new();
 
 impl WorkerType {
     pub(crate) fn new(kind: u64, type_name: &str) -> Self {
@@ -60,10 +67,11 @@ impl WorkerType {
 impl Passed {
     pub(crate) fn of(target: &Target, worker_type: WorkerType) -> Result<Self> {
         let object = target.object_id();
-        let Borrowed { loan, entrance, is_foreign } = match &target.controller.borrowed {
+        let launcher: &dyn Any = &*target.controller.options().launcher;
+        let Borrowed { loan, entrance, is_foreign } = match launcher.downcast_ref::<Borrowed>() {
             // The loan that an object came through may be one of more than that object.
             Some(_) if object.is_some() => return Self::from_owner(target, worker_type),
-            Some(borrowed) => Borrowed { entrance: borrowed.entrance.share(), ..**borrowed },
+            Some(borrowed) => Borrowed { entrance: borrowed.entrance.share(), ..*borrowed },
             None => lend(target, worker_type.clone())?,
         };
         let &Options { ref launch, index, timeout, .. } = target.controller.options();
@@ -94,7 +102,7 @@ impl Passed {
             &HandleRequest::Pin,
         );
         // The owner knows nothing of the object's type.
-        Ok(Self { worker_type, ..Pending::decoding(asked).recv()? })
+        Ok(Self { worker_type, ..recv_value(asked)? })
     }
 
     pub(super) fn for_holder(self, is_foreign: bool) -> Self {
@@ -116,8 +124,14 @@ impl Passed {
 
     /// The same, for one whose type is known to be right.
     pub(crate) fn into_any_target(self) -> Result<Target> {
-        let known = lock(KNOWN.get()).get(&(self.loan.0, self.is_foreign)).cloned();
-        known.and_then(|known| known.upgrade()).map_or_else(|| self.borrow(), Ok)
+        let holding = Holding { loan: self.loan.0, is_foreign: self.is_foreign };
+        let known = lock(KNOWN.get()).get(&holding).cloned();
+        if let Some(target) = known.and_then(|known| known.upgrade()) {
+            return Ok(target);
+        }
+        let target = self.borrow()?;
+        remember(holding, &target);
+        Ok(target)
     }
 
     fn borrow(self) -> Result<Target> {
@@ -129,16 +143,18 @@ impl Passed {
         options.launch.settings.max_message = self.max_message;
         options.launch.settings.is_confined = self.is_confined;
         options.launcher = Arc::new(Borrowed { loan, entrance: self.entrance, is_foreign });
-        let (controller, connected) = Controller::start(options, Ok(Arc::default()));
-        connected.recv()?;
-        let gone = || Error::new(ErrorKind::Died, "the process that spawned its worker is gone");
-        let import = self.object.map(|id| controller.core.lock().adopt(id).ok_or_else(gone));
-        let target = match import.transpose()? {
-            Some(import) => Target::of_import(controller.share(), import),
-            None => Target::new(controller),
-        };
-        remember(loan, is_foreign, &target);
-        Ok(target)
+        let (controller, mut connected) = Controller::start(options, Ok(Arc::default()));
+        recv(&mut connected)?;
+        match self.object {
+            Some(id) => {
+                let gone =
+                    || Error::new(ErrorKind::Died, "the process that spawned its worker is gone");
+                let import = controller.core.admin().adopt(id).ok_or_else(gone)?;
+                Ok(Target::of_import(controller.share(), import))
+            }
+            None if is_foreign => Ok(Target::foreign(controller)),
+            None => Ok(Target::new(controller)),
+        }
     }
 }
 
@@ -153,20 +169,19 @@ fn lend(target: &Target, worker_type: WorkerType) -> Result<Borrowed> {
         (None, None) => Lot::Whole,
     };
     let lent = target.clone();
-    let borrowed = target
-        .controller
-        .loans
-        .open(lot, move |entrance| Lender::new(lent, worker_type, entrance).run())?;
-    remember(borrowed.loan, false, target);
-    Ok(borrowed)
+    let run_lender = move |entrance| Lender::new(lent, worker_type, entrance).run();
+    let Offer { loan, entrance } = target.controller.loans.open(lot, run_lender)?;
+    // If the proxy comes back to its owner, it is the original again.
+    remember(Holding { loan, is_foreign: false }, target);
+    Ok(Borrowed { loan, entrance, is_foreign: false })
 }
 
-fn remember(loan: u64, is_foreign: bool, target: &Target) {
+fn remember(holding: Holding, target: &Target) {
     let mut known = lock(KNOWN.get());
     if known.len() == known.capacity() {
         known.retain(|_, target| target.is_alive());
     }
-    known.insert((loan, is_foreign), target.downgrade());
+    known.insert(holding, target.downgrade());
 }
 
 impl Serialize for Mark {

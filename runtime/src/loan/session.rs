@@ -17,10 +17,10 @@ use std::sync::Arc;
 use std::task::Waker;
 
 /// What a holder has of a loan. It keeps the loan open for as long as any call may need that.
-pub(crate) struct Borrowed {
+pub(super) struct Borrowed {
     pub(super) loan: u64,
     pub(super) entrance: PacketQueue,
-    pub(crate) is_foreign: bool,
+    pub(super) is_foreign: bool,
 }
 
 /// What a holder sends through the entrance: the far ends of its pipe.

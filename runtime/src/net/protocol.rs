@@ -115,7 +115,7 @@ mod tests {
         let (offer, name, output) = ("Env".into(), "Env-0".into(), Output::Discard);
         let start = Start {
             offer,
-            lineage: Lineage::LikeFork,
+            lineage: Lineage::FromTemplate,
             fork: Some(3),
             name,
             life: 7,

@@ -17,8 +17,9 @@ pub(crate) enum Lineage {
     Plain,
     /// It runs its constructor, and then only forks.
     Template,
-    /// It is to be like a template's fork. If it is none, it runs the constructor before `after_fork`.
-    LikeFork,
+    /// Its spec has `template()`. Where it cannot be a fork, it runs the constructor and then
+    /// `after_fork`.
+    FromTemplate,
     /// It is a fork. Only the worker itself says this.
     Fork,
 }
@@ -72,7 +73,7 @@ impl Forks {
                 let origin = Origin::template(!callee.habits().owns_resources);
                 self.template = Some(origin.map_err(refusal("be a template"))?);
             }
-            Lineage::LikeFork => callee.after_fork(call)?,
+            Lineage::FromTemplate => callee.after_fork(call)?,
             Lineage::Fork => {
                 // If the hook fails, what the struct holds may still be its origin's.
                 let mut inherited = ManuallyDrop::new(callee);

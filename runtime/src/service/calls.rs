@@ -3,7 +3,7 @@
 use super::agenda::Chore;
 use super::blockers::Blockers;
 use super::keeper::{LifeId, Plan, Resend};
-use super::life::{CutOff, Life};
+use super::life::{CutOff, Life, Round};
 use super::lives::Lives;
 use super::queue::{Dispatcher, may_wait_again};
 use super::record::{Blame, CallId, Errand, Record, Request, Stage};
@@ -132,7 +132,7 @@ impl Calls {
             if self.resends && record.target.is_none() {
                 frame.packet.copy_to(&mut record.packet);
             }
-            if life.send(id, record, frame) {
+            if life.sender().send(id, record, frame) {
                 self.records.agenda.touch(life.id);
             }
         }
@@ -161,7 +161,7 @@ impl Calls {
         } else if self.resends {
             mem::swap(&mut record.packet, &mut self.kept);
         }
-        life.list(id, record);
+        life.sender().list(id, record);
         self.follow_up(life);
         id
     }
@@ -207,8 +207,8 @@ impl Calls {
     /// Sends a life as many calls as it takes, oldest first, and lists it as free if it would take more.
     /// The monitor must then be asked to look after it.
     pub(super) fn feed(&mut self, life: &mut Life) {
-        life.send_own_requests();
-        life.send_releases();
+        life.sender().send_own_requests();
+        life.sender().send_releases();
         while life.has_room() {
             let shared =
                 self.dispatcher.queue.first().filter(|(serial, _)| life.door.admits(*serial));
@@ -220,10 +220,10 @@ impl Calls {
             };
             let id = queue.pop().expect("its first call was just seen");
             self.send_queued(id, life);
-            life.send_releases();
+            life.sender().send_releases();
             self.records.agenda.mark(Chore::Queue);
         }
-        life.send_stop_if_due();
+        life.sender().send_stop_if_due();
         if life.takes_next_call() { self.offer(life) } else { self.retract(life) }
     }
 
@@ -239,7 +239,7 @@ impl Calls {
         } else {
             mem::swap(&mut record.packet, &mut self.outgoing.packet);
         }
-        life.send(id, record, &mut self.outgoing);
+        life.sender().send(id, record, &mut self.outgoing);
         self.outgoing.packet.clear_to(SMALL_PACKET);
     }
 
@@ -264,8 +264,10 @@ impl Calls {
                 self.dequeue(id, lives);
                 self.fail_withdrawn(id, why);
             }
-            Stage::Sent { life, number } => {
-                lives[life].withdraw(number, why, self.bounds.cancel_grace, &mut self.records);
+            Stage::Sent { life, .. } => {
+                lives[life]
+                    .sent_call(id, &mut self.records)
+                    .withdraw(why, self.bounds.cancel_grace);
             }
             Stage::Free | Stage::Waiting | Stage::Done => {}
         }
@@ -313,7 +315,9 @@ impl Calls {
     ) -> bool {
         const AT_A_TIME: usize = 1024;
         for _ in 0..AT_A_TIME {
-            let sent = target.and_then(|life| lives[life].next_to_expire(now, &self.records));
+            let sent = target.and_then(|life| {
+                Round { life: &mut lives[life], records: &mut self.records }.next_expired(now)
+            });
             let queue = target.map_or(&self.dispatcher.queue, |life| &lives[life].queue);
             let queued =
                 queue.first().map(|(_, id)| *id).filter(|id| self.records[*id].expiry <= now);

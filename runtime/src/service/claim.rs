@@ -1,15 +1,14 @@
 //! What the holder of a ticket does with a locked service: it takes what is ready, or gets ready to wait.
 
 use super::agenda::Chore;
-use super::keeper::LifeId;
-use super::record::{CallId, Callback, Errand, Outcome, Reading, Record, Stage, Waiter};
+use super::calls::Calls;
+use super::record::{CallId, Callback, Errand, Outcome, Record, Stage, Waiter};
 use super::stream::{Party, Stream};
-use super::{Awaits, Service, relief};
+use super::{Service, relief};
 use crate::incident::Incident;
-use crate::launch::Peer;
-use crate::transport::WaitPermit;
+use crate::launch::{Heard, Peer, Port};
 use crate::wait::Step;
-use crate::wire::{Audience, CallingThread, Frame, HandleRequest, Packet};
+use crate::wire::{Audience, CallNumber, CallingThread, Frame, HandleRequest, Packet};
 use std::mem;
 
 /// One call's record, in its locked service.
@@ -36,27 +35,6 @@ pub(super) enum OnLoss {
     Tell,
     /// The reply depends on no state, as an item of a `map` does not.
     Ignore,
-}
-
-/// Where a thread sleeps for a call.
-pub(super) struct Bed {
-    pub(super) permit: WaitPermit,
-    /// The life whose signal the permit is for, and which so wakes the thread directly.
-    life: Option<LifeId>,
-    pub(super) reading: Reading,
-}
-
-impl Bed {
-    /// Gives the permit back. A worker that has found a sleeper has left its link to that thread, and has
-    /// neither told the monitor nor kept its subscription. True if data moved.
-    pub(super) fn leave(self, service: &mut Service) -> bool {
-        drop(self.permit);
-        let life = self.life.and_then(|life| service.lives.get(life));
-        if let Some(life) = life.filter(|life| life.needs_attention()) {
-            service.calls.records.agenda.touch(life.id);
-        }
-        service.pump()
-    }
 }
 
 impl Claim<'_> {
@@ -88,7 +66,7 @@ impl Claim<'_> {
         let is_first_word = self.record().stream.as_ref().is_none_or(|stream| stream.is_new());
         if let Some(loss) = self.news().filter(|_| is_first_word && on_loss == OnLoss::Tell) {
             // The reply's own failure, if it has one, is left to `watch`.
-            drop(self.service.abandon(self.id));
+            drop(self.abandon());
             return Taken::End(Err(loss));
         }
         if let Some(stream) = self.record().stream.as_mut().filter(|stream| stream.is_new()) {
@@ -120,7 +98,7 @@ impl Claim<'_> {
             callback_waits.clear(thread);
         }
         if let (Stage::Sent { life, .. }, Callback::Running) = (stage, history.callback) {
-            lives[life].answer_callback(self.id, frame, &mut calls.records);
+            lives[life].sent_call(self.id, &mut calls.records).answer_callback(frame);
         }
     }
 
@@ -158,7 +136,9 @@ impl Claim<'_> {
     fn give_credit(&mut self, due: impl FnOnce(&Stream) -> Option<u64>) {
         let Record { stage, stream: Some(stream), .. } = self.record() else { return };
         if let (Stage::Sent { life, .. }, Some(credit)) = (*stage, due(stream)) {
-            self.service.lives[life].credit(self.id, credit, &mut self.service.calls.records);
+            self.service.lives[life]
+                .sent_call(self.id, &mut self.service.calls.records)
+                .credit(credit);
         }
     }
 
@@ -194,32 +174,37 @@ impl Claim<'_> {
         is_new
     }
 
-    /// The best signal to sleep on: that of the life which has the call, or is the only one to get it.
-    pub(super) fn bed(&mut self) -> Bed {
-        let (life, reading) = match self.record().stage {
-            Stage::Sent { life, .. } => (self.service.lives.get(life), Reading::ByCallers),
-            _ => (self.service.lives.only(), Reading::ByMonitor),
-        };
-        match life.and_then(|life| life.link.signal()?.try_permit()) {
-            Some(permit) => Bed { permit, life: life.map(|life| life.id), reading },
-            None => Bed { permit: WaitPermit::detached(), life: None, reading: Reading::ByMonitor },
+    /// Takes note that the caller has left. Gives the call's waiter, to be dropped outside the lock.
+    pub(super) fn abandon(&mut self) -> Option<Waiter> {
+        let id = self.id;
+        if self.record().stream.is_some() {
+            self.service.cancel(id);
         }
-    }
-
-    /// Has `sleeper` woken when the call is ready, and the monitor read what it will not.
-    pub(super) fn add_sleeper(&mut self, sleeper: Waiter, awaits: Awaits) {
-        self.service.end_lease();
-        let Service { calls, lives, .. } = &mut *self.service;
-        calls.records.add_sleeper(self.id, sleeper);
-        if awaits == Awaits::AnyCall {
-            for life in lives.iter().filter(|life| life.has_flights()) {
-                calls.records.agenda.touch(life.id);
+        let Service { calls: Calls { records, .. }, lives, .. } = &mut *self.service;
+        let waiter = records.abandon(id);
+        let Some(Stage::Sent { life, .. }) = records.stage_of(id) else { return waiter };
+        if lives[life].peer() == Peer::Owner {
+            lives[life].sent_call(id, records).leave_to_owner();
+        } else if records[id].terms.calls_back.is_some() {
+            // Nobody will run its callbacks now, so the monitor has to read and refuse them.
+            records.agenda.touch(life);
+            if records[id].history.callback != Callback::None {
+                lives[life].sent_call(id, records).unwind();
             }
         }
+        waiter
     }
 
     #[inline]
     pub(super) fn record(&mut self) -> &mut Record {
         &mut self.service.calls.records[self.id]
+    }
+}
+
+/// Tells the owner of a passed proxy that the user has heard of the failure of the call with this number.
+pub(super) fn tell_owner_heard(service: &mut Service, number: CallNumber) {
+    if let Some(life) = service.lives.owner() {
+        life.link.release(number, Heard::Yes);
+        service.calls.records.agenda.touch(life.id);
     }
 }

@@ -1,10 +1,12 @@
 //! A service behind its lock, shared by its handles, its tickets and the monitor.
 
+use super::admin::Admin;
 use super::agenda::Chore;
+use super::factory::{Factory, FirstLaunch};
+use super::info::Info;
 use super::inspector::Inspector;
 use super::keeper::{LifeId, Milestone, Notice, Wish};
 use super::options::{Args, Options};
-use super::origin::{FirstLaunch, Info, Origin};
 use super::record::CallId;
 use super::upkeep::Upkeep;
 use super::{Awaited, Service};
@@ -29,7 +31,7 @@ pub(crate) struct Core {
 }
 
 /// The locked service. Releasing it works the agenda off, and wakes whoever has got an outcome.
-pub(crate) struct Guard<'a>(Option<MutexGuard<'a, Service>>);
+pub(super) struct Guard<'a>(Option<MutexGuard<'a, Service>>);
 
 /// Hears of a worker's crashes before any caller does.
 pub(crate) trait Listener: Send + Sync {
@@ -57,7 +59,7 @@ impl Core {
         let mut service = core.lock();
         let started = service.wait_for(method, Awaited::Outcome(Milestone::Started));
         service.settle();
-        let first = mem::replace(&mut service.origin.first_launch, FirstLaunch::Taken);
+        let first = mem::replace(&mut service.factory.first_launch, FirstLaunch::Taken);
         drop(service);
         if let FirstLaunch::Ready(launch) = first {
             launch.run();
@@ -80,7 +82,8 @@ impl Core {
             let args = options.prepare(args(watch));
             let plan = options.plan();
             let info = Arc::new(Info::new(options, &plan));
-            let service = Service::new(Origin::new(info.clone(), args, core.clone()), plan, watch);
+            let factory = Factory::new(info.clone(), args, core.clone());
+            let service = Service::new(info.clone(), factory, plan, watch);
             Self { service: service.into(), info, controller: OnceLock::new(), watch }
         })
     }
@@ -90,8 +93,14 @@ impl Core {
         Arc::new(LifeWatch { core, life })
     }
 
+    /// Locks the service for one of the layers above.
     #[inline]
-    pub(crate) fn lock(&self) -> Guard<'_> {
+    pub(crate) fn admin(&self) -> Admin<'_> {
+        Admin(self.lock())
+    }
+
+    #[inline]
+    pub(super) fn lock(&self) -> Guard<'_> {
         Guard(Some(lock(&self.service)))
     }
 
@@ -132,7 +141,7 @@ impl Core {
         }
         let mut service = self.lock();
         if let Some(levels) = self.info.verbosity.refresh(self.info.console.as_deref()) {
-            service.origin.levels = levels;
+            service.factory.levels = levels;
             for life in service.lives.iter_mut() {
                 life.link.set_levels(levels);
             }

@@ -86,7 +86,7 @@ fn try_call<'a>(
     if !life.is_quiet() || (pin.is_none() && !calls.keep_arguments(frame)) {
         return Err(Progress::Declined);
     }
-    if !life.send_unlisted(frame, object, method, terms) {
+    if !life.sender().send_unlisted(frame, object, method, terms) {
         return Err(record(service, id, &request(), Err(SpinPolicy::ADAPTIVE)));
     }
     if frame.packet.extras.is_some() {

@@ -82,7 +82,7 @@ impl Import {
         if let Some(mut import) = Arc::into_inner(self)
             && let Some(exporter) = import.take_exporter()
         {
-            core.lock().release(&exporter.grant, import.id);
+            core.admin().release(&exporter.grant, import.id);
         }
     }
 

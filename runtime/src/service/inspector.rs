@@ -47,7 +47,7 @@ impl Inspector<'_> {
 
     /// Takes note of what an exit means for the saved state and the counts.
     fn account_for(&mut self, id: LifeId, ending: Ending) -> Ending {
-        let Service { calls, lives, saved, tally, origin, .. } = &mut *self.0;
+        let Service { calls, lives, saved, tally, info, .. } = &mut *self.0;
         let life = &mut lives[id];
         calls.retract(life);
         let first = life.calls_in_flight().next();
@@ -58,7 +58,7 @@ impl Inspector<'_> {
         );
         match ending {
             Ending::Crashed(crash) if life.role == Role::Standby => {
-                let title = origin.info.title_of(life.number, life.role);
+                let title = info.title_of(life.number, life.role);
                 Ending::Crashed(crash.reworded(|error: Error| error.with_worker(title)))
             }
             Ending::Crashed(crash) if life.is_restoring() => {

@@ -25,6 +25,7 @@
 //! 8. **No loss is silent.** While the [`News`] of a lost state is untold, no later reply is handed out.
 //!    The first new call and each blocking one fail with the loss, and do not run.
 
+mod admin;
 mod agenda;
 mod blockers;
 mod calls;
@@ -33,7 +34,9 @@ mod core;
 mod deadlocks;
 mod direct;
 mod events;
+mod factory;
 mod import;
+mod info;
 mod inspector;
 mod items;
 mod keeper;
@@ -42,7 +45,6 @@ mod life;
 mod lives;
 mod news;
 mod options;
-mod origin;
 mod queue;
 mod ready;
 mod record;
@@ -50,6 +52,7 @@ mod records;
 mod relief;
 mod saved;
 mod service_options;
+mod sleeper;
 mod stats;
 mod stream;
 #[cfg(test)]
@@ -69,42 +72,49 @@ pub(crate) use items::ItemBuffer;
 pub(crate) use keeper::{Budget, Milestone, Notice, Policy, Wish};
 pub use keeper::{Recycle, Restart};
 pub(crate) use life::SAVE;
-pub(crate) use options::{Args, Options};
+pub(crate) use options::{Args, OnDrop, Options};
 pub(crate) use queue::{Dispatcher, may_wait_again};
 pub(crate) use ready::ReadyList;
 pub(crate) use record::{CallId, Errand, Grant, Outcome, Reading, Request, Serial};
 pub(crate) use service_options::{Growth, NEEDS_HOOKS};
-pub(crate) use stats::{Scope, Status, status, workers};
+pub(crate) use sleeper::Awaits;
+pub(crate) use stats::Status;
 pub use stats::{Stats, WorkerStats};
 pub(crate) use stream::Party;
-pub(crate) use ticket::{Awaits, Ticket};
+pub(crate) use ticket::Ticket;
 pub(crate) use waits::Awaited;
 
 use crate::deadline::Deadline;
-use crate::error::{ErrorKind, Result};
 use crate::incident::Incident;
-use crate::launch::{Heard, Peer, Port};
 use crate::monitor::{Watch, event_time};
 use crate::wait::Step;
-use crate::wire::{CallNumber, CallingThread, Frame, Method, ObjectId, Packet, Withdrawal};
+use crate::wire::{CallingThread, Frame, Method, Withdrawal};
 use agenda::Chore;
 use calls::Calls;
 use deadlocks::CallbackWaits;
+use factory::Factory;
+use info::Info;
 use keeper::{Keeper, LifeId, Outlook, Plan, Role, View};
 use lease::Lease;
 use life::{Handler, Life, LifeEvent};
 use lives::Lives;
 use news::{News, WatchLog};
-use origin::Origin;
-use record::{Blame, Callback, Stage, Waiter};
+use record::{Blame, Stage};
 use saved::{SaveTimer, Saved};
 use stats::Tally;
 use std::mem;
 use std::sync::Arc;
 use upkeep::Upkeep;
-use waits::{Situation, Waits};
+use waits::Waits;
 
-pub(crate) struct Service {
+/// The workers behind one proxy, and their calls.
+///
+/// Its own methods are the path of a call: [`Self::submit`] takes one in, and the pump reads its answer.
+/// Each other user of the lock has a view with the methods that it needs: a ticket has a
+/// [`Claim`](claim::Claim), a controller an [`Admin`](admin::Admin), and the monitor an
+/// [`Inspector`](inspector::Inspector).
+struct Service {
+    info: Arc<Info>,
     calls: Calls,
     lives: Lives,
     keeper: Keeper,
@@ -118,7 +128,7 @@ pub(crate) struct Service {
     waits: Waits,
     callback_waits: CallbackWaits,
     tally: Tally,
-    origin: Origin,
+    factory: Factory,
     listener: Option<Arc<dyn Listener>>,
     /// Whether every life has been told that calls wait, and so puts each answer on the agenda. It saves
     /// going through all lives for each further call that is queued.
@@ -132,7 +142,7 @@ pub(crate) struct Service {
 }
 
 /// What has become of a new call.
-pub(crate) enum Submitted {
+enum Submitted {
     Call(CallId),
     /// Too much is queued. This wait ends when it is worth submitting the call again.
     Full(CallId),
@@ -145,8 +155,8 @@ const PUMP_EVERY: u64 = 64;
 
 /// Calls on their way in.
 impl Service {
-    fn new(origin: Origin, plan: Plan, watch: Watch) -> Self {
-        let options = &origin.info.options;
+    fn new(info: Arc<Info>, factory: Factory, plan: Plan, watch: Watch) -> Self {
+        let options = &info.options;
         let name = options.launch.name.clone();
         let mut calls = Calls::new(name.clone(), options.service.bounds, &plan);
         calls.records.agenda.mark(Chore::Decide);
@@ -163,7 +173,8 @@ impl Service {
             waits: Waits::default(),
             callback_waits: CallbackWaits::default(),
             tally: Tally::default(),
-            origin,
+            info,
+            factory,
             listener: None,
             are_all_eager: false,
             may_stream: false,
@@ -175,7 +186,7 @@ impl Service {
 
     /// Sends a call whose arguments are in `frame`, or queues it, or fails it.
     #[inline]
-    pub(crate) fn submit(&mut self, request: &Request<'_>, frame: &mut Frame) -> Submitted {
+    fn submit(&mut self, request: &Request<'_>, frame: &mut Frame) -> Submitted {
         let taker = self
             .calls
             .taker(None, &self.lives)
@@ -234,7 +245,7 @@ impl Service {
         if let Some(grant) = request.pin {
             if target.is_none_or(|life| self.lives[life].is_ordered_to_end()) {
                 return Err(grant.end.get().cloned().unwrap_or_else(|| {
-                    self.origin.info.stopped("the life that it is tied to is ending")
+                    self.info.stopped("the life that it is tied to is ending")
                 }));
             }
         } else if let Some(cause) = &self.outlook.refusal {
@@ -249,21 +260,9 @@ impl Service {
         Ok(taker)
     }
 
-    /// Opens a record that the caller of this resolves, with [`Self::resolve`].
-    pub(crate) fn open(&mut self, method: &'static Method) -> CallId {
-        self.calls.records.open(&Request::new(method, Errand::Wait))
-    }
-
-    pub(crate) fn resolve(&mut self, id: CallId, outcome: Result<Packet, Incident>) {
-        match outcome {
-            Ok(mut packet) => self.calls.records.reply(id, &mut packet),
-            Err(failure) => self.calls.records.resolve(id, Err(failure)),
-        }
-    }
-
     /// Opens a record that resolves when `awaited` has come.
-    pub(crate) fn wait_for(&mut self, method: &'static Method, awaited: Awaited) -> CallId {
-        let id = self.open(method);
+    fn wait_for(&mut self, method: &'static Method, awaited: Awaited) -> CallId {
+        let id = self.calls.records.open(&Request::new(method, Errand::Wait));
         self.waits.add(awaited, id, &mut self.calls.records);
         id
     }
@@ -272,74 +271,12 @@ impl Service {
     fn cancel(&mut self, id: CallId) {
         self.calls.withdraw(id, Withdrawal::Cancelled, &mut self.lives);
     }
-
-    /// Takes note that a call's caller has left. Gives its waiter, to be dropped outside the lock.
-    fn abandon(&mut self, id: CallId) -> Option<Waiter> {
-        if self.calls.records[id].stream.is_some() {
-            self.cancel(id);
-        }
-        let waiter = self.calls.records.abandon(id);
-        let records = &mut self.calls.records;
-        let Some(Stage::Sent { life, number }) = records.stage_of(id) else { return waiter };
-        if self.lives[life].peer() == Peer::Owner {
-            // The owner keeps its failure for `watch`, so no answer needs to be read here.
-            self.lives[life].release(id, number);
-            records.agenda.touch(life);
-            records.resolve(id, Ok(()));
-        } else if records[id].terms.calls_back.is_some() {
-            records.agenda.touch(life);
-            if records[id].history.callback != Callback::None {
-                self.lives[life].unwind(id, records);
-            }
-        }
-        waiter
-    }
-
-    /// Holds an object of its only life, which it was told of in another way than by an answer.
-    pub(crate) fn adopt(&mut self, id: ObjectId) -> Option<Arc<Import>> {
-        Some(self.lives.get_mut(0)?.imports.import(id))
-    }
-
-    /// Gives an object back to the life of its `grant`.
-    fn release(&mut self, grant: &Grant, id: ObjectId) {
-        let Some(life) = grant.living().map(|life| &mut self.lives[life]) else { return };
-        let records = &mut self.calls.records;
-        life.imports.release(id, records.serial);
-        if !life.imports.is_any_held() && life.note_lending() {
-            records.agenda.mark(Chore::Decide);
-        }
-        life.send_releases();
-        if life.imports.has_releases() || !life.has_room() {
-            records.agenda.touch(life.id);
-        }
-    }
-
-    /// Tells the owner of a passed proxy that the user has heard of the failure of this call.
-    fn tell_owner_heard(&mut self, number: CallNumber) {
-        if let Some(life) = self.lives.owner() {
-            life.link.release(number, Heard::Yes);
-            self.calls.records.agenda.touch(life.id);
-        }
-    }
-
-    /// Lets go of a pin's life, or of its place in the queue.
-    pub(crate) fn unpin(&mut self, grant: &Grant) {
-        if let Some(&(id, _)) =
-            grant.request.get().filter(|call| self.calls.records.is_open(**call))
-        {
-            self.cancel(id);
-        } else if let Some(life) = grant.living() {
-            self.lives[life].door.unpin(grant);
-            self.calls.records.agenda.mark(Chore::Decide);
-            self.calls.records.agenda.touch(life);
-        }
-    }
 }
 
 /// Answers on their way out.
 impl Service {
     /// Moves data on every link that has any to move. True if anything moved.
-    pub(crate) fn pump(&mut self) -> bool {
+    fn pump(&mut self) -> bool {
         let mut has_moved = false;
         for id in 0..self.lives.end() {
             if self.lives.get(id).is_some_and(Life::has_traffic) {
@@ -443,7 +380,7 @@ impl Service {
     }
 
     /// Reads the answers that have come, and does all that follows from them.
-    pub(crate) fn catch_up(&mut self) {
+    fn catch_up(&mut self) {
         self.pump();
         self.settle();
     }
@@ -455,119 +392,8 @@ impl Service {
             Upkeep::new(self).run();
         }
     }
-}
 
-/// What a handle asks for.
-impl Service {
-    /// Passes a wish to the keeper. `awaited` says what the record that this gives is to wait for.
-    pub(crate) fn wish(
-        &mut self,
-        method: &'static Method,
-        wish: Wish,
-        only: Option<LifeId>,
-        awaited: fn(Milestone) -> Awaited,
-    ) -> CallId {
-        // Whether a life is busy depends on the answers that have come.
-        self.catch_up();
-        let milestone = Upkeep::new(self).consult(|keeper, view| keeper.on_wish(wish, only, view));
-        self.wait_for(method, awaited(milestone))
-    }
-
-    /// Passes on a wish that nobody waits for. `make` is told whether the state is saved.
-    pub(crate) fn tell(&mut self, make: impl FnOnce(bool) -> Wish) {
-        self.catch_up();
-        Upkeep::new(self).consult(|keeper, view| keeper.on_wish(make(view.is_saved), None, view));
-    }
-
-    pub(crate) fn resize(&mut self, workers: usize) -> Result<()> {
-        let refusal = self.keeper.plan.resize(workers).err();
-        self.calls.records.agenda.mark(Chore::Decide);
-        refusal.map_or(Ok(()), |cause| Err(self.origin.info.error(ErrorKind::Config, cause)))
-    }
-
-    /// Changes its policy and its listener as one.
-    pub(crate) fn supervise(
-        &mut self,
-        change: impl FnOnce(&mut Policy, &mut Option<Arc<dyn Listener>>),
-    ) {
-        change(&mut self.keeper.plan.policy, &mut self.listener);
-    }
-
-    /// Asks each worker in `scope` where it is, and gives its name with the record for its stack. If there
-    /// is none, one record tells why.
-    pub(crate) fn request_stacks(
-        &mut self,
-        method: &'static Method,
-        scope: Scope,
-    ) -> Vec<(Option<Arc<str>>, CallId)> {
-        let workers = stats::in_scope(self, scope).filter(|life| life.role == Role::Worker);
-        let mut lives = Vec::from_iter(workers.map(|life| (life.number, life.id)));
-        lives.sort_unstable();
-        if lives.is_empty() {
-            let cause = self.outlook.refusal.clone();
-            let cause =
-                cause.unwrap_or_else(|| self.origin.info.stopped("it is waiting to be restarted"));
-            let id = self.open(method);
-            self.resolve(id, Err(cause));
-            return vec![(None, id)];
-        }
-        let has_names = scope == Scope::All && self.keeper.plan.numbers_lives();
-        let ask = |(_, life): (usize, LifeId)| {
-            let id = self.open(method);
-            let life = &mut self.lives[life];
-            life.request_stack(id, &mut self.calls.records);
-            (has_names.then(|| life.name.clone()), id)
-        };
-        lives.into_iter().map(ask).collect()
-    }
-
-    /// Whether `awaited` has come, and not as a failure.
-    pub(crate) fn is_met(&mut self, awaited: Awaited) -> bool {
-        self.catch_up();
-        let Self { calls, lives, keeper, outlook, .. } = self;
-        let situation = Situation { calls, lives, keeper, refusal: outlook.refusal.as_ref() };
-        matches!(situation.outcome_of(awaited), Some(Ok(())))
-    }
-
-    /// The latest call that was made.
-    pub(crate) fn newest(&self) -> Serial {
-        self.calls.records.serial
-    }
-
-    /// Why no call can run, unless that was asked for.
-    pub(crate) fn why_dead(&self) -> Option<Incident> {
-        self.keeper.why_dead().cloned()
-    }
-
-    /// The oldest failure for `watch`. It counts as reported from now on.
-    pub(crate) fn report_next(&mut self) -> Option<Incident> {
-        self.catch_up();
-        self.watch_log.report_next()
-    }
-
-    pub(crate) fn keep_for_watch(&mut self, failure: Incident) {
-        self.watch_log.keep_unless_wanted(failure);
-    }
-
-    /// The constructor's arguments.
-    pub(crate) fn args(&self) -> Args {
-        self.origin.args.clone()
-    }
-
-    /// Drops the constructor's arguments after the last handle, unless a call may need another life.
-    pub(crate) fn forget_args_if_unneeded(&mut self) {
-        self.settle();
-        let has_queue = !self.calls.dispatcher.queue.is_empty();
-        let is_needed = if self.keeper.plan.resends() {
-            has_queue || self.lives.iter().any(Life::may_need_successor)
-        } else {
-            has_queue && self.outlook.expects_life
-        };
-        if !is_needed {
-            self.origin.forget_args();
-        }
-    }
-
+    /// Lets `ask` use the keeper, with a view of the queue and the lives as they are now.
     fn with_view<T>(&mut self, ask: impl FnOnce(&mut Keeper, &View<'_>) -> T) -> T {
         let Self { calls, lives, keeper, saved, .. } = self;
         let view = View {

@@ -27,8 +27,7 @@ pub(crate) struct Options {
     pub(crate) timeout: Option<Duration>,
     pub(crate) start_timeout: Duration,
     pub(crate) grace: Duration,
-    /// Dropping the last handle gives no grace.
-    pub(crate) kill_on_drop: bool,
+    pub(crate) on_drop: OnDrop,
     /// Whether a restart can be asked for, beside those of the policy.
     pub(crate) restartable: bool,
     /// The worker's place among those that were started with it.
@@ -39,6 +38,17 @@ pub(crate) struct Options {
     pub(crate) methods: fn() -> Vec<&'static Method>,
     /// The one of them that restores a saved state, once it has been spawned.
     pub(crate) restore: Option<&'static Method>,
+}
+
+/// What dropping the last handle does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum OnDrop {
+    /// Shuts the workers down within their grace, and waits until they are gone.
+    ShutDown,
+    /// Begins that shutdown, but does not wait. This is for a worker that may be waiting for us.
+    BeginShutdown,
+    /// Kills the workers, and waits until they are gone.
+    Kill,
 }
 
 /// A constructor's arguments, or why there are none to start with.
@@ -85,7 +95,7 @@ impl Options {
             timeout: None,
             start_timeout: Duration::from_secs(60),
             grace: Duration::from_secs(5),
-            kill_on_drop: false,
+            on_drop: OnDrop::ShutDown,
             restartable: true,
             index: 0,
             forward_logs: true,

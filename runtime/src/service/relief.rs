@@ -95,7 +95,7 @@ impl Relief<'_> {
         let stall = stream.stalled_for(now);
         if let Some(credit) = stream.credit_for_spill() {
             if is_reader_waiting || stall >= PATIENCE {
-                self.lives[life].credit(id, credit, &mut self.calls.records);
+                self.lives[life].sent_call(id, &mut self.calls.records).credit(credit);
             }
             Jam::Moving
         } else if !stream.is_full() || is_cancelled {

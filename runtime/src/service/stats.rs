@@ -2,7 +2,7 @@
 
 use super::keeper::{Ending, LifeId, Role};
 use super::life::Life;
-use super::{EventKind, Service};
+use super::{EventKind, Grant, Service};
 use crate::error::ErrorKind;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -57,10 +57,17 @@ pub(crate) struct Status {
 
 /// Which lives a question is about.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Scope {
+pub(super) enum Scope {
     All,
-    /// That of a pin, while it lasts.
+    /// The life of a pin. It is `None` once that life has ended.
     Pinned(Option<LifeId>),
+}
+
+impl Scope {
+    /// A grant changes only under the service's lock, so that must be held.
+    pub(super) fn of(pin: Option<&Grant>) -> Self {
+        pin.map_or(Self::All, |pin| Self::Pinned(pin.living()))
+    }
 }
 
 /// The counts of what is over.
@@ -82,7 +89,7 @@ impl Tally {
     }
 }
 
-pub(crate) fn status(service: &Service, scope: Scope) -> Status {
+pub(super) fn status(service: &Service, scope: Scope) -> Status {
     let Service { calls, lives, keeper, tally, .. } = service;
     let mut stats =
         Stats { queued: calls.queued(lives), refused: calls.records.refused, ..tally.0 };
@@ -100,12 +107,12 @@ pub(crate) fn status(service: &Service, scope: Scope) -> Status {
     Status { pid, is_alive: first.is_some(), restarts: keeper.restarts(), stats }
 }
 
-/// The figures that only the system has are left out, since it is asked with no lock held.
-pub(crate) fn workers(service: &Service, scope: Scope) -> Vec<WorkerStats> {
+/// Describes each life in `scope`, workers first. The figures that only the system has are left out.
+pub(super) fn workers(service: &Service, scope: Scope) -> Vec<WorkerStats> {
     let mut lives = Vec::from_iter(in_scope(service, scope));
     lives.sort_by_key(|life| (life.role == Role::Standby, life.number));
     let describe = |life: &Life| WorkerStats {
-        name: service.origin.info.title_of(life.number, life.role),
+        name: service.info.title_of(life.number, life.role),
         pid: life.last_pid(),
         calls: life.door.completed,
         private_memory: None,

@@ -160,7 +160,7 @@ fn an_answer_to_no_call_kills_the_worker() {
     let rig = Rig::new();
     rig.reply();
     rig.exit(None);
-    rig.0.controller().when_over().recv().unwrap();
+    Pending::empty(rig.0.controller().when_over()).recv().unwrap();
     assert_eq!(rig.0.watch().unwrap_err().kind(), ErrorKind::Protocol);
 }
 
@@ -203,7 +203,7 @@ fn a_slow_restart_holds_up_neither_its_own_handle_nor_another_workers_limit_or_r
 
     assert_eq!((restarting.pid(), restarting.is_alive()), (None, true));
     assert_eq!(hanging().spawn().unwrap().join().unwrap_err().kind(), ErrorKind::Timeout);
-    let killed = restarting.handle.target.kill();
+    let killed = restarting.handle.begin_kill();
     assert!(!killed.is_ready(), "the process that is being launched must go too");
     slow.0.wait();
     let error = restarting.join().unwrap_err();

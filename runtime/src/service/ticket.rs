@@ -1,21 +1,24 @@
 //! The right to one call's outcome, and the ways to wait for it.
 
-use super::claim::{Claim, OnLoss, Taken};
+use super::Submitted;
+use super::claim::{Claim, OnLoss, Taken, tell_owner_heard};
 use super::core::Core;
-use super::record::{CallId, Errand, Outcome, Reading, Request, Waiter};
+use super::info::Info;
+use super::items::ItemBuffer;
+use super::record::{CallId, Errand, Outcome, Request};
+use super::sleeper::{Peek, Sleeper, Take};
 use super::stream::Party;
-use super::{Service, Submitted};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::incident::Incident;
 use crate::output::Span;
-use crate::wait::{self, Await, SpinPolicy, Step, Wait};
-use crate::wire::{CallingThread, Codec, Frame, HandleRequest, Method, Object, ObjectId, Packet};
+use crate::wait::{self, SpinPolicy, Step};
+use crate::wire::{Codec, Frame, HandleRequest, Method, Object, ObjectId, Packet};
 use serde::de::DeserializeOwned;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll, Waker};
+use std::sync::atomic::AtomicBool;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 /// A `Pending` without its type. Dropping it leaves a failure to `watch`.
@@ -27,26 +30,17 @@ pub(crate) struct Ticket<C: Deref<Target = Core> = Arc<Core>> {
     id: Option<CallId>,
     method: &'static Method,
     /// It waits for a start, an exit or the like, which no spinning can catch and no cancel can stop.
-    is_slow: bool,
+    pub(crate) is_slow: bool,
     pub(crate) cancels_on_drop: bool,
     on_loss: OnLoss,
     /// That of its value or its items, if that is not the worker's own.
     pub(crate) codec: Option<Codec>,
     /// Whether its owner has been told that a callback waits for it.
-    is_noted: AtomicBool,
+    has_told_owner: AtomicBool,
     /// The number of the life that gave what was taken last.
     life_number: u32,
     /// While it holds this, the record's is not the last reference, and may be dropped under the lock.
     span: Option<Arc<Span>>,
-}
-
-/// Whose sleep the monitor has to read answers for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Awaits {
-    /// The sleeper waits for this call alone, or has seen to the others.
-    ThisCall,
-    /// It waits for any call of the service.
-    AnyCall,
 }
 
 /// Making and dropping.
@@ -69,40 +63,31 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         let submitted = core.lock().submit(request, frame);
         match submitted {
             Submitted::Call(id) => Ok(Self::new(core, request.method, id)),
-            Submitted::Full(room) => Err(Self::new(core, request.method, room).into_slow()),
+            Submitted::Full(room) => Err(Self::slow(core, request.method, room)),
         }
     }
 
     #[inline]
     pub(super) fn new(core: C, method: &'static Method, id: CallId) -> Self {
-        let on_loss = OnLoss::Tell;
         Self {
             core,
             id: Some(id),
             method,
             is_slow: false,
             cancels_on_drop: false,
-            on_loss,
+            on_loss: OnLoss::Tell,
             codec: None,
-            is_noted: AtomicBool::new(false),
+            has_told_owner: AtomicBool::new(false),
             life_number: 0,
             span: None,
         }
     }
 
-    /// For a record that is no method's call. `open` makes it.
-    pub(crate) fn slow(
-        core: C,
-        method: &'static Method,
-        open: impl FnOnce(&mut Service) -> CallId,
-    ) -> Self {
-        let id = open(&mut core.lock());
-        Self::new(core, method, id).into_slow()
-    }
-
-    pub(crate) fn into_slow(mut self) -> Self {
-        self.is_slow = true;
-        self
+    /// The ticket of the record `id`, which is no method's call.
+    pub(crate) fn slow(core: C, method: &'static Method, id: CallId) -> Self {
+        let mut ticket = Self::new(core, method, id);
+        ticket.is_slow = true;
+        ticket
     }
 
     /// For a call whose outcome is known before it is made.
@@ -112,11 +97,8 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         method: &'static Method,
         outcome: Result<Packet, Incident>,
     ) -> Self {
-        Self::slow(core, method, |service| {
-            let id = service.open(method);
-            service.resolve(id, outcome);
-            id
-        })
+        let id = core.admin().open_resolved(method, outcome);
+        Self::slow(core, method, id)
     }
 
     /// Asks something of the process that owns the worker, for its own handle or that of an `object`.
@@ -138,12 +120,11 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     where
         C: Clone,
     {
-        let is_noted = AtomicBool::new(false);
         Self {
             core: self.core.clone(),
             id: self.id.take(),
             span: self.span.take(),
-            is_noted,
+            has_told_owner: AtomicBool::new(false),
             ..*self
         }
     }
@@ -161,13 +142,9 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         }
     }
 
-    pub(crate) fn worker(&self) -> &Arc<str> {
-        self.core.info.name()
-    }
-
-    /// The worker's place among those that were started with it.
-    pub(crate) fn worker_index(&self) -> usize {
-        self.core.info.options.index
+    /// The facts about its service, such as the worker's name.
+    pub(crate) fn info(&self) -> &Info {
+        &self.core.info
     }
 
     pub(crate) fn method(&self) -> &'static str {
@@ -189,11 +166,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
 /// Looking, which never blocks.
 impl<C: Deref<Target = Core>> Ticket<C> {
     pub(crate) fn is_ready(&self) -> bool {
-        matches!(self.look(), Step::Done(()))
-    }
-
-    fn look(&self) -> Step<()> {
-        self.core.lock().pump_for(self.id())
+        matches!(self.core.lock().pump_for(self.id()), Step::Done(()))
     }
 
     /// Whether the outcome has been read from the worker already.
@@ -234,7 +207,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     pub(crate) fn try_take_items(
         &mut self,
         packet: &mut Packet,
-        rest: &mut super::ItemBuffer,
+        rest: &mut ItemBuffer,
     ) -> Step<Taken> {
         let taken = self.try_take_item(packet, None);
         if let Step::Done(Taken::Item) = taken {
@@ -272,20 +245,20 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         if self.is_slow { SpinPolicy::NEVER } else { SpinPolicy::ADAPTIVE }
     }
 
-    /// False while calls wait for a life to come free. Every core then has work, and a sleeper is woken by
-    /// the worker itself, where a thread that has yielded would leave the answer to the monitor. Under
-    /// a lease the calls are too quick for that to pay.
-    pub(crate) fn may_yield(&self) -> bool {
-        let service = self.core.lock();
-        service.calls.dispatcher.queue.is_empty()
-            || service.lives.end() <= 1
-            || service.lease.is_held()
+    /// The means to sleep until the call is ready, for a wait that looks at several things.
+    pub(crate) fn sleeper(&self) -> Sleeper<'_> {
+        Sleeper {
+            core: &self.core,
+            id: self.id(),
+            method: self.method,
+            has_told_owner: &self.has_told_owner,
+        }
     }
 
     /// True once the outcome is there, or has been taken.
     pub(crate) fn wait(&self, deadline: Deadline) -> bool {
         let is_there = self.id.is_none()
-            || wait::block(&mut Peek(self), self.spin_policy(), deadline).is_some();
+            || wait::block(&mut Peek(self.sleeper()), self.spin_policy(), deadline).is_some();
         if is_there {
             self.flush_output(deadline);
         }
@@ -310,7 +283,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         look: impl FnMut(&mut Self) -> Step<T>,
         deadline: Deadline,
     ) -> Option<T> {
-        let taken = wait::block(&mut Take(self, look), spin, deadline)?;
+        let taken = wait::block(&mut Take { ticket: self, look }, spin, deadline)?;
         self.flush_output(deadline);
         Some(taken)
     }
@@ -323,70 +296,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         context: &Context<'_>,
     ) -> Poll<T> {
         let spin = self.spin_policy();
-        wait::poll(&mut Take(self, look), spin, context)
-    }
-
-    /// Sleeps until this call is ready or `deadline` passes, at the longest. `also` gets a waker
-    /// that ends the sleep too, and gives false if there is no need to sleep. True if data moved.
-    #[inline(never)]
-    pub(crate) fn sleep_once(
-        &self,
-        deadline: Deadline,
-        awaits: Awaits,
-        also: impl FnOnce(Waker) -> bool,
-    ) -> bool {
-        self.note_waiter(Party::this_thread());
-        let id = self.id();
-        let mut service = self.core.lock();
-        let mut claim = Claim { service: &mut service, id };
-        let bed = claim.bed();
-        let has_moved = claim.service.pump();
-        if !has_moved && !claim.record().is_ready() {
-            let reading = if awaits == Awaits::AnyCall { Reading::ByMonitor } else { bed.reading };
-            claim.add_sleeper(Waiter { waker: bed.permit.waker(), reading }, awaits);
-            drop(service);
-            if also(bed.permit.waker()) {
-                bed.permit.sleep(deadline);
-            }
-            service = self.core.lock();
-            service.calls.records.remove_sleeper(&bed.permit.waker());
-        }
-        bed.leave(&mut service) || has_moved
-    }
-
-    /// Has `waker` woken when the call is ready.
-    pub(crate) fn set_waker(&self, waker: Waker, reading: Reading) {
-        let before =
-            self.core.lock().calls.records.set_waiter(self.id(), Waiter { waker, reading });
-        drop(before);
-    }
-
-    /// Takes note that `party` waits for this call, which must then not wait for a stream that it reads,
-    /// or for a callback that this thread runs.
-    pub(crate) fn note_waiter(&self, party: Party) {
-        for request in self.with_claim(|claim| claim.note_waiter(party)) {
-            drop(Ticket::ask_owner(&*self.core, self.method, None, &request));
-        }
-        if let Some(thread) = CallingThread::in_callback() {
-            self.wait_in_callback(thread);
-        }
-    }
-
-    /// Takes note that `thread`, of any process, waits for this call in the midst of a callback.
-    pub(crate) fn wait_in_callback(&self, thread: CallingThread) {
-        if self.id.is_some()
-            && let Some(request) = self.with_claim(|claim| claim.wait_in_callback(thread))
-            && !self.is_noted.swap(true, Relaxed)
-        {
-            drop(Ticket::ask_owner(&*self.core, self.method, None, &request));
-        }
-    }
-
-    /// The same, for a party in another process that reads `stream`.
-    pub(crate) fn wait_as_reader_of(&self, stream: &Self) {
-        if let Some(stream) = stream.id.filter(|_| self.id.is_some()) {
-            self.with_claim(|claim| claim.wait_as_reader_of(stream));
-        }
+        wait::poll(&mut Take { ticket: self, look }, spin, context)
     }
 
     /// Lets what the worker has printed and logged get out, before its caller hears what followed.
@@ -411,10 +321,10 @@ impl<C: Deref<Target = Core>> Ticket<C> {
     /// The error of `incident` as the user is to get it, which counts as reporting it.
     #[cold]
     pub(crate) fn report(&self, incident: &Incident) -> Error {
-        if let Some(number) = incident.receipt.filter(|_| incident.mark_reported()) {
-            self.core.lock().tell_owner_heard(number);
+        let is_news = incident.mark_reported();
+        if is_news && let Some(number) = incident.receipt {
+            tell_owner_heard(&mut self.core.lock(), number);
         }
-        incident.mark_reported();
         self.core.info.with_output(incident.error.clone())
     }
 
@@ -433,7 +343,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
 fn submit_or_wait(core: &Core, request: &Request<'_>, frame: &mut Frame) -> CallId {
     #[cold]
     fn wait_for_room(core: &Core, method: &'static Method, room: CallId) {
-        Ticket::slow(core, method, |_| room).wait(Deadline::Never);
+        Ticket::slow(core, method, room).wait(Deadline::Never);
     }
     loop {
         let submitted = core.lock().submit(request, frame);
@@ -441,55 +351,6 @@ fn submit_or_wait(core: &Core, request: &Request<'_>, frame: &mut Frame) -> Call
             Submitted::Call(id) => return id,
             Submitted::Full(room) => wait_for_room(core, request.method, room),
         }
-    }
-}
-
-/// A wait that takes something with its function.
-struct Take<'a, C: Deref<Target = Core>, F>(&'a mut Ticket<C>, F);
-
-impl<C: Deref<Target = Core>, T, F: FnMut(&mut Ticket<C>) -> Step<T>> Wait for Take<'_, C, F> {
-    type Output = T;
-
-    #[inline]
-    fn look(&mut self) -> Step<T> {
-        self.1(self.0)
-    }
-
-    fn sleep(&mut self, deadline: Deadline) -> Step<T> {
-        Step::moved_if(self.0.sleep_once(deadline, Awaits::ThisCall, |_| true))
-    }
-
-    fn may_yield(&self) -> bool {
-        self.0.may_yield()
-    }
-}
-
-impl<C: Deref<Target = Core>, F> Await for Take<'_, C, F>
-where
-    Self: Wait,
-{
-    fn is_settled(&self) -> bool {
-        self.0.is_resolved()
-    }
-
-    fn register(&mut self, waker: &Waker) {
-        self.0.note_waiter(Party::task(waker));
-        self.0.set_waker(waker.clone(), Reading::ByMonitor);
-    }
-}
-
-/// A wait that leaves the outcome in its record.
-struct Peek<'a, C: Deref<Target = Core>>(&'a Ticket<C>);
-
-impl<C: Deref<Target = Core>> Wait for Peek<'_, C> {
-    type Output = ();
-
-    fn look(&mut self) -> Step<()> {
-        self.0.look()
-    }
-
-    fn sleep(&mut self, deadline: Deadline) -> Step<()> {
-        Step::moved_if(self.0.sleep_once(deadline, Awaits::ThisCall, |_| true))
     }
 }
 
@@ -508,7 +369,7 @@ impl<C: Deref<Target = Core>> Drop for Ticket<C> {
             }
             // A value may hold objects of this thread, whose drop is the user's code.
             let value = service.calls.records.take_value(id);
-            let waiter = service.abandon(id);
+            let waiter = Claim { service: &mut service, id }.abandon();
             drop(service);
             drop((value, waiter));
         }

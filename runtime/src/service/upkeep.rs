@@ -67,20 +67,31 @@ impl<'a> Upkeep<'a> {
     }
 
     fn carry_out(&mut self, order: Order) {
-        let Service { calls, lives, keeper, origin, saved, news, watch_log, waits, tally, .. } =
-            &mut *self.service;
+        let Service {
+            calls,
+            lives,
+            keeper,
+            info,
+            factory,
+            saved,
+            news,
+            watch_log,
+            waits,
+            tally,
+            ..
+        } = &mut *self.service;
         let agenda = &mut calls.records.agenda;
         match order {
             Order::Launch { life: id, number, role } => {
-                let mut life = origin.launch(id, number, role, &keeper.plan);
+                let mut life = factory.launch(id, number, role, &keeper.plan);
                 if role == Role::Worker {
-                    origin.begin_work(&mut life, saved.for_new_life());
+                    factory.begin_work(&mut life, saved.for_new_life());
                 }
                 lives.insert(life);
                 agenda.touch(id);
             }
             Order::Promote(id) => {
-                origin.begin_work(&mut lives[id], saved.for_new_life());
+                factory.begin_work(&mut lives[id], saved.for_new_life());
                 agenda.touch(id);
             }
             Order::SetIntake(id, intake) => {
@@ -88,7 +99,7 @@ impl<'a> Upkeep<'a> {
                 agenda.touch(id);
             }
             Order::Save(id) => {
-                lives[id].own.save(origin.info.options.save_limit());
+                lives[id].own.save(info.options.save_limit());
                 agenda.touch(id);
             }
             Order::End(id, grace) => {
@@ -108,7 +119,7 @@ impl<'a> Upkeep<'a> {
             Order::Report { number, role, life, kind } => {
                 tally.on_event(&kind);
                 let pid = life.and_then(|life| lives[life].last_pid());
-                origin.info.report(number, role, pid, kind);
+                info.report(number, role, pid, kind);
             }
             // The listener must not run under the lock, so `Core::check` has told it ahead of time.
             Order::Notify(_) => {}
@@ -152,8 +163,7 @@ impl<'a> Upkeep<'a> {
     /// Has an idle worker with `save_every` save when that is due. Gives when to look again, or `None` if
     /// that depends on the next call.
     fn time_save(&mut self, id: LifeId) -> Option<Deadline> {
-        let Service { lives, saved, save_timer: Some(timer), origin, .. } = &mut *self.service
-        else {
+        let Service { lives, saved, save_timer: Some(timer), info, .. } = &mut *self.service else {
             return Some(Deadline::Never);
         };
         let is_at_work = |life: &&mut Life| {
@@ -163,24 +173,19 @@ impl<'a> Upkeep<'a> {
         match timer.look(saved, life.door.completed, !life.has_flights()) {
             SaveDue::At(due) => return Some(due),
             SaveDue::AfterChange => {}
-            SaveDue::Now => life.own.save(origin.info.options.save_limit()),
+            SaveDue::Now => life.own.save(info.options.save_limit()),
         }
         None
     }
 
     /// Fails a call that a callback would wait for in vain.
     fn break_deadlock(&mut self) {
-        let Service { calls, lives, waits, callback_waits, outlook, origin, .. } =
-            &mut *self.service;
+        let Service { calls, lives, waits, callback_waits, outlook, info, .. } = &mut *self.service;
         let prospects = Prospects { calls, lives, waits, expects_life: outlook.expects_life };
         if let Some(id) = callback_waits.find_deadlock(&prospects) {
             calls.dequeue(id, lives);
             waits.remove(id);
-            calls.fail(
-                id,
-                &origin.info.error(ErrorKind::Config, DEADLOCK).into(),
-                Blame::Bystander,
-            );
+            calls.fail(id, &info.error(ErrorKind::Config, DEADLOCK).into(), Blame::Bystander);
         }
     }
 
@@ -218,8 +223,8 @@ impl<'a> Upkeep<'a> {
             let relief = Relief { calls, lives, waits, callback_waits, expects_life };
             due = due.min(relief.run(event_time()));
         }
-        if !service.origin.info.options.restartable && keeper.is_over(waiting) {
-            service.origin.forget_args();
+        if !service.info.options.restartable && keeper.is_over(waiting) {
+            service.factory.forget_args();
         }
         if due < service.alarm {
             service.alarm = due;
@@ -228,11 +233,11 @@ impl<'a> Upkeep<'a> {
     }
 
     fn clear_leftovers(&mut self) {
-        let Service { calls, lives, origin, watch_log, .. } = &mut *self.service;
+        let Service { calls, lives, info, watch_log, .. } = &mut *self.service;
         let agenda = &mut calls.records.agenda;
         for span in agenda.spans.drain(..) {
             // To close a span runs the user's subscriber, which may block.
-            origin.info.console.as_ref().expect("only a console traces").close(span);
+            info.console.as_ref().expect("only a console traces").close(span);
         }
         for failure in std::mem::take(&mut agenda.unclaimed) {
             match failure.receipt.zip(lives.owner()) {

@@ -303,7 +303,7 @@ impl<E: Environment> Shard<E> {
 impl<E: Environment> Shard<E> {
     /// Begins to end its process: gently if it is idle, and otherwise by a kill, as it may be stuck.
     pub(super) fn begin_stop(&self) -> Pending<()> {
-        if self.is_busy() { self.handle.target.kill() } else { self.handle.controller().retire() }
+        if self.is_busy() { self.handle.begin_kill() } else { self.handle.retire() }
     }
 
     /// Records all that a process has answered before it was ended on request, for `why`. The rest of

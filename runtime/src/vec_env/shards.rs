@@ -145,7 +145,7 @@ impl<E: Environment> Shards<E> {
         let stops = Vec::from_iter(chosen.iter().map(|shard| shard.begin_stop()));
         let starts = chosen.iter_mut().zip(stops).map(|(shard, stop)| {
             stop.wait(Duration::MAX);
-            (shard.record_stop(tracker, why), shard.handle.target.restart())
+            (shard.record_stop(tracker, why), shard.handle.begin_restart())
         });
         let mut outcome = Ok(());
         for ((stop, start), shard) in Vec::from_iter(starts).into_iter().zip(chosen) {
@@ -232,8 +232,8 @@ impl<E: Environment> Wait for Answers<'_, E> {
     fn sleep(&mut self, deadline: Deadline) -> Step<()> {
         let mut tickets = self.shards.iter().filter(|it| it.is_busy()).filter_map(Shard::ticket);
         let first = tickets.next().expect("an answer is owed");
-        Step::moved_if(first.sleep_once(deadline, Awaits::ThisCall, |waker| {
-            tickets.for_each(|other| other.set_waker(waker.clone(), Reading::ByMonitor));
+        Step::moved_if(first.sleeper().sleep_once(deadline, Awaits::ThisCall, |waker| {
+            tickets.for_each(|other| other.sleeper().set_waker(waker.clone(), Reading::ByMonitor));
             true
         }))
     }

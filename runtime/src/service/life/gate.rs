@@ -15,9 +15,6 @@ use std::mem;
 #[derive(Debug)]
 pub(super) struct Gate {
     pub(super) peer: Peer,
-    /// Whether the worker runs in a sandbox. Its link then checks more than this does, and what it says of itself
-    /// counts for nothing.
-    pub(super) is_confined: bool,
     /// Whether the worker's type saves its state.
     saves: bool,
     /// The number of the life, and how many exports one frame can hold.
@@ -75,7 +72,6 @@ impl Gate {
     pub(super) fn new(peer: Peer, settings: &Settings) -> Self {
         Self {
             peer,
-            is_confined: settings.is_confined,
             saves: settings.save_every.is_some(),
             life: settings.life,
             most_exports: if settings.is_confined {

@@ -335,7 +335,7 @@ impl Handler<'_> {
         record.history.may_have_run = true;
         record.history.callback = Callback::Asked(self.life.frame.method);
         if record.history.is_abandoned {
-            return self.life.unwind(id, self.records);
+            return self.life.sent_call(id, self.records).unwind();
         }
         self.life.flights.pause_for_callback();
         self.records.wake(id);

@@ -1,5 +1,6 @@
 //! The objects that a life has exported, from when they come until they are given back.
 
+use super::Trust;
 use crate::incident::Incident;
 use crate::monitor::Watch;
 use crate::service::import::{Exporter, Import};
@@ -29,7 +30,7 @@ impl Imports {
         life: LifeId,
         audience: Audience,
         watch: Watch,
-        is_confined: bool,
+        trust: Trust,
     ) -> Self {
         let grant = Grant { life: life.into(), ..Grant::default() };
         let exporter = Arc::new(Exporter {
@@ -40,12 +41,11 @@ impl Imports {
             watch,
             dropped: Mutex::default(),
         });
-        let unheld_allowance = if is_confined { 1 << 16 } else { u64::MAX };
         Self {
             exporter,
             held: 0,
             releases: VecDeque::new(),
-            unheld_allowance,
+            unheld_allowance: trust.most_unsent_objects,
             frame: Frame::default(),
         }
     }

@@ -17,39 +17,41 @@ mod health;
 mod imports;
 mod own;
 mod round;
+mod sender;
+mod sent_call;
 mod stacks;
+mod trust;
 
 pub(super) use clock::Alarm;
 pub(super) use handler::{Handler, LifeEvent, Unlisted};
 pub(super) use imports::Imports;
 pub(crate) use own::SAVE;
 pub(super) use round::{Needs, Round};
+pub(super) use trust::Trust;
 
 use super::keeper::{LifeId, Load, Plan, Role};
 use super::queue::Queue;
-use super::record::{CallId, Callback, Errand, Record, Serial, Stage};
+use super::record::{CallId, Serial};
 use super::records::Records;
 use crate::deadline::{Deadline, Timer};
 use crate::error::{Error, ErrorKind};
 use crate::incident::Incident;
-use crate::launch::{Heard, LaunchConfig, Launcher, LazyLink, Peer, Port};
+use crate::launch::{LaunchConfig, Launcher, LazyLink, Peer, Port};
 use crate::output::Transcript;
 use crate::serve::OnPanic;
-use crate::wire::{
-    Audience, CallNumber, CallingThread, Codec, Fault, Frame, Kind, Method, Object, Packet, Terms,
-    Withdrawal,
-};
+use crate::wire::{Audience, CallingThread, Codec, Fault, Frame, Method, Withdrawal};
 use clock::{Excuses, Poll};
 use door::Door;
 use expiry::ExpiryCursor;
 use flights::{Flight, Flights, Purpose};
 use gate::Gate;
 use health::Health;
-use own::{OwnRequest, OwnRequests};
+use own::OwnRequests;
+use sender::Sender;
+use sent_call::SentCall;
 use stacks::StackRequests;
 use std::cell::Cell;
 use std::sync::Arc;
-use std::time::Duration;
 
 /// One process or thread. None of its methods blocks.
 pub(super) struct Life {
@@ -63,6 +65,7 @@ pub(super) struct Life {
     /// The latest frame that has come, and the gate that it has to pass.
     frame: Frame,
     gate: Gate,
+    trust: Trust,
     flights: Flights,
     pub(super) own: OwnRequests,
     /// Whether it is to be told to stop, once it has been sent the calls that only it can take.
@@ -117,42 +120,31 @@ pub(super) struct Birth<'a> {
     pub(super) plan: &'a Plan,
 }
 
-/// Requests on their way in.
+/// Changes.
 impl Life {
     pub(super) fn new(birth: Birth<'_>) -> Self {
-        let Birth {
-            id,
-            number,
-            role,
-            link,
-            alarm,
-            imports,
-            audience,
-            launcher,
-            transcript,
-            config,
-            plan,
-        } = birth;
+        let Birth { launcher, config, .. } = birth;
         Self {
-            id,
-            number,
-            role,
+            id: birth.id,
+            number: birth.number,
+            role: birth.role,
             name: config.name.clone(),
-            transcript,
-            link,
+            transcript: birth.transcript,
+            link: birth.link,
             frame: Frame::default(),
             gate: Gate::new(launcher.peer(), &config.settings),
+            trust: Trust::of(&config.settings),
             flights: Flights::new(),
             own: OwnRequests::default(),
             owes_stop: false,
             queue: Queue::new(),
-            door: Door::new(plan),
-            imports,
-            audience,
+            door: Door::new(birth.plan),
+            imports: birth.imports,
+            audience: birth.audience,
             streams: Vec::new(),
             health: Health::new(),
             stacks: StackRequests::new(),
-            alarm,
+            alarm: birth.alarm,
             keeps_limits: launcher.keeps_limits(),
             excuses: Excuses::default(),
             poll: Poll::default(),
@@ -173,192 +165,28 @@ impl Life {
         self.health.order_end(grace, &mut self.link);
     }
 
-    #[inline]
-    pub(super) fn send_own_requests(&mut self) {
-        while self.has_room()
-            && let Some(OwnRequest { purpose, method, limit, mut frame }) = self.own.pop()
-        {
-            frame.call = self.flights.push(purpose, method, Some(limit));
-            self.link.send(&mut frame);
-        }
-    }
-
-    /// Gives back the objects that no unsent call can name.
-    #[inline]
-    pub(super) fn send_releases(&mut self) {
-        while self.imports.has_releases() && self.has_room() {
-            let oldest = self.queue.first().map_or(Serial::MAX, |(serial, _)| serial);
-            let Some(frame) = self.imports.next_release(oldest) else { return };
-            frame.call = self.flights.next_number();
-            self.link.send(frame);
-        }
-    }
-
-    #[inline]
-    pub(super) fn send_stop_if_due(&mut self) {
-        static DROP: Method = Method::named("drop");
-        if self.owes_stop && self.has_room() && self.queue.is_empty() {
-            self.owes_stop = false;
-            let call = self.flights.push(Purpose::Stop, &DROP, None);
-            self.link.send(&mut Frame::new(Kind::Stop, Packet::default()).of_call(call));
-        }
-    }
-
-    /// Sends a call whose arguments are in `frame`. It must have [room](Self::has_room). True if the call
-    /// needs a sooner look from the monitor than others do.
-    #[inline]
-    pub(super) fn send(&mut self, id: CallId, record: &mut Record, frame: &mut Frame) -> bool {
-        match record.errand {
-            Errand::Call(object) => self.address(frame, object, record.method, record.terms),
-            Errand::Order(kind) => {
-                self.address(frame, Object::Root, record.method, record.terms);
-                frame.kind = kind;
-            }
-            Errand::Pin(_) | Errand::Wait => unreachable!("these are never sent"),
-        }
-        self.list(id, record);
-        self.link.send(frame);
-        (record.packet.extras.is_some() || record.expiry != Deadline::Never)
-            && self.note_special(record)
-    }
-
-    /// Sends a direct call. Either its reply is received, or it is [listed](Self::list), before the lock
-    /// is released. False if the link has had to keep a part of it.
     #[inline(always)]
-    pub(super) fn send_unlisted(
-        &mut self,
-        frame: &mut Frame,
-        object: Object,
-        method: &Method,
-        terms: Terms,
-    ) -> bool {
-        self.address(frame, object, method, terms);
-        self.link.send(frame) == 0
+    pub(super) fn sender(&mut self) -> Sender<'_> {
+        Sender(self)
     }
 
-    #[inline(always)]
-    fn address(&mut self, frame: &mut Frame, object: Object, method: &Method, terms: Terms) {
-        frame.kind =
-            if matches!(object, Object::Exported(_)) { Kind::ObjectCall } else { Kind::Call };
-        frame.object = object;
-        frame.call = self.flights.next_number();
-        frame.method = method.id;
-        frame.terms = terms;
-        self.door.uses += 1;
+    /// The call `id`, which must have been sent to this life.
+    #[inline]
+    pub(super) fn sent_call<'a>(
+        &'a mut self,
+        id: CallId,
+        records: &'a mut Records,
+    ) -> SentCall<'a> {
+        SentCall { id, life: self, records }
     }
 
-    /// Notes that the call which was addressed last is in flight.
-    #[inline(always)]
-    pub(super) fn list(&mut self, id: CallId, record: &mut Record) {
-        let limit = record.terms.limit.filter(|_| self.keeps_limits);
-        let number = self.flights.push(Purpose::Call(id), record.method, limit);
-        record.stage = Stage::Sent { life: self.id, number };
-        record.life_number = self.number as u32;
-        if record.terms.calls_back.is_some() && self.gate.peer == Peer::Worker {
-            self.flights.bar();
-        }
-    }
-
-    /// Sends `frame` as the answer to the callback that the call `id` has asked for.
-    pub(super) fn answer_callback(&mut self, id: CallId, frame: &mut Frame, records: &mut Records) {
-        let record = &mut records[id];
-        record.history.callback = Callback::None;
-        let Stage::Sent { number, .. } = record.stage else { return };
-        if self.health.is_sound {
-            frame.call = number;
-            self.flights.resume();
-            if self.link.send(frame) > 0 || self.needs_attention() {
-                records.agenda.touch(self.id);
-            }
-        }
-    }
-
-    /// Answers that for a caller who has left.
-    #[cold]
-    pub(super) fn unwind(&mut self, id: CallId, records: &mut Records) {
-        records[id].packet.clear();
-        let fault = Fault::new(ErrorKind::Stopped, "its caller is gone");
-        self.answer_callback(id, &mut fault.stand_in_for(Kind::Return), records);
-    }
-
-    /// Takes note of a call that keeps resources or can expire. True if that has to be followed up.
-    #[inline(never)]
-    fn note_special(&mut self, record: &Record) -> bool {
-        self.keeps_resources |= record.packet.has_resources();
-        if record.expiry != Deadline::Never {
-            self.expiry.enable();
-        }
-        self.keeps_resources || record.expiry < self.alarm.at
-    }
-
-    /// Takes back the call with this number. If that may have begun, and is cancelled, it has `grace` to
-    /// return.
-    pub(super) fn withdraw(
-        &mut self,
-        number: CallNumber,
-        why: Withdrawal,
-        grace: Option<Duration>,
-        records: &mut Records,
-    ) {
-        let Some(index) = self.flights.find(number) else { return };
-        let Some(id) = self.flights.get(index).call() else { return };
-        // A remote worker's host answers later, and is to be asked only once.
-        let history = &mut records[id].history;
-        if why != Withdrawal::Cancelled && std::mem::replace(&mut history.was_refused, true) {
-            return;
-        }
-        records.agenda.touch(self.id);
-        // A life that has failed runs nothing more, and its exit is about to settle the call.
-        if self.health.answers_count && self.link.cancel(number, why) {
-            return self.on_withdrawn(index, why, records);
-        }
-        let record = &mut records[id];
-        if why != Withdrawal::Cancelled || std::mem::replace(&mut record.history.is_cancelled, true)
-        {
-            return;
-        }
-        if record.stream.as_ref().is_some_and(|stream| stream.is_out_of_credit()) {
-            self.flights.time_next_item();
-        }
-        if let Some(grace) = grace {
-            self.flights.limit_to(index, grace);
-        }
-    }
-
+    /// Fails the call of the flight at `index`, which the worker is now sure to pass over.
     fn on_withdrawn(&mut self, index: usize, why: Withdrawal, records: &mut Records) {
         let flight = *self.flights.get(index);
         if let Some(id) = flight.call().filter(|id| records[*id].stream.is_none()) {
             self.flights.withdraw(index);
-            let fault = why.fault().with_may_have_run(self.gate.is_confined);
+            let fault = why.fault().with_may_have_run(!self.trust.believes_withdrawals);
             records.resolve(id, Err(self.failure_of(flight.method, fault).into()));
-        }
-    }
-
-    /// Leaves the call with this number to the owner of a passed proxy, and forgets it.
-    pub(super) fn release(&mut self, id: CallId, number: CallNumber) {
-        self.link.release(number, Heard::No);
-        self.streams.retain(|streaming| *streaming != id);
-        if let Some(index) = self.flights.find(number) {
-            self.flights.remove(index);
-        }
-    }
-
-    /// Lets the stream of the call `id` go on.
-    pub(super) fn credit(&mut self, id: CallId, credit: u64, records: &mut Records) {
-        let Record { stage: Stage::Sent { number, .. }, stream: Some(stream), .. } =
-            &mut records[id]
-        else {
-            return;
-        };
-        match stream.unwanted_since {
-            _ if !stream.is_out_of_credit() => {}
-            Some(since) => self.flights.time_unwanted_item(since),
-            None => self.flights.time_next_item(),
-        }
-        stream.set_credit(credit);
-        self.link.credit(*number, credit);
-        if self.needs_attention() || self.link.unsent() > 0 {
-            records.agenda.touch(self.id);
         }
     }
 
@@ -394,11 +222,6 @@ impl Life {
         let is_lending = self.is_lending();
         self.seems_lending.replace(is_lending) != is_lending
     }
-
-    /// The next call in flight that has passed the `queue_timeout`. Each is given once.
-    pub(super) fn next_to_expire(&mut self, now: Deadline, records: &Records) -> Option<CallId> {
-        self.expiry.pop_expired(now, &self.flights, records)
-    }
 }
 
 /// Questions.
@@ -418,14 +241,6 @@ impl Life {
     /// The thread whose callbacks it waits for, before it takes another call.
     pub(super) fn calling_thread(&self, records: &Records) -> Option<CallingThread> {
         records[self.flights.barrier()?.call()?].terms.calls_back
-    }
-
-    /// Whether anything waits that only it can be sent.
-    fn has_unsent_requests(&self) -> bool {
-        !self.queue.is_empty()
-            || !self.own.is_empty()
-            || self.imports.has_releases()
-            || self.owes_stop
     }
 
     /// Whether others hold one of its objects, or use a worker that it has spawned.
@@ -500,7 +315,7 @@ impl Life {
     /// Whether one of its calls may need another life: to be sent again, or to have a panic undone.
     pub(super) fn may_need_successor(&self) -> bool {
         let is_unbegun =
-            |flight: &Flight| flight.call().is_some() && !self.has_begun(flight.number);
+            |flight: &Flight| flight.call().is_some() && !self.link.has_begun(flight.number);
         self.flights.iter().any(is_unbegun) || (self.on_panic == OnPanic::Undo && self.calls() > 0)
     }
 
@@ -533,10 +348,6 @@ impl Life {
     /// Its process, also once that is gone.
     pub(super) fn last_pid(&self) -> Option<u32> {
         self.link.get()?.pid()
-    }
-
-    fn has_begun(&self, number: CallNumber) -> bool {
-        self.link.get().is_some_and(|link| link.has_begun(number))
     }
 
     /// The error of a call of `method` that was answered with `fault`.

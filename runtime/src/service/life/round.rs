@@ -8,7 +8,7 @@ use crate::deadline::{Deadline, Timer};
 use crate::error::{Error, ErrorKind};
 use crate::launch::{Exit, LinkEvent, Port};
 use crate::service::keeper::Ending;
-use crate::service::record::{Callback, Record};
+use crate::service::record::{CallId, Callback, Record};
 use crate::service::records::Records;
 use crate::transport::{ANSWER, NEEDS_REQUESTS};
 use crate::wire::{self, CallNumber, Method};
@@ -98,7 +98,7 @@ impl Round<'_> {
     /// worker in a sandbox gets no such time.
     fn excuse_throttling(&mut self, now: Instant) {
         let expired = self.limit().min(self.life.health.grace()).expired(now);
-        let Some(began) = expired.filter(|_| !self.life.gate.is_confined) else { return };
+        let Some(began) = expired.filter(|_| self.life.trust.excuses_slow_output) else { return };
         if self
             .life
             .transcript
@@ -229,7 +229,7 @@ impl Round<'_> {
         let lifts_barrier = life.flights.barrier().is_some_and(|barrier| {
             let has_caller =
                 barrier.call().is_some_and(|id| !self.records[id].history.is_abandoned);
-            !has_caller || needs.has_queue || life.has_unsent_requests()
+            !has_caller || needs.has_queue || has_unsent_requests(life)
         });
         needs.wants_answers
             || lifts_barrier
@@ -237,6 +237,11 @@ impl Round<'_> {
             || has_no_caller
             || may_shut_door
             || starts_a_clock
+    }
+
+    /// The next call in flight that has passed the `queue_timeout` by `now`. Each is given only once.
+    pub(in crate::service) fn next_expired(&mut self, now: Deadline) -> Option<CallId> {
+        self.life.expiry.pop_expired(now, &self.life.flights, self.records)
     }
 
     /// When the next of the life's calls passes the `queue_timeout`.
@@ -261,7 +266,7 @@ impl Round<'_> {
             let Some(id) = flight.call().filter(|id| keeps_any(&self.records[*id])) else {
                 continue;
             };
-            if self.life.has_begun(flight.number) {
+            if self.life.link.has_begun(flight.number) {
                 self.records[id].packet.clear();
                 self.records[id].history.may_have_run = true;
             } else {
@@ -280,4 +285,9 @@ impl Round<'_> {
     fn first_number(&self) -> Option<CallNumber> {
         self.life.flights.first().map(|flight| flight.number)
     }
+}
+
+/// Whether anything waits that only `life` can be sent.
+fn has_unsent_requests(life: &Life) -> bool {
+    !life.queue.is_empty() || !life.own.is_empty() || life.imports.has_releases() || life.owes_stop
 }

@@ -4,15 +4,14 @@
 //! worker has: time and memory limits, output, crash reports and a restart. Its forks keep it by a lease, and it
 //! is shut down when the last of them has ended and another has taken its place.
 
-use super::controller::Controller;
-use super::fork::{reply_to, request_fork};
-use super::spec::Spec;
+use super::outcomes::{outcome_of, reply_to};
+use super::{Controller, STOP};
 use crate::error::{Error, ErrorKind};
 use crate::helpers::Job;
 use crate::incident::Incident;
 use crate::launch::{Fork, Forker, Forking};
 use crate::serve::Lineage;
-use crate::service::{Awaited, Core, Milestone, Options};
+use crate::service::{Awaited, Core, Milestone, Options, Ticket};
 use crate::sync::lock;
 use crate::wire::Packet;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -50,50 +49,10 @@ struct Lease {
 /// A template that dies is built again at once, so a launch seldom meets that twice.
 const MOST_ATTEMPTS: usize = 3;
 
-impl<W: ?Sized> Spec<W> {
-    /// Runs the constructor once, in a *template* process, and makes every life a fork of that.
-    ///
-    /// A restart or a recycling then takes no longer than a fork, and all the workers of a pool share the
-    /// template's memory until they write to it. With [`after_calls(1)`](crate::Recycle::after_calls), each
-    /// call gets a process that has seen no other. A template that dies is built again, and so it is by
-    /// [`restart`](crate::Handle::restart) and [`reload`](crate::Handle::reload).
-    ///
-    /// A method with `#[worker(after_fork)]` runs first in each fork. The struct's `Drop` runs in the template
-    /// and not in the forks, unless that method also has `owns_resources`.
-    ///
-    /// A fork shares nothing by accident. So the spawn fails with `Config` if the constructor leaves a second
-    /// thread, a Tokio task, a proxy, a channel's end, a socket, a pipe, or a file that is open for writing and
-    /// not just for appending. A file that is open for reading gets its own position in each fork.
-    ///
-    /// Only Linux can fork safely. On other systems each life runs the constructor, and then `after_fork`.
-    ///
-    /// ```
-    /// use procworker::{Recycle, worker};
-    ///
-    /// #[worker]
-    /// struct Model { weights: Vec<u32>, seen: u32 }
-    ///
-    /// #[worker]
-    /// impl Model {
-    ///     pub fn load() -> Self { Self { weights: (0..1000).collect(), seen: 0 } }
-    ///     pub fn score(&mut self, input: usize) -> (u32, u32) { self.seen += 1; (self.weights[input], self.seen) }
-    /// }
-    ///
-    /// let pool = ModelProxy::load().template().pool(2).recycle(Recycle::new().after_calls(1)).spawn()?;
-    /// for input in 0..5 {
-    ///     assert_eq!(pool.score(input)?, (input as u32, 1));
-    /// }
-    /// # Ok::<(), procworker::Error>(())
-    /// ```
-    pub fn template(self) -> Self {
-        self.with(|options| options.launch.settings.lineage = Lineage::LikeFork)
-    }
-}
-
 impl Templates {
     /// Has the lives of a service with these `options` forked, if those ask for it and it can be done.
-    pub(super) fn install(options: &mut Options) {
-        if options.launch.settings.lineage == Lineage::LikeFork && options.launcher.can_fork() {
+    pub(crate) fn install(options: &mut Options) {
+        if options.launch.settings.lineage == Lineage::FromTemplate && options.launcher.can_fork() {
             let templates = Self { options: options.for_template(), state: Mutex::default() };
             options.forker = Some(Arc::new(templates));
         }
@@ -104,8 +63,29 @@ impl Templates {
         lock(&self.state).current = None;
     }
 
+    /// Waits for the shutdown of the `lives` of `core`, and then ends the templates within the same
+    /// `grace`. The ticket resolves after both, with the first failure.
+    pub(super) fn end_after(
+        self: Arc<Self>,
+        lives: Ticket,
+        core: &Arc<Core>,
+        grace: Option<Duration>,
+        awaited: fn(Milestone) -> Awaited,
+    ) -> Ticket {
+        let id = core.admin().open(&STOP);
+        let ticket = Ticket::slow(core.clone(), &STOP, id);
+        let core = core.clone();
+        let job = Job::new(async move {
+            let outcome = reply_to(lives).await;
+            let dropped = self.end_if_over(&core, grace, awaited).await;
+            core.admin().resolve(id, outcome.and(dropped));
+        });
+        job.wake();
+        ticket
+    }
+
     /// Ends all templates, if the service of `core` has ended. It fails as their shutdown does.
-    pub(super) async fn end_if_over(
+    async fn end_if_over(
         &self,
         core: &Core,
         grace: Option<Duration>,
@@ -115,8 +95,8 @@ impl Templates {
         let (_lease, templates) = self.take_if_over(core);
         let mut outcome = Ok(Packet::default());
         for controller in templates.iter().filter_map(|template| template.cancel_unless_started()) {
-            let stop = controller.stop("its forks have ended", grace, awaited);
-            outcome = outcome.and(reply_to(stop.ticket).await);
+            let stop = controller.shut_down("its forks have ended", None, grace, awaited);
+            outcome = outcome.and(reply_to(stop).await);
         }
         outcome
     }
@@ -125,8 +105,8 @@ impl Templates {
     /// have followed.
     fn take_if_over(&self, core: &Core) -> (Option<Arc<Lease>>, Vec<Arc<Template>>) {
         // No life can be launched while this is held.
-        let mut service = core.lock();
-        if !service.is_met(Awaited::Over) {
+        let mut admin = core.admin();
+        if !admin.is_met(Awaited::Over) {
             return (None, Vec::new());
         }
         let mut state = lock(&self.state);
@@ -146,7 +126,7 @@ impl Templates {
             let start = || Some(Controller::start(self.options.clone(), Ok(args.clone())).0);
             let controller =
                 lease.template.controller.get_or_init(start).as_ref().ok_or_else(stopped)?;
-            let request = request_fork(&controller.core, None, Some(self.options.start_timeout));
+            let request = controller.request_fork(None, Some(self.options.start_timeout));
             let failure = match reply_to(request).await {
                 Ok(reply) => return Ok(Fork { reply, template: Some(lease) }),
                 Err(failure) => failure,
@@ -208,12 +188,12 @@ impl Template {
     }
 
     fn why_dead(&self) -> Option<Incident> {
-        self.controller.get()?.as_ref()?.core.lock().why_dead()
+        self.controller.get()?.as_ref()?.core.admin().why_dead()
     }
 
     async fn retire(&self) {
         if let Some(controller) = self.cancel_unless_started() {
-            let _ = controller.retire().await;
+            let _ = outcome_of(&mut controller.retire()).await;
         }
     }
 }

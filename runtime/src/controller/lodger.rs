@@ -1,11 +1,11 @@
 //! An object of this process, as its proxies hold it.
 
-use super::controller::Controller;
+use super::Controller;
 use super::target::Target;
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::{AsGuest, Source};
 use crate::serve::{Class, Letter, Local, Mailbox};
-use crate::service::{Core, Options};
+use crate::service::{Core, OnDrop, Options};
 use crate::sync::lock;
 use crate::sys::{ProcessLocal, unique_number};
 use crate::wire::{Codec, ObjectId};
@@ -16,9 +16,9 @@ use std::time::Duration;
 
 /// Its own thread calls it directly. Any other *visits* it, through the service of its loop's guests.
 #[derive(Clone)]
-pub(super) struct Lodger {
-    pub(super) object: Arc<Local>,
-    pub(super) class: &'static Class,
+pub(crate) struct Lodger {
+    pub(crate) object: Arc<Local>,
+    pub(crate) class: &'static Class,
 }
 
 /// One process's way to an object. A fork cannot use its origin's, and adds its own.
@@ -36,7 +36,7 @@ struct ClassEntry {
 
 impl Lodger {
     /// What the handles of all objects of its class have in place of a worker.
-    pub(super) fn controller(&self) -> Arc<Controller> {
+    pub(crate) fn controller(&self) -> Arc<Controller> {
         static FIRST: ProcessLocal<OnceLock<Box<ClassEntry>>> = ProcessLocal::new();
         let kind = (self.class.kind)();
         let mut link = FIRST.get();
@@ -51,7 +51,7 @@ impl Lodger {
 
     /// The way to it from any thread.
     #[inline(never)]
-    pub(super) fn visit(&self) -> Result<&Target> {
+    pub(crate) fn visit(&self) -> Result<&Target> {
         let mut link = &self.object.visit;
         loop {
             let visit = match link.get() {
@@ -81,7 +81,7 @@ impl Lodger {
             life: controller.options().launch.settings.life,
             number: NEXT.fetch_add(1, Relaxed),
         };
-        let import = controller.core.lock().adopt(id);
+        let import = controller.core.admin().adopt(id);
         let import = import.ok_or_else(|| {
             Error::new(ErrorKind::Died, "the object's worker has ended").with_state_lost()
         })?;
@@ -114,6 +114,8 @@ fn guests_of(mailbox: &Arc<Mailbox>) -> Arc<Controller> {
         // The loop has a turn for it only between the calls of its own caller.
         options.start_timeout = Duration::MAX;
         options.grace = Duration::MAX;
+        // The loop may be waiting for the very thread that drops the last handle.
+        options.on_drop = OnDrop::BeginShutdown;
         let (controller, _started) = Controller::start(options, Ok(Arc::default()));
         let controller = controller.share();
         *current = Some(Arc::downgrade(&controller) as _);

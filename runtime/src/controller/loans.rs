@@ -1,6 +1,5 @@
 //! The loans of one worker that its owner has made.
 
-use super::session::Borrowed;
 use crate::data::{Inbox, PacketQueue, WeakQueue};
 use crate::error::Result;
 use crate::serve::lending::OpenLoan;
@@ -23,10 +22,16 @@ pub(crate) struct Loans {
 
 /// What is lent.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Lot {
+pub(crate) enum Lot {
     Whole,
     Pin(Serial),
     Object(ObjectId),
+}
+
+/// What a holder needs of a loan: its id, and the queue through which it opens a session.
+pub(crate) struct Offer {
+    pub(crate) loan: u64,
+    pub(crate) entrance: PacketQueue,
 }
 
 struct Loan {
@@ -41,19 +46,17 @@ struct Loan {
 impl Loans {
     /// Gives what a holder needs of a loan. If none has its entrance in this process any more, a new
     /// one is made, whose thread runs `lend`.
-    pub(super) fn open(
+    pub(crate) fn open(
         &self,
         lot: Lot,
         lend: impl FnOnce(Inbox) + Send + 'static,
-    ) -> Result<Borrowed> {
+    ) -> Result<Offer> {
         let mut list = lock(&self.list);
         list.retain(|loan| !loan.lender.is_finished());
-        let mut alike = list.iter().filter(|loan| loan.lot == lot);
-        let reopen = |loan: &Loan| {
-            Some(Borrowed { loan: loan.id, entrance: loan.entrance.upgrade()?, is_foreign: false })
-        };
-        if let Some(open) = alike.find_map(reopen) {
-            return Ok(open);
+        for loan in list.iter().filter(|loan| loan.lot == lot) {
+            if let Some(entrance) = loan.entrance.upgrade() {
+                return Ok(Offer { loan: loan.id, entrance });
+            }
         }
         let [entrance, inlet] = PacketQueue::pair(None)?;
         let id = unique_number();
@@ -67,7 +70,7 @@ impl Loans {
         let lender = lender.map_err(refused("starting the thread that passes its calls on"))?;
         list.push(Loan { id, lot, entrance: entrance.downgrade(), inlet, lender });
         self.len.store(list.len(), SeqCst);
-        Ok(Borrowed { loan: id, entrance, is_foreign: false })
+        Ok(Offer { loan: id, entrance })
     }
 
     /// No fewer than there are.
@@ -83,6 +86,8 @@ impl Loans {
         let over = Vec::from_iter(list.extract_if(.., is_over));
         self.len.store(list.len(), SeqCst);
         drop(list);
-        over.into_iter().for_each(|loan| _ = loan.lender.join());
+        for loan in over {
+            let _ = loan.lender.join();
+        }
     }
 }
