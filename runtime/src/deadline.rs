@@ -65,7 +65,7 @@ impl Timer {
         format!("it had not shut down after {:?}, and was forced to", self.limit)
     }
 
-    /// When it began, if it has run out by `now`.
+    /// If the limit has run out by `now`, the time at which it began.
     pub(crate) fn expired(&self, now: Instant) -> Option<Instant> {
         match self.due {
             Deadline::At(due) if due <= now => Some(due - self.limit),
@@ -73,7 +73,7 @@ impl Timer {
         }
     }
 
-    /// Gives it `lost` time back, but never more than its whole limit from `now` on.
+    /// Gives the limit `lost` time back, but never more than its whole length from `now` on.
     pub(crate) fn postpone(&mut self, lost: Duration, now: Instant) {
         if let Deadline::At(due) = self.due {
             let latest = Deadline::counted_from(now, self.limit).max(self.due);
@@ -81,7 +81,7 @@ impl Timer {
         }
     }
 
-    /// Whichever is due first.
+    /// Whichever of the two timers is due first.
     pub(crate) fn min(self, other: Self) -> Self {
         if other.due < self.due { other } else { self }
     }
@@ -105,7 +105,7 @@ impl SuspensionDetector {
         Self { seen: now }
     }
 
-    /// When to wake, for a limit that is `due` and was last looked at at `seen`.
+    /// When to wake next for a limit that is `due`, if the last look was at `seen`.
     pub(crate) fn tick(seen: Instant, due: Deadline) -> Deadline {
         if due == Deadline::Never { due } else { due.min(Deadline::At(seen + Self::TICK)) }
     }

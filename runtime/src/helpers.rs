@@ -20,15 +20,15 @@ struct Helpers {
 
 #[derive(Default)]
 struct Queue {
-    /// What has not been begun.
+    /// The jobs that no thread has begun.
     jobs: VecDeque<Box<dyn FnOnce() + Send>>,
     threads: usize,
     /// How many of those wait for a job.
     idle: usize,
 }
 
-/// Enough that a few slow launches hold up no other, and so few that a large group's restart needs
-/// hardly more of the system's resources than the group does.
+/// The most helper threads. They are enough that a few slow launches hold up no other, and so few
+/// that restarting a large group needs hardly more of the system's resources than the group does.
 const MOST_THREADS: usize = 4;
 /// A thread waits this long for another job, and then ends. So an idle program has none.
 const LINGER: Duration = Duration::from_millis(10);
@@ -76,15 +76,17 @@ impl Helpers {
     }
 }
 
-/// Work that may block for a moment, and that takes no helper while it awaits something.
+/// Work that may block for a moment. It is a future, and takes no helper thread while it awaits
+/// something.
 pub(crate) struct Job {
     work: Mutex<Option<Pin<Box<dyn Future<Output = ()> + Send>>>>,
-    /// How many polls it is owed. The thread that raises this from zero makes them all.
+    /// How many polls the work is owed. The thread that raises this from zero makes them all, so no
+    /// two threads poll at once.
     polls: AtomicUsize,
 }
 
 impl Job {
-    /// It begins when it is [run](Self::run) or woken.
+    /// The work begins when the job is [run](Self::run) or woken.
     pub(crate) fn new(work: impl Future<Output = ()> + Send + 'static) -> Arc<Self> {
         Arc::new(Self { work: Mutex::new(Some(Box::pin(work))), polls: AtomicUsize::new(0) })
     }
@@ -97,6 +99,7 @@ impl Job {
         let waker = Waker::from(self.clone());
         loop {
             let mut context = Context::from_waker(&waker);
+            // Work that has finished is dropped here, and later polls find nothing to do.
             lock(&self.work).take_if(|work| work.as_mut().poll(&mut context).is_ready());
             if self.polls.fetch_sub(1, SeqCst) == 1 {
                 return;
@@ -109,7 +112,7 @@ impl Wake for Job {
     fn wake(self: Arc<Self>) {
         let job = self.clone();
         if offload(|| job.run()).is_err() {
-            // To hold this thread up is better than to lose the work.
+            // No helper can be had. Holding this thread up is better than losing the work.
             self.run();
         }
     }

@@ -13,11 +13,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 #[derive(Clone, Debug)]
 pub(crate) struct Incident(Box<Wording>);
 
+/// What an [`Incident`] holds: one of the ways in which a failure is told.
 #[derive(Clone, Debug)]
 pub(crate) struct Wording {
     pub(crate) error: Error,
-    /// If it has come from the owner of a passed proxy: the call by which that waits to hear what
-    /// becomes of it.
+    /// For a failure that came from the owner of a passed proxy, the number of its call. The owner
+    /// waits to hear, under that number, whether the user has been told.
     pub(crate) receipt: Option<u64>,
     reported: Arc<AtomicBool>,
 }
@@ -38,7 +39,7 @@ impl Incident {
         self.0.error
     }
 
-    /// True if it had not been reported before.
+    /// Marks the failure as reported, in all its wordings. True if it had not been reported before.
     pub(crate) fn mark_reported(&self) -> bool {
         !self.reported.swap(true, Relaxed)
     }

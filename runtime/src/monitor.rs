@@ -36,13 +36,15 @@ pub(crate) struct Watch {
 
 struct Monitor {
     is_running: bool,
-    /// It is made for the first process. Until then the thread sleeps on [`ALARM_MOVED`].
+    /// The reactor is made for the first worker process. Until then the thread sleeps on
+    /// [`ALARM_MOVED`].
     reactor: Option<Arc<Reactor>>,
     watched: BTreeMap<u64, Entry>,
-    /// The time and the id of each entry that has an alarm, and nothing else.
+    /// The time and the id of each entry that has an alarm. An alarm that is cancelled or moved
+    /// leaves nothing behind.
     alarms: BTreeSet<(Instant, u64)>,
     suspensions: SuspensionDetector,
-    /// The time that was lost to suspensions, until all that is watched has been told.
+    /// The time that was lost to suspensions, until every entry has been told of it.
     lost: Duration,
 }
 
@@ -51,12 +53,14 @@ struct Entry {
     watched: Weak<dyn Watched>,
     /// The earliest time at which it has asked to be fired.
     alarm: Option<Instant>,
-    /// If it is [paced](Watch::pace): when it will have rested for as long as it has been served.
+    /// For a [paced](Watch::pace) entry, the time by which it will have rested for as long as it
+    /// has been served.
     rested: Option<Instant>,
 }
 
-/// How far a paced watch may be ahead of its share, and the longest that it is made to rest.
+/// How much rest a paced watch may owe before it is made to take any.
 const BURST: Duration = Duration::from_millis(2);
+/// The longest that it is made to rest.
 const LONGEST_REST: Duration = Duration::from_millis(20);
 
 /// How often the monitor comes by itself, for events that are too frequent to wake it each.
@@ -74,16 +78,17 @@ pub(crate) fn on_monitor_thread() -> bool {
     EVENT_TIME.get().is_some()
 }
 
-/// The time by which to judge a limit in [`Watched::on_event`]. Every suspension up to it has been
-/// told of, which one between then and now has not.
+/// The time by which to judge a limit in [`Watched::on_event`]. All that is watched has been told
+/// of every suspension up to that time, but not of one that has come since.
 pub(crate) fn event_time() -> Instant {
     EVENT_TIME.get().unwrap_or_else(Instant::now)
 }
 
 impl Watch {
-    /// It is not fired before [`Self::start_monitor`] has succeeded once.
+    /// Registers `watched`. It is not fired before [`Self::start_monitor`] has succeeded once.
     pub(crate) fn new(watched: Weak<dyn Watched>) -> Self {
-        // A fork counts on, so that no watch which it has inherited names one of its own.
+        // A fork goes on from its parent's count, so that no inherited watch has the id of one of
+        // its own.
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = NEXT_ID.fetch_add(1, Relaxed);
         with_monitor(|monitor| monitor.add(id, watched));
@@ -101,12 +106,13 @@ impl Watch {
         })
     }
 
-    /// The means for the system to fire it.
+    /// What the system needs in order to fire this watch when a descriptor is ready or a process
+    /// ends.
     pub(crate) fn notifier(self) -> io::Result<Notifier> {
         Ok(Notifier { reactor: with_monitor(Monitor::reactor)?, token: self.id })
     }
 
-    /// A waker that fires it.
+    /// A waker that fires this watch.
     pub(crate) fn waker(self) -> Waker {
         Arc::new(self).into()
     }
@@ -122,8 +128,8 @@ impl Watch {
         self.fire_at(Deadline::now());
     }
 
-    /// Has it rest for about as long as it is served, however often it is fired. Others then get the locks that
-    /// it takes.
+    /// Has this watch rest for about as long as it is served, however often it is fired. Other
+    /// threads then get the locks that it takes.
     pub(crate) fn pace(self) {
         with_monitor(|monitor| {
             if let Some(entry) = monitor.watched.get_mut(&self.id) {
@@ -171,7 +177,7 @@ impl Monitor {
         self.watched.insert(id, Entry { watched, alarm: None, rested: None });
     }
 
-    /// The timer stays as it is. If it was set for this entry, it wakes the monitor once for nothing.
+    /// Removes an entry. The timer stays as it is, and may wake the monitor once for nothing.
     fn remove(&mut self, id: u64) {
         let Some(entry) = self.watched.remove(&id) else { return };
         if let Some(moment) = entry.alarm {
@@ -197,7 +203,8 @@ impl Monitor {
         }
     }
 
-    /// What is to be told of an event for `id`. One that has to rest is told after that.
+    /// Gives the object to tell of an event for `id`. If that has to rest, this gives `None` and
+    /// sets an alarm for the end of the rest.
     fn begin_turn(&mut self, id: u64, now: Instant) -> Option<Weak<dyn Watched>> {
         let entry = self.watched.get(&id)?;
         let Some(rested) = entry.rested.filter(|rested| *rested > now + BURST) else {
@@ -207,6 +214,7 @@ impl Monitor {
         None
     }
 
+    /// Has a paced entry owe as much rest as its turn, which `began` then, has taken.
     fn end_turn(&mut self, id: u64, began: Instant) {
         if let Some(rested) = self.watched.get_mut(&id).and_then(|entry| entry.rested.as_mut()) {
             let now = Instant::now();
@@ -228,7 +236,8 @@ impl Monitor {
         self.alarms.first().map_or(Deadline::Never, |&(moment, _)| Deadline::At(moment))
     }
 
-    /// Gives the time, and counts any suspension. It must be called before the alarms change.
+    /// Gives the time, and counts any suspension. It must be called before the alarms change, since
+    /// lateness is judged by the earliest of them.
     fn look_at_clock(&mut self) -> Instant {
         let now = Instant::now();
         let due = self.next_alarm();
@@ -247,6 +256,7 @@ impl Monitor {
         }
     }
 
+    /// Adds the ids whose alarms have come to `ids`, and clears those alarms.
     fn collect_due(&mut self, ids: &mut Vec<u64>) {
         let now = self.look_at_clock();
         while let Some(&(moment, id)) = self.alarms.first()
@@ -264,6 +274,7 @@ impl Monitor {
     }
 }
 
+/// The monitor's thread.
 fn run() {
     let mut ids = Vec::with_capacity(64);
     let mut reactor: Option<Arc<Reactor>> = None;

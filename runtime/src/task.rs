@@ -32,7 +32,7 @@ use std::time::Duration;
 pub struct Task<T> {
     /// The function's outcome.
     pub(crate) outcome: Pending<T>,
-    /// The end of the last process that runs it.
+    /// Resolves when the last process that runs the function has ended.
     over: Pending<()>,
     pub(crate) handle: Handle<Self>,
 }
@@ -70,11 +70,20 @@ pub fn spawn<A: Message, T: Message>(args: A, function: fn(A) -> T) -> Result<Ta
 /// # Ok::<(), procworker::Error>(())
 /// ```
 pub fn join_all<T: Message>(tasks: impl IntoIterator<Item = Task<T>>) -> Result<Vec<T>> {
-    let split = |task: Task<T>| (task.outcome, (task.over, task.handle));
-    let (outcomes, (ends, handles)): (Batch<T>, (Batch<()>, Vec<_>)) =
-        tasks.into_iter().map(split).unzip();
-    let values =
-        outcomes.recv_all().inspect_err(|_| handles.iter().for_each(Handle::begin_release));
+    let mut outcomes = Batch::new();
+    let mut ends = Batch::new();
+    let mut handles = Vec::new();
+    for task in tasks {
+        outcomes.push(task.outcome);
+        ends.push(task.over);
+        handles.push(task.handle);
+    }
+    let values = outcomes.recv_all();
+    if values.is_err() {
+        for handle in &handles {
+            handle.begin_release();
+        }
+    }
     ends.recv_each();
     values
 }
@@ -116,7 +125,7 @@ impl<T: Message> Task<T> {
         self.outcome.recv()
     }
 
-    /// Runs the function again, once the task is over. The result is the wait for its process.
+    /// Runs the function again, once the task is over. Gives the wait for its new process.
     pub(crate) fn rerun(&mut self) -> Pending<()> {
         let started = self.handle.begin_restart();
         self.outcome = Pending::decoding(self.handle.controller().send_now(&RUN));
@@ -131,40 +140,44 @@ impl<T> Task<T> {
         self.over.wait(limit)
     }
 
-    /// Tells whether it has failed. It never blocks.
+    /// Tells whether the task has failed. It never blocks.
     ///
     /// # Errors
     /// What [`join`](Self::join) will fail with, if that is known, unless the task was killed.
     pub fn watch(&self) -> Result<()> {
         let ticket = &self.outcome.ticket;
-        let failure = ticket.failure().filter(|failure| failure.error.kind() != ErrorKind::Stopped);
-        failure.map_or(Ok(()), |failure| Err(ticket.report(&failure)))
+        match ticket.failure() {
+            Some(failure) if failure.error.kind() != ErrorKind::Stopped => {
+                Err(ticket.report(&failure))
+            }
+            _ => Ok(()),
+        }
     }
 
-    /// Whether it is still running, or is about to be restarted.
+    /// Whether the task is still running, or is about to be restarted.
     #[must_use]
     pub fn is_alive(&self) -> bool {
         !self.handle.controller().is_over()
     }
 
-    /// Its process, while one runs.
+    /// The id of the task's process, while one runs.
     #[must_use]
     pub fn pid(&self) -> Option<u32> {
         self.handle.pid()
     }
 
-    /// Kills it and the processes it started, and returns once it is gone.
+    /// Kills the task and the processes that it started, and returns once it is gone.
     pub fn kill(&self) {
         self.handle.kill();
     }
 
-    /// What it has printed so far, as [`Handle::output`] gives it.
+    /// What the task has printed so far, as [`Handle::output`] gives it.
     #[must_use]
     pub fn output(&self) -> Vec<Line> {
         self.handle.output()
     }
 
-    /// Where it is now.
+    /// Where the task's function is now, with symbols.
     ///
     /// # Errors
     /// As [`Handle::stack_trace`].
@@ -187,8 +200,8 @@ impl<T: Message> Spec<Task<T>> {
     pub fn start(&self) -> Pending<Task<T>> {
         let mut spec = self.clone();
         let has_template = spec.options.launch.settings.lineage != Lineage::Plain;
-        if let Some(option) = spec.options.service.any_used().or(has_template.then_some("template"))
-        {
+        let refused = spec.options.service.any_used().or(has_template.then_some("template"));
+        if let Some(option) = refused {
             spec.refuse(format!("a task makes one call, and so takes no `{option}`"));
         }
         spec.options.is_task = true;
@@ -222,6 +235,7 @@ struct TaskWorker<A, T> {
 
 impl<A, T: Message> Callee for TaskWorker<A, T> {
     fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()> {
-        call.reply(&(self.function)(self.args.take().expect("a task is called once")))
+        let args = self.args.take().expect("a task is called once");
+        call.reply(&(self.function)(args))
     }
 }

@@ -11,7 +11,8 @@ use crate::wire::{CallingThread, Message, Method, Packet, SpareFrame};
 use serde::Serialize;
 use std::mem;
 
-/// What a call gives. It decides how the call is made. `args` is the tuple of the arguments.
+/// What a call gives: a message, or the [`Items`] of a stream. This type decides how the call is
+/// made. `args` is always the tuple of the arguments.
 pub trait Answer: Sized + 'static {
     /// Sends the call.
     fn send<W: ?Sized, A: Serialize + ?Sized>(
@@ -67,7 +68,11 @@ impl<T: Message> Answer for Items<T> {
         if handle.target.object_here().is_none() {
             call.check_caller()?;
         }
-        open_stream(call, args).recv().inspect_err(|_| call.let_owner_hear())
+        let items = open_stream(call, args).recv();
+        if items.is_err() {
+            call.let_owner_hear();
+        }
+        items
     }
 }
 
@@ -122,6 +127,7 @@ impl<W: ?Sized> Handle<W> {
     }
 }
 
+/// Sends a call that streams. The `Pending` resolves when the stream has opened.
 fn open_stream<A: Serialize + ?Sized, T: Message>(
     mut call: Call<'_>,
     args: &A,

@@ -11,7 +11,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;
 
-/// What a proxy holds and derefs to. Being one step away, its methods yield to the user's own.
+/// What a proxy holds and derefs to. Its methods are found only through that deref, so the user's
+/// own methods of the same names take precedence.
 #[derive(Serialize, Deserialize)]
 #[serde(transparent, bound = "W: 'static")]
 pub struct Base<W: ?Sized>(Passing<W>);

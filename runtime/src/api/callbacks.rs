@@ -10,10 +10,11 @@ use std::panic::{self, AssertUnwindSafe};
 /// Reads the arguments of the callback with this index, runs it and replies.
 pub(crate) type Dispatcher<'a> = &'a mut dyn FnMut(u16, &mut Incoming<'_>) -> Result<()>;
 
+/// The callbacks that one call was given.
 pub(super) struct Callbacks<'a> {
     dispatch: Dispatcher<'a>,
     call: Incoming<'static>,
-    /// Once there is one, no callback runs any more.
+    /// The first failure of a callback. After it, no callback runs any more.
     failure: Option<Failure>,
 }
 
@@ -28,7 +29,8 @@ impl<'a> Callbacks<'a> {
         Self { dispatch, call: Incoming::direct(format, None), failure: None }
     }
 
-    /// Runs the one with this `index`, whose arguments are in `frame`, and makes that the answer.
+    /// Runs the callback with this `index`, whose arguments are in `frame`, and leaves the answer
+    /// in `frame`.
     #[inline]
     pub(super) fn run(&mut self, index: u16, audience: Audience, frame: &mut Frame) {
         if self.failure.is_none() {
@@ -38,7 +40,10 @@ impl<'a> Callbacks<'a> {
             mem::swap(&mut self.call.frame.packet, &mut frame.packet);
         }
         let fault = match &self.failure {
-            None => return frame.kind = Kind::Return,
+            None => {
+                frame.kind = Kind::Return;
+                return;
+            }
             Some(Failure::Panic(_)) => Fault::new(ErrorKind::Panicked, "it panicked in the caller"),
             Some(Failure::Error(error)) => Fault::from(error.clone()),
         };
@@ -47,6 +52,7 @@ impl<'a> Callbacks<'a> {
 
     #[inline]
     fn dispatch(&mut self, index: u16) -> Result<(), Failure> {
+        // The arguments could not be carried, and the frame has the reason in their place.
         if index == Frame::LOST_CALLBACK {
             return Err(Failure::Error(Fault::from_bytes(&self.call.frame.packet.bytes).into()));
         }
@@ -60,7 +66,7 @@ impl<'a> Callbacks<'a> {
         self.failure.is_some()
     }
 
-    /// Goes on with the panic of a callback, or gives the error of one.
+    /// Resumes the panic of a callback, or gives the error of one.
     pub(super) fn finish(self) -> Result<()> {
         match self.failure {
             None => Ok(()),

@@ -74,7 +74,8 @@ impl<W: ?Sized> Handle<W> {
         Self::new(self.target.clone(), Some(limit))
     }
 
-    /// Begins what dropping this handle will do, so that many can share one wait.
+    /// Begins the shutdown that dropping this handle would, if it is the last. So many workers can
+    /// end side by side.
     pub(crate) fn begin_release(&self) {
         if Arc::strong_count(&self.target.controller) == 1 && !self.controller().is_inherited() {
             self.retire().detach();
@@ -96,26 +97,26 @@ impl<W: ?Sized> Handle<W> {
         self.order(&RESTART, &HandleRequest::Restart, Owner::restart)
     }
 
-    /// The name that its errors and its output carry.
+    /// The name that the worker's errors and output carry.
     #[must_use]
     pub fn name(&self) -> &str {
         &self.controller().options().launch.name
     }
 
-    /// Its process. `None` in a thread, on another host, while no process runs, or for a pool.
-    /// A [pinned](Self::pinned) proxy has that of its one life.
+    /// The id of the worker's process. `None` in a thread, on another host, while no process runs,
+    /// or for a pool. A [pinned](Self::pinned) proxy has that of its one life.
     #[must_use]
     pub fn pid(&self) -> Option<u32> {
         self.status().pid
     }
 
-    /// Whether it is starting or running, as far as is known.
+    /// Whether the worker is starting or running, as far as is known.
     #[must_use]
     pub fn is_alive(&self) -> bool {
         self.status().is_alive
     }
 
-    /// How many workers and calls it has now, and how many calls and crashes it has had.
+    /// How many workers and calls there are now, and how many calls and crashes there have been.
     ///
     /// ```
     /// # #[procworker::worker] struct Math;
@@ -131,7 +132,8 @@ impl<W: ?Sized> Handle<W> {
         self.status().stats
     }
 
-    /// Each of its processes or threads, a standby included, with what it uses of the machine.
+    /// Each process or thread behind this handle, a standby included, with what it uses of the
+    /// machine.
     ///
     /// It asks the system about each, which takes some milliseconds for a process of a gigabyte.
     ///
@@ -185,14 +187,15 @@ impl<W: ?Sized> Handle<W> {
         self.ask(&WATCH, &HandleRequest::Watch, |_| Ok(()))
     }
 
-    /// Kills it and the processes it started, and returns once it is gone.
+    /// Kills the worker and the processes that it started, and returns once it is gone.
     ///
     /// Its calls get `Stopped`, and no policy restarts it. A thread is abandoned instead.
     pub fn kill(&self) {
         self.begin_kill().wait(Duration::MAX);
     }
 
-    /// [Saves its state](crate::Spec::save_every) now, after the calls that have been sent so far.
+    /// [Saves the worker's state](crate::Spec::save_every) now, after the calls that have been sent
+    /// so far.
     ///
     /// The request waits in the queue as a call does, under the spec's time limit, and can fail as
     /// one does. It fails with `Config` if the worker's type saves no state.
@@ -218,7 +221,7 @@ impl<W: ?Sized> Handle<W> {
         self.order(&SAVE, &HandleRequest::Save(self.limit), |owner| owner.save(self.limit))
     }
 
-    /// Builds it anew from its spec, also after a death or a shutdown, and waits for that.
+    /// Builds the worker anew from its spec, also after a death or a shutdown, and waits for that.
     ///
     /// A saved state is dropped, so this is the way out of a bad one. A standby and a template are built
     /// anew too.
@@ -233,7 +236,7 @@ impl<W: ?Sized> Handle<W> {
         self.begin_restart().recv()
     }
 
-    /// Replaces each of its workers in turn, at the cost of no call, and starts one that is down.
+    /// Replaces each worker in turn, at the cost of no call, and starts one that is down.
     ///
     /// A saved state is kept. A lone worker that saves none first runs the calls that were sent before,
     /// and the next is empty. A pool replaces a few workers at a time, and keeps one serving. With a
@@ -259,13 +262,13 @@ impl<W: ?Sized> Handle<W> {
         self.order(&RELOAD, &HandleRequest::Reload, Owner::reload)
     }
 
-    /// How many times it has been restarted: on request, by a policy, or as planned.
+    /// How many times the worker has been restarted: on request, by a policy, or as planned.
     #[must_use]
     pub fn restarts(&self) -> u32 {
         self.status().restarts
     }
 
-    /// Lets its queued calls finish and its `Drop` run, and returns once it is gone.
+    /// Lets the worker finish its queued calls and run its `Drop`, and returns once it is gone.
     ///
     /// After `grace` it is asked to end (by SIGTERM, on Unix), and one second later killed.
     /// The processes that it started go with it.
@@ -281,7 +284,7 @@ impl<W: ?Sized> Handle<W> {
         self.order(&STOP, &HandleRequest::Stop(grace), |owner| owner.stop(grace))
     }
 
-    /// Where its main thread is now, with symbols.
+    /// Where the worker's main thread is now, with symbols.
     ///
     /// On Unix it is asked by SIGURG, so a blocking call in C code may return `EINTR`. Except on
     /// Linux, do not ask while it may be loading a library, which can deadlock the worker.
@@ -293,7 +296,8 @@ impl<W: ?Sized> Handle<W> {
         self.ask(&STACK_TRACE, &HandleRequest::StackTrace, Owner::stack_trace)
     }
 
-    /// What it has printed so far, over all its restarts, if its [`Output`](crate::Output) collects.
+    /// What the worker has printed so far, over all its restarts, if its [`Output`](crate::Output)
+    /// collects.
     ///
     /// The newest 8 MiB are kept. If there was more, the first line says how many were dropped.
     #[must_use]
@@ -378,11 +382,13 @@ impl<W: ?Sized> Clone for Handle<W> {
 }
 
 impl<W: ?Sized> Drop for Handle<W> {
-    /// A holder may be gone before its loan is. This is then the last handle to all appearances, so
-    /// it must be the one that shuts the worker down.
+    /// A loan holds the controller for a moment after its last holder has gone. To the user this
+    /// handle is then the last, and its drop has to shut the worker down. So it first waits for
+    /// such loans to end.
     #[inline]
     fn drop(&mut self) {
         let controller = &self.target.controller;
+        // True if all other references, of which there is at least one, could belong to loans.
         let may_be_last = (2..=1 + controller.loans.len()).contains(&Arc::strong_count(controller));
         if may_be_last && !controller.is_inherited() && !on_monitor_thread() {
             controller.loans.collect();

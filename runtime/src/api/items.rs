@@ -5,7 +5,8 @@ use crate::controller::Target;
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::serve::Local;
-use crate::service::{Party, Taken, Ticket};
+use crate::service::{ItemBuffer, Party, Taken, Ticket};
+use crate::wait::Step;
 use crate::wire::{Message, Method, Packet, SpareFrame};
 use futures_core::{FusedStream, Stream};
 use std::fmt;
@@ -51,10 +52,10 @@ use std::task::{Context, Poll, ready};
 /// reader has taken nothing for 30 s.
 #[must_use = "dropping it ends the stream"]
 pub struct Items<T> {
-    /// `None` once the stream has ended. It comes first, so that the worker is let go before the last
-    /// handle waits for it.
+    /// `None` once the stream has ended. It is dropped before `worker`, so that the stream ends
+    /// before the last handle waits for the worker.
     ticket: Option<Ticket>,
-    /// In place of that, the stream of an object of this thread, and its method.
+    /// For an object of this thread there is no ticket, but this stream and its method.
     local: Option<(Arc<Local>, &'static Method)>,
     worker: Handle<()>,
     item: PhantomData<fn() -> T>,
@@ -102,14 +103,14 @@ impl<T> Items<T> {
 
 impl<T: Message> Items<T> {
     /// As `next`, but it does not wait for the worker. It takes all items that have come under one
-    /// lock, and keeps those that it does not give in `ahead`. `deadline` is for the worker's output.
+    /// lock, gives the first, and keeps the rest in `ahead` for later calls. `deadline` bounds the
+    /// wait for the worker's output.
     #[inline]
     pub(crate) fn try_next(
         &mut self,
-        ahead: &mut crate::service::ItemBuffer,
+        ahead: &mut ItemBuffer,
         deadline: Deadline,
-    ) -> crate::wait::Step<Option<Result<T>>> {
-        use crate::wait::Step;
+    ) -> Step<Option<Result<T>>> {
         let Some(ticket) = &mut self.ticket else { return Step::Done(None) };
         let packet = &mut SpareFrame::take().packet;
         if ahead.pop(packet) {
@@ -122,7 +123,7 @@ impl<T: Message> Items<T> {
         taken.map(|taken| self.finish(taken, packet))
     }
 
-    /// Makes the next item of what the ticket gave.
+    /// Turns what the ticket gave into the next item. A failure ends the stream.
     #[inline]
     fn finish(&mut self, taken: Taken, packet: &mut Packet) -> Option<Result<T>> {
         let ticket = self.ticket.as_ref()?;

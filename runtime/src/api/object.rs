@@ -134,16 +134,13 @@ pub fn with_object<W: Worker + ?Sized, R>(
 ) -> Result<R> {
     const ELSEWHERE: &str = "`with_object` needs an object of this thread, and this proxy's is elsewhere; \
                              call its methods instead";
-    let outcome =
-        proxy.handle().target.object_here().ok_or_else(|| Error::config(ELSEWHERE)).and_then(
-            |object| {
-                let upcast = object.class()?.upcast.downcast_ref::<Upcast<W>>();
-                object
-                    .with(|value| upcast.and_then(|upcast| upcast(value)).map(act))?
-                    .ok_or_else(|| Error::config(ELSEWHERE))
-            },
-        );
-    outcome.map_err(|error| error.with_worker(W::NAME))
+    let run = || {
+        let object = proxy.handle().target.object_here().ok_or_else(|| Error::config(ELSEWHERE))?;
+        let upcast = object.class()?.upcast.downcast_ref::<Upcast<W>>();
+        let result = object.with(|value| Some(act(upcast?(value)?)))?;
+        result.ok_or_else(|| Error::config(ELSEWHERE))
+    };
+    run().map_err(|error: Error| error.with_worker(W::NAME))
 }
 
 const fn class_of<W: Worker + ?Sized>(upcast: &'static Upcast<W>) -> Class {
@@ -152,7 +149,7 @@ const fn class_of<W: Worker + ?Sized>(upcast: &'static Upcast<W>) -> Class {
         name_hash: hash_of(W::NAME),
         kind: kind_of::<Passing<W>>,
         codec: W::CODEC,
-        // An object is never saved.
+        // An object is never saved or forked, so it has no hooks.
         methods: || W::methods().into_iter().filter(|method| !Method::is_hook(method.id)).collect(),
         upcast,
     }

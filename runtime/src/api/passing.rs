@@ -17,7 +17,7 @@ pub(super) struct Passing<W: ?Sized>(pub(super) Handle<W>);
 
 /// The form in which a handle travels. The message's [`Audience`] decides between these.
 enum Form {
-    /// It is for anyone.
+    /// A loan, which any process can use.
     Lent(Box<Passed>),
     /// An object on its way to its worker's caller, and its index among those of the message.
     Exported(u64, Type),
@@ -29,12 +29,12 @@ enum Form {
 #[derive(Clone, Copy)]
 struct Type {
     kind: u64,
-    /// Another build knows it only by the hash of its bare name.
+    /// The hash of the type's bare name, which is all that another build can know it by.
     name: u32,
 }
 
-/// A [`Form`], a codec, and the limit of `with_timeout`. A derived encoding of those would cost an object
-/// as much as a small call.
+/// A handle as it is encoded: its [`Form`], its codec, and the limit of `with_timeout`. It is
+/// packed by hand, since a derived encoding would cost each object as much as a small call.
 ///
 /// The first word has the form's tag in its lowest byte, the codec in the next, and the name of a [`Type`] in
 /// its upper half. The other two words are the form's numbers.
@@ -94,6 +94,7 @@ fn read(
     Some((form, Codec::from_byte((head >> 8) as u8)?))
 }
 
+/// Chooses the form of `target` in the message that is being encoded.
 fn form_of(target: &Target, kind: u64, name: &str) -> Result<Form> {
     match target.lodger() {
         Some(Lodger { object, class, .. })
@@ -114,8 +115,8 @@ fn form_of(target: &Target, kind: u64, name: &str) -> Result<Form> {
     }
 }
 
-/// Whether the message in hand goes to the life of `import`. If any life of its service could take the
-/// message, the first such object decides which.
+/// Whether the message that is being encoded goes to the life of `import`. If any life of that
+/// service could take the message, the first object in it decides which one does.
 fn goes_home(import: &Arc<Import>) -> bool {
     if !import.service_audience().is_addressed() {
         return import.life_audience().is_addressed();
@@ -127,6 +128,7 @@ fn goes_home(import: &Arc<Import>) -> bool {
     first.downcast_ref::<Import>().is_some_and(|first| first.id.life == import.id.life)
 }
 
+/// Undoes [`form_of`]. An object of this thread is called directly, in whichever form it has come.
 fn target_of(form: Form, kind: u64, name: &str) -> Result<Target> {
     let missing = || Error::config("no object came with it");
     let object = match form {
@@ -136,11 +138,8 @@ fn target_of(form: Form, kind: u64, name: &str) -> Result<Target> {
         },
         Form::Returned(id) => Local::of_export(id).ok_or_else(missing)?,
         Form::Exported(index, theirs) => {
-            match scope::held(index)
-                .filter(|_| scope::is_decoding())
-                .ok_or_else(missing)?
-                .downcast()
-            {
+            let held = scope::held(index).filter(|_| scope::is_decoding()).ok_or_else(missing)?;
+            match held.downcast() {
                 Ok(object) => object,
                 Err(import) => return imported(import, theirs, kind, name),
             }
@@ -151,6 +150,7 @@ fn target_of(form: Form, kind: u64, name: &str) -> Result<Target> {
     Ok(Target::of_local(object, class))
 }
 
+/// The target of an object that a life has exported to this process.
 fn imported(import: Held, theirs: Type, kind: u64, name: &str) -> Result<Target> {
     let import: Arc<Import> =
         import.downcast().expect("an object is either this thread's or a life's");
@@ -173,7 +173,7 @@ fn bare_name(type_name: &str) -> &str {
     path.rsplit([':', ' ']).next().unwrap_or(path)
 }
 
-/// It is FNV-1a, and so the same in every build.
+/// The FNV-1a hash of `name`, which is the same in every build.
 pub(super) const fn hash_of(name: &str) -> u32 {
     let mut hash: u32 = 0x811C_9DC5;
     let mut rest = name.as_bytes();

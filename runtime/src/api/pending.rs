@@ -122,10 +122,11 @@ impl<T> Pending<T> {
         T: 'static,
     {
         let Self { ticket, finish } = self;
-        // It is never locked. It makes every `Pending` `Sync`, whatever `f` is.
+        // This mutex is never locked. It only makes every `Pending` `Sync`, whatever `f` is.
         let f = Mutex::new(f);
         Pending::with(ticket, move |ticket, packet| {
-            finish.apply(ticket, packet).map(f.into_inner().unwrap_or_else(PoisonError::into_inner))
+            let f = f.into_inner().unwrap_or_else(PoisonError::into_inner);
+            finish.apply(ticket, packet).map(f)
         })
     }
 
@@ -183,7 +184,7 @@ impl<T> Pending<T> {
         Some(self.finish(outcome, packet))
     }
 
-    /// Makes the value of what the ticket gave.
+    /// Turns what the ticket gave into the user's result. It can be called only once.
     #[inline]
     pub(crate) fn finish(&mut self, outcome: Outcome, packet: &mut Packet) -> Result<T> {
         let finish = std::mem::replace(&mut self.finish, Finish::Plain(|_, _| unreachable!()));

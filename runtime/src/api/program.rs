@@ -65,8 +65,9 @@ impl<W: ?Sized> Spec<W> {
     }
 }
 
-/// Has the worker run in an interpreter, which gets `args` and then the path of the shared library that holds
-/// procworker. It is to load that, and have it call `serve_in_interpreter`.
+/// Has the worker run in the interpreter at `path`. That gets `args`, and then the path of the
+/// shared library that holds procworker. It has to load the library, and have it call
+/// `serve_in_interpreter`.
 pub fn in_interpreter<W: ?Sized>(spec: Spec<W>, path: PathBuf, args: Vec<OsString>) -> Spec<W> {
     spec.with(|options| {
         if let Source::Recipe(recipe) = options.launch.source {
@@ -107,7 +108,7 @@ pub fn serve<A: Message, W: Worker + ?Sized>(spec: impl FnOnce(A) -> Spec<W> + '
     serve_program(interface_of::<W>(), Box::new(|call| build_here(spec(call.args()?), call)))
 }
 
-/// Runs the constructor of `spec` in the place of the first `call`.
+/// Runs the constructor of `spec` as the answer to the caller's first `call`.
 fn build_here<W: ?Sized>(spec: Spec<W>, call: &mut Incoming<'_>) -> Built {
     let launch = spec.options.launch;
     let Source::Recipe(recipe) = launch.source else {
@@ -115,6 +116,7 @@ fn build_here<W: ?Sized>(spec: Spec<W>, call: &mut Incoming<'_>) -> Built {
     };
     call.frame.packet = Arc::unwrap_or_clone(spec.args?);
     call.frame.method = launch.constructor.map_or(0, |constructor| constructor.id);
+    // This program has encoded the constructor's arguments itself, and so in its own codec.
     let between_builds = mem::replace(&mut call.format.codec, launch.settings.codec);
     let built = recipe.builder()(call);
     call.format.codec = between_builds;

@@ -39,7 +39,7 @@ const CALL_LIMIT: Duration = Duration::from_secs(60);
 const MEMORY_LIMIT: u64 = 4 << 30;
 
 impl Sandbox {
-    /// One that grants nothing.
+    /// A sandbox that grants nothing.
     pub fn new() -> Self {
         Self::default()
     }

@@ -50,7 +50,7 @@ use std::time::Duration;
 pub struct Spec<W: ?Sized> {
     pub(crate) options: Options,
     pub(super) args: Args,
-    /// Encodes them anew, if they are those of a generated constructor.
+    /// Encodes the arguments in another codec, if they are those of a generated constructor.
     recode: Option<Recode>,
     worker: PhantomData<fn(&W)>,
 }
@@ -59,7 +59,8 @@ pub struct Spec<W: ?Sized> {
 type Recode = fn(Packet, Codec, Codec) -> Result<Packet>;
 
 impl<W: Worker + ?Sized> Spec<W> {
-    /// `args` may hold a borrow where `A` has the owned value.
+    /// The spec of a generated constructor, whose arguments are an `A`. `args` may hold a borrow
+    /// where `A` has the owned value.
     pub(crate) fn from_constructor<A: Message>(
         constructor: &'static Method,
         args: &impl Serialize,
@@ -166,11 +167,12 @@ impl<W: ?Sized> Spec<W> {
         }
     }
 
-    /// Has all of its messages use `codec`, the constructor's arguments included.
+    /// Has all of the worker's messages use `codec`, the constructor's arguments included.
     #[cfg(feature = "net")]
     pub(crate) fn with_codec(mut self, codec: Codec) -> Self {
         let before = std::mem::replace(&mut self.options.launch.settings.codec, codec);
-        // The other codecs have the same bytes.
+        // Only compact arguments need it, since the other codecs write the same bytes as each
+        // other.
         if let Some(recode) = self.recode.filter(|_| before == Codec::Compact) {
             let recoded =
                 self.args.and_then(|args| recode(Arc::unwrap_or_clone(args), before, codec));
@@ -237,8 +239,9 @@ impl<W: ?Sized> Spec<W> {
         pub fn forward_logs;
     }
 
-    /// Gives its process none of this one's variables, and forgets those set by [`env`](Self::env) so
-    /// far. Windows keeps `SystemRoot`. A program that needs `LD_LIBRARY_PATH` must be given that again.
+    /// Gives the worker none of this process's variables, and forgets those set by
+    /// [`env`](Self::env) so far. Windows keeps `SystemRoot`. A program that needs
+    /// `LD_LIBRARY_PATH` must be given that again.
     ///
     /// ```
     /// let task = procworker::Task::new((), |()| std::env::var("PATH").is_ok());
@@ -252,8 +255,8 @@ impl<W: ?Sized> Spec<W> {
         })
     }
 
-    /// Keeps it to these CPUs, numbered from 0. Each worker of a pool may use all of them, and a
-    /// remote worker's are its host's.
+    /// Keeps the worker to these CPUs, numbered from 0. Each worker of a pool may use all of them,
+    /// and a remote worker's are its host's.
     ///
     /// A spawn fails with `Config` for an empty list, for a CPU that the worker may not use, and on
     /// any system but Linux and Windows.
@@ -273,13 +276,13 @@ impl<W: ?Sized> Spec<W> {
         self
     }
 
-    /// Sets the working directory of its process. A relative one is taken from this process's at the
+    /// Sets the worker's working directory. A relative one is taken from this process's at the
     /// spawn, and stays the same across restarts.
     pub fn current_dir(self, dir: impl Into<PathBuf>) -> Self {
         self.with(|options| options.launch.current_dir = Some(dir.into()))
     }
 
-    /// Gives it this long to finish when its last proxy is dropped. The default is 5 s.
+    /// Gives the worker this long to finish when its last proxy is dropped. The default is 5 s.
     pub fn grace(self, limit: Duration) -> Self {
         self.with(|options| options.grace = limit)
     }
@@ -289,7 +292,8 @@ impl<W: ?Sized> Spec<W> {
         self.with(|options| options.launch.settings.max_message = bytes)
     }
 
-    /// Runs it on a thread of this process, behind the same API: for a debugger, for example.
+    /// Runs the worker on a thread of this process, behind the same API: for a debugger, for
+    /// example.
     ///
     /// A segfault then ends the whole program, and all such workers share a C library's globals.
     /// A thread cannot be killed, so an overrun or a forced stop abandons it. `env`, `env_clear`,

@@ -90,7 +90,8 @@ pub trait Worker: 'static {
     #[doc(hidden)]
     fn constructors() -> Vec<&'static Method>;
 
-    /// There is one if `dispatch` has a hook under [`Method::AFTER_FORK`].
+    /// What `#[worker(after_fork)]` says, if `dispatch` has such a hook under
+    /// [`Method::AFTER_FORK`].
     #[doc(hidden)]
     fn after_fork() -> Option<AfterFork> {
         None
@@ -102,7 +103,8 @@ pub(crate) fn interface_of<W: Worker + ?Sized>() -> Interface {
     Interface::new(std::any::type_name::<W>(), &W::constructors(), &W::methods())
 }
 
-/// Implemented for `dyn Trait`, with each `S` that has the trait. Some methods need the `S` itself.
+/// Implemented for `dyn Trait`, once for each type `S` that has the trait. It exists because some
+/// methods need the `S` itself, and cannot be called through `dyn`.
 pub trait Dispatch<S>: Worker {
     /// As [`Worker::dispatch`].
     fn dispatch(worker: &mut S, method: u16, call: &mut Incoming<'_>) -> Result<()>;

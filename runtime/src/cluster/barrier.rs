@@ -16,6 +16,8 @@ pub(super) struct Arrival {
 
 /// The answer that lets a member through. Any other is the reason why it cannot pass.
 const PASS: &[u8] = b"\0";
+/// A reason is cut to this many bytes, so that the member gets it in one read.
+const LONGEST_ANSWER: usize = 512;
 
 impl Arrival {
     /// Passes a new arrival to `announce`, which sends it to the parent, and waits for the answer.
@@ -24,7 +26,7 @@ impl Arrival {
             |error| Error::config(format!("cannot wait at the barrier: {}", explain(&error)));
         let [ours, theirs] = Stream::pair().map_err(failed)?;
         announce(Self { pid, answer: Identified::new(theirs) })?;
-        let mut answer = [0; 512];
+        let mut answer = [0; LONGEST_ANSWER];
         let len = loop {
             match ours.receive(&mut answer) {
                 Some(len) => break len,
@@ -41,7 +43,7 @@ impl Arrival {
 
     fn answer(self, answer: &[u8]) {
         // A member that has died meanwhile needs no answer.
-        self.answer.send(&answer[..answer.len().min(512)]);
+        self.answer.send(&answer[..answer.len().min(LONGEST_ANSWER)]);
     }
 }
 
@@ -69,13 +71,16 @@ impl Barrier {
             }
         }
         if self.is_complete() {
-            self.0.iter_mut().filter_map(VecDeque::pop_front).for_each(|it| it.answer(PASS));
+            for arrival in self.0.iter_mut().filter_map(VecDeque::pop_front) {
+                arrival.answer(PASS);
+            }
         }
     }
 
     pub(super) fn reject_all(&mut self, reason: &str) {
-        let arrivals = self.0.iter_mut().flat_map(|waiting| waiting.drain(..));
-        arrivals.for_each(|it| it.answer(reason.as_bytes()));
+        for arrival in self.0.iter_mut().flat_map(|waiting| waiting.drain(..)) {
+            arrival.answer(reason.as_bytes());
+        }
     }
 
     fn is_complete(&self) -> bool {

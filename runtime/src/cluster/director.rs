@@ -28,11 +28,14 @@ pub(super) struct Director<T> {
     status: StatusTable,
     /// The ranks of the `until_exit_of` role. The run ends when they have all returned.
     leaders: Option<Range<usize>>,
-    /// When `timeout` or `max_run_time` expires, and the `timeout` if it is the earlier one.
-    limit: (Timer, Option<Duration>),
+    /// Runs out at the `timeout` or the `max_run_time`, whichever is earlier.
+    limit: Timer,
+    /// The `timeout`, if that is the earlier one. Reaching `limit` is then a failure.
+    timeout: Option<Duration>,
     suspensions: SuspensionDetector,
-    /// Whether the last step has read messages, and how many in a row that did so have run late.
+    /// Whether the last step has read messages.
     has_read: bool,
+    /// How many steps in a row have read messages and then run late.
     late_reads: usize,
     /// True once the user has called `join`, after which no member can be restarted by hand.
     joining: bool,
@@ -76,8 +79,8 @@ enum MemberEnd {
 /// Sends a [`DirectorMessage::Poll`] when a task's ticket or the channel wakes it.
 struct PollWaker(mpsc::Sender<DirectorMessage>, Option<usize>);
 
-/// For how long messages are read between two checks of the time limit. Much more would be taken for a
-/// suspension, which does not count against that.
+/// For how long messages are read between two checks of the time limit. A much longer time would be
+/// taken for a suspension, and so would not count against the limit.
 const READING_TIME: Duration = Duration::from_millis(10);
 /// How long to hold back a failure while a member that began to fail earlier has no outcome yet.
 /// The wait runs out only if that member has caught its panic, or is being restarted.
@@ -96,8 +99,7 @@ impl<T: Message> Director<T> {
         messages.inbox()?;
         let timeout = timeout.filter(|timeout| max_run_time.is_none_or(|time| *timeout < time));
         let now = Instant::now();
-        let limit =
-            (timeout.or(max_run_time).map_or(Timer::NEVER, |it| Timer::new(now, it)), timeout);
+        let limit = timeout.or(max_run_time).map_or(Timer::NEVER, |limit| Timer::new(now, limit));
         let barrier = Barrier::new(tasks.len());
         let member = |task| MemberState { task, end: None, values: Vec::new(), returned: None };
         let members = tasks.into_iter().map(member).collect();
@@ -108,6 +110,7 @@ impl<T: Message> Director<T> {
             status,
             leaders,
             limit,
+            timeout,
             suspensions: SuspensionDetector::new(now),
             has_read: false,
             late_reads: 0,
@@ -116,7 +119,9 @@ impl<T: Message> Director<T> {
             channel_waker,
         };
         director.channel_waker.wake_by_ref();
-        (0..director.members.len()).for_each(|rank| director.wake_on_outcome(rank));
+        for rank in 0..director.members.len() {
+            director.wake_on_outcome(rank);
+        }
         Ok((director, sender))
     }
 
@@ -132,7 +137,9 @@ impl<T: Message> Director<T> {
             task.handle.begin_kill().detach();
         }
         // Members that ended by themselves may still be exiting, with a last line to print.
-        self.members.iter().for_each(|member| _ = member.task.wait(Duration::MAX));
+        for member in &self.members {
+            member.task.wait(Duration::MAX);
+        }
         result?;
         for rank in 0..self.members.len() {
             // A value that came before the kill counts. A failure that the kills caused does not.
@@ -146,20 +153,17 @@ impl<T: Message> Director<T> {
 
     /// Waits for one message or for the time limit, and acts on it.
     fn step(&mut self) -> Result<ControlFlow<()>> {
-        let (now, is_running) = (Instant::now(), self.running().next().is_some());
-        let tick = SuspensionDetector::tick(self.suspensions.seen(), self.limit.0.due());
-        let tick = if is_running { tick } else { Deadline::Never };
-        let lost = self.suspensions.look(now, tick);
-        let is_late_read = mem::take(&mut self.has_read) && !lost.is_zero();
-        self.late_reads = if is_late_read { self.late_reads + 1 } else { 0 };
-        // One may be a suspension. More are the work of a slow `Deserialize`.
-        if self.late_reads <= 1 {
-            self.limit.0.postpone(lost, now);
-        }
-        if is_running && self.limit.0.expired(now).is_some() {
+        let now = Instant::now();
+        let is_running = self.running().next().is_some();
+        self.excuse_suspension(now, is_running);
+        if is_running && self.limit.expired(now).is_some() {
             return self.on_limit();
         }
-        let due = if is_running { SuspensionDetector::tick(now, self.limit.0.due()) } else { tick };
+        let due = if is_running {
+            SuspensionDetector::tick(now, self.limit.due())
+        } else {
+            Deadline::Never
+        };
         match self.inbox.recv_timeout(due.left().unwrap_or(AUDIT).min(AUDIT)) {
             Ok(DirectorMessage::Poll(Some(rank))) => self.check_member(rank)?,
             Ok(DirectorMessage::Poll(None)) | Err(_) => {
@@ -168,7 +172,10 @@ impl<T: Message> Director<T> {
                     self.channel_waker.wake_by_ref();
                 }
             }
-            Ok(DirectorMessage::Restart(rank, reply)) => _ = reply.send(self.restart(rank)?),
+            Ok(DirectorMessage::Restart(rank, reply)) => {
+                let started = self.restart(rank)?;
+                let _ = reply.send(started);
+            }
             Ok(DirectorMessage::Join) => self.joining = true,
             Ok(DirectorMessage::Abandon) => return Ok(ControlFlow::Break(())),
         }
@@ -181,6 +188,22 @@ impl<T: Message> Director<T> {
             self.barrier.reject_all(&format!("{} {how}", ended.task.handle.name()));
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    /// Gives the limit back the time for which this process was suspended since the last step.
+    fn excuse_suspension(&mut self, now: Instant, is_running: bool) {
+        let expected = if is_running {
+            SuspensionDetector::tick(self.suspensions.seen(), self.limit.due())
+        } else {
+            Deadline::Never
+        };
+        let lost = self.suspensions.look(now, expected);
+        let is_late_read = mem::take(&mut self.has_read) && !lost.is_zero();
+        self.late_reads = if is_late_read { self.late_reads + 1 } else { 0 };
+        // One late read may be a suspension. Several in a row are the work of a slow `Deserialize`.
+        if self.late_reads <= 1 {
+            self.limit.postpone(lost, now);
+        }
     }
 
     /// True if the run is over. Until the user joins, a member that was killed may yet be
@@ -207,23 +230,39 @@ impl<T: Message> Director<T> {
     /// Takes a member's outcome. If it failed, returns the error of the member that failed first.
     fn check_member(&mut self, rank: usize) -> Result<()> {
         let Err(error) = self.take_outcome(rank) else { return Ok(()) };
-        if self.running().next().is_some() {
-            std::thread::sleep(EXIT_LAG);
-        }
-        // A crash records no time and so sorts first: it seldom has another cause.
-        let (mut first, due) =
-            ((self.status.failing_since(rank), error), Deadline::after(ROOT_CAUSE_WAIT));
+        self.let_exits_show();
+        // A crash records no time, and so sorts first. It seldom has another cause.
+        let mut first_error = error;
+        let mut first_began = self.status.failing_since(rank);
+        let due = Deadline::after(ROOT_CAUSE_WAIT);
         for other in 0..self.members.len() {
-            if self.status.failing_since(other) < first.0
+            // The time is compared again after the wait, in which the member may have begun to fail anew.
+            if self.status.failing_since(other) < first_began
                 && self.is_failing(other)
                 && self.members[other].task.outcome.ticket.wait(due)
                 && let Err(error) = self.take_outcome(other)
-                && self.status.failing_since(other) < first.0
+                && self.status.failing_since(other) < first_began
             {
-                first = (self.status.failing_since(other), error);
+                first_error = error;
+                first_began = self.status.failing_since(other);
             }
         }
-        Err(first.1)
+        Err(first_error)
+    }
+
+    /// Takes every outcome that has come, and fails as [`Self::check_member`] does.
+    fn check_all_members(&mut self) -> Result<()> {
+        for rank in 0..self.members.len() {
+            self.check_member(rank)?;
+        }
+        Ok(())
+    }
+
+    /// Waits until a member that has begun to exit shows as exiting, if any member still runs.
+    fn let_exits_show(&self) {
+        if self.running().next().is_some() {
+            std::thread::sleep(EXIT_LAG);
+        }
     }
 
     /// Whether a member that has no outcome yet has begun to panic, to exit or to die.
@@ -235,12 +274,10 @@ impl<T: Message> Director<T> {
 
     /// Ends the run, unless a member was already failing: that may be why a leader returned.
     fn finish(&mut self) -> Result<ControlFlow<()>> {
-        if self.running().next().is_some() {
-            std::thread::sleep(EXIT_LAG);
-        }
+        self.let_exits_show();
         let failing = (0..self.members.len()).filter(|&rank| self.is_failing(rank));
-        let failing: Vec<_> = failing.map(|it| (it, self.status.failing_since(it))).collect();
-        (0..self.members.len()).try_for_each(|rank| self.check_member(rank))?;
+        let failing: Vec<_> = failing.map(|rank| (rank, self.status.failing_since(rank))).collect();
+        self.check_all_members()?;
         let due = Deadline::after(ROOT_CAUSE_WAIT);
         for (rank, began) in failing {
             let MemberState { task, end, .. } = &self.members[rank];
@@ -262,7 +299,10 @@ impl<T: Message> Director<T> {
         };
         let Some(result) = task.outcome.try_take() else { return Ok(()) };
         match result {
-            Ok(value) => (*end, *returned) = (Some(MemberEnd::Returned), Some(value)),
+            Ok(value) => {
+                *end = Some(MemberEnd::Returned);
+                *returned = Some(value);
+            }
             Err(error) if error.kind() == ErrorKind::Stopped => *end = Some(MemberEnd::Killed),
             Err(error) => {
                 *end = Some(MemberEnd::Failed);
@@ -287,10 +327,9 @@ impl<T: Message> Director<T> {
                 }
                 Err(error) if error.kind() == ErrorKind::Stopped => return Ok(false),
                 Err(error) if error.kind() == ErrorKind::Timeout => {
-                    return Ok(self
-                        .messages
-                        .inbox()?
-                        .subscribe(&self.channel_waker.clone().into()));
+                    // The channel is empty, but a message may come before the waker is set.
+                    let waker = self.channel_waker.clone().into();
+                    return Ok(self.messages.inbox()?.subscribe(&waker));
                 }
                 Err(error) => {
                     let cause = format!("a member's report cannot be read: {}", error.cause());
@@ -306,8 +345,10 @@ impl<T: Message> Director<T> {
     fn restart(&mut self, rank: usize) -> Result<Pending<()>> {
         self.members[rank].task.kill();
         self.check_member(rank)?;
+        // The reports of the old process come before its return value, and may still be in the
+        // channel.
         while self.members[rank].returned.is_some()
-            && !self.limit.0.due().has_passed()
+            && !self.limit.due().has_passed()
             && self.read_messages()?
         {}
         let member = &mut self.members[rank];
@@ -320,8 +361,8 @@ impl<T: Message> Director<T> {
 
     fn on_limit(&mut self) -> Result<ControlFlow<()>> {
         // A failure takes precedence over the limit, even if its wake-up has not arrived yet.
-        (0..self.members.len()).try_for_each(|rank| self.check_member(rank))?;
-        match self.limit.1 {
+        self.check_all_members()?;
+        match self.timeout {
             _ if self.is_finished() => self.finish(),
             _ if self.running().next().is_none() => Ok(ControlFlow::Continue(())),
             Some(timeout) => Err(self.timeout_error(timeout)),

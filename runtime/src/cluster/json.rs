@@ -73,7 +73,8 @@ pub(super) fn describe(
 /// Reads the topology and this process's rank from [`VARIABLE`], as [`describe`] wrote them.
 pub(super) fn from_env() -> Option<(Topology, usize)> {
     let config: Config = serde_json::from_str(&std::env::var(VARIABLE).ok()?).ok()?;
-    let (topology, task) = (config.cluster.0, config.task?);
+    let Roles(topology) = config.cluster;
+    let task = config.task?;
     let rank = topology.rank(&task.role?, task.index, "task").ok()?;
     Some((topology, rank))
 }

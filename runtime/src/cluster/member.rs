@@ -24,7 +24,7 @@ use std::sync::Arc;
 ///     member.report(TcpStream::connect(other).is_ok()).unwrap();
 ///     listener.accept().is_ok()
 /// })?;
-/// assert_eq!(run.join()?.values.iter().filter(|it| it.value).count(), 4);
+/// assert_eq!(run.join()?.values.iter().filter(|given| given.value).count(), 4);
 /// # Ok::<(), procworker::Error>(())
 /// ```
 pub struct Member<T> {
@@ -54,25 +54,26 @@ impl<T> Member<T> {
         self.topology.members().nth(self.rank).expect("the rank is in the topology")
     }
 
-    /// The name of its role.
+    /// The name of this member's role.
     #[must_use]
     pub fn role(&self) -> &str {
         self.identity().0
     }
 
-    /// Its position within its role, from 0.
+    /// This member's position within its role, from 0.
     #[must_use]
     pub fn index(&self) -> usize {
         self.identity().1
     }
 
-    /// How many times its function has run before, so that it can skip a barrier at the start.
+    /// How many times this member's function has run before, so that it can skip a barrier at the
+    /// start.
     #[must_use]
     pub fn restarts(&self) -> u32 {
         self.restarts
     }
 
-    /// Its own address, such as `127.0.0.1:40123`. It is the same after a restart.
+    /// This member's address, such as `127.0.0.1:40123`. It is the same after a restart.
     #[must_use]
     pub fn address(&self) -> &str {
         &self.addresses(self.role())[self.index()]
@@ -93,7 +94,9 @@ impl<T: Message> Member<T> {
     /// # Errors
     /// `Stopped`, naming the member, if one has returned or was killed and so cannot come.
     pub fn barrier(&self) -> Result<()> {
-        Arrival::wait(self.pid, |it| self.messages.send(MemberMessage::Arrive(self.rank, it)))
+        Arrival::wait(self.pid, |arrival| {
+            self.messages.send(MemberMessage::Arrive(self.rank, arrival))
+        })
     }
 
     /// Adds `value` to the run's [`Report`](crate::Report), even if this member never returns.

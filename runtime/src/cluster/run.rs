@@ -85,7 +85,7 @@ pub struct Value<T> {
     pub role: String,
     /// The member's index within its role.
     pub index: usize,
-    /// What it gave.
+    /// What the member reported or returned.
     pub value: T,
 }
 
@@ -103,20 +103,35 @@ impl<T: Message> Run<T> {
         let (director, requests) = Director::new(tasks, messages, status, conditions)
             .map_err(|error| Error::new(ErrorKind::Spawn, error.cause()))?;
         let failure = Arc::new(OnceLock::new());
-        let (slot, members) = (failure.clone(), handles.clone());
-        let direct = move || {
-            let outcome =
-                catch_unwind(AssertUnwindSafe(|| director.run())).unwrap_or_else(|panic| {
-                    members.iter().for_each(Handle::kill);
-                    _ = slot
-                        .set(Error::new(ErrorKind::Panicked, "reading a member's value panicked"));
-                    resume_unwind(panic)
-                });
-            outcome.inspect_err(|error| _ = slot.set(error.clone()))
+        let direct = {
+            let failure = failure.clone();
+            let members = handles.clone();
+            move || direct(director, &members, &failure)
         };
         let director =
             Some(thread::spawn("procworker-run", Role::Background, direct).map_err(refused)?);
         Ok(Self { topology, handles, requests, director, failure, _ports: ports })
+    }
+}
+
+/// The director's thread. If the run fails, this also leaves the error in `failure`, for `watch`.
+fn direct<T: Message>(
+    director: Director<T>,
+    members: &[Handle<Task<T>>],
+    failure: &OnceLock<Error>,
+) -> Result<Vec<Vec<T>>> {
+    match catch_unwind(AssertUnwindSafe(|| director.run())) {
+        Ok(Ok(values)) => Ok(values),
+        Ok(Err(error)) => Err(failure.get_or_init(|| error).clone()),
+        Err(panic) => {
+            for member in members {
+                member.kill();
+            }
+            failure.get_or_init(|| {
+                Error::new(ErrorKind::Panicked, "reading a member's value panicked")
+            });
+            resume_unwind(panic)
+        }
     }
 }
 
@@ -146,7 +161,10 @@ impl<T> Run<T> {
     /// # Errors
     /// What [`join`](Self::join) will fail with, once the run has failed and been stopped.
     pub fn watch(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |it| Err(self.with_output(it.clone())))
+        match self.failure.get() {
+            Some(error) => Err(self.with_output(error.clone())),
+            None => Ok(()),
+        }
     }
 
     fn with_output(&self, error: Error) -> Error {
@@ -205,7 +223,8 @@ impl<T> Drop for Run<T> {
         let Some(director) = self.director.take() else { return };
         if self.handles[0].controller().is_inherited() {
             // This process is a fork, in which the director's thread does not exist.
-            return std::mem::forget(director);
+            std::mem::forget(director);
+            return;
         }
         let _ = self.requests.send(DirectorMessage::Abandon);
         // The director waits for the monitor thread, so joining it from there would deadlock.

@@ -52,7 +52,8 @@ impl StatusTable {
 }
 
 extern "C" fn record_failure() {
-    let (Some((status, rank)), now) = (THIS_MEMBER.get(), sys::clock()) else { return };
+    let Some((status, rank)) = THIS_MEMBER.get() else { return };
+    let now = sys::clock();
     if status.failing_since(*rank).is_none_or(|then| now.abs_diff(then) > SAME_FAILURE_NANOS) {
         status.failure_time(*rank).store(now, SeqCst);
     }

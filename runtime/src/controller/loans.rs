@@ -12,11 +12,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 
-/// Each sending of a proxy makes one, unless a spec or an unsent message still has the entrance of an
-/// earlier one of the same lot.
+/// The loans of one worker. Each sending of a proxy makes a loan, unless a spec or an unsent
+/// message still has the entrance of an earlier loan of the same lot.
 #[derive(Default)]
 pub(crate) struct Loans {
     list: Mutex<Vec<Loan>>,
+    /// A copy of the list's length, which the drop of each handle reads without the lock.
     len: AtomicUsize,
 }
 
@@ -44,8 +45,8 @@ struct Loan {
 }
 
 impl Loans {
-    /// Gives what a holder needs of a loan. If none has its entrance in this process any more, a new
-    /// one is made, whose thread runs `lend`.
+    /// Offers a loan of `lot`. An earlier one is reused if this process still has its entrance.
+    /// Otherwise a new one is made, whose thread runs `lend`.
     pub(crate) fn open(
         &self,
         lot: Lot,
@@ -73,13 +74,13 @@ impl Loans {
         Ok(Offer { loan: id, entrance })
     }
 
-    /// No fewer than there are.
+    /// How many loans there are. It may still count some that have ended.
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len.load(SeqCst)
     }
 
-    /// Waits until those that have no holder left have let go of the worker.
+    /// Waits until the loans that have no holder left have let go of the worker.
     pub(crate) fn collect(&self) {
         let mut list = lock(&self.list);
         let is_over = |loan: &mut Loan| loan.inlet.upgrade().is_none_or(|inlet| inlet.is_closed());

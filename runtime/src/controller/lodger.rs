@@ -14,14 +14,16 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-/// Its own thread calls it directly. Any other *visits* it, through the service of its loop's guests.
+/// An object that lives on a thread of this process. That thread calls it directly. Any other
+/// thread *visits* it, through the service that the object's loop runs for its guests.
 #[derive(Clone)]
 pub(crate) struct Lodger {
     pub(crate) object: Arc<Local>,
     pub(crate) class: &'static Class,
 }
 
-/// One process's way to an object. A fork cannot use its origin's, and adds its own.
+/// The target through which one process visits an object. A fork cannot use its origin's, and so
+/// appends its own in `of_fork`.
 struct Visit {
     target: Target,
     of_fork: OnceLock<Box<dyn Any + Send + Sync>>,
@@ -35,7 +37,8 @@ struct ClassEntry {
 }
 
 impl Lodger {
-    /// What the handles of all objects of its class have in place of a worker.
+    /// The stand-in controller that all local objects of this class share, since they have no
+    /// worker of their own.
     pub(crate) fn controller(&self) -> Arc<Controller> {
         static FIRST: ProcessLocal<OnceLock<Box<ClassEntry>>> = ProcessLocal::new();
         let kind = (self.class.kind)();
@@ -49,7 +52,7 @@ impl Lodger {
         }
     }
 
-    /// The way to it from any thread.
+    /// The target through which any thread can call the object. The first visit makes it.
     #[inline(never)]
     pub(crate) fn visit(&self) -> Result<&Target> {
         let mut link = &self.object.visit;
@@ -73,7 +76,8 @@ impl Lodger {
     fn begin_visit(&self) -> Result<Target> {
         const CAUSE: &str = "the object was made on a thread that is no worker's, and only that thread can \
                              use it; make it in one of a worker's methods";
-        /// These lie above the numbers that the loop gives to its own exports.
+        /// The number of the next visited object. These lie above the numbers that the loop gives
+        /// to its own exports.
         static NEXT: AtomicU64 = AtomicU64::new(1 << 62);
         let mailbox = self.object.mailbox.as_ref().ok_or_else(|| Error::config(CAUSE))?;
         let controller = guests_of(mailbox);
@@ -102,25 +106,28 @@ impl ClassEntry {
     }
 }
 
-/// The service through which other threads reach the objects of a loop.
+/// The service through which other threads reach the objects of a loop. It is started if none runs.
 fn guests_of(mailbox: &Arc<Mailbox>) -> Arc<Controller> {
     let mut current = lock(&mailbox.controller);
-    let shared = current.as_ref().and_then(Controller::upgrade);
-    shared.filter(|controller| !controller.is_over()).unwrap_or_else(|| {
-        let mut options = options_for("object", Codec::Compact);
-        options.launcher = Arc::new(AsGuest(mailbox.clone()));
-        options.launch.settings.id = mailbox.worker();
-        options.launch.settings.life = unique_number();
-        // The loop has a turn for it only between the calls of its own caller.
-        options.start_timeout = Duration::MAX;
-        options.grace = Duration::MAX;
-        // The loop may be waiting for the very thread that drops the last handle.
-        options.on_drop = OnDrop::BeginShutdown;
-        let (controller, _started) = Controller::start(options, Ok(Arc::default()));
-        let controller = controller.share();
-        *current = Some(Arc::downgrade(&controller) as _);
-        controller
-    })
+    if let Some(controller) = current.as_ref().and_then(Controller::upgrade)
+        && !controller.is_over()
+    {
+        return controller;
+    }
+    let mut options = options_for("object", Codec::Compact);
+    options.launcher = Arc::new(AsGuest(mailbox.clone()));
+    options.launch.settings.id = mailbox.worker();
+    options.launch.settings.life = unique_number();
+    // The loop serves a guest only between the calls of its own caller, which may take any
+    // time.
+    options.start_timeout = Duration::MAX;
+    options.grace = Duration::MAX;
+    // The loop may be waiting for the very thread that drops the last handle.
+    options.on_drop = OnDrop::BeginShutdown;
+    let (controller, _started) = Controller::start(options, Ok(Arc::default()));
+    let controller = controller.share();
+    *current = Some(Arc::downgrade(&controller) as _);
+    controller
 }
 
 fn options_for(name: &str, codec: Codec) -> Options {

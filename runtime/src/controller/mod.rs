@@ -46,7 +46,7 @@ use std::time::Duration;
 /// The owner of a service, which its handles share. Dropping it shuts the workers down.
 pub(crate) struct Controller {
     pub(crate) core: Arc<Core>,
-    /// The loans of it that this process has made.
+    /// The loans of the worker that this process has made.
     pub(crate) loans: Loans,
     /// Whether another process has lent the worker to this one. Dropping this then ends nothing.
     pub(crate) is_borrowed: bool,
@@ -75,22 +75,23 @@ impl Controller {
         Self { core, loans: Loans::default(), is_borrowed }
     }
 
-    /// Makes it the one that the handles of its service share.
+    /// Makes this the controller that all handles of its service share.
     pub(crate) fn share(self) -> Arc<Self> {
         let shared = Arc::new(self);
         shared.core.controller.get_or_init(|| Arc::downgrade(&shared) as _);
         shared
     }
 
-    /// The one that the handles of the service of `import` share. If the last of them is gone, it is a new
-    /// one, whose own drop finds nothing left to do. `None` if the service is gone too.
+    /// The controller of the service that `import` came from. If its last handle is gone, this
+    /// makes a new one, whose own drop finds nothing left to do. `None` if the service is gone too.
     #[inline]
     pub(crate) fn of_import(import: &Import) -> Option<Arc<Self>> {
         let shared = import.controller().and_then(Self::upgrade);
         shared.or_else(|| Some(Self::of(import.core()?).into()))
     }
 
-    /// Finds the one that a lower layer keeps without knowing its type, unless that is gone.
+    /// Gets back a controller that a lower layer keeps without knowing its type. `None` if it is
+    /// gone.
     #[inline]
     fn upgrade(kept: &Weak<dyn Any + Send + Sync>) -> Option<Arc<Self>> {
         kept.upgrade()?.downcast().ok()
@@ -163,7 +164,8 @@ impl Controller {
         forker.downcast().ok()
     }
 
-    /// Starts a worker that is down for its crashes, and no other. It keeps its saved state.
+    /// Starts the worker if it is down because of its crashes, and otherwise does nothing. A saved
+    /// state is kept.
     pub(crate) fn revive(&self) {
         self.core.admin().tell(|_| Wish::Revive);
     }
@@ -173,8 +175,8 @@ impl Controller {
         self.core.admin().newest_call()
     }
 
-    /// Resolves once the worker takes calls and those up to `last` are out of its way, or with the
-    /// reason why it takes none. `None` if it is ready now.
+    /// Gives a ticket that resolves once the worker takes calls and those up to `last` are out of
+    /// its way. The ticket fails if the worker can take none. `None` if the worker is free now.
     pub(crate) fn when_free(&self, last: Serial) -> Option<Ticket> {
         static MAP: Method = Method::named("map");
         let mut admin = self.core.admin();
@@ -191,12 +193,12 @@ impl Controller {
         Ticket::slow(self.core.clone(), &STOP, id)
     }
 
-    /// Whether it has ended, and no restart follows unless one is asked for.
+    /// Whether the worker has ended, and no restart follows unless the user asks for one.
     pub(crate) fn is_over(&self) -> bool {
         self.core.admin().is_met(Awaited::Over)
     }
 
-    /// Changes its policy and its listener as one. `change` runs under the service's lock.
+    /// Changes the policy and the listener together. `change` runs under the service's lock.
     pub(crate) fn supervise(
         &self,
         change: impl FnOnce(&mut Policy, &mut Option<Arc<dyn Listener>>),
@@ -208,14 +210,17 @@ impl Controller {
         WeakController(Arc::downgrade(&self.core))
     }
 
-    /// Leaves to `watch` a failure that was taken and will not be passed on.
+    /// Keeps for `watch` a failure that was taken from its ticket, but will not be passed on to the
+    /// user.
     pub(crate) fn keep_for_watch(&self, failure: Incident) {
         self.core.admin().keep_for_watch(failure);
     }
 
-    /// What `watch` says of `workers`. One that stays dead does not hide the failures of others.
+    /// Does `watch` for all of `workers`. A worker that stays dead does not hide the failures of
+    /// others.
     pub(crate) fn watch<'a>(mut workers: impl Iterator<Item = &'a Self> + Clone) -> Result<()> {
-        // Deaths are looked for first, so that one which comes in between is not told out of turn.
+        // A death is told last but looked for first. One that came between the two searches could
+        // otherwise be told before the failures that preceded it.
         let death =
             workers.clone().find_map(|worker| Some((worker, worker.core.admin().why_dead()?)));
         let unreported =
@@ -234,7 +239,7 @@ impl Controller {
         &self.core.info.options
     }
 
-    /// Adds the worker and the method to an error that arose on this side.
+    /// Adds the worker and the method to an error that arose in the caller.
     pub(crate) fn blame(&self, method: &'static Method, error: Error) -> Error {
         self.core.info.blame(method, error)
     }
@@ -243,7 +248,8 @@ impl Controller {
 impl Drop for Controller {
     fn drop(&mut self) {
         if self.is_inherited() {
-            // The worker is the parent's, and so are the resources that a drop would close.
+            // This process is a fork. The worker is the parent's, and so are the resources that
+            // dropping the service would close.
             std::mem::forget(self.core.clone());
             return;
         }
@@ -264,6 +270,7 @@ impl Drop for Controller {
     }
 }
 
+/// A waker that does nothing but hold a ticket until that resolves.
 struct KeepAlive(Ticket);
 
 impl Wake for KeepAlive {

@@ -9,13 +9,15 @@ use crate::wire::{Codec, Format, ObjectId};
 use std::mem;
 use std::sync::{Arc, Weak};
 
-/// A handle without its type and its limit. Its methods are for the process that owns the worker.
+/// A handle without its type and its time limit. [`Owner`](super::Owner) has what can be done to
+/// it.
 #[derive(Clone)]
 pub(crate) struct Target {
-    /// It comes first, so that its worker is let go before the last handle waits for the queue.
+    /// This field is dropped first. So a pin lets its life go before the last controller waits for
+    /// the queue, which may need that life.
     aim: Aim,
     pub(crate) controller: Arc<Controller>,
-    /// That of the arguments of its calls.
+    /// The format in which the arguments of its calls are encoded.
     pub(crate) format: Format,
 }
 
@@ -23,15 +25,16 @@ pub(crate) struct Target {
 #[derive(Clone)]
 enum Aim {
     Whole,
-    /// The whole of one that is borrowed from another build.
+    /// The whole of a service that is borrowed from another build.
     Foreign,
     Pin(Arc<Pin>),
-    /// An object of one of its lives.
+    /// An object that lives in one of the service's lives.
     Import(Arc<Import>),
-    /// An object of this process. The service has no life.
+    /// An object of this process. The service is only a stand-in, and has no life.
     Local(Lodger),
 }
 
+/// A [`Target`] that keeps nothing alive.
 #[derive(Clone)]
 pub(crate) struct WeakTarget {
     aim: WeakAim,
@@ -71,7 +74,8 @@ impl Target {
         Self::with_aim(Aim::Pin(Arc::new(pin)), controller)
     }
 
-    /// It has the codec of its worker, until it is [told](Self::speaking) its own.
+    /// An object in another process. It has the codec of its worker, until it is
+    /// [told](Self::speaking) its own.
     #[inline]
     pub(crate) fn of_import(controller: Arc<Controller>, import: Arc<Import>) -> Self {
         let audience = import.life_audience();
@@ -100,7 +104,7 @@ impl Target {
         self
     }
 
-    /// Has a pin that has been granted write its calls for its life.
+    /// Completes a pin that has got its life: its calls are now encoded for that life.
     pub(crate) fn granted(mut self) -> Self {
         if let Some(audience) = self.grant().and_then(|grant| grant.audience.get()) {
             self.format.audience = *audience;
@@ -123,6 +127,7 @@ impl Target {
         matches!(self.aim, Aim::Foreign)
     }
 
+    /// What ties its calls to one life, if it is a pin or an object.
     #[inline]
     pub(crate) fn grant(&self) -> Option<&Grant> {
         match &self.aim {
@@ -158,7 +163,8 @@ impl Target {
         }
     }
 
-    /// What a call from this thread has to go to.
+    /// The target that a call from this thread has to use. That is another one only for an object
+    /// of another thread.
     #[cold]
     pub(crate) fn reach(&self) -> Result<&Self> {
         match &self.aim {
@@ -167,7 +173,7 @@ impl Target {
         }
     }
 
-    /// What a call from any thread can go to.
+    /// A target that any thread can use, even if this one is an object of the calling thread.
     pub(crate) fn reach_from_afar(&self) -> Result<&Self> {
         if let Aim::Local(lodger) = &self.aim { lodger.visit() } else { Ok(self) }
     }

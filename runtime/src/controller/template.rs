@@ -27,30 +27,34 @@ pub(crate) struct Templates {
 
 #[derive(Default)]
 struct State {
-    /// That of the next life.
+    /// The lease of the template that the next life is forked from.
     current: Option<Arc<Lease>>,
-    /// Each that has not ended.
+    /// Each template that has not ended, with its lease.
     all: Vec<(Weak<Lease>, Weak<Template>)>,
-    /// How often the service has stopped. A launch from before a stop builds no template after it.
+    /// How often the service has stopped. A launch that began before a stop must not build a
+    /// template after it.
     stops: u64,
 }
 
-/// The first launch that needs it starts it. It holds `None` if it was shut down before that.
+/// One template. The first launch that needs it starts it. Its controller is `None` if it was shut
+/// down before that.
 #[derive(Default)]
 struct Template {
     controller: OnceLock<Option<Controller>>,
 }
 
-/// Dropping it shuts the template down.
+/// What a template's forks hold of it. Dropping the lease shuts the template down.
 struct Lease {
     template: Arc<Template>,
 }
 
-/// A template that dies is built again at once, so a launch seldom meets that twice.
+/// How often one launch asks for a fork. A template that dies is built again at once, so a launch
+/// seldom meets that twice.
 const MOST_ATTEMPTS: usize = 3;
 
 impl Templates {
-    /// Has the lives of a service with these `options` forked, if those ask for it and it can be done.
+    /// Has the lives of a service with these `options` forked from a template, if the spec asks for
+    /// that and the launcher can do it.
     pub(crate) fn install(options: &mut Options) {
         if options.launch.settings.lineage == Lineage::FromTemplate && options.launcher.can_fork() {
             let templates = Self { options: options.for_template(), state: Mutex::default() };
@@ -91,7 +95,8 @@ impl Templates {
         grace: Option<Duration>,
         awaited: fn(Milestone) -> Awaited,
     ) -> Result<Packet, Incident> {
-        // To drop the lease now would begin a shutdown with another grace.
+        // The lease is kept until the end, since dropping it would begin a shutdown with another
+        // grace.
         let (_lease, templates) = self.take_if_over(core);
         let mut outcome = Ok(Packet::default());
         for controller in templates.iter().filter_map(|template| template.cancel_unless_started()) {
@@ -101,10 +106,10 @@ impl Templates {
         outcome
     }
 
-    /// Gives all templates, unless the service goes on: a pin's stop ends only one life, and a restart may
-    /// have followed.
+    /// Gives the current lease and all templates, unless the service goes on. A pin's stop ends
+    /// only one life, and a restart may have followed the stop.
     fn take_if_over(&self, core: &Core) -> (Option<Arc<Lease>>, Vec<Arc<Template>>) {
-        // No life can be launched while this is held.
+        // No life can be launched while the service's lock is held.
         let mut admin = core.admin();
         if !admin.is_met(Awaited::Over) {
             return (None, Vec::new());
@@ -115,6 +120,8 @@ impl Templates {
         (state.current.take(), templates)
     }
 
+    /// Gets one fork, and starts a template for that if none runs. `stops` is [`State::stops`] as it was
+    /// when the launch began.
     async fn fork(&self, args: Arc<Packet>, stops: u64) -> Result<Fork, Incident> {
         let mut attempts = 0;
         loop {
@@ -131,6 +138,8 @@ impl Templates {
                 Ok(reply) => return Ok(Fork { reply, template: Some(lease) }),
                 Err(failure) => failure,
             };
+            // Unless this counts as heard, the template's service fails the next request with it
+            // too.
             failure.mark_reported();
             attempts += 1;
             if let Some(cause) = lease.template.why_dead() {
@@ -143,6 +152,8 @@ impl Templates {
 
     /// The lease of the current template, or of a new one if that is down for good.
     fn lease(&self, stops: u64) -> Result<Arc<Lease>, Incident> {
+        // To ask whether a template is dead takes its service's lock, which must not be taken under
+        // ours.
         let seen = lock(&self.state).current.clone();
         let dead = seen.filter(|lease| lease.template.why_dead().is_some());
         let mut state = lock(&self.state);
@@ -161,7 +172,7 @@ impl Templates {
         Ok(lease)
     }
 
-    /// Those that have no lease any more.
+    /// The templates that have no lease any more, and so are being shut down.
     fn retiring(&self) -> Vec<Arc<Template>> {
         let state = lock(&self.state);
         let unleased = state.all.iter().filter(|(lease, _)| lease.strong_count() == 0);
@@ -182,7 +193,7 @@ impl Forker for Templates {
 }
 
 impl Template {
-    /// Its controller, if it has been started. If not, it never is.
+    /// The template's controller, if it has been started. If it has not, it now never will be.
     fn cancel_unless_started(&self) -> Option<&Controller> {
         self.controller.get_or_init(|| None).as_ref()
     }
@@ -199,7 +210,7 @@ impl Template {
 }
 
 impl Drop for Lease {
-    /// This happens under the lock of the fork's service.
+    /// This runs under the lock of the fork's service, so a helper does the work.
     fn drop(&mut self) {
         let template = mem::take(&mut self.template);
         Job::new(async move { template.retire().await }).wake();

@@ -44,17 +44,21 @@ use std::time::Duration;
 /// ```
 #[must_use = "the calls run either way; receive or await their replies"]
 pub struct Batch<T> {
-    /// By slot, from the oldest open one on. Deadlines never fall from one to the next. Closed slots
-    /// are swept out once they are most of these.
+    /// Each slot with its call, in order, from the oldest open one on. A closed slot has `None`,
+    /// and those are swept out once they are the majority. No entry's deadline is earlier than that
+    /// of the one before.
     entries: VecDeque<(usize, Option<Entry<T>>)>,
     /// The slot of the next call.
     end: usize,
+    /// How many slots are open.
     open: usize,
     limit: Option<Duration>,
-    /// It is made only when there is a need to sleep.
+    /// The slots that have finished while the batch slept. It is made only when there is a need to
+    /// sleep.
     ready: Option<Arc<ReadyList>>,
-    /// The slots below this enter the ready list, once their answers have been read in this way.
+    /// The slots below this have a waker that enters them in `ready`.
     listened_to: usize,
+    /// Who reads the links for those wakers.
     reading: Reading,
     /// The entry that a sweep looked at last.
     cursor: usize,
@@ -105,13 +109,15 @@ pub(super) struct Finished<T> {
 pub(super) enum Wanted {
     /// Whichever comes next.
     Any,
-    /// Only failures may overtake. Nobody is woken for a value that is not needed yet.
+    /// The outcomes in slot order. Only a failure may overtake, so nobody is woken for a value that
+    /// is not needed yet.
     All,
-    /// The same, and a crash is preferred to the stops that it has led to.
+    /// As `All`, and a crash is reported in place of the stops that it has led to in its group.
     AllOrFirstFailure,
 }
 
-/// The wait for the next slot. One that it finds must be closed.
+/// The wait for the next slot to finish. The slot that it finds has given its outcome, and must be
+/// closed.
 struct Next<'a, T>(&'a mut Batch<T>, Wanted);
 
 /// How many slots one look tries, beside the oldest.
@@ -165,7 +171,9 @@ impl<T> Batch<T> {
     /// Its outcome is then a `Timeout`. The call goes on, and its worker is not killed.
     pub fn timeout(mut self, limit: Duration) -> Self {
         let due = Deadline::after(limit);
-        self.entries.iter_mut().flat_map(|(_, entry)| entry).for_each(|entry| entry.due = due);
+        for entry in self.entries.iter_mut().filter_map(|(_, entry)| entry.as_mut()) {
+            entry.due = due;
+        }
         self.limit = Some(limit);
         self
     }
@@ -224,7 +232,8 @@ impl<T> Batch<T> {
         Some(self.reply(finished, wanted))
     }
 
-    /// Waits for the next slot. Its value is there for [`Self::reply`] until the next wait.
+    /// Waits for the next slot to finish. Its value stays in `packet` for [`Self::reply`], until
+    /// the next wait.
     pub(super) fn wait_next(&mut self, wanted: Wanted) -> Option<Finished<T>> {
         let spin = self.spin_policy()?;
         let found = wait::block(&mut Next(self, wanted), spin, Deadline::Never);
@@ -240,6 +249,8 @@ impl<T> Batch<T> {
         context: &Context<'_>,
     ) -> Poll<Option<Reply<T>>> {
         let Some(spin) = self.spin_policy() else { return Poll::Ready(None) };
+        // A pending future reads no link, so it waits as for `Any`, which has the monitor read
+        // them.
         let found = wait::poll(&mut Next(self, Wanted::Any), spin, context);
         found.map(|(index, outcome)| {
             let finished = self.close(index, outcome);
@@ -247,7 +258,7 @@ impl<T> Batch<T> {
         })
     }
 
-    /// `None` if no slot is open.
+    /// How a wait for the oldest slot begins. `None` if no slot is open.
     fn spin_policy(&self) -> Option<SpinPolicy> {
         Some(self.entries.front()?.1.as_ref()?.call.ticket.spin_policy())
     }
@@ -257,7 +268,9 @@ impl<T> Batch<T> {
     fn look(&mut self, wanted: Wanted) -> Step<(usize, Outcome)> {
         while let Some(slot) = self.ready.as_ref().and_then(|ready| ready.pop()) {
             let index = self.entries.binary_search_by_key(&slot, |(slot, _)| *slot);
-            if let Ok(found @ Step::Done(_)) = index.map(|index| self.try_entry(index)) {
+            if let Ok(index) = index
+                && let found @ Step::Done(_) = self.try_entry(index)
+            {
                 return found;
             }
         }
@@ -315,8 +328,8 @@ impl<T> Batch<T> {
         Reply { slot, worker, method, result }
     }
 
-    /// Has every open slot enter itself in the ready list when it finishes. Each is told so once, and
-    /// that `party` waits for it.
+    /// Has every open slot enter itself in the ready list when it finishes, and tells it that
+    /// `party` waits for it. A slot that has been told so before is skipped.
     fn listen(&mut self, wanted: Wanted, party: Party) -> Arc<ReadyList> {
         let ready = self.ready.get_or_insert_default().clone();
         let reading = if wanted == Wanted::Any { Reading::ByMonitor } else { Reading::ByCallers };
@@ -336,7 +349,10 @@ impl<T> Batch<T> {
     /// The crash that led to `stop` in another worker of the group, with the call that it failed.
     fn root_cause(&self, stop: &Incident) -> Option<(&Entry<T>, Incident)> {
         let is_stop = |incident: &Incident| incident.error.kind() == ErrorKind::Stopped;
-        let entries = self.entries.iter().flat_map(|(_, entry)| entry).filter(|_| is_stop(stop));
+        if !is_stop(stop) {
+            return None;
+        }
+        let entries = self.entries.iter().filter_map(|(_, entry)| entry.as_ref());
         let mut failures = entries.filter_map(|entry| Some((entry, entry.call.ticket.failure()?)));
         failures.find(|(_, other)| !is_stop(other) && other.is_same(stop))
     }
@@ -404,7 +420,9 @@ impl<T> Extend<Pending<T>> for Batch<T> {
     fn extend<I: IntoIterator<Item = Pending<T>>>(&mut self, calls: I) {
         let calls = calls.into_iter();
         self.entries.reserve(calls.size_hint().0);
-        calls.for_each(|call| _ = self.push(call));
+        for call in calls {
+            self.push(call);
+        }
     }
 }
 

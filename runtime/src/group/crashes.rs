@@ -3,7 +3,7 @@
 use crate::controller::{Controller, WeakController};
 use crate::service::{Listener, Notice, Policy, Restart};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicIsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 /// What one worker's crash does to the rest of its [`Supervisor`](crate::Supervisor).
 ///
@@ -42,11 +42,12 @@ pub enum OnCrash {
     StopAll,
 }
 
+/// What the workers' policies follow from, beside their own specs.
 #[derive(Debug, Default)]
 pub(super) struct GroupPolicy {
     pub(super) on_crash: OnCrash,
     /// How many `map`s are under way, each of which needs every worker replaced after a crash.
-    maps: AtomicIsize,
+    maps: AtomicUsize,
 }
 
 /// Makes the other workers of a group follow the one at `index`.
@@ -68,15 +69,22 @@ impl GroupPolicy {
         }
     }
 
-    /// Counts a `map` that begins, with `change` 1, or that ends, with -1.
-    pub(super) fn count_map<'a>(
-        &self,
-        change: isize,
-        workers: impl Iterator<Item = &'a Controller>,
-    ) {
-        self.maps.fetch_add(change, SeqCst);
-        // The count is read under each worker's lock, so the last to get there sets the latest.
-        workers.for_each(|worker| worker.supervise(|policy, _| *policy = self.policy_of(worker)));
+    pub(super) fn begin_map<'a>(&self, workers: impl Iterator<Item = &'a Controller>) {
+        self.maps.fetch_add(1, SeqCst);
+        self.update_policies(workers);
+    }
+
+    pub(super) fn end_map<'a>(&self, workers: impl Iterator<Item = &'a Controller>) {
+        self.maps.fetch_sub(1, SeqCst);
+        self.update_policies(workers);
+    }
+
+    /// The count of maps is read under each worker's lock. So if two threads do this at once, the one
+    /// that comes last sets the policy for the latest count.
+    fn update_policies<'a>(&self, workers: impl Iterator<Item = &'a Controller>) {
+        for worker in workers {
+            worker.supervise(|policy, _| *policy = self.policy_of(worker));
+        }
     }
 
     fn policy_of(&self, worker: &Controller) -> Policy {
@@ -95,7 +103,10 @@ impl GroupPolicy {
 
 impl Listener for Linked {
     fn on_notice(&self, notice: &Notice) {
-        let others = self.group.iter().enumerate().filter(|(index, _)| *index != self.index);
-        others.for_each(|(_, worker)| worker.follow(notice));
+        for (index, worker) in self.group.iter().enumerate() {
+            if index != self.index {
+                worker.follow(notice);
+            }
+        }
     }
 }

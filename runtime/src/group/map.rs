@@ -11,7 +11,7 @@ use std::iter::Fuse;
 
 /// How many items for each worker an ordered map may be ahead of its reader.
 const WINDOW: usize = 256;
-/// It also reads no further while the outcomes that came early have this many bytes.
+/// An ordered map also reads no further while the outcomes that came early have this many bytes.
 const WINDOW_BYTES: usize = 64 << 20;
 
 /// The outcomes of a map as they come.
@@ -30,10 +30,12 @@ pub(super) struct Unordered<'a, P: Proxy, I: Iterator, F, T> {
     busy: BTreeMap<usize, Assignment<I::Item>>,
     /// How many items are with a worker.
     running: usize,
-    /// The failed wait of the last worker to drop out.
+    /// The failed wait of the last worker to drop out. The remaining items get its error, once no
+    /// worker is left.
     dropout: Option<Finished<Option<T>>>,
 }
 
+/// An item of the input, with its place there.
 struct Job<I> {
     index: usize,
     item: I,
@@ -55,9 +57,11 @@ where
     T: 'static,
 {
     pub(super) fn new(workers: &'a [P], policy: &'a GroupPolicy, items: I, call: F) -> Self {
-        policy.count_map(1, controllers(workers));
+        policy.begin_map(controllers(workers));
         if policy.on_crash == OnCrash::Isolate {
-            controllers(workers).for_each(Controller::revive);
+            for worker in controllers(workers) {
+                worker.revive();
+            }
         }
         let mut map = Self {
             workers,
@@ -71,6 +75,8 @@ where
             running: 0,
             dropout: None,
         };
+        // The worker that is offered last is used first, so going backwards gives the first item to
+        // worker 0.
         for (worker, proxy) in workers.iter().enumerate().rev() {
             let controller = proxy.handle().controller();
             match controller.when_free(controller.newest_call()) {
@@ -102,17 +108,22 @@ where
     /// Makes sure that an item waits. `None` if there is none before `horizon`.
     fn read_one(&mut self, horizon: usize) -> Option<()> {
         if self.dispatcher.queue.is_empty() {
-            let item = (self.read < horizon).then(|| self.items.next())??;
-            self.dispatcher.queue.insert(
-                self.read as u64,
-                0,
-                Job { index: self.read, item, returns: 0 },
-            );
+            if self.read >= horizon {
+                return None;
+            }
+            let job = Job { index: self.read, item: self.items.next()?, returns: 0 };
+            self.enqueue(job);
             self.read += 1;
         }
         Some(())
     }
 
+    fn enqueue(&mut self, job: Job<I::Item>) {
+        // The window bounds what is queued, so a job needs no weight.
+        self.dispatcher.queue.insert(job.index as u64, 0, job);
+    }
+
+    /// Gives each free worker an item, for as long as there are items before `horizon`.
     fn fill(&mut self, horizon: usize) {
         while let Some(worker) = self.dispatcher.next_free() {
             if self.read_one(horizon).is_none() {
@@ -142,7 +153,8 @@ where
         self.busy.insert(self.batch.push(call), Assignment { worker, job });
     }
 
-    /// Waits for one slot. Gives an item's outcome, if that is what it had and it is final.
+    /// Waits for one slot of the batch. Gives an item's outcome, unless the slot was a wait for a
+    /// worker or the item is to be tried again.
     fn collect(&mut self) -> Option<(usize, Result<T>)> {
         let finished = self.batch.wait_next(Wanted::Any)?;
         let Assignment { worker, job } = self.busy.remove(&finished.slot)?;
@@ -164,7 +176,7 @@ where
         match finished.outcome {
             // The user does not get this failure, so it must not count as reported.
             Err(failure) if is_retried(&failure.error) => {
-                self.dispatcher.queue.insert(job.index as u64, 0, Job { returns, ..job });
+                self.enqueue(Job { returns, ..job });
                 self.workers[worker].handle().controller().keep_for_watch(failure);
                 None
             }
@@ -172,6 +184,7 @@ where
         }
     }
 
+    /// The error for an item that no worker is left to take.
     fn no_worker(&self) -> Error {
         match &self.dropout {
             Some(Finished { call, outcome: Err(failure), .. }) => {
@@ -184,7 +197,7 @@ where
 
 impl<P: Proxy, I: Iterator, F, T> Drop for Unordered<'_, P, I, F, T> {
     fn drop(&mut self) {
-        self.policy.count_map(-1, controllers(self.workers));
+        self.policy.end_map(controllers(self.workers));
     }
 }
 
@@ -197,8 +210,9 @@ pub(super) struct Ordered<'a, P: Proxy, I: Iterator, F, T> {
     unordered: Unordered<'a, P, I, F, T>,
     /// The index of the next outcome to give.
     next: usize,
-    /// Each outcome with its encoded size, and the sum of those.
+    /// The outcomes that came before their turn, each with its encoded size.
     early: BTreeMap<usize, (Result<T>, usize)>,
+    /// The sum of those sizes.
     bytes: usize,
 }
 

@@ -61,7 +61,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         let (group, started) = Self::launch(specs);
         async move {
             let Err(error) = started.await else { return Ok(group) };
-            // Waiting here keeps the drop from blocking.
+            // The workers are awaited here, so that dropping the group does not block the executor.
             group.each(Handle::retire).await?;
             Err(error)
         }
@@ -78,6 +78,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
         (group, started)
     }
 
+    /// Gives `spec` the name and the index of the group's next worker.
     fn numbered(&self, mut spec: Spec<W>) -> Spec<W> {
         if spec.options.service.pool.is_some() {
             spec.refuse("a `Supervisor` takes no `pool`; use one or the other");
@@ -191,8 +192,7 @@ impl<W: Worker + ?Sized> Supervisor<W> {
 
     /// [Shuts down](crate::Handle::shutdown) all workers side by side, with one grace for all.
     ///
-    /// # Errors
-    /// The first worker's that had to be forced or failed on the way, once all are gone.
+    /// The error of the first worker that had to be forced or failed on the way, once all are gone.
     pub fn shutdown(&self, grace: Duration) -> Result<()> {
         self.stop(grace).recv_each().into_iter().collect()
     }
@@ -230,13 +230,18 @@ impl<'a, W: Worker + ?Sized> IntoIterator for &'a Supervisor<W> {
 
 impl<W: Worker + ?Sized> Drop for Supervisor<W> {
     fn drop(&mut self) {
-        self.iter().for_each(|proxy| proxy.handle().begin_release());
+        // All shutdowns begin before the first proxy is dropped, so that they run side by side.
+        for proxy in &self.proxies {
+            proxy.handle().begin_release();
+        }
     }
 }
 
 impl<W: Worker + ?Sized> fmt::Debug for Supervisor<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (proxies, on_crash) = (&self.proxies, &self.policy.on_crash);
-        f.debug_struct("Supervisor").field("workers", proxies).field("on_crash", on_crash).finish()
+        f.debug_struct("Supervisor")
+            .field("workers", &self.proxies)
+            .field("on_crash", &self.policy.on_crash)
+            .finish()
     }
 }

@@ -27,11 +27,13 @@ const STACK_TIMEOUT: Duration = Duration::from_millis(500);
 /// Shorter than [`REPORT_TIMEOUT`], so that there is time left to print bare addresses instead.
 const SYMBOLS_TIMEOUT: Duration = Duration::from_millis(1600);
 
-/// Writes to stderr, but gives up on that after 2 s or `time_left`, whichever is less.
+/// Writes the report to stderr, but gives up after 2 s or `time_left`, whichever is less.
 pub(super) fn report(overruns: Vec<Overrun>, time_left: Duration) {
     let symbols_due = Instant::now() + SYMBOLS_TIMEOUT;
     run_within(time_left.min(REPORT_TIMEOUT), move || {
-        overruns.iter().for_each(|overrun| overrun.write(symbols_due));
+        for overrun in &overruns {
+            overrun.write(symbols_due);
+        }
     });
 }
 
@@ -47,7 +49,8 @@ fn run_within<T: Send + 'static>(
 
 impl Overrun {
     fn write(&self, symbols_due: Instant) {
-        let (GuardConfig { limit, grace, armed_at }, name) = (self.config, &self.name);
+        let GuardConfig { limit, grace, armed_at } = self.config;
+        let name = &self.name;
         let pid = std::process::id();
         write_stderr(&format!(
             "procworker: the TimeoutGuard armed at {armed_at} overran its limit of {limit:?}\n  \
@@ -59,9 +62,10 @@ impl Overrun {
         let Some(stack) = thread.stack(Deadline::after(STACK_TIMEOUT)) else {
             return write_stderr(&format!("  thread '{name}' gave no stack; {NO_STACK}\n"));
         };
-        let (copy, limit) = (stack.clone(), symbols_due.saturating_duration_since(Instant::now()));
+        let copy = stack.clone();
+        let time_left = symbols_due.saturating_duration_since(Instant::now());
         let frames =
-            run_within(limit, || copy.render()).unwrap_or_else(|| stack.render_addresses());
+            run_within(time_left, || copy.render()).unwrap_or_else(|| stack.render_addresses());
         write_stderr(&format!("\nThe stack of thread '{name}':\n{frames}"));
     }
 }

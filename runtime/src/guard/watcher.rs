@@ -21,7 +21,7 @@ pub(super) struct GuardList {
     watcher: Watcher,
 }
 
-/// Times are nanoseconds of [`clock`].
+/// What a list's lock guards. Its times are nanoseconds of [`clock`].
 struct ListState {
     /// Each guard with the time at which it is due.
     armed: Slab<(u64, GuardConfig)>,
@@ -114,6 +114,7 @@ impl GuardList {
         // Scan again within the shortest limit, so a loop that rearms it never wakes the watcher.
         let mut next = now.saturating_add(mem::replace(shortest, NEVER));
         for (_, (due, config)) in armed {
+            // A guard never gets more than its whole limit from now on.
             let latest = now.saturating_add(nanos(config.limit)).max(*due);
             *due = due.saturating_add(lost).min(latest);
             if *due <= now {
@@ -135,8 +136,10 @@ impl Watcher {
 
     fn start() -> Self {
         let schedule = Arc::new(Schedule { next_scan: NEVER.into(), ..Schedule::default() });
-        let (shared, origin) = (schedule.clone(), (clock(), Instant::now()));
-        match thread::spawn("timeout-guard", Role::Background, move || shared.run(origin)) {
+        let shared = schedule.clone();
+        let zero = clock();
+        let origin = Instant::now();
+        match thread::spawn("timeout-guard", Role::Background, move || shared.run(zero, origin)) {
             Ok(_) => Self { schedule, generation: Generation::current() },
             Err(error) => panic!("a `TimeoutGuard` needs a thread: {}", explain(&error)),
         }
@@ -149,15 +152,19 @@ impl Watcher {
 }
 
 impl Schedule {
-    /// `origin` is one moment before the first guard was armed, by both clocks.
-    fn run(&self, (zero, origin): (u64, Instant)) -> ! {
+    /// The watcher's thread. `zero` and `origin` are one moment before the first guard was armed, by
+    /// [`clock`] and as an `Instant`.
+    fn run(&self, zero: u64, origin: Instant) -> ! {
         let mut suspensions = SuspensionDetector::new(origin);
-        // Set by the first overrun. A later one can only bring it forward.
+        // When the process is to exit. The first overrun sets it, and a later one can only bring it
+        // forward.
         let mut exit_at = None::<u64>;
         loop {
-            // With two readings of the clock, a suspension could fall between them.
+            // Both times come from one reading of the clock, since a suspension could fall between
+            // two.
             let instant = Instant::now();
-            let (now, exit) = (zero + nanos(instant - origin), exit_at.unwrap_or(NEVER));
+            let now = zero + nanos(instant - origin);
+            let exit = exit_at.unwrap_or(NEVER);
             let next = self.next_scan.load(SeqCst).min(exit);
             let due =
                 Deadline::counted_from(origin, Duration::from_nanos(next.saturating_sub(zero)));

@@ -26,10 +26,11 @@ struct Newcomer {
     child: sys::Process,
     control: Control,
     task: Task,
-    /// What the task and then the sandbox need, which goes before the region's memory.
+    /// The resources that the task needs, and then those of the sandbox. They are sent before the
+    /// region's memory.
     resources: Vec<Resource>,
     pipes: Option<OutputPipes>,
-    /// What it is to a sandbox, if it gets one.
+    /// Whether it is a plain worker, a template or a fork, which matters if it gets a sandbox.
     descent: Descent,
 }
 
@@ -55,22 +56,7 @@ impl Launcher for InChild {
             current_dir: config.current_dir.as_deref(),
             output: streams.map_or(unpiped, Streams::Piped),
         };
-        let mut resources = Vec::new();
-        let task = match &config.source {
-            Source::Recipe(recipe) => Task::Follow { recipe: *recipe, build: Build::own() },
-            Source::Extension { recipe, .. } => Task::Extend {
-                recipe: *recipe,
-                build: Build::own(),
-                library: own_library()?.identity,
-            },
-            Source::Program(program) => {
-                let file = symbolizer::register(&program.executable, &command);
-                let manifest = Manifest::new(&program.executable.path, &program.interface);
-                let (memory, len) = manifest.share().map_err(refused("describing its type"))?;
-                resources.push(memory);
-                Task::Serve { manifest: len, build: Build { id: sys::unique_number(), file } }
-            }
-        };
+        let (task, resources) = task_of(&config.source, &command)?;
         let (child, control) = sys::Process::spawn(serve::entry(), command)?;
         // The rest is made while the child loads.
         let is_template = config.settings.lineage == Lineage::Template;
@@ -99,14 +85,35 @@ pub(crate) fn link_fork(
             "a fork has a sandbox only if its template has, and then always",
         ));
     }
-    // It has its origin's output, which is right unless that is captured.
+    // A fork has inherited its origin's output. That is right unless the output is captured, in
+    // which case it gets pipes of its own.
     let (pipes, streams) = open_pipes(config, watch)?;
     let resources = streams.map(Vec::from).unwrap_or_default();
     let descent = confined_origin.map_or(Descent::Worker, Descent::ForkOf);
     Newcomer { child, control, task: Task::GoOn, resources, pipes, descent }.link(config, watch)
 }
 
-/// `None` for this program.
+/// What a new process is told to do in order to find its worker's code, with the resources for that.
+fn task_of(source: &Source, command: &Command<'_>) -> Result<(Task, Vec<Resource>)> {
+    match source {
+        Source::Recipe(recipe) => {
+            Ok((Task::Follow { recipe: *recipe, build: Build::own() }, Vec::new()))
+        }
+        Source::Extension { recipe, .. } => {
+            let library = own_library()?.identity;
+            Ok((Task::Extend { recipe: *recipe, build: Build::own(), library }, Vec::new()))
+        }
+        Source::Program(program) => {
+            let file = symbolizer::register(&program.executable, command);
+            let manifest = Manifest::new(&program.executable.path, &program.interface);
+            let (memory, len) = manifest.share().map_err(refused("describing its type"))?;
+            let build = Build { id: sys::unique_number(), file };
+            Ok((Task::Serve { manifest: len, build }, vec![memory]))
+        }
+    }
+}
+
+/// The file to start for a worker from `source`. `None` for this program's own.
 fn executable_of(source: &Source) -> Result<Option<Executable>> {
     Ok(match source {
         Source::Recipe(_) => None,
@@ -123,6 +130,7 @@ fn own_library() -> Result<Library> {
     sys::own_library().map_err(|cause| Error::new(ErrorKind::Spawn, cause))
 }
 
+/// Refuses what the system would reject with a less helpful error, or not at all.
 fn check(config: &LaunchConfig) -> Result<()> {
     if let Source::Recipe(recipe) | Source::Extension { recipe, .. } = &config.source
         && !recipe.is_portable()
@@ -150,7 +158,8 @@ fn check(config: &LaunchConfig) -> Result<()> {
     Ok(())
 }
 
-/// Also gives the worker's stdout and stderr, if those are captured.
+/// Opens the pipes through which output and logs come, if any do. Also gives the worker's ends, if
+/// its stdout and stderr are captured.
 fn open_pipes(
     config: &LaunchConfig,
     watch: Watch,
@@ -165,6 +174,7 @@ fn open_pipes(
 }
 
 impl Newcomer {
+    /// Sends the process its first message, and gives the link to it. If that fails, the process is killed.
     fn link(mut self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
         let ties = self.tie(config, watch);
         let Self { child, control, task, pipes, descent, .. } = self;
@@ -209,6 +219,7 @@ impl Newcomer {
         Ok(Ties { confinement, limiter, region })
     }
 
+    /// Sets the `memory_limit`. Gives what has to keep it, unless the system does that itself.
     fn limit_memory(
         &mut self,
         config: &LaunchConfig,
@@ -220,9 +231,13 @@ impl Newcomer {
             return Ok(None);
         }
         let mut limiter = MemoryLimit::new(bytes, self.child.id(), watch.waker())?;
-        // Each fork has a limiter of its own, and must not take its template down with it. In a sandbox only a
-        // template has descendants, and it may have kept some from getting one.
-        limiter.counts_descendants = (self.descent == Descent::Template) == confinement.is_some();
+        let is_template = self.descent == Descent::Template;
+        limiter.counts_descendants = match confinement {
+            // In a sandbox only a template has descendants, and it may have kept some from getting a limiter.
+            Some(_) => is_template,
+            // Each fork has a limiter of its own, and must not take its template down with it.
+            None => !is_template,
+        };
         limiter.confinement = confinement;
         Ok(Some(limiter.into()))
     }

@@ -11,9 +11,11 @@ use std::sync::Arc;
 
 /// Gets the forks for the lives of one service. Its [`Launcher`](super::Launcher) connects to them.
 pub(crate) trait Forker: Any + fmt::Debug + Send + Sync {
-    /// The next life's, or `None` if that is to run the constructor with its `args`.
+    /// The wait for the next life's fork, or `None` if that life is to run the constructor. `args`
+    /// are the constructor's arguments.
     ///
-    /// This is called under the service's lock. The future is polled under none, and may block for a moment.
+    /// This is called under the service's lock. The future is polled with no lock held, and may
+    /// block for a moment.
     fn next(self: Arc<Self>, args: &Arc<Packet>) -> Option<Forking>;
 }
 
@@ -27,7 +29,7 @@ pub(crate) struct Fork {
     pub(crate) template: Option<Held>,
 }
 
-/// A fork that this process has taken charge of. Dropping it kills that.
+/// A fork that this process has taken charge of. Dropping this kills the fork.
 #[derive(Debug)]
 pub(crate) struct Claimed {
     pub(super) child: sys::Process,

@@ -13,6 +13,7 @@ pub(crate) struct Forwarder<P> {
     pub(crate) port: P,
     /// The requests that the port has had no room for yet, in the order of their numbers.
     backlog: VecDeque<Frame>,
+    /// The bytes of those requests.
     weight: usize,
 }
 
@@ -39,7 +40,9 @@ impl<P: Port> Forwarder<P> {
                 let has_heard = frame.number().ok_or(DAMAGED)? == Heard::Yes as u64;
                 self.port.release(frame.call, if has_heard { Heard::Yes } else { Heard::No });
             }
-            _ if self.backlog.is_empty() && self.port.unsent() == 0 => _ = self.port.send(frame),
+            _ if self.backlog.is_empty() && self.port.unsent() == 0 => {
+                self.port.send(frame);
+            }
             _ => {
                 self.weight += frame.weight();
                 self.backlog.push_back(std::mem::take(frame));
@@ -61,7 +64,7 @@ impl<P: Port> Forwarder<P> {
         self.weight + self.port.unsent()
     }
 
-    /// True if the call is sure never to run.
+    /// Withdraws a call, from the backlog or else from the port. True if it is sure never to run.
     fn cancel(&mut self, call: CallNumber, why: Withdrawal) -> bool {
         // The pieces of a call's blobs have its number too, and come before it.
         let after = self.backlog.partition_point(|waiting| waiting.call <= call);
@@ -71,7 +74,8 @@ impl<P: Port> Forwarder<P> {
         else {
             return self.port.cancel(call, why);
         };
-        // The worker sends a failure back, which keeps the numbers of later answers right.
+        // The call is replaced by its failure, which the worker sends back as the answer. That
+        // keeps the answers in the order of their numbers.
         self.weight -= waiting.weight();
         *waiting = why.fault().to_frame().of_call(call);
         self.weight += waiting.weight();

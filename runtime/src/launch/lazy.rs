@@ -20,9 +20,10 @@ use std::time::{Duration, Instant};
 /// A launch that fails shows as an exit.
 pub(crate) struct LazyLink {
     state: LinkState,
-    /// A copy of the link's figure, which every call looks at. It is not zero while there is no link.
+    /// A copy of the link's [`Port::unsent`], which every call looks at. While there is no link it
+    /// is 1, so that nothing is sent.
     unsent: usize,
-    /// What a fork keeps. It comes last, so that the fork is killed first.
+    /// A fork's hold on its template. It is dropped last, so that the fork is killed first.
     _template: Option<Held>,
 }
 
@@ -31,12 +32,13 @@ enum LinkState {
     Linked(Box<dyn Link>),
 }
 
+/// A launch that is under way, and what has been ordered meanwhile.
 struct Launching {
     outcome: Arc<Mutex<Option<Result<Launched, Incident>>>>,
     force: Option<Force>,
     levels: Option<Levels>,
     watch: Watch,
-    /// The wait for a fork has none. What bounds that is a limit of its origin's.
+    /// The limit on the launch. The wait for a fork has none, since its origin's limits bound it.
     timer: Option<Timer>,
 }
 
@@ -49,7 +51,8 @@ struct Launched {
 const LONGEST_LAUNCH: Duration = Duration::from_secs(60);
 
 impl LazyLink {
-    /// Also gives the launch, which may block as it runs. With `forking`, it adopts that fork.
+    /// Also gives the job that performs the launch, which may block. With `forking`, the job adopts
+    /// that fork and starts no process.
     pub(crate) fn new(
         launcher: Arc<dyn Launcher>,
         config: LaunchConfig,
@@ -61,7 +64,8 @@ impl LazyLink {
         let timer = forking.is_none().then(|| Timer::new(Instant::now(), LONGEST_LAUNCH));
         let launching = Launching { outcome, force: None, levels: None, watch, timer };
         let launch = Job::new(async move {
-            // A fork may have been ordered already, and then has to be claimed.
+            // Nothing is launched for a link that has been dropped. But a fork may have been
+            // ordered already, and has to be claimed in order to be killed.
             if wanted.strong_count() == 0 && forking.is_none() {
                 return;
             }
@@ -83,7 +87,7 @@ impl LazyLink {
         }
     }
 
-    /// Gives the launch this outcome, in place of running it.
+    /// Makes the launch fail with `error`, in place of running it.
     pub(crate) fn fail(&mut self, error: Error) {
         if let LinkState::Launching(launching) = &self.state {
             *lock(&launching.outcome) = Some(Err(error.into()));
@@ -186,7 +190,7 @@ impl Launching {
         }
     }
 
-    /// `None` if it is to be waited for.
+    /// Why the launch is not waited for any longer. `None` if it still is.
     fn why_give_up(&self) -> Option<Error> {
         match self.timer {
             Some(timer) if timer.expired(event_time()).is_some() => {
@@ -253,10 +257,8 @@ async fn launch(
 ) -> Result<Launched, Incident> {
     watch.start_monitor().map_err(refused("starting the monitor thread"))?;
     let Some(forking) = forking else {
-        return Ok(Launched {
-            link: launch_as_scheduled(launcher, config, watch)?,
-            template: None,
-        });
+        let link = launch_as_scheduled(launcher, config, watch)?;
+        return Ok(Launched { link, template: None });
     };
     let Fork { reply, template } = forking.await?;
     Ok(Launched { link: launcher.adopt(reply, &config, watch)?, template })
@@ -272,7 +274,7 @@ fn launch_as_scheduled(
     else {
         return launcher.launch(&config, watch);
     };
-    // This thread might not be allowed to change back.
+    // A new thread takes on that scheduling, since this one might not be allowed to change back.
     let thread = thread::spawn("procworker-job", Role::Background, move || {
         wanted.adopt();
         launcher.launch(&config, watch)

@@ -1,11 +1,13 @@
 //! Keeps a worker's `memory_limit` from the parent, by looking at what the worker uses.
 //!
-//! The kernel's own limits count address space, of which allocators and threads reserve far more than
-//! they use. So the monitor looks, each time before the worker could have used up the room that it had
-//! left. No process grows without running: once a worker rests, the looks stop until its CPU time
-//! moves or it is sent a request. The latter is needed because the kernel may tell of the former only
-//! after a system call, and one such call can fill gigabytes. A worker in a sandbox could wake itself
-//! for such a call, so the looks at it never stop.
+//! The kernel's own limits count address space, and allocators and threads reserve far more of that
+//! than they use. So the monitor measures the worker, each time before it could have used up the
+//! room that it had left.
+//!
+//! No process grows without running. So once a worker rests, the looks stop until its CPU time
+//! moves or it is sent a request. Requests count because the kernel may tell of CPU time only after
+//! a system call, and one such call can fill gigabytes. A worker in a sandbox could wake itself for
+//! such a call, so the looks at it never stop.
 
 use crate::deadline::Deadline;
 use crate::sys::{self, Confinement, CpuAlarm, Footprint};
@@ -19,15 +21,16 @@ pub(super) struct MemoryLimit {
     most: u64,
     worker: u32,
     pub(super) counts_descendants: bool,
-    /// There is one if the worker is in a sandbox. Its memory files then count too.
+    /// The worker's sandbox, if it has one. Its memory files then count too.
     pub(super) confinement: Option<Arc<Confinement>>,
     footprint: Footprint,
-    /// It is woken when a process that was resting runs.
+    /// Is woken when a process that was resting runs.
     waker: Waker,
     launched: Instant,
     state: State,
-    /// Each process with its CPU time at the last look, and when any of that last changed.
+    /// Each process, with its CPU time at the last look.
     cpu_times: Vec<(u32, Option<Duration>)>,
+    /// When that list last changed.
     last_ran: Instant,
 }
 
@@ -40,7 +43,8 @@ enum State {
     Resting {
         _alarms: Vec<CpuAlarm>,
     },
-    /// It is to give its stack and die, before this time and before it has grown past this size.
+    /// The worker is past its limit, and is to give its stack and die. It is killed at `until`, or
+    /// if it grows past `most`.
     Tracing {
         until: Instant,
         most: u64,
@@ -113,7 +117,8 @@ impl MemoryLimit {
             State::Running { next_look } if now < next_look => Action::Nothing,
             State::Loading | State::Running { .. } => self.look(now),
             State::Resting { .. } => {
-                // It may have been sent a request, and not have run yet.
+                // The worker may have been sent a request and not have run yet, so its rest begins
+                // anew.
                 self.last_ran = now;
                 self.look(now)
             }
@@ -149,7 +154,8 @@ impl MemoryLimit {
         let mut descendants =
             if self.counts_descendants { sys::descendants(self.worker) } else { Vec::new() };
         descendants.retain(|pid| !Confinement::is_kept(*pid));
-        // These are read first, so that an alarm covers all that the sizes below do not.
+        // The CPU times are read before the sizes. So any growth that the sizes miss moves a CPU
+        // time, and sets off an alarm.
         let with_time = |pid: &u32| (*pid, CpuAlarm::time_of(*pid));
         let cpu_times = Vec::from_iter([self.worker].iter().chain(&descendants).map(with_time));
         if cpu_times != self.cpu_times {
@@ -159,10 +165,12 @@ impl MemoryLimit {
         let others = descendants.into_iter().filter_map(|pid| Footprint::of(pid).ok());
         let sizes = others.map(|footprint| footprint.bytes(self.most));
         let in_files = self.confinement.as_deref().map_or(0, Confinement::memory_in_files);
-        sizes.fold(self.footprint.bytes(self.most) + in_files, u64::max)
+        let own = self.footprint.bytes(self.most) + in_files;
+        own.max(sizes.max().unwrap_or(0))
     }
 
-    /// `None` if a process has run lately, or if the system cannot tell when it next does.
+    /// Sets an alarm on each process's CPU time, so that the looks can stop. `None` if they must go
+    /// on: a process has run lately, the worker is confined, or the system has no such alarm.
     fn alarms_for_rest(&self, now: Instant) -> Option<Vec<CpuAlarm>> {
         if now < self.last_ran + SETTLING || self.confinement.is_some() {
             return None;

@@ -18,14 +18,17 @@ use std::sync::{Arc, OnceLock};
 #[derive(Debug)]
 pub(crate) struct InThread(Role);
 
-/// Has a worker's loop serve its objects to other threads.
+/// The launcher of a *guest*: a link over which a worker's loop serves its objects to the other
+/// threads of its process.
 #[derive(Debug)]
 pub(crate) struct AsGuest(pub(crate) Arc<Mailbox>);
 
+/// The link to a loop on a thread of this process.
 struct Thread {
     end: CallerEnd,
     exit: ThreadExit,
-    /// The loop that serves a guest does not wait on its ring, and has to be told of each request.
+    /// For a guest, the mailbox of its loop. That loop does not wait on the guest's ring, and so
+    /// has to be told of each request.
     host: Option<Arc<Mailbox>>,
 }
 
@@ -60,13 +63,13 @@ impl Launcher for AsGuest {
         link.host = Some(self.0.clone());
         let exit = link.exit.clone();
         let farewell = Farewell(Box::new(move |fault| exit.set(fault)));
-        self.0.post(Letter::Arrival(
-            Arrival { end, settings: config.settings.clone(), farewell }.into(),
-        ));
+        let arrival = Arrival { end, settings: config.settings.clone(), farewell };
+        self.0.post(Letter::Arrival(Box::new(arrival)));
         Ok(Box::new(link))
     }
 
-    /// A call may have to wait for those of the loop's own caller, and the loop cannot be ended from here.
+    /// A guest's calls have no time limit. They may have to wait for those of the loop's own
+    /// caller, and the loop cannot be ended from here.
     fn keeps_limits(&self) -> bool {
         false
     }

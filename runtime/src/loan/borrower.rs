@@ -19,10 +19,11 @@ use std::sync::Arc;
 
 /// The port behind one holder's forwarder. Dropping it detaches the holder's calls, and ends its streams.
 pub(super) struct Borrower {
-    /// These come first, so that no stream is left to hold up the worker's shutdown.
+    /// The holder's open requests. They are dropped before `share`, so that no stream is left to
+    /// hold up the worker's shutdown.
     calls: BTreeMap<CallNumber, Borrowing>,
     share: Share,
-    /// The numbers of those calls that have something to pass on.
+    /// The numbers of the calls that have something to pass on.
     pub(super) ready: Arc<ReadyList>,
     /// The answers to requests that needed no ticket.
     answers: VecDeque<Frame>,
@@ -34,33 +35,34 @@ pub(super) struct Borrower {
 struct Borrowing {
     ticket: Ticket,
     then: Then,
-    /// The weight of the items that the holder has been sent, and up to which it wants them.
+    /// The weight of the items that the holder has been sent.
     sent: u64,
+    /// The weight up to which the holder wants items.
     credit: u64,
 }
 
 /// What the success of a ticket means.
 enum Then {
+    /// The ticket's value is the reply.
     Reply,
-    /// This handle is the reply.
+    /// A loan of this target is the reply.
     Lend(Target),
-    /// There is room for this call now.
+    /// There is room in the queue now, so this call is to be made again.
     Call(&'static Method, Frame),
 }
 
 impl Borrower {
     pub(super) fn new(lent: Rc<Lent>, is_foreign: bool) -> Self {
-        let ready = Arc::default();
         Self {
             calls: BTreeMap::new(),
             share: Share::new(lent, is_foreign),
-            ready,
+            ready: Arc::default(),
             answers: VecDeque::new(),
             failures: BTreeMap::new(),
         }
     }
 
-    /// The tickets whose next word would be passed on, oldest first.
+    /// The tickets whose next item or outcome would be passed on, oldest first.
     pub(super) fn awaited(&self) -> impl Iterator<Item = &Ticket> {
         self.calls.values().filter(|call| call.sent < call.credit).map(|call| &call.ticket)
     }
@@ -68,8 +70,8 @@ impl Borrower {
     /// Fails a `request` that cannot be made.
     pub(super) fn refuse(&mut self, request: &Frame, error: Error) {
         if request.kind == Kind::Return {
-            return self
-                .answer_callback(request.call, &mut Fault::from(error).stand_in_for(Kind::Return));
+            let mut stand_in = Fault::from(error).stand_in_for(Kind::Return);
+            return self.answer_callback(request.call, &mut stand_in);
         }
         let controller = &self.target().controller;
         let error = match self.share.method_of(request) {
@@ -91,7 +93,8 @@ impl Borrower {
             return self.call(method, frame);
         };
         let target = self.share.target_of(object).ok_or_else(damaged)?;
-        self.obey(frame.call, &target, HandleRequest::from_frame(frame).ok_or_else(damaged)?);
+        let request = HandleRequest::from_frame(frame).ok_or_else(damaged)?;
+        self.obey(frame.call, &target, request);
         Ok(())
     }
 
@@ -101,7 +104,8 @@ impl Borrower {
         }
     }
 
-    /// It fails if the holder has no such object as the call names.
+    /// Makes the call in `frame`. It fails if the call names an object that the holder does not
+    /// have.
     fn call(&mut self, method: &'static Method, frame: &mut Frame) -> Result<()> {
         let number = frame.call;
         let target = self.target();
@@ -109,7 +113,8 @@ impl Borrower {
         let request = Request {
             terms: frame.terms,
             pin: self.share.grant_of(frame.object).ok_or_else(damaged)?,
-            // A holder that does not block asks for room after each call, and must not be overtaken.
+            // Only a blocking call is held back here. After any other, the holder itself asks for
+            // room, and a later call must not overtake it meanwhile.
             waits_for_room: frame.terms.is_blocking,
             ..Request::new(method, self.share.errand(frame.object))
         };
@@ -120,6 +125,7 @@ impl Borrower {
         Ok(())
     }
 
+    /// Does to `target` what a method of the holder's handle asks for.
     fn obey(&mut self, number: CallNumber, target: &Target, request: HandleRequest) {
         static ROOM: Method = Method::named("send");
         let owner = Owner(target);
@@ -211,7 +217,8 @@ impl Borrower {
         true
     }
 
-    /// Makes `frame`, which has the ticket's value, the last of its call. False if the call goes on.
+    /// Turns `frame`, which has the ticket's value, into the last frame of its call. False if there
+    /// is nothing to send, because the ticket was only a wait for room.
     fn end(&mut self, number: CallNumber, outcome: Outcome, frame: &mut Frame) -> bool {
         let call = self.calls.remove(&number).expect("its ticket was just used");
         match (outcome, call.then) {
@@ -245,7 +252,11 @@ impl Port for Borrower {
         match frame.kind {
             Kind::DropObjects => self.share.drop_objects(frame),
             Kind::Return | Kind::Unwind => self.answer_callback(frame.call, frame),
-            _ => self.serve(frame).unwrap_or_else(|error| self.refuse(frame, error)),
+            _ => {
+                if let Err(error) = self.serve(frame) {
+                    self.refuse(frame, error);
+                }
+            }
         }
         0
     }
@@ -259,6 +270,8 @@ impl Port for Borrower {
         if !self.take(number as CallNumber, frame) {
             return Step::Moved;
         }
+        // The frame that announces an answer's objects goes first, and the answer is the next to be
+        // received.
         if let Some(news) = self.share.export(frame) {
             self.answers.push_front(std::mem::replace(frame, news));
         }
@@ -269,7 +282,7 @@ impl Port for Borrower {
         0
     }
 
-    /// The holder learns from the call's answer whether it has run.
+    /// This never says that the call will not run. The holder learns that from the call's answer.
     fn cancel(&mut self, number: CallNumber, _: Withdrawal) -> bool {
         if let Some(call) = self.calls.get(&number) {
             call.ticket.cancel();
@@ -287,7 +300,9 @@ impl Port for Borrower {
     fn release(&mut self, number: CallNumber, heard: Heard) {
         self.calls.remove(&number);
         match self.failures.remove(&number) {
-            Some(failure) if heard == Heard::Yes => _ = failure.mark_reported(),
+            Some(failure) if heard == Heard::Yes => {
+                failure.mark_reported();
+            }
             Some(failure) => self.target().controller.keep_for_watch(failure),
             None => {}
         }
@@ -310,7 +325,7 @@ fn reply(number: CallNumber, value: Result<impl Serialize>) -> Frame {
     }
 }
 
-/// Has another thread fetch the stack, which can take seconds.
+/// Has another thread fetch the stack, since that can take seconds and the lender must not wait.
 fn trace(target: &Target) -> Ticket {
     let core = target.core();
     let id = core.admin().open(&STACK_TRACE);

@@ -19,6 +19,7 @@ use crate::wire::{self, Codec, Frame, WholeError};
 use std::rc::Rc;
 use std::task::Waker;
 
+/// Serves all holders of one loan.
 pub(super) struct Lender {
     holders: Vec<Holder>,
     entrance: Inbox,
@@ -44,13 +45,15 @@ impl Lender {
     /// Returns once the loan has no holder left.
     pub(super) fn run(mut self) {
         wait::block(&mut self, SpinPolicy::NEVER, Deadline::Never);
-        // What they said last may make a failure one for `watch`.
+        // The holders' last frames may say that a failure was not heard, which leaves it to
+        // `watch`.
         for mut holder in std::mem::take(&mut self.holders) {
             while let Step::Moved = holder.listen(&mut self.frame) {}
         }
     }
 
-    /// Takes in a session that has come through the entrance. One that cannot be had closes.
+    /// Takes in a session that has come through the entrance. One that cannot be set up is dropped,
+    /// which its holder sees as a closed pipe. `Done` once nobody has the entrance any more.
     fn admit(&mut self) -> Step<()> {
         let packet = &mut self.frame.packet;
         packet.clear();
@@ -70,7 +73,8 @@ impl Lender {
 }
 
 impl Holder {
-    /// Acts on some of its requests. `Done` if it is gone.
+    /// Acts on some of the holder's requests. `Done` if the holder is gone, or has sent what makes
+    /// no sense.
     fn listen(&mut self, frame: &mut Frame) -> Step<()> {
         for count in 0..BATCH {
             match self.pipe.receive(frame) {
@@ -83,9 +87,10 @@ impl Holder {
         Step::Moved
     }
 
-    /// Sends some of its answers. True if there were any.
+    /// Sends some of the holder's answers. True if there were any.
     fn answer(&mut self, frame: &mut Frame) -> bool {
-        // A stream that this cuts off is dropped when the holder says what became of the failure.
+        // An answer that cannot be carried is replaced by an error. If that cuts a stream off, the
+        // stream is dropped when the holder says what became of the error.
         let stand_in = |answer: &Frame, error: Error| {
             Some(WholeError::frame(answer.call, &error.with_may_have_run(true)))
         };
@@ -117,7 +122,8 @@ impl Wait for Lender {
             has_moved |= !matches!(step, Step::Idle);
             !matches!(step, Step::Done(()))
         });
-        // Answers to the owner's own calls are no reason to stay awake.
+        // The result of this pump is ignored, since answers to the owner's own calls are no reason
+        // to stay awake.
         if holders.iter().any(|holder| holder.forwarder.port.awaited().next().is_some()) {
             lent.target.core().admin().pump();
         }
@@ -135,9 +141,11 @@ impl Wait for Lender {
             .iter_mut()
             .map(|holder| (&mut holder.pipe.inbox, &holder.forwarder.port))
             .unzip();
+        // This gives false if something has come already, so that there is no need to sleep.
         let subscribe = |waker: Waker| {
-            !inboxes.into_iter().chain([&mut self.entrance]).any(|inbox| inbox.subscribe(&waker))
-                && borrowers.iter().all(|borrower| borrower.ready.subscribe(waker.clone()))
+            let mut inboxes = inboxes.into_iter().chain([&mut self.entrance]);
+            let has_request = inboxes.any(|inbox| inbox.subscribe(&waker));
+            !has_request && borrowers.iter().all(|borrower| borrower.ready.subscribe(waker.clone()))
         };
         let mut awaited = borrowers.iter().flat_map(|borrower| borrower.awaited());
         if let Some(ticket) = awaited.next() {

@@ -15,7 +15,7 @@ pub(super) struct Lent {
     pub(super) target: Target,
     pub(super) worker_type: WorkerType,
     methods: HashMap<u16, &'static Method>,
-    /// Those of the same methods.
+    /// The descriptions of `methods`, among which a foreign holder's method is looked up.
     descriptions: Vec<Description>,
 }
 
@@ -42,7 +42,7 @@ impl Lent {
         }
     }
 
-    /// The method that another build's is the counterpart of.
+    /// The method of this build that matches `theirs`, which is another build's.
     fn find(&self, theirs: &Description) -> Result<&'static Method> {
         let id = theirs.find_among(&self.descriptions).map_err(|difference| {
             let cause = format!("the worker is of another build: {difference}");
@@ -57,7 +57,7 @@ impl Share {
         Self { objects: BTreeMap::new(), lent, is_foreign }
     }
 
-    /// The method that `request` calls. It fails if that is for a handle.
+    /// The method that `request` calls. It fails for a request to a handle, which calls none.
     pub(super) fn method_of(&self, request: &Frame) -> Result<&'static Method> {
         let address = || Some(Address::read(&request.packet.bytes)?.0);
         let method = match request.object {
@@ -74,14 +74,16 @@ impl Share {
         method.ok_or_else(damaged)
     }
 
-    /// Leaves in a `request` only what is for the worker.
+    /// Removes the address from a `request` if that was meant for the owner, and not for the
+    /// worker.
     pub(super) fn unwrap(&self, request: &mut Frame) {
         if self.names_method_for_owner(request.object) {
             Address::pop(&mut request.packet);
         }
     }
 
-    /// What a call of `object` is to the owner's service.
+    /// The errand with which a call of `object` goes to the owner's service. A worker of this build
+    /// has to be told that a foreign holder's call is in another codec.
     pub(super) fn errand(&self, object: Object) -> Errand {
         let codec = self.lent.target.controller.options().launch.settings.codec;
         if self.names_method_for_owner(object) && codec != Codec::BetweenBuilds {
@@ -91,11 +93,13 @@ impl Share {
         }
     }
 
+    /// Whether a call of `object` names its method in an address, which the owner has to look up.
     fn names_method_for_owner(&self, object: Object) -> bool {
         self.is_foreign && matches!(object, Object::Root | Object::Beside(_))
     }
 
-    /// What ties a call of `object` to its life. `None` if the holder has no such object.
+    /// The grant that ties a call of `object` to one life, if any does. The outer `None` means that
+    /// the holder has no such object.
     pub(super) fn grant_of(&self, object: Object) -> Option<Option<&Grant>> {
         match object {
             Object::Exported(id) | Object::Beside(id) => Some(Some(self.import(id)?.grant())),
@@ -103,13 +107,14 @@ impl Share {
         }
     }
 
-    /// What the handle of an `object` acts on, or without one that of the loan.
+    /// The target of the handle of `object`, or without one that of the loan itself.
     pub(super) fn target_of(&self, object: Option<ObjectId>) -> Option<Target> {
         let Some(id) = object else { return Some(self.lent.target.clone()) };
         Some(Target::of_import(self.lent.target.controller.clone(), self.import(id)?.clone()))
     }
 
-    /// Keeps the objects of an `answer` for the holder. Gives the frame that has to go before it.
+    /// Keeps the objects of an `answer` for the holder. If there are any, this gives the frame that
+    /// announces them, which has to go before the answer.
     pub(super) fn export(&mut self, answer: &mut Frame) -> Option<Frame> {
         let mut exports = None;
         answer.packet.take_objects(|held| {

@@ -22,7 +22,7 @@ use std::time::Duration;
 pub(crate) struct Passed {
     loan: Mark,
     worker_type: WorkerType,
-    /// Whether its holder is to be foreign.
+    /// Whether the proxy has come through another build, which makes its holder foreign.
     is_foreign: bool,
     entrance: PacketQueue,
     pub(crate) object: Option<ObjectId>,
@@ -40,11 +40,12 @@ pub(crate) struct Passed {
 pub(crate) struct WorkerType {
     build: u64,
     kind: u64,
-    /// Another build has only this to go by.
+    /// The type's name without paths, which is all that another build can go by.
     name: String,
 }
 
-/// The id of a loan.
+/// The id of a loan. It travels as an attachment, so that a worker or a channel can tell which
+/// loans a message holds without decoding it.
 struct Mark(u64);
 
 /// One way in which this process has a loan. A foreign holder speaks another codec, and so cannot
@@ -65,11 +66,13 @@ impl WorkerType {
 }
 
 impl Passed {
+    /// Lends `target`, or passes on the loan through which this process holds it.
     pub(crate) fn of(target: &Target, worker_type: WorkerType) -> Result<Self> {
         let object = target.object_id();
         let launcher: &dyn Any = &*target.controller.options().launcher;
         let Borrowed { loan, entrance, is_foreign } = match launcher.downcast_ref::<Borrowed>() {
-            // The loan that an object came through may be one of more than that object.
+            // The loan that an object came through may reach more than that object, and so is not
+            // passed on.
             Some(_) if object.is_some() => return Self::from_owner(target, worker_type),
             Some(borrowed) => Borrowed { entrance: borrowed.entrance.share(), ..*borrowed },
             None => lend(target, worker_type.clone())?,
@@ -109,7 +112,7 @@ impl Passed {
         Self { is_foreign, ..self }
     }
 
-    /// Undoes [`Self::of`].
+    /// Undoes [`Self::of`]. It fails unless the proxy's type is `ours`.
     pub(crate) fn into_target(self, ours: &WorkerType) -> Result<Target> {
         let theirs = &self.worker_type;
         let has_crossed = theirs.build != ours.build;
@@ -122,7 +125,7 @@ impl Passed {
         self.for_holder(is_foreign).into_any_target()
     }
 
-    /// The same, for one whose type is known to be right.
+    /// As [`Self::into_target`], for a proxy whose type is known to be right.
     pub(crate) fn into_any_target(self) -> Result<Target> {
         let holding = Holding { loan: self.loan.0, is_foreign: self.is_foreign };
         let known = lock(KNOWN.get()).get(&holding).cloned();
@@ -134,6 +137,7 @@ impl Passed {
         Ok(target)
     }
 
+    /// Starts a service whose one life is a session with the owner.
     fn borrow(self) -> Result<Target> {
         let Self { loan: Mark(loan), is_foreign, index, timeout, .. } = self;
         let codec = if is_foreign { Codec::BetweenBuilds } else { self.codec };
@@ -158,7 +162,7 @@ impl Passed {
     }
 }
 
-/// Gives what a holder needs of a loan of `target`.
+/// Lends `target`, which this process owns.
 fn lend(target: &Target, worker_type: WorkerType) -> Result<Borrowed> {
     if target.controller.is_inherited() {
         return Err(Error::config("a fork cannot pass on a proxy of its parent's"));
@@ -178,6 +182,7 @@ fn lend(target: &Target, worker_type: WorkerType) -> Result<Borrowed> {
 
 fn remember(holding: Holding, target: &Target) {
     let mut known = lock(KNOWN.get());
+    // Ended loans are swept out whenever the table would have to grow.
     if known.len() == known.capacity() {
         known.retain(|_, target| target.is_alive());
     }

@@ -9,13 +9,14 @@ use std::collections::VecDeque;
 use std::mem;
 use std::time::Duration;
 
-/// One end. No method blocks.
+/// One end of such a pipe. No method blocks.
 pub(super) struct Pipe {
     pub(super) inbox: Inbox,
     outgoing: PacketQueue,
     /// The frames whose resources the system has had no room for yet, and those behind them. Their
     /// packets are sealed.
     unsent: VecDeque<Frame>,
+    /// The bytes of those frames.
     weight: usize,
 }
 
@@ -52,14 +53,14 @@ impl Pipe {
         }
     }
 
-    /// True if it has sent anything.
+    /// Sends as many of the unsent frames as there is room for. True if it has sent any.
     pub(super) fn flush(
         &mut self,
         mut on_loss: impl FnMut(&Frame, Error) -> Option<Frame>,
     ) -> bool {
         let before = self.unsent.len();
-        while let Some(frame) =
-            self.unsent.front().filter(|frame| try_push(&self.outgoing, frame, &mut on_loss))
+        while let Some(frame) = self.unsent.front()
+            && try_push(&self.outgoing, frame, &mut on_loss)
         {
             self.weight -= frame.weight();
             self.unsent.pop_front();
@@ -97,7 +98,8 @@ impl Pipe {
     }
 }
 
-/// False if the frame, which is sealed, is to be tried again.
+/// Pushes a sealed frame, or what `on_loss` gives in its place. False if there is no room, so that
+/// the frame is to be tried again.
 fn try_push(
     queue: &PacketQueue,
     frame: &Frame,
@@ -121,8 +123,9 @@ fn sealed(mut frame: Frame) -> Frame {
     frame
 }
 
-/// Makes one record for a queue: the packet's bytes, its blobs, what is needed to part them, and
-/// `header`. That comes last, so that it is left of a record which finds no memory.
+/// Turns `packet` into one record for a queue: its bytes, its blobs, the sizes by which to part
+/// them, and `header`. The header comes last, because the end is what a receiver still gets of a
+/// record that it has no memory for.
 fn seal(header: &Header, packet: &mut Packet) -> Result<()> {
     const LARGEST: usize = 3 << 30;
     if packet.size() > LARGEST {
@@ -131,7 +134,9 @@ fn seal(header: &Header, packet: &mut Packet) -> Result<()> {
     }
     let blobs = packet.extras.as_mut().map_or(Vec::new(), |extras| mem::take(&mut extras.blobs));
     let shapes = Vec::from_iter(blobs.iter().map(|blob| (blob.number(), blob.as_bytes().len())));
-    blobs.into_iter().for_each(|blob| packet.bytes.extend(blob.as_bytes()));
+    for blob in blobs {
+        packet.bytes.extend(blob.as_bytes());
+    }
     push_last(&shapes, &mut packet.bytes);
     push_last(header, &mut packet.bytes);
     Ok(())
@@ -151,7 +156,10 @@ fn unseal(packet: &mut Packet) -> Result<(Header, Arrival)> {
         packet.bytes.truncate(start);
         packet.extras_mut().blobs.push(blob);
     }
-    packet.extras.iter_mut().for_each(|extras| extras.blobs.reverse());
+    // The blobs were taken from the end.
+    if let Some(extras) = &mut packet.extras {
+        extras.blobs.reverse();
+    }
     Ok((header, Arrival::Whole))
 }
 

@@ -16,7 +16,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::Waker;
 
-/// What a holder has of a loan. It keeps the loan open for as long as any call may need that.
+/// What a holder has of a loan, which is also the launcher of its service. It keeps the loan open
+/// for as long as any call may need that.
 pub(super) struct Borrowed {
     pub(super) loan: u64,
     pub(super) entrance: PacketQueue,
@@ -31,6 +32,7 @@ pub(super) struct Opening {
     pub(super) is_foreign: bool,
 }
 
+/// The link from a holder to the owner.
 struct Session {
     name: Arc<str>,
     pipe: Pipe,
@@ -38,7 +40,7 @@ struct Session {
     answers: VecDeque<Frame>,
     watch: Watch,
     waker: Waker,
-    /// Why it has ended.
+    /// Why the session has ended.
     end: Option<Error>,
 }
 
@@ -46,7 +48,7 @@ struct Session {
 const CONSTRUCTOR: CallNumber = 1;
 
 impl Launcher for Borrowed {
-    /// If the owner is gone, that shows in each call.
+    /// This succeeds even if the owner is gone. Each call then fails with that.
     fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
         let forth = PacketQueue::pair(None)?;
         let [their_answers, answers] = PacketQueue::reverse(&forth)?;
@@ -82,8 +84,8 @@ impl Launcher for Borrowed {
 }
 
 impl Session {
-    /// Makes up for a `request` that cannot be carried. A call gets one of `answers`. For the answer to a
-    /// callback, this gives what is to go in its place.
+    /// Makes up for a `request` that cannot be carried. A call gets a failure, which is added to
+    /// `answers`. For the answer to a callback, this gives the frame that is to go in its place.
     fn make_up_for(
         request: &Frame,
         error: Error,
@@ -94,8 +96,10 @@ impl Session {
         if request.kind.is_call() {
             answers.push_back(WholeError::frame(request.call, &error));
         }
-        (request.kind == Kind::Return)
-            .then(|| Fault::from(error).stand_in_for(Kind::Return).of_call(request.call))
+        if request.kind != Kind::Return {
+            return None;
+        }
+        Some(Fault::from(error).stand_in_for(Kind::Return).of_call(request.call))
     }
 }
 
@@ -190,7 +194,7 @@ impl fmt::Debug for Borrowed {
     }
 }
 
-/// Words the end of a queue as that of the owner.
+/// Rewords the error of a closed queue as the end of the owner.
 fn explain_end(error: Error) -> Error {
     if error.kind() != ErrorKind::Stopped {
         return error;

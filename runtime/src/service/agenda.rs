@@ -11,11 +11,14 @@ use std::task::Waker;
 pub(super) struct Agenda {
     /// A bit for each [`Chore`]. A plain call leaves this at zero, and so an unlock tests only this.
     marks: u8,
+    /// The lives that have been [touched](Self::touch).
     lives: Vec<LifeId>,
     /// Wakers run the user's code, so they are woken only once the lock is released.
     pub(super) wakers: Vec<Waker>,
-    /// The failures of calls whose caller had left, and their spans, which nothing else may hold.
+    /// The failures of calls whose caller had left. They are to be kept for `watch`.
     pub(super) unclaimed: Vec<Incident>,
+    /// The spans of such calls. Each may be the last reference, and closing a span runs the user's
+    /// subscriber, so they must not be dropped under the lock.
     pub(super) spans: Vec<Arc<Span>>,
 }
 
@@ -35,7 +38,7 @@ pub(super) enum Chore {
 
 impl Agenda {
     pub(super) fn new() -> Self {
-        // A call that has to sleep is not to allocate.
+        // With room for one of each, even a call that has to sleep allocates nothing.
         let lives = Vec::with_capacity(1);
         let wakers = Vec::with_capacity(1);
         Self { marks: 0, lives, wakers, unclaimed: Vec::new(), spans: Vec::new() }
@@ -51,7 +54,7 @@ impl Agenda {
         self.marks |= chore as u8;
     }
 
-    /// True if `chore` was marked, which it is no more.
+    /// Clears the mark of `chore`. True if it was marked.
     #[inline]
     pub(super) fn take(&mut self, chore: Chore) -> bool {
         let was_marked = self.marks & chore as u8 != 0;

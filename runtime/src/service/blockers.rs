@@ -1,19 +1,20 @@
-//! The calls that keep a stream's reader from reading, since it waits for them.
+//! The calls that a stream's reader is waiting for. Until they end, that reader takes no item.
 
 use super::record::{CallId, Serial};
 use super::records::Records;
 use std::collections::BTreeMap;
 
-/// Nothing tells it when a call ends, so such calls are swept out now and then.
+/// The blockers of one stream. Nothing removes a call when it ends, so ended calls are swept out
+/// whenever the set has doubled.
 #[derive(Debug, Default)]
 pub(super) struct Blockers {
     calls: BTreeMap<Serial, CallId>,
-    /// How many were left by the last sweep.
+    /// How many calls were left by the last sweep.
     swept_to: usize,
 }
 
 impl Blockers {
-    /// Adds the call `id`. False if it was known.
+    /// Adds the call `id`. False if it was there already.
     pub(super) fn add(&mut self, id: CallId, records: &Records) -> bool {
         if self.calls.len() > 2 * self.swept_to {
             self.retain_open(records, |_| true);
@@ -21,7 +22,7 @@ impl Blockers {
         self.calls.insert(records[id].serial, id).is_none()
     }
 
-    /// Whether any of them still has no outcome.
+    /// Whether any of the calls still has no outcome.
     pub(super) fn any_open(&mut self, records: &Records) -> bool {
         while let Some(oldest) = self.calls.first_entry() {
             if records.is_open((*oldest.get(), *oldest.key())) {
@@ -32,7 +33,7 @@ impl Blockers {
         false
     }
 
-    /// Takes out those that have no outcome and are `chosen`.
+    /// Takes out the calls that have no outcome and for which `is_chosen` holds.
     pub(super) fn take(
         &mut self,
         records: &Records,
@@ -41,7 +42,9 @@ impl Blockers {
         let mut chosen = Vec::new();
         self.retain_open(records, |id| {
             let is_taken = is_chosen(id);
-            chosen.extend(is_taken.then_some(id));
+            if is_taken {
+                chosen.push(id);
+            }
             !is_taken
         });
         chosen

@@ -23,19 +23,20 @@ use std::sync::Arc;
 /// A call that only one life can take waits with that life, where it holds up no other.
 pub(super) struct Calls {
     pub(super) records: Records,
-    /// Its free workers are the lives that would take a new call now.
+    /// The queue, and the lives that would take a new call now.
     pub(super) dispatcher: Dispatcher<CallId>,
     bounds: Bounds,
     /// Whether a call keeps its arguments after it is sent, for another life.
     resends: bool,
-    /// Those of the latest direct call, which has no record to keep them.
+    /// The arguments of the latest direct call, which has no record to keep them in.
     kept: Packet,
-    /// Carries a queued call to its link. It keeps its room, so that a deep queue allocates nothing.
+    /// The frame that carries a queued call to its link. It is reused, so that working off a deep
+    /// queue allocates nothing.
     outgoing: Frame,
     name: Arc<str>,
 }
 
-/// A send blocks, or gives `Busy`, while this much waits in a queue.
+/// A send blocks, or gives `Busy`, while this many bytes wait in a queue.
 const MOST_QUEUED: usize = 64 << 20;
 
 impl Calls {
@@ -52,13 +53,16 @@ impl Calls {
         }
     }
 
-    /// The life that would take a new call for `target` now.
+    /// The life that would take a new call now. With a `target`, only that life may take it.
     #[inline]
     pub(super) fn taker(&self, target: Option<LifeId>, lives: &Lives) -> Option<LifeId> {
-        let is_first = self.dispatcher.queue.is_empty();
-        let Some(target) = target else { return self.dispatcher.next_free().filter(|_| is_first) };
+        let is_queue_empty = self.dispatcher.queue.is_empty();
+        let Some(target) = target else {
+            return self.dispatcher.next_free().filter(|_| is_queue_empty);
+        };
         let life = &lives[target];
-        let is_first = is_first || !life.door.admits_any();
+        // The call must not overtake an older one that this life could be sent.
+        let is_first = is_queue_empty || !life.door.admits_any();
         (is_first && life.has_room() && life.queue.is_empty()).then_some(target)
     }
 
@@ -74,19 +78,21 @@ impl Calls {
         waiting < MOST_QUEUED
     }
 
-    /// Whether the bounds have any say in new calls.
+    /// Whether a new call has to pass [`Self::check_bounds`].
     #[inline]
     pub(super) fn is_bounded(&self) -> bool {
         self.bounds.max_queue.is_some() || self.bounds.queue_timeout.is_some()
     }
 
-    /// A full queue refuses a call if it has a bound, and otherwise has its sender wait.
+    /// Whether the sender of a new call has to wait for room. Under `max_queue` it never does,
+    /// since a full queue refuses the call instead.
     pub(super) fn must_wait_for_room(&self, target: Option<LifeId>, lives: &Lives) -> bool {
         self.bounds.max_queue.is_none() && !self.has_room(target, lives)
     }
 
-    /// Applies the bounds to a new call, which `must_wait` or would begin at once. So many calls beyond
-    /// the bound may wait as the pool has `headroom` to grow.
+    /// Refuses a new call that is beyond the bounds, or else sets its expiry. `must_wait` is false
+    /// if the call would begin at once. `headroom` more calls may wait, since the pool can still
+    /// grow by that much.
     pub(super) fn check_bounds(
         &mut self,
         id: CallId,
@@ -95,7 +101,8 @@ impl Calls {
         lives: &Lives,
     ) -> Result<(), Incident> {
         let target = self.records[id].target;
-        if let Some(most) = self.bounds.max_queue.filter(|_| must_wait) {
+        if must_wait && let Some(most) = self.bounds.max_queue {
+            // New workers are of no use to a call that only one life may take.
             let headroom = if target.is_none() { headroom } else { 0 };
             if self.queued(lives) >= most.saturating_add(headroom) {
                 return Err(self.busy(&format!("its `max_queue` of {most} is reached")));
@@ -103,8 +110,9 @@ impl Calls {
                 return Err(self.busy("64 MiB of arguments wait for it"));
             }
         }
-        // No worker could begin a call within no time at all.
-        if let Some(limit) = self.bounds.queue_timeout.filter(|limit| must_wait || !limit.is_zero())
+        // A limit of zero means that no call may wait. It must not fail one that begins at once.
+        if let Some(limit) = self.bounds.queue_timeout
+            && (must_wait || !limit.is_zero())
         {
             self.records[id].expiry = Deadline::after(limit);
         }
@@ -116,7 +124,7 @@ impl Calls {
         Error::new(ErrorKind::Busy, cause).with_worker(self.name.clone()).into()
     }
 
-    /// How many calls wait for their turn, here or behind another in a life.
+    /// How many calls wait for their turn, in the queue or behind another call in a life.
     pub(super) fn queued(&self, lives: &Lives) -> usize {
         self.dispatcher.queue.len()
             + lives.iter().map(|life| life.calls().saturating_sub(1)).sum::<usize>()
@@ -139,8 +147,8 @@ impl Calls {
         self.follow_up(life);
     }
 
-    /// Copies the arguments of a direct call, if another life may need them. False if they are more than
-    /// a few bytes.
+    /// Copies the arguments of a direct call, if another life may need them. False if they are too
+    /// large for that, in which case the call must take the general path.
     #[inline(always)]
     pub(super) fn keep_arguments(&mut self, frame: &Frame) -> bool {
         if self.resends {
@@ -166,7 +174,8 @@ impl Calls {
         id
     }
 
-    /// Does what has to follow once `life` has been sent a call.
+    /// Does what has to follow when `life` has been sent a call: it may need the monitor, and may
+    /// be free no more.
     #[inline(always)]
     fn follow_up(&mut self, life: &mut Life) {
         if life.link.unsent() > 0 || !life.streams.is_empty() || life.needs_attention() {
@@ -177,6 +186,7 @@ impl Calls {
         }
     }
 
+    /// Gives `life` to the pin that the call `id` asks for.
     #[cold]
     fn grant(&mut self, id: CallId, life: &mut Life) {
         if let Errand::Pin(grant) = &self.records[id].errand {
@@ -189,7 +199,7 @@ impl Calls {
         self.records.agenda.mark(Chore::Decide);
     }
 
-    /// Has a call wait. Its arguments are in its record.
+    /// Queues a call whose arguments are in its record.
     pub(super) fn enqueue(&mut self, id: CallId, lives: &mut Lives) {
         let record = &mut self.records[id];
         let queue = match record.target {
@@ -204,14 +214,16 @@ impl Calls {
         }
     }
 
-    /// Sends a life as many calls as it takes, oldest first, and lists it as free if it would take more.
-    /// The monitor must then be asked to look after it.
+    /// Sends a life as many calls as it takes, oldest first, and lists it as free if it would take
+    /// more. Afterwards the caller must ask the monitor to look after the life.
     pub(super) fn feed(&mut self, life: &mut Life) {
         life.sender().send_own_requests();
         life.sender().send_releases();
         while life.has_room() {
             let shared =
                 self.dispatcher.queue.first().filter(|(serial, _)| life.door.admits(*serial));
+            // The older of the two queues' first calls goes next. If that is the shared one and the
+            // life is at its depth, the life's own calls wait too, so that they cannot starve it.
             let queue = match (life.queue.first(), shared) {
                 (Some((own, _)), Some((serial, _))) if own < serial => &mut life.queue,
                 (_, Some(_)) if life.is_below_depth() => &mut self.dispatcher.queue,
@@ -240,9 +252,11 @@ impl Calls {
             mem::swap(&mut record.packet, &mut self.outgoing.packet);
         }
         life.sender().send(id, record, &mut self.outgoing);
+        // The frame is kept, but must not keep large arguments or their resources alive.
         self.outgoing.packet.clear_to(SMALL_PACKET);
     }
 
+    /// Lists `life` as free, unless it is listed already.
     #[inline]
     pub(super) fn offer(&mut self, life: &mut Life) {
         if !mem::replace(&mut life.is_offered, true) {
@@ -250,6 +264,7 @@ impl Calls {
         }
     }
 
+    /// Undoes [`Self::offer`].
     #[inline]
     pub(super) fn retract(&mut self, life: &mut Life) {
         if mem::take(&mut life.is_offered) {
@@ -257,7 +272,8 @@ impl Calls {
         }
     }
 
-    /// Takes a call back, wherever it waits. One that has begun goes on, and learns if it is cancelled.
+    /// Takes a call back, wherever it waits. A call that has begun goes on, but can see that it is
+    /// cancelled.
     pub(super) fn withdraw(&mut self, id: CallId, why: Withdrawal, lives: &mut Lives) {
         match self.records[id].stage {
             Stage::Queued(_) => {
@@ -305,8 +321,9 @@ impl Calls {
         self.dispatcher.queue.first().map_or(Deadline::Never, |(_, id)| self.records[*id].expiry)
     }
 
-    /// Takes back the calls for `target` that have passed the `queue_timeout`. True if it has stopped
-    /// short, so that a flood of them holds up nothing else that the monitor does.
+    /// Takes back the calls that have passed the `queue_timeout`: those of the life `target`, or
+    /// without one those in the queue. It stops after a batch, so that a flood of them does not
+    /// hold the monitor up. True if more may be left.
     pub(super) fn expire(
         &mut self,
         target: Option<LifeId>,
@@ -316,7 +333,8 @@ impl Calls {
         const AT_A_TIME: usize = 1024;
         for _ in 0..AT_A_TIME {
             let sent = target.and_then(|life| {
-                Round { life: &mut lives[life], records: &mut self.records }.next_expired(now)
+                let mut round = Round { life: &mut lives[life], records: &mut self.records };
+                round.next_expired(now)
             });
             let queue = target.map_or(&self.dispatcher.queue, |life| &lives[life].queue);
             let queued =
@@ -352,9 +370,11 @@ impl Calls {
         let mut returning = Vec::new();
         for CutOff { id, is_first } in life.close(cause, &mut self.records) {
             let record = &mut self.records[id];
-            // The calls behind the first come back with every crash of another, which is not their doing.
+            // Only the first call's return is counted. Those behind it come back for another call's
+            // crash, which is not their doing.
             record.history.returns = record.history.returns.saturating_add(is_first.into());
             let is_resent = match resend {
+                // A call that is tied to this life cannot go to another.
                 _ if record.target.is_some() => false,
                 Resend::Nothing => false,
                 Resend::Unbegun => {
@@ -374,13 +394,15 @@ impl Calls {
                 self.fail_withdrawn(id, Withdrawal::Expired);
             } else {
                 record.history.was_refused = false;
-                // Under a `queue_timeout` of zero it had none, since it did not have to wait.
+                // Under a `queue_timeout` of zero the call had no expiry, since it did not have to
+                // wait. Now it does.
                 let expiry = self.bounds.queue_timeout.map_or(Deadline::Never, Deadline::after);
                 record.expiry = record.expiry.min(expiry);
                 returning.push(id);
             }
         }
-        // From the newest on, each finds its place at the front.
+        // Going from the newest to the oldest, each call belongs at the front, where it is found at
+        // once.
         for id in returning.into_iter().rev() {
             self.enqueue(id, lives);
         }
@@ -395,7 +417,8 @@ impl Calls {
         self.records[id].stream.as_mut().expect("only a call that streams gets here")
     }
 
-    /// Lets `act` use the blockers of the stream of the call `id`, beside all records.
+    /// Lets `act` use the blockers of the call `id`'s stream together with all records. They lie in
+    /// one of those records, and so are taken out meanwhile.
     pub(super) fn with_blockers<T>(
         &mut self,
         id: CallId,

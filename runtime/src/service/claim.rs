@@ -1,4 +1,5 @@
-//! What the holder of a ticket does with a locked service: it takes what is ready, or gets ready to wait.
+//! What the holder of a ticket does with a locked service: it takes what is ready, asks for more,
+//! or gives the call up.
 
 use super::agenda::Chore;
 use super::calls::Calls;
@@ -17,23 +18,25 @@ pub(super) struct Claim<'a> {
     pub(super) id: CallId,
 }
 
-/// What a call has given. A value or an item is in a packet that is passed beside this.
+/// What a call has given. A value, an item or a callback's arguments are in a packet that is passed
+/// beside this.
 #[derive(Debug)]
 pub(crate) enum Taken {
-    /// Its outcome. Its record is gone.
+    /// The call is over, and its record is gone.
     End(Outcome),
-    /// Its stream has opened, and may run ahead by this much.
+    /// The call's stream has opened, and the worker may run ahead by this weight of items.
     Opened(u64),
     Item,
     /// The callback with this index is to be run, and to be answered for this audience.
     Callback(u16, Audience),
 }
 
-/// Whether a reply gives way to the news of an earlier loss.
+/// What becomes of a reply that follows a loss of state which the user has not heard of.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum OnLoss {
+    /// The caller gets the loss in place of the reply.
     Tell,
-    /// The reply depends on no state, as an item of a `map` does not.
+    /// The caller gets the reply. This is for calls that depend on no state, such as the items of a `map`.
     Ignore,
 }
 
@@ -54,6 +57,8 @@ impl Claim<'_> {
         })
     }
 
+    /// The rest of [`Self::take`]: a callback, the opening or the end of a stream, or an outcome
+    /// that may have to give way to the news of a loss.
     #[inline(never)]
     fn take_with_care(&mut self, packet: &mut Packet, on_loss: OnLoss) -> Taken {
         let Record { stage, history, packet: arguments, .. } =
@@ -63,6 +68,7 @@ impl Claim<'_> {
             mem::swap(packet, arguments);
             return Taken::Callback(index, self.service.lives[life].audience);
         }
+        // A stream that its caller has begun to read is never replaced by the news.
         let is_first_word = self.record().stream.as_ref().is_none_or(|stream| stream.is_new());
         if let Some(loss) = self.news().filter(|_| is_first_word && on_loss == OnLoss::Tell) {
             // The reply's own failure, if it has one, is left to `watch`.
@@ -76,9 +82,12 @@ impl Claim<'_> {
         Taken::End(self.service.calls.records.take(self.id, packet))
     }
 
-    /// The untold loss that takes the place of what the call has, if that comes from fresh state.
+    /// The untold loss that takes the place of the call's outcome, if that outcome comes from fresh
+    /// state.
     fn news(&mut self) -> Option<Incident> {
         let record = &self.service.calls.records[self.id];
+        // A failure is a reply from fresh state too, if the method may have run and the worker has
+        // lived on.
         let is_reply = match &record.failure {
             _ if matches!(record.errand, Errand::Wait) => false,
             Some(failure) if record.stream.is_none() => {
@@ -102,8 +111,9 @@ impl Claim<'_> {
         }
     }
 
-    /// Takes note that `thread` waits for the call in the midst of a callback. If the call has gone to an
-    /// owner, this gives what that has to be told.
+    /// Takes note that `thread` waits for the call in the midst of a callback. If the call has gone
+    /// to the owner of a passed proxy, only that owner can find a deadlock, and this gives the
+    /// request that tells it.
     pub(super) fn wait_in_callback(&mut self, thread: CallingThread) -> Option<HandleRequest> {
         let Record { stage, serial, .. } = *self.record();
         match stage {
@@ -116,7 +126,8 @@ impl Claim<'_> {
         None
     }
 
-    /// Takes note that `reader` asks for the next item, and lets the stream go on as far as that calls for.
+    /// Takes note that `reader` asks for the next item. A stream that makes items only on demand
+    /// gets the credit for one.
     #[inline]
     pub(super) fn ask(&mut self, reader: Option<Party>) {
         if let Some(stream) = &mut self.record().stream {
@@ -132,6 +143,7 @@ impl Claim<'_> {
         self.give_credit(Stream::credit_for_taken);
     }
 
+    /// Sends the stream the credit that `due` gives, if it gives any.
     #[inline]
     fn give_credit(&mut self, due: impl FnOnce(&Stream) -> Option<u64>) {
         let Record { stage, stream: Some(stream), .. } = self.record() else { return };
@@ -142,8 +154,8 @@ impl Claim<'_> {
         }
     }
 
-    /// Takes note that `party` is about to wait for the call. If that is the reader of streams whose
-    /// owner is another process, this gives what the owner has to be told.
+    /// Takes note that `party` is about to wait for the call, and so will not read its streams
+    /// meanwhile. For the streams of a passed proxy, this gives the requests that tell their owner.
     pub(super) fn note_waiter(&mut self, party: Party) -> Vec<HandleRequest> {
         if !self.service.may_stream {
             return Vec::new();

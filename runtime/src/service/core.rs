@@ -25,7 +25,8 @@ use std::time::Duration;
 pub(crate) struct Core {
     service: Mutex<Service>,
     pub(crate) info: Arc<Info>,
-    /// What its handles share. The proxy of an object that is decoded gets a share in that.
+    /// The `Controller` that its handles share. This layer cannot name that type. It is kept here
+    /// so that the proxy of an object, when it is decoded, can share it too.
     pub(crate) controller: OnceLock<Weak<dyn Any + Send + Sync>>,
     watch: Watch,
 }
@@ -46,8 +47,8 @@ struct LifeWatch {
 }
 
 impl Core {
-    /// Launches a worker or a pool. The record, which is a call of `method`, resolves when each
-    /// constructor has returned.
+    /// Launches a worker or a pool. Also gives a record, named after `method`, that resolves when
+    /// every constructor has returned.
     pub(crate) fn start(
         options: Options,
         args: Args,
@@ -61,14 +62,16 @@ impl Core {
         service.settle();
         let first = mem::replace(&mut service.factory.first_launch, FirstLaunch::Taken);
         drop(service);
+        // The first launch runs on this thread, with no lock held.
         if let FirstLaunch::Ready(launch) = first {
             launch.run();
         }
+        // Take the new link at once, or the launch's failure, without waiting for the monitor.
         core.check(0);
         (core, started)
     }
 
-    /// One that has stopped for this `cause` before it had a life. It needs no monitor.
+    /// A service that has stopped for `cause` before it had any life. It needs no monitor.
     pub(crate) fn stopped(options: Options, cause: &str) -> Arc<Self> {
         let core = Self::new(options, |_| Ok(Arc::default()));
         let wish = Wish::Stop(core.info.stopped(cause), None);
@@ -76,6 +79,8 @@ impl Core {
         core
     }
 
+    /// `args` gets the service's watch, and gives the constructor's arguments or the reason why
+    /// nothing can be launched.
     fn new(mut options: Options, args: impl FnOnce(Watch) -> Args) -> Arc<Self> {
         Arc::new_cyclic(|core: &Weak<Self>| {
             let watch = Watch::new(core.clone());
@@ -88,7 +93,7 @@ impl Core {
         })
     }
 
-    /// What the monitor is to call for a `life`.
+    /// The object through which the monitor reaches one `life` of this service.
     pub(super) fn watch_of(core: Weak<Self>, life: LifeId) -> Arc<dyn Watched> {
         Arc::new(LifeWatch { core, life })
     }
@@ -153,11 +158,12 @@ impl Core {
         self.follow_levels();
         let mut service = self.lock();
         let Some(ending) = Inspector(&mut service).check_life(life) else { return };
-        // Whoever hears of a crash is to find that the listener has acted on it.
+        // The listener runs first, so that a caller who hears of the crash finds the group
+        // restarting already.
         if let Some(listener) = service.listener.clone()
             && let Some(notice) = Inspector(&mut service).foresee(life, &ending)
         {
-            // The listener locks other services.
+            // The listener locks other services, and no thread may hold two such locks.
             drop(service);
             listener.on_notice(&notice);
             service = self.lock();
@@ -223,7 +229,8 @@ impl Drop for Guard<'_> {
 }
 
 impl Guard<'_> {
-    /// Releases the lock after a direct call, which leaves the agenda empty. A drop would not be inlined.
+    /// Releases the lock after a direct call, which leaves the agenda empty. This does what a drop
+    /// would, but is sure to be inlined.
     #[inline(always)]
     pub(super) fn release_unmarked(self) {
         debug_assert!(self.calls.records.agenda.is_empty());
@@ -239,10 +246,11 @@ impl Guard<'_> {
         if !agenda.take(Chore::Wake) {
             return;
         }
-        // Waking one caller allocates nothing: the vector keeps its room.
+        // Waking one caller allocates nothing, since the vector keeps its room for one.
         let rest = agenda.wakers.split_off(1);
         let first = agenda.wakers.pop();
         agenda.wakers.shrink_to(1);
+        // Wakers run the user's code, so the lock is released first.
         self.0 = None;
         for waker in first.into_iter().chain(rest) {
             // One waker's panic must not cost the others their wake-up.

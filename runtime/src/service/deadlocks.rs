@@ -1,7 +1,8 @@
 //! Finds the waits of callbacks that could never end.
 //!
-//! A life that has a call with callbacks takes no other until that has ended, which it cannot while a callback
-//! runs. So a life is *stuck* if that call's thread waits for something that only stuck lives can give.
+//! While a life has a call with callbacks, it takes no other call. That call cannot end while one
+//! of its callbacks runs. So a life is *stuck* if such a callback waits for something that only
+//! stuck lives can give.
 
 use super::calls::Calls;
 use super::keeper::{LifeId, Milestone};
@@ -10,11 +11,12 @@ use super::record::{CallId, Serial, Stage};
 use super::waits::{Awaited, Waits};
 use crate::wire::CallingThread;
 
-/// What each thread that is in a callback has waited for last, the latest wait last.
+/// For each thread that is in a callback, the call that it began to wait for last. The newest wait
+/// is at the end.
 #[derive(Debug, Default)]
 pub(super) struct CallbackWaits(Vec<(CallingThread, (CallId, Serial))>);
 
-/// What a wait is judged by.
+/// All that decides whether a wait can still end.
 pub(super) struct Prospects<'a> {
     pub(super) calls: &'a Calls,
     pub(super) lives: &'a Lives,
@@ -45,9 +47,12 @@ impl CallbackWaits {
         self.0.is_empty()
     }
 
-    /// The latest of the waits that have no hope. Once it has failed, the others may have some.
+    /// The newest of the waits that can never end. Only that one is to be failed, since this may
+    /// free the others.
     pub(super) fn find_deadlock(&mut self, prospects: &Prospects<'_>) -> Option<CallId> {
         self.0.retain(|(_, call)| prospects.calls.records.is_open(*call));
+        // Begin by taking every wait for hopeless. Then drop those that a life which is not stuck
+        // can end, which may free further lives, until nothing changes.
         let mut hopeless = self.0.clone();
         loop {
             let is_waiting = |thread| hopeless.iter().any(|(waiting, _)| *waiting == thread);

@@ -42,20 +42,22 @@ pub enum EventKind {
     Stopped,
 }
 
+/// The function that gets a service's events.
 #[derive(Clone)]
 pub(crate) struct Observer {
     pub(crate) callback: Arc<dyn Fn(&Event) + Send + Sync>,
-    /// Spares it a thread for what it would ignore.
+    /// Which events it is to get. No thread is started for the others.
     pub(crate) wants: fn(&EventKind) -> bool,
 }
 
-/// Past this many, an observer that is stuck loses the oldest.
+/// An observer that falls this many events behind loses the oldest.
 const MOST_WAITING: usize = 1 << 16;
 
 /// The events of one spawn that its observer has yet to get.
 pub(super) struct EventQueue {
     observer: Observer,
-    /// That of the thread which spawned the worker.
+    /// The role of the thread that spawned the worker, which gives the observer's thread the user's
+    /// signal mask.
     role: Role,
     backlog: Mutex<Backlog>,
 }
@@ -67,7 +69,7 @@ struct Backlog {
 }
 
 impl Observer {
-    /// One that logs each crash as a warning, to the loggers of this thread.
+    /// An observer that logs each crash as a warning, to the loggers of this thread.
     pub(super) fn logging() -> Self {
         let loggers = Loggers::current();
         let callback =
@@ -81,7 +83,8 @@ impl EventQueue {
         Arc::new(Self { observer, role: Role::like_this_thread(), backlog: Mutex::default() })
     }
 
-    /// It never blocks. If no thread can be started, the event waits until the next one comes.
+    /// Queues an event, and never blocks. If no thread can be started, the event waits until the
+    /// next one comes.
     pub(super) fn push(self: &Arc<Self>, event: Event) {
         if !(self.observer.wants)(&event.kind) {
             return;
@@ -98,7 +101,7 @@ impl EventQueue {
         }
     }
 
-    /// The thread ends as soon as no event is left, so a quiet worker has none.
+    /// Calls the observer until no event is left. The thread then ends, so a quiet worker has none.
     fn deliver(&self) {
         let next = || {
             let mut backlog = lock(&self.backlog);
@@ -121,7 +124,10 @@ impl fmt::Display for Event {
             EventKind::GaveUp(error) => write!(f, "{worker} has no restart left: {error}"),
             EventKind::Stopped => write!(f, "{worker} stopped"),
         }?;
-        self.pid.map_or(Ok(()), |pid| write!(f, " (process {pid})"))
+        if let Some(pid) = self.pid {
+            write!(f, " (process {pid})")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Launches the lives of one service, names them, and tells the observer of them.
+//! Launches the lives of one service, and gives each the requests of its start.
 
 use super::core::Core;
 use super::info::Info;
@@ -25,9 +25,12 @@ pub(super) struct Factory {
     pub(super) first_launch: FirstLaunch,
 }
 
+/// The hand-over of the first launch to the thread in `spawn`.
 pub(super) enum FirstLaunch {
+    /// The keeper has not ordered a launch yet.
     Awaited,
     Ready(Arc<Job>),
+    /// All further launches go to a helper.
     Taken,
 }
 
@@ -37,19 +40,20 @@ impl Factory {
         Self { info, args, levels, core, first_launch: FirstLaunch::Awaited }
     }
 
-    /// Begins a launch, and has the life run its constructor, or what a fork runs in place of that.
+    /// Begins a launch. The life's first request is its constructor, or for a fork its
+    /// `after_fork`.
     pub(super) fn launch(&mut self, id: LifeId, number: usize, role: Role, plan: &Plan) -> Life {
         static FROM_FN: Method = Method::named("from_fn");
         static AFTER_FORK: Method = Method::named("after_fork");
         let options = &self.info.options;
-        let transcribe = |console| Arc::new(Transcript::new(console, plan.callers()));
-        let transcript = self.info.console_of(number).map(transcribe);
+        let console = self.info.console_of(number);
+        let transcript = console.map(|console| Arc::new(Transcript::new(console, plan.callers())));
         let sink = transcript.clone().map(|transcript| transcript as _);
         let mut config =
             LaunchConfig { name: self.info.name_of(number), sink, ..options.launch.clone() };
         config.settings.is_standby = role == Role::Standby;
         config.settings.logs = self.levels;
-        // A service that can have only one life may have named it ahead.
+        // A guest's service has only one life, and has chosen its number already.
         if config.settings.life == 0 {
             config.settings.life = unique_number();
         }
@@ -61,8 +65,10 @@ impl Factory {
             alarm.watch,
             Trust::of(&config.settings),
         );
-        let forker = options.forker.clone().zip(self.args.as_ref().ok());
-        let forking = forker.and_then(|(forker, args)| forker.next(args));
+        let forking = match (&options.forker, &self.args) {
+            (Some(forker), Ok(args)) => forker.clone().next(args),
+            _ => None,
+        };
         let is_fork = forking.is_some();
         let (mut link, launch) =
             LazyLink::new(options.launcher.clone(), config.clone(), forking, alarm.watch);
@@ -74,7 +80,7 @@ impl Factory {
         let peer = options.launcher.peer();
         let audience = match peer {
             Peer::Worker => self.info.audience.of_life(config.settings.life),
-            // An owner may have several lives.
+            // The owner may pass a call on to any of several lives.
             Peer::Owner => Audience::ANYONE,
         };
         let mut life = Life::new(Birth {
@@ -104,8 +110,11 @@ impl Factory {
         life
     }
 
-    /// Has a life restore `state` after its constructor, or else save for the first time. A standby that
-    /// does neither is asked all the same, since that answer is what starts it as a worker.
+    /// Makes a life a worker. After its constructor it restores `state`, or else saves for the
+    /// first time.
+    ///
+    /// A promoted standby is asked to save even if its type saves nothing, since it needs some
+    /// answer by which to count as started.
     pub(super) fn begin_work(&self, life: &mut Life, state: Option<Packet>) {
         let options = &self.info.options;
         let was_standby = std::mem::replace(&mut life.role, Role::Worker) == Role::Standby;
@@ -123,7 +132,8 @@ impl Factory {
         }
     }
 
-    /// Closes the pipes and channels among the arguments, whose other ends may wait for that.
+    /// Drops the constructor's arguments. That closes any pipes and channels among them, whose
+    /// other ends may be waiting for it.
     pub(super) fn forget_args(&mut self) {
         self.args = Err(Error::new(ErrorKind::Stopped, "it has ended for good"));
     }

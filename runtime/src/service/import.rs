@@ -9,14 +9,15 @@ use std::any::Any;
 use std::mem;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-/// One export of a life. Dropping it gives that back.
+/// One object that a life has exported. Dropping this gives the object back.
 ///
-/// It lies in a packet until that is decoded, and so may be dropped under the service's lock. So its drop leaves
-/// the rest to the monitor, and a proxy calls [`Import::let_go`] instead.
+/// An import lies in a packet until that is decoded, and so may be dropped under the service's
+/// lock. Its drop can therefore not take that lock, and leaves the work to the monitor. A proxy
+/// holds no lock, and calls [`Import::let_go`] instead.
 #[derive(Debug)]
 pub(crate) struct Import {
     pub(crate) id: ObjectId,
-    /// `None` once it has been given back.
+    /// `None` once the object has been given back.
     exporter: Option<Arc<Exporter>>,
 }
 
@@ -24,14 +25,15 @@ pub(crate) struct Import {
 #[derive(Debug)]
 pub(super) struct Exporter {
     pub(super) core: Weak<Core>,
-    /// A copy of [`Core::controller`], which saves each object a hold on the core.
+    /// A copy of [`Core::controller`], so that decoding an object need not upgrade `core`.
     pub(super) controller: OnceLock<Weak<dyn Any + Send + Sync>>,
-    /// It ties calls to the life, as that of a pin does.
+    /// Ties the calls of these objects to their life, as a pin's grant does.
     pub(super) grant: Grant,
-    /// That of the service.
+    /// The audience of the service as a whole.
     pub(super) audience: Audience,
-    /// The life's entry in the monitor, and the imports that have been left to that.
+    /// The life's entry in the monitor.
     pub(super) watch: Watch,
+    /// The objects whose imports have been dropped, until the monitor gives them back.
     pub(super) dropped: Mutex<Vec<ObjectId>>,
 }
 
@@ -50,7 +52,7 @@ impl Import {
         &self.exporter().grant
     }
 
-    /// The service that it came from. That lasts while a ticket or a proxy of it does.
+    /// The service that the object came from. It lasts while any ticket or proxy of it does.
     pub(crate) fn core(&self) -> Option<Arc<Core>> {
         self.exporter().core.upgrade()
     }
@@ -65,19 +67,19 @@ impl Import {
         })
     }
 
-    /// That of the calls which any life of its service may take.
+    /// The audience of the calls that any life of the object's service may take.
     pub(crate) fn service_audience(&self) -> Audience {
         self.exporter().audience
     }
 
-    /// That of the calls which only its own life can take.
+    /// The audience of the calls that only the object's own life can take.
     #[inline]
     pub(crate) fn life_audience(&self) -> Audience {
         self.service_audience().of_life(self.id.life)
     }
 
-    /// Drops this share. The last one gives the object back at once, ahead of any later call. `core` is the
-    /// service that it came from, whose lock must not be held.
+    /// Drops this reference. The last one gives the object back at once, ahead of any later call.
+    /// `core` is the service that the object came from, and its lock must not be held.
     pub(crate) fn let_go(self: Arc<Self>, core: &Core) {
         if let Some(mut import) = Arc::into_inner(self)
             && let Some(exporter) = import.take_exporter()
@@ -86,7 +88,9 @@ impl Import {
         }
     }
 
-    /// Its exporter, if that is still there to be told of its end. It is not told again.
+    /// Takes the exporter, so that the object is given back only once. `None` also if there is
+    /// nobody to give it to: its life has ended, or belongs to the process that this one is a fork
+    /// of.
     fn take_exporter(&mut self) -> Option<Arc<Exporter>> {
         let is_there = |exporter: &Arc<Exporter>| {
             exporter.grant.end.get().is_none() && !exporter.watch.is_inherited()

@@ -16,14 +16,14 @@ use std::sync::{Arc, Mutex};
 /// What never changes about a service, and so needs none of its lock.
 pub(crate) struct Info {
     pub(crate) options: Options,
-    /// That of all lives, or the model for theirs.
+    /// The console of the lives. In a pool it is the model for each life's own.
     pub(crate) console: Option<Arc<Console>>,
     pub(super) verbosity: Verbosity,
-    /// That of the calls which any of its lives may take.
+    /// The audience of the calls that any life may take.
     pub(crate) audience: Audience,
     /// The most memory that an answer may decode to.
     room: usize,
-    /// If each life is named after its number: the console for each number so far.
+    /// The console of each number so far, if the lives are numbered, as in a pool.
     numbered: Option<Mutex<Vec<Arc<Console>>>>,
     events: Option<Arc<EventQueue>>,
 }
@@ -66,7 +66,8 @@ impl Info {
         Some(consoles[number].clone())
     }
 
-    /// Lets what a life has printed and logged get out. `number` is asked only if that matters.
+    /// Waits until what a life has printed and logged has got out. `number` gives the life's
+    /// number, and is called only in a pool.
     #[inline(always)]
     pub(super) fn flush(&self, number: impl FnOnce() -> usize, deadline: Deadline) {
         if !self.verbosity.uses_printer() {
@@ -86,6 +87,7 @@ impl Info {
         }
     }
 
+    /// The consoles of all its lives, and that of their template.
     pub(crate) fn consoles(&self) -> Vec<Arc<Console>> {
         let mut consoles = match &self.numbered {
             Some(numbered) => lock(numbered).clone(),
@@ -107,7 +109,8 @@ impl Info {
             .map_err(|error| self.blame(method, error).with_may_have_run(true))
     }
 
-    /// Adds what the present life has printed to an `error` that has no output yet. A pool has no such life.
+    /// Adds what the present life has printed to an `error` that has no output yet. A pool's errors
+    /// get none here, since no one life is the present one.
     pub(crate) fn with_output(&self, error: Error) -> Error {
         match &self.console {
             Some(console) if error.worker() == Some(console.name()) => console.annotate(error),
@@ -115,12 +118,12 @@ impl Info {
         }
     }
 
-    /// An error that arose on this side.
+    /// An error about this worker that arose in the caller.
     pub(crate) fn error(&self, kind: ErrorKind, cause: impl Into<String>) -> Error {
         Error::new(kind, cause).with_worker(self.name().clone())
     }
 
-    /// The failure of what is cut off on request.
+    /// The failure for the calls that a stop, a kill or a restart cuts off.
     pub(crate) fn stopped(&self, cause: &str) -> Incident {
         let error = self.error(ErrorKind::Stopped, cause).with_state_lost();
         match &self.console {
@@ -129,12 +132,13 @@ impl Info {
         }
     }
 
-    /// Adds the worker, its output and the method to an error that arose on this side.
+    /// Adds the worker, its output and the method to an error that arose in the caller.
     #[cold]
     pub(crate) fn blame(&self, method: &'static Method, error: Error) -> Error {
         self.with_output(error.with_worker(self.name().clone()).with_method(method.name))
     }
 
+    /// Tells the observer, if there is one, what has happened to the life with this `number`.
     pub(super) fn report(&self, number: usize, role: Role, pid: Option<u32>, kind: EventKind) {
         if let Some(events) = &self.events {
             events.push(Event { worker: self.title_of(number, role), pid, kind });

@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 pub(super) struct Inspector<'a>(pub(super) &'a mut Service);
 
 impl Inspector<'_> {
-    /// Reads what a life has sent, and acts on what is overdue. Gives how it has ended, if it has; that
-    /// must then be passed to [`Self::on_exit`].
+    /// Reads what a life has sent, and acts on what is overdue. If the life has ended this gives
+    /// its ending, which must then be passed to [`Self::on_exit`].
     pub(super) fn check_life(&mut self, id: LifeId) -> Option<Ending> {
         let now = event_time();
         let exit = self.round(id)?.read_events(now);
@@ -36,13 +36,9 @@ impl Inspector<'_> {
         calls.records.agenda.touch(id);
         // The keeper hears of the last answers before it hears of the exit.
         Upkeep::new(self.0).run();
-        match exit {
-            Some(exit) => {
-                let ending = self.round(id)?.conclude(exit);
-                Some(self.account_for(id, ending))
-            }
-            None => None,
-        }
+        let exit = exit?;
+        let ending = self.round(id)?.conclude(exit);
+        Some(self.account_for(id, ending))
     }
 
     /// Takes note of what an exit means for the saved state and the counts.
@@ -51,11 +47,8 @@ impl Inspector<'_> {
         let life = &mut lives[id];
         calls.retract(life);
         let first = life.calls_in_flight().next();
-        tally.on_exit(
-            life,
-            &ending,
-            first.is_some_and(|id| calls.records[id].history.may_have_run),
-        );
+        let was_running = first.is_some_and(|id| calls.records[id].history.may_have_run);
+        tally.on_exit(life, &ending, was_running);
         match ending {
             Ending::Crashed(crash) if life.role == Role::Standby => {
                 let title = info.title_of(life.number, life.role);
@@ -69,7 +62,8 @@ impl Inspector<'_> {
         }
     }
 
-    /// What the listener is to be told of an exit. The keeper is pure, so a copy of it can say.
+    /// What the listener is to be told of an exit. The keeper is pure, so a copy of it can decide
+    /// ahead of time with no effect.
     pub(super) fn foresee(&mut self, id: LifeId, ending: &Ending) -> Option<Notice> {
         let orders = self.0.with_view(|keeper, view| {
             let mut copy = keeper.clone();
@@ -83,7 +77,8 @@ impl Inspector<'_> {
     }
 
     pub(super) fn on_exit(&mut self, id: LifeId, ending: Ending) {
-        // A standby that has died too, as with its host, must not take over.
+        // The standbys are checked first. One that has died too, as when their host has, must not
+        // take over.
         let standbys =
             self.0.lives.iter().filter(|life| life.role == Role::Standby && life.id != id);
         for standby in Vec::from_iter(standbys.map(|life| life.id)) {
@@ -94,7 +89,8 @@ impl Inspector<'_> {
         Upkeep::new(self.0).consult(|keeper, view| keeper.on_exit(id, ending, view));
     }
 
-    /// The round for the queue and the keeper.
+    /// Acts on the deadlines that belong to no one life: those of the lease, the queue and the
+    /// keeper.
     pub(super) fn check_queue(&mut self) {
         let now = Deadline::At(event_time());
         if self.0.lease.due() <= now {
@@ -111,7 +107,8 @@ impl Inspector<'_> {
         calls.records.agenda.mark(Chore::Queue);
     }
 
-    /// Gives the limits of a life, or without one the grace of a shutdown, `lost` time back.
+    /// Gives `lost` time back to the limits of the life `id`, or without one to the grace of a
+    /// shutdown.
     pub(super) fn postpone(&mut self, id: Option<LifeId>, lost: Duration) {
         let Some(id) = id else { return self.0.keeper.postpone(lost, Instant::now()) };
         if let Some(mut round) = self.round(id) {

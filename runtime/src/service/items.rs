@@ -6,9 +6,11 @@ use std::collections::VecDeque;
 /// Short items lie side by side, so that millions of them take little more room than their bytes.
 #[derive(Debug, Default)]
 pub(crate) struct ItemBuffer {
-    /// For each item its length and its bytes, or [`LONG`].
+    /// For each item in order, either its length and its bytes, or the mark [`LONG`].
     short: VecDeque<u8>,
+    /// The items that have such a mark.
     long: VecDeque<Packet>,
+    /// The sum of the items' weights, which is what a stream's credit counts.
     pub(crate) weight: u64,
 }
 
@@ -20,7 +22,7 @@ impl ItemBuffer {
         self.short.is_empty()
     }
 
-    /// Copies `item`, or takes it.
+    /// Adds an item. A short one is copied, and a long one is taken out of `item`.
     #[inline]
     pub(super) fn push(&mut self, item: &mut Packet) {
         self.weight += item.item_weight();
@@ -28,22 +30,25 @@ impl ItemBuffer {
             self.short.push_back(item.bytes.len() as u8);
             self.short.extend(&item.bytes);
         } else {
-            // Its room may be that of an earlier frame, which its weight does not count.
+            // The packet may have the capacity of a larger, earlier frame, which its weight does
+            // not count.
             item.bytes.shrink_to(2 * item.bytes.len());
             self.short.push_back(LONG);
             self.long.push_back(std::mem::take(item));
         }
     }
 
-    /// Puts the oldest in `item`, which is empty. False if there is none.
+    /// Moves the oldest item to `item`, which must be empty. False if there is none.
     #[inline]
     pub(crate) fn pop(&mut self, item: &mut Packet) -> bool {
         match self.short.pop_front() {
             None => return false,
             Some(LONG) => *item = self.long.pop_front().expect("each mark has its packet"),
             Some(len) => {
-                // To extend it from the `drain` would copy byte by byte.
-                let (len, (front, back)) = (usize::from(len), self.short.as_slices());
+                // The item may lie across the end of the ring. Extending from a `drain` would hide
+                // that, but would copy byte by byte.
+                let len = usize::from(len);
+                let (front, back) = self.short.as_slices();
                 item.bytes.extend_from_slice(&front[..len.min(front.len())]);
                 if len > front.len() {
                     item.bytes.extend_from_slice(&back[..len - front.len()]);
@@ -70,12 +75,16 @@ fn an_item_may_lie_across_the_end_of_the_room() {
 
 #[test]
 fn items_of_every_length_come_out_as_they_went_in() {
-    let (mut buffer, item) = (ItemBuffer::default(), |len| vec![len as u8; len]);
-    (0..300).for_each(|len| buffer.push(&mut item(len).into()));
+    let mut buffer = ItemBuffer::default();
+    let item = |len| vec![len as u8; len];
+    for len in 0..300 {
+        buffer.push(&mut item(len).into());
+    }
     for len in 0..300 {
         let mut packet = Packet::default();
         assert!(buffer.pop(&mut packet));
         assert_eq!(packet.bytes, item(len));
     }
-    assert_eq!((buffer.pop(&mut Packet::default()), buffer.weight), (false, 0));
+    assert!(!buffer.pop(&mut Packet::default()));
+    assert_eq!(buffer.weight, 0);
 }

@@ -1,8 +1,9 @@
 //! Spares the monitor its wake-ups while callers work the queue off by themselves.
 //!
-//! While calls wait, each answer has to be read at once, so that its life gets the next call. The monitor
-//! sees to that, but to wake it costs as much as ten small calls. So callers that read answers in quick
-//! succession are trusted to go on for a moment. If they leave, the queue stands still for no longer.
+//! While calls wait, each answer has to be read at once, so that its life gets the next call. The
+//! monitor sees to that, but waking it costs as much as ten small calls. So callers that read
+//! answers in quick succession get a *lease*: they are trusted to go on for a moment. If they
+//! leave, the queue stands still only until the lease runs out.
 
 use crate::deadline::Deadline;
 use std::time::{Duration, Instant};
@@ -10,23 +11,24 @@ use std::time::{Duration, Instant};
 #[derive(Debug)]
 pub(super) enum Lease {
     None,
-    /// Callers have found an answer this many times since then.
+    /// Callers have found an answer `reads` times since `since`.
     Earning {
         reads: u8,
         since: Instant,
     },
-    /// Callers have found an answer this many times since it was last extended.
+    /// Callers have found an answer `reads` times since the lease was last extended.
     Held {
         reads: u8,
         until: Instant,
     },
 }
 
-/// So many reads within this time earn a lease.
+/// This many reads within [`WITHIN`] earn a lease of [`LENGTH`].
 const READS: u8 = 8;
 const WITHIN: Duration = Duration::from_micros(200);
 const LENGTH: Duration = Duration::from_micros(500);
-/// So many reads under a lease give it its whole length again.
+/// This many reads under a lease give it its whole length again. Counting spares most reads a look
+/// at the clock.
 const READS_TO_EXTEND: u8 = 32;
 
 impl Lease {

@@ -35,7 +35,7 @@ impl Lives {
         self.0.get_mut(id)?.as_deref_mut()
     }
 
-    /// Every id is below this.
+    /// A bound on the ids: every life's id is below it.
     #[inline]
     pub(super) fn end(&self) -> LifeId {
         self.0.len()
@@ -49,7 +49,8 @@ impl Lives {
         self.0.iter_mut().filter_map(Option::as_deref_mut)
     }
 
-    /// The session with the owner, if this is the service of a passed proxy. That has no other life.
+    /// The life that is a session with an owner, if this is the service of a passed proxy. Such a
+    /// service has no other life.
     pub(super) fn owner(&mut self) -> Option<&mut Life> {
         self.get_mut(0).filter(|life| life.peer() == Peer::Owner)
     }

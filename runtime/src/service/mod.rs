@@ -1,9 +1,8 @@
 //! The caller's side: all that is known of the workers behind one proxy.
 //!
-//! A [`Service`] has four parts. [`Calls`] has one record for each call, and the queue of those that
-//! no life has been sent. A [`Life`] is one
-//! process or thread. The [`Keeper`] decides which lives should exist. [`Saved`] is the state that
-//! outlasts them. These rules hold for all of it:
+//! A [`Service`] has four parts. [`Calls`] has one record for each call, and the queue of the calls
+//! that no life has been sent. A [`Life`] is one process or thread. The [`Keeper`] decides which
+//! lives should exist. [`Saved`] is the state that outlasts them. These rules hold for all of it:
 //!
 //! 1. **One lock.** A service lies behind the lock of its [`Core`]. Nothing sleeps or runs the user's code
 //!    while that is held, and no thread holds two such locks.
@@ -119,9 +118,11 @@ struct Service {
     lives: Lives,
     keeper: Keeper,
     saved: Saved,
+    /// Only a worker with `save_every` has this timer.
     save_timer: Option<SaveTimer>,
-    /// The keeper's latest word on new calls, and the length of the queue when it gave that.
+    /// What the keeper's latest decision means for new calls.
     outlook: Outlook,
+    /// The length of the queue at that decision.
     queue_seen: usize,
     news: News,
     watch_log: WatchLog,
@@ -130,25 +131,28 @@ struct Service {
     tally: Tally,
     factory: Factory,
     listener: Option<Arc<dyn Listener>>,
-    /// Whether every life has been told that calls wait, and so puts each answer on the agenda. It saves
-    /// going through all lives for each further call that is queued.
+    /// Whether every life knows that calls wait, and so puts each of its answers on the agenda. While
+    /// this is true, queueing one more call need not visit all lives.
     are_all_eager: bool,
-    /// False if no life has a stream open.
+    /// False only if no life has a stream open. It spares other services the search for streams.
     may_stream: bool,
     lease: Lease,
-    /// The monitor's entry for the queue and the keeper, and when it fires next. Each life has its own.
+    /// The monitor's entry for the queue and the keeper. Each life has an entry of its own.
     watch: Watch,
+    /// When `watch` has been asked to fire next.
     alarm: Deadline,
 }
 
 /// What has become of a new call.
 enum Submitted {
     Call(CallId),
-    /// Too much is queued. This wait ends when it is worth submitting the call again.
+    /// Too much is queued, and the call was not taken. This record resolves once there is room, and
+    /// the sender then submits the call again.
     Full(CallId),
 }
 
-/// The most frames of one pump: more than a ring holds, yet few enough to share the lock.
+/// The most frames that one pump reads. It is more than a ring holds, yet few enough that other
+/// threads soon get the lock.
 const PUMP_STEPS: usize = 512;
 /// A sender reads answers after this many calls, so that the worker never lacks room for them.
 const PUMP_EVERY: u64 = 64;
@@ -206,6 +210,7 @@ impl Service {
         self.outlook.refusal.is_none() && self.news.is_empty() && !self.calls.is_bounded()
     }
 
+    /// The rest of [`Self::submit`], for a call that is pinned, finds no free life, or may be refused.
     #[inline(never)]
     fn submit_with_checks(&mut self, request: &Request<'_>, frame: &mut Frame) -> Submitted {
         let is_idle = |life: LifeId| !self.lives[life].has_flights();
@@ -214,7 +219,8 @@ impl Service {
             self.catch_up();
         }
         let target = request.pin.and_then(Grant::living);
-        // The room may have to be made by the very call whose callback this is.
+        // A callback must not wait for room, since the queue may not move until that callback
+        // returns.
         let may_wait = request.waits_for_room && CallingThread::in_callback().is_none();
         if may_wait && self.calls.must_wait_for_room(target, &self.lives) {
             return Submitted::Full(self.wait_for(request.method, Awaited::Room(target)));
@@ -235,7 +241,8 @@ impl Service {
         Submitted::Call(id)
     }
 
-    /// The life that takes a new call now, or `None` if the call is to wait. Or why it fails.
+    /// Decides on a new call. It gives the life that takes the call now, `None` if the call is to
+    /// be queued, or the reason why it is refused.
     fn check_call(
         &mut self,
         id: CallId,
@@ -254,6 +261,7 @@ impl Service {
             return Err(loss);
         }
         let taker = self.calls.taker(target, &self.lives);
+        // A call that goes to a busy life waits too, in that life's ring. A pin is granted at once.
         let is_pin = matches!(request.errand, Errand::Pin(_));
         let must_wait = taker.is_none_or(|life| self.lives[life].calls() > 0 && !is_pin);
         self.calls.check_bounds(id, must_wait, self.outlook.headroom, &self.lives)?;
@@ -289,7 +297,8 @@ impl Service {
         has_moved
     }
 
-    /// Has the monitor read every answer again for which the queue waits.
+    /// Ends the callers' lease, so that the monitor again reads every answer that the queue waits
+    /// for.
     fn end_lease(&mut self) {
         if self.lease.is_held() {
             self.lease = Lease::None;
@@ -298,7 +307,7 @@ impl Service {
         }
     }
 
-    /// Pumps no further than is needed for the call `id`.
+    /// Pumps until the call `id` is ready, or nothing more has come.
     #[inline]
     fn pump_for(&mut self, id: CallId) -> Step<()> {
         let record = &self.calls.records[id];
@@ -325,9 +334,9 @@ impl Service {
         let mut steps = 0;
         loop {
             let life = &mut self.lives[id];
-            match (Handler { life, records: &mut self.calls.records, saved: &mut self.saved })
-                .receive()
-            {
+            let mut handler =
+                Handler { life, records: &mut self.calls.records, saved: &mut self.saved };
+            match handler.receive() {
                 Step::Idle if steps == 0 => return false,
                 Step::Idle => break,
                 Step::Moved => {}
@@ -337,7 +346,8 @@ impl Service {
             if until.is_some_and(|call| self.calls.records[call].is_ready()) {
                 break;
             } else if steps == PUMP_STEPS {
-                // More may be waiting, and this thread may never come back for it.
+                // More frames may be waiting, and this thread may never come back. So the monitor
+                // reads on.
                 self.lives[id].alarm.watch.fire();
                 break;
             }
@@ -346,7 +356,8 @@ impl Service {
         true
     }
 
-    /// Lists a life as free if its answers have made it so, or leaves that and more to the agenda.
+    /// Lists a life as free if its answers have made it so. A life that needs more than that goes
+    /// on the agenda instead.
     #[inline(always)]
     fn after_frames(&mut self, id: LifeId) {
         let life = &mut self.lives[id];
@@ -357,6 +368,7 @@ impl Service {
         }
     }
 
+    /// Acts on a frame that concerns more than its own call.
     #[inline(never)]
     fn on_event(&mut self, life: LifeId, event: LifeEvent) {
         self.calls.records.agenda.touch(life);
@@ -385,7 +397,7 @@ impl Service {
         self.settle();
     }
 
-    /// Works the agenda off, but for its wakers.
+    /// Works the agenda off. Only its wakers are left, since they must not run under the lock.
     #[inline]
     fn settle(&mut self) {
         if !self.calls.records.agenda.is_empty() {

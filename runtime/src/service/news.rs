@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 pub(super) struct News {
     /// Each loss with the latest call that was made before it, oldest first.
     losses: VecDeque<(Serial, Incident)>,
-    /// Whether a call has been failed to tell of the latest.
+    /// Whether a new call has been failed with the latest loss.
     has_failed_call: bool,
 }
 
@@ -18,7 +18,8 @@ pub(super) struct News {
 #[derive(Debug, Default)]
 pub(super) struct WatchLog(VecDeque<Incident>);
 
-/// Past this many of either, the newest takes the place of the one before.
+/// The most losses, and the most failures for `watch`, that are kept. Past that, a new one replaces
+/// the newest.
 const MOST_KEPT: usize = 1024;
 
 impl News {
@@ -30,14 +31,20 @@ impl News {
     /// Takes note that the calls after `newest` meet a fresh state.
     pub(super) fn add(&mut self, newest: Serial, loss: Incident) {
         self.forget_if_heard();
-        // The replies since the loss that makes way are from fresh state too.
-        let merged = if self.losses.len() == MOST_KEPT { self.losses.pop_back() } else { None };
-        self.losses.push_back((merged.map_or(newest, |(serial, _)| serial), loss));
+        let mut last_call_before = newest;
+        if self.losses.len() == MOST_KEPT
+            && let Some((serial, _)) = self.losses.pop_back()
+        {
+            // The new loss stands in for the one that it replaces, and so covers the replies since that.
+            last_call_before = serial;
+        }
+        self.losses.push_back((last_call_before, loss));
         self.has_failed_call = false;
     }
 
-    /// The loss that a new call fails with, unrun. The first after it does, and so does any that
-    /// `is_blocking`. Others run, since their errors might be dropped unread.
+    /// The loss that a new call fails with, without being run. That happens to the first call after
+    /// the loss, and to every blocking call. Other calls run, since their errors might be dropped
+    /// unread.
     pub(super) fn for_new_call(&mut self, is_blocking: bool) -> Option<Incident> {
         self.forget_if_heard();
         let (_, loss) = self.losses.back()?;
@@ -61,7 +68,7 @@ impl News {
 }
 
 impl WatchLog {
-    /// Keeps the failure of a call, unless the user has asked for that.
+    /// Keeps the failure of a call, unless the user has caused it by a stop or a harmless cancel.
     pub(super) fn keep_unless_wanted(&mut self, incident: Incident) {
         match incident.error.kind() {
             ErrorKind::Stopped => {}
@@ -70,6 +77,7 @@ impl WatchLog {
         }
     }
 
+    /// Keeps a failure, unless it has been reported or is the same crash as the one before.
     pub(super) fn keep(&mut self, incident: Incident) {
         while self.0.back().is_some_and(Incident::is_reported) {
             self.0.pop_back();
@@ -81,8 +89,14 @@ impl WatchLog {
         }
     }
 
-    /// The oldest failure. It counts as reported from now on.
+    /// Takes the oldest failure that nobody has heard of, and marks it as reported.
     pub(super) fn report_next(&mut self) -> Option<Incident> {
-        std::iter::from_fn(|| self.0.pop_front()).find(Incident::mark_reported)
+        while let Some(incident) = self.0.pop_front() {
+            let is_news = incident.mark_reported();
+            if is_news {
+                return Some(incident);
+            }
+        }
+        None
     }
 }

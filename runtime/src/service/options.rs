@@ -12,31 +12,35 @@ use crate::wire::{Codec, Levels, Method, Packet};
 use std::sync::Arc;
 use std::time::Duration;
 
+/// All that a spec says, but for the constructor's arguments. A spawn completes it with [`Self::prepare`].
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
     pub(crate) launch: LaunchConfig,
     pub(crate) launcher: Arc<dyn Launcher>,
-    /// There is one if lives may be forks.
+    /// What gets each life's process, if the lives are forks.
     pub(crate) forker: Option<Arc<dyn Forker>>,
-    /// That of its lives or the model for theirs, once it has been spawned and if they need any.
+    /// The console of the lives. In a pool it is the model for each life's own. It is `None` before the
+    /// spawn, and if no output or log is passed on.
     pub(crate) console: Option<Arc<Console>>,
+    /// The console of the template, whose lines count as the worker's.
     pub(crate) template_console: Option<Arc<Console>>,
     pub(crate) restart: Restart,
-    /// Whether it is there for one call, as a task is.
+    /// Whether the worker is there for one call, as a task is.
     pub(crate) is_task: bool,
     pub(crate) timeout: Option<Duration>,
     pub(crate) start_timeout: Duration,
     pub(crate) grace: Duration,
     pub(crate) on_drop: OnDrop,
-    /// Whether a restart can be asked for, beside those of the policy.
+    /// Whether the user can ask for a restart. If not, the constructor's arguments are dropped as
+    /// soon as the policy cannot need them.
     pub(crate) restartable: bool,
     /// The worker's place among those that were started with it.
     pub(crate) index: usize,
     pub(crate) forward_logs: bool,
     pub(crate) service: ServiceOptions,
-    /// Lists its methods, for calls that come from other processes.
+    /// Lists the worker's methods, for calls that come from other processes.
     pub(crate) methods: fn() -> Vec<&'static Method>,
-    /// The one of them that restores a saved state, once it has been spawned.
+    /// The method that restores a saved state, if the type has one. It is looked up at the spawn.
     pub(crate) restore: Option<&'static Method>,
 }
 
@@ -105,7 +109,8 @@ impl Options {
         }
     }
 
-    /// Those of the template that its lives are forked from. Call it on the thread that spawns them.
+    /// The options of the template that these lives are to be forked from. Call it on the thread
+    /// that spawns them.
     pub(crate) fn for_template(&mut self) -> Self {
         self.fix_surroundings();
         let mut template = self.for_another_worker();
@@ -113,7 +118,7 @@ impl Options {
         template.launch.settings.recycle_above = None;
         template.restart = Restart::on_crash();
         template.methods = Vec::new;
-        // No call fails for its crash, so this is the only word of that.
+        // No call fails when a template crashes, so the observer is the only one to hear of that.
         let observer = self.observer().map(|Observer { callback, .. }| Observer {
             callback: Arc::new(move |event| {
                 callback(&Event { worker: format!("{} template", event.worker), ..event.clone() })
@@ -125,7 +130,7 @@ impl Options {
         template
     }
 
-    /// Those of a lone worker that is forked from one of its lives.
+    /// The options of a lone worker that is forked from one of these lives.
     pub(crate) fn for_fork(&self) -> Self {
         let mut fork = self.for_another_worker();
         if self.service.pool.is_some() {
@@ -136,7 +141,7 @@ impl Options {
         fork
     }
 
-    /// The same, without what belongs to this service alone.
+    /// A copy without what belongs to this service alone: its id, its consoles and its forker.
     fn for_another_worker(&self) -> Self {
         let console =
             self.console.as_ref().map(|console| console.sibling(self.launch.name.clone()));
@@ -145,26 +150,26 @@ impl Options {
         other
     }
 
-    /// The user's, or else for a pool one that logs its crashes.
+    /// The user's observer. A pool that has none gets one that logs its crashes.
     fn observer(&self) -> Option<Observer> {
         self.service.observer.clone().or_else(|| self.service.pool.map(|_| Observer::logging()))
     }
 
-    /// Settles all that is open until the spawn. Gives the arguments, or why it cannot be.
+    /// Completes and checks the options at a spawn. Gives `args` back, or the reason why the spawn
+    /// must fail.
     pub(super) fn prepare(&mut self, args: Args) -> Args {
         self.fix_surroundings();
-        // One that stands for another worker, as a passed proxy does, has the id of that.
+        // A service that stands for another worker, as that of a passed proxy does, has that
+        // worker's id already.
         if self.launch.settings.id == 0 {
             self.launch.settings.id = unique_number();
         }
         if let Some(policy) = &mut self.launch.sandbox {
             policy.longest_stall = self.timeout.unwrap_or(self.start_timeout);
         }
-        let has_printer = self.console.as_deref().map(Console::prepare).transpose();
-        let args = has_printer.and(args).and_then(|args| self.check_args(args));
-        let args = args.and_then(|args| self.prepare_saving().map(|()| args));
+        let args = self.check(args);
         if args.is_err() {
-            // One life is enough to fail with that.
+            // One life is enough to report the error, so a pool is not made.
             self.service =
                 ServiceOptions { observer: self.service.observer.take(), ..Default::default() };
         }
@@ -178,6 +183,16 @@ impl Options {
         args
     }
 
+    /// Gives `args` back, unless they or the options rule a spawn out.
+    fn check(&mut self, args: Args) -> Args {
+        if let Some(console) = &self.console {
+            console.prepare()?;
+        }
+        let args = self.check_args(args?)?;
+        self.prepare_saving()?;
+        Ok(args)
+    }
+
     /// What the options mean for the keeper.
     pub(super) fn plan(&self) -> Plan {
         let ServiceOptions { pool, growth, recycle, has_standby, .. } = self.service;
@@ -188,7 +203,8 @@ impl Options {
             None if self.saves() => State::Saved,
             None => State::Unsaved,
         };
-        // A call that is in a ring cannot be kept from running, or go to a worker that comes free.
+        // Calls stay in the queue where they may have to go to another life. Once a call is in a
+        // ring, it can neither move to a worker that comes free nor be held back for a recycling.
         let depth = if pool.is_some() || recycle.is_some() { 1 } else { usize::MAX };
         let restart = if pool.is_some() { self.restart.or_on_crash() } else { self.restart };
         Plan {
@@ -210,10 +226,11 @@ impl Options {
         let Self { launch, launcher, .. } = self;
         let mut is_named = true;
         if launch.output == Output::Inherit && launch.sandbox.is_some() {
-            // It gets no terminal, and none of its lines may pass for the parent's.
+            // A confined worker gets no terminal, and none of its lines may pass for the parent's.
             launch.output = Output::Prefix;
         } else if launch.output == Output::Inherit && !launcher.shares_output() {
-            // The nearest thing to inheriting is to print its lines as they are.
+            // A remote worker cannot inherit our output. The nearest thing is to print its lines as
+            // they are.
             launch.output = Output::Prefix;
             is_named = false;
         }
@@ -221,8 +238,9 @@ impl Options {
         Console::open(launch.name.clone(), launch.output, is_named, forward_logs)
     }
 
-    /// Makes each restart like the first start, whichever thread performs it and wherever the
-    /// process has moved since. It does nothing the second time.
+    /// Records the console, the scheduling and the directory of the spawning thread. So each
+    /// restart is like the first start, whichever thread performs it and wherever the process has
+    /// moved since. A second call changes nothing.
     fn fix_surroundings(&mut self) {
         if self.console.is_none() {
             self.console = self.open_console();
@@ -235,7 +253,8 @@ impl Options {
         }
     }
 
-    /// Finds out whether its type saves its state, and whether the other options fit that.
+    /// Finds out whether the worker's type saves its state, and checks that the other options fit
+    /// that.
     fn prepare_saving(&mut self) -> Result<()> {
         let find = |id| (self.methods)().into_iter().find(|method| method.id == id);
         self.restore = find(Method::RESTORE);

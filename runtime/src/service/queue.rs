@@ -8,7 +8,8 @@ use slab::Slab;
 #[derive(Debug)]
 pub(crate) struct Dispatcher<J> {
     pub(crate) queue: Queue<J>,
-    /// The one that came free last is used first: it is still awake, and lets the others be idle.
+    /// The free workers. The one that came free last is used first: it is still awake, and the
+    /// others can stay idle.
     free: Vec<usize>,
 }
 
@@ -40,16 +41,17 @@ impl<J> Dispatcher<J> {
     }
 }
 
-/// Whether a job may wait again, which has now come back `returns` times from a worker that ended
-/// before beginning it. One that comes back too often is taken for the cause, as one too large to be
-/// received is.
+/// Whether a job may be queued again, after it has come back `returns` times from workers that
+/// ended before they began it. A job that comes back too often is taken for the cause of those
+/// ends, as one that is too large to be received would be.
 pub(crate) fn may_wait_again(returns: usize, workers: usize) -> bool {
-    /// Beyond once from each worker.
+    /// How often a job may come back, beyond once from each worker.
     const MOST_RETURNS: usize = 16;
     returns <= MOST_RETURNS + workers
 }
 
-/// Jobs in the order of their ranks. To add the newest, or to remove any, costs the same however many wait.
+/// Jobs in the order of their ranks, as a linked list. Adding the newest or removing any costs the
+/// same however many wait.
 #[derive(Debug)]
 pub(crate) struct Queue<J> {
     nodes: Slab<Node<J>>,
@@ -78,8 +80,8 @@ impl<J> Queue<J> {
         Self { nodes: Slab::new(), first: None, last: None, weight: 0 }
     }
 
-    /// Puts a job in the place of its `rank`. One that comes back is among the oldest, so its place is
-    /// looked for from the front.
+    /// Puts a job in the place of its `rank`. A job that is not the newest has come back from a
+    /// worker and is among the oldest, so its place is looked for from the front.
     pub(crate) fn insert(&mut self, rank: u64, weight: usize, job: J) -> Place {
         let is_newest = self.last.is_none_or(|last| self.nodes[last].rank < rank);
         let mut after = if is_newest { None } else { self.first };
@@ -130,6 +132,7 @@ impl<J> Queue<J> {
         self.weight
     }
 
+    /// Links two nodes as neighbours. `None` stands for that end of the list.
     fn join(&mut self, before: Option<Place>, after: Option<Place>) {
         match before {
             Some(before) => self.nodes[before].after = after,

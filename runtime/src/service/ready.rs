@@ -7,10 +7,12 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Wake, Waker};
 
+/// The *slots* whose tickets are ready. A slot is the waiter's own number for a ticket.
 #[derive(Default)]
 pub(crate) struct ReadyList {
     state: Mutex<Finished>,
-    /// The monitor is the timer of a batch that is awaited, which has no executor's to use.
+    /// The timer of a batch that is awaited. It works on any executor, and so uses the monitor for
+    /// this.
     alarm: OnceLock<Watch>,
 }
 
@@ -42,7 +44,7 @@ impl ReadyList {
         slots.pop_front()
     }
 
-    /// Adds `slot` to the list, for the reader itself.
+    /// Adds `slot` to the list, without waking the reader.
     pub(crate) fn push(&self, slot: usize) {
         lock(&self.state).slots.push_back(slot);
     }
@@ -51,15 +53,16 @@ impl ReadyList {
         lock(&self.state).slots.is_empty()
     }
 
-    /// Has `reader` woken by the next slot. False, and nothing is set, if there is one already.
+    /// Has `reader` woken by the next slot. If one is listed already, this sets nothing and gives
+    /// false.
     pub(crate) fn subscribe(&self, reader: Waker) -> bool {
         let mut state = lock(&self.state);
-        let empty = state.slots.is_empty();
-        let before = if empty { state.reader.replace(reader) } else { Some(reader) };
-        // Dropping a waker runs the user's code.
+        let is_empty = state.slots.is_empty();
+        let unused = if is_empty { state.reader.replace(reader) } else { Some(reader) };
+        // Dropping a waker runs the user's code, so the lock is released first.
         drop(state);
-        drop(before);
-        empty
+        drop(unused);
+        is_empty
     }
 
     pub(crate) fn unsubscribe(&self) -> Option<Waker> {
@@ -76,13 +79,17 @@ impl ReadyList {
 
 impl Watched for ReadyList {
     fn on_event(&self) {
-        self.unsubscribe().into_iter().for_each(Waker::wake);
+        if let Some(reader) = self.unsubscribe() {
+            reader.wake();
+        }
     }
 }
 
 impl Drop for ReadyList {
     fn drop(&mut self) {
-        self.alarm.take().into_iter().for_each(Watch::cancel);
+        if let Some(alarm) = self.alarm.take() {
+            alarm.cancel();
+        }
     }
 }
 

@@ -12,9 +12,11 @@ use std::task::Waker;
 
 /// Names a record. It is used again once the outcome is there and the caller has left.
 pub(crate) type CallId = usize;
-/// Unlike an id, it is never reused. It counts from 1, in the order in which calls were made.
+/// The number of a call, counted from 1 in the order in which calls were made. Unlike an id, it is
+/// never reused.
 pub(crate) type Serial = u64;
-/// If a call has succeeded, its value is in a packet that is passed beside this.
+/// How a call has ended. The value of one that has succeeded is in a packet that is passed beside
+/// this.
 pub(crate) type Outcome = Result<(), Incident>;
 
 /// One call, from when it is made until its outcome is taken.
@@ -25,19 +27,20 @@ pub(super) struct Record {
     pub(super) method: &'static Method,
     pub(super) errand: Errand,
     pub(super) terms: Terms,
-    /// The one life that may take it. Without one, any may.
+    /// The one life that may take the call. Without one, any life may.
     pub(super) target: Option<LifeId>,
     /// When it passes the `queue_timeout`.
     pub(super) expiry: Deadline,
-    /// Its arguments, for as long as they may have to be sent. Then its reply.
+    /// The arguments, for as long as they may have to be sent. Later, a callback's arguments or the
+    /// reply.
     pub(super) packet: Packet,
     pub(super) failure: Option<Incident>,
-    /// There is one from when its stream opens.
+    /// The call's stream, once that has opened.
     pub(super) stream: Option<Box<Stream>>,
     pub(super) waiter: Option<Waiter>,
-    /// The span in which it was made, until its outcome comes.
+    /// The tracing span in which the call was made, until its outcome comes.
     pub(super) span: Option<Arc<Span>>,
-    /// The number of the life that had it last, which names that life's console.
+    /// The number of the life that had the call last, by which that life's console is found.
     pub(super) life_number: u32,
     pub(super) history: History,
 }
@@ -60,14 +63,14 @@ pub(super) enum Stage {
 /// What a call is for.
 #[derive(Clone, Debug)]
 pub(crate) enum Errand {
-    /// To have this run a method, or act on a request of its handle's.
+    /// To run a method of this object, or to have an owner act on a request for its handle.
     Call(Object),
     /// To have the worker do what a frame of this kind asks for: to save its state, to fork, or to run a
     /// method for a holder of another build.
     Order(Kind),
     /// To pin the life that takes it.
     Pin(Arc<Grant>),
-    /// To wait for something of the service's.
+    /// To wait for something other than an answer. Such a record is never sent.
     Wait,
 }
 
@@ -78,7 +81,7 @@ pub(super) struct History {
     pub(super) is_abandoned: bool,
     /// Whether it was cancelled when it may have begun.
     pub(super) is_cancelled: bool,
-    /// Whether its life has been told to pass it over, unless it has begun.
+    /// Whether its life has been told to skip it for a reason other than a cancel.
     pub(super) was_refused: bool,
     /// Whether some life that has ended may have begun it.
     pub(super) may_have_run: bool,
@@ -90,14 +93,16 @@ pub(super) struct History {
 /// Whose turn it is, in a call that has callbacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Callback {
-    /// The worker's.
+    /// It is the worker's turn.
     #[default]
     None,
-    /// The one with this index is to be run. Its arguments are in the record's packet.
+    /// The callback with this index is to be run. Its arguments are in the record's packet.
     Asked(u16),
+    /// The caller has taken the arguments, and owes the answer.
     Running,
 }
 
+/// A thread or a task that is to be woken when a call is ready.
 #[derive(Debug)]
 pub(crate) struct Waiter {
     pub(crate) waker: Waker,
@@ -107,9 +112,10 @@ pub(crate) struct Waiter {
 /// Who reads the link for a [`Waiter`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reading {
-    /// The waiter does, or is content with whoever comes by. The monitor reads a failure anyway.
+    /// The waiter reads the link itself, or can wait until some other caller does. A crash still
+    /// wakes it at once, since the monitor sees that anyway.
     ByCallers,
-    /// The monitor has to wake for each answer.
+    /// The monitor reads the link, and so has to wake for each answer.
     ByMonitor,
 }
 
@@ -135,10 +141,10 @@ pub(crate) struct Request<'a> {
 /// Ties calls to one life: those through a pin, or those to its objects. It changes only under the service's lock.
 #[derive(Debug, Default)]
 pub(crate) struct Grant {
-    /// The call that asks for it.
+    /// The call that asks for the pin.
     pub(super) request: OnceLock<(CallId, Serial)>,
     pub(super) life: OnceLock<LifeId>,
-    /// That of the calls through a pin, once it has its life.
+    /// The audience of the calls through a pin, once the pin has its life.
     pub(crate) audience: OnceLock<Audience>,
     /// What ended the life, once that has ended.
     pub(crate) end: OnceLock<Incident>,
@@ -178,8 +184,8 @@ impl Record {
         matches!(self.stage, Stage::Queued(_)) && self.target.is_none()
     }
 
-    /// What this call is told when `cause` has cut it off. Unless it may have run or was the one that
-    /// the cause names, the wording says that its turn never came.
+    /// The failure of this call, which `cause` has cut off. Unless the call may have run or is the
+    /// culprit, the wording says that its turn never came.
     pub(super) fn cut_off_by(&self, cause: &Incident, blame: Blame) -> Incident {
         let may_have_run = self.history.may_have_run;
         cause.reworded(|error| {
@@ -192,8 +198,10 @@ impl Record {
     }
 }
 
+/// What a call has to do with the failure that cuts it off.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Blame {
+    /// The failure names this call's method.
     Culprit,
     Bystander,
 }
@@ -218,7 +226,8 @@ impl Errand {
 }
 
 impl Grant {
-    /// The life, while that lasts.
+    /// The life that calls are tied to. `None` before a pin is granted, and once the life has
+    /// ended.
     #[inline]
     pub(crate) fn living(&self) -> Option<LifeId> {
         self.life.get().copied().filter(|_| self.end.get().is_none())

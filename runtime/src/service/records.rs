@@ -9,26 +9,29 @@ use std::mem;
 use std::ops::{Index, IndexMut};
 use std::task::Waker;
 
-/// An id is reused only after its outcome has come and its caller has left, so no reply can reach
-/// another call.
+/// The records, by id. An id is reused only after the outcome has come and the caller has left, so
+/// no reply can reach another call.
 #[derive(Debug)]
 pub(super) struct Records {
     records: Vec<Record>,
     free: Vec<CallId>,
-    /// That of the latest call.
+    /// The serial number of the latest call.
     pub(super) serial: Serial,
-    /// The threads that sleep for a call. Several may share one, beside its own waiter.
+    /// The threads that sleep, each with its call. Several may sleep for one call, beside that
+    /// record's own waiter.
     sleepers: Vec<(CallId, Waiter)>,
     /// How many waiters, sleepers included, need the monitor.
     need_monitor: usize,
     /// How many calls have got `Busy`.
     pub(super) refused: u64,
-    /// It lies here, since every change to a service passes through its records.
+    /// The service's agenda. It is kept here because every change to a service passes through its
+    /// records.
     pub(super) agenda: Agenda,
 }
 
-/// Free records keep their packets' room if that is small. Those of a larger burst are given back.
+/// The most free records that are kept. The memory of a larger burst is given back.
 const MOST_KEPT: usize = 4096;
+/// The most bytes of capacity that a packet keeps between two calls.
 pub(super) const SMALL_PACKET: usize = 256;
 
 impl Records {
@@ -37,7 +40,7 @@ impl Records {
             records: Vec::new(),
             free: Vec::new(),
             serial: 0,
-            // A call that has to sleep is not to allocate.
+            // With room for one, even a call that has to sleep allocates nothing.
             sleepers: Vec::with_capacity(1),
             need_monitor: 0,
             refused: 0,
@@ -87,7 +90,8 @@ impl Records {
         Some(self.records.get(id)?.stage)
     }
 
-    /// Ends a call with the value in `packet`, which gets other room in exchange.
+    /// Ends a call with the value in `packet`. That gets the record's old buffer in exchange,
+    /// empty.
     #[inline]
     pub(super) fn reply(&mut self, id: CallId, packet: &mut Packet) {
         let record = &mut self.records[id];
@@ -97,7 +101,8 @@ impl Records {
         if is_watched || record.history.is_abandoned || record.span.is_some() {
             self.finish(id);
         }
-        // It may have held the arguments, and with them a pipe that somebody waits to be closed.
+        // The old buffer may hold the arguments, and among them a pipe whose other end waits for it
+        // to close.
         packet.clear();
     }
 
@@ -159,7 +164,7 @@ impl Records {
         outcome
     }
 
-    /// Takes what the value of a call holds beside its bytes, if that has come.
+    /// Takes the objects and resources out of a call's value, if that has come.
     pub(super) fn take_value(&mut self, id: CallId) -> Option<Box<Extras>> {
         let record = &mut self.records[id];
         record.packet.extras.take_if(|_| record.stage == Stage::Done)
@@ -198,8 +203,8 @@ impl Records {
         self.replace_waiter(id, None)
     }
 
-    /// Gives the waiter before, to be dropped outside the lock. If the call is ready, the new one is
-    /// woken at once.
+    /// Sets the call's waiter, and gives the previous one, which must be dropped outside the lock.
+    /// If the call is ready, the new waiter is woken at once instead.
     pub(super) fn set_waiter(&mut self, id: CallId, waiter: Waiter) -> Option<Waiter> {
         if self.records[id].is_ready() {
             self.agenda.wake(waiter.waker);
@@ -220,7 +225,8 @@ impl Records {
         self.sleepers.push((id, sleeper));
     }
 
-    /// A call that is queued needs no more than this count, since every life is looked after meanwhile.
+    /// Counts a new waiter, and has the monitor watch the call's life if the waiter needs that. A
+    /// queued call has no life yet, but while calls are queued the monitor watches every life.
     fn count_in(&mut self, id: CallId, waiter: &Waiter) {
         self.need_monitor += usize::from(waiter.needs_monitor());
         if let Stage::Sent { life, .. } = self.records[id].stage

@@ -1,8 +1,9 @@
 //! What becomes of the calls that wait behind a stream.
 //!
-//! A life takes no other call until its stream has ended, and a stream is never cut for another call's
-//! sake. So once its reader has stopped, the rest of the stream is buffered. When no more can be, the other
-//! calls wait, unless that is bound to be for ever, or has gone on for too long.
+//! A life takes no other call until its stream has ended, and a stream is never cut for another
+//! call's sake. So once the reader has stopped, the rest of the stream is buffered. When no more
+//! can be buffered, the other calls go on waiting. They get `Busy` only if they would wait for
+//! ever, or have waited too long.
 
 use super::blockers::Blockers;
 use super::calls::Calls;
@@ -20,10 +21,10 @@ use std::time::{Duration, Instant};
 
 /// How long a reader may pause before the rest of its stream is buffered.
 const PATIENCE: Duration = Duration::from_millis(100);
-/// How long it may pause before the calls behind it get `Busy`.
+/// How long a reader may pause before the calls behind its stream get `Busy`.
 const LONGEST_STALL: Duration = Duration::from_secs(30);
 
-/// How a stream holds up the calls behind it.
+/// How badly a stream holds up the calls behind it, from least to worst.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Jam {
     /// It may yet end by itself.
@@ -38,7 +39,7 @@ enum Jam {
 pub(super) struct Relief<'a> {
     pub(super) calls: &'a mut Calls,
     pub(super) lives: &'a mut Lives,
-    /// A wait for a life to come free is held up as a call in the queue is.
+    /// A stream holds up a wait for a free life just as it does a call in the queue.
     pub(super) waits: &'a mut Waits,
     pub(super) callback_waits: &'a CallbackWaits,
     /// Whether the calls in the queue can expect a life that is not there yet.
@@ -46,7 +47,7 @@ pub(super) struct Relief<'a> {
 }
 
 impl Relief<'_> {
-    /// Gives the time for the next pass.
+    /// Buffers or refuses as much as is due, and gives the time for the next pass.
     pub(super) fn run(mut self, now: Instant) -> Deadline {
         let is_queue_held = self.is_queue_held();
         let mut next = Deadline::Never;
@@ -56,6 +57,7 @@ impl Relief<'_> {
         for (life, id) in streams(self.lives) {
             let holds_queue = is_queue_held && !self.lives[life].door.is_reserved();
             if self.lives[life].peer() == Peer::Owner {
+                // The owner's own service does all of this.
                 continue;
             } else if !holds_queue && !self.lives[life].has_any_behind() {
                 self.calls.stream(id).end_stall();
@@ -73,7 +75,8 @@ impl Relief<'_> {
         next
     }
 
-    /// While any life will come free by itself, the queue waits for that one.
+    /// Whether the queue waits for streams alone. It does not while any life will come free by
+    /// itself.
     fn is_queue_held(&self) -> bool {
         let is_stuck = |life: &Life| {
             life.calling_thread(&self.calls.records)
@@ -87,7 +90,8 @@ impl Relief<'_> {
         is_wanted && !will_come_free && !self.expects_life
     }
 
-    /// Lets a stream that holds calls up be buffered, if the time for that has come.
+    /// Lets the rest of a stream that holds calls up be buffered, if the time for that has come.
+    /// Gives how jammed the stream is.
     fn relieve(&mut self, life: LifeId, id: CallId, now: Instant) -> Jam {
         let is_reader_waiting = self.calls.with_blockers(id, Blockers::any_open);
         let is_cancelled = self.calls.records[id].history.is_cancelled;
@@ -109,13 +113,14 @@ impl Relief<'_> {
         }
     }
 
-    /// Fails those of the calls that only `life` can take for which its `stream` leaves no hope.
+    /// Fails the calls that only `life` can take, as far as its jammed `stream` leaves them no
+    /// hope.
     fn free_calls_of(&mut self, life: LifeId, stream: CallId, jam: Jam) {
         if jam == Jam::Moving {
             return;
         }
         let is_here = |record: &Record| match record.stage {
-            Stage::Sent { life: its, .. } => its == life,
+            Stage::Sent { life: taker, .. } => taker == life,
             _ => record.target == Some(life),
         };
         let own = self.calls.with_blockers(stream, |blockers, records| {
@@ -129,7 +134,8 @@ impl Relief<'_> {
         }
     }
 
-    /// The same for the calls in the queue, which wait for one of `streams` to end.
+    /// As [`Self::free_calls_of`], for the calls in the queue, which wait for any of `streams` to
+    /// end.
     fn free_queue(&mut self, jam: Jam, streams: &[CallId]) {
         if jam == Jam::Moving {
             return;
@@ -164,13 +170,14 @@ impl Relief<'_> {
     }
 }
 
-/// The open streams that `party` was the last to read, but for that of `awaited` itself.
+/// The open streams that `party` was the last to read. The stream of the call `awaited` itself is
+/// left out.
 pub(super) fn read_by(party: Party, awaited: CallId, calls: &Calls, lives: &Lives) -> Vec<CallId> {
-    let is_its = |id: &CallId| {
+    let is_read_by_party = |id: &CallId| {
         let stream = calls.records[*id].stream.as_ref();
         *id != awaited && stream.is_some_and(|stream| stream.reader == Some(party))
     };
-    streams(lives).into_iter().map(|(_, id)| id).filter(is_its).collect()
+    streams(lives).into_iter().map(|(_, id)| id).filter(is_read_by_party).collect()
 }
 
 /// Each open stream, with its life.

@@ -13,14 +13,15 @@ pub(super) struct Saved {
     is_current: bool,
     /// Whether the latest `restore` has failed.
     was_refused: bool,
-    /// Whether the present life is to leave no state to the next.
+    /// Whether the user has dropped the state. The saves of the life that is ending must not bring
+    /// it back.
     is_discarded: bool,
     /// How many saves there have been.
     count: u64,
 }
 
 impl Saved {
-    /// Takes the state out of `packet`, which gets other room in exchange.
+    /// Takes the state out of `packet`, which gets the old state's buffer in exchange, empty.
     #[inline]
     pub(super) fn keep(&mut self, packet: &mut Packet) {
         if !self.is_discarded {
@@ -68,9 +69,10 @@ impl Saved {
 #[derive(Debug)]
 pub(super) struct SaveTimer {
     interval: Duration,
-    /// When to look, and how many saves there had been when that was decided.
+    /// When to look next, and the count of saves when that was set. Any further save cancels it.
     due: Option<(Deadline, u64)>,
-    /// How many calls had been completed when it last asked. A save that fails is tried only once.
+    /// How many calls the life had completed when it was last asked to save. It is not asked again
+    /// before another call, so a save that fails is tried only once.
     asked_at: Option<u64>,
 }
 
@@ -92,7 +94,7 @@ impl SaveTimer {
         (!interval.is_zero()).then_some(Self { interval, due: None, asked_at: None })
     }
 
-    /// For a life that has `completed` so many calls, and `is_idle` or not.
+    /// Decides whether the worker is to save now. `completed` is its count of calls.
     pub(super) fn look(&mut self, saved: &Saved, completed: u64, is_idle: bool) -> SaveDue {
         let now = Instant::now();
         self.due.take_if(|(_, count)| *count != saved.count);

@@ -70,7 +70,7 @@ impl Scope {
     }
 }
 
-/// The counts of what is over.
+/// The running counts of events, and of the calls of lives that have ended.
 #[derive(Debug, Default)]
 pub(super) struct Tally(Stats);
 
@@ -80,7 +80,8 @@ impl Tally {
         self.0.recycled += u64::from(matches!(kind, EventKind::Recycled));
     }
 
-    /// `was_running` if the life ended in the midst of a call.
+    /// Adds the calls of a life that has ended. `was_running` says whether it ended in the midst of
+    /// one.
     pub(super) fn on_exit(&mut self, life: &Life, ending: &Ending, was_running: bool) {
         let is_timeout =
             matches!(ending, Ending::Crashed(crash) if crash.error.kind() == ErrorKind::Timeout);
@@ -97,8 +98,8 @@ pub(super) fn status(service: &Service, scope: Scope) -> Status {
     for life in keeper.seated().filter_map(|id| lives.get(id)) {
         let load = life.load();
         stats.workers += 1;
-        stats.busy +=
-            usize::from(life.door.is_reserved() || (load.is_busy && !life.own.is_starting()));
+        let has_call = load.is_busy && !life.own.is_starting();
+        stats.busy += usize::from(has_call || life.door.is_reserved());
     }
     let mut workers = in_scope(service, scope).filter(|life| life.role == Role::Worker);
     let first = workers.next();

@@ -12,18 +12,22 @@ pub(super) struct Stream {
     items: ItemBuffer,
     /// How far the worker may run ahead. Zero if it makes only the items that are asked for.
     window: u64,
-    /// The weight of all items that have come, and the weight up to which the worker may go on.
+    /// The weight of all items that have come.
     received: u64,
+    /// The worker makes items until `received` reaches this.
     credit: u64,
+    /// Whether the caller has yet to hear that the stream has opened.
     is_new: bool,
-    /// Since when further items go to no one: its reader has left, or an item was lost.
+    /// Since when further items are dropped, because the reader has left or an item was lost.
     pub(super) unwanted_since: Option<Instant>,
-    /// What it is to end with, whatever the worker says, since an item was lost.
+    /// The error of a lost item. The stream ends with it, whatever the worker says.
     pub(super) loss: Option<Incident>,
-    /// Who asked for an item last, and the calls that this reader has waited for.
+    /// The thread or task that last asked for an item.
     pub(super) reader: Option<Party>,
+    /// The calls that the reader has waited for.
     pub(super) blockers: Blockers,
-    /// While other calls wait behind it: how much had been taken when its reader stopped, and when.
+    /// The weight that had been taken when the reader stopped, and the time of that. It is kept
+    /// only while other calls wait behind the stream.
     stall: Option<(u64, Instant)>,
 }
 
@@ -31,7 +35,7 @@ pub(super) struct Stream {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Party(usize);
 
-/// What a stream that runs ahead may buffer, for the sake of the calls behind it.
+/// How many bytes a stream that runs ahead may buffer, for the sake of the calls behind it.
 const MOST_BUFFERED: u64 = 64 << 20;
 
 impl Stream {
@@ -95,12 +99,13 @@ impl Stream {
         std::mem::swap(&mut self.items, all);
     }
 
-    /// Has it end with `loss`, after the items that have come.
+    /// Has the stream end with `loss`, after the items that have come.
     pub(super) fn cut(&mut self, loss: Incident) {
         self.unwanted_since.get_or_insert_with(Instant::now);
         self.loss.get_or_insert(loss);
     }
 
+    /// Drops the items that have come, and all that follow.
     pub(super) fn discard(&mut self) {
         self.unwanted_since.get_or_insert_with(Instant::now);
         self.items = ItemBuffer::default();
@@ -113,15 +118,16 @@ impl Stream {
         is_due.then_some(self.received + 1)
     }
 
-    /// The credit that keeps the worker ahead of what the reader has taken. To tell it only now and then
-    /// is often enough to keep it busy.
+    /// The credit that keeps the worker a window ahead of the reader. It is given only once a
+    /// quarter of the window has been taken, which is often enough to keep the worker busy.
     #[inline]
     pub(super) fn credit_for_taken(&self) -> Option<u64> {
         let credit = self.taken() + self.window;
         (self.window > 0 && credit > self.credit + self.window / 4).then_some(credit)
     }
 
-    /// The credit that lets the rest of it be buffered, as far as that can be, unless it has that.
+    /// The credit that lets as much of the stream be buffered as may be. `None` if the stream has
+    /// that credit already, or does not run ahead.
     pub(super) fn credit_for_spill(&self) -> Option<u64> {
         let credit = self.taken() + MOST_BUFFERED;
         (self.window > 0 && credit > self.credit).then_some(credit)
@@ -131,12 +137,13 @@ impl Stream {
         self.credit = credit;
     }
 
-    /// Whether nothing but its reader can make it go on.
+    /// Whether only the reader can make the stream go on.
     pub(super) fn is_full(&self) -> bool {
         self.is_out_of_credit() && self.credit_for_spill().is_none()
     }
 
-    /// For how long its reader has taken nothing that it could have had. The first look counts as the start.
+    /// For how long the reader has taken nothing, although it could have. The time counts from the
+    /// first call of this that saw it so.
     pub(super) fn stalled_for(&mut self, now: Instant) -> Duration {
         let taken = self.taken();
         let waits_for_worker = self.items.is_empty() && !self.is_out_of_credit();
@@ -160,6 +167,7 @@ impl Party {
         thread_local! {
             static PLACE: u8 = const { 0 };
         }
+        // The address of a thread-local tells threads apart, and cannot be that of a waker's data.
         Self(PLACE.with(|place| std::ptr::from_ref(place).addr()))
     }
 

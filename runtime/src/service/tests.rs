@@ -20,8 +20,9 @@ struct Script {
     orders: Vec<Force>,
     frames: VecDeque<Frame>,
     answered: u64,
-    /// Whether it answers a call of which it has read only a part, and how much the link then keeps.
+    /// Whether the worker answers a call of which it has read only a part.
     is_hasty: bool,
+    /// How much of that call the link keeps.
     unsent: usize,
     exit: Option<Exit>,
 }
@@ -81,7 +82,8 @@ struct Rig(Handle<Task<()>>, Fake);
 
 impl Rig {
     fn new() -> Self {
-        let (mut spec, fake) = (Task::new((), drop), Fake::default());
+        let fake = Fake::default();
+        let mut spec = Task::new((), drop);
         spec.options.launcher = Arc::new(fake.clone());
         let (handle, started) = spec.launch();
         started.recv().unwrap();
@@ -104,7 +106,7 @@ impl Rig {
         lock(&self.1.0).frames.push_back(Frame::new(Kind::Reply, Packet::default()));
     }
 
-    /// Ends the worker, which had `begun` so many requests, its constructor's included.
+    /// Ends the worker. `begun` counts the requests that it had begun, its constructor included.
     fn exit(&self, begun: Option<u32>) {
         lock(&self.1.0).exit = Some(Exit::new(Fault::new(ErrorKind::Died, "boom"), begun));
         self.fire();
@@ -176,14 +178,16 @@ fn a_worker_that_answers_before_it_has_the_whole_call_is_sent_no_other() {
     assert_eq!(failure(next), Some((ErrorKind::Died, false)));
 }
 
-/// Launches a process, but from the second on only between two meetings at its barrier.
+/// Launches processes. Each launch after the first waits at the barrier twice, so the test can hold
+/// it up.
 #[derive(Debug)]
 struct Slow(Barrier, Mutex<bool>);
 
 impl Launcher for Slow {
     fn launch(&self, config: &LaunchConfig, watch: Watch) -> Result<Box<dyn Link>> {
         if std::mem::replace(&mut lock(&self.1), true) {
-            _ = (self.0.wait(), self.0.wait());
+            self.0.wait();
+            self.0.wait();
         }
         InChild.launch(config, watch)
     }
@@ -196,7 +200,8 @@ fn a_slow_restart_holds_up_neither_its_own_handle_nor_another_workers_limit_or_r
         let hang = |()| std::thread::sleep(Duration::MAX);
         Task::new((), hang).timeout(Duration::from_millis(10)).restart(once)
     };
-    let (mut spec, slow) = (hanging(), Arc::new(Slow(Barrier::new(2), false.into())));
+    let slow = Arc::new(Slow(Barrier::new(2), Mutex::new(false)));
+    let mut spec = hanging();
     spec.options.launcher = slow.clone();
     let restarting = spec.spawn().unwrap();
     slow.0.wait();

@@ -23,23 +23,26 @@ use std::time::Duration;
 
 /// A `Pending` without its type. Dropping it leaves a failure to `watch`.
 ///
-/// A blocking call only borrows its core, which saves it counting references.
+/// `C` is how it holds its service. A blocking call only borrows that, which spares it the atomic
+/// count of an `Arc`.
 pub(crate) struct Ticket<C: Deref<Target = Core> = Arc<Core>> {
     core: C,
     /// `None` once the outcome is taken.
     id: Option<CallId>,
     method: &'static Method,
-    /// It waits for a start, an exit or the like, which no spinning can catch and no cancel can stop.
+    /// Whether it waits for a start, an exit or the like. Such a wait does not spin, and cannot be
+    /// cancelled.
     pub(crate) is_slow: bool,
     pub(crate) cancels_on_drop: bool,
     on_loss: OnLoss,
-    /// That of its value or its items, if that is not the worker's own.
+    /// The codec of its value or its items, if that is not the worker's own.
     pub(crate) codec: Option<Codec>,
-    /// Whether its owner has been told that a callback waits for it.
+    /// Whether the owner of a passed proxy has been told that a callback waits for this call.
     has_told_owner: AtomicBool,
     /// The number of the life that gave what was taken last.
     life_number: u32,
-    /// While it holds this, the record's is not the last reference, and may be dropped under the lock.
+    /// The call's span. While the ticket holds this, the record's reference is not the last, and so
+    /// can be dropped under the lock.
     span: Option<Arc<Span>>,
 }
 
@@ -54,7 +57,8 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         ticket
     }
 
-    /// As [`Self::submit`], but in place of blocking it fails with a ticket for the room.
+    /// As [`Self::submit`], but it never blocks. If too much is queued, the call is not made, and
+    /// the error is a ticket that resolves once there is room.
     pub(crate) fn try_submit(
         core: C,
         request: &Request<'_>,
@@ -90,7 +94,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         ticket
     }
 
-    /// For a call whose outcome is known before it is made.
+    /// The ticket of a call whose outcome is known before it is made.
     #[cold]
     pub(crate) fn resolved(
         core: C,
@@ -101,7 +105,8 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         Self::slow(core, method, id)
     }
 
-    /// Asks something of the process that owns the worker, for its own handle or that of an `object`.
+    /// Sends `request` to the process that owns the worker. It is for the handle of `object`, or
+    /// without one for the worker's.
     pub(crate) fn ask_owner(
         core: C,
         method: &'static Method,
@@ -115,7 +120,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         ticket
     }
 
-    /// A ticket for the rest of the call, which this one has no more to do with.
+    /// Moves the call to a new ticket, which reads its stream. This one is left empty.
     pub(crate) fn hand_on(&mut self) -> Self
     where
         C: Clone,
@@ -136,7 +141,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
 
     /// Cancels a method's call, unless its outcome has come.
     pub(crate) fn cancel(&self) {
-        // A fork shares the worker's memory with its parent, but none of its calls.
+        // A fork shares the rings with its parent, but the calls in them are the parent's.
         if let Some(id) = self.id.filter(|_| !self.is_slow && !self.core.is_inherited()) {
             self.core.lock().cancel(id);
         }
@@ -169,12 +174,13 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         matches!(self.core.lock().pump_for(self.id()), Step::Done(()))
     }
 
-    /// Whether the outcome has been read from the worker already.
+    /// As [`Self::is_ready`], but it reads nothing from the worker.
     pub(crate) fn is_resolved(&self) -> bool {
         self.with_claim(|claim| claim.record().is_ready())
     }
 
-    /// The outcome, if it is there and is a failure. It stays to be taken.
+    /// The call's failure, if that has come. It stays in the record, and does not count as
+    /// reported.
     pub(crate) fn failure(&self) -> Option<Incident> {
         self.id?;
         self.with_claim(|claim| {
@@ -203,7 +209,8 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         self.try_next(packet, |claim| claim.ask(reader))
     }
 
-    /// As [`Self::try_take_item`], and it moves the items after that one to `rest`, which is empty.
+    /// As [`Self::try_take_item`]. If that gives an item, all further items that have come are
+    /// moved to `rest`, which must be empty.
     pub(crate) fn try_take_items(
         &mut self,
         packet: &mut Packet,
@@ -221,17 +228,21 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         self.with_claim(|claim| claim.answer_callback(frame));
     }
 
-    /// It leaves [`Self::flush_output`] to its caller.
+    /// Runs `first`, and takes what the call has next, under one lock. The caller has to call
+    /// [`Self::flush_output`] before it passes that on.
     #[inline]
     fn try_next(&mut self, packet: &mut Packet, first: impl FnOnce(&mut Claim<'_>)) -> Step<Taken> {
         let id = self.id();
         let claim = &mut Claim { service: &mut self.core.lock(), id };
         first(claim);
+        // Taking the outcome frees the record, so this is read first.
         let life_number = claim.record().life_number;
         let step = claim.take(packet, self.on_loss);
         if let Step::Done(taken) = &step {
             self.life_number = life_number;
-            self.id = self.id.filter(|_| !matches!(taken, Taken::End(_)));
+            if let Taken::End(_) = taken {
+                self.id = None;
+            }
         }
         step
     }
@@ -255,7 +266,8 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         }
     }
 
-    /// True once the outcome is there, or has been taken.
+    /// Waits until the outcome is there, and leaves it to be taken. False if `deadline` passes
+    /// first.
     pub(crate) fn wait(&self, deadline: Deadline) -> bool {
         let is_there = self.id.is_none()
             || wait::block(&mut Peek(self.sleeper()), self.spin_policy(), deadline).is_some();
@@ -265,7 +277,7 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         is_there
     }
 
-    /// Waits until `look` takes something.
+    /// Waits until `look` takes something. `None` if `deadline` passes first.
     #[inline]
     pub(crate) fn take_by<T>(
         &mut self,
@@ -299,7 +311,8 @@ impl<C: Deref<Target = Core>> Ticket<C> {
         wait::poll(&mut Take { ticket: self, look }, spin, context)
     }
 
-    /// Lets what the worker has printed and logged get out, before its caller hears what followed.
+    /// Waits until what the worker has printed and logged has got out, so that it appears before
+    /// anything that the caller does with the reply.
     #[inline]
     pub(crate) fn flush_output(&self, deadline: Deadline) {
         let life_number = || {
@@ -359,7 +372,8 @@ impl<C: Deref<Target = Core>> Drop for Ticket<C> {
     fn drop(&mut self) {
         #[inline(never)]
         fn abandon(core: &Core, id: CallId, cancels: bool) {
-            // In a fork the lock may be held for good, and to release it could act on the workers.
+            // In a fork, the lock may have been copied while it was held. Releasing it could also
+            // run an agenda that acts on the parent's workers.
             if core.is_inherited() {
                 return;
             }
@@ -367,11 +381,13 @@ impl<C: Deref<Target = Core>> Drop for Ticket<C> {
             if cancels {
                 service.cancel(id);
             }
-            // A value may hold objects of this thread, whose drop is the user's code.
+            // The value may hold objects of this thread. Dropping those or the waiter runs the
+            // user's code, so both outlive the lock.
             let value = service.calls.records.take_value(id);
             let waiter = Claim { service: &mut service, id }.abandon();
             drop(service);
-            drop((value, waiter));
+            drop(value);
+            drop(waiter);
         }
         if let Some(id) = self.id {
             abandon(&self.core, id, self.cancels_on_drop && !self.is_slow);

@@ -19,7 +19,7 @@ use crate::monitor::event_time;
 /// One pass over the agenda. It ends with nothing left but wakers.
 pub(super) struct Upkeep<'a> {
     service: &'a mut Service,
-    /// How many more times it may read a link, before it leaves that to the monitor.
+    /// How many more times this pass may read a link, before it leaves the reading to the monitor.
     reads: usize,
 }
 
@@ -62,6 +62,7 @@ impl<'a> Upkeep<'a> {
         self.service.queue_seen = self.service.calls.dispatcher.queue.len();
         self.service.outlook = self.consult(Keeper::decide);
         let agenda = &mut self.service.calls.records.agenda;
+        // `consult` has asked for another decision, but this one has just been made.
         agenda.take(Chore::Decide);
         agenda.mark(Chore::Queue);
     }
@@ -129,12 +130,13 @@ impl<'a> Upkeep<'a> {
         }
     }
 
-    /// Sends a life what it takes, and has the monitor look after it.
+    /// Sends a life the requests that it takes, and has the monitor look after it.
     fn attend(&mut self, id: LifeId) {
         let next_save = self.time_save(id);
         let Service { calls, lives, waits, are_all_eager, lease, .. } = &mut *self.service;
         let Some(life) = lives.get_mut(id) else { return };
         calls.feed(life);
+        // The keeper waits for a life with a shut door to become idle.
         if life.door.is_shut() && !life.is_ordered_to_end() && !life.load().is_busy {
             calls.records.agenda.mark(Chore::Decide);
         }
@@ -150,12 +152,16 @@ impl<'a> Upkeep<'a> {
         if !waits.is_empty() || !life.streams.is_empty() {
             calls.records.agenda.mark(Chore::Queue);
         }
+        // If nothing waits, this life may cease to be eager below.
         *are_all_eager &= has_queue || wants_turn;
         let may_have_unseen_frames = Round { life, records: &mut calls.records }.arm(needs);
-        if may_have_unseen_frames && self.reads > 0 {
+        if !may_have_unseen_frames {
+            return;
+        }
+        if self.reads > 0 {
             self.reads -= 1;
             self.service.pump_life(id, None);
-        } else if may_have_unseen_frames {
+        } else {
             life.alarm.watch.fire();
         }
     }
@@ -189,41 +195,24 @@ impl<'a> Upkeep<'a> {
         }
     }
 
+    /// Does all that follows from a change in the queue, or in what is waited for.
     fn follow_queue(&mut self) {
         if !self.service.callback_waits.is_empty() {
             self.break_deadlock();
         }
+        let waiting = self.service.calls.dispatcher.queue.len();
+        if self.service.outlook.follows_queue && waiting != self.service.queue_seen {
+            self.service.calls.records.agenda.mark(Chore::Decide);
+        }
+        self.rouse_lives();
+        self.resolve_waits();
+
+        let service = &*self.service;
+        let due = service.keeper.due().min(service.calls.next_expiry()).min(service.lease.due());
+        let due = due.min(self.relieve_streams());
+
         let service = &mut *self.service;
-        let Service { calls, lives, keeper, outlook, waits, callback_waits, .. } = service;
-        let waiting = calls.dispatcher.queue.len();
-        if outlook.follows_queue && waiting != service.queue_seen {
-            calls.records.agenda.mark(Chore::Decide);
-        }
-        // While calls wait, each life has to be fed as soon as it answers.
-        let needs_all = waiting > 0 || waits.wants_turn();
-        if needs_all && (!service.are_all_eager || calls.dispatcher.next_free().is_some()) {
-            let is_first_time = !std::mem::replace(&mut service.are_all_eager, true);
-            for life in
-                lives.iter().filter(|life| is_first_time || (waiting > 0 && life.is_offered))
-            {
-                calls.records.agenda.touch(life.id);
-            }
-        }
-        if !waits.is_empty() {
-            let situation = Situation { calls, lives, keeper, refusal: outlook.refusal.as_ref() };
-            for (id, outcome) in waits.take_met(&situation) {
-                calls.records.resolve(id, outcome);
-            }
-        }
-        let mut due = keeper.due().min(calls.next_expiry()).min(service.lease.due());
-        service.may_stream =
-            service.may_stream && lives.iter().any(|life| !life.streams.is_empty());
-        if service.may_stream {
-            let expects_life = outlook.expects_life;
-            let relief = Relief { calls, lives, waits, callback_waits, expects_life };
-            due = due.min(relief.run(event_time()));
-        }
-        if !service.info.options.restartable && keeper.is_over(waiting) {
+        if !service.info.options.restartable && service.keeper.is_over(waiting) {
             service.factory.forget_args();
         }
         if due < service.alarm {
@@ -232,11 +221,56 @@ impl<'a> Upkeep<'a> {
         }
     }
 
+    /// While calls wait, each life has to be fed as soon as it answers. So this puts all lives on the
+    /// agenda when the waiting begins, which makes them eager, and later only those that are free.
+    fn rouse_lives(&mut self) {
+        let Service { calls, lives, waits, are_all_eager, .. } = &mut *self.service;
+        let has_queue = !calls.dispatcher.queue.is_empty();
+        if !has_queue && !waits.wants_turn() {
+            return;
+        }
+        if *are_all_eager && calls.dispatcher.next_free().is_none() {
+            return;
+        }
+        let is_first_time = !std::mem::replace(are_all_eager, true);
+        for life in lives.iter() {
+            if is_first_time || (has_queue && life.is_offered) {
+                calls.records.agenda.touch(life.id);
+            }
+        }
+    }
+
+    /// Resolves the waits whose condition holds now.
+    fn resolve_waits(&mut self) {
+        let Service { calls, lives, keeper, outlook, waits, .. } = &mut *self.service;
+        if waits.is_empty() {
+            return;
+        }
+        let situation = Situation { calls, lives, keeper, refusal: outlook.refusal.as_ref() };
+        for (id, outcome) in waits.take_met(&situation) {
+            calls.records.resolve(id, outcome);
+        }
+    }
+
+    /// Deals with the calls that wait behind streams. Gives the time at which to do so again.
+    fn relieve_streams(&mut self) -> Deadline {
+        let Service { calls, lives, outlook, waits, callback_waits, may_stream, .. } =
+            &mut *self.service;
+        *may_stream = *may_stream && lives.iter().any(|life| !life.streams.is_empty());
+        if !*may_stream {
+            return Deadline::Never;
+        }
+        let expects_life = outlook.expects_life;
+        Relief { calls, lives, waits, callback_waits, expects_life }.run(event_time())
+    }
+
+    /// Passes on the spans and the failures of calls whose callers had left.
     fn clear_leftovers(&mut self) {
         let Service { calls, lives, info, watch_log, .. } = &mut *self.service;
         let agenda = &mut calls.records.agenda;
         for span in agenda.spans.drain(..) {
-            // To close a span runs the user's subscriber, which may block.
+            // Closing a span runs the user's subscriber, which may block, so the console does it
+            // later.
             info.console.as_ref().expect("only a console traces").close(span);
         }
         for failure in std::mem::take(&mut agenda.unclaimed) {

@@ -9,24 +9,26 @@ use super::record::{CallId, Outcome, Serial};
 use super::records::Records;
 use crate::incident::Incident;
 
+/// Each such record, with what it waits for.
 #[derive(Debug, Default)]
 pub(super) struct Waits(Vec<(Awaited, CallId)>);
 
+/// The condition that ends a wait.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Awaited {
-    /// The keeper reaches this, and the wait gets its outcome.
+    /// The keeper reaches this milestone, and the wait gets its outcome.
     Outcome(Milestone),
-    /// The same, for those who do not care how it went.
+    /// The keeper reaches this milestone, and the wait succeeds whatever the outcome.
     End(Milestone),
     /// There is no life, and none comes unless the user asks.
     Over,
     /// There is room for more arguments in the queue, or in that of this life.
     Room(Option<LifeId>),
-    /// A life takes calls, and those up to this one are out of its way.
+    /// Some life takes calls, and no call up to this serial number is still in its way.
     Turn(Serial),
 }
 
-/// What [`Waits`] are judged by.
+/// All that decides whether a wait is over.
 pub(super) struct Situation<'a> {
     pub(super) calls: &'a Calls,
     pub(super) lives: &'a Lives,
@@ -62,37 +64,37 @@ impl Waits {
         self.0.iter().find(|(_, other)| *other == id).map(|(awaited, _)| *awaited)
     }
 
-    /// Forgets a wait that its caller resolves.
+    /// Forgets a wait. The caller of this has to resolve its record.
     pub(super) fn remove(&mut self, id: CallId) {
         self.0.retain(|(_, other)| *other != id);
     }
 
+    /// Resolves the waits for `milestone`, which the keeper has reached with this `outcome`.
     pub(super) fn reach(&mut self, milestone: Milestone, outcome: &Outcome, records: &mut Records) {
-        self.0.retain(|&(awaited, id)| {
-            match awaited {
-                Awaited::Outcome(its) if its == milestone => records.resolve(id, outcome.clone()),
-                Awaited::End(its) if its == milestone => records.resolve(id, Ok(())),
-                _ => return true,
-            }
-            false
-        });
+        let is_reached = |(awaited, _): &mut (Awaited, CallId)| {
+            *awaited == Awaited::Outcome(milestone) || *awaited == Awaited::End(milestone)
+        };
+        for (awaited, id) in self.0.extract_if(.., is_reached) {
+            let wants_outcome = matches!(awaited, Awaited::Outcome(_));
+            records.resolve(id, if wants_outcome { outcome.clone() } else { Ok(()) });
+        }
     }
 
     /// Takes out the waits that are over, each with its outcome.
     pub(super) fn take_met(&mut self, situation: &Situation<'_>) -> Vec<(CallId, Outcome)> {
         let mut met = Vec::new();
         self.0.retain(|&(awaited, id)| {
-            let outcome = situation.outcome_of(awaited);
-            let is_met = outcome.is_some();
-            met.extend(outcome.map(|outcome| (id, outcome)));
-            !is_met
+            let Some(outcome) = situation.outcome_of(awaited) else { return true };
+            met.push((id, outcome));
+            false
         });
         met
     }
 }
 
 impl Situation<'_> {
-    /// `None` if it is not met yet, or is for the keeper to announce.
+    /// The outcome of a wait for `awaited`. `None` if the wait goes on, as one for a milestone does
+    /// until the keeper announces that.
     pub(super) fn outcome_of(&self, awaited: Awaited) -> Option<Outcome> {
         let queue = &self.calls.dispatcher.queue;
         let is_met = match awaited {

@@ -15,7 +15,7 @@ use crate::service::EventKind;
 pub(super) struct Aftermath<'a> {
     pub(super) life: LifeId,
     pub(super) tenant: Tenant,
-    /// The index of the seat that it had.
+    /// The index of the seat that the life had.
     pub(super) seat: Option<usize>,
     pub(super) roster: &'a mut Roster,
     pub(super) shutdown: &'a mut Shutdown,
@@ -25,7 +25,7 @@ pub(super) struct Aftermath<'a> {
 
 /// What becomes of the calls that a life leaves behind.
 struct Burial {
-    /// Those that are not sent again fail with this.
+    /// The calls that are not sent again fail with this.
     cause: Incident,
     resend: Resend,
 }
@@ -37,7 +37,8 @@ impl Burial {
 }
 
 impl Aftermath<'_> {
-    /// Gives the orders. The life is buried last, so that the others can still name it.
+    /// Gives all orders that follow from the `ending`. The life is buried last, so that the earlier
+    /// orders can still name it.
     pub(super) fn decide(mut self, ending: &Ending) {
         let now = Deadline::At(self.view.now);
         if let Some(seat) = self.seat() {
@@ -61,6 +62,7 @@ impl Aftermath<'_> {
         self.roster.orders.push(Order::Reach(Milestone::Ended(self.life), outcome));
     }
 
+    /// For a life that has ended as it was ordered to.
     fn on_obeyed(&mut self) -> Burial {
         let Stage::Ending(reason, cause) = self.tenant.stage.clone() else {
             unreachable!("only the keeper orders a life to end");
@@ -70,7 +72,8 @@ impl Aftermath<'_> {
         burial
     }
 
-    /// For a life that was ordered to end with the cause `given`. Its calls hear of `actual`.
+    /// For a life that was ordered to end. `given` is the cause that came with the order. `actual`
+    /// is what its calls are told, which differs if it has crashed or panicked on the way.
     fn on_ordered_end(&mut self, reason: Reason, given: &Incident, actual: &Incident) -> Burial {
         if reason == Reason::Replace
             && let Some(seat) = self.seat()
@@ -83,12 +86,14 @@ impl Aftermath<'_> {
             if self.view.is_saved {
                 return self.hand_state_on(actual);
             }
-            // The cause has told of no loss, and may have been heard. So this is news of its own.
+            // The cause told of no loss of state, and the user may have heard it already. So the
+            // loss is made a new incident, which nobody has heard of.
             return self.hand_state_on(&actual.error.clone().into());
         }
         let cause = actual.reworded(Error::with_state_lost);
         if has_state && reason == Reason::Stop && !self.view.is_saved {
-            // A reload would bring an older state back, and calls may be waiting for one already.
+            // A later reload would bring an older state back, and calls may be waiting for such a
+            // reload already. So the loss has to be told.
             return self.lose_state(cause);
         }
         if self.plan.is_interchangeable() && self.shutdown.has_time(self.view) {
@@ -97,6 +102,7 @@ impl Aftermath<'_> {
         Burial::failing_all(cause)
     }
 
+    /// For a life that was ended to undo a panic. The next life gets the state from before that call.
     fn on_undone(&mut self, panic: &Incident) -> Burial {
         if let Stage::Ending(reason, given) = self.tenant.stage.clone() {
             let is_state_wanted = match reason {
@@ -123,7 +129,7 @@ impl Aftermath<'_> {
             Stage::Ending(reason, given) if reason != Reason::Stop => {
                 self.on_ordered_end(reason, &given, crash)
             }
-            // It was on its way out of a pool, and needs no successor.
+            // The life was on its way out of a pool, and needs no successor.
             _ if self.seat.is_none() => {
                 Burial { cause: crash.reworded(Error::with_state_lost), resend: Resend::Unbegun }
             }
@@ -139,7 +145,8 @@ impl Aftermath<'_> {
         burial
     }
 
-    /// The grace bounds the restarts that the rest of the queue needs, so none is counted.
+    /// For a crash while the queue is being worked off. The grace bounds the restarts that this
+    /// needs, so none counts against the limit.
     fn on_crash_in_shutdown(&mut self, crash: &Incident) -> Burial {
         let may_restart = self.plan.policy.restart.on_crash && self.plan.state != State::OneCall;
         let has_time = self.shutdown.has_time(self.view);
@@ -147,12 +154,14 @@ impl Aftermath<'_> {
         self.dispose_of_calls(crash, verdict)
     }
 
+    /// For the ordinary crash of a life that had started, in a service that is open.
     fn on_crash_in_service(&mut self, crash: &Incident) -> Burial {
         let Self { plan, view, .. } = *self;
         let verdict = self.own_seat().after_crash(plan, crash, view);
         let Burial { cause, resend } = self.dispose_of_calls(crash, verdict);
         self.own_seat().recover_from(&cause);
         self.report(EventKind::Crashed(cause.error.clone()));
+        // A task's call is sent again, so a crash that is retried is no failure of it.
         if resend != Resend::Everything {
             self.roster.orders.push(Order::KeepForWatch(cause.clone()));
         }
@@ -165,10 +174,12 @@ impl Aftermath<'_> {
         Burial::failing_all(cause)
     }
 
+    /// For a life that has ended before it had answered the requests of its start.
     fn on_failed_start(&mut self, failure: &Incident) -> Burial {
         let index = self.seat.expect("only a life with a seat is restarted");
         let seat = &mut self.roster.seats[index];
         let verdict = seat.after_failed_start(self.plan, self.shutdown, self.view.now);
+        // A seat that never had a worker had no state, and a saved state waits for the next try.
         let keeps_state = seat.is_new || (self.view.is_saved && verdict != Verdict::GiveUp);
         let failure =
             if keeps_state { failure.clone() } else { failure.reworded(Error::with_state_lost) };
@@ -203,7 +214,8 @@ impl Aftermath<'_> {
         Burial::failing_all(failure)
     }
 
-    /// Calls do not wait for a seat that keeps trying, once that has gone on for too long.
+    /// For a failed start that is tried again. A seat that never gives up counts as down once this
+    /// has gone on for too long, so that calls fail instead of waiting for ever.
     fn go_on_trying(&mut self, failure: &Incident) {
         let Self { plan, view, .. } = *self;
         let seat = self.own_seat();
@@ -225,13 +237,13 @@ impl Aftermath<'_> {
         }
     }
 
-    /// Has calls fail with `down`.
+    /// Marks the seat as down, so that calls fail with this cause.
     fn give_up(&mut self, down: Incident) {
         self.report(EventKind::GaveUp(down.error.clone()));
         self.own_seat().down = Some(down);
     }
 
-    /// What a crash means for the calls.
+    /// Decides what a crash means for the calls, by the kind of state that the life had.
     fn dispose_of_calls(&mut self, crash: &Incident, verdict: Verdict) -> Burial {
         let comes_back = verdict != Verdict::GiveUp;
         let lost = crash.reworded(Error::with_state_lost);
@@ -259,7 +271,7 @@ impl Aftermath<'_> {
         self.lose_state(cause.reworded(Error::with_state_lost))
     }
 
-    /// The calls that wait count on the state, and so fail with it.
+    /// Tells of a loss of state. The queued calls count on that state, and so fail too.
     fn lose_state(&mut self, lost: Incident) -> Burial {
         self.roster.orders.push(Order::FailQueue(lost.clone()));
         self.roster.orders.push(Order::LoseState(lost.clone()));

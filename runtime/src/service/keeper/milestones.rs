@@ -5,7 +5,7 @@ use super::plan::Plan;
 use super::roster::Roster;
 use crate::incident::Incident;
 
-/// What is being waited for. Each seat knows whether it is a part of that.
+/// The milestones that are being waited for. Each seat knows whether it holds one of them up.
 #[derive(Clone, Debug)]
 pub(super) struct Milestones {
     /// Whether a spawn or a restart waits for its workers.
@@ -16,7 +16,7 @@ pub(super) struct Milestones {
 }
 
 impl Milestones {
-    /// At first the spawn waits.
+    /// A new service's spawn is waiting for its workers.
     pub(super) fn new() -> Self {
         Self { awaits_start: true, awaits_reload: false, has_opened: false }
     }
@@ -34,7 +34,8 @@ impl Milestones {
         }
     }
 
-    /// Fails what is waited for. Through a pin, that can be asked even of a pool that is closed.
+    /// Fails the milestones that are waited for, because the service is closed. A pin can ask for a
+    /// restart or a reload even then.
     pub(super) fn refuse(&self, roster: &mut Roster, cause: &Incident) {
         if self.awaits_start {
             roster.orders.push(Order::Reach(Milestone::Started, Err(cause.clone())));
@@ -44,7 +45,8 @@ impl Milestones {
         }
     }
 
-    /// Any rule may fail a milestone. So it is from the orders that we learn that a wait is over.
+    /// Takes note of an order. Any rule may fail a milestone, so we learn from the orders that a
+    /// wait is over.
     pub(super) fn on_order(&mut self, order: &Order) {
         match order {
             Order::Reach(Milestone::Started, _) => self.awaits_start = false,

@@ -83,7 +83,7 @@ impl Keeper {
         }
     }
 
-    /// The orders so far.
+    /// Takes the orders that have been given since this was last called.
     pub(crate) fn take_orders(&mut self) -> Vec<Order> {
         let orders = std::mem::take(&mut self.roster.orders);
         for order in &orders {
@@ -114,7 +114,7 @@ impl Keeper {
         self.outlook()
     }
 
-    /// A task ends with its call.
+    /// Stops a task's service once its one call has ended.
     fn close_if_done(&mut self, view: &View<'_>) {
         let is_done = |(life, tenant): (LifeId, &Tenant)| {
             tenant.is_serving() && tenant.is_spent(&view.load_of(life))
@@ -125,7 +125,7 @@ impl Keeper {
         }
     }
 
-    /// Only an open service changes its size and has a standby.
+    /// The decision for an open service. Only such a one changes its size and has a standby.
     fn keep_open(&mut self, view: &View<'_>) {
         self.sizer.shrink(&mut self.roster, &self.plan, view);
         self.sizer.grow(&mut self.roster, &self.plan, &self.milestones, view);
@@ -155,7 +155,7 @@ impl Keeper {
             self.roster.orders.push(Order::FailQueue(cause));
         }
         for index in 0..self.roster.seats.len() {
-            // The life that it gets for the queue runs the `Drop` too.
+            // The life that the seat gets for the queue will run the struct's `Drop` too.
             self.roster.seats[index].owes_drop = false;
             self.fill_seat(index, view);
         }
@@ -180,7 +180,7 @@ impl Keeper {
         let Seat { number, launch_at, .. } = *seat;
         let is_spare_ready =
             self.standby.as_ref().is_some_and(|standby| standby.is_ready(&self.roster));
-        // A standby that is ready saves the pause too.
+        // A standby that is ready takes over at once, without the pause before a restart.
         let skips_pause = is_spare_ready && seat.down.is_none();
         if !skips_pause && !self.roster.has_come(launch_at, view) {
             return;
@@ -194,8 +194,10 @@ impl Keeper {
         seat.on_launched(life, &self.plan, view.now);
     }
 
+    /// Tells each life which calls it may take.
     fn set_intakes(&mut self, phase: Phase, view: &View<'_>) {
-        // While a pool has seats too many, the first lives to come free are to go.
+        // While a pool has too many seats, no life takes a call. So the first lives to come free
+        // are idle, and can go.
         let is_crowded = phase == Phase::Open && self.roster.seats.len() > self.plan.max;
         for life in self.roster.lives() {
             let intake = if is_crowded {
@@ -207,6 +209,7 @@ impl Keeper {
         }
     }
 
+    /// Announces the milestones that have been reached, or cannot be reached any more.
     fn announce(&mut self, phase: Phase, view: &View<'_>) {
         let had_opened = self.milestones.has_opened;
         match &self.shutdown.cause {
@@ -232,7 +235,8 @@ impl Keeper {
         }
     }
 
-    /// Takes a wish about all lives, or about the `only` one that a pin has.
+    /// Takes a wish about all lives, or about the `only` one that a pin has. Gives the milestone at
+    /// which the wish is fulfilled.
     pub(crate) fn on_wish(
         &mut self,
         wish: Wish,
@@ -253,7 +257,7 @@ impl Keeper {
     pub(crate) fn on_started(&mut self, life: LifeId, now: Instant) {
         let tenant = &mut self.roster.tenants[life];
         tenant.has_started = true;
-        // It may have been ordered to end meanwhile.
+        // The life may have been ordered to end while it was starting.
         let is_wanted = tenant.is_starting();
         if is_wanted {
             tenant.stage = Stage::Serving;
@@ -261,7 +265,7 @@ impl Keeper {
         let tenant = tenant.clone();
         self.roster.report(life, &tenant, EventKind::Started);
         let Some(index) = self.roster.seat_of(life) else {
-            // A worker has no seat either, once its pool has shrunk.
+            // A life without a seat is a standby, or a worker whose pool has shrunk.
             if tenant.role == Role::Standby
                 && is_wanted
                 && let Some(standby) = &mut self.standby
@@ -324,7 +328,8 @@ impl Keeper {
         {
             return standby.on_exit(roster, life, &tenant, &ending, plan, view.now);
         }
-        // A pool keeps trying only once it has opened. Before that, no worker of it is left.
+        // A pool retries failed starts only once it has been spawned. Before that, one failed start
+        // fails the spawn and ends all its workers.
         let is_spawning = !milestones.has_opened && !shutdown.is_closed();
         let fails_spawn = is_spawning && plan.is_interchangeable() && !tenant.has_started;
         Aftermath { life, tenant, seat, roster, shutdown, plan, view }.decide(&ending);
@@ -338,12 +343,13 @@ impl Keeper {
         self.shutdown.postpone(lost, now);
     }
 
-    /// When it has to decide again, even if nothing happens.
+    /// When the keeper has to decide again, even if nothing happens.
     pub(crate) fn due(&self) -> Deadline {
         self.roster.due
     }
 
-    /// Why no call can run, unless that was asked for.
+    /// The failure that keeps all calls from running. `None` if they can run, or the user has
+    /// stopped the service.
     pub(crate) fn why_dead(&self) -> Option<&Incident> {
         self.roster.why_down().filter(|_| !self.shutdown.is_closed())
     }

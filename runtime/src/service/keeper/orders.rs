@@ -11,8 +11,9 @@ pub(crate) type LifeId = usize;
 /// All that the keeper knows of the world.
 pub(crate) struct View<'a> {
     pub(crate) now: Instant,
-    /// How many calls wait in the queue, and the oldest of them.
+    /// How many calls wait in the queue.
     pub(crate) waiting: usize,
+    /// The oldest of those calls.
     pub(crate) oldest: Option<Serial>,
     /// The latest call that was made.
     pub(crate) newest: Serial,
@@ -30,7 +31,7 @@ impl View<'_> {
 /// What one life is doing.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Load {
-    /// Whether it has a constructor or a call of the user's to finish.
+    /// Whether the life has a constructor or a call of the user's to finish.
     pub(crate) is_busy: bool,
     /// How many calls it has run to their end.
     pub(crate) completed: u64,
@@ -55,25 +56,28 @@ impl Load {
 pub(crate) enum Wish {
     /// Ends the lives after the queued calls and within this grace, or with none at once.
     Stop(Incident, Option<Duration>),
-    /// Replaces them with fresh ones now.
+    /// Replaces the lives with fresh ones now.
     Restart(Incident),
-    /// Replaces them in turn, at the cost of no call.
+    /// Replaces the lives in turn, at the cost of no call.
     Reload,
-    /// Starts a worker that is down for its crashes, and no other. It keeps its saved state.
+    /// Starts the worker if it is down because of its crashes, and otherwise does nothing. A saved
+    /// state is kept.
     Revive,
-    /// Restarts or stops a worker for a crash in its group, unless it is down or closed.
+    /// Restarts the worker for a crash in its group, unless it is down or closed.
     FollowRestart(Incident),
+    /// Stops the worker in the same case.
     FollowStop(Incident),
 }
 
 /// How a life has ended.
 #[derive(Clone, Debug)]
 pub(crate) enum Ending {
-    /// As it was ordered to. The outcome is a failure if it had to be forced, or its `Drop` panicked.
+    /// The life has ended as it was ordered to. The outcome is a failure if it had to be forced, or
+    /// its `Drop` panicked.
     Ordered(Outcome),
-    /// By a death, an overrun or a failed start.
+    /// It has died, overrun a limit, or failed to start.
     Crashed(Incident),
-    /// To undo this panic.
+    /// It was ended in order to undo this panic.
     Undone(Incident),
 }
 
@@ -90,15 +94,12 @@ pub(crate) struct Outlook {
     pub(crate) expects_life: bool,
 }
 
-/// Orders are carried out in this sequence, and all before the keeper is asked again.
+/// What the keeper has the service do. Orders are carried out in the sequence in which they were
+/// given, and all of them before the keeper is asked again.
 #[derive(Clone, Debug)]
 pub(crate) enum Order {
     /// Starts a life. Its `number` gives it its name.
-    Launch {
-        life: LifeId,
-        number: usize,
-        role: Role,
-    },
+    Launch { life: LifeId, number: usize, role: Role },
     /// Has a standby take the saved state, and start as a worker.
     Promote(LifeId),
     /// Sets which calls from the queue a life takes. A new life takes none.
@@ -108,28 +109,21 @@ pub(crate) enum Order {
     /// Ends a life: after its calls and within this grace, or with none at once.
     End(LifeId, Option<Timer>),
     /// Settles the calls of a life that has ended, and forgets the life.
-    Bury {
-        life: LifeId,
-        cause: Incident,
-        resend: Resend,
-    },
+    Bury { life: LifeId, cause: Incident, resend: Resend },
     /// Fails the calls that wait in the queue.
     FailQueue(Incident),
     /// Makes this the news that must come before any later call's reply.
     LoseState(Incident),
     /// Drops the saved state, and the news of any loss.
     StartAfresh,
-    /// Keeps this for `watch`, in case that no call reports it.
+    /// Keeps this failure for `watch`, in case no call reports it.
     KeepForWatch(Incident),
     /// Tells the observer.
-    Report {
-        number: usize,
-        role: Role,
-        life: Option<LifeId>,
-        kind: EventKind,
-    },
-    /// Tells the listener. The service finds this order ahead of time, and has done so already.
+    Report { number: usize, role: Role, life: Option<LifeId>, kind: EventKind },
+    /// Stands for telling the listener. The service finds this order ahead of time, in a copy of
+    /// the keeper, and so has told the listener already.
     Notify(Notice),
+    /// Resolves the waits for this milestone.
     Reach(Milestone, Outcome),
 }
 
@@ -143,9 +137,9 @@ pub(crate) enum Role {
 /// Which calls from the queue a life takes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Intake {
-    /// It takes none once it has completed this many.
+    /// The life takes no more calls once it has completed this many.
     pub(crate) calls: u64,
-    /// It takes none that was made after this one.
+    /// The life takes no call that was made after this one.
     pub(crate) until: Serial,
 }
 
@@ -179,6 +173,6 @@ pub(crate) enum Milestone {
     Reloaded,
     /// The lives of a shutdown are gone. The outcome tells how that went.
     ShutDown,
-    /// The same, for one life.
+    /// This one life is gone. The outcome tells how it has ended.
     Ended(LifeId),
 }

@@ -12,12 +12,13 @@ pub(crate) struct Plan {
     pub(crate) max: usize,
     /// A life beyond `min` goes once it has been idle for this long.
     pub(crate) idle: Duration,
-    /// Whether one more is kept built, as a standby.
+    /// Whether one more life is kept built, as a standby.
     pub(crate) has_spare: bool,
     /// How many calls from the queue a life may have at a time.
     pub(crate) depth: usize,
-    /// Whether a life that is starting is like one that would be launched now. A fork may be that of an older
-    /// template, and a program's file may have been replaced.
+    /// Whether a life that is still starting is as good as one that would be launched now, so that
+    /// a restart can keep it. That is not so for a fork, which may be of an older template, nor for
+    /// a program, whose file may have been replaced.
     pub(crate) starts_alike: bool,
     pub(crate) recycle: Recycle,
     pub(crate) policy: Policy,
@@ -39,13 +40,16 @@ pub(crate) enum State {
     OneCall,
 }
 
-/// What follows a crash. A spec sets only `restart`. A group changes all of it while it runs.
+/// What follows a crash. A spec sets only `restart`. A group can change every field while the
+/// service runs.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Policy {
     pub(crate) restart: Restart,
-    /// A call's crash is followed by a restart at once, and counts against no limit.
+    /// Whether a crash that fails a call is followed by a restart at once, and counts against no
+    /// limit.
     pub(crate) always_replace: bool,
-    /// Past the limit, even a worker that saves stays down, since its group has been stopped.
+    /// Whether even a worker that saves stays down past its limit, since its group has been stopped
+    /// by then.
     pub(crate) never_rests: bool,
 }
 
@@ -66,7 +70,7 @@ impl Plan {
         Ok(())
     }
 
-    /// Whether a pin has its life alone.
+    /// Whether a pin has its life to itself.
     pub(crate) fn reserves_pinned(&self) -> bool {
         self.is_interchangeable()
     }
@@ -76,6 +80,7 @@ impl Plan {
         self.is_interchangeable()
     }
 
+    /// Whose calls a life runs, which decides how much of its output an error may show.
     pub(crate) fn callers(&self) -> Callers {
         match self.state {
             State::Interchangeable => Callers::Strangers,
@@ -94,8 +99,8 @@ impl Plan {
         self.state == State::Saved && self.policy.restart.on_crash && !self.policy.never_rests
     }
 
-    /// How many calls a life may run. With `place`, it is one of several that start together, and
-    /// gets its share, so that they do not reach the bound together too.
+    /// How many calls a life may run. A life with a `place` is one of several that start together.
+    /// Each of those gets another share of the bound, so that they do not all reach it together.
     pub(super) fn allowance(&self, place: Option<usize>) -> u64 {
         let Some(most) = self.recycle.calls else {
             return if self.state == State::OneCall { 1 } else { u64::MAX };

@@ -26,10 +26,11 @@ pub(super) struct Replacer<'a> {
 /// The order in which lives are looked at.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Turn {
-    /// It goes in any case, so those that can wait have to count it as absent.
+    /// The life has run all its calls and goes in any case. It comes first, so that the lives which
+    /// can wait count it as absent.
     Spent,
     Idle,
-    /// It comes last, so that one long call does not hold up the whole round.
+    /// A busy life comes last, so that one long call does not hold up the whole round.
     Busy,
 }
 
@@ -49,6 +50,7 @@ impl Replacer<'_> {
             }
             self.advance(seat, life);
         }
+        // A life that lingers ends once nothing of it is in use.
         for life in self.roster.lives() {
             let load = self.view.load_of(life);
             if let Stage::Lingering(reason) = self.roster.tenants[life].stage
@@ -72,7 +74,8 @@ impl Replacer<'_> {
         }
     }
 
-    /// Whether the replacement of a life that serves begins now.
+    /// Whether the replacement of a serving life begins now. `absent` seats have no serving life
+    /// already.
     fn takes_turn(&mut self, seat: usize, life: LifeId, absent: usize) -> bool {
         let load = self.view.load_of(life);
         // Whatever is decided now, the keeper has to look again when the life comes of age.
@@ -98,7 +101,9 @@ impl Replacer<'_> {
         }
     }
 
-    /// The calls that were made so far count on a state that the next life will not have.
+    /// The last call that `life` has to run before it is replaced, or 0 for none. If it has a state
+    /// that the next life will lack, it runs all calls that were made so far, since those count on
+    /// that state.
     fn last_call_for(&self, life: LifeId) -> Serial {
         let has_state = self.plan.state == State::Unsaved && self.view.load_of(life).uses > 0;
         if has_state { self.view.newest } else { 0 }
@@ -122,7 +127,7 @@ impl Replacer<'_> {
         } else if load.is_in_use() {
             self.spare_for_its_users(seat, life);
         } else if has_calls {
-            // Its last answer has the keeper decide again.
+            // There is nothing to do yet. The life's last answer has the keeper decide again.
         } else if must_save {
             self.roster.tenants[life].stage = Stage::Saving;
             self.roster.orders.push(Order::Save(life));
@@ -131,7 +136,8 @@ impl Replacer<'_> {
         }
     }
 
-    /// A lone worker that is in use stays. A recycling waits for that to end, and a reload fails.
+    /// Lets a lone worker that is in use stay. A recycling waits until it is no longer in use, and
+    /// a reload fails.
     fn spare_for_its_users(&mut self, seat: usize, life: LifeId) {
         const CAUSE: &str = "it cannot be reloaded while it is pinned, or while others use its objects or a \
                              worker that it has spawned; drop those proxies first";
@@ -153,7 +159,7 @@ pub(super) fn call_off(roster: &mut Roster, seat: usize, life: LifeId, cause: In
     tenant.stage = Stage::Serving;
     if tenant.is_stale {
         tenant.is_stale = false;
-        // It is to stay, so a shutdown that the reload has overtaken must not wait for it.
+        // The life is to stay, so a shutdown that the reload has overtaken must not wait for it.
         tenant.holds_up_shutdown = false;
         roster.seats[seat].is_reloading = false;
         roster.seats[seat].persists = false;

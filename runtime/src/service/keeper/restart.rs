@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 /// A policy for [`Spec::restart`](crate::Spec::restart).
 ///
-/// A crash is a death or an overrun. The calls that it catches fail and are never sent again;
-/// later calls wait for the new worker, once your code has taken the crash's error. If the worker [saves its state](crate::Spec::save_every),
-/// only the running call fails, and a panic is undone too.
+/// A crash is a death or an overrun. The calls that it catches fail and are never sent again. Later
+/// calls wait for the new worker, once your code has taken the crash's error. If the worker [saves
+/// its state](crate::Spec::save_every), only the running call fails, and a panic is undone too.
 ///
 /// Past the limit, calls fail at once. A worker that saves its state starts again when the limit has
 /// room. Any other stays dead, until [`Handle::restart`](crate::Handle::restart) or
@@ -76,7 +76,7 @@ impl Restart {
         Self { count, window, ..self }
     }
 
-    /// Why a worker stays down after its `last` crash.
+    /// Rewords the `last` crash of a worker to say that it is past this limit.
     pub(super) fn explain_limit(self, last: Error) -> Error {
         let Self { on_crash: true, count, window, .. } = self else { return last };
         let cause = format!(
@@ -98,7 +98,7 @@ impl Restart {
         self.longest.max(Self::on_crash().first)
     }
 
-    /// Whether so many failed starts in a row have just used the limit up.
+    /// Whether this many failed starts in a row have just used the limit up.
     pub(super) fn is_used_up_by(self, failed_starts: u32) -> bool {
         failed_starts == self.count.max(1)
     }
@@ -108,18 +108,18 @@ impl Restart {
         budget.failed_starts >= self.count
     }
 
-    /// The pause before a restart that follows so many `earlier` ones.
+    /// The pause before a restart that follows this many `earlier` ones.
     fn pause_after(self, earlier: u32) -> Duration {
         self.first.saturating_mul(2u32.saturating_pow(earlier)).min(self.longest)
     }
 
-    /// How many restarts it allows, and within what time.
+    /// How many restarts the policy allows, and within what time.
     #[cfg(test)]
     pub(super) fn allowance(self) -> (u32, Duration) {
         (self.count, self.window)
     }
 
-    /// This policy if it restarts at all, and otherwise the default of those that do.
+    /// This policy if it restarts at all, and otherwise [`Self::on_crash`].
     pub(crate) fn or_on_crash(self) -> Self {
         if self.on_crash { self } else { Self::on_crash() }
     }
@@ -134,7 +134,9 @@ impl Default for Restart {
 /// Counts the attempts to bring something back, against the limit of a [`Restart`].
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Budget {
+    /// The times of the restarts within the window, oldest first.
     recent: VecDeque<Instant>,
+    /// How many starts have failed in a row.
     failed_starts: u32,
 }
 
@@ -150,8 +152,8 @@ impl Budget {
         Some(policy.pause_after(earlier))
     }
 
-    /// As [`Self::spend`], but a row of these is limited too: starts that fail slowly would age
-    /// out of the window, and go on for ever.
+    /// As [`Self::spend`], for the restart after a failed start. Failed starts in a row are limited
+    /// too, since slow ones would otherwise age out of the window and go on for ever.
     pub(super) fn spend_on_failed_start(
         &mut self,
         policy: Restart,
@@ -174,7 +176,8 @@ impl Budget {
             // It is the row of failed starts that has used the limit up.
             Deadline::counted_from(now, policy.longest_pause())
         } else if let Some(oldest) = self.recent.pop_front() {
-            // After a slow start that room has come already. The restart still counts from now.
+            // The limit has room once its oldest restart leaves the window. After a slow start that
+            // has happened already, but the new restart still counts from now.
             Deadline::counted_from(oldest, policy.window).max(Deadline::At(now))
         } else {
             Deadline::Never
@@ -201,7 +204,8 @@ mod tests {
 
     #[test]
     fn pauses_double_until_the_limit_and_old_restarts_are_forgotten() {
-        let (ms, start) = (Duration::from_millis, Instant::now());
+        let ms = Duration::from_millis;
+        let start = Instant::now();
         let policy = Restart::on_crash().limit(4, ms(1000)).backoff(ms(10), ms(50));
         let mut budget = Budget::default();
         let pauses = [0, 1, 2, 3, 4, 1002].map(|at| budget.spend(policy, start + ms(at)));

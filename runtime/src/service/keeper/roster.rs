@@ -25,8 +25,13 @@ pub(super) struct Roster {
 
 impl Roster {
     pub(super) fn new(name: Arc<str>) -> Self {
-        let due = Deadline::Never;
-        Self { seats: Vec::new(), tenants: Slab::new(), orders: Vec::new(), due, name }
+        Self {
+            seats: Vec::new(),
+            tenants: Slab::new(),
+            orders: Vec::new(),
+            due: Deadline::Never,
+            name,
+        }
     }
 
     pub(super) fn lives(&self) -> Vec<LifeId> {
@@ -57,7 +62,7 @@ impl Roster {
         self.seats.iter().filter(|seat| !self.is_serving(seat)).count()
     }
 
-    /// Why no call can wait for any seat, if that is so.
+    /// If every seat is down, the cause of the first.
     pub(super) fn why_down(&self) -> Option<&Incident> {
         let first = self.seats.first()?.down.as_ref()?;
         self.seats.iter().all(|seat| seat.down.is_some()).then_some(first)
@@ -91,7 +96,7 @@ impl Roster {
         life
     }
 
-    /// Orders a life to end. If it has been ordered already, its reason stays and the shorter grace holds.
+    /// Orders a life to end. If it has been ordered to already, the shorter grace holds.
     pub(super) fn end(
         &mut self,
         life: LifeId,
@@ -100,9 +105,11 @@ impl Roster {
         grace: Option<Timer>,
     ) {
         let tenant = &mut self.tenants[life];
-        // A grace would run the `Drop` of a standby, which could overwrite what the worker's writes.
+        // A standby gets no grace. Its `Drop` would run, and could overwrite what the worker's
+        // `Drop` writes.
         let grace = if tenant.role == Role::Standby { None } else { grace };
-        // A fresh start outranks any other reason, since it makes up for whatever state is lost.
+        // The first reason stays. Only a fresh start outranks it, since that makes up for whatever
+        // state is lost.
         if !tenant.is_ending() || reason == Reason::Restart {
             tenant.stage = Stage::Ending(reason, cause.clone());
         }
@@ -110,7 +117,8 @@ impl Roster {
         self.orders.push(Order::End(life, grace));
     }
 
-    /// As [`Self::end`]. An idle life gets to drop its struct. A busy one may be stuck, and is killed.
+    /// As [`Self::end`], without waiting for any call. An idle life gets to drop its struct. A busy
+    /// one may be stuck, and is killed.
     pub(super) fn end_now(
         &mut self,
         life: LifeId,
@@ -124,6 +132,7 @@ impl Roster {
         self.end(life, reason, cause, grace);
     }
 
+    /// Orders a life to take these calls, unless that is its order already.
     pub(super) fn admit(&mut self, life: LifeId, intake: Intake) {
         let tenant = &mut self.tenants[life];
         if tenant.intake != intake {

@@ -5,26 +5,27 @@ use super::plan::Plan;
 use super::restart::Budget;
 use super::shutdown::Shutdown;
 use crate::deadline::Deadline;
-use crate::error::{Error, ErrorKind};
+use crate::error::ErrorKind;
 use crate::incident::Incident;
 use std::time::{Duration, Instant};
 
 /// A lone worker has one seat, and a pool one for each of its workers.
 #[derive(Clone, Debug)]
 pub(super) struct Seat {
-    /// Its lives are named after this.
+    /// The number after which the seat's lives are named.
     pub(super) number: usize,
     pub(super) life: Option<LifeId>,
-    /// When it gets its next life, while it has none. `Never` once it has been given up.
+    /// When the seat gets its next life, while it has none. `Never` once it has been given up.
     pub(super) launch_at: Deadline,
-    /// Why no call can wait for it.
+    /// The cause, while the seat is *down*: no call can wait for its next life.
     pub(super) down: Option<Incident>,
     /// Whether none of its lives has started yet.
     pub(super) is_new: bool,
     /// Whether its next life is a planned one, whose start is tried again for ever.
     pub(super) persists: bool,
-    /// Whether a spawn or a restart waits for its next life, and whether a reload does.
+    /// Whether a spawn or a restart waits for its next life.
     pub(super) is_awaited: bool,
+    /// Whether a reload waits for that life.
     pub(super) is_reloading: bool,
     /// Whether it needs another life although the service is closed, only to run the struct's `Drop`.
     pub(super) owes_drop: bool,
@@ -35,7 +36,8 @@ pub(super) struct Seat {
     /// When the first of a row of starts was launched.
     trying_since: Option<Instant>,
     budget: Budget,
-    /// There is none for a start that the user has asked for, which no policy repeats.
+    /// The crash from which the seat is recovering. A start that the user has asked for has none,
+    /// and so no policy repeats it.
     recovery: Option<Recovery>,
 }
 
@@ -44,7 +46,7 @@ pub(super) struct Seat {
 pub(super) enum Verdict {
     /// Another life comes soon, and calls may wait for it.
     Restart,
-    /// Another comes when the limit has room.
+    /// Another life comes when the limit has room. Until then calls fail.
     Rest,
     GiveUp,
 }
@@ -84,6 +86,7 @@ impl Seat {
         self.life.is_none() && self.launch_at == Deadline::Never
     }
 
+    /// Whether a failed start is tried again whatever the limit.
     pub(super) fn keeps_trying(&self, plan: &Plan) -> bool {
         self.persists || plan.is_interchangeable()
     }
@@ -98,7 +101,7 @@ impl Seat {
         self.recovery = None;
     }
 
-    /// As [`Self::reset`], but a seat that was to be tried again still is, if this start fails too.
+    /// As [`Self::reset`], but if this start fails too, a seat that was to be tried again still is.
     pub(super) fn revive(&mut self, plan: &Plan, now: Instant) {
         let persists = self.persists;
         let recovery = self.recovery.take();
@@ -116,7 +119,7 @@ impl Seat {
         self.uses_seen = 0;
         self.trying_since.get_or_insert(now);
         if !self.keeps_trying(plan) {
-            // Its rest is over.
+            // The seat's rest is over, so calls can wait for this life.
             self.down = None;
         }
     }
@@ -135,7 +138,7 @@ impl Seat {
         self.recovery.get_or_insert(Recovery { crash: crash.clone(), first_failed_start: None });
     }
 
-    /// Decides on a life that had started, and has died of `crash`.
+    /// Decides what follows a life that had started, and has died of `crash`.
     pub(super) fn after_crash(
         &mut self,
         plan: &Plan,
@@ -145,7 +148,8 @@ impl Seat {
         let restart = plan.policy.restart;
         let now = view.now;
         let resends_calls = plan.is_interchangeable() || view.is_saved;
-        // A crash that fails no call uses no item up, so free restarts could follow each other for ever.
+        // A restart is free only if the crash has used a call up. Otherwise free restarts could
+        // follow each other for ever.
         let fails_a_call = crash.error.may_have_run() || !resends_calls;
         let is_free = self.persists || (plan.policy.always_replace && fails_a_call);
         let pause = if is_free {
@@ -159,7 +163,8 @@ impl Seat {
         self.schedule(plan, pause, now)
     }
 
-    /// Decides on a life that never started. A service that is closed leaves nothing to the policy.
+    /// Decides what follows a life that never started. In a closed service the policy retries
+    /// nothing.
     pub(super) fn after_failed_start(
         &mut self,
         plan: &Plan,
@@ -177,6 +182,7 @@ impl Seat {
         self.schedule(plan, pause, now)
     }
 
+    /// Sets the time of the next launch. `pause` is `None` if the limit allows no restart now.
     fn schedule(&mut self, plan: &Plan, pause: Option<Duration>, now: Instant) -> Verdict {
         match pause {
             Some(pause) => {
@@ -194,7 +200,8 @@ impl Seat {
         }
     }
 
-    /// Whether the start that has just failed is the first thing to go wrong.
+    /// Takes note of a failed start. True if it is the first thing to go wrong, and follows no
+    /// crash.
     pub(super) fn note_failed_start(&mut self, failure: &Incident) -> bool {
         let Some(recovery) = &mut self.recovery else { return true };
         recovery.first_failed_start.get_or_insert(failure.clone());
@@ -210,7 +217,8 @@ impl Seat {
         self.trying_since.is_some_and(|since| now - since >= DOWN_AFTER)
     }
 
-    /// Why it stays down after the failed start `last`: the first crash, and why no restart mended it.
+    /// The cause with which the seat stays down after the failed start `last`. It tells of the
+    /// first crash, and why no restart mended that.
     pub(super) fn explain_failed_starts(&self, last: &Incident) -> Incident {
         let Some(Recovery { crash, first_failed_start: Some(failure) }) = &self.recovery else {
             return last.clone();
@@ -221,10 +229,12 @@ impl Seat {
             count => format!("then {count} restarts failed, the first with: {first}"),
         };
         let cause = format!("{}; {then}", crash.error.cause());
-        // If it was restarted for another worker's crash, its own failure is the failed start.
+        // If the worker was restarted for another's crash, then its own failure is the failed
+        // start.
         let own = if crash.error.kind() == ErrorKind::Stopped { failure } else { crash };
-        let set_loss =
-            if last.error.state_lost() { Error::with_state_lost } else { Error::with_state_kept };
-        own.reworded(|error| set_loss(error.with_cause(cause)))
+        own.reworded(|error| {
+            let error = error.with_cause(cause);
+            if last.error.state_lost() { error.with_state_lost() } else { error.with_state_kept() }
+        })
     }
 }

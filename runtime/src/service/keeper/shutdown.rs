@@ -13,11 +13,12 @@ use std::time::{Duration, Instant};
 /// Whether the service has been closed, and how far that has got.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Shutdown {
-    /// Why it takes no calls, from a stop until a restart or a reload.
+    /// Why the service takes no calls, from a stop until a restart or a reload.
     pub(super) cause: Option<Incident>,
-    /// `None` to kill.
+    /// The time that the queue and the lives have left. With none, the lives are killed.
     grace: Option<Timer>,
-    /// The first failure, while the end has yet to be announced.
+    /// The outcome so far, which is the first failure if there was any. It is `None` once the end
+    /// has been announced.
     outcome: Option<Outcome>,
 }
 
@@ -25,7 +26,7 @@ pub(super) struct Shutdown {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Phase {
     Open,
-    /// It takes no new calls, but keeps its lives for those that wait.
+    /// The service takes no new calls, but keeps its lives for the calls that wait.
     WorkingOff,
     /// No call waits, and each life has been ordered to end.
     Ending,
@@ -36,7 +37,8 @@ impl Shutdown {
         self.cause.is_some()
     }
 
-    /// Of several requests, the shortest grace holds.
+    /// Closes the service for this `cause`. Of several requests, the one with the shortest grace
+    /// holds.
     pub(super) fn begin(&mut self, roster: &mut Roster, cause: Incident, grace: Option<Timer>) {
         let is_under_way = self.is_closed() && self.outcome.is_some();
         self.grace = match (self.grace, grace) {
@@ -91,7 +93,7 @@ impl Shutdown {
         Phase::Ending
     }
 
-    /// Keeps the first failure.
+    /// Adds `outcome` to that of the shutdown, which keeps the first failure.
     pub(super) fn note(&mut self, outcome: Outcome) {
         if let Some(kept @ Ok(())) = &mut self.outcome {
             *kept = outcome;

@@ -16,10 +16,11 @@ pub(super) struct Sizer {
     next_growth: Option<Deadline>,
 }
 
-/// No more seats are added while this many are starting, so that a size which the system cannot give
-/// fails before it has used much up.
+/// No more seats are added while this many are starting. So a size that the system cannot give
+/// fails before it has used up much.
 const MOST_STARTING: usize = 64;
-/// No call reads the clock for the sake of idleness. The keeper looks this many times in each `idle`.
+/// How many times the keeper looks for idle seats within the plan's `idle`. Looking spares each
+/// call a read of the clock.
 const LOOKS: u32 = 8;
 const SHORTEST_LOOK: Duration = Duration::from_millis(10);
 
@@ -94,7 +95,8 @@ impl Sizer {
     }
 }
 
-/// Seats that serve nobody go first. Busy ones go when they have answered.
+/// The seat to remove next. One without a serving life goes first, and a busy one only when it has
+/// answered.
 fn least_needed(roster: &Roster, view: &View<'_>) -> Option<usize> {
     let newest_first = roster.seats.iter().enumerate().rev();
     let unused = newest_first.filter(|(_, seat)| !is_at_work(roster, seat, view));
@@ -117,7 +119,7 @@ fn has_idled_out(roster: &mut Roster, index: usize, plan: &Plan, view: &View<'_>
     let seat = &roster.seats[index];
     let is_idle = seat.idle_since < view.now && view.waiting == 0;
     let idle_at = Deadline::counted_from(seat.idle_since, plan.idle);
-    // The others may be failing to start, and then this one is all that the pool has.
+    // The other seats may be failing to start, and then this one is all that the pool has.
     let is_last_serving = roster.is_serving(seat) && roster.absent() + 1 == roster.seats.len();
     is_idle && !is_last_serving && roster.has_come(idle_at, view)
 }
@@ -142,7 +144,7 @@ fn remove_seat(roster: &mut Roster, index: usize) {
     let Some(life) = roster.seats.remove(index).life else { return };
     match roster.tenants[life].stage {
         Stage::Ending(..) => {}
-        // It has had no call, and so has nothing to finish.
+        // The life has had no call, and so has nothing to finish.
         Stage::Starting => {
             roster.end(life, Reason::Stop, &roster.stopped("its pool has shrunk"), None);
         }

@@ -11,19 +11,22 @@ use crate::incident::Incident;
 use crate::service::EventKind;
 use std::time::Instant;
 
-/// The spare of a plan that has one. No call fails for it, and no listener hears of it.
+/// The spare life of a plan that has one. No call fails for its crash, and no listener hears of
+/// that.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Standby {
     life: Option<LifeId>,
-    /// When the next is launched, if that is not as soon as it is needed. `Never` once it is given up.
+    /// When the next standby is launched. `None` means as soon as it is needed, and `Never` that it
+    /// has been given up.
     launch_at: Option<Deadline>,
     budget: Budget,
-    /// Whether one has crashed, and none has started since.
+    /// Whether a standby has crashed, and none has started since.
     is_recovering: bool,
 }
 
 impl Standby {
-    /// Launches one if there is none. That waits for a worker to serve, so as not to slow its start.
+    /// Launches a standby if there is none. That waits until some worker serves, so as not to slow
+    /// that worker's start.
     pub(super) fn build(&mut self, roster: &mut Roster, view: &View<'_>) {
         let is_wanted = self.life.is_none() && roster.absent() < roster.seats.len();
         if is_wanted && self.launch_at.is_none_or(|moment| roster.has_come(moment, view)) {
@@ -36,7 +39,8 @@ impl Standby {
         self.life.is_some_and(|life| roster.tenants[life].is_serving())
     }
 
-    /// As [`Self::is_ready`], for a planned replacement. That has it tried again whatever its limit.
+    /// As [`Self::is_ready`], for a planned replacement. Since that waits for the standby, one that
+    /// was given up is tried again.
     pub(super) fn insist(&mut self, roster: &Roster, plan: &Plan, view: &View<'_>) -> bool {
         if self.launch_at == Some(Deadline::Never) {
             let pause = plan.policy.restart.longest_pause();
@@ -45,7 +49,7 @@ impl Standby {
         self.is_ready(roster)
     }
 
-    /// Makes it a worker, whether it is ready or still on its way there.
+    /// Makes the standby a worker, whether it is ready or still starting.
     pub(super) fn promote(&mut self, roster: &mut Roster) -> Option<LifeId> {
         let life = self.life.take()?;
         let tenant = &mut roster.tenants[life];
@@ -68,7 +72,7 @@ impl Standby {
         self.is_recovering = false;
     }
 
-    /// Kills it, and forgets its crashes.
+    /// Kills the standby, and forgets its crashes.
     pub(super) fn discard(&mut self, roster: &mut Roster) {
         if let Some(life) = std::mem::take(self).life {
             roster.end(life, Reason::Stop, &roster.stopped("it is not needed any more"), None);
@@ -103,11 +107,13 @@ impl Standby {
         now: Instant,
     ) {
         roster.report(life, tenant, EventKind::Crashed(crash.error.clone()));
-        // The failed starts that follow a crash are told together, if they use the limit up.
+        // `watch` tells of the first crash only. The failed starts that follow it are told
+        // together, if they use the limit up.
         if !self.is_recovering {
             self.is_recovering = true;
             roster.orders.push(Order::KeepForWatch(crash.clone()));
         }
+        // A standby that was discarded needs no successor.
         if self.life != Some(life) {
             return;
         }

@@ -20,9 +20,9 @@ pub(super) struct Tenant {
     pub(super) holds_up_shutdown: bool,
     /// When it is old enough to be recycled.
     pub(super) expiry: Deadline,
-    /// It takes no more calls from the queue than this.
+    /// The most calls that the life may run.
     pub(super) most_calls: u64,
-    /// It is not replaced before this many, since a save has failed.
+    /// The life is not replaced before it has completed this many calls. A failed save raises it.
     pub(super) fewest_calls: u64,
     /// What it was last ordered to take.
     pub(super) intake: Intake,
@@ -31,16 +31,17 @@ pub(super) struct Tenant {
 #[derive(Clone, Debug)]
 pub(super) enum Stage {
     Starting,
-    /// It takes calls. A standby at this stage is ready to take over.
+    /// The life takes calls. A standby at this stage is ready to take over.
     Serving,
-    /// It is to be replaced, once it has finished the calls up to this one. With 0, it takes no more.
+    /// The life is to be replaced, once it has finished the calls up to this one. With 0, it takes
+    /// no more.
     Draining(Serial),
-    /// It has done that, and is saving its state.
+    /// The life has finished its calls, and is saving its state.
     Saving,
     Saved,
-    /// It has lost its seat, and ends when nothing of it is in use any more.
+    /// The life has lost its seat, and ends when nothing of it is in use any more.
     Lingering(Reason),
-    /// It has been ordered to end. The calls that this cuts off fail with the incident.
+    /// The life has been ordered to end. The calls that this cuts off fail with the incident.
     Ending(Reason, Incident),
 }
 
@@ -100,11 +101,13 @@ impl Tenant {
         self.is_stale || (self.is_worn(load, view) && load.completed >= self.calls_owed(view))
     }
 
+    /// Whether it has passed the bound on its age or its memory.
     fn is_worn(&self, load: &Load, view: &View<'_>) -> bool {
         load.is_oversize || self.expiry <= Deadline::At(view.now)
     }
 
-    /// However soon a life is worn, it takes one call that waits, or none might ever run.
+    /// How many calls it must complete before it is replaced for wear. However soon a life is worn,
+    /// it takes one call that waits, or no call might ever run.
     fn calls_owed(&self, view: &View<'_>) -> u64 {
         if view.waiting > 0 { self.fewest_calls.max(1) } else { self.fewest_calls }
     }

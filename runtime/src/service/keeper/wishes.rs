@@ -45,7 +45,7 @@ impl Granter<'_> {
             Wish::FollowStop(cause) if is_open && !is_down => self.follow_stop(cause),
             Wish::Revive | Wish::FollowRestart(_) | Wish::FollowStop(_) => {}
         }
-        // Only a stop is waited for.
+        // Of these wishes only a stop is waited for, so the others need no milestone of their own.
         Milestone::ShutDown
     }
 
@@ -90,7 +90,8 @@ impl Granter<'_> {
             if !awaits_restart {
                 continue;
             }
-            // Queued calls need that restart now, and otherwise nobody does.
+            // Queued calls need the restart now, without its pause. If there are none, the worker
+            // just stays stopped.
             seat.launch_at = Deadline::At(self.view.now);
             if !serves_queue {
                 self.roster.orders.push(Order::Report {
@@ -101,7 +102,7 @@ impl Granter<'_> {
                 });
             }
         }
-        // A worker that nobody has had yet has nothing to finish.
+        // Before the spawn has succeeded, no worker has anything to finish.
         let grace = grace.filter(|_| self.milestones.has_opened);
         let grace = grace.map(|grace| Timer::new(self.view.now, grace));
         self.shutdown.begin(self.roster, cause, grace);
@@ -123,7 +124,8 @@ impl Granter<'_> {
             let is_fresh =
                 tenant.is_starting() && self.plan.starts_alike && self.plan.state != State::Saved;
             if is_fresh {
-                // It is to stay, so a shutdown that this restart overtakes must not wait for it.
+                // The life is to stay, so a shutdown that this restart overtakes must not wait for
+                // it.
                 tenant.holds_up_shutdown = false;
             } else {
                 self.roster.end_now(life, Reason::Restart, cause, self.plan, self.view);
@@ -195,7 +197,8 @@ impl Granter<'_> {
         }
     }
 
-    /// An idle worker gets to drop its struct. A busy one may be waiting for the one that has crashed.
+    /// Stops the worker for a crash in its group. An idle worker gets to drop its struct. A busy
+    /// one may be waiting for the worker that has crashed, and is killed.
     fn follow_stop(&mut self, cause: Incident) {
         let is_busy = self.roster.lives().into_iter().any(|life| self.view.load_of(life).is_busy);
         let grace = if is_busy { None } else { Some(self.plan.grace) };
@@ -214,7 +217,8 @@ impl Granter<'_> {
         }
     }
 
-    /// Whoever asks for a new life of a worker that does not save expects it to be empty.
+    /// Drops the news of any loss. Whoever asks for a new life of a worker that does not save
+    /// expects it to be empty.
     fn forget_unsaved_state(&mut self) {
         if self.plan.state == State::Unsaved {
             self.roster.orders.push(Order::StartAfresh);

@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 /// A life's place in the monitor.
 pub(in crate::service) struct Alarm {
     pub(in crate::service) watch: Watch,
+    /// The monitor holds this only weakly, so it is kept alive here.
     _watched: Arc<dyn Watched>,
     /// When the monitor has been asked to look next.
     pub(super) at: Deadline,
-    /// When it is to look next for the sake of a time limit, which needs a look every so often.
+    /// When the monitor is to look next for the sake of a time limit. A running limit needs a look
+    /// every so often, so that a suspension is noticed.
     pub(super) tick: Deadline,
     /// When the link is audited next. `Never` while no request has been sent since the last time.
     pub(super) audit: Deadline,
@@ -23,8 +25,13 @@ const AUDIT_EVERY: Duration = Duration::from_secs(1);
 impl Alarm {
     pub(in crate::service) fn new(watched: Arc<dyn Watched>) -> Self {
         let watch = Watch::new(Arc::downgrade(&watched));
-        let never = Deadline::Never;
-        Self { watch, _watched: watched, at: never, tick: never, audit: never }
+        Self {
+            watch,
+            _watched: watched,
+            at: Deadline::Never,
+            tick: Deadline::Never,
+            audit: Deadline::Never,
+        }
     }
 
     /// Takes note that the monitor has come. True if an audit is due.
@@ -38,7 +45,8 @@ impl Alarm {
         is_audit_due
     }
 
-    /// Has the monitor come by `due`, in time for a `limit`, and for an audit if the life `is_busy`.
+    /// Asks the monitor to come by `due`, in time for `limit`, and for an audit if the life
+    /// `is_busy`. An earlier request stands.
     pub(super) fn set(&mut self, due: Deadline, limit: Deadline, is_busy: bool) {
         if limit < self.tick {
             self.tick = self.tick.min(SuspensionDetector::tick(Instant::now(), limit));
@@ -60,10 +68,11 @@ impl Drop for Alarm {
     }
 }
 
-/// What has held a request up that is not the worker's fault. Each is known by that request's number.
+/// The delays that are not the worker's fault, and so do not count against a limit. Each belongs to
+/// the request that was first in flight at the time, or to `None` if there was none.
 #[derive(Debug, Default)]
 pub(super) struct Excuses {
-    /// The request for which the console was told to hold the worker up no more.
+    /// The request during which the console was told not to slow the worker's output down any more.
     pub(super) unthrottled: Option<Option<CallNumber>>,
     /// The request that has waited for the user's quota of descriptors, and until when it may.
     quota_wait: Option<(Option<CallNumber>, Deadline)>,
@@ -72,7 +81,8 @@ pub(super) struct Excuses {
 const LONGEST_QUOTA_WAIT: Duration = Duration::from_secs(15);
 
 impl Excuses {
-    /// The worker can overwrite the sign of such a wait, so it is believed only for so long in one call.
+    /// Whether a wait for the quota of descriptors is still excused. The worker can overwrite the
+    /// flag that tells of such a wait, so it is believed only for a while in each request.
     pub(super) fn believes_quota_wait(&mut self, request: Option<CallNumber>) -> bool {
         self.quota_wait.take_if(|(earlier, _)| *earlier != request);
         let (_, until) =
@@ -81,17 +91,18 @@ impl Excuses {
     }
 }
 
-/// Looks for something that gives no sign of itself, ever less often.
+/// Times the looks for something that gives no sign of itself. Each pause is as long as all before
+/// it.
 #[derive(Debug, Default)]
-pub(super) struct Poll {
+pub(super) struct Backoff {
     /// The request that was the first when the looking began, and when that was.
     since: Option<(Option<CallNumber>, Instant)>,
 }
 
-impl Poll {
+impl Backoff {
     const SHORTEST: Duration = Duration::from_millis(1);
 
-    /// The time of the next look. It begins anew with each `request`.
+    /// The time of the next look. The pauses start short again with each new `request`.
     pub(super) fn next(&mut self, request: Option<CallNumber>) -> Deadline {
         self.since.take_if(|(earlier, _)| *earlier != request);
         let (_, since) = self.since.get_or_insert_with(|| (request, Instant::now()));

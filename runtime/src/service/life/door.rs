@@ -1,7 +1,7 @@
 //! Which calls a life takes from the queue, and who has pinned it.
 //!
-//! A door is *shut* once the keeper wants no newer call to come in, or the life has run all that it may. It
-//! is *narrow* from one answer before that on.
+//! A door is *shut* once the keeper wants no newer call to come in, or the life has run all the
+//! calls that it may. It is *narrow* if it is shut, or one more answer could shut it.
 
 use crate::service::Grant;
 use crate::service::keeper::{Intake, Plan};
@@ -12,13 +12,14 @@ use std::sync::Arc;
 pub(in crate::service) struct Door {
     /// What the keeper has ordered.
     pub(in crate::service) intake: Intake,
-    /// How many requests it may have at a time.
+    /// How many requests the life may have in flight.
     pub(super) depth: usize,
     pub(super) pins: Vec<Arc<Grant>>,
     /// Whether a pin keeps all other calls out.
     reserves_pinned: bool,
-    /// How many calls it has run to their end, and how many calls and pins it has been given.
+    /// How many calls the life has run to their end.
     pub(in crate::service) completed: u64,
+    /// How many calls and pins it has been given. The keeper tells by this whether it has been idle.
     pub(super) uses: u64,
 }
 
@@ -40,13 +41,13 @@ impl Door {
         serial <= self.intake.until && self.completed < self.intake.calls && !self.is_reserved()
     }
 
-    /// Whether a pin has it alone.
+    /// Whether a pin has the life to itself.
     #[inline]
     pub(in crate::service) fn is_reserved(&self) -> bool {
         self.reserves_pinned && !self.pins.is_empty()
     }
 
-    /// Whether any call at all may.
+    /// Whether the door admits any call at all, however old.
     pub(in crate::service) fn admits_any(&self) -> bool {
         self.admits(1)
     }

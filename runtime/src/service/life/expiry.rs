@@ -9,7 +9,8 @@ use crate::wire::CallNumber;
 /// Calls expire in the order in which they were sent, so one mark is enough to visit each once.
 #[derive(Debug, Default)]
 pub(super) struct ExpiryCursor {
-    /// The calls up to this one have been dealt with. `None` until a call that can expire is sent.
+    /// The calls up to this number have been dealt with. It is `None` until a call that can expire
+    /// is sent, so that other services never search.
     done_through: Option<CallNumber>,
 }
 

@@ -7,20 +7,22 @@ use std::collections::VecDeque;
 use std::mem;
 use std::time::{Duration, Instant};
 
+/// The flights of one life. A worker runs one request at a time, so only the first has a running clock.
 #[derive(Debug)]
 pub(super) struct Flights {
-    /// In the order of their numbers.
+    /// The flights, in the order of their numbers.
     list: VecDeque<Flight>,
     /// How many requests have been sent.
     sent: CallNumber,
-    /// How many of `list` are for no call of the user's, and how many of those are holes.
+    /// How many entries of `list` are not a [`Purpose::Call`].
     others: usize,
+    /// How many of those are a [`Purpose::Hole`].
     holes: usize,
     /// How many have a time limit.
     timed: usize,
-    /// The limit of the first.
+    /// The running limit of the first flight.
     pub(super) timer: Timer,
-    /// That limit while a callback runs, and since when it has.
+    /// While a callback runs: the first flight's limit as it stood, and when it was stopped.
     paused: Option<(Timer, Instant)>,
     /// The latest request that may ask for callbacks. No other follows it until it is answered.
     barrier: CallNumber,
@@ -40,9 +42,10 @@ pub(super) struct Flight {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Purpose {
     Call(CallId),
-    /// It was a call's, which has been told that it will not run.
+    /// The call has been told that it will not run, but the worker still answers the request.
     Withdrawn,
-    /// It has been answered out of turn, and only keeps the list from having to move.
+    /// The request has been answered out of turn. It stays in the list, so that the others need not
+    /// move.
     Hole,
     /// To run the constructor, or to save or restore the state right after that.
     Start,
@@ -70,7 +73,7 @@ impl Flights {
         }
     }
 
-    /// Gives the number of the new request.
+    /// Lists a new request, and gives its number.
     #[inline]
     pub(super) fn push(
         &mut self,
@@ -110,7 +113,9 @@ impl Flights {
     /// Removes the request at `index`, which has been answered.
     #[inline]
     pub(super) fn remove(&mut self, index: usize) {
-        if index == 0 && self.others | self.timed == 0 && self.list.capacity() <= MOST_KEPT {
+        // One test covers both counts, since this is on the path of every call.
+        let are_all_plain = (self.others | self.timed) == 0;
+        if index == 0 && are_all_plain && self.list.capacity() <= MOST_KEPT {
             self.list.pop_front();
         } else {
             self.remove_with_care(index);
@@ -119,20 +124,25 @@ impl Flights {
 
     #[inline(never)]
     fn remove_with_care(&mut self, index: usize) {
+        // Make it a hole.
         let flight = &mut self.list[index];
         self.others += usize::from(matches!(flight.purpose, Purpose::Call(_)));
         self.timed -= usize::from(flight.limit.take().is_some());
         flight.purpose = Purpose::Hole;
         self.holes += 1;
+
+        // Drop the holes at the front, and all others once they are most of the list.
         let before = self.list.len();
         while self.list.front().is_some_and(|flight| flight.purpose == Purpose::Hole) {
             self.list.pop_front();
         }
-        if self.holes - (before - self.list.len()) > self.list.len() / 2 {
+        let holes_left = self.holes - (before - self.list.len());
+        if holes_left > self.list.len() / 2 {
             self.list.retain(|flight| flight.purpose != Purpose::Hole);
         }
-        self.holes -= before - self.list.len();
-        self.others -= before - self.list.len();
+        let dropped = before - self.list.len();
+        self.holes -= dropped;
+        self.others -= dropped;
         if self.list.capacity() > MOST_KEPT.max(4 * self.list.len()) {
             self.list.shrink_to(2 * self.list.len());
         }
@@ -154,7 +164,8 @@ impl Flights {
     /// Notes that the call at `index` will not run.
     pub(super) fn withdraw(&mut self, index: usize) {
         let flight = &mut self.list[index];
-        // It keeps a limit, or it could hide a frozen worker from the limits of those behind it.
+        // The flight keeps a limit. Without one, a worker that froze here would never reach the
+        // limits of the calls behind it.
         flight.limit = flight.limit.map(|limit| limit.max(TIME_TO_SKIP));
         flight.purpose = Purpose::Withdrawn;
         flight.is_on_grace = false;
@@ -189,12 +200,13 @@ impl Flights {
         }
     }
 
-    /// The same for a stream that nobody has wanted `since` then. The item that was being made has its limit, and
-    /// the stream then has one more to end in.
+    /// As [`Self::time_next_item`], for a stream that nobody has wanted `since` that time. The
+    /// clock is restarted only within one limit from then. So the item that was being made gets its
+    /// time, and the stream then has one more limit to end in.
     #[cold]
     pub(super) fn time_unwanted_item(&mut self, since: Instant) {
-        if self.first().and_then(|flight| flight.limit).is_some_and(|limit| since.elapsed() < limit)
-        {
+        let limit = self.first().and_then(|flight| flight.limit);
+        if limit.is_some_and(|limit| since.elapsed() < limit) {
             self.time_next_item();
         }
     }
@@ -225,7 +237,7 @@ impl Flights {
         }
     }
 
-    /// Has no request follow the latest until that is answered.
+    /// Makes the latest request a barrier: no other may be sent until it is answered.
     pub(super) fn bar(&mut self) {
         self.barrier = self.sent;
     }
@@ -236,7 +248,8 @@ impl Flights {
         if self.barrier == self.sent { self.list.back() } else { None }
     }
 
-    /// The grace after a cancel is given only once, and not for each item.
+    /// Whether the first flight has a limit that may be paused and restarted. The grace after a
+    /// cancel may not, since it is given once and not for each item.
     #[inline]
     fn has_limit_for_items(&self) -> bool {
         self.first().is_some_and(|flight| flight.limit.is_some() && !flight.is_on_grace)
@@ -264,7 +277,7 @@ impl Flights {
         self.list.iter()
     }
 
-    /// Those whose number is above `number`.
+    /// The flights whose numbers are above `number`.
     pub(super) fn after(&self, number: CallNumber) -> impl Iterator<Item = &Flight> {
         self.list.range(self.list.partition_point(|flight| flight.number <= number)..)
     }
@@ -284,7 +297,8 @@ impl Flights {
         self.timed > 0
     }
 
-    /// Whether the next answer brings a request with a limit closer to the start of its clock.
+    /// Whether any flight but the first has a limit. Each answer must then be read at once, since
+    /// it may start that limit's clock.
     #[inline]
     pub(super) fn has_limit_behind(&self) -> bool {
         self.timed > 0 && self.timed > usize::from(self.list[0].limit.is_some())

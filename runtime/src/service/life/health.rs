@@ -6,16 +6,19 @@ use crate::launch::{Exit, Force, LazyLink};
 use crate::wire::Fault;
 use std::time::{Duration, Instant};
 
+/// How far a life is on its way to its end, and why.
 #[derive(Debug)]
 pub(super) struct Health {
-    /// False once it takes no more requests.
+    /// False once the life takes no more requests.
     pub(super) is_sound: bool,
-    /// False once it has failed or is gone. That moment counts as its death, whatever it still gets done.
+    /// False once the life has failed or is gone. That moment counts as its death, so any later
+    /// answer is ignored.
     pub(super) answers_count: bool,
     step: Step,
-    /// It runs out when it is time for the next step.
+    /// Runs out when it is time for the next step.
     timer: Timer,
-    /// The first order to end it, which decides whether it counts as forced.
+    /// The grace of the first order to end the life, where `Some(None)` is a kill. An end by force
+    /// is an error only if that order had a grace.
     ordered: Option<Option<Timer>>,
     failure: Option<Failure>,
     /// The answer to the request to stop.
@@ -26,10 +29,10 @@ pub(super) struct Health {
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub(super) enum Step {
     Living,
-    /// It may finish its calls and drop its struct.
+    /// The worker may finish its calls and drop its struct.
     Grace,
     Terminating,
-    /// It is to send its stack and die.
+    /// The worker has been told to send its stack and die.
     Tracing,
     Killing,
 }
@@ -69,7 +72,8 @@ impl Health {
         self.ordered.is_some()
     }
 
-    /// Ends it within `grace`, or with none at once. The shortest of several holds.
+    /// Ends the life within `grace`, or with none at once. Of several orders, the one that ends it
+    /// soonest holds.
     pub(super) fn order_end(&mut self, grace: Option<Timer>, link: &mut LazyLink) {
         self.ordered.get_or_insert(grace);
         match grace {
@@ -82,6 +86,7 @@ impl Health {
         }
     }
 
+    /// Ends a life that cannot go on. After an overrun it is first asked for its stack.
     pub(super) fn fail(&mut self, failure: Failure, link: &mut LazyLink) {
         let step =
             if matches!(failure, Failure::Overrun(_)) { Step::Tracing } else { Step::Killing };
@@ -90,7 +95,7 @@ impl Health {
         self.escalate(step, link);
     }
 
-    /// Moves on to `step`, unless it is past that.
+    /// Moves on to `step`, unless the life has got that far already.
     fn escalate(&mut self, step: Step, link: &mut LazyLink) {
         let (order, time) = match step {
             _ if step <= self.step => return,
@@ -123,7 +128,7 @@ impl Health {
         self.timer.due()
     }
 
-    /// The time that it has to finish by itself, if it is being shut down.
+    /// The time that the life has to finish by itself, if it is being shut down.
     pub(super) fn grace(&self) -> Timer {
         if self.step == Step::Grace { self.timer } else { Timer::NEVER }
     }
@@ -132,12 +137,13 @@ impl Health {
         self.timer.postpone(lost, now);
     }
 
-    /// Decides what `exit` means. An error of its own making has no worker's name yet.
+    /// Decides what `exit` means. The caller has to add the worker's name to the error.
     pub(super) fn explain(&mut self, exit: Exit) -> Cause {
         let Exit { fault, was_dying, .. } = exit;
         self.answers_count = false;
         self.timer = Timer::NEVER;
         match (self.failure.take(), fault) {
+            // The worker was dying when its limit passed, so that death is the real cause.
             (Some(Failure::Overrun(_)), fault) if was_dying => Cause::Crashed(fault.into()),
             (Some(Failure::Overrun(error)), Fault { stack: Some(stack), .. }) => {
                 Cause::Crashed(error.with_backtrace(|| stack.render()))
@@ -148,16 +154,20 @@ impl Health {
         }
     }
 
-    /// For a life that had not failed before its exit.
+    /// As [`Self::explain`], for a life that had not failed before its exit.
     fn explain_sound(&mut self, fault: Fault) -> Cause {
         let is_clean = fault.signal.is_none() && fault.exit_code.is_none_or(|code| code == 0);
         match (self.ordered, self.dropped.take().filter(|_| is_clean)) {
+            // It has dropped its struct and exited by itself, as it was ordered to.
             (Some(_), Some(dropped)) if self.step == Step::Grace => Cause::Ordered(dropped),
+            // We have used no force, so it has died of something else.
             _ if self.step <= Step::Grace => Cause::Crashed(fault.into()),
+            // It had a grace, and outlasted it.
             (Some(Some(grace)), _) => {
                 let forced = Error::new(ErrorKind::Timeout, grace.explain_force());
                 Cause::Ordered(Err(forced.with_state_lost()))
             }
+            // It was killed on request.
             _ => Cause::Ordered(Ok(())),
         }
     }

@@ -10,21 +10,23 @@ use crate::wire::{Audience, Exports, Frame, Kind, ObjectId};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+/// The caller's account of one life's objects.
 pub(in crate::service) struct Imports {
     exporter: Arc<Exporter>,
-    /// How many are held.
+    /// How many of the objects have an [`Import`].
     held: usize,
-    /// Those to be given back. A call that was made before may name them, so each has the latest call's
-    /// serial number.
+    /// The objects that are to be given back. A call that was made before an object was dropped may
+    /// still name it, so each entry has the serial number of the latest call at that time.
     releases: VecDeque<(Serial, Exports)>,
-    /// How many more may be given back that never came. To announce those costs a worker next to nothing.
+    /// How many more objects that were announced but never came may be given back.
     unheld_allowance: u64,
-    /// Carries them. It keeps its room.
+    /// The frame that gives objects back. It is reused, so that this allocates nothing.
     frame: Frame,
 }
 
 impl Imports {
-    /// `audience` is that of the service.
+    /// `audience` is the audience of the service as a whole, and `watch` the life's entry in the
+    /// monitor.
     pub(in crate::service) fn new(
         core: Weak<Core>,
         life: LifeId,
@@ -56,8 +58,9 @@ impl Imports {
         Arc::new(Import::new(id, self.exporter.clone()))
     }
 
-    /// Puts the `exports` that were announced before `frame` in its packet. If that cannot hold them, as when
-    /// it stands in for one that was lost, they are to go back, and this is false.
+    /// Puts the `exports` that were announced for `frame` in its packet. False if the frame cannot
+    /// hold them, as when it is the failure that stands in for a lost answer. They are then queued
+    /// to go back.
     #[inline]
     pub(super) fn attach(&mut self, exports: Exports, frame: &mut Frame, newest: Serial) -> bool {
         let is_value =
@@ -76,27 +79,31 @@ impl Imports {
         true
     }
 
-    /// Takes note that an import has been dropped. `newest` is the latest call.
+    /// Queues the object of a dropped import to go back. `newest` is the serial number of the
+    /// latest call.
     pub(in crate::service) fn release(&mut self, id: ObjectId, newest: Serial) {
         self.held -= 1;
-        match self.releases.back_mut() {
-            Some((serial, last))
-                if (*serial, last.life, last.numbers.end) == (newest, id.life, id.number) =>
-            {
-                last.numbers.end += 1;
-            }
-            _ => self.releases.push_back((newest, Exports::only(id))),
+        // Objects are often dropped in the order in which they were made, and then share one entry.
+        if let Some((serial, last)) = self.releases.back_mut()
+            && *serial == newest
+            && last.life == id.life
+            && last.numbers.end == id.number
+        {
+            last.numbers.end += 1;
+        } else {
+            self.releases.push_back((newest, Exports::only(id)));
         }
     }
 
-    /// The same for those that were left to the monitor.
+    /// As [`Self::release`], for the imports whose drop has left that to the monitor.
     pub(super) fn release_dropped(&mut self, newest: Serial) {
         for id in self.exporter.take_dropped() {
             self.release(id, newest);
         }
     }
 
-    /// A frame that gives some back, if there are any that the `oldest` unsent call cannot name.
+    /// The next frame that gives objects back. It has only those that were dropped before the
+    /// `oldest` unsent call was made, since no such call can name them.
     #[inline]
     pub(super) fn next_release(&mut self, oldest: Serial) -> Option<&mut Frame> {
         let is_due = |(serial, _): &(Serial, Exports)| *serial < oldest;
@@ -125,7 +132,7 @@ impl Imports {
         self.held > 0
     }
 
-    /// Has every call to one of them fail with `cause` from now on.
+    /// Has every call to one of the objects fail with `cause` from now on.
     pub(super) fn close(&self, cause: Incident) {
         self.exporter.grant.end.get_or_init(|| cause);
     }

@@ -1,7 +1,8 @@
 //! One process or thread, from its launch to its exit: its link, and the requests that it has in flight.
 //!
-//! A life knows nothing of what follows it. [`Handler`] acts on the frames that it sends, and [`Round`]
-//! is what the monitor does for it.
+//! A life knows nothing of what follows it. It holds the state, and four views do the work:
+//! [`Sender`] writes requests, [`SentCall`] follows one of them up, [`Handler`] acts on the frames
+//! that come back, and [`Round`] is what the monitor does.
 //!
 //! Most calls and answers need nothing but to be passed on. A life is *eager* while that is not so, as when
 //! calls wait for it or its door is about to shut: each call and each answer then puts it on the agenda.
@@ -40,7 +41,7 @@ use crate::launch::{LaunchConfig, Launcher, LazyLink, Peer, Port};
 use crate::output::Transcript;
 use crate::serve::OnPanic;
 use crate::wire::{Audience, CallingThread, Codec, Fault, Frame, Method, Withdrawal};
-use clock::{Excuses, Poll};
+use clock::{Backoff, Excuses};
 use door::Door;
 use expiry::ExpiryCursor;
 use flights::{Flight, Flights, Purpose};
@@ -62,35 +63,38 @@ pub(super) struct Life {
     pub(super) name: Arc<str>,
     pub(super) transcript: Option<Arc<Transcript>>,
     pub(super) link: LazyLink,
-    /// The latest frame that has come, and the gate that it has to pass.
+    /// The latest frame that has come.
     frame: Frame,
     gate: Gate,
     trust: Trust,
     flights: Flights,
     pub(super) own: OwnRequests,
-    /// Whether it is to be told to stop, once it has been sent the calls that only it can take.
+    /// Whether it is still to be sent a `Stop`, which follows the calls in `queue`.
     owes_stop: bool,
-    /// Those calls.
+    /// The waiting calls that only this life can take: those through a pin, or to its objects.
     pub(super) queue: Queue<CallId>,
     pub(super) door: Door,
     pub(super) imports: Imports,
-    /// That of the messages which are sure to go to it.
+    /// The audience of the messages that are sure to go to this life.
     pub(super) audience: Audience,
     /// The calls whose streams are open. Only the owner of a passed proxy sends several at a time.
     pub(super) streams: Vec<CallId>,
     health: Health,
     stacks: StackRequests,
     pub(super) alarm: Alarm,
+    /// Whether this side enforces the time limits of its calls.
     keeps_limits: bool,
     excuses: Excuses,
-    poll: Poll,
-    /// Whether some call in flight keeps resources among its arguments.
+    /// Whether the record of some call in flight still holds resources among its arguments.
     keeps_resources: bool,
+    /// When to look again whether such a call has begun.
+    backoff: Backoff,
     expiry: ExpiryCursor,
     /// Whether the dispatcher lists it as free.
     pub(super) is_offered: bool,
-    /// [`Round::arm`] sets this.
+    /// Whether each call and each answer puts it on the agenda. [`Round::arm`] decides that.
     is_eager: bool,
+    /// Whether the worker has said that it uses more memory than its recycling rule allows.
     is_oversize: bool,
     /// Whether the keeper may believe that it is lending, and so has to hear when that is over.
     seems_lending: Cell<bool>,
@@ -147,7 +151,7 @@ impl Life {
             alarm: birth.alarm,
             keeps_limits: launcher.keeps_limits(),
             excuses: Excuses::default(),
-            poll: Poll::default(),
+            backoff: Backoff::default(),
             keeps_resources: false,
             expiry: ExpiryCursor::default(),
             is_offered: false,
@@ -159,7 +163,7 @@ impl Life {
         }
     }
 
-    /// Ends it after its calls and within `grace`, or with none at once.
+    /// Ends the life after its calls and within `grace`. With no grace it is killed at once.
     pub(super) fn end(&mut self, grace: Option<Timer>) {
         self.owes_stop |= grace.is_some() && !self.health.is_ordered_to_end();
         self.health.order_end(grace, &mut self.link);
@@ -190,7 +194,7 @@ impl Life {
         }
     }
 
-    /// Asks where it is. The call `id` gets its stack.
+    /// Asks the worker for its stack, which becomes the value of the record `id`.
     pub(super) fn request_stack(&mut self, id: CallId, records: &mut Records) {
         self.stacks.add(id);
         if let Err(error) = self.link.request_stack() {
@@ -199,7 +203,8 @@ impl Life {
         records.agenda.touch(self.id);
     }
 
-    /// Tells all that waits on it of its end. Gives its calls in flight.
+    /// Tells the life's pins, objects, sleepers and requests for a stack that it has ended of
+    /// `cause`. Gives its calls in flight, which the caller has to settle.
     pub(super) fn close(&mut self, cause: &Incident, records: &mut Records) -> Vec<CutOff> {
         self.stacks.answer(&Err(cause.clone()), records);
         let loss = cause.reworded(Error::with_state_lost);
@@ -232,7 +237,7 @@ impl Life {
         self.link.unsent() == 0 && self.health.is_sound && self.flights.barrier().is_none()
     }
 
-    /// Whether it would take a call now that no other life can.
+    /// Whether it would now take a call that is tied to it.
     #[inline]
     pub(super) fn takes_own_calls(&self) -> bool {
         self.has_room() && !self.is_ordered_to_end()
@@ -259,7 +264,9 @@ impl Life {
         self.is_below_depth() && self.has_room() && self.door.admits(Serial::MAX)
     }
 
-    /// False between plain calls, when the monitor has been asked for all that is needed.
+    /// Whether the life has to go on the agenda after a call or an answer. That is not so between
+    /// plain calls, once the monitor is sure to come in time for the running limit and for an
+    /// audit.
     #[inline]
     pub(super) fn needs_attention(&self) -> bool {
         let is_limit_covered = !self.flights.has_limits()
@@ -268,7 +275,7 @@ impl Life {
         self.is_eager || self.door.is_narrow() || !is_limit_covered || !is_audited
     }
 
-    /// The bytes of a call that waits in the link, behind another.
+    /// The bytes of a call that waits in the link behind another call. They count as queued.
     pub(super) fn unsent(&self) -> usize {
         if self.flights.len() > 1 && !self.own.is_starting() { self.link.unsent() } else { 0 }
     }
@@ -285,7 +292,8 @@ impl Life {
         self.flights.len() > 0
     }
 
-    /// The same, or whether a release, which has no answer, is still to be written.
+    /// Whether the link has anything to move: an answer that is owed, or the rest of a frame that
+    /// gets none.
     #[inline]
     pub(super) fn has_traffic(&self) -> bool {
         self.has_flights() || self.link.unsent() > 0
@@ -307,7 +315,7 @@ impl Life {
         self.flights.iter().skip(1).any(is_wanted) || !self.queue.is_empty() || self.owes_stop
     }
 
-    /// Whether it was in its `restore`, or about to be.
+    /// Whether its oldest unanswered request is the `restore`.
     pub(super) fn is_restoring(&self) -> bool {
         self.flights.first().is_some_and(|flight| flight.method.id == Method::RESTORE)
     }
@@ -323,10 +331,12 @@ impl Life {
         self.health.is_ordered_to_end()
     }
 
+    /// What the keeper needs to know of it.
     pub(super) fn load(&self) -> Load {
         let is_for_user =
             |flight: &Flight| !matches!(flight.purpose, Purpose::Save | Purpose::Stop);
-        // A loan may be over before the monitor has seen it.
+        // The keeper may see a loan here that is over before the monitor sees it. It must still
+        // hear of that end.
         let is_lending = self.is_lending();
         self.seems_lending.set(self.seems_lending.get() || is_lending);
         Load {
@@ -345,7 +355,7 @@ impl Life {
         self.gate.peer
     }
 
-    /// Its process, also once that is gone.
+    /// The id of its process, also once that has ended.
     pub(super) fn last_pid(&self) -> Option<u32> {
         self.link.get()?.pid()
     }

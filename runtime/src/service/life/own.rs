@@ -5,7 +5,7 @@ use crate::wire::{Frame, Kind, Method, Packet};
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// They are sent before any call.
+/// The library's own requests to one life. They are sent before any call.
 #[derive(Default)]
 pub(in crate::service) struct OwnRequests {
     unsent: VecDeque<OwnRequest>,
@@ -20,7 +20,7 @@ pub(super) struct OwnRequest {
     pub(super) frame: Frame,
 }
 
-/// What a request of [`Kind::Save`] is known by.
+/// The method by which errors name a request of [`Kind::Save`].
 pub(crate) static SAVE: Method = Method { id: Method::SAVE, ..Method::named("save") };
 
 impl OwnRequests {
@@ -35,7 +35,8 @@ impl OwnRequests {
         self.starting += 1;
     }
 
-    /// Has the life save its state for no caller. Nobody could stop waiting for that, so it has a limit.
+    /// Has the life save its state although no caller has asked. Nobody could cancel that, so it
+    /// always has a limit.
     pub(in crate::service) fn save(&mut self, limit: Duration) {
         let frame = Frame::new(Kind::Save, Packet::default());
         self.unsent.push_back(OwnRequest { purpose: Purpose::Save, method: &SAVE, limit, frame });

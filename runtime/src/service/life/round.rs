@@ -27,17 +27,17 @@ pub(in crate::service) struct Needs {
     pub(in crate::service) has_queue: bool,
     /// Whether callers are trusted to read the answers that the queue waits for.
     pub(in crate::service) is_leased: bool,
-    /// Whether its answers must be read for any other reason.
+    /// Whether the life's answers must be read at once for any other reason.
     pub(in crate::service) wants_answers: bool,
     /// Whether each call and each answer has to be followed up in any case.
     pub(in crate::service) follows_calls: bool,
-    /// When it has to be looked at in any case.
+    /// When the monitor has to look at the life in any case.
     pub(in crate::service) due: Deadline,
 }
 
 impl Round<'_> {
-    /// Takes in the link's events. Gives the exit, if there is one: then all frames must be received
-    /// before [`Self::conclude`], so that no complete answer is lost.
+    /// Takes in the link's events, and gives the exit if there is one. After an exit, all frames
+    /// must be received before [`Self::conclude`], so that no complete answer is lost.
     pub(in crate::service) fn read_events(&mut self, now: Instant) -> Option<Exit> {
         let first = self.first_number();
         let life = &mut *self.life;
@@ -46,6 +46,8 @@ impl Round<'_> {
             self.records.shrink();
         }
         life.imports.release_dropped(self.records.serial);
+        // The request whose output was let through has ended, so the printer may hold the worker up
+        // again.
         if life.excuses.unthrottled.take_if(|request| *request != first).is_some()
             && let Some(transcript) = &life.transcript
         {
@@ -63,6 +65,8 @@ impl Round<'_> {
                 }
             }
         }
+        // A wait for the system to take descriptors is not the worker's fault, so its limit starts
+        // afresh.
         let was_held_up = life.link.get().is_some_and(|link| link.was_held_up());
         if was_held_up
             && life.excuses.believes_quota_wait(first)
@@ -84,8 +88,8 @@ impl Round<'_> {
             let failure = self.life.error(ErrorKind::Timeout, cause).into();
             self.life.stacks.answer(&Err(failure), self.records);
         }
-        if let Some(flight) =
-            self.life.flights.first().filter(|_| self.limit().expired(now).is_some())
+        if self.limit().expired(now).is_some()
+            && let Some(flight) = self.life.flights.first()
         {
             let overrun = Failure::Overrun(self.explain_overrun(flight));
             self.life.health.fail(overrun, &mut self.life.link);
@@ -99,19 +103,15 @@ impl Round<'_> {
     fn excuse_throttling(&mut self, now: Instant) {
         let expired = self.limit().min(self.life.health.grace()).expired(now);
         let Some(began) = expired.filter(|_| self.life.trust.excuses_slow_output) else { return };
-        if self
-            .life
-            .transcript
-            .as_ref()
-            .is_some_and(|transcript| transcript.console.unthrottle(began))
-        {
+        let Some(transcript) = &self.life.transcript else { return };
+        if transcript.console.unthrottle(began) {
             self.life.excuses.unthrottled = Some(self.first_number());
             self.life.alarm.watch.fire();
             self.postpone(Duration::MAX);
         }
     }
 
-    /// Gives its limits `lost` time back.
+    /// Gives the life's limits `lost` time back.
     pub(in crate::service) fn postpone(&mut self, lost: Duration) {
         let now = Instant::now();
         self.life.flights.timer.postpone(lost, now);
@@ -141,13 +141,17 @@ impl Round<'_> {
     /// Notes which calls may have run, and decides how the life has ended.
     pub(in crate::service) fn conclude(&mut self, mut exit: Exit) -> Ending {
         let begun = exit.begun;
+        // The count wraps, so a flight has begun if its number is at most half the range behind the
+        // count.
         let has_begun = |flight: &Flight| {
             begun.is_none_or(|begun| begun.wrapping_sub(flight.number as u32) < 1 << 31)
         };
-        for id in
-            self.life.flights.iter().filter(|flight| has_begun(flight)).filter_map(Flight::call)
-        {
-            self.records[id].history.may_have_run = true;
+        for flight in self.life.flights.iter() {
+            if has_begun(flight)
+                && let Some(id) = flight.call()
+            {
+                self.records[id].history.may_have_run = true;
+            }
         }
         let first = self.life.flights.first();
         let may_have_run =
@@ -171,7 +175,7 @@ impl Round<'_> {
                 outcome.map_err(|error| error.with_worker(life.name.clone()).into()),
             ),
             Cause::Crashed(error) => Ending::Crashed(match failed_launch {
-                // It is the failure of a template, or of the worker that was to fork.
+                // The failure names a worker already: the template, or the worker that was to fork.
                 Some(failure) if failure.error.worker().is_some() => failure,
                 _ => complete(error),
             }),
@@ -179,9 +183,10 @@ impl Round<'_> {
         }
     }
 
-    /// What it was running. Whatever ends a worker between its launch and its first answer is the
-    /// constructor's.
+    /// The method that the life was running when it ended. Whatever ends a worker between its
+    /// launch and its first answer is blamed on the constructor.
     fn culprit(&self, has_begun_first: bool) -> Option<&'static Method> {
+        // A life whose launch has failed has run nothing.
         self.life.link.get()?;
         match self.life.flights.first() {
             Some(flight) => {
@@ -191,8 +196,8 @@ impl Round<'_> {
         }
     }
 
-    /// Makes sure that the monitor does whatever no caller is around to do. True if frames may have come
-    /// of which it will not be told.
+    /// Makes sure that the monitor does whatever no caller is around to do. True if frames may have
+    /// come already, of which the monitor will not be told.
     pub(in crate::service) fn arm(&mut self, needs: Needs) -> bool {
         self.set_alarm(needs.due);
         let wants_answer = self.wants_answer(needs);
@@ -205,7 +210,13 @@ impl Round<'_> {
             || needs.follows_calls
             || life.door.is_narrow()
             || life.keeps_resources;
-        let bits = (u32::from(wants_answer) * ANSWER) | (u32::from(is_stalled) * NEEDS_REQUESTS);
+        let mut bits = 0;
+        if wants_answer {
+            bits |= ANSWER;
+        }
+        if is_stalled {
+            bits |= NEEDS_REQUESTS;
+        }
         bits != 0 && life.link.subscribe(bits)
     }
 
@@ -251,15 +262,18 @@ impl Round<'_> {
         sent.or(queued).map_or(Deadline::Never, |id| self.records[id].expiry)
     }
 
-    /// A call keeps its arguments for another life, and with them a pipe or a channel whose other end
-    /// may wait for the worker to close it. So they are dropped once it has begun. Nothing tells of that,
-    /// and this gives the time at which to look again.
+    /// Drops the kept arguments of the calls that have begun, and gives the time at which to look
+    /// again.
+    ///
+    /// A record keeps its arguments for another life. Among them may be a pipe or a channel, whose
+    /// other end waits for the worker to close it. Nothing tells us when a call begins, so we have
+    /// to look.
     fn drop_begun_arguments(&mut self) -> Deadline {
         if !std::mem::take(&mut self.life.keeps_resources) {
             return Deadline::Never;
         }
         for flight in self.life.flights.iter() {
-            // Once a callback has been asked for, the packet is that one's.
+            // Once a callback has been asked for, the packet holds that callback's arguments.
             let keeps_any = |record: &Record| {
                 record.history.callback == Callback::None && record.packet.has_resources()
             };
@@ -274,7 +288,7 @@ impl Round<'_> {
             }
         }
         let first = self.first_number();
-        if self.life.keeps_resources { self.life.poll.next(first) } else { Deadline::Never }
+        if self.life.keeps_resources { self.life.backoff.next(first) } else { Deadline::Never }
     }
 
     /// The limit of the present request. None runs once the life is being ended by force.

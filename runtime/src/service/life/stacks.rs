@@ -26,7 +26,7 @@ impl StackRequests {
         self.due = self.due.min(Deadline::after(STACK_WAIT));
     }
 
-    /// Gives each of them the encoded `stack`, or why there is none.
+    /// Gives each waiting call the encoded `stack`, or the reason why there is none.
     pub(super) fn answer(&mut self, stack: &Result<Packet, Incident>, records: &mut Records) {
         self.due = Deadline::Never;
         for id in self.calls.drain(..) {
