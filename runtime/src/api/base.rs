@@ -25,7 +25,8 @@ impl<W: ?Sized> Base<W> {
 }
 
 impl<W: Worker + ?Sized> Base<W> {
-    /// Has the proxy's methods and getters, but each returns a [`Pending`] instead of blocking.
+    /// Has the proxy's methods and getters, but each returns a [`Pending`](crate::Pending) instead of
+    /// blocking.
     #[must_use = "this sends nothing until a method is called on it"]
     pub fn send(&self) -> View<W, Sending<'_, W>> {
         W::view(Sending(self.handle()))

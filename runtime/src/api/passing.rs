@@ -79,7 +79,7 @@ fn write(form: Form, codec: Codec, limit: Option<Duration>) -> Message {
     }
 }
 
-/// Undoes [`write`].
+/// Undoes [`write()`].
 #[inline]
 fn read(
     Words([head, first, second]): Words<3>,

@@ -127,7 +127,7 @@ impl Share {
         Some(news)
     }
 
-    /// Acts on a [`Kind::DropObjects`](crate::wire::Kind::DropObjects).
+    /// Acts on a [`Kind::DropObjects`].
     pub(super) fn drop_objects(&mut self, frame: &Frame) {
         for id in ObjectId::read_drop(frame) {
             if let Some(import) = self.objects.remove(&id) {

@@ -26,7 +26,7 @@ pub(super) struct Ledger {
 /// What the checks remember of one life.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Notes {
-    /// It may run this many calls whatever `after_calls` says, since a save has failed.
+    /// The life may run this many calls whatever `after_calls` says, since a save has failed.
     excused_calls: u64,
     /// The latest call before the first reload that is to replace it.
     reloaded_after: Option<Serial>,
@@ -43,7 +43,7 @@ pub(super) enum Occasion {
     Wish(Request),
     /// A life has started or saved.
     Report,
-    Aftermath,
+    Exit,
 }
 
 impl Ledger {
@@ -132,7 +132,9 @@ pub(super) fn before_order(world: &mut World, order: &Order, occasion: Occasion)
             world.ledger.see("a promotion");
             before_new_worker(world);
         }
-        Order::Report { life: Some(id), .. } => _ = world.life(id),
+        Order::Report { life: Some(id), .. } => {
+            assert!(world.lives.contains_key(&id), "a report names only a life that exists");
+        }
         Order::End(id, grace) if world.life(id).role == Role::Standby => {
             assert!(grace.is_none(), "a standby is never ended with a grace");
             world.ledger.see("a standby's end");
@@ -355,7 +357,7 @@ impl Decision {
 }
 
 /// How things stood before the keeper heard of an exit.
-pub(super) struct Aftermath {
+pub(super) struct Exit {
     life: Life,
     ending: Ending,
     waiting: usize,
@@ -364,7 +366,7 @@ pub(super) struct Aftermath {
     persists: bool,
 }
 
-impl Aftermath {
+impl Exit {
     pub(super) fn before(world: &World, id: LifeId, ending: &Ending) -> Self {
         Self {
             life: world.lives[&id].clone(),

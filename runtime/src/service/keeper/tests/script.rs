@@ -114,7 +114,7 @@ impl Weather {
             8..12 if has_call && saves => Some(Event::AnswerUnsaved(id)),
             12..16 if life.is_saving => Some(Event::FailToSave(id)),
             16 | 17 if life.end.is_some() => Some(Event::Hang(id)),
-            // It may answer a call just before a kill lands.
+            // A life may answer a call just before a kill lands.
             18 if has_call => Some(Event::Answer(id)),
             19 if has_call => Some(Event::AnswerWhenDue(id)),
             _ => world.next_step_of(id),

@@ -28,7 +28,7 @@ pub(super) struct World {
     must_decide: bool,
     /// The length of the queue at the last decision.
     queue_seen: usize,
-    /// These are printed if a check fails.
+    /// The seed and the history are printed if a check fails.
     seed: u64,
     history: Vec<Event>,
 }
@@ -53,9 +53,9 @@ pub(super) enum Event {
     Lend(LifeId),
     LetGo(LifeId),
     Bloat(LifeId),
-    /// It will not obey its order to end.
+    /// The life will not obey its order to end.
     Hang(LifeId),
-    /// It obeys that order, or is forced to.
+    /// The life obeys that order, or is forced to.
     End(LifeId),
     Crash(LifeId),
     Undo(LifeId),
@@ -299,8 +299,8 @@ impl World {
     }
 
     fn exit(&mut self, id: LifeId, ending: Ending) {
-        let exit = safety::Aftermath::before(self, id, &ending);
-        self.consult(Occasion::Aftermath, |keeper, view| keeper.on_exit(id, ending, view));
+        let exit = safety::Exit::before(self, id, &ending);
+        self.consult(Occasion::Exit, |keeper, view| keeper.on_exit(id, ending, view));
         exit.check(self);
     }
 
@@ -432,7 +432,7 @@ impl Drop for World {
 }
 
 impl Request {
-    /// Whether it comes from a handle, which waits for its milestone.
+    /// Whether the request comes from a handle, which waits for its milestone.
     pub(super) fn is_awaited(self) -> bool {
         matches!(self, Self::Stop(_) | Self::Kill | Self::Restart | Self::Reload)
     }
