@@ -3,8 +3,10 @@
 use crate::api::{Handle, Pending, Spec};
 use crate::error::{ErrorKind, Result};
 use crate::group::Batch;
+use crate::launch::Source;
 use crate::line::Line;
 use crate::serve::{Built, Callee, Incoming, Lineage, Recipe};
+use crate::service::{OnDrop, Options};
 use crate::wire::{Codec, Message, Method};
 use std::convert::identity;
 use std::fmt;
@@ -30,7 +32,7 @@ use std::time::Duration;
 pub struct Task<T> {
     /// The function's outcome.
     pub(crate) outcome: Pending<T>,
-    /// The end of the last process that runs it.
+    /// Resolves when the last process that runs the function has ended.
     over: Pending<()>,
     pub(crate) handle: Handle<Self>,
 }
@@ -68,13 +70,28 @@ pub fn spawn<A: Message, T: Message>(args: A, function: fn(A) -> T) -> Result<Ta
 /// # Ok::<(), procworker::Error>(())
 /// ```
 pub fn join_all<T: Message>(tasks: impl IntoIterator<Item = Task<T>>) -> Result<Vec<T>> {
-    let split = |task: Task<T>| (task.outcome, (task.over, task.handle));
-    let (outcomes, (ends, handles)): (Batch<T>, (Batch<()>, Vec<_>)) =
-        tasks.into_iter().map(split).unzip();
-    let values =
-        outcomes.recv_all().inspect_err(|_| handles.iter().for_each(Handle::begin_release));
+    let mut outcomes = Batch::new();
+    let mut ends = Batch::new();
+    let mut handles = Vec::new();
+    for task in tasks {
+        outcomes.push(task.outcome);
+        ends.push(task.over);
+        handles.push(task.handle);
+    }
+    let values = outcomes.recv_all();
+    if values.is_err() {
+        for handle in &handles {
+            handle.begin_release();
+        }
+    }
     ends.recv_each();
     values
+}
+
+/// The options that every task begins with. They name no function yet.
+pub(crate) fn default_options() -> Options {
+    let options = Options::new("task", Source::none(), Codec::SelfDescribing);
+    Options { on_drop: OnDrop::Kill, restartable: false, ..options }
 }
 
 impl<T: Message> Task<T> {
@@ -83,13 +100,20 @@ impl<T: Message> Task<T> {
     /// `timeout` limits one run of the function, and a `restart` policy runs it again. Arguments
     /// and results use the self-describing codec.
     pub fn new<A: Message>(args: A, function: fn(A) -> T) -> Spec<Self> {
+        Self::with_options(default_options(), args, function)
+    }
+
+    /// As [`Self::new`], with `options` that began as [`default_options`].
+    pub(crate) fn with_options<A: Message>(
+        mut options: Options,
+        args: A,
+        function: fn(A) -> T,
+    ) -> Spec<Self> {
         let recipe = Recipe::new(function, identity::<()>, |function, _, call| -> Built {
-            Ok(Box::new(Job { args: Some(call.args()?), function }))
+            Ok(Box::new(TaskWorker { args: Some(call.args()?), function }))
         });
-        let mut spec = Spec::from_recipe("task", recipe, Codec::SelfDescribing, &args);
-        spec.options.kill_on_drop = true;
-        spec.options.restartable = false;
-        spec
+        options.launch.source = Source::Recipe(recipe);
+        Spec::from_options(options, &args)
     }
 
     /// Waits until the function has returned and its process is gone.
@@ -101,11 +125,11 @@ impl<T: Message> Task<T> {
         self.outcome.recv()
     }
 
-    /// Runs the function again, once the task is over. The result is the wait for its process.
+    /// Runs the function again, once the task is over. Gives the wait for its new process.
     pub(crate) fn rerun(&mut self) -> Pending<()> {
-        let started = self.handle.target.restart();
-        self.outcome = self.handle.controller().send_now(&RUN);
-        self.over = self.handle.controller().when_over();
+        let started = self.handle.begin_restart();
+        self.outcome = Pending::decoding(self.handle.controller().send_now(&RUN));
+        self.over = Pending::empty(self.handle.controller().when_over());
         started
     }
 }
@@ -116,40 +140,44 @@ impl<T> Task<T> {
         self.over.wait(limit)
     }
 
-    /// Tells whether it has failed. It never blocks.
+    /// Tells whether the task has failed. It never blocks.
     ///
     /// # Errors
     /// What [`join`](Self::join) will fail with, if that is known, unless the task was killed.
     pub fn watch(&self) -> Result<()> {
         let ticket = &self.outcome.ticket;
-        let failure = ticket.failure().filter(|failure| failure.error.kind() != ErrorKind::Stopped);
-        failure.map_or(Ok(()), |failure| Err(ticket.report(&failure)))
+        match ticket.failure() {
+            Some(failure) if failure.error.kind() != ErrorKind::Stopped => {
+                Err(ticket.report(&failure))
+            }
+            _ => Ok(()),
+        }
     }
 
-    /// Whether it is still running, or is about to be restarted.
+    /// Whether the task is still running, or is about to be restarted.
     #[must_use]
     pub fn is_alive(&self) -> bool {
         !self.handle.controller().is_over()
     }
 
-    /// Its process, while one runs.
+    /// The id of the task's process, while one runs.
     #[must_use]
     pub fn pid(&self) -> Option<u32> {
         self.handle.pid()
     }
 
-    /// Kills it and the processes it started, and returns once it is gone.
+    /// Kills the task and the processes that it started, and returns once it is gone.
     pub fn kill(&self) {
         self.handle.kill();
     }
 
-    /// What it has printed so far, as [`Handle::output`] gives it.
+    /// What the task has printed so far, as [`Handle::output`] gives it.
     #[must_use]
     pub fn output(&self) -> Vec<Line> {
         self.handle.output()
     }
 
-    /// Where it is now.
+    /// Where the task's function is now, with symbols.
     ///
     /// # Errors
     /// As [`Handle::stack_trace`].
@@ -172,14 +200,14 @@ impl<T: Message> Spec<Task<T>> {
     pub fn start(&self) -> Pending<Task<T>> {
         let mut spec = self.clone();
         let has_template = spec.options.launch.settings.lineage != Lineage::Plain;
-        if let Some(option) = spec.options.service.any_used().or(has_template.then_some("template"))
-        {
+        let refused = spec.options.service.any_used().or(has_template.then_some("template"));
+        if let Some(option) = refused {
             spec.refuse(format!("a task makes one call, and so takes no `{option}`"));
         }
         spec.options.is_task = true;
         let (handle, started) = spec.launch();
-        let outcome = handle.controller().send_now(&RUN);
-        let over = handle.controller().when_over();
+        let outcome = Pending::decoding(handle.controller().send_now(&RUN));
+        let over = Pending::empty(handle.controller().when_over());
         started.map(move |()| Task { outcome, over, handle })
     }
 }
@@ -200,13 +228,14 @@ impl<T> fmt::Debug for Task<T> {
 }
 
 /// The worker behind a task.
-struct Job<A, T> {
+struct TaskWorker<A, T> {
     args: Option<A>,
     function: fn(A) -> T,
 }
 
-impl<A, T: Message> Callee for Job<A, T> {
+impl<A, T: Message> Callee for TaskWorker<A, T> {
     fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()> {
-        call.reply(&(self.function)(self.args.take().expect("a task is called once")))
+        let args = self.args.take().expect("a task is called once");
+        call.reply(&(self.function)(args))
     }
 }

@@ -11,7 +11,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;
 
-/// What a proxy holds and derefs to. Being one step away, its methods yield to the user's own.
+/// What a proxy holds and derefs to. Its methods are found only through that deref, so the user's
+/// own methods of the same names take precedence.
 #[derive(Serialize, Deserialize)]
 #[serde(transparent, bound = "W: 'static")]
 pub struct Base<W: ?Sized>(Passing<W>);
@@ -24,7 +25,8 @@ impl<W: ?Sized> Base<W> {
 }
 
 impl<W: Worker + ?Sized> Base<W> {
-    /// Has the proxy's methods and getters, but each returns a [`Pending`] instead of blocking.
+    /// Has the proxy's methods and getters, but each returns a [`Pending`](crate::Pending) instead of
+    /// blocking.
     #[must_use = "this sends nothing until a method is called on it"]
     pub fn send(&self) -> View<W, Sending<'_, W>> {
         W::view(Sending(self.handle()))

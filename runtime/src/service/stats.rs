@@ -2,7 +2,7 @@
 
 use super::keeper::{Ending, LifeId, Role};
 use super::life::Life;
-use super::{EventKind, Service};
+use super::{EventKind, Grant, Service};
 use crate::error::ErrorKind;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -57,13 +57,20 @@ pub(crate) struct Status {
 
 /// Which lives a question is about.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Scope {
+pub(super) enum Scope {
     All,
-    /// That of a pin, while it lasts.
+    /// The life of a pin. It is `None` once that life has ended.
     Pinned(Option<LifeId>),
 }
 
-/// The counts of what is over.
+impl Scope {
+    /// A grant changes only under the service's lock, so that must be held.
+    pub(super) fn of(pin: Option<&Grant>) -> Self {
+        pin.map_or(Self::All, |pin| Self::Pinned(pin.living()))
+    }
+}
+
+/// The running counts of events, and of the calls of lives that have ended.
 #[derive(Debug, Default)]
 pub(super) struct Tally(Stats);
 
@@ -73,7 +80,8 @@ impl Tally {
         self.0.recycled += u64::from(matches!(kind, EventKind::Recycled));
     }
 
-    /// `was_running` if the life ended in the midst of a call.
+    /// Adds the calls of a life that has ended. `was_running` says whether it ended in the midst of
+    /// one.
     pub(super) fn on_exit(&mut self, life: &Life, ending: &Ending, was_running: bool) {
         let is_timeout =
             matches!(ending, Ending::Crashed(crash) if crash.error.kind() == ErrorKind::Timeout);
@@ -82,7 +90,7 @@ impl Tally {
     }
 }
 
-pub(crate) fn status(service: &Service, scope: Scope) -> Status {
+pub(super) fn status(service: &Service, scope: Scope) -> Status {
     let Service { calls, lives, keeper, tally, .. } = service;
     let mut stats =
         Stats { queued: calls.queued(lives), refused: calls.records.refused, ..tally.0 };
@@ -90,8 +98,8 @@ pub(crate) fn status(service: &Service, scope: Scope) -> Status {
     for life in keeper.seated().filter_map(|id| lives.get(id)) {
         let load = life.load();
         stats.workers += 1;
-        stats.busy +=
-            usize::from(life.door.is_reserved() || (load.is_busy && !life.own.is_starting()));
+        let has_call = load.is_busy && !life.own.is_starting();
+        stats.busy += usize::from(has_call || life.door.is_reserved());
     }
     let mut workers = in_scope(service, scope).filter(|life| life.role == Role::Worker);
     let first = workers.next();
@@ -100,12 +108,12 @@ pub(crate) fn status(service: &Service, scope: Scope) -> Status {
     Status { pid, is_alive: first.is_some(), restarts: keeper.restarts(), stats }
 }
 
-/// The figures that only the system has are left out, since it is asked with no lock held.
-pub(crate) fn workers(service: &Service, scope: Scope) -> Vec<WorkerStats> {
+/// Describes each life in `scope`, workers first. The figures that only the system has are left out.
+pub(super) fn workers(service: &Service, scope: Scope) -> Vec<WorkerStats> {
     let mut lives = Vec::from_iter(in_scope(service, scope));
     lives.sort_by_key(|life| (life.role == Role::Standby, life.number));
     let describe = |life: &Life| WorkerStats {
-        name: service.origin.info.title_of(life.number, life.role),
+        name: service.info.title_of(life.number, life.role),
         pid: life.last_pid(),
         calls: life.door.completed,
         private_memory: None,
