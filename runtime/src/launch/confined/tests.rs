@@ -187,7 +187,7 @@ fn the_items_of_a_dropped_stream_do_not_renew_its_limit() {
     }
     let spec = Spec::from_fn((), |()| Dripper).sandbox(crate::Sandbox::new());
     let dripper = spec.timeout(Duration::from_millis(500)).spawn().unwrap();
-    drop(dripper.drip());
+    dripper.drip().unwrap().next().unwrap().unwrap();
     wait_for_its_end(dripper.handle());
 }
 
