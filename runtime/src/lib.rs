@@ -57,6 +57,8 @@
 //!
 //! # Features
 //!
+//! - `backtrace`, which is on by default: the worker's stack in errors. Without it a crash has only the
+//!   address at which it happened, and a build takes a fifth less time.
 //! - `cluster` and `vec-env`, which are on by default: [`Cluster`], and the module [`vec_env`].
 //! - `net`: the module `net`, with workers on other machines and a bus between nodes.
 //! - `sandbox`: `Spec::sandbox`, which confines a worker on Linux.
@@ -64,7 +66,7 @@
 //! - `tracing`: a worker's `tracing` events reach the parent, as its `log` records always do.
 #![deny(unsafe_code)]
 #![cfg_attr(
-    not(all(feature = "cluster", feature = "vec-env")),
+    not(all(feature = "backtrace", feature = "cluster", feature = "vec-env")),
     allow(
         dead_code,
         unused_imports,

@@ -71,6 +71,7 @@ pub(crate) mod symbolizer;
 mod symbols;
 #[cfg(unix)]
 mod unix;
+mod unwinder;
 mod usage;
 #[cfg(windows)]
 mod windows;

@@ -4,6 +4,7 @@ use super::Build;
 use super::code::{Code, ours};
 use super::imp::image;
 use super::report::MAX_LEN;
+use super::unwinder;
 use crate::text::{Lines, prefix};
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Write};
@@ -85,20 +86,23 @@ pub(super) const CUT_SHORT: &str = "more\n";
 ///
 /// It does not allocate. On some systems it takes the lock on the loader's list of libraries.
 pub(super) fn write_from(out: &mut dyn Write, first: Option<usize>) {
-    let (mut addresses, mut count, mut found) = ([0; MAX_FRAMES], 0, false);
-    let note = |frame: &backtrace::Frame| {
-        if !found && first == Some(frame.ip().addr()) {
-            (count, found) = (0, true);
+    let mut addresses = [0; MAX_FRAMES];
+    let mut count = 0;
+    let mut found = false;
+    unwinder::walk(|address| {
+        if !found && first == Some(address) {
+            count = 0;
+            found = true;
         }
-        addresses[count] = frame.ip().addr();
+        addresses[count] = address;
         count += 1;
         count < MAX_FRAMES
-    };
-    // SAFETY: on each system that we run on, the walk needs no lock of ours.
-    unsafe { backtrace::trace_unsynchronized(note) };
+    });
     // The unwinder gives no frame for code that has no unwind table, such as musl's own.
     if let Some(first) = first.filter(|_| !found) {
-        (addresses[0], count, found) = (first, 1, true);
+        addresses[0] = first;
+        count = 1;
+        found = true;
     }
     write_frames(out, &addresses[..count], found);
 }
@@ -119,8 +123,8 @@ pub(super) fn write_frames(out: &mut dyn Write, addresses: &[usize], was_interru
 /// Writes a stack of which only the interrupted `address` is known, which lies in `image`.
 #[cfg(unix)]
 pub(super) fn write_innermost(out: &mut dyn Write, address: usize, image: &super::code::Image) {
-    let (offset, library) =
-        ((address + 1).wrapping_sub(image.base), image.path.to_str().unwrap_or("?"));
+    let offset = (address + 1).wrapping_sub(image.base);
+    let library = image.path.to_str().unwrap_or("?");
     write_head(out);
     let _ = write!(out, "{offset:x}\t{library}\t\n{CUT_SHORT}");
 }
@@ -131,7 +135,8 @@ fn write_frame(out: &mut dyn Write, address: usize) -> fmt::Result {
         return writeln!(out, "{:x}\t\t", code.0);
     }
     image::describe(address, |base, library, symbol| {
-        let (library, symbol) = (library.unwrap_or("?"), symbol.unwrap_or(""));
+        let library = library.unwrap_or("?");
+        let symbol = symbol.unwrap_or("");
         // An image that lies below the address that it was linked for has a negative base.
         writeln!(out, "{:x}\t{library}\t{symbol}", address.wrapping_sub(base))
     })

@@ -4,7 +4,7 @@ use super::code::{Code, ours};
 use super::imp::{image, library_has_moved};
 use super::stack::{CUT_SHORT, INTERPRETED, Source, Stack};
 use super::symbolizer;
-use std::ffi::c_void;
+use super::unwinder::{self, Symbol};
 use std::fmt::Write;
 use std::path::Path;
 
@@ -49,6 +49,9 @@ impl Stack {
         if !whole && raw.ends_with(CUT_SHORT) {
             text.push_str("      … and the stack goes on\n");
         }
+        if !cfg!(feature = "backtrace") {
+            text.push_str("      … for all frames and their names, turn on procworker's feature `backtrace`\n");
+        }
         text
     }
 }
@@ -56,7 +59,7 @@ impl Stack {
 /// The user's part of a stack, and whether its outer end was found.
 fn trim(mut frames: &[StackFrame]) -> (&[StackFrame], bool) {
     let find =
-        |frames: &[StackFrame], marker| frames.iter().position(|it| it.name.contains(marker));
+        |frames: &[StackFrame], marker| frames.iter().position(|frame| frame.name.contains(marker));
     // std's markers enclose the user's frames. The serving loop puts the outer one there too.
     if let Some(marker) = find(frames, "__rust_end_short_backtrace") {
         let raising = frames[marker + 1..].iter().take_while(|frame| frame.raises_panic()).count();
@@ -71,7 +74,8 @@ fn trim(mut frames: &[StackFrame]) -> (&[StackFrame], bool) {
 
 /// Writes the frames, but only one round of any recursion.
 fn fold(frames: &[StackFrame]) -> String {
-    let (mut text, mut index) = (String::new(), 0);
+    let mut text = String::new();
+    let mut index = 0;
     while let rest @ [_, ..] = &frames[index..] {
         // How many frames carry on the pattern of the first `len`.
         let echo = |len| rest.iter().zip(rest.iter().skip(len)).take_while(|(a, b)| a == b).count();
@@ -125,7 +129,8 @@ fn shorten(place: &str) -> String {
     } else if let Some(rest) = after("/registry/src/") {
         format!("<registry>/{rest}")
     } else {
-        let (place, here) = (Path::new(place), std::env::current_dir().unwrap_or_default());
+        let place = Path::new(place);
+        let here = std::env::current_dir().unwrap_or_default();
         let relative = place.strip_prefix(&here).ok().filter(|_| here.parent().is_some());
         with_slashes(relative.unwrap_or(place))
     }
@@ -139,22 +144,24 @@ fn with_slashes(path: &Path) -> String {
 fn resolve(line: &str, look_up: bool) -> Option<Vec<StackFrame>> {
     let mut fields = line.split('\t');
     let offset = usize::from_str_radix(fields.next()?, 16).ok()?;
-    let (library, symbol) = (fields.next()?, fields.next()?);
+    let library = fields.next()?;
+    let symbol = fields.next()?;
     let in_program = library.is_empty();
     let (address, here) = if in_program {
         locate_code(Code(offset as u64))
     } else {
         let image = look_up.then(|| image::find(&|image| image.path == Path::new(library)));
-        (format!("{library}+{offset:#x}"), image.flatten().map(|it| it.base.wrapping_add(offset)))
+        (
+            format!("{library}+{offset:#x}"),
+            image.flatten().map(|image| image.base.wrapping_add(offset)),
+        )
     };
     let mut frames = Vec::new();
     if look_up && let Some(here) = here {
-        backtrace::resolve(here as *mut c_void, |found| {
-            let place = found.filename().zip(found.lineno());
+        unwinder::look_up(here, |Symbol { name, place }| {
             let place = place.map(|(file, line)| format!("{}:{line}", with_slashes(file)));
             let place = place.or_else(|| (!in_program).then(|| address.clone()));
-            let name = found.name().map(|name| format!("{name:#}"));
-            frames.extend(name.map(|name| StackFrame { name, place, in_program }));
+            frames.push(StackFrame { name, place, in_program });
         });
     }
     if frames.is_empty() {

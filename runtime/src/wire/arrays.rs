@@ -13,6 +13,7 @@ use super::token::{Number, with_numbers};
 use super::{Codec, msgpack};
 use bytemuck::Pod;
 use serde::de::{DeserializeOwned, Visitor};
+use std::alloc::Layout;
 use std::any::{TypeId, type_name};
 use std::mem::{self, MaybeUninit};
 use std::slice;
@@ -186,7 +187,8 @@ unsafe fn write_arrays<T: Pod + DeserializeOwned>(
     blob: &mut Blob,
     place: *mut (),
 ) -> bool {
-    let fits = visitor_of::<Vec<T>>() == Some(visitor) && blob.can_become::<T>();
+    let fits =
+        visitor_of::<Vec<T>>() == Some(visitor) && blob.can_become(const { Layout::new::<T>() });
     if fits {
         // SAFETY: that visitor's value is a `Vec<T>`.
         unsafe { place.cast::<Vec<T>>().write(mem::take(blob).into_vec()) };

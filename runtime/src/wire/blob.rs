@@ -91,21 +91,27 @@ impl Blob {
         self.filled += len;
     }
 
-    /// Whether its allocation is one that a `Vec<T>` could have.
+    /// Whether its allocation is one that a `Vec` of such `element`s could have.
     #[inline]
-    pub(super) fn can_become<T: Pod>(&self) -> bool {
-        align_of::<T>() == self.layout.align() && self.layout.size().is_multiple_of(size_of::<T>())
+    pub(super) fn can_become(&self, element: Layout) -> bool {
+        element.align() == self.layout.align() && self.layout.size().is_multiple_of(element.size())
     }
 
     /// The allocation as a vector. Panics unless it [can become](Self::can_become) one.
     #[inline]
     pub(super) fn into_vec<T: Pod>(self) -> Vec<T> {
-        assert!(self.can_become::<T>());
-        let blob = ManuallyDrop::new(self);
-        let (len, capacity) = (blob.filled / size_of::<T>(), blob.layout.size() / size_of::<T>());
+        let (start, len, capacity) = self.into_raw_parts(const { Layout::new::<T>() });
         // SAFETY: the global allocator gave exactly the layout of `capacity` elements, the first
         // `len` are initialized, and any bytes are a `T`.
-        unsafe { Vec::from_raw_parts(blob.start.as_ptr().cast(), len, capacity) }
+        unsafe { Vec::from_raw_parts(start.cast(), len, capacity) }
+    }
+
+    /// The part of [`Self::into_vec`] that need not be compiled for each type.
+    #[inline]
+    fn into_raw_parts(self, element: Layout) -> (*mut u8, usize, usize) {
+        assert!(self.can_become(element));
+        let blob = ManuallyDrop::new(self);
+        (blob.start.as_ptr(), blob.filled / element.size(), blob.layout.size() / element.size())
     }
 }
 

@@ -78,10 +78,13 @@ pub(super) fn as_run<I>(items: &I) -> Option<(Number, &[u8])> {
 /// `items` must point to a value that lives for `'a`, of the type that has this `id`.
 #[inline]
 pub(super) unsafe fn bytes_behind<'a, T: Pod>(id: TypeId, items: *const ()) -> Option<&'a [u8]> {
+    if id != TypeId::of::<slice::Iter<'static, T>>() {
+        return None;
+    }
     // SAFETY: the types differ at most in their lifetime, which outlives `'a`.
-    let items = || unsafe { &*items.cast::<slice::Iter<'a, T>>() };
-    (id == TypeId::of::<slice::Iter<'static, T>>())
-        .then(|| bytemuck::cast_slice(items().as_slice()))
+    let items = unsafe { &*items.cast::<slice::Iter<'a, T>>() }.as_slice();
+    // SAFETY: a `Pod` has no padding. This is compiled for 200 types, for which `cast_slice` takes too long.
+    Some(unsafe { slice::from_raw_parts(items.as_ptr().cast(), size_of_val(items)) })
 }
 
 /// The bytes of `item`, if it is a plain number or a reference to one.

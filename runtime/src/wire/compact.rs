@@ -16,6 +16,8 @@ use serde::{Deserialize, Serialize};
 const KIND_BITS: u32 = 4;
 const ITEMS: u8 = 0;
 const BLOB: u8 = 15;
+/// That of a `u64`.
+const LONGEST_VARINT: usize = 10;
 
 #[inline(always)]
 pub(super) fn put(bytes: &mut Vec<u8>, scalar: impl Serialize) {
@@ -173,12 +175,13 @@ impl postcard::ser_flavors::Flavor for Append<'_> {
 
     #[inline]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        match *bytes {
-            // Most varints are short, and not worth a call to `memcpy`.
-            [byte] => self.0.push(byte),
-            [low, high] => self.0.extend_from_slice(&[low, high]),
-            [low, middle, high] => self.0.extend_from_slice(&[low, middle, high]),
-            _ => self.0.extend_from_slice(bytes),
+        // Postcard has stored a varint byte by byte. To load it as a word, as `memcpy` does, would stall.
+        if bytes.len() <= LONGEST_VARINT {
+            for byte in bytes {
+                self.0.push(*byte);
+            }
+        } else {
+            self.0.extend_from_slice(bytes);
         }
         Ok(())
     }

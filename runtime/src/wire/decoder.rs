@@ -141,13 +141,11 @@ impl<'de> Decoder<'de> {
     /// The head of a tuple struct or of a variant's fields, which must say `len`.
     #[inline]
     pub(super) fn take_count(&mut self, len: usize, name: &str) -> Result<()> {
-        match self.take()? {
-            Token::Seq(written) if written == len => Ok(()),
-            _ => Err(CodecError::new(format_args!(
-                "`{name}` reads {len} unnamed fields but wrote another number; to skip one in only \
-                 one direction, name the fields and choose the self-describing codec"
-            ))),
-        }
+        let is_right = match self.take_short_head(None) {
+            Some(written) => written == len,
+            None => matches!(self.take()?, Token::Seq(written) if written == len),
+        };
+        if is_right { Ok(()) } else { Err(miscounted(name, len)) }
     }
 
     /// A variant's name, and whether that is all of it.
@@ -162,17 +160,32 @@ impl<'de> Decoder<'de> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn nested<T>(
         &mut self,
         steps: usize,
         read: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         self.depth.enter(steps)?;
-        let value = read(self);
+        // Taken apart, a small value stays in registers. To move the whole result would stall.
+        let value = match read(self) {
+            Ok(value) => value,
+            Err(error) => {
+                self.depth.leave(steps);
+                return Err(error);
+            }
+        };
         self.depth.leave(steps);
-        value
+        Ok(value)
     }
+}
+
+#[cold]
+fn miscounted(name: &str, len: usize) -> CodecError {
+    CodecError::new(format_args!(
+        "`{name}` reads {len} unnamed fields but wrote another number; to skip one in only \
+         one direction, name the fields and choose the self-describing codec"
+    ))
 }
 
 #[cold]

@@ -58,6 +58,7 @@ impl Depth {
         code(depth)
     }
 
+    #[cold]
     #[inline(never)]
     fn check(&mut self) -> Result<()> {
         let local = 0u8;

@@ -1,4 +1,5 @@
 //! Serde's deserializer for both formats: what a visitor is shown of each kind of value.
+#![allow(clippy::needless_question_mark, reason = "see `Decoder::nested`")]
 
 use super::decoder::Decoder;
 use super::depth::WRAPPER;
@@ -56,7 +57,8 @@ impl<'de> Decoder<'de> {
         }
     }
 
-    /// Out of line, or each copy of the short compact code for a tuple would carry all of this too.
+    /// Out of line and cold, or each copy of the short compact code for a tuple would carry all of this too.
+    #[cold]
     #[inline(never)]
     fn visit_described_tuple<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value> {
         let token = self.take()?;
@@ -108,7 +110,7 @@ macro_rules! scalars {
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
             match self.codec {
                 Codec::Compact => visitor.$visit(compact::take(&mut self.rest)?),
-                _ => self.deserialize_any(visitor),
+                _ => Ok(self.deserialize_any(visitor)?),
             }
         }
     )*};
@@ -120,7 +122,7 @@ macro_rules! floats {
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
             if !self.is_compact() {
                 self.check_exact(stringify!($type), |number| (number as $type).into())?;
-                return self.deserialize_any(visitor);
+                return Ok(self.deserialize_any(visitor)?);
             }
             let bytes = compact::take_bytes(&mut self.rest)?;
             visitor.$visit(<$type>::from_le_bytes(bytes))

@@ -1,4 +1,5 @@
 //! Hands a visitor the parts of a sequence, map, struct or variant, and checks that it took them all.
+#![allow(clippy::needless_question_mark, reason = "see `Decoder::nested`")]
 
 use super::decoder::Decoder;
 use super::depth::LEVEL;
@@ -30,9 +31,19 @@ impl<'de> Decoder<'de> {
         let len = self.take_map(&visitor)?;
         match self.codec {
             Codec::Compact => Fields::visit(self, name, len, Some(fields), visitor),
-            _ => Elements::visit(self, len, |items| visitor.visit_map(items))
-                .map_err(|error| error.within(name)),
+            _ => Ok(self.visit_described_struct(name, len, visitor)?),
         }
+    }
+
+    #[inline(never)]
+    fn visit_described_struct<V: Visitor<'de>>(
+        &mut self,
+        name: &str,
+        len: usize,
+        visitor: V,
+    ) -> Result<V::Value> {
+        Elements::visit(self, len, |items| visitor.visit_map(items))
+            .map_err(|error| error.within(name))
     }
 }
 
@@ -55,31 +66,47 @@ impl<'de> Elements<'_, 'de> {
         }
         decoder.nested(LEVEL, |decoder| {
             let mut items = Elements { decoder, left: len };
-            let value = visit(&mut items);
-            if items.left > 0 && value.is_ok() { Err(unread(items.left)) } else { value }
+            let value = visit(&mut items)?;
+            if items.left > 0 { Err(unread(items.left)) } else { Ok(value) }
         })
     }
 
-    #[inline]
-    fn take<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
-        self.decoder.count::<S::Value>()?;
+    /// Has `read` take one item.
+    #[inline(always)]
+    fn take<T>(&mut self, read: impl FnOnce(&mut Decoder<'de>) -> Result<T>) -> Result<T> {
+        self.decoder.count::<T>()?;
         let before = self.decoder.rest.len();
-        let item = seed.deserialize(&mut *self.decoder)?;
+        let item = read(self.decoder)?;
         if self.decoder.rest.len() == before {
             self.decoder.rest.split_off_first().ok_or_else(CodecError::cut_short)?;
         }
         Ok(item)
     }
+
+    /// As [`Self::take`], if an element or an entry is left.
+    #[inline(always)]
+    fn take_next<T>(
+        &mut self,
+        read: impl FnOnce(&mut Decoder<'de>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
+        self.left = left;
+        Ok(Some(self.take(read)?))
+    }
 }
 
-impl<'de> de::SeqAccess<'de> for Elements<'_, 'de> {
+// For the reference, since serde's own forwarding is not inlined.
+impl<'de> de::SeqAccess<'de> for &mut Elements<'_, 'de> {
     type Error = CodecError;
+
+    #[inline(always)]
+    fn next_element<T: Deserialize<'de>>(&mut self) -> Result<Option<T>> {
+        self.take_next(|decoder| T::deserialize(decoder))
+    }
 
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
-        self.left = left;
-        Ok(Some(self.take(seed)?))
+        self.take_next(|decoder| seed.deserialize(decoder))
     }
 
     #[inline]
@@ -93,12 +120,12 @@ impl<'de> de::MapAccess<'de> for Elements<'_, 'de> {
 
     #[inline]
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        de::SeqAccess::next_element_seed(self, seed)
+        self.take_next(|decoder| seed.deserialize(decoder))
     }
 
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
-        self.take(seed)
+        self.take(|decoder| seed.deserialize(decoder))
     }
 
     #[inline]
@@ -138,12 +165,8 @@ impl<'de> Fields<'_, 'de> {
             let may_lack_some = names.is_some_and(|names| names.len() > len);
             let mut fields =
                 Fields { decoder, owner, left: len, names, position: 0, aliases: 0, may_lack_some };
-            let value = visitor.visit_seq(&mut fields);
-            if fields.left > 0 && names.is_some() && value.is_ok() {
-                Err(lopsided(owner))
-            } else {
-                value
-            }
+            let value = visitor.visit_seq(&mut fields)?;
+            if fields.left > 0 && names.is_some() { Err(lopsided(owner)) } else { Ok(value) }
         })
     }
 
@@ -175,7 +198,6 @@ impl<'de> de::SeqAccess<'de> for &mut Fields<'_, 'de> {
         if !self.begin_next()? {
             return Ok(None);
         }
-        // With `map`, a small value would be stored in parts and loaded as one word, which stalls.
         Ok(Some(self.decoder.take_value()?))
     }
 

@@ -23,6 +23,19 @@ macro_rules! scalars {
     )*};
 }
 
+macro_rules! floats {
+    ($($method:ident($type:ty) => $token:ident,)*) => {$(
+        #[inline]
+        fn $method(self, value: $type) -> Result<()> {
+            match self.codec {
+                Codec::Compact => self.bytes.extend_from_slice(&value.to_le_bytes()),
+                _ => msgpack::put(self.bytes, Token::$token(value)),
+            }
+            Ok(())
+        }
+    )*};
+}
+
 impl<'e, 'a> ser::Serializer for &'e mut Encoder<'a> {
     type Ok = ();
     type Error = CodecError;
@@ -51,6 +64,9 @@ impl<'e, 'a> ser::Serializer for &'e mut Encoder<'a> {
         serialize_i16(i16) => Signed,
         serialize_i32(i32) => Signed,
         serialize_i64(i64) => Signed,
+    }
+
+    floats! {
         serialize_f32(f32) => F32,
         serialize_f64(f64) => F64,
     }
