@@ -11,6 +11,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use meter::{Result, Turn, check, work};
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 use nix::sys::socket::{AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag};
 use nix::sys::socket::{SockType, recvmsg, sendmsg, socketpair};
@@ -114,7 +116,8 @@ pub fn passing_a_file(file: &File) -> Result<Turn> {
     let take = || {
         let mut byte = [0];
         let mut data = [IoSliceMut::new(&mut byte)];
-        let message = recvmsg::<()>(far.as_raw_fd(), &mut data, Some(&mut space), MsgFlags::empty())?;
+        let message =
+            recvmsg::<()>(far.as_raw_fd(), &mut data, Some(&mut space), MsgFlags::empty())?;
         match message.cmsgs()?.next() {
             Some(ControlMessageOwned::ScmRights(files)) => Ok(nix::unistd::close(files[0])?),
             _ => Err("no file came".into()),
@@ -123,14 +126,19 @@ pub fn passing_a_file(file: &File) -> Result<Turn> {
     ping_pong_with(send, take, || Ok(()))
 }
 
-/// The same, while the other side writes `line` to a pipe, and the caller reads it after the echo.
+/// The same, while the other side writes `line` to one of two pipes. After the echo the caller reads that one, and
+/// finds the other empty.
 pub fn printing(line: &str) -> Result<Turn> {
     let (mut reader, mut writer) = std::io::pipe()?;
+    let (silent, _unused) = nix::unistd::pipe2(OFlag::O_NONBLOCK)?;
     let mut buffer = [0; 256];
     ping_pong_with(
         || Ok(()),
         || Ok(writer.write_all(line.as_bytes())?),
-        || check(reader.read(&mut buffer)? == line.len()),
+        || {
+            check(reader.read(&mut buffer)? == line.len())?;
+            check(nix::unistd::read(&silent, &mut buffer) == Err(Errno::EAGAIN))
+        },
     )
 }
 

@@ -58,9 +58,12 @@ pub fn cases() -> Vec<Case> {
         beside_system_calls("fd", "A call with an `Fd`", file, || {
             floors::passing_a_file(&open_file()?)
         }),
-        beside_system_calls("printing", "A call that prints a line, under `Collect`", printing, || {
-            floors::printing(LINE)
-        }),
+        beside_system_calls(
+            "printing",
+            "A call that prints a line, under `Collect`",
+            printing,
+            || floors::printing(LINE),
+        ),
         Case::new("silent", "A call that prints nothing, under `Collect`")
             .contender(OURS, || small_calls(&MirrorProxy::new().output(Output::Collect).spawn()?))
             .contender(CALL, || small_calls(&MirrorProxy::new().spawn()?))
@@ -143,7 +146,9 @@ fn file() -> Result<Turn> {
 
 fn flattened() -> Result<Turn> {
     let clerk = ClerkProxy::new().spawn()?;
-    meter::repeat(|| check(clerk.refuse([0.0; 4]).is_err_and(|error| error.kind() == ErrorKind::Failed)))
+    meter::repeat(|| {
+        check(clerk.refuse([0.0; 4]).is_err_and(|error| error.kind() == ErrorKind::Failed))
+    })
 }
 
 fn async_method() -> Result<Turn> {

@@ -15,6 +15,8 @@ pub use forks::{SERVE_FLAG, serve};
 files! {
     small,
     extras,
+    options,
+    control,
     pool,
     step,
     echo,

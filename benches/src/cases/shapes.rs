@@ -54,7 +54,9 @@ fn pairs() -> Case {
             let mirror = MirrorProxy::new().spawn()?;
             large(pairs(), |sent| Ok(mirror.pairs(sent)?))
         })
-        .contender(POSTCARD, move || large(pairs(), |sent| through_postcard(through_postcard(sent)?)))
+        .contender(POSTCARD, move || {
+            large(pairs(), |sent| through_postcard(through_postcard(sent)?))
+        })
         .target(Target::within(1.5, POSTCARD))
         .turns(15)
 }
@@ -65,7 +67,8 @@ fn json(name: &str, count: usize) -> Case {
     let rounded = |record: work::Record| work::Record { score: record.score.round(), ..record };
     let records = move || Vec::from_iter(work::records().into_iter().take(count).map(rounded));
     let value = move || serde_json::to_value(records());
-    let title = if count == 1 { "one small object".into() } else { format!("{count} small objects") };
+    let title =
+        if count == 1 { "one small object".into() } else { format!("{count} small objects") };
     Case::new(name, format!("Echo of a `serde_json::Value` of {title}"))
         .contender(OURS, move || {
             let mirror = JsonMirrorProxy::new().spawn()?;
@@ -82,7 +85,12 @@ fn beside_flat(name: &str, title: &str) -> Case {
             let mirror = MirrorProxy::new().spawn()?;
             large(floats(MIB), |sent| Ok(mirror.floats(sent)?))
         })
-        .target(Target::ratio("≤ 1.5× the time of a `Vec<f32>`", [OURS, FLAT], |figures| figures.time, 1.5))
+        .target(Target::ratio(
+            "≤ 1.5× the time of a `Vec<f32>`",
+            [OURS, FLAT],
+            |figures| figures.time,
+            1.5,
+        ))
 }
 
 fn through_json(value: Value) -> Result<Value> {
