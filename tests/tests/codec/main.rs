@@ -1,0 +1,5 @@
+//! Serde's attributes and the codecs' limits, through real workers.
+
+mod attributes;
+mod echoes;
+mod limits;

@@ -1,0 +1,50 @@
+//! The worker that logs.
+
+use procworker::worker;
+
+#[worker]
+pub struct Trainer;
+
+#[worker]
+impl Trainer {
+    pub fn new() -> Self {
+        Self
+    }
+
+    pub fn say(&self, text: &str) {
+        log::info!("{text}");
+    }
+
+    pub fn level(&self) -> String {
+        log::max_level().to_string()
+    }
+
+    pub fn say_and_die(&self, text: &str) {
+        log::error!("{text}");
+        procworker_tests::kill(std::process::id());
+    }
+
+    pub fn flood(&self, count: usize, spaces: usize) {
+        let padding = " ".repeat(spaces);
+        (0..count).for_each(|number| log::info!("{number}{padding}"));
+    }
+
+    pub fn trace(&self) {
+        let _outer = tracing::info_span!("epoch", epoch = 7, step = 0).entered();
+        let _inner = tracing::info_span!("batch", loss = tracing::field::Empty).entered();
+        tracing::Span::current().record("loss", 0.5);
+        tracing::info!(step = 2, "done");
+    }
+
+    pub fn chatter(&self) {
+        std::thread::spawn(|| Self.flood(2000, 0));
+    }
+
+    pub fn echo(&self, bytes: Vec<u8>) -> Vec<u8> {
+        bytes
+    }
+}
+
+pub fn trainer() -> TrainerProxy {
+    TrainerProxy::new().spawn().unwrap()
+}
