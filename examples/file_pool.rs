@@ -27,9 +27,11 @@ impl Parser {
 /// Reads up to the bracket that closes the present level.
 fn deepest(text: &mut impl Iterator<Item = u8>) -> usize {
     let mut depth = 0;
-    while let Some(byte) = text.next().filter(|byte| !b")]}".contains(byte)) {
-        if b"([{".contains(&byte) {
-            depth = depth.max(1 + deepest(text));
+    while let Some(byte) = text.next() {
+        match byte {
+            b'(' | b'[' | b'{' => depth = depth.max(1 + deepest(text)),
+            b')' | b']' | b'}' => break,
+            _ => {}
         }
     }
     depth
@@ -37,16 +39,20 @@ fn deepest(text: &mut impl Iterator<Item = u8>) -> usize {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let sample = tempfile::tempdir()?;
-    let directory =
-        env::args_os().nth(1).map_or_else(|| fill(sample.path()), |dir| Ok(dir.into()))?;
-    let entries =
-        fs::read_dir(&directory).map_err(|error| format!("{}: {error}", directory.display()))?;
-    let mut files = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    files.retain(|path| path.is_file());
+    let directory = match env::args_os().nth(1) {
+        Some(directory) => PathBuf::from(directory),
+        None => {
+            write_samples(sample.path())?;
+            sample.path().to_owned()
+        }
+    };
+    let files =
+        list_files(&directory).map_err(|error| format!("{}: {error}", directory.display()))?;
 
-    let pool =
-        Supervisor::spawn(vec![ParserProxy::new(); std::thread::available_parallelism()?.get()])?;
-    let (bar, mut depths) = (ProgressBar::new(files.len() as u64), Vec::new());
+    let cores = std::thread::available_parallelism()?.get();
+    let pool = Supervisor::spawn(vec![ParserProxy::new(); cores])?;
+    let bar = ProgressBar::new(files.len() as u64);
+    let mut depths = Vec::new();
     let outcomes = pool.map_unordered(&files, |parser, path| parser.send().depth(path));
     for (index, outcome) in outcomes.progress_with(bar.clone()) {
         let name = files[index].strip_prefix(&directory)?.display();
@@ -63,12 +69,22 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+fn list_files(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        let path = entry?.path();
+        if path.is_file() {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
+
 /// Writes ordinary files, and one that is nothing but opening brackets.
-fn fill(directory: &Path) -> io::Result<PathBuf> {
+fn write_samples(directory: &Path) -> io::Result<()> {
     for index in 0..400 {
         let record = "[".repeat(index % 37) + "1.5, 2.5" + &"]".repeat(index % 37);
         fs::write(directory.join(format!("{index:03}.json")), record.repeat(4000))?;
     }
-    fs::write(directory.join("bottomless.json"), "[".repeat(10_000_000))?;
-    Ok(directory.into())
+    fs::write(directory.join("bottomless.json"), "[".repeat(10_000_000))
 }

@@ -49,7 +49,7 @@ impl CartPole {
 
     /// Pushes the cart right or left. The flag says that the pole fell or the cart left the track.
     pub fn step(&mut self, right: bool) -> (Observation, bool) {
-        let [x, speed, angle, spin] = self.state;
+        let [_, speed, angle, spin] = self.state;
         let (sin, cos) = angle.sin_cos();
         let force = if right { PUSH } else { -PUSH };
         let thrust = (force + POLE_MASS * HALF_POLE * spin * spin * sin) / TOTAL_MASS;
@@ -57,9 +57,10 @@ impl CartPole {
         let spin_up = (GRAVITY * sin - cos * thrust) / inertia;
         let speed_up = thrust - POLE_MASS * HALF_POLE * spin_up * cos / TOTAL_MASS;
         let rates = [speed, speed_up, spin, spin_up];
-        let next: [f64; 4] =
-            std::array::from_fn(|i| [x, speed, angle, spin][i] + TIME_STEP * rates[i]);
-        (self.reset_to(next), next[0].abs() > TRACK_END || next[2].abs() > FALLEN)
+        let next: [f64; 4] = std::array::from_fn(|i| self.state[i] + TIME_STEP * rates[i]);
+        let [x, _, angle, _] = next;
+        let has_ended = x.abs() > TRACK_END || angle.abs() > FALLEN;
+        (self.reset_to(next), has_ended)
     }
 }
 

@@ -7,10 +7,8 @@ fn main() -> procworker::Result<()> {
     let sims = Supervisor::spawn([1.0, 2.0, 3.0, 4.0].map(SimProxy::new))?;
     for tick in 1..=6 {
         let outcomes = sims.send_all().step(tick).timeout(Duration::from_millis(500)).recv_each();
-        println!(
-            "tick {tick}: {:?}",
-            outcomes.iter().map(|it| it.as_ref().ok()).collect::<Vec<_>>()
-        );
+        let positions: Vec<_> = outcomes.iter().map(|outcome| outcome.as_ref().ok()).collect();
+        println!("tick {tick}: {positions:?}");
         for (sim, outcome) in sims.iter().zip(outcomes) {
             if let Err(error) = outcome {
                 println!("  {error}\n  restarting it");

@@ -37,9 +37,12 @@ fn host(network: Network, endpoint: &str) -> Result<HostHandle> {
     Ok(host)
 }
 
-fn run(network: Network, endpoints: &[String]) -> Result<()> {
+fn run(mut network: Network, endpoints: &[String]) -> Result<()> {
     const SLICES: u32 = 200;
-    let remote = Remote::connect(endpoints.iter().fold(network, Network::connect))?;
+    for endpoint in endpoints {
+        network = network.connect(endpoint);
+    }
+    let remote = Remote::connect(network)?;
     let spec = IntegratorProxy::new(SLICES).on(&remote).restart(Restart::on_crash());
     let workers = Supervisor::spawn(vec![spec; 2 * endpoints.len()])?;
     println!("{} workers on {} host(s)", workers.len(), remote.hosts().len());
@@ -54,8 +57,12 @@ fn main() -> Result<()> {
         Ok(password) => Network::new().password("example", password),
         Err(_) => Network::new(),
     };
-    match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
-        [] => run(network.clone(), host(network, "tcp://127.0.0.1:0")?.endpoints())?,
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.as_slice() {
+        [] => {
+            let host = host(network.clone(), "tcp://127.0.0.1:0")?;
+            run(network, host.endpoints())?;
+        }
         [role, endpoint] if role == "host" => host(network, endpoint)?.wait(),
         [role, endpoints @ ..] if role == "run" => run(network, endpoints)?,
         _ => {

@@ -15,24 +15,28 @@ fn gradient(worker: u64, step: u64) -> u64 {
 
 /// Each request is a worker, a step and a gradient. Each answer is the step that is due next.
 fn serve(listener: &TcpListener) -> io::Result<u64> {
-    let (mut due, mut sum) = ([1; WORKERS], 0);
+    let mut due = [1; WORKERS];
+    let mut sum = 0;
     while due.iter().any(|&step| step <= STEPS) {
         let (mut stream, _) = listener.accept()?;
         let [worker, step, gradient] = read(&mut stream)?;
         let due = &mut due[worker as usize];
         if step == *due {
-            (*due, sum) = (step + 1, sum + gradient);
+            *due += 1;
+            sum += gradient;
         }
         stream.write_all(&due.to_le_bytes())?;
     }
     Ok(sum)
 }
 
+/// Sends the server one gradient, and gives the step that is due next.
 fn push(server: &str, worker: u64, step: u64) -> io::Result<u64> {
     let mut stream = TcpStream::connect(server)?;
-    stream
-        .write_all([worker, step, gradient(worker, step)].map(u64::to_le_bytes).as_flattened())?;
-    read(&mut stream).map(|[due]| due)
+    let request = [worker, step, gradient(worker, step)];
+    stream.write_all(request.map(u64::to_le_bytes).as_flattened())?;
+    let [due] = read(&mut stream)?;
+    Ok(due)
 }
 
 fn read<const N: usize>(stream: &mut TcpStream) -> io::Result<[u64; N]> {
@@ -48,11 +52,13 @@ fn play(member: Member<u64>, half_way: Sender<()>) -> u64 {
         member.barrier().unwrap();
         return serve(&listener).unwrap();
     }
-    let (server, worker) = (&member.addresses("ps")[0], member.index() as u64);
+    let server = &member.addresses("ps")[0];
+    let worker = member.index() as u64;
     // A restarted worker finds the server at work, and nobody else at the barrier.
     if member.restarts() == 0 {
         member.barrier().unwrap();
     }
+    // Step 0 is never due, so this only asks where to begin.
     let first = push(server, worker, 0).unwrap();
     println!("begins at step {first}");
     for step in first..=STEPS {
@@ -77,7 +83,9 @@ fn main() -> procworker::Result<()> {
     run.restart("worker", 1)?;
 
     let report = run.join()?;
-    report.values.iter().for_each(|it| println!("{}-{} gave {}", it.role, it.index, it.value));
+    for reported in &report.values {
+        println!("{}-{} gave {}", reported.role, reported.index, reported.value);
+    }
     let of_worker = |worker| (1..=STEPS).map(move |step| gradient(worker, step));
     assert_eq!(report.values[0].value, (0..WORKERS as u64).flat_map(of_worker).sum::<u64>());
     println!("the sum is right");

@@ -5,10 +5,18 @@
 
 use procworker::{Result, Supervisor, worker};
 use procworker_examples::CartPole;
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 
-/// The pole's angle and the push, and the change of spin that followed.
-type Transition = ([f32; 2], f32);
+/// One step of the CartPole.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Transition {
+    /// The pole's angle before the step.
+    angle: f32,
+    /// It is 1 to the right, and -1 to the left.
+    push: f32,
+    spin_change: f32,
+}
 
 #[worker]
 struct Replay {
@@ -53,12 +61,20 @@ impl Actor {
     #[worker(flatten)]
     pub fn play(&mut self, episodes: usize) -> Result<()> {
         for _ in 0..episodes {
-            let (mut before, mut ended, mut episode) = (self.env.reset(), false, Vec::new());
-            while !ended {
+            let mut episode = Vec::new();
+            let mut before = self.env.reset();
+            loop {
                 let right = fastrand::bool();
-                let (after, fell) = self.env.step(right);
-                episode.push(([before[2], if right { 1.0 } else { -1.0 }], after[3] - before[3]));
-                (before, ended) = (after, fell);
+                let (after, has_fallen) = self.env.step(right);
+                episode.push(Transition {
+                    angle: before[2],
+                    push: if right { 1.0 } else { -1.0 },
+                    spin_change: after[3] - before[3],
+                });
+                if has_fallen {
+                    break;
+                }
+                before = after;
             }
             self.replay.add(episode)?;
         }
@@ -82,17 +98,19 @@ impl Learner {
     /// Descends the gradient, and gives the mean squared error on the way.
     #[worker(flatten)]
     pub fn learn(&mut self) -> Result<f32> {
-        let (batches, size, mut loss) = (50, 64, 0.0);
-        for batch in self.replay.batches(batches, size)? {
-            for ([angle, push], change) in batch? {
+        const BATCHES: usize = 50;
+        const BATCH_SIZE: usize = 64;
+        let mut loss = 0.0;
+        for batch in self.replay.batches(BATCHES, BATCH_SIZE)? {
+            for Transition { angle, push, spin_change } in batch? {
                 let [by_angle, by_push] = &mut self.weights;
-                let error = *by_angle * angle + *by_push * push - change;
+                let error = *by_angle * angle + *by_push * push - spin_change;
                 *by_angle -= 0.02 * error * angle;
                 *by_push -= 0.02 * error * push;
                 loss += error * error;
             }
         }
-        Ok(loss / (batches * size) as f32)
+        Ok(loss / (BATCHES * BATCH_SIZE) as f32)
     }
 }
 
@@ -101,6 +119,7 @@ fn main() -> Result<()> {
     let actors = Supervisor::spawn((0..3).map(|seed| ActorProxy::new(seed, replay.clone())))?;
     let learner = LearnerProxy::new(replay.clone()).spawn()?;
 
+    // The learner needs something to sample from in its first round.
     actors.all().play(1)?;
     for round in 1..=8 {
         let playing = actors.send_all().play(100);

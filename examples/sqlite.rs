@@ -24,7 +24,10 @@ impl Database {
         let mut raw = null_mut();
         // SAFETY: the database is open, and the text ends in a NUL.
         unsafe { c::sqlite3_prepare_v2(self.0, sql.as_ptr(), -1, &raw mut raw, null_mut()) };
-        if raw.is_null() { Err(last_error(self.0)) } else { Ok(procworker::object(Statement(raw))) }
+        if raw.is_null() {
+            return Err(last_error(self.0));
+        }
+        Ok(procworker::object(Statement(raw)))
     }
 }
 
@@ -40,7 +43,9 @@ struct Statement(*mut c::sqlite3_stmt);
 
 #[worker]
 impl Statement {
-    /// Runs it for the first number of its first row. It is interrupted unless `go_on` agrees now and then.
+    /// Runs the statement, and gives the first number of its first row.
+    ///
+    /// SQLite calls `go_on` now and then, and gives up if that returns false.
     #[worker(flatten)]
     pub fn number(
         &mut self,
@@ -63,7 +68,11 @@ impl Statement {
             c::sqlite3_progress_handler(database, 0, None, null_mut());
             if has_row { Ok(c::sqlite3_column_int64(self.0, 0)) } else { Err(last_error(database)) }
         };
-        progress.panic.map_or(outcome, |panic| resume_unwind(panic))
+        // Now that C is off the stack, a panic of the callback can go on.
+        if let Some(panic) = progress.panic {
+            resume_unwind(panic);
+        }
+        outcome
     }
 }
 
@@ -79,9 +88,9 @@ struct Progress<'a> {
     panic: Option<Box<dyn Any + Send>>,
 }
 
-/// A panic must not unwind through C. So this keeps it, and has SQLite return to where it can go on.
+/// A panic must not unwind through C. So this stores the panic, and tells SQLite to give up.
 unsafe extern "C" fn trampoline(progress: *mut c_void) -> c_int {
-    // SAFETY: `number` has passed its `Progress`, and does not touch that meanwhile.
+    // SAFETY: `number` has passed its `Progress`, and does not touch it while SQLite runs.
     let progress = unsafe { &mut *progress.cast::<Progress<'_>>() };
     let goes_on = catch_unwind(AssertUnwindSafe(&mut progress.go_on)).unwrap_or_else(|panic| {
         progress.panic = Some(panic);
@@ -101,11 +110,15 @@ fn main() -> procworker::Result<()> {
         c"WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?) SELECT sum(i) FROM n",
     )?;
 
-    let mut ticks = 0..;
-    let total = sum.number(10_000, &mut || ticks.next().is_some())?;
-    println!("the sum is {total}, after {} reports of progress", ticks.start);
+    let mut reports = 0;
+    let total = sum.number(10_000, &mut || {
+        reports += 1;
+        true
+    })?;
+    println!("the sum is {total}, after {reports} reports of progress");
     assert_eq!(total, 50_005_000);
 
+    // A callback can interrupt an endless sum, by its answer or by a panic.
     println!("{}", sum.number(i64::MAX, &mut || false).unwrap_err());
     let buggy = AssertUnwindSafe(|| sum.number(i64::MAX, &mut || panic!("a bug in the caller")));
     assert!(catch_unwind(buggy).is_err());

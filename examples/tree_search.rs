@@ -58,7 +58,9 @@ fn search(width: usize) -> Result<Line> {
             let branches = recv_all(MOVES.map(|_| line.cave.handle().fork()))?;
             for (cave, choice) in branches.into_iter().zip(MOVES) {
                 let gold = cave.play(choice)?;
-                next.push(Line { cave, moves: [&line.moves[..], &[choice]].concat(), gold });
+                let mut moves = line.moves.clone();
+                moves.push(choice);
+                next.push(Line { cave, moves, gold });
             }
         }
         next.sort_by_key(|line| std::cmp::Reverse(line.gold));

@@ -43,7 +43,8 @@ async fn serve(address: &str) -> Result<(), Box<dyn Error>> {
     let lua = spec.start().await?;
 
     let routes = axum::Router::new().route("/run/{limit}", post(run)).route("/stats", get(stats));
-    let (listener, end) = (tokio::net::TcpListener::bind(address).await?, end_request()?);
+    let listener = tokio::net::TcpListener::bind(address).await?;
+    let end = end_request()?;
     println!("listening on {}", listener.local_addr()?);
     axum::serve(listener, routes.with_state(lua.clone())).with_graceful_shutdown(end).await?;
     Ok(lua.handle().stop(Duration::from_secs(10)).await?)

@@ -27,7 +27,8 @@ impl Service {
     }
 
     fn send(&self, line: &str, body: &str) -> TcpStream {
-        let (mut stream, len) = (TcpStream::connect(&self.address).unwrap(), body.len());
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        let len = body.len();
         let request = format!("{line} HTTP/1.0\r\nContent-Length: {len}\r\n\r\n{body}");
         stream.write_all(request.as_bytes()).unwrap();
         stream
@@ -76,7 +77,11 @@ fn good_requests_succeed_among_crashes_hangs_and_mistakes() {
             }
         }
     };
-    std::thread::scope(|scope| (0..8).for_each(|it| _ = scope.spawn(move || client(it))));
+    std::thread::scope(|scope| {
+        for number in 0..8 {
+            scope.spawn(move || client(number));
+        }
+    });
     wait_until("each crash has its line", || {
         (service.lines_with("stack overflow"), service.lines_with("overran")) == (16, 8)
     });

@@ -9,7 +9,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         Ok(cluster) => {
             let json: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap();
             let roles = json["cluster"].as_object().or(json.as_object()).unwrap();
-            let (shown, mut members) = (format!("{cluster:?}"), 0);
+            let shown = format!("{cluster:?}");
+            let mut members = 0;
             for (role, addresses) in roles {
                 let count = addresses.as_array().unwrap().len();
                 assert!(shown.contains(&format!("{:?}", (role, count))), "{shown}");

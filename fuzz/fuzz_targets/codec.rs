@@ -78,7 +78,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         // Postcard does not bound its depth, so the length has to.
         Ok((Start::Edited(edits), tree)) if tree.len() <= 1000 => {
             let Ok(tree) = postcard::from_bytes(tree) else { return };
-            BOTH.iter().for_each(|&codec| read_edited(codec, &tree, &edits));
+            for &codec in BOTH {
+                read_edited(codec, &tree, &edits);
+            }
         }
         _ => {}
     }
@@ -115,15 +117,24 @@ fn read_edited(codec: Codec, tree: &Tree, edits: &[(u16, Edit)]) {
 
 fn read<T: Message + Debug>(codec: Codec, parts: &Parts, onward: &[Codec]) {
     match decode::<T>(codec, parts) {
-        Ok(value) => onward.iter().for_each(|&codec| _ = cross(codec, &value)),
+        Ok(value) => {
+            for &codec in onward {
+                cross(codec, &value);
+            }
+        }
         Err(error) => assert!(matches!(error.kind(), ErrorKind::Codec | ErrorKind::TooLarge)),
     }
 }
 
 /// Checks that `value` crosses unchanged, and gives its packet. `None` if it is nested too deeply.
 fn cross<T: Message + Debug>(codec: Codec, value: &T) -> Option<Parts> {
-    let parts = encode(codec, value);
-    let parts = parts.inspect_err(|error| assert_eq!(error.kind(), ErrorKind::TooLarge)).ok()?;
+    let parts = match encode(codec, value) {
+        Ok(parts) => parts,
+        Err(error) => {
+            assert_eq!(error.kind(), ErrorKind::TooLarge);
+            return None;
+        }
+    };
     // As text, because a NaN is not equal to itself.
     assert_eq!(format!("{:?}", decode::<T>(codec, &parts).unwrap()), format!("{value:?}"));
     Some(parts)
