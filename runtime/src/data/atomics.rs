@@ -52,7 +52,8 @@ mod tests {
             #[serde(rename = "buffer")]
             _buffer: Shared<u64>,
         }
-        let (atomics, rows) = (Atomics::zeroed(1).unwrap(), Rows::<u64>::zeroed(1, 1).unwrap());
+        let atomics = Atomics::zeroed(1).unwrap();
+        let rows = Rows::<u64>::zeroed(1, 1).unwrap();
         assert!(is_read_as::<Atomics>(&atomics) && is_read_as::<LentRows<u64>>(rows.table()));
         assert!(!is_read_as::<Shared<u64>>(&atomics) && !is_read_as::<Lookalike>(rows.table()));
         assert!(!is_read_as::<Atomics>(&Shared::<u64>::zeroed(1).unwrap()));

@@ -1,8 +1,8 @@
 //! Counts the values in a bounded channel.
 //!
 //! A process may be killed between moving a value and counting it. So a value counts as taken just
-//! before it is, and as sent just after: a wrong count then only ever lets one value too many in.
-//! It is put right whenever the channel is empty.
+//! before it is taken, and as sent just after it is sent: a wrong count then only ever lets one value
+//! too many in. The count is put right whenever the channel is empty.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -17,8 +17,8 @@ pub(super) struct Counts {
 }
 
 impl Counts {
-    /// Whether the sender whose turn it is may add a value. Under a bound of zero that is the one
-    /// which it then waits to see taken.
+    /// Whether the sender whose turn it is may add a value. Under a bound of zero it may add one to an
+    /// empty channel, and then waits until that value is taken.
     pub(super) fn has_room(&self, bound: usize, is_empty: bool) -> bool {
         let taken = self.taken.load(SeqCst);
         if is_empty {
@@ -27,7 +27,7 @@ impl Counts {
         is_empty || self.sent.load(SeqCst).saturating_sub(taken) < bound as u64
     }
 
-    /// Gives the value's number.
+    /// Gives the number of the value, for [`Self::is_taken`].
     pub(super) fn count_sent(&self) -> u64 {
         self.sent.fetch_add(1, SeqCst).wrapping_add(1)
     }
@@ -40,9 +40,12 @@ impl Counts {
         self.taken.load(SeqCst) >= number
     }
 
-    /// Counts a receiver that begins to wait, or one that stops.
-    pub(super) fn count_waiting(&self, begins: bool) {
-        self.waiting.fetch_add(if begins { 1 } else { u32::MAX }, SeqCst);
+    pub(super) fn begin_wait(&self) {
+        self.waiting.fetch_add(1, SeqCst);
+    }
+
+    pub(super) fn end_wait(&self) {
+        self.waiting.fetch_sub(1, SeqCst);
     }
 
     pub(super) fn has_waiting(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use super::end::End;
 use super::inbox::Inbox;
-use super::queue::{AUDIT, PacketQueue};
+use super::queue::{AUDIT, PacketQueue, WhenFull};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wait::{self, Await, SpinPolicy, Step, Wait};
@@ -36,7 +36,9 @@ use std::{any, fmt, iter};
 /// impl Trainer {
 ///     pub fn new() -> Self { Self }
 ///     pub fn train(&self, losses: Sender<f32>) {
-///         [0.9, 0.5, 0.1].into_iter().for_each(|loss| losses.send(loss).unwrap());
+///         for loss in [0.9, 0.5, 0.1] {
+///             losses.send(loss).unwrap();
+///         }
 ///     }
 /// }
 ///
@@ -126,7 +128,7 @@ impl<T: Message> Sender<T> {
     /// `Stopped` if the receiver is gone. `Codec` or `TooLarge` (past 1 GiB) if the value cannot
     /// be encoded. `Config` if others leave no room for its descriptors for 5 s.
     pub fn send(&self, value: T) -> Result<()> {
-        self.push(&value, true)
+        self.push(&value, WhenFull::Wait)
     }
 
     /// Sends a value if there is room for it now. Under a bound of zero, a receiver must be waiting.
@@ -136,18 +138,18 @@ impl<T: Message> Sender<T> {
     /// # Errors
     /// `Busy` where [`Sender::send`] would wait, or as for that.
     pub fn try_send(&self, value: &T) -> Result<()> {
-        self.push(value, false)
+        self.push(value, WhenFull::Fail)
     }
 
     #[inline]
-    fn push(&self, value: &T, may_wait: bool) -> Result<()> {
+    fn push(&self, value: &T, when_full: WhenFull) -> Result<()> {
         let mut spare = SpareFrame::take();
         self.0.encode(value, &mut spare.packet)?;
         if spare.packet.attachments().iter().any(Attachment::is_of::<ProxyMark>) {
             let cause = "a proxy cannot go through a channel; pass it as an argument or a result";
             return Err(Error::new(ErrorKind::Codec, cause));
         }
-        self.0.queue.push(&spare.packet, may_wait)
+        self.0.queue.push(&spare.packet, when_full)
     }
 }
 
@@ -185,16 +187,21 @@ impl<T> Clone for Sender<T> {
 /// assert!(block_on(receiver.next()).is_none());
 /// # Ok::<(), procworker::Error>(())
 /// ```
-pub struct Receiver<T>(Arc<End>, Option<Box<Inbox>>, PhantomData<fn(T) -> T>);
+pub struct Receiver<T> {
+    end: Arc<End>,
+    /// It is made when the receiver is first waited for without blocking.
+    inbox: Option<Box<Inbox>>,
+    values: PhantomData<fn(T) -> T>,
+}
 
 impl<T> Receiver<T> {
     fn new(end: Arc<End>) -> Self {
-        Self(end, None, PhantomData)
+        Self { end, inbox: None, values: PhantomData }
     }
 
     /// The way to wait for a value without blocking.
     pub(crate) fn inbox(&mut self) -> Result<&mut Inbox> {
-        let Self(end, inbox, _) = self;
+        let Self { end, inbox, .. } = self;
         Ok(match inbox {
             Some(inbox) => inbox,
             None => inbox.insert(Inbox::new(end.queue.duplicate()?)?.into()),
@@ -218,8 +225,8 @@ impl<T: Message> Receiver<T> {
     /// `Timeout`, or as for [`Receiver::recv`].
     pub fn recv_timeout(&self, limit: Duration) -> Result<T> {
         let mut spare = SpareFrame::take();
-        if self.0.queue.pop(&mut spare.packet, limit)? {
-            return self.0.decode(&mut spare.packet);
+        if self.end.queue.pop(&mut spare.packet, limit)? {
+            return self.end.decode(&mut spare.packet);
         }
         Err(Error::new(ErrorKind::Timeout, format!("the channel was still empty after {limit:?}")))
     }
@@ -279,25 +286,30 @@ impl<T: Message> Stream for Receiver<T> {
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<T>>> {
         let receiver = self.get_mut();
         let packet = &mut SpareFrame::take().packet;
-        let polled =
-            wait::poll(&mut Next(receiver.inbox()?, packet), SpinPolicy::ADAPTIVE, context);
+        let mut next = Next { inbox: receiver.inbox()?, packet };
+        let polled = wait::poll(&mut next, SpinPolicy::ADAPTIVE, context);
         polled.map(|popped| match popped {
-            Ok(()) => Some(receiver.0.decode(packet)),
-            Err(error) => (error.kind() != ErrorKind::Stopped).then_some(Err(error)),
+            Ok(()) => Some(receiver.end.decode(packet)),
+            Err(error) if error.kind() == ErrorKind::Stopped => None,
+            Err(error) => Some(Err(error)),
         })
     }
 }
 
 /// A future's wait for the next packet.
-struct Next<'a>(&'a mut Inbox, &'a mut Packet);
+struct Next<'a> {
+    inbox: &'a mut Inbox,
+    packet: &'a mut Packet,
+}
 
 impl Wait for Next<'_> {
     type Output = Result<()>;
 
     fn look(&mut self) -> Step<Result<()>> {
-        match self.0.try_pop(self.1) {
+        match self.inbox.try_pop(self.packet) {
             Ok(false) => Step::Idle,
-            popped => Step::Done(popped.map(drop)),
+            Ok(true) => Step::Done(Ok(())),
+            Err(error) => Step::Done(Err(error)),
         }
     }
 
@@ -312,9 +324,10 @@ impl Await for Next<'_> {
     }
 
     fn register(&mut self, waker: &Waker) {
-        match self.0.subscribe(waker) {
-            true => waker.wake_by_ref(),
-            false => self.0.wake_by(Deadline::after(AUDIT)),
+        if self.inbox.subscribe(waker) {
+            waker.wake_by_ref();
+        } else {
+            self.inbox.wake_by(Deadline::after(AUDIT));
         }
     }
 }
@@ -405,8 +418,8 @@ impl<T> fmt::Debug for Receiver<T> {
 
 impl<T> Serialize for Receiver<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.see_receiver_off();
-        End::serialize(&self.0, serializer)
+        self.end.see_receiver_off();
+        End::serialize(&self.end, serializer)
     }
 }
 

@@ -16,8 +16,9 @@ pub(super) struct End {
     pub(super) queue: PacketQueue,
     /// The codec that the channel was made with.
     codec: Codec,
-    /// The id of the build that has made the channel, and what that knows its values as.
+    /// The id of the build that has made the channel.
     build: u64,
+    /// What [`kind_of_values`] gave in that build.
     values: u64,
     #[serde(skip)]
     is_foreign: bool,
@@ -36,15 +37,15 @@ impl End {
         }
     }
 
-    /// Makes one that has just been decoded a sender of `T`s.
+    /// Makes an end that has just been decoded a sender of `T`s.
     pub(super) fn into_sender<T>(self) -> Self {
-        // The name of a type of std's says how it is encoded.
+        // A type that is made only of std's types is encoded alike in every build.
         let is_alike =
             wire::names_only_std(type_name::<T>()) && self.values == kind_of_values::<T>();
         Self { is_foreign: self.build != Build::own().id && !is_alike, ..self }
     }
 
-    /// The same for a receiver, unless it could not read what it is sent.
+    /// Makes such an end a receiver of `T`s. It fails if the receiver could not read what it is sent.
     pub(super) fn into_receiver<T>(self) -> Result<Self> {
         let end = self.into_sender::<T>();
         if end.is_foreign && end.codec == Codec::Compact && !end.queue.wants_descriptions() {

@@ -12,7 +12,8 @@ use std::{fmt, thread};
 ///
 /// ```
 /// let shared = procworker::Shared::from_slice(&[1, 2, 3])?;
-/// let (front, back) = (shared.read(..2)?, shared.read(1..)?);
+/// let front = shared.read(..2)?;
+/// let back = shared.read(1..)?;
 /// assert_eq!((&*front, &*back), (&[1, 2][..], &[2, 3][..]));
 /// assert!(!front.interrupted());
 /// # Ok::<(), procworker::Error>(())

@@ -9,11 +9,11 @@ use crate::monitor::{Watch, Watched};
 use crate::sync::lock;
 use crate::sys::Notifier;
 use crate::wire::Packet;
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
-use std::{io, mem};
 
 /// The receiving end of a queue, which wakes a [`Waker`] when there is something to receive.
 pub(crate) struct Inbox {
@@ -24,7 +24,7 @@ pub(crate) struct Inbox {
     /// Whether all senders are known to be gone.
     is_closed: bool,
     is_waiting: bool,
-    /// Whether the stream may hold bytes, without whose taking the alarm may not ring again.
+    /// Whether the stream may hold bytes. Until those are taken, the alarm may not ring again.
     must_drain: bool,
     /// Whether the last look found a packet that another receiver was taking.
     was_outrun: bool,
@@ -43,10 +43,16 @@ impl Inbox {
         let start = || -> io::Result<_> {
             watch.start_monitor()?;
             let notifier = watch.notifier()?;
-            queue.stream.watch(&notifier).map(|()| notifier)
+            queue.stream.watch(&notifier)?;
+            Ok(notifier)
         };
-        let notifier = start().inspect_err(|_| watch.cancel());
-        let notifier = notifier.map_err(|error| cannot("wait for a channel", error))?;
+        let notifier = match start() {
+            Ok(notifier) => notifier,
+            Err(error) => {
+                watch.cancel();
+                return Err(cannot("wait for a channel", error));
+            }
+        };
         Ok(Self {
             queue: Arc::new(queue),
             alarm,
@@ -65,7 +71,7 @@ impl Inbox {
 
     /// Overwrites `packet` with the next one, if there is one. It fails with `Stopped` at the end.
     pub(crate) fn try_pop(&mut self, packet: &mut Packet) -> Result<bool> {
-        self.set_waiting(false);
+        self.end_wait();
         self.reset_alarm();
         if self.queue.is_empty() {
             self.was_outrun = false;
@@ -78,9 +84,10 @@ impl Inbox {
 
     /// Has `waker` woken once [`Self::try_pop`] is worth calling again. True if it is already.
     pub(crate) fn subscribe(&mut self, waker: &Waker) -> bool {
+        // The earlier waker is dropped with the lock released, since its drop may run the user's code.
         let before = lock(&self.alarm.waker).replace(waker.clone());
         drop(before);
-        self.set_waiting(true);
+        self.begin_wait();
         self.reset_alarm();
         if self.must_drain {
             self.must_drain = !self.queue.empty_stream(Duration::ZERO);
@@ -110,9 +117,17 @@ impl Inbox {
         }
     }
 
-    fn set_waiting(&mut self, is_waiting: bool) {
-        if mem::replace(&mut self.is_waiting, is_waiting) != is_waiting {
-            self.queue.count_waiting(is_waiting);
+    fn begin_wait(&mut self) {
+        if !self.is_waiting {
+            self.is_waiting = true;
+            self.queue.begin_wait();
+        }
+    }
+
+    fn end_wait(&mut self) {
+        if self.is_waiting {
+            self.is_waiting = false;
+            self.queue.end_wait();
         }
     }
 }
@@ -121,7 +136,7 @@ impl Drop for Inbox {
     fn drop(&mut self) {
         // A fork shares the reactor and the queue with its parent, which still waits on them.
         if !self.watch.is_inherited() {
-            self.set_waiting(false);
+            self.end_wait();
             self.queue.stream.unwatch(&self.notifier);
             self.watch.cancel();
         }
@@ -132,18 +147,22 @@ impl Watched for Alarm {
     fn on_event(&self) {
         self.has_rung.store(true, SeqCst);
         let waker = lock(&self.waker).take();
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
     }
 }
 
 #[test]
 fn a_receiver_that_has_been_woken_leaves_the_others_a_way_to_be_woken() {
+    use super::WhenFull;
+
     let [sending, receiving] = PacketQueue::pair(None).unwrap();
     let mut busy = Inbox::new(receiving.duplicate().unwrap()).unwrap();
     let mut packet = Packet::from(vec![1]);
     // Another receiver subscribes, and then gets no time to look at its stream.
     assert!(!receiving.subscribe());
-    sending.push(&packet, true).unwrap();
+    sending.push(&packet, WhenFull::Wait).unwrap();
     assert!(busy.try_pop(&mut packet).unwrap());
     for subscribes in [false, true] {
         busy.alarm.has_rung.store(true, SeqCst);
@@ -151,7 +170,7 @@ fn a_receiver_that_has_been_woken_leaves_the_others_a_way_to_be_woken() {
         if subscribes {
             busy.subscribe(Waker::noop());
         }
-        sending.push(&packet, true).unwrap();
+        sending.push(&packet, WhenFull::Wait).unwrap();
         assert!(!busy.queue.empty_stream(Duration::MAX));
         assert!(receiving.stream.peek(&mut [0; 8]).is_some(), "the other sleeps on a packet");
         assert!(busy.try_pop(&mut packet).unwrap());

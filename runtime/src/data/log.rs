@@ -7,6 +7,7 @@
 //! dies leaves none of it. Everything that is read from the memory is checked.
 #![allow(unsafe_code)]
 
+use super::Access;
 use crate::sys::{Mapping, SharedMemory};
 use crate::wire::RawBytes;
 use std::io;
@@ -29,10 +30,10 @@ unsafe impl<H: Sync> Sync for Log<H> {}
 
 #[repr(C)]
 struct Front<H> {
-    /// Offsets in the memory. Neither is ever at the very end of an extent.
+    /// The head and the tail are offsets in the memory. Neither is ever at the very end of an extent.
     head: Apart<AtomicUsize>,
     tail: Apart<AtomicUsize>,
-    /// Where the reader last saw the tail. Until it gets there, it leaves that line to the writer.
+    /// Where the reader last saw the tail. Until it gets there, it leaves the tail's cache line to the writer.
     seen_tail: Apart<AtomicUsize>,
     exits: [Exit; EXTENTS],
     /// The numbers of the last exits that the writer and the reader took.
@@ -82,7 +83,9 @@ impl<H> Log<H> {
         // SAFETY: the caller vouches for `H`.
         let log = unsafe { Self::open(SharedMemory::growable(c"procworker-channel", UNIT)?)? };
         let Front { head, tail, seen_tail, .. } = log.front();
-        [head, tail, seen_tail].into_iter().for_each(|cursor| cursor.0.store(UNIT, Relaxed));
+        for cursor in [head, tail, seen_tail] {
+            cursor.0.store(UNIT, Relaxed);
+        }
         Ok(log)
     }
 
@@ -90,7 +93,8 @@ impl<H> Log<H> {
     /// As for [`Self::create`], which must have made `memory`.
     pub(super) unsafe fn open(memory: SharedMemory) -> io::Result<Self> {
         const { assert!(size_of::<Front<H>>() <= UNIT) };
-        let (first, extents) = (memory.map(UNIT)?, [const { OnceLock::new() }; EXTENTS]);
+        let first = memory.map(UNIT)?;
+        let extents = [const { OnceLock::new() }; EXTENTS];
         let front = extents[0].get_or_init(|| first).start().cast();
         Ok(Self { memory, extents, front })
     }
@@ -110,14 +114,15 @@ impl<H> Log<H> {
     /// Appends a record of less than 4 GiB. `InvalidData` means that the memory was overwritten.
     #[inline]
     pub(super) fn push(&self, tag: u16, bytes: &[u8]) -> io::Result<()> {
-        let (tail, size) = (self.front().tail.0.load(Relaxed), record_size(bytes.len()));
+        let tail = self.front().tail.0.load(Relaxed);
+        let size = record_size(bytes.len());
         let mut extent = extent_of(tail)?;
         let mut at = tail;
         if at + size >= bounds(extent).end {
             extent = self.leave(extent, tail, size)?;
             at = bounds(extent).start;
         }
-        self.with_range(extent, at..at + size, true, |mapping, offset| {
+        self.with_range(extent, at..at + size, Access::Write, |mapping, offset| {
             // SAFETY: the record is mapped at an aligned offset, and the reader is done with it.
             unsafe {
                 let to = mapping.start().add(offset);
@@ -129,7 +134,7 @@ impl<H> Log<H> {
         Ok(())
     }
 
-    /// Notes that the records in `extent` end at `tail`, and gives the next, with room for `size`.
+    /// Notes that the records in `extent` end at `tail`. Gives the next extent, which has room for `size`.
     #[inline(never)]
     fn leave(&self, extent: usize, tail: usize, size: usize) -> io::Result<usize> {
         let Front { head, exits, written_exit, .. } = self.front();
@@ -137,7 +142,9 @@ impl<H> Log<H> {
         let first = extent_of(head.0.load(Acquire))?;
         let next = |&at: &usize| Some(exits.get(at).filter(|_| at != extent)?.next.load(Relaxed));
         let in_use: Vec<_> = std::iter::successors(Some(first), next).take(EXTENTS).collect();
-        let is_fit = |it: &usize| *it != extent && !in_use.contains(it) && size < bounds(*it).len();
+        let is_fit = |other: &usize| {
+            *other != extent && !in_use.contains(other) && size < bounds(*other).len()
+        };
         let next = (1..EXTENTS).find(is_fit).ok_or(io::ErrorKind::OutOfMemory)?;
         exits[extent].end.store(tail, Relaxed);
         exits[extent].next.store(next, Relaxed);
@@ -154,14 +161,17 @@ impl<H> Log<H> {
         if head.0.load(Relaxed) == seen_tail.0.load(Acquire) {
             seen_tail.0.store(tail.0.load(Acquire), Release);
         }
-        self.pop_before(seen_tail.0.load(Relaxed), bytes).inspect_err(|error| {
-            if error.kind() == io::ErrorKind::InvalidData {
-                let tail = tail.0.load(Acquire);
-                read_exit.store(0, Relaxed);
-                seen_tail.0.store(tail, Release);
-                head.0.store(tail, Release);
-            }
-        })
+        let popped = self.pop_before(seen_tail.0.load(Relaxed), bytes);
+        if let Err(error) = &popped
+            && error.kind() == io::ErrorKind::InvalidData
+        {
+            // No record behind the damage can be found, so all of them are skipped.
+            let tail = tail.0.load(Acquire);
+            read_exit.store(0, Relaxed);
+            seen_tail.0.store(tail, Release);
+            head.0.store(tail, Release);
+        }
+        popped
     }
 
     #[inline]
@@ -179,11 +189,12 @@ impl<H> Log<H> {
             extent = self.follow_exit(extent, at)?;
             at = bounds(extent).start;
         }
-        let found = self.with_range(extent, at..at + PREFIX, false, |mapping, offset| {
+        let found = self.with_range(extent, at..at + PREFIX, Access::Read, |mapping, offset| {
             // SAFETY: the word is mapped at an aligned offset. It is read once.
             unsafe { mapping.start().add(offset).cast::<u64>().read_volatile() }
         })?;
-        let (len, tag) = (found as u32, (found >> 32) as u16);
+        let len = found as u32;
+        let tag = (found >> 32) as u16;
         let next = at + record_size(len as usize);
         if found != prefix(at, len, tag) || next > end(extent).min(bounds(extent).end - PREFIX) {
             return Err(corrupt());
@@ -208,7 +219,7 @@ impl<H> Log<H> {
     #[inline]
     fn copy(&self, extent: usize, range: Range<usize>, bytes: &mut Vec<u8>) -> io::Result<()> {
         let len = range.len();
-        self.with_range(extent, range, false, |mapping, offset| {
+        self.with_range(extent, range, Access::Read, |mapping, offset| {
             // SAFETY: the range is mapped.
             unsafe { RawBytes::new(mapping.start().add(offset), len) }.append_to(bytes)
         })
@@ -218,8 +229,8 @@ impl<H> Log<H> {
     #[inline(never)]
     fn follow_exit(&self, extent: usize, end: usize) -> io::Result<usize> {
         let Front { exits, read_exit, .. } = self.front();
-        let [next, number] =
-            [&exits[extent].next, &exits[extent].number].map(|it| it.load(Relaxed));
+        let next = exits[extent].next.load(Relaxed);
+        let number = exits[extent].number.load(Relaxed);
         if read_exit.swap(number, Relaxed) > number
             || next == extent
             || !(1..EXTENTS).contains(&next)
@@ -238,38 +249,39 @@ impl<H> Log<H> {
         }
         for piece in range.start / DISCARDED..range.end / DISCARDED {
             let piece = piece * DISCARDED..(piece + 1) * DISCARDED;
-            let _ = self.with_range(extent, piece, false, |mapping, offset| {
+            let _ = self.with_range(extent, piece, Access::Read, |mapping, offset| {
                 mapping.discard(offset..offset + DISCARDED)
             });
         }
     }
 
-    /// Gives `act` a mapping that has `range`, which lies in `extent`, and where that begins in it.
+    /// Gives `act` a mapping that covers `range`, and the offset of the range in it. The range lies in
+    /// `extent`. Only the writer may make the memory grow to hold it.
     #[inline(always)]
     fn with_range<T>(
         &self,
         extent: usize,
         range: Range<usize>,
-        may_grow: bool,
+        access: Access,
         act: impl FnOnce(&Mapping, usize) -> T,
     ) -> io::Result<T> {
         match self.extents[extent].get() {
             Some(mapping) => Ok(act(mapping, range.start - bounds(extent).start)),
-            None => self.map(extent, range, may_grow, act),
+            None => self.map(extent, range, access, act),
         }
     }
 
-    /// A process that has no address space for the whole extent maps only what it needs, each time. Or else
-    /// one large record would keep it from all the small ones behind.
+    /// A process that has no address space for the whole extent maps only the range that it needs, each time.
+    /// Otherwise one large record would keep it from all the small ones behind.
     #[cold]
     fn map<T>(
         &self,
         extent: usize,
         range: Range<usize>,
-        may_grow: bool,
+        access: Access,
         act: impl FnOnce(&Mapping, usize) -> T,
     ) -> io::Result<T> {
-        if may_grow {
+        if access == Access::Write {
             self.memory.grow(bounds(extent).end)?;
         }
         match self.memory.map_grown(bounds(extent)) {
@@ -333,8 +345,9 @@ mod tests {
     #[test]
     fn records_of_every_size_come_out_as_they_went_in() {
         for seed in 0..6 {
-            let (log, mut random, mut model) =
-                (log(), fastrand::Rng::with_seed(seed), VecDeque::new());
+            let log = log();
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut model = VecDeque::new();
             let sizes =
                 &[0, 8, 4000, UNIT - 2 * PREFIX, DISCARDED - PREFIX, KEPT][..=seed as usize];
             let mut bytes = Vec::new();
@@ -349,7 +362,7 @@ mod tests {
                 for _ in 0..random.usize(..=2 * model.len()) {
                     let popped = log.pop(&mut bytes).unwrap();
                     assert!(
-                        popped.map(|it| (it.tag, bytes.clone())) == model.pop_front(),
+                        popped.map(|popped| (popped.tag, bytes.clone())) == model.pop_front(),
                         "seed {seed}"
                     );
                 }
@@ -372,8 +385,11 @@ mod tests {
     fn noise_in_the_cursors_gives_errors_but_no_crash_and_no_endless_read() {
         let mut noticed = 0;
         for seed in 0..300 {
-            let (log, mut random) = (log(), fastrand::Rng::with_seed(seed));
-            (0..100).for_each(|_| log.push(0, &[1; 3000]).unwrap());
+            let log = log();
+            let mut random = fastrand::Rng::with_seed(seed);
+            for _ in 0..100 {
+                log.push(0, &[1; 3000]).unwrap();
+            }
             let Front { head, tail, seen_tail, exits, .. } = log.front();
             let words = [
                 &head.0,

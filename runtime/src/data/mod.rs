@@ -29,7 +29,7 @@ pub use func::Func;
 pub use guard::{ReadGuard, WriteGuard};
 pub(crate) use inbox::Inbox;
 pub(crate) use pointer::Pointer;
-pub(crate) use queue::{AUDIT, PacketQueue, WeakQueue};
+pub(crate) use queue::{AUDIT, PacketQueue, WeakQueue, WhenFull};
 pub(crate) use resource::Identified;
 pub(crate) use rows::{LentRows, Rows};
 pub use sealed::Sealed;
@@ -37,6 +37,13 @@ pub use shared::Shared;
 
 use crate::error::{Error, ErrorKind};
 use std::io;
+
+/// What a range of shared memory is wanted for.
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    Read,
+    Write,
+}
 
 /// The error for a system call that failed while we tried to do `what`.
 #[cold]

@@ -17,25 +17,37 @@ pub(super) struct ProcessMutex {
 /// Dropping it unlocks the mutex, and is a `SeqCst` fence.
 pub(super) struct Locked<'a>(&'a ProcessMutex);
 
+/// How hard one attempt at a lock tries.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effort {
+    /// It looks only at memory, which is cheap enough to spin on.
+    Quick,
+    /// It also asks the system whether the processes that are in the way are still there.
+    Thorough,
+}
+
 /// How often a waiter looks without being woken, since a holder that dies wakes nobody.
 pub(super) const RECHECK: Duration = Duration::from_millis(50);
 
 impl ProcessMutex {
-    /// `None` if `deadline` comes first. It is not asked for while the mutex is free.
+    /// `None` if the deadline comes first. `deadline` is called only if the mutex is held.
     #[inline]
     pub(super) fn lock(&self, deadline: impl FnOnce() -> Deadline) -> Option<Locked<'_>> {
-        let wait =
-            || contend(&self.released, deadline(), RECHECK, |is_slow| self.try_lock(is_slow));
-        self.try_lock(false).or_else(wait)
+        let wait = || contend(&self.released, deadline(), RECHECK, |effort| self.try_lock(effort));
+        self.try_lock(Effort::Quick).or_else(wait)
     }
 
-    /// With `is_slow`, it asks the system whether the holder is still there.
     #[inline]
-    pub(super) fn try_lock(&self, is_slow: bool) -> Option<Locked<'_>> {
-        let (owner, own) = (self.owner.load(Relaxed), Identity::current());
-        let is_free = owner == 0 || (is_slow && owner != own.0 && !Identity(owner).is_alive());
-        (is_free && self.owner.compare_exchange(owner, own.0, Acquire, Relaxed).is_ok())
-            .then(|| Locked(self))
+    pub(super) fn try_lock(&self, effort: Effort) -> Option<Locked<'_>> {
+        let owner = self.owner.load(Relaxed);
+        let own = Identity::current();
+        let is_free = owner == 0
+            || (effort == Effort::Thorough && owner != own.0 && !Identity(owner).is_alive());
+        if is_free && self.owner.compare_exchange(owner, own.0, Acquire, Relaxed).is_ok() {
+            Some(Locked(self))
+        } else {
+            None
+        }
     }
 }
 
@@ -48,17 +60,17 @@ impl Drop for Locked<'_> {
 }
 
 /// Repeats `attempt` until it gives something, or until `deadline`. It waits for `signal`, but never
-/// for longer than `recheck`. The argument is true before each sleep and for the last attempt.
+/// for longer than `recheck`. The attempt before each sleep is thorough, and so is the last one.
 #[inline(never)]
 pub(super) fn contend<T>(
     signal: &Signal,
     deadline: Deadline,
     recheck: Duration,
-    attempt: impl FnMut(bool) -> Option<T>,
+    attempt: impl FnMut(Effort) -> Option<T>,
 ) -> Option<T> {
     let mut contender = Contender { signal, recheck, attempt };
     wait::block(&mut contender, SpinPolicy::ADAPTIVE, deadline)
-        .or_else(|| (contender.attempt)(true))
+        .or_else(|| (contender.attempt)(Effort::Thorough))
 }
 
 struct Contender<'a, F> {
@@ -67,18 +79,19 @@ struct Contender<'a, F> {
     attempt: F,
 }
 
-impl<T, F: FnMut(bool) -> Option<T>> Wait for Contender<'_, F> {
+impl<T, F: FnMut(Effort) -> Option<T>> Wait for Contender<'_, F> {
     type Output = T;
 
     fn look(&mut self) -> Step<T> {
-        (self.attempt)(false).map_or(Step::Idle, Step::Done)
+        (self.attempt)(Effort::Quick).map_or(Step::Idle, Step::Done)
     }
 
     fn sleep(&mut self, deadline: Deadline) -> Step<T> {
         let seen = self.signal.subscribe(SLEEPING);
-        (self.attempt)(true).map(Step::Done).unwrap_or_else(|| {
-            self.signal.sleep(seen, deadline.min(Deadline::after(self.recheck)));
-            Step::Idle
-        })
+        if let Some(value) = (self.attempt)(Effort::Thorough) {
+            return Step::Done(value);
+        }
+        self.signal.sleep(seen, deadline.min(Deadline::after(self.recheck)));
+        Step::Idle
     }
 }

@@ -7,7 +7,7 @@
 use super::bound::Counts;
 use super::cannot;
 use super::log::{Apart, Log, Popped};
-use super::mutex::{Locked, ProcessMutex, RECHECK, contend};
+use super::mutex::{Effort, Locked, ProcessMutex, RECHECK, contend};
 use super::resource::Identified;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
@@ -24,15 +24,31 @@ use std::time::Duration;
 /// The sending or the receiving end. Any number of processes may have either.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct PacketQueue {
-    /// Senders write to it to wake a receiver. It is closed before `log` tells of the drop.
+    /// Senders write to it to wake a receiver. It is declared before `log`, so that it is closed by the time
+    /// that the drop of `log` wakes the senders.
     pub(super) stream: Identified<Stream>,
     /// Carries a numbered *bundle* with the attachments of each packet that has any.
     bundles: Identified<Control>,
     log: View,
     bound: Option<usize>,
-    /// For a sender: the ticks and the count of drops when it last found a receiver to be there.
     #[serde(skip)]
-    trusted: (AtomicU64, AtomicU64),
+    receiver_seen: ReceiverSeen,
+}
+
+/// What a sender does if the queue has no room.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum WhenFull {
+    Wait,
+    /// It fails with `Busy`.
+    Fail,
+}
+
+/// When a sender last asked the system for a receiver, and found one.
+#[derive(Default)]
+struct ReceiverSeen {
+    ticks: AtomicU64,
+    /// The value of [`Header::drops`] at that time.
+    drops: AtomicU64,
 }
 
 /// An end that is open only for as long as something else in this process, such as a packet, has it.
@@ -86,12 +102,11 @@ impl PacketQueue {
     /// The sending and the receiving end of a queue that holds at most `bound` packets.
     pub(crate) fn pair(bound: Option<usize>) -> Result<[Self; 2]> {
         let make = || {
-            let ([one, other], [first, second]) = (Stream::pair()?, Control::pair()?);
-            let sockets = [(one, first), (other, second)];
-            Self::over(
-                sockets.map(|(it, bundles)| (Identified::new(it), Identified::new(bundles))),
-                bound,
-            )
+            let [one, other] = Stream::pair()?;
+            let [first, second] = Control::pair()?;
+            let sockets = [(one, first), (other, second)]
+                .map(|(stream, bundles)| (Identified::new(stream), Identified::new(bundles)));
+            Self::over(sockets, bound)
         };
         make().map_err(|error| cannot("make a channel", error))
     }
@@ -118,7 +133,7 @@ impl PacketQueue {
         log: Arc<Log<Header>>,
         bound: Option<usize>,
     ) -> Self {
-        Self { stream, bundles, log: View(log), bound, trusted: Default::default() }
+        Self { stream, bundles, log: View(log), bound, receiver_seen: ReceiverSeen::default() }
     }
 
     /// The same end, which an [`Inbox`](super::Inbox) can have for itself.
@@ -129,8 +144,12 @@ impl PacketQueue {
     }
 
     pub(crate) fn downgrade(&self) -> WeakQueue {
-        let (stream, bundles) = (self.stream.downgrade(), self.bundles.downgrade());
-        WeakQueue { stream, bundles, log: Arc::downgrade(&self.log.0), bound: self.bound }
+        WeakQueue {
+            stream: self.stream.downgrade(),
+            bundles: self.bundles.downgrade(),
+            log: Arc::downgrade(&self.log.0),
+            bound: self.bound,
+        }
     }
 
     /// The same end once more.
@@ -138,15 +157,15 @@ impl PacketQueue {
         self.downgrade().upgrade().expect("this keeps it open")
     }
 
-    /// Appends a packet that has no blobs. If there is no room it waits, or else fails with `Busy`.
+    /// Appends a packet that has no blobs.
     #[inline]
-    pub(crate) fn push(&self, packet: &Packet, may_wait: bool) -> Result<()> {
+    pub(crate) fn push(&self, packet: &Packet, when_full: WhenFull) -> Result<()> {
         if !self.has_receiver() {
             return Err(no_receiver());
         } else if self.bound.is_some() || !packet.attachments().is_empty() {
-            return self.push_when_room(packet, may_wait);
+            return self.push_when_room(packet, when_full);
         }
-        let turn = self.turn_to_send(may_wait).ok_or_else(full)?;
+        let turn = self.turn_to_send(when_full).ok_or_else(full)?;
         self.append(0, packet)?;
         // The end of the turn is the fence that pairs with the one in `subscribe`.
         drop(turn);
@@ -154,11 +173,13 @@ impl PacketQueue {
         Ok(())
     }
 
-    /// A sender that may not wait does not wait for one that is frozen either.
+    /// A sender that may not wait for room does not wait for a frozen sender either.
     #[inline]
-    fn turn_to_send(&self, may_wait: bool) -> Option<Locked<'_>> {
-        let due = || if may_wait { Deadline::Never } else { Deadline::after(MIN_LOCK_WAIT) };
-        self.log.0.header().sending.0.lock(due)
+    fn turn_to_send(&self, when_full: WhenFull) -> Option<Locked<'_>> {
+        self.log.0.header().sending.0.lock(|| match when_full {
+            WhenFull::Wait => Deadline::Never,
+            WhenFull::Fail => Deadline::after(MIN_LOCK_WAIT),
+        })
     }
 
     #[inline]
@@ -166,18 +187,19 @@ impl PacketQueue {
         self.log.0.push(bundle, &packet.bytes).map_err(|error| failed("send on a channel", error))
     }
 
+    /// Wakes the receivers, if any has subscribed.
     #[inline]
     fn announce(&self) {
         let header = self.log.0.header();
         let subscription = header.subscription.load(Relaxed);
         if subscription != 0 {
             self.wake_receivers();
-            // Only now, so that if this sender is killed the next one wakes them.
+            // The subscription is cleared last, so that if this sender is killed the next one wakes them.
             let _ = header.subscription.compare_exchange(subscription, 0, SeqCst, Relaxed);
         }
     }
 
-    /// It works even if a stray write has undone their subscription.
+    /// Wakes the receivers even if a stray write has undone their subscription.
     pub(crate) fn wake_receivers(&self) {
         self.stream.send(&[0]);
         self.log.0.header().watching.0.released.notify_all();
@@ -185,50 +207,70 @@ impl PacketQueue {
 
     #[inline]
     fn has_receiver(&self) -> bool {
-        let (checked, known_drops) = &self.trusted;
-        let (now, drops) = (sys::ticks(), self.log.0.header().drops.load(SeqCst));
-        if now.wrapping_sub(checked.load(Relaxed)) < TRUST && drops == known_drops.load(SeqCst) {
+        // To ask the system costs a call, so its answer holds for a while, or until an end is dropped.
+        let seen = &self.receiver_seen;
+        let now = sys::ticks();
+        let drops = self.log.0.header().drops.load(SeqCst);
+        if now.wrapping_sub(seen.ticks.load(Relaxed)) < TRUST && drops == seen.drops.load(SeqCst) {
             return true;
         } else if self.stream.is_closed() {
             return false;
         }
-        checked.store(now, Relaxed);
-        known_drops.store(drops, SeqCst);
+        seen.ticks.store(now, Relaxed);
+        seen.drops.store(drops, SeqCst);
         true
     }
 
     /// Other senders may go first while this one waits.
     #[inline(never)]
-    fn push_when_room(&self, packet: &Packet, may_wait: bool) -> Result<()> {
+    fn push_when_room(&self, packet: &Packet, when_full: WhenFull) -> Result<()> {
         let Header { counts: Apart(counts), room, .. } = self.log.0.header();
-        let (is_rendezvous, mut quota) = (self.bound == Some(0), QuotaWait::default());
-        let is_gone = |is_slow| (is_slow && self.is_closed()).then(|| Err(no_receiver()));
-        let mut attempt = |is_slow| {
-            let _turn = self.turn_to_send(may_wait)?;
+        let may_wait = when_full == WhenFull::Wait;
+        let is_rendezvous = self.bound == Some(0);
+        let mut quota = QuotaWait::default();
+        let mut attempt = |effort| {
+            let _turn = self.turn_to_send(when_full)?;
             let has_room = self.bound.is_none_or(|bound| counts.has_room(bound, self.is_empty()))
                 && (may_wait || !is_rendezvous || counts.has_waiting());
-            let appended = match packet.attachments() {
-                _ if !has_room => is_gone(is_slow)?,
-                [] => self.append(0, packet),
-                _ => self.append_with_bundle(packet, &mut quota)?,
+            if !has_room {
+                return self.has_lost_receiver(effort).then(|| Err(no_receiver()));
+            }
+            let appended = if packet.attachments().is_empty() {
+                self.append(0, packet)
+            } else {
+                self.append_with_bundle(packet, &mut quota)?
             };
             Some(appended.map(|()| counts.count_sent()))
         };
-        let pushed = match may_wait {
-            true => contend(room, Deadline::Never, RECHECK, attempt),
-            false => attempt(true),
+        let pushed = match when_full {
+            WhenFull::Wait => contend(room, Deadline::Never, RECHECK, attempt),
+            WhenFull::Fail => attempt(Effort::Thorough),
         };
         let number = pushed.ok_or_else(full)??;
         self.announce();
-        if !is_rendezvous || !may_wait {
-            return Ok(());
-        }
-        let is_taken = || (counts.is_taken(number) || self.is_empty()).then_some(Ok(()));
-        // A receiver may take it and go between the first two looks.
-        let outcome = |is_slow| {
-            is_taken().or_else(|| is_gone(is_slow).map(|gone| is_taken().unwrap_or(gone)))
+        if is_rendezvous && may_wait { self.wait_until_taken(number) } else { Ok(()) }
+    }
+
+    /// Waits until a receiver has taken the packet with this `number`.
+    fn wait_until_taken(&self, number: u64) -> Result<()> {
+        let Header { counts: Apart(counts), room, .. } = self.log.0.header();
+        let is_taken = || counts.is_taken(number) || self.is_empty();
+        let look = |effort| {
+            if is_taken() {
+                Some(Ok(()))
+            } else if self.has_lost_receiver(effort) {
+                // The receiver may have taken the packet and gone since the first look.
+                Some(if is_taken() { Ok(()) } else { Err(no_receiver()) })
+            } else {
+                None
+            }
         };
-        contend(room, Deadline::Never, RECHECK, outcome).expect("no deadline")
+        contend(room, Deadline::Never, RECHECK, look).expect("no deadline")
+    }
+
+    /// Only a thorough look can tell, since it takes a system call.
+    fn has_lost_receiver(&self, effort: Effort) -> bool {
+        effort == Effort::Thorough && self.is_closed()
     }
 
     /// For the sender whose turn it is. `None` if the system may soon have room for the bundle.
@@ -251,14 +293,17 @@ impl PacketQueue {
         if error.kind() == io::ErrorKind::BrokenPipe || self.is_closed() {
             return Some(Err(no_receiver()));
         }
-        (!may_wait || !sys::is_congestion(&error)).then(|| Err(cannot("send on a channel", error)))
+        if may_wait && sys::is_congestion(&error) {
+            return None;
+        }
+        Some(Err(cannot("send on a channel", error)))
     }
 
     /// Overwrites `packet` with the next one. False if `limit` passes first.
     #[inline]
     pub(super) fn pop(&self, packet: &mut Packet, limit: Duration) -> Result<bool> {
         let receiving = &self.log.0.header().receiving.0;
-        if self.try_pop(packet, || receiving.try_lock(false))? {
+        if self.try_pop(packet, || receiving.try_lock(Effort::Quick))? {
             return Ok(true);
         }
         self.wait_and_pop(packet, Deadline::after(limit))
@@ -275,19 +320,21 @@ impl PacketQueue {
         };
         let is_waiting = !deadline.has_passed();
         if is_waiting {
-            self.count_waiting(true);
+            self.begin_wait();
         }
-        let outcome = contend(&watching.released, deadline, AUDIT, |is_slow| {
-            if !is_slow {
+        let outcome = contend(&watching.released, deadline, AUDIT, |effort| {
+            if effort == Effort::Quick {
                 return look();
             }
-            let watch = watching.try_lock(!deadline.has_passed());
+            // One receiver watches the stream. To replace a dead one is of use only to one that will sleep.
+            let effort = if deadline.has_passed() { Effort::Quick } else { Effort::Thorough };
+            let watch = watching.try_lock(effort);
             loop {
                 let may_sleep = !deadline.has_passed();
                 if watch.is_some() && may_sleep {
                     self.empty_stream(RECHECK);
                 }
-                // In this order, so that all that the senders left is taken before their end is told.
+                // This is asked before the look, so that every packet is taken before the end is reported.
                 let is_closed = self.is_closed();
                 if may_sleep {
                     self.subscribe();
@@ -303,14 +350,14 @@ impl PacketQueue {
             }
         });
         if is_waiting {
-            self.count_waiting(false);
+            self.end_wait();
         }
         Ok(outcome.transpose()?.is_some())
     }
 
     /// As [`Self::pop`], but it waits neither for a packet nor for another receiver.
     pub(super) fn pop_now(&self, packet: &mut Packet) -> Result<bool> {
-        self.try_pop(packet, || self.log.0.header().receiving.0.try_lock(true))
+        self.try_pop(packet, || self.log.0.header().receiving.0.try_lock(Effort::Thorough))
     }
 
     #[inline]
@@ -333,15 +380,22 @@ impl PacketQueue {
         self.stream.is_closed()
     }
 
-    /// Counts a receiver that begins to wait, or one that stops, if a sender has to know.
-    pub(super) fn count_waiting(&self, begins: bool) {
+    /// Counts a receiver that begins to wait. A sender needs that count only under a bound of zero.
+    pub(super) fn begin_wait(&self) {
         if self.bound == Some(0) {
-            self.log.0.header().counts.0.count_waiting(begins);
+            self.log.0.header().counts.0.begin_wait();
+        }
+    }
+
+    /// Undoes [`Self::begin_wait`].
+    pub(super) fn end_wait(&self) {
+        if self.bound == Some(0) {
+            self.log.0.header().counts.0.end_wait();
         }
     }
 
     /// Takes the bytes that have woken a receiver, so that it can sleep again. False if there is a packet,
-    /// or if another receiver is at this for longer than `patience`.
+    /// or if another receiver takes longer than `patience` to do the same.
     ///
     /// Those bytes are to wake every receiver, and some may not have looked yet. So a byte is taken only if
     /// it was there before a subscription that found no packet. Any later packet sends another.
@@ -361,7 +415,7 @@ impl PacketQueue {
     /// Has the receivers woken after the next packet. True if there is a packet already.
     pub(super) fn subscribe(&self) -> bool {
         let subscription = &self.log.0.header().subscription;
-        // A sender that is still at the last one must not take this one for it.
+        // Each subscription has a new value, so a sender that is still serving the last cannot clear this one.
         subscription.store(sys::clock().max(subscription.load(Relaxed).wrapping_add(1)), Relaxed);
         fence(SeqCst);
         !self.log.0.is_empty()
@@ -371,9 +425,13 @@ impl PacketQueue {
     #[inline]
     fn try_pop<T>(&self, packet: &mut Packet, lock: impl FnOnce() -> Option<T>) -> Result<bool> {
         let log = &self.log.0;
-        let Some(_turn) = (!log.is_empty()).then(lock).flatten() else { return Ok(false) };
+        if log.is_empty() {
+            return Ok(false);
+        }
+        let Some(_turn) = lock() else { return Ok(false) };
         if self.bound.is_some() {
-            // Another receiver may have been first, and what comes after this look would not be counted.
+            // Another receiver may have been first. A packet that came after this look would go uncounted,
+            // so an empty log must not be popped.
             if log.is_empty() {
                 return Ok(false);
             }
@@ -386,7 +444,7 @@ impl PacketQueue {
         let failed = |error| failed("receive from a channel", error);
         let Some(Popped { tag, is_whole }) = popped.map_err(failed)? else { return Ok(false) };
         if tag != 0 {
-            // Those of a lost packet are taken too, since someone may wait for them to be closed.
+            // The attachments of a lost packet are taken too, since someone may wait for them to be closed.
             let attachments = self.receive_bundle(tag)?;
             packet.extras_mut().attachments = if is_whole { attachments } else { Vec::new() };
         }
@@ -415,7 +473,8 @@ impl PacketQueue {
 
 impl WeakQueue {
     pub(crate) fn upgrade(&self) -> Option<PacketQueue> {
-        let (stream, bundles) = (self.stream.upgrade()?, self.bundles.upgrade()?);
+        let stream = self.stream.upgrade()?;
+        let bundles = self.bundles.upgrade()?;
         Some(PacketQueue::new(stream, bundles, self.log.upgrade()?, self.bound))
     }
 }

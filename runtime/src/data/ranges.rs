@@ -73,8 +73,8 @@ impl RangeTable<'_> {
                 survey.blocks_itself |= blocks && is_own;
                 survey.holds_others |= is_own;
             } else if owner != VACANT {
-                // It may have been a hold a moment ago.
-                survey.is_marked |= slot.mark().is_some_and(|it| overlap(&it, &wanted.range));
+                // The slot holds a mark, or a hold that may have become one since its owner was read.
+                survey.is_marked |= slot.mark().is_some_and(|mark| overlap(&mark, &wanted.range));
             }
         }
         survey
@@ -135,14 +135,15 @@ impl RangeTable<'_> {
         }
     }
 
-    /// Does the same for dead processes: for those that block `wanted`, or without it for all.
+    /// Frees the holds of dead processes, and marks those that write. With `wanted`, it looks only at the
+    /// holds that block that one.
     #[cold]
     pub(super) fn reclaim(self, wanted: Option<&Hold>) {
         let mut known_alive = Identity::current().0;
         for (_, slot) in self.taken() {
             let owner = slot.owner.load(Acquire);
-            let blocks = |it: &Hold| {
-                slot.hold_of(owner).is_some_and(|other| it.excludes(&other.range, other.writes))
+            let blocks = |wanted: &Hold| {
+                slot.hold_of(owner).is_some_and(|other| wanted.excludes(&other.range, other.writes))
             };
             if [VACANT, MARK, known_alive].contains(&owner) || !wanted.is_none_or(blocks) {
                 continue;
@@ -150,7 +151,7 @@ impl RangeTable<'_> {
                 known_alive = owner;
                 continue;
             }
-            // It may have used the slot for something else between our look and its death.
+            // The owner may have used the slot for another hold between our look and its death.
             let was_writing = slot.hold_of(owner).is_some_and(|hold| hold.writes);
             let left = if was_writing { MARK } else { VACANT };
             let _ = slot.owner.compare_exchange(owner, left, AcqRel, Relaxed);
@@ -163,7 +164,9 @@ impl RangeTable<'_> {
     pub(super) fn unmark(self, hold: &Hold) {
         let Range { start, end } = hold.range;
         for (index, slot) in self.taken() {
-            let Some(mark) = slot.mark().filter(|it| overlap(it, &hold.range)) else { continue };
+            let Some(mark) = slot.mark().filter(|mark| overlap(mark, &hold.range)) else {
+                continue;
+            };
             match (mark.start < start, end < mark.end) {
                 (false, false) => self.remove(index),
                 (false, true) => slot.start.store(end, Release),
@@ -210,8 +213,9 @@ impl Slot {
         if owner == VACANT || owner == MARK {
             return None;
         }
-        let [writes, thread, handle] =
-            [&self.writes, &self.thread, &self.handle].map(|it| it.load(Acquire));
+        let writes = self.writes.load(Acquire);
+        let thread = self.thread.load(Acquire);
+        let handle = self.handle.load(Acquire);
         let hold = Hold {
             range: self.range(),
             writes: writes != 0,
@@ -223,8 +227,12 @@ impl Slot {
     }
 
     fn mark(&self) -> Option<Range<u64>> {
-        let is_mark = || self.owner.load(Acquire) == MARK;
-        is_mark().then(|| self.range()).filter(|_| is_mark())
+        if self.owner.load(Acquire) != MARK {
+            return None;
+        }
+        let range = self.range();
+        // The slot may have been vacated and taken again while the range was read.
+        (self.owner.load(Acquire) == MARK).then_some(range)
     }
 
     #[inline]
@@ -245,7 +253,7 @@ impl Hold {
         overlap(&self.range, range) && (self.writes || writes)
     }
 
-    /// It is never zero.
+    /// A hash of the hold. It is never zero, which is the seal of a vacant slot.
     #[inline]
     pub(super) fn seal(&self) -> u64 {
         let Self { range, writes, process, thread, handle } = self;
@@ -264,32 +272,36 @@ mod tests {
 
     #[test]
     fn the_table_agrees_with_a_list_of_holds_and_a_flag_for_each_element() {
-        let (used, slots) = (AtomicU64::new(0), [(); 200].map(|()| Slot::default()));
-        let (table, mut random) =
-            (RangeTable { used: &used, slots: &slots }, fastrand::Rng::with_seed(1));
-        let (mut held, mut marked) = (Vec::<(usize, Hold)>::new(), [false; 24]);
+        let used = AtomicU64::new(0);
+        let slots = [(); 200].map(|()| Slot::default());
+        let table = RangeTable { used: &used, slots: &slots };
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut held = Vec::<(usize, Hold)>::new();
+        let mut marked = [false; 24];
         let elements = |hold: &Hold| hold.range.start as usize..hold.range.end as usize;
         for _ in 0..20_000 {
             if !held.is_empty() && random.bool() {
                 let (index, hold) = held.swap_remove(random.usize(..held.len()));
                 let fails = hold.writes && random.u8(..4) == 0;
                 if fails {
-                    table.abandon(index)
+                    table.abandon(index);
+                    marked[elements(&hold)].fill(true);
                 } else {
-                    table.remove(index)
+                    table.remove(index);
                 }
-                marked[elements(&hold)].iter_mut().for_each(|mark| *mark |= fails);
                 continue;
             }
-            let (start, process) = (random.u64(..16), Identity::current());
+            let start = random.u64(..16);
+            let process = Identity::current();
             let range = start..start + random.u64(1..9);
             let hold =
                 Hold { range, writes: random.bool(), process, thread: random.u64(..3), handle: 0 };
             let index = table.enter(&hold).unwrap();
             let survey = table.survey(&hold, Some(index));
-            let mut rivals = held.iter().filter(|(_, it)| hold.excludes(&it.range, it.writes));
+            let mut rivals =
+                held.iter().filter(|(_, other)| hold.excludes(&other.range, other.writes));
             assert_eq!(survey.is_blocked, rivals.clone().next().is_some());
-            assert_eq!(survey.blocks_itself, rivals.any(|(_, it)| it.thread == hold.thread));
+            assert_eq!(survey.blocks_itself, rivals.any(|(_, rival)| rival.thread == hold.thread));
             assert_eq!(survey.is_marked, marked[elements(&hold)].contains(&true));
             if survey.is_blocked {
                 table.remove(index);

@@ -43,11 +43,17 @@ impl<T: Pod> Rows<T> {
     }
 
     pub(crate) fn lend(&mut self, index: usize) {
-        self.lent_count += usize::from(!std::mem::replace(&mut self.lent[index], true));
+        if !self.lent[index] {
+            self.lent[index] = true;
+            self.lent_count += 1;
+        }
     }
 
     pub(crate) fn take_back(&mut self, index: usize) {
-        self.lent_count -= usize::from(std::mem::take(&mut self.lent[index]));
+        if self.lent[index] {
+            self.lent[index] = false;
+            self.lent_count -= 1;
+        }
     }
 
     /// `None` while any row is lent.

@@ -41,7 +41,7 @@ use std::{any, fmt, slice};
 /// # Ok::<(), procworker::Error>(())
 /// ```
 pub struct Sealed<T> {
-    /// There is none if it is empty.
+    /// `None` for an empty slice, which needs no memory.
     bytes: Option<Bytes>,
     elements: PhantomData<T>,
 }
@@ -63,11 +63,13 @@ impl<T: Pod> Sealed<T> {
     pub fn from_slice(values: &[T]) -> Result<Self> {
         check_layout::<T>().map_err(Error::config)?;
         let content: &[u8] = bytemuck::cast_slice(values);
-        let seal = || Bytes::map(Buffer::of(SharedMemory::sealed(content)?), content.len());
-        let bytes = (!content.is_empty()).then(seal).transpose();
-        let bytes =
-            bytes.map_err(|error| cannot(&format!("seal {} bytes", content.len()), error))?;
-        Ok(Self { bytes, elements: PhantomData })
+        if content.is_empty() {
+            return Ok(Self { bytes: None, elements: PhantomData });
+        }
+        let bytes = SharedMemory::sealed(content)
+            .and_then(|memory| Bytes::map(Buffer::of(memory), content.len()))
+            .map_err(|error| cannot(&format!("seal {} bytes", content.len()), error))?;
+        Ok(Self { bytes: Some(bytes), elements: PhantomData })
     }
 }
 

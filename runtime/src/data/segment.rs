@@ -1,10 +1,10 @@
 //! One handle to a buffer whose ranges can be locked against every thread of every process.
 #![allow(unsafe_code)]
 
-use super::cannot;
-use super::mutex::{ProcessMutex, RECHECK, contend};
+use super::mutex::{Effort, ProcessMutex, RECHECK, contend};
 use super::ranges::{Hold, RangeTable, Slot};
 use super::waiters::Waiters;
+use super::{Access, cannot};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::sys::{self, Generation, Identity, SharedMemory};
@@ -26,9 +26,16 @@ pub(super) struct Segment {
     len: usize,
     /// How many bytes they take. An element of no size counts as one, so that this tells `len`.
     extent: usize,
-    /// Tells the holds that were taken through this handle.
+    /// Marks the holds that were taken through this handle, so that its drop can free them.
     number: u64,
     has_locked: AtomicBool,
+}
+
+/// Whether a request leaves a free range to an earlier waiter.
+#[derive(Clone, Copy, PartialEq)]
+enum Manner {
+    Takes,
+    Defers,
 }
 
 /// Any bytes are valid, and zeroes are the starting state.
@@ -102,19 +109,24 @@ impl Segment {
     pub(super) fn lock(
         &self,
         range: Range<u64>,
-        writes: bool,
+        access: Access,
         limit: Duration,
     ) -> Result<Option<Lock<'_>>> {
         thread_local! {
             static THREAD: u64 = next_number();
         }
-        let (process, thread) = (Identity::current(), THREAD.with(|thread| *thread));
-        let hold = Hold { range, writes, process, thread, handle: self.number };
+        let hold = Hold {
+            range,
+            writes: access == Access::Write,
+            process: Identity::current(),
+            thread: THREAD.with(|thread| *thread),
+            handle: self.number,
+        };
         if !self.has_locked.load(Relaxed) {
             self.has_locked.store(true, Relaxed);
         }
         if self.header().waiters.is_empty()
-            && let Some(lock) = self.try_lock(&hold, false, false)?
+            && let Some(lock) = self.try_lock(&hold, Manner::Takes, Effort::Quick)?
         {
             return Ok(Some(lock));
         }
@@ -123,18 +135,21 @@ impl Segment {
 
     #[inline(never)]
     fn wait_for(&self, hold: &Hold, deadline: Deadline) -> Result<Option<Lock<'_>>> {
-        let (waiters, since) = (&self.header().waiters, sys::clock());
+        let waiters = &self.header().waiters;
+        let since = sys::clock();
         let unfair_until = &self.header().unfair_until;
         let is_fair = !(since..=since + FAIRNESS_COOLDOWN).contains(&unfair_until.load(Relaxed));
         let mut has_joined = false;
-        let outcome = contend(&waiters.changed, deadline, RECHECK, |is_slow| {
+        let outcome = contend(&waiters.changed, deadline, RECHECK, |effort| {
             let is_behind = is_fair && waiters.has_earlier(hold, since);
             let is_patient = || sys::clock() < since + FAIRNESS_WINDOW;
             let defers = is_behind && is_patient() && !deadline.has_passed();
-            let outcome = self.try_lock(hold, defers, is_slow).transpose();
+            let manner = if defers { Manner::Defers } else { Manner::Takes };
+            let outcome = self.try_lock(hold, manner, effort).transpose();
             if outcome.is_some() && is_behind && !is_patient() {
+                // It has deferred in vain, so other requests should not for a while.
                 unfair_until.store(sys::clock() + FAIRNESS_COOLDOWN, Relaxed);
-            } else if outcome.is_none() && (is_slow || !has_joined) {
+            } else if outcome.is_none() && (effort == Effort::Thorough || !has_joined) {
                 waiters.join(hold, since);
                 has_joined = true;
             }
@@ -146,11 +161,10 @@ impl Segment {
         outcome.transpose()
     }
 
-    /// With `is_slow`, it asks the system whether those in the way are still there.
     #[inline]
-    fn try_lock(&self, hold: &Hold, defers: bool, is_slow: bool) -> Result<Option<Lock<'_>>> {
+    fn try_lock(&self, hold: &Hold, manner: Manner, effort: Effort) -> Result<Option<Lock<'_>>> {
         let table = self.table();
-        if is_slow {
+        if effort == Effort::Thorough {
             table.reclaim(Some(hold));
         }
         // Without this first look, waiters would keep waking each other as they withdraw.
@@ -161,29 +175,34 @@ impl Segment {
             return Err(Error::config(cause));
         }
         // A thread that has a guard never defers: the earlier waiter may be waiting for that guard.
-        if before.is_blocked || (defers && !before.holds_others) {
+        if before.is_blocked || (manner == Manner::Defers && !before.holds_others) {
             return Ok(None);
         }
-        let slot = table.enter(hold).map_or_else(|| self.enter_when_full(hold), Ok)?;
+        let slot = match table.enter(hold) {
+            Some(slot) => slot,
+            None => self.enter_when_full(hold)?,
+        };
         let survey = table.survey(hold, Some(slot));
-        let (generation, stays_on_its_thread) = (Generation::current(), PhantomData);
         let was_marked = survey.is_marked;
         let lock = Lock {
             segment: self,
             slot,
             seal: hold.seal(),
-            generation,
+            generation: Generation::current(),
             was_marked,
             leaves_mark: false,
-            stays_on_its_thread,
+            stays_on_its_thread: PhantomData,
         };
         if survey.is_blocked {
+            // A rival has come between the two surveys. Dropping the lock withdraws the hold.
             return Ok(None);
         }
         // From here on the hold stands in for the marks, since it becomes one unless it ends well.
-        if was_marked && hold.writes {
-            let marking = self.header().marking.lock(|| Deadline::after(MARKING_LIMIT));
-            marking.inspect(|_| table.unmark(hold));
+        if was_marked
+            && hold.writes
+            && let Some(_marking) = self.header().marking.lock(|| Deadline::after(MARKING_LIMIT))
+        {
+            table.unmark(hold);
         }
         Ok(Some(lock))
     }
@@ -277,19 +296,21 @@ mod tests {
     #[test]
     fn noise_in_the_header_and_the_table_withholds_no_lock() {
         for seed in 0..200 {
-            let (segment, mut random) =
-                (Segment::create(8, 1).unwrap(), fastrand::Rng::with_seed(seed));
+            let segment = Segment::create(8, 1).unwrap();
+            let mut random = fastrand::Rng::with_seed(seed);
             let len = if seed % 4 == 0 { data_offset(8) } else { random.usize(..2 * PAGE) };
             // SAFETY: the range is mapped, and nothing else uses it meanwhile.
             let front = unsafe { slice::from_raw_parts_mut(segment.start as *mut u8, len) };
             match seed % 3 {
                 0 => front.fill(random.u8(..)),
-                1 => front
-                    .chunks_exact_mut(8)
-                    .for_each(|it| it.copy_from_slice(&(seed % 5).to_le_bytes())),
+                1 => {
+                    for word in front.chunks_exact_mut(8) {
+                        word.copy_from_slice(&(seed % 5).to_le_bytes());
+                    }
+                }
                 _ => random.fill(front),
             }
-            let lock = segment.lock(0..8, true, Duration::from_secs(60));
+            let lock = segment.lock(0..8, Access::Write, Duration::from_secs(60));
             assert!(lock.unwrap().is_some(), "seed {seed}");
         }
     }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::segment::{PAGE, Segment};
-use super::{ReadGuard, WriteGuard, cannot};
+use super::{Access, ReadGuard, WriteGuard, cannot};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::{Attaches, portable_kind_of};
 use bytemuck::Pod;
@@ -120,7 +120,7 @@ impl<T: Pod> Shared<T> {
         range: impl RangeBounds<usize>,
         limit: Duration,
     ) -> Result<ReadGuard<'_, T>> {
-        self.lock(self.resolve(range)?, false, limit)
+        self.lock(self.resolve(range)?, Access::Read, limit)
     }
 
     /// Waits until nobody reads or writes `range`, and keeps everyone else out of it.
@@ -131,7 +131,8 @@ impl<T: Pod> Shared<T> {
     /// # Examples
     /// ```
     /// let shared = procworker::Shared::from_slice(&[1, 2, 3, 4])?;
-    /// let (mut front, mut back) = (shared.write(..2)?, shared.write(2..)?);
+    /// let mut front = shared.write(..2)?;
+    /// let mut back = shared.write(2..)?;
     /// front.swap_with_slice(&mut back);
     /// assert_eq!(*front, [3, 4]);
     /// assert!(shared.write(..).is_err());
@@ -150,7 +151,7 @@ impl<T: Pod> Shared<T> {
         range: impl RangeBounds<usize>,
         limit: Duration,
     ) -> Result<WriteGuard<'_, T>> {
-        let guard = self.lock(self.resolve(range)?, true, limit)?;
+        let guard = self.lock(self.resolve(range)?, Access::Write, limit)?;
         // SAFETY: the lock is one for writing.
         Ok(unsafe { WriteGuard::new(guard) })
     }
@@ -194,10 +195,15 @@ impl<T: Pod> Shared<T> {
         Err(Error::config(cause))
     }
 
-    fn lock(&self, range: Range<usize>, writes: bool, limit: Duration) -> Result<ReadGuard<'_, T>> {
+    fn lock(
+        &self,
+        range: Range<usize>,
+        access: Access,
+        limit: Duration,
+    ) -> Result<ReadGuard<'_, T>> {
         let mut lock = None;
         if !range.is_empty() {
-            lock = self.segment.lock(range.start as u64..range.end as u64, writes, limit)?;
+            lock = self.segment.lock(range.start as u64..range.end as u64, access, limit)?;
             if lock.is_none() {
                 let cause = format!("{range:?} of a `Shared` was still locked after {limit:?}");
                 return Err(Error::new(ErrorKind::Timeout, cause));

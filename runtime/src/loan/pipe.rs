@@ -1,6 +1,6 @@
 //! Carries frames between a holder and a lender, over a pair of queues.
 
-use crate::data::{Inbox, PacketQueue};
+use crate::data::{Inbox, PacketQueue, WhenFull};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::{Blob, Frame, Header, Packet};
 use serde::Serialize;
@@ -103,12 +103,12 @@ fn try_push(
     frame: &Frame,
     mut on_loss: impl FnMut(&Frame, Error) -> Option<Frame>,
 ) -> bool {
-    match queue.push(&frame.packet, false) {
+    match queue.push(&frame.packet, WhenFull::Fail) {
         Err(error) if error.kind() == ErrorKind::Busy => return false,
         Err(error) => {
             if let Some(stand_in) = on_loss(frame, error) {
                 // If even that fails, the far end is gone.
-                let _ = queue.push(&sealed(stand_in).packet, false);
+                let _ = queue.push(&sealed(stand_in).packet, WhenFull::Fail);
             }
         }
         Ok(()) => {}

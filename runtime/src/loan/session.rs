@@ -1,7 +1,7 @@
 //! A holder's side of a loan: the launcher and the link of its one life.
 
 use super::pipe::{Arrival, Pipe, RETRY};
-use crate::data::{AUDIT, Inbox, PacketQueue};
+use crate::data::{AUDIT, Inbox, PacketQueue, WhenFull};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::{Exit, Force, LaunchConfig, Launcher, Link, LinkEvent, Peer, Port};
@@ -57,7 +57,7 @@ impl Launcher for Borrowed {
             is_foreign: self.is_foreign,
         };
         let opening = wire::encode(Codec::Compact, &opening, usize::MAX)?;
-        match self.entrance.push(&opening, true) {
+        match self.entrance.push(&opening, WhenFull::Wait) {
             Err(error) if error.kind() != ErrorKind::Stopped => return Err(error),
             // Every holder can write to the entrance's memory, and may have undone the subscription.
             _ => self.entrance.wake_receivers(),

@@ -173,8 +173,12 @@ mod tests {
     fn steps_that_never_pause_do_not_add_up_to_a_larger_crowd() {
         let crowd_after_steps = |wait: &dyn Fn()| {
             for _ in 0..100 {
-                (0..4).for_each(|_| join_crowd());
-                (0..4).for_each(|_| wait());
+                for _ in 0..4 {
+                    join_crowd();
+                }
+                for _ in 0..4 {
+                    wait();
+                }
             }
             let published = AtomicU32::new(0);
             publish_crowd(&published);

@@ -16,7 +16,8 @@ pub(crate) struct Signal<W = AtomicU32>(W);
 
 /// The bit of threads that sleep on the signal. Other subscribers are told by the notifier.
 pub(crate) const SLEEPING: u32 = 1;
-/// Without a count, a second sleeper could restore the word that a first is about to sleep on.
+/// The word counts notifications. Otherwise a second sleeper's subscription could restore the very value that
+/// a first one is about to sleep on, and that one would miss its notification.
 const ONE_NOTIFICATION: u32 = 1 << 8;
 
 impl Signal {
@@ -45,7 +46,7 @@ impl<W: Word> Signal<W> {
         self.0.get() & bits == bits
     }
 
-    /// Sleeps until a notification after the `subscribe` that gave `seen`, or for less.
+    /// Sleeps until a notification after the `subscribe` that gave `seen`. It may also return early.
     pub(crate) fn sleep(&self, seen: u32, deadline: Deadline) {
         self.0.wait(seen, deadline);
     }
@@ -54,22 +55,29 @@ impl<W: Word> Signal<W> {
     #[inline]
     pub(crate) fn notify(&self, bits: u32) -> u32 {
         W::fence();
-        if self.0.get() & bits == 0 { 0 } else { self.clear(bits, false) }
+        if self.0.get() & bits == 0 { 0 } else { self.notify_subscribers(bits) }
     }
 
     /// Wakes the sleepers even if a stray write has cleared their bit.
     pub(crate) fn interrupt(&self) {
         W::fence();
-        self.clear(SLEEPING, true);
+        self.clear(SLEEPING);
+        self.0.wake();
     }
 
     #[inline(never)]
-    fn clear(&self, bits: u32, always_wake: bool) -> u32 {
-        let set = self.0.change(|word| (word & !bits).wrapping_add(ONE_NOTIFICATION)) & bits;
-        if always_wake || set & SLEEPING != 0 {
+    fn notify_subscribers(&self, bits: u32) -> u32 {
+        let set = self.clear(bits);
+        if set & SLEEPING != 0 {
             self.0.wake();
         }
         set
+    }
+
+    /// Clears `bits` and counts a notification. Gives those of the bits that were set.
+    #[inline]
+    fn clear(&self, bits: u32) -> u32 {
+        self.0.change(|word| (word & !bits).wrapping_add(ONE_NOTIFICATION)) & bits
     }
 
     /// Wakes the threads in [`Self::wait`], after a change to what they look at.
@@ -114,7 +122,7 @@ impl<W: Word> Signal<W> {
 /// An atomic word with a futex.
 pub(crate) trait Word {
     fn get(&self) -> u32;
-    /// Gives the value before.
+    /// Changes the word atomically, and gives the value that it had before.
     fn change(&self, change: impl Fn(u32) -> u32) -> u32;
     fn fence();
     fn wait(&self, expected: u32, deadline: Deadline);
@@ -128,7 +136,8 @@ impl Word for AtomicU32 {
     }
 
     fn change(&self, change: impl Fn(u32) -> u32) -> u32 {
-        let (Ok(before) | Err(before)) = self.fetch_update(Relaxed, Relaxed, |it| Some(change(it)));
+        let (Ok(before) | Err(before)) =
+            self.fetch_update(Relaxed, Relaxed, |word| Some(change(word)));
         before
     }
 
@@ -214,15 +223,23 @@ mod tests {
             };
             let others: Vec<_> = threads[1..].iter().map(start).collect();
             threads[0](&model);
-            others.into_iter().for_each(|thread| thread.join().unwrap());
+            for thread in others {
+                thread.join().unwrap();
+            }
         });
     }
 
     #[test]
     fn no_wake_up_is_lost_even_when_an_earlier_one_comes_late() {
         explore(&[
-            |model| (1..=2).for_each(|n| model.wait_for(n)),
-            |model| (1..=2).for_each(|n| model.publish(n)),
+            |model| {
+                model.wait_for(1);
+                model.wait_for(2);
+            },
+            |model| {
+                model.publish(1);
+                model.publish(2);
+            },
         ]);
     }
 

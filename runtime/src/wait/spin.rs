@@ -44,7 +44,8 @@ const YIELD: u64 = 50_000;
 const FEWEST_YIELDS: u32 = 64;
 /// A yield that takes this long has *stalled*: it has lost the core to real work.
 const STALL: u64 = 1_000_000;
-/// Among hundreds of busy workers a yield takes that long anyway, since each has a turn of up to this.
+/// Among hundreds of busy workers a yield takes that long anyway, since each worker has a turn of up to
+/// this length.
 const TURN: u64 = 25_000;
 /// About what a wait saves by not sleeping. A stall that the waits since the last one have paid for in
 /// this way is forgiven: under a CPU quota it would have come with or without a yield.
@@ -68,13 +69,14 @@ static YIELD_COOLDOWN: AtomicU64 = AtomicU64::new(0);
 thread_local! {
     /// How many more waits skip spinning.
     static SKIPS_LEFT: Cell<u8> = const { Cell::new(0) };
-    /// How many waits were made to skip it when the last spin failed. Zero if that spin succeeded.
+    /// How many waits were made to skip spinning when the last spin failed. Zero if that spin succeeded.
     static LAST_SKIPS: Cell<u8> = const { Cell::new(0) };
     /// How many waits have had to pause since the last stall or cooldown.
     static WAITS: Cell<u64> = const { Cell::new(0) };
     /// How many idle workers this thread has given a call since it last asked for an outcome.
     static CALLED: Cell<u32> = const { Cell::new(0) };
-    /// The *crowd*: how many it gave a call before that. A worker's thread has the crowd of its caller.
+    /// The *crowd*: how many workers this thread gave a call before it last asked for an outcome. A worker's
+    /// thread has the crowd of its caller.
     static CROWD: Cell<u32> = const { Cell::new(0) };
     /// How many short sleeps there have been in a row.
     static NAPS: Cell<u8> = const { Cell::new(0) };
@@ -195,7 +197,7 @@ fn count_wait() {
     WAITS.replace(WAITS.get() + 1);
 }
 
-/// `now` may be older than the last, since a look can hold a wait of its own.
+/// Counts a sleep that begins `now`. That may be before [`LAST_NAP`], since a look can hold a wait of its own.
 fn note_nap(now: u64) {
     let gap = now.saturating_sub(LAST_NAP.replace(now));
     let naps = if gap < LONG_YIELD { NAPS.get().saturating_add(1) } else { 0 };

@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 #[derive(Clone, Copy)]
 pub(super) struct Streak {
     ready: u16,
-    /// When the clock was first read for it.
+    /// When the clock was first read in this streak.
     since: Option<Instant>,
     is_over: bool,
     /// Whether a whole streak came just before.
     pub(super) is_hot: bool,
 }
 
-/// To give way can make an executor wake another thread, which costs as much as a hundred small calls. So
-/// a streak may last this long, or for this many futures.
+/// Giving way can make an executor wake another thread, which costs as much as a hundred small calls. So
+/// a streak may last this long, or for [`MOST_READY`] futures.
 const LONGEST: Duration = Duration::from_micros(200);
 const MOST_READY: u16 = 1024;
-/// The clock is read once for this many.
+/// The clock is read once for this many futures.
 const STRIDE: u16 = 32;
 
 thread_local! {
