@@ -99,8 +99,10 @@ impl Bridge {
         let listener = listen_on(address.ok_or(io::ErrorKind::AddrNotAvailable)?)?;
         let bound = listener.local_addr()?;
         self.bound.push(listener);
+        if !bound.ip().is_unspecified() {
+            return Ok(vec![endpoint.with_port(bound.port())]);
+        }
         let interfaces = match bound {
-            _ if !bound.ip().is_unspecified() => return Ok(vec![endpoint.with_port(bound.port())]),
             SocketAddr::V4(_) => get_ipv4_ipaddrs(None, false),
             SocketAddr::V6(_) => get_ipv6_ipaddrs(None, false),
         };

@@ -108,12 +108,18 @@ impl Bus {
     ) -> Self {
         let mut members = vec![NodeStage::Absent; size];
         members[id.index] = NodeStage::Running;
-        let (peers, met, inbox) = Default::default();
+        let state = BusState {
+            members,
+            peers: HashMap::new(),
+            met: HashMap::new(),
+            inbox: VecDeque::new(),
+            dispatcher: None,
+        };
         Self {
             id,
             on_loss: Box::new(on_loss),
             hub_timeout,
-            state: Mutex::new(BusState { members, peers, met, inbox, dispatcher: None }),
+            state: Mutex::new(state),
             changed: Signal::default(),
             delivered: Signal::default(),
             handlers: Mutex::default(),
@@ -144,13 +150,14 @@ impl Bus {
     /// `Protocol` if one of `others` has another version, and `Unreachable` if another password.
     pub(super) fn await_peers(&self, others: &[Address]) -> Result<()> {
         let absent =
-            |state: &BusState| state.members.iter().position(|&it| it == NodeStage::Absent);
+            |state: &BusState| state.members.iter().position(|&stage| stage == NodeStage::Absent);
         let state = self.wait(Deadline::after(JOIN_TIMEOUT), |state| absent(state).is_none());
         if let Some(index) = absent(&state) {
             (self.on_loss)(index, "it did not join within a minute");
         }
         drop(state);
-        let has_met_all = |state: &BusState| others.iter().all(|it| state.met.contains_key(it));
+        let has_met_all =
+            |state: &BusState| others.iter().all(|party| state.met.contains_key(party));
         let state = self.wait(Deadline::after(HANDSHAKE), has_met_all);
         let node = "a node that it was to attach to";
         for meeting in others.iter().filter_map(|party| state.met.get(party)) {
@@ -176,14 +183,17 @@ impl Bus {
     /// Tells everyone that this node has come to `stage`, and waits until its group has.
     pub(super) fn advance(&self, stage: NodeStage) -> Result<()> {
         self.announce(lock(&self.state), stage);
-        let state = self.wait(Deadline::Never, |state| state.members.iter().all(|&it| it >= stage));
+        let have_all_come = |state: &BusState| state.members.iter().all(|&member| member >= stage);
+        let state = self.wait(Deadline::Never, have_all_come);
         self.check_running(&state)
     }
 
     fn announce(&self, mut state: MutexGuard<'_, BusState>, stage: NodeStage) {
         if state.members[self.id.index] < stage {
             state.members[self.id.index] = stage;
-            state.peers.values().for_each(|peer| peer.send(&BusMessage::Status(self.id, stage)));
+            for peer in state.peers.values() {
+                peer.send(&BusMessage::Status(self.id, stage));
+            }
             self.changed.notify_all();
             self.delivered.notify_all();
         }
@@ -199,7 +209,8 @@ impl Bus {
         _ = self.advance(NodeStage::Done);
         if self.hub_timeout.is_some() && self.id.index == 0 {
             // The hub routes between the leaves, so it stays until they are gone.
-            let is_alone = |it: &BusState| it.members[1..].iter().all(|&it| it == NodeStage::Gone);
+            let is_alone =
+                |state: &BusState| state.members[1..].iter().all(|&leaf| leaf == NodeStage::Gone);
             drop(self.wait(Deadline::Never, is_alone));
         }
     }
@@ -216,6 +227,7 @@ impl Bus {
         name: String,
         handler: impl FnMut(NodeId, Packet) -> Result<()> + Send + 'static,
     ) {
+        // The earlier handler is the user's, so it is dropped with the lock released.
         let earlier = lock(&self.handlers).insert(name, Arc::new(Mutex::new(handler)));
         drop(earlier);
     }
@@ -235,13 +247,15 @@ impl Bus {
             );
             return Err(Error::new(ErrorKind::TooLarge, cause));
         }
-        let circuits = state.peers.values_mut().map(|peer| {
+        let mut circuits = Vec::with_capacity(state.peers.len());
+        for peer in state.peers.values_mut() {
             peer.unhandled += parcel.weight();
-            peer.circuit.clone()
-        });
-        let circuits: Vec<_> = circuits.collect();
+            circuits.push(peer.circuit.clone());
+        }
         drop(state);
-        circuits.iter().for_each(|circuit| circuit.send(lane(0), parcel.clone()));
+        for circuit in &circuits {
+            circuit.send(lane(0), parcel.clone());
+        }
         Ok(())
     }
 
@@ -266,7 +280,8 @@ impl Bus {
             self.handle(from, &name, packet);
             state = lock(&self.state);
             if let Some(peer) = state.peers.get_mut(&circuit) {
-                (peer.queued, peer.to_ack) = (peer.queued - weight, peer.to_ack + weight);
+                peer.queued -= weight;
+                peer.to_ack += weight;
                 if peer.queued == 0 || peer.to_ack >= SOFT_LIMIT / 8 {
                     let handled = std::mem::take(&mut peer.to_ack);
                     peer.send(&BusMessage::Handled(handled));
@@ -281,7 +296,9 @@ impl Bus {
 
     fn handle(&self, from: NodeId, name: &str, packet: Packet) {
         let handler = lock(&self.handlers).get(name).cloned();
-        let run = |it: BroadcastHandler| catch_unwind(AssertUnwindSafe(|| lock(&it)(from, packet)));
+        let run = |handler: BroadcastHandler| {
+            catch_unwind(AssertUnwindSafe(|| lock(&handler)(from, packet)))
+        };
         let fault = match handler.map(run) {
             Some(Ok(Ok(()))) => return,
             Some(Ok(Err(error))) => error.to_string(),
@@ -326,7 +343,7 @@ impl CircuitHandler for PeerHandler {
             let meeting = Meeting::OtherVersion(difference.clone());
             let earlier = lock(&self.bus.state).met.insert(self.circuit.party, meeting);
             self.bus.changed.notify_all();
-            // It dials again and again.
+            // Such a node dials again and again, so only its first attempt is logged.
             if earlier.is_none() {
                 log::warn!("{} turns away a node that {difference}", self.bus.id);
             }
@@ -335,7 +352,9 @@ impl CircuitHandler for PeerHandler {
         } else if self.circuit.has_ended() {
             return Ok(());
         }
-        let (bus, weight, (message, packet)) = (&self.bus, parcel.weight(), parcel.decode()?);
+        let bus = &self.bus;
+        let weight = parcel.weight();
+        let (message, packet) = parcel.decode()?;
         let BusState { members, peers, met, inbox, .. } = &mut *lock(&bus.state);
         let peer =
             peers.get_mut(&self.circuit.id).expect("a peer stays until its circuit has ended");
@@ -345,7 +364,9 @@ impl CircuitHandler for PeerHandler {
                 met.insert(peer.circuit.party, Meeting::Joined);
                 if id.group == bus.id.group && id != bus.id {
                     let member = members.get_mut(id.index).ok_or("the group has no such node")?;
-                    *member = if stage > *member { stage } else { *member };
+                    if stage > *member {
+                        *member = stage;
+                    }
                 }
             }
             BusMessage::Handled(weight) => peer.unhandled = peer.unhandled.saturating_sub(weight),
@@ -382,7 +403,7 @@ impl CircuitHandler for PeerHandler {
             }
         } else if is_member {
             let is_silent_hub = |peer: &Peer| {
-                peer.status.is_some_and(|(it, _)| it == NodeId { index: 0, ..id })
+                peer.status.is_some_and(|(other, _)| other == NodeId { index: 0, ..id })
                     && bus.hub_timeout.is_some_and(|limit| peer.circuit.silence() > Some(limit))
             };
             let lost = if state.peers.values().any(is_silent_hub) { 0 } else { id.index };

@@ -23,11 +23,18 @@ use std::time::{Duration, Instant};
 /// A party's random name on the network.
 pub(super) type Address = u64;
 
+/// Which of a circuit's two parties this one is.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+pub(super) enum Side {
+    /// It has opened the circuit, and dials until the other answers.
+    Dialling,
+    Dialled,
+}
+
 pub(super) struct Circuit {
     pub(super) id: u64,
     pub(super) party: Address,
-    /// Whether this side has opened it.
-    pub(super) dials: bool,
+    pub(super) side: Side,
     config: CircuitConfig,
     outgoing: Mutex<SendState>,
     has_room: Signal,
@@ -144,15 +151,14 @@ impl DatagramHeader {
 }
 
 impl Circuit {
-    /// A circuit that dials `party` until it answers, or else one that `party` has dialled.
-    pub(super) fn new(id: u64, party: Address, config: CircuitConfig, dials: bool) -> Self {
+    pub(super) fn new(id: u64, party: Address, config: CircuitConfig, side: Side) -> Self {
         let now = Instant::now();
-        let last_heard = (!dials).then_some(now);
+        let last_heard = (side == Side::Dialled).then_some(now);
         let heartbeat = Heartbeat { last_heard, next_beat: now, shorter_lease: config.lease };
         Self {
             id,
             party,
-            dials,
+            side,
             config,
             outgoing: Mutex::default(),
             has_room: Signal::default(),
@@ -191,7 +197,8 @@ impl Circuit {
         if self.backlog() <= LANE_LIMIT {
             return;
         }
-        let is_full = |(it, queue): &(u64, ParcelQueue)| *it == lane && queue.weight > LANE_LIMIT;
+        let is_full =
+            |(number, queue): &(u64, ParcelQueue)| *number == lane && queue.weight > LANE_LIMIT;
         let has_room = |outgoing: &SendState| !outgoing.lanes.iter().any(is_full);
         drop(self.has_room.lock_when(&self.outgoing, Deadline::Never, has_room));
     }
@@ -249,11 +256,8 @@ impl Circuit {
             self.config.signal.notify_all();
         }
         let reader_for = |handler: &dyn CircuitHandler| {
-            ParcelReader::new(if handler.is_trusted() {
-                self.config.limit
-            } else {
-                STRANGERS_LIMIT
-            })
+            let limit = if handler.is_trusted() { self.config.limit } else { STRANGERS_LIMIT };
+            ParcelReader::new(limit)
         };
         let mut deliver = || {
             let reader = lanes.entry(lane).or_insert_with(|| reader_for(&**handler));
@@ -279,7 +283,8 @@ impl Circuit {
 
     /// Sends what is due and checks the lease. Returns when to call again, or `None` once ended.
     pub(super) fn drive(&self) -> Option<Instant> {
-        let (now, lease) = (Instant::now(), self.config.lease);
+        let now = Instant::now();
+        let lease = self.config.lease;
         let mut heartbeat = lock(&self.heartbeat);
         let expiry = heartbeat.last_heard.map(|at| at + lease);
         let beat_is_due = heartbeat.next_beat <= now;
@@ -300,7 +305,9 @@ impl Circuit {
             self.has_room.notify_all();
             drop(outgoing);
             let incoming = std::mem::take(&mut *lock(&self.incoming));
-            incoming.handler.into_iter().for_each(|handler| handler.ended(why));
+            if let Some(handler) = incoming.handler {
+                handler.ended(why);
+            }
             (self.config.transmit)(datagram);
             return None;
         } else if self.send_piece(&mut outgoing) {
@@ -314,10 +321,11 @@ impl Circuit {
 
     fn renew_lease(&self, their_lease: Duration) {
         let mut heartbeat = lock(&self.heartbeat);
-        let (now, shorter) =
-            (Instant::now(), their_lease.clamp(*LEASES.start(), self.config.lease));
+        let now = Instant::now();
+        let shorter = their_lease.clamp(*LEASES.start(), self.config.lease);
         if heartbeat.last_heard.replace(now).is_none() || shorter < heartbeat.shorter_lease {
-            (heartbeat.next_beat, heartbeat.shorter_lease) = (now, shorter);
+            heartbeat.next_beat = now;
+            heartbeat.shorter_lease = shorter;
             self.config.signal.notify_all();
         }
     }
@@ -331,8 +339,8 @@ impl Circuit {
             return false;
         };
         let quarter = self.config.window / 4;
-        let (size, wants_ack) =
-            (MAX_PIECE.min(quarter), outgoing.sent - outgoing.ack_requested >= quarter as u64);
+        let size = MAX_PIECE.min(quarter);
+        let wants_ack = outgoing.sent - outgoing.ack_requested >= quarter as u64;
         if wants_ack {
             outgoing.ack_requested = outgoing.sent;
         }
@@ -353,17 +361,24 @@ impl Circuit {
 
     fn start_datagram(&self, outgoing: &SendState, kind: DatagramKind, body: usize) -> Vec<u8> {
         self.owes_ack.store(false, SeqCst);
-        let received = self.received.load(SeqCst);
-        let (from, lease_ms) = (self.config.from, self.config.lease.as_millis() as u64);
         let header = DatagramHeader {
-            from,
+            from: self.config.from,
             circuit: self.id,
-            lease_ms,
+            lease_ms: self.config.lease.as_millis() as u64,
             sent: outgoing.sent,
-            received,
+            received: self.received.load(SeqCst),
             kind,
         };
         postcard::to_extend(&header, Vec::with_capacity(64 + body)).expect("numbers always encode")
+    }
+}
+
+impl Side {
+    pub(super) fn other(self) -> Self {
+        match self {
+            Self::Dialling => Self::Dialled,
+            Self::Dialled => Self::Dialling,
+        }
     }
 }
 
@@ -372,10 +387,11 @@ impl SendState {
         if lane == URGENT {
             return &mut self.urgent;
         }
-        let place = self.lanes.iter().position(|(it, _)| *it == lane).unwrap_or_else(|| {
-            self.lanes.push_back((lane, ParcelQueue::default()));
-            self.lanes.len() - 1
-        });
+        let place =
+            self.lanes.iter().position(|(number, _)| *number == lane).unwrap_or_else(|| {
+                self.lanes.push_back((lane, ParcelQueue::default()));
+                self.lanes.len() - 1
+            });
         &mut self.lanes[place].1
     }
 

@@ -3,7 +3,7 @@
 //! A party announces `procworker/ROLE/ADDRESS/ENDPOINT` and receives at `procworker/to/ADDRESS`.
 
 use super::circuit::{
-    Address, Circuit, CircuitConfig, CircuitHandler, DatagramHeader, DatagramKind,
+    Address, Circuit, CircuitConfig, CircuitHandler, DatagramHeader, DatagramKind, Side,
 };
 use super::network::NetworkConfig;
 use super::proof::{Password, Prover};
@@ -13,6 +13,7 @@ use crate::sync::lock;
 use crate::sys::{self, Generation, thread};
 use crate::wait::{SLEEPING, Signal};
 use crate::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
@@ -33,7 +34,11 @@ pub(super) struct Exchange {
 }
 
 /// A party's address and the endpoint that it listens on, which is empty if there is none.
-pub(super) type Announcement = (Address, String);
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Announcement {
+    pub(super) party: Address,
+    pub(super) endpoint: String,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum PartyRole {
@@ -108,8 +113,8 @@ impl Exchange {
     }
 
     /// Also connects to a party that listens, in the background.
-    pub(super) fn connect(&self, party: Announcement) {
-        _ = self.newcomers.send(party);
+    pub(super) fn connect(&self, announcement: Announcement) {
+        _ = self.newcomers.send(announcement);
         self.table.signal.notify_all();
     }
 
@@ -121,7 +126,9 @@ impl Exchange {
     /// Closes, and returns once the endpoints are free.
     pub(super) fn close(&mut self) {
         self.start_closing();
-        self.thread.take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.take() {
+            _ = thread.join();
+        }
     }
 
     fn start_closing(&self) {
@@ -133,7 +140,7 @@ impl Exchange {
 impl Drop for Exchange {
     fn drop(&mut self) {
         if self.is_inherited() {
-            // The thread does not exist here, and its id may be another's by now.
+            // A fork does not have the thread, and the thread's id may be another's by now.
             return std::mem::forget(self.thread.take());
         }
         self.start_closing();
@@ -166,15 +173,16 @@ impl CircuitTable {
             is_closing: AtomicBool::new(false),
         });
         // Subscribe before announcing, so that no reply to the announcement is missed.
-        let (receiver, watcher) = (table.clone(), table.clone());
+        let receiver = table.clone();
+        let watcher = table.clone();
         let inbox = key(format!("procworker/to/{address:x}"));
         session.receive(inbox, move |datagram| receiver.receive(datagram))?;
         session.watch(key(format!("procworker/{watched}/*/*")), move |key, is_present| {
-            let Some((party, _)) = parse_announcement(key) else { return };
+            let Some(Announcement { party, .. }) = parse_announcement(key) else { return };
             watcher.on_announcement(party, is_present);
         })?;
-        let endpoint = session.endpoints.first().into_iter().flat_map(|it| it.bytes());
-        let endpoint: String = endpoint.map(|byte| format!("{byte:02x}")).collect();
+        let endpoint = session.endpoints.first().map_or("", String::as_str);
+        let endpoint: String = endpoint.bytes().map(|byte| format!("{byte:02x}")).collect();
         session.announce(key(format!("procworker/{own}/{address:x}/x{endpoint}")))?;
         Ok((table, session))
     }
@@ -185,11 +193,12 @@ impl CircuitTable {
             lock(&self.to_dial).remove(&party);
             // A node keeps an answered circuit until the lease expires, so that if a member died,
             // its `Parallel` reports the real cause first.
-            let is_over = |it: &Circuit| {
-                it.party == party && (role != PartyRole::Node || it.silence().is_none())
-            };
-            for circuit in self.circuits().iter().filter(|it| is_over(it)) {
-                circuit.end(ErrorKind::Unreachable, "the connection was lost");
+            for circuit in self.circuits() {
+                if circuit.party == party
+                    && (role != PartyRole::Node || circuit.silence().is_none())
+                {
+                    circuit.end(ErrorKind::Unreachable, "the connection was lost");
+                }
             }
         } else if role == PartyRole::Remote || (role == PartyRole::Node && self.address < party) {
             lock(&self.to_dial).insert(party, Instant::now());
@@ -204,11 +213,12 @@ impl CircuitTable {
         let mut circuits = lock(&self.circuits);
         let accepts = header.kind == DatagramKind::Dial && self.role != PartyRole::Remote;
         if accepts && circuits.len() < MAX_CIRCUITS && !self.is_closing.load(SeqCst) {
-            let accept = || self.new_circuit(header.circuit, header.from, false);
+            let accept = || self.new_circuit(header.circuit, header.from, Side::Dialled);
             circuits.entry(header.circuit).or_insert_with(accept);
             self.signal.notify_all();
         }
-        let circuit = circuits.get(&header.circuit).filter(|it| it.party == header.from).cloned();
+        let circuit =
+            circuits.get(&header.circuit).filter(|circuit| circuit.party == header.from).cloned();
         drop(circuits);
         if let Some(circuit) = circuit {
             circuit.receive(&header, body, || self.prover.greet(&circuit));
@@ -218,7 +228,7 @@ impl CircuitTable {
     fn drive(&self, session: &mut ZenohSession, to_connect: &mpsc::Receiver<Announcement>) {
         loop {
             let seen = self.signal.subscribe(SLEEPING);
-            for (party, endpoint) in to_connect.try_iter() {
+            for Announcement { party, endpoint } in to_connect.try_iter() {
                 if let Err(error) = session.connect(party, &endpoint) {
                     log::warn!("not connecting to a node that has just attached: {error}");
                 }
@@ -245,25 +255,29 @@ impl CircuitTable {
 
     /// Dials each party in `to_dial` that has no circuit. Returns when the next delayed one is due.
     fn dial(&self) -> Option<Instant> {
-        let (mut to_dial, mut circuits) = (lock(&self.to_dial), lock(&self.circuits));
+        let mut to_dial = lock(&self.to_dial);
+        let mut circuits = lock(&self.circuits);
         let connected: HashSet<_> = circuits.values().map(|circuit| circuit.party).collect();
-        let missing = to_dial.iter_mut().filter(|(party, _)| !connected.contains(party));
         let now = Instant::now();
-        let waiting = missing.filter_map(|(&party, earliest)| {
-            if now < *earliest {
-                return Some(*earliest);
+        let mut delayed = Vec::new();
+        for (&party, earliest) in to_dial.iter_mut() {
+            if connected.contains(&party) {
+                continue;
+            } else if now < *earliest {
+                delayed.push(*earliest);
+                continue;
             }
             // A party that ends every circuit at once must not make us spin.
             *earliest = now + Duration::from_millis(250);
             let id = sys::unique_number();
-            circuits.insert(id, self.new_circuit(id, party, true));
-            None
-        });
-        waiting.min()
+            circuits.insert(id, self.new_circuit(id, party, Side::Dialling));
+        }
+        delayed.into_iter().min()
     }
 
-    fn new_circuit(&self, id: u64, party: Address, dials: bool) -> Arc<Circuit> {
-        let (sender, inbox) = (self.sender.clone(), key(format!("procworker/to/{party:x}")));
+    fn new_circuit(&self, id: u64, party: Address, side: Side) -> Arc<Circuit> {
+        let sender = self.sender.clone();
+        let inbox = key(format!("procworker/to/{party:x}"));
         let config = CircuitConfig {
             from: self.address,
             lease: self.lease,
@@ -272,7 +286,7 @@ impl CircuitTable {
             transmit: Box::new(move |datagram| sender.send(&inbox, datagram)),
             signal: self.signal.clone(),
         };
-        Arc::new(Circuit::new(id, party, config, dials))
+        Arc::new(Circuit::new(id, party, config, side))
     }
 
     fn circuits(&self) -> Vec<Arc<Circuit>> {
@@ -297,11 +311,12 @@ pub(super) fn find_nodes(settings: NetworkConfig) -> Result<Vec<Announcement>> {
 
 fn parse_announcement(key: &str) -> Option<Announcement> {
     let mut words = key.split('/').skip(2);
-    let address = Address::from_str_radix(words.next()?, 16).ok()?;
+    let party = Address::from_str_radix(words.next()?, 16).ok()?;
     let digits = words.next()?.strip_prefix('x')?;
     let bytes = (0..digits.len()).step_by(2);
     let bytes = bytes.map(|at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok());
-    Some((address, String::from_utf8(bytes.collect::<Option<_>>()?).ok()?))
+    let endpoint = String::from_utf8(bytes.collect::<Option<_>>()?).ok()?;
+    Some(Announcement { party, endpoint })
 }
 
 pub(super) fn spawn<T: Send + 'static>(
@@ -322,11 +337,14 @@ mod tests {
 
     #[test]
     fn mutated_announcements_are_read_or_ignored() {
-        let (key, mut rng) = ("procworker/node/1f/x6970633a2f2f61", TestRng::new(4));
-        assert_eq!(parse_announcement(key), Some((31, "ipc://a".into())));
+        let key = "procworker/node/1f/x6970633a2f2f61";
+        let expected = Announcement { party: 31, endpoint: "ipc://a".into() };
+        assert_eq!(parse_announcement(key), Some(expected));
+        let mut rng = TestRng::new(4);
         let mutants = (0..20_000).map(|_| rng.mutate(key.into()));
-        let read =
-            mutants.filter_map(|it| parse_announcement(&String::from_utf8_lossy(&it))).count();
+        let read = mutants
+            .filter_map(|mutant| parse_announcement(&String::from_utf8_lossy(&mutant)))
+            .count();
         assert!((1..20_000).contains(&read));
     }
 }

@@ -1,7 +1,7 @@
 //! Fuzzes a circuit that has no network, by acting as a party that sends arbitrary bytes.
 
 use super::bus::BusMessage;
-use super::circuit::{Circuit, CircuitConfig, CircuitHandler, DatagramHeader, lane};
+use super::circuit::{Circuit, CircuitConfig, CircuitHandler, DatagramHeader, Side, lane};
 use super::network::LEASES;
 use super::parcel::{Parcel, ParcelReader};
 use super::protocol::{Command, HostMessage};
@@ -25,11 +25,13 @@ const LIMIT: usize = 1 << 20;
 
 /// Panics if `script` finds a flaw.
 pub fn replay(mut script: &[u8]) {
-    let (lease, signal) = (*LEASES.end(), Default::default());
+    let lease = *LEASES.end();
+    let signal = Default::default();
     let transmit =
         Box::new(|datagram: Vec<u8>| assert!(DatagramHeader::split(&datagram).is_some()));
     let config = CircuitConfig { from: 1, lease, limit: LIMIT, window: 4096, transmit, signal };
-    let (circuit, mut reader) = (Circuit::new(7, 2, config, true), ParcelReader::new(LIMIT));
+    let circuit = Circuit::new(7, 2, config, Side::Dialling);
+    let mut reader = ParcelReader::new(LIMIT);
     while let Ok((act, rest)) = postcard::take_from_bytes(script) {
         script = rest;
         match act {
@@ -40,7 +42,9 @@ pub fn replay(mut script: &[u8]) {
             Act::Piece(mut piece) => {
                 while !piece.is_empty() {
                     let Ok(parcel) = reader.read(&mut piece) else { return };
-                    _ = parcel.map(|parcel| Checker.receive(parcel));
+                    if let Some(parcel) = parcel {
+                        _ = Checker.receive(parcel);
+                    }
                 }
             }
             Act::Head(head) => read_head(head),

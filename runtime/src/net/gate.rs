@@ -72,7 +72,8 @@ impl Gate {
     }
 
     fn admits(&self, link: &Link) -> bool {
-        let [local, peer] = [&link.src, &link.dst].map(|locator| locator.address().as_str());
+        let local = link.src.address().as_str();
+        let peer = link.dst.address().as_str();
         let is_tcp = link.src.protocol().as_str() == "tcp";
         let is_admitted = match (local.parse::<SocketAddr>(), peer.parse::<SocketAddr>()) {
             (Ok(local), Ok(peer)) if is_tcp => {
@@ -117,8 +118,8 @@ impl TransportEventHandler for Gate {
 }
 
 impl TransportPeerEventHandler for TransportGuard {
-    /// Whoever claims the id of a session that we are connected to joins its transport, and comes
-    /// only here.
+    /// A stranger that claims the id of a session that we are connected to joins the transport of that
+    /// session. Zenoh then reports its link only here.
     fn new_link(&self, link: Link) {
         if self.awaits_first.swap(false, SeqCst) || self.gate.admits(&link) {
             return;

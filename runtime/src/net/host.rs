@@ -131,13 +131,18 @@ impl Host {
     /// [`Unreachable`](ErrorKind::Unreachable) if one to connect to does not let us in.
     pub fn start(self) -> Result<HostHandle> {
         self.check().map_err(Error::config)?;
-        let (settings, limit) = (self.network.0.clone(), Parcel::limit_for(self.info.max_message));
-        let (clients, changed) = Default::default();
-        let state = Arc::new(HostState { host: self, clients, changed });
+        let settings = self.network.0.clone();
+        let limit = Parcel::limit_for(self.info.max_message);
+        let state =
+            Arc::new(HostState { host: self, clients: Mutex::default(), changed: Signal::new() });
         let shared = state.clone();
-        let on_open = Box::new(move |circuit: &_| shared.on_open(circuit));
-        let (role, window) = (PartyRole::Host, WINDOW);
-        let exchange = Exchange::open(ExchangeConfig { settings, role, limit, window, on_open })?;
+        let exchange = Exchange::open(ExchangeConfig {
+            settings,
+            role: PartyRole::Host,
+            limit,
+            window: WINDOW,
+            on_open: Box::new(move |circuit| shared.on_open(circuit)),
+        })?;
         // Only this build can resolve a worker's stack. Load the symbols now, so errors come fast.
         spawn("procworker-symbols", || Stack::current().render())?;
         Ok(HostHandle { state, exchange })
@@ -175,7 +180,7 @@ impl Host {
             recycle_above,
             save_every,
         } = start;
-        let Some(index) = self.info.offers.iter().position(|it| it.name == offer) else {
+        let Some(index) = self.info.offers.iter().position(|offered| offered.name == offer) else {
             let cause = format!("the host does not offer `{offer}`");
             return Err(Error::new(ErrorKind::Unreachable, cause));
         };
@@ -245,8 +250,10 @@ impl HostState {
     fn launch(self: &Arc<Self>, peer: &PeerHandler, id: u64, start: Start) -> Result<()> {
         let PeerHandler { circuit, nursery, .. } = peer;
         let separates_calls = start.separates_calls;
-        let launcher =
-            start.fork.map_or(Ok(Arc::new(InChild) as _), |number| nursery.take(number))?;
+        let launcher = match start.fork {
+            Some(number) => nursery.take(number)?,
+            None => Arc::new(InChild),
+        };
         let config = self.host.config(start)?;
         let limit = self.host.info.max_workers;
         let mut clients = lock(&self.clients);
@@ -257,12 +264,15 @@ impl HostState {
             let cause = "the host has yet to deliver the last words of too many earlier workers";
             return Err(Error::new(ErrorKind::Unreachable, cause));
         }
-        let (state, client) = (self.clone(), circuit.id);
+        let state = self.clone();
+        let client = circuit.id;
         let caller =
             Caller { circuit: circuit.clone(), id, separates_calls, nursery: nursery.clone() };
         let relay = Relay::start(launcher, config, caller, move || {
             let mut clients = lock(&state.clients);
-            clients.get_mut(&client).and_then(|client| client.workers.remove(&id));
+            if let Some(client) = clients.get_mut(&client) {
+                client.workers.remove(&id);
+            }
             state.publish_load(&mut clients, client);
         })?;
         let client = Client { circuit: circuit.clone(), workers: HashMap::new() };
@@ -271,7 +281,8 @@ impl HostState {
         Ok(())
     }
 
-    /// Forgets lost clients that have no workers, and sends the load to every client but `cause`.
+    /// Forgets lost clients that have no workers, and sends the load to every client but the one whose circuit
+    /// has the id `cause`.
     fn publish_load(&self, clients: &mut HashMap<u64, Client>, cause: u64) {
         clients.retain(|_, client| !(client.circuit.has_ended() && client.workers.is_empty()));
         let total = count_workers(clients);
@@ -325,14 +336,18 @@ impl CircuitHandler for PeerHandler {
 
     fn ended(self: Box<Self>, why: &Error) {
         let mut clients = lock(&self.state.clients);
-        let workers = clients.get(&self.circuit.id).into_iter().flat_map(|it| it.workers.values());
-        let orphans: Vec<_> = workers.cloned().collect();
+        let orphans: Vec<_> = match clients.get(&self.circuit.id) {
+            Some(client) => client.workers.values().cloned().collect(),
+            None => Vec::new(),
+        };
         self.state.publish_load(&mut clients, self.circuit.id);
         drop(clients);
         if !orphans.is_empty() {
             log::warn!("killing the {} worker(s) of a remote: {why}", orphans.len());
         }
-        orphans.iter().for_each(|relay| relay.force(RemoteOrder::Kill));
+        for relay in &orphans {
+            relay.force(RemoteOrder::Kill);
+        }
     }
 }
 

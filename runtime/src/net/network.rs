@@ -41,6 +41,13 @@ pub(super) struct NetworkConfig {
     insecure: bool,
 }
 
+/// The endpoints of a [`NetworkConfig`] that has been checked.
+#[derive(Debug)]
+pub(super) struct Endpoints {
+    pub(super) listen: Vec<Endpoint>,
+    pub(super) connect: Vec<Endpoint>,
+}
+
 /// The PEM files for `tls://` endpoints.
 ///
 /// They are read for each connection, so a renewed certificate needs no restart. A connection closes
@@ -112,7 +119,8 @@ impl Network {
 
     /// Sets the certificates for `tls://` endpoints.
     pub fn tls(mut self, tls: Tls) -> Self {
-        (self.0.authority, self.0.identity) = (tls.authority, tls.identity);
+        self.0.authority = tls.authority;
+        self.0.identity = tls.identity;
         self
     }
 
@@ -142,11 +150,12 @@ impl fmt::Debug for Network {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let NetworkConfig { listen, connect, password, authority, identity, lease, insecure } =
             &self.0;
-        let [listen, connect] = [listen, connect]
-            .map(|all| all.iter().map(|text| without_secrets(text)).collect::<Vec<_>>());
+        let shown = |endpoints: &[String]| -> Vec<_> {
+            endpoints.iter().map(|text| without_secrets(text)).collect()
+        };
         f.debug_struct("Network")
-            .field("listen", &listen)
-            .field("connect", &connect)
+            .field("listen", &shown(listen))
+            .field("connect", &shown(connect))
             .field("user", &password.as_ref().map(|(user, _)| user))
             .field("authority", authority)
             .field("identity", identity)
@@ -214,15 +223,16 @@ impl NetworkConfig {
         Ok(())
     }
 
-    /// Checks every option, and returns the endpoints to listen on and to connect to.
-    pub(super) fn check(&self) -> Result<(Vec<Endpoint>, Vec<Endpoint>)> {
+    /// Checks every option, and parses the endpoints.
+    pub(super) fn check(&self) -> Result<Endpoints> {
         let parse = |all: &[String]| -> Result<Vec<_>> {
             all.iter().map(|text| Endpoint::parse(text)).collect()
         };
-        let (listen, connect) = (parse(&self.listen)?, parse(&self.connect)?);
+        let listen = parse(&self.listen)?;
+        let connect = parse(&self.connect)?;
         match self.find_mistake(&listen, &connect) {
             Some(mistake) => Err(Error::config(mistake)),
-            None => Ok((listen, connect)),
+            None => Ok(Endpoints { listen, connect }),
         }
     }
 

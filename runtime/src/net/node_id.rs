@@ -8,7 +8,9 @@ use std::fmt;
 /// ```
 /// use procworker::net::Parallel;
 ///
-/// let [one, other] = [(); 2].map(|()| Parallel::new(1).run((), |node, ()| node.id()).unwrap()[0]);
+/// let run_a_group = || Parallel::new(1).run((), |node, ()| node.id()).unwrap()[0];
+/// let one = run_a_group();
+/// let other = run_a_group();
 /// assert_eq!((one.index(), other.index()), (0, 0));
 /// assert_ne!(one, other);
 /// ```

@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 /// The forks of one remote. Dropping it kills them.
 pub(super) struct Nursery {
     circuit: u64,
+    /// The most forks that may wait at once.
     most: usize,
     waiting: Mutex<HashMap<u64, Arc<Waiting>>>,
 }

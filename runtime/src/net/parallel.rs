@@ -6,7 +6,7 @@ use super::exchange::{Announcement, find_nodes};
 use super::network::{Network, NetworkConfig};
 use super::node::Node;
 use super::node_id::NodeId;
-use super::runner::{NodeConfig, RunnerProxy, RunningNode};
+use super::runner::{NodeConfig, NodeFailure, RunnerProxy, RunningNode};
 use crate::data::Pointer;
 use crate::sys::net::LocalEndpoints;
 use crate::sys::unique_number;
@@ -161,18 +161,25 @@ impl Parallel {
     ) -> Result<Vec<T>> {
         self.check()?;
         let sockets = (self.protocol == Protocol::Ipc).then(LocalEndpoints::create).transpose()?;
-        let (mut others, mut endpoints) = (Vec::new(), BTreeSet::new());
+        // These are the nodes of the groups that this one attaches to, and where they listen.
+        let mut others = Vec::new();
+        let mut endpoints = BTreeSet::new();
         for endpoint in &self.attach_to {
             let nodes = find_nodes(self.settings(None, [endpoint]))?;
             if nodes.is_empty() {
                 let cause = format!("no node runs at {endpoint}");
                 return Err(Error::new(ErrorKind::Unreachable, cause));
             }
-            others.extend(nodes.iter().map(|(address, _)| address));
-            endpoints.extend(nodes.into_iter().map(|(_, it)| it).filter(|it| !it.is_empty()));
+            for node in nodes {
+                others.push(node.party);
+                if !node.endpoint.is_empty() {
+                    endpoints.insert(node.endpoint);
+                }
+            }
         }
 
-        let (group, is_star) = (unique_number(), self.topology == Topology::Star);
+        let group = unique_number();
+        let is_star = self.topology == Topology::Star;
         let config = |index: usize, earlier: &[String]| NodeConfig {
             id: NodeId { group, index },
             size: self.size,
@@ -180,7 +187,7 @@ impl Parallel {
             settings: if is_star && index > 0 {
                 self.settings(None, &earlier[..1])
             } else {
-                let ipc = sockets.as_ref().map(|it| it.endpoint(index));
+                let ipc = sockets.as_ref().map(|sockets| sockets.endpoint(index));
                 let listen = ipc.unwrap_or_else(|| self.tcp_endpoint(index));
                 self.settings(Some(listen), earlier.iter().chain(&endpoints))
             },
@@ -200,7 +207,7 @@ impl Parallel {
         // Open the nodes in order, so that each connects only to nodes that already listen.
         for (index, node) in nodes.iter().enumerate() {
             let opened = node.open(config(index, &earlier), loss_sender.clone())?;
-            earlier.push(opened.map_err(|(kind, cause)| node_error(index, kind, cause))?);
+            earlier.push(opened.map_err(|failure| failure.of_node(index))?);
         }
         let run = || {
             first_failure(nodes.send_all().await_peers().recv_all()?)?;
@@ -209,9 +216,17 @@ impl Parallel {
             nodes.send_all().run(args, Pointer::owning(function)).recv_all()
         };
         run().map_err(|error| {
+            // A node that loses another exits, so the loss that it has reported is the real cause.
             let loss = losses.try_recv().ok();
-            nodes.iter().for_each(|node| node.handle().kill());
-            loss.map_or(error, |(index, cause)| node_error(index, ErrorKind::Unreachable, cause))
+            for node in nodes.iter() {
+                node.handle().kill();
+            }
+            match loss {
+                Some((index, cause)) => {
+                    NodeFailure { kind: ErrorKind::Unreachable, cause }.of_node(index)
+                }
+                None => error,
+            }
         })
     }
 
@@ -223,25 +238,26 @@ impl Parallel {
         // A node that has left since is no failure.
         let answers = endpoints.iter().flat_map(|at| find_nodes(self.settings(None, [at])));
         let nodes: BTreeSet<_> = answers.flatten().collect();
-        nodes.into_iter().filter(|(address, _)| !known.contains(address)).collect()
+        nodes.into_iter().filter(|node| !known.contains(&node.party)).collect()
     }
 
     fn check(&self) -> Result<()> {
         let Self { size, ports, address, .. } = self;
-        let is_wildcard = |it: &str| it.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
+        let is_wildcard =
+            |address: &str| address.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
         let mistake = if !(1..=MAX_NODES).contains(size) {
             format!("a group has 1 to {MAX_NODES} nodes, not {size}")
         } else if self.protocol == Protocol::Ipc && (ports.is_some() || address.is_some()) {
             "`address` and `ports` need `.protocol(Protocol::Tcp)`".to_owned()
         } else if let Some(ports) = ports.as_ref().filter(|ports| ports.len() != *size) {
             format!("{size} nodes need {size} ports, not {}", ports.len())
-        } else if let Some(address) = address.as_ref().filter(|it| is_wildcard(it)) {
+        } else if let Some(address) = address.as_ref().filter(|address| is_wildcard(address)) {
             format!("other nodes cannot dial {address}; give the address that they reach")
         } else if !(self.network.0.listen.is_empty() && self.network.0.connect.is_empty()) {
             "a group's network names no endpoints; use `address`, `ports` and `attach_to`"
                 .to_owned()
         } else {
-            return self.attach_to.iter().try_for_each(|it| self.check_attachment(it));
+            return self.attach_to.iter().try_for_each(|endpoint| self.check_attachment(endpoint));
         };
         Err(Error::config(mistake))
     }
@@ -299,17 +315,11 @@ impl fmt::Debug for Parallel {
 }
 
 /// The error of the first node that has one.
-fn first_failure(outcomes: Vec<Option<(ErrorKind, String)>>) -> Result<()> {
+fn first_failure(outcomes: Vec<Result<(), NodeFailure>>) -> Result<()> {
     for (index, outcome) in outcomes.into_iter().enumerate() {
-        if let Some((kind, cause)) = outcome {
-            return Err(node_error(index, kind, cause));
-        }
+        outcome.map_err(|failure| failure.of_node(index))?;
     }
     Ok(())
-}
-
-fn node_error(index: usize, kind: ErrorKind, cause: String) -> Error {
-    Error::new(kind, cause).with_worker(format!("node-{index}"))
 }
 
 #[test]

@@ -170,7 +170,8 @@ impl ParcelReader {
                 let (header, rest) = datagram
                     .split_first_chunk::<HEADER>()
                     .ok_or(Corruption("a length is cut short"))?;
-                (*datagram, self.is_last) = (rest, self.reader.begin(header)?);
+                self.is_last = self.reader.begin(header)?;
+                *datagram = rest;
                 if self.head.is_none() && self.reader.missing() > LARGEST_HEAD {
                     return Err(Corruption("its head is too large"));
                 }
@@ -210,11 +211,13 @@ pub(super) mod tests {
         /// Changes, inserts or cuts off a few bytes.
         pub(in crate::net) fn mutate(&mut self, mut bytes: Vec<u8>) -> Vec<u8> {
             for _ in 0..=self.below(3) {
-                let (at, byte) = (self.below(bytes.len() + 1), self.below(256) as u8);
+                let at = self.below(bytes.len() + 1);
+                let byte = self.below(256) as u8;
                 match self.below(4) {
                     0 => bytes.truncate(at),
                     1 => drop(bytes.splice(at..at, vec![byte; 1 + self.below(10)])),
-                    _ => bytes.get_mut(at).into_iter().for_each(|old| *old = byte),
+                    _ if at < bytes.len() => bytes[at] = byte,
+                    _ => {}
                 }
             }
             bytes
@@ -240,7 +243,8 @@ pub(super) mod tests {
 
     /// Decodes mutated copies of each head, and checks that some are read and some refused.
     pub(in crate::net) fn decode_mutants<T: Serialize + DeserializeOwned>(heads: &[T]) {
-        let (mut rng, mut read) = (TestRng::new(5), 0);
+        let mut rng = TestRng::new(5);
+        let mut read = 0;
         for head in heads.iter().cycle().take(20_000) {
             let head = rng.mutate(Parcel::bare(head).head);
             read += usize::from(Parcel { head, ..Parcel::default() }.decode::<T>().is_ok());
@@ -258,9 +262,12 @@ pub(super) mod tests {
         for _ in 0..2000 {
             let mut queue = rng.parcels();
             let sent = queue.parcels.clone();
-            let (mut parcels, mut joined, mut finished) = (ParcelReader::new(1000), Vec::new(), 0);
+            let mut parcels = ParcelReader::new(1000);
+            let mut joined = Vec::new();
+            let mut finished = 0;
             while !queue.is_empty() {
-                let (mut piece, size) = (Vec::new(), HEADER + 1 + rng.below(150));
+                let mut piece = Vec::new();
+                let size = HEADER + 1 + rng.below(150);
                 finished += queue.fill(&mut piece, size);
                 assert!(piece.len() <= size);
                 let mut piece = &piece[..];
@@ -273,11 +280,13 @@ pub(super) mod tests {
 
     #[test]
     fn mutated_pieces_never_take_more_than_the_limit() {
-        let (mut rng, mut refused) = (TestRng::new(2), 0);
+        let mut rng = TestRng::new(2);
+        let mut refused = 0;
         for _ in 0..20_000 {
             let mut piece = Vec::new();
             rng.parcels().fill(&mut piece, 4096);
-            let (piece, mut parcels) = (rng.mutate(piece), ParcelReader::new(1000));
+            let piece = rng.mutate(piece);
+            let mut parcels = ParcelReader::new(1000);
             let mut piece = &piece[..];
             while !piece.is_empty() {
                 let Ok(parcel) = parcels.read(&mut piece) else {

@@ -45,8 +45,8 @@ impl Plan {
 
     /// Whether Zenoh listens on `bound` for the bridge. Zenoh has chosen the port, if there is one.
     pub(super) fn is_for_bridge(&self, bound: &Endpoint) -> bool {
-        let is_it = |planned| planned == bound || bound.address.parse().is_ok_and(is_private);
-        self.for_bridge.as_ref().is_some_and(is_it)
+        let Some(planned) = &self.for_bridge else { return false };
+        planned == bound || bound.address.parse().is_ok_and(is_private)
     }
 }
 
@@ -63,6 +63,9 @@ pub(super) fn route_to(
 }
 
 fn started<'a>(bridge: &'a mut Option<Bridge>, settings: &NetworkConfig) -> Result<&'a mut Bridge> {
-    let running = bridge.take().map_or_else(|| Bridge::start(settings), Ok)?;
+    let running = match bridge.take() {
+        Some(running) => running,
+        None => Bridge::start(settings)?,
+    };
     Ok(bridge.insert(running))
 }

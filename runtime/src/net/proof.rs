@@ -10,7 +10,7 @@
 //! A proof is an HMAC of both nonces, so it cannot be replayed, and of both addresses and the
 //! prover's side, so it cannot be reflected. The circuit's real handler is made only afterwards.
 
-use super::circuit::{Address, Circuit, CircuitHandler, URGENT};
+use super::circuit::{Address, Circuit, CircuitHandler, Side, URGENT};
 use super::exchange::{OnOpen, PartyRole};
 use super::parcel::Parcel;
 use super::protocol::{other_version, version};
@@ -65,12 +65,6 @@ struct Transcript {
     nonces: [Nonce; 2],
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-enum Side {
-    Dialling,
-    Dialled,
-}
-
 type Nonce = [u8; 32];
 
 /// It is empty if the party has no password.
@@ -102,7 +96,7 @@ impl Prover {
 
     /// Starts the handshake of a circuit that has just opened.
     pub(super) fn greet(self: &Arc<Self>, circuit: &Arc<Circuit>) -> Box<dyn CircuitHandler> {
-        let side = Side::of(circuit);
+        let side = circuit.side;
         let mut transcript =
             Transcript { circuit: circuit.id, addresses: [circuit.party; 2], nonces: [[0; 32]; 2] };
         transcript.addresses[side as usize] = self.address;
@@ -116,7 +110,8 @@ impl Prover {
             transcript,
             handler: None,
         };
-        // The dialling party waits, since a host of an earlier version would take these for commands.
+        // The dialling party waits for the other's version, since a host of an earlier version would take
+        // an introduction for commands.
         if side == Side::Dialled {
             handshake.introduce();
         }
@@ -138,7 +133,7 @@ impl Prover {
 
 impl Handshake {
     fn side(&self) -> Side {
-        Side::of(&self.circuit)
+        self.circuit.side
     }
 
     fn introduce(&self) {
@@ -227,16 +222,6 @@ impl Transcript {
     /// The bytes that the party on `side` signs.
     fn statement(&self, side: Side) -> Vec<u8> {
         postcard::to_stdvec(&("procworker password", side, self)).expect("numbers always encode")
-    }
-}
-
-impl Side {
-    fn of(circuit: &Circuit) -> Self {
-        if circuit.dials { Self::Dialling } else { Self::Dialled }
-    }
-
-    fn other(self) -> Self {
-        if self == Self::Dialling { Self::Dialled } else { Self::Dialling }
     }
 }
 

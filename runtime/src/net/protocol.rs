@@ -22,7 +22,7 @@ pub(super) enum Command {
     Levels(u64, Levels),
 }
 
-/// An [`Force`](crate::launch::Force), or the request for a stack.
+/// A [`Force`](crate::launch::Force), or the request for a stack.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum RemoteOrder {
     Trace,
@@ -57,7 +57,7 @@ pub(super) enum HostMessage {
 pub(super) struct Start {
     pub(super) offer: String,
     pub(super) lineage: Lineage,
-    /// The [`ForkTicket::number`] of the process that it is to be.
+    /// If the worker is a fork, the [`ForkTicket::number`] of its process.
     pub(super) fork: Option<u64>,
     pub(super) name: String,
     pub(super) life: u64,
@@ -73,7 +73,8 @@ pub(super) struct Start {
     pub(super) save_every: Option<Duration>,
 }
 
-/// What a host puts in a worker's reply to a request to fork, in place of the ways to the new process.
+/// What a host puts in a worker's reply to a request to fork. It replaces the descriptors of the new process,
+/// which cannot leave the host.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct ForkTicket {
     pub(super) circuit: u64,
@@ -112,12 +113,11 @@ mod tests {
 
     #[test]
     fn mutated_commands_and_host_messages_are_read_or_refused() {
-        let (offer, name, output) = ("Env".into(), "Env-0".into(), Output::Discard);
         let start = Start {
-            offer,
+            offer: "Env".into(),
             lineage: Lineage::LikeFork,
             fork: Some(3),
-            name,
+            name: "Env-0".into(),
             life: 7,
             max_message: 1 << 30,
             on_panic: OnPanic::Crash,
@@ -127,7 +127,7 @@ mod tests {
                 syscalls: vec![41],
                 ..Policy::default()
             }),
-            output,
+            output: Output::Discard,
             separates_calls: true,
             logs: Levels::default(),
             cpus: Cpus::new([0, 70]).ok(),

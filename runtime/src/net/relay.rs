@@ -38,10 +38,10 @@ struct RelayState {
 /// Whom a relay runs its worker for.
 pub(super) struct Caller {
     pub(super) circuit: Arc<Circuit>,
-    /// Its id for the worker.
+    /// The caller's id for the worker.
     pub(super) id: u64,
     pub(super) separates_calls: bool,
-    /// Keeps the worker's forks for it.
+    /// Keeps the worker's forks for the caller.
     pub(super) nursery: Arc<Nursery>,
 }
 
@@ -81,13 +81,13 @@ impl Relay {
         let mut frame = match frame.kind {
             Kind::Call | Kind::ObjectCall | Kind::Save | Kind::Fork | Kind::Stop => frame,
             Kind::Cancel | Kind::Credit | Kind::Return | Kind::Unwind | Kind::DropObjects => frame,
-            // The worker checks that they fit together.
+            // These carry the pieces of a blob. The worker checks that they fit together.
             Kind::Header | Kind::Data
                 if frame.packet.extras.is_none() && frame.packet.size() <= MAX_CHUNK =>
             {
                 frame
             }
-            // The worker echoes it, and addresses that came from the network must not be resolved.
+            // The worker echoes a failure, and addresses that came from the network must not be resolved.
             Kind::Failure => {
                 let fault = Fault { stack: None, ..Fault::from_bytes(&frame.packet.bytes) };
                 fault.to_frame().of_call(frame.call)
@@ -183,7 +183,7 @@ impl Wait for &Relay {
         let signal =
             forwarder.port.signal().expect("the first look has found the link, or its failure");
         let signal = self.state.signal.get_or_init(|| signal.clone());
-        signal.subscribe_monitor(u32::from(forwarder.unsent() > 0) * NEEDS_REQUESTS);
+        signal.subscribe_monitor(if forwarder.unsent() > 0 { NEEDS_REQUESTS } else { 0 });
         drop(forwarder);
         let permit = signal.try_permit().expect("nobody else sleeps on this signal");
         let moved = self.forward();
@@ -217,7 +217,9 @@ impl RelayState {
 impl Watched for RelayState {
     fn on_event(&self) {
         self.has_event.store(true, SeqCst);
-        self.signal.get().inspect(|signal| signal.interrupt());
+        if let Some(signal) = self.signal.get() {
+            signal.interrupt();
+        }
     }
 }
 

@@ -30,7 +30,8 @@ use std::sync::{Arc, Mutex};
 /// # #[procworker::worker] impl Env { pub fn new() -> Self { Self } }
 ///
 /// let start = || Host::new(Network::new().listen("tcp://127.0.0.1:0")).offer::<Env>().start();
-/// let (one, other) = (start()?, start()?);
+/// let one = start()?;
+/// let other = start()?;
 /// let network = Network::new().connect(&one.endpoints()[0]).connect(&other.endpoints()[0]);
 /// let remote = Remote::connect(network)?;
 ///
@@ -88,8 +89,9 @@ struct HostEntry {
     /// Describes the mismatch if the host has another version. Its later parcels are then ignored.
     other_version: Option<String>,
     info: Option<HostInfo>,
-    /// Our workers, each until the host reports its exit, and the number that other remotes have.
+    /// Our workers, each until the host reports its exit.
     workers: HashMap<u64, Arc<Mailbox>>,
+    /// How many workers the host runs for other remotes.
     others: usize,
 }
 
@@ -103,12 +105,17 @@ impl Remote {
     /// [`Protocol`](ErrorKind::Protocol) if every host has another minor version of procworker, and
     /// [`Config`](ErrorKind::Config) if `network` makes no sense.
     pub fn connect(network: Network) -> Result<Self> {
-        let (settings, table) = (network.0, Arc::new(HostTable::default()));
+        let settings = network.0;
         settings.check_has_endpoint().map_err(Error::config)?;
-        let (shared, limit) = (table.clone(), Parcel::limit_for(LARGEST_MESSAGE));
-        let on_open = Box::new(move |circuit: &_| shared.on_open(circuit));
-        let (role, window) = (PartyRole::Remote, WINDOW);
-        let exchange = Exchange::open(ExchangeConfig { settings, role, limit, window, on_open })?;
+        let table = Arc::new(HostTable::default());
+        let shared = table.clone();
+        let exchange = Exchange::open(ExchangeConfig {
+            settings,
+            role: PartyRole::Remote,
+            limit: Parcel::limit_for(LARGEST_MESSAGE),
+            window: WINDOW,
+            on_open: Box::new(move |circuit| shared.on_open(circuit)),
+        })?;
 
         let state = table.changed.lock_when(&table.state, Deadline::after(HANDSHAKE), |state| {
             state.usable().count() + state.other_versions().count() >= exchange.hosts
@@ -225,11 +232,12 @@ impl RemoteState {
 
     fn other_versions(&self) -> impl Iterator<Item = Error> {
         let differences = self.hosts.values().filter_map(|host| host.other_version.as_ref());
-        differences.map(|it| Error::new(ErrorKind::Protocol, format!("a host {it}")))
+        differences
+            .map(|difference| Error::new(ErrorKind::Protocol, format!("a host {difference}")))
     }
 
     /// Chooses among the hosts that can start `wanted`: one that has most of its methods, and of those the
-    /// least loaded. A `fork` is on one already.
+    /// least loaded. For a `fork`, only the host that has its process will do.
     fn choose(
         &self,
         wanted: &Interface,
@@ -238,10 +246,13 @@ impl RemoteState {
     ) -> Result<Destination> {
         const PLACE: &str = "the host";
         let mut mismatch = None;
-        let suitable = self.usable().filter_map(|(host, info)| {
-            let offer = info.offers.iter().find(|offer| offer.name == wanted.name)?;
+        let mut suitable = Vec::new();
+        for (host, info) in self.usable() {
+            let Some(offer) = info.offers.iter().find(|offer| offer.name == wanted.name) else {
+                continue;
+            };
             if fork.as_ref().is_some_and(|fork| fork.circuit != host.circuit.id) {
-                return None;
+                continue;
             }
             let destination =
                 wanted.find_constructor(constructor, offer, PLACE).and_then(|constructor| {
@@ -253,23 +264,29 @@ impl RemoteState {
                         fork: fork.as_ref().map(|fork| fork.number),
                     })
                 });
-            Some((host, info, destination.map_err(|error| mismatch = Some(error)).ok()?))
-        });
-        // A host that looks full is not skipped: our count may be stale, so the host decides.
-        // The bits of floats that are not negative have the order of their values.
-        let rank = |(host, info, destination): &(&HostEntry, &HostInfo, Destination)| {
-            (destination.methods.gaps(), (host.load() as f64 / info.max_workers as f64).to_bits())
-        };
-        match (suitable.min_by_key(rank), mismatch) {
-            (Some((.., destination)), _) => Ok(destination),
-            _ if fork.is_some() => {
-                Err(Error::new(ErrorKind::Unreachable, "the host of its origin was lost"))
+            // A host that looks full is not skipped: our count may be stale, so the host decides.
+            let load = host.load() as f64 / info.max_workers as f64;
+            match destination {
+                Ok(destination) => suitable.push((destination, load)),
+                Err(error) => mismatch = Some(error),
             }
-            (None, Some(mismatch)) => Err(mismatch),
-            _ if self.usable().next().is_none() => Err(self.none_reachable()),
-            _ => Err(self.other_versions().next().unwrap_or_else(|| {
-                Error::new(ErrorKind::Unreachable, format!("no host offers `{}`", wanted.name))
-            })),
+        }
+
+        // The bits of floats that are not negative have the order of their values.
+        let rank =
+            |(destination, load): &(Destination, f64)| (destination.methods.gaps(), load.to_bits());
+        if let Some((destination, _)) = suitable.into_iter().min_by_key(rank) {
+            Ok(destination)
+        } else if fork.is_some() {
+            Err(Error::new(ErrorKind::Unreachable, "the host of its origin was lost"))
+        } else if let Some(mismatch) = mismatch {
+            Err(mismatch)
+        } else if self.usable().next().is_none() {
+            Err(self.none_reachable())
+        } else if let Some(error) = self.other_versions().next() {
+            Err(error)
+        } else {
+            Err(Error::new(ErrorKind::Unreachable, format!("no host offers `{}`", wanted.name)))
         }
     }
 
@@ -292,8 +309,13 @@ impl HostEntry {
 
 impl HostTable {
     fn on_open(self: &Arc<Self>, circuit: &Arc<Circuit>) -> Box<dyn CircuitHandler> {
-        let (other_version, info, workers, others) = Default::default();
-        let entry = HostEntry { circuit: circuit.clone(), other_version, info, workers, others };
+        let entry = HostEntry {
+            circuit: circuit.clone(),
+            other_version: None,
+            info: None,
+            workers: HashMap::new(),
+            others: 0,
+        };
         lock(&self.state).hosts.insert(circuit.id, entry);
         Box::new(PeerHandler { table: self.clone(), circuit: circuit.id, is_new: true })
     }
@@ -330,11 +352,11 @@ impl CircuitHandler for PeerHandler {
                 let frame = Frame::from_parts(header, packet);
                 let mailbox = match host.workers.get(&id) {
                     Some(mailbox) => mailbox.clone(),
-                    // It is sent by another thread than the exit, and so may follow that.
+                    // The host sends this frame from another thread than the exit, so it may come after.
                     None if frame.kind == Kind::Withdrawn => return Ok(()),
                     None => return Err(unknown.into()),
                 };
-                // To copy a piece takes too long to hold up the other hosts for.
+                // Copying a piece takes too long to hold up the other hosts for.
                 drop(state);
                 mailbox.push_frame(frame).map_err(|Corruption(sign)| sign)?;
             }

@@ -9,7 +9,7 @@ use super::node_id::NodeId;
 use super::parcel::{LARGEST_MESSAGE, Parcel};
 use crate::data::Pointer;
 use crate::sys::{refused, thread};
-use crate::{ErrorKind, Message, Result, Sender, worker};
+use crate::{Error, ErrorKind, Message, Result, Sender, worker};
 use serde::{Deserialize, Serialize};
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -24,6 +24,24 @@ pub(super) struct NodeConfig {
     pub(super) settings: NetworkConfig,
     /// The nodes that the group attaches to.
     pub(super) others: Vec<Address>,
+}
+
+/// An error of a node, as it goes back to the process that runs the group.
+#[derive(Serialize, Deserialize)]
+pub(super) struct NodeFailure {
+    pub(super) kind: ErrorKind,
+    pub(super) cause: String,
+}
+
+impl NodeFailure {
+    fn new(error: Error) -> Self {
+        Self { kind: error.kind(), cause: error.to_string() }
+    }
+
+    /// The error for the caller, which names the node with this `index`.
+    pub(super) fn of_node(self, index: usize) -> Error {
+        Error::new(self.kind, self.cause).with_worker(format!("node-{index}"))
+    }
 }
 
 /// A node that is on the network, until it is dropped.
@@ -41,7 +59,8 @@ impl RunningNode {
     ) -> Result<Self> {
         let bus = Arc::new(Bus::new(id, size, is_star.then(|| settings.lease / 2), on_loss));
         let hub = settings.connect.first().filter(|_| settings.listen.is_empty()).cloned();
-        let (shared, dispatcher) = (bus.clone(), bus.clone());
+        let shared = bus.clone();
+        let dispatcher = bus.clone();
         let exchange = Exchange::open(ExchangeConfig {
             settings,
             role: PartyRole::Node,
@@ -64,11 +83,11 @@ impl RunningNode {
     /// Connects to those of `nodes` that this one has not met, and waits for them.
     pub(super) fn meet(&self, mut nodes: Vec<Announcement>) -> Result<()> {
         let bus = &self.node.bus;
-        nodes.retain(|(address, _)| *address != self.exchange.address() && !bus.has_met(*address));
-        let addresses: Vec<_> = nodes.iter().map(|(address, _)| *address).collect();
+        nodes.retain(|node| node.party != self.exchange.address() && !bus.has_met(node.party));
+        let addresses: Vec<_> = nodes.iter().map(|node| node.party).collect();
         // A leaf of a star listens nowhere. It reaches others, and is reached, through its hub.
         if !self.exchange.endpoints.is_empty() {
-            for node in nodes.into_iter().filter(|(_, endpoint)| !endpoint.is_empty()) {
+            for node in nodes.into_iter().filter(|node| !node.endpoint.is_empty()) {
                 self.exchange.connect(node);
             }
         }
@@ -86,7 +105,9 @@ impl Drop for RunningNode {
     fn drop(&mut self) {
         self.node.bus.stop();
         self.exchange.close();
-        self.dispatcher.take().map(JoinHandle::join);
+        if let Some(dispatcher) = self.dispatcher.take() {
+            _ = dispatcher.join();
+        }
     }
 }
 
@@ -106,28 +127,25 @@ impl<A: Message, T: Message> Runner<A, T> {
         &mut self,
         config: NodeConfig,
         losses: Sender<(usize, String)>,
-    ) -> Result<String, (ErrorKind, String)> {
+    ) -> Result<String, NodeFailure> {
         let own = config.id.index;
-        // The function may be waiting for that member, and nothing but an exit can interrupt it.
+        // The node's function may be waiting for the lost member, and nothing but an exit can interrupt it.
         let give_up = move |lost, cause: &str| {
             _ = losses.send((lost, format!("node-{own} lost it: {cause}")));
             std::process::exit(1)
         };
-        let running =
-            RunningNode::open(config, give_up).map_err(|it| (it.kind(), it.to_string()))?;
+        let running = RunningNode::open(config, give_up).map_err(NodeFailure::new)?;
         Ok(self.0.insert(running).node.endpoint().to_owned())
     }
 
-    /// Waits for the other nodes, and gives the failure if there is one.
-    pub(super) fn await_peers(&self) -> Option<(ErrorKind, String)> {
-        let failure = self.0.as_ref().expect("`open` comes first").await_peers().err();
-        failure.map(|it| (it.kind(), it.to_string()))
+    /// Waits for the other nodes.
+    pub(super) fn await_peers(&self) -> Result<(), NodeFailure> {
+        self.0.as_ref().expect("`open` comes first").await_peers().map_err(NodeFailure::new)
     }
 
-    /// Meets those of `nodes` that are new to it, and gives the failure if there is one.
-    pub(super) fn meet(&self, nodes: Vec<Announcement>) -> Option<(ErrorKind, String)> {
-        let failure = self.0.as_ref().expect("`open` comes first").meet(nodes).err();
-        failure.map(|error| (error.kind(), error.to_string()))
+    /// Meets those of `nodes` that are new to this one.
+    pub(super) fn meet(&self, nodes: Vec<Announcement>) -> Result<(), NodeFailure> {
+        self.0.as_ref().expect("`open` comes first").meet(nodes).map_err(NodeFailure::new)
     }
 
     pub(super) fn run(&mut self, args: A, function: Function<A, T>) -> T {

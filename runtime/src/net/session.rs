@@ -7,7 +7,7 @@ use super::bridge::Bridge;
 use super::circuit::Address;
 use super::endpoint::{Endpoint, Scheme};
 use super::gate::Gate;
-use super::network::NetworkConfig;
+use super::network::{Endpoints, NetworkConfig};
 use super::plan::{Plan, route_to};
 use crate::sys::net::{HAS_SOCKET_FILES, Secret, is_other_file, make_private, stop_lingering};
 use crate::{Error, ErrorKind, Result};
@@ -71,7 +71,7 @@ impl ZenohSession {
     }
 
     fn start(settings: &NetworkConfig, address: Address, mode: ZenohMode) -> Result<Self> {
-        let (listen, connect) = settings.check()?;
+        let Endpoints { listen, connect } = settings.check()?;
         check_socket_files(&listen, &connect)?;
         let mut bridge = None;
         let plan = Plan::new(settings, &listen, &connect, &mut bridge)?;
@@ -143,7 +143,7 @@ impl ZenohSession {
     pub(super) fn connect(&mut self, address: Address, endpoint: &str) -> Result<()> {
         let mut settings = self.settings.clone();
         settings.connect = vec![endpoint.to_owned()];
-        let (_, targets) = settings.check()?;
+        let targets = settings.check()?.connect;
         let route = route_to(&targets[0], &settings, &mut self.bridge)?;
         let locators = [route.for_zenoh().parse::<Locator>().map_err(failed)?];
         let id = zenoh_id(address)?.into();
@@ -168,9 +168,9 @@ impl ZenohSession {
     fn stop_lingering(&self) -> Result<()> {
         let info = self.session.info();
         let listener = info.link_events_listener().callback(|event| {
-            let ends = [event.link().src(), event.link().dst()];
-            let ends = ends.map(|locator| locator.address().as_str().parse());
-            if let (SampleKind::Put, [Ok(local), Ok(remote)]) = (event.kind(), ends) {
+            let local = event.link().src().address().as_str().parse();
+            let remote = event.link().dst().address().as_str().parse();
+            if let (SampleKind::Put, Ok(local), Ok(remote)) = (event.kind(), local, remote) {
                 stop_lingering(local, remote);
             }
         });
@@ -353,10 +353,12 @@ pub(super) fn cannot_listen(endpoints: &[Endpoint], why: &str) -> Error {
 }
 
 fn refused(endpoints: &[Endpoint], why: &str) -> Error {
-    let why = match why {
-        _ if why.contains("Received a close message") => "it refused us",
-        _ if why.contains("Unable to connect to any") => "it did not answer",
-        _ => why.split(": TransportLinkUnicast").next().unwrap_or(why),
+    let why = if why.contains("Received a close message") {
+        "it refused us"
+    } else if why.contains("Unable to connect to any") {
+        "it did not answer"
+    } else {
+        why.split(": TransportLinkUnicast").next().unwrap_or(why)
     };
     let hint = if why.contains("os error") && !why.contains("reset") {
         "check that a host or router listens there"
@@ -374,10 +376,11 @@ fn list(endpoints: &[Endpoint]) -> String {
 /// Zenoh's message without its references to source files, which read ` at /path/file.rs:12.`.
 fn strip_paths(error: &impl ToString) -> String {
     let mut text = error.to_string();
-    while let Some((start, line)) =
-        text.find(".rs:").and_then(|file| Some((text[..file].rfind(" at ")?, file + 4)))
+    while let Some(extension) = text.find(".rs:")
+        && let Some(start) = text[..extension].rfind(" at ")
     {
-        let rest = text[line..].trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+        let line = &text[extension + ".rs:".len()..];
+        let rest = line.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
         text = format!("{}{rest}", &text[..start]);
     }
     text

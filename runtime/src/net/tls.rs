@@ -134,7 +134,10 @@ impl Configs {
         identity: Option<&(PathBuf, PathBuf)>,
     ) -> Result<Self, String> {
         let provider = provider();
-        let roots = Arc::new(authority.map_or_else(|| Ok(public_roots()), read_roots)?);
+        let roots = Arc::new(match authority {
+            Some(path) => read_roots(path)?,
+            None => public_roots(),
+        });
         let server_verifier =
             WebPkiServerVerifier::builder_with_provider(roots.clone(), provider.clone())
                 .build()
@@ -150,7 +153,8 @@ impl Configs {
 
         let (chain, key) = read_identity(chain_file, key_file)?;
         let no_pair = |error| {
-            let [chain, key] = [chain_file, key_file].map(|path| path.display());
+            let chain = chain_file.display();
+            let key = key_file.display();
             format!("`{chain}` and `{key}` are not a certificate and its key: {error}")
         };
         let client = client.with_client_auth_cert(chain.clone(), key.clone_key());

@@ -25,8 +25,9 @@ pub(super) struct Tunnel {
     /// The host's id for the first call, until that has been sent.
     constructor: Option<u16>,
     methods: Translation,
-    /// The weight of each request that has no answer yet, and their sum.
+    /// The weight of each request that has no answer yet.
     requests: VecDeque<usize>,
+    /// The sum of `requests`.
     weight: usize,
     sink: Option<Arc<dyn Sink>>,
     is_paused: bool,
@@ -39,7 +40,7 @@ pub(super) struct Destination {
     pub(super) max_message: usize,
     pub(super) constructor: u16,
     pub(super) methods: Translation,
-    /// The number under which it keeps the process, if the worker is a fork.
+    /// The number under which the host keeps the process, if the worker is a fork.
     pub(super) fork: Option<u64>,
 }
 
@@ -65,12 +66,16 @@ const WINDOW: usize = 1 << 20;
 
 impl Mailbox {
     pub(super) fn new(watch: Watch, max_message: usize) -> Self {
-        let arriving = FrameReader::new(max_message.saturating_add(SLACK)).into();
-        let (items, events, signal) = Default::default();
-        Self { items, events, arriving, signal, watch }
+        Self {
+            items: Mutex::default(),
+            events: Mutex::default(),
+            arriving: Mutex::new(FrameReader::new(max_message.saturating_add(SLACK))),
+            signal: Arc::default(),
+            watch,
+        }
     }
 
-    /// Takes a frame, or a piece of a blob of the next.
+    /// Takes a frame, or a piece of a blob that belongs to the next frame.
     pub(super) fn push_frame(&self, mut frame: Frame) -> Result<(), Corruption> {
         let mut arriving = lock(&self.arriving);
         match frame.kind {
@@ -112,7 +117,9 @@ impl Mailbox {
         for mailbox in mailboxes {
             lock(&mailbox.events).push_back(LinkEvent::Exit(Exit::new(fault.clone(), None)));
         }
-        mailboxes.iter().for_each(|mailbox| mailbox.watch.fire());
+        for mailbox in mailboxes {
+            mailbox.watch.fire();
+        }
     }
 }
 
@@ -180,7 +187,8 @@ impl Tunnel {
         let mut weight = 0;
         for index in 0..packet.blobs().len() {
             let part = Part::blob(&packet.blobs()[index]);
-            let (header, len) = (part.header().to_vec(), part.data.len());
+            let header = part.header().to_vec();
+            let len = part.data.len();
             weight += self.post(Parcel::new(&head(Kind::Header), header.into()));
             for start in (0..len).step_by(MAX_CHUNK) {
                 let range = start..len.min(start + MAX_CHUNK);
@@ -193,10 +201,13 @@ impl Tunnel {
     /// Gives a call the host's id for its method, and checks that the frame can go there.
     fn prepare(&mut self, frame: &mut Frame) -> Result<()> {
         if frame.kind == Kind::Call {
-            frame.method =
-                self.constructor.take().map_or_else(|| self.methods.get(frame.method), Ok)?;
+            frame.method = match self.constructor.take() {
+                Some(constructor) => constructor,
+                None => self.methods.get(frame.method)?,
+            };
         }
-        let (size, limit) = (frame.packet.size(), self.max_message);
+        let size = frame.packet.size();
+        let limit = self.max_message;
         if size > limit && !matches!(frame.kind, Kind::DropObjects | Kind::Unwind) {
             let cause =
                 format!("its arguments take {size} bytes; the host's `max_message` is {limit}");
@@ -227,7 +238,7 @@ impl Port for Tunnel {
             return self.unsent();
         }
         let mut weight = 0;
-        // The bytes are copied, so they have to be the smaller part.
+        // Streaming shares the blobs but copies the packet's own bytes, so those have to be the smaller part.
         if packet.size() >= SMALLEST_STREAMED.max(2 * packet.content().bytes.len()) {
             weight += self.send_blobs(call, &mut packet);
             packet = packet.content().bytes.clone().into();

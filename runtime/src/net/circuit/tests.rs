@@ -4,7 +4,7 @@ use super::*;
 use crate::net::parcel::tests::TestRng;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-struct Side {
+struct End {
     circuit: Circuit,
     wire: Receiver<Vec<u8>>,
     received: (Sender<u8>, Receiver<u8>),
@@ -18,14 +18,19 @@ impl CircuitHandler for Sender<u8> {
     fn ended(self: Box<Self>, _: &Error) {}
 }
 
-impl Side {
+impl End {
     fn new() -> Self {
         let (sender, wire) = channel();
         let transmit = Box::new(move |datagram| sender.send(datagram).unwrap());
-        let (lease, signal) = (*LEASES.end(), Arc::default());
-        let config =
-            CircuitConfig { from: 1, lease, limit: 8 << 20, window: WINDOW, transmit, signal };
-        Self { circuit: Circuit::new(7, 2, config, false), wire, received: channel() }
+        let config = CircuitConfig {
+            from: 1,
+            lease: *LEASES.end(),
+            limit: 8 << 20,
+            window: WINDOW,
+            transmit,
+            signal: Arc::default(),
+        };
+        Self { circuit: Circuit::new(7, 2, config, Side::Dialled), wire, received: channel() }
     }
 
     fn datagrams(&self) -> Vec<Vec<u8>> {
@@ -34,7 +39,8 @@ impl Side {
     }
 
     fn receive<'a>(&self, datagrams: impl IntoIterator<Item = &'a Vec<u8>>) -> Vec<u8> {
-        for (header, body) in datagrams.into_iter().filter_map(|it| DatagramHeader::split(it)) {
+        for datagram in datagrams {
+            let Some((header, body)) = DatagramHeader::split(datagram) else { continue };
             self.circuit.receive(&header, body, || Box::new(self.received.0.clone()));
         }
         self.received.1.try_iter().collect()
@@ -43,28 +49,30 @@ impl Side {
 
 /// A circuit whose datagrams are dropped, so that nothing is ever acknowledged.
 pub(in crate::net) fn unacked_circuit() -> Arc<Circuit> {
-    let mut circuit = Side::new().circuit;
+    let mut circuit = End::new().circuit;
     circuit.config.transmit = Box::new(drop);
     Arc::new(circuit)
 }
 
 fn three_datagrams() -> Vec<Vec<u8>> {
-    let sender = Side::new();
-    (0..3u8).for_each(|n| sender.circuit.send(lane(0), Parcel::bare(&n)));
+    let sender = End::new();
+    for n in 0..3u8 {
+        sender.circuit.send(lane(0), Parcel::bare(&n));
+    }
     sender.datagrams()
 }
 
 #[test]
 fn a_datagram_that_comes_twice_is_delivered_once() {
     let sent = three_datagrams();
-    assert_eq!(Side::new().receive([0, 0, 1, 0, 2, 2].map(|n| &sent[n])), [0, 1, 2]);
+    assert_eq!(End::new().receive([0, 0, 1, 0, 2, 2].map(|n| &sent[n])), [0, 1, 2]);
 }
 
 #[test]
 fn a_gap_ends_the_circuit_even_at_the_tail() {
     let sent = three_datagrams();
     for order in [[0, 2, 1], [0, 3, 1]] {
-        let receiver = Side::new();
+        let receiver = End::new();
         assert_eq!(receiver.receive(order.map(|n| &sent[n])), [0]);
         assert_eq!(receiver.circuit.end.get().unwrap().kind(), ErrorKind::Unreachable);
     }
@@ -72,25 +80,35 @@ fn a_gap_ends_the_circuit_even_at_the_tail() {
 
 #[test]
 fn a_large_parcel_keeps_to_the_window_and_is_overtaken() {
-    let (sender, receiver) = (Side::new(), Side::new());
+    let sender = End::new();
+    let receiver = End::new();
     sender.circuit.send(lane(0), parcel(1, 4 << 20));
-    (1..=300).for_each(|worker| sender.circuit.send(lane(worker), Parcel::bare(&2u8)));
+    for worker in 1..=300 {
+        sender.circuit.send(lane(worker), Parcel::bare(&2u8));
+    }
     sender.circuit.send(URGENT, Parcel::bare(&3u8));
     assert_eq!(deliver(&sender, &receiver), [&[3][..], &[2; 300], &[1]].concat());
 }
 
 #[test]
 fn more_lanes_than_take_turns_all_get_through() {
-    let (sender, receiver, large) = (Side::new(), Side::new(), parcel(1, MAX_PIECE));
-    (0..MAX_ACTIVE_LANES as u64 + 50).for_each(|it| sender.circuit.send(lane(it), large.clone()));
+    let sender = End::new();
+    let receiver = End::new();
+    let large = parcel(1, MAX_PIECE);
+    for worker in 0..MAX_ACTIVE_LANES as u64 + 50 {
+        sender.circuit.send(lane(worker), large.clone());
+    }
     assert_eq!(deliver(&sender, &receiver).len(), MAX_ACTIVE_LANES + 50);
     assert!(sender.circuit.busy_lanes() == 0 && lock(&receiver.circuit.incoming).lanes.is_empty());
 }
 
 #[test]
 fn urgent_parcels_that_are_never_acknowledged_end_the_circuit() {
-    let (circuit, urgent) = (unacked_circuit(), parcel(1, 1000));
-    (0..2 * LANE_LIMIT / 1000).for_each(|_| circuit.send(URGENT, urgent.clone()));
+    let circuit = unacked_circuit();
+    let urgent = parcel(1, 1000);
+    for _ in 0..2 * LANE_LIMIT / 1000 {
+        circuit.send(URGENT, urgent.clone());
+    }
     assert!(circuit.has_ended() && circuit.backlog() <= LANE_LIMIT + urgent.weight());
 }
 
@@ -99,7 +117,7 @@ fn parcel(head: u8, size: usize) -> Arc<Parcel> {
 }
 
 /// Carries all that `sender` has queued, and returns the heads that `receiver` got.
-fn deliver(sender: &Side, receiver: &Side) -> Vec<u8> {
+fn deliver(sender: &End, receiver: &End) -> Vec<u8> {
     let mut received = Vec::new();
     while sender.circuit.backlog() > 0 {
         let sent = sender.datagrams();
@@ -112,9 +130,12 @@ fn deliver(sender: &Side, receiver: &Side) -> Vec<u8> {
 
 #[test]
 fn mutated_datagrams_end_the_circuit_at_worst() {
-    let (mut rng, sent, mut ended) = (TestRng::new(3), three_datagrams(), 0);
+    let mut rng = TestRng::new(3);
+    let sent = three_datagrams();
+    let mut ended = 0;
     for _ in 0..10_000 {
-        let (receiver, mut sent) = (Side::new(), sent.clone());
+        let receiver = End::new();
+        let mut sent = sent.clone();
         let victim = rng.below(sent.len());
         sent[victim] = rng.mutate(sent[victim].clone());
         assert!(receiver.receive(&sent).len() >= victim.min(3));

@@ -41,7 +41,7 @@ impl End {
             transmit: Box::new(move |datagram| sender.send(datagram).unwrap()),
             signal: Arc::default(),
         };
-        let circuit = Arc::new(Circuit::new(7, party, config, side == Side::Dialling));
+        let circuit = Arc::new(Circuit::new(7, party, config, side));
         let password = secret.map(|secret| Password::new(secret, true));
         let handshake = Arc::new(Prover::new(own, role, password, on_open)).greet(&circuit);
         Self { circuit, handshake, wire, opened }
