@@ -3,13 +3,15 @@
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// A worker that runs its parent's executable has its parent's. A program is given one by its caller, and a
-/// process that nobody has started as a worker has the default.
+/// Which build of which program a process is.
+///
+/// A worker that runs its parent's executable has its parent's build. Another program is given one by its
+/// caller, and a process that nobody has started as a worker has the default.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Build {
-    /// Only processes that have the same can exchange addresses, or rely on each other's types.
+    /// Only processes that have the same id can exchange addresses, or rely on each other's types.
     pub(crate) id: u64,
-    /// The caller's key for the program's file, by which it finds the names for a stack.
+    /// The caller's key for the program's file, by which the caller finds the names for a stack.
     pub(crate) file: u64,
 }
 
@@ -23,7 +25,7 @@ impl Build {
         Self { id: ID.load(Relaxed), file: FILE.load(Relaxed) }
     }
 
-    /// Makes it that of this process. This must come before any of the user's code.
+    /// Makes this the build of this process. That must be done before any of the user's code runs.
     pub(crate) fn adopt(self) {
         ID.store(self.id, Relaxed);
         FILE.store(self.file, Relaxed);

@@ -14,7 +14,7 @@ pub(crate) struct Command<'a> {
     pub(crate) executable: Option<&'a Executable>,
     pub(crate) name: &'a str,
     pub(crate) env: &'a [(OsString, OsString)],
-    /// If true, it has no variable but those of `env`.
+    /// If true, the process has no variable but those of `env`.
     pub(crate) env_clear: bool,
     pub(crate) current_dir: Option<&'a Path>,
     pub(crate) output: Streams,
@@ -30,9 +30,9 @@ pub(crate) struct Executable {
 /// The file of the shared library that holds procworker.
 #[derive(Debug)]
 pub(crate) struct Library {
-    /// A child can load it by this, also after the file has been replaced.
+    /// A child can load the library by this path, also after the file has been replaced.
     pub(crate) path: PathBuf,
-    /// No other file has the same.
+    /// The device and the inode, which no other file shares.
     pub(crate) identity: (u64, u64),
 }
 
@@ -77,7 +77,7 @@ impl Program {
     }
 }
 
-/// Its stdout and stderr.
+/// Where the stdout and the stderr of the process go.
 #[derive(Debug)]
 pub(crate) enum Streams {
     Inherited,

@@ -3,7 +3,7 @@
 use std::task::Waker;
 use std::time::Duration;
 
-/// There is none, so whoever needs to know has to keep looking.
+/// No alarm can be set here, so whoever needs to know has to keep looking.
 #[derive(Debug)]
 pub(crate) struct CpuAlarm;
 

@@ -10,7 +10,7 @@ impl Cpus {
     /// How many CPUs the C library's sets have room for.
     pub(crate) const MOST: usize = 1024;
 
-    /// Gives the first CPU that has no place in a set, if there is one.
+    /// The error is the first CPU whose number is too high for a set.
     pub(crate) fn new(list: impl IntoIterator<Item = usize>) -> Result<Self, usize> {
         let mut cpus = Self::default();
         for cpu in list {

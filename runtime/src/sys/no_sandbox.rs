@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 use std::task::Waker;
 
-/// There is none here.
+/// No process is confined here, so this type has no values.
 #[derive(Debug)]
 pub(crate) enum Confinement {}
 

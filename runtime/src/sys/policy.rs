@@ -9,11 +9,11 @@ use std::time::Duration;
 pub(crate) struct Policy {
     pub(crate) read: Vec<PathBuf>,
     pub(crate) write: Vec<PathBuf>,
-    /// The numbers of the system calls that it may make with any arguments.
+    /// The numbers of the system calls that the worker may make with any arguments.
     pub(crate) syscalls: Vec<i64>,
-    /// Tests have the kernel's Landlock taken for this version.
+    /// With this, tests have the kernel's Landlock treated as an older version.
     pub(crate) landlock_abi: Option<u8>,
-    /// For how long it may leave unread what it has been sent, while no call's limit runs.
+    /// For how long the worker may leave unread what it has been sent, while no call's limit runs.
     pub(crate) longest_stall: Duration,
 }
 
@@ -22,7 +22,7 @@ pub(crate) struct Policy {
 pub(crate) struct Orders {
     /// The process that its parent watches.
     pub(crate) pid: u32,
-    /// The bytes of its seccomp filter. A fork gets none, since it has its template's.
+    /// The length of the seccomp filter, in bytes. A fork gets none, since it has its template's.
     pub(crate) filter: Option<usize>,
 }
 

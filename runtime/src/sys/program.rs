@@ -11,7 +11,8 @@ pub(super) fn remember() -> &'static io::Result<(PathBuf, Stamp)> {
     static PROGRAM: OnceLock<io::Result<(PathBuf, Stamp)>> = OnceLock::new();
     PROGRAM.get_or_init(|| {
         let path = std::path::absolute(env::current_exe()?)?;
-        Stamp::of(&path).map(|stamp| (path, stamp))
+        let stamp = Stamp::of(&path)?;
+        Ok((path, stamp))
     })
 }
 

@@ -20,7 +20,7 @@ impl QuotaWait {
     /// The time between two attempts.
     pub(crate) const PAUSE: Duration = Duration::from_millis(2);
 
-    /// Takes the outcome of a send. Once one has waited in vain, those right behind it do not wait.
+    /// Takes the outcome of a send. Once one message has waited in vain, those right behind it do not wait.
     pub(crate) fn should_retry(&mut self, sent: &io::Result<()>) -> bool {
         if !sent.as_ref().is_err_and(is_over_quota) {
             self.refused = None;

@@ -27,8 +27,9 @@ static IS_CONFINED: AtomicBool = AtomicBool::new(false);
 /// A thread that has not handled a signal by then is taken to block it.
 const THREAD_ANSWERS_WITHIN: Duration = Duration::from_secs(5);
 
-/// What the handler on another thread is to use, and the number of its error.
+/// The ruleset that the signal handler on another thread is to use.
 static RULESET: AtomicI32 = AtomicI32::new(-1);
+/// That handler's answer: zero, the number of its error, or [`UNANSWERED`].
 static OUTCOME: AtomicI32 = AtomicI32::new(0);
 const UNANSWERED: i32 = -1;
 
@@ -44,7 +45,7 @@ pub(crate) fn confine(
     }
     let failed = |step: &'static str| move |error| format!("{step}: {}", explain(&error));
     let mut resources = resources.into_iter();
-    let ruleset = resources.next().expect("they have been counted");
+    let ruleset = resources.next().expect("the resources have been counted");
     let Some((len, filter)) = orders.filter.zip(resources.next()) else {
         setpgid(Pid::from_raw(0), Pid::from_raw(0))
             .map_err(|error| failed("its group")(error.into()))?;
@@ -59,11 +60,11 @@ pub(crate) fn confine(
     QuotaWait::send(control, &[Tag::Confined as u8], &[&listener]).map_err(failed("seccomp"))?;
     doorbell.ring();
     IS_CONFINED.store(true, SeqCst);
-    // Under these, another worker could have kept the listener from being sent.
-    LIMITS
-        .into_iter()
-        .try_for_each(|(limit, most)| lower(limit, most))
-        .map_err(failed("its limits"))
+    // The limits come last, since under them another worker could have kept the listener from being sent.
+    for (limit, most) in LIMITS {
+        lower(limit, most).map_err(failed("its limits"))?;
+    }
+    Ok(())
 }
 
 /// Whether this process is in a sandbox, and so can neither signal its forks nor give them groups.
@@ -76,7 +77,7 @@ fn lower(limit: Limit, most: u64) -> io::Result<()> {
     Ok(setrlimit(limit, most, most)?)
 }
 
-/// Capabilities and a Landlock domain belong to a thread, so each is made to handle a signal.
+/// Capabilities and a Landlock domain belong to a thread, so each thread restricts itself in a signal handler.
 fn restrict_other_threads(ruleset: &OwnedFd) -> io::Result<()> {
     extern "C" fn restrict(_: c_int, _: &siginfo_t, _: &Interrupted) {
         let errno = Errno::last_raw();
@@ -87,7 +88,7 @@ fn restrict_other_threads(ruleset: &OwnedFd) -> io::Result<()> {
     RULESET.store(ruleset.as_raw_fd(), SeqCst);
     let mut restricted = BTreeSet::from([nix::unistd::gettid().as_raw()]);
     let mut taken = None;
-    // One that has not had its turn may start another meanwhile.
+    // A thread that has not had its turn may start another meanwhile, so the list is read again each time.
     while let Some(thread) = threads()?.into_iter().find(|thread| !restricted.contains(thread)) {
         let take = |&signal: &c_int| signal::handle_if_free(signal, restrict, HandlerStack::Own);
         taken = taken.or_else(|| super::spare_signals().find(take));

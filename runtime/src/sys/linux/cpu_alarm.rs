@@ -23,7 +23,7 @@ use std::{mem, ptr};
 pub(crate) struct CpuAlarm {
     /// The kernel's number for the timer.
     timer: c_int,
-    /// What its signal carries. Unlike that number, it is never used again.
+    /// The value that the timer's signal carries. Unlike the kernel's number, it is never used again.
     id: usize,
 }
 
@@ -45,7 +45,7 @@ enum Listener {
 
 static ALARMS: ProcessLocal<Mutex<Alarms>> = ProcessLocal::new();
 
-/// The listener would also take one that was sent to the whole process. Linux never sends this one,
+/// The listener would also take a signal that was sent to the whole process. Linux never sends this one,
 /// which is for a coprocessor that no machine has.
 const SIGNAL: Signal = Signal::SIGSTKFLT;
 
@@ -56,7 +56,7 @@ impl CpuAlarm {
         clock.now().ok().map(Duration::from)
     }
 
-    /// Has `waker` woken once the process has run for longer than `time`. `None` if that cannot be had
+    /// Has `waker` woken once the process has run for longer than `time`. `None` if no alarm can be set
     /// now. It does not block.
     pub(crate) fn past(pid: u32, time: Duration, waker: &Waker) -> Option<Self> {
         let clock = clock_getcpuclockid(Pid::from_raw(pid.cast_signed())).ok()?;
@@ -93,7 +93,7 @@ impl Drop for CpuAlarm {
 }
 
 impl Alarms {
-    /// Starts the thread if there is none. `None` until it waits.
+    /// Gives the listener's id, and starts that thread if there is none. `None` until it waits for signals.
     fn listener(&mut self) -> Option<Pid> {
         match self.listener {
             Listener::Waiting(thread) => return Some(thread),

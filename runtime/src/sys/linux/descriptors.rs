@@ -26,10 +26,11 @@ pub(in crate::sys) fn close_on_exec(received: OwnedFd) -> OwnedFd {
 
 /// Whether both stand for one opening of a file. False if the kernel does not tell.
 pub(in crate::sys) fn is_duplicate(one: &OwnedFd, other: &OwnedFd) -> bool {
-    /// It came with Linux 6.10. The libc crate lacks both.
+    /// This command came with Linux 6.10. The libc crate lacks both constants.
     const F_DUPFD_QUERY: libc::c_int = 1027;
     const KCMP_FILE: libc::c_long = 0;
-    let (one, other) = (one.as_raw_fd(), other.as_raw_fd());
+    let one = one.as_raw_fd();
+    let other = other.as_raw_fd();
     // SAFETY: the command takes an integer, and changes nothing.
     let answer = unsafe { libc::fcntl(one, F_DUPFD_QUERY, other) };
     if answer >= 0 {
@@ -40,7 +41,7 @@ pub(in crate::sys) fn is_duplicate(one: &OwnedFd, other: &OwnedFd) -> bool {
     unsafe { libc::syscall(libc::SYS_kcmp, own, own, KCMP_FILE, one, other) == 0 }
 }
 
-/// These show the end of file.
+/// A pair of sockets that keep the boundaries of messages, and show the end of file.
 pub(in crate::sys) fn message_sockets() -> io::Result<[OwnedFd; 2]> {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
     let (one, other) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, flags)?;

@@ -18,7 +18,8 @@ pub(super) struct HeldFile {
 impl HeldFile {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
         let file = File::from(crate::sys::unix::move_above_stdio(File::open(path)?)?);
-        let (path, metadata) = (std::path::absolute(path)?, file.metadata()?);
+        let path = std::path::absolute(path)?;
+        let metadata = file.metadata()?;
         Ok(Self { path, fd: file.into_raw_fd(), identity: (metadata.dev(), metadata.ino()) })
     }
 
@@ -28,7 +29,7 @@ impl HeldFile {
 
     /// The path that it was opened by, if that still leads to it.
     pub(super) fn own_path(&self) -> Option<&Path> {
-        Some(&*self.path).filter(|path| self.is_at(path))
+        self.is_at(&self.path).then_some(&self.path)
     }
 
     /// The descriptor's path, if a child may follow it. The kernel forbids that once this process

@@ -21,7 +21,8 @@ pub(super) fn rename_library(loaded_by: &Path, absolute: &Path) {
         fn dlinfo(library: *mut c_void, request: c_int, answer: *mut c_void) -> c_int;
     }
     let c_string = |path: &Path| CString::new(path.as_os_str().as_bytes());
-    let (Ok(loaded_by), Ok(absolute)) = (c_string(loaded_by), c_string(absolute)) else { return };
+    let Ok(loaded_by) = c_string(loaded_by) else { return };
+    let Ok(absolute) = c_string(absolute) else { return };
     // SAFETY: the library is loaded, so no code runs, and its entry stays. The loader keeps its own
     // copy of the name that it finds a library by. It gives this one to `free` if it unloads the
     // library. The old path is never freed, since another thread may be reading it.

@@ -16,7 +16,8 @@ use std::time::Duration;
 #[derive(Debug)]
 pub(super) struct Pidfd(OwnedFd);
 
-/// Remembered, because valgrind warns of each call that it does not know.
+/// Whether pidfds have been found not to work. It is remembered, because valgrind warns of each call that it
+/// does not know.
 static UNAVAILABLE: AtomicBool = AtomicBool::new(false);
 
 impl Pidfd {
@@ -37,7 +38,9 @@ impl Pidfd {
             Err(_) => None,
         };
         let pidfd = pidfd.filter(Self::can_be_waited_for);
-        UNAVAILABLE.fetch_or(pidfd.is_none(), Relaxed);
+        if pidfd.is_none() {
+            UNAVAILABLE.store(true, Relaxed);
+        }
         Ok(pidfd)
     }
 

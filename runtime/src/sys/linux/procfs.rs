@@ -45,11 +45,14 @@ pub(super) fn number_in_status(thread: u32, name: &str) -> Option<u32> {
 /// Whether the kernel has begun to take the process apart, or has done so.
 pub(crate) fn is_exiting(pid: u32) -> bool {
     const PF_EXITING: u64 = 4;
-    Stat::of(pid).map_or_else(|| is_gone(pid), |stat| stat.flags & PF_EXITING != 0)
+    match Stat::of(pid) {
+        Some(stat) => stat.flags & PF_EXITING != 0,
+        None => is_gone(pid),
+    }
 }
 
 fn is_gone(pid: u32) -> bool {
-    // To `kill`, any other number means a group.
+    // To `kill`, a number that is not positive means a group.
     let target = pid.try_into().ok().filter(|pid| *pid > 0).map(Pid::from_raw);
     target.is_none_or(|target| kill(target, None) == Err(Errno::ESRCH))
 }

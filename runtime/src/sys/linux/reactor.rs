@@ -60,9 +60,13 @@ impl Reactor {
     pub(crate) fn wait(&self, tokens: &mut Vec<u64>) -> bool {
         let mut events = [EpollEvent::empty(); 64];
         let count = retry(|| self.epoll.wait(&mut events, EpollTimeout::NONE));
-        let ready =
-            events[..count.expect("the epoll descriptor is open")].iter().map(EpollEvent::data);
-        tokens.extend(ready.clone().filter(|&token| token != ALARM));
-        ready.into_iter().any(|token| token == ALARM)
+        let mut has_gone_off = false;
+        for event in &events[..count.expect("the epoll descriptor is open")] {
+            match event.data() {
+                ALARM => has_gone_off = true,
+                token => tokens.push(token),
+            }
+        }
+        has_gone_off
     }
 }

@@ -24,7 +24,9 @@ static LIBRARY_FILE: OnceLock<io::Result<HeldFile>> = OnceLock::new();
 /// can change directory or the file can be replaced.
 pub(in crate::sys) fn remember_program() {
     extern "C" fn on_unload() {
-        library_file().inspect(|file| file.release());
+        if let Some(file) = library_file() {
+            file.release();
+        }
     }
     if let Some(library) = library() {
         LIBRARY_FILE.get_or_init(|| {

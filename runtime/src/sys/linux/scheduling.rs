@@ -22,18 +22,21 @@ const THIS_THREAD: Pid = Pid::from_raw(0);
 impl Scheduling {
     pub(crate) fn of_this_thread() -> Self {
         let mut priority = 0;
-        // SAFETY: the calls take integers, and one writes an integer that is live.
-        let (nice, policy) = unsafe {
-            libc::syscall(libc::SYS_sched_getparam, 0, &raw mut priority);
-            let policy = libc::syscall(libc::SYS_sched_getscheduler, 0) as c_int;
-            (libc::getpriority(libc::PRIO_PROCESS, 0), policy)
-        };
+        // SAFETY: the call writes one integer, which is live.
+        unsafe { libc::syscall(libc::SYS_sched_getparam, 0, &raw mut priority) };
+        // SAFETY: the call takes an integer.
+        let policy = unsafe { libc::syscall(libc::SYS_sched_getscheduler, 0) } as c_int;
+        // SAFETY: the call takes two integers.
+        let nice = unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) };
         Self { cpus: sched_getaffinity(THIS_THREAD).ok(), nice, policy, priority }
     }
 
-    /// Gives this thread as much of it as the system allows. An ordinary user cannot raise a priority.
+    /// Schedules this thread in the same way, as far as the system allows. An ordinary user cannot raise a
+    /// priority.
     pub(crate) fn adopt(&self) {
-        self.cpus.inspect(|cpus| _ = sched_setaffinity(THIS_THREAD, cpus));
+        if let Some(cpus) = &self.cpus {
+            let _ = sched_setaffinity(THIS_THREAD, cpus);
+        }
         // SAFETY: the calls take integers, and one reads an integer that is live.
         unsafe {
             libc::syscall(libc::SYS_sched_setscheduler, 0, self.policy, &raw const self.priority);
@@ -45,16 +48,22 @@ impl Scheduling {
 /// Keeps this thread, or the `whole_process`, and all that it starts to `cpus`.
 pub(crate) fn run_on(cpus: &Cpus, whole_process: bool) -> io::Result<()> {
     let mut set = CpuSet::new();
-    cpus.iter().try_for_each(|cpu| set.set(cpu))?;
-    // The kernel leaves out in silence those that it cannot give, unless that is all of them.
+    for cpu in cpus.iter() {
+        set.set(cpu)?;
+    }
+    // The kernel leaves out in silence the CPUs that it cannot give, unless that is all of them.
     let given = sched_setaffinity(THIS_THREAD, &set).and_then(|()| sched_getaffinity(THIS_THREAD));
-    if let Some(cpu) = cpus.iter().find(|cpu| given.and_then(|it| it.is_set(*cpu)) != Ok(true)) {
+    let is_given = |cpu| given.and_then(|given| given.is_set(cpu)) == Ok(true);
+    if let Some(cpu) = cpus.iter().find(|&cpu| !is_given(cpu)) {
         return Err(io::Error::other(format!("there is no CPU {cpu} that it may use")));
     }
     // A library's initializer may have started threads.
-    let threads = whole_process.then(|| fs::read_dir("/proc/self/task").ok()).flatten();
-    let ids =
-        threads.into_iter().flatten().filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
-    ids.for_each(|id| _ = sched_setaffinity(Pid::from_raw(id), &set));
+    if whole_process && let Ok(threads) = fs::read_dir("/proc/self/task") {
+        for thread in threads.flatten() {
+            if let Ok(id) = thread.file_name().to_string_lossy().parse() {
+                let _ = sched_setaffinity(Pid::from_raw(id), &set);
+            }
+        }
+    }
     Ok(())
 }

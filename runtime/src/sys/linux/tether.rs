@@ -25,7 +25,7 @@ use std::task::Poll;
 /// The parent's side. The doorbell stays in the reactor for as long as the worker holds it open.
 #[derive(Debug, Default)]
 pub(in crate::sys) struct Tether {
-    /// A fork that kept it open would keep the worker alive.
+    /// The write end. A fork that kept it open would keep the worker alive.
     lifeline: Option<ClosedInForks>,
     pidfd: Option<Pidfd>,
     /// Leads to the template whose child the worker is, while that may yet tell of its end.
@@ -44,8 +44,8 @@ impl Tether {
         Ok((Self::default(), theirs))
     }
 
-    /// With a socket to its `template`, the `fork` is that one's child. A template reaps it at once, so only
-    /// a pidfd tells it from a later process with its id.
+    /// With a socket to its `template`, the `fork` is that template's child. A template reaps a fork at once, so
+    /// only a pidfd tells the fork from a later process with its id.
     pub(in crate::sys) fn of_fork(fork: Pid, template: Option<Control>) -> io::Result<Self> {
         Ok(Self { pidfd: Pidfd::open(fork)?, template, ..Self::default() })
     }
@@ -87,7 +87,7 @@ impl Tether {
         self.lifeline = None;
     }
 
-    /// The control socket tells of that.
+    /// Always false, since on Linux the control socket tells of a hang-up.
     pub(in crate::sys) fn is_cut(&mut self) -> bool {
         false
     }
@@ -101,7 +101,7 @@ impl Tether {
         self.pidfd.is_some() && !self.has_given_up
     }
 
-    /// Whether it is known not to have ended, whoever its parent is.
+    /// Whether the worker is known not to have ended, whoever its parent is.
     pub(in crate::sys) fn is_running(&self) -> bool {
         self.pidfd.as_ref().is_some_and(|pidfd| !pidfd.has_ended())
     }
@@ -152,7 +152,7 @@ impl Doorbell {
         let [doorbell, lifeline] = resources.try_into().expect("all have arrived");
         close_in_new_workers(&doorbell);
         close_in_new_workers(&lifeline);
-        // It has to stay open for as long as the process lives.
+        // The lifeline has to stay open for as long as the process lives.
         std::mem::forget(lifeline);
         Arc::new(Self(doorbell))
     }

@@ -20,14 +20,15 @@ pub(in crate::sys) fn describe<T>(
     address: usize,
     with: impl FnOnce(usize, Option<&str>, Option<&str>) -> T,
 ) -> T {
-    // SAFETY: zeroes are a valid `Dl_info`. `dladdr` leaves its strings null or points them into
-    // the library.
-    let (base, path, symbol) = unsafe {
+    // SAFETY: zeroes are a valid `Dl_info`, which the call fills in.
+    let info = unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
         libc::dladdr(address as *const c_void, &mut info);
-        let text = |text: *const libc::c_char| (!text.is_null()).then(|| CStr::from_ptr(text));
-        (info.dli_fbase.addr(), text(info.dli_fname), text(info.dli_sname))
+        info
     };
-    let [path, symbol] = [path, symbol].map(|text| text?.to_str().ok());
-    with(base, path, symbol)
+    let text = |text: *const libc::c_char| {
+        // SAFETY: `dladdr` leaves its strings null, or points them into the library.
+        if text.is_null() { None } else { unsafe { CStr::from_ptr(text) }.to_str().ok() }
+    };
+    with(info.dli_fbase.addr(), text(info.dli_fname), text(info.dli_sname))
 }

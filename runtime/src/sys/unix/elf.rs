@@ -44,14 +44,18 @@ type Visitor<'a> = &'a mut dyn FnMut(Image, &[Elf64_Phdr]) -> bool;
 /// Shows `visitor` each image with its program headers, until it gives true.
 fn visit_until(mut visitor: Visitor<'_>) {
     unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
-        // SAFETY: the loader describes a live image, and `to` is the visitor below.
-        let (info, path, headers, visitor) = unsafe {
-            let headers = slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-            (&*info, CStr::from_ptr((*info).dlpi_name), headers, &mut *to.cast::<Visitor<'_>>())
-        };
+        // SAFETY: the loader describes a live image.
+        let info = unsafe { &*info };
+        // SAFETY: that description has the image's headers and their number.
+        let headers = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        // SAFETY: it has the image's name too, as a C string.
+        let path = unsafe { CStr::from_ptr(info.dlpi_name) };
+        // SAFETY: `to` is the visitor below.
+        let visitor = unsafe { &mut *to.cast::<Visitor<'_>>() };
         let path = OsStr::from_bytes(path.to_bytes()).into();
         let mut image = Image { path, base: info.dlpi_addr as usize, code: 0..0 };
-        let is_code = |it: &&Elf64_Phdr| it.p_type == libc::PT_LOAD && it.p_flags & IS_CODE != 0;
+        let is_code =
+            |header: &&Elf64_Phdr| header.p_type == libc::PT_LOAD && header.p_flags & IS_CODE != 0;
         for header in headers.iter().filter(is_code) {
             // An image that lies below the address that it was linked for has a negative base.
             let start = image.base.wrapping_add(header.p_vaddr as usize);
@@ -67,12 +71,14 @@ fn visit_until(mut visitor: Visitor<'_>) {
 /// The static initializers of the image that holds procworker, in the order in which they run.
 pub(super) fn initializers() -> Vec<Initializer> {
     let (start, size) = init_array();
-    let (start, count) = (ptr::with_exposed_provenance(start), size / size_of::<Initializer>());
+    let first: *const Initializer = ptr::with_exposed_provenance(start);
+    let count = size / size_of::<Initializer>();
     // SAFETY: the entries are relocated by now, and never change.
-    (0..count).map(|index| unsafe { *<*const Initializer>::add(start, index) }).collect()
+    (0..count).map(|index| unsafe { *first.add(index) }).collect()
 }
 
-/// A static program may have no dynamic section.
+/// The address and the size of the list of initializers. A static program may have no dynamic section, so this
+/// asks the linker.
 #[cfg(target_feature = "crt-static")]
 fn init_array() -> (usize, usize) {
     unsafe extern "C" {

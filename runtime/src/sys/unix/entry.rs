@@ -34,9 +34,12 @@ macro_rules! entry_point {
             type Word = std::mem::MaybeUninit<usize>;
             unsafe extern "C" fn initialize(a: Word, b: Word, c: Word, d: Word, e: Word) {
                 // SAFETY: the loader calls this as it would any initializer.
-                unsafe { $crate::sys::Takeover::begin(initialize, [a, b, c, d, e]) }.map($enter);
+                let takeover = unsafe { $crate::sys::Takeover::begin(initialize, [a, b, c, d, e]) };
+                if let Some(takeover) = takeover {
+                    $enter(takeover);
+                }
             }
-            // Nothing may name this one: Apple's linker may rewrite its section, and drop the symbol.
+            // Nothing may name this static: Apple's linker may rewrite its section, and drop the symbol.
             #[used]
             #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
             #[cfg_attr(
@@ -57,7 +60,7 @@ pub(crate) struct Takeover {
     /// The socket that was on stdin.
     stdin: Arc<Resource>,
     purpose: Purpose,
-    /// The id of the process that waits for it, if that is known to be its parent.
+    /// The id of the process that waits for this one, if that is known to be its parent.
     parent: Option<u32>,
     /// The call that the loader has made, unless the process was loaded already.
     loading: Option<(Initializer, [Word; 5])>,
@@ -87,7 +90,7 @@ impl Takeover {
             symbolizer::serve_if_asked();
         }
         let (purpose, parent) = match env::var(PROGRAM_MARKER) {
-            // A script may have started it in turn.
+            // A script may have started the program in turn, so its parent need not be its caller.
             Ok(version) => (Purpose::Program(version), None),
             Err(_) => (Purpose::Worker, Some(parent_if_marked(initializer)?)),
         };

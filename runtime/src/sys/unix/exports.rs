@@ -64,7 +64,7 @@ impl<'a> Symbols<'a> {
     }
 }
 
-/// The last symbol ends the chain that begins last.
+/// Counts the symbols by the hash table, in which the last symbol ends the chain that begins last.
 ///
 /// # Safety
 /// `hash` must point to a GNU hash table.
@@ -72,7 +72,9 @@ unsafe fn count_symbols(hash: *const u32) -> usize {
     // SAFETY: the table has four words, a filter of 64-bit words, the buckets, and then a word for
     // each hashed symbol, which is odd at the end of a chain.
     unsafe {
-        let [buckets, unhashed, filter] = [0, 1, 2].map(|index| *hash.add(index) as usize);
+        let buckets = *hash as usize;
+        let unhashed = *hash.add(1) as usize;
+        let filter = *hash.add(2) as usize;
         let buckets = slice::from_raw_parts(hash.add(4 + 2 * filter), buckets);
         let chains = hash.add(4 + 2 * filter + buckets.len());
         let last = buckets.iter().max();

@@ -19,7 +19,7 @@ mod system {
     pub(crate) struct Footprint {
         file: File,
         directory: String,
-        /// The lines of that file which add up to it.
+        /// The lines of that file which add up to the footprint.
         lines: &'static [&'static str],
     }
 

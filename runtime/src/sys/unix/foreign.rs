@@ -10,10 +10,10 @@ use std::path::Path;
 /// Clears `SO_LINGER` on this process's TCP connection from `local` to `remote`, and on no other.
 pub(crate) fn stop_lingering(local: SocketAddr, remote: SocketAddr) {
     let ends = [local, remote].map(|end| Some((end.ip(), end.port())));
-    let is_it = |fd| [getsockname(fd), getpeername(fd)].map(|end| plain(end.ok()?)) == ends;
+    let is_wanted = |fd| [getsockname(fd), getpeername(fd)].map(|end| plain(end.ok()?)) == ends;
     // The number may change hands at any time, so the duplicate is what must match.
-    let mut copies = descriptors().filter(|&fd| is_it(fd)).filter_map(duplicate);
-    if let Some(socket) = copies.find(|copy| is_it(copy.as_raw_fd())) {
+    let mut copies = descriptors().filter(|&fd| is_wanted(fd)).filter_map(duplicate);
+    if let Some(socket) = copies.find(|copy| is_wanted(copy.as_raw_fd())) {
         _ = setsockopt(&socket, sockopt::Linger, &libc::linger { l_onoff: 0, l_linger: 0 });
     }
 }
@@ -46,8 +46,11 @@ fn duplicate(fd: RawFd) -> Option<OwnedFd> {
 }
 
 fn plain(address: SockaddrStorage) -> Option<(IpAddr, u16)> {
-    let v4 = address.as_sockaddr_in().map(|it| (it.ip().into(), it.port()));
-    v4.or_else(|| address.as_sockaddr_in6().map(|it| (it.ip().into(), it.port())))
+    if let Some(v4) = address.as_sockaddr_in() {
+        return Some((v4.ip().into(), v4.port()));
+    }
+    let v6 = address.as_sockaddr_in6()?;
+    Some((v6.ip().into(), v6.port()))
 }
 
 #[cfg(test)]
@@ -65,6 +68,7 @@ mod tests {
             setsockopt(stream, sockopt::Linger, &libc::linger { l_onoff: 1, l_linger: 9 }).unwrap();
         }
         stop_lingering(streams[1].local_addr().unwrap(), remote);
-        assert_eq!(streams.map(|it| getsockopt(&it, sockopt::Linger).unwrap().l_onoff), [1, 0]);
+        let lingers = |stream| getsockopt(&stream, sockopt::Linger).unwrap().l_onoff;
+        assert_eq!(streams.map(lingers), [1, 0]);
     }
 }

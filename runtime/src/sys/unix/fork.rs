@@ -63,7 +63,9 @@ impl ClosedInForks {
 pub(super) fn close_in_forks(fd: &OwnedFd) {
     watch_for_forks();
     WORDS_USED.fetch_max(fd.as_raw_fd() as usize / 64 + 1, SeqCst);
-    bit_of(fd).map(|(word, bit)| word.fetch_or(bit, SeqCst));
+    if let Some((word, bit)) = bit_of(fd) {
+        word.fetch_or(bit, SeqCst);
+    }
 }
 
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
@@ -74,8 +76,10 @@ pub(in crate::sys) fn is_closed_in_forks(fd: std::os::fd::RawFd) -> bool {
 impl Drop for ClosedInForks {
     fn drop(&mut self) {
         between_forks(|| {
-            if let Some(fd) = self.0.take() {
-                bit_of(&fd).map(|(word, bit)| word.fetch_and(!bit, SeqCst));
+            // The descriptor is closed in here too, so no fork comes between its bit and its close.
+            let Some(fd) = self.0.take() else { return };
+            if let Some((word, bit)) = bit_of(&fd) {
+                word.fetch_and(!bit, SeqCst);
             }
         });
     }

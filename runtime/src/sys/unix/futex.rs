@@ -11,7 +11,8 @@ pub(crate) fn wait(word: &AtomicU32, expected: u32, limit: Option<Duration>) {
     #[cfg(not(target_vendor = "apple"))]
     let limit = limit.map(nix::sys::time::TimeSpec::from_duration);
     #[cfg(not(target_vendor = "apple"))]
-    let limit: *const libc::timespec = limit.as_ref().map_or(std::ptr::null(), |it| it.as_ref());
+    let limit: *const libc::timespec =
+        limit.as_ref().map_or(std::ptr::null(), |limit| limit.as_ref());
     let word = word.as_ptr().cast::<libc::c_void>();
     // SAFETY: the kernel only reads the word and the time, and both outlive the call.
     unsafe {
@@ -58,7 +59,7 @@ pub(super) mod shared {
     use std::collections::BTreeMap;
     use std::sync::Mutex;
 
-    /// Runs `action` on the length of each, by the address at which it begins.
+    /// Runs `action` on the table that has the length of each mapping, by the address at which it begins.
     pub(in crate::sys::unix) fn with_mappings<T>(
         action: impl FnOnce(&mut BTreeMap<usize, usize>) -> T,
     ) -> T {

@@ -38,8 +38,8 @@ impl Interrupted {
         // SAFETY: the kernel has saved the general registers.
         let [instruction, stack] = unsafe {
             #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-            let both =
-                [libc::REG_RIP, libc::REG_RSP].map(|it| (*context).uc_mcontext.gregs[it as usize]);
+            let both = [libc::REG_RIP, libc::REG_RSP]
+                .map(|index| (*context).uc_mcontext.gregs[index as usize]);
             #[cfg(all(target_os = "linux", target_arch = "aarch64"))]
             let both = [(*context).uc_mcontext.pc, (*context).uc_mcontext.sp];
             #[cfg(all(target_vendor = "apple", target_arch = "x86_64"))]
@@ -69,16 +69,16 @@ impl Interrupted {
     pub(super) fn write_last_stack(&self, out: &mut dyn Write) {
         /// Above this, a return address may carry a signature.
         const ADDRESS: usize = (1 << 47) - 1;
-        // SAFETY: the kernel has saved the general registers. The other calls take this thread.
-        let (saved, top) = unsafe {
-            (
-                &(*(*self.0.as_ptr()).uc_mcontext).__ss,
-                libc::pthread_get_stackaddr_np(libc::pthread_self()),
-            )
-        };
-        let (mut addresses, mut count) = ([0; stack::MAX_FRAMES], 2);
-        addresses[..2].copy_from_slice(&[saved.__pc as usize, saved.__lr as usize & ADDRESS]);
-        let (mut record, mut lowest) = (saved.__fp as usize, saved.__sp as usize);
+        // SAFETY: the kernel has saved the general registers.
+        let saved = unsafe { &(*(*self.0.as_ptr()).uc_mcontext).__ss };
+        // SAFETY: the call is asked about this thread, which is alive.
+        let top = unsafe { libc::pthread_get_stackaddr_np(libc::pthread_self()) };
+        let mut addresses = [0; stack::MAX_FRAMES];
+        addresses[0] = saved.__pc as usize;
+        addresses[1] = saved.__lr as usize & ADDRESS;
+        let mut count = 2;
+        let mut record = saved.__fp as usize;
+        let mut lowest = saved.__sp as usize;
         while count < addresses.len()
             && (lowest..top.addr() - 8).contains(&record)
             && record.is_multiple_of(8)
@@ -87,8 +87,12 @@ impl Interrupted {
             let [caller, address] =
                 unsafe { *std::ptr::with_exposed_provenance::<[usize; 2]>(record) };
             let is_in_lr = lowest == saved.__sp as usize && address & ADDRESS == addresses[1];
-            addresses[count] = address & ADDRESS;
-            (count, lowest, record) = (count + usize::from(!is_in_lr), record + 16, caller);
+            if !is_in_lr {
+                addresses[count] = address & ADDRESS;
+                count += 1;
+            }
+            lowest = record + 16;
+            record = caller;
         }
         stack::write_frames(out, &addresses[..count], true);
     }
@@ -98,7 +102,8 @@ impl Interrupted {
 impl Interrupted {
     /// Writes the stack that the signal interrupted, without the handler's frames, at any risk.
     pub(super) fn write_last_stack(&self, out: &mut dyn Write) {
-        self.unwindable(&mut || stack::write_from(out, self.registers().map(|it| it.instruction)));
+        let instruction = self.registers().map(|registers| registers.instruction);
+        self.unwindable(&mut || stack::write_from(out, instruction));
     }
 
     /// Runs `walk` where the unwinder can get from the handler's frames to the interrupted ones.

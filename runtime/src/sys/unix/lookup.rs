@@ -72,7 +72,8 @@ fn unwinder_uses(find_object: FindObject) -> bool {
     }
     let unwinder = find_without_lock(find_object, (_Unwind_Backtrace as *const ()).addr());
     // SAFETY: we are linked against the unwinder, so it stays loaded.
-    let symbols = unwinder.and_then(|it| unsafe { Symbols::read(it.base, it.dynamic) });
+    let symbols =
+        unwinder.and_then(|library| unsafe { Symbols::read(library.base, library.dynamic) });
     symbols.is_some_and(|symbols| symbols.imports(FIND_OBJECT))
 }
 
@@ -110,11 +111,14 @@ pub(in crate::sys) fn describe<T>(
         Some(find_object) => find_without_lock(find_object, call),
         None => find_in_list(call),
     };
-    let Some(Library { base, path, dynamic }) = library.filter(|it| !it.path.is_null()) else {
+    let Some(Library { base, path, dynamic }) = library.filter(|library| !library.path.is_null())
+    else {
         return with(0, None, None);
     };
     // SAFETY: the loader has described a library, which stays loaded.
-    let (path, symbols) = unsafe { (CStr::from_ptr(path), Symbols::read(base, dynamic)) };
+    let symbols = unsafe { Symbols::read(base, dynamic) };
+    // SAFETY: the path of that library is a C string.
+    let path = unsafe { CStr::from_ptr(path) };
     let path = path.to_str().ok().filter(|path| !path.is_empty());
     with(base, path, symbols.and_then(|symbols| symbols.function_at(call)))
 }
@@ -126,28 +130,32 @@ fn find_without_lock(find_object: FindObject, address: usize) -> Option<Library>
 }
 
 fn find_in_list(address: usize) -> Option<Library> {
-    type Search = (usize, Option<Library>);
-    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
-        // SAFETY: the loader describes a live image, and `to` is the search below.
-        let (info, headers, (address, found)) = unsafe {
-            let headers = slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-            (&*info, headers, &mut *to.cast::<Search>())
-        };
-        let base = info.dlpi_addr as usize;
-        let segments = |kind| {
-            let headers = headers.iter().filter(move |header| header.p_type == kind);
-            headers.map(|it| (base.wrapping_add(it.p_vaddr as usize), it.p_memsz as usize))
-        };
-        if segments(libc::PT_LOAD).any(|(start, size)| address.wrapping_sub(start) < size) {
-            let dynamic = segments(libc::PT_DYNAMIC).next().map_or(0, |(start, _)| start);
-            *found = Some(Library { base, path: info.dlpi_name, dynamic });
-        }
-        found.is_some().into()
+    struct Search {
+        address: usize,
+        found: Option<Library>,
     }
-    let mut search: Search = (address, None);
+    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
+        // SAFETY: the loader describes a live image.
+        let info = unsafe { &*info };
+        // SAFETY: that description has the image's headers and their number.
+        let headers = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        // SAFETY: `to` is the search below.
+        let search = unsafe { &mut *to.cast::<Search>() };
+        let base = info.dlpi_addr as usize;
+        let segments = |kind| headers.iter().filter(move |header| header.p_type == kind);
+        let start = |header: &libc::Elf64_Phdr| base.wrapping_add(header.p_vaddr as usize);
+        if segments(libc::PT_LOAD)
+            .any(|header| search.address.wrapping_sub(start(header)) < header.p_memsz as usize)
+        {
+            let dynamic = segments(libc::PT_DYNAMIC).next().map_or(0, start);
+            search.found = Some(Library { base, path: info.dlpi_name, dynamic });
+        }
+        search.found.is_some().into()
+    }
+    let mut search = Search { address, found: None };
     // SAFETY: `visit` takes its last argument for what it is.
     unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-    search.1
+    search.found
 }
 
 #[cfg(all(test, target_env = "gnu"))]
@@ -172,7 +180,8 @@ mod tests {
 
     #[test]
     fn the_loader_and_its_mutex_are_hazards_and_a_sleep_is_none() {
-        let is_hazard = |at: *const ()| hazards().iter().any(|it| it.code.contains(&at.addr()));
+        let is_hazard =
+            |at: *const ()| hazards().iter().any(|hazard| hazard.code.contains(&at.addr()));
         // SAFETY: the name is a C string.
         let in_loader = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__tls_get_addr".as_ptr()) };
         assert!(is_hazard(in_loader.cast()) && is_hazard(libc::pthread_mutex_lock as _));

@@ -33,11 +33,13 @@ pub(in crate::sys) fn executable() -> &'static Image {
 /// The first loaded image that is `wanted`.
 pub(in crate::sys) fn find(wanted: &dyn Fn(&Image) -> bool) -> Option<Image> {
     let image = |index| {
-        let (header, name) = (_dyld_get_image_header(index), _dyld_get_image_name(index));
+        let header = _dyld_get_image_header(index);
+        let name = _dyld_get_image_name(index);
         if header.is_null() || name.is_null() {
             return None;
         }
-        let (base, mut size) = (header.expose_provenance(), 0);
+        let base = header.expose_provenance();
+        let mut size = 0;
         // SAFETY: dyld describes a loaded image. Its header is the start of its text segment.
         let name = unsafe {
             getsegmentdata(header, c"__TEXT".as_ptr(), &mut size);
@@ -70,14 +72,16 @@ pub(super) fn initializers() -> Vec<Initializer> {
     let base = crate::sys::code::ours().base;
     // A linker writes them as offsets, or for older systems as pointers in one of two segments.
     let offsets = section::<u32>(base, c"__TEXT", c"__init_offsets");
-    let pointers = [c"__DATA_CONST", c"__DATA"].map(|it| section(base, it, c"__mod_init_func"));
+    let pointers =
+        [c"__DATA_CONST", c"__DATA"].map(|segment| section(base, segment, c"__mod_init_func"));
     let addresses = offsets.iter().map(|offset| base + *offset as usize).chain(pointers.concat());
     // SAFETY: each is the address of an initializer.
     addresses.map(|address| unsafe { mem::transmute::<usize, Initializer>(address) }).collect()
 }
 
 fn section<T: bytemuck::Pod>(base: usize, segment: &CStr, name: &CStr) -> &'static [T] {
-    let (header, mut size) = (ptr::with_exposed_provenance(base), 0);
+    let header = ptr::with_exposed_provenance(base);
+    let mut size = 0;
     // SAFETY: the image is loaded for good, and these sections are aligned arrays of numbers.
     unsafe {
         let start = getsectiondata(header, segment.as_ptr(), name.as_ptr(), &mut size);

@@ -78,9 +78,9 @@ impl SharedMemory {
         self.map_unchecked(0..len, READ_WRITE, MapFlags::MAP_SHARED)
     }
 
-    /// The same, for reading memory that is [sealed](Self::sealed).
+    /// Maps the first `len` bytes of memory that is [sealed](Self::sealed), for reading.
     pub(crate) fn map_sealed(&self, len: usize) -> io::Result<Mapping> {
-        // Before 6.7, Linux refuses any shared mapping of it. macOS refuses a private one.
+        // Before 6.7, Linux refuses any shared mapping of sealed memory. macOS refuses a private one.
         let is_linux = cfg!(target_os = "linux");
         let flags = if is_linux { MapFlags::MAP_PRIVATE } else { MapFlags::MAP_SHARED };
         self.map_unchecked(0..len, ProtFlags::PROT_READ, flags)
@@ -101,7 +101,7 @@ impl SharedMemory {
         flags: MapFlags,
     ) -> io::Result<Mapping> {
         let size = NonZeroUsize::new(range.len()).ok_or(io::ErrorKind::InvalidInput)?;
-        // `Footprint` has no other way there to tell this memory from the heap.
+        // On FreeBSD, `Footprint` has no other way to tell this memory from the heap.
         #[cfg(target_os = "freebsd")]
         let flags = flags | MapFlags::from_bits_retain(libc::MAP_NOCORE);
         let offset = range.start as libc::off_t;

@@ -121,7 +121,7 @@ pub(crate) fn explain(error: &io::Error) -> String {
     format!("{error}: {advice}")
 }
 
-/// Nanoseconds on a clock that all processes of this machine share. It stops while that sleeps.
+/// Nanoseconds on a clock that all processes of this machine share. It stops while the machine sleeps.
 pub(crate) fn clock() -> u64 {
     #[cfg(not(target_vendor = "apple"))]
     const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;

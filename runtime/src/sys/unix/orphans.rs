@@ -63,7 +63,11 @@ fn reap(groups: Vec<Pid>) {
     let has_child = |group: &Pid| peek(*group, libc::WNOHANG).is_ok();
     if groups.iter().any(has_child) && system::adopts_orphans() {
         // A process may take any time to die.
-        let reap_all = move || groups.into_iter().for_each(reap_group);
+        let reap_all = move || {
+            for group in groups {
+                reap_group(group);
+            }
+        };
         let _ = thread::spawn("procworker-reap", Role::Background, reap_all);
     }
 }
@@ -122,7 +126,7 @@ mod system {
         unsafe { libc::prlimit(worker.as_raw(), libc::RLIMIT_LOCKS, &lower, ptr::null_mut()) };
     }
 
-    /// The limit of another user's process cannot be read. Its group has to do then.
+    /// The limit of another user's process cannot be read, so such a process is judged by its group alone.
     pub(super) fn is_marked(child: Pid) -> bool {
         let limits = limit_of(child).zip(limit_of(Pid::this()));
         limits.is_none_or(|(theirs, own)| theirs.rlim_cur < own.rlim_cur)
@@ -137,7 +141,7 @@ mod system {
     }
 }
 
-/// These have nothing to mark a process with, so its group has to do.
+/// These systems have nothing to mark a process with, so it is judged by its group alone.
 #[cfg(not(target_os = "linux"))]
 mod system {
     use super::Pid;
@@ -155,7 +159,7 @@ mod system {
         code == 0 && status[0] & REAPER_STATUS_OWNED != 0
     }
 
-    /// On macOS only launchd does.
+    /// On macOS only launchd adopts orphans.
     #[cfg(target_vendor = "apple")]
     pub(super) fn adopts_orphans() -> bool {
         false

@@ -18,7 +18,7 @@ pub(crate) const INTERRUPT: &str = "SIGINT";
 /// Why a thread may give no stack.
 pub(crate) const NO_STACK: &str = "it may block signals";
 
-/// A thread of this process. It holds the `pthread_t`, which must not be used once that has ended.
+/// A thread of this process. It holds the `pthread_t`, which must not be used once the thread has ended.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ThreadHandle(Arc<Mutex<Option<usize>>>);
 
@@ -51,9 +51,13 @@ impl ThreadHandle {
             flavor::spare_signals().find(take)
         }))?;
         TRACED_BY.store(0, SeqCst);
+        let handle = lock(&self.0);
+        let thread = (*handle)?;
         // SAFETY: the thread cannot end while its handle is locked.
-        let send = |thread: &usize| unsafe { libc::pthread_kill(*thread as _, signal) } == 0;
-        let thread = lock(&self.0).filter(send)?;
+        if unsafe { libc::pthread_kill(thread as _, signal) } != 0 {
+            return None;
+        }
+        drop(handle);
         loop {
             let traces = TRACES.load(SeqCst);
             if TRACED_BY.load(SeqCst) == thread {

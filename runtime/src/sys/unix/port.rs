@@ -30,7 +30,7 @@ impl Port {
         fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
         let socket = move_above_stdio(socket)?;
         socket::bind(socket.as_raw_fd(), &SockaddrIn::from(SocketAddrV4::new(BOUND_TO, 0)))?;
-        // Only now, so that the bind could not share a port with another reservation.
+        // The option is set last, so that the bind could not share a port with another reservation.
         socket::setsockopt(&socket, sockopt::ReuseAddr, &true)?;
         let port = socket::getsockname::<SockaddrIn>(socket.as_raw_fd())?.port();
         Ok(Self { _socket: socket, address: SocketAddrV4::new(Ipv4Addr::LOCALHOST, port) })

@@ -69,7 +69,7 @@ impl Process {
         self.tether.tie(self.pid, control, notifier)
     }
 
-    /// Has the system keep it to so many bytes. False if it has no limit that counts what is used.
+    /// Has the system keep the process to so many bytes. False, since no limit here counts what is used.
     pub(crate) fn limit_memory(&mut self, _bytes: u64) -> io::Result<bool> {
         Ok(false)
     }
@@ -89,7 +89,7 @@ impl Process {
         self.tether.tells_of_exit()
     }
 
-    /// Asks it and its children to end.
+    /// Asks the process and its children to end.
     pub(crate) fn terminate(&self) {
         self.signal(Signal::SIGTERM);
     }
@@ -114,7 +114,7 @@ impl Process {
         }
     }
 
-    /// False once it is reaped. A host that ignores SIGCHLD, or reaps every child, does that unseen.
+    /// False once the child is reaped. A host that ignores SIGCHLD, or reaps every child, does that unseen.
     fn holds_its_pid(&self) -> bool {
         !self.reaped
             && (self.wait(libc::WNOHANG | libc::WNOWAIT).is_ok() || self.tether.is_running())
@@ -122,8 +122,11 @@ impl Process {
 
     /// Has the main thread's stack reported. An error says why it is known that it will not be.
     pub(crate) fn request_stack(&self) -> Result<(), &'static str> {
-        let is_asked = self.holds_its_pid() && flavor::request_stack(self.pid);
-        is_asked.then_some(()).ok_or("it is frozen, still loading, or blocks SIGURG")
+        if self.holds_its_pid() && flavor::request_stack(self.pid) {
+            Ok(())
+        } else {
+            Err("it is frozen, still loading, or blocks SIGURG")
+        }
     }
 
     /// If the child has ended, kills what is left of its group and reaps it.
@@ -159,7 +162,7 @@ impl Process {
         self.reaped = true;
     }
 
-    // Not through nix, which fails on a death by a real-time signal.
+    // This calls libc, because nix fails on a death by a real-time signal.
     fn wait(&self, flags: libc::c_int) -> io::Result<Option<Status>> {
         // SAFETY: zeroes are a valid `siginfo_t`, and say "no child" if `waitid` leaves them.
         let mut info: libc::siginfo_t = unsafe { mem::zeroed() };
@@ -167,10 +170,13 @@ impl Process {
         let flags = libc::WEXITED | flags;
         // SAFETY: `info` is live and writable.
         retry(|| Errno::result(unsafe { libc::waitid(kind, id, &mut info, flags) }))?;
-        // SAFETY: these are the fields that `waitid` sets.
-        let (pid, status) = unsafe { (info.si_pid(), Some(info.si_status())) };
+        // SAFETY: `waitid` sets this field, or leaves it zero.
+        if unsafe { info.si_pid() } == 0 {
+            return Ok(None);
+        }
+        // SAFETY: `waitid` has found a child, and so has set this field.
+        let status = Some(unsafe { info.si_status() });
         Ok(match info.si_code {
-            _ if pid == 0 => None,
             libc::CLD_EXITED => Some(Status { signal: None, code: status }),
             libc::CLD_KILLED | libc::CLD_DUMPED => Some(Status { signal: status, code: None }),
             // macOS also reports a child that has only stopped.

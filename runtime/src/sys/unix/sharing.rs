@@ -43,7 +43,12 @@ pub(crate) fn share(resource: Resource, id: Option<u64>) -> io::Result<Arc<Resou
     };
     // Closing a descriptor can block, so none is dropped under the lock.
     let known = lock(TABLE.get()).lists.get(&key).map_or(Vec::new(), |list| {
-        list.iter().rev().filter(|it| it.strong_count() > 0).take(MOST_COMPARED).cloned().collect()
+        list.iter()
+            .rev()
+            .filter(|known| known.strong_count() > 0)
+            .take(MOST_COMPARED)
+            .cloned()
+            .collect()
     });
     let is_same = |other: &Arc<Resource>| id.is_some() || flavor::is_duplicate(other, &resource);
     if let Some(same) = known.iter().filter_map(Weak::upgrade).find(is_same) {
@@ -75,10 +80,10 @@ impl Table {
         self.lists.entry(key).or_default().push(Arc::downgrade(resource));
     }
 
-    /// Forgets those that are closed, and counts the rest.
+    /// Forgets the descriptors that are closed, and counts the rest.
     fn sweep(&mut self) -> usize {
         self.lists.retain(|_, list| {
-            list.retain(|it| it.strong_count() > 0);
+            list.retain(|known| known.strong_count() > 0);
             !list.is_empty()
         });
         let open = self.lists.values().map(Vec::len).sum();

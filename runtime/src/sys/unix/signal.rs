@@ -84,7 +84,10 @@ pub(super) fn use_alternate_stack() {
 }
 
 pub(super) fn name(number: i32) -> String {
-    Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |it| it.as_str().into())
+    match Signal::try_from(number) {
+        Ok(signal) => signal.as_str().into(),
+        Err(_) => format!("signal {number}"),
+    }
 }
 
 /// A signal's name and meaning, as in `SIGSEGV (invalid memory access)`.

@@ -21,10 +21,12 @@ const LONGEST_PARENT: usize = 70;
 
 impl LocalEndpoints {
     pub(crate) fn create() -> Result<Self> {
-        let is_valid = |it: &str| it.len() <= LONGEST_PARENT && !it.contains(['#', '?']);
-        let parent = Some(std::env::temp_dir()).filter(|it| it.to_str().is_some_and(is_valid));
-        let directory =
-            parent.unwrap_or("/tmp".into()).join(format!("procworker-{:x}", unique_number()));
+        let is_valid = |path: &str| path.len() <= LONGEST_PARENT && !path.contains(['#', '?']);
+        let mut parent = std::env::temp_dir();
+        if !parent.to_str().is_some_and(is_valid) {
+            parent = "/tmp".into();
+        }
+        let directory = parent.join(format!("procworker-{:x}", unique_number()));
         DirBuilder::new().mode(0o700).create(&directory).map_err(|error| {
             let cause = format!("cannot create `{}`: {error}; set TMPDIR", directory.display());
             Error::new(ErrorKind::Spawn, cause)

@@ -44,14 +44,17 @@ pub(super) fn spawn(
 
     let attributes = Attributes::new()?;
     let path = c_string(&program.path)?;
-    let arguments: Vec<CString> = match wanted.executable {
-        // A program may find its own files by its first argument.
-        Some(executable) => [Ok(path.clone())]
-            .into_iter()
-            .chain(executable.args.iter().map(c_string))
-            .collect::<io::Result<_>>()?,
-        None => vec![c_string(wanted.name)?],
-    };
+    let mut arguments = Vec::new();
+    match wanted.executable {
+        Some(executable) => {
+            // A program may find its own files by its first argument.
+            arguments.push(path.clone());
+            for argument in &executable.args {
+                arguments.push(c_string(argument)?);
+            }
+        }
+        None => arguments.push(c_string(wanted.name)?),
+    }
     let mut variables = Vec::with_capacity(program.variables.len());
     for (key, value) in &program.variables {
         variables.push(CString::new([key.as_bytes(), b"=", value.as_bytes()].concat())?);
@@ -209,7 +212,7 @@ impl Drop for Actions {
     }
 }
 
-/// glibc has it since 2.29, and shows it to no static program.
+/// glibc has this function since 2.29, and shows it to no static program.
 #[cfg(target_env = "gnu")]
 fn add_chdir() -> Option<AddChdir> {
     let name = c"posix_spawn_file_actions_addchdir_np";

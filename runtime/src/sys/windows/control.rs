@@ -51,10 +51,13 @@ impl Control {
     pub(crate) fn send(&self, bytes: &[u8], resources: &[&Resource]) -> io::Result<()> {
         let holder = match &self.peer {
             Peer::Child(child) => child.as_raw_handle(),
-            Peer::Parent => ANCESTORS.get().map_or(ptr::null_mut(), |[it, _]| it.as_raw_handle()),
+            Peer::Parent => {
+                ANCESTORS.get().map_or(ptr::null_mut(), |[parent, _]| parent.as_raw_handle())
+            }
             Peer::Anyone => root(),
         };
-        let (mut message, body) = ([0; LONGEST], 1 + 4 * resources.len());
+        let mut message = [0; LONGEST];
+        let body = 1 + 4 * resources.len();
         let whole = message.get_mut(..body + bytes.len()).ok_or(io::ErrorKind::InvalidInput)?;
         whole[body..].copy_from_slice(bytes);
         let copied = resources.iter().try_for_each(|resource| {
@@ -66,8 +69,10 @@ impl Control {
             Ok(())
         });
         copied.and_then(|()| pipe::write(&self.pipe, whole)).map_err(|error: io::Error| {
-            // SAFETY: these copies were made above, and nobody has learned of them.
-            handles(whole).for_each(|copy| drop(unsafe { take(holder, copy) }));
+            for copy in handles(whole) {
+                // SAFETY: these copies were made above, and nobody has learned of them.
+                drop(unsafe { take(holder, copy) });
+            }
             // A process that is ending refuses handles before its pipes are closed.
             let is_gone = error.kind() == io::ErrorKind::PermissionDenied;
             if is_gone { io::ErrorKind::BrokenPipe.into() } else { error }
@@ -111,7 +116,8 @@ impl Control {
         // SAFETY: zeroes are valid for it, and the call is told its size.
         let handle_count = || unsafe {
             let mut info: PUBLIC_OBJECT_BASIC_INFORMATION = mem::zeroed();
-            let (to, size) = ((&raw mut info).cast(), size_of_val(&info) as u32);
+            let to = (&raw mut info).cast();
+            let size = size_of_val(&info) as u32;
             NtQueryObject(
                 self.pipe.as_raw_handle(),
                 ObjectBasicInformation,
@@ -172,7 +178,9 @@ fn root() -> HANDLE {
 
 fn handles(message: &[u8]) -> impl Iterator<Item = HANDLE> {
     let numbers = message[1..].chunks_exact(4).take(message[0].into());
-    numbers.map(|it| ptr::without_provenance_mut(bytemuck::pod_read_unaligned::<u32>(it) as usize))
+    numbers.map(|bytes| {
+        ptr::without_provenance_mut(bytemuck::pod_read_unaligned::<u32>(bytes) as usize)
+    })
 }
 
 /// Moves a handle from the process `holder` to this one.

@@ -30,7 +30,9 @@ macro_rules! entry_point {
         static $name: $crate::sys::Entry = $crate::sys::Entry({
             unsafe extern "C" fn initialize() {
                 // SAFETY: the C runtime calls this as it would any initializer.
-                unsafe { $crate::sys::Takeover::begin(&$name) }.map($enter);
+                if let Some(takeover) = unsafe { $crate::sys::Takeover::begin(&$name) } {
+                    $enter(takeover);
+                }
             }
             initialize
         });

@@ -21,6 +21,16 @@ struct View {
     events: BTreeMap<usize, Arc<Event>>,
 }
 
+/// What the threads that sleep on a word wait for.
+enum Waking {
+    /// The word is in shared memory, and has this event.
+    Event(Arc<Event>),
+    /// The word is in shared memory, but no event could be made for it. They have to poll.
+    Nothing,
+    /// The word is in this process's own memory.
+    Address,
+}
+
 /// By the address at which each begins.
 static VIEWS: Mutex<BTreeMap<usize, View>> = Mutex::new(BTreeMap::new());
 
@@ -30,19 +40,20 @@ const POLL: Duration = Duration::from_millis(10);
 /// Blocks while `word` holds `expected`, for at most `limit`. It may also return for no reason.
 pub(crate) fn wait(word: &AtomicU32, expected: u32, limit: Option<Duration>) {
     let limit = limit.unwrap_or(Duration::MAX);
-    match event_of(word) {
+    match waking_of(word) {
         // An event that is set stays so until a waiter comes, so this cannot miss a wake-up.
-        Some(Some(event)) => {
+        Waking::Event(event) => {
             if word.load(SeqCst) == expected
                 && object::wait(&event.0, limit)
                 && word.load(SeqCst) != expected
             {
-                // It lets one through at a time. The first to find the word unchanged ends the chain.
+                // The event lets one waiter through at a time, so each wakes the next. The first to find the
+                // word unchanged ends the chain.
                 event.set();
             }
         }
-        Some(None) => std::thread::sleep(limit.min(POLL)),
-        None => {
+        Waking::Nothing => std::thread::sleep(limit.min(POLL)),
+        Waking::Address => {
             let millis = object::millis(limit);
             // SAFETY: the call only reads the two words, and both outlive it.
             unsafe { WaitOnAddress(word.as_ptr().cast(), (&raw const expected).cast(), 4, millis) };
@@ -52,23 +63,30 @@ pub(crate) fn wait(word: &AtomicU32, expected: u32, limit: Option<Duration>) {
 
 /// Wakes those who sleep on `word`. Of several in shared memory, only one wakes for certain.
 pub(crate) fn wake(word: &AtomicU32) {
-    match event_of(word) {
-        Some(event) => event.iter().for_each(|event| event.set()),
+    match waking_of(word) {
+        Waking::Event(event) => event.set(),
+        Waking::Nothing => {}
         // SAFETY: the system uses the address only as a key.
-        None => unsafe { WakeByAddressAll(word.as_ptr().cast()) },
+        Waking::Address => unsafe { WakeByAddressAll(word.as_ptr().cast()) },
     }
 }
 
-/// `None` if the word is in no shared memory.
-fn event_of(word: &AtomicU32) -> Option<Option<Arc<Event>>> {
-    let (mut views, address) = (lock(&VIEWS), word.as_ptr().addr());
-    let (start, View { id, range, events }) = views.range_mut(..=address).next_back()?;
-    let offset = Some(range.start + (address - start)).filter(|offset| range.contains(offset))?;
-    if !events.contains_key(&offset) {
-        let made = Event::named(&format!(r"Local\procworker-{id:x}-{offset:x}"));
-        events.extend(made.map(|event| (offset, event.into())));
+fn waking_of(word: &AtomicU32) -> Waking {
+    let address = word.as_ptr().addr();
+    let mut views = lock(&VIEWS);
+    let Some((start, View { id, range, events })) = views.range_mut(..=address).next_back() else {
+        return Waking::Address;
+    };
+    let offset = range.start + (address - start);
+    if !range.contains(&offset) {
+        return Waking::Address;
     }
-    Some(events.get(&offset).cloned())
+    if !events.contains_key(&offset)
+        && let Ok(event) = Event::named(&format!(r"Local\procworker-{id:x}-{offset:x}"))
+    {
+        events.insert(offset, event.into());
+    }
+    events.get(&offset).cloned().map_or(Waking::Nothing, Waking::Event)
 }
 
 /// Takes note that `range` of the memory `id` is mapped at `start`.

@@ -70,8 +70,8 @@ pub(super) fn install(
         fn signal(signal: c_int, handler: extern "C" fn(c_int)) -> usize;
     }
     // SAFETY: the call gives a constant.
-    let (main_thread, crashed) = (object::copy(unsafe { GetCurrentThread() })?, Event::new()?);
-    let (crash, registers) = Default::default();
+    let main_thread = object::copy(unsafe { GetCurrentThread() })?;
+    let crashed = Event::new()?;
     let reporter = REPORTER.get_or_init(|| Reporter {
         control,
         doorbell,
@@ -79,8 +79,8 @@ pub(super) fn install(
         stack_request,
         verdicts,
         crashed,
-        crash,
-        registers,
+        crash: OnceLock::new(),
+        registers: AtomicPtr::default(),
     });
     thread::spawn("procworker-report", Role::Background, || reporter.run())?;
     // SAFETY: the handlers are functions of the executable, which stays loaded.
@@ -163,9 +163,10 @@ unsafe extern "system" fn on_any_exception(exception: *mut EXCEPTION_POINTERS) -
 
 unsafe extern "system" fn on_unhandled_exception(exception: *const EXCEPTION_POINTERS) -> i32 {
     // SAFETY: the system describes an exception that is under way.
-    let (code, registers) =
-        unsafe { ((*(*exception).ExceptionRecord).ExceptionCode, (*exception).ContextRecord) };
-    crash(code.cast_unsigned(), registers)
+    let exception = unsafe { &*exception };
+    // SAFETY: such a description has a record.
+    let code = unsafe { (*exception.ExceptionRecord).ExceptionCode };
+    crash(code.cast_unsigned(), exception.ContextRecord)
 }
 
 /// Swallows a Ctrl-Break that was meant for all programs on the console. Children do not inherit this.

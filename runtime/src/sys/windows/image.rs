@@ -21,7 +21,8 @@ pub(in crate::sys) fn executable() -> &'static Image {
 
 /// The first loaded image that is `wanted`.
 pub(in crate::sys) fn find(wanted: &dyn Fn(&Image) -> bool) -> Option<Image> {
-    let (mut modules, mut size) = (vec![ptr::null_mut(); 4096], 0);
+    let mut modules = vec![ptr::null_mut(); 4096];
+    let mut size = 0;
     let room = size_of_val(&*modules) as u32;
     // SAFETY: the call is told how much it may write.
     unsafe { K32EnumProcessModules(this_process(), modules.as_mut_ptr(), room, &mut size) };
@@ -34,7 +35,8 @@ pub(in crate::sys) fn describe<T>(
     address: usize,
     with: impl FnOnce(usize, Option<&str>, Option<&str>) -> T,
 ) -> T {
-    let (module, mut path) = (module_at(address, UNCOUNTED), [0; PATH_ROOM]);
+    let module = module_at(address, UNCOUNTED);
+    let mut path = [0; PATH_ROOM];
     with(module.addr(), (!module.is_null()).then(|| path_of(module, &mut path)), None)
 }
 
@@ -64,7 +66,8 @@ fn module_at(address: usize, flags: u32) -> HMODULE {
 }
 
 fn image(module: HMODULE) -> Image {
-    let (mut info, base) = (MODULEINFO::default(), module.expose_provenance());
+    let base = module.expose_provenance();
+    let mut info = MODULEINFO::default();
     // SAFETY: the call is told the size of what it writes.
     unsafe {
         K32GetModuleInformation(this_process(), module, &mut info, size_of_val(&info) as u32)
@@ -81,7 +84,9 @@ fn path_of(module: HMODULE, room: &mut [u8; PATH_ROOM]) -> &str {
     let mut units = [0; PATH_UNITS];
     // SAFETY: the call is told how much it may write.
     let count = unsafe { GetModuleFileNameW(module, units.as_mut_ptr(), PATH_UNITS as u32) };
-    let characters = char::decode_utf16(units[..count as usize].iter().copied()).flatten();
-    let len = characters.fold(0, |len, it| len + it.encode_utf8(&mut room[len..]).len());
+    let mut len = 0;
+    for character in char::decode_utf16(units[..count as usize].iter().copied()).flatten() {
+        len += character.encode_utf8(&mut room[len..]).len();
+    }
     str::from_utf8(&room[..len]).unwrap_or_default()
 }

@@ -37,8 +37,8 @@ pub(super) fn launch(
         Streams::Discarded => [null()?, null()?],
         Streams::Piped([stdout, stderr]) => [stdout.try_clone()?, stderr.try_clone()?],
     };
-    let (streams, jobs) =
-        ([&stdin, &stdout, &stderr].map(|it| it.as_raw_handle()), [job.as_raw_handle()]);
+    let streams = [&stdin, &stdout, &stderr].map(|stream| stream.as_raw_handle());
+    let jobs = [job.as_raw_handle()];
     for stream in streams {
         // SAFETY: the handle is open.
         check(unsafe { SetHandleInformation(stream, HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT) })?;
@@ -50,8 +50,11 @@ pub(super) fn launch(
     let mut startup =
         STARTUPINFOEXW { lpAttributeList: attributes.0.as_mut_ptr().cast(), ..Default::default() };
     let basic = &mut startup.StartupInfo;
-    (basic.cb, basic.dwFlags) = (size_of::<STARTUPINFOEXW>() as u32, STARTF_USESTDHANDLES);
-    [basic.hStdInput, basic.hStdOutput, basic.hStdError] = streams;
+    basic.cb = size_of::<STARTUPINFOEXW>() as u32;
+    basic.dwFlags = STARTF_USESTDHANDLES;
+    basic.hStdInput = stdin.as_raw_handle();
+    basic.hStdOutput = stdout.as_raw_handle();
+    basic.hStdError = stderr.as_raw_handle();
 
     let mut line = command_line(program, command)?;
     let program = wide(program);
@@ -61,20 +64,19 @@ pub(super) fn launch(
     // Ctrl-C does not reach a new group.
     let flags =
         CREATE_NEW_PROCESS_GROUP | CREATE_UNICODE_ENVIRONMENT | EXTENDED_STARTUPINFO_PRESENT;
-    let (mut made, none) = (PROCESS_INFORMATION::default(), ptr::null());
+    let mut made = PROCESS_INFORMATION::default();
     // SAFETY: every string ends with a NUL and outlives the call, whose two handles are new.
     unsafe {
-        let (variables, startup) = (variables.as_ptr().cast(), (&raw const startup).cast());
         check(CreateProcessW(
             program.as_ptr(),
             line.as_mut_ptr(),
-            none,
-            none,
+            ptr::null(),
+            ptr::null(),
             1,
             flags,
-            variables,
+            variables.as_ptr().cast(),
             directory,
-            startup,
+            (&raw const startup).cast(),
             &mut made,
         ))?;
         drop(own(made.hThread));
@@ -115,8 +117,10 @@ fn command_line(program: &Path, command: &Command<'_>) -> io::Result<Vec<u16>> {
 
 /// A program with no console has no such stream to pass on.
 fn inherit(stream: BorrowedHandle<'_>) -> io::Result<Resource> {
-    let copy = stream.try_clone_to_owned().ok().filter(|it| !it.as_raw_handle().is_null());
-    copy.map_or_else(null, Ok)
+    match stream.try_clone_to_owned() {
+        Ok(copy) if !copy.as_raw_handle().is_null() => Ok(copy),
+        _ => null(),
+    }
 }
 
 fn null() -> io::Result<Resource> {
@@ -143,7 +147,8 @@ struct Attributes<'a>(Vec<usize>, std::marker::PhantomData<&'a [HANDLE]>);
 
 impl<'a> Attributes<'a> {
     fn new(attributes: &[(u32, &'a [HANDLE])]) -> io::Result<Self> {
-        let (count, mut size) = (attributes.len() as u32, 0);
+        let count = attributes.len() as u32;
+        let mut size = 0;
         // SAFETY: the first call gives the size that the second needs. The values outlive the list.
         unsafe {
             InitializeProcThreadAttributeList(ptr::null_mut(), count, 0, &mut size);
@@ -156,14 +161,12 @@ impl<'a> Attributes<'a> {
             ))?;
             let mut list = Self(room, std::marker::PhantomData);
             for &(name, value) in attributes {
-                let (list, start, size) =
-                    (list.0.as_mut_ptr().cast(), value.as_ptr().cast(), size_of_val(value));
                 check(UpdateProcThreadAttribute(
-                    list,
+                    list.0.as_mut_ptr().cast(),
                     0,
                     name as usize,
-                    start,
-                    size,
+                    value.as_ptr().cast(),
+                    size_of_val(value),
                     ptr::null_mut(),
                     ptr::null(),
                 ))?;

@@ -62,7 +62,9 @@ impl SharedMemory {
     }
 
     fn section(kind: u32, len: usize) -> io::Result<Self> {
-        let (flags, high, low) = (PAGE_READWRITE | kind, (len >> 32) as u32, len as u32);
+        let flags = PAGE_READWRITE | kind;
+        let high = (len >> 32) as u32;
+        let low = len as u32;
         // SAFETY: the call takes no pointer but null, and its handle is new.
         let section = unsafe {
             own(CreateFileMappingW(
@@ -86,7 +88,7 @@ impl SharedMemory {
         self.map_grown(0..len)
     }
 
-    /// The same, for reading memory that is [sealed](Self::sealed).
+    /// Maps the first `len` bytes of memory that is [sealed](Self::sealed), for reading.
     pub(crate) fn map_sealed(&self, len: usize) -> io::Result<Mapping> {
         let section = self.resource.as_raw_handle();
         // SAFETY: the system chooses the address, so nothing is replaced.
@@ -96,8 +98,10 @@ impl SharedMemory {
 
     /// Maps a range that begins at a multiple of 64 KiB.
     pub(crate) fn map_grown(&self, range: Range<usize>) -> io::Result<Mapping> {
-        let (section, len) = (self.resource.as_raw_handle(), range.len());
-        let (high, low) = ((range.start >> 32) as u32, range.start as u32);
+        let section = self.resource.as_raw_handle();
+        let len = range.len();
+        let high = (range.start >> 32) as u32;
+        let low = range.start as u32;
         // SAFETY: the system chooses the address, so nothing is replaced.
         let start = made(unsafe { MapViewOfFile(section, FILE_MAP_WRITE, high, low, len) }.Value)?;
         let mapping = Mapping { start, len, is_shared: true };

@@ -101,7 +101,8 @@ pub(crate) fn clock() -> u64 {
         value.cast_unsigned()
     }
     static RATE: LazyLock<u64> = LazyLock::new(|| query(QueryPerformanceFrequency));
-    let (ticks, rate) = (query(QueryPerformanceCounter), *RATE);
+    let ticks = query(QueryPerformanceCounter);
+    let rate = *RATE;
     ticks / rate * SECOND + ticks % rate * SECOND / rate
 }
 

@@ -84,9 +84,11 @@ pub(super) unsafe fn duplicate(
     to: HANDLE,
     options: u32,
 ) -> io::Result<HANDLE> {
-    let (mut copy, options) = (ptr::null_mut(), options | DUPLICATE_SAME_ACCESS);
+    let options = options | DUPLICATE_SAME_ACCESS;
+    let mut copy = ptr::null_mut();
     // SAFETY: the call checks each handle, and writes one.
-    check(unsafe { DuplicateHandle(from, handle, to, &mut copy, 0, 0, options) }).map(|()| copy)
+    check(unsafe { DuplicateHandle(from, handle, to, &mut copy, 0, 0, options) })?;
+    Ok(copy)
 }
 
 pub(super) fn wide(text: impl AsRef<std::ffi::OsStr>) -> Vec<u16> {

@@ -27,7 +27,8 @@ impl OutputPipe {
 
     /// Appends all that is in the pipe now. True if it stopped for a writer that kept adding more.
     pub(crate) fn take_all(&mut self, bytes: &mut Vec<u8>) -> bool {
-        let (mut buffer, most) = ([0; 16 << 10], bytes.len() + MOST_AT_ONCE);
+        let mut buffer = [0; 16 << 10];
+        let most = bytes.len() + MOST_AT_ONCE;
         while bytes.len() < most {
             match pipe::read(&self.pipe, &mut buffer) {
                 Some(0) => return false,

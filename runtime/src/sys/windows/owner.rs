@@ -32,8 +32,9 @@ struct Record {
 /// Whether the other end of our connection from `local` to `peer` is an open socket of this user's.
 pub(crate) fn is_own_user(local: SocketAddr, peer: SocketAddr) -> bool {
     let ends = [peer, local].map(|end| SocketAddr::new(end.ip().to_canonical(), end.port()));
-    let is_it = |record: &Record| record.ends == ends && record.state == MIB_TCP_STATE_ESTAB as u32;
-    let Some(Record { pid, bound, .. }) = records().find(is_it) else { return false };
+    let is_wanted =
+        |record: &Record| record.ends == ends && record.state == MIB_TCP_STATE_ESTAB as u32;
+    let Some(Record { pid, bound, .. }) = records().find(is_wanted) else { return false };
     // Wine names no owner for a socket that was accepted, so there we cannot tell.
     if pid == 0 {
         return is_wine();
@@ -45,10 +46,10 @@ pub(crate) fn is_own_user(local: SocketAddr, peer: SocketAddr) -> bool {
 
 fn records() -> impl Iterator<Item = Record> {
     let end = |ip: IpAddr, port: u32| SocketAddr::new(ip.to_canonical(), u16::from_be(port as u16));
-    // SAFETY: each is the type of row that its family's table has.
-    let (v4, v6) = unsafe {
-        (table::<MIB_TCPROW_OWNER_MODULE>(AF_INET), table::<MIB_TCP6ROW_OWNER_MODULE>(AF_INET6))
-    };
+    // SAFETY: this is the type of the rows for IPv4.
+    let v4 = unsafe { table::<MIB_TCPROW_OWNER_MODULE>(AF_INET) };
+    // SAFETY: this is the type of the rows for IPv6.
+    let v6 = unsafe { table::<MIB_TCP6ROW_OWNER_MODULE>(AF_INET6) };
     let v4 = v4.into_iter().map(move |row| Record {
         ends: [
             end(row.dwLocalAddr.to_ne_bytes().into(), row.dwLocalPort),

@@ -39,19 +39,23 @@ pub(super) enum Purpose {
     Output,
 }
 
-/// The bytes that a pipe of messages holds in each direction, and that any other does.
-const CAPACITY: [u32; 2] = [256 << 10, 64 << 10];
+/// The bytes that a pipe of messages holds in each direction.
+const MESSAGE_CAPACITY: u32 = 256 << 10;
+/// The bytes that any other pipe holds.
+const BYTE_CAPACITY: u32 = 64 << 10;
 
 pub(super) fn pair(purpose: Purpose) -> io::Result<[Resource; 2]> {
     let name = wide(format!(r"\\.\pipe\procworker-{:x}", unique_number()));
     let (size, mode) = match purpose {
-        Purpose::Messages => (CAPACITY[0], PIPE_TYPE_MESSAGE | PIPE_READMODE_MESSAGE),
-        _ => (CAPACITY[1], 0),
+        Purpose::Messages => (MESSAGE_CAPACITY, PIPE_TYPE_MESSAGE | PIPE_READMODE_MESSAGE),
+        _ => (BYTE_CAPACITY, 0),
     };
     let open = PIPE_ACCESS_DUPLEX | FILE_FLAG_FIRST_PIPE_INSTANCE | FILE_FLAG_OVERLAPPED;
-    let (mode, access) = (mode | PIPE_REJECT_REMOTE_CLIENTS, GENERIC_READ | GENERIC_WRITE);
+    let mode = mode | PIPE_REJECT_REMOTE_CLIENTS;
+    let access = GENERIC_READ | GENERIC_WRITE;
     let flags = if purpose == Purpose::Output { 0 } else { FILE_FLAG_OVERLAPPED };
-    let (name, null) = (name.as_ptr(), ptr::null());
+    let name = name.as_ptr();
+    let null = ptr::null();
     // SAFETY: the name ends with a NUL, and both handles are new. The pipe takes one client, so the
     // second call fails if a stranger has come first.
     unsafe {
@@ -59,8 +63,13 @@ pub(super) fn pair(purpose: Purpose) -> io::Result<[Resource; 2]> {
         let second =
             own(CreateFileW(name, access, 0, null, OPEN_EXISTING, flags, ptr::null_mut()))?;
         if purpose == Purpose::Messages {
-            let (pipe, same) = (second.as_raw_handle(), ptr::null());
-            check(SetNamedPipeHandleState(pipe, &PIPE_READMODE_MESSAGE, same, same))?;
+            let same = ptr::null();
+            check(SetNamedPipeHandleState(
+                second.as_raw_handle(),
+                &PIPE_READMODE_MESSAGE,
+                same,
+                same,
+            ))?;
         }
         Ok([first, second])
     }
@@ -68,7 +77,8 @@ pub(super) fn pair(purpose: Purpose) -> io::Result<[Resource; 2]> {
 
 /// Writes all of `bytes`, or fails with `WouldBlock` or `BrokenPipe`.
 pub(super) fn write(pipe: &Resource, bytes: &[u8]) -> io::Result<()> {
-    let (start, len) = (bytes.as_ptr(), bytes.len() as u32);
+    let start = bytes.as_ptr();
+    let len = bytes.len() as u32;
     // A write that has to wait might be read just as it is cancelled. Wine gives the room as zero.
     if state(pipe).is_some_and(|state| (1..len).contains(&state.WriteQuotaAvailable)) {
         return Err(io::ErrorKind::WouldBlock.into());
@@ -83,7 +93,8 @@ pub(super) fn read(pipe: &Resource, buffer: &mut [u8]) -> Option<usize> {
     if waiting(pipe) == Some(0) {
         return None;
     }
-    let (start, len) = (buffer.as_mut_ptr(), buffer.len() as u32);
+    let start = buffer.as_mut_ptr();
+    let len = buffer.len() as u32;
     // SAFETY: the buffer outlives the operation.
     let read = |pipe, state| unsafe { ReadFile(pipe, start, len, ptr::null_mut(), state) };
     match operate(pipe, Duration::ZERO, read) {
@@ -118,8 +129,10 @@ pub(super) fn is_closed(pipe: &Resource) -> bool {
 fn state(pipe: &Resource) -> Option<FILE_PIPE_LOCAL_INFORMATION> {
     // SAFETY: zeroes are valid for both, and the call is told the size of what it writes.
     unsafe {
-        let (mut status, mut info) = (mem::zeroed(), mem::zeroed::<FILE_PIPE_LOCAL_INFORMATION>());
-        let (to, size) = ((&raw mut info).cast(), size_of_val(&info) as u32);
+        let mut status = mem::zeroed();
+        let mut info: FILE_PIPE_LOCAL_INFORMATION = mem::zeroed();
+        let to = (&raw mut info).cast();
+        let size = size_of_val(&info) as u32;
         NtQueryInformationFile(
             pipe.as_raw_handle(),
             &mut status,
@@ -144,7 +157,8 @@ fn operate(
     limit: Duration,
     start: impl FnOnce(HANDLE, *mut OVERLAPPED) -> i32,
 ) -> io::Result<usize> {
-    let (pipe, event) = (pipe.as_raw_handle(), Event::new()?);
+    let pipe = pipe.as_raw_handle();
+    let event = Event::new()?;
     let mut state = OVERLAPPED { hEvent: event.0.as_raw_handle(), ..OVERLAPPED::default() };
     let state = &raw mut state;
     match check(start(pipe, state)) {
@@ -195,7 +209,7 @@ impl Readiness {
 
     /// If the thread that calls this ends, the notifier is told as if of input.
     pub(super) fn arm(&mut self) {
-        if self.is_pending(false) {
+        if self.is_pending() {
             return;
         }
         let state = ptr::with_exposed_provenance_mut::<OVERLAPPED>(self.state);
@@ -213,10 +227,12 @@ impl Readiness {
         }
     }
 
-    fn is_pending(&self, wait: bool) -> bool {
-        let (pipe, state) = (self.pipe.as_raw_handle(), ptr::with_exposed_provenance(self.state));
+    /// Whether the read that [`Self::arm`] has started is still under way.
+    fn is_pending(&self) -> bool {
+        let state = ptr::with_exposed_provenance(self.state);
         // SAFETY: the state is live, and belongs to a read that was started on this pipe.
-        let result = || check(unsafe { GetOverlappedResult(pipe, state, &mut 0, wait.into()) });
+        let result =
+            || check(unsafe { GetOverlappedResult(self.pipe.as_raw_handle(), state, &mut 0, 0) });
         self.has_started && result().is_err_and(|error| has_code(&error, ERROR_IO_INCOMPLETE))
     }
 }
@@ -229,7 +245,10 @@ impl Drop for Readiness {
         unsafe {
             ManuallyDrop::drop(&mut self.registration);
             CancelIoEx(self.pipe.as_raw_handle(), state);
-            self.is_pending(true);
+            if self.has_started {
+                // The last argument makes it wait until the read has ended.
+                GetOverlappedResult(self.pipe.as_raw_handle(), state, &mut 0, 1);
+            }
             drop(Box::from_raw(state));
         }
     }

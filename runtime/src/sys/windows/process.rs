@@ -32,11 +32,11 @@ use windows_sys::Win32::System::Threading::{
 /// A worker's process. Dropping it kills it.
 #[derive(Debug)]
 pub(crate) struct Process {
-    /// It comes first, since its registrations must go before the handle does.
+    /// This field comes first, since its registrations must be dropped before the handle is.
     ties: Option<Ties>,
     handle: Arc<Resource>,
     job: Resource,
-    /// There are some to learn of if it has a memory limit.
+    /// Only a process that has a memory limit has this.
     refusals: Option<Refusals>,
     id: u32,
 }
@@ -68,16 +68,18 @@ impl Process {
         Ok((Self { ties: None, handle, job, refusals: None, id }, control))
     }
 
-    /// Has the system keep it to so many bytes. False if it has no limit that counts what is used.
+    /// Has the system keep the process to so many bytes. True, since a job's limit counts what is used.
     pub(crate) fn limit_memory(&mut self, bytes: u64) -> io::Result<bool> {
         self.refusals = Some(Refusals::of(&self.job)?);
-        set_limits(&self.job, Some(bytes)).map(|()| true)
+        set_limits(&self.job, Some(bytes))?;
+        Ok(true)
     }
 
     /// Has `notifier` told of its doorbell and its end. The first message must carry the resources,
     /// for `Takeover::set_up`.
     pub(crate) fn tie(&mut self, _: &Control, notifier: &Notifier) -> io::Result<Vec<Resource>> {
-        let (doorbell, stack_request) = (Event::new()?, Event::new()?);
+        let doorbell = Event::new()?;
+        let stack_request = Event::new()?;
         let [parent, root] = control::ancestors_of_child()?;
         let theirs = vec![doorbell.0.try_clone()?, stack_request.0.try_clone()?, parent, root];
         let _registrations = [
@@ -121,7 +123,9 @@ impl Process {
 
     /// Has the main thread's stack reported. An error says why it is known that it will not be.
     pub(crate) fn request_stack(&self) -> Result<(), &'static str> {
-        self.ties.as_ref().map(|ties| ties.stack_request.set()).ok_or("it is still loading")
+        let ties = self.ties.as_ref().ok_or("it is still loading")?;
+        ties.stack_request.set();
+        Ok(())
     }
 
     /// If the child has ended, kills what is left of its job.
@@ -156,13 +160,14 @@ impl Drop for Process {
 fn make_job() -> io::Result<Resource> {
     // SAFETY: the handle is new.
     let job = unsafe { own(CreateJobObjectW(ptr::null(), ptr::null())) }?;
-    set_limits(&job, None).map(|()| job)
+    set_limits(&job, None)?;
+    Ok(job)
 }
 
 /// The limit counts the private memory that each process in the job has committed.
 fn set_limits(job: &Resource, memory_limit: Option<u64>) -> io::Result<()> {
     let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
-    // The second keeps a crash from waiting for somebody to close a dialog.
+    // The second flag keeps a crash from waiting for somebody to close a dialog.
     let mut flags =
         JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION;
     if let Some(bytes) = memory_limit {
@@ -171,18 +176,19 @@ fn set_limits(job: &Resource, memory_limit: Option<u64>) -> io::Result<()> {
         flags |= JOB_OBJECT_LIMIT_PROCESS_MEMORY;
     }
     limits.BasicLimitInformation.LimitFlags = flags;
-    let (from, size) = ((&raw const limits).cast(), size_of_val(&limits) as u32);
-    let (job, class) = (job.as_raw_handle(), JobObjectExtendedLimitInformation);
+    let class = JobObjectExtendedLimitInformation;
+    let from = (&raw const limits).cast();
+    let size = size_of_val(&limits) as u32;
     // SAFETY: the call is told the size of what it reads.
-    check(unsafe { SetInformationJobObject(job, class, from, size) })
+    check(unsafe { SetInformationJobObject(job.as_raw_handle(), class, from, size) })
 }
 
-/// It is there as soon as the process has begun to end.
+/// A process has its exit code as soon as it has begun to end.
 fn exit_code(process: &Resource) -> Option<u32> {
     let mut code = STILL_ACTIVE.cast_unsigned();
     // SAFETY: the call writes one integer.
     unsafe { GetExitCodeProcess(process.as_raw_handle(), &mut code) };
-    Some(code).filter(|code| *code != STILL_ACTIVE.cast_unsigned())
+    (code != STILL_ACTIVE.cast_unsigned()).then_some(code)
 }
 
 pub(super) fn open(pid: u32) -> io::Result<Resource> {
@@ -197,7 +203,10 @@ pub(crate) fn pid_namespace() -> u64 {
 
 /// Whether a child is known to be on its way out.
 pub(crate) fn is_exiting(pid: u32) -> bool {
-    open(pid).map_or_else(|error| is_gone(&error), |process| exit_code(&process).is_some())
+    match open(pid) {
+        Ok(process) => exit_code(&process).is_some(),
+        Err(error) => is_gone(&error),
+    }
 }
 
 /// Whether [`open`] has failed because there is no such process.
@@ -208,12 +217,18 @@ fn is_gone(error: &io::Error) -> bool {
 /// When the process began, in any unit; zero if that cannot be learned. `None` once it has ended.
 pub(crate) fn start_time(pid: u32) -> Option<u64> {
     let process = match open(pid) {
-        Ok(process) => Some(process).filter(|it| !object::wait(it, Duration::ZERO))?,
+        Ok(process) if object::wait(&process, Duration::ZERO) => return None,
+        Ok(process) => process,
         Err(error) if is_gone(&error) => return None,
         Err(_) => return Some(0),
     };
-    let [mut created, mut a, mut b, mut c] = [FILETIME::default(); 4];
-    // SAFETY: the call writes four times.
-    unsafe { GetProcessTimes(process.as_raw_handle(), &mut created, &mut a, &mut b, &mut c) };
+    let mut created = FILETIME::default();
+    let mut exited = FILETIME::default();
+    let mut kernel = FILETIME::default();
+    let mut user = FILETIME::default();
+    // SAFETY: the call writes these four values.
+    unsafe {
+        GetProcessTimes(process.as_raw_handle(), &mut created, &mut exited, &mut kernel, &mut user)
+    };
     Some(u64::from(created.dwHighDateTime) << 32 | u64::from(created.dwLowDateTime))
 }

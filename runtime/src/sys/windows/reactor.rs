@@ -18,9 +18,15 @@ use windows_sys::Win32::System::Threading::{
 
 #[derive(Debug)]
 pub(crate) struct Reactor {
-    /// The tokens to report, and the alarm.
-    pending: Mutex<(Vec<u64>, Deadline)>,
+    pending: Mutex<Pending>,
     changed: Condvar,
+}
+
+/// What [`Reactor::wait`] has yet to report.
+#[derive(Debug)]
+struct Pending {
+    tokens: Vec<u64>,
+    alarm: Deadline,
 }
 
 /// Tells a notifier when an object is signalled, until it is dropped. The object must outlive it.
@@ -32,27 +38,28 @@ pub(super) struct Registration {
 
 impl Reactor {
     pub(crate) fn new() -> io::Result<Self> {
-        Ok(Self { pending: Mutex::new((Vec::new(), Deadline::Never)), changed: Condvar::new() })
+        let pending = Pending { tokens: Vec::new(), alarm: Deadline::Never };
+        Ok(Self { pending: Mutex::new(pending), changed: Condvar::new() })
     }
 
     /// Makes [`Self::wait`] return after `delay`, in place of any earlier alarm.
     pub(crate) fn set_alarm(&self, delay: Duration) {
-        lock(&self.pending).1 = Deadline::after(delay);
+        lock(&self.pending).alarm = Deadline::after(delay);
         self.changed.notify_one();
     }
 
     /// Blocks until there is input or the alarm goes off, or for less. True if it did go off.
     pub(crate) fn wait(&self, tokens: &mut Vec<u64>) -> bool {
         let mut pending = lock(&self.pending);
-        if pending.0.is_empty() {
-            let limit = pending.1.left().unwrap_or(Duration::MAX);
+        if pending.tokens.is_empty() {
+            let limit = pending.alarm.left().unwrap_or(Duration::MAX);
             let woken = self.changed.wait_timeout(pending, limit);
             pending = woken.unwrap_or_else(PoisonError::into_inner).0;
         }
-        tokens.append(&mut pending.0);
-        let has_passed = pending.1.has_passed();
+        tokens.append(&mut pending.tokens);
+        let has_passed = pending.alarm.has_passed();
         if has_passed {
-            pending.1 = Deadline::Never;
+            pending.alarm = Deadline::Never;
         }
         has_passed
     }
@@ -61,8 +68,8 @@ impl Reactor {
 impl Notifier {
     pub(super) fn notify(&self) {
         let mut pending = lock(&self.reactor.pending);
-        if !pending.0.contains(&self.token) {
-            pending.0.push(self.token);
+        if !pending.tokens.contains(&self.token) {
+            pending.tokens.push(self.token);
         }
         drop(pending);
         self.reactor.changed.notify_one();
@@ -85,8 +92,10 @@ impl Registration {
             // SAFETY: the registration keeps it until no call is under way.
             unsafe { &*notifier.cast::<Notifier>() }.notify();
         }
-        let (notifier, mut wait) = (Arc::new(notifier.clone()), ptr::null_mut());
-        let (object, context) = (object.as_raw_handle(), Arc::as_ptr(&notifier).cast());
+        let notifier = Arc::new(notifier.clone());
+        let context = Arc::as_ptr(&notifier).cast();
+        let object = object.as_raw_handle();
+        let mut wait = ptr::null_mut();
         let flags = flags | WT_EXECUTEINWAITTHREAD;
         // SAFETY: `notify` is short, and takes the context for what it is.
         check(unsafe {

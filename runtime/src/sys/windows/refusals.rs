@@ -16,7 +16,7 @@ use windows_sys::Win32::System::JobObjects::{
 #[derive(Debug)]
 pub(super) struct Refusals {
     port: Resource,
-    /// When the latest was learned of.
+    /// When this process learned of the latest refusal.
     latest: Option<Instant>,
 }
 

@@ -9,7 +9,8 @@ use windows_sys::Win32::System::Threading::{
 
 /// How much stack this thread has, up to std's default. Under MSVC a main thread has half of that.
 pub(crate) fn stack_size() -> usize {
-    let (mut low, mut high) = (0, 0);
+    let mut low = 0;
+    let mut high = 0;
     // SAFETY: the call writes two integers.
     unsafe { GetCurrentThreadStackLimits(&mut low, &mut high) };
     (high - low).min(2 << 20)
@@ -37,8 +38,11 @@ pub(crate) fn spawn<T: Send + 'static>(
     body: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
     super::image::keep_loaded();
-    let builder = Builder::new().name(name.replace('\0', ""));
-    if let Role::User = role { builder.stack_size(8 << 20) } else { builder }.spawn(body)
+    let mut builder = Builder::new().name(name.replace('\0', ""));
+    if let Role::User = role {
+        builder = builder.stack_size(8 << 20);
+    }
+    builder.spawn(body)
 }
 
 /// Sets the name that a debugger shows.

@@ -27,6 +27,13 @@ pub(super) struct Frames {
     count: usize,
 }
 
+/// Where a frame is.
+#[derive(Clone, Copy, PartialEq)]
+struct Pointers {
+    instruction: u64,
+    stack: u64,
+}
+
 /// Another thread of this process, which stands still until this is dropped. Meanwhile nothing may
 /// allocate or take a lock that it could hold.
 pub(super) struct Suspended<'a>(&'a Resource);
@@ -64,14 +71,15 @@ impl Context {
 
     /// The thread must not be running, or changing these frames.
     pub(super) fn frames(mut self) -> Frames {
-        let (mut frames, stack) = (Frames::default(), allocation_of(self.pointers().1));
+        let mut frames = Frames::default();
+        let stack = allocation_of(self.pointers().stack);
         while frames.count < MAX_FRAMES {
-            let before @ (address, top) = self.pointers();
+            let before = self.pointers();
             // A stack that was overwritten may lead anywhere, and the unwinder would fault there.
-            if address == 0 || stack.is_none() || allocation_of(top) != stack {
+            if before.instruction == 0 || stack.is_none() || allocation_of(before.stack) != stack {
                 break;
             }
-            frames.addresses[frames.count] = address as usize;
+            frames.addresses[frames.count] = before.instruction as usize;
             frames.count += 1;
             if !self.step_out(frames.count == 1) || self.pointers() == before {
                 break;
@@ -82,22 +90,22 @@ impl Context {
 
     /// Moves to the caller's frame. False if that cannot be found.
     fn step_out(&mut self, is_innermost: bool) -> bool {
-        let (address, mut base, mut frame) = (self.pointers().0 as _, 0, 0);
+        let address = self.pointers().instruction as _;
+        let mut base = 0;
+        let mut frame = 0;
         // SAFETY: the calls read the unwind tables of a loaded image, and the thread's stack.
         unsafe {
             let function = RtlLookupFunctionEntry(address, &mut base, ptr::null_mut());
             if !function.is_null() {
-                let (context, data, none) =
-                    (&raw mut self.0, &mut ptr::null_mut(), ptr::null_mut());
                 RtlVirtualUnwind(
                     UNW_FLAG_NHANDLER,
                     base,
                     address,
                     function,
-                    context,
-                    data,
+                    &raw mut self.0,
+                    &mut ptr::null_mut(),
                     &mut frame,
-                    none,
+                    ptr::null_mut(),
                 );
             } else if is_innermost {
                 self.leave_leaf();
@@ -106,12 +114,11 @@ impl Context {
         }
     }
 
-    /// The instruction pointer and the stack pointer.
-    fn pointers(&self) -> (u64, u64) {
+    fn pointers(&self) -> Pointers {
         #[cfg(target_arch = "x86_64")]
-        return (self.0.Rip, self.0.Rsp);
+        return Pointers { instruction: self.0.Rip, stack: self.0.Rsp };
         #[cfg(target_arch = "aarch64")]
-        return (self.0.Pc, self.0.Sp);
+        return Pointers { instruction: self.0.Pc, stack: self.0.Sp };
     }
 
     /// Returns from a function that calls no other, and so needs no unwind table.
@@ -137,9 +144,10 @@ impl Context {
 
 /// The start of the allocation that holds `address`, if that is committed.
 fn allocation_of(address: u64) -> Option<usize> {
-    let (mut info, address) = (MEMORY_BASIC_INFORMATION::default(), address as usize);
+    let address = ptr::without_provenance(address as usize);
+    let mut info = MEMORY_BASIC_INFORMATION::default();
     // SAFETY: the call takes any address, and is told the size of what it writes.
-    unsafe { VirtualQuery(ptr::without_provenance(address), &mut info, size_of_val(&info)) };
+    unsafe { VirtualQuery(address, &mut info, size_of_val(&info)) };
     (info.State == MEM_COMMIT).then(|| info.AllocationBase.addr())
 }
 

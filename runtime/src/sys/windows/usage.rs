@@ -17,7 +17,8 @@ use windows_sys::Win32::System::Threading::{
 
 /// Keeps this thread, or the `whole_process`, to `cpus` of its processor group.
 pub(crate) fn run_on(cpus: &Cpus, whole_process: bool) -> io::Result<()> {
-    let (mut own, mut all) = (0, 0);
+    let mut own = 0;
+    let mut all = 0;
     // SAFETY: the call writes two integers.
     unsafe { GetProcessAffinityMask(GetCurrentProcess(), &mut own, &mut all) };
     let usable = if whole_process { all } else { own };
@@ -50,7 +51,7 @@ impl Footprint {
     }
 }
 
-/// They are not looked for, since a job limits each of its processes.
+/// Descendants are not looked for, since a job limits each of its processes.
 pub(crate) fn descendants(_pid: u32) -> Vec<u32> {
     Vec::new()
 }
@@ -83,7 +84,7 @@ fn cpu_time(child: &Resource) -> Option<Duration> {
     let mut kernel = FILETIME::default();
     let mut user = FILETIME::default();
     let child = child.as_raw_handle();
-    // SAFETY: the call writes four times.
+    // SAFETY: the call writes these four values.
     let status =
         unsafe { GetProcessTimes(child, &mut created, &mut exited, &mut kernel, &mut user) };
     check(status).ok()?;

@@ -40,8 +40,8 @@ impl Birth {
 
 /// Takes charge of the fork that `parent` tells of. It blocks for a moment.
 ///
-/// A `confined_origin` is the id of a template that may be lying. It must not be waited for, and must not have
-/// another process taken for its fork.
+/// A `confined_origin` is the id of a template in a sandbox, which may be lying. Such a template is never
+/// waited for, and the process that it names is checked to be its child.
 pub(crate) fn adopt(parent: Control, confined_origin: Option<u32>) -> io::Result<Process> {
     let mut message = [0i32; 2];
     let patience = if confined_origin.is_some() { Duration::ZERO } else { LONGEST_WAIT };

@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 use std::{fs, ptr};
 
-/// It came with Linux 6.1, and the libc crate lacks it for musl.
+/// This advice came with Linux 6.1, and the libc crate lacks it for musl.
 const MADV_COLLAPSE: libc::c_int = 25;
-/// The time counts against the `start_timeout`. What is left by then stays as it is.
+/// The time counts against the `start_timeout`. The pages that have not been moved by then stay as they are.
 const LONGEST: Duration = Duration::from_secs(10);
 
 /// Does nothing where the kernel has no huge pages, or none to spare.

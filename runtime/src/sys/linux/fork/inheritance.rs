@@ -19,10 +19,10 @@ use std::{fs, io};
 
 /// What a fork has to do before it runs any of the user's code.
 pub(super) struct Inheritance {
-    /// Those of procworker, which belong to the origin.
+    /// The descriptors of procworker, which belong to the origin.
     closed: Vec<RawFd>,
     reopened: Vec<Reading>,
-    /// The two ends of a pair of sockets, for which it makes a new pair.
+    /// The two ends of a pair of sockets, for which the fork makes a new pair.
     renewed: Vec<RawFd>,
 }
 
@@ -110,7 +110,7 @@ impl Inheritance {
         Err(refusal(shared))
     }
 
-    /// In the fork.
+    /// In the fork: closes, reopens and renews the descriptors.
     pub(super) fn take(self) -> io::Result<()> {
         for fd in self.closed {
             // SAFETY: a fork never drops these descriptors, so this is the only close.
@@ -183,7 +183,7 @@ enum Fate {
     /// Any number of processes can use it.
     Harmless,
     Reopened(Reading),
-    /// With what the user knows it as.
+    /// A fork would share it with its origin. This holds what the user knows it as.
     Shared(Held),
 }
 

@@ -48,7 +48,7 @@ pub(crate) fn is_possible() -> bool {
 /// This process, once it is known that a fork would share nothing with it by accident.
 pub(crate) struct Origin {
     inheritance: Inheritance,
-    /// A template has one.
+    /// Only a template has a reaper.
     reaper: Option<Reaper>,
     /// A worker's children. Dropping this waits for them, and so for the caller to adopt their forks.
     intermediates: Vec<Intermediate>,
@@ -89,9 +89,9 @@ impl Origin {
     pub(crate) fn fork(&mut self) -> io::Result<Side> {
         let [callers_control, control] = message_sockets()?;
         let [callers_socket, socket] = message_sockets()?;
-        // A fork that ends would interrupt this one, and a sandbox lets a template try only so often.
+        // A fork that ends would interrupt this call, and a sandbox lets a template try only so often.
         let reaper = self.reaper.as_ref().map(Reaper::hold_off);
-        // Our printer takes these, and a fork has no thread that would release them.
+        // Our printer takes these locks, and a fork has no thread that would release them.
         let printing = (io::stdout().lock(), io::stderr().lock());
         // SAFETY: the survey has found no thread but those of procworker, whose other state a fork never uses.
         let side = unsafe { fork() };
@@ -140,8 +140,8 @@ fn fork_again(control: OwnedFd, socket: &OwnedFd) -> OwnedFd {
     exit(0)
 }
 
-/// Gives a fork a process group of its own, and then tells the caller of it. One in a sandbox takes its group
-/// when it is connected to.
+/// Gives a fork a process group of its own, and then tells the caller of the fork. A fork in a sandbox takes
+/// its group when it is connected to.
 fn announce(birth: Birth, child: nix::Result<Pid>, socket: &OwnedFd) {
     if let Ok(child) = child
         && !is_confined()

@@ -21,7 +21,7 @@ use std::{io, mem};
 
 /// It has SIGCHLD until it is dropped. The drop kills and reaps the forks that are left.
 pub(super) struct Reaper {
-    /// What the constructor had left, and the forks get.
+    /// The action and the mask that the constructor had left. Each fork gets them back.
     action: SigAction,
     mask: SigSet,
 }
@@ -53,7 +53,7 @@ impl Reaper {
         HeldOff
     }
 
-    /// In a fork: closes the sockets of its siblings, and leaves those alone.
+    /// In a fork: closes the sockets of its siblings, so that the drop does not kill those.
     pub(super) fn leave_to_origin(self) {
         lock(&CHILDREN).clear();
     }
@@ -85,7 +85,7 @@ impl Drop for Reaper {
 
 extern "C" fn on_child(_: c_int) {
     let errno = Errno::last_raw();
-    // Not any child will do: the constructor may have started some, whose statuses are the user's.
+    // Only the forks are waited for: the constructor may have started children, whose statuses are the user's.
     lock(&CHILDREN).retain(|child| !child.reap(libc::WNOHANG));
     Errno::set_raw(errno);
 }
@@ -98,8 +98,8 @@ impl Child {
         }
     }
 
-    /// False if it has not ended.
-    // Not through nix, which fails on a death by a real-time signal.
+    /// Reaps the fork and sends the caller its status. False if it has not ended.
+    // This calls libc, because nix fails on a death by a real-time signal.
     fn reap(&self, flags: c_int) -> bool {
         // SAFETY: zeroes are a valid `siginfo_t`, and say "no child" if `waitid` leaves them.
         let mut info: libc::siginfo_t = unsafe { mem::zeroed() };

@@ -23,7 +23,7 @@ use std::sync::{Arc, Mutex};
 
 struct Broker {
     epoll: Epoll,
-    /// That of each filter, until no process has the filter any more.
+    /// The listener of each filter, until no process has that filter any more.
     listeners: Mutex<Slab<Arc<OwnedFd>>>,
 }
 
@@ -84,7 +84,7 @@ fn serve(request: Request) {
     let thread = request.thread;
     let name = verdict::name_of(request.number);
     let process = || number_in_status(thread, "Tgid:");
-    // A fork has none until its parent has connected to it.
+    // A fork has no confinement until its parent has connected to it.
     let confinement = Confinement::of(thread).or_else(|| Confinement::of(process()?));
     let confinement = confinement.as_deref();
     let is_own_process =
@@ -92,7 +92,9 @@ fn serve(request: Request) {
     let refusal = match verdict::decide(name, request.args, thread, is_own_process) {
         Verdict::Allow => None,
         Verdict::Print => {
-            confinement.inspect(|confinement| _ = confinement.activity.fetch_add(1, SeqCst));
+            if let Some(confinement) = confinement {
+                confinement.activity.fetch_add(1, SeqCst);
+            }
             None
         }
         Verdict::Thread => {
@@ -124,8 +126,8 @@ fn serve(request: Request) {
     request.finish(Err(errno));
 }
 
-/// It fails with `ESRCH` unless `thread` is of that `process`, before the kernel looks at any rights. A `signal`
-/// of zero is none.
+/// Sends `signal`, or nothing if that is zero. It fails with `ESRCH` unless `thread` is of that `process`, before
+/// the kernel looks at any rights.
 fn signal_thread(process: i32, thread: i32, signal: i32) -> Result<(), Errno> {
     // SAFETY: the call takes three integers.
     Errno::result(unsafe { libc::syscall(libc::SYS_tgkill, process, thread, signal) }).map(drop)

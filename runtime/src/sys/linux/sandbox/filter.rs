@@ -41,7 +41,8 @@ const ALWAYS: &[&str] = &[
      statx",
 ];
 
-/// What one argument has to be. The kernel reads only the low 32 bits of those that are no pointers.
+/// What the argument with an index has to be. The kernel reads only the low 32 bits of an argument that is no
+/// pointer.
 #[derive(Clone, Copy)]
 enum Test {
     Is(u8, c_int),
@@ -56,8 +57,8 @@ enum Test {
 /// A call goes through if it passes all the tests of any one rule.
 type Rules = Vec<Vec<Test>>;
 
-/// The calls that are harmless with some arguments. A worker that `may_write` to files may also lock them.
-fn sometimes(may_write: bool) -> Vec<(&'static str, Rules)> {
+/// The calls that are harmless with some arguments. A worker that may write to files may also lock them.
+fn sometimes(policy: &Policy) -> Vec<(&'static str, Rules)> {
     use Test::{Above, Has, Is, IsNot, IsNull, Lacks};
     /// The libc crate lacks it.
     const F_DUPFD_QUERY: c_int = 1027;
@@ -65,7 +66,8 @@ fn sometimes(may_write: bool) -> Vec<(&'static str, Rules)> {
         Vec::from_iter(values.iter().map(|&value| vec![Is(index, value)]))
     };
 
-    // The broker has to hear of a print. One through another descriptor is read a moment later.
+    // The broker has to hear of a print to stdout or stderr. A print through another descriptor is read a
+    // moment later.
     let write = vec![vec![Above(0, libc::STDERR_FILENO)]];
     // Landlock has no say in an opening that neither reads nor writes, and before its third version none in
     // what a reader truncates.
@@ -76,19 +78,19 @@ fn sometimes(may_write: bool) -> Vec<(&'static str, Rules)> {
     };
     // Nothing would count memory that is shared and has no file.
     let mmap = vec![vec![Lacks(3, libc::MAP_SHARED)], vec![Lacks(3, libc::MAP_ANONYMOUS)]];
-    // It can neither move a sleeper of its parent's to another word, nor lend a priority.
+    // A worker can neither move a sleeper of its parent's to another word, nor lend a priority.
     let futex_is = |operation| Has(1, libc::FUTEX_CMD_MASK, operation);
     let waits =
         [libc::FUTEX_WAIT, libc::FUTEX_WAKE, libc::FUTEX_WAIT_BITSET, libc::FUTEX_WAKE_BITSET];
     let moves = [libc::FUTEX_REQUEUE, libc::FUTEX_CMP_REQUEUE, libc::FUTEX_WAKE_OP];
     let mut futex = Vec::from_iter(waits.map(|operation| vec![futex_is(operation)]));
     futex.extend(one_of(1, &moves.map(|operation| operation | libc::FUTEX_PRIVATE_FLAG)));
-    // No descriptor of its may signal another process, or lose the lock by which the broker knows it.
+    // No descriptor of the worker's may signal another process, or lose the lock by which the broker knows it.
     let mut fcntl =
         one_of(1, &[libc::F_DUPFD, libc::F_DUPFD_CLOEXEC, F_DUPFD_QUERY, libc::F_GETFD]);
     fcntl.extend(one_of(1, &[libc::F_SETFD, libc::F_GETFL, libc::F_ADD_SEALS, libc::F_GET_SEALS]));
     fcntl.extend(one_of(1, &[libc::F_GETPIPE_SZ, libc::F_GETLK]));
-    if may_write {
+    if !policy.write.is_empty() {
         fcntl.extend(one_of(1, &[libc::F_SETLK, libc::F_SETLKW]));
     }
     fcntl.push(vec![Is(1, libc::F_SETFL), Lacks(2, libc::O_ASYNC)]);
@@ -97,7 +99,8 @@ fn sometimes(may_write: bool) -> Vec<(&'static str, Rules)> {
     let ioctl = Vec::from_iter(ioctl.map(|request| request as c_int));
     // Pages past the end of a file would come out with a `Sealed` that seems small.
     let fallocate = one_of(1, &[0, libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE]);
-    // It cannot raise a limit past ours. Under a limit of zero a core dump would go to the system's handler.
+    // A worker cannot raise a limit past ours. Under a limit of zero a core dump would go to the system's
+    // handler, so it cannot change that limit at all.
     let core = libc::RLIMIT_CORE as c_int;
     let prlimit = vec![vec![Is(0, 0), IsNull(2)], vec![Is(0, 0), IsNot(1, core)]];
     let sends_plainly = |flags| Lacks(flags, libc::MSG_FASTOPEN | libc::MSG_OOB);
@@ -140,9 +143,7 @@ pub(super) fn compile(policy: &Policy) -> Result<Vec<u8>, String> {
     let build = || {
         let always = ALWAYS.iter().flat_map(|names| names.split_whitespace());
         let mut calls = BTreeMap::new();
-        for (name, rules) in
-            always.map(|name| (name, Rules::new())).chain(sometimes(!policy.write.is_empty()))
-        {
+        for (name, rules) in always.map(|name| (name, Rules::new())).chain(sometimes(policy)) {
             if let Ok(call) = name.parse::<Sysno>() {
                 let rules = rules.into_iter().map(rule).collect::<Result<Vec<_>, _>>()?;
                 calls.insert(i64::from(call.id()), rules);
@@ -184,7 +185,7 @@ fn rule(tests: Vec<Test>) -> Result<SeccompRule, seccompiler::BackendError> {
 fn each_name_is_a_system_call_and_is_listed_once() {
     let always = ALWAYS.iter().flat_map(|names| names.split_whitespace());
     let mut seen = std::collections::BTreeSet::new();
-    for name in always.chain(sometimes(true).into_iter().map(|(name, _)| name)) {
+    for name in always.chain(sometimes(&Policy::default()).into_iter().map(|(name, _)| name)) {
         let is_known = name.parse::<syscalls::x86_64::Sysno>().is_ok()
             || name.parse::<syscalls::aarch64::Sysno>().is_ok();
         assert!(is_known && seen.insert(name), "{name}");

@@ -24,8 +24,8 @@ use std::{io, mem};
 #[derive(Debug, Default)]
 pub(super) struct Memories {
     files: Arc<Files>,
-    /// Leads to the thread that makes them, once one has been asked for. To hand a file over waits for the
-    /// worker, which the broker must not.
+    /// Leads to the thread that makes the files, once one has been asked for. Handing a file over waits for the
+    /// worker, which the broker must not do.
     maker: Mutex<Option<SyncSender<Request>>>,
 }
 
@@ -36,11 +36,11 @@ struct Files(Mutex<Vec<Arc<Ours>>>);
 #[derive(Debug)]
 struct Ours(Option<Arc<OwnedFd>>);
 
-/// Each takes one of the parent's descriptors.
+/// The most files that a worker may hold. Each takes one of the parent's descriptors.
 const MOST: usize = 64;
 /// More requests than a worker has threads to make.
 const MOST_WAITING: usize = 2048;
-/// To free more than this takes too long for the monitor.
+/// Freeing a file that is larger than this takes too long for the monitor.
 const LARGE: u64 = 16 << 20;
 
 impl Memories {
@@ -69,7 +69,8 @@ impl Memories {
                 }
             }
         };
-        thread::spawn("procworker-memory", Role::Background, make).map(|_| sender)
+        thread::spawn("procworker-memory", Role::Background, make)?;
+        Ok(sender)
     }
 
     pub(super) fn bytes(&self) -> u64 {
@@ -80,10 +81,13 @@ impl Memories {
     pub(super) fn accept_sealed(&self, resource: OwnedFd) -> Option<(OwnedFd, u64)> {
         // Only a memory file has seals, so nothing else is asked about itself.
         let seals = SealFlag::from_bits_retain(fcntl(&resource, FcntlArg::F_GET_SEALS).ok()?);
-        let stat = seals.contains(FROZEN).then(|| fstat(&resource).ok())??;
+        if !seals.contains(FROZEN) {
+            return None;
+        }
+        let stat = fstat(&resource).ok()?;
         let is_same =
             |ours: &Arc<Ours>| fstat(ours.file()).is_ok_and(|own| own.st_ino == stat.st_ino);
-        // To keep the worker's opening would count the file against it for as long as its caller has that.
+        // Keeping the worker's opening would count the file against the worker for as long as its caller has it.
         let kept = match self.files.held().into_iter().find(is_same) {
             Some(ours) => ours.file().try_clone().ok()?,
             None => resource,
@@ -93,7 +97,7 @@ impl Memories {
 }
 
 impl Files {
-    /// Gives the worker's opening of a new one.
+    /// Makes a file, and gives the worker's opening of it.
     fn create(&self) -> io::Result<OwnedFd> {
         if self.held().len() >= MOST {
             return Err(Errno::EDQUOT.into());
@@ -107,7 +111,7 @@ impl Files {
         Ok(theirs)
     }
 
-    /// Those that the worker still has. The others are forgotten.
+    /// The files that the worker still has. The others are forgotten.
     fn held(&self) -> Vec<Arc<Ours>> {
         let mut all = lock(&self.0);
         all.retain(|ours| !ours.is_released());

@@ -32,24 +32,24 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 
-/// What a parent keeps of one confined process. Dropping it kills that.
+/// What a parent keeps of one confined process. Dropping it kills the process.
 #[derive(Debug)]
 pub(crate) struct Confinement {
     pid: u32,
-    /// How often it has printed or been refused a call.
+    /// How often the process has printed or been refused a call.
     activity: AtomicU64,
     /// The names of the refused calls that have yet to be logged. `attention` is woken when there is another.
     refusals: Mutex<Vec<String>>,
     attention: Waker,
-    /// The names of all that it has been refused. A template shares this with its forks.
+    /// The names of all the calls that have been refused. A template shares this set with its forks.
     refused: Arc<Mutex<BTreeSet<&'static str>>>,
-    /// Whether it has answered its first request, which has built it.
+    /// Whether the process has answered its first request, which has built it.
     is_built: AtomicBool,
-    /// How many more forks it may try.
+    /// How many more forks the process may try.
     forks: AtomicU32,
     memories: Memories,
     template: Option<Template>,
-    /// A worker could close or reopen its own end of a lifeline, so it has neither of these.
+    /// A worker could close or reopen its own end of a lifeline, so the parent keeps both ends.
     _lifeline: [ClosedInForks; 2],
 }
 
@@ -127,13 +127,14 @@ impl Confinement {
         broker::listen(listener)
     }
 
-    /// It changes before the process writes to its stdout or its stderr, and before it learns of a refusal.
+    /// A count that changes before the process writes to its stdout or its stderr, and before it learns of a
+    /// refusal.
     #[inline]
     pub(crate) fn activity(&self) -> u64 {
         self.activity.load(SeqCst)
     }
 
-    /// The names of the system calls that it has been refused for the first time.
+    /// The names of the system calls that the process has been refused for the first time.
     pub(crate) fn take_refusals(&self) -> Vec<String> {
         std::mem::take(&mut lock(&self.refusals))
     }
@@ -143,12 +144,12 @@ impl Confinement {
         self.forks.fetch_add(2, SeqCst);
     }
 
-    /// Takes note that it has answered all of its requests.
+    /// Takes note that the process has answered all of its requests.
     pub(crate) fn on_idle(&self) {
         self.forks.store(0, SeqCst);
     }
 
-    /// Takes note that its constructor has returned, or in a fork its hook.
+    /// Takes note that the constructor has returned, or in a fork the hook.
     pub(crate) fn on_built(&self) {
         self.is_built.store(true, SeqCst);
     }
@@ -158,13 +159,13 @@ impl Confinement {
         Self::of(pid).is_some()
     }
 
-    /// The bytes in the memory files that it has made and still has.
+    /// The bytes in the memory files that the process has made and still has.
     pub(crate) fn memory_in_files(&self) -> u64 {
         self.memories.bytes()
     }
 
-    /// What this process is to keep of a `resource` that has come from it, and the size of that. `None` unless it
-    /// is memory that nobody can change.
+    /// What this process is to keep of a `resource` that the confined one has sent, and its size. `None` unless
+    /// it is memory that nobody can change.
     pub(crate) fn accept_sealed(&self, resource: Resource) -> Option<(Resource, u64)> {
         self.memories.accept_sealed(resource)
     }

@@ -6,12 +6,12 @@ use std::mem;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
-/// To answer it has no effect once a signal has interrupted the call.
+/// A call that a thread is blocked in. An answer has no effect once a signal has interrupted the call.
 #[derive(Debug)]
 pub(super) struct Request {
     listener: Arc<OwnedFd>,
     id: u64,
-    /// The id of the thread that makes it.
+    /// The id of the thread that makes the call.
     pub(super) thread: u32,
     pub(super) number: i32,
     pub(super) args: [u64; 6],

@@ -17,7 +17,7 @@ const LATEST: u8 = 5;
 
 const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | ReadDir});
 
-/// It makes no link, pipe or socket, which would be a trap for whoever reads the folder afterwards.
+/// A worker may make no link, pipe or socket, which would be a trap for whoever reads the folder afterwards.
 const WRITE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
     ReadFile | ReadDir | WriteFile | Truncate | MakeReg | MakeDir | RemoveFile | RemoveDir | Refer
 });

@@ -10,27 +10,27 @@ use syscalls::Sysno;
 /// What the broker is to do with a call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Verdict {
-    /// To let it go on.
+    /// Let the call go on.
     Allow,
-    /// The same, once it has taken note of the print.
+    /// Take note of the print, and let the call go on.
     Print,
-    /// The same, unless the process has too many threads.
+    /// Let the call go on, unless the process has too many threads.
     Thread,
-    /// The same, if the process is a template that has been asked to fork.
+    /// Let the call go on if the process is a template that has been asked to fork.
     Fork,
-    /// The same, if the process has been connected to. A fork stays in its template's group until then, and so
-    /// ends with that.
+    /// Let the call go on if the process has been connected to. A fork stays in its template's group until then,
+    /// and so ends with the template.
     Group,
-    /// The same, if the process is still being built. With a pair of sockets or an epoll it could use up the user's
-    /// quotas, but Tokio and a fork need them.
+    /// Let the call go on if the process is still being built. With a pair of sockets or an epoll a worker could
+    /// use up the user's quotas, but Tokio and a fork need them.
     SetUp,
-    /// To send this signal in its place, if that thread is of the same process.
+    /// Send this signal in the worker's place, if the thread is of the same process.
     Signal { thread: i32, signal: i32 },
-    /// To make a memory file in its place.
+    /// Make a memory file in the worker's place.
     Memory,
-    /// To fail it, and have its name logged.
+    /// Fail the call, and have its name logged.
     Refuse(Errno),
-    /// To fail it, where the C library or procworker knows another way.
+    /// Fail the call in silence, since the C library or procworker knows another way.
     Decline(Errno),
 }
 
@@ -62,8 +62,9 @@ pub(super) fn decide(
 ) -> Verdict {
     let Some(name) = name else { return Verdict::Refuse(Errno::ENOSYS) };
     let flags = first & !(BOOKKEEPING as u64);
-    // The kernel reads no more of the other arguments than this.
-    let [first, second] = [first as i32, second as i32];
+    // The kernel reads only 32 bits of the other arguments that are looked at here.
+    let first = first as i32;
+    let second = second as i32;
     let is_own_thread = first.cast_unsigned() == thread;
     // A pair for datagrams could send to any address.
     let is_connected = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET].contains(&(second & SOCKET_TYPE));

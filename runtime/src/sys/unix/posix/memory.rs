@@ -33,8 +33,10 @@ pub(in crate::sys::unix) unsafe fn hide_from_forks(
 ) -> io::Result<()> {
     static HIDDEN: OnceLock<(usize, usize)> = OnceLock::new();
     extern "C" fn hide() {
-        // SAFETY: the range is mapped, and a fork has no right to it.
-        HIDDEN.get().map(|&(at, len)| unsafe { libc::mprotect(at as _, len, libc::PROT_NONE) });
+        if let Some(&(start, len)) = HIDDEN.get() {
+            // SAFETY: the range is mapped, and a fork has no right to it.
+            unsafe { libc::mprotect(start as _, len, libc::PROT_NONE) };
+        }
     }
     HIDDEN.get_or_init(|| (start.as_ptr().expose_provenance(), len));
     // SAFETY: the handler makes one system call, as the child of a fork may.
@@ -44,5 +46,5 @@ pub(in crate::sys::unix) unsafe fn hide_from_forks(
     }
 }
 
-/// There is no way to ask.
+/// These systems have no way to ask for huge pages.
 pub(crate) fn prefer_huge_pages(_start: *mut u8, _len: usize) {}

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{io, iter};
 
-/// It is edge-triggered.
+/// An edge-triggered poll with an alarm.
 #[derive(Debug)]
 pub(crate) struct Reactor {
     poll: Mutex<(Poll, Events)>,
@@ -27,12 +27,12 @@ impl Reactor {
         let plug = || File::open("/dev/null").ok().filter(|file| file.as_raw_fd() <= 2);
         let _plugs: Vec<_> = iter::from_fn(plug).collect();
         let poll = Poll::new()?;
-        let (registry, alarm) = (poll.registry().try_clone()?, Deadline::Never.into());
+        let registry = poll.registry().try_clone()?;
         let alarm_moved = Waker::new(&registry, ALARM_MOVED)?;
         Ok(Self {
             poll: Mutex::new((poll, Events::with_capacity(64))),
             registry,
-            alarm,
+            alarm: Mutex::new(Deadline::Never),
             alarm_moved,
         })
     }
@@ -56,13 +56,14 @@ impl Reactor {
 
     /// Blocks until there is input or the alarm goes off, or for less. True if it did go off.
     pub(crate) fn wait(&self, tokens: &mut Vec<u64>) -> bool {
-        let ((poll, events), limit) = (&mut *lock(&self.poll), lock(&self.alarm).left());
+        let (poll, events) = &mut *lock(&self.poll);
+        let limit = lock(&self.alarm).left();
         // kqueue refuses a limit of years.
         match poll.poll(events, limit.map(|limit| limit.min(Duration::from_secs(86_400)))) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             outcome => outcome.expect("the reactor is open"),
         }
-        let ready = events.iter().map(|event| event.token()).filter(|it| *it != ALARM_MOVED);
+        let ready = events.iter().map(|event| event.token()).filter(|token| *token != ALARM_MOVED);
         tokens.extend(ready.map(|token| token.0 as u64));
         let mut alarm = lock(&self.alarm);
         let has_passed = alarm.has_passed();

@@ -1,9 +1,8 @@
 //! One stream between a worker and its parent, whose end tells each that the other is gone.
 //!
 //! The worker gets it as its stdin, finds its control socket in it, and writes to it as its doorbell.
-//! A thread of the worker waits on it, and kills the
-//! process group when it ends. A worker that is frozen then gets SIGHUP and SIGCONT from the kernel,
-//! as any stopped process does whose group has lost its parent.
+//! A thread of the worker waits on it, and kills the process group when it ends. A worker that is frozen then
+//! gets SIGHUP and SIGCONT from the kernel, as any stopped process does whose group has lost its parent.
 
 use super::Anchor;
 use crate::sys::unix::fork::{ClosedInForks, between_forks};
@@ -58,7 +57,10 @@ impl Tether {
         _: &Control,
         notifier: &Notifier,
     ) -> io::Result<Vec<Resource>> {
-        self.stream.iter().try_for_each(|(_, stream)| stream.watch(notifier)).map(|()| Vec::new())
+        if let Some((_, stream)) = &self.stream {
+            stream.watch(notifier)?;
+        }
+        Ok(Vec::new())
     }
 
     /// Has the worker kill its own group, unless it is frozen.
@@ -115,7 +117,7 @@ impl Doorbell {
             self.0.wait(Duration::MAX);
         }
         let _ = killpg(Pid::this(), Signal::SIGKILL);
-        // It has moved to another group.
+        // This is reached only if the worker has moved to another group.
         let _ = kill(Pid::this(), Signal::SIGKILL);
     }
 }
