@@ -67,14 +67,15 @@ pub struct Function {
     pub needs_sized: bool,
     /// Where the `Result` is written whose `Err` becomes `ErrorKind::Failed`.
     pub flattened: Option<Span>,
-    /// It is a hook as well, and that one answers for its types.
+    /// It is a hook as well, and the entry among the hooks checks its types.
     pub is_hook_too: bool,
     /// As an `after_fork`, it gives each fork its own of whatever the struct holds.
     pub owns_resources: bool,
     /// It is declared `-> !`.
     pub diverges: bool,
     pub timeout: Option<Duration>,
-    /// As the user wrote it, but with `impl Bound` for each type parameter that is no more. A getter has none.
+    /// As the user wrote it, but with `impl Bound` for each type parameter that stands for no more than that. A
+    /// getter has none.
     pub signature: Option<Signature>,
     /// Why it cannot be called. Such a function expands to this error and a stub.
     pub mistake: Option<Error>,
@@ -143,7 +144,7 @@ pub enum Form {
     Owned,
     /// `&T` arrives as `T` does.
     Borrowed(Box<Carried>),
-    /// So does `Cow<'_, T>`.
+    /// `Cow<'_, T>` arrives as `T` does too.
     Cow(Box<Carried>),
     /// `[T]` arrives as a `Vec`.
     Slice(Box<Carried>),

@@ -16,7 +16,8 @@ pub fn derive(item: &DeriveInput) -> Result<TokenStream> {
     };
     let krate = helper.parse_args_with(Path::parse_mod_style)?;
     let variants: Vec<_> = data.variants.iter().collect();
-    let mut types: Vec<_> = variants.iter().flat_map(|it| &it.fields).map(|it| &it.ty).collect();
+    let fields = variants.iter().flat_map(|variant| &variant.fields);
+    let mut types: Vec<_> = fields.map(|field| &field.ty).collect();
     types.sort_by_key(|ty| text(ty));
     types.dedup_by_key(|ty| text(ty));
     let generic: Vec<_> =
@@ -56,7 +57,8 @@ fn header(item: &DeriveInput, name: &TokenStream, types: &[&Type]) -> TokenStrea
         // Without the `for`, a bound that is false for a concrete type is an error.
         generics.make_where_clause().predicates.push(parse_quote!(for<'__any> #ty: #name));
     }
-    let (ident, (parameters, arguments, bounds)) = (&item.ident, generics.split_for_impl());
+    let ident = &item.ident;
+    let (parameters, arguments, bounds) = generics.split_for_impl();
     quote!(#[automatically_derived] impl #parameters #name for #ident #arguments #bounds)
 }
 
@@ -75,18 +77,21 @@ fn debug_arm(variant: &Variant, krate: &Path) -> TokenStream {
 
 fn clone_arm(variant: &Variant) -> TokenStream {
     let (pattern, values) = pattern(variant, "own");
-    let (name, members) = (&variant.ident, variant.fields.members());
+    let name = &variant.ident;
+    let members = variant.fields.members();
     quote!(#pattern => Self::#name { #(#members: ::core::clone::Clone::clone(#values)),* },)
 }
 
 fn equal_arm(variant: &Variant) -> TokenStream {
-    let ((own, left), (other, right)) = (pattern(variant, "own"), pattern(variant, "other"));
+    let (own, left) = pattern(variant, "own");
+    let (other, right) = pattern(variant, "other");
     quote!(#own => ::core::matches!(*other, #other if true #(&& #left == #right)*),)
 }
 
 /// A pattern that borrows each field, and the names it binds.
 fn pattern(variant: &Variant, prefix: &str) -> (TokenStream, Vec<Ident>) {
-    let (name, members) = (&variant.ident, variant.fields.members());
+    let name = &variant.ident;
+    let members = variant.fields.members();
     let values: Vec<_> =
         (0..variant.fields.len()).map(|at| format_ident!("{prefix}{at}")).collect();
     (quote!(Self::#name { #(#members: ref #values),* }), values)

@@ -46,7 +46,7 @@ pub fn type_arguments_of(segment: &PathSegment) -> Vec<&Type> {
     types.collect()
 }
 
-/// Those of the last segment of `ty`.
+/// The type arguments of the last segment of `ty`.
 pub fn type_arguments(ty: &Type) -> Vec<&Type> {
     last_segment(ty).map_or_else(Vec::new, type_arguments_of)
 }
@@ -66,7 +66,7 @@ pub fn with_arguments(ty: &Type, arguments: impl IntoIterator<Item = TokenStream
     ty.into_token_stream()
 }
 
-/// Those of an `impl` or a `dyn`.
+/// The bounds of an `impl` or a `dyn`.
 pub fn bounds_of(ty: &Type) -> Option<&Punctuated<TypeParamBound, Token![+]>> {
     match peel(ty) {
         Type::ImplTrait(ty) => Some(&ty.bounds),

@@ -13,9 +13,10 @@ pub(super) fn check(interface: &mut Interface, subject: &Subject, errors: &mut V
         Some((&hook.name, hook.mistake.clone().or(checked.err())?))
     });
     match mistake {
-        Some(_) if !errors.is_empty() => functions.retain(|it| !it.is_hook_too),
-        // The stub of the method reports it, and keeps calls to that from giving more errors.
-        Some((name, mistake)) => match functions.iter_mut().find(|it| it.name == *name) {
+        Some(_) if !errors.is_empty() => functions.retain(|function| !function.is_hook_too),
+        // If the hook is a method too, its stub reports the mistake, and keeps calls from giving more errors.
+        Some((name, mistake)) => match functions.iter_mut().find(|function| function.name == *name)
+        {
             Some(method) => method.mistake = Some(mistake),
             None => errors.push(mistake),
         },
@@ -30,9 +31,9 @@ pub(super) fn check(interface: &mut Interface, subject: &Subject, errors: &mut V
 
 fn signature(hook: &Function) -> Result<()> {
     let returns_nothing = text(&hook.result.ty) == "()";
-    // That is the `Ok` of an alias such as `fmt::Result`, which only the compiler knows.
+    // Such a path is the `Ok` of an alias such as `fmt::Result`, which only the compiler knows.
     let is_unknown = matches!(&hook.result.ty, Type::Path(path) if path.qself.is_some());
-    let has_self = hook.signature.as_ref().is_some_and(|it| it.receiver().is_some());
+    let has_self = hook.signature.as_ref().is_some_and(|signature| signature.receiver().is_some());
     let form = match (hook.role, hook.args.len()) {
         (Role::Save, 0) if has_self && !returns_nothing && !hook.streams => return Ok(()),
         (Role::Save, _) => "`save` gives the whole state: write it as `fn(&self) -> State`",
@@ -52,8 +53,8 @@ fn signature(hook: &Function) -> Result<()> {
     fail(&hook.name, form.into())
 }
 
-/// There may be one of each, apart from versions that a `cfg` may choose between. `save` and `restore` need
-/// each other.
+/// There may be one hook of each role, apart from versions that a `cfg` may choose between. `save` and `restore`
+/// need each other.
 fn pair(hooks: &[Function]) -> Result<()> {
     for (index, hook) in hooks.iter().enumerate() {
         let (own, reason, other_half) = match hook.role {

@@ -18,7 +18,11 @@ pub fn item(mut item: Item, errors: &mut Vec<Error>) -> Item {
     if let Some(interface) = &mut item.interface {
         hooks::check(interface, subject, errors);
         functions(&mut interface.functions, subject);
-        errors.extend(has_methods(interface, subject).err().filter(|_| errors.is_empty()));
+        if errors.is_empty()
+            && let Err(mistake) = has_methods(interface, subject)
+        {
+            errors.push(mistake);
+        }
     }
     let lifetime = subject.generics.lifetimes().next().map(|parameter| {
         let message = "a worker lives in another process and cannot borrow from this one: \
@@ -84,7 +88,8 @@ fn has_methods(interface: &Interface, subject: &Subject) -> Result<()> {
 /// Gives each function its first mistake.
 fn functions(functions: &mut [Function], subject: &Subject) {
     for index in 0..functions.len() {
-        let (earlier, function) = (&functions[..index], &functions[index]);
+        let earlier = &functions[..index];
+        let function = &functions[index];
         let checked = Checker { function, subject }.all().and_then(|()| variant(function, earlier));
         if let Err(mistake) = checked {
             functions[index].mistake.get_or_insert(mistake);
@@ -101,7 +106,8 @@ fn variant(function: &Function, earlier: &[Function]) -> Result<()> {
             && !may_exclude
     };
     let Some(other) = earlier.iter().find(clashes) else { return Ok(()) };
-    let (first, second) = (&other.name, &function.name);
+    let first = &other.name;
+    let second = &function.name;
     fail(second, format!("`{first}` and `{second}` both give the variant `{variant}`: rename one"))
 }
 
@@ -164,9 +170,11 @@ impl Checker<'_> {
             return self.fail(parameter, advice);
         }
         let mut predicates = generics.where_clause.iter().flat_map(|all| &all.predicates);
-        // That keeps a trait's hook off the proxy, and the worker still calls it.
+        // `Self: Sized` keeps a trait's hook off the proxy, and the worker still calls that hook.
         let is_sized = |predicate| self.subject.is_trait && is_self_sized(predicate);
-        match predicates.find(|it| matches!(it, WherePredicate::Type(_)) && !is_sized(*it)) {
+        match predicates
+            .find(|&predicate| matches!(predicate, WherePredicate::Type(_)) && !is_sized(predicate))
+        {
             Some(bound) => self.fail(
                 bound,
                 "a worker has all of its functions or none: move this bound to the block's header",

@@ -14,8 +14,12 @@ type Checked = Result<(), Finding>;
 const BORROWS: &str = "a type that borrows cannot be sent: use one that owns its data";
 
 pub fn check(function: &Function) -> Checked {
-    function.args.iter().try_for_each(|argument| place(argument, function))?;
-    function.args.iter().try_for_each(argument)?;
+    for argument in &function.args {
+        place(argument, function)?;
+    }
+    for argument in &function.args {
+        self::argument(argument)?;
+    }
     result(function)
 }
 
@@ -205,7 +209,7 @@ impl Visit<'_> for Unsendable {
                 "the other side must know what to decode: name a concrete type, or take a whole argument \
                  as `impl AsRef<T>`, `impl Into<T>` or `impl IntoIterator<Item = T>`"
             }
-            // The usual type to be written without its lifetime.
+            // `Cow` is the one type that is often written without its lifetime.
             _ if is_named(ty, &["Cow"]) && text(ty).contains('<') && !text(ty).contains('\'') => {
                 BORROWS
             }
@@ -227,7 +231,9 @@ struct Lifetimes(Vec<Lifetime>);
 
 impl Visit<'_> for Lifetimes {
     fn visit_lifetime(&mut self, lifetime: &Lifetime) {
-        self.0.extend((lifetime.ident != "_").then(|| lifetime.clone()));
+        if lifetime.ident != "_" {
+            self.0.push(lifetime.clone());
+        }
     }
 }
 

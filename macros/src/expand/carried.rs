@@ -16,7 +16,7 @@ impl Carried {
         self.written_for(None)
     }
 
-    /// The same with this `lifetime` for each borrow, where none may be left out.
+    /// As [`Self::written`], with this `lifetime` for each borrow, for a place where none may be left out.
     pub(super) fn written_for(&self, lifetime: Option<&TokenStream>) -> TokenStream {
         let written = |part: &Self| part.written_for(lifetime);
         match &self.form {
@@ -56,7 +56,7 @@ impl Carried {
         }
     }
 
-    /// The type that must be a `Message` for both of those to be sent.
+    /// The type that must be a `Message` for the written form and the owned one to be sent.
     pub(super) fn message(&self, subject: &Subject) -> TokenStream {
         match &self.form {
             Form::Borrowed(inner) | Form::Cow(inner) | Form::Slice(inner) => inner.message(subject),
@@ -100,7 +100,11 @@ impl Carried {
             let lent = carried.lend(quote!(#part), arenas);
             quote!(|#part| #lent)
         };
-        let collect = |map: TokenStream, ty: TokenStream| quote!(<#ty as ::core::iter::FromIterator<_>>::from_iter(::core::iter::Iterator::map(::core::iter::IntoIterator::into_iter(#value), #map)));
+        let collect = |map: TokenStream, ty: TokenStream| {
+            let items = quote!(::core::iter::IntoIterator::into_iter(#value));
+            let mapped = quote!(::core::iter::Iterator::map(#items, #map));
+            quote!(<#ty as ::core::iter::FromIterator<_>>::from_iter(#mapped))
+        };
         match &self.form {
             _ if !self.has_inner_borrows() => value,
             Form::Borrowed(referent) => {
@@ -144,8 +148,9 @@ fn lend_each(parts: &[Carried], tuple: &TokenStream, arenas: &mut Arenas) -> Tok
 
 impl Arenas {
     fn add(&mut self) -> Ident {
-        self.0.push(local("arena", self.0.len()));
-        self.0[self.0.len() - 1].clone()
+        let name = local("arena", self.0.len());
+        self.0.push(name.clone());
+        name
     }
 }
 

@@ -8,11 +8,13 @@ use crate::syntax::suffixed;
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::ext::IdentExt;
-use syn::{WherePredicate, parse_quote};
+use syn::parse_quote;
 
 pub fn expand(subject: &Subject, declaration: &Declaration) -> TokenStream {
     let Subject { krate, generics, allows, .. } = subject;
-    let (vis, ty, name) = (&declaration.vis, subject.ty(), suffixed(&subject.name, "Proxy"));
+    let vis = &declaration.vis;
+    let ty = subject.ty();
+    let name = suffixed(&subject.name, "Proxy");
     let bounds = &generics.where_clause;
     let bare_name = subject.name.unraw().to_string();
     let can_have_proxy = !subject.is_trait && generics.lifetimes().next().is_none();
@@ -30,7 +32,8 @@ pub fn expand(subject: &Subject, declaration: &Declaration) -> TokenStream {
         // A generic struct may be a worker for some arguments only.
         None => generics.params.is_empty().then(|| quote!(__rt::has_impl::<#ty>();)),
     };
-    let (standard, getters) = (standard_traits(subject), getters(subject, &declaration.getters));
+    let standard = standard_traits(subject);
+    let getters = getters(subject, &declaration.getters);
     let scope = unnamed_scope(subject, &quote!(#verdict #standard #getters));
     quote! {
         #[doc = #summary]
@@ -46,16 +49,15 @@ pub fn expand(subject: &Subject, declaration: &Declaration) -> TokenStream {
 
 /// A derive would ask the same traits of the worker's type parameters.
 fn standard_traits(subject: &Subject) -> TokenStream {
-    let (ty, proxy) = (subject.ty(), subject.proxy());
+    let ty = subject.ty();
+    let proxy = subject.proxy();
     let name = suffixed(&subject.name, "Proxy").to_string();
     let (parameters, _, bounds) = subject.generics.split_for_impl();
     let mut sent = subject.generics.clone();
-    let lasting = sent
-        .type_params()
-        .map(|it| &it.ident)
-        .map(|name| -> WherePredicate { parse_quote!(#name: 'static) });
-    let lasting = Vec::from_iter(lasting);
-    sent.make_where_clause().predicates.extend(lasting);
+    let bounds_to_send = &mut sent.make_where_clause().predicates;
+    for name in subject.generics.type_params().map(|parameter| &parameter.ident) {
+        bounds_to_send.push(parse_quote!(#name: 'static));
+    }
     sent.params.insert(0, parse_quote!('__de));
     let (with_lifetime, _, sent) = sent.split_for_impl();
     quote! {
@@ -98,7 +100,9 @@ fn standard_traits(subject: &Subject) -> TokenStream {
 }
 
 fn getters(subject: &Subject, all: &[Function]) -> TokenStream {
-    let (ty, proxy, getters) = (subject.ty(), subject.proxy(), sound(all));
+    let ty = subject.ty();
+    let proxy = subject.proxy();
+    let getters = sound(all);
     let (parameters, _, bounds) = subject.generics.split_for_impl();
     let view_generics = with_mode(&subject.generics, subject);
     let (view_parameters, ..) = view_generics.split_for_impl();
@@ -115,8 +119,9 @@ fn getters(subject: &Subject, all: &[Function]) -> TokenStream {
     let arms = each(&getters, |getter| getter.worker_arm(subject, &[]));
     let constants = each(&getters, Function::list_entry);
     let sendable = subject.generics_to_send(&getters).where_clause;
+    let bare_name = subject.name.unraw().to_string();
+    let path = &subject.path;
     // Behind a reference, a bare `dyn Sim` would take the lifetime of the reference.
-    let (path, bare_name) = (&subject.path, subject.name.unraw().to_string());
     let worker = if subject.is_trait { quote!((dyn #path + 'static)) } else { quote!(#path) };
     quote! {
         #descriptions

@@ -37,8 +37,10 @@ fn definition(
     held: &[&Carried],
 ) -> TokenStream {
     let Subject { krate, generics, allows, .. } = subject;
-    let (name, bounds) = (suffixed(&subject.name, suffix), &generics.where_clause);
-    let is_held = |name| held.iter().any(|it| find_ident(&it.ty, &|word| word == name).is_some());
+    let name = suffixed(&subject.name, suffix);
+    let bounds = &generics.where_clause;
+    let is_held =
+        |name| held.iter().any(|carried| find_ident(&carried.ty, &|word| word == name).is_some());
     let names = generics.type_params().map(|parameter| &parameter.ident);
     let unused: Vec<_> = names.filter(|name| !is_held(*name)).collect();
     // An enum must use each type parameter. No value has this variant, so a `match` can omit it.
@@ -60,22 +62,25 @@ fn definition(
 }
 
 fn request_variant(subject: &Subject, method: &Function) -> TokenStream {
-    let (variant, allows) = (variant_name(&method.name), &method.attrs.allows);
+    let variant = variant_name(&method.name);
+    let allows = &method.attrs.allows;
     let summary = format!(" Calls `{}`.", method.name.unraw());
     let fields = method.args.iter().map(|argument| {
-        let (name, ty) = (&argument.name, argument.ty.owned(subject));
+        let name = &argument.name;
+        let ty = argument.ty.owned(subject);
         let summary = format!(" The argument `{}`.", name.unraw());
         quote!(#[doc = #summary] #name: #ty)
     });
     let fields = (!method.args.is_empty()).then(|| quote!({ #(#fields),* }));
-    // No other crate can make such a variant.
+    // No other crate may call a method that is not `pub`, so none may make its variant.
     let is_restricted = !matches!(method.vis, Visibility::Public(_));
     let restriction = is_restricted.then(|| quote!(#[non_exhaustive]));
     quote!(#[doc = #summary] #(#allows)* #restriction #variant #fields,)
 }
 
 fn response_variant(subject: &Subject, method: &Function) -> TokenStream {
-    let (variant, allows) = (variant_name(&method.name), &method.attrs.allows);
+    let variant = variant_name(&method.name);
+    let allows = &method.attrs.allows;
     let summary = format!(" What `{}` returned.", method.name.unraw());
     let ty = method.answer(subject);
     quote!(#[doc = #summary] #(#allows)* #variant(#ty),)

@@ -38,7 +38,10 @@ impl Exchange<'_> {
         value: TokenStream,
         element: impl Fn(&Argument, Ident) -> TokenStream,
     ) -> TokenStream {
-        self.changes(element).map_or_else(|| value.clone(), |changes| quote!((#value, #changes)))
+        match self.changes(element) {
+            Some(changes) => quote!((#value, #changes)),
+            None => value,
+        }
     }
 
     /// A list such as `(a, (b, ()))`, or `None` if there is no `&mut` argument.
@@ -198,7 +201,7 @@ impl Exchange<'_> {
             };
             match (&argument.passing, &argument.ty.form) {
                 (Passing::Callback(_), _) => {
-                    let (_, callback, index) = callbacks.next().expect("it is one of them");
+                    let (_, callback, index) = callbacks.next().expect("each callback is listed");
                     let closure = self.of_callback(callback).stand_in(&index);
                     quote!(#borrow #closure)
                 }

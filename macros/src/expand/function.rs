@@ -249,9 +249,10 @@ impl Function {
             _ if subject.is_trait => quote!(<Self as #path>::#name(self #(, #arguments)*)),
             _ => quote!(Self::#name(self #(, #arguments)*)),
         };
-        let call = match self.is_async {
-            true => quote!(<<Self as __rt::Worker>::Executor as __rt::Executor>::block_on(#call)),
-            false => call,
+        let call = if self.is_async {
+            quote!(<<Self as __rt::Worker>::Executor as __rt::Executor>::block_on(#call))
+        } else {
+            call
         };
         let Some(place) = self.flattened else { return call };
         quote_spanned! {generated(place)=>
@@ -279,7 +280,7 @@ impl Function {
             Role::Save => quote!(__rt::state::<#result>();),
             Role::Restore => {
                 let saves =
-                    Vec::from_iter(hooks.iter().copied().filter(|it| it.role == Role::Save));
+                    Vec::from_iter(hooks.iter().copied().filter(|hook| hook.role == Role::Save));
                 let state = &self.args[0].ty;
                 let taken = locate(state.owned(subject), state.leaves()[0].ty.span());
                 return each(&saves, |save| {
@@ -315,7 +316,7 @@ impl Function {
                 let sent = self.generic_types(subject);
                 quote!(where #ty: __rt::Worker #(, #sent: __rt::Message)*)
             });
-        // The user may have written a type parameter in its place.
+        // The proxy takes an `impl Trait` even where the user has written a type parameter.
         let is_opaque =
             |argument: &Argument| !matches!(argument.passing, Passing::Value | Passing::Mutable);
         let opaque =

@@ -163,7 +163,8 @@ fn dispatch(
     let mut generics = generics.clone();
     generics.params.push(parse_quote!(__S: #path + 'static));
     let (parameters, _, bounds) = generics.split_for_impl();
-    let sized = Vec::from_iter(methods.iter().chain(hooks).copied().filter(|it| it.needs_sized));
+    let sized =
+        Vec::from_iter(methods.iter().chain(hooks).copied().filter(|method| method.needs_sized));
     let arms = each(&sized, |method| method.worker_arm(subject, hooks));
     let others = quote!(<Self as __rt::Worker>::hand_out(worker, id, call));
     let hand_out = hand_out_match(subject, &sized, others).into_iter();
@@ -196,7 +197,8 @@ fn worker_items(
 ) -> TokenStream {
     let proxy = subject.proxy();
     let fields = quote!(<#proxy as __rt::Fields<Self>>);
-    let [request, response] = ["Request", "Response"].map(|end| suffixed(&subject.name, end));
+    let request = suffixed(&subject.name, "Request");
+    let response = suffixed(&subject.name, "Response");
     let (_, arguments, _) = subject.generics.split_for_impl();
     let codec = if interface.self_describing { quote!(SelfDescribing) } else { quote!(Compact) };
     let executor = if interface.has_tokio { quote!(Tokio) } else { quote!(Plain) };

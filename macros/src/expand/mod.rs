@@ -17,8 +17,8 @@ use quote::quote;
 
 pub fn item(item: &Item) -> TokenStream {
     let subject = &item.subject;
-    let declared = item.declaration.as_ref().map(|it| declaration::expand(subject, it));
-    let implemented = item.interface.as_ref().map(|it| interface::expand(subject, it));
+    let declared = item.declaration.as_ref().map(|declared| declaration::expand(subject, declared));
+    let implemented = item.interface.as_ref().map(|offered| interface::expand(subject, offered));
     quote!(#declared #implemented)
 }
 

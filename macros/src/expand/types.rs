@@ -40,7 +40,8 @@ impl Subject {
 impl Function {
     /// What the caller gets.
     pub(super) fn answer(&self, subject: &Subject) -> TokenStream {
-        let (result, krate) = (self.result.owned(subject), &subject.krate);
+        let result = self.result.owned(subject);
+        let krate = &subject.krate;
         if self.streams { quote!(#krate::Items<#result>) } else { result }
     }
 
@@ -57,7 +58,8 @@ impl Function {
 
 /// `generics` and the parameter `__M`, a mode that calls the subject.
 pub fn with_mode(generics: &Generics, subject: &Subject) -> Generics {
-    let (mut generics, ty) = (generics.clone(), subject.ty());
+    let ty = subject.ty();
+    let mut generics = generics.clone();
     generics.params.push(parse_quote!(__M: __rt::Mode<Worker = #ty>));
     generics
 }

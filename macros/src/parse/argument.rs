@@ -91,9 +91,9 @@ fn borrowed(ty: &Type) -> Carried {
 /// `signature` with `impl Bound` in place of each type parameter that stands for no more than that.
 pub fn without_parameters(signature: &Signature) -> Signature {
     let mut signature = signature.clone();
-    for name in
-        Vec::from_iter(signature.generics.type_params().map(|parameter| parameter.ident.clone()))
-    {
+    let names =
+        Vec::from_iter(signature.generics.type_params().map(|parameter| parameter.ident.clone()));
+    for name in names {
         signature = without_parameter(signature.clone(), &name).unwrap_or(signature);
     }
     signature

@@ -4,7 +4,7 @@ use crate::model::{Carried, Container, Form};
 use crate::syntax::{is_named, last_segment, peel, type_arguments};
 use syn::{GenericArgument, PathArguments, Type};
 
-/// What cannot be taken apart counts as owned, and `check` looks at that.
+/// A type that cannot be taken apart counts as owned, and `check` looks inside it for borrows.
 pub fn carried(ty: &Type) -> Carried {
     let ty = peel(ty);
     let form = match ty {

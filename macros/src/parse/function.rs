@@ -33,7 +33,7 @@ pub fn add(member: Member, subject: &Subject, interface: &mut Interface, errors:
         interface.hooks.push(function(&member, role, &options, subject));
     }
     let role = match role(&member.vis, &member.signature, &options, subject) {
-        // As a hook it is about to be told that it needs `self`.
+        // The check of the hook is about to report that it needs `self`.
         Ok(Role::Constructor) if hook.is_some() => return,
         Ok(role) => role,
         Err(reason) => {
@@ -65,7 +65,8 @@ pub fn add(member: Member, subject: &Subject, interface: &mut Interface, errors:
     let mut function = function(&member, role, &options, subject);
     let is_read_only = options.span("read_only").is_some() || hook == Some(Role::Save);
     let ids = if is_read_only { FIRST_READ_ONLY..FIRST_HOOK } else { 0..FIRST_GETTER };
-    let earlier = interface.functions.iter().filter(|it| it.role == role && ids.contains(&it.id));
+    let earlier =
+        interface.functions.iter().filter(|other| other.role == role && ids.contains(&other.id));
     match ids.clone().nth(earlier.count()) {
         Some(id) => function.id = id,
         None => {
@@ -160,7 +161,8 @@ fn function(member: &Member, role: Role, options: &Options, subject: &Subject) -
     }
 }
 
-/// To make an item may use it up if the method can change the worker, so that needs the user's word.
+/// Making an item may use it up if the method can change the worker, so only the user can allow that ahead of
+/// the reader.
 fn runs_ahead(signature: &Signature, options: &Options) -> bool {
     let is_allowed = options.span("run_ahead").is_some() || options.span("read_only").is_some();
     is_allowed || !takes_mut_self(signature)
@@ -288,7 +290,7 @@ fn repeated(attrs: &[Attribute]) -> Attrs {
         cfgs: attrs
             .iter()
             .filter_map(|attr| only_cfgs(&attr.meta))
-            .map(|it| parse_quote!(#[#it]))
+            .map(|cfg| parse_quote!(#[#cfg]))
             .collect(),
         docs: named("doc").collect(),
         allows: allows(attrs),
@@ -303,7 +305,8 @@ fn only_cfgs(meta: &Meta) -> Option<Meta> {
     }
     // The condition may be a bare `true`, which is no `Meta`.
     let mut tokens = meta.require_list().ok()?.tokens.clone().into_iter();
-    let is_comma = |token: &TokenTree| matches!(token, TokenTree::Punct(it) if it.as_char() == ',');
+    let is_comma =
+        |token: &TokenTree| matches!(token, TokenTree::Punct(mark) if mark.as_char() == ',');
     let condition: Vec<_> = tokens.by_ref().take_while(|token| !is_comma(token)).collect();
     let added = Punctuated::<Meta, Token![,]>::parse_terminated.parse2(tokens.collect()).ok()?;
     let cfgs: Vec<_> = added.iter().filter_map(only_cfgs).collect();

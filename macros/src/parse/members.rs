@@ -32,7 +32,8 @@ fn function(member: TokenStream) -> Option<Member> {
 /// If `item` is a trait, adds `where Self: Sized` to the methods that would rule out `dyn Trait`.
 pub fn with_sized_bounds(item: TokenStream) -> TokenStream {
     let mut tokens = ungroup(item.clone());
-    let is_trait = tokens.iter().any(|it| matches!(it, TokenTree::Ident(word) if word == "trait"));
+    let is_trait =
+        tokens.iter().any(|token| matches!(token, TokenTree::Ident(word) if word == "trait"));
     let Some(TokenTree::Group(body)) = tokens.pop().filter(|_| is_trait) else { return item };
     let members = split(body.stream());
     let bounded = Vec::from_iter(members.iter().map(with_sized_bound));
@@ -44,7 +45,7 @@ pub fn with_sized_bounds(item: TokenStream) -> TokenStream {
     tokens.into_iter().chain([regroup(&body, members.collect())]).collect()
 }
 
-/// `None` if the member needs none.
+/// `None` if the member needs no such bound.
 fn with_sized_bound(member: &TokenStream) -> Option<TokenStream> {
     let signature = function(member.clone())?.signature;
     let mut tokens = Vec::from_iter(member.clone());
@@ -73,7 +74,10 @@ pub fn first_associated_item(body: TokenStream) -> Option<Ident> {
 
 /// Cuts a body after each `;` and each block, except a block such as the one in `Grid<{ N }>`.
 fn split(body: TokenStream) -> Vec<TokenStream> {
-    let is_one_of = |token: &TokenTree, marks: &str| matches!(token, TokenTree::Punct(mark) if marks.contains(mark.as_char()));
+    let is_one_of = |token: &TokenTree, marks: &str| match token {
+        TokenTree::Punct(mark) => marks.contains(mark.as_char()),
+        _ => false,
+    };
     let tokens = ungroup(body);
     let same_member = |token: &TokenTree, next: &TokenTree| match token {
         TokenTree::Group(group) if group.delimiter() == Delimiter::Brace => is_one_of(next, ">,"),
@@ -103,7 +107,8 @@ pub fn without_markers(item: TokenStream) -> TokenStream {
 fn strip(members: TokenStream) -> TokenStream {
     let mut kept: Vec<TokenTree> = Vec::new();
     for token in members {
-        let follows_pound = matches!(kept.last(), Some(TokenTree::Punct(p)) if p.as_char() == '#');
+        let follows_pound =
+            matches!(kept.last(), Some(TokenTree::Punct(mark)) if mark.as_char() == '#');
         match token {
             TokenTree::Group(group) if follows_pound && holds_marker(&group) => drop(kept.pop()),
             TokenTree::Group(group) if group.delimiter() == Delimiter::None => {

@@ -14,7 +14,14 @@ use options::{Options, Place};
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::{Attribute, Error, Generics, Ident, ItemImpl, ItemStruct, ItemTrait, Type, Visibility};
-use syn::{Path, parse_quote};
+use syn::{ItemEnum, ItemUnion, Path, parse_quote};
+
+/// What the subject of an item is.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Type,
+    Trait,
+}
 
 /// The item, or nothing if no code can be made from it.
 pub fn item(options: TokenStream, tokens: TokenStream, errors: &mut Vec<Error>) -> Option<Item> {
@@ -33,13 +40,11 @@ pub fn item(options: TokenStream, tokens: TokenStream, errors: &mut Vec<Error>) 
         syn::Item::Impl(item) => of_impl(item, options, body, errors),
         syn::Item::Trait(item) => Some(of_trait(item, options, body, errors)),
         syn::Item::Struct(_) => Some(of_struct(syn::parse2(tokens).ok()?, options, errors)),
-        syn::Item::Enum(item) => {
-            let subject = (item.vis, item.ident, item.generics);
-            Some(of_other_type(&item.enum_token, subject, options, errors))
+        syn::Item::Enum(ItemEnum { enum_token, vis, ident, generics, .. }) => {
+            Some(of_other_type(&enum_token, vis, ident, generics, options, errors))
         }
-        syn::Item::Union(item) => {
-            let subject = (item.vis, item.ident, item.generics);
-            Some(of_other_type(&item.union_token, subject, options, errors))
+        syn::Item::Union(ItemUnion { union_token, vis, ident, generics, .. }) => {
+            Some(of_other_type(&union_token, vis, ident, generics, options, errors))
         }
         syn::Item::Fn(_) if !options.is_empty() => {
             let message = "nothing reads these options: write `#[worker]` above this function's \
@@ -63,7 +68,7 @@ pub fn item(options: TokenStream, tokens: TokenStream, errors: &mut Vec<Error>) 
 
 fn of_struct(item: ItemStruct, options: TokenStream, errors: &mut Vec<Error>) -> Item {
     let options = Options::of_item(options, Place::Struct, errors);
-    let subject = declared(item.ident, item.generics, false, &item.attrs, &options);
+    let subject = declared(item.ident, item.generics, Kind::Type, &item.attrs, &options);
     let getters = function::getters(&item.fields, &item.vis, &subject, errors);
     let declaration = Declaration { vis: item.vis, getters, mistake: None };
     Item { subject, declaration: Some(declaration), interface: None }
@@ -71,7 +76,9 @@ fn of_struct(item: ItemStruct, options: TokenStream, errors: &mut Vec<Error>) ->
 
 fn of_other_type(
     keyword: &dyn ToTokens,
-    (vis, name, generics): (Visibility, Ident, Generics),
+    vis: Visibility,
+    name: Ident,
+    generics: Generics,
     options: TokenStream,
     errors: &mut Vec<Error>,
 ) -> Item {
@@ -82,7 +89,7 @@ fn of_other_type(
     );
     let mistake = Some(Error::new_spanned(keyword, message));
     Item {
-        subject: declared(name, generics, false, &[], &options),
+        subject: declared(name, generics, Kind::Type, &[], &options),
         declaration: Some(Declaration { vis, getters: Vec::new(), mistake }),
         interface: None,
     }
@@ -111,7 +118,7 @@ fn of_impl(
     };
     let options = Options::of_item(options, Place::Interface, errors);
     let name = path.segments.last()?.ident.clone();
-    let subject = subject(name, path, item.generics, false, &item.attrs, &options);
+    let subject = subject(name, path, item.generics, Kind::Type, &item.attrs, &options);
     let interface = interface(body, &subject, &options, errors);
     Some(Item { subject, declaration: None, interface: Some(interface) })
 }
@@ -123,7 +130,7 @@ fn of_trait(
     errors: &mut Vec<Error>,
 ) -> Item {
     let options = Options::of_item(options, Place::Interface, errors);
-    let subject = declared(item.ident, item.generics, true, &item.attrs, &options);
+    let subject = declared(item.ident, item.generics, Kind::Trait, &item.attrs, &options);
     let mistake = members::first_associated_item(body.clone()).map(|keyword| {
         let message = format!(
             "a `#[worker]` trait runs as `dyn {}`, which cannot have an associated {keyword}: \
@@ -161,23 +168,24 @@ fn interface(
 fn declared(
     name: Ident,
     generics: Generics,
-    is_trait: bool,
+    kind: Kind,
     attrs: &[Attribute],
     options: &Options,
 ) -> Subject {
     let (_, arguments, _) = generics.split_for_impl();
     let path = parse_quote!(#name #arguments);
-    subject(name, path, generics, is_trait, attrs, options)
+    subject(name, path, generics, kind, attrs, options)
 }
 
 fn subject(
     name: Ident,
     path: Path,
     mut generics: Generics,
-    is_trait: bool,
+    kind: Kind,
     attrs: &[Attribute],
     options: &Options,
 ) -> Subject {
+    let is_trait = kind == Kind::Trait;
     let ty = if is_trait { quote!(dyn #path) } else { quote!(#path) };
     let parameters = spell_out_self(generics.to_token_stream(), &ty);
     let bounds = spell_out_self(generics.where_clause.to_token_stream(), &ty);

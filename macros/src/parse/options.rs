@@ -99,8 +99,10 @@ impl Options {
     fn read_list(&mut self, list: TokenStream, place: Place, errors: &mut Vec<Error>) {
         let tokens = ungroup(list);
         for option in tokens.split(|token| is_mark(token, ',')) {
-            if let [name, rest @ ..] = option {
-                errors.extend(self.read(name, rest, place).err());
+            if let [name, rest @ ..] = option
+                && let Err(mistake) = self.read(name, rest, place)
+            {
+                errors.push(mistake);
             }
         }
     }
