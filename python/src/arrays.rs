@@ -140,7 +140,8 @@ impl Scalar {
 }
 
 impl Contents<'_> {
-    /// Gives `read` those of `value`, if that is such an array and of no subclass. `read` must not run Python code.
+    /// Gives `read` the contents of `value`, if that is such an array and of no subclass. `read` must not run Python
+    /// code.
     pub(crate) fn read<T>(
         value: &Bound<'_, PyAny>,
         read: impl FnOnce(Contents<'_>) -> T,

@@ -12,22 +12,33 @@ use pyo3::types::{IntoPyDict, PyDict};
 
 pub(crate) type Array<'py, T> = Bound<'py, PyArray1<T>>;
 
-/// The results of a step or a reset, but for the rows. Python gets a tuple.
+// Python gets each of these structs as a tuple, so their fields have no names.
+
+/// The results of a step or a reset, but for the rows.
 #[derive(IntoPyObject)]
 pub(crate) struct Batch<'py>(
-    /// Rewards, terminations and truncations.
+    /// The rewards.
     Array<'py, f64>,
+    /// The terminations.
     Array<'py, bool>,
+    /// The truncations.
     Array<'py, bool>,
+    /// The infos.
     Bound<'py, PyDict>,
     Option<Extras<'py>>,
 );
 
-/// `Extras` in `_vector_env.py` says what these are.
+/// What only some steps have. `Extras` in `_vector_env.py` is its other side.
 #[derive(IntoPyObject)]
 struct Extras<'py>(Vec<Loose<'py>>, Vec<Final<'py>>, Vec<Failure>);
+
+/// A place in the batch, its environment, and the parts of the observation that are not in the row.
 type Loose<'py> = (usize, usize, Bound<'py, PyAny>);
+
+/// A place in the batch, its environment, and the last observation of an episode: as a row, or else whole.
 type Final<'py> = (usize, usize, Option<Array<'py, u8>>, Option<Bound<'py, PyAny>>);
+
+/// A place in the batch, its environment, the error's text, and its whole report unless it was only stopped.
 type Failure = (usize, usize, String, Option<String>);
 
 /// How a batch has its infos.
@@ -83,15 +94,21 @@ pub(crate) fn gather<'py, L: Language>(
             failed.push((place, id, error.to_string(), report));
         }
         if let Some((info, row)) = final_info.zip(envs.final_row(id)) {
-            final_dicts.extend(L::info(py, info)?.map(|dict| (place, dict)));
+            if let Some(dict) = L::info(py, info)? {
+                final_dicts.push((place, dict));
+            }
             let whole = L::observation(py, info)?;
             let row = whole.is_none().then(|| PyArray1::from_slice(py, bytemuck::cast_slice(row)));
             finals.push((place, id, row, whole));
         }
         // A step that failed has only the default of an info, which no environment gave.
         if failure.is_none() || envs.starts()[id] {
-            dicts.extend(L::info(py, &step.info)?.map(|dict| (place, dict)));
-            loose.extend(L::observation(py, &step.info)?.map(|parts| (place, id, parts)));
+            if let Some(dict) = L::info(py, &step.info)? {
+                dicts.push((place, dict));
+            }
+            if let Some(parts) = L::observation(py, &step.info)? {
+                loose.push((place, id, parts));
+            }
         }
     }
     let infos = form.of(py, size, dicts)?;

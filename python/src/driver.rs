@@ -109,7 +109,7 @@ impl<L: Language> Driver<L> {
         Err(gymnasium_error(py, "ResetNeeded", (cause,)))
     }
 
-    /// The exception for a step of `ids` that has failed with `error`.
+    /// The exception for a step that has failed with `error`.
     fn refusal(&self, py: Python<'_>, error: &Error) -> PyErr {
         match error.kind() {
             ErrorKind::Config if self.envs.unanswered() > 0 => {
@@ -131,7 +131,10 @@ impl<L: Language> Driver<L> {
     ) -> PyResult<Batch<'py>> {
         let failures = failures.unwrap_or(self.envs.failures());
         let batch = gather::<L>(py, &self.envs, size, members, failures, form);
-        batch.inspect_err(|_| self.note_lost_results())
+        if batch.is_err() {
+            self.note_lost_results();
+        }
+        batch
     }
 }
 
@@ -198,7 +201,10 @@ impl<L: Language> Envs for Driver<L> {
         options: Option<&Bound<'py, PyDict>>,
         form: InfoForm,
     ) -> PyResult<Batch<'py>> {
-        let options = options.map(|options| self.language.options(options)).transpose()?.flatten();
+        let options = match options {
+            Some(options) => self.language.options(options)?,
+            None => None,
+        };
         let count = self.envs.count();
         let open = self.envs.unanswered();
         if open > 0 && ids.len() == count {

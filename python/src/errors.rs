@@ -16,14 +16,18 @@ thread_local! {
 
 /// Runs the handlers of the signals that have come. True if one raised, as that of Ctrl-C does.
 fn is_interrupted() -> bool {
-    let raised = Python::try_attach(|py| py.check_signals().err()).flatten();
-    raised.map(|error| RAISED.set(Some(error))).is_some()
+    let Some(Err(error)) = Python::try_attach(|py| py.check_signals()) else { return false };
+    RAISED.set(Some(error));
+    true
 }
 
 /// Runs `wait` without the GIL. If a signal handler has ended it, its exception is the outer error.
 pub(crate) fn detached<T: Send>(py: Python<'_>, wait: impl FnOnce() -> T + Send) -> PyResult<T> {
     let outcome = py.detach(wait);
-    RAISED.take().map_or(Ok(outcome), Err)
+    match RAISED.take() {
+        Some(error) => Err(error),
+        None => Ok(outcome),
+    }
 }
 
 /// As [`detached`], with the error as an [`exception`].

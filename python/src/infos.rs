@@ -54,7 +54,9 @@ pub(crate) fn insert<'py>(
     places: impl Iterator<Item = usize>,
 ) -> PyResult<()> {
     let mut mask = vec![false; size];
-    places.for_each(|place| mask[place] = true);
+    for place in places {
+        mask[place] = true;
+    }
     infos.set_item(key, value)?;
     infos.set_item(format!("_{key}"), PyArray1::from_slice(infos.py(), &mask))
 }

@@ -46,7 +46,8 @@ pub(crate) trait Language: Send + 'static {
         exception(py, error)
     }
 
-    /// Runs a Python function on each of the environments `ids`. `call` is that and its further arguments.
+    /// Runs a Python function on each of the environments `ids`. `call` is a pair of that function and its further
+    /// arguments.
     fn apply<'py>(
         _envs: &mut VecEnv<Self::Env>,
         _ids: &[usize],

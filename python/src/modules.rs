@@ -1,12 +1,12 @@
 //! Finds the part of this crate that is written in Python. A Rust class cannot inherit from one of Gymnasium's.
 //!
-//! The package `procworker` has those modules as files. A simulator's extension does not depend on that, and
-//! so has its own copy of those that it needs.
+//! The package `procworker` has those modules as files. A simulator's extension does not depend on that package,
+//! and so has its own copy of the modules that it needs.
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-/// Each comes after those that it imports.
+/// Each module comes after those that it imports.
 const EMBEDDED: [(&str, &str); 4] = [
     ("_arrays", include_str!("../procworker/_arrays.py")),
     ("_errors", include_str!("../procworker/_errors.py")),
@@ -26,14 +26,15 @@ pub(crate) fn use_installed(py: Python<'_>) {
 pub(crate) fn get<'py>(py: Python<'py>, module: &str, name: &str) -> PyResult<Bound<'py, PyAny>> {
     let package = PACKAGE.get_or_try_init(py, || load_embedded(py))?;
     let module = format!("{package}.{module}");
-    // To look there first is faster, and finds a module that has no file.
+    // Looking in `sys.modules` first is faster than an import, and finds a module that has no file.
     match py.import("sys")?.getattr("modules")?.get_item(&module) {
         Ok(loaded) => loaded.getattr(name),
         Err(_) => py.import(module)?.getattr(name),
     }
 }
 
-/// Gives the name of a new package. No other extension has the same, since it may be of another version.
+/// Loads the embedded modules as a new package, and gives its name. No other extension has the same name, since
+/// that extension may be of another version.
 fn load_embedded(py: Python<'_>) -> PyResult<String> {
     let package = format!("_procworker_{:x}", (&raw const PACKAGE).addr());
     let loaded = py.import("sys")?.getattr("modules")?;

@@ -15,8 +15,8 @@ use std::process;
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
-/// A `VecEnv` as Python sees it. It holds that for all its life, also after a shutdown, so the rows
-/// are mapped for as long as any array refers to it.
+/// A `VecEnv` as Python sees it. This keeps the `VecEnv` for all its life, also after a shutdown, so the rows
+/// are mapped for as long as any array refers to this.
 #[pyclass(frozen, module = "procworker")]
 pub(crate) struct Native {
     envs: Mutex<Box<dyn Envs>>,

@@ -35,9 +35,9 @@ pub(super) struct HostedEnv {
 /// What a step or a reset gives, beside the row and the flags.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Report {
-    /// The engine's own is an `f32`.
+    /// The reward as Python gave it. The engine's own is only an `f32`.
     pub(super) reward: f64,
-    /// There is none if it is empty.
+    /// `None` for an info that is empty.
     pub(super) info: Option<Object>,
     /// The loose parts, if the space has any. For the last step before a reset in the same step, it is all of the
     /// observation, as the environment has given that.
@@ -106,7 +106,7 @@ impl HostedEnv {
         })?)
     }
 
-    /// Runs a function on the environment. `call` is that and its further arguments.
+    /// Runs a function on the environment. `call` is a pair of that function and its further arguments.
     pub(super) fn apply(&self, call: &Object) -> Result<Object, Exception> {
         attempt(self.index, |py| {
             let (function, mut args): (Bound<'_, PyAny>, Vec<Bound<'_, PyAny>>) =
@@ -216,7 +216,7 @@ impl Environment for HostedEnv {
         self.space.clone()
     }
 
-    /// The caller compares Gymnasium's own.
+    /// The caller compares Gymnasium's own action spaces, so this one is a stand-in.
     fn action_space(&self) -> Space {
         Space::opaque(0, "any object")
     }
@@ -265,7 +265,7 @@ impl Drop for HostedEnv {
                 error.write_unraisable(py, Some(env));
                 HAS_FAILED_TO_CLOSE.store(true, Relaxed);
             }
-            // Without the GIL these would be let go of only later, and perhaps never.
+            // Without the GIL, these references would be released only later, and perhaps never.
             self.env = py.None();
             self.hosted = py.None();
         });
@@ -280,7 +280,7 @@ fn attempt<T>(index: usize, body: impl FnOnce(Python<'_>) -> PyResult<T>) -> Res
                 let pack = modules::get(py, "_pickles", "pack_exception")?;
                 pack.call1((error.clone_ref(py).into_value(py), index))?.extract()
             };
-            // That fails if the package cannot be imported here.
+            // Packing fails if the package cannot be imported here.
             let (text, bytes) = pack().unwrap_or_else(|_| (error.to_string(), Vec::new()));
             Exception { text, bytes }
         })

@@ -69,7 +69,7 @@ impl Object {
         Reader { py, rest: &self.0, side }.object()
     }
 
-    /// The same as an option or an attribute.
+    /// Encodes `object` as the value of an option or an attribute.
     pub(super) fn value_of(object: &Bound<'_, PyAny>, side: Side) -> PyResult<Value> {
         Value::new(&Self::of(object, side)?).map_err(|error| exception(object.py(), &error))
     }
@@ -124,8 +124,10 @@ impl Writer {
         depth: usize,
     ) -> Result<(), Stop> {
         for member in members {
-            self.room =
-                self.room.checked_sub(1).filter(|_| depth < DEEPEST).ok_or(Stop::TooLarge)?;
+            if self.room == 0 || depth >= DEEPEST {
+                return Err(Stop::TooLarge);
+            }
+            self.room -= 1;
             self.object(&member, depth + 1)?;
         }
         Ok(())
@@ -133,7 +135,9 @@ impl Writer {
 
     fn array(&mut self, array: &Contents<'_>) {
         self.put(&Token::Array(array.dtype, array.shape.len()));
-        array.shape.iter().for_each(|axis| self.put(axis));
+        for axis in array.shape {
+            self.put(axis);
+        }
         self.bytes.extend_from_slice(array.bytes);
     }
 

@@ -47,7 +47,9 @@ impl RowWriter {
     /// `None` if the observation needs a closer look. Some of the row may have been written then.
     pub(super) fn write(&self, observation: &Bound<'_, PyAny>, row: &mut [u8]) -> Option<()> {
         for (path, members) in &self.groups {
-            follow(observation, path)?.len().ok().filter(|len| len == members)?;
+            if follow(observation, path)?.len().ok()? != *members {
+                return None;
+            }
         }
         for field in &self.fields {
             field.write(&follow(observation, &field.path)?, &mut row[field.bytes.clone()])?;

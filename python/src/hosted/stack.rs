@@ -22,7 +22,7 @@ pub(super) fn through(pipe: i32, signal: i32) -> InterpreterStack {
 fn write_stack(buffer: &mut [u8]) -> usize {
     // An earlier stack may have been too long.
     while read(buffer) > 0 {}
-    // SAFETY: `raise` is safe in a signal handler, and returns once that of `faulthandler` has run.
+    // SAFETY: `raise` is safe in a signal handler, and returns once the handler of `faulthandler` has run.
     unsafe { libc::raise(SIGNAL.load(SeqCst)) };
     let len = read(buffer);
     let lines = buffer[..len].split_inclusive(|&byte| byte == b'\n');

@@ -22,7 +22,8 @@ impl Actions {
     pub(crate) fn new<A: DeserializeOwned>(space: &Space) -> PyResult<Self> {
         let fields = spaces::fields(space, Some(ElementType::F32)).expect("it has an element");
         let mut actions = Self { fields };
-        let zeros = actions.fields.iter().map(|it| vec![Number::Integer(0); it.space.size()]);
+        // A trial with zeros shows whether the type fits the space, and what it reads its numbers as.
+        let zeros = actions.fields.iter().map(|field| vec![Number::Integer(0); field.space.size()]);
         let zeros = Vec::from_iter(zeros);
         let mut trial = Vec::from_iter(zeros.iter().map(|zeros| Numbers::new(zeros)));
         if let Err(Misfit::Layout(cause)) = actions.decode::<A>(&mut trial) {
@@ -45,14 +46,16 @@ impl Actions {
         batch: &Bound<'_, PyAny>,
         count: usize,
     ) -> PyResult<Vec<A>> {
-        let columns = self.fields.iter().map(|field| {
+        // Each column has the numbers of one field for all environments, and how many one environment has.
+        let mut columns = Vec::with_capacity(self.fields.len());
+        for field in &self.fields {
             let mut shape = field.space.shape();
+            let size: usize = shape.iter().product();
             shape.insert(0, count);
-            let column = numbers(field, &shape, &self.array_of(field, batch)?)?;
-            Ok((column, shape[1..].iter().product()))
-        });
-        let columns: Vec<(_, usize)> = columns.collect::<PyResult<_>>()?;
-        let (mut actions, mut parts) = (Vec::with_capacity(count), Vec::new());
+            columns.push((numbers(field, &shape, &self.array_of(field, batch)?)?, size));
+        }
+        let mut actions = Vec::with_capacity(count);
+        let mut parts = Vec::new();
         for id in 0..count {
             let refuse =
                 |cause| PyValueError::new_err(format!("the action of environment {id} {cause}"));
@@ -76,8 +79,10 @@ impl Actions {
         batch: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let Some(name) = &field.name else { return Ok(batch.clone()) };
-        let dict =
-            batch.cast::<PyMapping>().ok().filter(|it| it.len().ok() == Some(self.fields.len()));
+        let dict = batch
+            .cast::<PyMapping>()
+            .ok()
+            .filter(|dict| dict.len().ok() == Some(self.fields.len()));
         dict.and_then(|dict| dict.get_item(name).ok()).ok_or_else(|| {
             let names = Vec::from_iter(self.fields.iter().flat_map(|field| &field.name));
             PyTypeError::new_err(format!(
@@ -95,7 +100,10 @@ impl Actions {
                 A::deserialize(MapDeserializer::new(names.zip(parts)))?
             }
         };
-        parts.iter().try_for_each(Numbers::finish).map(|()| action)
+        for part in parts {
+            part.finish()?;
+        }
+        Ok(action)
     }
 }
 
@@ -109,7 +117,7 @@ fn is_allowed(space: &Space, numbers: &[Number]) -> bool {
     match space {
         Space::Discrete { n, .. } => numbers.iter().all(|number| is_below(number, *n)),
         Space::MultiDiscrete { counts, .. } => {
-            numbers.iter().zip(counts).all(|(x, n)| is_below(x, *n))
+            numbers.iter().zip(counts).all(|(number, count)| is_below(number, *count))
         }
         Space::MultiBinary { .. } => numbers.iter().all(|number| is_below(number, 2)),
         _ => true,
@@ -131,8 +139,8 @@ fn numbers(field: &Field, shape: &[usize], value: &Bound<'_, PyAny>) -> PyResult
         b'u' => "uint64",
         b'f' if takes_floats => "float64",
         _ => {
-            let (found, wanted) =
-                (array.dtype(), if takes_floats { "numbers" } else { "integers" });
+            let found = array.dtype();
+            let wanted = if takes_floats { "numbers" } else { "integers" };
             return Err(PyTypeError::new_err(format!(
                 "{} have the dtype {found}; give {wanted}, for the space {}",
                 subject(),
@@ -141,7 +149,8 @@ fn numbers(field: &Field, shape: &[usize], value: &Bound<'_, PyAny>) -> PyResult
         }
     };
     if array.shape() != shape {
-        let (found, wanted) = (PyTuple::new(py, array.shape())?, PyTuple::new(py, shape)?);
+        let found = PyTuple::new(py, array.shape())?;
+        let wanted = PyTuple::new(py, shape)?;
         return Err(PyValueError::new_err(format!(
             "{} have the shape {found}; give {wanted}, which is one for each environment",
             subject()
@@ -166,7 +175,9 @@ fn copy<T: Element + Copy>(
     array: &Bound<'_, PyAny>,
     number: impl Fn(T) -> Number,
 ) -> Option<Vec<Number>> {
-    let array =
-        array.cast::<PyArrayDyn<T>>().ok().filter(|it| it.is_c_contiguous() && it.is_aligned())?;
+    let array = array.cast::<PyArrayDyn<T>>().ok()?;
+    if !array.is_c_contiguous() || !array.is_aligned() {
+        return None;
+    }
     Some(array.try_readonly().ok()?.as_slice().ok()?.iter().copied().map(number).collect())
 }

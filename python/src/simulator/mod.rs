@@ -52,13 +52,13 @@ pub(crate) fn vector_env<E: Environment<Element: Send>>(
     Ok(vector_env)
 }
 
-/// The names of its options, and its attribute `render_fps`.
+/// The names of an environment's options, and its attribute `render_fps`.
 fn describe<E: Environment>(env: &mut E, (): &()) -> (Vec<String>, Option<Value>) {
     let names = env.option_names().iter().map(|&name| name.into()).collect();
     (names, env.get_attr("render_fps").ok())
 }
 
-/// The `Layout` of its rows.
+/// The `Layout` of the environments' rows.
 fn layout<'py, E: Environment>(py: Python<'py>, envs: &VecEnv<E>) -> PyResult<Bound<'py, PyAny>> {
     let fields = spaces::fields(envs.observation_space(), ElementType::of::<E::Element>());
     let fields = fields.ok_or_else(|| {

@@ -24,9 +24,9 @@ pub(crate) enum Number {
 
 #[derive(Debug)]
 pub(crate) enum Misfit {
-    /// No numbers of that count would do.
+    /// The type has no place for so many numbers, whatever their values.
     Layout(String),
-    /// These do not.
+    /// The type has no value for these very numbers.
     Value(String),
 }
 

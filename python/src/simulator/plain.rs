@@ -6,7 +6,7 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// It is encoded as the value inside it.
+/// A key of a dict. It is encoded as the value inside it.
 #[derive(Serialize, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(untagged)]
 pub(super) enum Key {
@@ -14,7 +14,7 @@ pub(super) enum Key {
     Text(String),
 }
 
-/// It is encoded as the value inside it.
+/// Any value that a simulator can take. It is encoded as the value inside it.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 pub(super) enum Plain {

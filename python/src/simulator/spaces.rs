@@ -82,7 +82,7 @@ impl Field {
                 let bounds = |bounds: &[f64], round: fn(f64) -> f64| {
                     let exact = |&bound| if is_float(self.element) { bound } else { round(bound) };
                     with_type!(self.element, T => {
-                        let flat = PyArray1::from_iter(py, bounds.iter().map(|it| exact(it) as T));
+                        let flat = PyArray1::from_iter(py, bounds.iter().map(|bound| exact(bound) as T));
                         Ok(flat.reshape(&shape[..])?.into_any())
                     })
                 };
