@@ -1,7 +1,6 @@
 //! What a worker finds around it in its process.
 
 use crate::ledger::*;
-use procworker_tests::*;
 
 #[test]
 fn a_worker_has_its_name_and_no_marker() {
@@ -12,7 +11,7 @@ fn a_worker_has_its_name_and_no_marker() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_worker_runs_on_its_main_thread() {
-    isolated(|()| {
+    procworker_tests::isolated(|()| {
         // SAFETY: `gettid` has no preconditions.
         let thread = unsafe { libc::syscall(libc::SYS_gettid) };
         assert_eq!(thread, libc::c_long::from(std::process::id()));
