@@ -166,7 +166,8 @@ pub fn await_sleep_of(name: &str) {
     crate::eventually("the thread sleeps", || {
         // Other threads may end meanwhile.
         let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
-        let stats = threads.filter_map(|it| std::fs::read_to_string(it.path().join("stat")).ok());
+        let stats =
+            threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("stat")).ok());
         let state = |stat: String| stat.split_once(&format!("({name}) "))?.1.chars().next();
         let mut states = stats.filter_map(state).peekable();
         states.peek().is_some() && states.all(|state| state == 'S')

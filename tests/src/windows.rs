@@ -68,7 +68,7 @@ pub fn reaped(pid: u32) -> bool {
 pub fn ended(pid: u32) -> bool {
     // SAFETY: the handle is open.
     let has_ended =
-        |it: Target| unsafe { WaitForSingleObject(it.0.as_raw_handle(), 0) } == WAIT_OBJECT_0;
+        |target: Target| unsafe { WaitForSingleObject(target.0.as_raw_handle(), 0) } == WAIT_OBJECT_0;
     Target::open(pid).is_none_or(has_ended)
 }
 

@@ -56,9 +56,14 @@ fn each_of_many_threads_gets_its_own_replies() {
 #[test]
 fn calls_that_nobody_waits_for_run_to_the_end_through_full_rings() {
     in_both_modes(|place| {
-        let (ledger, (done, signal)) = (place(LedgerProxy::new()).spawn().unwrap(), gate());
-        (0..4).for_each(|_| ledger.send().echo(vec![1; 4 << 20], vec![]).detach());
-        (0..5000).for_each(|n| ledger.send().append(n).detach());
+        let ledger = place(LedgerProxy::new()).spawn().unwrap();
+        let (done, signal) = gate();
+        for _ in 0..4 {
+            ledger.send().echo(vec![1; 4 << 20], vec![]).detach();
+        }
+        for n in 0..5000 {
+            ledger.send().append(n).detach();
+        }
         ledger.send().write(Fd(signal)).detach();
         pass(done);
         assert_eq!(ledger.entries().unwrap().len(), 5000);
@@ -67,7 +72,8 @@ fn calls_that_nobody_waits_for_run_to_the_end_through_full_rings() {
 
 #[test]
 fn a_send_blocks_only_once_much_is_unsent() {
-    let (ledger, (held, release)) = (LedgerProxy::new().spawn().unwrap(), gate());
+    let ledger = LedgerProxy::new().spawn().unwrap();
+    let (held, release) = gate();
     ledger.send().hold(Fd(held)).detach();
     let (sent, progress) = std::sync::mpsc::channel();
     std::thread::scope(|scope| {

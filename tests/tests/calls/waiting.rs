@@ -7,7 +7,8 @@ use procworker_tests::*;
 #[test]
 fn waiting_can_be_given_up_and_taken_up_again() {
     in_both_modes(|place| {
-        let (ledger, (held, release)) = (place(LedgerProxy::new()).spawn().unwrap(), gate());
+        let ledger = place(LedgerProxy::new()).spawn().unwrap();
+        let (held, release) = gate();
         let call = ledger.send().hold(Fd(held));
         assert!(!call.is_ready() && !call.wait(ms(0)) && !call.wait(ms(20)));
         drop(release);
@@ -18,7 +19,8 @@ fn waiting_can_be_given_up_and_taken_up_again() {
 
 #[test]
 fn threads_that_wait_for_one_call_come_and_go_as_they_please() {
-    let (ledger, (held, release)) = (LedgerProxy::new().spawn().unwrap(), gate());
+    let ledger = LedgerProxy::new().spawn().unwrap();
+    let (held, release) = gate();
     let call = ledger.send().hold(Fd(held));
     std::thread::scope(|scope| {
         for _ in 0..20 {

@@ -56,7 +56,8 @@ impl<'a> Caller<'a> {
     }
 
     fn round(&mut self) {
-        let (style, longest) = (self.random.u8(..9), 1 << self.random.u8(..7));
+        let style = self.random.u8(..9);
+        let longest = 1 << self.random.u8(..7);
         if style == 0 && self.ids.len() >= WORKERS + self.faults {
             return self.call_all();
         }
@@ -74,13 +75,17 @@ impl<'a> Caller<'a> {
             let send = |&(order, blow): &(Order, Option<Blow>)| {
                 let call = send(&self.group[order.worker], order);
                 self.diary.sent(order);
-                blow.inspect(|&blow| self.strike(blow));
+                if let Some(blow) = blow {
+                    self.strike(blow);
+                }
                 call
             };
             let calls = plan.iter().map(send).collect();
             self.collect(&orders, calls);
         }
-        hangs().for_each(|order| self.ledger.release(order.id));
+        for order in hangs() {
+            self.ledger.release(order.id);
+        }
     }
 
     fn plan_call(&mut self) -> (Order, Option<Blow>) {
@@ -98,7 +103,8 @@ impl<'a> Caller<'a> {
             (Echo, Some(Sigkill)),
             (Echo, Some(Freeze)),
         ];
-        let (mut act, mut blow) = (Echo, None);
+        let mut act = Echo;
+        let mut blow = None;
         if self.random.usize(..self.ids.len()) < self.faults {
             (act, blow) = FAULTS[self.random.usize(..if self.setting.in_thread { 5 } else { 10 })];
             self.faults -= 1;
@@ -106,7 +112,8 @@ impl<'a> Caller<'a> {
         }
         // Now and then a message is larger than the ring.
         let size = if self.random.u8(..) == 0 { 600_000 } else { 100 };
-        let (id, worker) = (self.ids.next().unwrap(), self.random.usize(..WORKERS));
+        let id = self.ids.next().unwrap();
+        let worker = self.random.usize(..WORKERS);
         (self.diary.order(id, worker, act, self.random.usize(..size)), blow)
     }
 
@@ -126,12 +133,16 @@ impl<'a> Caller<'a> {
             }
             2 => {
                 let replies = stream::block_on(Batch::from_iter(calls).fuse());
-                replies.for_each(|reply| diary.resolve(orders[reply.slot], reply.result));
+                for reply in replies {
+                    diary.resolve(orders[reply.slot], reply.result);
+                }
             }
             _ => {
                 let mut calls: Vec<_> = orders.iter().copied().zip(calls).collect();
                 self.random.shuffle(&mut calls);
-                calls.into_iter().for_each(|(order, call)| self.collect_one(order, call));
+                for (order, call) in calls {
+                    self.collect_one(order, call);
+                }
             }
         }
     }
@@ -155,7 +166,9 @@ impl<'a> Caller<'a> {
         let first = self.ids.start;
         let order = |(worker, id)| self.diary.order(id, worker, Act::Echo, 0);
         let orders: Vec<_> = self.ids.by_ref().take(WORKERS).enumerate().map(order).collect();
-        orders.iter().for_each(|&order| self.diary.sent(order));
+        for &order in &orders {
+            self.diary.sent(order);
+        }
         let outcomes = self.group.send_all().work_together(first).recv_each();
         self.diary.resolve_together(&orders, outcomes);
     }
@@ -166,18 +179,26 @@ impl<'a> Caller<'a> {
             true => Box::new(self.group.map(orders.clone(), send).enumerate()),
             false => Box::new(self.group.map_unordered(orders.clone(), send)),
         };
-        orders.clone().for_each(|order| self.diary.sent(order));
+        for order in orders.clone() {
+            self.diary.sent(order);
+        }
         for (index, outcome) in outcomes {
             self.diary.resolve(orders.clone().nth(index).unwrap(), outcome);
-            plan[index].1.inspect(|&blow| self.strike(blow));
+            if let (_, Some(blow)) = plan[index] {
+                self.strike(blow);
+            }
         }
         // A pool replaces workers without telling, as it says it will.
-        (0..WORKERS).for_each(|worker| self.diary.entries.push(Entry::Told { worker }));
+        for worker in 0..WORKERS {
+            self.diary.entries.push(Entry::Told { worker });
+        }
     }
 
     fn strike(&mut self, blow: Blow) {
-        let (worker, choice) = (self.random.usize(..WORKERS), self.random.u8(..3));
-        let (proxy, pause) = (&self.group[worker], ms(self.random.u64(..3)));
+        let worker = self.random.usize(..WORKERS);
+        let choice = self.random.u8(..3);
+        let proxy = &self.group[worker];
+        let pause = ms(self.random.u64(..3));
         match blow {
             Blow::Sigkill | Blow::Freeze => {
                 let Some(process) = process_of(proxy) else { return };

@@ -63,9 +63,11 @@ fn variable(name: &str, default: usize) -> usize {
 
 #[test]
 fn every_call_resolves_once_with_its_own_reply_or_a_truthful_error() {
-    let (calls, faults) = (variable("CHAOS_CALLS", 44_000), variable("CHAOS_FAULTS", 440));
+    let calls = variable("CHAOS_CALLS", 44_000);
+    let faults = variable("CHAOS_FAULTS", 440);
     let seed = variable("CHAOS_SEED", 1);
-    let (mut random, mut total) = (fastrand::Rng::with_seed(seed as u64), Tally::default());
+    let mut random = fastrand::Rng::with_seed(seed as u64);
+    let mut total = Tally::default();
     let begun = Instant::now();
     let share =
         |count: usize, callers| count.div_ceil((SETTINGS.len() + pool::SETTINGS.len()) * callers);

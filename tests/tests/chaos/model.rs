@@ -95,7 +95,8 @@ impl<'a> Diary<'a> {
     }
 
     fn check_error(&mut self, order: Order, error: &Error) {
-        let (worker, text) = (worker_of(error), error.to_string());
+        let worker = worker_of(error);
+        let text = error.to_string();
         assert!(order.pooled || worker == order.worker, "{order:?}: {error}");
         if !error.state_lost() {
             let is_own_panic = text.contains(&format!("call {} says so", order.id));
@@ -110,7 +111,8 @@ impl<'a> Diary<'a> {
 
     /// Checks that the cause which `error` names did strike its worker, in the life `since` or later.
     pub fn hear(&mut self, error: &Error, since: u64) {
-        let (worker, setting) = (worker_of(error), self.setting);
+        let worker = worker_of(error);
+        let setting = self.setting;
         if error.state_lost() {
             self.entries.push(Entry::Told { worker });
         }
@@ -240,7 +242,9 @@ impl Tally {
     }
 
     pub fn add(&mut self, other: &Self) {
-        other.0.iter().for_each(|(what, &count)| self.count(what, count));
+        for (what, &count) in &other.0 {
+            self.count(what, count);
+        }
     }
 }
 

@@ -78,11 +78,14 @@ pub fn run(setting: Setting, calls: usize, faults: usize, random: &mut fastrand:
 
 fn drive(plan: (Setting, VictimProxy, Fd<File>, [usize; 2], u64)) -> Tally {
     let (setting, ref proxy, file, [calls, faults], seed) = plan;
-    let (ledger, mut random) = (Ledger::open(&file.0), fastrand::Rng::with_seed(seed));
+    let ledger = Ledger::open(&file.0);
+    let mut random = fastrand::Rng::with_seed(seed);
     let records: Vec<_> = std::thread::scope(|scope| {
         let threads = (0..CALLERS).map(|index| {
-            let (ids, random) = (index * calls..(index + 1) * calls, random.fork());
-            let (ledger, records) = (&ledger, Vec::new());
+            let ids = index * calls..(index + 1) * calls;
+            let random = random.fork();
+            let ledger = &ledger;
+            let records = Vec::new();
             let caller = Caller { setting, proxy, ledger, ids, faults, random, records };
             scope.spawn(|| caller.run())
         });
@@ -104,7 +107,9 @@ impl Caller<'_> {
             let pinned = pinned.and_then(Result::ok);
             let count = self.random.usize(1..=16).min(self.ids.len());
             let calls = Vec::from_iter((0..count).map(|_| self.send(pinned.as_ref())));
-            calls.into_iter().for_each(|(record, call)| self.collect(record, call));
+            for (record, call) in calls {
+                self.collect(record, call);
+            }
             let proxy = pinned.as_ref().unwrap_or(self.proxy);
             if self.random.bool() && !self.ids.is_empty() {
                 self.stream(proxy, pinned.is_some());
@@ -131,7 +136,8 @@ impl Caller<'_> {
     }
 
     fn stream(&mut self, proxy: &VictimProxy, is_pinned: bool) {
-        let ((id, act), series) = (self.plan(10), Series::choose(&mut self.random));
+        let (id, act) = self.plan(10);
+        let series = Series::choose(&mut self.random);
         let proxy = if act == Act::Hang { &proxy.with_timeout(HANG_LIMIT) } else { proxy };
         let outcome = match proxy.stream(id, act, series) {
             Ok(items) => series.read((id, act), items, &mut self.random),
@@ -142,7 +148,8 @@ impl Caller<'_> {
     }
 
     fn send(&mut self, pinned: Option<&VictimProxy>) -> (Record, Pending<Receipt>) {
-        let ((id, act), proxy) = (self.plan(1), pinned.unwrap_or(self.proxy));
+        let (id, act) = self.plan(1);
+        let proxy = pinned.unwrap_or(self.proxy);
         let proxy = if act == Act::Hang { &proxy.with_timeout(HANG_LIMIT) } else { proxy };
         let size = if self.random.u8(..) == 0 { 600_000 } else { 100 };
         let call = proxy.send().work(id, act, vec![id as u8; self.random.usize(..size)]);
@@ -179,7 +186,8 @@ impl Caller<'_> {
 /// Checks each outcome against the ledger, once every worker is gone.
 fn check(setting: Setting, ledger: &Ledger, records: &[Record]) -> Tally {
     assert_eq!(ledger.run_twice(), 0);
-    let (mut tally, mut last_turns) = (Tally::default(), HashMap::new());
+    let mut tally = Tally::default();
+    let mut last_turns = HashMap::new();
     tally.count("starts", ledger.lives() as usize);
     for Record { id, act, was_cancelled, is_pinned, outcome } in records {
         tally.count("calls", 1);

@@ -44,7 +44,8 @@ impl Journal {
     }
 
     pub fn append(&mut self, entry: u64, ballast: Vec<u8>) -> (Chain, Vec<u8>) {
-        (self.chain, self.ballast) = (extended(self.chain, entry), ballast);
+        self.chain = extended(self.chain, entry);
+        self.ballast = ballast;
         (self.chain, self.ballast.clone())
     }
 
@@ -76,12 +77,14 @@ pub fn run(setting: Setting, kills: usize, random: &mut fastrand::Rng) -> Tally 
     let spec = if setting.has_standby { spec.standby() } else { spec };
     let spec =
         if setting.is_recycled { spec.recycle(Recycle::new().after_calls(20)) } else { spec };
-    let (journal, is_over) = (spec.spawn().unwrap(), AtomicBool::new(false));
+    let journal = spec.spawn().unwrap();
+    let is_over = AtomicBool::new(false);
 
     let mut tally = Tally::default();
     let mut answered = Vec::new();
     std::thread::scope(|scope| {
-        let (journal, is_over) = (&journal, &is_over);
+        let journal = &journal;
+        let is_over = &is_over;
         let callers = (0..CALLERS).map(|index| {
             let random = random.fork();
             scope.spawn(move || call(journal, index << 48, is_over, random))
@@ -95,7 +98,9 @@ pub fn run(setting: Setting, kills: usize, random: &mut fastrand::Rng) -> Tally 
             }
             std::thread::sleep(Duration::from_micros(random.u64(..2000)));
             let victim = standby.lock().unwrap().take_if(|_| random.u8(..8) == 0);
-            victim.or_else(|| Target::open(journal.handle().pid()?)).inspect(Target::kill);
+            if let Some(victim) = victim.or_else(|| Target::open(journal.handle().pid()?)) {
+                victim.kill();
+            }
         }
         is_over.store(true, SeqCst);
         for caller in callers {
@@ -128,7 +133,8 @@ fn call(
     is_over: &AtomicBool,
     mut random: fastrand::Rng,
 ) -> (Vec<(Chain, u64)>, usize) {
-    let (mut answered, mut failures) = (Vec::new(), 0);
+    let mut answered = Vec::new();
+    let mut failures = 0;
     let mut note = |entry, outcome: Result<Vec<Chain>>| match outcome {
         Ok(chains) => answered.extend(chains.into_iter().map(|chain| (chain, entry))),
         Err(error) => {
@@ -145,7 +151,10 @@ fn call(
             (entry, ballast.len(), journal.send().append(entry, ballast))
         }));
         for (entry, len, call) in calls {
-            let reply = call.recv().inspect(|(_, ballast)| assert_eq!(ballast.len(), len));
+            let reply = call.recv();
+            if let Ok((_, ballast)) = &reply {
+                assert_eq!(ballast.len(), len);
+            }
             note(entry, reply.map(|(chain, _)| vec![chain]));
         }
         entry += 1;

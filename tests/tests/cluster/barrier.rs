@@ -40,7 +40,8 @@ fn the_barrier_fails_and_names_a_member_that_has_returned_or_was_killed() {
 
 #[test]
 fn the_barrier_waits_for_a_restarted_member_and_not_for_its_past_self() {
-    let ((sender, waiting), (go, start)) = (channel().unwrap(), channel().unwrap());
+    let (sender, waiting) = channel().unwrap();
+    let (go, start) = channel().unwrap();
     let cluster = Cluster::new().role("early", 1).role("late", 1).timeout(PATIENCE);
     let run = cluster.spawn((sender, start), |member: Member<u32>, (waiting, start)| {
         match (member.role(), member.restarts()) {

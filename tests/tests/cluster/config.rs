@@ -13,7 +13,7 @@ fn assert_config<T>(outcome: Result<T, Error>, words: &[&str]) {
     let error = outcome.err().expect("it was accepted");
     let text = error.to_string();
     assert!(
-        error.kind() == ErrorKind::Config && words.iter().all(|it| text.contains(it)),
+        error.kind() == ErrorKind::Config && words.iter().all(|word| text.contains(word)),
         "{text}"
     );
 }

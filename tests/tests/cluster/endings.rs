@@ -1,7 +1,7 @@
 //! Members that return, are killed or are restarted, and a run that is dropped.
 
 use crate::{cluster, values};
-use procworker::{Cluster, Member, Output, Restart, channel};
+use procworker::{Cluster, Member, Restart, channel};
 use procworker_tests::*;
 
 #[test]
@@ -16,7 +16,9 @@ fn the_rest_follow_the_chief_out_but_not_when_it_is_killed_on_purpose() {
         member.restarts()
     });
     let run = run.unwrap();
-    (0..3).for_each(|_| began.recv_timeout(PATIENCE).unwrap());
+    for _ in 0..3 {
+        began.recv_timeout(PATIENCE).unwrap();
+    }
     let worker = run.pid("worker", 0).unwrap();
     run.kill("chief", 0).unwrap();
     run.restart("chief", 0).unwrap();
@@ -60,9 +62,10 @@ fn a_dropped_run_leaves_no_process_descriptor_or_thread() {
     isolated(|()| {
         procworker::spawn((), |()| ()).unwrap().join().unwrap();
         let before = (count("fd"), count("task"));
-        let run = cluster().output(Output::Prefix).spawn((), |member: Member<()>, ()| {
-            if member.index() == 0 { member.barrier().unwrap() } else { forever() }
-        });
+        let run =
+            cluster().output(procworker::Output::Prefix).spawn((), |member: Member<()>, ()| {
+                if member.index() == 0 { member.barrier().unwrap() } else { forever() }
+            });
         let pid = run.as_ref().unwrap().pid("worker", 1).unwrap();
         drop(run);
         assert!(reaped(pid));

@@ -96,8 +96,8 @@ fn a_failure_that_makes_the_leader_return_still_fails_the_run() {
             stream.write_all(&std::process::id().to_le_bytes()).unwrap();
             return drop(std::io::read_to_string(stream));
         }
-        let (mut stream, mut pid) =
-            (TcpStream::connect(&member.addresses("chief")[0]).unwrap(), [0; 4]);
+        let mut stream = TcpStream::connect(&member.addresses("chief")[0]).unwrap();
+        let mut pid = [0; 4];
         stream.read_exact(&mut pid).unwrap();
         let _dropped_in_order = (stream, Outlast(u32::from_le_bytes(pid)));
         panic!("on purpose");

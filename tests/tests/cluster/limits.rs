@@ -42,12 +42,14 @@ fn both_limits_act_while_nobody_joins_and_only_the_timeout_fails() {
 #[test]
 fn a_flood_of_reports_does_not_put_off_the_limit() {
     let run = cluster().max_run_time(ms(200)).spawn((), |member: Member<usize>, ()| {
-        (0..usize::MAX).for_each(|number| member.report(number).unwrap());
+        for number in 0..usize::MAX {
+            member.report(number).unwrap();
+        }
         0
     });
     let report = run.unwrap().join().unwrap();
-    let chiefs = report.values.iter().filter(|it| it.role == "chief");
-    assert!(chiefs.enumerate().all(|(number, it)| it.value == number));
+    let chiefs = report.values.iter().filter(|reported| reported.role == "chief");
+    assert!(chiefs.enumerate().all(|(number, reported)| reported.value == number));
 }
 
 /// It takes the given milliseconds to be read, or for none it panics.
@@ -66,7 +68,9 @@ impl<'de> serde::Deserialize<'de> for Heavy {
 fn reports_that_are_slow_to_read_do_not_put_off_the_limit() {
     for time in [3, 350] {
         let run = cluster().timeout(ms(500)).spawn(time, |member: Member<Heavy>, time| {
-            (0..100_000).for_each(|_| member.report(Heavy(Some(time))).unwrap());
+            for _ in 0..100_000 {
+                member.report(Heavy(Some(time))).unwrap();
+            }
             forever()
         });
         let run = run.unwrap();

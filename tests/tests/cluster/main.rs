@@ -16,7 +16,11 @@ fn cluster() -> Cluster {
 }
 
 fn values<T: Display>(report: &Report<T>) -> Vec<String> {
-    report.values.iter().map(|it| format!("{}-{} {}", it.role, it.index, it.value)).collect()
+    report
+        .values
+        .iter()
+        .map(|reported| format!("{}-{} {}", reported.role, reported.index, reported.value))
+        .collect()
 }
 
 fn idle(_: Member<u8>, (): ()) -> u8 {

@@ -11,7 +11,9 @@ fn values_come_by_role_then_index_with_reports_before_the_return() {
     let cluster = Cluster::new().role("z", 2).role("none", 0).role("a", 1);
     let run = cluster.spawn(1000, |member: Member<usize>, count| {
         assert_eq!((member.addresses("none").len(), member.addresses("other").len()), (0, 0));
-        (0..count).for_each(|number| member.report(number).unwrap());
+        for number in 0..count {
+            member.report(number).unwrap();
+        }
         count
     });
     let expected = ["z-0", "z-1", "a-0"].map(|name| (0..=1000).map(move |n| format!("{name} {n}")));
@@ -27,7 +29,9 @@ fn reserved_ports_are_given_to_nobody_else_and_serve_again_after_a_restart() {
             if member.role() == "server" {
                 let listener = TcpListener::bind(member.address()).unwrap();
                 sender.send(()).unwrap();
-                listener.incoming().for_each(drop);
+                for connection in listener.incoming() {
+                    drop(connection);
+                }
             }
         },
     );

@@ -7,7 +7,11 @@ use procworker_tests::*;
 #[test]
 fn a_blocking_call_can_send_any_amount_before_anyone_receives() {
     let (sender, receiver) = channel().unwrap();
-    let job = Func::with(sender, |sender, ()| (0..20_000).for_each(|n| sender.send(n).unwrap()));
+    let job = Func::with(sender, |sender, ()| {
+        for n in 0..20_000 {
+            sender.send(n).unwrap();
+        }
+    });
     runner().run(job).unwrap();
     assert!(receiver.iter().eq(0..20_000u32));
 }
@@ -17,10 +21,13 @@ fn each_senders_values_arrive_whole_and_in_order() {
     fn value(id: usize, n: usize) -> (usize, Vec<usize>) {
         (id, vec![n; n * n % 30_011])
     }
-    let (workers, (sender, receiver)) = ([runner(), runner(), runner()], channel().unwrap());
+    let workers = [runner(), runner(), runner()];
+    let (sender, receiver) = channel().unwrap();
     let job = |id| {
         Func::with((id, sender.clone()), |(id, sender), ()| {
-            (0..300).for_each(|n| sender.send(value(*id, n)).unwrap());
+            for n in 0..300 {
+                sender.send(value(*id, n)).unwrap();
+            }
         })
     };
     let calls: Vec<_> = (0..3).map(|id| workers[id].send().run(job(id))).collect();
@@ -32,20 +39,29 @@ fn each_senders_values_arrive_whole_and_in_order() {
         counts[id] += 1;
     }
     assert_eq!(counts, [300; 3]);
-    calls.into_iter().for_each(|call| call.recv().unwrap());
+    for call in calls {
+        call.recv().unwrap();
+    }
 }
 
 #[test]
 fn several_receivers_get_each_value_once() {
-    let (workers, (sender, receiver)) = ([runner(), runner()], channel::<usize>().unwrap());
+    let workers = [runner(), runner()];
+    let (sender, receiver) = channel::<usize>().unwrap();
     let seen = Shared::<u8>::zeroed(2000).unwrap();
     let job = Func::with((receiver, seen.clone()), |(receiver, seen), ()| {
-        receiver.iter().for_each(|n| seen.write(n..=n).unwrap()[0] += 1);
+        for n in receiver.iter() {
+            seen.write(n..=n).unwrap()[0] += 1;
+        }
     });
     let calls = workers.each_ref().map(|worker| worker.send().run(job.clone()));
-    (0..2000).for_each(|n| sender.send(n).unwrap());
+    for n in 0..2000 {
+        sender.send(n).unwrap();
+    }
     drop(sender);
-    calls.into_iter().for_each(|call| call.recv().unwrap());
+    for call in calls {
+        call.recv().unwrap();
+    }
     assert_eq!(*seen.read(..).unwrap(), [1; 2000]);
 }
 
@@ -76,7 +92,8 @@ fn a_sender_killed_in_mid_send_tears_nothing_and_blocks_nobody() {
 
 #[test]
 fn the_last_senders_death_closes_the_channel_after_its_values() {
-    let (worker, (sender, receiver)) = (runner(), channel().unwrap());
+    let worker = runner();
+    let (sender, receiver) = channel().unwrap();
     assert_eq!(receiver.recv_timeout(MOMENT).unwrap_err().kind(), ErrorKind::Timeout);
     let call = worker.send().run(Func::with(sender, |sender, ()| {
         sender.send("last words".to_string()).unwrap();
@@ -89,7 +106,8 @@ fn the_last_senders_death_closes_the_channel_after_its_values() {
 
 #[test]
 fn a_sender_learns_that_the_receiver_is_gone() {
-    let (worker, (sender, receiver)) = (runner(), channel().unwrap());
+    let worker = runner();
+    let (sender, receiver) = channel().unwrap();
     let call = worker.send().run(Func::with(sender, |sender, ()| {
         let error = (0u64..).find_map(|n| sender.send(n).err()).unwrap();
         assert_eq!(error.kind(), ErrorKind::Stopped);
@@ -103,7 +121,9 @@ fn a_sender_learns_that_the_receiver_is_gone() {
 fn a_value_that_cannot_be_decoded_is_an_error_and_the_channel_goes_on() {
     let (sender, receiver) = channel().unwrap();
     let json = || Some(serde_json::json!(1));
-    [json(), None, json()].into_iter().for_each(|value| sender.send(value).unwrap());
+    for value in [json(), None, json()] {
+        sender.send(value).unwrap();
+    }
     let error = receiver.recv().unwrap_err();
     assert!(error.kind() == ErrorKind::Codec && error.to_string().contains("self-describing"));
     assert_eq!(receiver.recv().unwrap(), None);
@@ -133,7 +153,8 @@ fn memory_comes_back_as_values_are_received_or_refused() {
 
 #[test]
 fn the_next_send_fails_once_the_receivers_process_has_died() {
-    let (worker, (sender, receiver)) = (runner(), channel().unwrap());
+    let worker = runner();
+    let (sender, receiver) = channel().unwrap();
     let call = worker.send().run(Func::with(receiver, |receiver, ()| {
         std::process::exit(receiver.recv().unwrap());
     }));
@@ -144,10 +165,13 @@ fn the_next_send_fails_once_the_receivers_process_has_died() {
 
 #[test]
 fn a_receiver_that_is_killed_as_it_waits_leaves_the_rest_to_the_others() {
-    let (worker, (sender, receiver), (echo, echoes)) =
-        (runner(), channel().unwrap(), channel().unwrap());
+    let worker = runner();
+    let (sender, receiver) = channel().unwrap();
+    let (echo, echoes) = channel::<u8>().unwrap();
     let job = Func::with((receiver, echo), |(receiver, echo), ()| {
-        receiver.iter().for_each(|n: u8| echo.send(n).unwrap());
+        for n in receiver.iter() {
+            echo.send(n).unwrap();
+        }
     });
     let other = runner();
     worker.send().run(job.clone()).detach();
@@ -163,16 +187,19 @@ fn a_receiver_that_is_killed_as_it_waits_leaves_the_rest_to_the_others() {
 
 #[test]
 fn a_sender_of_buffers_waits_for_room_and_loses_none() {
-    let (worker, (sender, receiver)) = (runner(), channel().unwrap());
+    let worker = runner();
+    let (sender, receiver) = channel().unwrap();
     let call = worker.send().run(Func::with(sender, |sender, ()| {
         let buffer = Shared::from_slice(&[7u8]).unwrap();
-        (0..3000).for_each(|n| sender.send((n, buffer.clone())).unwrap());
+        for n in 0..3000 {
+            sender.send((n, buffer.clone())).unwrap();
+        }
     }));
     call.wait(MOMENT);
     assert!(
         receiver
             .iter()
-            .map(|(n, it)| (n, it.read(..).unwrap()[0]))
+            .map(|(n, buffer)| (n, buffer.read(..).unwrap()[0]))
             .eq((0..3000u32).map(|n| (n, 7)))
     );
     call.recv().unwrap();
@@ -210,12 +237,13 @@ fn a_value_that_the_receiver_has_no_room_for_is_an_error_and_the_channel_goes_on
 #[cfg(all(target_os = "linux", not(procworker_posix)))]
 #[test]
 fn what_a_value_holds_is_closed_if_the_receiver_has_no_room_for_it() {
-    let ((sender, receiver), (reply, replies)) = (channel().unwrap(), channel::<()>().unwrap());
+    let (sender, receiver) = channel().unwrap();
+    let (reply, replies) = channel::<()>().unwrap();
     sender.send((vec![1u8; 80 << 20], reply)).unwrap();
     let worker = runner();
     let job = Func::with(receiver, |receiver, ()| {
         leave_address_space(32 << 20);
-        assert_eq!(receiver.recv().err().map(|it| it.kind()), Some(ErrorKind::TooLarge));
+        assert_eq!(receiver.recv().err().map(|error| error.kind()), Some(ErrorKind::TooLarge));
     });
     // The clone leaves the receiver open.
     worker.run(job.clone()).unwrap();

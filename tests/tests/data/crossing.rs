@@ -29,7 +29,8 @@ impl Keeper {
 
 #[test]
 fn the_right_buffer_arrives_however_many_there_are_and_whenever_they_are_dropped() {
-    let (keeper, mut random) = (KeeperProxy::new().spawn().unwrap(), fastrand::Rng::with_seed(1));
+    let keeper = KeeperProxy::new().spawn().unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
     let mut next = (0..).map(|value| (value, Shared::from_slice(&[value]).unwrap()));
     for count in [3, 70] {
         let mut buffers: Vec<_> = next.by_ref().take(count).collect();
@@ -43,7 +44,13 @@ fn the_right_buffer_arrives_however_many_there_are_and_whenever_they_are_dropped
             });
             for (values, (first, echo)) in calls {
                 assert_eq!(first.recv().unwrap(), values);
-                assert!(echo.recv().unwrap().iter().map(|it| it.read(..).unwrap()[0]).eq(values));
+                assert!(
+                    echo.recv()
+                        .unwrap()
+                        .iter()
+                        .map(|buffer| buffer.read(..).unwrap()[0])
+                        .eq(values)
+                );
             }
         }
     }
@@ -53,12 +60,15 @@ fn the_right_buffer_arrives_however_many_there_are_and_whenever_they_are_dropped
 #[test]
 fn limits_on_descriptors_do_not_touch_a_buffer_that_has_crossed_either_way() {
     isolated(|()| {
-        let (keeper, ours) =
-            (KeeperProxy::new().spawn().unwrap(), Shared::from_slice(&[1]).unwrap());
-        let (pid, _theirs) = (keeper.handle().pid().unwrap(), keeper.own(2).unwrap());
+        let keeper = KeeperProxy::new().spawn().unwrap();
+        let ours = Shared::from_slice(&[1]).unwrap();
+        let pid = keeper.handle().pid().unwrap();
+        let _theirs = keeper.own(2).unwrap();
         keeper.first(vec![ours.clone()]).unwrap();
         let late = Shared::from_slice(&[3]).unwrap();
-        [pid, std::process::id()].into_iter().for_each(|pid| allow_descriptors(pid, 3));
+        for pid in [pid, std::process::id()] {
+            allow_descriptors(pid, 3);
+        }
         assert_eq!(*keeper.echo(vec![ours]).unwrap()[0].read(..).unwrap(), [1]);
         allow_descriptors(std::process::id(), 1024);
         let error = keeper.first(vec![late.clone()]).unwrap_err();
@@ -73,7 +83,8 @@ fn limits_on_descriptors_do_not_touch_a_buffer_that_has_crossed_either_way() {
 #[cfg(target_os = "linux")]
 #[test]
 fn an_idle_worker_lets_go_of_a_buffer_once_its_caller_has() {
-    let (keeper, buffer) = (KeeperProxy::new().spawn().unwrap(), Shared::zeroed(1).unwrap());
+    let keeper = KeeperProxy::new().spawn().unwrap();
+    let buffer = Shared::zeroed(1).unwrap();
     let maps = format!("/proc/{}/maps", keeper.handle().pid().unwrap());
     let mappings = || std::fs::read_to_string(&maps).unwrap().matches(" rw-s ").count();
     let before = mappings();
@@ -106,11 +117,15 @@ fn buffers_and_channels_work_after_a_worker_has_given_up_file_access() {
         assert!(is_confined && std::fs::File::open("/proc/self/stat").is_err());
     }
     let workers = [(); 2].map(|()| KeeperProxy::new().spawn().unwrap());
-    workers.iter().for_each(|worker| worker.run(Func::new(|()| give_up_files())).unwrap());
-    let (buffer, (sender, receiver)) =
-        (Shared::<u32>::zeroed(1).unwrap(), procworker::channel().unwrap());
+    for worker in &workers {
+        worker.run(Func::new(|()| give_up_files())).unwrap();
+    }
+    let buffer = Shared::<u32>::zeroed(1).unwrap();
+    let (sender, receiver) = procworker::channel().unwrap();
     let die_writing = Func::with((buffer.clone(), sender), |(buffer, sender), ()| {
-        (0..20).for_each(|n| sender.send(vec![n; 100_000]).unwrap());
+        for n in 0..20 {
+            sender.send(vec![n; 100_000]).unwrap();
+        }
         let _guard = buffer.write(..).unwrap();
         std::process::exit(1)
     });

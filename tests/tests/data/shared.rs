@@ -9,7 +9,8 @@ use std::time::Duration;
 
 /// A worker that holds `range` until it is killed.
 fn holder(shared: &Shared<u64>, range: Range<usize>, writes: bool) -> RunnerProxy {
-    let (worker, (sender, holds)) = (runner(), channel().unwrap());
+    let worker = runner();
+    let (sender, holds) = channel().unwrap();
     let job = Func::with(
         (shared.clone(), range, writes, sender),
         |(shared, range, writes, sender), ()| {
@@ -40,7 +41,9 @@ fn only_overlapping_ranges_with_a_writer_exclude_each_other() {
     assert_eq!(shared.read(4..).unwrap().len(), 6);
     assert_eq!(shared.read_timeout(3.., MOMENT).unwrap_err().kind(), ErrorKind::Timeout);
     assert!(can_write(&shared, 3..3));
-    holders.iter().for_each(|holder| holder.handle().kill());
+    for holder in &holders {
+        holder.handle().kill();
+    }
 }
 
 #[test]
@@ -62,17 +65,22 @@ fn no_update_is_lost_among_processes_and_threads() {
     });
     let workers = [runner(), runner(), RunnerProxy::new().in_thread().spawn().unwrap()];
     let calls = workers.each_ref().map(|worker| worker.send().run(job.clone()));
-    calls.into_iter().for_each(|call| call.recv().unwrap());
+    for call in calls {
+        call.recv().unwrap();
+    }
     assert_eq!(*shared.read(..).unwrap(), [900, 900, 900, 1800, 1800, 900, 900, 900]);
 }
 
 #[test]
 fn a_writers_death_frees_its_range_and_marks_it_until_it_is_written_again() {
     let shared = Shared::zeroed(10).unwrap();
-    let (writer, reader) = (holder(&shared, 2..6, true), holder(&shared, 8..10, false));
+    let writer = holder(&shared, 2..6, true);
+    let reader = holder(&shared, 8..10, false);
     thread::scope(|scope| {
         let waiter = scope.spawn(|| shared.read_timeout(.., PATIENCE).unwrap().interrupted());
-        [writer, reader].iter().for_each(|holder| holder.handle().kill());
+        for holder in [&writer, &reader] {
+            holder.handle().kill();
+        }
         assert!(waiter.join().unwrap());
     });
     let marked =
@@ -86,7 +94,8 @@ fn a_writers_death_frees_its_range_and_marks_it_until_it_is_written_again() {
 
 #[test]
 fn a_writers_panic_marks_its_range() {
-    let (shared, worker) = (Shared::<u8>::zeroed(2).unwrap(), runner());
+    let shared = Shared::<u8>::zeroed(2).unwrap();
+    let worker = runner();
     let job = Func::with(shared.clone(), |shared, ()| shared.write(1..).unwrap()[1] = 1);
     assert_eq!(worker.run(job).unwrap_err().kind(), ErrorKind::Panicked);
     assert!(shared.read(1..).unwrap().interrupted() && !shared.read(..1).unwrap().interrupted());
@@ -95,7 +104,8 @@ fn a_writers_panic_marks_its_range() {
 #[cfg(unix)]
 #[test]
 fn a_dead_holders_own_child_does_not_keep_its_lock() {
-    let (shared, worker) = (Shared::<u64>::zeroed(1).unwrap(), runner());
+    let shared = Shared::<u64>::zeroed(1).unwrap();
+    let worker = runner();
     let (reader, _keeps_cat_running) = std::io::pipe().unwrap();
     let job = Func::with((shared.clone(), procworker::Fd(reader)), |(shared, reader), ()| {
         use std::os::unix::process::CommandExt;
@@ -131,7 +141,8 @@ fn a_fork_neither_shares_nor_frees_its_parents_locks() {
 
 #[test]
 fn a_thread_is_told_when_it_would_wait_for_itself_even_through_another_handle() {
-    let (shared, (sender, receiver)) = (Shared::<u64>::zeroed(4).unwrap(), channel().unwrap());
+    let shared = Shared::<u64>::zeroed(4).unwrap();
+    let (sender, receiver) = channel().unwrap();
     sender.send(shared.clone()).unwrap();
     let returned = receiver.recv().unwrap();
     let guard = shared.read(..2).unwrap();
@@ -148,7 +159,8 @@ fn a_thread_is_told_when_it_would_wait_for_itself_even_through_another_handle() 
 
 #[test]
 fn a_forgotten_guard_holds_its_range_until_the_process_has_no_handle() {
-    let (shared, worker) = (Shared::<u64>::zeroed(2).unwrap(), runner());
+    let shared = Shared::<u64>::zeroed(2).unwrap();
+    let worker = runner();
     let job = Func::with(shared.clone(), |shared, ()| {
         std::mem::forget(shared.write(..1).unwrap());
         assert_eq!(shared.read(..).unwrap_err().kind(), ErrorKind::Config);
@@ -160,7 +172,8 @@ fn a_forgotten_guard_holds_its_range_until_the_process_has_no_handle() {
 #[test]
 fn writers_in_a_loop_do_not_starve_a_reader_of_everything() {
     let shared = Shared::<u64>::zeroed(3).unwrap();
-    let (workers, (sender, started)) = ([runner(), runner(), runner()], channel().unwrap());
+    let workers = [runner(), runner(), runner()];
+    let (sender, started) = channel().unwrap();
     for (row, worker) in workers.iter().enumerate() {
         let job = Func::with((shared.clone(), row, sender.clone()), |(shared, row, sender), ()| {
             sender.send(()).unwrap();
@@ -173,19 +186,26 @@ fn writers_in_a_loop_do_not_starve_a_reader_of_everything() {
         worker.send().run(job).detach();
         started.recv_timeout(PATIENCE).unwrap();
     }
-    (0..5).for_each(|_| assert!(!shared.read_timeout(.., PATIENCE).unwrap().interrupted()));
-    workers.iter().for_each(|worker| worker.handle().kill());
+    for _ in 0..5 {
+        assert!(!shared.read_timeout(.., PATIENCE).unwrap().interrupted());
+    }
+    for worker in &workers {
+        worker.handle().kill();
+    }
 }
 
 #[test]
 fn a_waiter_that_is_stuck_does_not_keep_others_from_a_free_range() {
     let shared = Shared::<u64>::zeroed(2).unwrap();
-    let (guard, waiter) = (shared.write(..1).unwrap(), runner());
+    let guard = shared.write(..1).unwrap();
+    let waiter = runner();
     let waiting =
         waiter.send().run(Func::with(shared.clone(), |all, ()| all.write(..).unwrap().fill(7)));
     assert!(!waiting.wait(MOMENT * 5));
     let job = Func::with(shared.clone(), |shared, ()| {
-        (0..1000).for_each(|_| shared.write(1..).unwrap()[0] += 1)
+        for _ in 0..1000 {
+            shared.write(1..).unwrap()[0] += 1;
+        }
     });
     runner().send().run(job).recv_timeout(PATIENCE).unwrap();
     assert_eq!(*shared.read(1..).unwrap(), [1000]);
@@ -201,7 +221,8 @@ fn bad_ranges_and_sizes_are_refused() {
         shared.read(2..5).unwrap_err().to_string(),
         "2..5 is out of bounds for a `Shared` of 4 elements"
     );
-    let (after, to) = (Bound::Excluded, Bound::Included);
+    let after = Bound::Excluded;
+    let to = Bound::Included;
     for range in
         [(after(3), to(2)), (after(0), to(usize::MAX)), (after(usize::MAX), Bound::Unbounded)]
     {

@@ -23,7 +23,8 @@ struct Kit {
 struct Probe(Shared<u32>, Fd<PipeReader>, Receiver<u32>);
 
 fn kit() -> (Kit, Probe) {
-    let (counter, (reader, writer)) = (Shared::zeroed(1).unwrap(), io::pipe().unwrap());
+    let counter = Shared::zeroed(1).unwrap();
+    let (reader, writer) = io::pipe().unwrap();
     let (sender, receiver) = channel().unwrap();
     let step = Func::with(Shared::from_slice(&[10]).unwrap(), |by, n| n + by.read(..).unwrap()[0]);
     let pipes = vec![Fd(writer)];
@@ -130,7 +131,8 @@ fn a_constructor_gets_them_again_at_each_restart() {
 #[test]
 fn all_gives_them_to_every_worker() {
     let specs = in_both_modes(UserProxy::new(None)).into_iter().cycle().take(4);
-    let (users, (kit, probe)) = (Supervisor::spawn(specs).unwrap(), kit());
+    let users = Supervisor::spawn(specs).unwrap();
+    let (kit, probe) = kit();
     users.all().use_this(&kit).unwrap();
     drop(kit);
     probe.assert_exercised(4);
@@ -149,8 +151,8 @@ fn they_travel_in_tagged_enums_flattened_fields_and_channels() {
         #[serde(flatten)]
         either: Either,
     }
-    let ((kit, probe), (sender, receiver)) =
-        (kit(), procworker::self_describing_channel().unwrap());
+    let (kit, probe) = kit();
+    let (sender, receiver) = procworker::self_describing_channel().unwrap();
     sender.send(Flat { either: Either::Lone { kit } }).unwrap();
     let job = Func::with(receiver, |receiver, ()| match receiver.recv().unwrap().either {
         Either::Lone { kit } => kit.exercise(),
@@ -244,7 +246,8 @@ fn one_cannot_be_read_as_another_type() {
         sender.send(Pun::Written(value)).unwrap();
         receiver.recv().is_ok()
     }
-    let (bytes, function) = (|| Shared::<u8>::zeroed(3).unwrap(), || Func::new(|n: u64| n));
+    let bytes = || Shared::<u8>::zeroed(3).unwrap();
+    let function = || Func::new(|n: u64| n);
     assert!(is_read::<_, Shared<u8>>(bytes()) && is_read::<_, Func<u64, u64>>(function()));
     assert!(!is_read::<_, Shared<u64>>(bytes()));
     assert!(!is_read::<_, Fd<File>>(bytes()));
@@ -311,7 +314,9 @@ fn functions_in_functions_share_one_bound_on_nesting() {
     sender.send(chain[10].clone()).unwrap();
     assert_eq!(receiver.recv().unwrap().call(()), 10);
     // From the outside in, so that no drop recurses through them all.
-    chain.into_iter().rev().for_each(drop);
+    for link in chain.into_iter().rev() {
+        drop(link);
+    }
 }
 
 #[test]
@@ -319,7 +324,8 @@ fn sockets_travel_and_close_with_their_last_copy() {
     use std::net::{TcpListener, TcpStream};
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    let (worker, (sender, accepted)) = (runner(), channel().unwrap());
+    let worker = runner();
+    let (sender, accepted) = channel().unwrap();
     let accept = Func::with((Fd(listener), sender), |(listener, sender), ()| {
         let mut stream = listener.accept().unwrap().0;
         stream.write_all(b"from the worker, ").unwrap();
@@ -333,7 +339,8 @@ fn sockets_travel_and_close_with_their_last_copy() {
 
 #[test]
 fn what_an_unreceived_value_holds_is_closed_with_the_channel() {
-    let ((kit, probe), (sender, receiver)) = (kit(), channel().unwrap());
+    let (kit, probe) = kit();
+    let (sender, receiver) = channel().unwrap();
     sender.send(kit).unwrap();
     drop(receiver);
     probe.assert_exercised(0);

@@ -27,7 +27,8 @@ impl Kit {
 
 /// False on an older kernel in a sandbox, where each `Fd` has a descriptor of its own.
 pub fn tells_duplicates() -> bool {
-    let (file, own) = (open(), libc::c_long::from(std::process::id().cast_signed()));
+    let file = open();
+    let own = libc::c_long::from(std::process::id().cast_signed());
     let fd = libc::c_long::from(file.as_raw_fd());
     // SAFETY: `F_DUPFD_QUERY` and `KCMP_FILE` take integers, and change nothing.
     unsafe {
@@ -68,7 +69,9 @@ pub fn clerk() -> ClerkProxy {
 }
 
 pub fn receive_all<T: procworker::Message>(calls: impl IntoIterator<Item = Pending<T>>) {
-    calls.into_iter().for_each(|call| drop(call.recv().unwrap()));
+    for call in calls {
+        drop(call.recv().unwrap());
+    }
 }
 
 /// Passes descriptors both ways, restarts `bystander`, and starts another worker.

@@ -15,7 +15,9 @@ fn duplicates(files: &[Fd<File>]) -> Vec<Fd<File>> {
 fn queued_calls_share_one_descriptor_for_each_thing() {
     as_a_user(|()| {
         for spec in [ClerkProxy::new(), ClerkProxy::new().in_thread()] {
-            let (busy, kit, (gate, opener)) = (spec.spawn().unwrap(), Kit::new(), gate());
+            let busy = spec.spawn().unwrap();
+            let kit = Kit::new();
+            let (gate, opener) = gate();
             busy.send().wait(Fd(gate)).detach();
             let before = count("fd");
             let calls: Vec<_> = (0..5000).map(|_| busy.send().take(&kit)).collect();
@@ -43,7 +45,8 @@ fn unreceived_replies_share_one_descriptor_for_each_thing() {
 #[test]
 fn two_openings_of_one_file_stay_apart_and_duplicates_stay_together() {
     as_a_user(|()| {
-        let (clerk, mut some) = (clerk(), files(3));
+        let clerk = clerk();
+        let mut some = files(3);
         for (position, file) in (0..).zip(&mut some) {
             file.seek(SeekFrom::Start(position)).unwrap();
         }
@@ -55,7 +58,8 @@ fn two_openings_of_one_file_stay_apart_and_duplicates_stay_together() {
 #[test]
 fn unreceived_replies_leave_descriptors_for_other_workers() {
     as_a_user(|()| {
-        let (bystander, clerk) = (clerk(), clerk());
+        let bystander = clerk();
+        let clerk = clerk();
         let calls: Vec<_> = (0..2 * LIMIT).map(|_| clerk.send().open(1)).collect();
         clerk.open(0).unwrap();
         assert_eq!(bystander.exit().unwrap_err().kind(), ErrorKind::Died);
@@ -73,7 +77,9 @@ fn unreceived_replies_leave_descriptors_for_other_workers() {
 #[test]
 fn queued_calls_leave_descriptors_for_other_workers() {
     as_a_user(|()| {
-        let (bystander, busy, (gate, opener)) = (clerk(), clerk(), gate());
+        let bystander = clerk();
+        let busy = clerk();
+        let (gate, opener) = gate();
         busy.send().wait(Fd(gate)).detach();
         let calls: Vec<_> = (0..LIMIT).map(|_| busy.send().positions(&files(1))).collect();
         assert_eq!(bystander.exit().unwrap_err().kind(), ErrorKind::Died);

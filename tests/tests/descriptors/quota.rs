@@ -10,8 +10,11 @@ use std::thread;
 #[test]
 fn calls_queued_for_busy_workers_take_none_of_the_quota() {
     as_a_user(|()| {
-        let (bystander, busy, (gate, opener)) = (clerk(), [(); 16].map(|()| clerk()), gate());
-        let (some, free) = (files(if tells_duplicates() { 100 } else { 8 }), Hog::new().taken);
+        let bystander = clerk();
+        let busy = [(); 16].map(|()| clerk());
+        let (gate, opener) = gate();
+        let some = files(if tells_duplicates() { 100 } else { 8 });
+        let free = Hog::new().taken;
         let calls = busy.each_ref().map(|clerk| {
             clerk.send().wait(Fd(gate.try_clone().unwrap())).detach();
             [(); 4].map(|()| clerk.send().positions(&some))
@@ -26,7 +29,8 @@ fn calls_queued_for_busy_workers_take_none_of_the_quota() {
 #[test]
 fn replies_that_nobody_waits_for_take_none_of_the_quota() {
     as_a_user(|()| {
-        let (clerk, free) = (clerk(), Hog::new().taken);
+        let clerk = clerk();
+        let free = Hog::new().taken;
         let before = count("fd");
         let calls = [(); 3].map(|()| clerk.send().open(100));
         eventually("the caller has them", || count("fd") == before + 300);
@@ -41,9 +45,13 @@ fn many_workers_may_pass_more_than_the_quota_at_once() {
         let clerks = [(); 12].map(|()| clerk());
         let some = files(if tells_duplicates() { 200 } else { 120 });
         let pids = clerks.each_ref().map(|clerk| clerk.handle().pid().unwrap());
-        pids.into_iter().for_each(freeze);
+        for pid in pids {
+            freeze(pid);
+        }
         let calls = clerks.each_ref().map(|clerk| clerk.send().positions(&some));
-        pids.into_iter().for_each(thaw);
+        for pid in pids {
+            thaw(pid);
+        }
         receive_all(calls);
     });
 }
@@ -51,9 +59,12 @@ fn many_workers_may_pass_more_than_the_quota_at_once() {
 #[test]
 fn a_value_in_a_channel_takes_one_of_the_quota_for_each_thing() {
     as_a_user(|()| {
-        let ((sender, receiver), buffer) = (channel().unwrap(), Shared::<u8>::zeroed(1).unwrap());
+        let (sender, receiver) = channel().unwrap();
+        let buffer = Shared::<u8>::zeroed(1).unwrap();
         let free = Hog::new().taken;
-        (0..8).for_each(|_| sender.send(vec![buffer.clone(); 100]).unwrap());
+        for _ in 0..8 {
+            sender.send(vec![buffer.clone(); 100]).unwrap();
+        }
         assert!(Hog::new().taken >= free - 8);
         assert!(receiver.try_iter().map(|buffers| buffers.len()).eq([100; 8]));
     });
@@ -62,7 +73,8 @@ fn a_value_in_a_channel_takes_one_of_the_quota_for_each_thing() {
 #[test]
 fn a_channels_sender_waits_before_it_has_used_up_the_quota() {
     as_a_user(|()| {
-        let (bystander, (sender, receiver)) = (clerk(), channel().unwrap());
+        let bystander = clerk();
+        let (sender, receiver) = channel().unwrap();
         let sent = &AtomicUsize::new(0);
         thread::scope(|scope| {
             let receiver = receiver;
@@ -86,10 +98,11 @@ fn a_channels_sender_waits_before_it_has_used_up_the_quota() {
 #[test]
 fn all_that_passes_descriptors_waits_while_another_program_has_the_quota() {
     as_a_user(|()| {
-        let ([asked, told, crashed], (sender, receiver)) =
-            ([(); 3].map(|()| clerk()), channel().unwrap());
+        let [asked, told, crashed] = [(); 3].map(|()| clerk());
+        let (sender, receiver) = channel().unwrap();
         let hog = Hog::new();
-        let (reply, request) = (asked.send().open(1), told.send().positions(&files(1)));
+        let reply = asked.send().open(1);
+        let request = told.send().positions(&files(1));
         let sending = thread::spawn(move || sender.send(open()));
         crashed.exit().unwrap_err();
         let restart = crashed.send().open(0);
@@ -105,7 +118,8 @@ fn all_that_passes_descriptors_waits_while_another_program_has_the_quota() {
 #[test]
 fn a_quota_that_stays_used_up_fails_only_what_passes_descriptors() {
     as_a_user(|()| {
-        let ([asked, told], (sender, _receiver)) = ([(); 2].map(|()| clerk()), channel().unwrap());
+        let [asked, told] = [(); 2].map(|()| clerk());
+        let (sender, _receiver) = channel().unwrap();
         // The wait is longer than this, and is not the workers' doing.
         let limit = ms(2500);
         let hog = Hog::new();
@@ -122,6 +136,7 @@ fn a_quota_that_stays_used_up_fails_only_what_passes_descriptors() {
         }
         asked.open(0).unwrap();
         drop(hog);
-        [asked, told].iter().for_each(assert_unharmed);
+        assert_unharmed(&asked);
+        assert_unharmed(&told);
     });
 }

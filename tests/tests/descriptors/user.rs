@@ -36,16 +36,19 @@ impl Hog {
     pub fn new() -> Self {
         #[repr(C)]
         struct Rights(libc::cmsghdr, [RawFd; 8]);
-        let ((sender, unread), file) = (UnixDatagram::pair().unwrap(), open());
+        let (sender, unread) = UnixDatagram::pair().unwrap();
+        let file = open();
         sender.set_nonblocking(true).unwrap();
         // SAFETY: zeroes are valid for both headers, which point only to `rights` and `data`.
         let send = || unsafe {
             let mut rights = Rights(std::mem::zeroed(), [file.as_raw_fd(); 8]);
             rights.0.cmsg_len = size_of::<Rights>() as _;
-            (rights.0.cmsg_level, rights.0.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+            rights.0.cmsg_level = libc::SOL_SOCKET;
+            rights.0.cmsg_type = libc::SCM_RIGHTS;
             let mut data = libc::iovec { iov_base: (&raw mut rights).cast(), iov_len: 1 };
             let mut header: libc::msghdr = std::mem::zeroed();
-            (header.msg_iov, header.msg_iovlen) = (&raw mut data, 1);
+            header.msg_iov = &raw mut data;
+            header.msg_iovlen = 1;
             header.msg_control = (&raw mut rights).cast();
             header.msg_controllen = size_of::<Rights>() as _;
             libc::sendmsg(sender.as_raw_fd(), &header, 0) == 1

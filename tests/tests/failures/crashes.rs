@@ -21,7 +21,11 @@ fn threads_that_fault_together_give_a_stack() {
     let fault_together = |()| {
         let start = std::sync::Barrier::new(4);
         let fault = || (start.wait(), writes_through_a_bad_pointer());
-        std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(fault))));
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(fault);
+            }
+        });
     };
     for _ in 0..5 {
         let error = risky().run(Func::new(fault_together)).unwrap_err();
@@ -49,18 +53,20 @@ fn replies_before_a_crash_are_delivered_and_calls_behind_it_never_ran() {
 
 #[test]
 fn a_dead_worker_keeps_giving_the_cause_and_its_neighbour_lives_on() {
-    let (worker, neighbour) = (risky(), risky());
+    let worker = risky();
+    let neighbour = risky();
     let pid = worker.pid();
     neighbour.step().unwrap();
     worker.exit(3).unwrap_err();
     assert!(reaped(pid));
     assert_eq!((worker.handle().is_alive(), worker.handle().pid()), (false, None));
     for _ in 0..2 {
-        let (call, handle) = (worker.send().step(), worker.handle());
+        let call = worker.send().step();
+        let handle = worker.handle();
         assert!(call.is_ready());
         for error in [call.recv().err(), handle.watch().err(), handle.stack_trace().err()] {
             assert_eq!(
-                error.map(|it| (it.kind(), it.exit_code())),
+                error.map(|error| (error.kind(), error.exit_code())),
                 Some((ErrorKind::Died, Some(3)))
             );
         }

@@ -40,7 +40,8 @@ pub fn c_host(scratch: &Scratch) -> Command {
 
 /// The same, compiled with these `options`.
 pub fn c_host_built_with(scratch: &Scratch, options: &[&str]) -> Command {
-    let (source, program) = (scratch.0.join("host.c"), scratch.0.join("host"));
+    let source = scratch.0.join("host.c");
+    let program = scratch.0.join("host");
     std::fs::write(&source, include_str!("../../fixtures/plugin/host.c")).unwrap();
     run(Command::new("cc").args(options).arg(source).arg("-o").arg(&program).arg("-ldl"));
     let mut host = Command::new(program);

@@ -15,7 +15,9 @@ fn load_symbols() {
 fn an_overrun_reports_the_limit_the_pid_the_place_and_the_stack_and_then_interrupts() {
     let mut host = host(|| {
         load_symbols();
-        let (_guard, ()) = (TimeoutGuard::new(ms(300)), tell(&[line!()]));
+        let _guard = TimeoutGuard::new(ms(300));
+        let armed_at = line!() - 1;
+        tell(&[armed_at]);
         stuck_in_the_simulator();
     });
     let line = host.hear()[0];
@@ -113,7 +115,8 @@ fn a_forgotten_guard_fires_although_its_thread_has_ended() {
 fn a_thread_that_blocks_signals_and_holds_stderr_is_reported_without_its_stack() {
     let (status, report) = host(|| {
         block_all_signals();
-        let (_lock, _guard) = (std::io::stderr().lock(), TimeoutGuard::new(ms(1)));
+        let _lock = std::io::stderr().lock();
+        let _guard = TimeoutGuard::new(ms(1));
         forever();
     })
     .finish();
@@ -195,7 +198,9 @@ fn arming_and_dropping_make_no_system_call() {
         drop(TimeoutGuard::new(PATIENCE));
         await_sleep_of("timeout-guard");
         forbid_system_calls();
-        (0..100_000).for_each(|_| drop(TimeoutGuard::new(2 * PATIENCE)));
+        for _ in 0..100_000 {
+            drop(TimeoutGuard::new(2 * PATIENCE));
+        }
         // SAFETY: it ends the process.
         unsafe { libc::_exit(0) };
     })

@@ -96,8 +96,10 @@ fn a_host_may_die_of_sigpipe() {
 #[test]
 fn a_host_may_have_closed_stdin_stdout_and_stderr() {
     isolated(|()| {
-        // SAFETY: std treats a closed standard stream as empty.
-        (0..3).for_each(|fd| _ = unsafe { libc::close(fd) });
+        for fd in 0..3 {
+            // SAFETY: std treats a closed standard stream as empty.
+            unsafe { libc::close(fd) };
+        }
         let workers = [risky(), RiskyProxy::new().in_thread().spawn().unwrap()];
         for fd in 0..3 {
             assert!(std::fs::read_link(format!("/proc/self/fd/{fd}")).is_err(), "{fd} was taken");
@@ -112,7 +114,8 @@ fn a_host_may_have_closed_stdin_stdout_and_stderr() {
 #[test]
 fn the_host_gets_no_handler_and_keeps_its_mask() {
     host(|| {
-        let signals = || ["SigCgt", "SigIgn", "SigBlk"].map(|it| status_field("thread-self", it));
+        let signals =
+            || ["SigCgt", "SigIgn", "SigBlk"].map(|field| status_field("thread-self", field));
         let before = signals();
         go_through_a_life();
         in_both_modes(|place| drop(place(RiskyProxy::new()).spawn().unwrap().panic()));
@@ -125,7 +128,8 @@ fn the_host_gets_no_handler_and_keeps_its_mask() {
 #[test]
 fn background_threads_take_no_signal_that_the_host_waits_for() {
     isolated(|()| {
-        let (_worker, _guard) = (risky(), procworker::TimeoutGuard::new(PATIENCE));
+        let _worker = risky();
+        let _guard = procworker::TimeoutGuard::new(PATIENCE);
         block_all_signals();
         signal(std::process::id(), libc::SIGUSR1);
         let pending = u64::from_str_radix(&status_field("self", "ShdPnd"), 16).unwrap();
@@ -156,7 +160,8 @@ fn a_host_whose_effective_group_differs_is_told_so_and_runs_no_main() {
 #[test]
 fn a_worker_that_reads_the_terminal_gets_an_error_and_is_not_frozen() {
     host(|| {
-        let (mut master, mut slave) = (0, 0);
+        let mut master = 0;
+        let mut slave = 0;
         // SAFETY: the calls write two integers, and take integers. A group's leader cannot begin a
         // session, so the host first joins its parent's group.
         unsafe {
@@ -184,7 +189,9 @@ fn sampling_a_workers_stack_on_one_core_leaves_it_running() {
         let worker = risky();
         // SAFETY: the call takes an integer. The parent now runs as soon as it has its answer.
         worker.run(Func::new(|()| _ = unsafe { libc::nice(10) })).unwrap();
-        (0..300).for_each(|_| drop(worker.handle().stack_trace().unwrap()));
+        for _ in 0..300 {
+            drop(worker.handle().stack_trace().unwrap());
+        }
         assert_eq!(worker.step().unwrap(), 1);
     });
 }
@@ -200,7 +207,8 @@ fn a_restart_has_the_cpus_and_priority_of_the_thread_that_spawned_the_worker() {
             (status_field(pid.to_string(), "Cpus_allowed_list"), nice)
         };
         let spec = RiskyProxy::new().restart(Restart::on_crash());
-        let (plain, spec) = (spec.spawn().unwrap(), spec.clone());
+        let plain = spec.spawn().unwrap();
+        let spec = spec.clone();
         let humble = std::thread::spawn(move || {
             // SAFETY: the set is valid, and the calls change only this thread.
             unsafe {
@@ -224,7 +232,8 @@ fn a_restart_has_the_cpus_and_priority_of_the_thread_that_spawned_the_worker() {
 #[test]
 fn a_host_that_has_given_up_root_can_still_kill_its_workers() {
     isolated(|()| {
-        let (hung, killed) = (risky(), risky());
+        let hung = risky();
+        let killed = risky();
         let pids = [hung.pid(), killed.pid()];
         // SAFETY: the call takes an integer. Only root may make it, and others have nothing to test.
         if unsafe { libc::setuid(65534) } == 0 {

@@ -10,7 +10,8 @@ fn an_overrun_ends_the_worker_and_the_calls_behind_it() {
     in_both_modes(|place| {
         let worker = place(RiskyProxy::new()).spawn().unwrap();
         let start = Instant::now();
-        let (overrun, behind) = (worker.with_timeout(ms(50)).send().hang(), worker.send().step());
+        let overrun = worker.with_timeout(ms(50)).send().hang();
+        let behind = worker.send().step();
         let error = overrun.recv().unwrap_err();
         assert!(start.elapsed() >= ms(50));
         assert_eq!(
@@ -27,7 +28,8 @@ fn an_overrun_ends_the_worker_and_the_calls_behind_it() {
 #[test]
 fn an_overrun_says_where_the_worker_was_and_leaves_no_process() {
     let worker = risky();
-    let (pid, helper) = (worker.pid(), worker.start_helper().unwrap());
+    let pid = worker.pid();
+    let helper = worker.start_helper().unwrap();
     let error = worker.with_timeout(ms(1000)).hang().unwrap_err();
     assert_has(stack(&error), "stuck_in_the_simulator");
     assert!(reaped(pid));
@@ -73,7 +75,8 @@ fn the_clock_starts_at_the_head_of_the_queue() {
 
 #[test]
 fn a_reply_that_came_in_time_may_be_read_late() {
-    let (worker, clock) = (risky(), risky());
+    let worker = risky();
+    let clock = risky();
     let call = worker.with_timeout(ms(1000)).send().step();
     // This limit begins later, so once it has been enforced, the first has passed too.
     assert_eq!(clock.with_timeout(ms(1000)).hang().unwrap_err().kind(), ErrorKind::Timeout);
@@ -89,7 +92,8 @@ fn a_worker_that_can_give_no_stack_is_killed_all_the_same() {
     workers[1].run(Func::new(|()| block_all_signals())).unwrap();
     workers[2].run(Func::new(|()| set_handler(libc::SIGURG, swallow))).unwrap();
     for worker in workers {
-        let (pid, error) = (worker.pid(), worker.hang_briefly().unwrap_err());
+        let pid = worker.pid();
+        let error = worker.hang_briefly().unwrap_err();
         assert_eq!((error.kind(), error.backtrace()), (ErrorKind::Timeout, None));
         assert!(reaped(pid));
     }
@@ -100,7 +104,8 @@ fn a_limit_still_holds_during_a_shutdown() {
     in_both_modes(|place| {
         let worker = place(RiskyProxy::new()).spawn().unwrap();
         let (_held, opener) = worker.held();
-        let (call, stop) = (worker.send().hang_briefly(), worker.handle().stop(Duration::MAX));
+        let call = worker.send().hang_briefly();
+        let stop = worker.handle().stop(Duration::MAX);
         drop(opener);
         assert_has(stop.recv().unwrap_err(), "limit of 30ms");
         assert_has(call.recv().unwrap_err(), "limit of 30ms");

@@ -33,7 +33,8 @@ impl Loader {
     }
 
     pub fn reload_until(&self, library: &Path, gate: Fd<PipeReader>) {
-        let (name, waiter) = (c_string(library), std::thread::spawn(|| pass(gate.0)));
+        let name = c_string(library);
+        let waiter = std::thread::spawn(|| pass(gate.0));
         while !waiter.is_finished() {
             assert!(loads_and_unloads(&name));
         }
@@ -91,7 +92,8 @@ fn hold(fifo: &Path) -> File {
 }
 
 fn library(scratch: &Scratch, hash_style: &str) -> PathBuf {
-    let (source, library) = (scratch.0.join("small.c"), scratch.0.join("small.so"));
+    let source = scratch.0.join("small.c");
+    let library = scratch.0.join("small.so");
     std::fs::write(&source, "int pause(void); void waits_in_c(void) { for (;;) pause(); }")
         .unwrap();
     let options = ["-shared", "-fPIC", &format!("-Wl,--hash-style={hash_style}"), "-o"];
@@ -101,7 +103,8 @@ fn library(scratch: &Scratch, hash_style: &str) -> PathBuf {
 
 #[test]
 fn a_worker_gives_its_stack_and_carries_on_while_another_thread_loads() {
-    let (scratch, worker) = (Scratch::new("aside"), LoaderProxy::new().spawn().unwrap());
+    let scratch = Scratch::new("aside");
+    let worker = LoaderProxy::new().spawn().unwrap();
     let _held = worker.load_aside(fifo(&scratch)).unwrap();
     let _call = worker.send().hang();
     // Once it sleeps, its stack has a frame of the C library's, which has to be looked up.
@@ -113,7 +116,8 @@ fn a_worker_gives_its_stack_and_carries_on_while_another_thread_loads() {
 
 #[test]
 fn an_overrun_has_its_stack_while_another_thread_loads() {
-    let (scratch, worker) = (Scratch::new("overrun"), LoaderProxy::new().spawn().unwrap());
+    let scratch = Scratch::new("overrun");
+    let worker = LoaderProxy::new().spawn().unwrap();
     let _held = worker.load_aside(fifo(&scratch)).unwrap();
     let error = worker.with_timeout(ms(500)).hang().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Timeout);
@@ -122,9 +126,11 @@ fn an_overrun_has_its_stack_while_another_thread_loads() {
 
 #[test]
 fn a_worker_that_waits_in_the_loader_says_so() {
-    let (scratch, worker) = (Scratch::new("waiting"), LoaderProxy::new().spawn().unwrap());
+    let scratch = Scratch::new("waiting");
+    let worker = LoaderProxy::new().spawn().unwrap();
     let fifo = fifo(&scratch);
-    let (call, held) = (worker.send().load(&fifo), hold(&fifo));
+    let call = worker.send().load(&fifo);
+    let held = hold(&fifo);
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     let unwinder = maps.split_whitespace().find(|path| path.contains("/libgcc_s")).unwrap();
     let imports = run(Command::new("nm").args(["-D", unwinder]));
@@ -137,7 +143,8 @@ fn a_worker_that_waits_in_the_loader_says_so() {
 
 #[test]
 fn a_worker_that_loads_and_unloads_survives_any_number_of_looks() {
-    let (scratch, worker) = (Scratch::new("reloading"), LoaderProxy::new().spawn().unwrap());
+    let scratch = Scratch::new("reloading");
+    let worker = LoaderProxy::new().spawn().unwrap();
     let (gate, opener) = gate();
     let call = worker.send().reload_until(&library(&scratch, "gnu"), Fd(gate));
     for _ in 0..2000 {
@@ -149,7 +156,8 @@ fn a_worker_that_loads_and_unloads_survives_any_number_of_looks() {
 
 #[test]
 fn so_does_one_that_lists_its_libraries() {
-    let (worker, (gate, opener)) = (LoaderProxy::new().spawn().unwrap(), gate());
+    let worker = LoaderProxy::new().spawn().unwrap();
+    let (gate, opener) = gate();
     let call = worker.send().list_until(Fd(gate));
     for _ in 0..500 {
         worker.handle().stack_trace().unwrap();
@@ -161,7 +169,8 @@ fn so_does_one_that_lists_its_libraries() {
 #[test]
 fn a_library_that_only_the_worker_has_loaded_gives_its_symbols() {
     for hash_style in ["gnu", "sysv"] {
-        let (scratch, worker) = (Scratch::new(hash_style), LoaderProxy::new().spawn().unwrap());
+        let scratch = Scratch::new(hash_style);
+        let worker = LoaderProxy::new().spawn().unwrap();
         let library = library(&scratch, hash_style);
         let _call = worker.send().call_into(&library);
         let mut stack = String::new();

@@ -41,7 +41,8 @@ fn workers_that_start_together_share_the_arguments_of_their_spec() {
 #[test]
 fn a_batch_keeps_nothing_of_the_calls_that_have_passed_a_stuck_one() {
     isolated(|()| {
-        let (stuck, quick) = (risky(), risky());
+        let stuck = risky();
+        let quick = risky();
         let (held, _opener) = stuck.held();
         let mut batch = procworker::Batch::from_iter([held.map(|()| 0)]);
         let mib = growth(|| {

@@ -10,7 +10,9 @@ fn the_stack_is_the_main_threads_while_other_threads_run() {
     let start = Func::new(|()| drop(std::thread::spawn(|| while black_box(true) {})));
     worker.run(start).unwrap();
     let _call = worker.stuck();
-    (0..20).for_each(|_| assert_has(worker.handle().stack_trace().unwrap(), "tell_and_hang"));
+    for _ in 0..20 {
+        assert_has(worker.handle().stack_trace().unwrap(), "tell_and_hang");
+    }
     worker.handle().kill();
 }
 

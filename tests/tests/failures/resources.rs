@@ -71,9 +71,13 @@ fn a_thousand_cycles_of_spawn_crash_restart_and_drop_leave_nothing() {
             assert!(crash.unwrap_err().state_lost());
             assert_eq!(worker.step().unwrap(), 1);
         };
-        (0..8).for_each(cycle);
+        for round in 0..8 {
+            cycle(round);
+        }
         let before = holdings();
-        (0..1000).for_each(cycle);
+        for round in 0..1000 {
+            cycle(round);
+        }
         let after = holdings();
         // glibc keeps a few stacks and heaps for the next threads that launch a restart.
         assert!(after.mappings <= before.mappings + 16, "{before:?} became {after:?}");
@@ -134,8 +138,8 @@ fn an_overrun_is_named_although_no_descriptor_is_left() {
 #[test]
 fn a_worker_on_a_thread_needs_no_descriptor() {
     isolated(|()| {
-        let job = Func::with(procworker::Shared::from_slice(&[7]).unwrap(), |it, ()| {
-            it.read(..).unwrap()[0]
+        let job = Func::with(procworker::Shared::from_slice(&[7]).unwrap(), |buffer, ()| {
+            buffer.read(..).unwrap()[0]
         });
         set_limit(libc::RLIMIT_NOFILE, 0);
         let worker = RiskyProxy::new().in_thread().restart(at_once()).spawn().unwrap();
@@ -166,10 +170,10 @@ fn a_lack_of_memory_is_named() {
 /// The kinds of the descriptors that a process has beyond the standard three, and its shared memory.
 fn possessions(pid: u32) -> Vec<String> {
     let entries =
-        std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().map(|it| it.unwrap().path());
+        std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().map(|entry| entry.unwrap().path());
     let links = entries.filter(|path| !["0", "1", "2"].iter().any(|fd| path.ends_with(fd)));
     let targets = links.map(|path| path.read_link().unwrap().display().to_string());
-    let mut kinds: Vec<_> = targets.map(|it| it.replace(char::is_numeric, "")).collect();
+    let mut kinds: Vec<_> = targets.map(|target| target.replace(char::is_numeric, "")).collect();
     let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     kinds.extend(maps.matches(" rw-s ").map(String::from));
     kinds.sort();

@@ -35,7 +35,8 @@ fn calls_behind_a_crash_never_run_on_the_fresh_worker() {
     in_both_modes(|place| {
         let worker = place(RiskyProxy::new().restart(up_to(1).or_panic())).spawn().unwrap();
         let (_held, opener) = worker.held();
-        let (crash, behind) = (worker.send().panic(), worker.send().step());
+        let crash = worker.send().panic();
+        let behind = worker.send().step();
         drop(opener);
         let error = crash.recv().unwrap_err();
         assert_eq!((error.kind(), error.state_lost()), (ErrorKind::Panicked, true));
@@ -114,7 +115,9 @@ fn a_call_waits_out_failed_starts_at_whatever_moment_it_is_sent() {
     while !calls[0].wait(Duration::from_micros(100)) {
         calls.push(worker.send().step());
     }
-    calls.into_iter().for_each(|call| assert_has(call.recv().unwrap_err(), "20 restarts failed"));
+    for call in calls {
+        assert_has(call.recv().unwrap_err(), "20 restarts failed");
+    }
 }
 
 #[cfg_attr(windows, ignore = "Windows does not let a process's directory be removed")]
@@ -187,7 +190,9 @@ fn a_relative_directory_is_the_same_after_the_parent_has_moved() {
     isolated(|()| {
         let scratch = Scratch::new("relative");
         std::env::set_current_dir(&scratch.0).unwrap();
-        ["first/mark", "second"].iter().for_each(|path| std::fs::create_dir_all(path).unwrap());
+        for path in ["first/mark", "second"] {
+            std::fs::create_dir_all(path).unwrap();
+        }
         let worker = RiskyProxy::new().current_dir("first").restart(up_to(1)).spawn().unwrap();
         std::env::set_current_dir("second").unwrap();
         worker.exit(1).unwrap_err();

@@ -99,7 +99,9 @@ impl Risky {
 
 impl Drop for Risky {
     fn drop(&mut self) {
-        self.on_drop.iter().for_each(|code| code.call(self.steps));
+        if let Some(code) = &self.on_drop {
+            code.call(self.steps);
+        }
     }
 }
 

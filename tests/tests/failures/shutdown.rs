@@ -9,7 +9,8 @@ use std::time::Instant;
 fn dropping_the_last_proxy_finishes_the_queue_and_drops_the_struct() {
     in_both_modes(|place| {
         let scratch = Scratch::new("last-proxy");
-        let (path, worker) = (scratch.0.join("steps"), place(RiskyProxy::new()).grace(PATIENCE));
+        let path = scratch.0.join("steps");
+        let worker = place(RiskyProxy::new()).grace(PATIENCE);
         let worker = worker.spawn().unwrap();
         let note = |path: &_, steps: u64| std::fs::write(path, steps.to_string()).unwrap();
         worker.on_drop(Func::with(path.clone(), note)).unwrap();
@@ -44,7 +45,9 @@ fn stop_does_not_block_and_refuses_later_calls() {
 fn a_kill_is_no_failure_and_no_policy_undoes_it() {
     in_both_modes(|place| {
         let worker = place(RiskyProxy::new().restart(Restart::on_crash())).spawn().unwrap();
-        let (pid, running, behind) = (worker.handle().pid(), worker.stuck(), worker.send().step());
+        let pid = worker.handle().pid();
+        let running = worker.stuck();
+        let behind = worker.send().step();
         worker.send().step().detach();
         worker.handle().kill();
         assert!(pid.is_none_or(reaped) && !worker.handle().is_alive());
@@ -60,7 +63,8 @@ fn a_kill_is_no_failure_and_no_policy_undoes_it() {
 fn a_shutdown_that_had_to_be_forced_says_so_once() {
     in_both_modes(|place| {
         let worker = place(RiskyProxy::new()).spawn().unwrap();
-        let (call, start) = (worker.stuck(), Instant::now());
+        let call = worker.stuck();
+        let start = Instant::now();
         let error = worker.handle().shutdown(ms(50)).unwrap_err();
         assert!(start.elapsed() >= ms(50));
         assert_eq!((error.kind(), error.state_lost()), (ErrorKind::Timeout, true));
@@ -73,9 +77,11 @@ fn a_shutdown_that_had_to_be_forced_says_so_once() {
 #[test]
 fn sigterm_comes_a_second_before_sigkill() {
     let worker = risky();
-    let (pid, helper) = (worker.pid(), worker.start_helper().unwrap());
+    let pid = worker.pid();
+    let helper = worker.start_helper().unwrap();
     worker.run(Func::new(|()| block_all_signals())).unwrap();
-    let (_call, start) = (worker.stuck(), Instant::now());
+    let _call = worker.stuck();
+    let start = Instant::now();
     let stop = worker.handle().stop(ms(10));
     eventually("SIGTERM waits for it", || {
         let pending = u64::from_str_radix(&status_field(pid.to_string(), "ShdPnd"), 16).unwrap();
@@ -125,7 +131,8 @@ fn a_failure_in_drop_is_the_outcome_of_the_shutdown() {
 fn a_crash_during_a_shutdown_is_told_and_brings_no_restart() {
     let worker = RiskyProxy::new().restart(Restart::on_crash()).spawn().unwrap();
     let (_held, opener) = worker.held();
-    let (crash, stop) = (worker.send().exit(0), worker.handle().stop(PATIENCE));
+    let crash = worker.send().exit(0);
+    let stop = worker.handle().stop(PATIENCE);
     drop(opener);
     assert_eq!(stop.recv().unwrap_err().kind(), ErrorKind::Died);
     assert_eq!(crash.recv().unwrap_err().exit_code(), Some(0));

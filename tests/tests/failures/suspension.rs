@@ -28,7 +28,8 @@ fn suspend_the_parent_and_print() {
 fn a_call_that_waits_for_its_suspended_caller_goes_on_and_a_hung_one_still_ends() {
     resume_late(host(|| {
         let spec = RiskyProxy::new().timeout(LIMIT).output(Output::Collect);
-        let (hung, printing) = (spec.spawn().unwrap(), spec.spawn().unwrap());
+        let hung = spec.spawn().unwrap();
+        let printing = spec.spawn().unwrap();
         let hang = hung.stuck();
         printing.run(Func::new(|()| suspend_the_parent_and_print())).unwrap();
         assert_eq!(hang.recv().unwrap_err().kind(), ErrorKind::Timeout);

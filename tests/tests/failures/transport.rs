@@ -40,7 +40,8 @@ impl Camera {
 #[test]
 fn half_a_reply_is_no_value_and_no_part_of_the_next() {
     let camera = CameraProxy::new().restart(Restart::on_crash()).spawn().unwrap();
-    let (before, torn) = (camera.send().whole(), camera.send().torn());
+    let before = camera.send().whole();
+    let torn = camera.send().torn();
     let error = torn.recv().unwrap_err();
     assert_eq!((Death::of(&error), error.may_have_run()), (Some(Death::Kill), true));
     assert!(before.recv().unwrap() == vec![1; LARGE] && camera.whole().unwrap() == vec![1; LARGE]);
@@ -69,7 +70,8 @@ fn the_time_limit_covers_sending_to_a_frozen_worker() {
 
 #[test]
 fn a_message_goes_on_when_its_worker_thaws() {
-    let (worker, bytes) = (risky(), Vec::from_iter((0..251).cycle().take(1 << 20)));
+    let worker = risky();
+    let bytes = Vec::from_iter((0..251).cycle().take(1 << 20));
     worker.freeze();
     let call = worker.send().echo(bytes.clone());
     assert!(!call.wait(ms(20)));
@@ -134,7 +136,11 @@ fn stray_writes_during_traffic_never_crash_or_hang_the_caller() {
                     let mut noise = move || {
                         (random.u32(..odds) == 0).then(|| random.u32(..) >> random.u32(..32))
                     };
-                    std::thread::spawn(move || (0..3).for_each(|_| scribble(&mut noise)));
+                    std::thread::spawn(move || {
+                        for _ in 0..3 {
+                            scribble(&mut noise);
+                        }
+                    });
                 });
                 worker.send().run(vandal).detach();
                 let echo = |size: usize| worker.send().echo(vec![7; size % 50 * size]);
@@ -153,8 +159,12 @@ fn stray_writes_during_traffic_never_crash_or_hang_the_caller() {
 #[test]
 fn a_worker_that_closes_its_descriptors_is_ended_even_if_idle() {
     let worker = risky();
-    // SAFETY: this is the mistake under test, in a process that is there to make it.
-    let close = |()| (3..100).for_each(|fd| _ = unsafe { libc::close(fd) });
+    let close = |()| {
+        for fd in 3..100 {
+            // SAFETY: this is the mistake under test, in a process that is there to make it.
+            unsafe { libc::close(fd) };
+        }
+    };
     let close_all = procworker::Func::new(close);
     worker.send().run(close_all).detach();
     // It has cut the line by which it would go when its host does.

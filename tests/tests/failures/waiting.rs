@@ -107,13 +107,14 @@ fn a_stack_trace_that_cannot_be_had_says_why() {
 #[test]
 fn idle_workers_and_waiting_callers_sleep() {
     isolated(|()| {
-        let (idle, busy) = (risky(), risky());
+        let idle = risky();
+        let busy = risky();
         let _thread = RiskyProxy::new().in_thread().spawn().unwrap();
         let (held, opener) = busy.held();
         let caller = std::thread::spawn(|| held.recv());
-        let own = std::fs::read_dir("/proc/self/task").unwrap().map(|it| it.unwrap().path());
+        let own = std::fs::read_dir("/proc/self/task").unwrap().map(|entry| entry.unwrap().path());
         let mut threads: Vec<_> =
-            own.filter(|it| !it.ends_with(std::process::id().to_string())).collect();
+            own.filter(|path| !path.ends_with(std::process::id().to_string())).collect();
         threads.push(std::path::PathBuf::from(idle.pid().to_string()));
         let wakes = |thread| status_field(thread, "voluntary_ctxt_switches");
         eventually("no thread has run for a while", || {

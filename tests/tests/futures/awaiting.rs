@@ -34,7 +34,8 @@ fn a_group_lives_its_whole_life_without_blocking() {
 #[test]
 fn polling_does_not_block_and_a_dropped_future_leaves_the_worker_usable() {
     on_every_executor(|| async {
-        let (env, (held, release)) = (EnvProxy::new().start().await.unwrap(), gate());
+        let env = EnvProxy::new().start().await.unwrap();
+        let (held, release) = gate();
         assert!(future::poll_once(env.send().hold(Fd(held))).await.is_none());
         assert!(future::poll_once(env.send().echo(vec![1; 2 << 20])).await.is_none());
         assert!(
@@ -59,7 +60,8 @@ fn a_start_can_be_dropped_or_fail() {
 #[test]
 fn a_batch_has_its_deadline_without_a_timer_of_the_executors() {
     on_every_executor(|| async {
-        let (env, (held, _release)) = (EnvProxy::new().start().await.unwrap(), gate());
+        let env = EnvProxy::new().start().await.unwrap();
+        let (held, _release) = gate();
         let error =
             Batch::from_iter([env.send().hold(Fd(held))]).timeout(ms(20)).await.unwrap_err();
         assert_eq!((error.kind(), error.state_lost()), (ErrorKind::Timeout, false));
@@ -76,8 +78,8 @@ fn a_task_can_be_awaited() {
 
 #[test]
 fn many_tasks_and_a_blocking_thread_share_one_worker() {
-    let (env, runtime) =
-        (EnvProxy::new().spawn().unwrap(), Builder::new_multi_thread().build().unwrap());
+    let env = EnvProxy::new().spawn().unwrap();
+    let runtime = Builder::new_multi_thread().build().unwrap();
     let spawn = |env: EnvProxy| {
         runtime.spawn(async move {
             for _ in 0..200 {
@@ -86,15 +88,19 @@ fn many_tasks_and_a_blocking_thread_share_one_worker() {
         })
     };
     let tasks: Vec<_> = vec![env.clone(); 20].into_iter().map(spawn).collect();
-    (0..1000).for_each(|_| _ = env.step().unwrap());
-    tasks.into_iter().for_each(|task| runtime.block_on(task).unwrap());
+    for _ in 0..1000 {
+        env.step().unwrap();
+    }
+    for task in tasks {
+        runtime.block_on(task).unwrap();
+    }
     assert_eq!(env.step().unwrap(), 5001);
 }
 
 #[test]
 fn a_loop_of_quick_calls_lets_other_tasks_run() {
-    let (env, runtime) =
-        (EnvProxy::new().spawn().unwrap(), Builder::new_current_thread().build().unwrap());
+    let env = EnvProxy::new().spawn().unwrap();
+    let runtime = Builder::new_current_thread().build().unwrap();
     // Once it has crossed, a call that names it need not wait for the answers before it.
     let published = Shared::zeroed(1).unwrap();
     env.publish(published.clone()).unwrap();
@@ -104,7 +110,8 @@ fn a_loop_of_quick_calls_lets_other_tasks_run() {
         while !other.is_finished() && steps < 10_000 {
             // The count is published only after the step has been answered. With the reply in the ring,
             // nothing but fairness can make the await give way.
-            let (step, publishing) = (env.send().step(), env.send().publish(published.clone()));
+            let step = env.send().step();
+            let publishing = env.send().publish(published.clone());
             // This reads nothing from the worker's ring.
             eventually("it has stepped", || published.read(..).unwrap()[0] > steps);
             steps = step.await.unwrap();

@@ -68,7 +68,8 @@ const SOON: Duration = Duration::from_secs(25);
 
 /// Drops `value` on the monitor, which must go on to enforce a limit and to reap `process`.
 fn drop_on_the_monitor<T: Send + 'static>(value: T, process: u32) {
-    let (idler, (held, release)) = (IdlerProxy::new().spawn().unwrap(), gate());
+    let idler = IdlerProxy::new().spawn().unwrap();
+    let (held, release) = gate();
     let (sender, dropped) = mpsc::channel();
     let waker = Waker::from(Arc::new(Dropper(Mutex::new(Some(value)), sender)));
     let mut call = pin!(idler.send().hold(Fd(held)));

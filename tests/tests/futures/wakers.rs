@@ -13,8 +13,10 @@ fn a_waker_may_own_the_last_proxy() {
     impl Wake for Owner {
         fn wake(self: Arc<Self>) {}
     }
-    let (env, (held, release)) = (EnvProxy::new().spawn().unwrap(), gate());
-    let (pid, mut call) = (env.handle().pid().unwrap(), Box::pin(env.send().hold(Fd(held))));
+    let env = EnvProxy::new().spawn().unwrap();
+    let (held, release) = gate();
+    let pid = env.handle().pid().unwrap();
+    let mut call = Box::pin(env.send().hold(Fd(held)));
     assert!(
         call.as_mut()
             .poll(&mut Context::from_waker(&Waker::from(Arc::new(Owner(env)))))
@@ -36,7 +38,8 @@ fn a_waker_that_panics_holds_up_nobody_else() {
             panic!("a bug in an executor");
         }
     }
-    let (env, (held, _release)) = (EnvProxy::new().spawn().unwrap(), gate());
+    let env = EnvProxy::new().spawn().unwrap();
+    let (held, _release) = gate();
     let mut call = Box::pin(env.send().hold(Fd(held)));
     let waker = Waker::from(Arc::new(Faulty));
     assert!(call.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());

@@ -8,8 +8,10 @@ use std::time::Duration;
 #[test]
 fn replies_come_as_they_finish_from_workers_of_any_group() {
     in_both_modes(|place| {
-        let (left, right) = (group(20, place), group(20, place));
-        let (mut batch, mut gates) = (Batch::new(), Vec::new());
+        let left = group(20, place);
+        let right = group(20, place);
+        let mut batch = Batch::new();
+        let mut gates = Vec::new();
         for env in left.iter().chain(&right) {
             let (held, release) = gate();
             gates.push((batch.push(env.send().hold(Fd(held))), release));
@@ -27,7 +29,8 @@ fn replies_come_as_they_finish_from_workers_of_any_group() {
 #[test]
 fn recv_all_fails_at_once_and_recv_each_waits_for_all() {
     in_both_modes(|place| {
-        let (envs, (held, release)) = (group(2, place), gate());
+        let envs = group(2, place);
+        let (held, release) = gate();
         let error = recv_all([envs[0].send().hold(Fd(held)), envs[1].send().panic()]).unwrap_err();
         assert_eq!((error.kind(), error.worker()), (ErrorKind::Panicked, Some("Env-1")));
         let batch = Batch::from_iter([envs[0].send().step(), envs[1].send().panic()]);
@@ -39,7 +42,8 @@ fn recv_all_fails_at_once_and_recv_each_waits_for_all() {
 #[test]
 fn a_deadline_stops_the_wait_and_kills_nobody() {
     in_both_modes(|place| {
-        let (envs, (held, release)) = (group(2, place), gate());
+        let envs = group(2, place);
+        let (held, release) = gate();
         let quick = envs[1].send().step();
         assert!(quick.wait(PATIENCE));
         let outcomes =

@@ -78,7 +78,12 @@ fn stop_all_outranks_a_restart_policy() {
     let specs = vec![EnvProxy::new().restart(Restart::on_crash()); 2];
     let envs = Supervisor::spawn(specs).unwrap().on_crash(OnCrash::StopAll);
     crash(&envs, 1);
-    let kinds: Vec<_> =
-        envs.send_all().step().recv_each().into_iter().map(|it| it.unwrap_err().kind()).collect();
+    let kinds: Vec<_> = envs
+        .send_all()
+        .step()
+        .recv_each()
+        .into_iter()
+        .map(|result| result.unwrap_err().kind())
+        .collect();
     assert_eq!(kinds, [ErrorKind::Stopped, ErrorKind::Died]);
 }

@@ -17,7 +17,8 @@ fn an_empty_group_works() {
 #[test]
 fn workers_start_side_by_side() {
     in_both_modes(|place| {
-        let ((one, to_one), (other, to_other)) = (gate(), gate());
+        let (one, to_one) = gate();
+        let (other, to_other) = gate();
         let specs =
             [EnvProxy::meeting(Fd(to_other), Fd(one)), EnvProxy::meeting(Fd(to_one), Fd(other))];
         assert_eq!(Supervisor::spawn(specs.map(place)).unwrap().len(), 2);
@@ -39,7 +40,8 @@ fn workers_stop_side_by_side_on_shutdown_and_on_drop() {
     in_both_modes(|place| {
         let envs = Supervisor::spawn(vec![place(EnvProxy::new().grace(Duration::MAX)); 2]).unwrap();
         let entangle = || {
-            let ((one, to_one), (other, to_other)) = (gate(), gate());
+            let (one, to_one) = gate();
+            let (other, to_other) = gate();
             envs[0].part_with(Fd(to_other), Fd(one)).unwrap();
             envs[1].part_with(Fd(to_one), Fd(other)).unwrap();
         };
@@ -54,7 +56,8 @@ fn workers_stop_side_by_side_on_shutdown_and_on_drop() {
 #[test]
 fn a_cloned_proxy_outlives_its_supervisor() {
     let envs = group(2, |spec| spec);
-    let (kept, other) = (envs[0].clone(), envs[1].handle().pid().unwrap());
+    let kept = envs[0].clone();
+    let other = envs[1].handle().pid().unwrap();
     drop(envs);
     assert!(reaped(other));
     assert_eq!(kept.step().unwrap(), 1);

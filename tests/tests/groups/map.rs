@@ -26,11 +26,15 @@ impl Squarer {
         n * n
     }
     pub fn square_after(&self, n: u64, gate: Option<Fd<PipeReader>>) -> u64 {
-        gate.into_iter().for_each(|gate| pass(gate.0));
+        if let Some(gate) = gate {
+            pass(gate.0);
+        }
         n * n
     }
     pub fn image_after(&self, gate: Option<Fd<PipeReader>>) -> Vec<u8> {
-        gate.into_iter().for_each(|gate| pass(gate.0));
+        if let Some(gate) = gate {
+            pass(gate.0);
+        }
         vec![1; 8 << 20]
     }
 }
@@ -60,8 +64,8 @@ fn a_crash_costs_only_its_item_however_many_crash() {
 #[test]
 fn other_items_pass_a_slow_one() {
     in_both_modes(|place| {
-        let (pool, (held, release)) =
-            (Supervisor::spawn(vec![place(SquarerProxy::new()); 2]).unwrap(), gate());
+        let pool = Supervisor::spawn(vec![place(SquarerProxy::new()); 2]).unwrap();
+        let (held, release) = gate();
         let mut held = Some(Fd(held));
         let mut squares =
             pool.map_unordered(0..2000, |worker, n| worker.send().square_after(n, held.take()));
@@ -73,9 +77,11 @@ fn other_items_pass_a_slow_one() {
 
 #[test]
 fn an_endless_input_is_read_one_window_ahead() {
-    let (pool, (held, release)) =
-        (Supervisor::spawn(vec![SquarerProxy::new(); 2]).unwrap(), gate());
-    let (mut held, mut release, read) = (Some(Fd(held)), Some(release), Cell::new(0));
+    let pool = Supervisor::spawn(vec![SquarerProxy::new(); 2]).unwrap();
+    let (held, release) = gate();
+    let mut held = Some(Fd(held));
+    let mut release = Some(release);
+    let read = Cell::new(0);
     let input = (0..).inspect(|&n| {
         read.set(n + 1);
         release.take_if(|_| n == 511);
@@ -89,7 +95,8 @@ fn an_endless_input_is_read_one_window_ahead() {
 fn large_outcomes_behind_a_slow_item_narrow_the_window() {
     let pool = Supervisor::spawn(vec![SquarerProxy::new(); 2]).unwrap();
     let (gate, _opener) = gate();
-    let (mut gate, read) = (Some(Fd(gate)), Cell::new(0));
+    let mut gate = Some(Fd(gate));
+    let read = Cell::new(0);
     let mut images = pool.map((0..100).inspect(|_| read.set(read.get() + 1)), |worker, n| {
         let limit = if n == 0 { ms(3000) } else { PATIENCE };
         worker.with_timeout(limit).send().image_after(gate.take())
@@ -133,7 +140,8 @@ fn an_item_sent_to_a_worker_that_was_already_dead_goes_on() {
 
 #[test]
 fn an_item_that_never_gets_to_begin_fails_in_the_end() {
-    let (pool, mut tries) = (Supervisor::spawn([SquarerProxy::new()]).unwrap(), 0);
+    let pool = Supervisor::spawn([SquarerProxy::new()]).unwrap();
+    let mut tries = 0;
     let squares = pool.map(1..3, |worker, n| {
         if n == 1 {
             let pid = worker.handle().pid().unwrap();
@@ -143,7 +151,8 @@ fn an_item_that_never_gets_to_begin_fails_in_the_end() {
         }
         worker.send().square(n, false)
     });
-    let squares = squares.map(|it| it.map_err(|error| (error.kind(), error.may_have_run())));
+    let squares =
+        squares.map(|square| square.map_err(|error| (error.kind(), error.may_have_run())));
     assert_eq!(Vec::from_iter(squares), [Err((ErrorKind::Died, false)), Ok(4)]);
     assert_eq!(tries, 18);
 }
@@ -161,7 +170,8 @@ fn no_item_waits_for_a_slow_restart() {
 
 #[test]
 fn once_no_worker_can_start_the_remaining_items_get_that_error() {
-    let (path, policy) = (scratch("gone"), Restart::on_crash().or_panic().backoff(ms(0), ms(0)));
+    let path = scratch("gone");
+    let policy = Restart::on_crash().or_panic().backoff(ms(0), ms(0));
     let pool = Supervisor::spawn([SquarerProxy::unless_exists(&path).restart(policy)]).unwrap();
     std::fs::write(&path, "").unwrap();
     let outcomes: Vec<_> = pool.map(0..4, |worker, n| worker.send().square(n, n == 1)).collect();
@@ -175,7 +185,7 @@ fn once_no_worker_can_start_the_remaining_items_get_that_error() {
 fn a_pool_with_no_items_or_no_workers_ends() {
     let kinds = |pool: &Supervisor<Squarer>, count| -> Vec<_> {
         pool.map(0..count, |worker, n| worker.send().square(n, false))
-            .map(|it| it.unwrap_err().kind())
+            .map(|result| result.unwrap_err().kind())
             .collect()
     };
     assert_eq!(kinds(&Supervisor::spawn([]).unwrap(), 2), [ErrorKind::Config; 2]);

@@ -71,7 +71,8 @@ fn assert_arrives<T: Message + Clone + PartialEq + Debug>(value: T) {
 
 #[test]
 fn a_path_that_is_not_utf8_is_an_argument_a_result_and_a_field() {
-    let (path, folder) = (odd(), FolderProxy::new(&odd()).spawn().unwrap());
+    let path = odd();
+    let folder = FolderProxy::new(&odd()).spawn().unwrap();
     assert_eq!([folder.root().unwrap(), folder.lend().unwrap()], [odd(), odd()]);
     assert_eq!(folder.join(&path, path.as_os_str()).unwrap(), path.join(&path).join(&path));
     assert_eq!(folder.last(&["a".into(), odd()]).unwrap(), Some(odd()));

@@ -33,7 +33,9 @@ impl Shelf {
     const SLOTS: usize = { 1 + 1 };
 
     pub fn new(title: &str, sizes: &[u16], home: &Path) -> Self {
-        let (title, sizes, home) = (title.into(), sizes.into(), home.into());
+        let title = title.into();
+        let sizes = sizes.into();
+        let home = home.into();
         Self { title, kind: "oak", sizes, home, corner: Point(3, 4), local: Rc::new(9) }
     }
     pub fn label(&self) -> &str {

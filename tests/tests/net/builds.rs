@@ -152,7 +152,8 @@ fn a_start_needs_its_constructor_and_a_way_to_save() {
 
 #[test]
 fn a_host_that_has_every_method_goes_before_one_with_less_load() {
-    let [older, newer] = [offer::<old::Till>(), offer::<new::Till>()];
+    let older = offer::<old::Till>();
+    let newer = offer::<new::Till>();
     let spec = new::TillProxy::new(new::Order { amount: 0, discount: None });
     let pool = spec.on(&connect([&older, &newer])).pool(3).spawn().unwrap();
     pool.refund(1).unwrap();

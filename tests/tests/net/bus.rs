@@ -28,7 +28,9 @@ fn hear_counting(heard: impl Iterator<Item = (NodeId, (u32, Vec<u8>))>, others: 
 }
 
 fn count(node: &Node, count: u32, size: usize) {
-    (0..count).for_each(|n| node.broadcast("count", &(n, vec![n as u8; size])).unwrap());
+    for n in 0..count {
+        node.broadcast("count", &(n, vec![n as u8; size])).unwrap();
+    }
 }
 
 #[cfg(unix)]
@@ -72,7 +74,8 @@ fn a_node_that_returns_at_once_is_still_heard_and_a_hub_still_relays() {
 #[test]
 fn handlers_may_broadcast_and_bad_messages_deafen_nobody() {
     let answers = Parallel::new(2).run((), |node, ()| {
-        let (echo, mut pongs) = (node.clone(), listen::<u32>(&node, "pong"));
+        let echo = node.clone();
+        let mut pongs = listen::<u32>(&node, "pong");
         node.register("ping", move |_, n: u32| echo.broadcast("pong", &(100 / n)).unwrap());
         node.ready().unwrap();
         expect(node.broadcast("ping", &Func::new(|n: u8| n)), ErrorKind::Codec, "cannot cross");
@@ -87,7 +90,8 @@ fn handlers_may_broadcast_and_bad_messages_deafen_nobody() {
 
 #[test]
 fn a_slow_node_slows_the_broadcaster_and_nobody_loses_a_message() {
-    let ((release, released), (report, sent)) = (channel().unwrap(), channel().unwrap());
+    let (release, released) = channel().unwrap();
+    let (report, sent) = channel().unwrap();
     let run = |node: Node, (released, report): (Receiver<()>, Sender<u32>)| {
         let heard = listen(&node, "count");
         if node.id().index() == 1 {
@@ -106,7 +110,9 @@ fn a_slow_node_slows_the_broadcaster_and_nobody_loses_a_message() {
     let group = std::thread::spawn(move || {
         Parallel::new(3).network(network()).run((released, report), run)
     });
-    (0..4).for_each(|n| assert_eq!(sent.recv_timeout(PATIENCE).unwrap(), n));
+    for n in 0..4 {
+        assert_eq!(sent.recv_timeout(PATIENCE).unwrap(), n);
+    }
     // A slow handler is no silence, however long it takes.
     assert!(sent.recv_timeout(LEASE + ms(500)).is_err());
     release.send(()).unwrap();
@@ -116,12 +122,13 @@ fn a_slow_node_slows_the_broadcaster_and_nobody_loses_a_message() {
 #[test]
 fn a_handlers_broadcast_fails_on_a_full_queue() {
     let sent = Parallel::new(2).run(channel().unwrap(), |node, (release, released)| {
-        let (flooder, (report, sent)) = (node.clone(), mpsc::channel());
+        let flooder = node.clone();
+        let (report, sent) = mpsc::channel();
         node.register("stall", move |_, ()| released.recv().unwrap());
         node.register("flood", move |_, ()| {
             flooder.broadcast("stall", &()).unwrap();
             let mut outcomes = (0..).map(|n| (n, flooder.broadcast("data", &vec![0u8; 1 << 20])));
-            let (n, outcome) = outcomes.find(|(_, it)| it.is_err()).unwrap();
+            let (n, outcome) = outcomes.find(|(_, outcome)| outcome.is_err()).unwrap();
             expect(outcome, ErrorKind::TooLarge, "could deadlock");
             release.send(()).unwrap();
             report.send(n).unwrap();
@@ -137,12 +144,14 @@ fn a_handlers_broadcast_fails_on_a_full_queue() {
 
 #[test]
 fn a_new_group_hears_all_of_a_running_one_and_is_heard() {
-    for (first, second) in TOPOLOGIES.into_iter().flat_map(|it| TOPOLOGIES.map(|other| (it, other)))
+    for (first, second) in
+        TOPOLOGIES.into_iter().flat_map(|one| TOPOLOGIES.map(|other| (one, other)))
     {
         let (report, endpoint) = channel().unwrap();
         let running = std::thread::spawn(move || {
             Parallel::new(2).topology(first).run(report, |node, report: Sender<String>| {
-                let (heard, mut go) = (listen(&node, "count"), listen::<()>(&node, "go"));
+                let heard = listen(&node, "count");
+                let mut go = listen::<()>(&node, "go");
                 node.ready().unwrap();
                 if node.id().index() == 1 {
                     report.send(node.endpoint().to_owned()).unwrap();
@@ -163,7 +172,8 @@ fn a_new_group_hears_all_of_a_running_one_and_is_heard() {
                 hear_counting(heard, 3, 50);
                 node.id()
             });
-        let (attached, running) = (attached.unwrap(), running.join().unwrap().unwrap());
+        let attached = attached.unwrap();
+        let running = running.join().unwrap().unwrap();
         assert!(attached.iter().all(|id| !running.contains(id)));
     }
 }
@@ -242,7 +252,8 @@ fn two_groups_that_attach_at_once_hear_each_other() {
 #[test]
 fn a_frozen_attached_node_costs_the_others_no_message() {
     let heard = Parallel::new(3).topology(Topology::Star).network(network()).run((), |node, ()| {
-        let (heard, mut guests) = (listen(&node, "count"), listen::<u32>(&node, "guest"));
+        let heard = listen(&node, "count");
+        let mut guests = listen::<u32>(&node, "guest");
         node.ready().unwrap();
         let _guest = (node.id().index() == 0).then(|| {
             let guest = procworker::spawn(node.endpoint().to_owned(), |endpoint| {

@@ -21,7 +21,8 @@ fn one_each(remote: &Remote, hosts: &[ServerProxy; 2]) -> [EnvProxy; 2] {
 fn freeze_one_of_two(remote: &Remote, hosts: &[ServerProxy; 2]) {
     let [frozen, healthy] = one_each(remote, hosts);
     freeze(pid(&hosts[0]));
-    let (large, behind) = (frozen.send().length(&vec![1; 8 << 20]), frozen.send().step());
+    let large = frozen.send().length(&vec![1; 8 << 20]);
+    let behind = frozen.send().step();
     // The link is closed after the calls have failed, and that must not stall anybody either.
     let mut after = 0;
     while after < 100 {
@@ -37,7 +38,8 @@ fn freeze_one_of_two(remote: &Remote, hosts: &[ServerProxy; 2]) {
 #[test]
 fn workers_go_to_the_least_loaded_host() {
     let hosts = [host(), host()];
-    let (first, both) = (connect(&hosts[..1]), connect(&hosts));
+    let first = connect(&hosts[..1]);
+    let both = connect(&hosts);
     let _others = Supervisor::spawn(vec![EnvProxy::new(0).on(&first); 2]).unwrap();
     eventually("the load is known", || both.hosts().iter().any(|host| host.workers == 2));
     let envs = Supervisor::spawn(vec![EnvProxy::new(0).on(&both); 4]).unwrap();
@@ -50,8 +52,10 @@ fn workers_go_to_the_least_loaded_host() {
 fn a_restart_after_a_killed_host_lands_on_another() {
     let hosts = [host(), host()];
     let env = EnvProxy::new(0).on(&connect(&hosts)).restart(Restart::on_crash()).spawn().unwrap();
-    let (worker, parent) = (env.process().unwrap(), env.parent().unwrap());
-    let (hung, behind) = (env.send().hang(), env.send().step());
+    let worker = env.process().unwrap();
+    let parent = env.parent().unwrap();
+    let hung = env.send().hang();
+    let behind = env.send().step();
     kill(parent);
     assert!(expect(hung.recv(), ErrorKind::Unreachable, "").may_have_run());
     // The host had it, and nobody can tell how far it got.
@@ -100,7 +104,8 @@ fn the_callers_own_lease_counts_and_a_long_call_is_no_silence() {
 
 #[test]
 fn a_call_is_not_run_again_when_its_host_comes_back() {
-    let (host, scratch) = (host(), Scratch::new());
+    let host = host();
+    let scratch = Scratch::new();
     let remote = connect([&host]);
     let env = EnvProxy::with_diary(scratch.diary()).on(&remote).spawn().unwrap();
     let worker = env.process().unwrap();
@@ -142,7 +147,8 @@ fn dropping_a_host_ends_its_workers_and_frees_its_endpoint() {
     expect(start(), ErrorKind::Config, "cannot listen");
     let remote = Remote::connect(network().connect(&endpoint)).unwrap();
     let env = EnvProxy::new(0).on(&remote).spawn().unwrap();
-    let (worker, hung) = (env.process().unwrap(), env.send().hang());
+    let worker = env.process().unwrap();
+    let hung = env.send().hang();
     drop(host);
     assert!(ended(worker));
     assert_eq!(std::fs::read_dir(&scratch.0).unwrap().count(), 0);
@@ -170,7 +176,8 @@ fn no_connection_lingers_when_it_is_closed() {
         let host = Host::new(network().listen(ANY_PORT)).offer::<Env>().start().unwrap();
         let _remote = Remote::connect(network().connect(&host.endpoints()[0])).unwrap();
         let option = |fd, name| {
-            let (mut value, mut size) = (0i32, 4);
+            let mut value = 0i32;
+            let mut size = 4;
             // SAFETY: the kernel writes at most `size` bytes, the option's first field.
             unsafe {
                 libc::getsockopt(fd, libc::SOL_SOCKET, name, (&raw mut value).cast(), &mut size)
@@ -210,7 +217,7 @@ impl Namespaces {
     fn new() -> Option<Self> {
         let names = Self([0, 1].map(|side| format!("procworker-{}-{side}", std::process::id())));
         let add = |name| Command::new("ip").args(["netns", "add", name]).output();
-        if !names.0.iter().all(|name| add(name).is_ok_and(|it| it.status.success())) {
+        if !names.0.iter().all(|name| add(name).is_ok_and(|output| output.status.success())) {
             return None;
         }
         names.ip(0, &format!("link add wire type veth peer name wire netns {}", names.0[1]));
@@ -262,7 +269,8 @@ fn a_cut_link_fails_calls_once_and_heals() {
 
     let client = procworker::spawn(namespaces.0.clone(), |[far, near]| {
         let set_link = |state| run(Path::new("/"), &format!("ip -n {far} link set wire {state}"));
-        let (remote, scratch) = (Remote::connect(enter(&near).connect(ENDPOINT)), Scratch::new());
+        let remote = Remote::connect(enter(&near).connect(ENDPOINT));
+        let scratch = Scratch::new();
         let env = EnvProxy::with_diary(scratch.diary()).on(&remote.unwrap()).spawn().unwrap();
         let worker = env.process().unwrap();
 

@@ -131,7 +131,8 @@ fn a_reply_is_a_future(place: Place) {
 
 fn an_overrun_fails_the_calls_behind_it(place: Place) {
     let env = place(EnvProxy::new(1)).spawn().unwrap();
-    let (hung, behind) = (env.with_timeout(ms(200)).send().hang(), env.send().step());
+    let hung = env.with_timeout(ms(200)).send().hang();
+    let behind = env.send().step();
     assert!(expect(hung.recv(), ErrorKind::Timeout, "`hang`").state_lost());
     assert!(!expect(behind.recv(), ErrorKind::Timeout, "").may_have_run());
     env.handle().restart().unwrap();
@@ -165,7 +166,8 @@ fn a_supervisor_calls_all_and_pools(place: Place) {
 
 fn a_crash_comes_with_its_signal_and_stack(place: Place) {
     let env = place(EnvProxy::new(0)).spawn().unwrap();
-    let (crash, behind) = (env.send().abort(), env.send().step());
+    let crash = env.send().abort();
+    let behind = env.send().step();
     let error = expect(crash.recv(), ErrorKind::Died, &format!("Env died in `abort`: {ABORT}"));
     assert_eq!((Death::of(&error), error.may_have_run()), (Some(Death::Abort), true));
     assert!(error.backtrace().unwrap().contains("Env::abort"), "{error:?}");
@@ -182,7 +184,8 @@ fn an_overrun_kills_and_tells_where(place: Place) {
 
 fn replies_before_a_crash_arrive_and_later_calls_find_a_new_worker(place: Place) {
     let env = place(EnvProxy::new(0)).restart(Restart::on_crash()).spawn().unwrap();
-    let (large, exit) = (env.send().zeros(4 << 20), env.send().exit(7));
+    let large = env.send().zeros(4 << 20);
+    let exit = env.send().exit(7);
     assert_eq!(exit.recv().unwrap_err().exit_code(), Some(7));
     assert_eq!(large.recv().unwrap().len(), 4 << 20);
     assert_eq!((env.step().unwrap(), env.handle().restarts()), (1, 1));
@@ -190,7 +193,8 @@ fn replies_before_a_crash_arrive_and_later_calls_find_a_new_worker(place: Place)
 
 fn kill_returns_once_the_process_is_gone(place: Place) {
     let env = place(EnvProxy::new(0)).spawn().unwrap();
-    let (pid, hung) = (env.process().unwrap(), env.send().hang());
+    let pid = env.process().unwrap();
+    let hung = env.send().hang();
     env.handle().kill();
     assert!(reaped(pid) && !env.handle().is_alive());
     expect(hung.recv(), ErrorKind::Stopped, "");
@@ -233,7 +237,8 @@ fn output_is_there_with_the_reply(place: Place) {
 #[cfg(unix)]
 #[test]
 fn inherited_output_is_the_callers_and_a_flood_loses_no_line() {
-    let (host, scratch) = (host(), Scratch::new());
+    let host = host();
+    let scratch = Scratch::new();
     let caller =
         procworker::Task::new((host.endpoint().unwrap(), scratch.diary()), |(endpoint, path)| {
             let file = std::fs::File::create(path).unwrap();
@@ -298,7 +303,8 @@ fn a_call_can_be_taken_back_before_and_after_it_has_begun(place: Place) {
     let env = place(EnvProxy::with_diary(diary.clone())).queue_timeout(ms(2000)).spawn().unwrap();
     let running = env.send().await_cancel();
     eventually("it has begun", || diary.exists());
-    let (cancelled, expired) = (env.send().step(), env.send().step());
+    let cancelled = env.send().step();
+    let expired = env.send().step();
     cancelled.cancel();
     for (call, kind) in [(cancelled, ErrorKind::Cancelled), (expired, ErrorKind::Busy)] {
         let error = call.recv().unwrap_err();
@@ -313,7 +319,8 @@ fn one_of_several_large_calls_can_be_taken_back(place: Place) {
     let env = place(EnvProxy::new(0)).spawn().unwrap();
     let running = env.send().await_cancel();
     let floats = |number: u8| vec![f32::from(number); 1 << 18];
-    let [first, second, third] = [1, 2, 3].map(|it| env.send().echo(floats(it), "é".repeat(9000)));
+    let [first, second, third] =
+        [1, 2, 3].map(|number| env.send().echo(floats(number), "é".repeat(9000)));
     second.cancel();
     expect(second.recv(), ErrorKind::Cancelled, "");
     running.cancel();
@@ -362,8 +369,8 @@ fn a_crash_is_the_last_item_of_a_stream(place: Place) {
 #[test]
 fn a_remote_workers_proxy_goes_to_a_local_worker_and_none_goes_the_other_way() {
     remotely(|place| {
-        let (far, near) =
-            (place(EnvProxy::new(7)).spawn().unwrap(), EnvProxy::new(0).spawn().unwrap());
+        let far = place(EnvProxy::new(7)).spawn().unwrap();
+        let near = EnvProxy::new(0).spawn().unwrap();
         assert_eq!(near.befriend(far.clone()).unwrap(), 7);
         expect(far.befriend(near), ErrorKind::Codec, "proxy");
     });
@@ -393,7 +400,8 @@ fn a_pool_replaces_workers_that_crash_are_deaf_or_are_too_large(place: Place) {
     let diary = directory.path().join("diary");
     let spec = place(EnvProxy::with_diary(diary.clone())).pool(1).cancel_grace(ms(20));
     let pool = spec.recycle(Recycle::new().above_memory(1)).spawn().unwrap();
-    let (deaf, crash) = (pool.send().hang(), pool.send().exit(3));
+    let deaf = pool.send().hang();
+    let crash = pool.send().exit(3);
     let steps = [(); 2].map(|()| pool.send().step());
     eventually("it has begun", || diary.exists());
     deaf.cancel();

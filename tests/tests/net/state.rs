@@ -26,16 +26,19 @@ fn a_worker_whose_host_is_killed_comes_back_on_another_with_its_state() {
 
 #[test]
 fn a_standby_waits_on_the_other_host() {
-    let (hosts, (sender, events)) = ([host(), host()], std::sync::mpsc::channel());
+    let hosts = [host(), host()];
+    let (sender, events) = std::sync::mpsc::channel();
     let slow = Restart::on_crash().backoff(PATIENCE * 10, PATIENCE * 10);
     let spec = TabProxy::new().on(&connect(&hosts)).restart(slow).standby();
     let tab = spec.on_event(move |event| _ = sender.send(event.clone())).spawn().unwrap();
     assert!(
-        events.iter().any(|it| it.worker == "Tab standby" && matches!(it.kind, EventKind::Started))
+        events
+            .iter()
+            .any(|event| event.worker == "Tab standby" && matches!(event.kind, EventKind::Started))
     );
     tab.add(5).unwrap();
     kill(tab.parent().unwrap());
-    assert!(events.iter().any(|it| matches!(it.kind, EventKind::Crashed(_))));
+    assert!(events.iter().any(|event| matches!(event.kind, EventKind::Crashed(_))));
     assert_eq!(tab.send().add(1).recv_timeout(PATIENCE).unwrap(), 6);
 }
 
@@ -47,8 +50,9 @@ fn a_crash_on_a_host_that_lives_costs_one_call() {
         .restart(Restart::on_crash().or_panic())
         .spawn()
         .unwrap();
-    let (before, crash, behind) =
-        (tab.send().add(5), tab.send().add_and_panic(), tab.send().add(1));
+    let before = tab.send().add(5);
+    let crash = tab.send().add_and_panic();
+    let behind = tab.send().add(1);
     assert!(!expect(crash.recv(), ErrorKind::Panicked, "tripped").state_lost());
     assert_eq!(recv_all([before, behind]).unwrap(), [5, 6]);
 }

@@ -104,7 +104,11 @@ fn a_callback_gets_its_descriptor_whoever_reads_the_link() {
     let pool = CodecProxy::new().pool(1).spawn().unwrap();
     std::thread::scope(|scope| {
         for _ in 0..3 {
-            scope.spawn(|| (0..100).for_each(|_| pool.hand_back(Fd(gate().0), drop).unwrap()));
+            scope.spawn(|| {
+                for _ in 0..100 {
+                    pool.hand_back(Fd(gate().0), drop).unwrap();
+                }
+            });
         }
     });
 }

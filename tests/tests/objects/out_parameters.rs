@@ -26,7 +26,9 @@ impl Filter {
         log: &mut Vec<String>,
         runs: &mut u32,
     ) -> &str {
-        samples.iter_mut().for_each(|sample| *sample *= gain);
+        for sample in samples.iter_mut() {
+            *sample *= gain;
+        }
         log.push(format!("{} samples", samples.len()));
         *runs += 1;
         "done"

@@ -25,7 +25,9 @@ fn prefixed_floods_lose_nothing_and_never_mix() {
             let spec = PrinterProxy::new().name(name).output(Output::Prefix);
             std::thread::spawn(move || spec.spawn().unwrap().numbers(2000, 9000).unwrap())
         };
-        ["a", "b"].map(flood).into_iter().for_each(|thread| thread.join().unwrap());
+        for thread in ["a", "b"].map(flood) {
+            thread.join().unwrap();
+        }
     });
     let mut next = [0, 0];
     for line in BufReader::new(reader).lines().take(4000).map(Result::unwrap) {
@@ -61,7 +63,8 @@ fn a_blocked_stdout_stops_no_call_and_the_loss_is_told() {
         redirect(std::io::stderr(), &writer);
         let printer = printer(Output::Prefix);
         printer.numbers(30_000, 1000).unwrap();
-        let (mut seen, mut lost) = (0, 0);
+        let mut seen = 0;
+        let mut lost = 0;
         for line in BufReader::new(reader).lines().map(Result::unwrap) {
             dropped(&line).map(|count| lost += count).unwrap_or_else(|| seen += 1);
             if line.starts_with("[Printer]: 29999") {
@@ -91,7 +94,8 @@ fn a_caller_that_holds_stdout_is_not_deadlocked() {
     isolated(|()| {
         let (mut reader, writer) = std::io::pipe().unwrap();
         redirect(std::io::stdout(), &writer);
-        let (printer, held) = (printer(Output::Prefix), std::io::stdout().lock());
+        let printer = printer(Output::Prefix);
+        let held = std::io::stdout().lock();
         printer.write(b"late\n").unwrap();
         drop(held);
         let mut line = [0; 16];
@@ -105,7 +109,9 @@ fn a_stdout_with_no_reader_causes_no_panic() {
     let parent = Task::new((), |()| {
         redirect(std::io::stdout(), &std::io::pipe().unwrap().1);
         let printer = printer(Output::Prefix);
-        (0..2).for_each(|_| printer.both().unwrap());
+        for _ in 0..2 {
+            printer.both().unwrap();
+        }
     });
     let parent = parent.output(Output::Collect).spawn().unwrap();
     assert!(parent.wait(PATIENCE));

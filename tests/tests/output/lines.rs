@@ -22,7 +22,8 @@ fn a_progress_bar_shows_while_the_worker_runs() {
 
 #[test]
 fn a_huge_line_arrives_in_pieces() {
-    let (printer, line) = (printer(Output::Collect), "€".repeat(1 << 20));
+    let printer = printer(Output::Collect);
+    let line = "€".repeat(1 << 20);
     printer.write(format!("{line}\n").as_bytes()).unwrap();
     let output = printer.handle().output();
     assert!(output.len() == 4 && texts(&output).concat() == line);

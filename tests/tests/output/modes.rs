@@ -20,7 +20,8 @@ fn each_mode_prints_and_collects_what_it_says() {
         });
         let parent = parent.output(Output::Collect).spawn().unwrap();
         assert!(parent.wait(PATIENCE));
-        let mut seen: Vec<_> = parent.output().into_iter().map(|it| (it.stream, it.text)).collect();
+        let mut seen: Vec<_> =
+            parent.output().into_iter().map(|line| (line.stream, line.text)).collect();
         seen.sort_by_key(|(stream, _)| *stream == OutputStream::Stderr);
         let expected = prefix.into_iter().flat_map(|prefix| {
             [
@@ -61,7 +62,8 @@ fn what_was_printed_before_a_reply_is_printed_before_the_caller_goes_on() {
 #[test]
 fn output_is_kept_across_restarts_and_apart_between_spawns() {
     let spec = PrinterProxy::new().output(Output::Collect).restart(Restart::on_crash());
-    let (printer, other) = (spec.spawn().unwrap(), spec.spawn().unwrap());
+    let printer = spec.spawn().unwrap();
+    let other = spec.spawn().unwrap();
     printer.printf_and_crash().unwrap_err();
     printer.write(b"again\n").unwrap();
     assert_eq!(texts(&printer.handle().output()), ["step 7", "and half", "again"]);
@@ -81,7 +83,8 @@ fn a_process_that_the_worker_starts_is_captured_too() {
 fn workers_share_one_relay_that_ends_with_them() {
     isolated(|()| {
         drop(printer(Output::Inherit));
-        let (threads, descriptors) = (count("task"), count("fd"));
+        let threads = count("task");
+        let descriptors = count("fd");
         let printers = [Output::Prefix; 4].map(printer);
         assert_eq!(
             (count("task"), count("fd")),

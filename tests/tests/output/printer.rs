@@ -30,7 +30,9 @@ impl Printer {
     pub fn numbers(&self, count: usize, spaces: usize) {
         let mut out = std::io::BufWriter::new(std::io::stdout());
         let padding = " ".repeat(spaces);
-        (0..count).for_each(|number| writeln!(out, "{number}{padding}").unwrap());
+        for number in 0..count {
+            writeln!(out, "{number}{padding}").unwrap();
+        }
     }
 
     pub fn flood_for_good(&self) {
@@ -44,7 +46,9 @@ impl Printer {
         }
         // SAFETY: the text ends with a NUL.
         unsafe { puts(c"step 7".as_ptr()) };
-        b"and half".iter().for_each(|&byte| _ = putchar(byte.into()));
+        for &byte in b"and half" {
+            putchar(byte.into());
+        }
         // SAFETY: nothing is mapped at this address, so the write changes nothing and faults.
         unsafe { std::ptr::without_provenance_mut::<u8>(8).write_volatile(1) };
     }

@@ -63,7 +63,9 @@ fn a_receiver_crosses_unless_it_holds_values_that_do_not_describe_themselves() {
     let editor = editor(locate(ONE)).spawn().unwrap();
     let (sender, styles) = channel().unwrap();
     let sum = editor.send().gather(styles);
-    (1..=100).for_each(|width| sender.send(Style { width }).unwrap());
+    for width in 1..=100 {
+        sender.send(Style { width }).unwrap();
+    }
     drop(sender);
     assert_eq!(sum.recv().unwrap(), 5050);
 

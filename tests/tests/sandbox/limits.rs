@@ -14,7 +14,9 @@ const MIB: usize = 1 << 20;
 fn filled() -> File {
     // SAFETY: the name ends with a NUL, and the descriptor is new.
     let mut file = unsafe { File::from_raw_fd(libc::memfd_create(c"hoard".as_ptr(), 0)) };
-    (0..16).for_each(|_| file.write_all(&[1; MIB]).unwrap());
+    for _ in 0..16 {
+        file.write_all(&[1; MIB]).unwrap();
+    }
     file
 }
 
@@ -25,7 +27,9 @@ fn map(len: usize, flags: i32, fd: i32) -> bool {
 
 /// Repeats what takes 16 MiB until it has 512, and waits.
 fn hoard(take: impl Fn()) -> bool {
-    (0..32).for_each(|_| take());
+    for _ in 0..32 {
+        take();
+    }
     forever()
 }
 

@@ -29,10 +29,14 @@ fn a_call_that_has_not_begun_resolves_at_once_and_never_runs_wherever_it_waits()
 #[test]
 fn a_cancel_that_races_the_start_is_truthful_either_way() {
     with_one_worker(|spec| {
-        let (clerk, mut ran, mut random) = (spec.spawn().unwrap(), 0, fastrand::Rng::with_seed(1));
+        let clerk = spec.spawn().unwrap();
+        let mut ran = 0;
+        let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..3000 {
             let call = clerk.send().count();
-            (0..random.u8(..40)).for_each(|_| std::hint::spin_loop());
+            for _ in 0..random.u8(..40) {
+                std::hint::spin_loop();
+            }
             call.cancel();
             match call.recv() {
                 Ok(count) => assert_eq!(std::mem::replace(&mut ran, count) + 1, count),
@@ -46,7 +50,8 @@ fn a_cancel_that_races_the_start_is_truthful_either_way() {
 #[test]
 fn a_running_call_can_notice_and_the_next_is_not_told() {
     with_one_worker(|spec| {
-        let (clerk, (begun, has_begun)) = (spec.spawn().unwrap(), channel().unwrap());
+        let clerk = spec.spawn().unwrap();
+        let (begun, has_begun) = channel().unwrap();
         let search = clerk.send().search(begun);
         has_begun.recv().unwrap();
         search.cancel();
@@ -105,7 +110,8 @@ fn a_cancelled_call_does_not_hide_a_frozen_worker_from_the_limits_behind_it() {
     let clerk = ClerkProxy::new().spawn().unwrap();
     freeze(clerk.pid().unwrap());
     let limited = clerk.with_timeout(ms(500));
-    let (first, second) = (limited.send().count(), limited.send().count());
+    let first = limited.send().count();
+    let second = limited.send().count();
     first.cancel();
     never_ran(second.recv(), ErrorKind::Timeout);
 }
@@ -117,7 +123,8 @@ fn what_is_no_call_or_is_detached_is_not_cancelled() {
     let clerk = start.recv().unwrap();
     let held = clerk.occupy();
     clerk.send().count().cancel_on_drop().detach();
-    let (last, stop) = (clerk.send().count(), clerk.handle().stop(PATIENCE));
+    let last = clerk.send().count();
+    let stop = clerk.handle().stop(PATIENCE);
     stop.cancel();
     drop(held);
     assert_eq!((last.recv().unwrap(), stop.recv().unwrap()), (2, ()));

@@ -125,7 +125,8 @@ pub struct Held {
 impl ClerkProxy {
     /// Returns once the call has begun.
     pub fn occupy(&self) -> Held {
-        let ((begun, has_begun), (go, wait)) = (channel().unwrap(), channel().unwrap());
+        let (begun, has_begun) = channel().unwrap();
+        let (go, wait) = channel().unwrap();
         let call = self.send().hold(begun, wait);
         Held { call, pid: has_begun.recv_timeout(PATIENCE).unwrap(), go }
     }

@@ -54,7 +54,8 @@ fn a_pool_tells_when_a_workers_starts_have_used_up_its_limit() {
 
 #[test]
 fn an_observer_that_blocks_or_panics_delays_nothing_and_misses_nothing() {
-    let ((opener, gate), (sender, heard)) = (mpsc::channel::<()>(), mpsc::channel());
+    let (opener, gate) = mpsc::channel::<()>();
+    let (sender, heard) = mpsc::channel();
     let gate = Mutex::new(gate);
     let spec = ClerkProxy::new().pool(1).on_event(move |event| {
         _ = (gate.lock().unwrap().recv(), sender.send(event.clone()));

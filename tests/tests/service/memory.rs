@@ -79,9 +79,13 @@ fn cancelled_calls_do_not_pile_up_behind_a_busy_worker() {
             let clerk = spec.spawn().unwrap();
             let _held = clerk.occupy();
             // These fill whatever is bounded.
-            (0..MANY).for_each(|_| send_and_cancel(&clerk, 0));
+            for _ in 0..MANY {
+                send_and_cancel(&clerk, 0);
+            }
             let before = heap_bytes();
-            (0..MANY).for_each(|_| send_and_cancel(&clerk, 0));
+            for _ in 0..MANY {
+                send_and_cancel(&clerk, 0);
+            }
             let growth = growth_since(before);
             assert!(growth < SLACK, "{growth} bytes are kept");
         });
@@ -93,8 +97,12 @@ fn cancelled_calls_never_fill_a_bounded_queue() {
     let check = |clerk: ClerkProxy| {
         let held = clerk.occupy();
         // Together they are more than the 64 MiB that may wait.
-        (0..100).for_each(|_| send_and_cancel(&clerk, MIB));
-        (0..2000).for_each(|_| send_and_cancel(&clerk, 0));
+        for _ in 0..100 {
+            send_and_cancel(&clerk, MIB);
+        }
+        for _ in 0..2000 {
+            send_and_cancel(&clerk, 0);
+        }
         assert_eq!(clerk.load(), (1, 1, 0));
         let calls = [(); 2].map(|()| clerk.send().count());
         held.finish().unwrap();

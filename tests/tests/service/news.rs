@@ -128,7 +128,9 @@ fn watch_tells_the_news_that_a_detached_call_has_missed() {
 fn an_error_that_all_passes_over_has_told_nobody() {
     in_both_modes(|place| {
         let group = Supervisor::spawn(vec![place(fragile()); 2]).unwrap();
-        group.iter().for_each(crash_unheard);
+        for clerk in &group {
+            crash_unheard(clerk);
+        }
         let error = group.all().count().unwrap_err();
         for clerk in &group {
             if error.worker() != Some(clerk.handle().name()) {

@@ -13,7 +13,8 @@ fn assert_names<T>(outcome: Result<T>, option: &str) {
 
 #[test]
 fn an_option_that_makes_no_sense_is_named() {
-    let (lone, rule) = (ClerkProxy::new, Recycle::new());
+    let lone = ClerkProxy::new;
+    let rule = Recycle::new();
     let refused = [
         (lone().pool(0), "`pool`"),
         (lone().grow_to(2, PATIENCE), "`grow_to`"),
@@ -27,7 +28,9 @@ fn an_option_that_makes_no_sense_is_named() {
         (lone().cpus(0..), "`cpus`"),
         (lone().cpus([1023]).pool(2), "`cpus`"),
     ];
-    refused.into_iter().for_each(|(spec, option)| assert_names(spec.spawn(), option));
+    for (spec, option) in refused {
+        assert_names(spec.spawn(), option);
+    }
 
     let task = || Task::new((), drop);
     let refused = [
@@ -38,7 +41,9 @@ fn an_option_that_makes_no_sense_is_named() {
         (task().cancel_grace(PATIENCE), "`cancel_grace`"),
         (task().recycle(rule), "`recycle`"),
     ];
-    refused.into_iter().for_each(|(spec, option)| assert_names(spec.spawn(), option));
+    for (spec, option) in refused {
+        assert_names(spec.spawn(), option);
+    }
 
     assert_names(Supervisor::spawn([lone().pool(2)]), "`pool`");
     assert_names(lone().spawn().unwrap().handle().resize(2), "`resize`");

@@ -36,9 +36,11 @@ fn a_request_for_a_pin_tells_of_state_that_was_lost_unheard() {
 #[test]
 fn a_pin_waits_its_turn_in_a_pool_and_has_the_worker_until_its_last_clone_goes() {
     let pool = ClerkProxy::new().pool(1).spawn().unwrap();
-    let (held, before) = (pool.occupy(), pool.send().count());
+    let held = pool.occupy();
+    let before = pool.send().count();
     drop(pool.handle().pinned());
-    let (pin, after) = (pool.handle().pinned(), pool.send().count());
+    let pin = pool.handle().pinned();
+    let after = pool.send().count();
     assert_eq!(pool.load(), (1, 1, 3));
     let pid = held.pid;
     drop(held);

@@ -30,10 +30,12 @@ fn calls_begin_in_order_and_pass_a_slow_one() {
 
 #[test]
 fn the_queue_moves_on_although_nobody_waits() {
-    let (pool, (begun, has_begun)) =
-        (ClerkProxy::new().pool(1).spawn().unwrap(), channel().unwrap());
+    let pool = ClerkProxy::new().pool(1).spawn().unwrap();
+    let (begun, has_begun) = channel().unwrap();
     let held = pool.occupy();
-    (0..100).for_each(|_| pool.send().count().detach());
+    for _ in 0..100 {
+        pool.send().count().detach();
+    }
     pool.send().hold(begun, channel().unwrap().1).detach();
     drop(held);
     has_begun.recv_timeout(PATIENCE).unwrap();
@@ -56,7 +58,8 @@ fn a_call_that_was_given_to_a_dying_worker_goes_to_the_next() {
 #[test]
 fn a_channel_closes_when_the_worker_drops_it_although_the_pool_had_kept_a_copy() {
     let pool = ClerkProxy::new().pool(1).spawn().unwrap();
-    let ((begun, has_begun), (_go, wait)) = (channel().unwrap(), channel().unwrap());
+    let (begun, has_begun) = channel().unwrap();
+    let (_go, wait) = channel().unwrap();
     let call = pool.send().hold(begun, wait);
     assert_eq!(has_begun.iter().count(), 1);
     assert!(!call.is_ready());
@@ -142,7 +145,9 @@ fn resizing_lets_busy_workers_finish_and_lifts_growth() {
     pool.handle().resize(1).unwrap();
     let waiting = pool.send().count();
     assert_eq!(pool.load(), (3, 3, 1));
-    held.into_iter().for_each(|held| held.finish().unwrap());
+    for call in held {
+        call.finish().unwrap();
+    }
     assert_eq!(waiting.recv().unwrap(), 1);
     eventually("two have gone", || pids.map(reaped) == [true, true, false]);
 }
@@ -158,7 +163,9 @@ fn while_no_worker_can_start_calls_fail_and_it_keeps_trying() {
         let held = [pool.occupy(), pool.occupy()];
         let waiting = pool.send().count();
         std::fs::write(&path, "").unwrap();
-        held.iter().for_each(|held| kill(held.pid));
+        for call in &held {
+            kill(call.pid);
+        }
         let error = never_ran(waiting.recv(), ErrorKind::Failed).to_string();
         assert!(error.contains("no worker of its pool can start: the licence is gone"), "{error}");
         never_ran(pool.count(), ErrorKind::Failed);
@@ -174,7 +181,8 @@ fn a_shutdown_does_not_wait_for_workers_that_cannot_start() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("expired");
     let pool = ClerkProxy::unless_exists(path.clone()).pool(1).spawn().unwrap();
-    let (held, waiting) = (pool.occupy(), pool.send().count());
+    let held = pool.occupy();
+    let waiting = pool.send().count();
     let stop = pool.handle().stop(Duration::MAX);
     std::fs::write(&path, "").unwrap();
     kill(held.pid);
@@ -230,15 +238,17 @@ fn a_shutdown_works_off_the_queue_and_takes_no_more() {
 fn a_shutdown_that_runs_out_of_grace_fails_what_is_left() {
     for waiting in [0, 2] {
         let pool = ClerkProxy::new().pool(1).spawn().unwrap();
-        let (held, waiting) =
-            (pool.occupy(), Vec::from_iter((0..waiting).map(|_| pool.send().count())));
+        let held = pool.occupy();
+        let waiting = Vec::from_iter((0..waiting).map(|_| pool.send().count()));
         let error = pool.handle().shutdown(ms(30)).unwrap_err();
         assert!(
             error.to_string().ends_with("not shut down after 30ms, and was forced to"),
             "{error}"
         );
         assert_eq!(held.call.recv().unwrap_err().kind(), ErrorKind::Stopped);
-        waiting.into_iter().for_each(|call| drop(never_ran(call.recv(), ErrorKind::Stopped)));
+        for call in waiting {
+            drop(never_ran(call.recv(), ErrorKind::Stopped));
+        }
         assert!(reaped(held.pid));
     }
 }
@@ -246,12 +256,14 @@ fn a_shutdown_that_runs_out_of_grace_fails_what_is_left() {
 #[test]
 fn kill_and_restart_cover_all_workers() {
     let pool = ClerkProxy::new().pool(2).spawn().unwrap();
-    let (held, waiting) = ([pool.occupy(), pool.occupy()], pool.send().count());
+    let held = [pool.occupy(), pool.occupy()];
+    let waiting = pool.send().count();
     pool.handle().restart().unwrap();
     assert!(held.iter().all(|held| reaped(held.pid)));
     assert_eq!((waiting.recv().unwrap(), pool.handle().restarts()), (1, 2));
 
-    let (held, waiting) = ([pool.occupy(), pool.occupy()], pool.send().count());
+    let held = [pool.occupy(), pool.occupy()];
+    let waiting = pool.send().count();
     pool.handle().kill();
     assert!(held.iter().all(|held| reaped(held.pid)));
     never_ran(waiting.recv(), ErrorKind::Stopped);
@@ -270,7 +282,9 @@ fn output_and_stacks_name_each_worker() {
             String::new()
         })
     };
-    pins.iter().for_each(|worker| drop(worker.ask(greet()).unwrap()));
+    for worker in &pins {
+        drop(worker.ask(greet()).unwrap());
+    }
     let mut lines = Vec::from_iter(pool.handle().output().iter().map(ToString::to_string));
     lines.sort();
     assert_eq!(lines, ["[Clerk-0]: hello", "[Clerk-1]: hello"]);
@@ -302,8 +316,11 @@ fn a_call_outlives_any_number_of_workers_that_die_before_they_begin_it() {
     let pool = ClerkProxy::new().pool(20).spawn().unwrap();
     let pins = [(); 20].map(|()| pool.handle().pinned().recv().unwrap());
     let pids = pins.map(|pinned| pinned.handle().pid().unwrap());
-    pids.into_iter().for_each(freeze);
-    let (call, stop) = (pool.send().count(), pool.handle().stop(PATIENCE));
+    for pid in pids {
+        freeze(pid);
+    }
+    let call = pool.send().count();
+    let stop = pool.handle().stop(PATIENCE);
     // The worker that came free last has the call.
     for pid in pids.into_iter().rev() {
         kill(pid);
@@ -321,8 +338,12 @@ fn growth_pauses_while_the_added_worker_cannot_start() {
     let spec = ClerkProxy::unless_exists(path.clone()).restart(FRAGILE.limit(1, PATIENCE));
     let (pool, events) = observed(spec.pool(1).grow_to(2, PATIENCE));
     std::fs::write(&path, "").unwrap();
-    let (_held, sent, waiting) = (pool.occupy(), std::time::Instant::now(), pool.send().count());
-    (0..2).for_each(|_| drop(events.skip_to("gave up")));
+    let _held = pool.occupy();
+    let sent = std::time::Instant::now();
+    let waiting = pool.send().count();
+    for _ in 0..2 {
+        drop(events.skip_to("gave up"));
+    }
     assert!(sent.elapsed() >= ms(1000));
     std::fs::remove_file(&path).unwrap();
     assert_eq!(waiting.recv().unwrap(), 1);

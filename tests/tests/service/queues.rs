@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 fn a_full_queue_refuses_at_once_and_a_cancelled_call_makes_room() {
     with_one_worker(|spec| {
         let clerk = spec.max_queue(2).spawn().unwrap();
-        let (held, first, second) = (clerk.occupy(), clerk.send().count(), clerk.send().count());
+        let held = clerk.occupy();
+        let first = clerk.send().count();
+        let second = clerk.send().count();
         let error = never_ran(clerk.count(), ErrorKind::Busy);
         let expected = "Clerk was busy before `count` ran: its `max_queue` of 2 is reached";
         assert!(error.to_string().starts_with(expected), "{error}");
@@ -62,7 +64,8 @@ fn too_many_unsent_bytes_give_busy_instead_of_blocking() {
 fn a_call_that_waits_too_long_never_runs_and_one_that_has_begun_goes_on() {
     with_one_worker(|spec| {
         let clerk = spec.queue_timeout(ms(1000)).spawn().unwrap();
-        let (held, sent) = (clerk.occupy(), Instant::now());
+        let held = clerk.occupy();
+        let sent = Instant::now();
         clerk.send().count().detach();
         never_ran(clerk.count(), ErrorKind::Busy);
         assert!(sent.elapsed() >= ms(1000));

@@ -201,7 +201,8 @@ pub fn with_account(check: impl Fn(Spec<Account>, Panel)) {
 impl AccountProxy {
     /// Returns once the call has added `amount`. It ends when the sender is dropped.
     pub fn occupy(&self, amount: u64) -> (Pending<()>, Sender<()>) {
-        let ((begun, has_begun), (go, wait)) = (channel().unwrap(), channel().unwrap());
+        let (begun, has_begun) = channel().unwrap();
+        let (go, wait) = channel().unwrap();
         let call = self.send().add_and_hold(amount, begun, wait);
         assert_eq!(has_begun.recv_timeout(PATIENCE).unwrap_err().kind(), ErrorKind::Stopped);
         (call, go)
@@ -209,7 +210,8 @@ impl AccountProxy {
 
     /// Kills its process, and returns once that has been noticed.
     pub fn murder(&self) {
-        let (pid, crashes) = (self.handle().pid().unwrap(), self.handle().stats().crashes);
+        let pid = self.handle().pid().unwrap();
+        let crashes = self.handle().stats().crashes;
         kill(pid);
         eventually("the crash is noticed", || self.handle().stats().crashes > crashes);
     }

@@ -23,7 +23,8 @@ fn a_restore_takes_no_place_in_the_queue() {
 fn a_crash_costs_one_call_and_those_behind_it_go_on_in_order() {
     with_account(|spec, _| {
         let account = spec.spawn().unwrap();
-        let (before, crash) = (account.send().add(5), account.send().add_and_panic(100));
+        let before = account.send().add(5);
+        let crash = account.send().add_and_panic(100);
         // These are more than a ring holds, and some are too long to be copied.
         let send = |n| {
             account.send().add_all(if n % 100 == 0 {
@@ -45,7 +46,8 @@ fn an_overrun_is_rolled_back_too() {
     with_account(|spec, _| {
         let account = spec.spawn().unwrap();
         account.add(5).unwrap();
-        let ((begun, _), (_go, wait)) = (channel().unwrap(), channel().unwrap());
+        let (begun, _) = channel().unwrap();
+        let (_go, wait) = channel().unwrap();
         let hung = account.with_timeout(ms(50)).send().add_and_hold(100, begun, wait);
         let next = account.send().add(1);
         let error = hung.recv().unwrap_err();
@@ -96,7 +98,8 @@ fn a_stream_is_saved_when_it_ends_and_undone_if_it_crashes() {
     with_account(|spec, _| {
         let account = spec.spawn().unwrap();
         assert_eq!(account.count_up(3, 0).unwrap().count(), 3);
-        let (crashing, behind) = (account.send().count_up(5, 6), account.send().count_up(2, 0));
+        let crashing = account.send().count_up(5, 6);
+        let behind = account.send().count_up(2, 0);
         let mut items = crashing.recv().unwrap();
         assert_eq!([(); 2].map(|()| items.next().unwrap().unwrap()), [4, 5]);
         expect_outcome(items.next().unwrap(), Panicked, (true, false));
@@ -147,7 +150,8 @@ fn a_pinned_proxy_still_ends_with_its_life() {
         let account = spec.spawn().unwrap();
         let pinned = account.handle().pinned().recv().unwrap();
         let (_held, go) = pinned.occupy(5);
-        let (crash, behind) = (pinned.send().add_and_panic(100), pinned.send().add(10));
+        let crash = pinned.send().add_and_panic(100);
+        let behind = pinned.send().add(10);
         let free = account.send().add(1);
         drop(go);
         expect_outcome(crash.recv(), Panicked, (true, true));

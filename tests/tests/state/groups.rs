@@ -70,8 +70,10 @@ fn a_busy_worker_with_no_change_unsaved_loses_nothing() {
         .on_crash(OnCrash::RestartAll);
     group[1].add(5).unwrap();
     group[1].handle().save().recv().unwrap();
-    let ((begun, has_begun), (_go, wait)) = (channel().unwrap(), channel().unwrap());
-    let (running, behind) = (group[1].send().look_and_hold(begun, wait), group[1].send().add(1));
+    let (begun, has_begun) = channel().unwrap();
+    let (_go, wait) = channel().unwrap();
+    let running = group[1].send().look_and_hold(begun, wait);
+    let behind = group[1].send().add(1);
     has_begun.recv().unwrap_err();
     group[0].add_and_panic(1).unwrap_err();
     expect_outcome(running.recv(), Stopped, (true, false));

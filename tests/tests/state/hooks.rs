@@ -52,7 +52,8 @@ fn a_reply_whose_save_ends_the_worker_is_not_delivered() {
         account.add(5).unwrap();
         panel.set(Word::OnSave, trouble);
         let limit = if kind == Timeout { ms(1000) } else { PATIENCE };
-        let (call, behind) = (account.with_timeout(limit).send().add(100), account.send().look());
+        let call = account.with_timeout(limit).send().add(100);
+        let behind = account.send().look();
         let error = call.recv().unwrap_err();
         assert_eq!((error.kind(), error.state_lost()), (kind, false), "{error}");
         if kind == Timeout && panel.get(Word::Saves) == 3 {
@@ -88,7 +89,8 @@ fn a_restore_that_fails_is_a_failed_start_and_runs_no_call() {
             spec.restart(FRAGILE.limit(1, PATIENCE)).start_timeout(limit).spawn().unwrap();
         account.add(5).unwrap();
         panel.set(Word::OnRestore, trouble);
-        let (crash, behind) = (account.send().add_and_panic(1), account.send().add(1));
+        let crash = account.send().add_and_panic(1);
+        let behind = account.send().add(1);
         crash.recv().unwrap_err();
         let error = expect_outcome(behind.recv(), Panicked, (false, true));
         assert_says(&error, "its restart failed");

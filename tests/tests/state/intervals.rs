@@ -10,11 +10,14 @@ use std::time::Duration;
 fn a_crash_with_changes_unsaved_is_as_any_other_but_for_the_last_save() {
     with_account(|spec, panel| {
         let account = spec.save_every(Duration::MAX).spawn().unwrap();
-        let (_, saved) = (account.send().add(5), account.handle().save());
+        let added = account.send().add(5);
+        let saved = account.handle().save();
+        drop(added);
         saved.cancel();
         saved.recv().unwrap();
         let (_held, go) = account.occupy(1);
-        let (crash, behind) = (account.send().add_and_panic(1), account.send().add(1));
+        let crash = account.send().add_and_panic(1);
+        let behind = account.send().add(1);
         drop(go);
         expect_outcome(crash.recv(), Panicked, (true, true));
         expect_outcome(behind.recv(), Panicked, (false, true));
@@ -75,8 +78,8 @@ fn a_save_that_fails_in_the_background_goes_to_watch() {
 
 #[test]
 fn a_holder_of_the_proxy_can_ask_for_a_save() {
-    let (holder, account) =
-        (account().0.spawn().unwrap(), account().0.save_every(Duration::MAX).spawn().unwrap());
+    let holder = account().0.spawn().unwrap();
+    let account = account().0.save_every(Duration::MAX).spawn().unwrap();
     account.add(5).unwrap();
     holder.have_saved(account.clone()).unwrap();
     account.murder();

@@ -16,7 +16,7 @@ fn a_life_takes_no_more_than_its_count_and_needs_no_policy_and_no_save_after_eac
         assert_eq!((account.handle().restarts(), account.handle().stats().crashes), (6, 0));
         account.handle().watch().unwrap();
         drop(account);
-        let recycled = events.rest().into_iter().filter(|it| matches!(it, EventKind::Recycled));
+        let recycled = events.rest().into_iter().filter(|kind| matches!(kind, EventKind::Recycled));
         assert_eq!((recycled.count(), panel.get(Word::Drops)), (6, 7));
     });
 }
@@ -25,7 +25,9 @@ fn a_life_takes_no_more_than_its_count_and_needs_no_policy_and_no_save_after_eac
 fn calls_that_nobody_waits_for_go_on_through_recyclings() {
     let (spec, panel) = account();
     let account = spec.recycle(Recycle::new().after_calls(2)).spawn().unwrap();
-    (0..9).for_each(|_| account.send().add(1).detach());
+    for _ in 0..9 {
+        account.send().add(1).detach();
+    }
     eventually("the fifth life is built", || panel.get(Word::Builds) == 5);
     assert_eq!(account.look().unwrap(), 9);
 }
@@ -83,7 +85,8 @@ fn calls_that_wait_their_turn_share_the_fate_of_the_state() {
         let spec = account().0.save_every(interval).recycle(Recycle::new().after_calls(100));
         let account = spec.spawn().unwrap();
         let (_held, go) = account.occupy(5);
-        let (crash, behind) = (account.send().add_and_panic(100), account.send().add(1));
+        let crash = account.send().add_and_panic(100);
+        let behind = account.send().add(1);
         drop(go);
         expect_outcome(crash.recv(), Panicked, (true, is_lost));
         assert_eq!(behind.recv().ok(), (!is_lost).then_some(6));

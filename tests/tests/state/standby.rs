@@ -25,7 +25,8 @@ fn a_standby_takes_over_with_the_state_and_no_pause_and_the_next_is_built() {
                 (panel.get(Word::Builds), account.handle().stats().workers),
                 (total as u32 + 1, 1)
             );
-            let (crash, behind) = (account.send().add_and_panic(100), account.send().add(1));
+            let crash = account.send().add_and_panic(100);
+            let behind = account.send().add(1);
             expect_outcome(crash.recv(), Panicked, (true, false));
             assert_eq!(
                 (behind.recv_timeout(PATIENCE).unwrap(), account.handle().pid()),
@@ -76,7 +77,8 @@ fn its_own_death_fails_no_call_and_it_is_replaced() {
 fn a_worker_and_its_standby_that_die_together_are_restarted() {
     let (account, events) = observed(account().0.standby());
     account.add(5).unwrap();
-    let (standby, pid) = (ready(&events).unwrap(), account.handle().pid().unwrap());
+    let standby = ready(&events).unwrap();
+    let pid = account.handle().pid().unwrap();
     freeze(standby);
     kill(pid);
     eventually("it has taken over", || account.handle().pid() == Some(standby));

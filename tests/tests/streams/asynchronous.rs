@@ -111,7 +111,8 @@ fn async_methods_run_one_at_a_time_with_no_runtime() {
 
 #[test]
 fn a_panic_a_cancel_and_an_overrun_are_as_for_a_plain_method() {
-    let (plain, (begun, has_begun)) = (PlainProxy::new(1).spawn().unwrap(), channel().unwrap());
+    let plain = PlainProxy::new(1).spawn().unwrap();
+    let (begun, has_begun) = channel().unwrap();
     expect(plain.trip(), ErrorKind::Panicked, "tripped");
     let search = plain.send().search(begun);
     has_begun.recv().unwrap();
@@ -126,7 +127,8 @@ fn a_tokio_worker_has_its_runtime_from_its_constructor_to_its_drop_and_between_c
         let (farewell, had_runtime) = channel().unwrap();
         let doubler = place(DoublerProxy::new(farewell)).spawn().unwrap();
         let address = doubler.address().unwrap();
-        let (mut server, mut answer) = (TcpStream::connect(address).unwrap(), Vec::new());
+        let mut server = TcpStream::connect(address).unwrap();
+        let mut answer = Vec::new();
         server.write_all(&[4]).unwrap();
         server.read_to_end(&mut answer).unwrap();
         assert_eq!((answer, doubler.ask(address, 21).unwrap()), (vec![8], 42));
@@ -139,7 +141,8 @@ fn a_tokio_worker_has_its_runtime_from_its_constructor_to_its_drop_and_between_c
 #[tokio::test]
 async fn a_tokio_worker_awaits_another_that_calls_back_to_its_task() {
     let start = || DoublerProxy::new(channel().unwrap().0).start();
-    let (one, two) = (start().await.unwrap(), start().await.unwrap());
+    let one = start().await.unwrap();
+    let two = start().await.unwrap();
     assert_eq!(one.send().ask_through(two, 5).await.unwrap(), 10);
 }
 

@@ -7,7 +7,8 @@ use procworker_tests::*;
 #[test]
 fn a_sender_in_another_process_is_never_further_ahead_than_the_bound() {
     for bound in [0, 1, 7] {
-        let ((sender, receiver), sent) = (sync_channel(bound).unwrap(), Shared::zeroed(1).unwrap());
+        let (sender, receiver) = sync_channel(bound).unwrap();
+        let sent = Shared::zeroed(1).unwrap();
         let task = Task::new((sender, sent.clone()), |(sender, sent)| {
             for number in 0..2000usize {
                 sender.send(number).unwrap();
@@ -26,7 +27,9 @@ fn a_sender_in_another_process_is_never_further_ahead_than_the_bound() {
 fn try_send_is_busy_only_while_there_is_no_room() {
     let (sender, receiver) = sync_channel(2).unwrap();
     for round in 0..100 {
-        [round, 1].iter().for_each(|value| sender.try_send(value).unwrap());
+        for value in [round, 1] {
+            sender.try_send(&value).unwrap();
+        }
         expect(sender.try_send(&2), ErrorKind::Busy, "");
         assert!(receiver.try_iter().eq([round, 1]));
     }
@@ -34,7 +37,9 @@ fn try_send_is_busy_only_while_there_is_no_room() {
     expect(sender.try_send(&0), ErrorKind::Stopped, "");
 
     let (sender, receiver) = channel().unwrap();
-    (0..10_000).for_each(|number| sender.try_send(&number).unwrap());
+    for number in 0..10_000 {
+        sender.try_send(&number).unwrap();
+    }
     assert_eq!(receiver.try_iter().count(), 10_000);
 }
 
@@ -69,7 +74,9 @@ fn a_sender_that_is_killed_while_it_waits_holds_up_no_other() {
     let (sender, receiver) = sync_channel(1).unwrap();
     let flood =
         procworker::spawn(sender.clone(), |sender| while sender.send(0).is_ok() {}).unwrap();
-    (0..10).for_each(|_| assert_eq!(receiver.recv().unwrap(), 0));
+    for _ in 0..10 {
+        assert_eq!(receiver.recv().unwrap(), 0);
+    }
     flood.kill();
     let other = std::thread::spawn(move || (1..=10).try_for_each(|number| sender.send(number)));
     assert_eq!(receiver.iter().sum::<u32>(), 55);
@@ -80,7 +87,9 @@ fn a_sender_that_is_killed_while_it_waits_holds_up_no_other() {
 fn a_stream_ends_when_its_last_sender_is_killed() {
     let (sender, mut receiver) = channel().unwrap();
     let task = procworker::spawn(sender, |sender| -> u8 {
-        (0..5000u32).for_each(|number| sender.send(number).unwrap());
+        for number in 0..5000u32 {
+            sender.send(number).unwrap();
+        }
         forever()
     });
     let task = task.unwrap();
@@ -106,8 +115,13 @@ fn many_streams_wait_at_once_with_no_thread_each() {
         }
         assert!(threads() <= before + 1, "more than the monitor");
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        let tasks = Vec::from_iter(receivers.into_iter().map(|it| runtime.spawn(it.count())));
-        std::thread::spawn(|| senders.into_iter().rev().for_each(|it| it.send(()).unwrap()));
+        let tasks =
+            Vec::from_iter(receivers.into_iter().map(|receiver| runtime.spawn(receiver.count())));
+        std::thread::spawn(|| {
+            for sender in senders.into_iter().rev() {
+                sender.send(()).unwrap();
+            }
+        });
         assert!(tasks.into_iter().all(|task| runtime.block_on(task).unwrap() == 1));
     });
 }

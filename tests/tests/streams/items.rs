@@ -92,7 +92,8 @@ fn a_drop_ends_the_iterator_and_is_no_failure() {
 #[test]
 fn items_keep_their_worker_alive() {
     let table = TableProxy::new(5000).spawn().unwrap();
-    let (pid, rows) = (table.handle().pid().unwrap(), table.wide_rows().unwrap());
+    let pid = table.handle().pid().unwrap();
+    let rows = table.wide_rows().unwrap();
     drop(table);
     assert_eq!(all(rows).len(), 5000);
     assert!(reaped(pid));
@@ -124,7 +125,8 @@ fn a_failure_is_the_last_item() {
 
 #[test]
 fn the_limit_is_for_each_item_and_not_for_all() {
-    let (table, (sender, receiver)) = (TableProxy::new(0).spawn().unwrap(), channel().unwrap());
+    let table = TableProxy::new(0).spawn().unwrap();
+    let (sender, receiver) = channel().unwrap();
     let mut items = table.with_timeout(ms(1500)).relay(receiver).unwrap();
     for number in 0..20 {
         std::thread::sleep(ms(100));
@@ -182,7 +184,8 @@ fn streams_of_a_group_are_read_side_by_side() {
     let tables = Supervisor::spawn([2, 3].map(TableProxy::new)).unwrap();
     let streams = tables.all().rows().unwrap();
     assert_eq!(Vec::from_iter(streams.into_iter().rev().map(all)), [vec![0, 1, 2], vec![0, 1]]);
-    let counts = tables.map(0..6, |table, _| table.send().rows()).map(|it| all(it.unwrap()).len());
+    let counts =
+        tables.map(0..6, |table, _| table.send().rows()).map(|rows| all(rows.unwrap()).len());
     assert_eq!(counts.filter(|count| [2, 3].contains(count)).count(), 6);
 }
 
@@ -235,7 +238,7 @@ fn a_queue_does_not_make_the_stream_of_a_pinned_worker_spill() {
 #[test]
 fn items_may_hold_more_resources_than_a_process_can_have_open() {
     let buffers = TableProxy::new(0).spawn().unwrap().buffers(3000).unwrap();
-    assert!(buffers.map(|it| it.unwrap().read(..).unwrap()[0]).eq(0..3000));
+    assert!(buffers.map(|buffer| buffer.unwrap().read(..).unwrap()[0]).eq(0..3000));
 }
 
 #[test]
@@ -259,8 +262,9 @@ fn a_kill_a_restart_and_a_shutdown_each_end_a_stream_that_nobody_reads() {
 #[test]
 fn a_stream_that_has_not_begun_can_be_cancelled() {
     with_one_table(3, |spec| {
-        let (table, (begun, _has_begun), (go, wait)) =
-            (spec.spawn().unwrap(), channel().unwrap(), channel().unwrap());
+        let table = spec.spawn().unwrap();
+        let (begun, _has_begun) = channel().unwrap();
+        let (go, wait) = channel().unwrap();
         table.send().hold(begun, wait).detach();
         let stream = table.send().drain();
         stream.cancel();

@@ -94,7 +94,8 @@ fn a_holder_gets_the_same_errors_and_limits() {
 #[test]
 fn a_holder_cancels_and_is_refused_by_a_full_queue() {
     elsewhere(&TableProxy::new(0).max_queue(1).spawn().unwrap(), |table| {
-        let ((begun, has_begun), (go, wait)) = (channel().unwrap(), channel().unwrap());
+        let (begun, has_begun) = channel().unwrap();
+        let (go, wait) = channel().unwrap();
         let held = table.send().hold(begun, wait);
         has_begun.recv().unwrap();
         let queued = table.send().push(1);
@@ -118,7 +119,8 @@ fn a_failure_that_a_holder_leaves_shows_in_watch() {
 fn a_holder_that_waits_for_several_workers_hears_of_a_failure_in_any() {
     let tables = [(); 2].map(|()| TableProxy::new(0).spawn().unwrap());
     let holder = procworker::spawn(tables.clone(), |[stuck, failing]| {
-        let ((begun, _has_begun), (go, wait)) = (channel().unwrap(), channel::<()>().unwrap());
+        let (begun, _has_begun) = channel().unwrap();
+        let (go, wait) = channel::<()>().unwrap();
         let held = stuck.send().hold(begun, wait);
         let late = |()| (std::thread::sleep(ms(1200)), PANIC(())).1;
         let calls = [held, failing.send().run(Func::new(late))];
@@ -134,7 +136,8 @@ fn a_holder_that_waits_for_several_workers_hears_of_a_failure_in_any() {
 #[test]
 fn the_threads_of_a_holder_wait_for_room_as_the_owners_do() {
     elsewhere(&TableProxy::new(0).spawn().unwrap(), |table| {
-        let ((begun, has_begun), (go, wait)) = (channel().unwrap(), channel().unwrap());
+        let (begun, has_begun) = channel().unwrap();
+        let (go, wait) = channel().unwrap();
         let held = table.send().hold(begun, wait);
         has_begun.recv().unwrap();
         std::thread::scope(|scope| {
@@ -156,7 +159,8 @@ fn the_threads_of_a_holder_wait_for_room_as_the_owners_do() {
 #[test]
 fn a_holders_handle_controls_the_worker() {
     elsewhere(&TableProxy::new(0).spawn().unwrap(), |table| {
-        let (handle, pid) = (table.handle(), table.handle().pid().unwrap());
+        let handle = table.handle();
+        let pid = table.handle().pid().unwrap();
         table.push(1).unwrap();
         assert_eq!((handle.name(), handle.stats().calls), ("Table", 1));
         assert!(!handle.stack_trace().unwrap().is_empty());
@@ -203,8 +207,8 @@ fn a_proxy_keeps_its_worker_alive_until_its_holder_drops_it_or_dies() {
         |holder| kill(holder.handle().pid().unwrap()),
     ];
     for end in ends {
-        let (holder, table) =
-            (HolderProxy::owning(0).spawn().unwrap(), TableProxy::new(7).spawn().unwrap());
+        let holder = HolderProxy::owning(0).spawn().unwrap();
+        let table = TableProxy::new(7).spawn().unwrap();
         let pid = table.handle().pid().unwrap();
         holder.replace(table).unwrap();
         holder.check(|table| assert_eq!(table.count().unwrap(), 7));
@@ -241,8 +245,8 @@ fn a_proxy_follows_restarts_of_either_side() {
 fn a_proxy_comes_back_goes_on_and_fails_once_its_owner_is_gone() {
     let owner = HolderProxy::owning(3).spawn().unwrap();
     let table = owner.table().unwrap();
-    let (second, pid) =
-        (HolderProxy::new(table.clone()).spawn().unwrap(), table.handle().pid().unwrap());
+    let second = HolderProxy::new(table.clone()).spawn().unwrap();
+    let pid = table.handle().pid().unwrap();
     assert_eq!(second.table().unwrap().push(0).unwrap(), 4);
     owner.replace(second.table().unwrap()).unwrap();
     owner.check(|table| assert_eq!(table.count().unwrap(), 4));
@@ -285,7 +289,8 @@ fn a_message_that_finds_no_descriptor_in_the_owner_or_the_holder_costs_only_its_
             assert_eq!((buffers.count(), table.count().unwrap()), (0, 3));
             allow_descriptors(std::process::id(), 1024);
 
-            let (owner, buffer) = (std::os::unix::process::parent_id(), Shared::zeroed(1).unwrap());
+            let owner = std::os::unix::process::parent_id();
+            let buffer = Shared::zeroed(1).unwrap();
             allow_descriptors(owner, 3);
             let refused = table.send().first(buffer.clone()).recv();
             allow_descriptors(owner, 1024);
@@ -300,7 +305,9 @@ fn a_frozen_holder_delays_no_other() {
     let table = TableProxy::new(0).spawn().unwrap();
     let holders = Supervisor::spawn(vec![HolderProxy::new(table.clone()); 2]).unwrap();
     holders[0].check(|table| {
-        (0..20).for_each(|_| std::mem::forget(table.send().echo(vec![0.0; 1 << 18])))
+        for _ in 0..20 {
+            std::mem::forget(table.send().echo(vec![0.0; 1 << 18]));
+        }
     });
     freeze(holders[0].handle().pid().unwrap());
     holders[1].check(|table| assert_eq!(table.push(0).unwrap(), 1));

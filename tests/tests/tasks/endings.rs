@@ -82,7 +82,11 @@ fn join_all_gives_the_first_failure_with_its_output_and_stops_the_rest() {
 fn a_channel_given_to_a_task_closes_when_the_task_ends() {
     for policy in [Restart::never(), Restart::on_crash()] {
         let (sender, receiver) = procworker::channel().unwrap();
-        let count = |sender: procworker::Sender<u8>| (0..3).for_each(|n| sender.send(n).unwrap());
+        let count = |sender: procworker::Sender<u8>| {
+            for n in 0..3 {
+                sender.send(n).unwrap();
+            }
+        };
         let task = Task::new(sender, count).restart(policy).spawn().unwrap();
         assert_eq!(receiver.iter().collect::<Vec<_>>(), [0, 1, 2]);
         task.join().unwrap();

@@ -122,7 +122,9 @@ fn under_same_step_no_action_is_ignored_unreported_while_processes_crash() {
     let policy = Restart::on_crash().limit(u32::MAX, PATIENCE).backoff(ms(0), ms(0));
     let mut envs = ready(probes(6, 2).restart(policy).autoreset(Autoreset::SameStep));
     let mut random = fastrand::Rng::with_seed(7);
-    let (mut model, mut idle, mut ends) = ([0; 6], Vec::from_iter(0..6), [0; 2]);
+    let mut model = [0; 6];
+    let mut idle = Vec::from_iter(0..6);
+    let mut ends = [0; 2];
     for _ in 0..400 {
         let act = |_| match random.u8(..60) {
             0 => Abort,
@@ -132,7 +134,8 @@ fn under_same_step_no_action_is_ignored_unreported_while_processes_crash() {
         };
         envs.send(&idle, &Vec::from_iter(idle.iter().map(act))).unwrap();
         idle.clear();
-        let (count, mut cut) = (random.usize(1..=6), Vec::new());
+        let count = random.usize(1..=6);
+        let mut cut = Vec::new();
         for one in envs.recv_into(count, &mut vec![0; 4 * count]).unwrap() {
             let last = model[one.id];
             assert_eq!(one.final_row.map(|row| row[2]), one.step.is_last().then_some(last));

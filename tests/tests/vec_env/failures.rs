@@ -161,7 +161,9 @@ fn only_steps_that_fail_in_a_row_reach_the_restart_limit() {
     }
     let mut envs = VecEnv::new(1, (), |_, ()| Picky).spawn().unwrap();
     envs.reset(None).unwrap();
-    [0, 1, 1].repeat(20).into_iter().for_each(|action| _ = envs.step(&[action]).unwrap());
+    for action in [0, 1, 1].repeat(20) {
+        envs.step(&[action]).unwrap();
+    }
     let (steps, error) = (0..100).find_map(|n| Some((n, envs.step(&[0]).err()?))).unwrap();
     assert!(steps == 10 && error.to_string().contains("bad action"), "{steps}: {error:?}");
 }

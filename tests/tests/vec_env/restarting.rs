@@ -61,7 +61,8 @@ fn a_restart_frees_a_send_that_hangs_and_keeps_what_was_answered() {
         envs.send(&[0, 1, 2], &[Move(5), HangAfter(sign), Move(1)]).unwrap();
         signs.recv().unwrap();
         envs.restart(&[1]).unwrap();
-        let answers = envs.recv(3).unwrap().into_iter().map(|it| (it.row[2], it.step.truncated));
+        let answers =
+            envs.recv(3).unwrap().into_iter().map(|answer| (answer.row[2], answer.step.truncated));
         assert_eq!(Vec::from_iter(answers), [(5, false), (0, true), (0, true)]);
         envs.reset(None).unwrap();
         envs.step(&moves(3)).unwrap();

@@ -66,7 +66,8 @@ fn no_step_is_lost_or_repeated_unreported_while_processes_crash() {
     // Where each is, or `None` between a failure and the start that must follow it.
     let mut model = [Some(0); 6];
     let mut rows = Vec::from_iter((0..6).map(|id| envs.row(id).to_vec()));
-    let (mut idle, mut cuts) = (Vec::from_iter(0..6), 0);
+    let mut idle = Vec::from_iter(0..6);
+    let mut cuts = 0;
     for _ in 0..300 {
         let act = |_| if random.u8(..60) == 0 { Abort } else { Move(1) };
         envs.send(&idle, &Vec::from_iter(idle.iter().map(act))).unwrap();
@@ -137,7 +138,8 @@ fn receiving_none_gives_what_has_come_and_never_waits() {
 #[test]
 fn a_sleeping_receiver_wakes_for_any_process() {
     let mut envs = ready(probes(4, 2));
-    let ((first, _held), (second, opener)) = (gate(), gate());
+    let (first, _held) = gate();
+    let (second, opener) = gate();
     envs.send(&[0, 1, 2, 3], &[Wait(Fd(first)), Move(1), Wait(Fd(second)), Move(1)]).unwrap();
     envs.recv_timeout(1, ms(20)).unwrap_err();
     std::thread::spawn(|| drop(opener));
@@ -157,7 +159,9 @@ fn an_overrun_is_that_of_one_environment_and_spares_the_answers_before_it() {
 fn a_long_send_and_those_behind_it_are_all_answered_in_order() {
     let mut envs = ready(probes(2000, 1));
     let ids = Vec::from_iter((0..2000).rev());
-    ids.chunks(700).for_each(|ids| envs.send(ids, &moves(ids.len())).unwrap());
+    for ids in ids.chunks(700) {
+        envs.send(ids, &moves(ids.len())).unwrap();
+    }
     assert_eq!(Vec::from_iter(envs.recv(2000).unwrap().iter().map(|one| one.id)), ids);
     assert_eq!(places(&envs), [1; 2000]);
 }

@@ -111,7 +111,8 @@ fn integers_are_checked_to_the_last_digit() {
 
 #[test]
 fn samples_lie_inside_follow_their_seed_and_reach_every_value() {
-    let (inf, most) = (f64::INFINITY, f64::MAX);
+    let inf = f64::INFINITY;
+    let most = f64::MAX;
     let edges = Space::bounded_each(
         &[6],
         &[-0.1, 2.0, -inf, -inf, 0.0, -most],
@@ -128,7 +129,9 @@ fn samples_lie_inside_follow_their_seed_and_reach_every_value() {
     }
     let mut counts = [0; 4];
     let space = Space::bounded(&[], -1.5, 2.0);
-    (0..4000).for_each(|seed| counts[(space.sample::<i64>(seed).unwrap()[0] + 1) as usize] += 1);
+    for seed in 0..4000 {
+        counts[(space.sample::<i64>(seed).unwrap()[0] + 1) as usize] += 1;
+    }
     assert!(counts.iter().all(|count| (900..1100).contains(count)), "{counts:?}");
 }
 
@@ -159,7 +162,7 @@ struct View {
 }
 
 fn speed(shape: &[usize]) -> Part {
-    Part::new("speed", Space::bounded(shape, 5, 6), |it: &View| &it.speed)
+    Part::new("speed", Space::bounded(shape, 5, 6), |view: &View| &view.speed)
 }
 
 /// Observes a sample of its space.
@@ -195,10 +198,11 @@ fn viewers<T: Pod>(parts: &[Part]) -> Result<VecEnv<Viewer<T>>, Error> {
 #[test]
 fn a_row_of_a_dict_is_one_struct() {
     let image =
-        Part::new("image", Space::bounded(&[2, 3], 1, 9), |it: &View| it.image.as_flattened());
+        Part::new("image", Space::bounded(&[2, 3], 1, 9), |view: &View| view.image.as_flattened());
     let mut envs = viewers::<View>(&[speed(&[2]), image]).unwrap();
     envs.reset(Some(3)).unwrap();
-    let (space, view) = (envs.observation_space(), envs.row(1)[0]);
+    let space = envs.observation_space();
+    let view = envs.row(1)[0];
     assert_eq!(
         space.to_string(),
         "Dict(speed: Box(5, 6, [2]) of f32, image: Box(1, 9, [2, 3]) of u8)"
@@ -215,9 +219,9 @@ fn a_dict_that_does_not_fit_the_row_is_refused_at_the_spawn() {
         viewers::<View>(&[speed(&[3])]),
         "`speed` has 2 number(s), but its space Box(5, 6, [3]) has 3",
     );
-    let again = Part::new("last", Space::discrete(2), |it: &View| &it.speed[1..]);
+    let again = Part::new("last", Space::discrete(2), |view: &View| &view.speed[1..]);
     assert_refused(viewers::<View>(&[again, speed(&[2])]), "`speed` and `last` overlap");
-    let nested = Part::new("inner", Space::dict([speed(&[2])]), |it: &View| &it.mask);
+    let nested = Part::new("inner", Space::dict([speed(&[2])]), |view: &View| &view.mask);
     assert_refused(viewers::<View>(&[nested]), "is a dict too");
     let mut moved = serde_json::to_value(speed(&[2])).unwrap();
     moved["offset"] = usize::MAX.into();
@@ -227,7 +231,7 @@ fn a_dict_that_does_not_fit_the_row_is_refused_at_the_spawn() {
     let nonsense: [fn(); 4] = [
         || _ = Space::dict([]),
         || _ = Space::dict([speed(&[2]), speed(&[2])]),
-        || _ = Part::new("rows", Space::discrete(1), |it: &View| &it.image),
+        || _ = Part::new("rows", Space::discrete(1), |view: &View| &view.image),
         || _ = Part::new("constant", Space::discrete(1), |_: &View| &[0u8]),
     ];
     assert!(nonsense.into_iter().all(|make| std::panic::catch_unwind(make).is_err()));

@@ -38,7 +38,8 @@ fn the_gymnasium_recording_replays() {
 #[test]
 fn results_do_not_depend_on_the_number_of_processes() {
     let history = |workers| {
-        let (mut envs, mut history) = (ready(probes(7, workers)), Vec::new());
+        let mut envs = ready(probes(7, workers));
+        let mut history = Vec::new();
         for time in 0..40 {
             let act = |id: u64| match (time * 7 + id * 3) % 11 {
                 0 => End,
@@ -47,14 +48,17 @@ fn results_do_not_depend_on_the_number_of_processes() {
                 by => Move(by),
             };
             let steps = envs.step(&Vec::from_iter((0..7).map(act))).unwrap().to_vec();
-            let (rows, starts) = (envs.observations().to_vec(), envs.starts().to_vec());
+            let rows = envs.observations().to_vec();
+            let starts = envs.starts().to_vec();
             history.push((steps, rows, starts, failures(&envs)));
         }
         history
     };
     let alone = history(1);
     assert!(alone.iter().filter(|(.., failures)| !failures.is_empty()).count() > 10);
-    [2, 3, 7, 99].into_iter().for_each(|workers| assert_eq!(history(workers), alone));
+    for workers in [2, 3, 7, 99] {
+        assert_eq!(history(workers), alone);
+    }
 }
 
 #[test]
@@ -132,7 +136,9 @@ fn a_step_allocates_nothing_for_each_environment_on_either_side() {
         [envs.call(&[0], (), |_, ()| allocations()).unwrap()[0], allocations()]
     };
     let before = counts(&mut envs);
-    (0..100).for_each(|_| _ = envs.step(&[true; 500]).unwrap());
+    for _ in 0..100 {
+        envs.step(&[true; 500]).unwrap();
+    }
     let after = counts(&mut envs);
     assert!((0..2).all(|side| after[side] - before[side] < 1000), "{before:?} to {after:?}");
 }

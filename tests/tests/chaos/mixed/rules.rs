@@ -37,7 +37,9 @@ pub fn check(
         tally.count("faults", usize::from(record.order.act != Act::Echo));
     }
     if !options.is_pool() {
-        logs.iter().for_each(check_order);
+        for log in logs {
+            check_order(log);
+        }
     }
     if options.shape == Shape::Forgetful {
         check_news(logs);

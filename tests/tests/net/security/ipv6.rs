@@ -44,7 +44,10 @@ fn a_group_takes_an_ipv6_address_with_or_without_brackets() {
     }
     for address in ["::1", "[::1]"] {
         let endpoints = group(address).run((), |node, ()| node.endpoint().to_owned()).unwrap();
-        assert!(endpoints.iter().all(|it| it.starts_with("tcp://[::1]:")), "{endpoints:?}");
+        assert!(
+            endpoints.iter().all(|endpoint| endpoint.starts_with("tcp://[::1]:")),
+            "{endpoints:?}"
+        );
     }
     let scratch = Scratch::new();
     let [ca, pem, key] = certificates(&scratch, "ours");

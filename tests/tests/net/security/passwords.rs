@@ -90,7 +90,8 @@ fn a_secret_shows_in_no_debug_output_error_log_or_process() {
         let group = Parallel::new(2).network(guarded);
         shown += &format!("{:?}", (&host, &remote, refused, spec, &group));
         let nodes = group.run((), |node, ()| {
-            let files = ["cmdline", "environ"].map(|it| std::fs::read(format!("/proc/self/{it}")));
+            let files =
+                ["cmdline", "environ"].map(|name| std::fs::read(format!("/proc/self/{name}")));
             format!("{node:?} {}", String::from_utf8_lossy(&files.map(Result::unwrap).concat()))
         });
         shown + &nodes.unwrap().concat() + &LOG.lock().unwrap()

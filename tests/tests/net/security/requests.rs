@@ -84,7 +84,9 @@ fn a_malformed_frame_ends_only_its_own_conversation() {
         send(&[&header[..], &[2, 0, 0], &body].concat());
         let mut answers =
             std::iter::repeat_with(|| answers.recv_timeout(PATIENCE).unwrap().unwrap());
-        answers.find(|it| String::from_utf8_lossy(&it.payload().to_bytes()).contains("malformed"));
+        answers.find(|answer| {
+            String::from_utf8_lossy(&answer.payload().to_bytes()).contains("malformed")
+        });
     }
     assert_eq!((env.step().unwrap(), step(&remote).unwrap()), (1, 1));
 }

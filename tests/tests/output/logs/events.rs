@@ -11,8 +11,8 @@ impl Page {
     /// Has this thread's events written to a page.
     fn subscribe() -> (Self, tracing::subscriber::DefaultGuard) {
         let page = Self::default();
-        let (theirs, subscriber) =
-            (page.clone(), tracing_subscriber::fmt().with_ansi(false).without_time());
+        let theirs = page.clone();
+        let subscriber = tracing_subscriber::fmt().with_ansi(false).without_time();
         let subscriber = subscriber.with_writer(move || theirs.clone()).finish();
         (page, tracing::subscriber::set_default(subscriber))
     }
@@ -69,7 +69,8 @@ fn events_reach_the_spawning_threads_subscriber_with_their_fields_even_before_a_
 fn events_appear_under_the_span_of_their_call_with_the_fields_of_the_workers_spans() {
     isolated(|()| {
         let page = Page::default();
-        let (theirs, subscriber) = (page.clone(), tracing_subscriber::fmt().with_ansi(false));
+        let theirs = page.clone();
+        let subscriber = tracing_subscriber::fmt().with_ansi(false);
         let subscriber = subscriber.without_time().with_target(false).with_level(false);
         let subscriber =
             subscriber.with_span_events(tracing_subscriber::fmt::format::FmtSpan::CLOSE);
@@ -91,7 +92,7 @@ fn events_appear_under_the_span_of_their_call_with_the_fields_of_the_workers_spa
             let expected =
                 ["request{id=1}: ", "", "request{id=2}: "].map(|span| format!("{span}{event}"));
             assert!(
-                page.text().lines().filter(|it| !it.contains("close")).eq(expected),
+                page.text().lines().filter(|line| !line.contains("close")).eq(expected),
                 "{}",
                 page.text()
             );
@@ -106,7 +107,9 @@ fn a_stuck_subscriber_is_told_of_the_loss() {
         let (page, _default) = Page::subscribe();
         let stuck = page.0.lock();
         let task = procworker::spawn((), |()| {
-            (0..300).for_each(|_| tracing::info!("{}", "x".repeat(50_000)))
+            for _ in 0..300 {
+                tracing::info!("{}", "x".repeat(50_000));
+            }
         });
         task.unwrap().join().unwrap();
         drop(stuck);

@@ -45,10 +45,13 @@ fn a_stuck_logger_stops_no_call_and_the_loss_is_told() {
     static GATE: Mutex<()> = Mutex::new(());
     isolated(|()| {
         install(|_| drop(GATE.lock()));
-        let (closed, trainer) = (GATE.lock(), trainer());
+        let closed = GATE.lock();
+        let trainer = trainer();
         trainer.flood(600, 50_000).unwrap();
         drop(closed);
-        eventually("the newest comes", || texts().last().and_then(|it| number(it)) == Some(599));
+        eventually("the newest comes", || {
+            texts().last().and_then(|text| number(text)) == Some(599)
+        });
         let kept = texts().iter().filter_map(|text| number(text)).count();
         assert!(kept < 200);
         assert!(texts()[1].contains(&format!("dropped {} record", 600 - kept)), "{}", texts()[1]);

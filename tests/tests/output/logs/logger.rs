@@ -22,7 +22,8 @@ impl log::Log for Logger {
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        let (text, file) = (record.args().to_string(), record.file().map(Into::into));
+        let text = record.args().to_string();
+        let file = record.file().map(Into::into);
         self.0(&text);
         let seen = Seen { level: record.level(), target: record.target().into(), file, text };
         SEEN.lock().unwrap().push(seen);

@@ -16,7 +16,9 @@ fn a_record_keeps_its_level_target_and_place_and_is_filtered_in_the_child() {
             log::debug!("{}", std::fmt::from_fn(|_| panic!("it was formatted")));
         });
         task.unwrap().join().unwrap();
-        let (target, file, text) = ("loss".into(), Some(file!().into()), "[task]: is 3".into());
+        let target = "loss".into();
+        let file = Some(file!().into());
+        let text = "[task]: is 3".into();
         assert_eq!(*SEEN.lock().unwrap(), [Seen { level: Level::Warn, target, file, text }]);
     });
 }
@@ -101,9 +103,12 @@ fn a_record_is_logged_before_the_reply_or_the_death_that_follows_it() {
 fn records_of_other_threads_come_unasked_and_tear_no_reply() {
     isolated(|()| {
         install(|_| ());
-        let (trainer, bytes) = (trainer(), vec![7; 1 << 20]);
+        let trainer = trainer();
+        let bytes = vec![7; 1 << 20];
         trainer.chatter().unwrap();
-        (0..10).for_each(|_| assert!(trainer.echo(bytes.clone()).unwrap() == bytes));
+        for _ in 0..10 {
+            assert!(trainer.echo(bytes.clone()).unwrap() == bytes);
+        }
         trainer.chatter().unwrap();
         eventually("all are logged", || texts().len() == 4000);
     });
@@ -116,7 +121,9 @@ fn a_logger_that_panics_misses_only_that_record() {
         std::panic::set_hook(Box::new(|_| ()));
         install(|text| assert!(!text.ends_with("bad")));
         let trainer = trainer();
-        ["bad", "good"].into_iter().for_each(|text| trainer.say(text).unwrap());
+        for text in ["bad", "good"] {
+            trainer.say(text).unwrap();
+        }
         texts()
     });
     let texts = parent.spawn().unwrap().join().unwrap();
@@ -187,7 +194,8 @@ fn forwarding_costs_no_descriptor_and_one_thread_for_all() {
     isolated(|()| {
         drop(trainer());
         install(|_| ());
-        let (threads, descriptors) = (count("task"), count("fd"));
+        let threads = count("task");
+        let descriptors = count("fd");
         let _trainers = [(); 4].map(|()| trainer());
         assert_eq!((count("task"), count("fd")), (threads + 1, descriptors + 4 * DESCRIPTORS));
     });

@@ -26,7 +26,9 @@ impl Trainer {
 
     pub fn flood(&self, count: usize, spaces: usize) {
         let padding = " ".repeat(spaces);
-        (0..count).for_each(|number| log::info!("{number}{padding}"));
+        for number in 0..count {
+            log::info!("{number}{padding}");
+        }
     }
 
     pub fn trace(&self) {
