@@ -1,8 +1,7 @@
 //! Control over one worker, apart from its methods.
 
-use super::controller::Controller;
 use super::pending::Pending;
-use super::target::{PINNED, RELOAD, RESTART, STACK_TRACE, STOP, Target};
+use crate::controller::{Controller, Owner, PINNED, RELOAD, RESTART, STACK_TRACE, STOP, Target};
 use crate::error::Result;
 use crate::line::Line;
 use crate::loan::Passed;
@@ -75,33 +74,49 @@ impl<W: ?Sized> Handle<W> {
         Self::new(self.target.clone(), Some(limit))
     }
 
-    /// Begins what dropping this handle will do, so that many can share one wait.
+    /// Begins the shutdown that dropping this handle would, if it is the last. So many workers can
+    /// end side by side.
     pub(crate) fn begin_release(&self) {
         if Arc::strong_count(&self.target.controller) == 1 && !self.controller().is_inherited() {
-            self.controller().retire().detach();
+            self.retire().detach();
         }
     }
 
-    /// The name that its errors and its output carry.
+    /// Begins the shutdown that dropping the last handle calls for. The outcome is never an error.
+    pub(crate) fn retire(&self) -> Pending<()> {
+        Pending::empty(self.controller().retire())
+    }
+
+    /// Begins a [`kill`](Self::kill), without blocking.
+    pub(crate) fn begin_kill(&self) -> Pending<()> {
+        self.order(&STOP, &HandleRequest::Kill, Owner::kill)
+    }
+
+    /// Begins a [`restart`](Self::restart), without blocking.
+    pub(crate) fn begin_restart(&self) -> Pending<()> {
+        self.order(&RESTART, &HandleRequest::Restart, Owner::restart)
+    }
+
+    /// The name that the worker's errors and output carry.
     #[must_use]
     pub fn name(&self) -> &str {
         &self.controller().options().launch.name
     }
 
-    /// Its process. `None` in a thread, on another host, while no process runs, or for a pool.
-    /// A [pinned](Self::pinned) proxy has that of its one life.
+    /// The id of the worker's process. `None` in a thread, on another host, while no process runs,
+    /// or for a pool. A [pinned](Self::pinned) proxy has that of its one life.
     #[must_use]
     pub fn pid(&self) -> Option<u32> {
         self.status().pid
     }
 
-    /// Whether it is starting or running, as far as is known.
+    /// Whether the worker is starting or running, as far as is known.
     #[must_use]
     pub fn is_alive(&self) -> bool {
         self.status().is_alive
     }
 
-    /// How many workers and calls it has now, and how many calls and crashes it has had.
+    /// How many workers and calls there are now, and how many calls and crashes there have been.
     ///
     /// ```
     /// # #[procworker::worker] struct Math;
@@ -117,7 +132,8 @@ impl<W: ?Sized> Handle<W> {
         self.status().stats
     }
 
-    /// Each of its processes or threads, a standby included, with what it uses of the machine.
+    /// Each process or thread behind this handle, a standby included, with what it uses of the
+    /// machine.
     ///
     /// It asks the system about each, which takes some milliseconds for a process of a gigabyte.
     ///
@@ -134,8 +150,7 @@ impl<W: ?Sized> Handle<W> {
     #[must_use]
     pub fn workers(&self) -> Vec<WorkerStats> {
         static WORKERS: Method = Method::named("workers");
-        self.hear_owner(&WORKERS, HandleRequest::Workers)
-            .map_or_else(|| self.target.workers(), Result::unwrap_or_default)
+        self.ask(&WORKERS, &HandleRequest::Workers, |owner| Ok(owner.workers())).unwrap_or_default()
     }
 
     /// Gives a [pool](crate::Spec::pool) this many workers from now on, and lifts its `grow_to`.
@@ -155,8 +170,7 @@ impl<W: ?Sized> Handle<W> {
     /// `Config` for no workers, or if this is no pool.
     pub fn resize(&self, workers: usize) -> Result<()> {
         static RESIZE: Method = Method::named("resize");
-        self.hear_owner(&RESIZE, HandleRequest::Resize(workers))
-            .unwrap_or_else(|| self.target.resize(workers))
+        self.ask(&RESIZE, &HandleRequest::Resize(workers), |owner| owner.resize(workers))
     }
 
     /// Tells of failures that no caller has heard of. It waits for no worker.
@@ -168,21 +182,20 @@ impl<W: ?Sized> Handle<W> {
     /// while none of its workers can start.
     pub fn watch(&self) -> Result<()> {
         static WATCH: Method = Method::named("watch");
-        self.target.watch()?;
-        self.hear_owner(&WATCH, HandleRequest::Watch).unwrap_or(Ok(()))
+        // A holder has failures of its own, such as the death of the owner, and these come first.
+        Owner(&self.target).watch()?;
+        self.ask(&WATCH, &HandleRequest::Watch, |_| Ok(()))
     }
 
-    /// Kills it and the processes it started, and returns once it is gone.
+    /// Kills the worker and the processes that it started, and returns once it is gone.
     ///
     /// Its calls get `Stopped`, and no policy restarts it. A thread is abandoned instead.
     pub fn kill(&self) {
-        let gone = self
-            .ask_owner(&STOP, HandleRequest::Kill)
-            .map_or_else(|| self.target.kill(), Pending::empty);
-        gone.wait(Duration::MAX);
+        self.begin_kill().wait(Duration::MAX);
     }
 
-    /// [Saves its state](crate::Spec::save_every) now, after the calls that have been sent so far.
+    /// [Saves the worker's state](crate::Spec::save_every) now, after the calls that have been sent
+    /// so far.
     ///
     /// The request waits in the queue as a call does, under the spec's time limit, and can fail as
     /// one does. It fails with `Config` if the worker's type saves no state.
@@ -205,11 +218,10 @@ impl<W: ?Sized> Handle<W> {
     /// # Ok::<(), procworker::Error>(())
     /// ```
     pub fn save(&self) -> Pending<()> {
-        self.ask_owner(&SAVE, HandleRequest::Save(self.limit))
-            .map_or_else(|| self.target.save(self.limit), Pending::empty)
+        self.order(&SAVE, &HandleRequest::Save(self.limit), |owner| owner.save(self.limit))
     }
 
-    /// Builds it anew from its spec, also after a death or a shutdown, and waits for that.
+    /// Builds the worker anew from its spec, also after a death or a shutdown, and waits for that.
     ///
     /// A saved state is dropped, so this is the way out of a bad one. A standby and a template are built
     /// anew too.
@@ -221,12 +233,10 @@ impl<W: ?Sized> Handle<W> {
     /// # Errors
     /// As [`Spec::spawn`](crate::Spec::spawn). The worker is then dead, but a pool keeps trying.
     pub fn restart(&self) -> Result<()> {
-        self.ask_owner(&RESTART, HandleRequest::Restart)
-            .map_or_else(|| self.target.restart(), Pending::empty)
-            .recv()
+        self.begin_restart().recv()
     }
 
-    /// Replaces each of its workers in turn, at the cost of no call, and starts one that is down.
+    /// Replaces each worker in turn, at the cost of no call, and starts one that is down.
     ///
     /// A saved state is kept. A lone worker that saves none first runs the calls that were sent before,
     /// and the next is empty. A pool replaces a few workers at a time, and keeps one serving. With a
@@ -249,17 +259,16 @@ impl<W: ?Sized> Handle<W> {
     /// # Ok::<(), procworker::Error>(())
     /// ```
     pub fn reload(&self) -> Pending<()> {
-        self.ask_owner(&RELOAD, HandleRequest::Reload)
-            .map_or_else(|| self.target.reload(), Pending::empty)
+        self.order(&RELOAD, &HandleRequest::Reload, Owner::reload)
     }
 
-    /// How many times it has been restarted: on request, by a policy, or as planned.
+    /// How many times the worker has been restarted: on request, by a policy, or as planned.
     #[must_use]
     pub fn restarts(&self) -> u32 {
         self.status().restarts
     }
 
-    /// Lets its queued calls finish and its `Drop` run, and returns once it is gone.
+    /// Lets the worker finish its queued calls and run its `Drop`, and returns once it is gone.
     ///
     /// After `grace` it is asked to end (by SIGTERM, on Unix), and one second later killed.
     /// The processes that it started go with it.
@@ -272,11 +281,10 @@ impl<W: ?Sized> Handle<W> {
 
     /// Begins a [`shutdown`](Self::shutdown), without blocking.
     pub fn stop(&self, grace: Duration) -> Pending<()> {
-        self.ask_owner(&STOP, HandleRequest::Stop(grace))
-            .map_or_else(|| self.target.stop(grace), Pending::empty)
+        self.order(&STOP, &HandleRequest::Stop(grace), |owner| owner.stop(grace))
     }
 
-    /// Where its main thread is now, with symbols.
+    /// Where the worker's main thread is now, with symbols.
     ///
     /// On Unix it is asked by SIGURG, so a blocking call in C code may return `EINTR`. Except on
     /// Linux, do not ask while it may be loading a library, which can deadlock the worker.
@@ -285,54 +293,22 @@ impl<W: ?Sized> Handle<W> {
     /// `Timeout` if it is frozen or blocks the signal, `Config` in a thread, and otherwise why it
     /// is not running.
     pub fn stack_trace(&self) -> Result<String> {
-        self.hear_owner(&STACK_TRACE, HandleRequest::StackTrace)
-            .unwrap_or_else(|| self.target.stack_trace())
+        self.ask(&STACK_TRACE, &HandleRequest::StackTrace, Owner::stack_trace)
     }
 
-    /// What it has printed so far, over all its restarts, if its [`Output`](crate::Output) collects.
+    /// What the worker has printed so far, over all its restarts, if its [`Output`](crate::Output)
+    /// collects.
     ///
     /// The newest 8 MiB are kept. If there was more, the first line says how many were dropped.
     #[must_use]
     pub fn output(&self) -> Vec<Line> {
         static OUTPUT: Method = Method::named("output");
-        self.hear_owner(&OUTPUT, HandleRequest::Output)
-            .map_or_else(|| Target::output([&self.target]), Result::unwrap_or_default)
-    }
-
-    /// Passes `order` on, if it is another process that owns the worker.
-    fn ask_owner(&self, method: &'static Method, order: HandleRequest) -> Option<Ticket> {
-        self.controller().borrowed.as_ref()?;
-        Some(Ticket::ask_owner(self.target.core().clone(), method, self.target.object_id(), &order))
-    }
-
-    /// As [`Self::ask_owner`], and it waits for the answer.
-    fn hear_owner<T: Message>(
-        &self,
-        method: &'static Method,
-        order: HandleRequest,
-    ) -> Option<Result<T>> {
-        self.ask_owner(method, order).map(|ticket| Pending::decoding(ticket).recv())
-    }
-
-    /// As [`Self::ask_owner`], for an `order` that is answered with a loan.
-    pub(super) fn ask_owner_for_handle(
-        &self,
-        method: &'static Method,
-        order: HandleRequest,
-    ) -> Option<Pending<Self>>
-    where
-        W: 'static,
-    {
-        let limit = self.limit;
-        Some(Pending::with(self.ask_owner(method, order)?, move |ticket, packet| {
-            Ok(Self::new(ticket.decode::<Passed>(packet)?.into_any_target()?, limit))
-        }))
+        self.ask(&OUTPUT, &HandleRequest::Output, |owner| Ok(owner.output())).unwrap_or_default()
     }
 
     fn status(&self) -> Status {
         static STATS: Method = Method::named("stats");
-        self.hear_owner(&STATS, HandleRequest::Status)
-            .map_or_else(|| self.target.status(), Result::unwrap_or_default)
+        self.ask(&STATS, &HandleRequest::Status, |owner| Ok(owner.status())).unwrap_or_default()
     }
 
     /// A handle that is tied to one life of one worker.
@@ -340,13 +316,62 @@ impl<W: ?Sized> Handle<W> {
     where
         W: 'static,
     {
-        let limit = self.limit;
-        let is_tied = self.target.import().is_some();
-        if !is_tied && let Some(pinned) = self.ask_owner_for_handle(&PINNED, HandleRequest::Pin) {
-            return pinned;
+        // An object is tied to its life already, so its holder need not ask the owner.
+        if self.controller().is_borrowed && self.target.import().is_none() {
+            return self.ask_for_loan(&PINNED, &HandleRequest::Pin);
         }
-        let (target, granted) = self.target.pinned();
-        granted.map(move |()| Self::new(target.granted(), limit))
+        let limit = self.limit;
+        let (target, granted) = Owner(&self.target).pin();
+        Pending::empty(granted).map(move |()| Self::new(target.granted(), limit))
+    }
+
+    /// Begins an operation: by running `here` if this process owns the worker, and otherwise by sending
+    /// `request` to the process that does.
+    fn order<'a>(
+        &'a self,
+        method: &'static Method,
+        request: &HandleRequest,
+        here: impl FnOnce(Owner<'a>) -> Ticket,
+    ) -> Pending<()> {
+        if self.controller().is_borrowed {
+            Pending::empty(self.send_to_owner(method, request))
+        } else {
+            Pending::empty(here(Owner(&self.target)))
+        }
+    }
+
+    /// As [`Self::order`], for an operation that gives a value. It waits for the owner's answer.
+    fn ask<'a, T: Message>(
+        &'a self,
+        method: &'static Method,
+        request: &HandleRequest,
+        here: impl FnOnce(Owner<'a>) -> Result<T>,
+    ) -> Result<T> {
+        if self.controller().is_borrowed {
+            Pending::decoding(self.send_to_owner(method, request)).recv()
+        } else {
+            here(Owner(&self.target))
+        }
+    }
+
+    /// Sends the owner a `request` that it answers with a new loan, and gives the handle of that.
+    pub(super) fn ask_for_loan(
+        &self,
+        method: &'static Method,
+        request: &HandleRequest,
+    ) -> Pending<Self>
+    where
+        W: 'static,
+    {
+        let limit = self.limit;
+        Pending::with(self.send_to_owner(method, request), move |ticket, packet| {
+            let passed: Passed = ticket.decode(packet)?;
+            Ok(Self::new(passed.into_any_target()?, limit))
+        })
+    }
+
+    fn send_to_owner(&self, method: &'static Method, request: &HandleRequest) -> Ticket {
+        Ticket::ask_owner(self.target.core().clone(), method, self.target.object_id(), request)
     }
 }
 
@@ -357,11 +382,13 @@ impl<W: ?Sized> Clone for Handle<W> {
 }
 
 impl<W: ?Sized> Drop for Handle<W> {
-    /// A holder may be gone before its loan is. This is then the last handle to all appearances, so
-    /// it must be the one that shuts the worker down.
+    /// A loan holds the controller for a moment after its last holder has gone. To the user this
+    /// handle is then the last, and its drop has to shut the worker down. So it first waits for
+    /// such loans to end.
     #[inline]
     fn drop(&mut self) {
         let controller = &self.target.controller;
+        // True if all other references, of which there is at least one, could belong to loans.
         let may_be_last = (2..=1 + controller.loans.len()).contains(&Arc::strong_count(controller));
         if may_be_last && !controller.is_inherited() && !on_monitor_thread() {
             controller.loans.collect();
@@ -373,10 +400,10 @@ impl<W: ?Sized> fmt::Debug for Handle<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut shown = f.debug_struct("Handle");
         shown.field("name", &self.name());
-        match self.controller().borrowed {
-            // Only the owner knows the pid, and printing must not wait for that.
-            Some(_) => shown.finish_non_exhaustive(),
-            None => shown.field("pid", &self.pid()).finish(),
+        if self.controller().is_borrowed {
+            // Only the owner knows the pid, and printing must not wait for its answer.
+            return shown.finish_non_exhaustive();
         }
+        shown.field("pid", &self.pid()).finish()
     }
 }

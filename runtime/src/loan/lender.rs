@@ -7,7 +7,7 @@ use super::lent::Lent;
 use super::passing::WorkerType;
 use super::pipe::{Arrival, Pipe, RETRY};
 use super::session::Opening;
-use crate::api::Target;
+use crate::controller::Target;
 use crate::data::Inbox;
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind};
@@ -19,6 +19,7 @@ use crate::wire::{self, Codec, Frame, WholeError};
 use std::rc::Rc;
 use std::task::Waker;
 
+/// Serves all holders of one loan.
 pub(super) struct Lender {
     holders: Vec<Holder>,
     entrance: Inbox,
@@ -44,13 +45,15 @@ impl Lender {
     /// Returns once the loan has no holder left.
     pub(super) fn run(mut self) {
         wait::block(&mut self, SpinPolicy::NEVER, Deadline::Never);
-        // What they said last may make a failure one for `watch`.
+        // The holders' last frames may say that a failure was not heard, which leaves it to
+        // `watch`.
         for mut holder in std::mem::take(&mut self.holders) {
             while let Step::Moved = holder.listen(&mut self.frame) {}
         }
     }
 
-    /// Takes in a session that has come through the entrance. One that cannot be had closes.
+    /// Takes in a session that has come through the entrance. One that cannot be set up is dropped,
+    /// which its holder sees as a closed pipe. `Done` once nobody has the entrance any more.
     fn admit(&mut self) -> Step<()> {
         let packet = &mut self.frame.packet;
         packet.clear();
@@ -70,7 +73,8 @@ impl Lender {
 }
 
 impl Holder {
-    /// Acts on some of its requests. `Done` if it is gone.
+    /// Acts on some of the holder's requests. `Done` if the holder is gone, or has sent what makes
+    /// no sense.
     fn listen(&mut self, frame: &mut Frame) -> Step<()> {
         for count in 0..BATCH {
             match self.pipe.receive(frame) {
@@ -83,9 +87,10 @@ impl Holder {
         Step::Moved
     }
 
-    /// Sends some of its answers. True if there were any.
+    /// Sends some of the holder's answers. True if there were any.
     fn answer(&mut self, frame: &mut Frame) -> bool {
-        // A stream that this cuts off is dropped when the holder says what became of the failure.
+        // An answer that cannot be carried is replaced by an error. If that cuts a stream off, the
+        // stream is dropped when the holder says what became of the error.
         let stand_in = |answer: &Frame, error: Error| {
             Some(WholeError::frame(answer.call, &error.with_may_have_run(true)))
         };
@@ -117,9 +122,10 @@ impl Wait for Lender {
             has_moved |= !matches!(step, Step::Idle);
             !matches!(step, Step::Done(()))
         });
-        // Answers to the owner's own calls are no reason to stay awake.
+        // The result of this pump is ignored, since answers to the owner's own calls are no reason
+        // to stay awake.
         if holders.iter().any(|holder| holder.forwarder.port.awaited().next().is_some()) {
-            lent.target.core().lock().pump();
+            lent.target.core().admin().pump();
         }
         for holder in holders {
             has_moved |= holder.answer(frame);
@@ -135,14 +141,16 @@ impl Wait for Lender {
             .iter_mut()
             .map(|holder| (&mut holder.pipe.inbox, &holder.forwarder.port))
             .unzip();
+        // This gives false if something has come already, so that there is no need to sleep.
         let subscribe = |waker: Waker| {
-            !inboxes.into_iter().chain([&mut self.entrance]).any(|inbox| inbox.subscribe(&waker))
-                && borrowers.iter().all(|borrower| borrower.ready.subscribe(waker.clone()))
+            let mut inboxes = inboxes.into_iter().chain([&mut self.entrance]);
+            let has_request = inboxes.any(|inbox| inbox.subscribe(&waker));
+            !has_request && borrowers.iter().all(|borrower| borrower.ready.subscribe(waker.clone()))
         };
         let mut awaited = borrowers.iter().flat_map(|borrower| borrower.awaited());
         if let Some(ticket) = awaited.next() {
             let awaits = if awaited.next().is_some() { Awaits::AnyCall } else { Awaits::ThisCall };
-            ticket.sleep_once(deadline, awaits, subscribe);
+            ticket.sleeper().sleep_once(deadline, awaits, subscribe);
         } else {
             let permit = WaitPermit::detached();
             if subscribe(permit.waker()) {

@@ -115,7 +115,7 @@ mod tests {
     fn mutated_commands_and_host_messages_are_read_or_refused() {
         let start = Start {
             offer: "Env".into(),
-            lineage: Lineage::LikeFork,
+            lineage: Lineage::FromTemplate,
             fork: Some(3),
             name: "Env-0".into(),
             life: 7,

@@ -1,15 +1,15 @@
-//! What the holder of a ticket does with a locked service: it takes what is ready, or gets ready to wait.
+//! What the holder of a ticket does with a locked service: it takes what is ready, asks for more,
+//! or gives the call up.
 
 use super::agenda::Chore;
-use super::keeper::LifeId;
-use super::record::{CallId, Callback, Errand, Outcome, Reading, Record, Stage, Waiter};
+use super::calls::Calls;
+use super::record::{CallId, Callback, Errand, Outcome, Record, Stage, Waiter};
 use super::stream::{Party, Stream};
-use super::{Awaits, Service, relief};
+use super::{Service, relief};
 use crate::incident::Incident;
-use crate::launch::Peer;
-use crate::transport::WaitPermit;
+use crate::launch::{Heard, Peer, Port};
 use crate::wait::Step;
-use crate::wire::{Audience, CallingThread, Frame, HandleRequest, Packet};
+use crate::wire::{Audience, CallNumber, CallingThread, Frame, HandleRequest, Packet};
 use std::mem;
 
 /// One call's record, in its locked service.
@@ -18,45 +18,26 @@ pub(super) struct Claim<'a> {
     pub(super) id: CallId,
 }
 
-/// What a call has given. A value or an item is in a packet that is passed beside this.
+/// What a call has given. A value, an item or a callback's arguments are in a packet that is passed
+/// beside this.
 #[derive(Debug)]
 pub(crate) enum Taken {
-    /// Its outcome. Its record is gone.
+    /// The call is over, and its record is gone.
     End(Outcome),
-    /// Its stream has opened, and may run ahead by this much.
+    /// The call's stream has opened, and the worker may run ahead by this weight of items.
     Opened(u64),
     Item,
     /// The callback with this index is to be run, and to be answered for this audience.
     Callback(u16, Audience),
 }
 
-/// Whether a reply gives way to the news of an earlier loss.
+/// What becomes of a reply that follows a loss of state which the user has not heard of.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum OnLoss {
+    /// The caller gets the loss in place of the reply.
     Tell,
-    /// The reply depends on no state, as an item of a `map` does not.
+    /// The caller gets the reply. This is for calls that depend on no state, such as the items of a `map`.
     Ignore,
-}
-
-/// Where a thread sleeps for a call.
-pub(super) struct Bed {
-    pub(super) permit: WaitPermit,
-    /// The life whose signal the permit is for, and which so wakes the thread directly.
-    life: Option<LifeId>,
-    pub(super) reading: Reading,
-}
-
-impl Bed {
-    /// Gives the permit back. A worker that has found a sleeper has left its link to that thread, and has
-    /// neither told the monitor nor kept its subscription. True if data moved.
-    pub(super) fn leave(self, service: &mut Service) -> bool {
-        drop(self.permit);
-        let life = self.life.and_then(|life| service.lives.get(life));
-        if let Some(life) = life.filter(|life| life.needs_attention()) {
-            service.calls.records.agenda.touch(life.id);
-        }
-        service.pump()
-    }
 }
 
 impl Claim<'_> {
@@ -76,6 +57,8 @@ impl Claim<'_> {
         })
     }
 
+    /// The rest of [`Self::take`]: a callback, the opening or the end of a stream, or an outcome
+    /// that may have to give way to the news of a loss.
     #[inline(never)]
     fn take_with_care(&mut self, packet: &mut Packet, on_loss: OnLoss) -> Taken {
         let Record { stage, history, packet: arguments, .. } =
@@ -85,10 +68,11 @@ impl Claim<'_> {
             mem::swap(packet, arguments);
             return Taken::Callback(index, self.service.lives[life].audience);
         }
+        // A stream that its caller has begun to read is never replaced by the news.
         let is_first_word = self.record().stream.as_ref().is_none_or(|stream| stream.is_new());
         if let Some(loss) = self.news().filter(|_| is_first_word && on_loss == OnLoss::Tell) {
             // The reply's own failure, if it has one, is left to `watch`.
-            drop(self.service.abandon(self.id));
+            drop(self.abandon());
             return Taken::End(Err(loss));
         }
         if let Some(stream) = self.record().stream.as_mut().filter(|stream| stream.is_new()) {
@@ -98,9 +82,12 @@ impl Claim<'_> {
         Taken::End(self.service.calls.records.take(self.id, packet))
     }
 
-    /// The untold loss that takes the place of what the call has, if that comes from fresh state.
+    /// The untold loss that takes the place of the call's outcome, if that outcome comes from fresh
+    /// state.
     fn news(&mut self) -> Option<Incident> {
         let record = &self.service.calls.records[self.id];
+        // A failure is a reply from fresh state too, if the method may have run and the worker has
+        // lived on.
         let is_reply = match &record.failure {
             _ if matches!(record.errand, Errand::Wait) => false,
             Some(failure) if record.stream.is_none() => {
@@ -120,12 +107,13 @@ impl Claim<'_> {
             callback_waits.clear(thread);
         }
         if let (Stage::Sent { life, .. }, Callback::Running) = (stage, history.callback) {
-            lives[life].answer_callback(self.id, frame, &mut calls.records);
+            lives[life].sent_call(self.id, &mut calls.records).answer_callback(frame);
         }
     }
 
-    /// Takes note that `thread` waits for the call in the midst of a callback. If the call has gone to an
-    /// owner, this gives what that has to be told.
+    /// Takes note that `thread` waits for the call in the midst of a callback. If the call has gone
+    /// to the owner of a passed proxy, only that owner can find a deadlock, and this gives the
+    /// request that tells it.
     pub(super) fn wait_in_callback(&mut self, thread: CallingThread) -> Option<HandleRequest> {
         let Record { stage, serial, .. } = *self.record();
         match stage {
@@ -138,7 +126,8 @@ impl Claim<'_> {
         None
     }
 
-    /// Takes note that `reader` asks for the next item, and lets the stream go on as far as that calls for.
+    /// Takes note that `reader` asks for the next item. A stream that makes items only on demand
+    /// gets the credit for one.
     #[inline]
     pub(super) fn ask(&mut self, reader: Option<Party>) {
         if let Some(stream) = &mut self.record().stream {
@@ -154,16 +143,19 @@ impl Claim<'_> {
         self.give_credit(Stream::credit_for_taken);
     }
 
+    /// Sends the stream the credit that `due` gives, if it gives any.
     #[inline]
     fn give_credit(&mut self, due: impl FnOnce(&Stream) -> Option<u64>) {
         let Record { stage, stream: Some(stream), .. } = self.record() else { return };
         if let (Stage::Sent { life, .. }, Some(credit)) = (*stage, due(stream)) {
-            self.service.lives[life].credit(self.id, credit, &mut self.service.calls.records);
+            self.service.lives[life]
+                .sent_call(self.id, &mut self.service.calls.records)
+                .credit(credit);
         }
     }
 
-    /// Takes note that `party` is about to wait for the call. If that is the reader of streams whose
-    /// owner is another process, this gives what the owner has to be told.
+    /// Takes note that `party` is about to wait for the call, and so will not read its streams
+    /// meanwhile. For the streams of a passed proxy, this gives the requests that tell their owner.
     pub(super) fn note_waiter(&mut self, party: Party) -> Vec<HandleRequest> {
         if !self.service.may_stream {
             return Vec::new();
@@ -194,32 +186,37 @@ impl Claim<'_> {
         is_new
     }
 
-    /// The best signal to sleep on: that of the life which has the call, or is the only one to get it.
-    pub(super) fn bed(&mut self) -> Bed {
-        let (life, reading) = match self.record().stage {
-            Stage::Sent { life, .. } => (self.service.lives.get(life), Reading::ByCallers),
-            _ => (self.service.lives.only(), Reading::ByMonitor),
-        };
-        match life.and_then(|life| life.link.signal()?.try_permit()) {
-            Some(permit) => Bed { permit, life: life.map(|life| life.id), reading },
-            None => Bed { permit: WaitPermit::detached(), life: None, reading: Reading::ByMonitor },
+    /// Takes note that the caller has left. Gives the call's waiter, to be dropped outside the lock.
+    pub(super) fn abandon(&mut self) -> Option<Waiter> {
+        let id = self.id;
+        if self.record().stream.is_some() {
+            self.service.cancel(id);
         }
-    }
-
-    /// Has `sleeper` woken when the call is ready, and the monitor read what it will not.
-    pub(super) fn add_sleeper(&mut self, sleeper: Waiter, awaits: Awaits) {
-        self.service.end_lease();
-        let Service { calls, lives, .. } = &mut *self.service;
-        calls.records.add_sleeper(self.id, sleeper);
-        if awaits == Awaits::AnyCall {
-            for life in lives.iter().filter(|life| life.has_flights()) {
-                calls.records.agenda.touch(life.id);
+        let Service { calls: Calls { records, .. }, lives, .. } = &mut *self.service;
+        let waiter = records.abandon(id);
+        let Some(Stage::Sent { life, .. }) = records.stage_of(id) else { return waiter };
+        if lives[life].peer() == Peer::Owner {
+            lives[life].sent_call(id, records).leave_to_owner();
+        } else if records[id].terms.calls_back.is_some() {
+            // Nobody will run its callbacks now, so the monitor has to read and refuse them.
+            records.agenda.touch(life);
+            if records[id].history.callback != Callback::None {
+                lives[life].sent_call(id, records).unwind();
             }
         }
+        waiter
     }
 
     #[inline]
     pub(super) fn record(&mut self) -> &mut Record {
         &mut self.service.calls.records[self.id]
+    }
+}
+
+/// Tells the owner of a passed proxy that the user has heard of the failure of the call with this number.
+pub(super) fn tell_owner_heard(service: &mut Service, number: CallNumber) {
+    if let Some(life) = service.lives.owner() {
+        life.link.release(number, Heard::Yes);
+        service.calls.records.agenda.touch(life.id);
     }
 }

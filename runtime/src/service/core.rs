@@ -1,10 +1,12 @@
 //! A service behind its lock, shared by its handles, its tickets and the monitor.
 
+use super::admin::Admin;
 use super::agenda::Chore;
+use super::factory::{Factory, FirstLaunch};
+use super::info::Info;
 use super::inspector::Inspector;
 use super::keeper::{LifeId, Milestone, Notice, Wish};
 use super::options::{Args, Options};
-use super::origin::{FirstLaunch, Info, Origin};
 use super::record::CallId;
 use super::upkeep::Upkeep;
 use super::{Awaited, Service};
@@ -23,13 +25,14 @@ use std::time::Duration;
 pub(crate) struct Core {
     service: Mutex<Service>,
     pub(crate) info: Arc<Info>,
-    /// What its handles share. The proxy of an object that is decoded gets a share in that.
+    /// The `Controller` that its handles share. This layer cannot name that type. It is kept here
+    /// so that the proxy of an object, when it is decoded, can share it too.
     pub(crate) controller: OnceLock<Weak<dyn Any + Send + Sync>>,
     watch: Watch,
 }
 
 /// The locked service. Releasing it works the agenda off, and wakes whoever has got an outcome.
-pub(crate) struct Guard<'a>(Option<MutexGuard<'a, Service>>);
+pub(super) struct Guard<'a>(Option<MutexGuard<'a, Service>>);
 
 /// Hears of a worker's crashes before any caller does.
 pub(crate) trait Listener: Send + Sync {
@@ -44,8 +47,8 @@ struct LifeWatch {
 }
 
 impl Core {
-    /// Launches a worker or a pool. The record, which is a call of `method`, resolves when each
-    /// constructor has returned.
+    /// Launches a worker or a pool. Also gives a record, named after `method`, that resolves when
+    /// every constructor has returned.
     pub(crate) fn start(
         options: Options,
         args: Args,
@@ -57,16 +60,18 @@ impl Core {
         let mut service = core.lock();
         let started = service.wait_for(method, Awaited::Outcome(Milestone::Started));
         service.settle();
-        let first = mem::replace(&mut service.origin.first_launch, FirstLaunch::Taken);
+        let first = mem::replace(&mut service.factory.first_launch, FirstLaunch::Taken);
         drop(service);
+        // The first launch runs on this thread, with no lock held.
         if let FirstLaunch::Ready(launch) = first {
             launch.run();
         }
+        // Take the new link at once, or the launch's failure, without waiting for the monitor.
         core.check(0);
         (core, started)
     }
 
-    /// One that has stopped for this `cause` before it had a life. It needs no monitor.
+    /// A service that has stopped for `cause` before it had any life. It needs no monitor.
     pub(crate) fn stopped(options: Options, cause: &str) -> Arc<Self> {
         let core = Self::new(options, |_| Ok(Arc::default()));
         let wish = Wish::Stop(core.info.stopped(cause), None);
@@ -74,24 +79,33 @@ impl Core {
         core
     }
 
+    /// `args` gets the service's watch, and gives the constructor's arguments or the reason why
+    /// nothing can be launched.
     fn new(mut options: Options, args: impl FnOnce(Watch) -> Args) -> Arc<Self> {
         Arc::new_cyclic(|core: &Weak<Self>| {
             let watch = Watch::new(core.clone());
             let args = options.prepare(args(watch));
             let plan = options.plan();
             let info = Arc::new(Info::new(options, &plan));
-            let service = Service::new(Origin::new(info.clone(), args, core.clone()), plan, watch);
+            let factory = Factory::new(info.clone(), args, core.clone());
+            let service = Service::new(info.clone(), factory, plan, watch);
             Self { service: service.into(), info, controller: OnceLock::new(), watch }
         })
     }
 
-    /// What the monitor is to call for a `life`.
+    /// The object through which the monitor reaches one `life` of this service.
     pub(super) fn watch_of(core: Weak<Self>, life: LifeId) -> Arc<dyn Watched> {
         Arc::new(LifeWatch { core, life })
     }
 
+    /// Locks the service for one of the layers above.
     #[inline]
-    pub(crate) fn lock(&self) -> Guard<'_> {
+    pub(crate) fn admin(&self) -> Admin<'_> {
+        Admin(self.lock())
+    }
+
+    #[inline]
+    pub(super) fn lock(&self) -> Guard<'_> {
         Guard(Some(lock(&self.service)))
     }
 
@@ -132,7 +146,7 @@ impl Core {
         }
         let mut service = self.lock();
         if let Some(levels) = self.info.verbosity.refresh(self.info.console.as_deref()) {
-            service.origin.levels = levels;
+            service.factory.levels = levels;
             for life in service.lives.iter_mut() {
                 life.link.set_levels(levels);
             }
@@ -144,11 +158,12 @@ impl Core {
         self.follow_levels();
         let mut service = self.lock();
         let Some(ending) = Inspector(&mut service).check_life(life) else { return };
-        // Whoever hears of a crash is to find that the listener has acted on it.
+        // The listener runs first, so that a caller who hears of the crash finds the group
+        // restarting already.
         if let Some(listener) = service.listener.clone()
             && let Some(notice) = Inspector(&mut service).foresee(life, &ending)
         {
-            // The listener locks other services.
+            // The listener locks other services, and no thread may hold two such locks.
             drop(service);
             listener.on_notice(&notice);
             service = self.lock();
@@ -214,7 +229,8 @@ impl Drop for Guard<'_> {
 }
 
 impl Guard<'_> {
-    /// Releases the lock after a direct call, which leaves the agenda empty. A drop would not be inlined.
+    /// Releases the lock after a direct call, which leaves the agenda empty. This does what a drop
+    /// would, but is sure to be inlined.
     #[inline(always)]
     pub(super) fn release_unmarked(self) {
         debug_assert!(self.calls.records.agenda.is_empty());
@@ -230,10 +246,11 @@ impl Guard<'_> {
         if !agenda.take(Chore::Wake) {
             return;
         }
-        // Waking one caller allocates nothing: the vector keeps its room.
+        // Waking one caller allocates nothing, since the vector keeps its room for one.
         let rest = agenda.wakers.split_off(1);
         let first = agenda.wakers.pop();
         agenda.wakers.shrink_to(1);
+        // Wakers run the user's code, so the lock is released first.
         self.0 = None;
         for waker in first.into_iter().chain(rest) {
             // One waker's panic must not cost the others their wake-up.

@@ -9,6 +9,7 @@ use super::reply_signal::ReplySignal;
 use super::ring::{Direction, Small};
 use super::worker::WorkerEnd;
 use crate::deadline::Deadline;
+use crate::monitor::POLL_INTERVAL;
 use crate::sys::report::Tag;
 use crate::sys::{Control, QuotaWait, Resource};
 use crate::wait::{self, SLEEPING, Step};
@@ -48,8 +49,8 @@ impl CallerEnd {
 
     /// Both ends, for a worker on a thread. They take nothing from the system but memory.
     pub(crate) fn with_thread(region: Region, doorbell: Waker, limit: usize) -> (Self, WorkerEnd) {
-        let ((to_worker, incoming), (outgoing, from_worker)) =
-            (attachments::between_threads(), attachments::between_threads());
+        let (to_worker, incoming) = attachments::between_threads();
+        let (outgoing, from_worker) = attachments::between_threads();
         let theirs = WorkerEnd::with(region.clone(), outgoing, incoming, doorbell);
         (Self::with(region, to_worker, from_worker, limit), theirs)
     }
@@ -109,7 +110,7 @@ impl CallerEnd {
             return;
         }
         if self.corruption.is_none() {
-            match self.requests.write(frame) {
+            match self.write_start(frame) {
                 Ok(Step::Done(())) => return self.on_written(frame.kind),
                 Ok(_) => self.region.request_signal.notify_all(),
                 Err(corruption) => self.corruption = Some(corruption),
@@ -117,6 +118,18 @@ impl CallerEnd {
         }
         self.unsent = frame.weight();
         self.outgoing = Some(std::mem::take(frame));
+    }
+
+    /// Writes the first few chunks of `frame`. They are all of one that has a single short blob.
+    fn write_start(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
+        const MOST_CHUNKS: usize = 3;
+        for _ in 1..MOST_CHUNKS {
+            match self.requests.write(frame)? {
+                Step::Moved => {}
+                step => return Ok(step),
+            }
+        }
+        self.requests.write(frame)
     }
 
     #[inline(always)]
@@ -302,10 +315,16 @@ impl CallerEnd {
         self.region.taken().filter(|_| self.corruption.is_none())
     }
 
-    /// When to call [`Self::receive`] again, if a request waits for something that gives no signal.
-    pub(crate) fn next_attempt(&self) -> Deadline {
-        let is_refused = self.outgoing.is_some() && self.requests.is_refused();
-        if is_refused { Deadline::after(QuotaWait::PAUSE) } else { Deadline::Never }
+    /// Takes note that the monitor is about to call [`Self::receive`]. Gives the time at which it has to
+    /// do so again, since nothing will tell it to.
+    pub(crate) fn note_visit(&self) -> Deadline {
+        if self.region.moderation.note_visit() {
+            Deadline::after(POLL_INTERVAL)
+        } else if self.outgoing.is_some() && self.requests.is_refused() {
+            Deadline::after(QuotaWait::PAUSE)
+        } else {
+            Deadline::Never
+        }
     }
 
     /// Whether either side has waited for the user's quota since this was last asked.

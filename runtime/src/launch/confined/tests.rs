@@ -187,7 +187,7 @@ fn the_items_of_a_dropped_stream_do_not_renew_its_limit() {
     }
     let spec = Spec::from_fn((), |()| Dripper).sandbox(crate::Sandbox::new());
     let dripper = spec.timeout(Duration::from_millis(500)).spawn().unwrap();
-    drop(dripper.drip());
+    dripper.drip().unwrap().next().unwrap().unwrap();
     wait_for_its_end(dripper.handle());
 }
 
@@ -279,7 +279,7 @@ fn draw(rng: &mut Rng) -> Act {
         9 => chunk(Frame::with_number(Kind::Open, 0, rng.u64(..))),
         10 => frame([Kind::Item, Kind::Callback, Kind::Reply][rng.usize(..3)], &[1]),
         11 => {
-            let value = Some(ErrorValue { type_name: text(rng), bytes: bytes(rng) }.into());
+            let value = Some(ErrorValue { type_name: text(rng).into(), bytes: bytes(rng) }.into());
             let fault = Fault {
                 value,
                 stack: Some(Stack::Raw(text(rng))),

@@ -14,6 +14,9 @@ use std::sync::{Arc, Mutex, Weak};
 /// The descriptors that [`share`] has given out. It keeps none of them open.
 #[derive(Default)]
 struct Table {
+    /// One that has no id, and is in no list. Mostly there is only one at a time, and that then costs no
+    /// system call.
+    unlisted: Weak<Resource>,
     /// Each list has its newest last.
     lists: BTreeMap<Key, Vec<Weak<Resource>>>,
     /// How many more may be added before the closed ones are swept out.
@@ -39,7 +42,19 @@ const MOST_COMPARED: usize = 256;
 pub(crate) fn share(resource: Resource, id: Option<u64>) -> io::Result<Arc<Resource>> {
     let key = match id {
         Some(id) => Key::Id(id),
-        None => fstat(&resource).map(|stat| Key::File(stat.st_dev, stat.st_ino))?,
+        None => {
+            let mut table = lock(TABLE.get());
+            let Some(unlisted) = table.unlisted.upgrade() else {
+                let resource = Arc::new(resource);
+                table.unlisted = Arc::downgrade(&resource);
+                return Ok(resource);
+            };
+            drop(table);
+            if flavor::is_duplicate(&unlisted, &resource) {
+                return Ok(unlisted);
+            }
+            fstat(&resource).map(|stat| Key::File(stat.st_dev, stat.st_ino))?
+        }
     };
     // Closing a descriptor can block, so none is dropped under the lock.
     let known = lock(TABLE.get()).lists.get(&key).map_or(Vec::new(), |list| {

@@ -4,15 +4,14 @@
 //! worker has: time and memory limits, output, crash reports and a restart. Its forks keep it by a lease, and it
 //! is shut down when the last of them has ended and another has taken its place.
 
-use super::controller::Controller;
-use super::fork::{reply_to, request_fork};
-use super::spec::Spec;
+use super::outcomes::{outcome_of, reply_to};
+use super::{Controller, STOP};
 use crate::error::{Error, ErrorKind};
 use crate::helpers::Job;
 use crate::incident::Incident;
 use crate::launch::{Fork, Forker, Forking};
 use crate::serve::Lineage;
-use crate::service::{Awaited, Core, Milestone, Options};
+use crate::service::{Awaited, Core, Milestone, Options, Ticket};
 use crate::sync::lock;
 use crate::wire::Packet;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -28,72 +27,36 @@ pub(crate) struct Templates {
 
 #[derive(Default)]
 struct State {
-    /// That of the next life.
+    /// The lease of the template that the next life is forked from.
     current: Option<Arc<Lease>>,
-    /// Each that has not ended.
+    /// Each template that has not ended, with its lease.
     all: Vec<(Weak<Lease>, Weak<Template>)>,
-    /// How often the service has stopped. A launch from before a stop builds no template after it.
+    /// How often the service has stopped. A launch that began before a stop must not build a
+    /// template after it.
     stops: u64,
 }
 
-/// The first launch that needs it starts it. It holds `None` if it was shut down before that.
+/// One template. The first launch that needs it starts it. Its controller is `None` if it was shut
+/// down before that.
 #[derive(Default)]
 struct Template {
     controller: OnceLock<Option<Controller>>,
 }
 
-/// Dropping it shuts the template down.
+/// What a template's forks hold of it. Dropping the lease shuts the template down.
 struct Lease {
     template: Arc<Template>,
 }
 
-/// A template that dies is built again at once, so a launch seldom meets that twice.
+/// How often one launch asks for a fork. A template that dies is built again at once, so a launch
+/// seldom meets that twice.
 const MOST_ATTEMPTS: usize = 3;
 
-impl<W: ?Sized> Spec<W> {
-    /// Runs the constructor once, in a *template* process, and makes every life a fork of that.
-    ///
-    /// A restart or a recycling then takes no longer than a fork, and all the workers of a pool share the
-    /// template's memory until they write to it. With [`after_calls(1)`](crate::Recycle::after_calls), each
-    /// call gets a process that has seen no other. A template that dies is built again, and so it is by
-    /// [`restart`](crate::Handle::restart) and [`reload`](crate::Handle::reload).
-    ///
-    /// A method with `#[worker(after_fork)]` runs first in each fork. The struct's `Drop` runs in the template
-    /// and not in the forks, unless that method also has `owns_resources`.
-    ///
-    /// A fork shares nothing by accident. So the spawn fails with `Config` if the constructor leaves a second
-    /// thread, a Tokio task, a proxy, a channel's end, a socket, a pipe, or a file that is open for writing and
-    /// not just for appending. A file that is open for reading gets its own position in each fork.
-    ///
-    /// Only Linux can fork safely. On other systems each life runs the constructor, and then `after_fork`.
-    ///
-    /// ```
-    /// use procworker::{Recycle, worker};
-    ///
-    /// #[worker]
-    /// struct Model { weights: Vec<u32>, seen: u32 }
-    ///
-    /// #[worker]
-    /// impl Model {
-    ///     pub fn load() -> Self { Self { weights: (0..1000).collect(), seen: 0 } }
-    ///     pub fn score(&mut self, input: usize) -> (u32, u32) { self.seen += 1; (self.weights[input], self.seen) }
-    /// }
-    ///
-    /// let pool = ModelProxy::load().template().pool(2).recycle(Recycle::new().after_calls(1)).spawn()?;
-    /// for input in 0..5 {
-    ///     assert_eq!(pool.score(input)?, (input as u32, 1));
-    /// }
-    /// # Ok::<(), procworker::Error>(())
-    /// ```
-    pub fn template(self) -> Self {
-        self.with(|options| options.launch.settings.lineage = Lineage::LikeFork)
-    }
-}
-
 impl Templates {
-    /// Has the lives of a service with these `options` forked, if those ask for it and it can be done.
-    pub(super) fn install(options: &mut Options) {
-        if options.launch.settings.lineage == Lineage::LikeFork && options.launcher.can_fork() {
+    /// Has the lives of a service with these `options` forked from a template, if the spec asks for
+    /// that and the launcher can do it.
+    pub(crate) fn install(options: &mut Options) {
+        if options.launch.settings.lineage == Lineage::FromTemplate && options.launcher.can_fork() {
             let templates = Self { options: options.for_template(), state: Mutex::default() };
             options.forker = Some(Arc::new(templates));
         }
@@ -104,29 +67,51 @@ impl Templates {
         lock(&self.state).current = None;
     }
 
+    /// Waits for the shutdown of the `lives` of `core`, and then ends the templates within the same
+    /// `grace`. The ticket resolves after both, with the first failure.
+    pub(super) fn end_after(
+        self: Arc<Self>,
+        lives: Ticket,
+        core: &Arc<Core>,
+        grace: Option<Duration>,
+        awaited: fn(Milestone) -> Awaited,
+    ) -> Ticket {
+        let id = core.admin().open(&STOP);
+        let ticket = Ticket::slow(core.clone(), &STOP, id);
+        let core = core.clone();
+        let job = Job::new(async move {
+            let outcome = reply_to(lives).await;
+            let dropped = self.end_if_over(&core, grace, awaited).await;
+            core.admin().resolve(id, outcome.and(dropped));
+        });
+        job.wake();
+        ticket
+    }
+
     /// Ends all templates, if the service of `core` has ended. It fails as their shutdown does.
-    pub(super) async fn end_if_over(
+    async fn end_if_over(
         &self,
         core: &Core,
         grace: Option<Duration>,
         awaited: fn(Milestone) -> Awaited,
     ) -> Result<Packet, Incident> {
-        // To drop the lease now would begin a shutdown with another grace.
+        // The lease is kept until the end, since dropping it would begin a shutdown with another
+        // grace.
         let (_lease, templates) = self.take_if_over(core);
         let mut outcome = Ok(Packet::default());
         for controller in templates.iter().filter_map(|template| template.cancel_unless_started()) {
-            let stop = controller.stop("its forks have ended", grace, awaited);
-            outcome = outcome.and(reply_to(stop.ticket).await);
+            let stop = controller.shut_down("its forks have ended", None, grace, awaited);
+            outcome = outcome.and(reply_to(stop).await);
         }
         outcome
     }
 
-    /// Gives all templates, unless the service goes on: a pin's stop ends only one life, and a restart may
-    /// have followed.
+    /// Gives the current lease and all templates, unless the service goes on. A pin's stop ends
+    /// only one life, and a restart may have followed the stop.
     fn take_if_over(&self, core: &Core) -> (Option<Arc<Lease>>, Vec<Arc<Template>>) {
-        // No life can be launched while this is held.
-        let mut service = core.lock();
-        if !service.is_met(Awaited::Over) {
+        // No life can be launched while the service's lock is held.
+        let mut admin = core.admin();
+        if !admin.is_met(Awaited::Over) {
             return (None, Vec::new());
         }
         let mut state = lock(&self.state);
@@ -135,6 +120,8 @@ impl Templates {
         (state.current.take(), templates)
     }
 
+    /// Gets one fork, and starts a template for that if none runs. `stops` is [`State::stops`] as it was
+    /// when the launch began.
     async fn fork(&self, args: Arc<Packet>, stops: u64) -> Result<Fork, Incident> {
         let mut attempts = 0;
         loop {
@@ -146,11 +133,13 @@ impl Templates {
             let start = || Some(Controller::start(self.options.clone(), Ok(args.clone())).0);
             let controller =
                 lease.template.controller.get_or_init(start).as_ref().ok_or_else(stopped)?;
-            let request = request_fork(&controller.core, None, Some(self.options.start_timeout));
+            let request = controller.request_fork(None, Some(self.options.start_timeout));
             let failure = match reply_to(request).await {
                 Ok(reply) => return Ok(Fork { reply, template: Some(lease) }),
                 Err(failure) => failure,
             };
+            // Unless this counts as heard, the template's service fails the next request with it
+            // too.
             failure.mark_reported();
             attempts += 1;
             if let Some(cause) = lease.template.why_dead() {
@@ -163,6 +152,8 @@ impl Templates {
 
     /// The lease of the current template, or of a new one if that is down for good.
     fn lease(&self, stops: u64) -> Result<Arc<Lease>, Incident> {
+        // To ask whether a template is dead takes its service's lock, which must not be taken under
+        // ours.
         let seen = lock(&self.state).current.clone();
         let dead = seen.filter(|lease| lease.template.why_dead().is_some());
         let mut state = lock(&self.state);
@@ -181,7 +172,7 @@ impl Templates {
         Ok(lease)
     }
 
-    /// Those that have no lease any more.
+    /// The templates that have no lease any more, and so are being shut down.
     fn retiring(&self) -> Vec<Arc<Template>> {
         let state = lock(&self.state);
         let unleased = state.all.iter().filter(|(lease, _)| lease.strong_count() == 0);
@@ -202,24 +193,24 @@ impl Forker for Templates {
 }
 
 impl Template {
-    /// Its controller, if it has been started. If not, it never is.
+    /// The template's controller, if it has been started. If it has not, it now never will be.
     fn cancel_unless_started(&self) -> Option<&Controller> {
         self.controller.get_or_init(|| None).as_ref()
     }
 
     fn why_dead(&self) -> Option<Incident> {
-        self.controller.get()?.as_ref()?.core.lock().why_dead()
+        self.controller.get()?.as_ref()?.core.admin().why_dead()
     }
 
     async fn retire(&self) {
         if let Some(controller) = self.cancel_unless_started() {
-            let _ = controller.retire().await;
+            let _ = outcome_of(&mut controller.retire()).await;
         }
     }
 }
 
 impl Drop for Lease {
-    /// This happens under the lock of the fork's service.
+    /// This runs under the lock of the fork's service, so a helper does the work.
     fn drop(&mut self) {
         let template = mem::take(&mut self.template);
         Job::new(async move { template.retire().await }).wake();
