@@ -95,7 +95,7 @@ impl Table {
         self.lists.entry(key).or_default().push(Arc::downgrade(resource));
     }
 
-    /// Forgets those that are closed, and counts the rest.
+    /// Forgets the descriptors that are closed, and counts the rest.
     fn sweep(&mut self) -> usize {
         self.lists.retain(|_, list| {
             list.retain(|known| known.strong_count() > 0);
