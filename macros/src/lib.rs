@@ -111,7 +111,66 @@ use syn::{DeriveInput, Error, parse_macro_input};
 /// # Ok::<(), procworker::Error>(())
 /// ```
 ///
-/// `docs/macro.md` in the repository has the full rules.
+/// A `timeout` has one of the units `ns`, `us`, `ms`, `s`, `min` and `h`, and may have a fraction. Give
+/// `crate` to both attributes.
+///
+/// # Arguments and results
+///
+/// `&T` and `Cow<T>` arrive as `T`, and `&str`, `&[T]`, `&Path`, `&OsStr` and `&CStr` as their owned
+/// forms. They can lie inside each other, and inside an `Option`, a `Result`, a tuple, an array or a
+/// collection of std's, but not inside a type of your own. A type parameter that has only the bound
+/// `AsRef`, `Into` or `IntoIterator` counts as that `impl`. A method that returns `!` gives
+/// `Result<()>`.
+///
+/// A callback is an `impl Fn`, `impl FnMut`, `impl FnOnce`, `&dyn Fn` or `&mut dyn FnMut`. Its
+/// arguments are sent as a method's are, `&mut` included. If one of its messages cannot be carried, the
+/// method unwinds.
+///
+/// `Box<dyn Iterator>` streams too, and so do the other iterator traits of std. The iterator need not
+/// be `Send`.
+///
+/// A function is taken for a constructor that can fail if it returns `X<Self, ..>`, where `X` is
+/// `Fallible` or ends in `Result`. For an alias with another name, mark it `flatten`.
+///
+/// # Saving
+///
+/// `save` is a `fn(&self) -> State`, and may return a borrow, or with `flatten` a `Result`. `restore`
+/// is a `fn(&mut self, State)`, and may take a borrow, and return `Result<(), E>` where `E: Display`.
+/// Both can have any name, and can be `async`. `State` is any `Message` up to `max_message`.
+///
+/// # The proxy and the enums
+///
+/// A function on the proxy keeps its visibility, its docs and its `cfg`, `allow` and `deprecated`
+/// attributes. So the examples in a method's docs run twice as doctests.
+///
+/// The two enums let a program choose a call at run time, through `Handle::request`. They are
+/// `#[non_exhaustive]`, with a variant for each method that `send()` can call:
+/// `set_seed(&mut self, seed: u64)` gives the request `SetSeed { seed }` and the response
+/// `SetSeed(())`. An argument that is a pattern is named by its place, as in `arg0`. Each enum is
+/// `Clone`, `PartialEq` and `Eq` if its fields are, and its `Debug` prints `_` for a field that lacks
+/// it. Another crate cannot make the request of a `pub(crate)` method.
+///
+/// # Generics and traits
+///
+/// The proxy has the struct's type parameters. The macro adds the bound `Message` for each that is
+/// sent, except by a function or field that has a `cfg`. One that is never sent needs only `'static`.
+///
+/// Each method of a trait is on the proxy, unless it has `skip` or `where Self: Sized`. Those of
+/// supertraits are not. The trait can have type parameters, but no associated types or constants. The
+/// macro adds `where Self: Sized` to a method that is `async` or has an `impl Trait` or a type
+/// parameter. That one is on the proxy, but only a method of the same sort can call it from the trait's
+/// own provided code, and nothing can through a `&dyn Trait`.
+///
+/// # Limits
+///
+/// - Only one impl can have the attribute. A `cfg` that removes it must remove the struct's attribute
+///   too.
+/// - An impl in another module must find the proxy as it finds the struct: write `impl sim::Env`, or
+///   import both `Env` and `EnvProxy`.
+/// - The attribute cannot see methods that a macro inside the impl generates, nor `#[worker(..)]`
+///   inside a `cfg_attr`. The whole impl can come from a macro.
+///
+/// The repository's `docs/methods.md` teaches all this by example.
 #[proc_macro_attribute]
 pub fn worker(
     options: proc_macro::TokenStream,

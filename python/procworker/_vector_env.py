@@ -102,14 +102,21 @@ class ProcessVectorEnv(VectorEnv[Any, Any, NDArray[Any]]):
     ) -> tuple[Any, Infos]:
         """Starts an episode in each environment, or in those of `options["reset_mask"]`.
 
-        Environment `i` gets `seed + i`, or `seed[i]` from a list, and the other options.
+        Environment `i` gets `seed + i`, or `seed[i]` from a list, and the other options. If a
+        process fails meanwhile, its environments are tried once more with a derived seed. If that
+        fails too, this raises `WorkerError`.
         """
         if isinstance(seed, int | np.integer) and seed >= 0:
             super().reset(seed=int(seed))
         return self._reset(seed, options, merges_infos=True)
 
     def step(self, actions: Any) -> Step:
-        """Gives each environment its action, and waits for all of them without the GIL."""
+        """Gives each environment its action, and waits for all of them without the GIL.
+
+        It raises `ResetNeeded` for an environment that has no episode. An environment that failed
+        has the cause in `infos["worker_failure"]`, and under `SameStep` an empty or default
+        `final_info`. Ctrl-C is noticed within about 50 ms.
+        """
         return self._step(actions, True)
 
     def send(self, actions: Any, ids: Iterable[int] | None = None) -> None:
@@ -178,6 +185,10 @@ class ProcessVectorEnv(VectorEnv[Any, Any, NDArray[Any]]):
 
         The default is 5 for a Rust simulator, and otherwise no limit. With `terminate` they get no
         time, and that is no failure.
+
+        It raises `WorkerError` if a process had to be forced, or an environment's `close` has
+        raised. A Python worker also runs its `atexit` handlers and flushes its files. Garbage
+        collection and exit end the processes too, within 5 s for each environment.
         """
         timeout = self._close_timeout if timeout is None else timeout
         try:

@@ -3,7 +3,7 @@
 //!
 //! The environments run in child processes that have no interpreter, so plain `python train.py` is all
 //! it takes to start them. Like every shared library that starts workers, it needs Linux. The
-//! repository's `docs/python.md` is the manual, and `python/example` a whole project. PyO3's types are in
+//! repository's `docs/training.md` is the manual, and `python/example` a whole project. PyO3's types are in
 //! its signatures, so your extension needs the same version of that: 0.30.
 //!
 //! ```
@@ -42,6 +42,30 @@ use pyo3::types::PyDict;
 /// Spawns the environments, and gives them as an instance of a subclass of
 /// `gymnasium.vector.VectorEnv`. [The crate's page](crate) has an example.
 ///
+/// A `Box` has the dtype of the environment's `Element`, or of its field in a `Dict`. The discrete
+/// spaces have Gymnasium's, and rewards are `float64`. An attribute `render_fps` goes into the
+/// `metadata`.
+///
+/// Actions are anything that NumPy makes an array of, or for a `Dict` a dict of those. The numbers of
+/// one action fill the Rust type in row-major order:
+///
+/// | Rust type | Takes |
+/// |---|---|
+/// | a number, a `bool`, an enum without data | one number; for the enum, the index of a variant |
+/// | an array, a tuple, a struct | those of its members, in order |
+/// | a `Vec` | all that are left |
+/// | a struct, under a `Dict` | for each field, the part of that name |
+///
+/// A `Box` whose Rust type mixes number types is `int64` if all are integers. Otherwise it is
+/// `float64`, and its integer members take only whole numbers, which its `sample()` does not give. A
+/// batch with the wrong shape or dtype, or with a discrete value out of range, raises before anything
+/// is sent. The bounds of a `Box` are not checked, since policies often overshoot them.
+///
+/// An info that is a struct or a map gives an array for each key, beside a mask under `_key`, and
+/// nested structs give nested dicts. Sequences of numbers give an array of the shape `(N, ...)`, or one
+/// of objects if their shapes differ. A field that is `None` is masked out. Any other info comes under
+/// the key `info`.
+///
 /// # Errors
 /// `TypeError` if the environment's `Element` is neither a number nor the struct of a dict space, or
 /// if its `Action` cannot be made of the numbers of its action space. `ValueError` if the builder's
@@ -63,6 +87,10 @@ where
 /// | `render_mode` | `"rgb_array"`, for wrappers that record what [`Environment::render`] gives |
 /// | `workers` | as [`Builder::workers`] |
 /// | `timeout`, `start_timeout` | as [`Builder::timeout`] and [`Builder::start_timeout`], in seconds |
+///
+/// With `copy=False`, each array that has more than one axis for each environment is a read-only view
+/// of the memory that the workers write. That stays mapped, so it is safe to read after `close`. The
+/// function that calls this can be the `vector_entry_point` of `gymnasium.register`.
 ///
 /// # Errors
 /// `TypeError` for any other keyword. Otherwise as [`vector_env`].

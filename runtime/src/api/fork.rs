@@ -23,6 +23,12 @@ impl<W: ?Sized> Spec<W> {
     /// thread, a Tokio task, a proxy, a channel's end, a socket, a pipe, or a file that is open for writing and
     /// not just for appending. A file that is open for reading gets its own position in each fork.
     ///
+    /// `after_fork` runs before a saved state is restored. A fork runs no `atexit` handlers, and does not
+    /// drop the objects that it has inherited. The template's `Drop` runs after its forks have ended, and
+    /// before a shutdown returns. Its own death reaches the observer as a crash of `Model template`. Under
+    /// `runtime = "tokio"` its runtime ends after the constructor, and each fork builds its own. Linux
+    /// without `pidfd_open` counts as a system that cannot fork.
+    ///
     /// Only Linux can fork safely. On other systems each life runs the constructor, and then `after_fork`.
     ///
     /// ```
@@ -60,6 +66,9 @@ impl<W: Worker + ?Sized> Handle<W> {
     /// worker's callbacks, or behind a stream that this thread reads. It fails with `Config` for
     /// what could not be a template, and also for a thread, an object, a worker with a Tokio runtime or a sandbox, and on
     /// any system but Linux. Of a pool, [pin](Self::pinned) a worker first.
+    ///
+    /// To become the new worker's parent, this process is a subreaper for a moment. If another of its
+    /// descendants is orphaned just then, that becomes its child too, and a zombie when it ends.
     ///
     /// ```
     /// # #[procworker::worker] struct Game(Vec<u8>);

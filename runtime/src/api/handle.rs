@@ -245,8 +245,8 @@ impl<W: ?Sized> Handle<W> {
     ///
     /// The outcome comes once all are replaced. It is the error of the first that fails to start, which
     /// is tried again all the same, or of a save that fails. It is `Busy` for a lone worker that is
-    /// pinned, or has given out the proxy of a worker that it spawned. In a pool, such a worker takes no
-    /// more calls, and lives on beside its replacement until those are dropped.
+    /// pinned, or has given out an object or the proxy of a worker that it spawned. In a pool, such a worker
+    /// takes no more calls, and lives on beside its replacement until those are dropped.
     ///
     /// ```
     /// # #[procworker::worker] struct Math;

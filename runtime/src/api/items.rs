@@ -50,6 +50,15 @@ use std::task::{Context, Poll, ready};
 /// sake. Of one that runs ahead, up to 64 MiB are buffered while a call waits behind it. When no more can
 /// be buffered, that call gets `Busy`: at once if the reader itself waits for it, and otherwise once the
 /// reader has taken nothing for 30 s.
+///
+/// The *reader* is the thread or task that last asked for an item. A stream has none before that, so a
+/// call that has to wait for a stream which was only opened gets `Busy` after the 30 s. Buffering
+/// begins once the reader has paused for 100 ms. For these bounds a descriptor or a `Func` counts as 64
+/// KiB, and a `Shared` as its size if that is more.
+///
+/// A pool gives the call to another worker, and buffers only while none is left to take it. A reader
+/// that keeps reading holds its worker, so bound the wait of others with `queue_timeout`. A recycling
+/// or a reload waits for the stream's end too.
 #[must_use = "dropping it ends the stream"]
 pub struct Items<T> {
     /// `None` once the stream has ended. It is dropped before `worker`, so that the stream ends

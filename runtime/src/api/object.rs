@@ -23,6 +23,16 @@ type Upcast<W> = fn(&mut dyn Any) -> Option<&mut W>;
 ///
 /// On its own thread the proxy calls it directly, so a unit test needs no worker.
 ///
+/// The value is also dropped if its reply is never taken, or if the process that held its proxy dies. It
+/// keeps its worker alive, and at a shutdown the newest object is dropped first. A call that has it as an
+/// argument goes to its worker, and fails as its own calls do once that has ended.
+///
+/// A direct call has no time limit, and gives `Config` if the object is in the midst of a call. The
+/// worker's other threads can use the proxy too, also with no limit. Their calls take turns with its
+/// caller's, so a method must not wait for one of them. An object that was made outside any worker
+/// gives `Config` on every other thread, and if it is last dropped there, it stays until its own thread
+/// ends.
+///
 /// ```
 /// use procworker::worker;
 ///

@@ -172,6 +172,8 @@ impl<T> Pending<T> {
 
     /// Has the call [cancelled](Self::cancel) if this is dropped before it has given its outcome, as
     /// a server's future is when its client hangs up. `cancel` has an example.
+    ///
+    /// A stream is spared once you have its `Items`.
     pub fn cancel_on_drop(mut self) -> Self {
         self.ticket.cancels_on_drop = true;
         self

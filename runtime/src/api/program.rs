@@ -26,6 +26,15 @@ impl<W: Worker + ?Sized> Spec<W> {
     /// A spawn fails with `Spawn` if the file cannot be run or ends without serving, and with `Protocol` if
     /// it serves another type or has another minor version of procworker.
     ///
+    /// A program that neither ends nor serves gives `Timeout` after the `start_timeout`. `path` may be a
+    /// script that ends by running the program with `exec`.
+    ///
+    /// A proxy that crosses must have a type of the same name. Pass a `Receiver` before anything is sent to
+    /// it, or make it with `self_describing_channel`.
+    ///
+    /// When a stack is read, the program is run once more to name its frames, and that process ends before
+    /// `main`. If the file has been replaced by then, the stack has only addresses.
+    ///
     /// ```
     /// use procworker::{Spec, worker};
     ///

@@ -98,6 +98,20 @@ impl<W: ?Sized> Spec<W> {
     ///
     /// The spawn fails with `Config` where not all of that can be enforced: for a thread, and on any system but
     /// Linux 5.14 and later for x86-64 or aarch64. [`Sandbox`] has an example.
+    ///
+    /// The worker's `memory_limit` also counts the shared memory that it makes, but not the `Sealed`s that
+    /// it is given. These bounds are fixed:
+    ///
+    /// | What | Bound | Past it |
+    /// |---|---|---|
+    /// | its threads; its descriptors | 1,024; 512 | the system call fails |
+    /// | `Sealed`s that it has made and still has | 64 | `from_slice` fails |
+    /// | `Sealed`s in one message, whose sizes count against `max_message` | 64 | the call fails |
+    /// | objects in one message | 65,536 | it is killed |
+    /// | one message, once decoded | twice `max_message`, and 16 MiB | the call fails |
+    /// | a log record | 128 KiB | it is dropped, with a notice |
+    /// | a record's fields; each name | 32; 128 bytes | they are cut |
+    /// | `tracing` call sites, of all sandboxes together | 1,024 | later events arrive as text |
     pub fn sandbox(self, sandbox: Sandbox) -> Self {
         self.with(|options| {
             options.launch.sandbox = Some(sandbox.0);

@@ -15,6 +15,18 @@ impl<W: ?Sized> Spec<W> {
     /// worker that has gone idle saves about that long after a change. A crash with changes unsaved
     /// has [`state_lost`](crate::Error::state_lost), and the worker comes back as it was last saved.
     ///
+    /// The state is also saved after the constructor, and after a call that returns an error. A stream is
+    /// saved when it ends, and is undone whole if it crashes. What another thread of the worker changes
+    /// counts from the next save. This process keeps a copy of each call's arguments until it is answered.
+    ///
+    /// A call's time limit includes its save, and a save that crashes is a crash of that call. A save that
+    /// no call waits for has the spec's `timeout`, or else its `start_timeout`. If it fails, `watch` tells
+    /// of that, and it is tried again after the next call. `restore` runs under the `start_timeout`.
+    ///
+    /// A panic is undone only if the state is saved after each call. That replaces the process and ends its
+    /// pins, and the struct that panicked runs no `Drop`, except on a thread. Under `Restart::or_panic` it
+    /// is a crash instead.
+    ///
     /// A spawn fails with `Config` if the type saves no state.
     ///
     /// ```
@@ -59,6 +71,10 @@ impl<W: ?Sized> Spec<W> {
     ///
     /// A standby that dies or cannot start fails no call. [`watch`](crate::Handle::watch) and the
     /// [observer](Self::on_event) tell of it, and it is tried again within the policy's limit.
+    /// Past that limit the worker goes without one, until its next restart or planned replacement.
+    ///
+    /// `spawn` does not wait for the standby. Its events have a name such as `Account standby`. A pool has
+    /// one for all its workers, whose number, as in `Parser-2 standby`, stays when it takes over.
     ///
     /// ```
     /// use procworker::{Restart, worker};

@@ -14,6 +14,11 @@ impl<W: ?Sized> Spec<W> {
     /// with that cause and the pool keeps trying. Without an [observer](Self::on_event), each crash
     /// is logged as a warning.
     ///
+    /// A call that a dying worker had not begun goes to another. If that happens to it 17 times more than
+    /// there are workers, it fails with the last crash. A worker that died while idle is replaced after the
+    /// policy's backoff. A worker counts as unable to start once it has used up the policy's limit, or has
+    /// been failing for a second.
+    ///
     /// The workers are named `Parser-0`, `Parser-1` and so on. They are interchangeable, so a call
     /// cannot rely on the state that another has left, unless both are [pinned](crate::Handle::pinned).
     ///
@@ -42,7 +47,7 @@ impl<W: ?Sized> Spec<W> {
     }
 
     /// Lets a [`pool`](Self::pool) grow to `most` workers while calls wait. Those beyond its size
-    /// are shut down once they have been `idle` for that long.
+    /// are shut down once they have been `idle` for that long, or up to an eighth longer.
     ///
     /// A spawn fails with `Config` without a pool, or if `most` is below its size.
     ///
@@ -141,8 +146,11 @@ impl<W: ?Sized> Spec<W> {
     /// Calls `observer` with each start, crash and stop, in place of any set before.
     ///
     /// It gets each worker's events in order, on a background thread. So it may block or panic,
-    /// and delays nothing but its later events; nor does a shutdown wait for it. It does not count as
-    /// hearing of a crash, which a call or `watch` still reports.
+    /// and delays nothing but its later events; nor does a shutdown wait for it. So a program that
+    /// must log the last events before it exits has to wait for them itself. If more than 65,536 events
+    /// wait, the oldest are dropped.
+    ///
+    /// The observer does not count as hearing of a crash, which a call or `watch` still reports.
     ///
     /// ```
     /// use procworker::{EventKind, Task};

@@ -210,6 +210,10 @@ impl<W: ?Sized> Spec<W> {
         ///
         /// A call's time starts when it reaches the head of the queue, and runs whether or not
         /// anyone waits. `#[worker(timeout)]` and `with_timeout` outrank this.
+        ///
+        /// Time for which the program was suspended does not count, although a suspension of less than 300 ms
+        /// may go unnoticed. If the limit runs out after the worker has had to wait for a slow logger or
+        /// terminal, it starts once more, and the worker waits for those no more.
         pub fn timeout;
 
         /// Kills the worker if its constructor has not returned within `limit`. The default is 60 s.
@@ -225,6 +229,9 @@ impl<W: ?Sized> Spec<W> {
         /// space that is only reserved does not, nor do code, mapped files and shared buffers. Each
         /// process that it starts may use as much again. A message that is larger than the limit
         /// gives `TooLarge`.
+        ///
+        /// What the allocator keeps of freed memory counts too, and on Linux so do the page tables. If a
+        /// process that it has started passes the limit, the worker is killed with all of them.
         pub fn memory_limit;
 
         /// Sets what becomes of the worker's stdout and stderr. The default is
@@ -236,6 +243,16 @@ impl<W: ?Sized> Spec<W> {
         /// own logger needs false.
         ///
         /// The worker sends what passes this process's maximum level, and follows a change of it.
+        ///
+        /// A record keeps its level, target, place and key-value pairs, of which any but a number or a `bool`
+        /// arrives as text. Its message gets `[name]: ` in front. It is safe from the worker's death once the
+        /// macro has returned. A call that is running follows a new level about a second late. A slow or
+        /// blocked logger is treated as a slow stdout is under `Output::Prefix`. A fork that the worker's own
+        /// code makes writes its records to stderr.
+        ///
+        /// A `tracing` event goes to the subscriber of the thread that spawned the worker, or else to the
+        /// global one. The worker's own spans are not sent, but each event gains their fields, up to 16 KiB for
+        /// each, and the field `procworker` with the worker's name.
         pub fn forward_logs;
     }
 
@@ -255,8 +272,8 @@ impl<W: ?Sized> Spec<W> {
         })
     }
 
-    /// Keeps the worker to these CPUs, numbered from 0. Each worker of a pool may use all of them,
-    /// and a remote worker's are its host's.
+    /// Keeps the worker to these CPUs, numbered from 0 to 1,023. Each worker of a pool may use all of
+    /// them, and a remote worker's are its host's.
     ///
     /// A spawn fails with `Config` for an empty list, for a CPU that the worker may not use, and on
     /// any system but Linux and Windows.

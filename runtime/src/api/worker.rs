@@ -131,7 +131,8 @@ impl<W: Worker + ?Sized> Handle<W> {
     /// has that alone until it and its clones are dropped. Its handle acts on that life: after its `kill`,
     /// a pool goes on with a new worker.
     ///
-    /// The wait fails as a call that never began would: with `Busy`, or with why no worker can run.
+    /// The wait fails as a call that never began would: with `Busy`, or with why no worker can run. If a
+    /// lone worker has lost state and nobody has heard of that, the wait fails with that crash.
     ///
     /// ```
     /// use procworker::worker;
@@ -178,6 +179,25 @@ impl<W: Worker + ?Sized> Handle<W> {
 /// assert_eq!(Proxy::send(&radio).send("over").recv()?, 4);
 /// # Ok::<(), procworker::Error>(())
 /// ```
+///
+/// # In another process
+///
+/// A proxy is a `Message`, but cannot go to a remote worker or through a channel. The process that
+/// spawned its worker, the *owner*, passes on the calls of each process that *holds* it.
+///
+/// - If a holder dies, its clone is dropped and its streams end. Its other calls run on, as if
+///   detached.
+/// - A frozen holder delays nobody, except by a stream that it has open or a worker that it has pinned.
+/// - If the owner freezes, its holders wait, since it is the owner that enforces limits. If it dies,
+///   their calls give `Died`.
+/// - A holder's `send()` waits for a word from the owner, so a call that anyone sends later runs later.
+/// - A reply from fresh state is withheld if nobody had heard of the loss when the owner passed it on.
+/// - A worker whose last clone was a holder's shuts down in the background. Call `shutdown` if its
+///   `Drop` must run before the program ends.
+/// - A proxy in a constructor's arguments keeps its worker alive until that spec and its proxies are
+///   dropped.
+/// - A holder's message may take at most 3 GiB, and its streams run ahead twice as far. The worker's
+///   `tracing` events do not appear under its spans.
 pub trait Proxy: Clone + Send + Sync + fmt::Debug + 'static {
     /// The type that this proxy calls.
     type Worker: Worker<Proxy = Self> + ?Sized;

@@ -126,12 +126,16 @@ impl<T: Message> Sender<T> {
     ///
     /// # Errors
     /// `Stopped` if the receiver is gone. `Codec` or `TooLarge` (past 1 GiB) if the value cannot
-    /// be encoded. `Config` if others leave no room for its descriptors for 5 s.
+    /// be encoded. `Config` if others leave no room for its descriptors for 5 s. `Protocol` if a stray
+    /// write has damaged the channel, whose values are then lost.
+    ///
+    /// A send within 50 µs of the last receiver's death may still succeed.
     pub fn send(&self, value: T) -> Result<()> {
         self.push(&value, WhenFull::Wait)
     }
 
     /// Sends a value if there is room for it now. Under a bound of zero, a receiver must be waiting.
+    /// If that receiver stops waiting just then, the value stays for the next.
     ///
     /// It borrows the value, so that you still have that if there is no room. [`sync_channel`] has an example.
     ///

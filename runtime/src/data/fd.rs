@@ -15,6 +15,10 @@ use std::sync::Arc;
 /// On Unix, `T` is any type that is `AsFd` and `From<OwnedFd>`. On Windows it is one of std's files,
 /// pipes and sockets, an `OwnedHandle` or an `OwnedSocket`.
 ///
+/// A call that passes one reaches its worker only once that has answered the calls before it, although
+/// `send` does not wait for that. Queued duplicates share one descriptor on Linux 6.10, or where `kcmp`
+/// is allowed. Elsewhere each takes its own.
+///
 /// ```
 /// use procworker::{Fd, worker};
 /// use std::io::{PipeWriter, Write};

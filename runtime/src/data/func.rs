@@ -45,6 +45,9 @@ impl<A: 'static, R: 'static> Func<A, R> {
     }
 
     /// Wraps a function together with a value that each call lends to it.
+    ///
+    /// The value is sent in the self-describing codec. With all the `Func`s in it, it must nest within 512
+    /// KiB of stack, or it gives `Codec`.
     #[must_use]
     pub fn with<V: Message + Sync>(value: V, function: fn(&V, A) -> R) -> Self {
         Self(Body::Bound(Arc::new(Bound { value, function })))

@@ -25,6 +25,16 @@ use std::{any, fmt, ptr};
 ///
 /// `T` is a number, an array of numbers, or any other [`bytemuck::Pod`].
 ///
+/// A guard that need not wait makes no system call. There can be 1,024 guards at a time, and one more
+/// for each of the first 65,536 elements; past that, asking gives `Config`. A newcomer lets an earlier
+/// waiter go first for up to 100 ms, so a writer in a loop starves no reader. A holder's death is
+/// noticed within 50 ms, unless it was in another pid namespace: then its locks stay. The locks lie in
+/// the buffer's own memory, where a stray write can let two guards overlap.
+///
+/// The buffer is not in `/dev/shm`, and takes one descriptor in each process that has it. That crosses
+/// only once: a worker keeps the last 64 buffers that its methods were given, each until the caller has
+/// dropped it.
+///
 /// ```
 /// use procworker::{Shared, worker};
 ///

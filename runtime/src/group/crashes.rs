@@ -37,6 +37,9 @@ pub enum OnCrash {
     Isolate,
     /// All are restarted, and whoever hears of the crash has heard of that too. Past the crashed
     /// worker's restart limit, or the default one if it has no policy, all are stopped.
+    ///
+    /// Workers that save their state come back with it, and one that was busy loses that call. Past the
+    /// limit they are stopped too, with `state_lost()`.
     RestartAll,
     /// All are stopped, whatever their policies.
     StopAll,

@@ -25,7 +25,9 @@ use watcher::GuardList;
 ///
 /// In a loop, arming and dropping read the monotonic clock once and make no system call, so a guard
 /// can wrap every step. Guards may nest and be dropped in any order, on any thread. One background
-/// thread serves them all. To get the stack on Unix, an overrun takes a signal that is free.
+/// thread serves them all. To get the stack on Unix, an overrun takes a signal that is free. On macOS
+/// and FreeBSD that is SIGVTALRM, SIGPROF or SIGUSR2. On Windows the Ctrl-C reaches this process alone,
+/// through a function that Windows does not document.
 ///
 /// ```
 /// use procworker::TimeoutGuard;

@@ -26,6 +26,9 @@ use std::time::Duration;
 /// Each worker runs in a child process of the host, built by one of the type's own constructors.
 /// When a remote is lost, its workers are killed.
 ///
+/// It takes up to 1,000 connections, of which 500 may be in the midst of being set up. A TLS connection
+/// takes three descriptors at each end. A malformed message ends only the conversation that it came in.
+///
 /// ```
 /// use procworker::net::{Host, Network, Remote};
 /// use procworker::worker;
@@ -119,6 +122,8 @@ impl Host {
     }
 
     /// Sets the size of the largest arguments or result, up to the default of 1 GiB.
+    ///
+    /// The choice of a host ignores this, so give all hosts the same.
     pub fn max_message(mut self, bytes: usize) -> Self {
         self.info.max_message = bytes;
         self

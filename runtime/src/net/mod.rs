@@ -6,6 +6,9 @@
 //!   [`Spec::on`](crate::Spec::on) puts a worker there.
 //! - [`Parallel`] runs a function on several [`Node`]s that broadcast to each other.
 //! - A [`Network`] holds the endpoints and credentials for both.
+//!
+//! All of it may be called from inside a Tokio runtime of either kind. But `start`, `connect`, `run`,
+//! `ready` and `broadcast` block the thread that calls them.
 
 // From the bottom up: `session` wraps Zenoh, `circuit` is a reliable connection over it, and
 // `exchange` holds the circuits of one *party*, which is a host, a remote or a node. The bus and

@@ -51,7 +51,8 @@ pub(super) struct Endpoints {
 /// The PEM files for `tls://` endpoints.
 ///
 /// They are read for each connection, so a renewed certificate needs no restart. A connection closes
-/// when the other side's certificate expires.
+/// when the other side's certificate expires. While the files make no sense, as when a new certificate
+/// lies beside the old key, the earlier ones stay in use.
 ///
 /// The side that connects checks the other's certificate against the endpoint's host name. Both
 /// sides trust only the authority that is given here. With none, the side that connects trusts the
@@ -93,6 +94,10 @@ impl Network {
 
     /// Also listens on `tcp://host:port`, `tls://host:port` or `ipc://path`. Port 0 takes any free
     /// one. Zenoh's spelling, such as `tcp/host:port`, works too.
+    ///
+    /// An IPv6 address goes in brackets, as in `tls://[::1]:7447`. The path of an `ipc://` endpoint may
+    /// have 107 bytes, or 103 on macOS and FreeBSD, and its file has the mode 0600. A host that a signal
+    /// ends leaves that and `path.lock` behind, and the next host on that path takes them over.
     pub fn listen(mut self, endpoint: impl Into<String>) -> Self {
         self.0.listen.push(endpoint.into());
         self
@@ -112,6 +117,9 @@ impl Network {
     /// certificate tells it who answers.
     ///
     /// The password is never sent, but only [`tls`](Self::tls) encrypts the traffic.
+    ///
+    /// The user and the secret may each have 1 to 1,024 bytes. The secret stays out of errors, logs,
+    /// command lines and files.
     pub fn password(mut self, user: impl Into<String>, secret: impl Into<String>) -> Self {
         self.0.password = Some((user.into(), secret.into()));
         self
@@ -127,6 +135,8 @@ impl Network {
     /// Sets how long the other side may be silent before it counts as lost, from 100 ms to a day.
     ///
     /// A long call or a slow handler does not count as silence: a separate thread sends heartbeats.
+    ///
+    /// Setting a connection up may take 5 s, or the lease if that is longer.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.0.lease = lease;
         self

@@ -140,7 +140,7 @@ impl Parallel {
         Self { network, ..self }
     }
 
-    /// Runs `function` on every node, and gives their results by index.
+    /// Runs `function` on every node, and gives their results by index. The nodes have 60 s to join.
     ///
     /// It returns once all have returned and what they broadcast has been handled. Until then a
     /// node's handlers go on, but what those broadcast at the very end may find nobody left.

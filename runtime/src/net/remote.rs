@@ -96,7 +96,8 @@ struct HostEntry {
 }
 
 impl Remote {
-    /// Connects, and returns once the hosts behind the endpoints have said what they offer.
+    /// Connects, and returns once the hosts behind the endpoints have said what they offer. It waits for
+    /// the offers for at most 5 s.
     ///
     /// Behind a router there may be none yet, and that is no error.
     ///
@@ -148,6 +149,11 @@ impl fmt::Debug for Remote {
 impl<W: Worker + ?Sized> Spec<W> {
     /// Runs the worker on the least loaded host of `remote` that offers its type. A restart chooses
     /// again, unless it is a fork: that is on the host of its origin. [`Host`](super::Host) has an example.
+    ///
+    /// Hosts whose build has every method are preferred. A standby is placed as a worker is: it counts
+    /// against `max_workers`, and may share its worker's host, and so its fate. About 1 MiB of calls are
+    /// sent ahead of the running one, and the rest wait here. Under `Output::Inherit` this process prints
+    /// the worker's output, a whole line at a time.
     ///
     /// Starting fails with [`Unreachable`](ErrorKind::Unreachable) if there is no such host or all
     /// are full, with [`Protocol`](ErrorKind::Protocol) if their build lacks the constructor, and with

@@ -41,6 +41,12 @@ pub struct WorkerStats {
     pub calls: u64,
     /// How many bytes it has in memory that no other process shares. `None` without a `pid`, or if
     /// the system does not tell.
+    ///
+    /// Unlike the figure of `memory_limit`, it includes the pages of files and shared buffers that no other
+    /// process has touched. Under gVisor and Linux before 4.14 it is the resident pages that belong to no
+    /// file. On macOS it is the physical footprint, and on FreeBSD `None`. On Windows it is the private
+    /// working set, or before the update of September 2023 the committed private memory, and
+    /// `Recycle::above_memory` goes by it there.
     pub private_memory: Option<u64>,
     /// For how long all its threads have run. `None` as for `private_memory`.
     pub cpu_time: Option<Duration>,

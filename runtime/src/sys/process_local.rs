@@ -7,6 +7,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 /// Holds what threads lock. A fork has none of its parent's threads, so a lock that one of them held
 /// would stay held. The fork therefore begins with the default, and never touches its parent's value.
+///
+/// Four locked statics on Unix do without it. `TRACED` is only ever tried, only a template's one thread
+/// takes `CHILDREN`, a fork takes `FORKING` itself, and on macOS `MAPPINGS` is taken only under `FORKING`.
 pub(crate) struct ProcessLocal<T>(AtomicPtr<(Generation, T)>, PhantomData<T>);
 
 impl<T: Default> ProcessLocal<T> {

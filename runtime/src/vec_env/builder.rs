@@ -138,8 +138,9 @@ impl<E: Environment> Builder<E> {
         /// Sets when to give up. The default is [`Restart::on_crash`].
         ///
         /// The policy's limit holds for the crashes of each process. It also holds for the rebuilds
-        /// in a row of each environment, which follow an `Err` or a panic with no pause. Under
-        /// [`Restart::never`] the first failure fails its step.
+        /// in a row of each environment, which follow an `Err` or a panic with no pause, and for the
+        /// steps of one environment that fail in a row. Under [`Restart::never`] the first failure fails
+        /// its step.
         pub fn restart;
 
         /// Names the processes `name-0`, `name-1` and so on. The default is the environment's type.

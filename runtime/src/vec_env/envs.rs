@@ -21,6 +21,12 @@ use std::time::Duration;
 /// last good row, and is listed in [`failures`](Self::failures). The next step builds it anew, and
 /// resets it with a seed derived from its last.
 ///
+/// Under `SameStep` the rebuild and the reset are part of the step that failed, and the last good row
+/// is the final row. If they fail too, `starts` says so, and each step is truncated until they work.
+/// Under `Disabled` they wait for your reset. Under `NextStep` a failure in the step that only resets
+/// is a truncation too, so an episode can have no steps. An environment whose very first reset fails
+/// has no observation at all.
+///
 /// In the examples, a `Counter` starts from its seed and adds up its actions.
 ///
 /// ```
@@ -123,6 +129,9 @@ impl<E: Environment> VecEnv<E> {
     ///
     /// It counts as a reset, also as the first one, so the next step goes on from there. `start` is a
     /// function, or a closure that captures nothing. It must fill the row.
+    ///
+    /// A state that is restored through `call` does not count as a reset, so an autoreset that was due
+    /// would undo it.
     ///
     /// # Errors
     /// `Config` if the lengths differ. Otherwise as [`reset_some`](Self::reset_some).

@@ -44,6 +44,9 @@ impl<E: Environment> VecEnv<E> {
     /// Those that share a process travel in one request and run in turn. But each answers as soon as it
     /// is done, and has the [time limit](super::Builder::timeout) to itself.
     ///
+    /// The answers are a stream, so a process whose infos are very large waits for `recv` once it is 2 MiB
+    /// ahead. A further `send` waits behind them as any call does behind `Items`.
+    ///
     /// # Errors
     /// `Config`, before anything is sent, if the lengths differ, or if an index is out of range,
     /// comes twice, has no episode or has not been received since its last `send`. Under

@@ -29,6 +29,37 @@ use serde::{Deserialize, Serialize};
 /// assert_eq!(cell.replace(vec![])?, Some(vec![0.5]));
 /// # Ok::<(), procworker::Error>(())
 /// ```
+///
+/// # What a codec refuses
+///
+/// A value arrives as its `Serialize` wrote it, or its call fails with `Codec`.
+///
+/// | A type with | Compact | Self-describing |
+/// |---|---|---|
+/// | `skip`, `default`, `rename`, `alias`, `transparent`, an iterator of unknown length | works | works |
+/// | `skip_serializing_if`, `skip_serializing` or `skip_deserializing` on a named field | refused | works |
+/// | `untagged`, `tag`, `flatten`, `serde_json::Value` | refused | works |
+/// | a field of a tuple struct or variant that is skipped in one direction | refused | refused |
+/// | two variants that serde gives one name | those are refused | those are refused |
+/// | one name for writing and another for reading, with no `alias` | refused | as in JSON |
+///
+/// The self-describing codec keeps `Some(None)` apart from `None`, and tells types that it is human
+/// readable.
+///
+/// A path need not be UTF-8, except where serde hides it from the codec: directly inside a wrapper such
+/// as a `#[serde(transparent)]` struct or a `Mutex`, and inside an untagged or internally tagged enum
+/// or a flattened field. Use an `OsString` there. Neither such a path nor an `OsString` can pass
+/// between Unix and Windows.
+///
+/// A `SocketAddr` keeps its IPv6 scope id. A bare `SocketAddrV6` that has one is refused by the compact
+/// codec, and a flow label by the self-describing one. The codec cannot see that inside such a wrapper
+/// or a `Box`, so hold a `SocketAddr` there.
+///
+/// # Speed
+///
+/// Strings, vectors and slices of floats or of integers up to 64 bits, and those of arrays of 2 to 16
+/// or of 32 such numbers, are copied as one block. An integer then takes its whole width. Inside an
+/// untagged or tagged enum or a flattened field, serde reads them number by number.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent to or from a worker",
     label = "not `Serialize + DeserializeOwned + Send + 'static`",

@@ -7,7 +7,11 @@ use std::time::{Duration, Instant};
 ///
 /// A worker is replaced once it meets any of the conditions. That happens between calls and fails
 /// none: the old worker is shut down, and calls go to the others or wait for the new one. A pool replaces
-/// a few workers at a time. A [pinned](crate::Handle::pinned) worker is left alone until it is let go.
+/// a quarter of its workers at a time, but at least one, and with a standby just one. `after_calls` does
+/// not wait for its turn.
+///
+/// A [pinned](crate::Handle::pinned) worker is left alone until it is let go, even past `after_calls`.
+/// So is a lone one whose objects or workers are in use.
 ///
 /// It is for a pool, or for a worker that [saves its state](crate::Spec::save_every). That one saves
 /// first, and stays if the save fails.

@@ -71,7 +71,8 @@ impl Restart {
     }
 
     /// Allows `count` restarts within any `window`. A restart whose constructor fails counts,
-    /// and `count` of those in a row are the end, however long they take.
+    /// and `count` of those in a row are the end, however long they take. The last error then names
+    /// both the crash and the first start that failed.
     pub const fn limit(self, count: u32, window: Duration) -> Self {
         Self { count, window, ..self }
     }
