@@ -19,7 +19,9 @@ impl fmt::Display for OneLine<'_> {
         for piece in self.0.split_inclusive(needs_escape) {
             let plain = piece.strip_suffix(needs_escape).unwrap_or(piece);
             f.write_str(plain)?;
-            piece[plain.len()..].chars().try_for_each(|char| char.escape_default().fmt(f))?;
+            for control in piece[plain.len()..].chars() {
+                control.escape_default().fmt(f)?;
+            }
         }
         Ok(())
     }
@@ -30,28 +32,35 @@ pub(crate) struct Lines<'a>(pub(crate) &'a str);
 
 impl fmt::Display for Lines<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.split_inclusive('\n').try_for_each(|line| match line.strip_suffix('\n') {
-            Some(line) => writeln!(f, "{}", OneLine(line)),
-            None => OneLine(line).fmt(f),
-        })
+        for line in self.0.split_inclusive('\n') {
+            match line.strip_suffix('\n') {
+                Some(line) => writeln!(f, "{}", OneLine(line))?,
+                None => OneLine(line).fmt(f)?,
+            }
+        }
+        Ok(())
     }
 }
 
 /// Formats no more of `text` than about `len` bytes, however long all of it would be.
 pub(crate) fn shortened(text: impl fmt::Display, len: usize) -> String {
-    struct Bounded(String, usize);
+    /// Fails the first write that does not fit, which ends the formatting.
+    struct Bounded {
+        text: String,
+        most: usize,
+    }
     impl Write for Bounded {
         fn write_str(&mut self, text: &str) -> fmt::Result {
-            let kept = prefix(text, self.1 - self.0.len());
-            self.0.push_str(kept);
+            let kept = prefix(text, self.most - self.text.len());
+            self.text.push_str(kept);
             if kept.len() == text.len() { Ok(()) } else { Err(fmt::Error) }
         }
     }
-    let mut bounded = Bounded(String::new(), len);
+    let mut bounded = Bounded { text: String::new(), most: len };
     if write!(bounded, "{text}").is_err() {
-        bounded.0.push('…');
+        bounded.text.push('…');
     }
-    bounded.0
+    bounded.text
 }
 
 #[test]

@@ -19,8 +19,8 @@ use std::sync::Arc;
 
 /// Moves frames to what answers them, and back. No method blocks.
 pub(crate) trait Port {
-    /// Sends a request, and may take it out of `frame`. Gives [`Self::unsent`]. For a call, that must
-    /// have been zero.
+    /// Sends a request, and may take it out of `frame`. Gives the new value of [`Self::unsent`].
+    /// A call may be sent only while that is zero.
     fn send(&mut self, frame: &mut Frame) -> usize;
 
     /// Moves some data each way, and overwrites `frame` with the next that has come, if that is whole.
@@ -72,12 +72,12 @@ pub(crate) trait Link: Port + Send {
         false
     }
 
-    /// It is notified when [`Port::receive`] has something to do. Without one, only the monitor can
-    /// wait for the link.
+    /// The signal that is notified when [`Port::receive`] has something to do. If the link has none, only
+    /// the monitor can wait for it.
     fn signal(&self) -> Option<&Arc<ReplySignal>>;
 
     /// Has the watch fired once for each of `bits`. True if [`Port::receive`] may have something to do
-    /// already, of which nothing will tell.
+    /// already, for which the watch will not be fired.
     fn subscribe(&mut self, bits: u32) -> bool {
         self.signal().is_some_and(|signal| signal.subscribe_monitor(bits))
     }
@@ -95,7 +95,7 @@ pub(crate) trait Link: Port + Send {
 
     fn force(&mut self, force: Force);
 
-    /// Has the worker send other records, from its next request or record on.
+    /// Changes the levels of the log records that the worker sends, from its next request or record on.
     fn set_levels(&mut self, _levels: Levels) {}
 
     /// Looks for faults that give no sign of themselves. Called each second while calls wait.
@@ -128,7 +128,7 @@ pub(crate) struct Exit {
     pub(crate) fault: Fault,
     /// How many requests it had begun, wrapping; `None` if any that were sent may have run.
     pub(crate) begun: Option<u32>,
-    /// True if it had crashed or begun to exit before an [`Force::TraceAndDie`] came.
+    /// True if it had crashed or begun to exit before a [`Force::TraceAndDie`] came.
     pub(crate) was_dying: bool,
     /// Why its launch has failed, with all that a fault leaves out.
     #[serde(skip)]
@@ -205,12 +205,12 @@ pub(crate) struct LaunchConfig {
     pub(crate) current_dir: Option<PathBuf>,
     pub(crate) memory_limit: Option<u64>,
     pub(crate) sandbox: Option<Policy>,
-    /// That of the thread which spawned the worker, once it has been spawned.
+    /// The scheduling of the thread that spawned the worker. `None` until the spawn.
     pub(crate) scheduling: Option<Scheduling>,
     pub(crate) output: Output,
     /// Whether the link is a host's, which passes blobs on piece by piece.
     pub(crate) is_relayed: bool,
-    /// There is one if output is captured or records may be forwarded.
+    /// Where the worker's lines go. `None` unless output is captured or records may be forwarded.
     pub(crate) sink: Option<Arc<dyn Sink>>,
 }
 
@@ -235,7 +235,7 @@ pub(crate) struct Program {
 }
 
 impl Source {
-    /// For a worker that somebody else has built.
+    /// A source that is never used, for a worker that somebody else has built.
     pub(crate) fn none() -> Self {
         Self::Recipe(Recipe::new(identity::<()>, identity::<()>, |_, _, _| {
             unreachable!("it has been built already")

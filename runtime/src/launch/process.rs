@@ -22,7 +22,7 @@ pub(super) struct Process {
     program: Option<PathBuf>,
     pipes: Option<OutputPipes>,
     memory_limit: Option<u64>,
-    /// What keeps that limit, unless the system does.
+    /// Enforces `memory_limit`, unless the system does.
     limiter: Option<Box<MemoryLimit>>,
     pub(super) watch: Watch,
     /// When the worker was first seen to have hung up.
@@ -31,11 +31,11 @@ pub(super) struct Process {
     killed_for: Option<Box<Fault>>,
     /// As [`Exit::was_dying`].
     was_dying: bool,
-    /// How it has ended, as the system tells.
+    /// How the process has ended, as the system tells it.
     pub(super) status: Option<Status>,
 }
 
-/// What a launch gives for a [`Process`], whose fields of the same names these are.
+/// What a launch gives to make a [`Process`] of. The fields are described there.
 pub(super) struct Parts {
     pub(super) end: CallerEnd,
     pub(super) child: sys::Process,
@@ -144,17 +144,23 @@ impl Link for Process {
         let status = self.child.try_reap();
         self.end.tidy();
         self.watch.fire_at(self.end.note_visit());
-        if (self.child.has_hung_up() | !self.end.read_reports()) && status.is_none() {
+        let has_hung_up = self.child.has_hung_up();
+        let is_control_open = self.end.read_reports();
+        if (has_hung_up || !is_control_open) && status.is_none() {
             self.on_hangup();
         }
         self.child.follow_groups(&self.end.take_report(Tag::Groups).unwrap_or_default());
         let Some(status) = status else {
             self.enforce_memory_limit();
-            self.pipes.iter_mut().for_each(OutputPipes::on_event);
+            if let Some(pipes) = &mut self.pipes {
+                pipes.on_event();
+            }
             return self.take_stack(Tag::Stack).map(LinkEvent::Stack);
         };
         self.status = Some(status);
-        self.pipes.iter_mut().for_each(OutputPipes::finish);
+        if let Some(pipes) = &mut self.pipes {
+            pipes.finish();
+        }
         Some(LinkEvent::Exit(self.describe_exit(status)))
     }
 }
@@ -204,13 +210,13 @@ impl Process {
         }
     }
 
-    /// Whether its frames are left unread until what it has printed and logged has got out.
+    /// Whether the worker's frames are left unread until what it has printed and logged has got out.
     #[inline]
     pub(super) fn is_paused(&self) -> bool {
         self.pipes.as_ref().is_some_and(OutputPipes::is_paused)
     }
 
-    /// Has its memory looked at from now on.
+    /// Begins to measure the worker's memory against its limit.
     pub(super) fn begin_limiting(&mut self) {
         if let Some(limiter) = &mut self.limiter {
             limiter.begin();
@@ -233,7 +239,8 @@ impl Process {
 
     fn enforce_memory_limit(&mut self) {
         let Some(limiter) = &mut self.limiter else { return };
-        let action = limiter.check(self.end.taken() != Some(0));
+        let has_begun = self.end.taken() != Some(0);
+        let action = limiter.check(has_begun);
         self.watch.fire_at(limiter.due());
         match action {
             Action::Nothing => {}
@@ -247,7 +254,8 @@ impl Process {
         self.limiter.as_ref().is_some_and(|limiter| limiter.is_exceeded())
     }
 
-    /// A worker that has cut its ties and lives on would outlive this process too.
+    /// Kills a worker that has closed our descriptors and does not exit. Nothing ties it to this process any
+    /// more, so it would outlive that too.
     fn on_hangup(&mut self) {
         let hung_up = *self.hung_up.get_or_insert_with(Instant::now);
         if self.outlived_its_hangup() {
@@ -319,7 +327,9 @@ impl Process {
         Fault { signal: ending.signal, exit_code: ending.exit_code, ..fault }
     }
 
-    fn death(&self, Ending { text, cause, out_of_memory, .. }: &Ending) -> Fault {
+    /// The fault for an ending that was no panic. It names the memory limit if that was the cause.
+    fn death(&self, ending: &Ending) -> Fault {
+        let Ending { text, cause, out_of_memory, .. } = ending;
         if !out_of_memory || *cause == Cause::StackOverflow {
             return Fault::new(ErrorKind::Died, text);
         }

@@ -26,7 +26,7 @@ type Queue = Arc<Mutex<VecDeque<Vec<Attachment>>>>;
 #[derive(Debug)]
 pub(super) enum AttachmentSender {
     Caller(Control, Arc<BufferTable>),
-    /// With the doorbell.
+    /// The waker is the doorbell of the caller's monitor.
     Worker(Control, Region, Waker),
     Thread(Queue),
 }
@@ -34,7 +34,7 @@ pub(super) enum AttachmentSender {
 #[derive(Debug)]
 pub(super) enum AttachmentReceiver {
     Caller(ControlReader, Arc<BufferTable>),
-    /// With the buffers that it keeps, by slot.
+    /// The vector holds the buffers that the worker keeps, by slot.
     Worker(ControlReader, Region, Vec<Option<Attachment>>),
     Thread(Queue),
 }
@@ -52,7 +52,7 @@ impl AttachmentSender {
             && attachments.iter().all(|attachment| matches!(attachment.cargo, Cargo::None))
     }
 
-    /// Decides how each crosses. The marks must then be sent or [abandoned](Self::abandon).
+    /// Decides how each attachment crosses. The marks must then be sent or [abandoned](Self::abandon).
     pub(super) fn mark(&self, attachments: &[Attachment], may_keep: bool, marks: &mut Vec<u8>) {
         let mark = |attachment| match self {
             Self::Caller(_, table) if may_keep => table.mark(attachment),
@@ -70,8 +70,9 @@ impl AttachmentSender {
                 .any(|attachment| !matches!(attachment.cargo, Cargo::None))
     }
 
-    /// Sends those that the other side does not have. `None` if that is to be tried again after
-    /// [`QuotaWait::PAUSE`], which only a caller is told: a worker blocks.
+    /// Sends the attachments that the other side does not have. Gives `None` if the user's quota is full,
+    /// and the send is to be tried again after [`QuotaWait::PAUSE`]. Only a caller gets that answer, since
+    /// a worker may block until there is room.
     pub(super) fn send(
         &self,
         attachments: &[Attachment],
@@ -108,6 +109,7 @@ impl AttachmentSender {
         }
     }
 
+    /// Undoes what [`Self::mark`] has noted, for attachments that could not be sent.
     pub(super) fn abandon(&self, marks: &[u8]) {
         match self {
             Self::Caller(_, table) => table.doubt(),
@@ -136,6 +138,7 @@ fn note_refusal(region: &Region, sent: io::Result<()>) -> io::Result<()> {
     sent
 }
 
+/// The attachments that the other side does not have yet.
 fn unknown<'a>(all: &'a [Attachment], marks: &[u8]) -> impl Iterator<Item = &'a Attachment> {
     all.iter().zip(marks).filter(|(_, mark)| is_sent(**mark)).map(|(attachment, _)| attachment)
 }
@@ -178,13 +181,14 @@ impl AttachmentReceiver {
         }
         if attachments.len() == marks.len() {
             return Ok(Ok(attachments));
-        } else if let Self::Worker(_, region, _) = self {
+        }
+        if let Self::Worker(_, region, _) = self {
             region.lost_buffers.store(1, SeqCst);
         }
         Ok(Err(sent.err().unwrap_or_else(no_room)))
     }
 
-    /// `None` for an attachment that was lost on its way, now or earlier.
+    /// The attachment that `mark` stands for. `None` if it was lost on its way, now or earlier.
     fn resolve(
         &mut self,
         mark: Mark,
@@ -216,9 +220,12 @@ impl AttachmentReceiver {
         })
     }
 
+    /// In the worker: drops the buffer that it has kept in `slot`.
     pub(super) fn forget(&mut self, slot: u16) -> Result<(), Corruption> {
         let Self::Worker(.., kept) = self else { return Err(Corruption("a tag is wrong")) };
-        kept.get_mut(usize::from(slot)).map(Option::take);
+        if let Some(buffer) = kept.get_mut(usize::from(slot)) {
+            *buffer = None;
+        }
         Ok(())
     }
 

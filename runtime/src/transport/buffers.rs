@@ -19,15 +19,15 @@ use std::task::Waker;
 /// How one attachment crosses. In the ring it is one byte.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Mark {
-    /// Beside the ring.
+    /// The attachment goes beside the ring.
     Sent,
-    /// Beside the ring, and the worker is to keep it in this slot.
+    /// The buffer goes beside the ring, and the worker is to keep it in this slot.
     Keep(u8),
-    /// Not at all, since the other side has it in this slot.
+    /// The buffer is not sent, since the other side has it in this slot.
     Known(u8),
 }
 
-/// The caller's list.
+/// The caller's list of the buffers that have crossed one link.
 #[derive(Debug)]
 pub(super) struct BufferTable {
     pub(super) region: Region,
@@ -51,9 +51,17 @@ struct Entry {
     buffer: Weak<Buffer>,
     /// `None` once the buffer is dropped and has no pins.
     memory: Option<SharedMemory>,
-    /// Whether the worker was told to keep it, and whether that is known to have worked.
+    /// Whether the worker was told to keep the buffer, and so has to be told to forget it.
     is_kept: bool,
+    /// Whether the worker is believed to have the buffer, so that a request need only name its slot.
     is_known: bool,
+}
+
+/// What to do with a new buffer when every slot is taken.
+#[derive(Clone, Copy, PartialEq)]
+enum WhenFull {
+    Evict,
+    LeaveUnlisted,
 }
 
 /// A slot in the region holds the top bits of a buffer's id, and below them its number of pins.
@@ -61,8 +69,13 @@ const PINS: u64 = 0xFFFF;
 
 impl BufferTable {
     pub(super) fn new(region: Region, attention: Waker) -> Arc<Self> {
-        let (slots, has_dropped) = Default::default();
-        Arc::new(Self { region, slots, has_dropped, attention, generation: Generation::current() })
+        Arc::new(Self {
+            region,
+            slots: Mutex::default(),
+            has_dropped: AtomicBool::new(false),
+            attention,
+            generation: Generation::current(),
+        })
     }
 
     /// How `attachment` is to cross in the next request.
@@ -72,22 +85,25 @@ impl BufferTable {
             self.doubt();
         }
         let mut slots = lock(&self.slots);
-        let Some((slot, entry)) = self.list(&mut slots, attachment, true) else {
+        let Some((slot, entry)) = self.list(&mut slots, attachment, WhenFull::Evict) else {
             return Mark::Sent;
         };
         let was_known = entry.is_known;
-        (entry.is_kept, entry.is_known) = (true, true);
+        entry.is_kept = true;
+        entry.is_known = true;
         if was_known { Mark::Known(slot) } else { Mark::Keep(slot) }
     }
 
     /// Takes note that some buffers did not reach the worker, so that all are sent again.
     pub(super) fn doubt(&self) {
-        lock(&self.slots).entries.iter_mut().flatten().for_each(|entry| entry.is_known = false);
+        for entry in lock(&self.slots).entries.iter_mut().flatten() {
+            entry.is_known = false;
+        }
     }
 
     /// Lists a buffer that has come with an answer, if a slot is vacant.
     pub(super) fn note(self: &Arc<Self>, attachment: &Attachment) {
-        self.list(&mut lock(&self.slots), attachment, false);
+        self.list(&mut lock(&self.slots), attachment, WhenFull::LeaveUnlisted);
     }
 
     /// The buffer that an answer names, whose pin is taken out.
@@ -110,24 +126,29 @@ impl BufferTable {
         for (slot, entry) in (0..).zip(&mut lock(&self.slots).entries) {
             if entry.as_ref().is_some_and(|entry| entry.memory.is_none()) {
                 if !tell(slot) {
-                    return self.has_dropped.store(true, SeqCst);
+                    self.has_dropped.store(true, SeqCst);
+                    return;
                 }
                 *entry = None;
             }
         }
     }
 
+    /// Finds the slot of a buffer, or gives it one. `None` if the attachment is no buffer, or there is no room.
     fn list<'a>(
         self: &Arc<Self>,
         slots: &'a mut Entries,
         attachment: &Attachment,
-        may_evict: bool,
+        when_full: WhenFull,
     ) -> Option<(u8, &'a mut Entry)> {
         let Cargo::Buffer(buffer) = &attachment.cargo else { return None };
         let label = (attachment.kind, attachment.words);
-        let is_it = |entry: &Option<Entry>| entry.as_ref().is_some_and(|it| it.label == label);
-        let slot =
-            slots.entries.iter().position(is_it).or_else(|| self.vacate(slots, may_evict))?;
+        let has_label =
+            |place: &Option<Entry>| place.as_ref().is_some_and(|entry| entry.label == label);
+        let slot = match slots.entries.iter().position(has_label) {
+            Some(slot) => slot,
+            None => self.vacate(slots, when_full)?,
+        };
         let entry = slots.entries[slot].get_or_insert_with(|| Entry {
             label,
             buffer: Weak::new(),
@@ -143,6 +164,7 @@ impl BufferTable {
         Some((slot as u8, entry))
     }
 
+    /// Has this table told when `buffer` is dropped, unless `entry` follows that buffer already.
     fn observe(self: &Arc<Self>, entry: &mut Entry, buffer: &Arc<Buffer>) {
         if entry.buffer.as_ptr() != Arc::as_ptr(buffer) {
             entry.buffer = Arc::downgrade(buffer);
@@ -150,17 +172,23 @@ impl BufferTable {
         }
     }
 
-    /// A vacant slot. The worker needs no word of an eviction, since it is told to keep another.
-    fn vacate(&self, slots: &mut Entries, may_evict: bool) -> Option<usize> {
+    /// Finds or makes a vacant slot. The worker need not be told of an eviction, since it is about to be told
+    /// to keep another buffer in that slot.
+    fn vacate(&self, slots: &mut Entries, when_full: WhenFull) -> Option<usize> {
         if let Some(slot) = slots.entries.iter().position(Option::is_none) {
             return Some(slot);
-        } else if slots.entries.len() < BUFFERS {
+        }
+        if slots.entries.len() < BUFFERS {
             slots.entries.push(None);
             return Some(slots.entries.len() - 1);
         }
         let slot = slots.next_evicted;
         slots.next_evicted = (slot + 1) % BUFFERS;
-        (may_evict && self.withdraw(slot)).then(|| slots.entries[slot] = None).map(|()| slot)
+        if when_full == WhenFull::LeaveUnlisted || !self.withdraw(slot) {
+            return None;
+        }
+        slots.entries[slot] = None;
+        Some(slot)
     }
 
     /// Takes a slot off the list in the region, unless it is pinned.
@@ -178,10 +206,16 @@ impl DropListener for BufferTable {
         }
         let mut must_tell = false;
         for (slot, place) in lock(&self.slots).entries.iter_mut().enumerate() {
-            let Some(entry) = place.as_mut().filter(|it| it.memory.is_some()) else { continue };
-            if entry.buffer.strong_count() == 0 && self.withdraw(slot) {
-                (entry.memory, must_tell) = (None, must_tell || entry.is_kept);
-                place.take_if(|entry| !entry.is_kept);
+            let Some(entry) = place else { continue };
+            let is_newly_dropped = entry.memory.is_some() && entry.buffer.strong_count() == 0;
+            if is_newly_dropped && self.withdraw(slot) {
+                entry.memory = None;
+                if entry.is_kept {
+                    // The slot stays taken until the worker has been told to forget the buffer.
+                    must_tell = true;
+                } else {
+                    *place = None;
+                }
             }
         }
         if must_tell && !self.has_dropped.swap(true, SeqCst) {
@@ -193,9 +227,10 @@ impl DropListener for BufferTable {
 /// In the worker: how `attachment` is to cross in an answer.
 pub(super) fn pin(region: &Region, attachment: &Attachment) -> Mark {
     let Cargo::Buffer(buffer) = &attachment.cargo else { return Mark::Sent };
-    let is_it = |word| word & !PINS == buffer.memory.id & !PINS && word & PINS < PINS;
-    let pin = |word| is_it(word).then(|| word + 1);
-    let slot = region.buffers.iter().position(|it| it.fetch_update(SeqCst, SeqCst, pin).is_ok());
+    let can_pin = |word| word & !PINS == buffer.memory.id & !PINS && word & PINS < PINS;
+    let pin = |word| can_pin(word).then(|| word + 1);
+    let slot =
+        region.buffers.iter().position(|slot| slot.fetch_update(SeqCst, SeqCst, pin).is_ok());
     slot.map_or(Mark::Sent, |slot| Mark::Known(slot as u8))
 }
 

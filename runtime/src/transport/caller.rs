@@ -25,8 +25,9 @@ pub(crate) struct CallerEnd {
     signal: Arc<ReplySignal>,
     requests: RingSender,
     answers: RingReceiver,
-    /// The one request that the ring has not taken whole, and its weight.
+    /// The one request that the ring has not taken whole.
     outgoing: Option<Frame>,
+    /// The weight of `outgoing`, or zero if there is none.
     unsent: usize,
     /// How many requests have been answered, from which the number of each answer follows.
     answered: CallNumber,
@@ -39,7 +40,7 @@ pub(crate) struct CallerEnd {
 }
 
 impl CallerEnd {
-    /// For a worker in another process. `attention` is woken when [`Self::tidy`] has work to do.
+    /// Makes the end for a worker in another process. `attention` is woken when [`Self::tidy`] has work to do.
     pub(crate) fn new(region: Region, control: Control, attention: Waker, limit: usize) -> Self {
         let table = BufferTable::new(region.clone(), attention);
         let incoming =
@@ -47,7 +48,7 @@ impl CallerEnd {
         Self::with(region, AttachmentSender::Caller(control, table), incoming, limit)
     }
 
-    /// Both ends, for a worker on a thread. They take nothing from the system but memory.
+    /// Makes both ends for a worker on a thread. They take nothing from the system but memory.
     pub(crate) fn with_thread(region: Region, doorbell: Waker, limit: usize) -> (Self, WorkerEnd) {
         let (to_worker, incoming) = attachments::between_threads();
         let (outgoing, from_worker) = attachments::between_threads();
@@ -81,7 +82,7 @@ impl CallerEnd {
         self
     }
 
-    /// Makes it the end for a worker in a sandbox.
+    /// Distrusts the worker, which is in a sandbox: `screen` decides which of its attachments are admitted.
     pub(crate) fn screen(&mut self, screen: Box<dyn Screen>) {
         self.signal = ReplySignal::in_hostile_region(self.region.clone());
         self.answers.attachments.control().expect("a sandbox is a process").screen = Some(screen);
@@ -120,7 +121,7 @@ impl CallerEnd {
         self.outgoing = Some(std::mem::take(frame));
     }
 
-    /// Writes the first few chunks of `frame`. They are all of one that has a single short blob.
+    /// Writes the first few chunks of `frame`, which are enough for a frame that has a single short blob.
     fn write_start(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
         const MOST_CHUNKS: usize = 3;
         for _ in 1..MOST_CHUNKS {
@@ -159,7 +160,7 @@ impl CallerEnd {
     /// Withdraws a request. True if it is sure never to run. It is answered all the same.
     pub(crate) fn cancel(&mut self, call: CallNumber, why: Withdrawal) -> bool {
         let is_withdrawn = self.region.withdraw(call, why);
-        // It may be a stream that waits for its reader.
+        // The call may be a stream that waits for its reader, and has to wake to see the withdrawal.
         self.region.window_signal.notify_all();
         is_withdrawn
     }
@@ -184,7 +185,7 @@ impl CallerEnd {
         self.region.has_begun(number)
     }
 
-    /// The memory that waits to be written.
+    /// How many bytes of memory the request holds that waits to be written. Zero if none waits.
     #[inline]
     pub(crate) fn unsent(&self) -> usize {
         self.unsent
@@ -196,8 +197,8 @@ impl CallerEnd {
         self.receive_small(frame).unwrap_or_else(|| self.receive_any(frame))
     }
 
-    /// [`Self::receive`] as it nearly always goes: nothing has come, or a frame in one cell, and nothing
-    /// else is to be done. It finds no corruption. `None` if this is another case.
+    /// The usual case of [`Self::receive`]: the ring is empty or has a frame in one cell, and nothing else is
+    /// to be done. Gives `None` in any other case, and leaves it to the full path to find corruption.
     #[inline(always)]
     pub(crate) fn receive_small(&mut self, frame: &mut Frame) -> Option<Step<()>> {
         if self.unsent > 0 || self.corruption.is_some() || self.region.room_signal.has(SLEEPING) {
@@ -229,7 +230,8 @@ impl CallerEnd {
         let step = self.answers.read(frame)?;
         if let Step::Done(()) = step {
             self.number(frame);
-            // Resources may have waited for this answer, and this thread may pump no further.
+            // A request with resources may have waited for this answer. It is written now, since this
+            // thread may not call `receive` again.
             if self.requests.unanswered == 0 {
                 self.corruption = self.write_outgoing().err();
             }
@@ -248,6 +250,8 @@ impl CallerEnd {
         }
     }
 
+    /// Wakes a worker that waits for room in the ring of answers.
+    ///
     /// This may miss a worker that is just going to sleep for room. Such a worker wakes the caller's
     /// side first, so another `receive` follows.
     #[inline(always)]
@@ -257,6 +261,7 @@ impl CallerEnd {
         }
     }
 
+    /// Writes the next chunk of the request that is unsent. True if there was one, and room for it.
     fn write_outgoing(&mut self) -> Result<bool, Corruption> {
         let Some(frame) = &mut self.outgoing else { return Ok(false) };
         match self.requests.write(frame)? {
@@ -347,7 +352,7 @@ impl CallerEnd {
         is_open
     }
 
-    /// What has come with the worker's [`Tag::Confined`].
+    /// The listener of the worker's seccomp filter, which has come with its [`Tag::Confined`].
     pub(crate) fn take_listener(&mut self) -> Option<Resource> {
         self.answers.attachments.control()?.listener.take()
     }

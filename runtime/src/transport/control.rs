@@ -8,7 +8,7 @@ use crate::wire::{Attachment, Corruption, Fault};
 use std::collections::VecDeque;
 use std::fmt;
 
-/// What has come and is not used yet.
+/// Reads a `Control`, and keeps the attachments and reports that nobody has taken yet.
 #[derive(Debug)]
 pub(super) struct ControlReader {
     control: Control,
@@ -17,9 +17,9 @@ pub(super) struct ControlReader {
     reports: [Option<Vec<u8>>; Tag::COUNT],
     /// The resource of the first [`Tag::Confined`].
     pub(super) listener: Option<Resource>,
-    /// There is one if the worker is in a sandbox.
+    /// The judge of attachments, if the worker is in a sandbox.
     pub(super) screen: Option<Box<dyn Screen>>,
-    /// It is set once such a worker has sent more than any other would. Nothing is read after that.
+    /// Set once a worker in a sandbox has sent more than an honest one would. Nothing is read after that.
     pub(super) flood: Option<Corruption>,
     hung_up: bool,
 }
@@ -83,6 +83,7 @@ impl ControlReader {
         }
     }
 
+    /// Reads and files one message. False if there was none, or the other side has hung up.
     fn read_one(&mut self) -> bool {
         let mut buffer = [0; MAX_LEN];
         let Ok(received) = self.control.receive(&mut buffer) else { return false };
@@ -101,7 +102,9 @@ impl ControlReader {
                 self.reports[Tag::Groups as usize].get_or_insert_default().extend(body);
             }
             [tag, body @ ..] => {
-                self.reports.get_mut(usize::from(*tag)).map(|report| report.insert(body.to_vec()));
+                if let Some(report) = self.reports.get_mut(usize::from(*tag)) {
+                    *report = Some(body.to_vec());
+                }
             }
         }
         !self.hung_up
@@ -113,7 +116,8 @@ impl ControlReader {
             Some(screen) => screen.admit(labels, resources),
             None => Attachment::unpack(labels, resources).ok_or_else(no_room),
         };
-        // Each has a chunk in the ring, and a sender of resources waits until its last ones are taken.
+        // An honest worker stays within both bounds: each arrival has a chunk in the ring, and a sender of
+        // resources waits until its last ones are taken.
         let unclaimed = || self.attachments.iter().filter(|arrival| arrival.has_resources).count();
         if self.attachments.len() > CELLS || (has_resources && unclaimed() > 1) {
             self.note_flood();

@@ -14,7 +14,7 @@ use crate::wire::{Attachment, Corruption, Fault, Frame, FrameReader, FrameWriter
 use crate::wire::{Packet, Part, Piece};
 use std::{io, mem};
 
-// The tags beside those of `Kind`.
+// The tags of the chunks that do not end a frame. They go on from the numbers of `Kind`.
 pub(super) const HEADER: u8 = Kind::Header as u8;
 pub(super) const DATA: u8 = Kind::Data as u8;
 pub(super) const ATTACHMENTS: u8 = DATA + 1;
@@ -31,26 +31,31 @@ pub(crate) const SLACK: usize = 1 << 20;
 pub(super) struct RingSender {
     pub(super) ring: Writer,
     pub(super) attachments: AttachmentSender,
-    /// How far the attachments of the frame have got, and their marks.
     stage: Stage,
+    /// The marks of the current frame's attachments, or their labels if they go through the ring.
     marks: Vec<u8>,
-    /// Resources wait until the other side is free to take them. So a caller counts the requests
-    /// that it has written and has no answer to, and both sides note where the last resources went.
+    /// How many requests a caller has written and has no answer to. Resources are held back while there are
+    /// any, since the worker is not free to take them.
     pub(super) unanswered: usize,
+    /// The ring's count of chunks when resources were last sent. The next ones wait until the reader is past it.
     last_resources: u32,
     quota: QuotaWait,
     progress: FrameWriter,
     router: Router,
 }
 
+/// How far the attachments of the current frame have got.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Stage {
     #[default]
     Unmarked,
+    /// It has been decided how each crosses.
     Marked,
     /// The user's quota had no room for them.
     Refused,
+    /// They have gone beside the ring, and their marks have yet to follow.
     Sent,
+    /// Their chunk is in the ring.
     Done,
 }
 
@@ -69,7 +74,7 @@ impl RingSender {
         }
     }
 
-    /// Whether the frame waits for room in the user's quota, of which nothing will tell.
+    /// Whether the frame waits for room in the user's quota. No event tells of that room, so it must be polled for.
     pub(super) fn is_refused(&self) -> bool {
         self.stage == Stage::Refused
     }
@@ -117,13 +122,20 @@ impl RingSender {
         }
         let bytes = &frame.packet.content().bytes[..];
         let blobs = frame.packet.blobs();
-        let (long, short) =
-            if bytes.len() > MAX_CHUNK { (Some(bytes), &[][..]) } else { (None, bytes) };
-        let long = long.filter(|_| self.progress.parts == blobs.len());
-        if let Some(part) = blobs.get(self.progress.parts).map(Part::blob).or(long.map(Part::bytes))
-        {
+        let has_long_bytes = bytes.len() > MAX_CHUNK;
+        // The blobs go first, and then the bytes if the frame's own chunk cannot hold them.
+        let next_part = match blobs.get(self.progress.parts) {
+            Some(blob) => Some(Part::blob(blob)),
+            None if has_long_bytes && self.progress.parts == blobs.len() => {
+                Some(Part::bytes(bytes))
+            }
+            None => None,
+        };
+        if let Some(part) = next_part {
             return self.write_piece(part).map(Step::moved_if);
-        } else if !self.ring.push((frame.kind as u8, frame.method), short)? {
+        }
+        let last_chunk = if has_long_bytes { &[] } else { bytes };
+        if !self.ring.push((frame.kind as u8, frame.method), last_chunk)? {
             return Ok(Step::Idle);
         }
         self.stage = Stage::Unmarked;
@@ -141,7 +153,7 @@ impl RingSender {
         Ok(Step::Done(()))
     }
 
-    /// False if the ring is full.
+    /// Writes the next chunk of `part`. False if the ring is full.
     fn write_piece(&mut self, part: Part<'_>) -> Result<bool, Corruption> {
         let (piece, next) = self.progress.cut(part, MAX_CHUNK);
         let pushed = match piece {
@@ -305,6 +317,7 @@ impl RingReceiver {
     }
 }
 
+/// Takes a chunk that does not end a frame. If blobs are being passed on, the chunk comes out as a `frame`.
 #[inline(never)]
 fn add_piece(
     arriving: &mut FrameReader,
@@ -323,7 +336,9 @@ fn add_piece(
             }
         }
         DATA => {
-            chunk.halves().into_iter().try_for_each(|half| arriving.fill(half))?;
+            for half in chunk.halves() {
+                arriving.fill(half)?;
+            }
             if arriving.is_passing() {
                 *frame = Frame::new(Kind::Data, Packet::default());
                 chunk.copy_to(&mut frame.packet.bytes);
@@ -349,6 +364,7 @@ fn add_piece(
     Ok(Step::Moved)
 }
 
+/// Makes `frame` of its `last` chunk and of the parts that have come before that.
 #[inline(never)]
 fn finish_large(
     arriving: &mut FrameReader,

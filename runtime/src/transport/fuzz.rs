@@ -34,7 +34,8 @@ const REPLIES: usize = std::mem::offset_of!(Layout, rings) + size_of::<Ring>();
 
 /// Gives `hear` each frame that reaches the caller.
 pub(crate) fn replay(mut script: &[u8], mut hear: impl FnMut(Frame)) {
-    let ((region, memory), [ours, theirs]) = (Region::create().unwrap(), Control::pair().unwrap());
+    let (region, memory) = Region::create().unwrap();
+    let [ours, theirs] = Control::pair().unwrap();
     let memory = File::from(memory.resource.try_clone().unwrap());
     let mut caller = CallerEnd::new(region.clone(), ours, Waker::noop().clone(), LIMIT);
     let mut calls =
@@ -72,11 +73,13 @@ pub(crate) fn replay(mut script: &[u8], mut hear: impl FnMut(Frame)) {
                 _ = memory.write_at(bytes, offset as u64);
             }
             Act::Mail(bytes) => _ = theirs.send(bytes, &[]),
-            Act::Call(len, count) => (0..count % 16).for_each(|_| {
-                if caller.unsent() == 0 {
-                    caller.send(&mut Frame::call(0, vec![1; len.into()].into()));
+            Act::Call(len, count) => {
+                for _ in 0..count % 16 {
+                    if caller.unsent() == 0 {
+                        caller.send(&mut Frame::call(0, vec![1; len.into()].into()));
+                    }
                 }
-            }),
+            }
             Act::TakeCalls => {
                 while matches!(calls.read(&mut Frame::default()), Ok(Step::Moved | Step::Done(_))) {
                 }

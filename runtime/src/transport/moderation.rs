@@ -19,12 +19,12 @@ const POLLED: u32 = 1;
 const PENDING: u32 = 2;
 
 impl Moderation {
-    /// In the worker, after it has sent a frame. True if it has to ring the doorbell.
+    /// The worker calls this after it has sent a frame. True if it has to ring the doorbell.
     pub(super) fn note_frame(&self) -> bool {
         self.0.load(SeqCst) != PENDING && self.0.swap(PENDING, SeqCst) == QUIET
     }
 
-    /// In the monitor, before it reads the ring. True if it has to come again.
+    /// The monitor calls this before it reads the ring. True if it has to come again.
     pub(super) fn note_visit(&self) -> bool {
         let step_down = |state| match state {
             QUIET => None,

@@ -29,14 +29,18 @@ pub(crate) struct Layout {
     taken: Apart<AtomicU64>,
     pub(super) yield_cooldown: Apart<AtomicU64>,
     pub(super) crowd: Apart<AtomicU32>,
-    /// The caller's side waits on this, and the worker on the next three.
+    /// The caller's side waits on this for an answer.
     pub(super) reply_signal: Apart<Signal>,
+    /// The worker waits on this for a request.
     pub(super) request_signal: Apart<Signal>,
+    /// The worker waits on this for room in the ring of answers.
     pub(super) room_signal: Apart<Signal>,
+    /// The worker waits on this for more credit for a stream.
     pub(super) window_signal: Apart<Signal>,
     pub(super) moderation: Apart<Moderation>,
-    /// The buffers that the caller has, and whether the worker failed to keep one; see `buffers`.
+    /// The buffers that the caller has, each with its count of pins; see `buffers`.
     pub(super) buffers: Apart<[AtomicU64; BUFFERS]>,
+    /// Not zero if the worker has failed to keep a buffer, so that the caller has to send them all again.
     pub(super) lost_buffers: Apart<AtomicU32>,
     /// For each request that has been withdrawn, its number and the reason; see [`Layout::withdraw`].
     withdrawn: Apart<[AtomicU64; WITHDRAWALS]>,
@@ -161,7 +165,8 @@ impl Layout {
     /// This writes the mark and then reads the count, and the worker does the opposite. So either
     /// the request is seen to have begun here, or the worker sees the mark before it runs it.
     pub(super) fn withdraw(&self, number: u64, why: Withdrawal) -> bool {
-        // The place of one that has ended may be another's by now.
+        // A request that has ended must get no mark, since a later one may have its place in the table by now.
+        // A running request is marked only if it is cancelled, which `is_cancelled` reads.
         if self.has_begun(number.wrapping_add(u64::from(why == Withdrawal::Cancelled))) {
             return false;
         }
@@ -216,6 +221,7 @@ impl Layout {
     }
 }
 
+/// Puts `count` beside its complement, so that a stray write to the word is noticed.
 #[inline]
 fn checked(count: u32) -> u64 {
     u64::from(!count) << 32 | u64::from(count)
@@ -243,7 +249,8 @@ impl<T> Deref for Apart<T> {
 
 #[test]
 fn to_withdraw_a_request_that_has_ended_leaves_the_marks_of_later_ones() {
-    let (region, later) = (Region::private().unwrap(), 48 + WITHDRAWALS as u64);
+    let region = Region::private().unwrap();
+    let later = 48 + WITHDRAWALS as u64;
     region.begin(later as u32 - 10);
     assert!(region.withdraw(later, Withdrawal::Expired));
     assert!(!region.withdraw(48, Withdrawal::Cancelled));

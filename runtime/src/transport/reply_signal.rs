@@ -43,7 +43,7 @@ impl ReplySignal {
         Arc::new(Self { region: Some(region), ..Self::default() })
     }
 
-    /// The same for a worker in a sandbox, which also has no say in how this process waits.
+    /// As [`Self::in_region`], for a worker in a sandbox, which also has no say in how this process waits.
     pub(super) fn in_hostile_region(region: Region) -> Arc<Self> {
         Arc::new(Self { region: Some(region), is_hostile: true, ..Self::default() })
     }
@@ -52,8 +52,8 @@ impl ReplySignal {
         self.region.as_ref().map_or(&self.local, |region| &region.reply_signal)
     }
 
-    /// Has the monitor told once for each of `bits`. True if one was not set yet, so that what the
-    /// worker has done until now must be looked for.
+    /// Has the monitor told once for each of `bits`. True if a bit was not set yet. The caller must then
+    /// look at the ring itself, since the monitor has not been told of what came before.
     pub(crate) fn subscribe_monitor(&self, bits: u32) -> bool {
         let is_new = !self.signal().has(bits);
         if is_new {
@@ -62,7 +62,7 @@ impl ReplySignal {
         is_new
     }
 
-    /// `None` if another thread has the permit.
+    /// Takes the right to sleep on this signal. `None` if another thread has it.
     pub(crate) fn try_permit(self: &Arc<Self>) -> Option<WaitPermit> {
         if self.has_sleeper.swap(true, SeqCst) {
             return None;

@@ -141,7 +141,9 @@ impl Writer {
     fn look_at_reader(&mut self) -> Result<(), Corruption> {
         let word = self.ring.consumed.load(Acquire);
         let reader = Position { cells: word as u32, bulk: (word >> 32) as u32 };
-        let (now, before) = (self.at.since(reader), self.at.since(self.reader));
+        // A reader only moves forward, so it cannot lag further behind than when we last looked.
+        let now = self.at.since(reader);
+        let before = self.at.since(self.reader);
         if now.0 > before.0 || now.1 > before.1 {
             return Err(Corruption("a reader's position is out of range"));
         }
@@ -268,6 +270,7 @@ impl Reader {
         Ok(Some(Chunk { tag: tag_of(header), len, cell, reader: self }))
     }
 
+    /// Tells the writer how far this reader has got.
     #[inline]
     fn publish(&self) {
         let word = u64::from(self.at.cells) | u64::from(self.at.bulk) << 32;
@@ -291,7 +294,9 @@ impl<'a> Chunk<'a> {
         bytes.clear();
         // With room for a whole cell, the next small chunk is quicker to copy.
         bytes.reserve(self.len.max(INLINE));
-        self.halves().into_iter().for_each(|half| half.append_to(bytes));
+        for half in self.halves() {
+            half.append_to(bytes);
+        }
     }
 }
 
@@ -304,7 +309,7 @@ struct RingRef {
 
 // SAFETY: it stands for a reference into the region, which any thread may have.
 unsafe impl Send for RingRef {}
-// SAFETY: as above.
+// SAFETY: it gives only shared access to the ring, which is made for two sides that run at once.
 unsafe impl Sync for RingRef {}
 
 impl RingRef {
@@ -368,7 +373,8 @@ impl Ring {
 
     /// Where `len` bytes lie, from the count `start` on: up to the end, then from the beginning.
     fn bulk_parts(&self, start: u32, len: usize) -> [(*mut u8, usize); 2] {
-        let (bulk, start) = (self.bulk.get().cast::<u8>(), start as usize % BULK);
+        let bulk = self.bulk.get().cast::<u8>();
+        let start = start as usize % BULK;
         let head = len.min(BULK - start);
         [(bulk.wrapping_add(start), head), (bulk, len - head)]
     }
@@ -381,6 +387,7 @@ impl Position {
         self.bulk = self.bulk.wrapping_add(bulk_size(len) as u32);
     }
 
+    /// How many cells, and how many bytes of the bulk area, lie between `earlier` and this position.
     #[inline]
     fn since(self, earlier: Self) -> (usize, usize) {
         let cells = self.cells.wrapping_sub(earlier.cells);

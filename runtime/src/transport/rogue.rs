@@ -17,7 +17,7 @@ use std::sync::MutexGuard;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-/// One thing that it does. In postcard most bytes mean one of these.
+/// One thing that a rogue does. In postcard most bytes mean one of these, which suits a fuzzer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Act {
     /// A chunk with these bytes, each of them so many more times.
@@ -48,10 +48,12 @@ pub(crate) enum Thing {
 }
 
 pub(crate) const STAMP: u64 = 0x7E57_57A4_7E57_57A4;
-/// Where a scribble says that it has waited for the user's quota.
+/// The offset of the flag by which a worker says that it has waited for the user's quota.
+#[cfg(test)]
 pub(crate) const HELD_UP: u16 = std::mem::offset_of!(Layout, held_up) as u16;
 
-/// It has the way back to itself, so the worker's own loop and logger wait until it is dropped.
+/// Plays scripts. It holds the lock on the ring of answers, so the worker's own loop and logger wait until it is
+/// dropped.
 pub(crate) struct Rogue<'a> {
     replies: &'a Replies,
     sender: MutexGuard<'a, RingSender>,
@@ -69,7 +71,7 @@ impl<'a> Rogue<'a> {
         Self { replies, control: control.clone(), region: region.clone(), sender, answers: 0 }
     }
 
-    /// True if it has answered any call by then.
+    /// Plays `script`. True if that has answered any call.
     pub(crate) fn play(mut self, script: &[Act]) -> bool {
         let mut before = &Act::Hang;
         for act in script {
@@ -121,7 +123,7 @@ impl<'a> Rogue<'a> {
         self.replies.announce();
     }
 
-    /// It waits a moment for room.
+    /// Writes a chunk, or gives up if the ring stays full for a moment.
     fn push(&mut self, tag: Tag, bytes: &[u8]) {
         let began = Instant::now();
         while self.sender.ring.push(tag, &bytes[..bytes.len().min(MAX_CHUNK)]) == Ok(false) {

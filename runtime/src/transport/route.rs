@@ -49,7 +49,7 @@ impl Router {
     fn choose(&mut self) -> Route {
         self.blobs = self.blobs.wrapping_add(1);
         let [caches, memory] = self.costs;
-        // The first figures are of cold memory, and are checked sooner.
+        // The first costs were measured on cold memory, so the other route is retried at the third blob already.
         let retry = self.blobs == 3 || self.blobs.is_multiple_of(RETRY_EVERY);
         let memory_wins = (memory < caches) != retry;
         if caches > CHEAP && memory_wins { Route::Memory } else { Route::Caches }

@@ -18,7 +18,8 @@ fn ring() -> (Region, Writer, Reader) {
 }
 
 fn ends(limit: usize) -> (Region, RingSender, RingReceiver) {
-    let (region, (outgoing, incoming)) = (Region::private().unwrap(), between_threads());
+    let region = Region::private().unwrap();
+    let (outgoing, incoming) = between_threads();
     let sender = RingSender::new(region.clone(), Direction::Requests, outgoing);
     (region.clone(), sender, RingReceiver::new(region, Direction::Requests, incoming, limit))
 }
@@ -50,9 +51,11 @@ fn read(receiver: &mut RingReceiver) -> Result<Step<Frame>, Corruption> {
 #[test]
 fn chunks_of_every_size_come_out_as_they_went_in() {
     for seed in 0..8 {
-        let (mut random, (_, mut writer, mut reader)) = (Rng::with_seed(seed), ring());
+        let mut random = Rng::with_seed(seed);
+        let (_, mut writer, mut reader) = ring();
         let boundaries = [0, INLINE, 64, 128, 4096, MAX_CHUNK / 2, MAX_CHUNK];
-        let (boundaries, mut model) = (&boundaries[..=seed as usize % 7], VecDeque::new());
+        let boundaries = &boundaries[..=seed as usize % 7];
+        let mut model = VecDeque::new();
         // Long runs each way reach both a full ring and an empty one.
         for _ in 0..12 {
             for _ in 0..random.usize(..2 * CELLS) {
@@ -76,7 +79,8 @@ fn chunks_of_every_size_come_out_as_they_went_in() {
 #[test]
 fn a_ring_holds_exactly_its_cells_and_its_bulk() {
     for (len, capacity) in [(0, CELLS), (INLINE + 1, CELLS), (MAX_CHUNK, BULK / MAX_CHUNK)] {
-        let ((_, mut writer, mut reader), chunk) = (ring(), vec![0; len]);
+        let (_, mut writer, mut reader) = ring();
+        let chunk = vec![0; len];
         let mut fill = || (0..).take_while(|_| writer.push((0, 0), &chunk).unwrap()).count();
         assert_eq!(fill(), capacity);
         pop(&mut reader).unwrap().unwrap();
@@ -143,16 +147,16 @@ fn an_erased_chunk_is_found_by_an_audit() {
 fn noise_gives_damage_or_frames_but_no_panic_and_no_endless_read() {
     let mut damaged = 0;
     for seed in 0..500 {
-        let (mut random, (region, mut sender, mut receiver)) =
-            (Rng::with_seed(seed), ends(1 << 20));
+        let mut random = Rng::with_seed(seed);
+        let (region, mut sender, mut receiver) = ends(1 << 20);
         for _ in 0..8 {
             let value = vec![1u8; near(&mut random, &[0, INLINE, 4096])];
             let mut frame =
                 Frame::call(0, wire::encode(Codec::Compact, &value, usize::MAX).unwrap());
             while !matches!(sender.write(&mut frame).unwrap(), Step::Done(())) {}
         }
-        let (at, len) =
-            (std::mem::offset_of!(Layout, rings) + random.usize(..1024), random.usize(1..64));
+        let at = std::mem::offset_of!(Layout, rings) + random.usize(..1024);
+        let len = random.usize(1..64);
         scribble(&region, at, &noise(&mut random, len));
         let end = (0..=CELLS)
             .map(|_| read(&mut receiver))
@@ -167,7 +171,8 @@ fn noise_gives_damage_or_frames_but_no_panic_and_no_endless_read() {
 fn any_sequence_of_pieces_gives_damage_or_frames_within_the_limit() {
     const LIMIT: usize = 1 << 16;
     for seed in 0..500 {
-        let (mut random, (_, mut sender, mut receiver)) = (Rng::with_seed(seed), ends(LIMIT));
+        let mut random = Rng::with_seed(seed);
+        let (_, mut sender, mut receiver) = ends(LIMIT);
         for _ in 0..40 {
             let tag = (random.choice([0, 2, 3, 4, HEADER, HEADER, DATA, DATA, DATA]).unwrap(), 0);
             let any = random.u64(..) >> 40;

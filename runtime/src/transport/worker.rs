@@ -44,7 +44,7 @@ pub(crate) enum Ended {
 pub(crate) struct Requests {
     caller: Caller,
     receiver: RingReceiver,
-    /// How many it has begun.
+    /// How many requests the worker has begun, which is also the number of the latest.
     taken: Arc<AtomicU64>,
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct CancelFlag {
     taken: Arc<AtomicU64>,
 }
 
-/// The way back, which any thread may use to log.
+/// The way back to the caller. The loop answers through it, and any thread may use it to log.
 #[derive(Debug)]
 pub(crate) struct Replies {
     caller: Caller,
@@ -63,7 +63,7 @@ pub(crate) struct Replies {
 }
 
 impl WorkerEnd {
-    /// For a worker in a process of its own.
+    /// Makes the end for a worker in a process of its own.
     pub(crate) fn new(region: Region, control: Control, doorbell: Waker) -> Self {
         let reader = ControlReader::new(control.clone());
         let incoming = AttachmentReceiver::Worker(reader, region.clone(), Vec::new());
@@ -86,20 +86,18 @@ impl WorkerEnd {
         let receiver =
             RingReceiver::new(region.clone(), Direction::Requests, incoming, max_message);
         let sender = RingSender::new(region.clone(), Direction::Replies, outgoing).into();
-        (
-            Requests { caller: caller.clone(), receiver, taken: Arc::default() },
-            Replies { caller, sender },
-        )
+        let requests = Requests { caller: caller.clone(), receiver, taken: Arc::default() };
+        (requests, Replies { caller, sender })
     }
 }
 
 impl Caller {
-    /// Repeats `attempt` until it is done. Its argument is true for the last one before a sleep.
+    /// Repeats `attempt` until it is done, and sleeps on `signal` while it can get no further.
     #[inline]
     fn repeat(
         &self,
         signal: &Signal,
-        attempt: impl FnMut(bool) -> Result<Step<()>, Corruption>,
+        attempt: impl FnMut(Look) -> Result<Step<()>, Corruption>,
     ) -> Result<(), Ended> {
         let mut transfer = Transfer { region: &self.region, signal, attempt };
         wait::block(&mut transfer, SpinPolicy::ADAPTIVE, Deadline::Never).expect("no deadline")
@@ -115,7 +113,8 @@ impl Caller {
 }
 
 impl Requests {
-    /// Waits for the next frame. If there is a chore instead, that is a [`Kind::DropObjects`] of none.
+    /// Waits for the next frame. If a chore comes instead, this gives a
+    /// [`Kind::DropObjects`](crate::wire::Kind::DropObjects) that names no object.
     #[inline(always)]
     pub(crate) fn read(&mut self, frame: &mut Frame) -> Result<(), Ended> {
         self.wait(frame, |region| region.has_chores.load(SeqCst) != 0)
@@ -144,9 +143,9 @@ impl Requests {
     #[inline(always)]
     fn wait(&mut self, frame: &mut Frame, gives_up: impl Fn(&Region) -> bool) -> Result<(), Ended> {
         let Self { caller, receiver, .. } = self;
-        caller.repeat(&caller.region.request_signal, |is_last| {
+        caller.repeat(&caller.region.request_signal, |look| {
             let step = receiver.read(frame)?;
-            if is_last && matches!(step, Step::Idle) {
+            if look == Look::BeforeSleep && matches!(step, Step::Idle) {
                 receiver.ring.audit()?;
                 if caller.region.reply_signal.has(NEEDS_REQUESTS) {
                     caller.wake();
@@ -169,7 +168,8 @@ impl Requests {
         taken.store(number, Relaxed);
         if !caller.region.begin(number as u32) {
             return Err(Ended::Closed);
-        } else if let Some(why) = caller.region.withdrawal(number) {
+        }
+        if let Some(why) = caller.region.withdrawal(number) {
             *frame = why.fault().to_frame();
         }
         frame.call = number;
@@ -182,7 +182,7 @@ impl Requests {
         self.caller.region.has_chores.load(Relaxed) != 0
     }
 
-    /// True if there have been any since this was last called.
+    /// True if there have been any chores since this was last called.
     pub(crate) fn take_chores(&self) -> bool {
         self.has_chores() && self.caller.region.has_chores.swap(0, SeqCst) != 0
     }
@@ -210,7 +210,8 @@ impl Replies {
     pub(crate) fn send(&self, frame: &mut Frame) -> Result<(), Ended> {
         self.send_held(frame)?;
         let subscribers = self.caller.region.reply_signal.notify(SLEEPING | ANSWER);
-        // A sleeper reads the ring for the monitor, and subscribes that again if need be.
+        // The monitor is woken only if no thread sleeps for a reply. Such a thread reads the ring in the
+        // monitor's place, and subscribes the monitor again if need be.
         if subscribers == ANSWER {
             self.announce();
         } else if !frame.kind.can_wait() {
@@ -268,10 +269,12 @@ impl Replies {
     ) -> Result<(), Ended> {
         let Caller { region, .. } = &self.caller;
         let mut has_told = false;
-        self.caller.repeat(&region.window_signal, |is_last| {
+        self.caller.repeat(&region.window_signal, |look| {
             if may_go_on(region.credit(call)) {
                 return Ok(Step::Done(()));
-            } else if is_last && !std::mem::replace(&mut has_told, true) {
+            }
+            if look == Look::BeforeSleep && !has_told {
+                has_told = true;
                 // Only once it has read all items does the caller know that the worker waits for it.
                 self.announce();
             }
@@ -290,16 +293,25 @@ impl Replies {
         mut attempt: impl FnMut(&mut RingSender) -> Result<Step<()>, Corruption>,
     ) -> Result<(), Ended> {
         let mut sender = lock(&self.sender);
-        self.caller.repeat(&self.caller.region.room_signal, |is_last| {
+        self.caller.repeat(&self.caller.region.room_signal, |look| {
             let step = attempt(&mut sender)?;
             match step {
-                Step::Idle if is_last => self.caller.wake(),
+                Step::Idle if look == Look::BeforeSleep => self.caller.wake(),
                 Step::Moved => self.caller.region.reply_signal.notify_all(),
                 _ => {}
             }
             Ok(step)
         })
     }
+}
+
+/// When an attempt to read or write is made.
+#[derive(Clone, Copy, PartialEq)]
+enum Look {
+    /// The worker spins or yields, and will try again at once.
+    Spinning,
+    /// The worker sleeps if this attempt gets nowhere, so it is the time to wake the caller.
+    BeforeSleep,
 }
 
 /// A read or a write that waits for the caller.
@@ -309,27 +321,29 @@ struct Transfer<'a, F> {
     attempt: F,
 }
 
-impl<F: FnMut(bool) -> Result<Step<()>, Corruption>> Transfer<'_, F> {
+impl<F: FnMut(Look) -> Result<Step<()>, Corruption>> Transfer<'_, F> {
     #[inline]
-    fn step(&mut self, is_last: bool) -> Step<Result<(), Ended>> {
-        match (self.attempt)(is_last) {
+    fn step(&mut self, look: Look) -> Step<Result<(), Ended>> {
+        match (self.attempt)(look) {
             Ok(step) => step.map(Ok),
             Err(corruption) => Step::Done(Err(Ended::Corrupted(corruption))),
         }
     }
 }
 
-impl<F: FnMut(bool) -> Result<Step<()>, Corruption>> Wait for Transfer<'_, F> {
+impl<F: FnMut(Look) -> Result<Step<()>, Corruption>> Wait for Transfer<'_, F> {
     type Output = Result<(), Ended>;
 
     #[inline]
     fn look(&mut self) -> Step<Self::Output> {
-        self.step(false)
+        self.step(Look::Spinning)
     }
 
     #[inline(never)]
     fn sleep(&mut self, deadline: Deadline) -> Step<Self::Output> {
-        let (seen, step) = (self.signal.subscribe(SLEEPING), self.step(true));
+        // The subscription comes first, so that whatever the last look misses ends the sleep.
+        let seen = self.signal.subscribe(SLEEPING);
+        let step = self.step(Look::BeforeSleep);
         if !matches!(step, Step::Idle) {
             self.signal.unsubscribe(SLEEPING);
         } else if self.region.is_closed() {

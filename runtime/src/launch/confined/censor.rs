@@ -18,16 +18,17 @@ use std::sync::{Arc, Mutex};
 
 /// Comes before each target and module, so that no record passes for one of the parent's.
 const MARK: &str = "sandboxed::";
-/// The longest name in a record, and the most fields.
+/// The longest name in a record, in bytes.
 const LONGEST_NAME: usize = 128;
 const MOST_FIELDS: usize = 32;
-/// With all of its text escaped, one of this length still fits in a frame.
+/// With all of its text escaped, a record of this length still fits in a frame.
 const LONGEST_RECORD: usize = 128 << 10;
 /// `tracing` frees no call site, so all sandboxes together get only so many.
 const MOST_SITES: usize = 1024;
 
-/// The fault in the `bytes` of an answer. A worker cannot say that it has died or timed out, and only of a call
-/// that `was_withdrawn` that it has been refused. `program` is the worker's, if it is another than this one.
+/// The fault in the `bytes` of an answer. A worker may not claim that it has died or timed out. It may claim
+/// that a call was refused only if that call `was_withdrawn`. `program` is the worker's executable, if that is not
+/// ours.
 pub(super) fn answer(bytes: &[u8], was_withdrawn: bool, program: Option<&Path>) -> Fault {
     use ErrorKind::*;
     let theirs = Fault::from_bytes(&bytes[..bytes.len().min(SLACK)]);
@@ -39,7 +40,7 @@ pub(super) fn answer(bytes: &[u8], was_withdrawn: bool, program: Option<&Path>) 
     text_of(theirs, kind, program)
 }
 
-/// The same for the fault of an exit, which may come from the worker's last reports.
+/// As [`answer`], for the fault of an exit, which may come from the worker's last reports.
 pub(super) fn exit(theirs: Fault, program: Option<&Path>) -> Fault {
     use ErrorKind::*;
     let kind = if matches!(theirs.kind, Panicked | Protocol | Spawn) { theirs.kind } else { Died };
@@ -99,7 +100,8 @@ fn notice(message: String, levels: Levels) -> Frame {
 fn site(site: Site<'_>) -> Site<'static> {
     let plain = |text: &str| Cow::from(OneLine(prefix(text, LONGEST_NAME)).to_string());
     let marked = |text: &str| Cow::from(format!("{MARK}{}", plain(text)));
-    // Subscribers find the worker's name under the one, and take `log`'s own target from the others.
+    // Subscribers find the worker's name under the key `procworker`, and take a `log` record's target from the
+    // keys that begin with `log.`. So a worker must not be able to set either.
     let is_ours = |key: &str| key == "procworker" || key.starts_with("log.");
     let key = |key: &Cow<'_, str>| if is_ours(key) { marked(key) } else { plain(key) };
     Site {

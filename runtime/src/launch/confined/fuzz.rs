@@ -47,7 +47,7 @@ impl Puppet {
 fn play(script: &[Act]) {
     let replies = replies_of_this_process().expect("it is a worker");
     if Rogue::new(replies).play(script) {
-        // Its own answers would come too late by now, and would be its own lies.
+        // The script has answered a call, so the loop's answers would go to the wrong calls from here on.
         crate::sys::fork::exit(0);
     }
 }
@@ -108,13 +108,15 @@ impl Stage {
                 let given = Sealed::from_slice(&[1, 2, 3]).expect("there is room");
                 let outcome = take(puppet.send().buffer(script, given));
                 if let Ok(buffer) = &outcome {
-                    // It also must not fault.
+                    // Reading all of the buffer also shows that its memory is really there.
                     assert!(std::hint::black_box(buffer.to_vec()).len() <= MAX_MESSAGE);
                 }
                 Vec::from_iter(outcome.err())
             }
         };
-        errors.iter().for_each(check_error);
+        for error in &errors {
+            check_error(error);
+        }
         assert_eq!(take(beside).expect("the bystander lives"), [7, call.into()]);
         assert!(self.pool.handle().output().iter().all(|line| is_text(&line.text)));
         puppet.handle().kill();

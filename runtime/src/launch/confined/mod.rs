@@ -40,18 +40,20 @@ use std::{io, mem};
 pub(super) struct Confined {
     process: Process,
     confinement: Arc<Confinement>,
-    /// If this is true, a short reply or item needs no look, as long as the [`Confinement::activity`] is still
-    /// `seen`. Only a look sets it, and whatever may call for one clears it.
+    /// If this is true, a short reply or item is passed on unchecked, as long as the broker has seen nothing new.
+    /// Only [`Self::look_at`] sets it, and every event that may need a check clears it.
     is_calm: bool,
+    /// The [`Confinement::activity`] at the latest check.
     seen: u64,
     progress: Progress,
     /// The frames that are to be received next.
     ready: VecDeque<Frame>,
     is_template: bool,
-    /// Whether the broker answers its system calls.
+    /// Whether the broker answers the worker's system calls.
     is_brokered: bool,
-    /// It tells when the worker is to be recycled, once that has been sent a call of the user's.
+    /// Tells when the worker has grown so large that it is to be recycled.
     gauge: Option<MemoryGauge>,
+    /// Whether the worker has been sent a call of the user's. The gauge is not read before that.
     has_served: bool,
     awaits_stack: bool,
     ration: Ration,
@@ -71,7 +73,7 @@ struct Ration {
     chunks_left: Option<usize>,
 }
 
-/// That is some milliseconds of work.
+/// How much of a [`Ration`] may be spent in one go, which is some milliseconds of work.
 const RATION: usize = 256;
 
 impl Confined {
@@ -192,7 +194,7 @@ impl Confined {
     fn inspect(&mut self, frame: &mut Frame) -> bool {
         let call = frame.call;
         let holds_fault = frame.holds_fault();
-        // To look at its pipes takes two system calls, which most answers can do without.
+        // To look at the worker's pipes takes two system calls, which most answers can do without.
         if call <= self.progress.noisy || holds_fault || frame.kind == Kind::Log {
             self.process.pass_on_output_before(frame);
         }

@@ -6,15 +6,18 @@ use std::time::{Duration, Instant};
 
 #[derive(Debug)]
 pub(super) struct Progress {
-    /// The numbers of the latest request that has been sent, that has been answered, and that has been withdrawn.
+    /// The latest request that has been sent.
     pub(super) sent: CallNumber,
+    /// The latest request that has been answered.
     pub(super) answered: CallNumber,
+    /// The latest request that has been withdrawn.
     pub(super) withdrawn: CallNumber,
     /// The latest request before whose answer the worker may have printed.
     pub(super) noisy: CallNumber,
     longest_stall: Duration,
-    /// For how long it has stalled since the latest request, and since when it does so now.
+    /// The total of the stalls that have ended since the latest request.
     stalled: Duration,
+    /// When the present stall began.
     stalls_since: Option<Instant>,
 }
 
@@ -47,17 +50,18 @@ impl Progress {
         self.answered < self.sent
     }
 
-    /// Whether it has been built, and neither a print nor a stall has to be followed up.
+    /// Whether the worker has been built, and neither a print nor a stall has to be followed up.
     pub(super) fn is_plain(&self) -> bool {
         self.answered > 0 && self.noisy <= self.answered && self.stalls_since.is_none()
     }
 
-    /// When the worker has stalled for too long. It stalls while it leaves something unread and owes no answer,
-    /// since then no call can be sent, and no limit runs.
+    /// Gives the time at which the worker will have stalled for too long. It *stalls* while it leaves something
+    /// unread and owes no answer, since then no call can be sent, and no limit runs.
     pub(super) fn follow_stall(&mut self, has_unsent: bool) -> Deadline {
         if !has_unsent || self.owes_answer() {
-            self.stalled +=
-                self.stalls_since.take().map_or(Duration::ZERO, |since| since.elapsed());
+            if let Some(since) = self.stalls_since.take() {
+                self.stalled += since.elapsed();
+            }
             return Deadline::Never;
         }
         let since = *self.stalls_since.get_or_insert_with(Instant::now);

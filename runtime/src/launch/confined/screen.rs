@@ -6,7 +6,7 @@ use crate::transport::Screen;
 use crate::wire::{Attaches, Attachment, Buffer, Cargo, Fault, Offspring, SealedMark};
 use std::sync::Arc;
 
-/// Admits nothing but sealed memory, and from a template the ways to a fork.
+/// Admits nothing but sealed memory, and from a template the two sockets that lead to its fork.
 ///
 /// It takes no id and no size from the worker. So nothing that this admits can stand for another's resource.
 #[derive(Debug)]
@@ -30,9 +30,11 @@ impl Screen for SealedOnly {
             return Ok(
                 Offspring { control, parent, confined_origin: Some(origin) }.into_attachments()
             );
-        } else if !are_all(SealedMark::kind()) {
+        }
+        if !are_all(SealedMark::kind()) {
             return Err(forbidden());
-        } else if resources.len() > MOST_SEALED {
+        }
+        if resources.len() > MOST_SEALED {
             let cause =
                 format!("a sandbox can send at most {MOST_SEALED} `Sealed`s in one message");
             return Err(Fault::new(ErrorKind::TooLarge, cause));

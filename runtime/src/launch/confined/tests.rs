@@ -202,7 +202,9 @@ fn it_cannot_hold_calls_up_by_answering_one_that_it_has_not_read() {
         pub(crate) fn answer_twice(&self, _: Vec<u8>, mut gate: crate::Fd<std::io::PipeReader>) {
             let _ = std::io::Read::read(&mut *gate, &mut [0]);
             let replies = crate::serve::replies_of_this_process().unwrap();
-            (0..2).for_each(|_| _ = replies.send(&mut Frame::new(Kind::Reply, Vec::new().into())));
+            for _ in 0..2 {
+                let _ = replies.send(&mut Frame::new(Kind::Reply, Vec::new().into()));
+            }
             std::thread::sleep(Duration::MAX);
         }
 
@@ -314,7 +316,8 @@ fn draw(rng: &mut Rng) -> Act {
     }
 }
 
-/// Its own process tells what the caller holds. `SCRIPTS=100000` makes it the long run.
+/// The caller has a process of its own, so that its descriptors and memory can be counted. Set `SCRIPTS=100000`
+/// for a long run.
 #[test]
 fn no_script_makes_the_caller_panic_hang_grow_or_mix_replies_up() {
     let scripts = std::env::var("SCRIPTS").map_or(200, |count| count.parse().unwrap());
