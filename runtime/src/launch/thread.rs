@@ -4,7 +4,7 @@ use super::link::{Exit, Force, LaunchConfig, Launcher, Link, LinkEvent, Port, So
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::Watch;
 use crate::output::Output;
-use crate::serve::{Arrival, Farewell, Letter, Lineage, Mailbox, Recipe, serve};
+use crate::serve::{Arrival, Farewell, Letter, Lineage, Mailbox, Recipe, Venue, serve};
 use crate::sys::refused;
 use crate::sys::thread::{self, Role};
 use crate::transport::{CallerEnd, Region, ReplySignal, WorkerEnd};
@@ -50,7 +50,7 @@ impl InThread {
         let exit = link.exit.clone();
         thread::spawn(&config.name, self.0, move || {
             let ended = Fault::new(ErrorKind::Died, "its thread ended");
-            let served = serve(end, &settings, false, recipe.builder());
+            let served = serve(end, &settings, Venue::Thread, recipe.builder());
             exit.set(served.err().map_or(ended, Fault::from));
         })?;
         Ok(link)

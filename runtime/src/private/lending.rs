@@ -11,7 +11,7 @@ use std::{fmt, mem};
 pub struct Arena<T>(typed_arena::Arena<T>);
 
 impl<T> Arena<T> {
-    /// One that is empty.
+    /// Makes an empty arena.
     #[expect(clippy::new_without_default)]
     pub fn new() -> Self {
         Self(typed_arena::Arena::with_capacity(1))
@@ -59,7 +59,7 @@ pub fn once<F>(callback: &mut Option<F>) -> Result<F> {
 /// Gives the value of an answer, and copies its changes to the `places` of the `&mut` arguments.
 ///
 /// # Errors
-/// If one does not fit. Then none is copied.
+/// If a change does not fit its place. Then none is copied.
 pub fn put_back<T, V>((value, changes): (T, V), places: impl Places<V>) -> Result<T> {
     if !places.fit(&changes) {
         let cause = "a `&mut` slice has come back with another length";

@@ -77,7 +77,8 @@ pub trait CallbackResult {}
 #[diagnostic::do_not_recommend]
 impl<T: Message> CallbackResult for T {}
 
-/// No mode has this. A view's method asks for it if it needs its caller to wait.
+/// No mode implements this. A method that needs its caller to wait demands it of `send()` and the other views,
+/// which gives the error below.
 #[diagnostic::on_unimplemented(
     message = "this method takes a callback or a `&mut`, so its caller has to wait for it",
     label = "it has only the blocking form",

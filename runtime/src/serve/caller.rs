@@ -14,9 +14,9 @@ pub(super) struct Caller {
     /// Why the worker cannot go on, if a stream or a callback has found that.
     pub(super) ended: Option<Ended>,
     cancel: CancelFlag,
-    /// Those of the latest answer that had extras. The next ones are numbered from their end.
+    /// The objects of the latest answer that had extras. The next objects are numbered from where these end.
     exports: Exports,
-    /// Carries the news of them. It keeps its room.
+    /// The frame that tells the caller of `exports`. It is kept so that its memory is used again.
     announcement: Frame,
 }
 
@@ -104,6 +104,7 @@ impl Caller {
         self.check(sent)
     }
 
+    /// Turns the end of the link into an error for the running call, and remembers it for the loop.
     #[inline]
     fn check(&mut self, outcome: Result<(), Ended>) -> Result<()> {
         outcome.map_err(|ended| {

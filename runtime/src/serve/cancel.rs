@@ -1,5 +1,6 @@
 //! Lets a worker's code learn that its call has been cancelled.
 
+use super::Venue;
 use crate::sys::ProcessLocal;
 use crate::transport::CancelFlag;
 use std::cell::OnceCell;
@@ -33,7 +34,8 @@ thread_local! {
 ///     }
 /// }
 ///
-/// let (solver, (begun, has_begun)) = (SolverProxy::new().spawn()?, channel()?);
+/// let solver = SolverProxy::new().spawn()?;
+/// let (begun, has_begun) = channel()?;
 /// let search = solver.send().search(begun);
 /// has_begun.recv()?;
 /// search.cancel();
@@ -47,10 +49,9 @@ pub fn is_cancelled() -> bool {
     of_thread.unwrap_or_else(of_process)
 }
 
-pub(super) fn install(flag: CancelFlag, own_process: bool) {
-    if own_process {
-        OF_PROCESS.get().get_or_init(|| flag);
-    } else {
-        OF_THREAD.with(|own| _ = own.set(flag));
+pub(super) fn install(flag: CancelFlag, venue: Venue) {
+    match venue {
+        Venue::Process => _ = OF_PROCESS.get().get_or_init(|| flag),
+        Venue::Thread => _ = OF_THREAD.with(|own| own.set(flag)),
     }
 }

@@ -5,7 +5,7 @@ use super::extension;
 use super::fork::{Lineage, Newborn};
 use super::program::{self, Manifest};
 use super::recipe::{Builder, Recipe};
-use super::server::{Settings, serve};
+use super::server::{Settings, Venue, serve};
 use crate::error::{Error, ErrorKind};
 use crate::sys::report::Tag;
 use crate::sys::{self, Build, Control, Doorbell, Entry, Orders, Purpose, Resource, Setup};
@@ -39,7 +39,7 @@ pub(crate) enum Task {
     Serve { manifest: usize, build: Build },
     /// It is an interpreter. It can follow the recipe if the library that it has loaded has this identity.
     Extend { recipe: Recipe, build: Build, library: (u64, u64) },
-    /// It is a fork, and has one already. It has a stdout and a stderr, if those are captured.
+    /// It is a fork, and has its worker already. It is given a stdout and a stderr, if those are captured.
     GoOn,
 }
 
@@ -109,7 +109,7 @@ fn enter(takeover: Takeover) {
     }
 }
 
-/// `None` if the parent has died.
+/// Reads the first message, and connects to the parent as that says. `None` if the parent has died.
 fn boot(takeover: &Takeover) -> io::Result<Option<Booted>> {
     let mut buffer = [0; 1024];
     let Some(received) = takeover.receive_first(&mut buffer)? else { return Ok(None) };
@@ -152,9 +152,11 @@ impl Connection {
             if let Some(sandbox) = sandbox {
                 builder = sandbox.before(builder, control.clone());
             }
-            let code = match serve(end, &settings, true, builder) {
+            let code = match serve(end, &settings, Venue::Process, builder) {
                 Ok(Some(newborn)) => {
-                    (self, builder) = Self::of_fork(newborn);
+                    let (connection, inherited) = Self::of_fork(newborn);
+                    self = connection;
+                    builder = inherited;
                     continue;
                 }
                 Ok(None) => 0,
@@ -168,7 +170,7 @@ impl Connection {
         }
     }
 
-    /// Ends the process if there is no caller to be had.
+    /// Connects a fork to the caller that adopts it. Ends the process if that fails.
     fn of_fork(newborn: Newborn) -> (Self, Builder) {
         let Newborn { takeover, inherited, builder } = newborn;
         let connect = || {

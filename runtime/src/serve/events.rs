@@ -42,7 +42,7 @@ struct OpenSpan {
     metadata: &'static Metadata<'static>,
     values: Vec<Option<Field>>,
     parent: Option<usize>,
-    /// Its handles, its children, and the threads that are in it.
+    /// How many handles, children and threads inside it keep the span open.
     references: usize,
 }
 
@@ -76,7 +76,8 @@ impl Subscriber for Forwarder {
         };
         let mut values = Values::of(metadata, Record::ROOM, |values| event.record(values));
         let spans = lock(&self.spans);
-        let innermost = parent(event.parent(), event.is_contextual()).and_then(|it| spans.get(it));
+        let innermost =
+            parent(event.parent(), event.is_contextual()).and_then(|key| spans.get(key));
         for span in std::iter::successors(innermost, |span| spans.get(span.parent?)) {
             for (key, value) in span.metadata.fields().iter().zip(&span.values) {
                 if value.is_some() && !site.fields.iter().any(|name| name == key.name()) {
@@ -93,18 +94,25 @@ impl Subscriber for Forwarder {
         let metadata = span.metadata();
         let values = Values::of(metadata, SPAN_ROOM, |values| span.record(values));
         let mut spans = lock(&self.spans);
-        let parent = parent(span.parent(), span.is_contextual()).filter(|it| spans.contains(*it));
-        parent.inspect(|parent| spans[*parent].references += 1);
+        let parent = parent(span.parent(), span.is_contextual()).filter(|key| spans.contains(*key));
+        if let Some(parent) = parent {
+            spans[parent].references += 1;
+        }
         id(spans.insert(OpenSpan { metadata, values, parent, references: 1 }))
     }
 
     fn record(&self, id: &Id, record: &span::Record<'_>) {
-        let Some(metadata) = lock(&self.spans).get(key(id)).map(|it| it.metadata) else { return };
+        let Some(metadata) = lock(&self.spans).get(key(id)).map(|span| span.metadata) else {
+            return;
+        };
         // Formatting runs the user's code, so it happens with no lock held.
         let values = Values::of(metadata, SPAN_ROOM, |values| record.record(values));
         if let Some(span) = lock(&self.spans).get_mut(key(id)) {
-            let changes = span.values.iter_mut().zip(values).filter(|(_, new)| new.is_some());
-            changes.for_each(|(old, new)| *old = new);
+            for (old, new) in span.values.iter_mut().zip(values) {
+                if new.is_some() {
+                    *old = new;
+                }
+            }
         }
     }
 
@@ -116,7 +124,7 @@ impl Subscriber for Forwarder {
 
     fn exit(&self, id: &Id) {
         let leave = |entered: &RefCell<Vec<usize>>| {
-            let index = entered.borrow().iter().rposition(|it| *it == key(id))?;
+            let index = entered.borrow().iter().rposition(|entered| *entered == key(id))?;
             Some(entered.borrow_mut().remove(index))
         };
         if let Ok(Some(_)) = ENTERED.try_with(leave) {
@@ -126,16 +134,20 @@ impl Subscriber for Forwarder {
 
     fn current_span(&self) -> Current {
         let current = |key| Some(Current::new(id(key), lock(&self.spans).get(key)?.metadata));
-        parent(None, true).and_then(current).unwrap_or_else(Current::none)
+        innermost_entered().and_then(current).unwrap_or_else(Current::none)
     }
 
     fn clone_span(&self, id: &Id) -> Id {
-        lock(&self.spans).get_mut(key(id)).into_iter().for_each(|span| span.references += 1);
+        if let Some(span) = lock(&self.spans).get_mut(key(id)) {
+            span.references += 1;
+        }
         id.clone()
     }
 
     fn try_close(&self, id: Id) -> bool {
-        let (mut spans, mut next) = (lock(&self.spans), Some(key(&id)));
+        let mut spans = lock(&self.spans);
+        // A span that closes gives up its reference to its parent, which may close in turn.
+        let mut next = Some(key(&id));
         while let Some(key) = next.take().filter(|key| spans.contains(*key)) {
             spans[key].references -= 1;
             if spans[key].references == 0 {
@@ -156,8 +168,12 @@ fn id(key: usize) -> Id {
 
 /// The span that a new span or event lies in.
 fn parent(explicit: Option<&Id>, is_contextual: bool) -> Option<usize> {
-    let innermost = || ENTERED.try_with(|entered| entered.borrow().last().copied()).ok()?;
-    if is_contextual { innermost() } else { explicit.map(key) }
+    if is_contextual { innermost_entered() } else { explicit.map(key) }
+}
+
+/// The span that this thread has entered last, and has not left.
+fn innermost_entered() -> Option<usize> {
+    ENTERED.try_with(|entered| entered.borrow().last().copied()).ok()?
 }
 
 struct Values {

@@ -14,10 +14,10 @@ pub trait Executor: Sized + 'static {
     /// Whether it has a thread of its own, unless it is suspended.
     const HAS_THREAD: bool = false;
 
-    /// Makes one.
+    /// Makes the executor, and starts its thread if it has one.
     fn start() -> Result<Self>;
 
-    /// Ends that thread, for a process that is to fork.
+    /// Ends the executor's thread, for a process that is to fork.
     fn suspend(&mut self) -> Result<()> {
         Ok(())
     }
@@ -70,7 +70,8 @@ impl Executor for Tokio {
 
     fn start() -> Result<Self> {
         let mut executor = Self(None);
-        executor.resume().map(|()| executor)
+        executor.resume()?;
+        Ok(executor)
     }
 
     fn suspend(&mut self) -> Result<()> {

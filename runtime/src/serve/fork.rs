@@ -27,14 +27,14 @@ pub(crate) enum Lineage {
 /// What `#[worker(after_fork)]` says.
 #[derive(Clone, Copy, Debug)]
 pub struct AfterFork {
-    /// Whether it has that option too.
+    /// Whether the method is also marked `owns_resources`.
     pub owns_resources: bool,
 }
 
 /// What a worker's type means for a fork.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Habits {
-    /// Its `after_fork` gives each fork its own, so a fork runs `Drop` too.
+    /// Its `after_fork` gives each fork its own files and sockets, so a fork runs `Drop` too.
     pub(super) owns_resources: bool,
     /// Its executor has a thread.
     pub(super) has_runtime: bool,
@@ -43,10 +43,11 @@ pub(crate) struct Habits {
 /// The state of one process that may fork.
 #[derive(Default)]
 pub(super) struct Forks {
+    /// What a template makes all of its forks from.
     template: Option<Origin>,
-    /// That of a worker's latest fork, until the caller has adopted that.
+    /// What an ordinary worker has made its latest fork from, until the caller has adopted that fork.
     latest: Option<Origin>,
-    /// There is one in a fork, until it has left the loop of its origin.
+    /// Set in a new fork, until it has left the loop of its origin.
     pub(super) born: Option<(Takeover, Origin)>,
 }
 
@@ -70,7 +71,8 @@ impl Forks {
             Lineage::Plain => {}
             Lineage::Template => {
                 callee.suspend()?;
-                let origin = Origin::template(!callee.habits().owns_resources);
+                let checks_resources = !callee.habits().owns_resources;
+                let origin = Origin::template(checks_resources);
                 self.template = Some(origin.map_err(refusal("be a template"))?);
             }
             Lineage::FromTemplate => callee.after_fork(call)?,
@@ -111,12 +113,14 @@ impl Forks {
     }
 }
 
+/// Checks that a running worker can fork, and notes what the fork will inherit.
 fn survey(habits: Habits) -> Result<Origin, String> {
     if !sys::fork::is_possible() {
         return Err(
             "that is safe only on Linux 5.4 and later, and not under gVisor or valgrind".into()
         );
-    } else if habits.has_runtime {
+    }
+    if habits.has_runtime {
         return Err(
             "its Tokio runtime has a thread, which a fork would lack; use `template()`".into()
         );

@@ -18,9 +18,9 @@ use std::{fmt, mem};
 pub(crate) struct Mailbox {
     /// A fork puts its own loop here, so that the objects which it has inherited can be reached.
     addressee: Mutex<Addressee>,
-    /// What owns the service of those threads, while any of them uses that.
+    /// The controller of the service that the other threads share, for as long as any of them uses it.
     pub(crate) controller: Mutex<Option<Weak<dyn Any + Send + Sync>>>,
-    /// `None` once the loop has ended.
+    /// The letters that the loop has not read. `None` once the loop has ended.
     mail: Mutex<Option<Vec<Letter>>>,
 }
 
@@ -33,11 +33,11 @@ struct Addressee {
 
 /// One thing for the loop to do.
 pub(crate) enum Letter {
-    /// To serve this link.
+    /// Serve this link.
     Arrival(Box<Arrival>),
-    /// To keep an object for a guest, which knows it by this id.
+    /// Keep an object for a guest, which knows it by this id.
     Export(ObjectId, Arc<Local>),
-    /// To drop the object with this key, whose last proxy was dropped on another thread.
+    /// Drop the object with this key, whose last proxy was dropped on another thread.
     Drop(usize),
 }
 
@@ -76,7 +76,8 @@ impl Mailbox {
             letters.push(letter);
             self.ring();
         }
-        // A letter that is turned away may hold the last proxy, whose drop is posted too.
+        // The lock must go before a letter that was turned away. That letter may hold the last proxy of an
+        // object, whose drop posts another letter.
         drop(mail);
     }
 }

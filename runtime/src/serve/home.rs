@@ -20,13 +20,14 @@ use std::rc::{Rc, Weak};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-/// The right to a slot in a thread's table. Only its drop frees that, so its key is never another's.
+/// The right to a slot in a thread's table. Only its drop frees the slot, so its key never leads to another tenant.
 #[derive(Debug)]
 pub(crate) struct Local {
     key: usize,
     thread: u64,
     pub(crate) mailbox: Option<Arc<Mailbox>>,
-    /// The way by which other threads reach it, once one has wanted to. That holds a [twin](Self::twin).
+    /// The way by which other threads reach the object, made when the first one wants to. It holds a
+    /// [twin](Self::twin) of this right.
     pub(crate) visit: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
@@ -44,9 +45,9 @@ struct Home {
 
 #[derive(Clone)]
 struct Slot {
-    /// `None` once it has been evicted.
+    /// `None` once the tenant has been evicted.
     tenant: Option<Tenant>,
-    /// A newer tenant has a higher one.
+    /// The tenant's place in the order of arrival, by which the newest is dropped first.
     arrival: u64,
 }
 
@@ -59,7 +60,7 @@ pub(super) enum Tenant {
 
 /// A caller that has been given objects.
 struct Holder {
-    /// Its number for this life.
+    /// The number by which that caller knows this life.
     life: u64,
     exports: Table<Export>,
 }
@@ -67,7 +68,7 @@ struct Holder {
 /// An object that a caller has been given.
 struct Export {
     local: Arc<Local>,
-    /// It saves each call a second lookup.
+    /// The room that `local` leads to. Keeping it here saves each call a second lookup.
     room: Weak<Room>,
 }
 
@@ -195,7 +196,7 @@ pub(super) fn open(mailbox: Arc<Mailbox>) {
     HOME.with_borrow_mut(|home| home.mailbox = Some(mailbox));
 }
 
-/// That of the loop which has run on this thread, as one has in a fork.
+/// The mailbox of the loop that has run on this thread, if any. A fork finds that of its origin here.
 pub(super) fn mailbox() -> Option<Arc<Mailbox>> {
     HOME.with_borrow(|home| home.mailbox.clone())
 }

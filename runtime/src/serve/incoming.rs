@@ -25,8 +25,9 @@ pub struct Incoming<'a> {
 /// Takes the blobs of a value that is being encoded.
 struct Outlet<'a> {
     source: Source<'a>,
-    /// Their bytes, and those that no link has taken.
+    /// The total size of the value's blobs so far.
     size: usize,
+    /// Copies of the blobs, if there is no link to send them ahead on.
     kept: wire::Copies,
 }
 
@@ -40,7 +41,7 @@ enum Source<'a> {
     Reader(Rc<Cell<Packet>>),
 }
 
-/// Runs a caller's callbacks. It makes a [`Kind::Callback`] frame the answer to that.
+/// Runs a caller's callbacks. It is given a [`Kind::Callback`] frame, and overwrites that with the answer.
 pub(crate) type Callbacks<'a> = &'a mut (dyn FnMut(&mut Frame) + 'a);
 
 impl<'a> Incoming<'a> {
@@ -218,7 +219,7 @@ impl Outlet<'_> {
     #[inline(never)]
     fn take_blob(&mut self, number: u8, bytes: &[u8]) {
         if self.size == 0 {
-            // They are those of a value that could not be encoded.
+            // This is the value's first blob, so any copies are left from a value that could not be encoded.
             self.kept.clear();
         }
         self.size += bytes.len();
@@ -240,7 +241,7 @@ impl Outlet<'_> {
     }
 }
 
-/// Is pending once.
+/// Gives control back to the reader once.
 async fn pause() {
     let mut has_paused = false;
     future::poll_fn(|_| {
@@ -274,7 +275,7 @@ pub(crate) trait Callee {
         Ok(())
     }
 
-    /// Starts those again, and runs the user's hook as a part of the first `call`.
+    /// Starts the executor's threads again, and runs the user's hook as a part of the first `call`.
     fn after_fork(&mut self, _call: &mut Incoming<'_>) -> Result<()> {
         Ok(())
     }

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-/// It has the object until it ends or is dropped.
+/// A stream that borrows its object until it ends or is dropped.
 pub(super) struct LocalStream {
     generator: RefCell<Option<Generator<'static>>>,
     /// Where the generator leaves each item.
@@ -47,9 +47,8 @@ impl LocalStream {
     fn advance(&self) -> Result<Option<Packet>> {
         let Some(mut generator) = self.generator.take() else { return Ok(None) };
         let context = &mut Context::from_waker(Waker::noop());
-        match panic::catch(|| generator.as_mut().poll(context))
-            .map_err(|fault| Error::from(*fault))?
-        {
+        let polled = panic::catch(|| generator.as_mut().poll(context));
+        match polled.map_err(|fault| Error::from(*fault))? {
             Poll::Ready(outcome) => outcome.map(|()| None),
             Poll::Pending => {
                 self.generator.replace(Some(generator));

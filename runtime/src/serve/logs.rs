@@ -38,12 +38,12 @@ fn set_levels(levels: Levels) {
     super::events::set_level(levels.tracing);
 }
 
-/// `None` unless it is a worker's.
+/// The way to the parent. `None` unless this process is a worker.
 pub(crate) fn replies_of_this_process() -> Option<&'static Replies> {
     REPLIES.peek()?.get().map(Arc::as_ref)
 }
 
-/// Returns once the record is where it outlasts this process. That of a fork which is no worker goes to stderr.
+/// Returns once the record is where it outlasts this process. A fork that is no worker prints it to stderr.
 pub(super) fn send(record: &Record<'_>) {
     match replies_of_this_process() {
         Some(replies) => {

@@ -6,11 +6,11 @@ use std::io;
 pub(crate) struct MemoryGauge {
     footprint: Footprint,
     most: u64,
-    /// When it may be read again, in nanoseconds of [`clock`].
+    /// When the footprint may be read again, in nanoseconds of [`clock`].
     due: u64,
 }
 
-/// A reading costs as much as dozens of small calls.
+/// The least time between two readings, in nanoseconds. A reading costs as much as dozens of small calls.
 const EVERY: u64 = 1_000_000;
 
 impl MemoryGauge {

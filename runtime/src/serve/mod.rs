@@ -51,4 +51,4 @@ pub use pace::Pace;
 pub(crate) use panic::catch;
 pub(crate) use program::{Manifest, serve_program};
 pub(crate) use recipe::{Built, Recipe};
-pub(crate) use server::{OnPanic, Settings, serve, served_id};
+pub(crate) use server::{OnPanic, Settings, Venue, serve, served_id};

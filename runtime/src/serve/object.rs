@@ -29,9 +29,9 @@ pub type Generator<'a> = Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
 #[derive(Debug)]
 pub(crate) struct Class {
     pub(crate) name: &'static str,
-    /// It is the same in every build.
+    /// A hash of the name, which is the same in every build.
     pub(crate) name_hash: u32,
-    /// Its proxy's; see [`kind_of`](crate::wire::kind_of).
+    /// The kind of its proxy as an attachment; see [`kind_of`](crate::wire::kind_of).
     pub(crate) kind: fn() -> u64,
     pub(crate) codec: Codec,
     pub(crate) methods: fn() -> Vec<&'static Method>,
@@ -80,7 +80,7 @@ impl Local {
 }
 
 impl Class {
-    /// That of the messages of a direct call.
+    /// The format of the messages of a direct call.
     pub(crate) fn format(&self) -> Format {
         Format::new(self.codec, Audience::CALLER, usize::MAX)
     }
@@ -115,6 +115,7 @@ pub(super) fn serve_export(life: u64, call: &mut Incoming<'_>) -> Result<()> {
     object.serve(method, call)
 }
 
+/// The id that this build has for a method which another build has described.
 #[cold]
 fn find(class: &Class, theirs: &Description) -> Result<u16> {
     let ours = Vec::from_iter((class.methods)().into_iter().map(Description::of));

@@ -1,5 +1,6 @@
 //! Turns a panic in the user's code into a fault with its message, location and stack.
 
+use super::Venue;
 use crate::error::ErrorKind;
 use crate::sys::report::Tag;
 use crate::sys::{self, Stack, send_report};
@@ -17,8 +18,9 @@ thread_local! {
 }
 
 /// Makes this thread's panics reportable. Other threads keep the hook that they had.
-pub(super) fn watch_this_thread(own_process: bool) {
+pub(super) fn watch_this_thread(venue: Venue) {
     static HOOK: Once = Once::new();
+    let own_process = venue == Venue::Process;
     HOOK.call_once(|| {
         let previous = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
@@ -48,16 +50,15 @@ fn record(info: &PanicHookInfo<'_>) {
     let place = info.location().map_or(String::new(), |place| format!(" (at {place})"));
     let mut fault = Fault::new(ErrorKind::Panicked, message).shortened(32 << 10);
     let mut brief = fault.clone().shortened(2 << 10);
-    for fault in [&mut fault, &mut brief] {
-        fault.cause.push_str(&place);
-    }
+    fault.cause.push_str(&place);
+    brief.cause.push_str(&place);
     // If the panic ends in an abort this is all the parent gets, beside the abort's own stack.
     send_report(&Tag::Panic.with(&brief.to_bytes()));
     fault.stack = Some(Stack::current());
     let _ = LATEST.try_with(|latest| latest.replace(Some((message.into(), fault))));
 }
 
-/// Runs the user's code.
+/// Runs the user's code, and turns its panic into a fault.
 #[inline]
 pub(crate) fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Box<Fault>> {
     panic::catch_unwind(AssertUnwindSafe(|| __rust_begin_short_backtrace(body))).map_err(fault_of)

@@ -22,13 +22,13 @@ pub(crate) struct Manifest {
     interface: Interface,
 }
 
-/// A worker of this build, with the ids of the caller's.
+/// A worker of this build, which is called with the method ids of the caller's build.
 struct Translated {
     callee: Box<dyn Callee>,
     methods: Translation,
 }
 
-/// Our initializer connects, so that a crash in `main` is reported too.
+/// The connection, until `main` calls `serve`. Our initializer makes it, so that a crash in `main` is reported too.
 static WAITING: ProcessLocal<Mutex<Option<(Connection, Manifest)>>> = ProcessLocal::new();
 
 pub(super) fn leave_to_main(connection: Connection, manifest: Manifest) {
@@ -58,7 +58,7 @@ impl Manifest {
         Self { path: path.display().to_string(), interface: interface.clone() }
     }
 
-    /// Gives memory that holds it, and its length.
+    /// Gives shared memory that holds the manifest, and the manifest's length.
     pub(crate) fn share(&self) -> io::Result<(Resource, usize)> {
         let bytes = postcard::to_stdvec(self).expect("it is plain data");
         let memory = SharedMemory::create(c"procworker", bytes.len())?;
@@ -99,7 +99,13 @@ impl Manifest {
 
 impl Callee for Translated {
     fn serve(&mut self, call: &mut Incoming<'_>) -> Result<()> {
-        call.frame.method = self.methods.get(call.method()).inspect_err(|_| call.begun = false)?;
+        match self.methods.get(call.method()) {
+            Ok(method) => call.frame.method = method,
+            Err(error) => {
+                call.begun = false;
+                return Err(error);
+            }
+        }
         self.callee.serve(call)
     }
 

@@ -16,7 +16,8 @@ pub(crate) type Builder = Box<dyn FnOnce(&mut Incoming<'_>) -> Built>;
 /// A function that builds a worker from its first request, and two functions for it to use.
 ///
 /// Following a recipe is safe only because of where it can come from: [`Recipe::new`], or the
-/// first message from the parent, whose very build this process runs or has loaded. It must never be read from anywhere else.
+/// first message from the parent, whose very build this process runs or has loaded. It must never be
+/// read from anywhere else.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Recipe {
     /// An instance of [`follow`], which knows the types of the rest.
@@ -55,13 +56,11 @@ impl Recipe {
 /// `functions` must be what [`Recipe::new`] made of functions of these very types.
 unsafe fn follow<A, B, C, D>(functions: [Code; 3], call: &mut Incoming<'_>) -> Built {
     let [first, second, build] = functions.map(Code::address);
-    // SAFETY: the caller vouches for the types.
-    let (first, second, build) = unsafe {
-        (
-            transmute::<*const (), fn(A) -> B>(first),
-            transmute::<*const (), fn(C) -> D>(second),
-            transmute::<*const (), Build<A, B, C, D>>(build),
-        )
-    };
-    build(first, second, call)
+    // SAFETY: the caller vouches for the types of all three functions.
+    unsafe {
+        let first = transmute::<*const (), fn(A) -> B>(first);
+        let second = transmute::<*const (), fn(C) -> D>(second);
+        let build = transmute::<*const (), Build<A, B, C, D>>(build);
+        build(first, second, call)
+    }
 }

@@ -13,6 +13,7 @@ use std::time::Duration;
 pub(super) struct Saver {
     /// The least time between two saves that nobody asked for.
     interval: Duration,
+    /// When the interval since the latest save is over.
     next: Deadline,
     /// Whether a call may have changed the state since it was last saved.
     has_changed: bool,
@@ -30,7 +31,8 @@ impl Saver {
     /// due. False if the worker must take no further call.
     pub(super) fn answer(
         &mut self,
-        (kind, method): (Kind, u16),
+        kind: Kind,
+        method: u16,
         callee: &mut dyn Callee,
         call: &mut Incoming<'_>,
         replies: &Replies,
@@ -49,7 +51,9 @@ impl Saver {
         // After a failed start, the calls behind it would find a state that nobody expects.
         is_fatal |= is_start && call.frame.kind == Kind::Failure;
         // A save that has failed is tried again only after another change.
-        self.has_changed &= !is_due;
+        if is_due {
+            self.has_changed = false;
+        }
         if !self.interval.is_zero() && (is_start || is_due) {
             self.next = Deadline::after(self.interval);
         }
@@ -71,7 +75,8 @@ fn save(
     let own_cause = has_failed.then(|| Fault::from_bytes(&call.frame.packet.bytes).cause);
     call.frame.kind = if has_failed { Kind::HeldFailure } else { Kind::HeldReply };
     replies.send_held(&mut call.frame)?;
-    (call.frame.kind, call.frame.method) = (Kind::Saved, Method::SAVE);
+    call.frame.kind = Kind::Saved;
+    call.frame.method = Method::SAVE;
     // A state outlasts this life, and so can hold none of its objects.
     call.format.audience = Audience::STORE;
     let outcome = panic::catch(|| callee.serve(call));

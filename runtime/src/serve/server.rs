@@ -37,14 +37,14 @@ pub(crate) struct Settings {
     pub(crate) is_standby: bool,
     pub(crate) logs: Levels,
     pub(crate) cpus: Option<Cpus>,
-    /// It is to say when it has more memory than this.
+    /// The worker tells its caller when it has more bytes of memory than this.
     pub(crate) recycle_above: Option<u64>,
     /// How often it is to save its state, or zero for after each call. `None` if its type does not.
     pub(crate) save_every: Option<Duration>,
 }
 
 impl Settings {
-    /// That of the calls which are made to it.
+    /// The format of the calls that are made to the worker.
     #[inline]
     pub(crate) fn format(&self, audience: Audience) -> Format {
         Format {
@@ -54,6 +54,15 @@ impl Settings {
             is_for_sandbox: self.is_confined,
         }
     }
+}
+
+/// Where a loop runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Venue {
+    /// In a process of its own, whose logger, panic hook and CPUs are the worker's to set.
+    Process,
+    /// On a thread of a process that is not its own.
+    Thread,
 }
 
 /// What becomes of a worker whose method has panicked.
@@ -92,10 +101,10 @@ pub(super) struct Server {
     call: Incoming<'static>,
     replies: Arc<Replies>,
     settings: Settings,
-    own_process: bool,
-    /// It is taken by the first request.
+    venue: Venue,
+    /// Builds the worker. The first request takes it.
     builder: Option<Builder>,
-    /// There is one from its constructor until it is told to stop.
+    /// The user's struct, from its constructor until the worker is told to stop.
     callee: Option<Box<dyn Callee>>,
     forks: Forks,
     gauge: Option<MemoryGauge>,
@@ -107,14 +116,14 @@ pub(super) struct Server {
 pub(crate) fn serve(
     end: WorkerEnd,
     settings: &Settings,
-    own_process: bool,
+    venue: Venue,
     builder: Builder,
 ) -> Result<Option<Newborn>, Corruption> {
-    panic::watch_this_thread(own_process);
+    panic::watch_this_thread(venue);
     SERVED_ID.set(settings.id);
-    let mut server = Server::new(end, settings.clone(), own_process, builder);
-    cancel::install(server.call.link().0.requests.cancel_flag(), own_process);
-    if own_process {
+    let mut server = Server::new(end, settings.clone(), venue, builder);
+    cancel::install(server.call.link().0.requests.cancel_flag(), venue);
+    if venue == Venue::Process {
         lending::install(&server.replies);
         logs::forward(&server.replies, settings.logs);
     }
@@ -128,7 +137,7 @@ pub(crate) fn serve(
     }
     // The `Drop` of a standby could overwrite what the worker's has written, from a fresh state.
     let was_never_used = settings.is_standby && server.call.link().0.requests.begun() <= 1;
-    if server.callee.is_some() && (own_process || was_never_used) {
+    if server.callee.is_some() && (venue == Venue::Process || was_never_used) {
         // After a crash nothing more of the struct runs. A thread has no exit to clean up after it.
         home::forget_all();
         mem::forget(server.callee.take());
@@ -141,7 +150,7 @@ pub(crate) fn serve(
 }
 
 impl Server {
-    fn new(end: WorkerEnd, settings: Settings, own_process: bool, builder: Builder) -> Self {
+    fn new(end: WorkerEnd, settings: Settings, venue: Venue, builder: Builder) -> Self {
         let (requests, replies) = end.split(settings.max_message);
         let replies = Arc::new(replies);
         let format = Format::new(settings.codec, Audience::CALLER, settings.max_message);
@@ -150,7 +159,7 @@ impl Server {
             replies,
             saver: settings.save_every.map(|interval| Saver::new(interval, settings.on_panic)),
             settings,
-            own_process,
+            venue,
             builder: Some(builder),
             callee: None,
             forks: Forks::default(),
@@ -159,7 +168,7 @@ impl Server {
     }
 
     pub(super) fn for_guest(end: WorkerEnd, settings: Settings, callee: Box<dyn Callee>) -> Self {
-        Self::new(end, settings, false, Box::new(|_| Ok(callee)))
+        Self::new(end, settings, Venue::Thread, Box::new(|_| Ok(callee)))
     }
 
     fn run(&mut self, guests: &mut Guests) -> Result<(), Ended> {
@@ -260,7 +269,7 @@ impl Server {
         match (&mut self.saver, &mut self.callee) {
             (Some(saver), Some(callee)) if goes_on && was_built => {
                 goes_on =
-                    saver.answer((kind, method), &mut **callee, &mut self.call, &self.replies)?;
+                    saver.answer(kind, method, &mut **callee, &mut self.call, &self.replies)?;
             }
             _ => self.replies.send(&mut self.call.frame)?,
         }
@@ -309,7 +318,7 @@ impl Server {
     }
 
     fn build(&mut self) -> Result<()> {
-        self.gauge = prepare(&self.settings, self.own_process)?;
+        self.gauge = prepare(&self.settings, self.venue)?;
         let builder = self.builder.take().expect("a loop ends if its first request fails");
         let callee = builder(&mut self.call)?;
         // A recipe may leave its arguments unread, and a template must not hold what is among them.
@@ -318,15 +327,16 @@ impl Server {
         Ok(())
     }
 
-    /// In the fork this ends the loop, whose link is the origin's.
+    /// Forks the worker. In the fork this ends the loop, whose link is the origin's.
     fn fork(&mut self, habits: Habits) -> Result<Result<()>, Ended> {
-        if !self.own_process {
+        if self.venue == Venue::Thread {
             return Ok(Err(Error::config("`fork` needs a process; drop it or `in_thread()`")));
         }
         let outcome = self.forks.fork(habits, &mut self.call.frame.packet);
         if self.forks.born.is_some() {
             return Err(Ended::Closed);
-        } else if !self.forks.is_template() {
+        }
+        if !self.forks.is_template() {
             self.replies.add_chore();
         }
         Ok(outcome)
@@ -335,7 +345,10 @@ impl Server {
     /// Makes `fault` the answer, unless the call has failed because the link has ended.
     #[cold]
     fn fail(&mut self, mut fault: Fault) -> Result<(), Ended> {
-        self.call.link().0.ended.map_or(Ok(()), Err)?;
+        let (caller, _) = self.call.link();
+        if let Some(ended) = caller.ended {
+            return Err(ended);
+        }
         if self.settings.codec == Codec::BetweenBuilds {
             fault.value = fault.value.map(|value| value.between_builds().into());
         }
@@ -381,12 +394,12 @@ pub(super) fn drop_quietly(drop: impl FnOnce()) {
 }
 
 /// Applies the options that only the worker itself can.
-fn prepare(settings: &Settings, own_process: bool) -> Result<Option<MemoryGauge>, Error> {
+fn prepare(settings: &Settings, venue: Venue) -> Result<Option<MemoryGauge>, Error> {
     let refused = |option| move |error| Error::config(format!("`{option}` cannot be had: {error}"));
     if let Some(cpus) = &settings.cpus {
-        sys::run_on(cpus, own_process).map_err(refused("cpus"))?;
+        sys::run_on(cpus, venue == Venue::Process).map_err(refused("cpus"))?;
     }
-    // The parent of a sandbox measures that itself.
+    // A worker in a sandbox is not believed, so its parent measures its memory.
     let most = settings.recycle_above.filter(|_| !settings.is_confined);
     let gauge = most.map(|most| MemoryGauge::of(std::process::id(), most));
     gauge.transpose().map_err(refused("above_memory"))
