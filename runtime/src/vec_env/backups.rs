@@ -14,6 +14,7 @@ use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 pub(super) struct Backups {
     /// For each environment, its copy, and in the last byte the wrapping count.
     records: Rows<u8>,
+    /// For each environment, the wrapping count of the results that the caller has been given.
     results: Vec<u8>,
 }
 
@@ -22,7 +23,7 @@ pub(super) struct Backups {
 #[serde(transparent)]
 pub(super) struct LentBackups(LentRows<u8>);
 
-/// No two records share a cache line, which workers on two cores would fight over.
+/// The size of a cache line. No two records share one, which workers on two cores would fight over.
 const LINE: usize = 64;
 
 impl Backups {
@@ -54,6 +55,7 @@ impl Backups {
 }
 
 impl LentBackups {
+    /// Copies the environment's `row`, before the user's code may change it.
     #[inline]
     pub(super) fn save<T: Pod>(&mut self, id: usize, row: &[T]) {
         let (copies, copy) = self.0.row(id).split_last_mut().expect("a record has its count");

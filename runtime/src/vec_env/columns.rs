@@ -38,7 +38,9 @@ pub(super) struct OpResults<I>(Vec<u64>, Vec<I>, Vec<Fault>);
 
 /// The number of low bits in a word that hold flags. The rest is the environment or the reward.
 const FLAG_BITS: u32 = 5;
+/// The op is a reset, or the result is that of a reset.
 const RESET: u64 = 1;
+/// The op is a reset that has a seed. Only results have the flags below, so one of them can share this bit.
 const SEEDED: u64 = 2;
 const TERMINATED: u64 = 2;
 const TRUNCATED: u64 = 4;
@@ -72,8 +74,10 @@ impl<A> EnvOps<A> {
     }
 
     pub(super) fn unpack(self) -> impl Iterator<Item = (usize, EnvOp<A>)> {
-        let (mut seeds, mut actions) = (self.1.into_iter(), self.2.into_iter());
-        self.0.into_iter().map_while(move |word| {
+        let Self(words, seeds, actions) = self;
+        let mut seeds = seeds.into_iter();
+        let mut actions = actions.into_iter();
+        words.into_iter().map_while(move |word| {
             let op = match (word & RESET, word & SEEDED) {
                 (0, _) => EnvOp::Step(actions.next()?),
                 (_, 0) => EnvOp::Reset(None),
@@ -149,7 +153,8 @@ impl<I: Default> OpResults<I> {
 
     /// Packs the `results` of `count` ops.
     pub(super) fn pack(count: usize, results: impl Iterator<Item = OpResult<I>>) -> Self {
-        let (mut words, mut infos) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        let mut words = Vec::with_capacity(count);
+        let mut infos = Vec::with_capacity(count);
         let mut faults = Vec::new();
         for OpResult(word, info, fault) in results {
             words.push(word);
@@ -168,12 +173,15 @@ impl<I: Default> OpResults<I> {
         let failed = words.iter().filter(|&word| word & FAILED != 0).count();
         words.iter().filter(|word| !is_ended(word)).count() == count
             && !words.last().is_some_and(is_ended)
-            && (faults.len(), infos.len()) == (failed, words.len() - failed)
+            && faults.len() == failed
+            && infos.len() == words.len() - failed
     }
 
     pub(super) fn unpack(self) -> impl Iterator<Item = OpResult<I>> {
-        let (mut infos, mut faults) = (self.1.into_iter(), self.2.into_iter());
-        self.0.into_iter().map_while(move |word| {
+        let Self(words, infos, faults) = self;
+        let mut infos = infos.into_iter();
+        let mut faults = faults.into_iter();
+        words.into_iter().map_while(move |word| {
             Some(match word & FAILED {
                 0 => OpResult(word, infos.next()?, None),
                 _ => OpResult::failed(Box::new(faults.next()?)),

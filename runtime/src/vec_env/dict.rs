@@ -20,13 +20,13 @@ use std::ops::Range;
 /// #[repr(C)]
 /// struct View { image: [[u8; 8]; 8], speed: f32, mask: [u8; 4] }
 ///
-/// let speed = Part::new("speed", Space::bounded(&[], 0, 30), |it: &View| std::slice::from_ref(&it.speed));
+/// let speed = Part::new("speed", Space::bounded(&[], 0, 30), |view: &View| std::slice::from_ref(&view.speed));
 /// assert_eq!((speed.element(), speed.offset()), (ElementType::F32, 64));
 ///
 /// let space = Space::dict([
-///     Part::new("image", Space::bounded(&[8, 8], 0, 255), |it: &View| it.image.as_flattened()),
+///     Part::new("image", Space::bounded(&[8, 8], 0, 255), |view: &View| view.image.as_flattened()),
 ///     speed,
-///     Part::new("mask", Space::multi_binary(&[4]), |it: &View| &it.mask),
+///     Part::new("mask", Space::multi_binary(&[4]), |view: &View| &view.mask),
 /// ]);
 /// assert!(space.sample::<View>(7)?[0].speed <= 30.0);
 /// # Ok::<(), procworker::Error>(())
@@ -55,12 +55,13 @@ impl Part {
         space: Space,
         field: fn(&R) -> &[T],
     ) -> Self {
-        let (name, owner) = (name.into(), any::type_name::<R>().to_owned());
+        let name = name.into();
+        let owner = any::type_name::<R>().to_owned();
         let Some(element) = ElementType::of::<T>() else {
             let found = any::type_name::<T>();
             panic!("the part `{name}` is made of `{found}`; give a flat slice of numbers")
         };
-        // With an image in it, it may be too large for the stack.
+        // The struct is boxed, since one that holds an image may be too large for the stack.
         let row = bytemuck::zeroed_box::<R>();
         let numbers = field(&row);
         let offset = numbers.as_ptr().addr().wrapping_sub((&raw const *row).addr());
@@ -96,7 +97,8 @@ impl Part {
     /// Its bytes in an `R`. `Config` if it does not describe a field of one.
     pub(super) fn bytes_in<R>(&self) -> Result<Range<usize>> {
         let Self { name, space, element, offset, len, owner } = self;
-        let (row, size) = (any::type_name::<R>(), space.size());
+        let row = any::type_name::<R>();
+        let size = space.size();
         let end = offset.saturating_add(len.saturating_mul(element.size()));
         let cause = if owner != row {
             format!("is a field of `{owner}`, but a row is a `{row}`; use one type for both")

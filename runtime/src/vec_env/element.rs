@@ -30,7 +30,7 @@ pub enum ElementType {
 }
 
 impl ElementType {
-    /// That of `T`, if it is a number. `usize` and `isize` count as `u64` and `i64`.
+    /// The element type of `T`, if `T` is a number. `usize` and `isize` count as `u64` and `i64`.
     #[must_use]
     pub fn of<T: 'static>() -> Option<Self> {
         let all = [
@@ -60,7 +60,7 @@ impl ElementType {
         }
     }
 
-    /// The greatest integer up to which it holds every one.
+    /// The greatest integer up to which this type holds every integer exactly.
     pub(super) fn last_exact(self) -> i128 {
         let digits = if self == Self::F32 { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
         self.integers().map_or(1 << digits, |all| *all.end())

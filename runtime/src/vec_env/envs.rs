@@ -3,7 +3,7 @@
 use super::columns::EnvOp;
 use super::shard::Shard;
 use super::shards::Shards;
-use super::tracker::Tracker;
+use super::tracker::{Intent, Tracker};
 use super::worker::{CALL, EnvWorker, FaultResult, RESET, STEP, Spaces, name_env, sendable};
 use super::{Autoreset, Environment, Fallible, Image, Space, Step, Value};
 use crate::error::{Error, Result};
@@ -141,7 +141,8 @@ impl<E: Environment> VecEnv<E> {
     #[doc = include_str!("counter.txt")]
     /// let mut envs = VecEnv::new(2, (), |_, ()| Counter { stride: 1 }).spawn()?;
     /// envs.reset_with(&[0, 1], &[(40, 2), (90, 5)], |env, &(sum, stride), row| {
-    ///     (row[0], env.stride) = (sum, stride);
+    ///     row[0] = sum;
+    ///     env.stride = stride;
     ///     Ok(())
     /// })?;
     /// envs.step(&[1, 1])?;
@@ -168,7 +169,7 @@ impl<E: Environment> VecEnv<E> {
         send: impl Fn(&mut Shard<E>, &mut Tracker<E>, &[(usize, &T)]),
     ) -> Result<&[Step<E::Info>]> {
         self.check_idle()?;
-        self.check_ids(ids, false)?;
+        self.check_ids(ids, Intent::Reset)?;
         let each = || ids.iter().copied().zip(values);
         self.shards.spread(each(), |shard, each| send(shard, &mut self.tracker, each));
         self.wait_for_all()?;
@@ -195,7 +196,9 @@ impl<E: Environment> VecEnv<E> {
     /// travelled with count as failed.
     pub fn step(&mut self, actions: &[E::Action]) -> Result<&[Step<E::Info>]> {
         check_lengths("action", actions.len(), self.count())?;
-        (0..self.count()).try_for_each(|id| self.tracker.check(id, true))?;
+        for id in 0..self.count() {
+            self.tracker.check(id, Intent::Step)?;
+        }
         for shard in self.shards.iter_mut() {
             let ops = shard.ids.clone().map(|id| (id, EnvOp::Step(&actions[id])));
             shard.send(&mut self.tracker, &STEP, ops);
@@ -234,15 +237,22 @@ impl<E: Environment> VecEnv<E> {
         function: fn(&mut E, &A) -> R,
     ) -> Result<Vec<R>> {
         self.check_idle()?;
-        self.check_ids(ids, false)?;
+        self.check_ids(ids, Intent::Call)?;
         let groups = Vec::from_iter(self.shards.iter().map(|shard| ids_in(shard, ids)));
         let chosen = Vec::from_iter(groups.iter().enumerate().filter(|(_, ids)| !ids.is_empty()));
         for &(shard, ids) in &chosen {
             self.shards[shard].prepare(&mut self.tracker, ids.iter().copied());
         }
-        let crash =
-            self.shards.iter_mut().filter_map(|it| it.finish_build(&mut self.tracker)).last();
-        self.tracker.take_fatal().and(crash.map_or(Ok(()), Err))?;
+        let mut crash = None;
+        for shard in self.shards.iter_mut() {
+            if let Some(error) = shard.finish_build(&mut self.tracker) {
+                crash = Some(error);
+            }
+        }
+        self.tracker.take_fatal()?;
+        if let Some(crash) = crash {
+            return Err(crash);
+        }
 
         let send = |&(shard, ids): &(usize, &Vec<usize>)| {
             let args = EnvWorker::call_args(function, &args, ids);
@@ -325,7 +335,9 @@ impl<E: Environment> VecEnv<E> {
     /// # Ok::<(), procworker::Error>(())
     /// ```
     pub fn restart(&mut self, ids: &[usize]) -> Result<()> {
-        ids.iter().try_for_each(|&id| self.tracker.check_exists(id))?;
+        for &id in ids {
+            self.tracker.check_exists(id)?;
+        }
         let is_chosen = |shard: &Shard<E>| ids.iter().any(|id| shard.ids.contains(id));
         self.shards.restart(&mut self.tracker, is_chosen)
     }
@@ -460,8 +472,11 @@ impl<E: Environment> VecEnv<E> {
         }
     }
 
-    pub(super) fn check_ids(&self, ids: &[usize], to_step: bool) -> Result<()> {
-        ids.iter().try_for_each(|&id| self.tracker.check(id, to_step))?;
+    /// Refuses `ids` if one comes twice, or is not ready for what is intended.
+    pub(super) fn check_ids(&self, ids: &[usize], intent: Intent) -> Result<()> {
+        for &id in ids {
+            self.tracker.check(id, intent)?;
+        }
         let mut sorted = ids.to_vec();
         sorted.sort_unstable();
         match sorted.windows(2).find(|pair| pair[0] == pair[1]) {
@@ -473,7 +488,10 @@ impl<E: Environment> VecEnv<E> {
 
 impl<E: Environment> Drop for VecEnv<E> {
     fn drop(&mut self) {
-        self.shards.iter_mut().for_each(Shard::begin_release);
+        // All processes are told first, so that they end side by side.
+        for shard in self.shards.iter_mut() {
+            shard.begin_release();
+        }
     }
 }
 

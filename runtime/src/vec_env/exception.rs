@@ -7,9 +7,9 @@ use std::fmt;
 /// An environment's error that its caller can have again, by [`Error::downcast_ref`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Exception {
-    /// What it is shown as.
+    /// The text that the exception is shown as.
     pub text: String,
-    /// What its own language makes it anew from.
+    /// The bytes from which its own language makes the exception anew.
     pub bytes: Vec<u8>,
 }
 
@@ -21,7 +21,7 @@ impl fmt::Display for Exception {
 
 impl std::error::Error for Exception {}
 
-/// The error for any that an environment has returned.
+/// Turns the error that an environment has returned into ours, and keeps an [`Exception`] as its value.
 #[cold]
 pub(super) fn failed(error: &(dyn std::error::Error + 'static)) -> Error {
     let value = error.downcast_ref::<Exception>().and_then(ErrorValue::of);

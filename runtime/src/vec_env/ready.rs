@@ -2,6 +2,7 @@
 
 use super::columns::EnvOp;
 use super::envs::check_lengths;
+use super::tracker::Intent;
 use super::{Environment, Step, VecEnv};
 use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
@@ -70,7 +71,7 @@ impl<E: Environment> VecEnv<E> {
     /// ```
     pub fn send(&mut self, ids: &[usize], actions: &[E::Action]) -> Result<()> {
         check_lengths("action", actions.len(), ids.len())?;
-        self.check_ids(ids, true)?;
+        self.check_ids(ids, Intent::Step)?;
         self.shards.spread(ids.iter().copied().zip(actions), |shard, each| {
             let ops = each.iter().map(|&(id, action)| (id, EnvOp::Step(action)));
             shard.send_in_parts(&mut self.tracker, ops);
@@ -144,7 +145,8 @@ impl<E: Environment> VecEnv<E> {
         count: usize,
         rows: &mut [E::Element],
     ) -> Result<Vec<Ready<'_, E::Element, E::Info>>> {
-        let (width, room) = (self.observation_space().size(), rows.len());
+        let width = self.observation_space().size();
+        let room = rows.len();
         if count.checked_mul(width) != Some(room) {
             return Err(Error::config(format!(
                 "the buffer has {room} element(s); give one for exactly {count} row(s) of {width}"
@@ -179,9 +181,11 @@ impl<E: Environment> VecEnv<E> {
             let cause = format!("cannot wait for {least} environments: `send` started {open}");
             return Err(Error::config(cause));
         }
-        match least {
-            0 => _ = self.shards.wait_for_some(&mut self.tracker, usize::MAX, Deadline::now()),
-            _ => self.shards.wait_for_least(&mut self.tracker, least, Deadline::after(limit))?,
+        if least == 0 {
+            // This collects all answers that have come, and waits for none.
+            self.shards.wait_for_some(&mut self.tracker, usize::MAX, Deadline::now());
+        } else {
+            self.shards.wait_for_least(&mut self.tracker, least, Deadline::after(limit))?;
         }
         self.tracker.take_fatal()?;
         let answers = self.tracker.answered.len();
@@ -202,7 +206,8 @@ impl<E: Environment> VecEnv<E> {
     fn deliver(&mut self, count: usize) -> Vec<Ready<'_, E::Element, E::Info>> {
         let ids = self.tracker.answered[..count].to_vec();
         self.tracker.deliver(count);
-        let (steps, starts) = (self.steps(), self.starts());
+        let steps = self.steps();
+        let starts = self.starts();
         let ready = |id| {
             let (final_row, final_info) = self.tracker.final_of(id).unzip();
             Ready {

@@ -24,8 +24,8 @@ pub(super) enum Piece<I> {
 }
 
 impl<I: Message + Default> Reply<I> {
-    /// Takes the next piece, without waiting for the worker. What that has printed before gets until
-    /// `deadline` to come out.
+    /// Takes the next piece, without waiting for the worker. What the worker has printed before that piece
+    /// gets until `deadline` to come out.
     #[inline]
     pub(super) fn try_next(&mut self, deadline: Deadline) -> Step<Result<Piece<I>>> {
         match self {

@@ -33,7 +33,7 @@ impl Space {
             .map_err(|()| refuse("there is no memory for one value; use a smaller space".into()))?;
         let bytes = bytemuck::cast_slice_mut(&mut value);
         let random = &mut SplitMix(SplitMix(seed).next());
-        let mut fill = |space: &Self, element: ElementType, bytes: &mut [u8]| {
+        let mut fill = |space: &Self, element: ElementType, bytes: &mut [u8]| -> Result<()> {
             let unfit = || refuse(format!("its values do not fit `{element}`; use another type"));
             for (index, place) in bytes.chunks_exact_mut(element.size()).enumerate() {
                 let number = space.draw(index, element, random).ok_or_else(unfit)?;
@@ -42,12 +42,16 @@ impl Space {
             Ok(())
         };
         match (self, ElementType::of::<T>()) {
-            (Self::Dict { parts }, _) => parts.iter().try_for_each(|part| {
-                fill(part.space(), part.element(), &mut bytes[part.bytes_in::<T>()?])
-            }),
-            (_, Some(element)) => fill(self, element, bytes),
-            (_, None) => Err(refuse(format!("`{}` is no number; use one", any::type_name::<T>()))),
-        }?;
+            (Self::Dict { parts }, _) => {
+                for part in parts {
+                    fill(part.space(), part.element(), &mut bytes[part.bytes_in::<T>()?])?;
+                }
+            }
+            (_, Some(element)) => fill(self, element, bytes)?,
+            (_, None) => {
+                return Err(refuse(format!("`{}` is no number; use one", any::type_name::<T>())));
+            }
+        }
         Ok(value)
     }
 
@@ -69,7 +73,8 @@ impl Space {
                 None => draw_integer(first, last, random)? as f64,
             }));
         };
-        let (first, last) = (first.max(least), last.min(most));
+        let first = first.max(least);
+        let last = last.min(most);
         let number = match bounds {
             Some((low, high)) if first <= last && (low.is_infinite() || high.is_infinite()) => {
                 (draw_real(low, high, random).round() as i128).clamp(first, last)

@@ -3,7 +3,7 @@
 use super::Environment;
 use super::columns::{EnvOp, EnvOps, OpResult, Outcome};
 use super::reply::{Piece, Reply};
-use super::tracker::Tracker;
+use super::tracker::{Intent, Tracker};
 use super::worker::{BUILD, CALL, RESET, RESET_WITH, STEP, STEP_IN_PARTS};
 use super::worker::{CallReply, EnvWorker, Start};
 use crate::api::{Answer, Handle, Items, Pending};
@@ -37,15 +37,22 @@ struct OpenCall<E: Environment> {
     method: &'static Method,
     /// How many environments have yet to answer.
     count: usize,
-    /// If there is one, the call does nothing, and its environments fail with this when it returns.
+    /// The error of an earlier call that this one stands in for. Such a call does nothing: its return only shows
+    /// that the worker has finished with the rows, and its environments then fail with this error.
     failure: Option<Error>,
 }
 
 /// Sending.
 impl<E: Environment> Shard<E> {
     pub(super) fn new(handle: Handle<EnvWorker<E>>, ids: Range<usize>, limit: Duration) -> Self {
-        let (calls, in_flight) = Default::default();
-        Self { calls, handle, ids, build_limit: limit, in_flight, has_rows: false }
+        Self {
+            calls: VecDeque::new(),
+            handle,
+            ids,
+            build_limit: limit,
+            in_flight: VecDeque::new(),
+            has_rows: false,
+        }
     }
 
     /// The handle for a [`BUILD`], whose time limit is the start timeout and not the step timeout.
@@ -91,7 +98,9 @@ impl<E: Environment> Shard<E> {
         each: &[(usize, &A)],
     ) {
         let ids = each.iter().map(|&(id, _)| id);
-        ids.clone().for_each(|id| _ = tracker.admit(id, false));
+        for id in ids.clone() {
+            tracker.admit(id, Intent::Reset);
+        }
         self.prepare(tracker, ids.clone());
         let reply = self.handle.send(&RESET_WITH, &EnvWorker::<E>::reset_args(start, each));
         self.open(Reply::Whole(reply), &RESET_WITH, ids);
@@ -109,13 +118,16 @@ impl<E: Environment> Shard<E> {
         }
     }
 
-    /// Sends the recoveries that are due. They are all this shard's, as each sees to its own at once.
+    /// Sends the recoveries that are due. They are all this shard's, since every shard sends its own as soon as
+    /// they arise.
     #[inline]
     fn recover(&mut self, tracker: &mut Tracker<E>) {
         if !tracker.to_recover.is_empty() {
             let mut ops = EnvOps::with_capacity(tracker.to_recover.len());
             for id in mem::take(&mut tracker.to_recover) {
-                tracker.begin_recovery(id).into_iter().for_each(|op| ops.push(id, op));
+                if let Some(op) = tracker.begin_recovery(id) {
+                    ops.push(id, op);
+                }
             }
             self.send_whole(tracker, &RESET, &ops);
         }
@@ -168,7 +180,9 @@ impl<E: Environment> Shard<E> {
         let Some(call) = self.calls.front_mut() else { return Step::Idle };
         call.reply.try_next(deadline).map(|piece| {
             let error = piece.and_then(|piece| self.record(tracker, piece)).err();
-            error.iter().for_each(|error| self.call_failed(tracker, error));
+            if let Some(error) = &error {
+                self.call_failed(tracker, error);
+            }
             self.recover(tracker);
             error
         })
@@ -196,10 +210,15 @@ impl<E: Environment> Shard<E> {
             self.crashed(tracker, crash);
         }
         let (values, unbuilt) = reply?;
-        let ids = unbuilt.iter().map(|(id, _)| *id).filter(|id| self.ids.contains(id));
-        ids.for_each(|id| tracker.mark_unbuilt(id));
-        let first = unbuilt.into_iter().next();
-        first.map_or(Ok(values.into_iter()), |(_, fault)| Err(self.error(fault, &CALL)))
+        for (id, _) in &unbuilt {
+            if self.ids.contains(id) {
+                tracker.mark_unbuilt(*id);
+            }
+        }
+        match unbuilt.into_iter().next() {
+            Some((_, fault)) => Err(self.error(fault, &CALL)),
+            None => Ok(values.into_iter()),
+        }
     }
 
     /// Records a piece of the oldest call's reply. The call stays open if the piece is damaged.
@@ -210,8 +229,9 @@ impl<E: Environment> Shard<E> {
         match (piece, &call.failure) {
             (_, Some(error)) => {
                 tracker.set_fatal(error);
-                let ids = self.in_flight.drain(..call.count);
-                ids.for_each(|id| tracker.abort_episode(id, error.clone()));
+                for id in self.in_flight.drain(..call.count) {
+                    tracker.abort_episode(id, error.clone());
+                }
                 self.calls.pop_front();
             }
             (Piece::Part(result), None) if call.count > 0 => {
@@ -220,7 +240,9 @@ impl<E: Environment> Shard<E> {
             }
             (Piece::Rest(results), None) if results.answers_exactly(call.count) => {
                 self.calls.pop_front();
-                results.unpack().for_each(|result| self.record_result(tracker, method, result));
+                for result in results.unpack() {
+                    self.record_result(tracker, method, result);
+                }
             }
             _ => {
                 return Err(
@@ -275,7 +297,9 @@ impl<E: Environment> Shard<E> {
     fn crashed(&mut self, tracker: &mut Tracker<E>, crash: &Error) {
         self.lose_all(tracker, crash);
         if self.handle.controller().is_over() {
-            self.ids.clone().for_each(|id| tracker.give_up(id, crash));
+            for id in self.ids.clone() {
+                tracker.give_up(id, crash);
+            }
         }
     }
 
@@ -283,7 +307,9 @@ impl<E: Environment> Shard<E> {
     fn lose_all(&mut self, tracker: &mut Tracker<E>, cause: &Error) {
         self.calls.clear();
         self.has_rows = false;
-        self.in_flight.drain(..).for_each(|id| tracker.abort_episode(id, cause.clone()));
+        for id in self.in_flight.drain(..) {
+            tracker.abort_episode(id, cause.clone());
+        }
         for id in self.ids.clone() {
             // An action whose `Serialize` has panicked leaves rows lent that no call has.
             if tracker.is_busy(id) {
@@ -329,14 +355,14 @@ impl<E: Environment> Shard<E> {
         }
         self.lose_all(tracker, &cause);
         tracker.skip_recoveries();
-        // What it says of the restart limit is out of date. The failure itself is still listed.
+        // A fatal error about the restart limit is out of date now. The failure itself is still listed.
         let _ = tracker.take_fatal();
         stop
     }
 
-    /// Begins what dropping it will do, so that many can share one wait.
+    /// Begins to end the process as a drop would, so that many shards can share one wait.
     pub(super) fn begin_release(&mut self) {
-        // A stream holds a handle too.
+        // An open stream holds a handle too, which would keep the process alive.
         self.calls.clear();
         self.handle.begin_release();
     }
@@ -349,7 +375,10 @@ fn begin<E: Environment, A>(
     requested: impl Iterator<Item = (usize, EnvOp<A>)>,
 ) -> EnvOps<A> {
     let mut ops = EnvOps::with_capacity(requested.size_hint().0);
-    let begun = requested.filter_map(|(id, op)| Some((id, tracker.begin(id, op)?)));
-    begun.for_each(|(id, op)| ops.push(id, op));
+    for (id, requested) in requested {
+        if let Some(op) = tracker.begin(id, requested) {
+            ops.push(id, op);
+        }
+    }
     ops
 }

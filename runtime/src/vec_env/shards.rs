@@ -33,7 +33,8 @@ impl<E: Environment> Shards<E> {
         self.partition_point(|shard| shard.ids.end <= id)
     }
 
-    /// Calls `send` for each shard that holds any of `each`, with those, in the order given.
+    /// Groups `each` environment and its value by shard, and calls `send` once for each group. A group keeps the
+    /// order given.
     pub(super) fn spread<T>(
         &mut self,
         each: impl Iterator<Item = (usize, T)>,
@@ -58,7 +59,7 @@ impl<E: Environment> Shards<E> {
     /// # Errors
     /// `Cancelled` if the host interrupts. The processes that were busy are then replaced.
     pub(super) fn wait_for_all(&mut self, tracker: &mut Tracker<E>) -> Result<()> {
-        // One at a time, so that each wakes this thread itself, and not through the monitor.
+        // The shards are awaited one at a time, so that each wakes this thread itself, and not through the monitor.
         let waited = self.interrupt.wait(|deadline| {
             self.all.iter_mut().all(|shard| {
                 let shards = slice::from_mut(shard);
@@ -66,11 +67,12 @@ impl<E: Environment> Shards<E> {
                     .wait(SpinPolicy::ADAPTIVE)
             })
         });
-        waited.inspect_err(|_| {
+        if waited.is_err() {
             self.wait_for_some(tracker, usize::MAX, Deadline::now());
             // A process that cannot start again shows in the next use of its environments.
             let _ = self.replace(tracker, Shard::is_busy, INTERRUPTED);
-        })
+        }
+        waited
     }
 
     /// Waits for a call to each of some shards, by their indices.
@@ -85,7 +87,7 @@ impl<E: Environment> Shards<E> {
         let waited = self
             .interrupt
             .wait(|deadline| calls.iter().all(|(_, call)| call.ticket.wait(deadline)));
-        waited.inspect_err(|_| {
+        if waited.is_err() {
             let open = calls.iter().filter(|(_, call)| !call.ticket.wait(Deadline::now()));
             let mut busy = Vec::new();
             for (index, _) in open {
@@ -93,7 +95,8 @@ impl<E: Environment> Shards<E> {
                 busy.push(self.all[*index].ids.clone());
             }
             let _ = self.replace(tracker, |shard| busy.contains(&shard.ids), INTERRUPTED);
-        })
+        }
+        waited
     }
 
     /// Waits until `least` answers are there to be delivered, or until `end`.
@@ -143,17 +146,21 @@ impl<E: Environment> Shards<E> {
         let mut chosen = Vec::from_iter(self.all.iter_mut().filter(|shard| is_chosen(shard)));
         // Each is stopped first, so that no call which is waiting for it can reach its successor.
         let stops = Vec::from_iter(chosen.iter().map(|shard| shard.begin_stop()));
-        let starts = chosen.iter_mut().zip(stops).map(|(shard, stop)| {
-            stop.wait(Duration::MAX);
-            (shard.record_stop(tracker, why), shard.handle.begin_restart())
-        });
+        let mut restarts = Vec::new();
+        for (shard, stopping) in chosen.iter_mut().zip(stops) {
+            stopping.wait(Duration::MAX);
+            let stop = shard.record_stop(tracker, why);
+            restarts.push((stop, shard.handle.begin_restart()));
+        }
         let mut outcome = Ok(());
-        for ((stop, start), shard) in Vec::from_iter(starts).into_iter().zip(chosen) {
+        for ((stop, start), shard) in restarts.into_iter().zip(chosen) {
             let started = start.recv();
-            shard.ids.clone().for_each(|id| match &started {
-                Ok(()) => tracker.revive(id, &stop),
-                Err(error) => tracker.mark_dead(id, error.clone()),
-            });
+            for id in shard.ids.clone() {
+                match &started {
+                    Ok(()) => tracker.revive(id, &stop),
+                    Err(error) => tracker.mark_dead(id, error.clone()),
+                }
+            }
             outcome = outcome.and(started);
         }
         outcome
@@ -164,12 +171,16 @@ impl<E: Environment> Shards<E> {
         let waited =
             self.interrupt.wait(|deadline| stops.iter().all(|stop| stop.ticket.wait(deadline)));
         if waited.is_err() {
-            self.iter().for_each(|shard| shard.handle.kill());
+            for shard in &self.all {
+                shard.handle.kill();
+            }
         }
         let outcomes = Vec::from_iter(stops.into_iter().map(Pending::recv));
         for shard in &mut self.all {
             let stop = shard.record_stop(tracker, "it was shut down");
-            shard.ids.clone().for_each(|id| tracker.mark_dead(id, stop.clone()));
+            for id in shard.ids.clone() {
+                tracker.mark_dead(id, stop.clone());
+            }
         }
         waited.and(outcomes.into_iter().collect())
     }
@@ -230,10 +241,13 @@ impl<E: Environment> Wait for Answers<'_, E> {
     }
 
     fn sleep(&mut self, deadline: Deadline) -> Step<()> {
-        let mut tickets = self.shards.iter().filter(|it| it.is_busy()).filter_map(Shard::ticket);
+        let mut tickets =
+            self.shards.iter().filter(|shard| shard.is_busy()).filter_map(Shard::ticket);
         let first = tickets.next().expect("an answer is owed");
         Step::moved_if(first.sleeper().sleep_once(deadline, Awaits::ThisCall, |waker| {
-            tickets.for_each(|other| other.sleeper().set_waker(waker.clone(), Reading::ByMonitor));
+            for other in tickets {
+                other.sleeper().set_waker(waker.clone(), Reading::ByMonitor);
+            }
             true
         }))
     }

@@ -214,7 +214,8 @@ impl Space {
         match self {
             Self::Discrete { n } => Some(below(*n)),
             Self::Box { low, high, .. } => {
-                let (low, high) = (low.get(index)?, high.get(index)?);
+                let low = low.get(index)?;
+                let high = high.get(index)?;
                 (low <= high).then(|| low.ceil() as i128..=high.floor() as i128)
             }
             Self::MultiDiscrete { counts } => counts.get(index).copied().map(below),
@@ -239,7 +240,9 @@ impl fmt::Display for Space {
             Self::MultiBinary { shape } => write!(f, "MultiBinary({shape:?})"),
             Self::Opaque { description, .. } => f.write_str(description),
             Self::Dict { parts } => {
-                let show = |it: &Part| format!("{}: {} of {}", it.name(), it.space(), it.element());
+                let show = |part: &Part| {
+                    format!("{}: {} of {}", part.name(), part.space(), part.element())
+                };
                 write!(f, "Dict({})", Vec::from_iter(parts.iter().map(show)).join(", "))
             }
         }

@@ -3,7 +3,8 @@
 use super::columns::OpResult;
 use serde::{Deserialize, Serialize};
 
-/// It is the worker that counts, since under `SameStep` that starts the next episode by itself.
+/// Counts the steps of each episode. It lives in the worker, since under `SameStep` the worker starts the next
+/// episode by itself.
 #[derive(Serialize, Deserialize)]
 pub(super) struct TimeLimit {
     most: u64,

@@ -23,7 +23,7 @@ pub(super) struct Tracker<E: Environment> {
     envs: Vec<EnvState>,
     pub(super) rows: Rows<E::Element>,
     backups: Backups,
-    /// There are some only under `SameStep`.
+    /// The ends of the episodes. `None` except under `SameStep`.
     finals: Option<Finals<E>>,
     pub(super) autoreset: Autoreset,
     time_limit: Option<TimeLimit>,
@@ -84,6 +84,22 @@ enum Phase {
     Failed(Error),
     /// It is past the restart limit, or has been shut down.
     Dead(Error),
+}
+
+/// What the user wants of an environment.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Intent {
+    Step,
+    Reset,
+    Call,
+}
+
+/// Which observation of its episode an answer leaves in the row.
+#[derive(Clone, Copy, PartialEq)]
+enum Observation {
+    /// The one that a reset has given.
+    First,
+    Later,
 }
 
 impl<E: Environment> Tracker<E> {
@@ -169,34 +185,38 @@ impl<E: Environment> Tracker<E> {
 
     pub(super) fn check_exists(&self, id: usize) -> Result<()> {
         let count = self.envs.len();
-        let missing = || Error::config(format!("there is no environment {id}; there are {count}"));
-        self.envs.get(id).map(drop).ok_or_else(missing)
+        if id >= count {
+            return Err(Error::config(format!("there is no environment {id}; there are {count}")));
+        }
+        Ok(())
     }
 
-    /// Fails if `id` cannot take an op now. With `to_step`, it must also have an episode.
+    /// Fails if `id` cannot take an op now. For a step, it must also have an episode.
     #[inline]
-    pub(super) fn check(&self, id: usize, to_step: bool) -> Result<()> {
+    pub(super) fn check(&self, id: usize, intent: Intent) -> Result<()> {
         match self.envs.get(id) {
             Some(EnvState { is_in_flight: false, phase: Phase::Running, .. }) => Ok(()),
-            _ => self.check_unusual(id, to_step),
+            _ => self.check_unusual(id, intent),
         }
     }
 
     #[inline(never)]
-    fn check_unusual(&self, id: usize, to_step: bool) -> Result<()> {
+    fn check_unusual(&self, id: usize, intent: Intent) -> Result<()> {
         let cause = match self.envs.get(id) {
             None => return self.check_exists(id),
             Some(EnvState { is_in_flight: true, .. }) => {
                 format!("environment {id} has not answered its last `send`; call `recv` first")
             }
-            Some(EnvState { phase: Phase::New, .. }) if to_step => {
+            Some(EnvState { phase: Phase::New, .. }) if intent == Intent::Step => {
                 format!("environment {id} has no episode yet; call `reset` first")
             }
             Some(EnvState { phase: Phase::Dead(error), .. }) => {
                 return Err(error.clone().with_may_have_run(false));
             }
             Some(_)
-                if to_step && self.autoreset == Autoreset::Disabled && self.steps[id].is_last() =>
+                if intent == Intent::Step
+                    && self.autoreset == Autoreset::Disabled
+                    && self.steps[id].is_last() =>
             {
                 format!(
                     "the episode of environment {id} is over, and autoreset is disabled; reset it first"
@@ -211,8 +231,11 @@ impl<E: Environment> Tracker<E> {
     /// is the answer instead.
     #[inline(always)]
     pub(super) fn begin<A>(&mut self, id: usize, requested: EnvOp<A>) -> Option<EnvOp<A>> {
-        let is_step = matches!(requested, EnvOp::Step(_));
-        if !self.admit(id, is_step) {
+        let intent = match requested {
+            EnvOp::Step(_) => Intent::Step,
+            EnvOp::Reset(_) => Intent::Reset,
+        };
+        if !self.admit(id, intent) {
             return None;
         }
         let env = &mut self.envs[id];
@@ -227,21 +250,24 @@ impl<E: Environment> Tracker<E> {
     /// Counts the environment as in flight, and lends its rows. False if it was to step, and has
     /// been truncated for an earlier failure.
     #[inline(always)]
-    pub(super) fn admit(&mut self, id: usize, is_step: bool) -> bool {
+    pub(super) fn admit(&mut self, id: usize, intent: Intent) -> bool {
         self.in_flight += 1;
         self.rows.lend(id);
         let env = &mut self.envs[id];
-        (env.is_in_flight, env.has_begun) = (true, true);
+        env.is_in_flight = true;
+        env.has_begun = true;
         if let Some(finals) = &mut self.finals {
             finals.rows.lend(id);
-            (finals.infos[id], env.may_recover) = (None, is_step);
+            finals.infos[id] = None;
+            env.may_recover = intent == Intent::Step;
         }
-        matches!(env.phase, Phase::Running | Phase::Ended) || self.report_earlier(id, is_step)
+        matches!(env.phase, Phase::Running | Phase::Ended) || self.report_earlier(id, intent)
     }
 
-    /// Lists the failure that the environment's answer has yet to report, if any. As [`Self::admit`].
+    /// Lists the failure that the environment's answer has yet to report, if any. Its result is that of
+    /// [`Self::admit`].
     #[cold]
-    fn report_earlier(&mut self, id: usize, is_step: bool) -> bool {
+    fn report_earlier(&mut self, id: usize, intent: Intent) -> bool {
         let env = &mut self.envs[id];
         let earlier = match &env.phase {
             Phase::Lost(error) => error.clone(),
@@ -252,17 +278,18 @@ impl<E: Environment> Tracker<E> {
         // `needs_build` is not set again: a `call` may have rebuilt it and set it up.
         env.phase = Phase::Failed(earlier.clone());
         self.new_failures.push((id, earlier));
-        if is_step {
+        if intent == Intent::Step {
             self.truncate(id);
+            return false;
         }
-        !is_step
+        true
     }
 
     /// Lends the row of an environment that is due for a recovery, and gives the reset for that.
     /// `None` if it is dead, and has been answered as it is.
     pub(super) fn begin_recovery<A>(&mut self, id: usize) -> Option<EnvOp<A>> {
         if let Phase::Dead(_) = self.envs[id].phase {
-            self.answer(id, false);
+            self.answer(id, Observation::Later);
             return None;
         }
         self.rows.lend(id);
@@ -271,7 +298,9 @@ impl<E: Environment> Tracker<E> {
 
     /// Answers, as they are, the environments that are due for a recovery.
     pub(super) fn skip_recoveries(&mut self) {
-        mem::take(&mut self.to_recover).into_iter().for_each(|id| self.answer(id, false));
+        for id in mem::take(&mut self.to_recover) {
+            self.answer(id, Observation::Later);
+        }
     }
 
     /// Returns true if the environment must be built, and counts it as built from now on.
@@ -290,7 +319,7 @@ impl<E: Environment> Tracker<E> {
         self.envs[id].failed_steps = None;
         self.steps[id] = step;
         self.backups.confirm(id);
-        self.answer(id, false);
+        self.answer(id, Observation::Later);
     }
 
     /// Records the last step of an episode under `SameStep`. The environment stays in flight.
@@ -313,7 +342,7 @@ impl<E: Environment> Tracker<E> {
         } else {
             self.steps[id] = Step { reward: 0.0, terminated: false, truncated: false, info };
         }
-        self.answer(id, true);
+        self.answer(id, Observation::First);
     }
 
     /// True if the step in flight has ended an episode, so that a reset's result is to be added to it.
@@ -337,7 +366,8 @@ impl<E: Environment> Tracker<E> {
     /// Records `error` as the answer: the episode is truncated, and a rebuild is due.
     #[cold]
     pub(super) fn abort_episode(&mut self, id: usize, error: Error) {
-        (self.envs[id].phase, self.envs[id].needs_build) = (Phase::Failed(error.clone()), true);
+        self.envs[id].phase = Phase::Failed(error.clone());
+        self.envs[id].needs_build = true;
         self.truncate(id);
         self.new_failures.push((id, error));
     }
@@ -357,7 +387,7 @@ impl<E: Environment> Tracker<E> {
                 finals.infos[id] = Some(E::Info::default());
             }
         }
-        if may_recover { self.to_recover.push(id) } else { self.answer(id, false) }
+        if may_recover { self.to_recover.push(id) } else { self.answer(id, Observation::Later) }
     }
 
     /// Returns the environments whose last op never ran, because their process had crashed
@@ -390,7 +420,8 @@ impl<E: Environment> Tracker<E> {
     /// reports the end of that, as the `stop` of its process.
     pub(super) fn revive(&mut self, id: usize, stop: &Error) {
         let env = &mut self.envs[id];
-        (env.rebuilds, env.failed_steps) = Default::default();
+        env.rebuilds = Budget::default();
+        env.failed_steps = None;
         env.phase = match mem::take(&mut env.phase) {
             Phase::Dead(_) if !env.has_begun => Phase::New,
             Phase::Dead(_) if self.steps[id].truncated && !self.starts[id] => {
@@ -401,6 +432,7 @@ impl<E: Environment> Tracker<E> {
         };
     }
 
+    /// Marks the environment as past the restart limit, and has the next delivery say so.
     pub(super) fn give_up(&mut self, id: usize, error: &Error) {
         let cause = format!(
             "{}; the restart policy allows no further attempt until `restart` is called",
@@ -426,18 +458,23 @@ impl<E: Environment> Tracker<E> {
         self.rows.row(id).is_none()
     }
 
+    /// Takes the environment's rows back from its worker, and lists it for the next delivery.
     #[inline(always)]
-    fn answer(&mut self, id: usize, is_start: bool) {
+    fn answer(&mut self, id: usize, observation: Observation) {
         self.rows.take_back(id);
-        self.finals.iter_mut().for_each(|finals| finals.rows.take_back(id));
-        self.starts[id] = is_start;
+        if let Some(finals) = &mut self.finals {
+            finals.rows.take_back(id);
+        }
+        self.starts[id] = observation == Observation::First;
         self.answered.push(id);
     }
 
     /// Hands the oldest `count` answers over to the user, which frees their environments for new ops.
     pub(super) fn deliver(&mut self, count: usize) {
         self.in_flight -= count;
-        self.answered.drain(..count).for_each(|id| self.envs[id].is_in_flight = false);
+        for id in self.answered.drain(..count) {
+            self.envs[id].is_in_flight = false;
+        }
         let delivered = self.new_failures.extract_if(.., |(id, _)| !self.envs[*id].is_in_flight);
         self.failures = delivered.collect();
         // An environment whose reset failed after a crash is listed once, with the later failure.

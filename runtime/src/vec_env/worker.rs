@@ -49,7 +49,7 @@ pub(super) struct EnvWorker<E: Environment> {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Tables<R, B, L> {
     pub(super) rows: R,
-    /// There are some only under `SameStep`.
+    /// The rows for each episode's last observation. `None` except under `SameStep`.
     pub(super) finals: Option<R>,
     pub(super) backups: B,
     pub(super) time_limit: Option<L>,
@@ -170,7 +170,7 @@ impl<E: Environment> EnvWorker<E> {
     }
 
     fn discard(&mut self, id: usize) {
-        // A second failure, in its `Drop`, must not cost the others their step.
+        // A panic in the environment's `Drop` must not cost the other environments their step.
         let _ = catch(|| drop(self.envs[id].take()));
     }
 
@@ -181,14 +181,18 @@ impl<E: Environment> EnvWorker<E> {
         });
         let first = each.next().expect("each process has an environment")?;
         first.observation.check_rows::<E::Element>().map_err(|error| Box::new(error.into()))?;
-        each.try_for_each(|it| first.check_same(&it?).map_err(|error| Box::new(error.into())))?;
+        for other in each {
+            first.check_same(&other?).map_err(|error| Box::new(error.into()))?;
+        }
         Ok(first)
     }
 
     /// Refuses ops that were meant for a process that crashed, whose rows were taken back.
     fn check_tables(&self) -> Result<()> {
-        let lost = || Error::new(ErrorKind::Stopped, "its environments were lost in a crash");
-        self.tables.as_ref().map(drop).ok_or_else(lost)
+        if self.tables.is_none() {
+            return Err(Error::new(ErrorKind::Stopped, "its environments were lost in a crash"));
+        }
+        Ok(())
     }
 
     /// Runs each op when its result is asked for.
@@ -197,7 +201,9 @@ impl<E: Environment> EnvWorker<E> {
         ops: EnvOps<E::Action>,
     ) -> Result<impl Iterator<Item = OpResult<E::Info>>> {
         self.check_tables()?;
-        let (mut ops, mut reset) = (ops.unpack(), None);
+        let mut ops = ops.unpack();
+        // Under `SameStep`, the reset that is to follow the step which has just ended an episode.
+        let mut reset = None;
         Ok(iter::from_fn(move || {
             let (id, op) = reset.take().or_else(|| ops.next())?;
             let mut result = self.run(id, |env, row| match &op {
@@ -259,7 +265,9 @@ impl<E: Environment> Callee for EnvWorker<E> {
             }
             method if method == BUILD.id => {
                 let (tables, each): (Option<_>, Vec<(usize, Attributes)>) = call.args()?;
-                self.tables = tables.or(self.tables.take());
+                if tables.is_some() {
+                    self.tables = tables;
+                }
                 for (id, attributes) in each {
                     self.rebuild(id, &attributes);
                 }
