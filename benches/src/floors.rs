@@ -33,16 +33,18 @@ pub fn sockets(count: usize, pause: Duration) -> Result<Turn> {
         })?;
         workers.push((child, near));
     }
-    let (mut number, mut reply) = (0u128, [0; 16]);
+    let mut number = 0u128;
+    let mut reply = [0; 16];
     meter::repeat_after(pause, || {
         number += 1;
         for (_, socket) in &mut workers {
             socket.write_all(&number.to_ne_bytes())?;
         }
-        workers.iter_mut().try_for_each(|(_, socket)| {
+        for (_, socket) in &mut workers {
             socket.read_exact(&mut reply)?;
-            check(reply == number.to_ne_bytes())
-        })
+            check(reply == number.to_ne_bytes())?;
+        }
+        Ok(())
     })
 }
 
@@ -52,8 +54,8 @@ pub fn two_hops() -> Result<Turn> {
         socket.write_all(message)?;
         Ok(socket.read_exact(message)?)
     }
-    let ((mut caller, mut inward), (mut onward, mut far)) =
-        (UnixStream::pair()?, UnixStream::pair()?);
+    let (mut caller, mut inward) = UnixStream::pair()?;
+    let (mut onward, mut far) = UnixStream::pair()?;
     let mut message = [0; 16];
     let _echo = meter::fork(move || {
         far.read_exact(&mut message)?;
@@ -86,7 +88,9 @@ struct Slot {
 
 impl Slot {
     fn send(&self, number: u64, message: [u64; 2]) {
-        self.message.iter().zip(message).for_each(|(word, value)| word.store(value, Relaxed));
+        for (word, value) in self.message.iter().zip(message) {
+            word.store(value, Relaxed);
+        }
         self.number.store(number, Release);
     }
 
@@ -103,7 +107,7 @@ pub fn ping_pong() -> Result<Turn> {
     ping_pong_with(|| Ok(()), || Ok(()), || Ok(()))
 }
 
-/// The same, while the caller passes a file over a socket, and the other side takes and closes it.
+/// As [`ping_pong`], while the caller passes a file over a socket, and the other side takes and closes it.
 pub fn passing_a_file(file: &File) -> Result<Turn> {
     let flags = SockFlag::empty();
     let (near, far) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, flags)?;
@@ -126,7 +130,7 @@ pub fn passing_a_file(file: &File) -> Result<Turn> {
     ping_pong_with(send, take, || Ok(()))
 }
 
-/// The same, while the other side writes `line` to one of two pipes. After the echo the caller reads that one, and
+/// As [`ping_pong`], while the other side writes `line` to one of two pipes. After the echo the caller reads that one, and
 /// finds the other empty.
 pub fn printing(line: &str) -> Result<Turn> {
     let (mut reader, mut writer) = std::io::pipe()?;
@@ -174,7 +178,8 @@ fn ping_pong_with(
 
 /// Copies `size` bytes between two buffers that are already mapped.
 pub fn memcpy(size: usize) -> Result<Turn> {
-    let (from, mut to) = (work::bytes(size), work::bytes(size));
+    let from = work::bytes(size);
+    let mut to = work::bytes(size);
     meter::repeat(|| {
         black_box(&mut to).copy_from_slice(black_box(&from));
         Ok(())

@@ -22,7 +22,8 @@ pub struct Outcome<'a> {
 
 pub fn run(case: &Case) -> Result<Outcome<'_>> {
     eprintln!("running {}", case.name);
-    let (mut runners, mut skipped) = (Vec::new(), Vec::new());
+    let mut runners = Vec::new();
+    let mut skipped = Vec::new();
     for contender in &case.contenders {
         match contender.lack() {
             Some(lack) => skipped.push(format!("Skipped {}: {lack}.", contender.name)),
@@ -46,17 +47,19 @@ fn with_cores(cores: Cores, work: impl FnOnce() -> Result) -> Result {
         Cores::All => work(),
         Cores::One => {
             let this_thread = Pid::from_raw(0);
-            let (all, mut one) = (sched_getaffinity(this_thread)?, CpuSet::new());
+            let all = sched_getaffinity(this_thread)?;
+            let mut one = CpuSet::new();
             one.set(sched_getcpu()?)?;
             sched_setaffinity(this_thread, &one)?;
             work()?;
             Ok(sched_setaffinity(this_thread, &all)?)
         }
         Cores::Busy => {
-            let (count, done) = (thread::available_parallelism()?.get(), AtomicBool::new(false));
+            let count = thread::available_parallelism()?.get();
+            let done = AtomicBool::new(false);
             thread::scope(|scope| {
                 for _ in 0..count {
-                    // Not `spin_loop`: a hypervisor takes that as leave to pause the core.
+                    // This does not call `spin_loop`, since a hypervisor takes that as leave to pause the core.
                     scope.spawn(|| {
                         while !done.load(Relaxed) {
                             black_box(());

@@ -25,7 +25,8 @@ impl Target {
         names: [&str; N],
         judge: impl Fn([&Figures; N]) -> Verdict + 'static,
     ) -> Self {
-        let (listed, names) = (names.map(str::to_owned).into(), names.map(str::to_owned));
+        let names = names.map(str::to_owned);
+        let listed = names.to_vec();
         let judge = move |all: &[Figures]| {
             let found = names.iter().filter_map(|name| all.iter().find(|one| one.name == *name));
             found.collect::<Vec<_>>().try_into().ok().map(&judge)
@@ -44,7 +45,7 @@ impl Target {
         Self::speed_of(format!("speed beside {other}"), [OURS, other])
     }
 
-    /// The same, for the first contender beside the second.
+    /// As [`Self::record`], for the first contender beside the second.
     pub fn speed_of(wanted: String, names: [&str; 2]) -> Self {
         Self::new(wanted, names, |[first, second]| Verdict {
             measured: units::ratio(second.time / first.time),

@@ -44,8 +44,10 @@ pub fn command(case: &Case, contender: &Contender) -> Result<Command> {
 
 /// The other end of `command`, for a contender that lives in the harness.
 pub fn take_turn(cases: &[Case], case: &str, contender: &str) -> Result {
-    let mut contenders = cases.iter().filter(|c| c.name == case).flat_map(|c| &c.contenders);
-    match contenders.find(|c| c.name == contender).map(|c| &c.program) {
+    let named = cases.iter().filter(|candidate| candidate.name == case);
+    let mut contenders = named.flat_map(|case| &case.contenders);
+    let found = contenders.find(|candidate| candidate.name == contender);
+    match found.map(|contender| &contender.program) {
         Some(Program::Harness(turn)) => println!("{}", turn()?),
         _ => return Err(format!("the harness has no contender {contender} in {case}").into()),
     }

@@ -20,17 +20,21 @@ pub fn repeat(operation: impl FnMut() -> Result) -> Result<Turn> {
 
 /// Measures `operation`, run after a sleep each time. The sleep counts only for CPU time.
 pub fn repeat_after(pause: Duration, mut operation: impl FnMut() -> Result) -> Result<Turn> {
-    let (start, mut count) = (Instant::now(), 0u32);
+    let start = Instant::now();
+    let mut count = 0u32;
     while start.elapsed() < WARM_UP {
         sleep(pause);
         operation()?;
         count += 1;
     }
+    // Of each `stride` operations, the first is also timed alone.
     let stride = (STRIDE * count).div_duration_f64(start.elapsed()).ceil() as usize;
 
     let family = Family::with_parent()?;
-    let (mut singles, mut time) = (Vec::with_capacity(4096), Duration::ZERO);
-    let (cpu, start) = (family.cpu()?, Instant::now());
+    let mut singles = Vec::with_capacity(4096);
+    let mut time = Duration::ZERO;
+    let cpu = family.cpu()?;
+    let start = Instant::now();
     while start.elapsed() < WINDOW {
         sleep(pause);
         let first = Instant::now();
@@ -46,9 +50,10 @@ pub fn repeat_after(pause: Duration, mut operation: impl FnMut() -> Result) -> R
     Ok(Turn { time: nanos(time) / count, cpu: nanos(cpu) / count, singles, ..Turn::default() })
 }
 
-/// Measures one run of `work`, with memory. What it returns lives until that has been read.
+/// Measures one run of `work`, and its memory. What `work` returns lives until the memory has been read.
 pub fn once<T>(work: impl FnOnce() -> Result<T>) -> Result<Turn> {
-    let (cpu, start) = (Family::with_parent()?.cpu()?, Instant::now());
+    let cpu = Family::with_parent()?.cpu()?;
+    let start = Instant::now();
     let _kept = work()?;
     let time = nanos(start.elapsed());
     let family = Family::with_parent()?;
@@ -61,9 +66,11 @@ pub fn once<T>(work: impl FnOnce() -> Result<T>) -> Result<Turn> {
 pub fn idle() -> Result<Turn> {
     sleep(SETTLE);
     let family = Family::children()?;
-    let (cpu, start) = (family.cpu()?, Instant::now());
+    let cpu = family.cpu()?;
+    let start = Instant::now();
     sleep(Duration::from_millis(500));
-    let (time, cpu) = (nanos(start.elapsed()), nanos(family.cpu()? - cpu));
+    let time = nanos(start.elapsed());
+    let cpu = nanos(family.cpu()? - cpu);
     Ok(Turn { time, cpu, peak: family.peak()?, held: family.held()?, singles: Vec::new() })
 }
 

@@ -30,7 +30,10 @@ impl Turn {
 impl fmt::Display for Turn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} {} {}", self.time, self.cpu, self.peak, self.held)?;
-        self.singles.iter().try_for_each(|single| write!(f, " {single}"))
+        for single in &self.singles {
+            write!(f, " {single}")?;
+        }
+        Ok(())
     }
 }
 

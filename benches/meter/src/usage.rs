@@ -14,13 +14,16 @@ use crate::Result;
 pub struct Family(Vec<Pid>);
 
 impl Family {
+    /// This process and all that descend from it.
     pub fn with_parent() -> Result<Self> {
         let parents: Vec<_> = fs::read_dir("/proc")?
             .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
             .map(Pid::from_raw)
             .filter_map(|pid| Some((pid, field(pid, "status", "PPid:").ok()?)))
             .collect();
-        let (mut members, mut next) = (vec![Pid::this()], 0);
+        // Each member in turn adds its children to the end of the list.
+        let mut members = vec![Pid::this()];
+        let mut next = 0;
         while let Some(parent) = members.get(next).map(|pid| f64::from(pid.as_raw())) {
             members.extend(parents.iter().filter(|(_, of)| *of == parent).map(|(pid, _)| *pid));
             next += 1;
@@ -28,6 +31,7 @@ impl Family {
         Ok(Self(members))
     }
 
+    /// The descendants alone.
     pub fn children() -> Result<Self> {
         Ok(Self(Self::with_parent()?.0.split_off(1)))
     }

@@ -89,9 +89,12 @@ pub fn stream(
     mut order: impl FnMut() -> Result,
     mut receive: impl FnMut() -> Result<u64>,
 ) -> Result<Turn> {
-    let turn = crate::repeat(|| {
+    let turn = repeat(|| {
         order()?;
-        (0..RUN).try_for_each(|expected| crate::check(receive()? == expected))
+        for expected in 0..RUN {
+            check(receive()? == expected)?;
+        }
+        Ok(())
     })?;
     Ok(turn.per(RUN as usize))
 }

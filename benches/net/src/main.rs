@@ -94,7 +94,8 @@ fn query() -> Result<Turn> {
     repeat(|| {
         // Without consolidation the reply is handed over as soon as it is there.
         let query = session.get("echo").payload(message).consolidation(ConsolidationMode::None);
-        let reply = query.wait().and_then(|replies| replies.recv()).map_err(|it| it.to_string())?;
+        let reply =
+            query.wait().and_then(|replies| replies.recv()).map_err(|error| error.to_string())?;
         check(reply.result().is_ok_and(|sample| *sample.payload().to_bytes() == message))
     })
 }
@@ -103,7 +104,8 @@ fn query() -> Result<Turn> {
 fn tcp(size: usize) -> Result<Turn> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let _server = fork(|| {
-        let ((mut stream, _), mut message) = (listener.accept()?, vec![0; size]);
+        let (mut stream, _) = listener.accept()?;
+        let mut message = vec![0; size];
         stream.set_nodelay(true)?;
         while stream.read_exact(&mut message).is_ok() {
             stream.write_all(&message)?;

@@ -30,7 +30,8 @@ struct Side {
 impl Side {
     fn open(ours: &str, theirs: &str, waiting: Waiting) -> Result<Self> {
         let node = NodeBuilder::new().create::<ipc::Service>()?;
-        let (ours, theirs) = (ours.try_into()?, theirs.try_into()?);
+        let ours = ours.try_into()?;
+        let theirs = theirs.try_into()?;
         let topic = |name| node.service_builder(name).publish_subscribe::<Small>().open_or_create();
         let event = |name| node.service_builder(name).event().open_or_create();
         let inbox = topic(&ours)?.subscriber_builder().create()?;

@@ -17,7 +17,8 @@ struct Echo<T> {
 
 impl<T: Serialize + DeserializeOwned> Echo<T> {
     fn start() -> Result<Self> {
-        let ((requests, inbox), (outbox, replies)) = (channel()?, channel()?);
+        let (requests, inbox) = channel()?;
+        let (outbox, replies) = channel()?;
         let _server = meter::fork(move || {
             loop {
                 outbox.send(inbox.recv()?)?;
@@ -38,7 +39,8 @@ pub fn small(pause: Duration) -> Result<Turn> {
 }
 
 pub fn stream() -> Result<Turn> {
-    let ((order, orders), (sender, receiver)) = (channel::<()>()?, channel()?);
+    let (order, orders) = channel::<()>()?;
+    let (sender, receiver) = channel()?;
     let _sender = meter::fork(move || {
         loop {
             orders.recv()?;

@@ -22,7 +22,8 @@ pub fn bitcode() -> Result<Turn> {
 }
 
 fn echo(encode: Encode, decode: Decode) -> Result<Turn> {
-    let ((mut near, mut far), mut buffer) = (UnixStream::pair()?, Vec::new());
+    let (mut near, mut far) = UnixStream::pair()?;
+    let mut buffer = Vec::new();
     let _server = meter::fork(|| {
         loop {
             let records = decode(receive(&mut far, &mut buffer)?)?;

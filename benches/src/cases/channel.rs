@@ -35,7 +35,8 @@ pub fn cases() -> Vec<Case> {
 }
 
 fn between_processes() -> Result<Turn> {
-    let ((order, orders), (sender, receiver)) = (procworker::channel()?, procworker::channel()?);
+    let (order, orders) = procworker::channel()?;
+    let (sender, receiver) = procworker::channel()?;
     let _task = Task::new((orders, sender), |(orders, sender)| {
         orders.iter().try_for_each(|()| work::send_run(|n| sender.send(n))).is_ok()
     })
@@ -44,7 +45,8 @@ fn between_processes() -> Result<Turn> {
 }
 
 fn between_threads() -> Result<Turn> {
-    let ((order, orders), (sender, receiver)) = (mpsc::channel(), mpsc::channel());
+    let (order, orders) = mpsc::channel();
+    let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || orders.iter().try_for_each(|()| work::send_run(|n| sender.send(n))));
     work::stream(|| Ok(order.send(())?), || Ok(receiver.recv()?))
 }

@@ -30,7 +30,8 @@ impl Holder {
     }
 
     pub fn call_mirror(&self, times: usize) -> bool {
-        (0..times).map(|number| [number as f32; 4]).all(|it| self.0.small(it).ok() == Some(it))
+        let mut messages = (0..times).map(|number| [number as f32; 4]);
+        messages.all(|message| self.0.small(message).ok() == Some(message))
     }
 }
 

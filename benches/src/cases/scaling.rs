@@ -77,7 +77,10 @@ fn send_then_receive<T>(
         let held = hold()?;
         let calls: Vec<_> = messages.clone().map(|message| mirror.send().small(message)).collect();
         drop(held);
-        calls.into_iter().zip(messages).try_for_each(|(call, sent)| check(call.recv()? == sent))
+        for (call, sent) in calls.into_iter().zip(messages) {
+            check(call.recv()? == sent)?;
+        }
+        Ok(())
     })
 }
 

@@ -57,25 +57,27 @@ pub fn cases() -> Vec<Case> {
             .target(Target::within(1.2, BARE))
             .headline(true)
             .turns(15),
-        [ONE_THREAD, THREADS].into_iter().fold(
-            Case::new("awaited", "Small call, awaited under Tokio")
-                .contender(ONE_THREAD, || awaited(Builder::new_current_thread()))
-                .contender(THREADS, || awaited(Builder::new_multi_thread()))
-                .contender(BLOCKING, || blocking(Duration::ZERO))
-                .program("tarpc", Program::peer("tarpc small"))
-                .headline(true)
-                .turns(15),
-            |case, ours| {
-                let (_, runtime) = ours.split_once(", ").expect("the name has its variant");
-                let wanted = format!("≤ 1.5× a blocking call, {runtime}");
-                case.target(Target::ratio(wanted, [ours, BLOCKING], |figures| figures.time, 1.5))
-                    .target(Target::speed_of(
-                        format!("speed beside tarpc, {runtime}"),
-                        [ours, "tarpc"],
-                    ))
-            },
-        ),
+        under_tokio(),
     ]
+}
+
+/// The case of a call that is awaited, with the same two targets for each kind of runtime.
+fn under_tokio() -> Case {
+    let mut case = Case::new("awaited", "Small call, awaited under Tokio")
+        .contender(ONE_THREAD, || awaited(Builder::new_current_thread()))
+        .contender(THREADS, || awaited(Builder::new_multi_thread()))
+        .contender(BLOCKING, || blocking(Duration::ZERO))
+        .program("tarpc", Program::peer("tarpc small"))
+        .headline(true)
+        .turns(15);
+    for ours in [ONE_THREAD, THREADS] {
+        let (_, runtime) = ours.split_once(", ").expect("the name has its variant");
+        let wanted = format!("≤ 1.5× a blocking call, {runtime}");
+        case = case
+            .target(Target::ratio(wanted, [ours, BLOCKING], |figures| figures.time, 1.5))
+            .target(Target::speed_of(format!("speed beside tarpc, {runtime}"), [ours, "tarpc"]));
+    }
+    case
 }
 
 /// A case in which `turn` may take as long as so many small `calls`.
@@ -120,17 +122,20 @@ pub fn pipelined(spec: Spec<Mirror>) -> Result<Turn> {
     let mut calls = Vec::new();
     let turn = meter::repeat(|| {
         calls.extend(messages.clone().map(|message| mirror.send().small(message)));
-        let mut calls = calls.drain(..).zip(messages.clone());
-        calls.try_for_each(|(call, message)| check(call.recv()? == message))
+        for (call, message) in calls.drain(..).zip(messages.clone()) {
+            check(call.recv()? == message)?;
+        }
+        Ok(())
     })?;
     Ok(turn.per(IN_FLIGHT))
 }
 
 /// A task awaits one call after another, while a second must go on getting its turns.
 fn awaited(mut runtime: Builder) -> Result<Turn> {
-    // They must outlast a few time slices, or the second task's thread may just not have been run.
+    // The calls must outlast a few time slices, or the second task's thread may just not have been run.
     const CALLS: u32 = 200_000;
-    let (runtime, mirror) = (runtime.enable_all().build()?, MirrorProxy::new().spawn()?);
+    let runtime = runtime.enable_all().build()?;
+    let mirror = MirrorProxy::new().spawn()?;
     let turns = Arc::new(AtomicUsize::new(0));
     let counted = turns.clone();
     runtime.spawn(async move {
@@ -140,9 +145,11 @@ fn awaited(mut runtime: Builder) -> Result<Turn> {
         }
     });
     let turn = meter::repeat(|| {
-        let (mirror, turns) = (mirror.clone(), turns.clone());
+        let mirror = mirror.clone();
+        let turns = turns.clone();
         let calls = runtime.spawn(async move {
-            let (before, mut all_right) = (turns.load(Relaxed), true);
+            let before = turns.load(Relaxed);
+            let mut all_right = true;
             for message in (0..CALLS).map(|number| [number as f32; 4]) {
                 all_right &= mirror.send().small(message).await? == message;
             }

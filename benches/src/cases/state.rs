@@ -41,7 +41,7 @@ pub fn cases() -> Vec<Case> {
             .target(Target::ratio(
                 "≤ 1.5× a call that saves nothing",
                 [OURS, UNSAVED],
-                |it| it.time,
+                |figures| figures.time,
                 1.5,
             ))
             .turns(15)
@@ -56,8 +56,8 @@ pub fn cases() -> Vec<Case> {
             .target(adds)
             .headline(true),
         Case::new("standby", "From a crash to the next reply, with a constructor of 500 ms")
-            .contender(OURS, || recovery(true))
-            .contender(COLD, || recovery(false))
+            .contender(OURS, || recovery(Successor::Standby))
+            .contender(COLD, || recovery(Successor::Cold))
             .target(soon)
             .turns(5)
             .headline(true),
@@ -92,7 +92,9 @@ impl Saver {
     }
     #[worker(restore)]
     fn restore(&mut self, state: (Small, Vec<u8>)) {
-        (self.latest, self.ballast) = state;
+        let (latest, ballast) = state;
+        self.latest = latest;
+        self.ballast = ballast;
     }
 }
 
@@ -101,14 +103,25 @@ fn saving(bytes: usize) -> Result<Turn> {
     meter::repeat(work::small(|message| Ok(saver.small(message)?)))
 }
 
+/// What takes over after the crash.
+enum Successor {
+    Standby,
+    /// A worker that is started only then.
+    Cold,
+}
+
 /// The time begins when the fatal call is sent, and so includes the report of the crash.
-fn recovery(has_standby: bool) -> Result<Turn> {
+fn recovery(successor: Successor) -> Result<Turn> {
     let (sender, events) = mpsc::channel();
     let spec = SaverProxy::new(0, CONSTRUCTOR).restart(Restart::on_crash());
     let spec = spec.on_event(move |event| _ = sender.send(event.kind.clone()));
-    let saver = if has_standby { spec.standby() } else { spec }.spawn()?;
-    let mut starts = events.iter().filter(|kind| matches!(kind, EventKind::Started));
-    check(starts.nth(has_standby.into()).is_some())?;
+    let (saver, lives) = match successor {
+        Successor::Standby => (spec.standby().spawn()?, 2),
+        Successor::Cold => (spec.spawn()?, 1),
+    };
+    // A standby is built in the background, and the crash must not come before it is ready.
+    let starts = events.iter().filter(|kind| matches!(kind, EventKind::Started));
+    check(starts.take(lives).count() == lives)?;
     saver.small([7.0; 4])?;
     let start = Instant::now();
     check(saver.crash().is_err() && saver.latest()? == [7.0; 4])?;

@@ -34,8 +34,8 @@ pub fn cases() -> Vec<Case> {
         case("vec-env-20us", "`VecEnv`, 16 steps of 20 µs", Duration::from_micros(20))
             .target(Target::faster(1.7, LOOP)),
         Case::new("vec-env-send", "`VecEnv`, `send` and `recv` of 256 CartPoles")
-            .contender(OURS, || many(true))
-            .contender(STEP, || many(false))
+            .contender(OURS, || many(Stepping::SendAndRecv))
+            .contender(STEP, || many(Stepping::Step))
             .target(Target::ratio("≤ 2 steps", [OURS, STEP], |figures| figures.time, 2.0)),
         from_python("vec-env-python", COUNT)
             .program(ASYNC, gymnasium("async"))
@@ -78,17 +78,25 @@ fn vec_env(toil: Duration) -> Result<Turn> {
     })
 }
 
-fn many(by_send: bool) -> Result<Turn> {
+/// The methods by which the environments are stepped.
+enum Stepping {
+    SendAndRecv,
+    Step,
+}
+
+fn many(stepping: Stepping) -> Result<Turn> {
     let mut envs = VecEnv::new(MANY, (), |_, ()| CartPole::new(Duration::ZERO)).spawn()?;
     envs.reset(Some(0))?;
-    let (ids, mut push) = (Vec::from_iter(0..MANY), 0);
+    let ids = Vec::from_iter(0..MANY);
+    let mut push = 0;
     meter::repeat(|| {
         push ^= 1;
-        let answers = if by_send {
-            envs.send(&ids, &[push; MANY])?;
-            black_box(envs.recv(MANY)?).len()
-        } else {
-            envs.step(&[push; MANY])?.len()
+        let answers = match stepping {
+            Stepping::SendAndRecv => {
+                envs.send(&ids, &[push; MANY])?;
+                black_box(envs.recv(MANY)?).len()
+            }
+            Stepping::Step => envs.step(&[push; MANY])?.len(),
         };
         check(answers == MANY && envs.failures().is_empty())
     })
@@ -148,7 +156,8 @@ impl Environment for CartPole {
     }
 
     fn reset(&mut self, seed: Option<u64>, row: &mut [f32]) -> Fallible<()> {
-        (self.random, self.steps) = (seed.unwrap_or(self.random), 0);
+        self.random = seed.unwrap_or(self.random);
+        self.steps = 0;
         for value in &mut self.state {
             self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
             *value = (self.random as f64 / u64::MAX as f64 - 0.5) / 10.0;
