@@ -34,12 +34,12 @@ all_are!([Send + Sync + Unpin + 'static]:
     AwkwardProxy, Handle<Awkward>, Spec<Awkward>, Supervisor<Awkward>,
     DynamicProxy, Handle<dyn Dynamic>, Spec<dyn Dynamic>, Supervisor<dyn Dynamic>,
     Pending<*mut u8>, Batch<*mut u8>, RecvAll<u8>, Items<*mut u8>, ItemStream<*mut u8>,
-    Task<u8>, Spec<Task<u8>>, Cluster, Run<u8>, Member<u8>, Func<u8, u8>,
+    Task<u8>, Spec<Task<u8>>, Run<u8>, Member<u8>, Func<u8, u8>,
 );
 
 all_are!([Send + Sync + Unpin + UnwindSafe + RefUnwindSafe + 'static]:
     Error, Reply<u8>, Report<u8>, Line, Restart, Recycle, Event, Stats, WorkerStats, Space, TimeoutGuard,
-    Shared<u8>, Fd<File>, Sender<u8>, Receiver<u8>, EventKind, Autoreset, ElementType, Part,
+    Shared<u8>, Fd<File>, Sender<u8>, Receiver<u8>, EventKind, Autoreset, ElementType, Part, Cluster,
 );
 
 all_are!([Sync]: ReadGuard<'static, u8>, WriteGuard<'static, u8>);
