@@ -11,7 +11,7 @@ use std::any::TypeId;
 use std::mem;
 use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 
-/// The index and the name of that variant. Serde's are `V4` and `V6`.
+/// The index and the name of our variant. Serde's own are `V4` and `V6`.
 const SCOPED: (u32, &str) = (2, "V6 with a scope");
 
 /// The address that serde gives as the `content` of a variant of `owner`, if that has to be [`put`].
@@ -37,10 +37,9 @@ pub(super) fn take<T>(rest: &mut &[u8]) -> Option<Result<T>> {
     if typeid::of::<T>() != TypeId::of::<SocketAddr>() {
         return None;
     }
+    let address = take_scoped(rest)?;
     // SAFETY: `T` is `SocketAddr`.
-    Some(
-        take_scoped(rest)?.map(|address| unsafe { mem::transmute_copy::<SocketAddr, T>(&address) }),
-    )
+    Some(address.map(|address| unsafe { mem::transmute_copy::<SocketAddr, T>(&address) }))
 }
 
 fn take_scoped(rest: &mut &[u8]) -> Option<Result<SocketAddr>> {

@@ -18,7 +18,7 @@ use std::any::{TypeId, type_name};
 use std::mem::{self, MaybeUninit};
 use std::slice;
 
-/// A shorter sequence is not worth the look.
+/// A sequence of fewer arrays than this is not worth the search for its type.
 const FEWEST: usize = 64;
 
 /// The numbers behind `items`, and how many each array has, if it is the iterator of a long slice
@@ -68,7 +68,7 @@ pub(super) fn take_floats<T>(codec: Codec, rest: &mut &[u8]) -> Option<T> {
     unsafe { read_floats(codec, number, rest) }
 }
 
-/// The `T` that `bytes` are all of, if it is an array of floats, or has one as its only argument.
+/// Reads all of `bytes` as a `T`, if that is an array of floats, or a tuple of arguments that has only such an array.
 #[inline]
 pub(super) fn as_lone_floats<T>(codec: Codec, mut bytes: &[u8]) -> Option<T> {
     let id = typeid::of::<&T>();

@@ -28,7 +28,7 @@ pub(crate) enum Cargo {
     None,
     /// The attachment's first word is an id that it has in every process, or 0 if it has none.
     Resource(Arc<Resource>),
-    /// As a resource. It stays a `Control` all the way, which keeps the resources in it from being lost.
+    /// Travels as a resource does. It stays a `Control` all the way, which keeps the resources in it from being lost.
     Control(Control),
     /// The attachment's first word is the id of its memory, and the second its size in bytes.
     Buffer(Arc<Buffer>),
@@ -39,7 +39,7 @@ pub(crate) trait Attaches: 'static {
     /// What to tell the user if the attachment is of another kind.
     const MISMATCH: &str = "it was sent as another type";
 
-    /// By default no type of another build has the same.
+    /// The number that stands for this type. By default no type of another build has the same number.
     fn kind() -> u64 {
         kind_of::<Self>()
     }
@@ -63,11 +63,13 @@ impl Attaches for SealedMark {
     }
 }
 
-/// An attachment's kind, its words, and the index of its cargo's variant below that of its resource.
+/// An attachment as it is sent: its kind, its two words, and a word for its cargo. That has the cargo's variant in
+/// its low byte, and the index of the cargo's resource above it.
 type Label = [u64; 4];
 
 /// In the self-describing codec, the index is written as a map's one entry, under this key, so that an
-/// untagged enum tells it from a number. A derived struct would not do: it also reads a sequence, or a map with numbers for keys.
+/// untagged enum tells it from a number. A derived struct would not do: it also reads a sequence, or a map with
+/// numbers for keys.
 pub(super) const KEY: &str = "$procworker::attachment";
 
 /// As many resources as every system can pass at a time.
@@ -97,7 +99,7 @@ impl Attachment {
 
     /// Deserializes what a `T` attached to the message that this thread is decoding.
     ///
-    /// A self-describing message keeps it, since an untagged enum may read the same bytes several times.
+    /// A self-describing message keeps the attachment afterwards, since an untagged enum may read the same bytes several times.
     pub(crate) fn claim<'de, T: Attaches, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         if !scope::is_decoding() {
             return Err(de::Error::custom(OUT_OF_PLACE));
@@ -255,7 +257,8 @@ impl<'de> Deserialize<'de> for IsKey {
     }
 }
 
-/// The same in every process of this build. Another build may have the same `TypeId` for another type.
+/// The kind of a `T`, which is the same in every process of this build. The build's id is mixed in, since another
+/// build may have the same `TypeId` for another type.
 #[inline]
 pub(crate) fn kind_of<T: ?Sized + 'static>() -> u64 {
     NumberHashing::new().hash_one(TypeId::of::<T>()) ^ Build::own().id
@@ -264,7 +267,7 @@ pub(crate) fn kind_of<T: ?Sized + 'static>() -> u64 {
 /// The kind of a `wrapper` of a `T`, which is the same in each build whose `T` has that name and layout.
 #[inline]
 pub(crate) fn portable_kind_of<T>(wrapper: &str) -> u64 {
-    // No release may change this, and std's hashing may change with the compiler.
+    // The hash is our own, since no release may change it, and std's hashing may change with the compiler.
     let mix =
         |hash: u64, number: u64| (hash ^ number).wrapping_mul(0x0100_0000_01B3).rotate_left(5);
     let name = wrapper.bytes().chain(bare_parts(type_name::<T>()).flat_map(str::bytes));

@@ -29,8 +29,8 @@ impl Buffer {
         let mut buffers = lock(BUFFERS.get());
         let known = buffers.entry(memory.id).or_default();
         known.upgrade().unwrap_or_else(|| {
-            let (mapping, observers) = Default::default();
-            let buffer = Arc::new(Self { memory, mapping, observers });
+            let buffer =
+                Arc::new(Self { memory, mapping: OnceLock::new(), observers: Mutex::default() });
             *known = Arc::downgrade(&buffer);
             buffer
         })
@@ -42,7 +42,7 @@ impl Buffer {
         self.map_once(|| self.memory.map(len))
     }
 
-    /// The same for one that is [sealed](SharedMemory::sealed).
+    /// As [`Self::map`], for memory that is [sealed](SharedMemory::sealed).
     #[inline]
     pub(crate) fn map_sealed(&self, len: usize) -> io::Result<&Mapping> {
         self.map_once(|| self.memory.map_sealed(len))
@@ -71,6 +71,8 @@ impl Drop for Buffer {
             buffers.remove(&self.memory.id);
         }
         drop(buffers);
-        lock(&self.observers).iter().filter_map(Weak::upgrade).for_each(|it| it.on_drop());
+        for observer in lock(&self.observers).iter().filter_map(Weak::upgrade) {
+            observer.on_drop();
+        }
     }
 }

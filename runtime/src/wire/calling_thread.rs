@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 use std::cell::Cell;
 use std::num::NonZeroU32;
 
-/// It is random. If two threads had the same, a callback's call could fail for a deadlock that is none.
+/// A random number for a thread. If two threads had the same, a callback's call could fail for a deadlock that is
+/// not there.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CallingThread(NonZeroU32);
 
 thread_local! {
-    /// The thread of a fork is another than that of its origin.
+    /// This thread's number. It is kept with its generation, since a fork's thread must not pass for its origin's.
     static THIS: Cell<Option<(CallingThread, Generation)>> = const { Cell::new(None) };
     static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
 }

@@ -88,9 +88,9 @@ pub enum Codec {
 pub(crate) struct Format {
     pub(crate) codec: Codec,
     pub(crate) audience: Audience,
-    /// The most bytes that it may have.
+    /// The most bytes that the message may have.
     pub(crate) limit: usize,
-    /// Whether it goes into a sandbox, and the answers to it come from one.
+    /// Whether the message goes into a sandbox, and the answers to it come from one.
     pub(crate) is_for_sandbox: bool,
 }
 
@@ -115,7 +115,7 @@ impl Format {
         Self::new(codec, Audience::ANYONE, limit)
     }
 
-    /// The most memory that an answer to it may decode to.
+    /// The most memory that the answer to a message of this format may decode to.
     #[inline]
     pub(crate) fn room(&self) -> usize {
         if self.is_for_sandbox { room_for(self.limit) } else { usize::MAX }
@@ -134,7 +134,8 @@ pub(crate) fn encode<T: Serialize + ?Sized>(
     limit: usize,
 ) -> Result<Packet> {
     let mut packet = Packet::default();
-    encode_into(&mut packet, &Format::for_anyone(codec, limit), value).map(|()| packet)
+    encode_into(&mut packet, &Format::for_anyone(codec, limit), value)?;
+    Ok(packet)
 }
 
 /// Like [`encode`], into a packet that is empty.
@@ -215,7 +216,7 @@ pub(crate) fn decode_from<T: DeserializeOwned>(codec: Codec, packet: &mut Packet
     decode_within(codec, packet, usize::MAX)
 }
 
-/// The same, for a value that may take only so much `room`, beside its text and its runs of numbers.
+/// Like [`decode_from`], for a value that may take only so much `room`, beside its text and its runs of numbers.
 #[inline]
 pub(crate) fn decode_within<T: DeserializeOwned>(
     codec: Codec,

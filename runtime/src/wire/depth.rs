@@ -20,7 +20,8 @@ pub(super) const WRAPPER: usize = 1;
 pub(super) const MAX_LEVELS: usize = 300;
 const SHALLOW_LEVELS: usize = 8;
 
-/// Half of the thread's stack. A debug build's frames for a wide struct reach this first.
+/// The most stack that a value may take, which is half of the thread's. In a debug build, a wide struct reaches
+/// this before it reaches [`MAX_LEVELS`].
 fn max_stack() -> usize {
     crate::sys::thread::stack_size() / 2
 }

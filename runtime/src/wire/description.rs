@@ -28,8 +28,8 @@ impl Description {
         }
     }
 
-    /// A method that has its id and its name, for a process that knows nothing else of it. These are never
-    /// freed, so there is `None` beyond any number and length that a program could need.
+    /// A method that has its id and its name, for a process that knows nothing else of it. Such methods are
+    /// never freed, so this gives `None` once there are more, or for a longer name, than a program could need.
     pub(crate) fn intern(self) -> Option<&'static Method> {
         const MOST: usize = 1 << 16;
         const LONGEST_NAME: usize = 1024;
@@ -46,10 +46,10 @@ impl Description {
         }
     }
 
-    /// The id of its counterpart, or what stands in the way of a call.
+    /// The id of this method's counterpart among the `others`, or what stands in the way of a call.
     pub(crate) fn find_among(&self, others: &[Self]) -> Result<u16, String> {
         let name = &self.name;
-        // The runtime calls these two by their role, whatever they are named.
+        // The runtime calls `save` and `restore` by their role, whatever they are named.
         if Method::is_hook(self.id) {
             let has_it = others.iter().any(|other| other.id == self.id);
             return if has_it { Ok(self.id) } else { Err("it saves no state".into()) };

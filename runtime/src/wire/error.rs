@@ -6,7 +6,14 @@ use std::fmt::{self, Display};
 
 /// Why a value could not be encoded or decoded.
 #[derive(Debug)]
-pub(super) struct CodecError(Box<(ErrorKind, String)>);
+pub(super) struct CodecError(Box<Details>);
+
+/// The contents of a [`CodecError`]. They are boxed, so that the codec's results stay small.
+#[derive(Debug)]
+struct Details {
+    kind: ErrorKind,
+    cause: String,
+}
 
 pub(super) type Result<T, E = CodecError> = std::result::Result<T, E>;
 
@@ -15,14 +22,14 @@ const LONGEST_CAUSE: usize = 4096;
 impl CodecError {
     #[cold]
     pub(super) fn new(cause: impl Display) -> Self {
-        // Serde quotes what it has found, which a worker has chosen.
+        // Serde quotes the text that it has found. A worker has chosen that, so it is cut short and escaped.
         let cause = Lines(&shortened(cause, LONGEST_CAUSE)).to_string();
-        Self(Box::new((ErrorKind::Codec, cause)))
+        Self(Box::new(Details { kind: ErrorKind::Codec, cause }))
     }
 
     #[cold]
     pub(super) fn too_large(cause: impl Display) -> Self {
-        Self(Box::new((ErrorKind::TooLarge, cause.to_string())))
+        Self(Box::new(Details { kind: ErrorKind::TooLarge, cause: cause.to_string() }))
     }
 
     /// The bytes are not what the type being read would have written.
@@ -48,8 +55,8 @@ impl CodecError {
     /// Names the struct that was being read, unless one inside it is named already.
     #[cold]
     pub(super) fn within(mut self, owner: &str) -> Self {
-        if self.0.0 == ErrorKind::Codec && !self.0.1.starts_with("in `") {
-            self.0.1.insert_str(0, &format!("in `{owner}`, "));
+        if self.0.kind == ErrorKind::Codec && !self.0.cause.starts_with("in `") {
+            self.0.cause.insert_str(0, &format!("in `{owner}`, "));
         }
         self
     }
@@ -65,13 +72,13 @@ impl CodecError {
     }
 
     fn into_error(self, verb: &str) -> Error {
-        Error::new(self.0.0, format!("cannot {verb} the message: {self}"))
+        Error::new(self.0.kind, format!("cannot {verb} the message: {self}"))
     }
 }
 
 impl Display for CodecError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.1)
+        f.write_str(&self.0.cause)
     }
 }
 

@@ -103,16 +103,18 @@ pub(crate) enum Kind {
     Save,
     /// A request to fork. The reply holds the [`Offspring`](super::Offspring).
     Fork,
-    /// A reply and a failure that count only once [`Kind::Saved`] has followed. If a plain failure
-    /// follows instead, that is the call's answer.
+    /// A reply that counts only once [`Kind::Saved`] has followed. If a plain failure follows instead, that
+    /// is the call's answer.
     HeldReply,
+    /// A failure that is held as a [`Kind::HeldReply`] is.
     HeldFailure,
     /// The state, as the arguments of `restore`.
     Saved,
     /// Asks the caller to run one of the call's callbacks. It holds the arguments.
     Callback,
-    /// Answers that with a value, or with a [`Fault`] for which the method is to unwind.
+    /// Answers a [`Kind::Callback`] with a value.
     Return,
+    /// Answers a [`Kind::Callback`] with a [`Fault`], for which the method is to unwind.
     Unwind,
     /// Comes before a frame that holds objects, and holds their [`Exports`](super::Exports).
     Objects,
@@ -123,6 +125,7 @@ pub(crate) enum Kind {
     /// A [`Piece`](super::Piece) of a blob of the next frame. Only a host and its remote take these for
     /// frames, so that a large message streams through the host.
     Header = 24,
+    /// The data that follows a [`Kind::Header`].
     Data,
     /// Takes a call back. It holds the [`Withdrawal`].
     Cancel = 32,
@@ -141,8 +144,9 @@ pub(crate) enum Kind {
 /// Why a call is taken back. If it has not begun, it never does.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Withdrawal {
-    /// A call that is running learns of this.
+    /// The user has cancelled it. This is the one reason that a running call learns of.
     Cancelled,
+    /// It has waited for longer than the `queue_timeout`.
     Expired,
     /// It waits behind a stream whose reader waits for it.
     BehindOwnStream,
@@ -309,7 +313,7 @@ impl Frame {
 
 /// An empty call that its thread lends, and takes back when this is dropped.
 ///
-/// Its own `drop` empties the field, so that needs no code to drop it.
+/// Its own `drop` always empties the field, so `ManuallyDrop` spares each call the code that would drop it again.
 pub(crate) struct SpareFrame(ManuallyDrop<Option<Box<Frame>>>);
 
 thread_local! {
@@ -324,7 +328,7 @@ impl SpareFrame {
             Extras::reuse_on_this_thread();
             Box::default()
         }
-        // There is none while it is lent, or once the thread is ending.
+        // There is no spare frame while it is lent, or once the thread is ending.
         let frame = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(make);
         Self(ManuallyDrop::new(Some(frame)))
     }
@@ -355,7 +359,7 @@ impl Drop for SpareFrame {
         self.kind = Kind::Call;
         self.packet.clear();
         let _ = SPARE.try_with(|spare| *self.0 = spare.replace(self.0.take()));
-        // One is left over if two were lent at a time, or if the thread is ending.
+        // A frame is left over if two were lent at a time, or if the thread is ending.
         if let Some(left_over) = self.0.take() {
             free(left_over);
         }

@@ -14,8 +14,9 @@ pub(crate) enum HandleRequest {
     Kill,
     Restart,
     Reload,
-    /// These two have the limit of `with_timeout`.
+    /// Holds the limit of `with_timeout`.
     Save(Option<Duration>),
+    /// Holds the limit of `with_timeout`.
     Fork(Option<Duration>),
     Stop(Duration),
     StackTrace,
@@ -23,7 +24,7 @@ pub(crate) enum HandleRequest {
     Pin,
     /// Is answered once all that was sent before has been acted on.
     Ping,
-    /// The same, and once there is room for another call.
+    /// As `Ping`, and it also waits until there is room for another call.
     Room,
     /// Says that the reader of a `stream` waits for another `call`.
     ReaderWaits {
@@ -38,7 +39,7 @@ pub(crate) enum HandleRequest {
 }
 
 impl HandleRequest {
-    /// That of the answers, which have none of the user's types.
+    /// The codec of the answers, which have none of the user's types.
     pub(crate) const CODEC: Codec = Codec::Compact;
 
     pub(crate) fn to_frame(&self) -> Frame {

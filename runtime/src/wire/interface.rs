@@ -28,12 +28,15 @@ impl Interface {
         }
     }
 
-    /// How its calls reach a `worker` that runs in `place`. It fails if the state could not be saved there.
+    /// How the calls of this interface reach a `worker` that runs in `place`. It fails if this type saves its state
+    /// and the worker's does not.
     pub(crate) fn translate(&self, worker: &Self, place: &str) -> Result<Translation> {
         let find = |method: &Description| (method.id, self.find(method, &worker.methods, place));
         let methods = BTreeMap::from_iter(self.methods.iter().map(find));
         for hook in [Method::SAVE, Method::RESTORE] {
-            methods.get(&hook).cloned().transpose()?;
+            if let Some(Err(error)) = methods.get(&hook) {
+                return Err(error.clone());
+            }
         }
         Ok(Translation(methods))
     }

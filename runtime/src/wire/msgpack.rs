@@ -25,7 +25,7 @@ pub(super) fn head_of_floats(number: Number, size: usize) -> [u8; 4] {
     [EXTENSION, high, low, number as u8]
 }
 
-/// Lengths must fit in 32 bits.
+/// Appends `token` to `bytes`. Lengths must fit in 32 bits.
 #[inline]
 pub(super) fn put(bytes: &mut Vec<u8>, token: Token<'_>) {
     match token {
@@ -137,7 +137,7 @@ pub(super) fn needs_some(mut bytes: &[u8]) -> bool {
 }
 
 fn take_array<const N: usize>(rest: &mut &[u8]) -> Result<[u8; N]> {
-    let array;
-    (array, *rest) = rest.split_first_chunk().ok_or_else(CodecError::cut_short)?;
+    let (array, after) = rest.split_first_chunk().ok_or_else(CodecError::cut_short)?;
+    *rest = after;
     Ok(*array)
 }

@@ -28,7 +28,7 @@ pub(crate) struct Exports {
 #[derive(Debug)]
 pub(crate) struct Address {
     pub(crate) number: u64,
-    /// There is one if the method's id may not be enough: for another build, or for the owner of a passed
+    /// The method in full, where its id may not be enough: for another build, or for the owner of a passed
     /// proxy, which knows nothing of the object's type.
     pub(crate) method: Option<Box<Described>>,
 }
@@ -68,7 +68,7 @@ impl ObjectId {
 }
 
 impl Exports {
-    /// The fewest bytes that one takes in a message.
+    /// The fewest bytes that one export takes in a message.
     pub(crate) const SMALLEST: usize = 24;
 
     pub(crate) fn only(id: ObjectId) -> Self {
@@ -105,7 +105,8 @@ impl Address {
     pub(crate) fn push(&self, packet: &mut Packet) {
         let bytes = &mut packet.bytes;
         let Some(method) = &self.method else {
-            return bytes.extend_from_slice(&self.number.to_le_bytes());
+            bytes.extend_from_slice(&self.number.to_le_bytes());
+            return;
         };
         let start = bytes.len();
         postcard::to_io(method, &mut *bytes).expect("it is plain data");
@@ -121,7 +122,7 @@ impl Address {
         Some(address)
     }
 
-    /// The one at the end of `bytes`, and where it starts.
+    /// The address at the end of `bytes`, and where it starts.
     #[inline]
     pub(crate) fn read(bytes: &[u8]) -> Option<(Self, usize)> {
         let (rest, word) = split_last_word(bytes)?;

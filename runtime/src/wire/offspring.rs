@@ -5,16 +5,16 @@ use crate::sys::{Control, unique_number};
 
 /// The ways to a process that has just been forked.
 pub(crate) struct Offspring {
-    /// It waits on this for its first message.
+    /// The fork waits on this for its first message.
     pub(crate) control: Control,
-    /// Leads to its parent; see `sys::fork`.
+    /// Leads to the fork's parent process; see `sys::fork`.
     pub(crate) parent: Control,
     /// The id of the origin's process, if that is in a sandbox. It is the caller's link that says this.
     pub(crate) confined_origin: Option<u32>,
 }
 
 impl Offspring {
-    /// That of its attachments, which no value of the user's can claim.
+    /// The kind of its attachments, which no value of the user's can claim.
     pub(crate) const KIND: u64 = u64::from_le_bytes(*b"pw: fork");
 
     pub(crate) fn into_attachments(self) -> Vec<Attachment> {
@@ -26,7 +26,7 @@ impl Offspring {
         [self.control, self.parent].map(attach).into()
     }
 
-    /// The one whose attachments `packet` has, if it has no others.
+    /// The offspring whose attachments `packet` has, if it has no others.
     pub(crate) fn find(packet: &Packet) -> Option<Self> {
         let socket = |attachment: &Attachment| match &attachment.cargo {
             Cargo::Control(socket) if attachment.kind == Self::KIND => Some(socket.clone()),

@@ -24,7 +24,7 @@ pub(crate) struct Extras {
     pub(crate) attachments: Vec<Attachment>,
     /// What keeps the objects that it names. No link carries these.
     pub(crate) objects: Vec<Held>,
-    /// If there is one, it stands for the whole packet, which is otherwise empty.
+    /// The real content, if several packets share it. The packet that points to it is otherwise empty.
     shared: Option<Arc<Packet>>,
 }
 
@@ -76,7 +76,7 @@ impl Packet {
             .any(|attachment| matches!(attachment.cargo, Cargo::Resource(_) | Cargo::Control(_)))
     }
 
-    /// Refuses one that holds memory which its receiver could write to. A channel has some, and a proxy travels
+    /// Refuses a packet that holds memory which its receiver could write to. A channel has some, and a proxy travels
     /// as a channel.
     pub(crate) fn check_fit_for_sandbox(&self) -> Result<()> {
         const CAUSE: &str = "a `Shared`, a channel or the proxy of another worker cannot go into a sandbox; \
@@ -139,12 +139,14 @@ impl Packet {
         self.content().extras.as_ref().map_or(&[], |extras| &extras.attachments)
     }
 
-    /// Gives each of its objects to `take`. If it has nothing else beside its bytes, it can then take the
-    /// short way.
+    /// Gives each of its objects to `take`. If that leaves nothing beside its bytes, the extras go too, so
+    /// that the packet can take the path of small frames.
     #[inline]
-    pub(crate) fn take_objects(&mut self, take: impl FnMut(Held)) {
+    pub(crate) fn take_objects(&mut self, mut take: impl FnMut(Held)) {
         let Some(mut extras) = self.extras.take() else { return };
-        extras.objects.drain(..).for_each(take);
+        for object in extras.objects.drain(..) {
+            take(object);
+        }
         if extras.blobs.is_empty() && extras.attachments.is_empty() && extras.shared.is_none() {
             extras.recycle();
         } else {
@@ -159,7 +161,7 @@ impl Packet {
 }
 
 impl Extras {
-    /// Has this thread reuse them from now on.
+    /// Has this thread reuse the memory of extras from now on.
     ///
     /// The first use of a thread-local that has a destructor waits for any thread that is loading a library.
     /// That must not hold up an answer or the monitor, so each thread says when it can afford it.
@@ -167,7 +169,7 @@ impl Extras {
         REUSES.set(SPARE.try_with(|_| ()).is_ok());
     }
 
-    /// Those that this thread has recycled, or new ones.
+    /// The extras that this thread has recycled, or new ones.
     #[inline]
     pub(super) fn empty() -> Box<Self> {
         let spare = if REUSES.get() { SPARE.try_with(Cell::take).ok().flatten() } else { None };

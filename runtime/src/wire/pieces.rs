@@ -64,13 +64,12 @@ impl FrameWriter {
                 (Piece::Data(&part.data[start..end]), end)
             }
         };
-        (
-            piece,
-            Self {
-                parts: self.parts + usize::from(sent == len),
-                sent: (sent < len).then_some(sent),
-            },
-        )
+        let next = if sent == len {
+            Self { parts: self.parts + 1, sent: None }
+        } else {
+            Self { parts: self.parts, sent: Some(sent) }
+        };
+        (piece, next)
     }
 }
 
@@ -79,8 +78,8 @@ impl FrameWriter {
 pub(crate) struct FrameReader {
     bytes: Vec<u8>,
     extras: Option<Box<Extras>>,
-    /// Where the data of the newest part goes, and how much of it is still to come.
     target: Target,
+    /// How many bytes of the newest part are still to come.
     missing: usize,
     /// What the parts so far count for, which must stay within `limit`.
     size: usize,
@@ -91,11 +90,14 @@ pub(crate) struct FrameReader {
     pub(crate) passes_blobs: bool,
 }
 
+/// Where the data of the newest part goes.
 #[derive(Clone, Copy, Debug)]
 enum Target {
     Bytes,
     Blob,
+    /// The carrier passes the pieces on, so they are only counted here.
     Elsewhere,
+    /// The data is thrown away, since there is no memory for it.
     Nowhere,
 }
 
@@ -140,9 +142,11 @@ impl FrameReader {
             return Err(Corruption("a run of numbers has a wrong type or length"));
         } else if self.passes_blobs {
             Some(Target::Elsewhere)
+        } else if let Some(blob) = Blob::with_capacity(element, len) {
+            self.extras().blobs.push(blob);
+            Some(Target::Blob)
         } else {
-            let blob = Blob::with_capacity(element, len);
-            blob.map(|blob| self.extras().blobs.push(blob)).map(|()| Target::Blob)
+            None
         };
         if target.is_none() {
             let cause = format!("the receiver has no memory for {len} bytes; see `memory_limit`");
@@ -209,7 +213,10 @@ impl FrameReader {
         self.expect_whole_part()?;
         let Self { bytes, extras, skipped, .. } =
             mem::replace(self, Self { passes_blobs: self.passes_blobs, ..Self::new(self.limit) });
-        Ok(skipped.map_or(Ok(Packet { bytes, extras }), |fault| Err(*fault)))
+        Ok(match skipped {
+            Some(fault) => Err(*fault),
+            None => Ok(Packet { bytes, extras }),
+        })
     }
 
     fn expect_whole_part(&self) -> Result<(), Corruption> {

@@ -27,7 +27,7 @@ pub(crate) struct Site<'a> {
 }
 
 impl Site<'static> {
-    /// One that has no place and no field.
+    /// A site that has no place in the code and no field.
     pub(crate) fn bare(level: Level, target: &'static str) -> Self {
         Self {
             level,
@@ -88,9 +88,12 @@ impl fmt::Display for Record<'_> {
         if let Self::Log(_, message, _) = self {
             write!(f, " {message}")?;
         }
-        let mut fields = site.fields.iter().zip(values);
-        fields
-            .try_for_each(|(key, value)| value.map_or(Ok(()), |value| write!(f, " {key}={value}")))
+        for (key, value) in site.fields.iter().zip(values) {
+            if let Some(value) = value {
+                write!(f, " {key}={value}")?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -110,6 +113,7 @@ pub(crate) fn tracing_level(limit: impl Into<tracing_core::LevelFilter>) -> Leve
 impl Record<'_> {
     /// The longest frame that a reader allows, whatever its limit on messages.
     const MAX_LEN: usize = 1 << 20;
+    /// A shorter record is padded to this length, which is more than one cell of a ring holds.
     pub(crate) const MIN_LEN: usize = 64;
     /// How much text one record has room for.
     pub(crate) const ROOM: usize = 512 << 10;
@@ -118,7 +122,8 @@ impl Record<'_> {
     pub(crate) fn fit(text: fmt::Arguments<'_>, room: &mut usize) -> String {
         let mut fitted = String::new();
         let _ = fmt::write(&mut fitted, text);
-        let (len, kept) = (fitted.len(), crate::text::prefix(&fitted, *room).len());
+        let len = fitted.len();
+        let kept = crate::text::prefix(&fitted, *room).len();
         *room -= kept;
         if kept < len {
             fitted.replace_range(kept.., &format!("… ({} more bytes)", len - kept));

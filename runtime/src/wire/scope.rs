@@ -17,8 +17,8 @@ pub(super) struct Scope {
     outer: u64,
 }
 
-// Every message pays for its state, so that is one word. It has these flags, the codec that it is
-// being encoded in, and then its audience.
+// Every message has to set and restore this state, so it is packed into one word. From the low bits up, that has
+// these flags, the codec that the message is being encoded in, and its audience.
 const HAS_EXTRAS: u64 = 1;
 const ENCODING: u64 = 1 << 1;
 const DECODING: u64 = 1 << 2;
@@ -28,7 +28,8 @@ const AUDIENCE_SHIFT: u32 = 16;
 
 /// The extras of the messages that this thread is in the midst of, of those that have any.
 ///
-/// It owns no memory between messages. So it needs no destructor, and also serves those of other locals.
+/// It owns no memory between messages. So it needs no destructor, and still works while the destructors of other
+/// thread-locals run.
 struct Stack {
     latest: Option<Box<Extras>>,
     #[expect(clippy::vec_box, reason = "packets have them in boxes")]
@@ -48,19 +49,19 @@ impl Audience {
     /// Whoever keeps a worker's saved state.
     pub(crate) const STORE: Self = Self(ENCODING | 2 << AUDIENCE_SHIFT);
 
-    /// One that stands for the workers of one service.
+    /// An audience that stands for the workers of one service.
     pub(crate) fn unique() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(3);
         Self(ENCODING | NEXT.fetch_add(1, Relaxed) << AUDIENCE_SHIFT)
     }
 
-    /// One that stands for a single life of the service that this stands for. A life's number is random.
+    /// The audience for a single life of the service that this one stands for. A life's number is random.
     #[inline]
     pub(crate) fn of_life(self, life: u64) -> Self {
         Self(self.0 ^ (life | 1 << 47) << AUDIENCE_SHIFT)
     }
 
-    /// Whether the message that is being encoded is for it.
+    /// Whether the message that is being encoded is for this audience.
     #[inline]
     pub(crate) fn is_addressed(self) -> bool {
         CURRENT.get() & !(HAS_EXTRAS | CODEC) == self.0

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::fmt;
 
-/// They are copied whole, which is far quicker than to encode each of them.
+/// Numbers that are copied whole, which is far quicker than to encode each of them.
 pub(crate) struct Words<const N: usize>(pub(crate) [u64; N]);
 
 struct Reader<const N: usize>;

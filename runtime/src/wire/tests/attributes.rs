@@ -139,7 +139,9 @@ fn an_unknown_or_wrong_length_is_corrected() {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
             use serde::ser::SerializeSeq;
             let mut seq = serializer.serialize_seq(self.0)?;
-            (0..100u8).try_for_each(|item| seq.serialize_element(&item))?;
+            for item in 0..100u8 {
+                seq.serialize_element(&item)?;
+            }
             seq.end()
         }
     }
@@ -166,7 +168,8 @@ fn the_text_of_a_types_own_error_is_kept() {
         }
     }
     for codec in CODECS {
-        let (writing, reading) = (convert::<()>(codec, &Fussy), convert::<Fussy>(codec, &()));
+        let writing = convert::<()>(codec, &Fussy);
+        let reading = convert::<Fussy>(codec, &());
         assert_eq!(writing.unwrap_err().cause(), "cannot encode the message: not today");
         assert_eq!(reading.unwrap_err().cause(), "cannot decode the message: nor tomorrow");
     }

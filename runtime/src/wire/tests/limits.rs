@@ -118,8 +118,9 @@ fn a_false_length_neither_loops_nor_allocates() {
 #[test]
 fn leftover_bytes_and_blobs_are_refused() {
     for codec in CODECS {
-        let (mut bytes, mut blobs) = (packet(codec, &1u8), packet(codec, &1u8));
+        let mut bytes = packet(codec, &1u8);
         bytes.bytes.push(0);
+        let mut blobs = packet(codec, &1u8);
         blobs.extras = packet(codec, &vec![0u8; 5000]).extras;
         for packet in [bytes, blobs] {
             assert!(decode::<u8>(codec, packet).unwrap_err().cause().contains("left over"));

@@ -27,7 +27,8 @@ fn random(rng: &mut Rng, depth: u32) -> Value {
     match rng.u8(..if depth == 0 { 6 } else { 12 }) {
         0 => Value::Unit,
         1 => {
-            let (wide, bits) = (rng.u128(..) >> rng.u32(..128), rng.i64(..) >> rng.u32(..64));
+            let wide = rng.u128(..) >> rng.u32(..128);
+            let bits = rng.i64(..) >> rng.u32(..64);
             Value::Scalars(
                 rng.bool(),
                 bits as u8,
@@ -54,7 +55,9 @@ fn random(rng: &mut Rng, depth: u32) -> Value {
 
 #[test]
 fn random_values_cross_unchanged() {
-    (0..1500).for_each(|seed| assert_round_trip(&random(&mut Rng::with_seed(seed), 4)));
+    for seed in 0..1500 {
+        assert_round_trip(&random(&mut Rng::with_seed(seed), 4));
+    }
 }
 
 #[test]

@@ -46,7 +46,8 @@ fn a_blob_becomes_the_value_without_a_copy() {
 fn streamed_blobs_are_lent_in_order() {
     let value = (vec![1u16; 5000], vec![2u8; 10], vec![3i64; 5000]);
     for codec in CODECS {
-        let (mut blobs, mut lent) = (Vec::new(), Vec::new());
+        let mut blobs = Vec::new();
+        let mut lent = Vec::new();
         let mut sink = |number, run: &[u8]| {
             lent.push(run.as_ptr());
             blobs.extend(Blob::copy_of(number, run));
@@ -130,7 +131,9 @@ fn numbers_that_come_one_by_one_are_gathered_unless_they_turn_out_otherwise() {
         fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
             use serde::ser::SerializeSeq;
             let mut seq = to.serialize_seq(Some(self.0))?;
-            (0..1999u32).try_for_each(|number| seq.serialize_element(&number))?;
+            for number in 0..1999u32 {
+                seq.serialize_element(&number)?;
+            }
             if self.1 { seq.serialize_element(&1999u64) } else { seq.serialize_element(&1999u32) }?;
             seq.end()
         }
