@@ -437,7 +437,8 @@ impl fmt::Debug for Error {
         write!(f, "\n  kind: {:?}", self.kind())?;
         if self.worker().is_some() {
             let answer = |yes| if yes { "yes" } else { "no" };
-            let (ran, lost) = (answer(self.may_have_run()), answer(self.state_lost()));
+            let ran = answer(self.may_have_run());
+            let lost = answer(self.state_lost());
             write!(f, ", may have run: {ran}, state lost: {lost}")?;
         }
         if let Some(backtrace) = self.backtrace() {

@@ -13,11 +13,13 @@ pub fn draw(outcomes: &[Outcome]) -> String {
     let charted = outcomes.iter().filter(|outcome| outcome.case.charted);
     let spreads = charted.clone().flat_map(|outcome| &outcome.figures).map(|one| one.spread);
     let (low, high) = spreads.fold((f64::MAX, 1.0f64), |(a, b), (c, d)| (a.min(c), b.max(d)));
-    let (low, high) = (low.log10().floor(), high.log10().ceil());
+    let low = low.log10().floor();
+    let high = high.log10().ceil();
     let x =
         |nanos: f64| (AXIS.0 + (nanos.log10() - low) / (high - low) * (AXIS.1 - AXIS.0)).round();
 
-    let (mut rows, mut y) = (Vec::new(), 0.0);
+    let mut rows = Vec::new();
+    let mut y = 0.0;
     for outcome in charted {
         y += ROW + 10.0;
         rows.push(text(12.0, y, r#"font-weight="bold""#, &outcome.case.title));
@@ -26,7 +28,9 @@ pub fn draw(outcomes: &[Outcome]) -> String {
         for one in figures {
             y += ROW;
             let color = if one.name.starts_with(OURS) { "#c2410c" } else { "#57606a" };
-            let (from, at, to) = (x(one.spread.0), x(one.time), x(one.spread.1));
+            let from = x(one.spread.0);
+            let at = x(one.time);
+            let to = x(one.spread.1);
             let fill = format!(r#"fill="{color}""#);
             rows.extend([
                 text(24.0, y, &fill, &one.name),
@@ -37,7 +41,8 @@ pub fn draw(outcomes: &[Outcome]) -> String {
         }
     }
 
-    let (bottom, height) = (y + ROW, y + 4.0 * ROW);
+    let bottom = y + ROW;
+    let height = y + 4.0 * ROW;
     let mut svg = vec![
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="13">"#

@@ -24,7 +24,7 @@ pub fn write(outcomes: &[Outcome]) -> Result {
     let machine = machine::describe()?;
     let results = format!(
         "# Results\n\n\
-         The benchmark writes this page. [Performance](../docs/performance.md) has the method.\n\n\
+         The benchmark writes this page. [Its README](README.md) has the method.\n\n\
          {machine}\n## Targets\n\n\
          Each ratio is of two medians below. A row without a result is only a record.\n\n{}\n\
          ## Times\n\n{}\n## Scaling and memory\n\n{}",
@@ -51,7 +51,8 @@ pub fn write(outcomes: &[Outcome]) -> Result {
 }
 
 fn fill(page: &str, marker: &str, text: &str) -> Result<String> {
-    let (open, close) = (format!("<!-- {marker} -->"), format!("<!-- /{marker} -->"));
+    let open = format!("<!-- {marker} -->");
+    let close = format!("<!-- /{marker} -->");
     let lacks = |marker| format!("docs/performance.md lacks the marker {marker}");
     let (before, rest) = page.split_once(&open).ok_or_else(|| lacks(&open))?;
     let (_, after) = rest.split_once(&close).ok_or_else(|| lacks(&close))?;

@@ -27,7 +27,8 @@ pub fn headlines(outcomes: &[Outcome]) -> String {
 pub fn misses(outcomes: &[Outcome]) -> String {
     table(outcomes, ["Target", "Measured"], |outcome| {
         let rows = outcome.case.targets.iter().filter_map(|target| {
-            let verdict = target.judge(&outcome.figures).filter(|it| it.met == Some(false))?;
+            let verdict =
+                target.judge(&outcome.figures).filter(|verdict| verdict.met == Some(false))?;
             Some([target.wanted.clone(), verdict.measured])
         });
         rows.collect()
@@ -36,7 +37,7 @@ pub fn misses(outcomes: &[Outcome]) -> String {
 
 /// Each target with its verdict, then what was skipped.
 pub fn targets(outcomes: &[Outcome]) -> String {
-    let table = table(outcomes, ["Target", "Measured", "Result"], |outcome| {
+    let mut text = table(outcomes, ["Target", "Measured", "Result"], |outcome| {
         let rows = outcome.case.targets.iter().map(|target| {
             let Some(verdict) = target.judge(&outcome.figures) else {
                 return [target.wanted.clone(), String::new(), "skipped".to_owned()];
@@ -47,7 +48,10 @@ pub fn targets(outcomes: &[Outcome]) -> String {
         rows.collect()
     });
     let skipped: BTreeSet<_> = outcomes.iter().flat_map(|outcome| &outcome.skipped).collect();
-    skipped.iter().fold(table, |text, sentence| format!("{text}\n{sentence}\n"))
+    for sentence in skipped {
+        text += &format!("\n{sentence}\n");
+    }
+    text
 }
 
 /// The contenders that were only timed.
@@ -65,7 +69,8 @@ pub fn times(outcomes: &[Outcome]) -> String {
 pub fn scaling(outcomes: &[Outcome]) -> String {
     table(outcomes, ["Of", "Median", "Spread", "CPU", "Peak memory", "Held after"], |outcome| {
         let rows = outcome.figures.iter().filter(|one| one.held > 0.0).map(|one| {
-            let (peak, held) = (memory(one.peak), memory(one.held));
+            let peak = memory(one.peak);
+            let held = memory(one.held);
             [one.name.clone(), time(one.time), spread(one), time(one.cpu), peak, held]
         });
         rows.collect()

@@ -51,9 +51,8 @@ struct Backlog {
     emitted: u64,
     /// The lowest item number that a `flush` is waiting for.
     awaited: Option<u64>,
-    /// The lines and the records that were dropped since the last notice.
-    dropped: (usize, usize),
-    /// The spans of those records, which only the printer may close.
+    dropped: Dropped,
+    /// The spans of dropped records, which only the printer may close.
     spans: Vec<Arc<Span>>,
     /// The watch to fire when there is room again, if reading from the worker is paused.
     paused: Option<Watch>,
@@ -63,6 +62,13 @@ struct Backlog {
     is_unthrottled: bool,
     /// True from when it has run far ahead unthrottled until it is empty. Nobody waits for it then.
     is_far_behind: bool,
+}
+
+/// How many lines and records were dropped since the last notice.
+#[derive(Debug, Default)]
+struct Dropped {
+    lines: usize,
+    records: usize,
 }
 
 /// Tells whether a printer is making progress.
@@ -87,8 +93,15 @@ impl Outbox {
         loggers: Loggers,
         stalls: Arc<StallDetector>,
     ) -> Arc<Self> {
-        let (backlog, progress, busy) = Default::default();
-        Arc::new(Self { name, prefix, loggers, stalls, backlog, progress, busy })
+        Arc::new(Self {
+            name,
+            prefix,
+            loggers,
+            stalls,
+            backlog: Mutex::default(),
+            progress: Signal::new(),
+            busy: AtomicBool::new(false),
+        })
     }
 
     /// An empty one for another worker, with the same printer and loggers.
@@ -99,20 +112,22 @@ impl Outbox {
     /// Queues `item`. Returns true if the outbox was idle, so the caller must schedule it.
     pub(super) fn push(&self, item: Item) -> bool {
         let backlog = &mut *lock(&self.backlog);
-        (backlog.weight, backlog.pushed) = (backlog.weight + item.weight(), backlog.pushed + 1);
+        backlog.weight += item.weight();
+        backlog.pushed += 1;
         while backlog.weight > MAX_BYTES
             && let Some(oldest) = backlog.items.pop_front()
         {
             backlog.weight -= oldest.weight();
             match oldest {
-                Item::Lines(_, text) => backlog.dropped.0 += text.lines().count(),
+                Item::Lines(_, text) => backlog.dropped.lines += text.lines().count(),
                 Item::Close(span) => backlog.spans.push(span),
                 Item::Record(_, span) => {
-                    backlog.dropped.1 += 1;
-                    let is_new =
-                        |span: &_| backlog.spans.last().is_none_or(|it| !Arc::ptr_eq(it, span));
-                    let span = span.filter(is_new);
-                    backlog.spans.extend(span);
+                    backlog.dropped.records += 1;
+                    if let Some(span) = span
+                        && backlog.spans.last().is_none_or(|last| !Arc::ptr_eq(last, &span))
+                    {
+                        backlog.spans.push(span);
+                    }
                 }
             }
         }
@@ -133,7 +148,8 @@ impl Outbox {
     }
 
     pub(super) fn is_full(&self, watch: Watch) -> bool {
-        let (mut backlog, stuck_at) = (lock(&self.backlog), self.stalls.stuck_at());
+        let mut backlog = lock(&self.backlog);
+        let stuck_at = self.stalls.stuck_at();
         let full =
             backlog.weight > PAUSE_BYTES && !backlog.is_unthrottled && !stuck_at.has_passed();
         if full {
@@ -176,8 +192,8 @@ impl Outbox {
     pub(super) fn emit_one(&self) -> bool {
         let mut backlog = lock(&self.backlog);
         let item = backlog.items.pop_front().expect("a busy outbox has an item");
-        let (number, dropped) =
-            (backlog.pushed - backlog.items.len() as u64, mem::take(&mut backlog.dropped));
+        let number = backlog.pushed - backlog.items.len() as u64;
+        let dropped = mem::take(&mut backlog.dropped);
         backlog.weight -= item.weight();
         if backlog.weight <= PAUSE_BYTES / 2
             && let Some(watch) = backlog.paused.take()
@@ -189,7 +205,10 @@ impl Outbox {
         drop(backlog);
 
         // A logger's panic has been reported by the hook, and must not silence other records.
-        let _ = catch_unwind(AssertUnwindSafe(|| (self.emit(item, dropped), drop(spans))));
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            self.emit(item, dropped);
+            drop(spans);
+        }));
         *lock(&self.stalls.stuck_at) = None;
 
         let mut backlog = lock(&self.backlog);
@@ -206,7 +225,7 @@ impl Outbox {
         more
     }
 
-    fn emit(&self, item: Item, (lines, records): (usize, usize)) {
+    fn emit(&self, item: Item, Dropped { lines, records }: Dropped) {
         self.stalls.note_progress();
         if lines > 0 {
             let notice = format!("procworker dropped {lines} line(s) while printing was blocked");
@@ -230,7 +249,8 @@ impl Outbox {
     fn print(&self, stream: OutputStream, text: &str) {
         /// Stdout and stderr may be one pipe, in which long writes of two printers would mix.
         static PRINT_LOCK: ProcessLocal<Mutex<()>> = ProcessLocal::new();
-        let (mut lines, mut batch) = (text.lines().peekable(), String::new());
+        let mut lines = text.lines().peekable();
+        let mut batch = String::new();
         while let Some(line) = lines.next() {
             let _ = writeln!(batch, "{}{line}", self.prefix);
             if batch.len() >= 2048 || lines.peek().is_none() {

@@ -294,7 +294,8 @@ mod tests {
 
     #[test]
     fn the_lines_do_not_depend_on_how_the_bytes_arrive() {
-        let (longest, wide) = ("a".repeat(LONGEST_LINE), "€".repeat(LONGEST_LINE / 3));
+        let longest = "a".repeat(LONGEST_LINE);
+        let wide = "€".repeat(LONGEST_LINE / 3);
         let input = format!("é\n\n{longest}\n{longest}b\n{wide}€€\nend");
         let expected = format!("é\n\n{longest}\n{longest}\nb\n{wide}\n€€\nend\n");
         assert_splits(&input, &expected, &[1021, 65_536, LONGEST_LINE + 5, usize::MAX]);

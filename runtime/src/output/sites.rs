@@ -88,11 +88,12 @@ fn metadata(site: Site<'static>) -> Option<&'static Metadata<'static>> {
     if known.len() == MAX_SITES {
         return None;
     }
-    let (site, replayed): (&Site<'_>, &ReplayedSite) =
-        (Box::leak(site.into()), Box::leak(Box::default()));
+    let site: &Site<'_> = Box::leak(site.into());
+    let replayed: &ReplayedSite = Box::leak(Box::default());
     let names = Vec::from_iter(site.fields.iter().map(|name| &**name).chain([WORKER_FIELD])).leak();
     let fields = FieldSet::new(names, tracing_core::identify_callsite!(replayed));
-    let (file, module) = (site.file.as_deref(), site.module.as_deref());
+    let file = site.file.as_deref();
+    let module = site.module.as_deref();
     let metadata = replayed.0.get_or_init(|| {
         Metadata::new(&site.name, &site.target, level, file, site.line, module, fields, Kind::EVENT)
     });

@@ -132,3 +132,13 @@ fn an_endless_flood_starves_neither_calls_nor_a_kill() {
     });
     assert!(!parent.output(Output::Discard).timeout(PATIENCE).spawn().unwrap().join().unwrap());
 }
+
+#[test]
+fn a_burst_after_single_lines_is_read_while_nobody_calls() {
+    let printer = printer(Output::Collect);
+    let (finished, done) = gate();
+    printer.trickle_and_burst(30, procworker::Fd(done)).unwrap();
+    pass(finished);
+    printer.write(b"").unwrap();
+    assert_eq!(printer.handle().output().len(), 3 * 30);
+}

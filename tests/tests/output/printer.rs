@@ -1,8 +1,9 @@
 //! The worker that prints.
 
-use procworker::{Line, Output, worker};
+use procworker::{Fd, Line, Output, worker};
 use procworker_tests::*;
-use std::io::Write;
+use std::io::{PipeWriter, Write};
+use std::time::Duration;
 
 #[worker]
 pub struct Printer;
@@ -33,6 +34,18 @@ impl Printer {
         for number in 0..count {
             writeln!(out, "{number}{padding}").unwrap();
         }
+    }
+
+    /// Prints single lines and more than a pipe holds by turns, with no call running. Then it closes `done`.
+    pub fn trickle_and_burst(&self, rounds: u32, done: Fd<PipeWriter>) {
+        std::thread::spawn(move || {
+            for round in 0..rounds {
+                println!("a line");
+                std::thread::sleep(Duration::from_micros(100) * round);
+                Self.numbers(2, 64 << 10);
+            }
+            drop(done);
+        });
     }
 
     pub fn flood_for_good(&self) {

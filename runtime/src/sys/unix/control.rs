@@ -99,7 +99,7 @@ impl Control {
         let Some((filler, [inlet, outlet])) = scratch else { return self.send(bytes, resources) };
         let count = resources.len() + limit_and_reserve().1 * (1 + usize::from(has_backlog));
         let inlet = Self::unanchored(inlet.into());
-        let filled = vec![filler; count].chunks(MAX_FDS).try_for_each(|it| inlet.send(&[0], it));
+        let filled = vec![filler; count].chunks(MAX_FDS).try_for_each(|fds| inlet.send(&[0], fds));
         let sent = match filled {
             Err(error) if is_over_quota(&error) => Err(error),
             _ => self.send(bytes, resources),
@@ -120,7 +120,8 @@ impl Control {
 
     // Not through nix, which leaks the descriptors that did arrive when some did not.
     fn receive_raw(&self, buffer: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
-        let (socket, mut is_first) = (self.socket.as_raw_fd(), true);
+        let socket = self.socket.as_raw_fd();
+        let mut is_first = true;
         // With no room for a message's descriptors, FreeBSD drops its bytes too.
         let peek = || retry(|| socket::recv(socket, buffer, MsgFlags::MSG_PEEK));
         let peeked = cfg!(target_os = "freebsd").then(peek).transpose()?;

@@ -150,7 +150,8 @@ extern "C" fn on_fatal(fatal: c_int, info: &siginfo_t, interrupted: &Interrupted
         let overflow =
             matches!(fatal, libc::SIGSEGV | libc::SIGBUS) && fault.is_some_and(is_overflow);
         let panicking = std::thread::panicking();
-        let (tag, signal) = (Tag::Crash as u8, fatal as u8);
+        let tag = Tag::Crash as u8;
+        let signal = fatal as u8;
         send_report(&[tag, signal, overflow.into(), panicking.into(), out_of_memory.into()]);
         // Walking a damaged process can hang. The parent knows the true signal by now.
         signal::restore_default(libc::SIGALRM);

@@ -3,9 +3,10 @@
 use super::logger::*;
 use super::trainer::*;
 use log::{Level, LevelFilter};
-use procworker::{Restart, Task};
+use procworker::{Fd, Restart, Task};
 use procworker_tests::*;
-use std::sync::Mutex;
+use std::io::Write;
+use std::sync::{Mutex, OnceLock, mpsc};
 
 #[test]
 fn a_record_keeps_its_level_target_and_place_and_is_filtered_in_the_child() {
@@ -198,5 +199,23 @@ fn forwarding_costs_no_descriptor_and_one_thread_for_all() {
         let descriptors = count("fd");
         let _trainers = [(); 4].map(|()| trainer());
         assert_eq!((count("task"), count("fd")), (threads + 1, descriptors + 4 * DESCRIPTORS));
+    });
+}
+
+#[test]
+fn a_record_that_nobody_waits_for_arrives_however_soon_it_follows_another() {
+    static LOGGED: OnceLock<mpsc::Sender<()>> = OnceLock::new();
+    isolated(|()| {
+        let (sender, logged) = mpsc::channel();
+        LOGGED.set(sender).unwrap();
+        install(|_| LOGGED.get().unwrap().send(()).unwrap());
+        let (pauses, mut ask) = std::io::pipe().unwrap();
+        let trainer = trainer();
+        trainer.log_on_demand(Fd(pauses)).unwrap();
+        // The pauses end before, during and after the time for which the monitor polls.
+        for pause in 0..=u8::MAX {
+            ask.write_all(&[pause]).unwrap();
+            logged.recv_timeout(PATIENCE).unwrap();
+        }
     });
 }

@@ -1,6 +1,8 @@
 //! The worker that logs.
 
-use procworker::worker;
+use procworker::{Fd, worker};
+use std::io::{BufReader, PipeReader, Read};
+use std::time::Duration;
 
 #[worker]
 pub struct Trainer;
@@ -40,6 +42,16 @@ impl Trainer {
 
     pub fn chatter(&self) {
         std::thread::spawn(|| Self.flood(2000, 0));
+    }
+
+    /// Logs a record for each byte that it reads, with no call running. The byte is a pause.
+    pub fn log_on_demand(&self, pauses: Fd<PipeReader>) {
+        std::thread::spawn(move || {
+            for pause in BufReader::new(pauses.0).bytes() {
+                std::thread::sleep(Duration::from_micros(16) * pause.unwrap().into());
+                log::info!("asked for");
+            }
+        });
     }
 
     pub fn echo(&self, bytes: Vec<u8>) -> Vec<u8> {
