@@ -156,7 +156,8 @@ impl<T> Pending<T> {
     ///     pub fn count(&mut self) -> u32 { self.0 += 1; self.0 }
     /// }
     ///
-    /// let (desk, (done, until)) = (DeskProxy::new().spawn()?, channel()?);
+    /// let desk = DeskProxy::new().spawn()?;
+    /// let (done, until) = channel()?;
     /// desk.send().wait(until).detach();
     /// let call = desk.send().count();
     /// call.cancel();

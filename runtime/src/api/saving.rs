@@ -37,7 +37,8 @@ impl<W: ?Sized> Spec<W> {
     /// }
     ///
     /// let spec = SimProxy::new().restart(Restart::on_crash());
-    /// let (always, hourly) = (spec.spawn()?, spec.save_every(Duration::from_secs(3600)).spawn()?);
+    /// let always = spec.spawn()?;
+    /// let hourly = spec.save_every(Duration::from_secs(3600)).spawn()?;
     /// assert_eq!((always.step()?, hourly.step()?), (1, 1));
     /// assert!(!always.crash().unwrap_err().state_lost());
     /// assert!(hourly.crash().unwrap_err().state_lost());

@@ -80,8 +80,10 @@ impl<W: ?Sized> Spec<W> {
     ///     pub fn ping(&self) {}
     /// }
     ///
-    /// let (desk, (done, until)) = (DeskProxy::new().max_queue(1).spawn()?, channel()?);
-    /// let (_running, waiting) = (desk.send().wait(until), desk.send().ping());
+    /// let desk = DeskProxy::new().max_queue(1).spawn()?;
+    /// let (done, until) = channel()?;
+    /// let _running = desk.send().wait(until);
+    /// let waiting = desk.send().ping();
     /// assert_eq!(desk.ping().unwrap_err().kind(), ErrorKind::Busy);
     /// done.send(())?;
     /// waiting.recv()?;

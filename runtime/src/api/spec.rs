@@ -41,7 +41,8 @@ use std::time::Duration;
 ///     .env("WHO", "world")
 ///     .timeout(Duration::from_secs(60))
 ///     .restart(Restart::on_crash());
-/// let (one, other) = (spec.spawn()?, spec.start());
+/// let one = spec.spawn()?;
+/// let other = spec.start();
 /// assert_eq!(one.greet()?, "hello, world");
 /// assert_ne!(one.handle().pid(), other.recv()?.handle().pid());
 /// # Ok::<(), procworker::Error>(())
