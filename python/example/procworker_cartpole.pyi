@@ -23,6 +23,7 @@ class _Options(TypedDict, total=False):
     render_mode: str | None
     workers: int | None
     start_timeout: float | None
+    max_restarts: int | None
     timeout: float | None
 
 class ProcessVectorEnv(VectorEnv[_Observations, ArrayLike, NDArray[Any]]):

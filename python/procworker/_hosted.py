@@ -9,15 +9,19 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _setup
 from ._arrays import convert_exactly
 from ._layout import Field, Layout, Path, members, spell, walk
+from ._monitors import continuing_logs
 from ._pickles import from_caller
 
 
 class Hosted:
     def __init__(self, index: int, maker: bytes) -> None:
         self.index = index
-        self.env = from_caller(maker)()
+        make = from_caller(maker)
+        with continuing_logs(since=_setup.began):
+            self.env = make()
         if not isinstance(getattr(self.env, "observation_space", None), gymnasium.Space):
             raise TypeError(
                 f"the maker of environment {index} gave {self.env!r}; give a `gymnasium.Env`"

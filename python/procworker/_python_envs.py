@@ -40,6 +40,8 @@ class VectorEnv(ProcessVectorEnv):
         workers: The number of processes. The default is one for each core.
         timeout: The seconds that a process may take for its part of a step or a call.
         start_timeout: The seconds that it may take to start, and to build its environments.
+        max_restarts: The most crashes of one process in 60 s that `step` goes on after. The
+            default is 5.
 
     `shared_memory`, `context` and `daemon` have no effect, and `worker` must be `None`.
     """
@@ -63,6 +65,7 @@ class VectorEnv(ProcessVectorEnv):
         workers: int | None = None,
         timeout: float | None = None,
         start_timeout: float | None = None,
+        max_restarts: int | None = None,
     ) -> None:
         if worker is not None:
             raise TypeError("there is no `worker` loop to replace; wrap the environments instead")
@@ -83,6 +86,7 @@ class VectorEnv(ProcessVectorEnv):
                 "workers": workers,
                 "timeout": timeout,
                 "start_timeout": start_timeout,
+                "max_restarts": max_restarts,
             },
         )
         try:

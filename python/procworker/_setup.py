@@ -6,6 +6,7 @@ import functools
 import importlib
 import os
 import sys
+import time
 from typing import Any, NamedTuple, NoReturn
 
 import gymnasium
@@ -20,6 +21,11 @@ class Setup(NamedTuple):
     packages: list[str]
     """Those that the caller has imported and that have registered ids."""
     specs: dict[str, bytes]
+    time: float
+
+
+began = 0.0
+"""In a worker: when its caller began to make the vector environment."""
 
 
 def capture() -> bytes:
@@ -28,9 +34,8 @@ def capture() -> bytes:
     named = (spec.entry_point for spec in specs if isinstance(spec.entry_point, str))
     packages = {name.partition(":")[0].partition(".")[0] for name in named}
     packages = (packages & sys.modules.keys()) - {"__main__"}
-    return to_worker(
-        Setup(sys.argv, os.getcwd(), sorted(packages), {spec.id: pack(spec) for spec in specs})
-    )
+    packed = {spec.id: pack(spec) for spec in specs}
+    return to_worker(Setup(sys.argv, os.getcwd(), sorted(packages), packed, time.time()))
 
 
 def pack(spec: EnvSpec) -> bytes:
@@ -46,7 +51,9 @@ def pack(spec: EnvSpec) -> bytes:
 
 def apply(data: bytes) -> None:
     """In a worker."""
+    global began
     setup: Setup = from_caller(data)
+    began = setup.time
     sys.argv[:] = setup.argv
     os.chdir(setup.directory)
     # A package that is imported after its ids have been copied would warn of each.

@@ -1,5 +1,6 @@
 //! Reads the keyword arguments of a Python caller.
 
+use procworker::Restart;
 use procworker::vec_env::{Autoreset, Builder, Environment};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -12,15 +13,17 @@ pub(crate) struct Options<E: Environment> {
     pub(crate) render_mode: Option<&'static str>,
 }
 
-const KEYWORDS: [&str; 7] = [
+const KEYWORDS: [&str; 8] = [
     "autoreset_mode",
     "copy",
     "max_episode_steps",
+    "max_restarts",
     "render_mode",
     "start_timeout",
     "timeout",
     "workers",
 ];
+const RESTART_WINDOW: Duration = Duration::from_secs(60);
 const RENDER_MODE: &str = "rgb_array";
 
 /// Each mode, and the value of Gymnasium's `AutoresetMode` for it.
@@ -53,6 +56,10 @@ impl<E: Environment> Options<E> {
                 "max_episode_steps" => {
                     builder =
                         builder.max_episode_steps(value.extract().map_err(|_| refuse("a count"))?);
+                }
+                "max_restarts" => {
+                    let count = value.extract().map_err(|_| refuse("a count"))?;
+                    builder = builder.restart(Restart::on_crash().limit(count, RESTART_WINDOW));
                 }
                 "render_mode" if value.eq(RENDER_MODE)? => render_mode = Some(RENDER_MODE),
                 "render_mode" => return Err(refuse(r#""rgb_array" or `None`"#)),

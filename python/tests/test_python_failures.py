@@ -137,6 +137,16 @@ def test_past_the_limit_a_step_raises_until_a_restart() -> None:
         assert envs.step([rest])[1] == [1]
 
 
+def test_max_restarts_sets_that_limit() -> None:
+    with closing(VectorEnv([Puppet], max_restarts=1)) as envs:
+        envs.reset()
+        with pytest.warns(WorkerWarning):
+            assert envs.step([lambda _: os._exit(3)])[3] == [True]
+        envs.reset()
+        with pytest.raises(WorkerError, match="exit code 4"):
+            envs.step([lambda _: os._exit(4)])
+
+
 def test_an_observation_that_does_not_fit_is_named() -> None:
     space = spaces.Dict(a=spaces.Box(0, 9, (2,), np.uint8), b=spaces.Tuple([spaces.Box(0, 1, ())]))
     good = {"a": np.ones(2, np.uint8), "b": (np.float32(0),)}

@@ -3,6 +3,7 @@
 These need PyTorch, MoviePy and pygame too, so CI leaves them out. Run `pytest python/tests/sb3`.
 """
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -101,3 +102,25 @@ def test_each_info_arrives_as_it_was_made() -> None:
     envs.reset()
     assert repr(envs.step(np.array([0, 1]))[3][1]) == repr({**info, "TimeLimit.truncated": False})
     envs.close()
+
+
+def test_a_monitors_log_outlasts_a_crash_but_not_its_run(tmp_path: Path) -> None:
+    class Brief(gym.Wrapper[Any, Any, Any, Any]):
+        def step(self, action: Any) -> Any:
+            if action == 1:
+                os.abort()
+            return self.env.step(action)[0], 1.0, True, False, {}
+
+    for _run in range(2):
+        envs = make_vec_env(
+            lambda: Brief(gym.make("CartPole-v1")),
+            monitor_dir=str(tmp_path),
+            vec_env_cls=procworker.sb3.VecEnv,
+        )
+        envs.reset()
+        steps = [envs.step(np.array([action])) for action in [0, 0, 0, 1, 0, 0]]
+        assert "SIGABRT" in steps[3][3][0]["worker_failure"]
+        envs.close()
+        rows = (tmp_path / "0.monitor.csv").read_text().splitlines()[2:]
+        times = [float(row.split(",")[2]) for row in rows]
+        assert len(times) == 5 and times == sorted(times)
