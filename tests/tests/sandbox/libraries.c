@@ -78,6 +78,11 @@ int xml_is_parsed(const char *unused) {
     return differs("<!DOCTYPE a [<!ENTITY e 'two'>]><a>one <b>&e;</b></a>", "one two");
 }
 
+/* Without the C library's modules for iconv, libxml2 reads this wave dash as a fullwidth tilde, or fails. */
+int shift_jis_is_parsed(const char *unused) {
+    return differs("<?xml version='1.0' encoding='Shift_JIS'?><a>\x81\x60</a>", "\xe3\x80\x9c");
+}
+
 int entity_reads_file(const char *path) {
     char xml[4096];
     snprintf(xml, sizeof xml, "<!DOCTYPE a [<!ENTITY e SYSTEM '%s'>]><a>&e;</a>", path);

@@ -66,10 +66,32 @@ fn they_do_their_work_and_an_entity_reads_no_file() {
             assert!(probe.can(|aim| call(c"png_round_trip", aim), &aim));
             assert!(probe.can(|aim| call(c"jpeg_round_trip", aim), &aim));
             assert!(probe.can(|aim| call(c"xml_is_parsed", aim), &aim));
+            assert!(probe.can(|aim| call(c"shift_jis_is_parsed", aim), &aim));
             assert!(probe.can(|aim| call(c"sqlite_sorts_in_memory", aim), &aim));
             assert!(!probe.can(leaks, &aim));
+            // Nor is procworker itself refused anything.
+            assert!(probe.can(|aim| procworker::object(Probe).can(|_| true, &aim), &aim));
         }
         assert_eq!(RECORDS.load(SeqCst), 0);
     });
     task.forward_logs(false).spawn().and_then(Task::join).unwrap();
+}
+
+#[test]
+fn local_time_is_that_of_the_workers_time_zone() {
+    let is_in_tokyo: Deed = |_| {
+        // SAFETY: zeroes are a valid `tm`, and the call writes only to that.
+        unsafe {
+            let mut time: libc::tm = std::mem::zeroed();
+            libc::localtime_r(&0, &mut time);
+            time.tm_hour == 9
+        }
+    };
+    let spec = ProbeProxy::new().env("TZ", "Asia/Tokyo");
+    if !spec.spawn().unwrap().attempt(is_in_tokyo).unwrap() {
+        return eprintln!("skipped: the machine has no time zones");
+    }
+    for spec in both_ways(spec.sandbox(Sandbox::new())) {
+        assert!(spec.spawn().unwrap().attempt(is_in_tokyo).unwrap());
+    }
 }

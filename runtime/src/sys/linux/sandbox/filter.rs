@@ -116,6 +116,8 @@ fn sometimes(policy: &Policy) -> Vec<(&'static str, Rules)> {
         ("fcntl", fcntl),
         ("futex", futex),
         ("getpgid", itself.clone()),
+        // The first argument, which is zero, is `PRIO_PROCESS`.
+        ("getpriority", vec![vec![Is(0, 0), Is(1, 0)]]),
         ("ioctl", one_of(1, &ioctl)),
         ("mmap", mmap),
         ("open", open(1)),

@@ -26,6 +26,18 @@ const WRITE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
 const DEVICES: [(&str, BitFlags<AccessFs>); 3] =
     [("/dev/null", WRITE), ("/dev/random", READ), ("/dev/urandom", READ)];
 
+/// What the C library reads when it is first needed, and any worker may. Without its time zones it would take
+/// local time for UTC, and without its encodings a parser may fall back on tables that give other characters.
+const C_LIBRARY_DATA: [&str; 7] = [
+    "/etc/localtime",
+    "/usr/share/zoneinfo",
+    "/usr/lib/locale",
+    "/usr/lib/gconv",
+    "/usr/lib64/gconv",
+    "/usr/lib/x86_64-linux-gnu/gconv",
+    "/usr/lib/aarch64-linux-gnu/gconv",
+];
+
 /// The ruleset for `policy`, which also lets a template look at its `own` files.
 pub(super) fn ruleset(policy: &Policy, own: &[PathFd]) -> Result<OwnedFd> {
     let abi = ABI::from(i32::from(policy.landlock_abi.unwrap_or(LATEST).min(LATEST)));
@@ -43,8 +55,11 @@ pub(super) fn ruleset(policy: &Policy, own: &[PathFd]) -> Result<OwnedFd> {
             grants.push((open(path)?, access));
         }
     }
-    let devices = DEVICES.into_iter();
-    grants.extend(devices.filter_map(|(path, access)| Some((PathFd::new(path).ok()?, access))));
+    for (path, access) in DEVICES.into_iter().chain(C_LIBRARY_DATA.map(|path| (path, READ))) {
+        if let Ok(file) = PathFd::new(path) {
+            grants.push((file, access));
+        }
+    }
     let grants = grants.iter().map(|(file, access)| (file, *access));
     let own = own.iter().map(|file| {
         (file, if is_folder(file) { AccessFs::ReadDir.into() } else { AccessFs::ReadFile.into() })
