@@ -224,7 +224,7 @@ fn no_other_serializer_takes_them() {
         serde_json::to_string(&kit.report).unwrap_err(),
         serde_json::to_string(&probe.2).unwrap_err(),
         serde_json::from_str::<Shared<u8>>("0").unwrap_err(),
-        serde_json::from_str::<Func<(), ()>>("[0, []]").unwrap_err(),
+        serde_json::from_str::<Func<(), ()>>(r#"{"Plain": 0}"#).unwrap_err(),
     ];
     for error in errors {
         assert!(error.to_string().contains("can only travel in a message"), "{error}");

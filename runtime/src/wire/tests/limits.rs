@@ -149,7 +149,10 @@ fn an_attachment_can_be_neither_forged_nor_retyped() {
     assert_round_trip(&vec![Ticket::<0>(5); MAX_ATTACHMENTS]);
     for codec in CODECS {
         assert!(convert::<Ticket<1>>(codec, &Ticket::<0>(5)).is_err());
-        let index = std::collections::BTreeMap::from([(KEY, 0u32)]);
+        let index = match codec {
+            Codec::Compact => serde_json::json!(0),
+            _ => serde_json::json!({ KEY: 0 }),
+        };
         assert!(convert::<Ticket<0>>(codec, &index).is_err());
         assert!(convert::<(Ticket<0>, Ticket<0>)>(codec, &(Ticket::<0>(5), &index)).is_ok());
         assert!(encode(codec, &vec![Ticket::<0>(5); MAX_ATTACHMENTS + 1], usize::MAX).is_err());
