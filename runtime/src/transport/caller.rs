@@ -4,9 +4,9 @@ use super::attachments::{self, AttachmentReceiver, AttachmentSender};
 use super::buffers::BufferTable;
 use super::control::{ControlReader, Screen};
 use super::frames::{RingReceiver, RingSender};
-use super::region::Region;
+use super::region::{BULK, Region};
 use super::reply_signal::ReplySignal;
-use super::ring::{Direction, Small};
+use super::ring::{Direction, MAX_CHUNK, Small};
 use super::worker::WorkerEnd;
 use crate::deadline::Deadline;
 use crate::monitor::POLL_INTERVAL;
@@ -111,7 +111,8 @@ impl CallerEnd {
             return;
         }
         if self.corruption.is_none() {
-            match self.write_start(frame) {
+            // So many chunks are all of a frame that has one short blob. A longer one wakes the worker early.
+            match self.requests.write_some(frame, 3) {
                 Ok(Step::Done(())) => return self.on_written(frame.kind),
                 Ok(_) => self.region.request_signal.notify_all(),
                 Err(corruption) => self.corruption = Some(corruption),
@@ -119,18 +120,6 @@ impl CallerEnd {
         }
         self.unsent = frame.weight();
         self.outgoing = Some(std::mem::take(frame));
-    }
-
-    /// Writes the first few chunks of `frame`, which are enough for a frame that has a single short blob.
-    fn write_start(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
-        const MOST_CHUNKS: usize = 3;
-        for _ in 1..MOST_CHUNKS {
-            match self.requests.write(frame)? {
-                Step::Moved => {}
-                step => return Ok(step),
-            }
-        }
-        self.requests.write(frame)
     }
 
     #[inline(always)]
@@ -191,7 +180,7 @@ impl CallerEnd {
         self.unsent
     }
 
-    /// Moves at most one chunk each way. `frame` is overwritten when a whole one has come.
+    /// Writes what the ring has room for, and reads at most one chunk. `frame` is overwritten when a whole one has come.
     #[inline(always)]
     pub(crate) fn receive(&mut self, frame: &mut Frame) -> Step<()> {
         self.receive_small(frame).unwrap_or_else(|| self.receive_any(frame))
@@ -236,7 +225,10 @@ impl CallerEnd {
                 self.corruption = self.write_outgoing().err();
             }
         }
-        self.offer_room();
+        // A worker that shares this core would take it over for each chunk that it is offered room for.
+        if !matches!(step, Step::Moved) {
+            self.offer_room();
+        }
         Ok(if wrote && matches!(step, Step::Idle) { Step::Moved } else { step })
     }
 
@@ -261,10 +253,11 @@ impl CallerEnd {
         }
     }
 
-    /// Writes the next chunk of the request that is unsent. True if there was one, and room for it.
+    /// Writes as much of the unsent request as the ring holds, and only then wakes the worker. True if there was
+    /// one, and room for any of it.
     fn write_outgoing(&mut self) -> Result<bool, Corruption> {
         let Some(frame) = &mut self.outgoing else { return Ok(false) };
-        match self.requests.write(frame)? {
+        match self.requests.write_some(frame, BULK / MAX_CHUNK)? {
             Step::Idle => return Ok(false),
             Step::Moved => {}
             Step::Done(()) => {

@@ -108,6 +108,22 @@ impl RingSender {
         Ok(if pushed { Step::Done(()) } else { Step::Idle })
     }
 
+    /// As [`Self::write`], for up to `most` chunks.
+    pub(super) fn write_some(
+        &mut self,
+        frame: &mut Frame,
+        most: usize,
+    ) -> Result<Step<()>, Corruption> {
+        for written in 0..most {
+            match self.write(frame)? {
+                Step::Moved => {}
+                Step::Idle => return Ok(Step::moved_if(written > 0)),
+                Step::Done(()) => return Ok(Step::Done(())),
+            }
+        }
+        Ok(Step::Moved)
+    }
+
     fn write_large(&mut self, frame: &mut Frame) -> Result<Step<()>, Corruption> {
         if !frame.packet.attachments().is_empty() && self.stage != Stage::Done {
             let step = self.write_attachments(frame)?;

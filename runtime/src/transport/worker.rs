@@ -293,11 +293,17 @@ impl Replies {
         mut attempt: impl FnMut(&mut RingSender) -> Result<Step<()>, Corruption>,
     ) -> Result<(), Ended> {
         let mut sender = lock(&self.sender);
+        let mut is_first_chunk = true;
         self.caller.repeat(&self.caller.region.room_signal, |look| {
             let step = attempt(&mut sender)?;
+            // A caller that shares this core would take it over for each chunk that it is told of. So it is told
+            // of the first, which lets one on another core read along, and then only of a full ring.
             match step {
                 Step::Idle if look == Look::BeforeSleep => self.caller.wake(),
-                Step::Moved => self.caller.region.reply_signal.notify_all(),
+                Step::Idle => self.caller.region.reply_signal.notify_all(),
+                Step::Moved if std::mem::take(&mut is_first_chunk) => {
+                    self.caller.region.reply_signal.notify_all();
+                }
                 _ => {}
             }
             Ok(step)
