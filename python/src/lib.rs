@@ -86,6 +86,7 @@ where
 /// | `max_episode_steps` | as [`Builder::max_episode_steps`] |
 /// | `render_mode` | `"rgb_array"`, for wrappers that record what [`Environment::render`] gives |
 /// | `workers` | as [`Builder::workers`] |
+/// | `max_restarts` | as [`Builder::restart`], with this limit for 60 s |
 /// | `timeout`, `start_timeout` | as [`Builder::timeout`] and [`Builder::start_timeout`], in seconds |
 ///
 /// With `copy=False`, each array that has more than one axis for each environment is a read-only view

@@ -79,17 +79,19 @@ pub enum ErrorKind {
     Codec,
     /// A message is past the stated size or nesting. The worker lives on.
     TooLarge,
-    /// The transport was corrupted, or the two sides do not match.
+    /// The transport was corrupted, the worker has closed procworker's descriptors, or the two sides do
+    /// not match.
     Protocol,
     /// A remote host cannot be reached, or refused us.
     Unreachable,
     /// The options or arguments make no sense.
     Config,
     /// The queue was full, the call had waited in it for too long, or a stream was in its way. It did
-    /// not run.
+    /// not run. A `reload` of a lone worker that is in use gives it too.
     Busy,
     /// The call was cancelled before it began, or the worker was killed for a cancelled call, which may
-    /// be another one than this. [`Error::may_have_run`] tells whether this one began.
+    /// be another one than this. [`Error::may_have_run`] tells whether this one began. It is also the last
+    /// item of a stream that was cancelled.
     Cancelled,
 }
 
@@ -201,7 +203,8 @@ impl Error {
 
     /// The worker's stack at the panic, crash or overrun.
     ///
-    /// The first use looks the symbols up, which can take some hundred milliseconds.
+    /// The first use looks the symbols up, which can take some hundred milliseconds. The process then keeps
+    /// the debug information that it has read, which may be tens of MiB.
     #[must_use]
     pub fn backtrace(&self) -> Option<&str> {
         self.0.backtrace.as_ref().map(|text| text.as_str())

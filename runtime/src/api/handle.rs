@@ -18,7 +18,8 @@ use std::time::Duration;
 /// A clone keeps the worker alive as a proxy does. Dropping the last of them is a
 /// [`shutdown`](Self::shutdown) with the grace of [`Spec::grace`](crate::Spec::grace). The handle of
 /// a [pool](crate::Spec::pool) acts on all its workers, and that of a
-/// [pinned](Self::pinned) proxy on its one life.
+/// [pinned](Self::pinned) proxy on its one life. The handle of an [`object`](crate::object) acts on the
+/// whole process that the object lives in, so to end only the object, drop its proxy.
 ///
 /// In a process that was sent the proxy, each method asks the process that spawned the worker, and
 /// [`watch`](Self::watch), [`resize`](Self::resize) and the getters wait for its answer. If that process

@@ -8,6 +8,13 @@
 /// waits for a stdout that has been blocked for a second.
 /// A line with no ending arrives when the worker exits, or in a pool when its call ends.
 ///
+/// Order is kept within each stream, but not between the two. A `\r` ends a line too. Rust's `print!`
+/// loses a line with no ending in a crash.
+///
+/// A worker that prints faster than the parent's stdout takes it is slowed down, and nothing is lost.
+/// Once that stdout counts as blocked, the newest 8 MiB wait, a line on stderr counts the rest, and
+/// what still waits when the program exits is lost.
+///
 /// ```
 /// use procworker::{Output, worker};
 ///

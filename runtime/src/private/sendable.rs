@@ -47,6 +47,7 @@ impl<T: Message> Argument for T {}
     message = "`{Self}` cannot be sent back from a worker",
     label = "a result must be `Serialize + DeserializeOwned + Send + 'static`",
     note = "if it is a `Result` whose error cannot be sent, mark the method `#[worker(flatten)]`",
+    note = "if it is a `#[worker]` type that is to stay in the worker, return its proxy, which `procworker::object` gives",
     note = "derive `Serialize` and `Deserialize` for a type of your own, and wrap a file or socket in `procworker::Fd`",
     note = "or keep this method off the proxy with `#[worker(skip)]`"
 )]
