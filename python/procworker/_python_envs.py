@@ -69,6 +69,7 @@ class VectorEnv(ProcessVectorEnv):
     ) -> None:
         if worker is not None:
             raise TypeError("there is no `worker` loop to replace; wrap the environments instead")
+        _setup.check_not_reimported()
         self.env_fns = list(env_fns)
         self.observation_mode = observation_mode
         cores = len(os.sched_getaffinity(0))

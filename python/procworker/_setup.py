@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import inspect
 import os
 import sys
 import time
+import traceback
 from typing import Any, NamedTuple, NoReturn
 
 import gymnasium
@@ -26,6 +28,19 @@ class Setup(NamedTuple):
 
 began = 0.0
 """In a worker: when its caller began to make the vector environment."""
+
+
+def check_not_reimported() -> None:
+    """Refuses workers for a module that a worker is importing. Each would import it in turn."""
+    if not began:
+        return
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        module = frame.f_globals.get("__name__")
+        if frame.f_code.co_name == "<module>" and module != "__main__":
+            raise RuntimeError(
+                f"importing `{module}` makes a `VectorEnv`, and each worker has to import it too; "
+                'make that in a function, or under `if __name__ == "__main__":`'
+            )
 
 
 def capture() -> bytes:

@@ -1,6 +1,7 @@
 """Python environments that raise, crash, hang or are made wrongly."""
 
 import ctypes
+import importlib
 import os
 import signal
 import threading
@@ -135,6 +136,32 @@ def test_past_the_limit_a_step_raises_until_a_restart() -> None:
         envs.restart()
         envs.reset()
         assert envs.step([rest])[1] == [1]
+
+
+def test_a_module_that_makes_environments_when_imported_starts_no_chain_of_workers(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    # It counts its depth, so that the chain ends even if nothing refuses it.
+    (tmp_path / "eager.py").write_text(
+        "import os, gymnasium, procworker\n"
+        "def make(): return gymnasium.make('CartPole-v1')\n"
+        "os.environ['DEPTH'] += '+'\n"
+        "if len(os.environ['DEPTH']) < 4: procworker.VectorEnv([make]).close()\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("DEPTH", "")
+    with pytest.raises(RuntimeError, match="importing `eager` makes a `VectorEnv`"):
+        importlib.import_module("eager")
+
+
+def test_a_maker_may_use_a_vector_environment_of_its_own() -> None:
+    def make() -> gym.Env[Any, Any]:
+        with closing(VectorEnv([lambda: gym.make("CartPole-v1")])) as inner:
+            assert inner.reset()[0].shape == (1, 4)
+        return gym.make("CartPole-v1")
+
+    with closing(VectorEnv([make])) as envs:
+        assert envs.reset()[0].shape == (1, 4)
 
 
 def test_max_restarts_sets_that_limit() -> None:
