@@ -102,14 +102,11 @@ impl From<Error> for Fault {
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
-        let mut error = Self::new(fault.kind, fault.cause)
+        let error = Self::new(fault.kind, fault.cause)
+            .with_status(fault.signal, fault.exit_code)
             .with_value(fault.value.map(|value| *value))
+            .with_hit_memory_limit(fault.hit_memory_limit)
             .with_may_have_run(fault.may_have_run);
-        if fault.signal.is_some() || fault.exit_code.is_some() || fault.hit_memory_limit {
-            error = error
-                .with_status(fault.signal, fault.exit_code)
-                .with_hit_memory_limit(fault.hit_memory_limit);
-        }
         match fault.stack {
             Some(stack) => error.with_backtrace(|| stack.render()),
             None => error,
