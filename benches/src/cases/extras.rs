@@ -64,10 +64,8 @@ pub fn cases() -> Vec<Case> {
             printing,
             || floors::printing(LINE),
         ),
-        Case::new("silent", "A call that prints nothing, under `Collect`")
-            .contender(OURS, || small_calls(&MirrorProxy::new().output(Output::Collect).spawn()?))
-            .contender(CALL, || small_calls(&MirrorProxy::new().spawn()?))
-            .target(Target::ratio("≤ 3 small calls", [OURS, CALL], |figures| figures.time, 3.0)),
+        beside_a_call("silent", "A call that prints nothing, under `Collect`", 3.0, silent)
+            .headline(false),
     ]
 }
 
@@ -127,6 +125,10 @@ fn printing() -> Result<Turn> {
     let turn = meter::repeat(work::small(|message| Ok(clerk.print(message)?)))?;
     check(clerk.handle().output().last().is_some_and(|line| line.text == LINE.trim_end()))?;
     Ok(turn)
+}
+
+fn silent() -> Result<Turn> {
+    small_calls(&MirrorProxy::new().output(Output::Collect).spawn()?)
 }
 
 fn func() -> Result<Turn> {

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use meter::{Result, Turn, check, work};
+use meter::{Result, Turn, check};
 use procworker::Spec;
 
 use super::small::pipelined;
+use super::small::small_calls;
 use crate::case::{Case, OURS};
 use crate::mirror::{Mirror, MirrorProxy};
 use crate::program::Program;
@@ -41,7 +42,7 @@ pub fn cases() -> Vec<Case> {
 
 fn small(spec: Spec<Mirror>) -> Result<Turn> {
     let mirror = spec.spawn()?;
-    meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
+    small_calls(&mirror)
 }
 
 fn queued_jobs() -> Result<Turn> {

@@ -3,10 +3,10 @@
 use std::hint::black_box;
 use std::sync::RwLock;
 
-use meter::{Result, Turn, check, work};
+use meter::{Result, Turn, check};
 use procworker::{Shared, worker};
 
-use super::small::CALL;
+use super::small::{CALL, small_calls};
 use crate::case::{Case, OURS};
 use crate::mirror::MirrorProxy;
 use crate::target::Target;
@@ -40,7 +40,7 @@ pub fn cases() -> Vec<Case> {
         .headline(true)
         .contender(CALL, || {
             let mirror = MirrorProxy::new().spawn()?;
-            meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
+            small_calls(&mirror)
         })
         .target(Target::ratio("≤ 4 small calls", [SMALL, CALL], |figures| figures.time, 4.0))
         .turns(15);

@@ -112,7 +112,7 @@ fn blocking(pause: Duration) -> Result<Turn> {
 
 fn limited() -> Result<Turn> {
     let mirror = MirrorProxy::new().timeout(Duration::from_secs(1)).spawn()?;
-    meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
+    small_calls(&mirror)
 }
 
 /// Sends [`IN_FLIGHT`] calls, and then receives them all. The figures are those of one call.

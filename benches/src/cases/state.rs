@@ -7,6 +7,7 @@ use meter::work::{self, Small};
 use meter::{Result, Turn, check};
 use procworker::{EventKind, Restart, worker};
 
+use super::small::small_calls;
 use crate::case::{Case, OURS};
 use crate::mirror::MirrorProxy;
 use crate::target::{Target, Verdict};
@@ -20,7 +21,7 @@ const CONSTRUCTOR: Duration = Duration::from_millis(500);
 pub fn cases() -> Vec<Case> {
     let unsaved = || {
         let mirror = MirrorProxy::new().spawn()?;
-        meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
+        small_calls(&mirror)
     };
     let adds = Target::new(
         "adds ≤ the time of echoing it",

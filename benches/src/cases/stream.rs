@@ -1,8 +1,8 @@
 //! The items of a method that streams, from a worker that never pauses.
 
-use meter::{Result, Turn, check, work};
+use meter::{Result, Turn, check};
 
-use super::small::CALL;
+use super::small::{CALL, small_calls};
 use crate::case::{Case, OURS};
 use crate::mirror::MirrorProxy;
 use crate::target::Target;
@@ -15,7 +15,7 @@ pub fn cases() -> Vec<Case> {
         .contender(OURS, streamed)
         .contender(CALL, || {
             let mirror = MirrorProxy::new().spawn()?;
-            meter::repeat(work::small(|message| Ok(mirror.small(message)?)))
+            small_calls(&mirror)
         })
         .target(Target::ratio(half, [OURS, CALL], |figures| figures.time, 0.5))
         .headline(true)
