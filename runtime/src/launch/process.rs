@@ -49,6 +49,15 @@ pub(super) struct Parts {
 /// A process that exits hangs up a moment before it is seen to have ended.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 
+/// Explains a memory fault that came before the worker had its signal handlers.
+const UNLOADABLE: &str =
+    " while it was being loaded; a file of the program may be damaged or half written";
+
+/// Explains a later fault of which the worker sent no report. A handler cannot run on a full stack, and only the
+/// main thread is given a second one: nothing tells us when another thread starts.
+const THREAD_OVERFLOW: &str =
+    " with no report, most likely a stack overflow on a thread that the worker started";
+
 impl Port for Process {
     fn send(&mut self, frame: &mut Frame) -> usize {
         self.end.send(frame);
@@ -80,15 +89,15 @@ impl Port for Process {
 
 impl Link for Process {
     fn has_begun(&self, call: CallNumber) -> bool {
-        self.end.has_begun(call)
+        self.end.region().has_begun(call)
     }
 
     fn is_lending(&self) -> bool {
-        self.end.is_lending()
+        self.end.region().is_lending()
     }
 
     fn was_held_up(&self) -> bool {
-        self.end.was_held_up()
+        self.end.region().take_held_up()
     }
 
     fn signal(&self) -> Option<&Arc<ReplySignal>> {
@@ -115,14 +124,14 @@ impl Link for Process {
 
     fn force(&mut self, force: Force) {
         if force == Force::Terminate {
-            self.end.announce_termination();
+            self.end.region().announce_termination();
             return self.child.terminate();
         }
         if force == Force::TraceAndDie {
             // To dump its core or free its memory can take a process longer than its call was given.
             self.end.read_reports();
             self.was_dying = self.has_exceeded_its_limit()
-                || self.end.has_report(Tag::Crash)
+                || self.end.control().has_report(Tag::Crash)
                 || sys::is_exiting(self.child.id());
         }
         self.end.close();
@@ -132,7 +141,7 @@ impl Link for Process {
     }
 
     fn set_levels(&mut self, levels: Levels) {
-        self.end.set_levels(levels);
+        self.end.region().set_levels(levels);
     }
 
     fn audit(&mut self) {
@@ -149,7 +158,8 @@ impl Link for Process {
         if (has_hung_up || !is_control_open) && status.is_none() {
             self.on_hangup();
         }
-        self.child.follow_groups(&self.end.take_report(Tag::Groups).unwrap_or_default());
+        let groups = self.end.control().take_report(Tag::Groups);
+        self.child.follow_groups(&groups.unwrap_or_default());
         let Some(status) = status else {
             self.enforce_memory_limit();
             if let Some(pipes) = &mut self.pipes {
@@ -275,12 +285,13 @@ impl Process {
     }
 
     fn take_stack(&mut self, tag: Tag) -> Option<Stack> {
-        let raw = self.end.take_report(tag).filter(|raw| !raw.is_empty())?;
+        let raw = self.end.control().take_report(tag).filter(|raw| !raw.is_empty())?;
         Some(Stack::Raw(String::from_utf8_lossy(&raw).into()))
     }
 
     fn describe_exit(&mut self, status: Status) -> Exit {
-        let gave_up = self.end.take_report(Tag::GaveUp).map(|bytes| Fault::from_bytes(&bytes));
+        let gave_up =
+            self.end.control().take_report(Tag::GaveUp).map(|bytes| Fault::from_bytes(&bytes));
         let known = self.killed_for.take().map(|fault| *fault).or(gave_up);
         let stack = self.take_stack(Tag::LastStack);
         let fault = known.unwrap_or_else(|| self.explain(status, stack.as_ref()));
@@ -292,7 +303,7 @@ impl Process {
     fn blame_program(&mut self, fault: Fault) -> Fault {
         let program = self.program.as_ref().filter(|_| self.end.taken() == Some(0));
         let Some(path) = program.map(|path| path.display().to_string()) else { return fault };
-        if let Some(version) = self.end.take_report(Tag::Version) {
+        if let Some(version) = self.end.control().take_report(Tag::Version) {
             let theirs = String::from_utf8_lossy(&version);
             let cause = format!("{path} has procworker {theirs:.20}, and this program {VERSION}");
             return Fault::new(ErrorKind::Protocol, cause);
@@ -305,7 +316,10 @@ impl Process {
     }
 
     fn explain(&mut self, status: Status, stack: Option<&Stack>) -> Fault {
-        let mut ending = status.explain(self.end.take_report(Tag::Crash).as_deref());
+        let mut ending = status.explain(self.end.control().take_report(Tag::Crash).as_deref());
+        if ending.is_unreported_fault {
+            ending.text += if self.end.taken() == Some(0) { UNLOADABLE } else { THREAD_OVERFLOW };
+        }
         // Printing a backtrace on the way to the abort overwrites the system's error number.
         ending.out_of_memory |= stack.is_some_and(Stack::shows_failed_allocation);
         if self.has_exceeded_its_limit() {
@@ -320,7 +334,7 @@ impl Process {
             return Fault::new(ErrorKind::Protocol, sys::HUNG_UP);
         }
         let panicked = ending.panicking && ending.cause == Cause::Abort;
-        let fault = match self.end.take_report(Tag::Panic).filter(|_| panicked) {
+        let fault = match self.end.control().take_report(Tag::Panic).filter(|_| panicked) {
             Some(panic) => Fault::from_bytes(&panic),
             None => self.death(&ending),
         };

@@ -166,7 +166,7 @@ impl Port for Thread {
 
 impl Link for Thread {
     fn has_begun(&self, call: CallNumber) -> bool {
-        self.end.has_begun(call)
+        self.end.region().has_begun(call)
     }
 
     fn signal(&self) -> Option<&Arc<ReplySignal>> {

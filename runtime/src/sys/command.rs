@@ -116,6 +116,8 @@ pub(crate) struct Ending {
     pub(crate) panicking: bool,
     /// The process had just been refused memory.
     pub(crate) out_of_memory: bool,
+    /// True if a memory fault has ended it, and no handler of the worker's has run.
+    pub(crate) is_unreported_fault: bool,
 }
 
 /// The kinds of ending that are told apart.

@@ -10,12 +10,10 @@ use super::ring::{Direction, MAX_CHUNK, Small};
 use super::worker::WorkerEnd;
 use crate::deadline::Deadline;
 use crate::monitor::POLL_INTERVAL;
-use crate::sys::report::Tag;
-use crate::sys::{Control, QuotaWait, Resource};
+use crate::sys::{Control, QuotaWait};
 use crate::wait::{self, SLEEPING, Step};
-use crate::wire::{CallNumber, Corruption, Frame, Kind, Levels, Withdrawal};
+use crate::wire::{CallNumber, Corruption, Frame, Kind, Withdrawal};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
 
 /// Writes requests and reads answers by turns, so that two full rings cannot deadlock.
@@ -38,6 +36,10 @@ pub(crate) struct CallerEnd {
     /// It is woken by the next request that finds the worker asleep.
     wake_listener: Option<Waker>,
 }
+
+/// So many chunks hold all of a frame that has one short blob. The worker is woken to read a longer frame
+/// while the rest of it is written.
+const CHUNKS_BEFORE_WAKING: usize = 3;
 
 impl CallerEnd {
     /// Makes the end for a worker in another process. `attention` is woken when [`Self::tidy`] has work to do.
@@ -85,7 +87,12 @@ impl CallerEnd {
     /// Distrusts the worker, which is in a sandbox: `screen` decides which of its attachments are admitted.
     pub(crate) fn screen(&mut self, screen: Box<dyn Screen>) {
         self.signal = ReplySignal::in_hostile_region(self.region.clone());
-        self.answers.attachments.control().expect("a sandbox is a process").screen = Some(screen);
+        self.control().screen = Some(screen);
+    }
+
+    /// The shared memory, for its flags that are no part of a frame.
+    pub(crate) fn region(&self) -> &Region {
+        &self.region
     }
 
     pub(crate) fn signal(&self) -> &Arc<ReplySignal> {
@@ -111,8 +118,7 @@ impl CallerEnd {
             return;
         }
         if self.corruption.is_none() {
-            // So many chunks are all of a frame that has one short blob. A longer one wakes the worker early.
-            match self.requests.write_some(frame, 3) {
+            match self.requests.write_some(frame, CHUNKS_BEFORE_WAKING) {
                 Ok(Step::Done(())) => return self.on_written(frame.kind),
                 Ok(_) => self.region.request_signal.notify_all(),
                 Err(corruption) => self.corruption = Some(corruption),
@@ -159,19 +165,6 @@ impl CallerEnd {
         self.credit = (call, weight);
         self.region.set_credit(call, weight);
         self.region.window_signal.notify_all();
-    }
-
-    pub(crate) fn set_levels(&self, levels: Levels) {
-        self.region.set_levels(levels);
-    }
-
-    /// Whether the worker says that others use a worker which it has spawned.
-    pub(crate) fn is_lending(&self) -> bool {
-        self.region.is_lending.load(SeqCst) != 0
-    }
-
-    pub(crate) fn has_begun(&self, number: u64) -> bool {
-        self.region.has_begun(number)
     }
 
     /// How many bytes of memory the request holds that waits to be written. Zero if none waits.
@@ -303,11 +296,6 @@ impl CallerEnd {
         self.region.window_signal.interrupt();
     }
 
-    /// Has the worker obey the next request to end that its process gets.
-    pub(crate) fn announce_termination(&self) {
-        self.region.announce_termination();
-    }
-
     /// How many requests the worker has begun, wrapping, if that can be trusted.
     pub(crate) fn taken(&self) -> Option<u32> {
         self.region.taken().filter(|_| self.corruption.is_none())
@@ -325,11 +313,6 @@ impl CallerEnd {
         }
     }
 
-    /// Whether either side has waited for the user's quota since this was last asked.
-    pub(crate) fn was_held_up(&self) -> bool {
-        self.region.held_up.swap(0, SeqCst) != 0
-    }
-
     /// Has the worker drop the buffers that this process has dropped.
     pub(crate) fn tidy(&mut self) {
         if self.corruption.is_none() && self.requests.forget_buffers() {
@@ -339,22 +322,15 @@ impl CallerEnd {
 
     /// Reads what a worker process has reported. False once it is seen to have closed its end.
     pub(crate) fn read_reports(&mut self) -> bool {
-        let Some(control) = self.answers.attachments.control() else { return true };
+        let control = self.control();
         let is_open = control.read_all();
-        self.corruption = self.corruption.or(control.flood);
+        let flood = control.flood;
+        self.corruption = self.corruption.or(flood);
         is_open
     }
 
-    /// The listener of the worker's seccomp filter, which has come with its [`Tag::Confined`].
-    pub(crate) fn take_listener(&mut self) -> Option<Resource> {
-        self.answers.attachments.control()?.listener.take()
-    }
-
-    pub(crate) fn has_report(&mut self, tag: Tag) -> bool {
-        self.answers.attachments.control().is_some_and(|control| control.has_report(tag))
-    }
-
-    pub(crate) fn take_report(&mut self, tag: Tag) -> Option<Vec<u8>> {
-        self.answers.attachments.control()?.take_report(tag)
+    /// The reports that have been read. Only a worker in another process has any.
+    pub(crate) fn control(&mut self) -> &mut ControlReader {
+        self.answers.attachments.control().expect("the worker is a process")
     }
 }

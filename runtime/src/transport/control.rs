@@ -10,13 +10,13 @@ use std::fmt;
 
 /// Reads a `Control`, and keeps the attachments and reports that nobody has taken yet.
 #[derive(Debug)]
-pub(super) struct ControlReader {
+pub(crate) struct ControlReader {
     control: Control,
     attachments: VecDeque<Arrival>,
     /// The newest report of each tag, or for [`Tag::Groups`] all of them.
     reports: [Option<Vec<u8>>; Tag::COUNT],
-    /// The resource of the first [`Tag::Confined`].
-    pub(super) listener: Option<Resource>,
+    /// The listener of the worker's seccomp filter, which has come with its first [`Tag::Confined`].
+    pub(crate) listener: Option<Resource>,
     /// The judge of attachments, if the worker is in a sandbox.
     pub(super) screen: Option<Box<dyn Screen>>,
     /// Set once a worker in a sandbox has sent more than an honest one would. Nothing is read after that.
@@ -67,11 +67,11 @@ impl ControlReader {
         !self.hung_up
     }
 
-    pub(super) fn has_report(&self, tag: Tag) -> bool {
+    pub(crate) fn has_report(&self, tag: Tag) -> bool {
         self.reports[tag as usize].is_some()
     }
 
-    pub(super) fn take_report(&mut self, tag: Tag) -> Option<Vec<u8>> {
+    pub(crate) fn take_report(&mut self, tag: Tag) -> Option<Vec<u8>> {
         self.reports[tag as usize].take()
     }
 

@@ -135,7 +135,8 @@ impl Layout {
         self.state.load(SeqCst) == CLOSED
     }
 
-    pub(super) fn announce_termination(&self) {
+    /// Has the worker obey the next request to end that its process gets.
+    pub(crate) fn announce_termination(&self) {
         self.termination.store(1, SeqCst);
     }
 
@@ -195,7 +196,7 @@ impl Layout {
         if self.credit[1].load(SeqCst) == call { self.credit[0].load(SeqCst) } else { 0 }
     }
 
-    pub(super) fn set_levels(&self, levels: Levels) {
+    pub(crate) fn set_levels(&self, levels: Levels) {
         self.new_levels.store(u32::from_le_bytes([levels.log, levels.tracing, 1, 0]), SeqCst);
         self.has_chores.store(1, SeqCst);
     }
@@ -209,8 +210,18 @@ impl Layout {
     }
 
     /// Whether the worker may have begun the request with this number, which is a recent one.
-    pub(super) fn has_begun(&self, number: u64) -> bool {
+    pub(crate) fn has_begun(&self, number: u64) -> bool {
         self.taken().is_none_or(|taken| taken.wrapping_sub(number as u32) < 1 << 31)
+    }
+
+    /// Whether the worker says that others use a worker which it has spawned.
+    pub(crate) fn is_lending(&self) -> bool {
+        self.is_lending.load(SeqCst) != 0
+    }
+
+    /// Whether either side has waited for the user's quota since this was last asked.
+    pub(crate) fn take_held_up(&self) -> bool {
+        self.held_up.swap(0, SeqCst) != 0
     }
 
     pub(super) fn audit(&self) -> Result<(), Corruption> {

@@ -29,6 +29,19 @@ fn a_program_that_ends_without_serving_is_named_with_how_it_ended() {
     assert!(error.backtrace().unwrap().contains("fail_in_the_plugin"), "{error:?}");
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_program_that_is_half_written_is_called_damaged() {
+    let directory = tempfile::tempdir().unwrap();
+    let half = directory.path().join("half");
+    // Another process writes it. A fork of this one could keep it open, and then it could not be run.
+    let mut cut = std::process::Command::new("sh");
+    cut.args(["-c", r#"head -c 65536 "$0" >"$1" && chmod +x "$1""#]).arg(locate(ONE)).arg(&half);
+    assert!(cut.status().unwrap().success());
+    let error = expect(editor(half).spawn(), ErrorKind::Spawn, "damaged or half written");
+    assert!(!error.to_string().contains("overflow"), "{error}");
+}
+
 #[test]
 fn one_that_never_serves_is_named_when_its_time_is_up() {
     let spec = editor(locate(ONE)).arg("--never-serve").start_timeout(ms(300));

@@ -247,12 +247,12 @@ impl Confined {
 
     /// Hands the broker the worker's filter, once the worker has said that it is confined.
     fn start_brokering(&mut self) {
-        if self.is_brokered || !self.process.end.has_report(Tag::Confined) {
+        if self.is_brokered || !self.process.end.control().has_report(Tag::Confined) {
             return;
         }
         self.is_brokered = true;
         self.process.begin_limiting();
-        let listener = self.process.end.take_listener();
+        let listener = self.process.end.control().listener.take();
         let listener = listener.ok_or_else(|| io::Error::other(sys::OUT_OF_RESOURCES));
         if let Err(error) = listener.and_then(|listener| self.confinement.listen(listener)) {
             self.process.kill_with(sys::refused("watching over its sandbox")(error));

@@ -48,11 +48,6 @@ impl Crash {
     }
 }
 
-/// Describes a SIGSEGV of which the worker sent no [`Crash`]. A handler cannot run on a full stack,
-/// and only the main thread is given a second one: nothing tells us when another thread starts.
-pub(super) const UNREPORTED_SEGFAULT: &str = "SIGSEGV (invalid memory access) with no report, \
-    most likely a stack overflow on a thread that the worker started";
-
 struct Installed {
     reporter: Reporter,
     /// A fork inherits the handlers and the socket, but must not speak for the worker.

@@ -2,7 +2,7 @@
 
 use super::entry::{Entry, MARKER};
 use super::flavor::{self, Tether};
-use super::handlers::{Crash, UNREPORTED_SEGFAULT};
+use super::handlers::Crash;
 use super::orphans::Groups;
 use super::spawn::spawn;
 use super::thread::{self, Role};
@@ -229,7 +229,6 @@ impl Status {
         let signal = signal.or(self.signal);
         let text = match (signal, self.code) {
             (Some(signal), _) if overflow => format!("stack overflow ({})", signal::name(signal)),
-            (Some(libc::SIGSEGV), _) if crash.is_none() => UNREPORTED_SEGFAULT.into(),
             (Some(signal), _) => signal::describe(signal),
             (None, Some(code)) => format!("exit code {code}"),
             (None, None) => {
@@ -242,7 +241,17 @@ impl Status {
             Some(libc::SIGKILL) => Cause::Kill,
             _ => Cause::Other,
         };
-        Ending { text, cause, signal, exit_code: self.code, panicking, out_of_memory }
+        let is_unreported_fault =
+            crash.is_none() && matches!(signal, Some(libc::SIGSEGV | libc::SIGBUS));
+        Ending {
+            text,
+            cause,
+            signal,
+            exit_code: self.code,
+            panicking,
+            out_of_memory,
+            is_unreported_fault,
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, Weak};
 #[derive(Default)]
 struct Table {
     /// One that has no id, and is in no list. Mostly there is only one at a time, and that then costs no
-    /// system call.
+    /// system call. So it is not held against the reserve, of which it can take only one.
     unlisted: Weak<Resource>,
     /// Each list has its newest last.
     lists: BTreeMap<Key, Vec<Weak<Resource>>>,

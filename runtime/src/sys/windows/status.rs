@@ -54,7 +54,15 @@ impl Status {
         };
         let out_of_memory = out_of_memory || (self.was_refused && cause != Cause::Kill);
         let exit_code = Some(code.cast_signed());
-        Ending { text, cause, signal: None, exit_code, panicking, out_of_memory }
+        Ending {
+            text,
+            cause,
+            signal: None,
+            exit_code,
+            panicking,
+            out_of_memory,
+            is_unreported_fault: false,
+        }
     }
 }
 
