@@ -13,11 +13,11 @@ use super::time_limit::TimeLimit;
 use super::worker::Tables;
 use super::{Autoreset, Environment, Step, Value};
 use crate::data::{LentRows, Rows};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::service::{Budget, Restart};
 use std::mem;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(super) struct Tracker<E: Environment> {
     envs: Vec<EnvState>,
@@ -451,6 +451,24 @@ impl<E: Environment> Tracker<E> {
     /// Returns the error from [`Self::set_fatal`], if there is one, and clears it.
     pub(super) fn take_fatal(&mut self) -> Result<()> {
         self.fatal.take().map_or(Ok(()), Err)
+    }
+
+    /// Gives `Timeout` unless `least` of the `open` steps have been answered, after a wait of `limit`.
+    pub(super) fn check_answered(&self, least: usize, open: usize, limit: Duration) -> Result<()> {
+        /// The most environments that the error names.
+        const MOST_NAMED: usize = 8;
+        let answers = self.answered.len();
+        if answers >= least {
+            return Ok(());
+        }
+        let busy = (0..self.steps.len()).filter(|&id| self.is_busy(id));
+        let busy = Vec::from_iter(busy.take(MOST_NAMED));
+        let more = if open - answers > MOST_NAMED { " and more" } else { "" };
+        let cause = format!(
+            "{answers} of {least} environment(s) answered within {limit:?}, and {busy:?}{more} are \
+             still running; wait again, or `restart` them"
+        );
+        Err(Error::new(ErrorKind::Timeout, cause).with_may_have_run(true))
     }
 
     /// Whether the environment has been sent an op, and has not answered.

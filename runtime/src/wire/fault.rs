@@ -61,10 +61,12 @@ impl Fault {
     }
 
     pub(crate) fn to_frame(&self) -> Frame {
-        Frame::new(Kind::Failure, self.to_bytes().into())
+        let mut frame = Frame::default();
+        self.write_to(&mut frame);
+        frame
     }
 
-    /// As [`Self::to_frame`], in the room that `frame` has.
+    /// Makes `frame` the failure, in the room that it has.
     pub(crate) fn write_to(&self, frame: &mut Frame) {
         frame.kind = Kind::Failure;
         frame.packet.clear();

@@ -4,6 +4,7 @@
 //! number, and checks that the frame may come now. So no frame can touch a call of another life.
 
 use super::flights::{Flights, Purpose};
+use super::trust::Trust;
 use crate::launch::Peer;
 use crate::serve::Settings;
 use crate::service::CallId;
@@ -62,9 +63,6 @@ pub(super) enum Value {
     Other,
 }
 
-/// The most objects in one message from a sandbox. They are taken in under the service's lock.
-const MOST_EXPORTS: u64 = 1 << 16;
-
 /// What a worker has sent that it never should.
 pub(super) type Violation = &'static str;
 
@@ -74,11 +72,7 @@ impl Gate {
             peer,
             saves: settings.save_every.is_some(),
             life: settings.life,
-            most_exports: if settings.is_confined {
-                MOST_EXPORTS
-            } else {
-                settings.max_message as u64
-            },
+            most_exports: Trust::of(settings).most_exports.min(settings.max_message as u64),
             announced: None,
             held: None,
             held_packet: Packet::default(),

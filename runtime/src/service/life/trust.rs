@@ -16,6 +16,8 @@ pub(in crate::service) struct Trust {
     /// How many objects that it announced and never sent are given back to it. Announcing one
     /// costs the worker next to nothing, while giving it back takes our memory and time.
     pub(super) most_unsent_objects: u64,
+    /// How many objects one message may hold. They are taken in under the service's lock.
+    pub(super) most_exports: u64,
 }
 
 impl Trust {
@@ -23,11 +25,13 @@ impl Trust {
         believes_withdrawals: true,
         excuses_slow_output: true,
         most_unsent_objects: u64::MAX,
+        most_exports: u64::MAX,
     };
     const CONFINED: Self = Self {
         believes_withdrawals: false,
         excuses_slow_output: false,
         most_unsent_objects: 1 << 16,
+        most_exports: 1 << 16,
     };
 
     pub(in crate::service) fn of(settings: &Settings) -> Self {
