@@ -5,6 +5,7 @@ import os
 import secrets
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,6 +72,8 @@ class VectorEnv(ProcessVectorEnv):
             raise TypeError("there is no `worker` loop to replace; wrap the environments instead")
         _setup.check_not_reimported()
         self.env_fns = list(env_fns)
+        # The methods that `call` has run in each environment since it last crashed.
+        self._called: defaultdict[int, set[str]] = defaultdict(set)
         self.observation_mode = observation_mode
         cores = len(os.sched_getaffinity(0))
         if max_concurrency is not None:
@@ -114,11 +117,32 @@ class VectorEnv(ProcessVectorEnv):
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Calls each environment's method. An attribute that is no method is just read."""
-        return tuple(self._apply(None, call, name, args, kwargs))
+        return tuple(self._call(None, name, args, kwargs))
 
     def render(self) -> tuple[Any, ...]:
         """Each environment's frame."""
         return self.call("render")
+
+    def _call(
+        self, ids: Iterable[int] | None, name: str, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> list[Any]:
+        ids = self._ids(ids)
+        outcomes: list[Outcome] = self._apply(ids, call, name, args, kwargs)
+        for i, outcome in zip(ids, outcomes, strict=True):
+            if outcome.was_method and name != "render":
+                self._called[i].add(name)
+        return [outcome.value for outcome in outcomes]
+
+    def _describe_failure(self, ids: list[int], report: str) -> str:
+        """Also names the methods whose effects a crash has undone."""
+        description = super()._describe_failure(ids, report)
+        called = sorted({name for i in ids for name in self._called.pop(i, ())})
+        if not called:
+            return description
+        return (
+            f"{description}\n\nThey are built anew, so whatever the calls of {called} have changed "
+            "is lost. Call those again, or use `set_attr`, whose values are kept."
+        )
 
     def _apply(self, ids: Iterable[int] | None, function: object, *args: object) -> list[Any]:
         """Runs `function(environment, *args)` in the processes."""
@@ -146,9 +170,16 @@ def describe(env: Env[Any, Any]) -> Description:
     return Description(env.observation_space, env.action_space, env.metadata, env.render_mode)
 
 
-def call(env: Env[Any, Any], name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+class Outcome(NamedTuple):
+    value: Any
+    was_method: bool
+
+
+def call(env: Env[Any, Any], name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Outcome:
     found = env.get_wrapper_attr(name)
-    return found(*args, **kwargs) if callable(found) else found
+    if callable(found):
+        return Outcome(found(*args, **kwargs), was_method=True)
+    return Outcome(found, was_method=False)
 
 
 def has_attr(env: Env[Any, Any], name: str) -> bool:

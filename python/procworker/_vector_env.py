@@ -263,7 +263,10 @@ class ProcessVectorEnv(VectorEnv[Any, Any, NDArray[Any]]):
             add_objects(infos, "worker_failure", size, list(places), causes)
             for report in dict.fromkeys(filter(None, reports)):
                 hit = [i for i, own in zip(ids, reports, strict=True) if own == report]
-                warnings.warn(f"environments {hit} were cut short: {report}", WorkerWarning, 4)
+                warnings.warn(self._describe_failure(hit, report), WorkerWarning, 4)
+
+    def _describe_failure(self, ids: list[int], report: str) -> str:
+        return f"environments {ids} were cut short: {report}"
 
 
 class Observations:

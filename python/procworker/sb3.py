@@ -16,7 +16,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from stable_baselines3.common import env_util, vec_env  # type: ignore[import-not-found, unused-ignore]
 
-from ._python_envs import Maker, VectorEnv, call, has_attr
+from ._python_envs import Maker, VectorEnv, has_attr
 from ._vector_env import Infos, ProcessVectorEnv
 
 __all__ = ["VecEnv"]
@@ -117,7 +117,7 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc, unused-ignore]
     ) -> list[Any]:
         ids = self._ids(indices)
         if isinstance(self.vector_env, VectorEnv):
-            return self.vector_env._apply(ids, call, method_name, method_args, method_kwargs)
+            return self.vector_env._call(ids, method_name, method_args, method_kwargs)
         results = self.vector_env.call(method_name, *method_args, **method_kwargs)
         return [results[i] for i in ids]
 

@@ -296,6 +296,19 @@ def test_resets_of_one_environment_after_another_go_on_from_an_exception() -> No
         assert envs.step([rest, rest])[1].tolist() == [1, 1]
 
 
+def test_the_warning_of_a_crash_names_the_calls_that_it_has_undone() -> None:
+    with closing(VectorEnv([Puppet] * 2, workers=2, autoreset_mode="SameStep")) as envs:
+        envs.call("do", lambda env: setattr(env, "level", 3))
+        assert envs.get_attr("level") == (3, 3)
+        envs.reset()
+        with pytest.warns(WorkerWarning, match=r"calls of \['do'\] have changed is lost"):
+            envs.step([rest, segfault])
+        assert envs.get_attr("level") == (3, 0)
+        with pytest.warns(WorkerWarning) as again:
+            envs.step([rest, segfault])
+        assert "calls of" not in str(again[0].message)
+
+
 def test_a_close_that_raises_is_a_failure(capfd: pytest.CaptureFixture[str]) -> None:
     envs = VectorEnv([Puppet])
     envs.set_attr("close", lambda: 1 / 0)
