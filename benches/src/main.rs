@@ -8,6 +8,7 @@ mod mirror;
 mod program;
 mod report;
 mod run;
+mod steal;
 mod target;
 mod turns;
 mod units;

@@ -10,6 +10,7 @@ use nix::unistd::Pid;
 
 use crate::case::{Case, Cores};
 use crate::figures::Figures;
+use crate::steal::Ticks;
 use crate::{program, turns};
 
 /// What a case came to.
@@ -18,9 +19,30 @@ pub struct Outcome<'a> {
     pub figures: Vec<Figures>,
     /// A sentence on each contender that could not run.
     pub skipped: Vec<String>,
+    /// The share of the CPU time that the host of this virtual machine took meanwhile.
+    pub stolen: f64,
 }
 
+/// A run with a larger share of steal time measures the host more than the contenders.
+pub const MOST_STOLEN: f64 = 0.03;
+const MOST_RUNS: usize = 4;
+
+/// Runs `case` again while the host disturbs it. Only steal time decides which run counts, and never its figures.
 pub fn run(case: &Case) -> Result<Outcome<'_>> {
+    let mut quietest = run_once(case)?;
+    for _ in 1..MOST_RUNS {
+        if quietest.stolen <= MOST_STOLEN {
+            break;
+        }
+        let outcome = run_once(case)?;
+        if outcome.stolen < quietest.stolen {
+            quietest = outcome;
+        }
+    }
+    Ok(quietest)
+}
+
+fn run_once(case: &Case) -> Result<Outcome<'_>> {
     eprintln!("running {}", case.name);
     let mut runners = Vec::new();
     let mut skipped = Vec::new();
@@ -30,6 +52,7 @@ pub fn run(case: &Case) -> Result<Outcome<'_>> {
             None => runners.push((contender, turns::command(case, contender)?, Vec::new())),
         }
     }
+    let start = Ticks::now()?;
     with_cores(case.cores, || {
         for _ in 0..case.turns {
             for (_, command, turns) in &mut runners {
@@ -38,8 +61,9 @@ pub fn run(case: &Case) -> Result<Outcome<'_>> {
         }
         Ok(())
     })?;
+    let stolen = Ticks::now()?.stolen_since(start);
     let figures = runners.iter().map(|(contender, _, turns)| Figures::new(&contender.name, turns));
-    Ok(Outcome { case, figures: figures.collect(), skipped })
+    Ok(Outcome { case, figures: figures.collect(), skipped, stolen })
 }
 
 fn with_cores(cores: Cores, work: impl FnOnce() -> Result) -> Result {

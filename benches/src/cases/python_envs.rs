@@ -40,7 +40,8 @@ fn case(name: &str, id: &str, count: usize) -> Case {
         .program(SUBPROC, of("stable_baselines3", "stable_baselines3"))
         .program(PUFFERLIB, of("pufferlib", "pufferlib"))
         .target(Target::record(PUFFERLIB))
-        .turns(3)
+        .turns(5)
+        .headline(count == 8)
 }
 
 fn program(module: &'static str, library: &str, id: &str, count: usize) -> Program {

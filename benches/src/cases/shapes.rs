@@ -32,7 +32,7 @@ pub fn cases() -> Vec<Case> {
         .headline(true)
         .target(Target::record("bincode over a socket"))
         .target(Target::record("bitcode over a socket"));
-    let points = beside_flat("points", "`Vec<[f32; 3]>`").headline(true).contender(OURS, || {
+    let points = beside_flat("points", "`Vec<[f32; 3]>`").contender(OURS, || {
         let mirror = MirrorProxy::new().spawn()?;
         large(floats(MIB).as_chunks().0.to_vec(), |sent| Ok(mirror.points(sent)?))
     });

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::figures::Figures;
-use crate::run::Outcome;
+use crate::run::{MOST_STOLEN, Outcome};
 use crate::target::Verdict;
 use crate::units::{memory, time};
 
@@ -35,7 +35,7 @@ pub fn misses(outcomes: &[Outcome]) -> String {
     })
 }
 
-/// Each target with its verdict, then what was skipped.
+/// Each target with its verdict, then what was skipped or disturbed.
 pub fn targets(outcomes: &[Outcome]) -> String {
     let mut text = table(outcomes, ["Target", "Measured", "Result"], |outcome| {
         let rows = outcome.case.targets.iter().map(|target| {
@@ -50,6 +50,12 @@ pub fn targets(outcomes: &[Outcome]) -> String {
     let skipped: BTreeSet<_> = outcomes.iter().flat_map(|outcome| &outcome.skipped).collect();
     for sentence in skipped {
         text += &format!("\n{sentence}\n");
+    }
+    let disturbed = outcomes.iter().filter(|outcome| outcome.stolen > MOST_STOLEN);
+    let shares = disturbed.map(|one| format!("`{}` {:.0}%", one.case.name, one.stolen * 100.0));
+    let shares = Vec::from_iter(shares).join(", ");
+    if !shares.is_empty() {
+        text += &format!("\nThe host took this much of the CPU time from some cases: {shares}.\n");
     }
     text
 }
