@@ -89,8 +89,10 @@ pub fn ended(pid: u32) -> bool {
 
 /// Whether this process has no child, living or unreaped.
 pub fn is_childless() -> bool {
-    // SAFETY: a null status is allowed.
-    unsafe { libc::waitpid(-1, std::ptr::null_mut(), libc::WNOHANG) == -1 }
+    // It reaps none, or to ask again would hide a zombie.
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: zeroes are a valid `siginfo_t`, and the call writes one.
+    unsafe { libc::waitid(libc::P_ALL, 0, &mut std::mem::zeroed(), flags) == -1 }
 }
 
 /// How many entries a directory of `/proc/self` has, such as `fd` or `task`.

@@ -99,7 +99,8 @@ fn every_call_resolves_once_with_its_own_reply_or_a_truthful_error() {
         note("templates and forks", forks::run(mixed_calls / 4, faults / 4, &mut random));
     }
     println!("seed {seed}, in {:.1?}: {total}", begun.elapsed());
-    assert!(is_childless());
+    // What has died with a worker is reaped in the background.
+    eventually("no child is left", is_childless);
 }
 
 /// Runs one group, to which each caller sends `calls` with `faults` among them.

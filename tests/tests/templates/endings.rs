@@ -178,3 +178,26 @@ fn many_forks_leave_no_memory_or_descriptor_in_the_parent_or_the_template() {
         assert!((0..2).all(|side| later_memory[side] <= memory[side] + (16 << 10)));
     });
 }
+
+#[test]
+fn an_origin_that_is_killed_in_the_midst_of_a_fork_leaves_a_subreaper_no_zombie() {
+    isolated(|()| {
+        // SAFETY: the call takes integers.
+        assert_eq!(unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1usize) }, 0);
+        for delay in (0..60).map(|step| std::time::Duration::from_micros(step * 20)) {
+            let origin = ModelProxy::load(Counts::new()).spawn().unwrap();
+            let process = origin.process().unwrap();
+            let branch = origin.handle().fork();
+            branch.wait(delay);
+            kill(process);
+            drop(branch.recv());
+
+            let pool = template().0.pool(1).spawn().unwrap();
+            let builder = pool.builder().unwrap();
+            pool.handle().resize(4).unwrap();
+            std::thread::sleep(delay);
+            kill(builder);
+        }
+        eventually("no child is left", is_childless);
+    });
+}

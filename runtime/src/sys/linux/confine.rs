@@ -10,7 +10,6 @@ use crate::sys::{Doorbell, Orders, QuotaWait, SharedMemory, explain};
 use nix::errno::Errno;
 use nix::libc::{self, c_int, siginfo_t};
 use nix::sys::resource::{Resource as Limit, getrlimit, setrlimit};
-use nix::unistd::{Pid, setpgid};
 use std::collections::BTreeSet;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
@@ -47,8 +46,6 @@ pub(crate) fn confine(
     let mut resources = resources.into_iter();
     let ruleset = resources.next().expect("the resources have been counted");
     let Some((len, filter)) = orders.filter.zip(resources.next()) else {
-        setpgid(Pid::from_raw(0), Pid::from_raw(0))
-            .map_err(|error| failed("its group")(error.into()))?;
         // A fork has one thread. A domain of its own keeps its template and its siblings out of its reach.
         return enter_domain(ruleset.as_raw_fd()).map_err(|error| failed("Landlock")(error.into()));
     };

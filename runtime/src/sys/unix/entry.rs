@@ -12,6 +12,7 @@ use crate::sys::{Purpose, Setup, Verdicts, code, symbolizer};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::sys::socket::{getsockopt, sockopt};
+use nix::unistd::{Pid, setpgid};
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::parent_id;
@@ -162,6 +163,11 @@ impl Takeover {
         resources: Vec<Resource>,
         verdicts: Box<dyn Verdicts>,
     ) -> io::Result<Arc<Doorbell>> {
+        let is_fork = self.loading.is_none();
+        if is_fork {
+            // The lifeline, and each order to end, is for a process group that the worker leads.
+            setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+        }
         let doorbell = Doorbell::attach(self.stdin.clone(), resources);
         let control = self.control.clone();
         handlers::install(Reporter { control, doorbell: doorbell.clone(), verdicts });

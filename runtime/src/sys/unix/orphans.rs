@@ -9,9 +9,11 @@
 
 use super::thread::{self, Role};
 use super::{retry, send_report};
+use crate::deadline::Deadline;
 use crate::sys::report::Tag;
 use nix::errno::Errno;
 use nix::libc;
+use nix::sys::signal::killpg;
 use nix::unistd::Pid;
 use std::time::Duration;
 use std::{io, mem};
@@ -60,8 +62,7 @@ fn report(changes: &[Change]) {
 
 fn reap(groups: Vec<Pid>) {
     report(&Vec::from_iter(groups.iter().map(|group| -group.as_raw())));
-    let has_child = |group: &Pid| peek(*group, libc::WNOHANG).is_ok();
-    if groups.iter().any(has_child) && system::adopts_orphans() {
+    if groups.iter().copied().any(has_members) && system::adopts_orphans() {
         // A process may take any time to die.
         let reap_all = move || {
             for group in groups {
@@ -72,12 +73,31 @@ fn reap(groups: Vec<Pid>) {
     }
 }
 
-/// Blocks until no child is left in `group`. A process has handed its own children over by the time
-/// that it can be reaped, so none of those is missed.
+fn has_members(group: Pid) -> bool {
+    killpg(group, None) != Err(Errno::ESRCH)
+}
+
+/// Reaps the members of `group` as they become children of this process.
+///
+/// One whose parent is still dying is not ours yet, and nothing tells us when it is. The pauses are too
+/// short for the group's number to come round again.
 fn reap_group(group: Pid) {
+    const PAUSE: Duration = Duration::from_millis(5);
+    let deadline = Deadline::after(Duration::from_secs(5));
+    loop {
+        reap_children_in(group);
+        if !has_members(group) || deadline.has_passed() {
+            return;
+        }
+        std::thread::sleep(PAUSE);
+    }
+}
+
+/// Blocks until no child is left in `group`.
+fn reap_children_in(group: Pid) {
     const LONGEST_PAUSE: Duration = Duration::from_secs(30);
     let mut pause = Duration::from_millis(1);
-    while let Ok(child) = peek(group, 0) {
+    while let Ok(child) = wait_for_end(group) {
         if system::is_marked(child) {
             // SAFETY: a null status is allowed.
             unsafe { libc::waitpid(child.as_raw(), std::ptr::null_mut(), libc::WNOHANG) };
@@ -92,11 +112,11 @@ fn reap_group(group: Pid) {
     }
 }
 
-/// A child in `group` that has ended, which is left as it is. An error if no child is in the group.
-fn peek(group: Pid, flags: libc::c_int) -> io::Result<Pid> {
+/// Blocks until a child in `group` has ended, and leaves it as it is. An error if no child is in the group.
+fn wait_for_end(group: Pid) -> io::Result<Pid> {
     // SAFETY: zeroes are a valid `siginfo_t`.
     let mut info: libc::siginfo_t = unsafe { mem::zeroed() };
-    let flags = libc::WEXITED | libc::WNOWAIT | flags;
+    let flags = libc::WEXITED | libc::WNOWAIT;
     let group = group.as_raw() as libc::id_t;
     // SAFETY: `info` is live and writable.
     retry(|| Errno::result(unsafe { libc::waitid(libc::P_PGID, group, &mut info, flags) }))?;

@@ -8,6 +8,9 @@
 //!   grandchild.
 //!
 //! Either way the caller gets two sockets: the fork's `Control`, and one to the fork's parent.
+//!
+//! A fork stays in its origin's process group until the caller has taken charge of it. So if the origin dies
+//! before the caller has heard of a fork, that is killed and reaped with the origin's other processes.
 
 mod adoption;
 mod huge_pages;
@@ -21,7 +24,6 @@ pub(in crate::sys::linux) use inheritance::close_in_new_workers;
 pub(crate) use inheritance::renewing_sockets;
 pub(super) use reaper::read_status;
 
-use super::confine::is_confined;
 use super::descriptors::message_sockets;
 use super::pidfd::Pidfd;
 use crate::sys::unix::stream::wait_readable;
@@ -100,7 +102,7 @@ impl Origin {
             ForkResult::Parent { child } => {
                 match &reaper {
                     Some(reaper) => {
-                        announce(Birth::Reaped, Ok(child), &socket);
+                        Birth::Reaped.send(Ok(child), &socket);
                         reaper.watch(child, socket);
                     }
                     None => self.intermediates.push(Intermediate { pid: child, _socket: socket }),
@@ -135,20 +137,14 @@ fn fork_again(control: OwnedFd, socket: &OwnedFd) -> OwnedFd {
         Err(error) => Err(error),
     };
     drop(control);
-    announce(Birth::ForAdoption, child, socket);
+    Birth::ForAdoption.send(child, socket);
     while !wait_readable(socket.as_fd(), Duration::MAX) {}
-    exit(0)
-}
-
-/// Gives a fork a process group of its own, and then tells the caller of the fork. A fork in a sandbox takes
-/// its group when it is connected to.
-fn announce(birth: Birth, child: nix::Result<Pid>, socket: &OwnedFd) {
-    if let Ok(child) = child
-        && !is_confined()
-    {
+    // Once this process has ended, the origin may end too, and that must not take an adopted fork along.
+    let is_adopted = nix::unistd::read(socket, &mut [0]) == Ok(1);
+    if is_adopted && let Ok(child) = child {
         let _ = setpgid(child, child);
     }
-    birth.send(child, socket);
+    exit(0)
 }
 
 impl Drop for Intermediate {
