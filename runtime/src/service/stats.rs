@@ -23,7 +23,7 @@ pub struct Stats {
     pub crashes: u64,
     /// How many calls have got `Busy` in place of their turn.
     pub refused: u64,
-    /// How many calls have overrun their time limit. Each is one of the crashes too.
+    /// How many times a worker has overrun the time limit of a call. Each is one of the crashes too.
     pub timeouts: u64,
     /// How many workers have been [replaced as planned](EventKind::Recycled).
     pub recycled: u64,

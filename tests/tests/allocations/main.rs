@@ -35,7 +35,8 @@ fn a_small_blocking_call_allocates_nothing() {
     let plain = MeterProxy::new().spawn().unwrap();
     for meter in [plain.with_timeout(PATIENCE), plain] {
         let call = |round: u32| meter.allocations(round.is_multiple_of(100), [0.5; 4]).unwrap();
-        let theirs = (1..20).map(call).max().unwrap();
+        // The first slow calls make the record and the buffers that later ones use again.
+        let theirs = (0..300).map(call).max().unwrap();
         let ours = allocations();
         let made = [(0..2000).map(call).max().unwrap() - theirs, allocations() - ours];
         assert!(made.iter().all(|count| (0..=ONCE).contains(count)), "{made:?}");

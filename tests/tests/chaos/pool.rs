@@ -218,7 +218,9 @@ fn check(setting: Setting, ledger: &Ledger, records: &[Record]) -> Tally {
             _ => false,
         };
         // Only calls that wait behind one worker share its crash.
-        let is_shared = (*is_pinned || !setting.is_pool) && error.state_lost() && turn.is_none();
+        // A cancelled call may return just as its grace runs out, and the next one is then cut short.
+        let has_waited = turn.is_none() || error.kind() == ErrorKind::Cancelled;
+        let is_shared = (*is_pinned || !setting.is_pool) && error.state_lost() && has_waited;
         // The news of a lone worker's crash may take the place of a reply from a later life.
         let is_news = !setting.is_pool && ledger.may_be_news(*id, error);
         assert!(
