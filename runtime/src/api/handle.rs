@@ -291,8 +291,8 @@ impl<W: ?Sized> Handle<W> {
     /// Linux, do not ask while it may be loading a library, which can deadlock the worker.
     ///
     /// # Errors
-    /// `Timeout` if it is frozen or blocks the signal, `Config` in a thread, and otherwise why it
-    /// is not running.
+    /// `Timeout` if it is frozen or blocks the signal, or gives no stack within 2 s. A remote worker
+    /// has 30 s. `Config` in a thread, and otherwise why it is not running.
     pub fn stack_trace(&self) -> Result<String> {
         self.ask(&STACK_TRACE, &HandleRequest::StackTrace, Owner::stack_trace)
     }

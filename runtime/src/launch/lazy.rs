@@ -116,7 +116,7 @@ impl LazyLink {
         }
     }
 
-    pub(crate) fn request_stack(&mut self) -> Result<()> {
+    pub(crate) fn request_stack(&mut self) -> Result<Duration> {
         match &mut self.state {
             LinkState::Linked(link) => link.request_stack(),
             LinkState::Launching(_) => {

@@ -16,6 +16,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// Moves frames to what answers them, and back. No method blocks.
 pub(crate) trait Port {
@@ -90,8 +91,8 @@ pub(crate) trait Link: Port + Send {
         None
     }
 
-    /// Asks for a [`LinkEvent::Stack`]. An error says why there will be none.
-    fn request_stack(&mut self) -> Result<()>;
+    /// Asks for a [`LinkEvent::Stack`], and gives the time that it may take to come. An error says why there will be none.
+    fn request_stack(&mut self) -> Result<Duration>;
 
     fn force(&mut self, force: Force);
 
@@ -118,6 +119,8 @@ pub(crate) enum Force {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum LinkEvent {
     Stack(Stack),
+    /// Why the stack that was asked for will not come, if the link has learned that only later.
+    NoStack(Fault),
     Exit(Exit),
 }
 

@@ -50,8 +50,7 @@ pub(super) struct Parts {
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 /// Explains a memory fault that came before the worker had its signal handlers.
-const UNLOADABLE: &str =
-    " while it was being loaded; a file of the program may be damaged or half written";
+const UNLOADABLE: &str = " with no report; a file of the program may be damaged or half written";
 
 /// Explains a later fault of which the worker sent no report. A handler cannot run on a full stack, and only the
 /// main thread is given a second one: nothing tells us when another thread starts.
@@ -116,10 +115,11 @@ impl Link for Process {
         })
     }
 
-    fn request_stack(&mut self) -> Result<()> {
+    fn request_stack(&mut self) -> Result<Duration> {
         let refuse =
             |why| Error::new(ErrorKind::Timeout, format!("it cannot give its stack: {why}"));
-        self.child.request_stack().map_err(refuse)
+        self.child.request_stack().map_err(refuse)?;
+        Ok(Duration::from_secs(2))
     }
 
     fn force(&mut self, force: Force) {

@@ -12,6 +12,7 @@ use crate::wait::Step;
 use crate::wire::{CallNumber, Fault, Frame, Withdrawal};
 use std::io;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 /// The launcher of `Spec::in_thread`. It keeps the role of the user's thread, since a restart
 /// happens on a background thread.
@@ -177,7 +178,7 @@ impl Link for Thread {
         None
     }
 
-    fn request_stack(&mut self) -> Result<()> {
+    fn request_stack(&mut self) -> Result<Duration> {
         Err(needs_a_process("stack_trace"))
     }
 

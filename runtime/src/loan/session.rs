@@ -15,6 +15,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 /// What a holder has of a loan, which is also the launcher of its service. It keeps the loan open
 /// for as long as any call may need that.
@@ -164,7 +165,7 @@ impl Link for Session {
         None
     }
 
-    fn request_stack(&mut self) -> Result<()> {
+    fn request_stack(&mut self) -> Result<Duration> {
         Err(Error::config("only the process that spawned a worker can ask for its stack"))
     }
 

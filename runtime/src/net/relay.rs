@@ -109,8 +109,11 @@ impl Relay {
     pub(super) fn force(&self, order: RemoteOrder) {
         let link = &mut lock(&self.forwarder).port;
         match order {
-            // A failure is ignored, since the caller stops waiting for a stack that does not come.
-            RemoteOrder::Trace => drop(link.request_stack()),
+            RemoteOrder::Trace => {
+                if let Err(error) = link.request_stack() {
+                    self.state.send_event(LinkEvent::NoStack(error.into()));
+                }
+            }
             RemoteOrder::TraceAndDie => link.force(Force::TraceAndDie),
             RemoteOrder::Terminate => link.force(Force::Terminate),
             RemoteOrder::Kill => link.force(Force::Kill),
@@ -167,6 +170,7 @@ impl Wait for &Relay {
                     LinkEvent::Stack(stack) => {
                         self.state.send_event(LinkEvent::Stack(rendered(stack)))
                     }
+                    LinkEvent::NoStack(_) => self.state.send_event(event),
                     LinkEvent::Exit(mut exit) => {
                         while self.forward() {}
                         exit.fault.stack = exit.fault.stack.map(rendered);

@@ -372,6 +372,8 @@ impl CircuitHandler for PeerHandler {
             HostMessage::Event(id, event @ LinkEvent::Exit(_)) => {
                 host.workers.remove(&id).ok_or(unknown)?.push_event(event)
             }
+            // The host sends this event from another thread than the exit, so it may come after.
+            HostMessage::Event(id, LinkEvent::NoStack(_)) if !host.workers.contains_key(&id) => {}
             HostMessage::Event(id, event) => {
                 host.workers.get(&id).ok_or(unknown)?.push_event(event)
             }

@@ -15,6 +15,7 @@ use crate::wire::{
 use crate::{Error, ErrorKind, OutputStream, Result};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 pub(super) struct Tunnel {
     circuit: Arc<Circuit>,
@@ -295,9 +296,10 @@ impl Link for Tunnel {
         None
     }
 
-    fn request_stack(&mut self) -> Result<()> {
+    fn request_stack(&mut self) -> Result<Duration> {
         self.command(&Command::Force(self.id, RemoteOrder::Trace));
-        Ok(())
+        // The host looks up the symbols, which can take many seconds the first time.
+        Ok(Duration::from_secs(30))
     }
 
     fn force(&mut self, order: Force) {

@@ -1,6 +1,6 @@
 //! A worker's whole state, against a scripted link and a launcher that takes its time.
 
-use crate::api::{Handle, Pending, Spec};
+use crate::api::{Handle, Pending};
 use crate::error::{ErrorKind, Result};
 use crate::launch::{Exit, Force, InChild, LaunchConfig, Launcher, Link, LinkEvent, Port};
 use crate::monitor::Watch;
@@ -65,8 +65,8 @@ impl Link for Fake {
     fn pid(&self) -> Option<u32> {
         None
     }
-    fn request_stack(&mut self) -> Result<()> {
-        Ok(())
+    fn request_stack(&mut self) -> Result<Duration> {
+        Ok(Duration::MAX)
     }
     fn force(&mut self, order: Force) {
         lock(&self.0).orders.push(order);
@@ -196,18 +196,16 @@ impl Launcher for Slow {
 #[test]
 fn a_slow_restart_holds_up_neither_its_own_handle_nor_another_workers_limit_or_restart() {
     let once = Restart::on_crash().limit(1, Duration::MAX);
-    let hanging = || -> Spec<Task<()>> {
-        let hang = |()| std::thread::sleep(Duration::MAX);
-        Task::new((), hang).timeout(Duration::from_millis(10)).restart(once)
-    };
+    let hang = |()| std::thread::sleep(Duration::MAX);
+    let hanging = Task::<()>::new((), hang).timeout(Duration::from_millis(10)).restart(once);
     let slow = Arc::new(Slow(Barrier::new(2), Mutex::new(false)));
-    let mut spec = hanging();
+    let mut spec = Task::<()>::new((), |()| std::process::exit(1)).restart(once);
     spec.options.launcher = slow.clone();
     let restarting = spec.spawn().unwrap();
     slow.0.wait();
 
     assert_eq!((restarting.pid(), restarting.is_alive()), (None, true));
-    assert_eq!(hanging().spawn().unwrap().join().unwrap_err().kind(), ErrorKind::Timeout);
+    assert_eq!(hanging.spawn().unwrap().join().unwrap_err().kind(), ErrorKind::Timeout);
     let killed = restarting.handle.begin_kill();
     assert!(!killed.is_ready(), "the process that is being launched must go too");
     slow.0.wait();

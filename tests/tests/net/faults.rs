@@ -103,6 +103,34 @@ fn the_callers_own_lease_counts_and_a_long_call_is_no_silence() {
 }
 
 #[test]
+fn a_slow_host_has_time_to_name_a_stack_and_a_frozen_worker_is_told_apart() {
+    let (report, endpoint) = procworker::channel().unwrap();
+    let host = procworker::spawn::<_, ()>(report, |report| {
+        let network = Network::new().listen(ANY_PORT).lease(PATIENCE);
+        let host = Host::new(network).offer::<Env>().start().unwrap();
+        report.send(host.endpoints().concat()).unwrap();
+        host.wait();
+    });
+    let host_pid = host.as_ref().unwrap().pid().unwrap();
+    let network = Network::new().connect(endpoint.recv().unwrap()).lease(PATIENCE);
+    let env = EnvProxy::new(0).on(&Remote::connect(network).unwrap()).spawn().unwrap();
+    let worker = env.process().unwrap();
+
+    freeze(host_pid);
+    std::thread::scope(|scope| {
+        let stack = scope.spawn(|| env.handle().stack_trace());
+        // This is longer than a local worker has for its stack.
+        std::thread::sleep(ms(2500));
+        thaw(host_pid);
+        assert!(stack.join().unwrap().unwrap().contains("serve"));
+    });
+
+    freeze(worker);
+    expect(env.handle().stack_trace(), ErrorKind::Timeout, "frozen");
+    env.handle().kill();
+}
+
+#[test]
 fn a_call_is_not_run_again_when_its_host_comes_back() {
     let host = host();
     let scratch = Scratch::new();

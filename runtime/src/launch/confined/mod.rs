@@ -35,6 +35,7 @@ use screen::SealedOnly;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{io, mem};
 
 pub(super) struct Confined {
@@ -329,7 +330,7 @@ impl Link for Confined {
         self.process.explain_slow_start()
     }
 
-    fn request_stack(&mut self) -> Result<()> {
+    fn request_stack(&mut self) -> Result<Duration> {
         self.awaits_stack = true;
         self.process.request_stack()
     }
@@ -358,7 +359,7 @@ impl Link for Confined {
             LinkEvent::Stack(stack) if mem::take(&mut self.awaits_stack) => {
                 stack.vetted(self.program.as_deref()).map(LinkEvent::Stack)
             }
-            LinkEvent::Stack(_) => None,
+            LinkEvent::Stack(_) | LinkEvent::NoStack(_) => None,
         }
     }
 }

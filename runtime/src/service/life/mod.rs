@@ -196,9 +196,9 @@ impl Life {
 
     /// Asks the worker for its stack, which becomes the value of the record `id`.
     pub(super) fn request_stack(&mut self, id: CallId, records: &mut Records) {
-        self.stacks.add(id);
-        if let Err(error) = self.link.request_stack() {
-            self.stacks.answer(&Err(error.with_worker(self.name.clone()).into()), records);
+        match self.link.request_stack() {
+            Ok(limit) => self.stacks.add(id, limit),
+            Err(error) => records.resolve(id, Err(error.with_worker(self.name.clone()).into())),
         }
         records.agenda.touch(self.id);
     }

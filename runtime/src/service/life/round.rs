@@ -3,7 +3,6 @@
 use super::Life;
 use super::flights::{Flight, Purpose};
 use super::health::{Cause, Failure};
-use super::stacks::STACK_WAIT;
 use crate::deadline::{Deadline, Timer};
 use crate::error::{Error, ErrorKind};
 use crate::launch::{Exit, LinkEvent, Port};
@@ -59,6 +58,10 @@ impl Round<'_> {
                     let packet = wire::encode(life.codec, &stack, usize::MAX);
                     life.stacks.answer(&packet.map_err(Into::into), self.records);
                 }
+                LinkEvent::NoStack(fault) => {
+                    let failure = life.error(fault.kind, fault.cause).into();
+                    life.stacks.answer(&Err(failure), self.records);
+                }
                 LinkEvent::Exit(exit) => {
                     life.health.is_sound = false;
                     return Some(exit);
@@ -82,9 +85,9 @@ impl Round<'_> {
     pub(in crate::service) fn enforce(&mut self, now: Instant) -> Option<Exit> {
         self.excuse_throttling(now);
         if self.life.stacks.due <= Deadline::At(now) {
-            let cause = format!(
-                "it gave no stack within {STACK_WAIT:?}; it may be frozen, or block signals"
-            );
+            let limit = self.life.stacks.limit;
+            let cause =
+                format!("it gave no stack within {limit:?}; it may be frozen, or block signals");
             let failure = self.life.error(ErrorKind::Timeout, cause).into();
             self.life.stacks.answer(&Err(failure), self.records);
         }

@@ -12,18 +12,19 @@ use std::time::Duration;
 pub(super) struct StackRequests {
     calls: Vec<CallId>,
     pub(super) due: Deadline,
+    /// The time that the link has asked for.
+    pub(super) limit: Duration,
 }
-
-pub(super) const STACK_WAIT: Duration = Duration::from_secs(2);
 
 impl StackRequests {
     pub(super) fn new() -> Self {
-        Self { calls: Vec::new(), due: Deadline::Never }
+        Self { calls: Vec::new(), due: Deadline::Never, limit: Duration::ZERO }
     }
 
-    pub(super) fn add(&mut self, call: CallId) {
+    pub(super) fn add(&mut self, call: CallId, limit: Duration) {
         self.calls.push(call);
-        self.due = self.due.min(Deadline::after(STACK_WAIT));
+        self.limit = limit;
+        self.due = self.due.min(Deadline::after(limit));
     }
 
     /// Gives each waiting call the encoded `stack`, or the reason why there is none.
