@@ -2,7 +2,7 @@
 
 use super::Step;
 
-/// One environment's answer to a [`send`](VecEnv::send).
+/// One environment's answer to a [`send`](super::VecEnv::send).
 ///
 /// ```
 #[doc = include_str!("counter.txt")]
@@ -24,8 +24,8 @@ pub struct Ready<'a, T, I> {
     pub row: &'a [T],
     /// Whether this is an episode's first observation.
     pub start: bool,
-    /// As [`VecEnv::final_row`].
+    /// As [`VecEnv::final_row`](super::VecEnv::final_row).
     pub final_row: Option<&'a [T]>,
-    /// As [`VecEnv::final_info`].
+    /// As [`VecEnv::final_info`](super::VecEnv::final_info).
     pub final_info: Option<&'a I>,
 }
