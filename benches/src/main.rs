@@ -64,7 +64,7 @@ fn main() -> Result {
 
     turns::build(&cases)?;
     let start = Instant::now();
-    let outcomes: Vec<_> = cases.iter().map(run::run).collect::<Result<_>>()?;
+    let outcomes = run::run_all(&cases)?;
     eprintln!("measured in {:.0?}\n", start.elapsed());
     report::print(&outcomes);
     if args.is_empty() {

@@ -25,24 +25,24 @@ pub struct Outcome<'a> {
 
 /// A run with a larger share of steal time measures the host more than the contenders.
 pub const MOST_STOLEN: f64 = 0.03;
-const MOST_RUNS: usize = 4;
+const MOST_RUNS: usize = 6;
 
-/// Runs `case` again while the host disturbs it. Only steal time decides which run counts, and never its figures.
-pub fn run(case: &Case) -> Result<Outcome<'_>> {
-    let mut quietest = run_once(case)?;
+/// Runs all `cases`, and then again those that the host has disturbed. Such a spell lasts for minutes, so no case
+/// is repeated at once. Only steal time decides which run counts, and never its figures.
+pub fn run_all(cases: &[Case]) -> Result<Vec<Outcome<'_>>> {
+    let mut outcomes: Vec<_> = cases.iter().map(run).collect::<Result<_>>()?;
     for _ in 1..MOST_RUNS {
-        if quietest.stolen <= MOST_STOLEN {
-            break;
-        }
-        let outcome = run_once(case)?;
-        if outcome.stolen < quietest.stolen {
-            quietest = outcome;
+        for kept in outcomes.iter_mut().filter(|outcome| outcome.stolen > MOST_STOLEN) {
+            let outcome = run(kept.case)?;
+            if outcome.stolen < kept.stolen {
+                *kept = outcome;
+            }
         }
     }
-    Ok(quietest)
+    Ok(outcomes)
 }
 
-fn run_once(case: &Case) -> Result<Outcome<'_>> {
+fn run(case: &Case) -> Result<Outcome<'_>> {
     eprintln!("running {}", case.name);
     let mut runners = Vec::new();
     let mut skipped = Vec::new();
