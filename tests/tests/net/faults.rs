@@ -2,12 +2,13 @@
 
 use crate::support::*;
 use procworker::net::{Host, Network, Parallel, Remote};
-use procworker::{ErrorKind, Restart, Supervisor};
+use procworker::{ErrorKind, Restart, Supervisor, Task};
 use procworker_tests::*;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 /// One worker for each of `hosts`, in their order.
 fn one_each(remote: &Remote, hosts: &[ServerProxy; 2]) -> [EnvProxy; 2] {
@@ -15,6 +16,18 @@ fn one_each(remote: &Remote, hosts: &[ServerProxy; 2]) -> [EnvProxy; 2] {
     envs.sort_by_cached_key(|env| env.parent().unwrap() != pid(&hosts[0]));
     assert_eq!(envs.each_ref().map(|env| env.parent().unwrap()), hosts.each_ref().map(pid));
     envs
+}
+
+/// A host in a process of its own, and its endpoint.
+fn host_with_lease(lease: Duration) -> (Task<()>, String) {
+    let (report, endpoint) = procworker::channel().unwrap();
+    let host = procworker::spawn((report, lease), |(report, lease)| {
+        let network = Network::new().listen(ANY_PORT).lease(lease);
+        let host = Host::new(network).offer::<Env>().start().unwrap();
+        report.send(host.endpoints().concat()).unwrap();
+        host.wait();
+    });
+    (host.unwrap(), endpoint.recv().unwrap())
 }
 
 /// Freezes the first host with much data on its way there, and calls the second all the while.
@@ -88,31 +101,19 @@ fn hosts_are_reached_through_a_router_and_fail_alone_there_too() {
 
 #[test]
 fn the_callers_own_lease_counts_and_a_long_call_is_no_silence() {
-    let (report, endpoint) = procworker::channel().unwrap();
-    let host = procworker::spawn::<_, ()>(report, |report| {
-        let network = Network::new().listen(ANY_PORT).lease(10 * PATIENCE);
-        let host = Host::new(network).offer::<Env>().start().unwrap();
-        report.send(host.endpoints().concat()).unwrap();
-        host.wait();
-    });
-    let remote = Remote::connect(network().connect(endpoint.recv().unwrap())).unwrap();
+    let (host, endpoint) = host_with_lease(10 * PATIENCE);
+    let remote = Remote::connect(network().connect(endpoint)).unwrap();
     let env = EnvProxy::new(0).on(&remote).spawn().unwrap();
     env.nap(LEASE + ms(500)).unwrap();
-    freeze(host.as_ref().unwrap().pid().unwrap());
+    freeze(host.pid().unwrap());
     expect(env.send().step().recv_timeout(PATIENCE), ErrorKind::Unreachable, "for 2s");
 }
 
 #[test]
 fn a_slow_host_has_time_to_name_a_stack_and_a_frozen_worker_is_told_apart() {
-    let (report, endpoint) = procworker::channel().unwrap();
-    let host = procworker::spawn::<_, ()>(report, |report| {
-        let network = Network::new().listen(ANY_PORT).lease(PATIENCE);
-        let host = Host::new(network).offer::<Env>().start().unwrap();
-        report.send(host.endpoints().concat()).unwrap();
-        host.wait();
-    });
-    let host_pid = host.as_ref().unwrap().pid().unwrap();
-    let network = Network::new().connect(endpoint.recv().unwrap()).lease(PATIENCE);
+    let (host, endpoint) = host_with_lease(PATIENCE);
+    let host_pid = host.pid().unwrap();
+    let network = Network::new().connect(endpoint).lease(PATIENCE);
     let env = EnvProxy::new(0).on(&Remote::connect(network).unwrap()).spawn().unwrap();
     let worker = env.process().unwrap();
 
