@@ -47,8 +47,7 @@ impl Inspector<'_> {
         let life = &mut lives[id];
         calls.retract(life);
         let first = life.calls_in_flight().next();
-        let was_running = first.is_some_and(|id| calls.records[id].history.may_have_run);
-        tally.on_exit(life, &ending, was_running);
+        tally.on_exit(life, &ending, first.map(|id| &mut calls.records[id].history));
         match ending {
             Ending::Crashed(crash) if life.role == Role::Standby => {
                 let title = info.title_of(life.number, life.role);

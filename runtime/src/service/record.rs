@@ -85,6 +85,8 @@ pub(super) struct History {
     pub(super) was_refused: bool,
     /// Whether some life that has ended may have begun it.
     pub(super) may_have_run: bool,
+    /// Whether some life has been ended because its time limit ran out.
+    pub(super) has_overrun: bool,
     /// How many lives have ended while it was the next to begin.
     pub(super) returns: u16,
     pub(super) callback: Callback,

@@ -2,6 +2,7 @@
 
 use super::keeper::{Ending, LifeId, Role};
 use super::life::Life;
+use super::record::History;
 use super::{EventKind, Grant, Service};
 use crate::error::ErrorKind;
 use serde::{Deserialize, Serialize};
@@ -23,7 +24,7 @@ pub struct Stats {
     pub crashes: u64,
     /// How many calls have got `Busy` in place of their turn.
     pub refused: u64,
-    /// How many times a worker has overrun the time limit of a call. Each is one of the crashes too.
+    /// How many calls have overrun their time limit. Each is one of the crashes too.
     pub timeouts: u64,
     /// How many workers have been [replaced as planned](EventKind::Recycled).
     pub recycled: u64,
@@ -86,13 +87,19 @@ impl Tally {
         self.0.recycled += u64::from(matches!(kind, EventKind::Recycled));
     }
 
-    /// Adds the calls of a life that has ended. `was_running` says whether it ended in the midst of
-    /// one.
-    pub(super) fn on_exit(&mut self, life: &Life, ending: &Ending, was_running: bool) {
+    /// Adds the calls of a life that has ended. `cut_off` is the history of the call that it was running, or
+    /// was to begin next.
+    pub(super) fn on_exit(&mut self, life: &Life, ending: &Ending, cut_off: Option<&mut History>) {
+        self.0.calls += life.door.completed;
+        let Some(history) = cut_off else { return };
+        self.0.calls += u64::from(history.may_have_run);
         let is_timeout =
             matches!(ending, Ending::Crashed(crash) if crash.error.kind() == ErrorKind::Timeout);
-        self.0.calls += life.door.completed + u64::from(was_running);
-        self.0.timeouts += u64::from(is_timeout && life.calls() > 0);
+        // A call that had not begun may go to the next life, and overrun there too.
+        if is_timeout && !life.own.is_starting() && !history.has_overrun {
+            history.has_overrun = true;
+            self.0.timeouts += 1;
+        }
     }
 }
 

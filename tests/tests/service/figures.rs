@@ -122,14 +122,29 @@ fn only_an_overrun_counts_as_a_timeout() {
         let overrun = clerk.with_timeout(ms(20)).ask(Func::new(|()| forever()));
         assert_eq!(overrun.unwrap_err().kind(), ErrorKind::Timeout);
         let stats = clerk.handle().stats();
+        assert_eq!(stats.timeouts, 1);
         // A pool gives the call to the next worker if the first had not even begun it in time.
-        assert!(stats.timeouts >= 1);
-        assert_eq!(stats.crashes, stats.timeouts + 1);
+        assert!(stats.crashes >= 2);
         assert_eq!(stats.recycled, 0);
         assert_eq!(stats.refused, 0);
     };
     in_every_way(ClerkProxy::new().restart(ENDLESS), check);
     in_every_way(ClerkProxy::new().restart(ENDLESS).pool(1), check);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_call_that_overruns_in_two_workers_counts_as_one_timeout() {
+    let pool = ClerkProxy::new().restart(ENDLESS).pool(1).spawn().unwrap();
+    let pid = pool.pid().unwrap();
+    Target::open(pid).unwrap().freeze();
+    eventually("the worker is frozen", || is_frozen(pid));
+
+    let overrun = pool.with_timeout(ms(20)).ask(Func::new(|()| forever()));
+    assert_eq!(overrun.unwrap_err().kind(), ErrorKind::Timeout);
+    let stats = pool.handle().stats();
+    assert!(stats.crashes >= 2, "{stats:?}");
+    assert_eq!(stats.timeouts, 1);
 }
 
 #[test]
