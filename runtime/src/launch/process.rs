@@ -317,8 +317,10 @@ impl Process {
 
     fn explain(&mut self, status: Status, stack: Option<&Stack>) -> Fault {
         let mut ending = status.explain(self.end.control().take_report(Tag::Crash).as_deref());
-        if ending.is_unreported_fault {
-            ending.text += if self.end.taken() == Some(0) { UNLOADABLE } else { THREAD_OVERFLOW };
+        if ending.is_unreported_fault && self.end.taken() == Some(0) {
+            ending.text += UNLOADABLE;
+        } else if ending.is_unreported_fault && ending.may_be_overflow {
+            ending.text += THREAD_OVERFLOW;
         }
         // Printing a backtrace on the way to the abort overwrites the system's error number.
         ending.out_of_memory |= stack.is_some_and(Stack::shows_failed_allocation);

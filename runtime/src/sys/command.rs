@@ -118,6 +118,8 @@ pub(crate) struct Ending {
     pub(crate) out_of_memory: bool,
     /// True if a memory fault has ended it, and no handler of the worker's has run.
     pub(crate) is_unreported_fault: bool,
+    /// Whether a full stack would end it with the same signal.
+    pub(crate) may_be_overflow: bool,
 }
 
 /// The kinds of ending that are told apart.

@@ -142,6 +142,21 @@ fn a_stack_overflow_on_another_thread_is_named() {
 
 #[cfg(target_os = "linux")]
 #[test]
+fn a_bus_error_with_no_report_is_not_called_a_stack_overflow() {
+    let bus_error = Func::new(|()| {
+        // SAFETY: both calls take integers.
+        unsafe {
+            libc::signal(libc::SIGBUS, libc::SIG_DFL);
+            libc::raise(libc::SIGBUS);
+        }
+    });
+    let error = risky().run(bus_error).unwrap_err();
+    assert_eq!(error.signal(), Some(libc::SIGBUS));
+    assert!(!error.to_string().contains("overflow"), "{error}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
 fn it_has_a_stack_if_that_thread_has_a_second_one_for_signals() {
     fn overflows() {
         let room = vec![0u8; 256 << 10].leak();

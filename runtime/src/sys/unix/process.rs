@@ -243,6 +243,8 @@ impl Status {
         };
         let is_unreported_fault =
             crash.is_none() && matches!(signal, Some(libc::SIGSEGV | libc::SIGBUS));
+        let may_be_overflow = signal == Some(libc::SIGSEGV)
+            || (cfg!(target_os = "macos") && signal == Some(libc::SIGBUS));
         Ending {
             text,
             cause,
@@ -251,6 +253,7 @@ impl Status {
             panicking,
             out_of_memory,
             is_unreported_fault,
+            may_be_overflow,
         }
     }
 }

@@ -62,6 +62,7 @@ impl Status {
             panicking,
             out_of_memory,
             is_unreported_fault: false,
+            may_be_overflow: false,
         }
     }
 }
