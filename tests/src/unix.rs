@@ -95,6 +95,13 @@ pub fn is_childless() -> bool {
     unsafe { libc::waitid(libc::P_ALL, 0, &mut std::mem::zeroed(), flags) == -1 }
 }
 
+/// Makes this process the parent of its orphaned descendants, as PID 1 is.
+#[cfg(target_os = "linux")]
+pub fn adopt_orphans() {
+    // SAFETY: the call takes integers.
+    assert_eq!(unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1usize) }, 0);
+}
+
 /// How many entries a directory of `/proc/self` has, such as `fd` or `task`.
 #[cfg(target_os = "linux")]
 pub fn count(directory: &str) -> usize {

@@ -7,11 +7,6 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 
-fn adopt_orphans() {
-    // SAFETY: the call takes integers.
-    assert_eq!(unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1usize) }, 0);
-}
-
 /// Starts a shell that waits for a child of its own, and gives that child's pid.
 #[expect(clippy::zombie_processes, reason = "it is killed with the worker")]
 fn start_grandchild((): ()) -> u32 {

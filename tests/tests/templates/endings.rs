@@ -182,8 +182,7 @@ fn many_forks_leave_no_memory_or_descriptor_in_the_parent_or_the_template() {
 #[test]
 fn an_origin_that_is_killed_in_the_midst_of_a_fork_leaves_a_subreaper_no_zombie() {
     isolated(|()| {
-        // SAFETY: the call takes integers.
-        assert_eq!(unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1usize) }, 0);
+        adopt_orphans();
         for delay in (0..60).map(|step| std::time::Duration::from_micros(step * 20)) {
             let origin = ModelProxy::load(Counts::new()).spawn().unwrap();
             let process = origin.process().unwrap();

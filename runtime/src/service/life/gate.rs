@@ -67,12 +67,12 @@ pub(super) enum Value {
 pub(super) type Violation = &'static str;
 
 impl Gate {
-    pub(super) fn new(peer: Peer, settings: &Settings) -> Self {
+    pub(super) fn new(peer: Peer, trust: Trust, settings: &Settings) -> Self {
         Self {
             peer,
             saves: settings.save_every.is_some(),
             life: settings.life,
-            most_exports: Trust::of(settings).most_exports.min(settings.max_message as u64),
+            most_exports: trust.most_exports.min(settings.max_message as u64),
             announced: None,
             held: None,
             held_packet: Packet::default(),

@@ -128,6 +128,7 @@ pub(super) struct Birth<'a> {
 impl Life {
     pub(super) fn new(birth: Birth<'_>) -> Self {
         let Birth { launcher, config, .. } = birth;
+        let trust = Trust::of(&config.settings);
         Self {
             id: birth.id,
             number: birth.number,
@@ -136,8 +137,8 @@ impl Life {
             transcript: birth.transcript,
             link: birth.link,
             frame: Frame::default(),
-            gate: Gate::new(launcher.peer(), &config.settings),
-            trust: Trust::of(&config.settings),
+            gate: Gate::new(launcher.peer(), trust, &config.settings),
+            trust,
             flights: Flights::new(),
             own: OwnRequests::default(),
             owes_stop: false,
