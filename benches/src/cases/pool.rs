@@ -5,8 +5,7 @@ use std::time::Duration;
 use meter::{Result, Turn, check};
 use procworker::Spec;
 
-use super::small::pipelined;
-use super::small::small_calls;
+use super::small::{pipelined, small_calls};
 use crate::case::{Case, OURS};
 use crate::mirror::{Mirror, MirrorProxy};
 use crate::program::Program;

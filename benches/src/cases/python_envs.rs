@@ -26,9 +26,13 @@ pub fn cases() -> Vec<Case> {
                 .target(Target::faster(3.5, SUBPROC))
                 .target(Target::faster(1.0, ENVPOOL)),
         );
-        cases.push(case("pong", "ALE/Pong-v5", count).target(Target::faster(1.8, SYNC)));
+        cases.push(
+            case("pong", "ALE/Pong-v5", count)
+                .target(Target::faster(1.8, SYNC))
+                .target(Target::record(ASYNC)),
+        );
     }
-    cases
+    cases.into_iter().map(|case| case.target(Target::record(PUFFERLIB))).collect()
 }
 
 fn case(name: &str, id: &str, count: usize) -> Case {
@@ -39,7 +43,6 @@ fn case(name: &str, id: &str, count: usize) -> Case {
         .program(ASYNC, of("gymnasium", "async"))
         .program(SUBPROC, of("stable_baselines3", "stable_baselines3"))
         .program(PUFFERLIB, of("pufferlib", "pufferlib"))
-        .target(Target::record(PUFFERLIB))
         .turns(5)
         .headline(count == 8)
 }
