@@ -10,7 +10,8 @@ use crate::units::memory;
 
 const PYTHON_VERSIONS: &str = "
 import importlib.metadata as metadata, platform
-peers = [d for d in metadata.distributions() if d.name in ('gymnasium', 'envpool')]
+names = ('envpool', 'gymnasium', 'pufferlib', 'stable_baselines3')
+peers = [d for d in metadata.distributions() if d.name in names]
 print(f'Python {platform.python_version()}', *sorted(f'{d.name} {d.version}' for d in peers), sep=', ')
 ";
 
