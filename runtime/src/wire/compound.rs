@@ -63,7 +63,7 @@ impl<'e, 'a> Compound<'e, 'a> {
         self.encoder.check_room(0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn put_field<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
         self.count += 1;
         self.encoder.put(value)

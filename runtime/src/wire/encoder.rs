@@ -102,7 +102,7 @@ impl<'a> Encoder<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn put_head(&mut self, token: Token<'_>) {
         match self.codec {
             Codec::Compact => compact::put_head(self.bytes, token),
